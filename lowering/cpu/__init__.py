@@ -1,0 +1,1 @@
+"""The CPU back end: gangs of SIMD lanes, spread over all cores."""

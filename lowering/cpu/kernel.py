@@ -1,0 +1,118 @@
+"""Compiles a program to a function that runs a range of gangs.
+
+A gang is a run of consecutive threads along x. The launch's words are `HEADER` and the inputs.
+"""
+
+from lowering.cpu import numba_adapter
+from lowering.cpu.math import expansions
+from lowering.cpu.target import CpuTarget
+from lowering.ir.nodes import (
+    SIZE,
+    THREAD,
+    Access,
+    Function,
+    Instr,
+    Loop,
+    Space,
+    functions,
+    instructions,
+    walk,
+)
+from lowering.ir.types import I32, I64
+from lowering.llvm.emitter import Ambient, Emitter
+from lowering.llvm.target import HEADER
+from lowering.llvm.text import Operand, Writer, constant, vector
+from lowering.program import Program, Proven, size
+
+WIDTHS = (1, 2, 4, 8, 16, 32, 64)
+
+_MAX_NODES_FOR_TWO_REGISTERS = 400
+_MAX_NODES_FOR_TWO_BODIES = 400
+_MAX_STACK_BYTES = 256 * 1024  # half of the smallest stack that a platform gives a thread
+
+
+class CpuKernel:
+    def __init__(self, program: Program, proven: Proven, width: int | None = None) -> None:
+        entry = program.lower(proven, expansions(program.options.fast_math))
+        self.cost = sum(map(size, functions(entry)))
+        self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
+        self.width = width or _width(entry, self.cost)
+        emitter = Emitter(entry, program.numbers, CpuTarget(program.options, self.width))
+        _emit_entry(emitter, [*HEADER, *program.inputs], two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES)
+        self.llvm = str(emitter.module)
+        self.code = numba_adapter.compile_text(self.llvm)
+
+
+def native_lanes() -> int:
+    """How many f32 one register holds."""
+    features = numba_adapter.features()
+    return 16 if "avx512f" in features else 8 if "avx2" in features else 4
+
+
+def _width(entry: Function, cost: int) -> int:
+    """Two registers a value hide latency, until they no longer fit and spill."""
+    width = native_lanes() * (2 if cost <= _MAX_NODES_FOR_TWO_REGISTERS else 1)
+    regions = {node.attr.region for node in instructions(entry) if _is_local(node)}
+    while width > 1 and width * sum(region.size for region in regions) > _MAX_STACK_BYTES:
+        width //= 2
+    return width
+
+
+def _is_local(node: Instr) -> bool:
+    return isinstance(node.attr, Access) and node.attr.region.space is Space.LOCAL
+
+
+def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> None:
+    """`void entry(words, first, last)` runs those gangs, a row at a time."""
+    out, width = Writer(emitter.module), emitter.target.lanes
+    ambient: dict[Ambient, str] = {}
+    for index, item in enumerate(words):
+        if item in emitter.ambient or item in SIZE:
+            address = out.name(f"getelementptr i64, ptr %words, i64 {index}")
+            ambient[item] = out.name(f"load {emitter.type_of(item)}, ptr {address}")
+    size_x, size_y = (out.cast("zext", Operand(ambient[extent], I32), I64) for extent in SIZE[:2])
+    lanes = constant(I64, width)
+    gangs_in_row = out.binary("udiv", out.binary("add", size_x, lanes.like(width - 1)), lanes)
+    next_gang, next_x = out.variable(I64), out.variable(I64)
+    out.set(next_gang, Operand("%first", I64))
+
+    out.goto("%row")
+    out.start("%row")
+    gang, last = out.get(next_gang), Operand("%last", I64)
+    out.proceed_if(out.compare("ult", gang, last), "%done")
+    row, column = out.binary("udiv", gang, gangs_in_row), out.binary("urem", gang, gangs_in_row)
+    count = out.intrinsic("umin", out.binary("sub", gangs_in_row, column), out.binary("sub", last, gang))
+    out.set(next_gang, out.binary("add", gang, count))
+    out.set(next_x, out.binary("mul", column, lanes))
+    end = out.intrinsic("umin", out.binary("mul", out.binary("add", column, count), lanes), size_x)
+    ambient[THREAD[1]] = out.cast("trunc", out.binary("urem", row, size_y), I32).name
+    ambient[THREAD[2]] = out.cast("trunc", out.binary("udiv", row, size_y), I32).name
+
+    def run_gangs(top: str, after: str, is_masked: bool) -> None:
+        out.goto(top)
+        out.start(top)
+        x = out.get(next_x)
+        remaining = out.binary("sub", end, x)
+        out.proceed_if(out.compare("sge", remaining, lanes.like(1 if is_masked else width)), after)
+        ambient[THREAD[0]] = out.cast("trunc", x, I32).name
+        finished = emitter.call_entry(
+            out, _first_lanes(out, remaining, width) if is_masked else None, ambient
+        )
+        out.proceed_if(finished, "%done")
+        out.set(next_x, out.binary("add", x, lanes))
+        out.goto(top)
+        out.start(after)
+
+    if two_bodies or width == 1:
+        run_gangs("%full", "%rest", is_masked=False)
+    if width > 1:
+        run_gangs("%partial", "%row_done", is_masked=True)
+    out.goto("%row")
+    out.start("%done")
+    out.do("ret void")
+    out.finish("void @entry(ptr %words, i64 %first, i64 %last) nounwind")
+
+
+def _first_lanes(out: Writer, count: Operand, width: int) -> Operand:
+    limit = out.splat(out.cast("trunc", count, I32), width)
+    return out.compare("slt", vector(I32, range(width)), limit)

@@ -1,0 +1,1 @@
+"""A small scalar IR: typed, structured and in SSA form."""

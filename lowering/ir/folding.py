@@ -1,0 +1,128 @@
+"""Local simplifications, applied by the builder to every pure operation. All are exact."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeGuard
+
+from lowering.ir import ops
+from lowering.ir.nodes import Const, Instr, Value
+from lowering.ir.types import BOOL, Scalar, Type
+
+if TYPE_CHECKING:
+    from lowering.ir.builder import Builder
+
+Rule = Callable[..., Value | None]
+RULES: dict[ops.Op, Rule] = {}
+
+
+def fold(builder: Builder, op: ops.Op, type: Type, args: Sequence[Value]) -> Value | None:
+    """A simpler value that equals the operation, if there is one."""
+    if op.compute is not None:
+        constants = [arg.value for arg in args if isinstance(arg, Const)]
+        if len(constants) == len(args):
+            return Const(type, op.evaluate(args[0].type, *constants))
+    rule = RULES.get(op)
+    return rule(builder, type, *args) if rule else None
+
+
+def made_by(value: Value, op: ops.Op) -> TypeGuard[Instr]:
+    return isinstance(value, Instr) and value.op is op
+
+
+def equals(value: Value, number: Scalar) -> bool:
+    return isinstance(value, Const) and value.value == number
+
+
+def _rule(*targets: ops.Op) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        RULES.update(dict.fromkeys(targets, rule))
+        return rule
+
+    return register
+
+
+@_rule(ops.ADD, ops.OR, ops.XOR)
+def _with_zero(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    if type.is_float:  # -0.0 + 0.0 is not -0.0
+        return None
+    return a if equals(b, 0) else b if equals(a, 0) else None
+
+
+@_rule(ops.SUB, ops.SHL, ops.SHR)
+def _by_zero(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    return a if type.is_integer and equals(b, 0) else None
+
+
+@_rule(ops.MUL)
+def _multiply(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    return a if equals(b, 1) else b if equals(a, 1) else None
+
+
+@_rule(ops.DIV)
+def _divide(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    if isinstance(b, Const) and abs(math.frexp(b.value)[0]) == 0.5 and 1e-30 < abs(b.value) < 1e30:
+        return builder.emit(ops.MUL, a, Const(type, 1 / b.value))
+    return None
+
+
+@_rule(ops.AND)
+def _and(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    ones = type.convert(-1)
+    return a if equals(b, ones) or equals(a, 0) else b if equals(a, ones) or equals(b, 0) else None
+
+
+@_rule(ops.NOT)
+def _not(builder: Builder, type: Type, a: Value) -> Value | None:
+    return a.args[0] if made_by(a, ops.NOT) else None
+
+
+@_rule(ops.SELECT)
+def _select(builder: Builder, type: Type, condition: Value, a: Value, b: Value) -> Value | None:
+    if isinstance(condition, Const):
+        return a if condition.value else b
+    return a if a is b else None
+
+
+@_rule(ops.BITCAST)
+def _bitcast(builder: Builder, type: Type, a: Value) -> Value | None:
+    if a.type is type:
+        return a
+    if isinstance(a, Const):
+        (value,) = type.codec.unpack(a.type.codec.pack(a.value))
+        return Const(type, value) if value == value else None  # a constant would lose a NaN's payload
+    return None
+
+
+@_rule(ops.CONVERT)
+def _convert(builder: Builder, type: Type, a: Value) -> Value | None:
+    if a.type is type:
+        return a
+    if isinstance(a, Const):
+        return Const(type, a.value)
+    if type is BOOL:
+        return builder.emit(ops.NE, a, Const(a.type, 0))
+    if made_by(a, ops.CONVERT) and is_exact(a.args[0].type, a.type):
+        return builder.convert(a.args[0], type)
+    narrows = type.is_integer and a.type.is_integer and type.bits < a.type.bits
+    if narrows and isinstance(a, Instr) and a.op in _MODULAR and _is_shallow(a, depth=4):
+        return builder.emit(a.op, *(builder.convert(arg, type) for arg in a.args))
+    return None
+
+
+_MODULAR = (ops.ADD, ops.SUB, ops.MUL)
+
+
+def _is_shallow(value: Value, depth: int) -> bool:
+    """Whether `value` is a short expression, so that computing it again in fewer bits pays."""
+    if isinstance(value, Instr) and value.op in _MODULAR:
+        return depth > 0 and all(_is_shallow(arg, depth - 1) for arg in value.args)
+    return True
+
+
+def is_exact(source: Type, target: Type) -> bool:
+    """Whether converting from `source` to `target` keeps every value, and its kind."""
+    if source.is_float or target.is_float:
+        return source.is_float and target.is_float and source.bits <= target.bits
+    return target.holds(source.min, source.max)

@@ -1,0 +1,241 @@
+"""The shape of a program.
+
+A body is a list of nodes. Control is structured as in WebAssembly, and nothing falls through:
+
+- a `Jump` to a `Block` goes on after that block, and supplies its results;
+- a `Jump` to a `Loop` starts its next pass, and can only be the last node of that loop's body;
+- the body of an `If` always leaves, so the code after it is the other arm.
+
+A value is visible in the rest of the body that defines it. The frontend may also use a value
+wherever its definition dominates; `passes.promote` ends that liberty.
+"""
+
+from __future__ import annotations
+
+import enum
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lowering.ir import ops
+from lowering.ir.types import I32, I64, Scalar, Type
+
+serials = itertools.count()
+
+
+class Position(NamedTuple):
+    file: str
+    function: str
+    line: int
+    column: int | None = None
+    end_column: int | None = None
+
+
+class Site(NamedTuple):
+    """A position in the user's source, and the call that led there."""
+
+    position: Position
+    caller: Site | None = None
+
+
+class Value:
+    """Used directly, a parameter of a function or loop, or a result of a block or call."""
+
+    __slots__ = ("serial", "type")
+
+    def __init__(self, type: Type) -> None:
+        self.type = type
+        self.serial = next(serials)
+
+
+class Const(Value):
+    __slots__ = ("value",)
+
+    def __init__(self, type: Type, value: Scalar) -> None:
+        self.type, self.serial = type, -1
+        self.value = type.convert(value)
+
+
+class Input(Value):
+    """A number given at launch, visible in every function. An integer lies within `bounds`."""
+
+    __slots__ = ("bounds", "name")
+
+    def __init__(self, type: Type, name: str, bounds: tuple[int, int] | None = None) -> None:
+        self.type, self.serial = type, -1
+        self.name = name
+        self.bounds = bounds or (type.min, type.max)
+
+
+class Instr(Value):
+    """One operation. Those without a result have the type `bool`, and no uses."""
+
+    __slots__ = ("args", "attr", "op", "site")
+
+    def __init__(self, op: ops.Op, type: Type, args: Sequence[Value], attr: Any, site: Site | None) -> None:
+        self.type, self.serial = type, next(serials)
+        self.op, self.args, self.attr, self.site = op, args, attr, site
+
+
+class Space(enum.Enum):
+    GLOBAL = "global"  # an array given at launch
+    LOCAL = "local"  # private to a thread, and fully written before it is read
+    CONSTANT = "constant"
+
+
+@dataclass(eq=False)
+class Region:
+    """Memory, addressed by byte offset. Only global regions can overlap one another."""
+
+    space: Space
+    name: str = ""
+    size: int = 0  # of a local or constant region
+    cells: Sequence[tuple[int, Type]] = ()  # the offset and type of each scalar in a local region
+    data: bytes = b""  # of a constant region
+
+
+class Atomic(NamedTuple):
+    kind: str  # add, min, max, and, or, xor, exchange, compare_exchange, load, store or fence
+    order: str = "relaxed"  # or acquire, release, acq_rel, seq_cst
+    scope: str = "device"  # or block, system
+
+
+class Access(NamedTuple):
+    """The address is the region's, plus the operation's first operand, plus `displacement`."""
+
+    region: Region
+    displacement: int = 0
+    atomic: Atomic | None = None
+    initial: bool = False  # this store gives a new object its first value
+
+
+class Field(NamedTuple):
+    """Where a run-time number appears in a message."""
+
+    type: Type
+    spec: str = ""  # Python's format specification
+    choices: tuple[str, ...] = ()  # if given, the number selects one of these texts
+
+
+@dataclass(frozen=True, eq=False)
+class Message:
+    parts: tuple[str | Field, ...]
+    site: Site | None
+    error: type[BaseException] | None = None  # what a fault raises
+
+
+@dataclass(eq=False)
+class Block:
+    body: list[Node] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Loop:
+    params: list[Value]
+    args: list[Value]  # the parameters of the first pass
+    body: list[Node] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class If:
+    condition: Value
+    body: list[Node] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Jump:
+    target: Block | Loop
+    args: list[Value]
+
+
+@dataclass(eq=False)
+class Call:
+    function: Function
+    regions: list[Region]
+    args: list[Value]
+    results: list[Value]
+    site: Site | None = None
+
+
+Node = Instr | Block | Loop | If | Jump | Call
+
+
+@dataclass(eq=False)
+class Function:
+    """Unlike other bodies, a function's may run to its end, and then gives `results`."""
+
+    name: str
+    regions: list[Region] = field(default_factory=list)
+    params: list[Value] = field(default_factory=list)
+    body: list[Node] = field(default_factory=list)
+    results: list[Value] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Options:
+    checked: bool = True
+    fast_math: bool = False
+    fuse_multiply_add: bool = True
+    block_size: tuple[int, int, int] | None = None
+
+
+@dataclass(eq=False)
+class Module:
+    entry: Function
+    inputs: list[Input | Region]  # in the order of the launch's arguments
+    options: Options = Options()
+
+
+# What every launch supplies.
+THREAD = tuple(Input(I32, f"thread_{axis}", (0, I32.max - 1)) for axis in "xyz")
+SIZE = tuple(Input(I32, f"size_{axis}", (1, I32.max)) for axis in "xyz")
+LOG = Region(Space.GLOBAL, "log")  # what the kernel prints: see `passes.expand`
+LOG_CAPACITY = Input(I64, "log_capacity", (0, I32.max))
+TOKEN = Input(I64, "token")  # tells the host which kernel a fault or a printed line came from
+
+MAX_FAULT_FIELDS = 56
+
+
+def walk(body: Sequence[Node]) -> Iterator[Node]:
+    """Every node of `body` and of the bodies inside it, in program order."""
+    pending = [iter(body)]
+    while pending:
+        for node in pending[-1]:
+            yield node
+            if isinstance(node, Block | Loop | If):
+                pending.append(iter(node.body))
+                break
+        else:
+            pending.pop()
+
+
+def operands(node: Node) -> Sequence[Value]:
+    if isinstance(node, Block):
+        return ()
+    return (node.condition,) if isinstance(node, If) else node.args
+
+
+def leaves(node: Node) -> bool:
+    """Whether control never reaches the node after this one."""
+    return isinstance(node, Jump | Loop) or (isinstance(node, Instr) and node.op is ops.FAIL)
+
+
+def functions(entry: Function) -> list[Function]:
+    """`entry` and all that it calls, callees first."""
+    found: dict[Function, None] = {}
+
+    def visit(function: Function) -> None:
+        for node in walk(function.body):
+            if isinstance(node, Call) and node.function not in found:
+                visit(node.function)
+        found[function] = None
+
+    visit(entry)
+    return list(found)
+
+
+def instructions(entry: Function) -> Iterator[Instr]:
+    """The operations of `entry` and of all that it calls."""
+    return (node for function in functions(entry) for node in walk(function.body) if isinstance(node, Instr))

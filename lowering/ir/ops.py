@@ -1,0 +1,145 @@
+"""The table of operations. Every back end is a table over these rows."""
+
+import enum
+import math
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowering.ir import semantics
+from lowering.ir.types import Scalar, Type
+
+
+class Effect(enum.Enum):
+    PURE = enum.auto()
+    PINNED = enum.auto()  # pure, but valid only under the conditions that guard it
+    READ = enum.auto()
+    WRITE = enum.auto()
+    ATOMIC = enum.auto()
+    FAULT = enum.auto()
+
+
+class Domain(enum.Flag):
+    BOOL = enum.auto()
+    INTEGER = enum.auto()
+    FLOAT = enum.auto()
+    BITS = BOOL | INTEGER
+    NUMBER = INTEGER | FLOAT
+    ANY = BOOL | INTEGER | FLOAT
+
+    def admits(self, type: Type) -> bool:
+        return bool(
+            self & (Domain.FLOAT if type.is_float else Domain.BOOL if type.is_bool else Domain.INTEGER)
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Op:
+    name: str
+    arity: int | None  # None: the attribute decides
+    domain: Domain | None = None  # if set, all operands have one type, from this domain
+    compute: Callable[..., Scalar] | None = None
+    effect: Effect = Effect.PURE
+    needs_type: bool = False  # `compute` takes the operands' type first
+
+    def __post_init__(self) -> None:
+        ALL[self.name] = self
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def evaluate(self, type: Type, *args: Scalar) -> Scalar:
+        """The result for constant operands of `type`."""
+        assert self.compute is not None
+        result = self.compute(type, *args) if self.needs_type else self.compute(*args)
+        return result if self in COMPARISONS else type.convert(result)
+
+
+ALL: dict[str, Op] = {}
+
+# Integer arithmetic wraps.
+ADD = Op("add", 2, Domain.NUMBER, operator.add)
+SUB = Op("sub", 2, Domain.NUMBER, operator.sub)
+MUL = Op("mul", 2, Domain.NUMBER, operator.mul)
+NEG = Op("neg", 1, Domain.NUMBER, operator.neg)
+ABS = Op("abs", 1, Domain.NUMBER, abs)
+MIN = Op("min", 2, Domain.NUMBER, semantics.minimum)  # ignores NaN
+MAX = Op("max", 2, Domain.NUMBER, semantics.maximum)
+DIV = Op("div", 2, Domain.FLOAT, semantics.divide)
+
+# Python's division, giving 0 for an integer divisor of 0. `passes.expand` removes these three.
+FLOORDIV = Op("floordiv", 2, Domain.NUMBER, semantics.floor_divide)
+MOD = Op("mod", 2, Domain.NUMBER, semantics.modulo)
+IPOW = Op("ipow", 2, Domain.INTEGER, semantics.integer_power, needs_type=True)
+
+# The machine's division: the divisor is not 0, and the quotient does not overflow.
+QUOT = Op("quot", 2, Domain.INTEGER, semantics.quotient, Effect.PINNED)
+REM = Op("rem", 2, Domain.INTEGER, semantics.remainder, Effect.PINNED)
+
+AND = Op("and", 2, Domain.BITS, operator.and_)
+OR = Op("or", 2, Domain.BITS, operator.or_)
+XOR = Op("xor", 2, Domain.BITS, operator.xor)
+NOT = Op("not", 1, Domain.BITS, lambda type, a: not a if type.is_bool else ~a, needs_type=True)
+SHL = Op("shl", 2, Domain.INTEGER, semantics.shift_left, needs_type=True)  # defined for every count
+SHR = Op("shr", 2, Domain.INTEGER, semantics.shift_right, needs_type=True)
+CLZ = Op("clz", 1, Domain.INTEGER, semantics.leading_zeros, needs_type=True)
+CTZ = Op("ctz", 1, Domain.INTEGER, semantics.trailing_zeros, needs_type=True)
+POPCOUNT = Op("popcount", 1, Domain.INTEGER, semantics.population, needs_type=True)
+
+# With the attribute `CHECK`, a comparison is part of a check, and each launch tries to decide it.
+EQ = Op("eq", 2, Domain.ANY, operator.eq)
+NE = Op("ne", 2, Domain.ANY, operator.ne)
+LT = Op("lt", 2, Domain.NUMBER, operator.lt)
+LE = Op("le", 2, Domain.NUMBER, operator.le)
+COMPARISONS = frozenset({EQ, NE, LT, LE})
+CHECK = "check"
+
+SQRT = Op("sqrt", 1, Domain.FLOAT, semantics.square_root)
+RSQRT = Op("rsqrt", 1, Domain.FLOAT, lambda x: semantics.divide(1.0, semantics.square_root(x)))
+FMA = Op("fma", 3, Domain.FLOAT, semantics.fused_multiply_add)
+MULADD = Op("muladd", 3, Domain.FLOAT, semantics.fused_multiply_add)  # fused only where that is fast
+FLOOR = Op("floor", 1, Domain.FLOAT, semantics.to_integral(math.floor))
+CEIL = Op("ceil", 1, Domain.FLOAT, semantics.to_integral(math.ceil))
+TRUNC = Op("trunc", 1, Domain.FLOAT, semantics.to_integral(math.trunc))
+ROUND = Op("round", 1, Domain.FLOAT, semantics.to_integral(round))  # to even
+COPYSIGN = Op("copysign", 2, Domain.FLOAT, math.copysign)
+
+
+def _from_libm(name: str, arity: int = 1, numpy_name: str = "") -> Op:
+    special = getattr(np, numpy_name or name)
+    return Op(name, arity, Domain.FLOAT, semantics.ieee(getattr(math, name), special))
+
+
+EXP, EXP2, EXPM1 = _from_libm("exp"), _from_libm("exp2"), _from_libm("expm1")
+LOG, LOG2, LOG10, LOG1P = _from_libm("log"), _from_libm("log2"), _from_libm("log10"), _from_libm("log1p")
+SIN, COS, TAN = _from_libm("sin"), _from_libm("cos"), _from_libm("tan")
+ASIN, ACOS, ATAN = _from_libm("asin"), _from_libm("acos"), _from_libm("atan")
+SINH, COSH, TANH = _from_libm("sinh"), _from_libm("cosh"), _from_libm("tanh")
+ASINH, ACOSH, ATANH = _from_libm("asinh"), _from_libm("acosh"), _from_libm("atanh")
+POW, ATAN2, HYPOT = _from_libm("pow", 2, "power"), _from_libm("atan2", 2), _from_libm("hypot", 2)
+FMOD, CBRT = _from_libm("fmod", 2), _from_libm("cbrt")
+ERF, ERFC = Op("erf", 1, Domain.FLOAT, math.erf), Op("erfc", 1, Domain.FLOAT, math.erfc)
+TGAMMA = Op("tgamma", 1, Domain.FLOAT, semantics.ieee(math.gamma, semantics.gamma_special))
+LGAMMA = Op("lgamma", 1, Domain.FLOAT, semantics.ieee(math.lgamma, lambda _: math.inf))
+LIBM = frozenset(
+    {EXP, EXP2, EXPM1, LOG, LOG2, LOG10, LOG1P, SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, TANH}
+    | {ASINH, ACOSH, ATANH, POW, ATAN2, HYPOT, FMOD, CBRT, ERF, ERFC, TGAMMA, LGAMMA}
+)
+"""Operations that are named after, and mean the same as, a function of the C library."""
+
+SELECT = Op("select", 3)  # condition, if true, if false
+CONVERT = Op("convert", 1)  # as `Type.convert`
+BITCAST = Op("bitcast", 1)
+
+# Its operand, which from here on is known to be a valid index. Loads may move up as far as this.
+VALID = Op("valid", 1, Domain.INTEGER, effect=Effect.PINNED)
+
+LOAD = Op("load", 1, effect=Effect.READ)  # offset; attribute: Access
+STORE = Op("store", 2, effect=Effect.WRITE)  # offset, value; attribute: Access
+ATOMIC = Op("atomic", None, effect=Effect.ATOMIC)  # offset, operands; attribute: Access with `atomic`
+FENCE = Op("fence", 0, effect=Effect.ATOMIC)  # attribute: Atomic
+PRINT = Op("print", None, effect=Effect.WRITE)  # the fields of the attribute, a Message
+FAIL = Op("fail", None, effect=Effect.FAULT)  # likewise; ends the thread, and in time the dispatch
+NOTE = Op("note", 0, effect=Effect.WRITE)  # a remark for the frontend's analyses; the first pass drops it

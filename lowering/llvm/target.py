@@ -1,0 +1,51 @@
+"""What the emitter asks of a machine."""
+
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from lowering.ir import ops
+from lowering.ir.nodes import LOG, LOG_CAPACITY, SIZE, TOKEN, Atomic, Input, Loop, Options, Region, Space
+from lowering.ir.types import Type
+from lowering.llvm.text import Operand, Writer
+
+STATUS = Region(Space.GLOBAL, "status")
+"""A 32-bit word: 0 while all is well. Whoever changes it to `FAULTED` fills in `FAULT`."""
+FAULTED, INTERRUPTED = 1, 2
+
+FAULT = Region(Space.GLOBAL, "fault")
+"""One record, laid out as those of `passes.expand.ExpandPrints`."""
+
+HEADER: tuple[Input | Region, ...] = (STATUS, FAULT, LOG, LOG_CAPACITY, TOKEN, *SIZE)
+"""The first words of every launch. The program's inputs follow."""
+
+
+def launch_codec(inputs: Sequence[Input | Region]) -> struct.Struct:
+    """Packs a launch's arguments, each in an 8-byte word."""
+    words = (
+        "Q" if isinstance(x, Region) else x.type.code + "x" * (8 - x.type.size) for x in (*HEADER, *inputs)
+    )
+    return struct.Struct("=" + "".join(words))
+
+
+class Target(ABC):
+    lanes: int
+    global_space: str  # how a pointer's type says that it points into an array
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @abstractmethod
+    def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
+        """A function of floats that is not an instruction of LLVM."""
+
+    @abstractmethod
+    def atomic(self, out: Writer, atomic: Atomic, type: Type, pointer: str, *args: Operand) -> Operand | None:
+        """One thread's atomic operation, giving the old value. `pointer` is written with its type."""
+
+    @abstractmethod
+    def fence(self, out: Writer, atomic: Atomic) -> None: ...
+
+    @abstractmethod
+    def polls(self, loop: Loop) -> bool:
+        """Whether each pass of `loop` must look at `STATUS`."""

@@ -1,0 +1,40 @@
+"""Which regions a function reads and writes, through its calls too."""
+
+from typing import NamedTuple
+
+from lowering.ir import ops
+from lowering.ir.nodes import Access, Call, Function, Instr, Region, Space, functions, walk
+
+
+class Effects(NamedTuple):
+    reads: set[Region]
+    writes: set[Region]
+
+    def at(self, call: Call) -> "Effects":
+        """A callee's effects as its caller sees them."""
+        actual = dict(zip(call.function.regions, call.regions, strict=True))
+        reads, writes = (
+            {actual.get(r, r) for r in side if r in actual or r.space is Space.GLOBAL} for side in self
+        )
+        return Effects(reads, writes)
+
+
+def effects(entry: Function) -> dict[Function, Effects]:
+    found: dict[Function, Effects] = {}
+    for function in functions(entry):
+        reads, writes = found[function] = Effects(set(), set())
+        for node in walk(function.body):
+            if isinstance(node, Call):
+                inner = found[node.function].at(node)
+                reads |= inner.reads
+                writes |= inner.writes
+            elif isinstance(node, Instr) and isinstance(node.attr, Access):
+                if node.op is not ops.STORE:
+                    reads.add(node.attr.region)
+                if is_write(node):
+                    writes.add(node.attr.region)
+    return found
+
+
+def is_write(node: Instr) -> bool:
+    return node.op is ops.STORE or (node.op is ops.ATOMIC and node.attr.atomic.kind != "load")

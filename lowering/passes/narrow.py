@@ -1,0 +1,47 @@
+"""Uses intervals: decides comparisons, computes Python's 64-bit integers in 32 bits, and cheapens division."""
+
+from collections.abc import Collection
+
+from lowering.ir import ops
+from lowering.ir.nodes import Const, Function, Instr, Value
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.types import BOOL, I32, I64, UNSIGNED, Type
+from lowering.passes.ranges import Ranges, has_rule
+
+_WIDTH_INDEPENDENT = {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.AND, ops.OR}
+_WIDTH_INDEPENDENT |= {ops.FLOORDIV, ops.MOD, *ops.COMPARISONS}
+_UNSIGNED_DIVISION = {ops.FLOORDIV: ops.QUOT, ops.MOD: ops.REM}
+
+
+class Narrow(Rewriter):
+    def __init__(self, function: Function, proven: Collection[Instr]) -> None:
+        """`proven` holds the comparisons that the launch has shown to be false."""
+        super().__init__(function)
+        self._proven = proven
+        self._ranges = Ranges(function.body)
+
+    def carrier(self, value: Value) -> Type:
+        interval = self._ranges.defined.get(value)
+        return I32 if value.type is I64 and interval and I32.holds(*interval) else value.type
+
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        if node in self._proven:
+            return Const(BOOL, False)
+        intervals = self._ranges.operands.get(node)
+        if intervals is None:
+            return super().instr(node, args)
+        fits = args[0].type is I64 and all(I32.holds(*interval) for interval in intervals)
+        if node.op is ops.CONVERT and fits:
+            return self.builder.convert(self.builder.convert(args[0], I32), node.type)
+        if not has_rule(node):
+            return super().instr(node, args)
+        low, high = self._ranges.defined[node]
+        if low == high and node.op.effect is ops.Effect.PURE:
+            return Const(node.type, low)
+        op, type = node.op, I32 if fits and I32.holds(low, high) else args[0].type
+        if op not in _WIDTH_INDEPENDENT:
+            return super().instr(node, args)
+        if op in _UNSIGNED_DIVISION and intervals[0][0] >= 0 and intervals[1][0] > 0:
+            op, type = _UNSIGNED_DIVISION[op], UNSIGNED[type.bits]
+        result = self.builder.emit(op, *(self.builder.convert(arg, type) for arg in args), attr=node.attr)
+        return self.builder.convert(result, node.type)

@@ -1,0 +1,105 @@
+"""Decides checks at launch, from the dispatch size, the arrays' shapes and the integer arguments.
+
+`x[i]` needs no check when the dispatch is no longer than `x`, nor does `a[i * n + k]` in a loop
+over `range(n)`. A kernel is compiled once for each set of checks that its launches decide.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+from lowering.ir import ops
+from lowering.ir.nodes import (
+    SIZE,
+    THREAD,
+    Block,
+    Const,
+    Function,
+    If,
+    Input,
+    Instr,
+    Jump,
+    Loop,
+    Node,
+    Value,
+    walk,
+)
+from lowering.ir.rewriter import received
+from lowering.passes.intervals import FALSE, Interval
+from lowering.passes.prune import sources
+from lowering.passes.ranges import Ranges, has_rule
+
+
+class Prover:
+    def __init__(self, function: Function) -> None:
+        instrs = (node for node in walk(function.body) if isinstance(node, Instr))
+        self._checks = [node for node in instrs if node.attr is ops.CHECK]
+        self._relevant = _relevant(function, self._checks)
+        self._targets: dict[Block | Loop, Block | Loop] = {}
+        self._slice = self._cut(function.body)
+        self.inputs = {value for value in self._relevant if isinstance(value, Input)} - {*THREAD, *SIZE}
+
+    def prove(self, size: Sequence[int], inputs: Mapping[Input, int]) -> frozenset[Instr]:
+        """The comparisons that are false in every thread of this launch; a check's is true on its slow path."""
+        given: dict[Value, Interval] = {value: (int(n), int(n)) for value, n in inputs.items()}
+        for thread, extent, n in zip(THREAD, SIZE, size, strict=True):
+            given[thread], given[extent] = (0, n - 1), (n, n)
+        defined = Ranges(self._slice, given).defined
+        return frozenset(check for check in self._checks if defined.get(check) == FALSE)
+
+    def _cut(self, body: Sequence[Node]) -> list[Node]:
+        """The part of `body` that the checks depend on, so that a proof costs little."""
+        kept: list[Node] = []
+        for node in body:
+            if isinstance(node, Instr) and node in self._relevant:
+                kept.append(node)
+            elif isinstance(node, Jump) and (args := self._select(node.target, node.args)):
+                kept.append(Jump(self._targets[node.target], args))
+            elif isinstance(node, If):
+                if (arm := self._cut(node.body)) or node.condition in self._relevant:
+                    kept.append(If(node.condition, arm))
+            elif isinstance(node, Block | Loop):
+                values = self._select(node, received(node))
+                copy = (
+                    Block([], values)
+                    if isinstance(node, Block)
+                    else Loop(values, self._select(node, node.args))
+                )
+                self._targets[node] = copy
+                copy.body = self._cut(node.body)
+                kept += [copy] if copy.body else []
+        return kept
+
+    def _select(self, target: Block | Loop, args: Sequence[Value]) -> list[Value]:
+        return [arg for arg, param in zip(args, received(target), strict=True) if param in self._relevant]
+
+
+def _relevant(function: Function, checks: Sequence[Instr]) -> set[Value]:
+    """What the checks are computed from, and the conditions that bound any of that."""
+    incoming = sources(function)
+    bounded_by = defaultdict(list)
+    for node in walk(function.body):
+        if isinstance(node, If):
+            for value in _bounded(node.condition):
+                bounded_by[value].append(node.condition)
+    relevant: set[Value] = set()
+    pending: list[Value] = list(checks)
+    while pending:
+        if (value := pending.pop()) not in relevant and not isinstance(value, Const):
+            relevant.add(value)
+            pending += bounded_by.get(value, ())
+            pending += value.args if isinstance(value, Instr) and has_rule(value) else incoming.get(value, ())
+    return relevant
+
+
+def _bounded(condition: Value) -> Iterator[Value]:
+    pending, seen = [condition], set()
+    while pending:
+        if (value := pending.pop()) not in seen:
+            seen.add(value)
+            yield value
+            if (
+                isinstance(value, Instr)
+                and has_rule(value)
+                and (value.type.is_bool or value.op is ops.CONVERT)
+            ):
+                pending += value.args

@@ -1,0 +1,114 @@
+"""The order of the passes, from the frontend's module to what a back end receives."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+
+from lowering.ir import ops
+from lowering.ir.nodes import (
+    Call,
+    Function,
+    Input,
+    Instr,
+    Message,
+    Module,
+    Region,
+    Space,
+    functions,
+    instructions,
+    walk,
+)
+from lowering.ir.rewriter import Rewriter, rewrite
+from lowering.ir.types import Scalar
+from lowering.ir.verifier import verify
+from lowering.passes.effects import effects
+from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions
+from lowering.passes.fuse import Fuse
+from lowering.passes.hoist import HoistLoads
+from lowering.passes.inline import Inline
+from lowering.passes.narrow import Narrow
+from lowering.passes.promote import Promote
+from lowering.passes.proofs import Prover
+from lowering.passes.prune import Prune
+
+Pass = Callable[[Function], Rewriter]
+Proven = frozenset[Instr]
+
+MAX_INLINED_NODES = 600
+"""A larger function with several calls stays a function, which keeps the code linear in the source."""
+
+_MAX_REMEMBERED_LAUNCHES = 256
+
+
+def run(entry: Function, *passes: Pass) -> Function:
+    for step in passes:
+        entry = rewrite(entry, step)
+    verify(entry)
+    return entry
+
+
+def size(function: Function) -> int:
+    return sum(1 for _ in walk(function.body))
+
+
+class Program:
+    def __init__(self, module: Module) -> None:
+        self.inputs, self.options = module.inputs, module.options
+        self.module = replace(module, entry=run(module.entry, Promote, Prune))
+        """The kernel as it was written, each function still a function."""
+        attrs = (node.attr for node in instructions(self.module.entry))
+        self.messages = list(dict.fromkeys(attr for attr in attrs if isinstance(attr, Message)))
+        self.numbers = {message: number for number, message in enumerate(self.messages)}
+        self.prints = any(message.error is None for message in self.messages)
+        self._proven: dict[tuple[Scalar, ...], Proven] = {}
+
+    @cached_property
+    def _inlined(self) -> Function:
+        written = functions(self.module.entry)
+        if len(written) == 1:
+            return self.module.entry
+        calls = Counter(node.function for f in written for node in walk(f.body) if isinstance(node, Call))
+        done: dict[Function, Function] = {}
+        for function in written:
+            inline = Inline(function, lambda old, new: calls[old] == 1 or size(new) <= MAX_INLINED_NODES)
+            inline.callees = done
+            done[function] = Prune(Promote(inline.run()).run()).run()
+        return run(done[self.module.entry])
+
+    @cached_property
+    def written(self) -> set[Region]:
+        """The arrays that the kernel may change."""
+        return {
+            region
+            for region in effects(self.module.entry)[self.module.entry].writes
+            if region.space is Space.GLOBAL
+        }
+
+    @cached_property
+    def _prover(self) -> tuple[Prover, list[tuple[int, Input]]]:
+        prover = Prover(self._inlined)
+        inputs = enumerate(self.inputs)
+        return prover, [(i, item) for i, item in inputs if isinstance(item, Input) and item in prover.inputs]
+
+    def prove(self, extent: tuple[int, int, int], arguments: Sequence[Scalar]) -> Proven:
+        """The checks that a launch with these arguments, one for each input, does not need."""
+        prover, inputs = self._prover
+        key = (extent, *[arguments[index] for index, _ in inputs])
+        proven = self._proven.get(key)
+        if proven is None:
+            if len(self._proven) >= _MAX_REMEMBERED_LAUNCHES:
+                self._proven.clear()
+            proven = self._proven[key] = prover.prove(extent, {item: arguments[i] for i, item in inputs})
+        return proven
+
+    def lower(self, proven: Proven, expansions: Expansions | None = None) -> Function:
+        """The kernel for a machine, which may bring formulas for the operations that it lacks."""
+        used = {node.op for node in instructions(self._inlined)}
+        passes: list[Pass] = [partial(Narrow, proven=proven), HoistLoads, partial(Fuse, options=self.options)]
+        for table in (PYTHON_ARITHMETIC, expansions or {}):
+            if not used.isdisjoint({*table, *PYTHON_ARITHMETIC}):
+                passes.append(partial(Expand, table=table))
+        if ops.PRINT in used:
+            passes.append(partial(ExpandPrints, numbers=self.numbers))
+        return run(self._inlined, *passes, Prune)
