@@ -30,6 +30,9 @@ class Term:
     def apply(self, op: ops.Op, *others: Term | float) -> Term:
         return Term(self.builder, self.builder.emit(op, self.value, *(self.like(x).value for x in others)))
 
+    def muladd(self, factor: Term | float, addend: Term | float) -> Term:
+        return self.apply(ops.MULADD, factor, addend)
+
     def to(self, type: Type) -> Term:
         return Term(self.builder, self.builder.convert(self.value, type))
 
