@@ -124,7 +124,7 @@ class Gpu:
     ) -> None:
         origin = (ctypes.c_int32 * 2)(y, z)
         at = ctypes.addressof(origin)
-        pointers = (ctypes.c_char_p * 3)(words, at, at + 4)
+        pointers = (ctypes.c_char_p * 3)(words, at, at + 4)  # type: ignore[misc]  # it takes addresses too
         self._call(
             self._driver.cuLaunchKernel, kernel[1], *grid, *block, 0, stream, ctypes.addressof(pointers), 0
         )

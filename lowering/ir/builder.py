@@ -30,7 +30,7 @@ from lowering.ir.nodes import (
 from lowering.ir.types import BOOL, Scalar, Type
 
 
-class _Mark(NamedTuple):
+class Mark(NamedTuple):
     """A point in an open body: how many nodes, known values and values of any kind precede it."""
 
     nodes: int
@@ -45,7 +45,7 @@ class Label:
     depth: int
     block: Block = field(default_factory=Block)
     jumps: list[Jump] = field(default_factory=list)
-    start: _Mark | None = None
+    start: Mark | None = None
 
 
 def _identity(value: Value) -> Hashable:
@@ -57,7 +57,7 @@ class Builder:
         self.body: list[Node] = []
         self.site: Site | None = None
         self.reachable = True
-        self._enclosing: list[_Mark] = []  # where each open `If` or `Loop` stands in the body around it
+        self._enclosing: list[Mark] = []  # where each open `If` or `Loop` stands in the body around it
         self._labels: list[Label] = []
         self._known: dict[Hashable, Value] = {}  # pure operations and conditions that dominate this point
         self._homes: dict[Jump, list[Node]] = {}
@@ -135,7 +135,7 @@ class Builder:
 
     @contextmanager
     def _inside(self, node: If | Loop) -> Iterator[None]:
-        outer, mark = self.body, self._mark()
+        outer, mark = self.body, self.mark()
         outer.append(node)
         self._enclosing.append(mark)
         self.body = node.body
@@ -158,7 +158,7 @@ class Builder:
 
     def jump(self, label: Label, args: Sequence[Value] = ()) -> Jump:
         if label.start is None:
-            label.start = self._enclosing[label.depth] if label.depth < len(self._enclosing) else self._mark()
+            label.start = self._enclosing[label.depth] if label.depth < len(self._enclosing) else self.mark()
         jump = Jump(label.block, list(args))
         label.jumps.append(jump)
         self.body.append(jump)
@@ -178,7 +178,7 @@ class Builder:
         self._enclose(label.block, label.start)
         return self._results(label, label.start)
 
-    def _enclose(self, block: Block, start: _Mark) -> None:
+    def _enclose(self, block: Block, start: Mark) -> None:
         block.body = self.body[start.nodes :]
         self.body[start.nodes :] = [block]
         if isinstance(block.body[-1], Jump):
@@ -189,7 +189,7 @@ class Builder:
                 outer.start = min(outer.start, start)
 
     @staticmethod
-    def _results(label: Label, start: _Mark) -> list[Value]:
+    def _results(label: Label, start: Mark) -> list[Value]:
         """Give the block one result for each distinct column of arguments that needs one."""
         values: list[Value] = []
         results: dict[Hashable, Value] = {}
@@ -222,9 +222,11 @@ class Builder:
             self.body.append(jump)
             self.body, self._known, self.reachable = saved
 
-    def discard_loop(self) -> None:
-        """Take back the loop that was just built, and its jumps to open labels."""
-        discarded = set(walk([self.body.pop()]))
+    def rewind(self, mark: Mark) -> None:
+        """Take back all that was built in this body since `mark`, and its jumps to open labels."""
+        discarded = set(walk(self.body[mark.nodes :]))
+        del self.body[mark.nodes :]
+        self._forget(mark)
         self.reachable = True
         for label in self._labels:
             while label.jumps and label.jumps[-1] in discarded:
@@ -232,9 +234,9 @@ class Builder:
             if not label.jumps:
                 label.start = None
 
-    def _mark(self) -> _Mark:
-        return _Mark(len(self.body), len(self._known), next(serials))
+    def mark(self) -> Mark:
+        return Mark(len(self.body), len(self._known), next(serials))
 
-    def _forget(self, mark: _Mark) -> None:
+    def _forget(self, mark: Mark) -> None:
         while len(self._known) > mark.known:
             self._known.popitem()

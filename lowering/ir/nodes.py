@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -107,7 +107,7 @@ class Access(NamedTuple):
     region: Region
     displacement: int = 0
     atomic: Atomic | None = None
-    initial: bool = False  # this store gives a new object its first value
+    remark: Hashable = None  # for the frontend's analyses
 
 
 class Field(NamedTuple):

@@ -1,0 +1,1 @@
+"""From the bytecode of Python functions to the IR."""

@@ -1,0 +1,307 @@
+"""The only file that knows the Python version: it translates opcodes into our own operations.
+
+Operations work on CPython's own stack and locals. A call takes two slots below its arguments: the
+callable and `NULL`, in either order, or the callable and its first argument.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from types import CodeType
+from typing import Any, NamedTuple
+
+from bytecode import UNSET, BasicBlock, Bytecode, CellVar, ControlFlowGraph, FreeVar, Instr, TryBegin
+
+from bytecode_frontend.errors import CompileError
+from lowering.ir.nodes import Position
+
+_VERSION = sys.version_info[:2]
+_ITERATOR_SLOTS = 2 if _VERSION >= (3, 15) else 1
+
+NULL = type("Null", (), {"__repr__": lambda self: "NULL"})()
+
+
+class Operation(NamedTuple):
+    name: str
+    arg: Any
+    position: Position
+
+
+@dataclass(eq=False)
+class Step:
+    """An operation, and what may follow it.
+
+    `branch` is followed by its true and false targets; `iterate` by the loop's body and its exit.
+    """
+
+    operation: Operation
+    index: int  # of its block in CPython's layout
+    successors: list[Step] = field(default_factory=list)
+
+
+def decode(code: CodeType) -> Step:
+    """The first step. Exception handlers cannot be reached from it."""
+    if not (3, 11) <= _VERSION <= (3, 15):
+        raise CompileError(f"luisa-lang reads the bytecode of Python 3.11 to 3.15, not {_VERSION[0]}.{_VERSION[1]}")
+    graph = ControlFlowGraph.from_bytecode(Bytecode.from_code(code))
+    position = Position(code.co_filename, code.co_name, code.co_firstlineno)
+    starts = {id(block): Step(Operation("nothing", None, position), n) for n, block in enumerate(graph)}
+    for block in graph:
+        last = starts[id(block)]
+        for instr in block:
+            position = _position(instr, position)
+            for name, arg in _translate(instr):
+                step = Step(Operation(name, arg, position), last.index)
+                last.successors, last = [step] if last.operation.name not in _FINAL else [], step
+        following = [starts[id(block.next_block)]] if block.next_block is not None else []
+        target = block.get_jump()
+        if last.operation.name not in _FINAL:
+            last.successors = following if target is None else _targets(block, last, starts[id(target)], following)
+    return starts[id(graph[0])]
+
+
+def _handles_exceptions(region: TryBegin) -> bool:
+    """Comprehensions and generators have handlers too, but those only clean up."""
+    assert isinstance(region.target, BasicBlock)
+    return any(isinstance(instr, Instr) and instr.name == "PUSH_EXC_INFO" for instr in region.target)
+
+
+def _position(instr: object, previous: Position) -> Position:
+    at = instr.location if isinstance(instr, Instr) else None
+    if at is None or not at.lineno:
+        return previous
+    end = at.end_col_offset if at.end_lineno == at.lineno else None
+    return previous._replace(line=at.lineno, column=at.col_offset, end_column=end)
+
+
+def _targets(block: BasicBlock, jump: Step, target: Step, following: list[Step]) -> list[Step]:
+    def popping(successor: Step) -> Step:
+        return Step(jump.operation._replace(name="pop", arg=None), successor.index, [successor])
+
+    name = [instr.name for instr in block if isinstance(instr, Instr)][-1]
+    if not following:
+        return [target]
+    if name == "FOR_ITER":
+        return [following[0], popping(target) if _VERSION == (3, 11) else target]  # later, the target pops
+    other = popping(following[0]) if name.endswith("OR_POP") else following[0]
+    return [target, other] if "IF_TRUE" in name or "IF_NONE" in name else [other, target]
+
+
+Translation = Sequence[tuple[str, Any]]
+
+
+def _translate(instr: object) -> Iterator[tuple[str, Any]]:
+    if isinstance(instr, TryBegin) and _handles_exceptions(instr):
+        yield "refuse", "`try`"
+    if not isinstance(instr, Instr) or instr.name in _IGNORED:
+        return
+    name, arg = instr.name, instr.arg
+    if isinstance(arg, BasicBlock):
+        yield from _jump(instr)
+    elif name in _RENAMED:
+        yield _RENAMED[name], _name(arg)
+    elif name in _FIXED:
+        yield from _FIXED[name]
+    elif name in _COMPUTED:
+        yield from _COMPUTED[name](arg)
+    else:
+        yield "refuse", _REFUSED.get(name, f"this construct (opcode {name})")
+
+
+def _jump(instr: Instr) -> Translation:
+    name = instr.name
+    if instr.is_uncond_jump():
+        return [("nothing", None)]
+    if name == "FOR_ITER":
+        return [("iterate", _ITERATOR_SLOTS)]
+    if name.endswith("NONE"):
+        return [("const", None), ("is", False), ("branch", None)]
+    if name.endswith("OR_POP"):
+        return [("copy", 1), ("branch", None)]
+    return [("branch", None)] if name.startswith("POP_JUMP") else [("refuse", "`await` and `yield from`")]
+
+
+def _name(arg: Any) -> Any:
+    return arg.name if isinstance(arg, CellVar | FreeVar) else None if arg is UNSET else arg
+
+
+_FINAL = {"return", "raise", "refuse"}
+_IGNORED = {"NOP", "RESUME", "PRECALL", "NOT_TAKEN", "COPY_FREE_VARS", "EXTENDED_ARG", "CACHE"}
+
+_RENAMED = {
+    "LOAD_CONST": "const",
+    "LOAD_SMALL_INT": "const",
+    "LOAD_FAST": "load_local",
+    "LOAD_FAST_CHECK": "load_local",
+    "LOAD_FAST_BORROW": "load_local",
+    "LOAD_CLOSURE": "load_local",
+    "LOAD_FAST_AND_CLEAR": "save_local",
+    "STORE_FAST": "store_local",
+    "DELETE_FAST": "delete_local",
+    "MAKE_CELL": "make_cell",
+    "LOAD_DEREF": "load_cell",
+    "STORE_DEREF": "store_cell",
+    "DELETE_DEREF": "delete_cell",
+    "STORE_ATTR": "store_attribute",
+    "STORE_SUBSCR": "store_item",
+    "DELETE_SUBSCR": "delete_item",
+    "BINARY_SUBSCR": "load_item",
+    "POP_TOP": "pop",
+    "COPY": "copy",
+    "SWAP": "swap",
+    "TO_BOOL": "truth",
+    "UNARY_NOT": "not",
+    "IS_OP": "is",
+    "CONTAINS_OP": "contains",
+    "BUILD_TUPLE": "build_tuple",
+    "BUILD_LIST": "build_list",
+    "BUILD_SET": "build_set",
+    "BUILD_MAP": "build_dict",
+    "BUILD_CONST_KEY_MAP": "build_keyed_dict",
+    "BUILD_SLICE": "build_slice",
+    "BUILD_STRING": "build_string",
+    "KW_NAMES": "keywords",
+    "CALL": "call",
+    "GET_LEN": "length",
+    "MATCH_CLASS": "match_class",
+    "MATCH_KEYS": "match_keys",
+    "MATCH_MAPPING": "match_mapping",
+    "MATCH_SEQUENCE": "match_sequence",
+    "SET_FUNCTION_ATTRIBUTE": "function_attribute",
+    "IMPORT_FROM": "import_from",
+    "RAISE_VARARGS": "raise",
+    "RETURN_VALUE": "return",
+    "YIELD_VALUE": "yield",
+}
+
+_ASSERTION = [("assertion_error", None)]
+_TO_TUPLE = [("to_tuple", None)]
+_POSITIVE = [("unary", "pos")]
+
+_FIXED: dict[str, Translation] = {
+    "PUSH_NULL": [("const", NULL)],
+    "RETURN_GENERATOR": [("const", None)],
+    "LOAD_ASSERTION_ERROR": _ASSERTION,
+    "UNARY_NEGATIVE": [("unary", "neg")],
+    "UNARY_INVERT": [("unary", "invert")],
+    "UNARY_POSITIVE": _POSITIVE,
+    "LIST_TO_TUPLE": _TO_TUPLE,
+    "BINARY_SLICE": [("build_slice", 2), ("load_item", None)],
+    "STORE_SLICE": [("build_slice", 2), ("store_item", None)],
+    "FORMAT_SIMPLE": [("const", ""), ("format", None)],
+    "FORMAT_WITH_SPEC": [("format", None)],
+    # An iterable stands for its iterator until its loop starts, and decides whether to unroll.
+    "GET_ITER": [("const", NULL)] * (_ITERATOR_SLOTS - 1),
+    "END_FOR": [("pop", None)] if _VERSION == (3, 12) else [],
+    "POP_ITER": [("pop", None)] * _ITERATOR_SLOTS,
+}
+
+_CONVERSIONS = (None, str, repr, ascii)
+_COMMON_CONSTANTS = {"NONE": None, "EMPTY_STR": "", "TRUE": True, "FALSE": False, "MINUS_ONE": -1}
+_OPERATORS = {
+    "SUBTRACT": "sub",
+    "MULTIPLY": "mul",
+    "TRUE_DIVIDE": "truediv",
+    "FLOOR_DIVIDE": "floordiv",
+    "REMAINDER": "mod",
+    "POWER": "pow",
+    "MATRIX_MULTIPLY": "matmul",
+}
+
+
+def _binary(arg: Any) -> Translation:
+    if arg.name == "SUBSCR":
+        return [("load_item", None)]
+    name = arg.name.removeprefix("INPLACE_")
+    return [("binary" if name == arg.name else "in_place", _OPERATORS.get(name, name.lower()))]
+
+
+def _compare(arg: Any) -> Translation:
+    name = arg.name.removesuffix("_CAST")
+    return [("compare", name.lower())] + [("truth", None)] * (name != arg.name)
+
+
+def _common_constant(arg: Any) -> Translation:
+    if arg.name == "ASSERTION_ERROR":
+        return _ASSERTION
+    if arg.name == "NOT_IMPLEMENTED_ERROR":
+        return [("const", NotImplementedError)]
+    # A builtin is loaded to guard an inlined `any(...)` or the like. NULL selects the plain call.
+    return [("const", _COMMON_CONSTANTS.get(arg.name.removeprefix("CONSTANT_"), NULL))]
+
+
+def _with_null(operation: str) -> Callable[[Any], Translation]:
+    def translate(arg: Any) -> Translation:
+        pushes_null, name = arg if isinstance(arg, tuple) else (False, arg)
+        return [(operation, name)] + [("const", NULL)] * pushes_null
+
+    return translate
+
+
+def _pair(first: str, second: str) -> Callable[[Any], Translation]:
+    return lambda arg: [(first, _name(arg[0])), (second, _name(arg[1]))]
+
+
+def _format_value(flags: int) -> Translation:
+    conversion = [("swap", 2), ("convert", _CONVERSIONS[flags & 3]), ("swap", 2)] if flags & 3 else []
+    return [*([] if flags & 4 else [("const", "")]), *conversion, ("format", None)]
+
+
+def _make_function(flags: Any) -> Translation:
+    attributes = [("function_attribute", bit) for bit in (8, 4, 2, 1) if _name(flags) and flags & bit]
+    return [("make_function", None), *attributes]
+
+
+def _intrinsic(arg: Any) -> Translation:
+    known = {"INTRINSIC_UNARY_POSITIVE": _POSITIVE, "INTRINSIC_LIST_TO_TUPLE": _TO_TUPLE}
+    return known.get(arg.name, [("refuse", "type parameters and `type` statements")])
+
+
+def _grow(method: str, operands: int = 1) -> Callable[[int], Translation]:
+    return lambda depth: [("grow", (method, operands, depth))]
+
+
+_COMPUTED: dict[str, Callable[[Any], Translation]] = {
+    "BINARY_OP": _binary,
+    "COMPARE_OP": _compare,
+    "LOAD_COMMON_CONSTANT": _common_constant,
+    "RETURN_CONST": lambda value: [("const", value), ("return", None)],
+    "LOAD_GLOBAL": _with_null("load_global"),
+    "LOAD_ATTR": _with_null("load_attribute"),
+    "LOAD_METHOD": lambda name: [("load_attribute", name), ("const", NULL)],
+    "LOAD_SUPER_ATTR": lambda arg: [("call_super", None), *_with_null("load_attribute")((arg[0], arg[2]))],
+    "LOAD_FAST_LOAD_FAST": _pair("load_local", "load_local"),
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": _pair("load_local", "load_local"),
+    "STORE_FAST_LOAD_FAST": _pair("store_local", "load_local"),
+    "STORE_FAST_STORE_FAST": _pair("store_local", "store_local"),
+    "UNPACK_SEQUENCE": lambda count: [("unpack", (count, None))],
+    "UNPACK_EX": lambda counts: [("unpack", (counts & 0xFF, counts >> 8))],
+    "CALL_KW": lambda count: [("keywords", None), ("call", count)],
+    "CALL_FUNCTION_EX": lambda flags: [("call_spread", flags is UNSET or bool(flags & 1))],
+    "CALL_INTRINSIC_1": _intrinsic,
+    "FORMAT_VALUE": _format_value,
+    "CONVERT_VALUE": lambda kind: [("convert", _CONVERSIONS[kind])],
+    "MAKE_FUNCTION": _make_function,
+    "IMPORT_NAME": lambda arg: [("import", arg[-1] if isinstance(arg, tuple) else arg)],
+    "LIST_APPEND": _grow("append"),
+    "LIST_EXTEND": _grow("extend"),
+    "SET_ADD": _grow("add"),
+    "SET_UPDATE": _grow("update"),
+    "MAP_ADD": _grow("__setitem__", 2),
+    "DICT_UPDATE": _grow("update"),
+    "DICT_MERGE": _grow("merge"),
+}
+
+_REFUSED = {
+    "STORE_GLOBAL": "a store to a global",
+    "DELETE_GLOBAL": "deleting a global",
+    "DELETE_ATTR": "deleting an attribute",
+    "BEFORE_WITH": "`with`",
+    "LOAD_SPECIAL": "`with`",
+    "LOAD_BUILD_CLASS": "a class definition",
+    "GET_YIELD_FROM_ITER": "`yield from`",
+    "BUILD_INTERPOLATION": "a template string",
+    "BUILD_TEMPLATE": "a template string",
+}

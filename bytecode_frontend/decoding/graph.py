@@ -1,0 +1,144 @@
+"""Basic blocks, after undoing the copies that CPython's optimiser makes."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from bytecode_frontend.decoding.decoder import Operation, Step
+
+T = TypeVar("T")
+
+_READS = {"load_local", "save_local", "make_cell", "load_cell", "store_cell", "delete_cell", "delete_local"}
+
+
+@dataclass(eq=False)
+class BasicBlock:
+    operations: list[Operation]
+    index: int  # in the layout of the code
+    successors: list[BasicBlock] = field(default_factory=list)
+    live: frozenset[str] = frozenset()  # the locals that may be read before they are assigned
+
+    @property
+    def ending(self) -> str:
+        return self.operations[-1].name
+
+
+def build(entry: Step, keep_assertions: bool) -> list[BasicBlock]:
+    """The blocks, in reverse postorder."""
+    if not keep_assertions:
+        _drop_assertions(entry)
+    _redirect(entry, _past_nothing)
+    _merge_copies(entry)
+    blocks = _group(entry)
+    _find_live(blocks)
+    return blocks
+
+
+def reverse_postorder(entry: T, successors: Callable[[T], Sequence[T]]) -> list[T]:
+    order, seen, pending = [], {entry}, [(entry, reversed(successors(entry)))]
+    while pending:
+        for successor in pending[-1][1]:
+            if successor not in seen:
+                seen.add(successor)
+                pending.append((successor, reversed(successors(successor))))
+                break
+        else:
+            order.append(pending.pop()[0])
+    return order[::-1]
+
+
+def _steps(entry: Step) -> list[Step]:
+    return reverse_postorder(entry, lambda step: step.successors)
+
+
+def _redirect(entry: Step, target: Callable[[Step], Step]) -> None:
+    for step in _steps(entry):
+        step.successors = [target(successor) for successor in step.successors]
+
+
+def _past_nothing(step: Step) -> Step:
+    seen = set()
+    while step.operation.name == "nothing" and step not in seen:  # `while True: pass` is all nothing
+        seen.add(step)
+        step = step.successors[0]
+    return step
+
+
+def _drop_assertions(entry: Step) -> None:
+    """Go on after a failed assertion as after one that holds: from its last test's other target."""
+    passed = {}
+    for step in sorted(_steps(entry), key=lambda step: step.index):
+        if step.operation.name == "branch":
+            for mine, other in (step.successors, step.successors[::-1]):
+                if _past_nothing(mine).operation.name == "assertion_error":
+                    passed[_past_nothing(mine)] = other
+    _redirect(entry, lambda step: passed.get(step, step))
+
+
+def _merge_copies(entry: Step) -> None:
+    """Merge steps that have one source position and, however far one follows them, do the same.
+
+    Some versions copy a `while` test to the end of its loop, or a short exit to the end of each
+    arm. Left alone, these would change where paths join, and so what is accepted.
+    """
+    steps = _steps(entry)
+    for step in steps:
+        if _returns_none(step):  # the copies of an implicit `return None` differ in position
+            step.operation = Operation("return_none", None, entry.operation.position)
+            step.successors = []
+    classes = _number(steps, lambda step: step.operation._replace(arg=repr(step.operation.arg)))
+    sizes = Counter(classes.values())
+    suspects = [step for step in steps if sizes[classes[step]] > 1]
+    count = 0
+    while count != (count := len({classes[step] for step in suspects})):
+        refined = _number(suspects, lambda step: (classes[step], *(classes[s] for s in step.successors)))
+        classes |= {step: -1 - number for step, number in refined.items()}
+    last = {classes[step]: step for step in sorted(steps, key=lambda step: step.index)}
+    _redirect(entry, lambda step: last[classes[step]])
+
+
+def _number(steps: Iterable[Step], key: Callable[[Step], Hashable]) -> dict[Step, int]:
+    numbers: dict[Hashable, int] = {}
+    return {step: numbers.setdefault(key(step), len(numbers)) for step in steps}
+
+
+def _returns_none(step: Step) -> bool:
+    name, arg, _ = step.operation
+    return name == "const" and arg is None and step.successors[0].operation.name == "return"
+
+
+def _group(entry: Step) -> list[BasicBlock]:
+    steps = _steps(entry)
+    predecessors = defaultdict(list)
+    for step in steps:
+        for successor in step.successors:
+            predecessors[successor].append(step)
+    blocks: dict[Step, BasicBlock] = {}
+    for step in steps:
+        sources = predecessors[step]
+        if len(sources) == 1 and len(sources[0].successors) == 1 and step.operation.name != "iterate":
+            blocks[step] = blocks[sources[0]]
+            blocks[step].operations.append(step.operation)
+        else:
+            blocks[step] = BasicBlock([step.operation], step.index)
+    for step in steps:  # a block's last step comes last
+        blocks[step].successors = [blocks[successor] for successor in step.successors]
+    return list(dict.fromkeys(blocks.values()))
+
+
+def _find_live(blocks: list[BasicBlock]) -> None:
+    changed = True
+    while changed:
+        changed = False
+        for block in reversed(blocks):
+            live = set().union(*(successor.live for successor in block.successors))
+            for name, arg, _ in reversed(block.operations):
+                if name == "store_local":
+                    live.discard(arg)
+                elif name in _READS:
+                    live.add(arg)
+            changed |= live != block.live
+            block.live = frozenset(live)

@@ -1,0 +1,86 @@
+"""Errors and warnings, in the user's terms and at the user's line."""
+
+import functools
+import linecache
+from pathlib import PurePath
+from typing import Any
+
+from lowering.ir.nodes import Position, Site
+
+_MAX_CALLERS_SHOWN = 8
+
+
+class KernelWarning(UserWarning):
+    """Something that works, but probably not as its author meant."""
+
+    __module__ = "luisa_lang"
+
+
+class CompileError(Exception):
+    """A kernel that cannot be given CPython's meaning.
+
+    Where CPython would have raised too, the error is also an instance of that exception's type.
+    """
+
+    __module__ = "luisa_lang"
+
+    def __init__(self, cause: str, fix: str = "", site: Site | None = None, detail: str = "") -> None:
+        super().__init__(cause)
+        self.cause, self.fix, self.site, self.detail = cause, fix, site, detail
+
+    @property
+    def filename(self) -> str | None:
+        return self.site.position.file if self.site else None
+
+    @property
+    def lineno(self) -> int | None:
+        return self.site.position.line if self.site else None
+
+    def __str__(self) -> str:
+        return "\n".join([self.cause, *locate(self.site, self.detail), *([f"  {self.fix}"] if self.fix else [])])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompileError, (self.cause, self.fix, self.site, self.detail)
+
+
+@functools.cache
+def compile_error_like(base: type[Exception]) -> type[CompileError]:
+    """A `CompileError` that `except base` catches too."""
+    return type("CompileError", (CompileError, base), {"__module__": CompileError.__module__})
+
+
+def locate(site: Site | None, detail: str = "") -> list[str]:
+    """Lines that show a position, and the calls that led to it."""
+    if site is None:
+        return []
+    position = site.position
+    lines = [f'  File "{position.file}", line {position.line}, in {position.function}']
+    before, marked, after = _split_line(position)
+    if quoted := (before + marked + after).strip():
+        lines.append("        " + quoted)
+        if marked:
+            lines.append("        " + " " * len(before.lstrip()) + "^" * len(marked))
+    elif position.column is not None and position.end_column is not None:
+        lines[0] += f", columns {position.column + 1}-{position.end_column}"
+    callers = []
+    while (site := site.caller) is not None:
+        callers.append(f"Called from {brief(site)}, in {site.position.function}.")
+    if len(callers) > _MAX_CALLERS_SHOWN:
+        callers[_MAX_CALLERS_SHOWN - 2 : -1] = [f"({len(callers) - _MAX_CALLERS_SHOWN + 1} more calls)"]
+    return lines + [f"  {line}" for line in (detail, *callers) if line]
+
+
+def brief(site: Site) -> str:
+    return f"{PurePath(site.position.file).name}:{site.position.line}"
+
+
+def quote(site: Site | None) -> str:
+    """The expression at a position, if the source is at hand."""
+    return (site and _split_line(site.position)[1]) or "..."
+
+
+def _split_line(position: Position) -> tuple[str, str, str]:
+    line = linecache.getline(position.file, position.line).rstrip().encode()  # columns count UTF-8 bytes
+    start, end = (0, 0) if position.column is None else (position.column, position.end_column or len(line))
+    before, marked, after = (part.decode(errors="replace") for part in (line[:start], line[start:end], line[end:]))
+    return before, marked, after

@@ -1,0 +1,339 @@
+"""Conversions and operators, written once for the host and for kernels.
+
+With compile-time operands an operation is computed by the IR's own definition of it, and otherwise
+it is emitted. So the host and the compiler cannot promote differently.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from bytecode_frontend.values import text
+from bytecode_frontend.values.context import current
+from bytecode_frontend.values.deferred import Deferred, derive
+from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Number, Operators, Scalar, boolean, f32, f64
+from bytecode_frontend.values.numbers import float_for, i64, kind_of, make, promote, raw_of, u64
+from lowering.ir import ops
+from lowering.ir.nodes import Const, Value
+from lowering.ir.types import F32, I64
+
+_LOSSY = (
+    "an f32 that came from a typed integer (through `/` or a Python float) flows into an f64, which "
+    "cannot bring its precision back. Convert the integer first: lc.f64(i)"
+)
+
+
+def deferrable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """With deferred operands and no run-time ones, leave `function` to CPython at each call."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any) -> Any:
+        symbolic = [isinstance(arg, Deferred) for arg in args if isinstance(arg, Number)]
+        return derive(function, *args) if symbolic and all(symbolic) else function(*args)
+
+    return wrapper
+
+
+def number_kind(value: object) -> Kind:
+    kind = kind_of(value)
+    if kind is None:
+        raise TypeError(f"expected a number, not {'None' if value is None else 'a ' + type(value).__name__}")
+    return kind
+
+
+def common_kind(*values: object) -> Kind:
+    return functools.reduce(promote, map(number_kind, values))
+
+
+def ir_of(value: Any) -> Value:
+    if isinstance(value, Number):
+        return value.ir
+    kind, raw = number_kind(value), raw_of(value)
+    if kind is int and not I64.holds(raw, raw):
+        raise OverflowError(f"{raw} does not fit the 64 bits of a run-time int; use lc.u64(...) or a float")
+    return Const(IR_TYPES[kind], raw)
+
+
+def run_time(value: Any) -> Number:
+    """The same number, no longer known at compile time."""
+    return value if type(value) is Number else Number(ir_of(value), number_kind(value))
+
+
+# Conversions
+
+
+@deferrable
+def cast(value: Any, kind: Kind) -> Any:
+    """An explicit conversion: integers wrap, and floats truncate and saturate."""
+    number_kind(value)
+    if isinstance(value, Number):
+        return Number(current().builder.convert(value.ir, IR_TYPES[kind]), kind)
+    return make(kind, IR_TYPES[kind].convert(raw_of(value)))
+
+
+def convert(value: Any, kind: Kind) -> Any:
+    """As `cast`, for a store: the user did not ask for it, so a loss of precision is pointed out."""
+    if type(value) is kind or (isinstance(value, Number) and value.kind is kind):
+        return value
+    if kind is f64 and isinstance(value, Number) and value.is_lossy:
+        current().warn(_LOSSY)
+    return cast(value, kind)
+
+
+@deferrable
+def coerce(value: Any, kind: Kind) -> Any:
+    """As `convert`, for an operand: a Python number must be within the range of the type that it takes."""
+    source, type = number_kind(value), IR_TYPES[kind]
+    if source is int and type.is_integer and kind is not int:
+        for is_outside in (check(ops.LT, value, type.min), check(ops.LT, type.max, value)):
+            fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {type}"))
+    elif type is F32 and source in WEAK and not isinstance(value, Number):
+        if abs(value) != math.inf and math.isinf(F32.convert(value)):
+            raise OverflowError(f"{value} is out of range for f32; use lc.f64(...), or math.inf")
+    return convert(value, kind)
+
+
+def _construct(value: Any, kind: Kind) -> Any:
+    if kind is boolean:
+        truth = cast(value, bool)
+        return truth if isinstance(truth, Number) else make(boolean, truth)
+    return cast(value, kind)
+
+
+# Primitives
+
+
+def primitive(op: ops.Op, kind: Kind, *args: Any, attr: str | None = None) -> Any:
+    """One operation of the IR, on operands that first take `kind`."""
+    result = bool if op in ops.COMPARISONS else kind
+    operands = [arg if type(arg) is kind else coerce(arg, kind) for arg in args]
+    if not any(isinstance(operand, Number) for operand in operands):
+        return make(result, op.evaluate(IR_TYPES[kind], *map(raw_of, operands)))
+    is_lossy = result is f32 and all(kind_of(arg) is not f32 or getattr(arg, "is_lossy", False) for arg in args)
+    return Number(current().builder.emit(op, *map(ir_of, operands), attr=attr), result, is_lossy)
+
+
+def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+    kind = common_kind(if_true, if_false)
+    if not isinstance(condition, Number) or isinstance(condition, Deferred):
+        return coerce(if_true if condition else if_false, kind)
+    arms = (ir_of(coerce(arm, kind)) for arm in (if_true, if_false))
+    return Number(current().builder.emit(ops.SELECT, cast(condition, bool).ir, *arms), kind)
+
+
+def fault_if(condition: Any, error: Callable[[], Exception]) -> None:
+    """Raise now if that is known, and otherwise when the kernel runs, unless it is unchecked."""
+    if not isinstance(condition, Number):
+        if condition:
+            raise error()
+        return
+    builder = current().builder
+    if current().options.checked and builder.decided(condition.ir) is not False:
+        with builder.when(condition.ir):
+            text.emit_fault(error())
+
+
+def check(op: ops.Op, a: Any, b: Any) -> Any:
+    """A comparison that is true only on a slow path, which a launch may rule out."""
+    return compare(op, a, b, ops.CHECK)
+
+
+_PYTHON = {ops.EQ: operator.eq, ops.NE: operator.ne, ops.LT: operator.lt, ops.LE: operator.le}
+
+
+@deferrable
+def compare(op: ops.Op, a: Any, b: Any, attr: str | None = None) -> Any:
+    """Exact, except that a typed float makes the other operand take its type."""
+    kinds = (number_kind(a), number_kind(b))
+    if f32 in kinds or f64 in kinds:
+        kind = promote(*kinds)
+        is_huge = any(kind_of(x) in WEAK and not isinstance(x, Number) and abs(x) > 3e38 for x in (a, b))
+        return primitive(op, f64 if is_huge else kind, *(cast(x, f64) if is_huge else x for x in (a, b)))
+    if not (isinstance(a, Number) or isinstance(b, Number)):
+        return _PYTHON[op](raw_of(a), raw_of(b))
+    if float in kinds:
+        return _compare_with_float(op, a, b)
+    known, other = (a, b) if not isinstance(a, Number) else (b, a)
+    if not isinstance(known, Number):
+        kind, raw = int if other.kind is bool else other.kind, raw_of(known)
+        if not IR_TYPES[kind].holds(raw, raw):  # then every value compares as 0 does
+            return run_time(_PYTHON[op](raw, 0) if known is a else _PYTHON[op](0, raw))
+        return primitive(op, kind, cast(a, kind), cast(b, kind), attr=attr)
+    if u64 in kinds and any(IR_TYPES[kind].is_signed for kind in kinds):
+        signed = a if kinds[1] is u64 else b
+        if_negative = _PYTHON[op](-1, 0) if signed is a else _PYTHON[op](0, -1)
+        return select(signed < 0, if_negative, primitive(op, u64, cast(a, u64), cast(b, u64)))
+    kind = u64 if u64 in kinds else i64 if int in kinds or kinds == (bool, bool) else promote(*kinds)
+    return primitive(op, kind, cast(a, kind), cast(b, kind), attr=attr)
+
+
+def _compare_with_float(op: ops.Op, a: Any, b: Any) -> Any:
+    """With a Python float, which a 64-bit integer may round to without being equal to it."""
+    x, y = cast(a, float), cast(b, float)
+    rounded = primitive(op, float, x, y)
+    integer = b if kind_of(a) is float else a
+    type = IR_TYPES[number_kind(integer)]
+    if type.is_float or type.bits < 64 or any(not isinstance(v, Number) and abs(v) < 2**53 for v in (x, y)):
+        return rounded
+    kind = u64 if kind_of(integer) is u64 else i64
+    is_beyond = primitive(ops.LE, float, float(type.max + 1), y if integer is a else x)
+    if_beyond = _PYTHON[op](0, 1) if integer is a else _PYTHON[op](1, 0)
+    on_tie = select(is_beyond, if_beyond, compare(op, *(v if v is integer else cast(v, kind) for v in (a, b))))
+    return select(primitive(ops.EQ, float, x, y), on_tie, rounded)
+
+
+# Operators
+
+
+def arithmetic_kind(*values: object) -> Kind:
+    kind = common_kind(*values)
+    return int if kind is bool else kind
+
+
+def _integer_kind(symbol: str, *values: object) -> Kind:
+    kind = common_kind(*values)
+    if IR_TYPES[kind].is_float:
+        raise TypeError(f"`{symbol}` needs integers, not {kind.__name__}")
+    return kind
+
+
+def _arithmetic(op: ops.Op) -> Callable[..., Any]:
+    return lambda *args: primitive(op, arithmetic_kind(*args), *args)
+
+
+def _bitwise(op: ops.Op, symbol: str) -> Callable[..., Any]:
+    return lambda a, b: primitive(op, _integer_kind(symbol, a, b), a, b)
+
+
+def _division(op: ops.Op) -> Callable[..., Any]:
+    def divide(a: Any, b: Any) -> Any:
+        kind = arithmetic_kind(a, b)
+        if IR_TYPES[kind].is_integer:
+            fault_if(check(ops.EQ, b, 0), lambda: ZeroDivisionError("integer division or modulo by zero"))
+        return primitive(op, kind, a, b)
+
+    return divide
+
+
+def _true_divide(a: Any, b: Any) -> Any:
+    kinds = (number_kind(a), number_kind(b))
+    is_mixed = u64 in kinds and not any(IR_TYPES[kind].is_float for kind in kinds)
+    return primitive(ops.DIV, f64 if is_mixed else float_for(promote(*kinds)), a, b)
+
+
+def _shift(op: ops.Op, symbol: str) -> Callable[..., Any]:
+    def shift(a: Any, count: Any) -> Any:
+        _integer_kind(symbol, a, count)
+        kind = arithmetic_kind(a, count)
+        fault_if(check(ops.LT, count, 0), lambda: ValueError("negative shift count"))
+        if kind_of(count) is int:  # however large, it shifts everything out
+            count = cast(select(count < 64, count, 64), kind)
+        return primitive(op, kind, a, count)
+
+    return shift
+
+
+_MULTIPLIED_EXPONENTS = frozenset({-1, 0, 0.5, 1, 2, 3, 4, 5})
+"""Powers of floats that a few operations give within `pow`'s error."""
+
+
+def power(base: Any, exponent: Any) -> Any:
+    if isinstance(exponent, Deferred) and derive(_MULTIPLIED_EXPONENTS.__contains__, exponent):
+        exponent = exponent.settle()
+    kind, known = arithmetic_kind(base, exponent), None if isinstance(exponent, Number) else raw_of(exponent)
+    if kind is int and isinstance(is_negative := exponent < 0, bool) and is_negative:
+        kind = float
+    if IR_TYPES[kind].is_integer:
+        error = ValueError("an integer cannot be raised to a negative power; convert the base to a float")
+        fault_if(check(ops.LT, exponent, 0), lambda: error)
+        if known is None:
+            return primitive(ops.IPOW, kind, base, exponent)
+    elif known not in _MULTIPLIED_EXPONENTS:
+        return primitive(ops.POW, kind, base, exponent)
+    x = coerce(base, kind)
+    if known == 0.5:  # pow gives 0.0 for -0.0, and infinity for its negative
+        root = primitive(ops.ABS, kind, primitive(ops.SQRT, kind, x))
+        return select(x == -math.inf, math.inf, root)
+    if known == -1:
+        return primitive(ops.DIV, kind, 1, x)
+    result = run_time(coerce(1, kind)) if isinstance(x, Number) else coerce(1, kind)
+    for bit in f"{int(known or 0):b}":
+        result = primitive(ops.MUL, kind, result, result)
+        result = primitive(ops.MUL, kind, result, x) if bit == "1" else result
+    return result
+
+
+def _invert(a: Any) -> Any:
+    _integer_kind("~", a)
+    return primitive(ops.NOT, arithmetic_kind(a), a)
+
+
+def logical_not(a: Any) -> Any:
+    return primitive(ops.NOT, bool, cast(a, bool))
+
+
+BINARY: dict[str, Callable[..., Any]] = {
+    "add": _arithmetic(ops.ADD),
+    "sub": _arithmetic(ops.SUB),
+    "mul": _arithmetic(ops.MUL),
+    "truediv": _true_divide,
+    "floordiv": _division(ops.FLOORDIV),
+    "mod": _division(ops.MOD),
+    "divmod": lambda a, b: (a // b, a % b),
+    "pow": power,
+    "and": _bitwise(ops.AND, "&"),
+    "or": _bitwise(ops.OR, "|"),
+    "xor": _bitwise(ops.XOR, "^"),
+    "lshift": _shift(ops.SHL, "<<"),
+    "rshift": _shift(ops.SHR, ">>"),
+}
+COMPARISONS: dict[str, Callable[..., Any]] = {
+    "eq": lambda a, b: compare(ops.EQ, a, b),
+    "ne": lambda a, b: compare(ops.NE, a, b),
+    "lt": lambda a, b: compare(ops.LT, a, b),
+    "le": lambda a, b: compare(ops.LE, a, b),
+    "gt": lambda a, b: compare(ops.LT, b, a),
+    "ge": lambda a, b: compare(ops.LE, b, a),
+}
+UNARY: dict[str, Callable[..., Any]] = {
+    "neg": _arithmetic(ops.NEG),
+    "abs": _arithmetic(ops.ABS),
+    "pos": lambda a: convert(a, arithmetic_kind(a)),
+    "invert": _invert,
+}
+
+
+def python_operator(name: str) -> Callable[..., Any]:
+    function: Callable[..., Any] = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+    return function
+
+
+def _method(name: str, function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    python = python_operator(name)
+
+    def method(*args: Any) -> Any:
+        if kind_of(args[-1]) is None:
+            return NotImplemented
+        args = args[::-1] if is_reflected else args
+        symbolic = [type(arg) is Deferred for arg in args if isinstance(arg, Number)]
+        if symbolic:
+            return derive(python, *args) if all(symbolic) else function(*args)
+        is_weak = all(kind_of(arg) in WEAK for arg in args)
+        return python(*map(raw_of, args)) if is_weak else function(*args)
+
+    return method
+
+
+def _install() -> None:
+    for name, function in (BINARY | COMPARISONS | UNARY).items():
+        setattr(Operators, f"__{name}__", _method(name, function))
+    for name, function in BINARY.items():
+        setattr(Operators, f"__r{name}__", _method(name, function, is_reflected=True))
+    Scalar.construct = _construct
+
+
+_install()

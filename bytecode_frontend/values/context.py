@@ -1,0 +1,82 @@
+"""The instantiation in progress, as values see it."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NoReturn
+
+from bytecode_frontend.errors import CompileError
+from lowering.ir.builder import Builder
+from lowering.ir.nodes import Field, Options, Site, Value
+
+
+class Context:
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.builder = Builder()
+        self.tick = itertools.count(1).__next__
+        self.fields: list[tuple[Field, Callable[[], Value], Callable[[], str] | None]] = []  # see `text`
+        self.printed: list[Callable[[], None]] = []
+        self.warnings: list[tuple[str, Site | None]] = []
+        self.bypassed: list[range] = []
+        """The ticks spent in arms that the current path has not taken."""
+        self.journal: list[Callable[[], object]] = []
+        """How to undo, last first, what a loop's discarded pass has left behind."""
+        self._occurrences: Counter[Hashable] = Counter()
+
+    def warn(self, text: str, site: Site | None = None) -> None:
+        self.warnings.append((text, site or self.builder.site))
+        self.journal.append(self.warnings.pop)
+
+    def occurrence(self, purpose: str) -> Hashable:
+        """Names this point of the evaluation, alike in every attempt that reaches it."""
+        key = (purpose, self.builder.site)
+        self._occurrences[key] += 1
+        self.journal.append(lambda: self._occurrences.subtract([key]))
+        return key, self._occurrences[key]
+
+    def undo(self, length: int) -> None:
+        while len(self.journal) > length:
+            self.journal.pop()()
+
+
+_active: ContextVar[Context | None] = ContextVar("instantiation", default=None)
+active = _active.get
+"""The context, or None on the host."""
+
+
+def current() -> Context:
+    context = _active.get()
+    if context is None:
+        raise CompileError("a run-time value was used in code that CPython runs at compile time", COMPTIME_FIX)
+    return context
+
+
+@contextmanager
+def activate(context: Context | None) -> Iterator[None]:
+    token = _active.set(context)
+    try:
+        yield
+    finally:
+        _active.reset(token)
+
+
+COMPTIME_FIX = "Only literals, globals and plain Python arguments are known at compile time."
+
+
+class Symbolic:
+    """A value that exists only while compiling. Native code that asks for its contents is refused."""
+
+    __slots__ = ()
+
+    def describe(self) -> str:
+        return "a run-time value"
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise CompileError(f"{self.describe()} is used where its value is needed at compile time", COMPTIME_FIX)
+
+    __bool__ = __index__ = __int__ = __float__ = __hash__ = __eq__ = __ne__ = __format__ = _refuse

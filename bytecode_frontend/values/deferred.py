@@ -1,0 +1,124 @@
+"""Python numbers that change from one call of a kernel to the next.
+
+Arithmetic on them alone is noted on a tape, which CPython replays at each call. A result becomes an
+input where it meets a run-time value, and is guarded where it is needed at compile time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from bytecode_frontend.values.context import current
+from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy, kind_of, raw_of
+from lowering.ir.nodes import Input, Value
+from lowering.ir.types import I32, I64
+
+_SMALL = (-(1 << 30), 1 << 30)
+"""Integers within this travel in 32 bits, with room for some arithmetic."""
+
+
+class Deferred(Number):
+    __slots__ = ("slot", "tape", "value")
+
+    def __init__(self, tape: Tape, slot: int, value: Any) -> None:
+        self.tape, self.slot, self.value = tape, slot, value
+        self.kind, self.is_lossy = kind_of(value) or int, False
+
+    @property
+    def ir(self) -> Value:
+        return current().builder.convert(self.tape.input_for(self), IR_TYPES[self.kind])
+
+    def settle(self) -> Any:
+        """The value, on which this instantiation now depends."""
+        self.tape.expected[self.slot] = identity(self.value)
+        return self.value
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return bool(derive(bool, self))
+
+    def __index__(self) -> int:  # type: ignore[override]
+        return int(self.settle().__index__())
+
+    def __int__(self) -> int:  # type: ignore[override]
+        return int(self.settle())
+
+    def __float__(self) -> float:  # type: ignore[override]
+        return float(self.settle())
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(self.settle())
+
+
+def identity(value: Any) -> Hashable:
+    """Tells 1 from 1.0 and 0.0 from -0.0, and finds NaN equal to itself."""
+    raw = raw_of(value)
+    return type(value), raw.hex() if isinstance(raw, float) else raw if kind_of(value) else repr(value)
+
+
+def settle(value: Any) -> Any:
+    return value.settle() if isinstance(value, Deferred) else value
+
+
+def derive(function: Callable[..., Any], *args: Any) -> Any:
+    """A pure function of compile-time and deferred values, at least one of them deferred."""
+    tape = next(arg.tape for arg in args if isinstance(arg, Deferred))
+    value = from_numpy(function(*(arg.value if isinstance(arg, Deferred) else arg for arg in args)))
+    kind = kind_of(value)
+    if kind is not bool and type(value) not in IR_TYPES:
+        if type(value) is tuple and all(map(kind_of, value)):  # as from `divmod`
+            return tuple(derive(lambda *xs, i=i: function(*xs)[i], *args) for i in range(len(value)))
+        return function(*map(settle, args))
+    slots = [(index, arg.slot) for index, arg in enumerate(args) if isinstance(arg, Deferred)]
+    tape.steps.append(_Step(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value)))
+    result = Deferred(tape, tape.count + len(tape.steps) - 1, value)
+    return result.settle() if kind is bool else result  # a branch on it must keep one arm
+
+
+class _Step(NamedTuple):
+    function: Callable[..., Any]
+    args: list[Any]
+    slots: list[tuple[int, int]]  # which arguments come from which slots
+    result: type
+
+
+class Tape:
+    def __init__(self, numbers: Sequence[Any], varying: set[int]) -> None:
+        """The first slots are the kernel's Python numbers. Those that have not varied are guarded."""
+        self.count = len(numbers)
+        self.steps: list[_Step] = []
+        self.expected = {slot: identity(n) for slot, n in enumerate(numbers) if slot not in varying}
+        self.inputs: dict[int, Input] = {}
+
+    def input_for(self, number: Deferred) -> Input:
+        if number.slot not in self.inputs:
+            type, bounds = IR_TYPES[number.kind], None
+            if number.kind is int and _SMALL[0] <= number.value <= _SMALL[1]:
+                type, bounds = I32, _SMALL
+            elif number.kind is int and not I64.holds(number.value, number.value):
+                raise OverflowError(f"{number.value} does not fit the 64 bits of a run-time int")
+            self.inputs[number.slot] = Input(type, "number", bounds)
+        return self.inputs[number.slot]
+
+    def replay(self, numbers: list[Any]) -> list[Any] | None:
+        """The words for `inputs`, or None if these numbers need another instantiation."""
+        slots = list(numbers) if self.steps else numbers
+        for function, args, sources, result in self.steps:
+            args = list(args)
+            for index, slot in sources:
+                args[index] = slots[slot]
+            try:
+                slots.append(from_numpy(function(*args)))
+            except (ArithmeticError, ValueError, TypeError, LookupError):
+                return None  # instantiating again reports it at its line, if it is reached
+            if type(slots[-1]) is not result:
+                return None
+        for slot, expected in self.expected.items():
+            if identity(slots[slot]) != expected:
+                return None
+        words = []
+        for slot, input in self.inputs.items():
+            words.append(raw_of(slots[slot]))
+            if input.type.is_integer and not input.bounds[0] <= words[-1] <= input.bounds[1]:
+                return None
+        return words

@@ -1,0 +1,248 @@
+"""The kinds of number, and the table that promotes them.
+
+A *kind* is a class: Python's own `bool`, `int` or `float`, which are weak, or one of the typed
+numbers below. `arithmetic` gives the operators to all of them.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from bytecode_frontend.values.context import Symbolic
+from lowering.ir import types
+from lowering.ir.nodes import Value
+
+Kind = type[Any]
+
+
+class Operators:
+    """The base of all numbers that follow the language's rules."""
+
+    __slots__ = ()
+
+    if TYPE_CHECKING:
+
+        def _binary(self, other: Any, /) -> Any: ...
+        def _unary(self) -> Any: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = _binary
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _binary
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _binary
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __divmod__ = __rdivmod__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = _binary
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+
+
+class Scalar(Operators):
+    """A typed number on the host, or at compile time."""
+
+    __slots__ = ("raw",)
+    raw: Any
+    ir_type: ClassVar[types.Type]
+    dtype: ClassVar[np.dtype[Any]]
+    construct: ClassVar[Callable[[Any, Kind], Any]]
+
+    def __init_subclass__(cls) -> None:
+        cls.__module__ = "luisa_lang"  # where pickles find it
+        cls.dtype = np.dtype(cls.ir_type.code)
+
+    def __new__(cls, value: Any = 0) -> Any:
+        return Scalar.construct(value, cls)
+
+    def item(self) -> Any:
+        """The same value as a Python number."""
+        return self.raw
+
+    def __bool__(self) -> bool:
+        return bool(self.raw)
+
+    def __int__(self) -> int:
+        return int(self.raw)
+
+    def __float__(self) -> float:
+        return float(self.raw)
+
+    def __hash__(self) -> int:
+        return hash(self.raw)
+
+    def __format__(self, spec: str) -> str:
+        return format_number(self.ir_type, self.raw, spec)
+
+    def __repr__(self) -> str:
+        return format_number(self.ir_type, self.raw, "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.raw,)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(self.raw, dtype or self.dtype)
+
+
+class Integer(Scalar):
+    __slots__ = ()
+    ir_type = types.I64
+
+    def __index__(self) -> int:
+        return int(self.raw)
+
+
+def format_number(type: types.Type, raw: Any, spec: str) -> str:
+    if type is types.F32 and not spec and math.isfinite(raw):
+        return repr(float(str(np.float32(raw))))  # the shortest digits that identify an f32
+    return format(raw, spec)
+
+
+class i8(Integer):
+    __slots__ = ()
+    ir_type = types.I8
+
+
+class i16(Integer):
+    __slots__ = ()
+    ir_type = types.I16
+
+
+class i32(Integer):
+    __slots__ = ()
+    ir_type = types.I32
+
+
+class i64(Integer):
+    __slots__ = ()
+    ir_type = types.I64
+
+
+class u8(Integer):
+    __slots__ = ()
+    ir_type = types.U8
+
+
+class u16(Integer):
+    __slots__ = ()
+    ir_type = types.U16
+
+
+class u32(Integer):
+    __slots__ = ()
+    ir_type = types.U32
+
+
+class u64(Integer):
+    __slots__ = ()
+    ir_type = types.U64
+
+
+class f32(Scalar):
+    __slots__ = ()
+    ir_type = types.F32
+
+
+class f64(Scalar):
+    __slots__ = ()
+    ir_type = types.F64
+
+
+class boolean(Scalar):
+    """A bool that, as a kernel's argument, is a run-time value. It computes as Python's does."""
+
+    __slots__ = ()
+    ir_type = types.BOOL
+
+
+boolean.__name__ = boolean.__qualname__ = "bool"
+
+
+class Number(Operators, Symbolic):  # type: ignore[misc]
+    """A number that is known only at run time."""
+
+    __slots__ = ("_ir", "is_lossy", "kind")
+
+    def __init__(self, ir: Value, kind: Kind, is_lossy: bool = False) -> None:
+        self._ir, self.kind = ir, kind
+        self.is_lossy = is_lossy  # an f32 that the user never asked for: see `arithmetic.convert`
+
+    @property
+    def ir(self) -> Value:
+        return self._ir
+
+    def describe(self) -> str:
+        return f"a run-time {self.kind.__name__}"
+
+
+TYPED = {kind.ir_type: kind for kind in (i8, i16, i32, i64, u8, u16, u32, u64, f32, f64)}
+WEAK = (bool, int, float)
+IR_TYPES: dict[Kind, types.Type] = {bool: types.BOOL, int: types.I64, float: types.F64}
+IR_TYPES |= {kind: type for type, kind in TYPED.items()}
+
+_BY_DTYPE: dict[tuple[str, int], Kind] = {(k.dtype.kind, k.dtype.itemsize): k for k in TYPED.values()}
+_BY_DTYPE["b", 1] = bool
+
+
+def kind_for_dtype(dtype: np.dtype[Any]) -> Kind | None:
+    return _BY_DTYPE.get((dtype.kind, dtype.itemsize))
+
+
+def kind_of(value: object) -> Kind | None:
+    """None for anything but a number."""
+    kind = type(value)
+    if kind in IR_TYPES:
+        return kind
+    if isinstance(value, Number):
+        return value.kind
+    if isinstance(value, np.generic):
+        return kind_for_dtype(value.dtype)
+    if isinstance(value, boolean):
+        return bool
+    return int if isinstance(value, int) else float if isinstance(value, float) else None
+
+
+def raw_of(value: Any) -> Any:
+    """The Python number inside a compile-time number."""
+    if isinstance(value, Scalar):
+        return value.raw
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def make(kind: Kind, raw: Any) -> Any:
+    """A compile-time number, from a Python number that is already in its range."""
+    if kind in WEAK:
+        return raw
+    scalar = object.__new__(kind)
+    scalar.raw = raw
+    return scalar
+
+
+def from_numpy(value: Any) -> Any:
+    """A NumPy scalar as the typed number of its dtype. Anything else is left alone."""
+    kind = kind_of(value) if isinstance(value, np.generic) else None
+    return make(kind, value.item()) if kind else value
+
+
+def float_for(kind: Kind) -> Kind:
+    """What `/` and the math functions make of a kind."""
+    type = IR_TYPES[kind]
+    return kind if type.is_float else float if kind in WEAK else f32 if type.bits <= 32 else f64
+
+
+@functools.cache
+def promote(a: Kind, b: Kind) -> Kind:
+    """The kind of a sum. Two bools stay a bool here; arithmetic makes an int of that."""
+    if a in WEAK and b in WEAK:
+        return max(a, b, key=WEAK.index)
+    if a in WEAK or b in WEAK:
+        weak, typed = (a, b) if a in WEAK else (b, a)
+        return float_for(typed) if weak is float else typed
+    x, y = IR_TYPES[a], IR_TYPES[b]
+    if x.is_float != y.is_float:
+        return a if x.is_float else b
+    if x.is_signed == y.is_signed:
+        return a if x.bits >= y.bits else b
+    signed, unsigned = (x, y) if x.is_signed else (y, x)
+    if unsigned.bits == 64:
+        raise TypeError(f"no integer type holds both u64 and {signed}; cast one, with lc.i64(...) or lc.u64(...)")
+    return TYPED[types.SIGNED[max(signed.bits, 2 * unsigned.bits)]]

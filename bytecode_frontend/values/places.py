@@ -1,0 +1,296 @@
+"""Where compound values live, and the references through which kernels reach them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+from bytecode_frontend.errors import CompileError, brief
+from bytecode_frontend.values.arithmetic import cast, check, convert, fault_if, ir_of, select
+from bytecode_frontend.values.context import Symbolic, active, current
+from bytecode_frontend.values.deferred import Deferred, derive
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of, make, raw_of, u64
+from lowering.ir import ops
+from lowering.ir.nodes import Access, Const, Region, Site, Space, Value
+from lowering.ir.types import I32
+
+MAX_LOCAL_BYTES = 64 * 1024
+_MAX_UNROLLED_ZEROS = 64
+
+Cell = tuple[Region, int | None]
+"""One scalar of a region, or of each of its elements. None stands for any of them."""
+
+
+class Remark(NamedTuple):
+    """What `references` needs to know of a load or store."""
+
+    position: int | None  # the second half of its `Cell`
+    is_initial: bool = False  # it only gives a new object its first value
+    source: Cell | None = None  # it stores what this cell holds
+
+
+@dataclass(eq=False)
+class Storage(Region):
+    """A region, with what the frontend knows of it."""
+
+    read_only: str = ""  # why it cannot be written
+    stands_for_several: bool = False  # it is the copy that a join has made
+    replaced: dict[tuple[Value, int], tuple[int, Site | None]] = field(default_factory=dict)
+
+
+class Place(ABC):
+    """The address of a number or a compound."""
+
+    @abstractmethod
+    def at(self, displacement: int) -> Place: ...
+
+    @abstractmethod
+    def indexed(self, offset: Any, extent: int | None) -> Place:
+        """Move by a byte offset that may be a run-time number, within `extent` bytes or between elements."""
+
+    @abstractmethod
+    def load(self, kind: Kind) -> Any: ...
+
+    @abstractmethod
+    def store(self, kind: Kind, value: Any) -> None: ...
+
+
+class Memory(Protocol):
+    def __getitem__(self, span: slice, /) -> Any: ...
+    def __setitem__(self, span: slice, data: bytes, /) -> None: ...
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class HostPlace(Place):
+    """Bytes that Python can reach. While compiling, they are constants."""
+
+    memory: Memory
+    offset: int = 0
+
+    def at(self, displacement: int) -> HostPlace:
+        return HostPlace(self.memory, self.offset + displacement)
+
+    def indexed(self, offset: Any, extent: int | None) -> Place:
+        if not isinstance(offset, Number):
+            return self.at(int(offset))
+        assert extent is not None
+        return constant_place(self.read(extent)).indexed(offset, extent)
+
+    def read(self, size: int) -> bytes:
+        return bytes(self.memory[self.offset : self.offset + size])
+
+    def write(self, data: bytes) -> None:
+        if active():
+            raise CompileError(f"a kernel cannot change {_HOST_VALUE}", _COPY_FIX)
+        self.memory[self.offset : self.offset + len(data)] = data
+
+    def load(self, kind: Kind) -> Any:
+        type = IR_TYPES[kind]
+        return make(kind, type.codec.unpack(self.memory[self.offset : self.offset + type.size])[0])
+
+    def store(self, kind: Kind, value: Any) -> None:
+        self.write(b"" if active() else IR_TYPES[kind].codec.pack(raw_of(convert(value, kind))))
+
+
+_HOST_VALUE = "a vector, matrix or struct that was made on the host"
+_COPY_FIX = "Change a copy, made with lc.copy(...), or keep the value in a buffer."
+_ZERO = Const(I32, 0)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class KernelPlace(Place):
+    region: Storage
+    offset: Value = _ZERO
+    displacement: int = 0
+    is_exact: bool = True  # the displacement says which scalar of the object or element this is
+
+    @property
+    def cell(self) -> Cell:
+        return self.region, self.displacement if self.is_exact else None
+
+    def at(self, displacement: int) -> KernelPlace:
+        return KernelPlace(self.region, self.offset, self.displacement + displacement, self.is_exact)
+
+    def indexed(self, offset: Any, extent: int | None) -> KernelPlace:
+        if not isinstance(offset, Number):
+            return self.at(int(offset))
+        builder = current().builder
+        type = max(self.offset.type, offset.ir.type, key=lambda type: type.bits)
+        total = builder.emit(ops.ADD, builder.convert(self.offset, type), builder.convert(offset.ir, type))
+        return KernelPlace(self.region, total, self.displacement, self.is_exact and extent is None)
+
+    def access(self, **remark: Any) -> Access:
+        return Access(self.region, self.displacement, None, Remark(self.cell[1], **remark))
+
+    def load(self, kind: Kind, **remark: Any) -> Number:
+        return Number(current().builder.load(IR_TYPES[kind], self.offset, self.access(**remark)), kind)
+
+    def store(self, kind: Kind, value: Any, **remark: Any) -> None:
+        if not remark.get("is_initial"):
+            self.require_writable()
+        current().builder.store(self.offset, ir_of(convert(value, kind)), self.access(**remark))
+
+    def require_writable(self) -> None:
+        if self.region.read_only:
+            is_array = self.region.space is Space.GLOBAL
+            fix = "Pass a writable array for the output." if is_array else _COPY_FIX
+            raise CompileError(f"a kernel cannot change {self.region.read_only}", fix)
+
+    def is_same(self, other: Place) -> bool:
+        if not (isinstance(other, KernelPlace) and self.region is other.region):
+            return False
+        return self.offset is other.offset and self.displacement == other.displacement
+
+
+def constant_place(data: bytes) -> KernelPlace:
+    return KernelPlace(Storage(Space.CONSTANT, size=len(data), data=data, read_only=_HOST_VALUE))
+
+
+def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[Any] | None) -> KernelPlace:
+    """New memory for each thread, holding `values`, or zeros."""
+    if size > MAX_LOCAL_BYTES:
+        cause = f"a value made in a kernel can take at most {MAX_LOCAL_BYTES:,} bytes, not {size:,}"
+        raise CompileError(cause, "Keep it in a buffer.")
+    place = KernelPlace(Storage(Space.LOCAL, size=size, cells=[(at, IR_TYPES[kind]) for at, kind in cells]))
+    if values is None and len(cells) > _MAX_UNROLLED_ZEROS and len({kind for _, kind in cells}) == 1:
+        _clear(place, cells[0][1], size)
+    else:
+        for (at, kind), value in zip(cells, values or [0] * len(cells), strict=True):
+            place.at(at).store(kind, value, is_initial=True)
+    return place
+
+
+def _clear(place: KernelPlace, kind: Kind, size: int) -> None:
+    builder = current().builder
+    done = builder.label()
+    with builder.loop([_ZERO]) as loop:
+        offset: Any = Number(loop.params[0], i32)
+        with builder.when((offset >= size).ir):
+            builder.jump(done)
+        place.indexed(offset, size).store(kind, 0, is_initial=True)
+        builder.repeat(loop, [(offset + IR_TYPES[kind].size).ir])
+    builder.land(done)
+
+
+def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
+    """`index`, counted from the end if negative. At run time it is a `kind`, which must hold `length`."""
+    index_kind = kind_of(index)
+    if index_kind is None or IR_TYPES[index_kind].is_float:
+        name = (index_kind or type(index)).__name__
+        raise TypeError(f"an index must be an integer, not {name}" + "; convert it with lc.i32(...)" * bool(index_kind))
+
+    def error() -> IndexError:
+        return IndexError(f"index {index} is out of range for length {length}")
+
+    if not isinstance(index, Number) and not isinstance(length, Number):
+        fault_if(not -length <= raw_of(index) < length, error)
+        return raw_of(index) % length
+    context = current()
+    if isinstance(index, Deferred) and not isinstance(length, Number):
+        derive(checked_index, index, length)  # out of range, it is the error that a literal would be
+    is_wide = kind is i64 or not I32.holds(IR_TYPES[index_kind].min, IR_TYPES[index_kind].max)
+    position = cast(index, u64 if index_kind is u64 else i64 if is_wide else i32)
+    if not isinstance(index, Number):
+        position = cast(min(max(raw_of(index), -(2**62)), 2**62), i64)
+    if context.options.checked or not isinstance(index, Number) or isinstance(index, Deferred):
+        if (is_negative := check(ops.LT, position, 0)) is not False and index_kind is not u64:
+            position = select(is_negative, position + length, position)
+            fault_if(check(ops.LT, position, 0), error)
+        fault_if(check(ops.LE, length, position), error)
+    return Number(context.builder.emit(ops.VALID, ir_of(cast(position, kind))), kind)
+
+
+class Reference:
+    """A compound value: a type's worth of scalars at a place. Copies of this object share them."""
+
+    __slots__ = ("_born", "_place")
+    _place: Place
+    _born: int
+    _size: ClassVar[int]
+    _cells: ClassVar[Sequence[tuple[int, Kind]]]
+
+    @classmethod
+    def _at(cls, place: Place) -> Self:
+        self = object.__new__(cls)
+        object.__setattr__(self, "_place", place)
+        object.__setattr__(self, "_born", context.tick() if (context := active()) else 0)
+        return self
+
+    @classmethod
+    def _new(cls, values: Sequence[Any] | None = None) -> Self:
+        """A new object with these scalars, or zeros."""
+        if active():
+            return cls._at(local_place(cls._cells, cls._size, values))
+        place = HostPlace(bytearray(cls._size))
+        for (at, kind), value in zip(cls._cells, values or (), strict=values is not None):
+            place.at(at).store(kind, value)
+        return cls._at(place)
+
+    def _scalars(self) -> list[Any]:
+        place = self._read()
+        if isinstance(place, HostPlace):  # one transfer, if it is a GPU's
+            place = HostPlace(bytearray(place.read(self._size)))
+        return [place.at(at).load(kind) for at, kind in self._cells]
+
+    def _copy(self) -> Self:
+        return self._new(self._scalars())
+
+    def _read(self) -> Place:
+        """The place, for reading. Warns if `=` has replaced what this reference was taken to be."""
+        place = self._place
+        if isinstance(place, KernelPlace) and place.region.replaced:
+            tick, site = place.region.replaced.get((place.offset, place.displacement), (0, None))
+            if site and tick > self._born and not any(tick in arm for arm in current().bypassed):
+                current().warn(
+                    f"this reads a reference whose target was replaced at {brief(site)}, so it sees the new "
+                    f"{type(self).__name__}. To keep the old one, take lc.copy(...) of it first"
+                )
+        return place
+
+    def _assign(self, source: Reference) -> None:
+        """Take the value of a compound of the same layout, as `=` on a field or element does."""
+        place, origin = self._place, source._place
+        if isinstance(place, HostPlace):
+            place.write(b"" if active() else _bytes(self._new(source._scalars())))
+        elif isinstance(place, KernelPlace) and not place.is_same(origin):
+            for (at, kind), (source_at, _), value in zip(self._cells, source._cells, source._scalars(), strict=True):
+                place.at(at).store(kind, value, source=getattr(origin.at(source_at), "cell", None))
+            key, context = (place.offset, place.displacement), current()
+            place.region.replaced[key] = (context.tick(), context.builder.site)
+            context.journal.append(lambda: place.region.replaced.pop(key, None))
+
+
+def _bytes(value: Reference) -> bytes:
+    assert isinstance(value._place, HostPlace)
+    return value._place.read(value._size)
+
+
+def host_bytes(value: Reference) -> bytes | None:
+    """The contents of a compound on the host."""
+    return _bytes(value) if isinstance(value._place, HostPlace) else None
+
+
+class Indexable:
+    """A sequence that a `for` goes through at run time."""
+
+    __slots__ = ()
+
+    def _length(self) -> Any:
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Any:
+        raise NotImplementedError
+
+
+class KernelArray(Indexable, Symbolic):
+    """An array while compiling: a place, and run-time numbers that give its shape."""
+
+    def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
+        """What is known of it at compile time, its place, and its numbers."""
+        raise NotImplementedError
+
+    @classmethod
+    def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:
+        raise NotImplementedError

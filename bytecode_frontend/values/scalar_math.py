@@ -1,0 +1,260 @@
+"""Math on single numbers: the language's own, and what `math`, NumPy and the builtins mean for them."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.values.arithmetic import arithmetic_kind, cast, common_kind, deferrable, fault_if
+from bytecode_frontend.values.arithmetic import logical_not, number_kind, primitive, python_operator, select
+from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Number, Operators, Scalar, f32, f64
+from bytecode_frontend.values.numbers import float_for, from_numpy, i64, kind_of
+from lowering.ir import ops
+
+Function = Callable[..., Any]
+
+
+def is_float(value: object) -> bool:
+    return IR_TYPES[number_kind(value)].is_float
+
+
+def real(op: ops.Op) -> Function:
+    """An operation on floats. Integers become floats as they do under `/`."""
+    return deferrable(lambda *args: primitive(op, float_for(common_kind(*args)), *args))
+
+
+def rounding(op: ops.Op) -> Function:
+    return deferrable(lambda x: primitive(op, number_kind(x), x) if is_float(x) else x)
+
+
+def extremum(op: ops.Op) -> Function:
+    def choose(a: Any, b: Any) -> Any:
+        kind = common_kind(a, b)
+        return primitive({ops.MIN: ops.AND, ops.MAX: ops.OR}[op] if kind is bool else op, kind, a, b)
+
+    return deferrable(choose)
+
+
+def is_nan(x: Any) -> Any:
+    return x != x
+
+
+def is_infinite(x: Any) -> Any:
+    return abs(x) == math.inf
+
+
+def is_finite(x: Any) -> Any:
+    return abs(x) < math.inf
+
+
+def sign(x: Any) -> Any:
+    return select(x > 0, 1, select(x < 0, cast(-1, arithmetic_kind(x)), x))
+
+
+def python_extremum(a: Any, b: Any, is_max: bool) -> Any:
+    """As the builtins choose: `a`, unless `b` compares as better."""
+    if is_float(a) or is_float(b):
+        return select(b > a if is_max else b < a, b, a)
+    return extremum(ops.MAX if is_max else ops.MIN)(a, b)
+
+
+# The `math` module gives Python floats, so it computes in f64 unless it is given f32.
+
+
+def _math_kind(*args: Any) -> Kind:
+    kinds = set(map(number_kind, args))
+    return f32 if f32 in kinds and f64 not in kinds else float
+
+
+def _as_in_math(op: ops.Op) -> Function:
+    return lambda *args: primitive(op, _math_kind(*args), *(cast(arg, _math_kind(*args)) for arg in args))
+
+
+def _to_int(op: ops.Op) -> Function:
+    return lambda x: cast(rounding(op)(x), int)
+
+
+def _round(x: Any, digits: Any = None) -> Any:
+    if digits is None:
+        return _to_int(ops.ROUND)(x)
+    scale = 10 ** abs(operator.index(digits))
+    if not is_float(x):
+        if digits >= 0:
+            return x
+        quotient, rest = divmod(x, scale)
+        return (quotient + ((rest > scale // 2) | ((rest == scale // 2) & (quotient % 2 == 1)))) * scale
+    wide, factor = cast(x, float), float(scale)
+    scaled = wide * factor if digits >= 0 else wide / factor
+    # What the scaling lost decides an apparent tie, as Python rounds the exact decimal value.
+    lost = real(ops.FMA)(wide, factor, -scaled) if digits >= 0 else real(ops.FMA)(-scaled, factor, wide)
+    nearest = rounding(ops.ROUND)(scaled)
+    is_false_tie = (abs(scaled - nearest) == 0.5) & (lost != 0)
+    nearest = select(is_false_tie, scaled + real(ops.COPYSIGN)(0.5, lost), nearest)
+    rounded = nearest / factor if digits >= 0 else nearest * factor
+    return cast(select(abs(scaled) < 2.0**53, rounded, wide), number_kind(x))
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    return _as_in_math(ops.LOG)(x) if base is None else _log(x) / _log(base)
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    a, b = cast(a, float), cast(b, float)
+    gap = abs(a - b)
+    is_near = (gap <= abs(rel_tol * a)) | (gap <= abs(rel_tol * b)) | (gap <= abs_tol)
+    return (a == b) | (is_finite(a) & is_finite(b) & is_near)
+
+
+def _hypot(*coordinates: Any) -> Any:
+    return functools.reduce(_as_in_math(ops.HYPOT), coordinates[1:], _as_in_math(ops.ABS)(coordinates[0]))
+
+
+def _split(x: Any) -> tuple[Any, Any]:
+    whole = _as_in_math(ops.TRUNC)(x)
+    fraction = select(is_infinite(whole), 0.0, cast(x, number_kind(whole)) - whole)
+    return _as_in_math(ops.COPYSIGN)(fraction, whole), whole
+
+
+def _ldexp(x: Any, exponent: Any) -> Any:
+    # In three steps, each a normal power of two, with the one that can round last.
+    limited = python_extremum(python_extremum(cast(exponent, int), 2200, False), -2200, True)
+    last = python_extremum(python_extremum(limited, 1000, False), -1000, True)
+    result, rest = cast(x, float), limited - last
+    for step in (rest // 2, rest - rest // 2, last):
+        result = result * primitive(ops.EXP2, float, step)
+    return cast(result, _math_kind(x))
+
+
+def _frexp(x: Any) -> tuple[Any, Any]:
+    wide = cast(x, float)
+    is_regular = is_finite(wide) & (wide != 0)
+    guess = cast(rounding(ops.FLOOR)(real(ops.LOG2)(select(is_regular, abs(wide), 0.5))), int) + 1
+    fraction = abs(_ldexp(wide, -guess))
+    exponent = select(is_regular, guess + (fraction >= 1) - (fraction < 0.5), 0)
+    return _ldexp(x, -exponent), exponent
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    a, b = abs(cast(x, float)), abs(cast(y, float))
+    rest = real(ops.FMOD)(a, b)
+    is_odd = real(ops.FMOD)(a, 2 * b) >= b
+    nearest = select((rest > b - rest) | ((rest == b - rest) & is_odd), rest - b, rest)
+    return cast(nearest * real(ops.COPYSIGN)(1.0, cast(x, float)), _math_kind(x, y))
+
+
+def _integer_root(n: Any) -> Any:
+    n = cast(n, int)
+    fault_if(n < 0, lambda: ValueError("isqrt() argument must be nonnegative"))
+    root = python_extremum(cast(real(ops.SQRT)(n), int), math.isqrt(2**63 - 1), False)
+    return root - (root * root > n) + (n - root * root > 2 * root)
+
+
+MATH: dict[Function, Function] = {
+    **{getattr(math, op.name): _as_in_math(op) for op in ops.LIBM - {ops.TGAMMA}},
+    math.gamma: _as_in_math(ops.TGAMMA),
+    math.sqrt: _as_in_math(ops.SQRT),
+    math.fabs: _as_in_math(ops.ABS),
+    math.copysign: _as_in_math(ops.COPYSIGN),
+    math.floor: _to_int(ops.FLOOR),
+    math.ceil: _to_int(ops.CEIL),
+    math.trunc: _to_int(ops.TRUNC),
+    math.log: _log,
+    math.hypot: _hypot,
+    math.dist: lambda p, q: _hypot(*(cast(a, _math_kind(a, b)) - b for a, b in zip(p, q, strict=True))),
+    math.isnan: is_nan,
+    math.isinf: is_infinite,
+    math.isfinite: is_finite,
+    math.isclose: _is_close,
+    math.degrees: lambda x: cast(x, _math_kind(x)) * (180 / math.pi),
+    math.radians: lambda x: cast(x, _math_kind(x)) * (math.pi / 180),
+    math.modf: _split,
+    math.ldexp: _ldexp,
+    math.frexp: _frexp,
+    math.remainder: _remainder,
+    math.isqrt: _integer_root,
+    round: _round,
+    int: lambda x: cast(x, int),
+    float: lambda x: cast(x, float),
+}
+if hasattr(math, "fma"):
+    MATH[math.fma] = _as_in_math(ops.FMA)
+"""What each function means when an argument is a run-time number."""
+
+
+def _propagating(op: ops.Op) -> Function:
+    return lambda a, b: select(is_nan(a) | is_nan(b), a + b, extremum(op)(a, b))
+
+
+_OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"}
+_OPERATORS |= {"floor_divide": "floordiv", "remainder": "mod", "divmod": "divmod", "negative": "neg"}
+_OPERATORS |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "invert": "invert"}
+_OPERATORS |= {"left_shift": "lshift", "right_shift": "rshift", "absolute": "abs", "positive": "pos"}
+_OPERATORS |= {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
+_OPERATORS |= {"greater": "gt", "greater_equal": "ge"}
+
+UFUNCS: dict[Any, Function] = {
+    **{getattr(np, op.name): real(op) for op in ops.LIBM | {ops.SQRT, ops.COPYSIGN} if hasattr(np, op.name)},
+    **{getattr(np, ufunc): python_operator(name) for ufunc, name in _OPERATORS.items()},
+    np.floor: rounding(ops.FLOOR),
+    np.ceil: rounding(ops.CEIL),
+    np.trunc: rounding(ops.TRUNC),
+    np.rint: real(ops.ROUND),
+    np.fabs: real(ops.ABS),
+    np.fmin: extremum(ops.MIN),
+    np.fmax: extremum(ops.MAX),
+    np.minimum: _propagating(ops.MIN),
+    np.maximum: _propagating(ops.MAX),
+    np.sign: sign,
+    np.square: lambda x: x * x,
+    np.isnan: is_nan,
+    np.isinf: is_infinite,
+    np.isfinite: is_finite,
+    np.signbit: lambda x: real(ops.COPYSIGN)(1, x) < 0,
+    np.degrees: lambda x: x * (180 / math.pi),
+    np.rad2deg: lambda x: x * (180 / math.pi),
+    np.radians: lambda x: x * (math.pi / 180),
+    np.deg2rad: lambda x: x * (math.pi / 180),
+    np.logical_and: lambda a, b: (a != 0) & (b != 0),
+    np.logical_or: lambda a, b: (a != 0) | (b != 0),
+    np.logical_xor: lambda a, b: (a != 0) ^ (b != 0),
+    np.logical_not: logical_not,
+}
+
+
+def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+    # NumPy's comparisons hand their scalars over as arrays without dimensions.
+    numbers = [from_numpy(arg[()] if isinstance(arg, np.ndarray) and not arg.ndim else arg) for arg in args]
+    if method == "__call__" and not kwargs and ufunc in UFUNCS and all(map(kind_of, numbers)):
+        if common_kind(*numbers) in WEAK:  # NumPy's results are typed
+            numbers = [cast(x, {int: i64, float: f64}.get(number_kind(x), bool)) for x in numbers]
+        return UFUNCS[ufunc](*numbers)
+    if any(isinstance(arg, Number) for arg in args):
+        raise TypeError(f"numpy.{ufunc.__name__} is not available in kernels for these arguments")
+    return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Scalar) else x for x in args), **kwargs)
+
+
+def _count_bits(x: Any) -> Any:
+    return cast(primitive(ops.POPCOUNT, int, abs(cast(x, int))), int)
+
+
+METHODS: dict[str, Function] = {
+    "item": lambda x: cast(x, float if is_float(x) else bool if kind_of(x) is bool else int),
+    "is_integer": lambda x: is_finite(x) & (rounding(ops.FLOOR)(x) == x),
+    "bit_count": _count_bits,
+    "bit_length": lambda x: 64 - primitive(ops.CLZ, int, abs(cast(x, int))),
+}
+
+
+def _install() -> None:
+    special = {"__array_ufunc__": _array_ufunc, "__round__": _round}
+    special |= {f"__{function.__name__}__": MATH[function] for function in (math.floor, math.ceil, math.trunc)}
+    for name, method in (METHODS | special).items():
+        setattr(Operators, name, method)
+
+
+_install()

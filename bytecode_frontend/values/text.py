@@ -1,0 +1,113 @@
+"""Text with run-time numbers in it, for printing and for the messages of faults.
+
+Formatting a run-time number gives a placeholder, so f-strings, `str.format` and every `repr` work
+as they are. The evaluator wraps a string that holds placeholders in `Text`, which hides them.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.values.context import Symbolic, current
+from bytecode_frontend.values.deferred import Deferred
+from bytecode_frontend.values.numbers import IR_TYPES, Number, format_number
+from lowering.ir import ops
+from lowering.ir.nodes import MAX_FAULT_FIELDS, Field, Message, Value
+from lowering.ir.types import BOOL
+
+_MARK = f"<{secrets.token_hex(8)}:"  # random, so that no text of the user's can pass for a placeholder
+_PLACEHOLDER = re.compile(re.escape(_MARK) + r"(\d+)>")
+
+
+class Text(Symbolic):
+    def __init__(self, template: str) -> None:
+        self.template = template
+
+    def describe(self) -> str:
+        return "a string that holds run-time values"
+
+    def settled(self) -> str | Text:
+        """The plain string, if the numbers in it are only deferred."""
+        fields = current().fields
+        texts = [fields[int(index)][2] for index in _PLACEHOLDER.findall(self.template)]
+        known = iter([text() for text in filter(None, texts)] if all(texts) else ())
+        return _PLACEHOLDER.sub(lambda _: next(known), self.template) if all(texts) else self
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return self._refuse() if spec else self.template
+
+    def __str__(self) -> str:
+        return self.template
+
+    def __repr__(self) -> str:
+        return repr(self.template)
+
+    def __add__(self, other: object) -> Any:
+        return self.template + str(other) if isinstance(other, str | Text) else NotImplemented
+
+    def __radd__(self, other: object) -> Any:
+        return other + self.template if isinstance(other, str) else NotImplemented
+
+
+def hide_placeholders(value: Any) -> Any:
+    return Text(value) if type(value) is str and _MARK in value else value
+
+
+def without_placeholders(text: str) -> str:
+    return _PLACEHOLDER.sub("<run-time value>", text)
+
+
+def placeholder(field: Field, value: Callable[[], Value], settled: Callable[[], str] | None = None) -> str:
+    fields = current().fields
+    fields.append((field, value, settled))
+    return f"{_MARK}{len(fields) - 1}>"
+
+
+def _format(number: Number, spec: str = "") -> str:
+    type = IR_TYPES[number.kind]
+    format_number(type, type.convert(0), spec)  # a bad specification is an error now, not later
+    settled = (lambda: format(number.settle(), spec)) if isinstance(number, Deferred) else None
+    return placeholder(Field(type, spec), lambda: number.ir, settled)
+
+
+Number.__format__ = Number.__repr__ = _format  # type: ignore[assignment]
+
+
+def _message(template: str, error: type[BaseException] | None) -> tuple[Message, list[Value]]:
+    context, pieces = current(), _PLACEHOLDER.split(template)
+    fields = [context.fields[int(index)] for index in pieces[1::2]]
+    parts: list[str | Field] = list(pieces)
+    parts[1::2] = [field for field, _, _ in fields]
+    return Message(tuple(filter(None, parts)), context.builder.site, error), [value() for _, value, _ in fields]
+
+
+def emit_print(template: str) -> None:
+    message, values = _message(template, None)
+    current().builder.emit(ops.PRINT, *values, type=BOOL, attr=message)
+
+
+def emit_fault(error: BaseException) -> None:
+    """End the thread, and have the host raise an exception like `error`."""
+    message, values = _message(error_text(error), type(error))
+    if len(values) > MAX_FAULT_FIELDS:
+        raise CompileError(f"an exception's message can hold at most {MAX_FAULT_FIELDS} run-time numbers")
+    current().builder.fail(message, values)
+
+
+def error_text(error: BaseException) -> str:
+    return str(error.args[0]) if isinstance(error, KeyError) and len(error.args) == 1 else str(error)
+
+
+def render(message: Message, words: Sequence[bytes]) -> str:
+    """A message's text, given one 8-byte word for each of its fields."""
+    remaining, pieces = iter(words), []
+    for part in message.parts:
+        if isinstance(part, Field):
+            (raw,) = part.type.codec.unpack_from(next(remaining))
+            part = part.choices[raw] if part.choices else format_number(part.type, raw, part.spec)
+        pieces.append(part)
+    return "".join(pieces)
