@@ -37,7 +37,9 @@ class CompileError(Exception):
         return self.site.position.line if self.site else None
 
     def __str__(self) -> str:
-        return "\n".join([self.cause, *locate(self.site, self.detail), *([f"  {self.fix}"] if self.fix else [])])
+        return "\n".join(
+            [self.cause, *locate(self.site, self.detail), *([f"  {self.fix}"] if self.fix else [])]
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CompileError, (self.cause, self.fix, self.site, self.detail)
@@ -82,5 +84,7 @@ def quote(site: Site | None) -> str:
 def _split_line(position: Position) -> tuple[str, str, str]:
     line = linecache.getline(position.file, position.line).rstrip().encode()  # columns count UTF-8 bytes
     start, end = (0, 0) if position.column is None else (position.column, position.end_column or len(line))
-    before, marked, after = (part.decode(errors="replace") for part in (line[:start], line[start:end], line[end:]))
+    before, marked, after = (
+        part.decode(errors="replace") for part in (line[:start], line[start:end], line[end:])
+    )
     return before, marked, after

@@ -91,6 +91,10 @@ class Program:
         inputs = enumerate(self.inputs)
         return prover, [(i, item) for i, item in inputs if isinstance(item, Input) and item in prover.inputs]
 
+    def prepare(self) -> None:
+        """Do now the work that the first launch would."""
+        _ = self._prover, self.written
+
     def prove(self, extent: tuple[int, int, int], arguments: Sequence[Scalar]) -> Proven:
         """The checks that a launch with these arguments, one for each input, does not need."""
         prover, inputs = self._prover

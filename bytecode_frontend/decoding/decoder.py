@@ -44,7 +44,9 @@ class Step:
 def decode(code: CodeType) -> Step:
     """The first step. Exception handlers cannot be reached from it."""
     if not (3, 11) <= _VERSION <= (3, 15):
-        raise CompileError(f"luisa-lang reads the bytecode of Python 3.11 to 3.15, not {_VERSION[0]}.{_VERSION[1]}")
+        raise CompileError(
+            f"luisa-lang reads the bytecode of Python 3.11 to 3.15, not {_VERSION[0]}.{_VERSION[1]}"
+        )
     graph = ControlFlowGraph.from_bytecode(Bytecode.from_code(code))
     position = Position(code.co_filename, code.co_name, code.co_firstlineno)
     starts = {id(block): Step(Operation("nothing", None, position), n) for n, block in enumerate(graph)}
@@ -58,7 +60,9 @@ def decode(code: CodeType) -> Step:
         following = [starts[id(block.next_block)]] if block.next_block is not None else []
         target = block.get_jump()
         if last.operation.name not in _FINAL:
-            last.successors = following if target is None else _targets(block, last, starts[id(target)], following)
+            last.successors = (
+                following if target is None else _targets(block, last, starts[id(target)], following)
+            )
     return starts[id(graph[0])]
 
 
@@ -240,6 +244,11 @@ def _with_null(operation: str) -> Callable[[Any], Translation]:
     return translate
 
 
+def _load_global(arg: Any) -> Translation:
+    steps = _with_null("load_global")(arg)
+    return steps if _VERSION >= (3, 13) else steps[::-1]  # an attribute of the global may be loaded next
+
+
 def _pair(first: str, second: str) -> Callable[[Any], Translation]:
     return lambda arg: [(first, _name(arg[0])), (second, _name(arg[1]))]
 
@@ -268,7 +277,7 @@ _COMPUTED: dict[str, Callable[[Any], Translation]] = {
     "COMPARE_OP": _compare,
     "LOAD_COMMON_CONSTANT": _common_constant,
     "RETURN_CONST": lambda value: [("const", value), ("return", None)],
-    "LOAD_GLOBAL": _with_null("load_global"),
+    "LOAD_GLOBAL": _load_global,
     "LOAD_ATTR": _with_null("load_attribute"),
     "LOAD_METHOD": lambda name: [("load_attribute", name), ("const", NULL)],
     "LOAD_SUPER_ATTR": lambda arg: [("call_super", None), *_with_null("load_attribute")((arg[0], arg[2]))],

@@ -70,7 +70,9 @@ def structure(code: CodeType, keep_assertions: bool) -> Structure:
 def _structure(code: CodeType, file: str, keep_assertions: bool) -> Structure:
     blocks = graph.build(decode(code), keep_assertions)
     read = frozenset(op.arg for block in blocks for op in block.operations if op.name == "load_local")
-    variables = (name for block in blocks if block.ending == "iterate" for name in _targets(block.successors[0]))
+    variables = (
+        name for block in blocks if block.ending == "iterate" for name in _targets(block.successors[0])
+    )
     return Structure(_Nesting(blocks).tree(blocks[0]), read, frozenset(variables))
 
 
@@ -133,7 +135,9 @@ class _Nesting:
 
     def _place(self, block: BasicBlock) -> None:
         parent = self.dominator[block]
-        left = [header for header, members in self.loops.items() if parent in members and block not in members]
+        left = [
+            header for header, members in self.loops.items() if parent in members and block not in members
+        ]
         if left:
             self.after_loop[left[-1]].append(block)
         elif len(self.forward[block]) > 1:
@@ -160,11 +164,14 @@ class _Nesting:
 
     def _loop(self, header: BasicBlock) -> Loop:
         members = sorted(self.loops[header], key=self.order.__getitem__)
-        assigned = [op for block in members for op in block.operations if op.name in ("store_local", "store_cell")]
+        assigned = [
+            op for block in members for op in block.operations if op.name in ("store_local", "store_cell")
+        ]
         first = header.operations[0]
         exhausted = self._edge(header, header.successors[1]) if header.ending == "iterate" else None
         depth = first.arg if exhausted else 0
-        return Loop((header, "latch"), self.tree(header, is_entered=True), assigned, first.position, exhausted, depth)
+        body = self.tree(header, is_entered=True)
+        return Loop((header, "latch"), body, assigned, first.position, exhausted, depth)
 
     def _code(self, block: BasicBlock, nodes: list[Node]) -> BasicBlock | None:
         """Append the block's code. Gives the block that follows it directly, if one does."""

@@ -15,8 +15,24 @@ from typing import Any
 from bytecode_frontend.values import text
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, derive
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Number, Operators, Scalar, boolean, f32, f64
-from bytecode_frontend.values.numbers import float_for, i64, kind_of, make, promote, raw_of, u64
+from bytecode_frontend.values.numbers import (
+    IR_TYPES,
+    WEAK,
+    Kind,
+    Number,
+    Operators,
+    Scalar,
+    boolean,
+    f32,
+    f64,
+    float_for,
+    i64,
+    kind_of,
+    make,
+    promote,
+    raw_of,
+    u64,
+)
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Value
 from lowering.ir.types import F32, I64
@@ -38,10 +54,14 @@ def deferrable(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
+def is_number(value: object) -> bool:
+    return kind_of(value) is not None
+
+
 def number_kind(value: object) -> Kind:
     kind = kind_of(value)
     if kind is None:
-        raise TypeError(f"expected a number, not {'None' if value is None else 'a ' + type(value).__name__}")
+        raise TypeError(f"expected a number, not {text.noun(value)}")
     return kind
 
 
@@ -113,7 +133,9 @@ def primitive(op: ops.Op, kind: Kind, *args: Any, attr: str | None = None) -> An
     operands = [arg if type(arg) is kind else coerce(arg, kind) for arg in args]
     if not any(isinstance(operand, Number) for operand in operands):
         return make(result, op.evaluate(IR_TYPES[kind], *map(raw_of, operands)))
-    is_lossy = result is f32 and all(kind_of(arg) is not f32 or getattr(arg, "is_lossy", False) for arg in args)
+    is_lossy = result is f32 and all(
+        kind_of(arg) is not f32 or getattr(arg, "is_lossy", False) for arg in args
+    )
     return Number(current().builder.emit(op, *map(ir_of, operands), attr=attr), result, is_lossy)
 
 
@@ -182,7 +204,9 @@ def _compare_with_float(op: ops.Op, a: Any, b: Any) -> Any:
     kind = u64 if kind_of(integer) is u64 else i64
     is_beyond = primitive(ops.LE, float, float(type.max + 1), y if integer is a else x)
     if_beyond = _PYTHON[op](0, 1) if integer is a else _PYTHON[op](1, 0)
-    on_tie = select(is_beyond, if_beyond, compare(op, *(v if v is integer else cast(v, kind) for v in (a, b))))
+    on_tie = select(
+        is_beyond, if_beyond, compare(op, *(v if v is integer else cast(v, kind) for v in (a, b)))
+    )
     return select(primitive(ops.EQ, float, x, y), on_tie, rounded)
 
 

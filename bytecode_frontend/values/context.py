@@ -7,11 +7,22 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import NoReturn
 
 from bytecode_frontend.errors import CompileError
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Field, Options, Site, Value
+
+
+@dataclass
+class Owned:
+    """A container or iterator that exists only in this instantiation."""
+
+    value: object
+    born: int
+    frozen: str = ""  # why it cannot be changed
+    key: Hashable = None  # of a list, once a variable has held it
 
 
 class Context:
@@ -20,6 +31,7 @@ class Context:
         self.builder = Builder()
         self.tick = itertools.count(1).__next__
         self.fields: list[tuple[Field, Callable[[], Value], Callable[[], str] | None]] = []  # see `text`
+        self.owned: dict[int, Owned] = {}  # by id
         self.printed: list[Callable[[], None]] = []
         self.warnings: list[tuple[str, Site | None]] = []
         self.bypassed: list[range] = []
@@ -52,7 +64,9 @@ active = _active.get
 def current() -> Context:
     context = _active.get()
     if context is None:
-        raise CompileError("a run-time value was used in code that CPython runs at compile time", COMPTIME_FIX)
+        raise CompileError(
+            "a run-time value was used in code that CPython runs at compile time", COMPTIME_FIX
+        )
     return context
 
 
@@ -77,6 +91,8 @@ class Symbolic:
         return "a run-time value"
 
     def _refuse(self, *args: object) -> NoReturn:
-        raise CompileError(f"{self.describe()} is used where its value is needed at compile time", COMPTIME_FIX)
+        raise CompileError(
+            f"{self.describe()} is used where its value is needed at compile time", COMPTIME_FIX
+        )
 
     __bool__ = __index__ = __int__ = __float__ = __hash__ = __eq__ = __ne__ = __format__ = _refuse

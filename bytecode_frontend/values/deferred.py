@@ -6,7 +6,7 @@ input where it meets a run-time value, and is guarded where it is needed at comp
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from bytecode_frontend.values.context import current
@@ -31,7 +31,7 @@ class Deferred(Number):
 
     def settle(self) -> Any:
         """The value, on which this instantiation now depends."""
-        self.tape.expected[self.slot] = identity(self.value)
+        self.tape.expected[self.slot] = self.value
         return self.value
 
     def __bool__(self) -> bool:  # type: ignore[override]
@@ -56,6 +56,11 @@ def identity(value: Any) -> Hashable:
     return type(value), raw.hex() if isinstance(raw, float) else raw if kind_of(value) else repr(value)
 
 
+def is_run_time(value: object) -> bool:
+    """Whether this is a number that not even the kernel's call knows."""
+    return type(value) is Number
+
+
 def settle(value: Any) -> Any:
     return value.settle() if isinstance(value, Deferred) else value
 
@@ -70,8 +75,11 @@ def derive(function: Callable[..., Any], *args: Any) -> Any:
             return tuple(derive(lambda *xs, i=i: function(*xs)[i], *args) for i in range(len(value)))
         return function(*map(settle, args))
     slots = [(index, arg.slot) for index, arg in enumerate(args) if isinstance(arg, Deferred)]
-    tape.steps.append(_Step(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value)))
-    result = Deferred(tape, tape.count + len(tape.steps) - 1, value)
+    tape.steps.append(
+        _Step(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value))
+    )
+    result = Deferred(tape, -len(tape.steps), value)
+    tape.labels[result.slot] = tape.labels[slots[0][1]]
     return result.settle() if kind is bool else result  # a branch on it must keep one arm
 
 
@@ -83,12 +91,21 @@ class _Step(NamedTuple):
 
 
 class Tape:
-    def __init__(self, numbers: Sequence[Any], varying: set[int]) -> None:
-        """The first slots are the kernel's Python numbers. Those that have not varied are guarded."""
-        self.count = len(numbers)
+    """Slots from 0 up are the kernel's Python numbers, and those from -1 down are the results of steps."""
+
+    def __init__(self) -> None:
+        self.count = 0
         self.steps: list[_Step] = []
-        self.expected = {slot: identity(n) for slot, n in enumerate(numbers) if slot not in varying}
+        self.labels: dict[int, str] = {}
+        self.expected: dict[int, Any] = {}
         self.inputs: dict[int, Input] = {}
+
+    def add(self, value: Any, label: str, is_varying: bool) -> Any:
+        """One that has not varied yet is a constant, and guarded."""
+        number = Deferred(self, self.count, value)
+        self.labels[self.count] = label
+        self.count += 1
+        return number if is_varying else number.settle()
 
     def input_for(self, number: Deferred) -> Input:
         if number.slot not in self.inputs:
@@ -97,28 +114,27 @@ class Tape:
                 type, bounds = I32, _SMALL
             elif number.kind is int and not I64.holds(number.value, number.value):
                 raise OverflowError(f"{number.value} does not fit the 64 bits of a run-time int")
-            self.inputs[number.slot] = Input(type, "number", bounds)
+            self.inputs[number.slot] = Input(type, self.labels[number.slot], bounds)
         return self.inputs[number.slot]
 
-    def replay(self, numbers: list[Any]) -> list[Any] | None:
-        """The words for `inputs`, or None if these numbers need another instantiation."""
-        slots = list(numbers) if self.steps else numbers
-        for function, args, sources, result in self.steps:
+    def replay(self, slots: list[Any], words: list[Any]) -> str | None:
+        """Append the words for `inputs`, or name a number that needs another instantiation."""
+        slots += [None] * len(self.steps)
+        for position, (function, args, sources, result) in enumerate(self.steps, start=1):
             args = list(args)
             for index, slot in sources:
                 args[index] = slots[slot]
             try:
-                slots.append(from_numpy(function(*args)))
+                slots[-position] = from_numpy(function(*args))
             except (ArithmeticError, ValueError, TypeError, LookupError):
-                return None  # instantiating again reports it at its line, if it is reached
-            if type(slots[-1]) is not result:
-                return None
+                return self.labels[-position]  # instantiating again reports it at its line, if it is reached
+            if type(slots[-position]) is not result:
+                return self.labels[-position]
         for slot, expected in self.expected.items():
-            if identity(slots[slot]) != expected:
-                return None
-        words = []
+            if slots[slot] is not expected and identity(slots[slot]) != identity(expected):
+                return self.labels[slot]
         for slot, input in self.inputs.items():
             words.append(raw_of(slots[slot]))
             if input.type.is_integer and not input.bounds[0] <= words[-1] <= input.bounds[1]:
-                return None
-        return words
+                return self.labels[slot]
+        return None

@@ -244,5 +244,7 @@ def promote(a: Kind, b: Kind) -> Kind:
         return a if x.bits >= y.bits else b
     signed, unsigned = (x, y) if x.is_signed else (y, x)
     if unsigned.bits == 64:
-        raise TypeError(f"no integer type holds both u64 and {signed}; cast one, with lc.i64(...) or lc.u64(...)")
+        raise TypeError(
+            f"no integer type holds both u64 and {signed}; cast one, with lc.i64(...) or lc.u64(...)"
+        )
     return TYPED[types.SIGNED[max(signed.bits, 2 * unsigned.bits)]]

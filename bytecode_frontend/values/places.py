@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from bytecode_frontend.errors import CompileError, brief
-from bytecode_frontend.values.arithmetic import cast, check, convert, fault_if, ir_of, select
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, check, convert, fault_if, ir_of, number_kind, select
 from bytecode_frontend.values.context import Symbolic, active, current
 from bytecode_frontend.values.deferred import Deferred, derive
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of, make, raw_of, u64
@@ -37,7 +38,16 @@ class Storage(Region):
 
     read_only: str = ""  # why it cannot be written
     stands_for_several: bool = False  # it is the copy that a join has made
-    replaced: dict[tuple[Value, int], tuple[int, Site | None]] = field(default_factory=dict)
+    is_parameter: bool = False
+    replaced: dict[tuple[Value, int, type], tuple[int, Site | None]] = field(default_factory=dict)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether it is more than the function's own."""
+        return self.is_parameter or bool(self.read_only)
+
+
+HOST_CELL: Cell = (Region(Space.CONSTANT), None)
 
 
 class Place(ABC):
@@ -148,12 +158,17 @@ def constant_place(data: bytes) -> KernelPlace:
     return KernelPlace(Storage(Space.CONSTANT, size=len(data), data=data, read_only=_HOST_VALUE))
 
 
-def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[Any] | None) -> KernelPlace:
-    """New memory for each thread, holding `values`, or zeros."""
+def local_storage(cells: Sequence[tuple[int, Kind]], size: int, stands_for_several: bool = False) -> Storage:
     if size > MAX_LOCAL_BYTES:
         cause = f"a value made in a kernel can take at most {MAX_LOCAL_BYTES:,} bytes, not {size:,}"
         raise CompileError(cause, "Keep it in a buffer.")
-    place = KernelPlace(Storage(Space.LOCAL, size=size, cells=[(at, IR_TYPES[kind]) for at, kind in cells]))
+    typed = [(at, IR_TYPES[kind]) for at, kind in cells]
+    return Storage(Space.LOCAL, size=size, cells=typed, stands_for_several=stands_for_several)
+
+
+def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[Any] | None) -> KernelPlace:
+    """New memory for each thread, holding `values`, or zeros."""
+    place = KernelPlace(local_storage(cells, size))
     if values is None and len(cells) > _MAX_UNROLLED_ZEROS and len({kind for _, kind in cells}) == 1:
         _clear(place, cells[0][1], size)
     else:
@@ -179,7 +194,9 @@ def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
     index_kind = kind_of(index)
     if index_kind is None or IR_TYPES[index_kind].is_float:
         name = (index_kind or type(index)).__name__
-        raise TypeError(f"an index must be an integer, not {name}" + "; convert it with lc.i32(...)" * bool(index_kind))
+        raise TypeError(
+            f"an index must be an integer, not {name}" + "; convert it with lc.i32(...)" * bool(index_kind)
+        )
 
     def error() -> IndexError:
         return IndexError(f"index {index} is out of range for length {length}")
@@ -196,7 +213,7 @@ def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
         position = cast(min(max(raw_of(index), -(2**62)), 2**62), i64)
     if context.options.checked or not isinstance(index, Number) or isinstance(index, Deferred):
         if (is_negative := check(ops.LT, position, 0)) is not False and index_kind is not u64:
-            position = select(is_negative, position + length, position)
+            position = select(is_negative, position + cast(length, number_kind(position)), position)
             fault_if(check(ops.LT, position, 0), error)
         fault_if(check(ops.LE, length, position), error)
     return Number(context.builder.emit(ops.VALID, ir_of(cast(position, kind))), kind)
@@ -208,6 +225,7 @@ class Reference:
     __slots__ = ("_born", "_place")
     _place: Place
     _born: int
+    _noun: ClassVar[str]
     _size: ClassVar[int]
     _cells: ClassVar[Sequence[tuple[int, Kind]]]
 
@@ -241,7 +259,7 @@ class Reference:
         """The place, for reading. Warns if `=` has replaced what this reference was taken to be."""
         place = self._place
         if isinstance(place, KernelPlace) and place.region.replaced:
-            tick, site = place.region.replaced.get((place.offset, place.displacement), (0, None))
+            tick, site = place.region.replaced.get((place.offset, place.displacement, type(self)), (0, None))
             if site and tick > self._born and not any(tick in arm for arm in current().bypassed):
                 current().warn(
                     f"this reads a reference whose target was replaced at {brief(site)}, so it sees the new "
@@ -255,11 +273,18 @@ class Reference:
         if isinstance(place, HostPlace):
             place.write(b"" if active() else _bytes(self._new(source._scalars())))
         elif isinstance(place, KernelPlace) and not place.is_same(origin):
-            for (at, kind), (source_at, _), value in zip(self._cells, source._cells, source._scalars(), strict=True):
+            for (at, kind), (source_at, _), value in zip(
+                self._cells, source._cells, source._scalars(), strict=True
+            ):
                 place.at(at).store(kind, value, source=getattr(origin.at(source_at), "cell", None))
-            key, context = (place.offset, place.displacement), current()
+            key, context = (place.offset, place.displacement, type(self)), current()
             place.region.replaced[key] = (context.tick(), context.builder.site)
             context.journal.append(lambda: place.region.replaced.pop(key, None))
+
+
+def by_value(value: Any) -> Any:
+    """`value`, with a copy of each compound in it."""
+    return pytrees.map_leaves(lambda leaf: leaf._copy() if isinstance(leaf, Reference) else leaf, value)
 
 
 def _bytes(value: Reference) -> bytes:

@@ -3,9 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple
+import gc
+from collections.abc import Hashable, Iterable, Iterator
+from functools import partial
+from types import BuiltinFunctionType, MethodType
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
+
+from bytecode_frontend.values.context import Owned, active, current
+
+T = TypeVar("T")
 
 _registered: WeakSet[type] = WeakSet()
 
@@ -18,6 +25,15 @@ def register(cls: type) -> None:
 class Node(NamedTuple):
     type: type[Any]
     keys: tuple[Hashable, ...] | int  # a length, for a sequence
+
+    @property
+    def noun(self) -> str:
+        is_record = self.type not in (tuple, list, dict)
+        detail = f" of {self.keys}" if isinstance(self.keys, int) else f" with the keys {list(self.keys)}"
+        return f"a {self.type.__name__}{'' if is_record else detail}"
+
+    def label(self, whole: str, key: Hashable) -> str:
+        return f"{whole}[{key!r}]" if isinstance(self.keys, int) or self.type is dict else f"{whole}.{key}"
 
     def build(self, children: Iterable[Any]) -> Any:
         if isinstance(self.keys, int):
@@ -49,11 +65,64 @@ def split(value: Any) -> tuple[Node, list[Any]] | None:
     return Node(kind, names), [getattr(value, name) for name in names]
 
 
+def children(value: Any) -> list[Any]:
+    parts = split(value)
+    return parts[1] if parts else []
+
+
+def leaves(value: Any) -> list[Any]:
+    found, pending, seen = [], [value], set()
+    while pending:
+        if (parts := split(item := pending.pop())) is None:
+            found.append(item)
+        elif id(item) not in seen:
+            seen.add(id(item))
+            pending += reversed(parts[1])
+    return found
+
+
+def reachable(value: Any) -> Iterator[Any]:
+    """`value` and all that it holds, also through the kernel's own objects and bound methods."""
+    pending, seen, owned = [value], set(), current().owned
+    while pending:
+        if id(item := pending.pop()) not in seen:
+            seen.add(id(item))
+            yield item
+            if isinstance(item, tuple | list | dict):
+                pending += item.values() if isinstance(item, dict) else item
+            elif isinstance(item, MethodType | BuiltinFunctionType):
+                pending.append(item.__self__)
+            elif isinstance(item, slice):
+                pending += (item.start, item.stop, item.step)
+            elif id(item) in owned:
+                pending += gc.get_referents(item) if isinstance(item, partial) else _attributes(item)
+
+
+def _attributes(value: object) -> list[Any]:
+    return children(value) or list(getattr(value, "__dict__", {}).values())
+
+
+def adopt(value: T) -> T:
+    """Note that the kernel, if one is being compiled, has just made this object."""
+    if context := active():
+        context.owned.setdefault(id(value), Owned(value, context.tick()))
+    return value
+
+
+def frozen(container: T, reason: str) -> T:
+    """Note that this stand-in for another container was made by the compiler, and cannot be changed."""
+    if not isinstance(container, tuple):
+        current().owned[id(container)] = Owned(container, 0, reason)
+    return container
+
+
 def map_leaves(function: Any, value: Any) -> Any:
     """Apply `function` to each leaf. A container in which nothing changes stays the same object."""
     parts = split(value)
     if parts is None:
         return function(value)
-    node, children = parts
-    mapped = [map_leaves(function, child) for child in children]
-    return value if all(new is old for new, old in zip(mapped, children, strict=True)) else node.build(mapped)
+    node, items = parts
+    mapped = [map_leaves(function, item) for item in items]
+    if all(new is old for new, old in zip(mapped, items, strict=True)):
+        return value
+    return adopt(node.build(mapped))

@@ -10,10 +10,33 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.values.arithmetic import arithmetic_kind, cast, common_kind, deferrable, fault_if
-from bytecode_frontend.values.arithmetic import logical_not, number_kind, primitive, python_operator, select
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Number, Operators, Scalar, f32, f64
-from bytecode_frontend.values.numbers import float_for, from_numpy, i64, kind_of
+from bytecode_frontend.values.arithmetic import (
+    arithmetic_kind,
+    cast,
+    common_kind,
+    deferrable,
+    fault_if,
+    logical_not,
+    number_kind,
+    primitive,
+    python_operator,
+    select,
+)
+from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.numbers import (
+    IR_TYPES,
+    WEAK,
+    Kind,
+    Number,
+    Operators,
+    Scalar,
+    f32,
+    f64,
+    float_for,
+    from_numpy,
+    i64,
+    kind_of,
+)
 from lowering.ir import ops
 
 Function = Callable[..., Any]
@@ -58,6 +81,8 @@ def sign(x: Any) -> Any:
 
 def python_extremum(a: Any, b: Any, is_max: bool) -> Any:
     """As the builtins choose: `a`, unless `b` compares as better."""
+    if not (is_run_time(a) or is_run_time(b)):
+        return deferrable(max if is_max else min)(a, b)
     if is_float(a) or is_float(b):
         return select(b > a if is_max else b < a, b, a)
     return extremum(ops.MAX if is_max else ops.MIN)(a, b)
@@ -252,7 +277,9 @@ METHODS: dict[str, Function] = {
 
 def _install() -> None:
     special = {"__array_ufunc__": _array_ufunc, "__round__": _round}
-    special |= {f"__{function.__name__}__": MATH[function] for function in (math.floor, math.ceil, math.trunc)}
+    special |= {
+        f"__{function.__name__}__": MATH[function] for function in (math.floor, math.ceil, math.trunc)
+    }
     for name, method in (METHODS | special).items():
         setattr(Operators, name, method)
 

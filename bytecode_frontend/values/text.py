@@ -8,16 +8,18 @@ from __future__ import annotations
 
 import re
 import secrets
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values.context import Symbolic, current
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import Symbolic, active, current
 from bytecode_frontend.values.deferred import Deferred
-from bytecode_frontend.values.numbers import IR_TYPES, Number, format_number
+from bytecode_frontend.values.numbers import IR_TYPES, Number, format_number, kind_of
 from lowering.ir import ops
 from lowering.ir.nodes import MAX_FAULT_FIELDS, Field, Message, Value
-from lowering.ir.types import BOOL
+from lowering.ir.types import BOOL, I64
 
 _MARK = f"<{secrets.token_hex(8)}:"  # random, so that no text of the user's can pass for a placeholder
 _PLACEHOLDER = re.compile(re.escape(_MARK) + r"(\d+)>")
@@ -30,12 +32,16 @@ class Text(Symbolic):
     def describe(self) -> str:
         return "a string that holds run-time values"
 
+    def is_settled(self) -> bool:
+        """Whether the numbers in it are only deferred."""
+        return all(current().fields[int(index)][2] for index in _PLACEHOLDER.findall(self.template))
+
     def settled(self) -> str | Text:
-        """The plain string, if the numbers in it are only deferred."""
-        fields = current().fields
-        texts = [fields[int(index)][2] for index in _PLACEHOLDER.findall(self.template)]
-        known = iter([text() for text in filter(None, texts)] if all(texts) else ())
-        return _PLACEHOLDER.sub(lambda _: next(known), self.template) if all(texts) else self
+        """The plain string, if it can be known."""
+        fields: list[Any] = current().fields
+        return (
+            _PLACEHOLDER.sub(lambda at: fields[int(at[1])][2](), self.template) if self.is_settled() else self
+        )
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         return self._refuse() if spec else self.template
@@ -77,12 +83,61 @@ def _format(number: Number, spec: str = "") -> str:
 Number.__format__ = Number.__repr__ = _format  # type: ignore[assignment]
 
 
+def percent(template: str, operands: Any) -> str:
+    """`template % operands`."""
+    items = operands if isinstance(operands, tuple) else (operands,)
+    if not any(isinstance(item, Number) for item in items):
+        return template % operands
+    remaining = iter(items)
+
+    def convert(found: re.Match[str]) -> str:
+        flags, size, letter = found.groups()
+        item = "" if letter == "%" else next(remaining)
+        if not isinstance(item, Number):
+            return found[0] % (() if letter == "%" else (item,))
+        if letter in "diu":
+            item, letter = Number(current().builder.convert(item.ir, I64), int), "d"
+        alignment = "<" if "-" in flags else ""
+        flags = "".join(flag for flag in "+ #0" if flag in flags and not (alignment and flag == "0"))
+        return format(item, alignment + flags + size + letter.strip("sr"))
+
+    template % tuple(0 if isinstance(item, Number) else item for item in items)  # raises as Python would
+    return re.sub(r"%([-+ #0]*)(\d*(?:\.\d+)?)([a-zA-Z%])", convert, template)
+
+
+def noun(value: object) -> str:
+    """What a message calls this value."""
+    if kind := kind_of(value):
+        return f"a number ({kind.__name__})"
+    if parts := pytrees.split(value):
+        return parts[0].noun
+    if isinstance(value, Symbolic):
+        return value.describe()
+    return "None" if value is None else f"a {type(value).__name__}"
+
+
+def in_user_terms(message: str, operands: Sequence[object]) -> str:
+    """Python's own message, with the type of each run-time number in the place of our class's name."""
+    names = [operand.kind.__name__ for operand in operands if isinstance(operand, Number)]
+    return re.sub(r"\b(Number|Deferred)\b", lambda _: names.pop(0) if names else "number", message)
+
+
 def _message(template: str, error: type[BaseException] | None) -> tuple[Message, list[Value]]:
     context, pieces = current(), _PLACEHOLDER.split(template)
     fields = [context.fields[int(index)] for index in pieces[1::2]]
     parts: list[str | Field] = list(pieces)
     parts[1::2] = [field for field, _, _ in fields]
-    return Message(tuple(filter(None, parts)), context.builder.site, error), [value() for _, value, _ in fields]
+    return Message(tuple(filter(None, parts)), context.builder.site, error), [
+        value() for _, value, _ in fields
+    ]
+
+
+def write(text: str | Text) -> None:
+    """Print in each thread, or at once on the host."""
+    if active():
+        emit_print(str(text))
+    else:
+        sys.stdout.write(str(text))
 
 
 def emit_print(template: str) -> None:

@@ -37,6 +37,7 @@ def can_compile() -> bool:
         return False
 
 
+@functools.cache
 def gpu_count() -> int:
     """At least 1."""
     cuda = _cuda()
@@ -166,8 +167,14 @@ class Gpu:
             self._call(self._driver.cuMemcpy, destination, source, size)
             self.synchronize(0)
 
-    def owns(self, address: int) -> bool:
+    def ordinal_of(self, address: int) -> int:
+        """The index of the GPU, this or another, that holds an address."""
         attribute = self._driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        return bool(
-            self._call(self._driver.cuPointerGetAttribute, attribute, address) == self._context.device.id
-        )
+        return int(self._call(self._driver.cuPointerGetAttribute, attribute, address))
+
+
+open_gpu = functools.cache(Gpu)
+
+
+def gpu_holding(address: int | None) -> Gpu:
+    return open_gpu(open_gpu(0).ordinal_of(address) if address and gpu_count() > 1 else 0)

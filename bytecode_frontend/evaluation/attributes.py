@@ -1,0 +1,108 @@
+"""Reading and assigning attributes. What is read from the host's objects is guarded."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.errors import compile_error_like
+from bytecode_frontend.evaluation import containers, natives
+from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.markers import DeviceFunction, is_library
+from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.text import noun
+
+_VALUES = (Symbolic, Reference, tuple, list, dict, set, str, bytes, range, slice, super, MethodType)
+
+
+def find(classes: Sequence[type], name: str) -> Any:
+    """An attribute as a class holds it, before any descriptor runs. None if there is none."""
+    return next((vars(cls)[name] for cls in classes if name in vars(cls)), None)
+
+
+def special(value: object, name: str) -> Any:
+    """The operator method of `value`'s class, if the evaluator must step through it."""
+    cls = type(value)
+    return _guarded(cls, name) if natives.is_evaluated(find(cls.__mro__, name)) else None
+
+
+def _guarded(cls: type, name: str) -> Any:
+    if _is_fixed(cls):
+        return find(cls.__mro__, name)
+    return machine().inputs.capture(cls, (name,), partial(find, cls.__mro__, name), f"{cls.__name__}.{name}")
+
+
+def _is_fixed(owner: Any) -> bool:
+    if isinstance(owner, ModuleType):
+        return owner in (math, np) or is_library(owner.__name__)
+    return isinstance(owner, type) and (owner.__module__ == "builtins" or is_library(owner.__module__))
+
+
+def _belongs_to_host(value: object) -> bool:
+    is_ours = isinstance(value, _VALUES) or id(value) in machine().owned or _is_fixed(value)
+    return not (is_ours or (kind_of(value) and _is_fixed(type(value))))
+
+
+@by_cases
+def load(value: Any, name: str) -> Any:
+    state, receiver, classes = machine(), value, type(value).__mro__
+    if isinstance(value, super) and not isinstance(receiver := value.__self__, type):  # type: ignore[attr-defined]
+        classes = type(receiver).__mro__
+        classes = classes[classes.index(value.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+    found = find(classes, name)
+    getter = found.fget if isinstance(found, property) else None
+    if isinstance(found, functools.cached_property) and name not in getattr(value, "__dict__", ()):
+        getter = found.func
+    if natives.is_evaluated(getter) and not state.is_comptime:
+        return state.call(getter, receiver)
+    if not isinstance(found, FunctionType | DeviceFunction) and (get := special(found, "__get__")):
+        return state.call(get, found, receiver, type(receiver))
+    if fallback := special(value, "__getattr__"):
+        try:
+            type(value).__getattribute__(value, name)
+        except AttributeError:
+            return state.call(fallback, value, name)
+    if _belongs_to_host(value):
+        label = f"{getattr(value, '__name__', type(value).__name__)}.{name}"
+        return state.inputs.capture(
+            value, name, partial(getattr, value, name), label, is_raw=state.is_comptime
+        )
+    if isinstance(value, Number) and (found is None or name in ("kind", "ir", "describe")):
+        raise compile_error_like(AttributeError)(f"{noun(value)} has no attribute `{name}`")
+    if found is not None and receiver is value and name not in getattr(value, "__dict__", ()):
+        shared = _guarded(type(value), name)
+        if not hasattr(found, "__get__"):
+            return shared
+    return natives.run(getattr, value, name)
+
+
+@by_cases
+def store(target: Any, name: str, value: Any) -> None:
+    if method := special(target, "__setattr__"):
+        machine().call(method, target, name, value)
+    else:
+        store_plainly(target, name, value)
+
+
+def store_plainly(target: Any, name: str, value: Any) -> None:
+    """As `object.__setattr__`."""
+    found = find(type(target).__mro__, name)
+    if isinstance(found, property) and natives.is_evaluated(found.fset):
+        machine().call(found.fset, target, value)
+    elif setter := special(found, "__set__"):
+        machine().call(setter, found, target, value)
+    elif isinstance(target, Reference | Symbolic):
+        if not hasattr(found, "__set__"):
+            raise compile_error_like(AttributeError)(f"{noun(target)} has no field `{name}`")
+        natives.run(found.__set__, target, value)
+    else:
+        containers.change(target)
+        natives.run(object.__setattr__, target, name, value)

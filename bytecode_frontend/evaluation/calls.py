@@ -1,0 +1,132 @@
+"""Decides how each kind of callable is called."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Hashable
+from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.errors import CompileError, compile_error_like
+from bytecode_frontend.evaluation import attributes, containers, device_functions, iteration, natives
+from bytecode_frontend.evaluation.builtin_calls import HANDLERS, STRUCTURAL, to_enum
+from bytecode_frontend.evaluation.frame import inline
+from bytecode_frontend.evaluation.functions import Closure, closure_of
+from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.deferred import Deferred, derive
+from bytecode_frontend.values.markers import DeviceFunction, is_library
+from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.text import noun
+
+_CONTAINERS = (list, dict, set, tuple)
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    state = machine()
+    is_comptime, state.is_comptime = state.is_comptime, False
+    if type(function) is Choice:
+        return by_cases(lambda chosen: call(chosen, *args, **kwargs))(function)
+    function, args, kwargs = _unwrap(function, args, kwargs)
+    key = function if isinstance(function, Hashable) and not natives.is_symbolic(function) else None
+    is_on_our_container = (
+        getattr(function, "__objclass__", None) in _CONTAINERS and id(args[0]) in state.owned
+    )
+    if is_comptime and key not in STRUCTURAL and not is_on_our_container:
+        return natives.run_once(function, *map(_collected, args), **kwargs)
+    if key in HANDLERS:
+        return HANDLERS[key](*args, **kwargs)
+    if isinstance(function, DeviceFunction):
+        return device_functions.call(function, args, kwargs)
+    if natives.is_evaluated(function):
+        return inline(function if isinstance(function, Closure) else closure_of(function), args, kwargs)
+    if isinstance(function, type):
+        return _construct(function, args, kwargs)
+    if method := attributes.special(function, "__call__"):
+        return call(method, function, *args, **kwargs)
+    return _call_native(function, *args, **kwargs)
+
+
+def _unwrap(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The plain function behind a bound method or a wrapper, with all its arguments."""
+    if isinstance(function, MethodType):
+        return _unwrap(function.__func__, (function.__self__, *args), kwargs)
+    if isinstance(function, functools.partial):
+        bound, keywords = function.args, function.keywords
+        if id(function) not in machine().owned:
+            read = functools.partial(lambda made: (made.args, made.keywords), function)
+            bound, keywords = machine().inputs.capture(function, "args", read, "the arguments of a partial")
+        return _unwrap(function.func, (*bound, *args), keywords | kwargs)
+    if isinstance(function, BuiltinFunctionType | MethodWrapperType):
+        receiver = function.__self__
+        if receiver is not None and not isinstance(receiver, ModuleType | type):
+            return getattr(type(receiver), function.__name__), (receiver, *args), kwargs
+    return function, args, kwargs
+
+
+def _collected(value: Any) -> Any:
+    return iteration.collect(value) if isinstance(value, iteration.Generator | iteration.Counted) else value
+
+
+def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if issubclass(cls, enum.Enum) and len(args) == 1:
+        return to_enum(cls, *args)
+    new, init = cls.__new__, attributes.find(cls.__mro__, "__init__")
+    if issubclass(cls, BaseException):  # only its type and its message leave the kernel
+        return natives.run(cls, *args, **kwargs)
+    if new is object.__new__ and not is_library(cls.__module__):
+        instance = pytrees.adopt(natives.run(new, cls))
+    elif natives.is_evaluated(new) or natives.is_evaluated(init):
+        instance = call(new, cls, *args, **kwargs)
+    else:
+        return _call_native(cls, *args, **kwargs)
+    if isinstance(instance, cls) and init is not object.__init__:
+        call(attributes.special(instance, "__init__") or init, instance, *args, **kwargs)
+    elif new is object.__new__ and (args or kwargs):
+        raise TypeError(f"{cls.__name__}() takes no arguments")
+    return instance
+
+
+@by_cases
+def _call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not callable(function):
+        raise compile_error_like(TypeError)(f"{noun(function)} cannot be called")
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
+    is_ours = isinstance(function, FunctionType | type) and is_library(natives.module_of(function))
+    if not is_ours and not natives.is_pure(function):
+        fix = "To run it once, at compile time, call it inside lc.comptime(...)."
+        if "random" in natives.module_of(function) or "Random" in name:
+            fix += " For random numbers in each thread, use lc.Random."
+        raise CompileError(f"`{name}` is native code, and not known to be pure", fix)
+    args = tuple(map(_collected, args))
+    owner = getattr(function, "__objclass__", None)
+    if owner is not None and function.__name__ in natives.MUTATORS:
+        containers.change(args[0])
+    if is_ours or owner in _CONTAINERS or (isinstance(function, type) and issubclass(function, Reference)):
+        return natives.run(function, *args, **kwargs)
+    return _call_pure(function, name, args, kwargs)
+
+
+def _call_pure(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Native code that knows nothing of kernels."""
+    module = natives.module_of(function)
+    computes = module in ("math", "cmath", "numpy") or isinstance(function, np.ufunc)
+    if computes and not natives.has_run_time([args, kwargs]):
+        if any(type(arg) is Deferred for arg in args) and all(map(kind_of, args)) and not kwargs:
+            return derive(function, *args)
+        args, kwargs = natives.on_host((args, kwargs))
+    elif computes and not (isinstance(function, np.ufunc) and any(isinstance(arg, Number) for arg in args)):
+        fix = "Write it with a loop, or with the functions and vectors of `lc`."
+        raise CompileError(f"`{module}.{name}` is not available for run-time values", fix)
+    if isinstance(kwargs.get("key"), FunctionType):
+        kwargs = {**kwargs, "key": closure_of(kwargs["key"])}
+    result = natives.run(function, *args, **kwargs)
+    if computes:
+        return machine().inputs.constant(result)
+    is_new = function in (object.__new__, functools.partial) or pytrees.is_record(result)
+    return pytrees.adopt(result) if is_new else result

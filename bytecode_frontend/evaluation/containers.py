@@ -1,0 +1,43 @@
+"""Which lists, dicts, iterators and objects a kernel may change, and where.
+
+They exist only at compile time. So a change must happen on every path that can still see it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.values import pytrees
+
+T = TypeVar("T")
+
+
+def adopt_result(value: T, operands: Any) -> T:
+    """The result of native code is new, unless it was among its operands."""
+    if isinstance(value, list | dict | set | Iterator) and id(value) not in machine().owned:
+        if not any(value is part for part in pytrees.reachable(operands)):
+            pytrees.adopt(value)
+    return value
+
+
+def change(value: object, instead: Callable[[], Exception] | None = None) -> None:
+    """Raise, now or at a later join, if `value` cannot be changed here. `instead` gives another error."""
+    state, name = machine(), type(value).__name__
+    owned, site = state.owned.get(id(value)), state.builder.site
+    if owned is None or owned.frozen:
+        cause = f"a kernel cannot change a {name} that {owned.frozen if owned else 'was made outside it'}"
+        raise CompileError(cause, "Change a copy that the kernel makes, or keep the data in a buffer.")
+
+    def error() -> Exception:
+        cause = f"this {name} is changed under a run-time branch or loop that it was made outside of"
+        fix = "Its shape must be known at compile time. Use variables, an @lc.struct or an lc.Array."
+        return instead() if instead else CompileError(cause, fix, site)
+
+    if state.paths.arms and owned.born < state.paths.arms[-1]:
+        raise error()
+    for exit in state.paths.exits:
+        if exit.arrivals and owned.born < exit.arrivals[-1].tick:
+            exit.changed.append((value, error))

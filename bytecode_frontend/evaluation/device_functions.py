@@ -1,0 +1,229 @@
+"""`@lc.func`, which is compiled once for each signature, and `@lc.trace`, which is inlined.
+
+A call that an IR function cannot express, such as one that passes a closure, is inlined instead.
+Its meaning is the same either way.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, replace
+from types import FunctionType, MethodType
+from typing import Any
+
+from bytecode_frontend import references
+from bytecode_frontend.errors import CompileError, brief
+from bytecode_frontend.evaluation import natives
+from bytecode_frontend.evaluation.frame import Frame, inline
+from bytecode_frontend.evaluation.functions import Closure, closure_of
+from bytecode_frontend.evaluation.machine import LimitError, machine
+from bytecode_frontend.evaluation.paths import PathEnded, Paths
+from bytecode_frontend.inputs import static_key
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import ir_of, run_time
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.deferred import Deferred
+from bytecode_frontend.values.markers import DeviceFunction
+from bytecode_frontend.values.numbers import Number, Scalar
+from bytecode_frontend.values.places import KernelArray, KernelPlace, Reference, Storage, by_value
+from lowering.ir import ops
+from lowering.ir.builder import Builder
+from lowering.ir.nodes import Const, Function, Region, Site, Value
+
+
+class _NeedsInlining(Exception):
+    pass
+
+
+_IN_PROGRESS, _INLINED = object(), object()
+
+
+def call(marked: DeviceFunction[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    assert isinstance(marked.function, FunctionType)
+    closure = closure_of(marked.function)
+    if marked.is_traced:
+        return inline(closure, args, kwargs, functools.partial(_trace_return, []))
+    try:
+        return _call_function(closure, Signature(closure.bind(args, kwargs)), marked)
+    except _NeedsInlining:
+        return inline(closure, args, kwargs, _return_by_value)
+
+
+def _return_by_value(frame: Frame, value: Any) -> Any:
+    return by_value(value)
+
+
+def _trace_return(seen: list[Site | None], frame: Frame, value: Any) -> Any:
+    site, name = frame.builder.site, frame.closure.code.co_name
+    fix = "Assign the result and return it once, or use @lc.func."
+    if frame.paths.loop_depth > frame.loops_outside:
+        raise CompileError(
+            f"`{name}` is an @lc.trace function, so it cannot return from inside a run-time loop", fix
+        )
+    if other := next((earlier for earlier in seen if earlier != site), None):
+        cause = f"`{name}` is an @lc.trace function, so run-time conditions cannot choose between its returns"
+        raise CompileError(cause, fix, detail=f"The other is at {brief(other)}.")
+    seen.append(site)
+    frame.machine.journal.append(seen.pop)
+    return value
+
+
+class Signature:
+    """A call's arguments, taken apart into what selects the function and what is passed to it."""
+
+    def __init__(self, arguments: list[Any]) -> None:
+        self.key: list[Hashable] = []
+        self.regions: dict[Region, Storage] = {}  # the caller's, and the parameter for each
+        self.args: list[Value] = []
+        self.params: list[Value] = []
+        self._seen: dict[int, tuple[int, Any]] = {}  # `f(v, v)` sees one object
+        self.arguments = [self._parameter(value) for value in arguments]
+
+    def _parameter(self, value: Any) -> Any:
+        """`value` as the function sees it."""
+        if isinstance(value, Number | Scalar) and type(value) is not Deferred:
+            number = run_time(value)
+            self.key.append((number.kind, number.is_lossy))
+            return Number(self._pass(number.ir), number.kind, number.is_lossy)
+        if id(value) in self._seen:
+            self.key.append(self._seen[id(value)][0])
+            return self._seen[id(value)][1]
+        if isinstance(value, Reference) and isinstance(value._place, KernelPlace):
+            self.key.append(type(value))
+            seen: Any = value._at(self._place(value._place))
+        elif isinstance(value, KernelArray):
+            static, place, numbers = value._parts()
+            self.key.append(static)
+            seen = value._from_parts(static, self._place(place), [self._parameter(n) for n in numbers])
+        elif (parts := pytrees.split(value)) and (isinstance(value, tuple | list | dict) or _is_ours(value)):
+            self.key.append(parts[0])
+            seen = pytrees.frozen(parts[0].build(map(self._parameter, parts[1])), "was passed to an @lc.func")
+            if isinstance(value, tuple):
+                return seen
+        else:
+            self.key.append(value.slot if type(value) is Deferred else static_key(_shareable(value)))
+            self.key.append(type(value))
+            return value
+        self._seen[id(value)] = len(self.key), seen
+        return seen
+
+    def _pass(self, value: Value) -> Value:
+        self.args.append(value)
+        self.params.append(Value(value.type))
+        return self.params[-1]
+
+    def _place(self, place: KernelPlace) -> KernelPlace:
+        region = place.region
+        if region not in self.regions:
+            self.regions[region] = replace(region, replaced={}, is_parameter=True)
+        offset = machine().builder.emit(ops.ADD, place.offset, Const(place.offset.type, place.displacement))
+        position = list(self.regions).index(region)
+        self.key.append(
+            (position, region.space, bool(region.read_only), region.stands_for_several, offset.type)
+        )
+        return KernelPlace(self.regions[region], self._pass(offset), is_exact=False)
+
+
+def _is_ours(value: object) -> bool:
+    return id(value) in machine().owned
+
+
+def _shareable(value: Any) -> Any:
+    """`value`, if it means the same inside and outside the function."""
+    parts = pytrees.reachable(value) if isinstance(value, MethodType | functools.partial | slice) else [value]
+    if any(natives.is_symbolic(part) or isinstance(part, Closure) or _is_ours(part) for part in parts):
+        raise _NeedsInlining
+    return value
+
+
+@dataclass
+class _Compiled:
+    function: Function
+    returned: Any  # as the function saw it
+
+
+def _call_function(closure: Closure, signature: Signature, marked: object) -> Any:
+    state = machine()
+    key: Hashable = (marked, *signature.key)
+    if (key, None) in state.functions:  # it has a `print` or `raise` whose meaning depends on the caller
+        key = (key, state.paths.is_controlled())
+    if key not in state.functions:
+        key = _compile(closure, signature, key)
+    compiled = state.functions[key]
+    if compiled is _IN_PROGRESS:
+        cause = f"`{closure.code.co_name}` calls itself, and the recursion does not end at compile time"
+        raise LimitError(cause, "Use a loop, with a list or lc.Array as its stack.")
+    if compiled is _INLINED:
+        raise _NeedsInlining
+    results = state.builder.call(compiled.function, list(signature.regions), signature.args)
+    return _receive(compiled.returned, iter(results))
+
+
+def _compile(closure: Closure, signature: Signature, key: Hashable) -> Hashable:
+    """Gives the key under which the outcome is stored."""
+    state, asked = machine(), []
+    builder, paths, depth, journal = state.builder, state.paths, state.depth, len(state.journal)
+    is_controlled = bool(paths.arms) or any(exit.arrivals for exit in paths.exits)
+
+    def is_call_controlled() -> bool:
+        asked.append(is_controlled or paths.is_controlled())
+        return asked[-1]
+
+    state.builder, state.paths, state.functions[key] = Builder(), Paths(is_call_controlled), _IN_PROGRESS
+    state.builder.site = builder.site
+    try:
+        outcome: object = _evaluate(closure, signature)
+    except LimitError:
+        raise
+    except (_NeedsInlining, PathEnded, CompileError):  # inlining reports an error that is real
+        state.undo(journal)
+        outcome = _INLINED
+    state.builder, state.paths, state.depth = builder, paths, depth
+    del state.functions[key]
+    if asked and not isinstance(key[-1], bool):  # type: ignore[index]
+        state.functions[key, None] = None
+        key = (key, asked[0])
+    state.functions[key] = outcome
+    if outcome is not _INLINED:
+        state.journal.append(functools.partial(state.functions.pop, key))
+    return key
+
+
+def _evaluate(closure: Closure, signature: Signature) -> _Compiled:
+    if closure.is_generator:
+        raise _NeedsInlining
+    returned = Frame(closure, _return_by_value).evaluate(signature.arguments)
+    results = list(_send(returned))
+    function = Function(closure.code.co_name, [*signature.regions.values()], signature.params)
+    function.body, function.results = machine().builder.body, results
+    separations = references.check(function)
+    if any(side in function.regions for separation in separations for side in separation.regions):
+        raise _NeedsInlining
+    machine().separations += separations
+    return _Compiled(function, returned)
+
+
+def _send(value: Any) -> Iterator[Value]:
+    owned = machine().owned.get(id(value))
+    if owned and owned.frozen == "was passed to an @lc.func":
+        raise _NeedsInlining  # the caller must get its own object back
+    if isinstance(value, Reference):
+        yield from map(ir_of, value._scalars())
+    elif isinstance(value, Number):
+        yield from () if type(value) is Deferred else (value.ir,)
+    elif (parts := pytrees.split(value)) and (owned or isinstance(value, tuple)):
+        for child in parts[1]:
+            yield from _send(child)
+    elif isinstance(value, Symbolic) or _shareable(value) is not value:
+        raise _NeedsInlining
+
+
+def _receive(value: Any, results: Iterator[Value]) -> Any:
+    if isinstance(value, Reference):
+        return value._new([Number(next(results), kind) for _, kind in value._cells])
+    if type(value) is Number:
+        return Number(next(results), value.kind, value.is_lossy)
+    if (parts := pytrees.split(value)) and (_is_ours(value) or isinstance(value, tuple)):
+        return pytrees.adopt(parts[0].build([_receive(child, results) for child in parts[1]]))
+    return value

@@ -1,0 +1,74 @@
+"""Python functions as the evaluator sees them, and the binding of their arguments."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.variables import Variable
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.markers import is_library
+
+
+@dataclass(eq=False)
+class Closure:
+    """A function whose cells may be the kernel's variables."""
+
+    code: CodeType
+    globals: dict[str, Any]
+    cells: tuple[Variable | CellType, ...] = ()
+    defaults: tuple[Any, ...] | None = None
+    keyword_defaults: dict[str, Any] | None = None
+    is_library: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.is_library = is_library(self.globals.get("__name__"))
+        self.is_generator = bool(self.code.co_flags & inspect.CO_GENERATOR)
+        self.__name__ = self.code.co_name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """For native code that calls back, as `sorted` does."""
+        return machine().call(self, *args, **kwargs)
+
+    def to_function(self, cell: Callable[[Variable | CellType], CellType]) -> FunctionType:
+        function = FunctionType(self.code, self.globals, None, self.defaults, tuple(map(cell, self.cells)))
+        function.__kwdefaults__ = self.keyword_defaults
+        return function
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The values of the first locals."""
+        code = self.code
+        is_plain = not (
+            code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS) or code.co_kwonlyargcount
+        )
+        if is_plain and len(args) == code.co_argcount and not kwargs:
+            return list(args)
+        try:
+            bound = inspect.signature(self.to_function(lambda _: CellType())).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{code.co_qualname}(): {error}") from None
+        bound.apply_defaults()
+        if code.co_flags & inspect.CO_VARKEYWORDS:
+            pytrees.adopt(next(reversed(bound.arguments.values())))
+        return [bound.arguments[name] for name in code.co_varnames[: len(bound.arguments)]]
+
+
+def closure_of(function: FunctionType) -> Closure:
+    closure = Closure(function.__code__, function.__globals__, function.__closure__ or ())
+
+    def part(name: str) -> Any:
+        value = getattr(function, name)
+        if closure.is_library or value is None:
+            return value
+        return machine().inputs.capture(
+            function, name, partial(getattr, function, name), f"{function.__name__}.{name}"
+        )
+
+    part("__code__")  # notebooks reload a function by replacing this
+    closure.defaults, closure.keyword_defaults = part("__defaults__"), part("__kwdefaults__")
+    return closure

@@ -1,0 +1,214 @@
+"""What a `for` goes through: a run-time count, a generator, or items that are unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import containers, natives, prelude
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.sequences import NumberList
+from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.deferred import is_run_time, settle
+from bytecode_frontend.values.numbers import IR_TYPES, Number
+from bytecode_frontend.values.places import Indexable, checked_index
+from bytecode_frontend.values.scalar_math import python_extremum
+from lowering.ir import ops
+
+
+@dataclass(eq=False)
+class Counted(Symbolic):
+    """Items that are a function of a counter. The step is known at compile time."""
+
+    start: Any
+    stop: Any
+    step: int = 1
+    item: Callable[[Any], Any] = lambda counter: counter
+    is_iterator: bool = False  # it can be gone through only once
+
+    def describe(self) -> str:
+        return "a range or array of run-time length"
+
+    def is_over(self, counter: Any) -> Any:
+        return counter >= self.stop if self.step > 0 else counter <= self.stop
+
+    def _length(self) -> Any:
+        return python_extremum(_steps(self.start, self.stop, self.step), 0, True)
+
+    def at(self, position: Any) -> Any:
+        return self.item(self.start + position * self.step)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.at(cast(checked_index(index, self._length()), int))
+
+
+@dataclass(eq=False)
+class Generator(Symbolic):
+    """It is run to its end, and calls its consumer at each `yield`."""
+
+    run: Callable[[Callable[[Any], object], bool], object]  # given the consumer, and whether to unroll
+
+    def describe(self) -> str:
+        return "a generator"
+
+
+def _steps(start: Any, stop: Any, step: Any) -> Any:
+    if not isinstance(step, Number) and abs(step) == 1:
+        return stop - start if step == 1 else start - stop
+    return (stop - start + step - select(step > 0, 1, -1)) // step
+
+
+def make_range(*args: Any) -> Any:
+    if not any(isinstance(arg, Number) for arg in args) or len(args) > 3:
+        return range(*args)
+    if any(IR_TYPES[number_kind(arg)].is_float for arg in args):
+        raise TypeError("range() takes integers, not floats; convert with int(...)")
+    bounds = [cast(arg, int) for arg in args]
+    start, stop, step = (0, *bounds, 1) if len(args) == 1 else (*bounds, 1)[:3]
+    fault_if(check(ops.EQ, step, 0), lambda: ValueError("range() arg 3 must not be zero"))
+    if isinstance(step, Number):
+        return Counted(0, _steps(start, stop, step), 1, lambda position: start + position * step)
+    return Counted(start, stop, step)
+
+
+def counted(value: Any) -> Counted | None:
+    """`value` as a run-time loop goes through it, if one does."""
+    if isinstance(value, Counted):
+        return value
+    if id(value) in machine().to_unroll:
+        return None
+    if isinstance(value, range):
+        return Counted(value.start, value.stop, value.step)
+    if isinstance(value, Indexable | NumberList):
+        length = len(value) if isinstance(value, NumberList) else value._length()
+        return Counted(0, length, 1, value.__getitem__)
+    return None
+
+
+def start(value: Any) -> Any:
+    """What to go through for `value`. An iterator of ours is used up by this."""
+    state = machine()
+    if natives.is_evaluated(method := getattr(type(value), "__iter__", None)):
+        if (iterator := state.call(method, value)) is value:
+            raise CompileError("a kernel cannot call `__next__`", "Write `__iter__` as a generator.")
+        return start(iterator)
+    if isinstance(value, Generator) or (isinstance(value, Counted) and value.is_iterator):
+        owned = state.owned[id(value)]
+        if owned.frozen:
+            raise CompileError(
+                "this iterator has already been used", "Make it again, or keep a list of its items."
+            )
+        containers.change(value)
+        owned.frozen = "is used up"
+    if isinstance(value, Choice):
+        raise CompileError(
+            f"a loop cannot go through {value.describe()}", "Loop over `range(len(...))` instead."
+        )
+    return value
+
+
+def unrolled(value: Any) -> Iterator[Any]:
+    """The items of anything but a generator, one at a time."""
+    state, source = machine(), counted(value) if isinstance(value, Symbolic | Indexable) else None
+    if source is not None:
+        if is_run_time(count := source._length()):
+            cause = "this needs all the items at compile time, but their number is known only at run time"
+            raise CompileError(cause, "Use a `for` loop, or a length that is a plain Python number.")
+        state.require_unrollable(settle(count))
+        items: Iterator[Any] = map(source.at, range(count))
+    else:
+        if isinstance(value, range):
+            state.require_unrollable(len(value))
+        items = natives.run(iter, value)
+    for item in items:
+        if items is value:
+            containers.change(value)
+        state.count_unrolled()
+        yield item
+
+
+def collect(value: Any) -> list[Any]:
+    """All the items."""
+    value = start(value)
+    if not isinstance(value, Generator):
+        return list(unrolled(value))
+    items: list[Any] = pytrees.adopt([])
+
+    def append(item: Any) -> None:
+        cause = "how many items this gives depends on a run-time condition"
+        containers.change(
+            items, lambda: CompileError(cause, "Use a `for` loop, or `sum`, `any`, `min` and the like.")
+        )
+        items.append(item)
+
+    machine().paths.stacks.append([items])  # it is needed after every join
+    value.run(append, True)
+    machine().paths.stacks.pop()
+    return items
+
+
+def has_known_length(source: Counted) -> bool:
+    return not (is_run_time(source.start) or is_run_time(source.stop))
+
+
+def _iterator(count: Any, item: Callable[[Any], Any]) -> Counted:
+    return pytrees.adopt(Counted(0, count, 1, item, is_iterator=True))
+
+
+def make_enumerate(iterable: Any, start_at: Any = 0, /, **options: Any) -> Any:
+    first, source = cast(options.pop("start", start_at), int), start(iterable)
+    if isinstance(source, Generator):
+        return machine().call(prelude.numbered, _again(source), first, **options)
+    if (by_count := counted(source)) is not None:
+        return _iterator(by_count._length(), lambda position: (first + position, by_count.at(position)))
+    return pytrees.adopt((first + position, item) for position, item in enumerate(_inner(source), **options))
+
+
+def make_reversed(sequence: Any, /) -> Any:
+    if (source := counted(sequence)) is None or source.is_iterator:
+        return natives.run(reversed, sequence)
+    count = source._length()
+    return pytrees.adopt(Counted(count - 1, -1, -1, source.at, is_iterator=True))
+
+
+def make_zip(*iterables: Any, strict: bool = False) -> Any:
+    columns = [start(iterable) for iterable in iterables]
+    sources = [counted(column) for column in columns]
+    if columns and all(source is not None for source in sources):
+        known = [source for source in sources if source is not None]
+        count, *others = (source._length() for source in known)
+        for other in others:
+            if strict:
+                fault_if(other != count, lambda: ValueError("zip() arguments have different lengths"))
+            count = python_extremum(count, other, False)
+        return _iterator(count, lambda position: tuple(source.at(position) for source in known))
+    leaders = [index for index, column in enumerate(columns) if isinstance(column, Generator)]
+    if len(leaders) > 1 or (leaders and strict):
+        raise CompileError(
+            "`zip` takes at most one generator, and none with `strict`", "Pass list(...) of it."
+        )
+    if not leaders and all(source is None or has_known_length(source) for source in sources):
+        return pytrees.adopt(zip(*map(_inner, columns), strict=strict))
+    leader = leaders[0] if leaders else sources.index(None)
+    prepared = [
+        _again(column) if index == leader else list(unrolled(column)) if source is None else source
+        for index, (column, source) in enumerate(zip(columns, sources, strict=True))
+    ]
+    return machine().call(prelude.zipped, leader, prepared)
+
+
+def _again(source: Any) -> Any:
+    """An iterator that `start` has seen, for the one place that will really go through it."""
+    return pytrees.adopt(Generator(source.run)) if isinstance(source, Generator) else source
+
+
+def _inner(source: Any) -> Iterator[Any]:
+    """The items for another iterator, which counts them itself."""
+    for item in unrolled(source):
+        machine().count_unrolled(-1)
+        yield item

@@ -1,0 +1,85 @@
+"""Joins the states of several paths, by the table of the language reference."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from bytecode_frontend.evaluation.shapes import Clash, Copies, Shape, is_same, shape_of
+from bytecode_frontend.evaluation.variables import Binding, Conflict, State, Variable, binding_in
+from bytecode_frontend.references import Alias, Origin
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import current
+from bytecode_frontend.values.places import KernelPlace, Reference
+from lowering.ir import ops
+from lowering.ir.nodes import Region, Space, Value
+
+
+class Column(NamedTuple):
+    """A variable, and how it crosses a join."""
+
+    variable: Variable
+    shape: Shape
+
+
+def differing(states: Sequence[State]) -> Iterable[tuple[Variable, list[Binding]]]:
+    for variable in dict.fromkeys(variable for state in states for variable in state):
+        bindings = [binding_in(state, variable) for state in states]
+        if any(binding is not bindings[0] for binding in bindings):
+            yield variable, bindings
+
+
+def column(variable: Variable, bindings: Sequence[Binding], states: Sequence[State]) -> Column:
+    conflict = rivalry(variable, bindings, states)
+    return Column(variable, Clash(conflict) if conflict else shape_of([b.value for b in bindings]))
+
+
+def rivalry(variable: Variable, bindings: Sequence[Binding], states: Sequence[State]) -> Conflict | None:
+    """The error for a name that different paths have each bound to another persistent object."""
+    if not variable.name or sum(_region(binding.value) is not None for binding in bindings) < 2:
+        return None
+    shared = [b.value for v, b in states[0].items() if all(state.get(v) is b for state in states)]
+    held = {_region(leaf) for leaf in pytrees.leaves(shared)}
+    rivals: list[Binding] = []
+    for binding in bindings:
+        region = _region(binding.value)
+        is_persistent = region is not None and (region.space is Space.GLOBAL or region in held)
+        is_new = not any(is_same(binding.value, rival.value) for rival in rivals)
+        if is_persistent and is_new and not any(other.follows(binding) for other in bindings):
+            rivals.append(binding)
+    if len(rivals) < 2:
+        return None
+    first, second = sorted(rivals[:2], key=lambda binding: binding.site.position[2:3] if binding.site else ())
+    return Conflict(lambda _: Origin(variable.name, first.value._noun, second.site).rival_error(first.site))
+
+
+def _region(value: Any) -> Region | None:
+    place = value._place if isinstance(value, Reference) else None
+    return place.region if isinstance(place, KernelPlace) else None
+
+
+def send(columns: Iterable[Column], state: State) -> list[Value]:
+    """What one path passes to the join. Notes which compounds are copied on the way."""
+    builder, sent, aliases = current().builder, [], []
+    site = builder.site
+    for variable, shape in columns:
+        binding = binding_in(state, variable)
+        builder.site = binding.site or site
+        copies: Copies = []
+        sent += shape.send(binding.value, copies)
+        aliases += [
+            Alias(source, copy, Origin(variable.name, noun, builder.site)) for source, copy, noun in copies
+        ]
+    builder.site = site
+    if aliases:
+        builder.emit(ops.NOTE, attr=tuple(aliases))
+    return sent
+
+
+def receive(columns: Iterable[Column], values: Sequence[Value], state: State) -> State:
+    """`state`, with what has come through the join."""
+    remaining, joined = iter(values), dict(state)
+    for variable, shape in columns:
+        earlier = binding_in(state, variable)
+        joined[variable] = Binding(shape.receive(remaining), earlier.site, current().tick(), earlier)
+    return joined

@@ -1,0 +1,86 @@
+"""All that one attempt at an instantiation keeps while it evaluates."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.paths import Paths
+from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.inputs import Inputs
+from bytecode_frontend.references import Separation
+from bytecode_frontend.settings import settings
+from bytecode_frontend.values.context import Context, current
+from bytecode_frontend.values.numbers import Kind
+from lowering.ir.nodes import Options
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class LimitError(CompileError):
+    """No other way of compiling the same code would help."""
+
+    __module__, __qualname__ = CompileError.__module__, CompileError.__qualname__
+
+
+class Restart(Exception):
+    """The instantiation has learnt something about code that it has already evaluated."""
+
+
+@dataclass
+class Lessons:
+    """What outlasts a restart. The keys come from `Context.occurrence`."""
+
+    comptime_results: dict[Hashable, Any] = field(default_factory=dict)
+    list_kinds: dict[Hashable, Kind] = field(default_factory=dict)  # of the lists that must live in memory
+
+
+class Machine(Context):
+    def __init__(self, options: Options, inputs: Inputs, lessons: Lessons, call: Callable[..., Any]) -> None:
+        super().__init__(options)
+        self.inputs, self.lessons = inputs, lessons
+        self.call = call
+        """Calls anything. Nearly every operation may need it, and it needs them all."""
+        self.paths = Paths()
+        self.depth = 0
+        self.is_comptime = False  # inside the parentheses of `lc.comptime`
+        self.functions: dict[Hashable, Any] = {}  # see `device_functions`
+        self.separations: list[Separation] = []
+        self.to_unroll: dict[int, object] = {}  # what has passed through `lc.comptime`, by id
+        self.unrolled = 0
+
+    def count_unrolled(self, iterations: int = 1) -> None:
+        self.unrolled += iterations
+        self.journal.append(functools.partial(self._uncount, iterations))
+        self.require_unrollable(0)
+
+    def _uncount(self, iterations: int) -> None:
+        self.unrolled -= iterations
+
+    def require_unrollable(self, iterations: int) -> None:
+        if self.unrolled + iterations > settings.max_unrolled_iterations:
+            cause = f"this kernel unrolls more than {settings.max_unrolled_iterations:,} iterations"
+            raise LimitError(cause, "Use a run-time loop, or raise lc.settings.max_unrolled_iterations.")
+
+
+machine = cast(Callable[[], Machine], current)
+
+
+def by_cases(function: F) -> F:
+    """Where an argument is a `Choice`, evaluate `function` for each of its options."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        choice = next((arg for arg in args if type(arg) is Choice), None)
+        if choice is None:
+            return function(*args, **kwargs)
+
+        def case(index: int) -> Any:
+            return wrapper(*(choice.options[index] if arg is choice else arg for arg in args), **kwargs)
+
+        return machine().paths.split(choice.index, len(choice.options), case)
+
+    return cast(F, wrapper)

@@ -1,0 +1,60 @@
+"""The tests that a `match` statement is made of."""
+
+from typing import Any
+
+from bytecode_frontend.evaluation import attributes
+from bytecode_frontend.evaluation.machine import by_cases
+from bytecode_frontend.evaluation.sequences import NumberList
+from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.text import Text
+
+_MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
+
+
+@by_cases
+def type_of(value: Any) -> type:
+    """The class that the value has when CPython runs the kernel."""
+    if isinstance(value, Number):
+        return value.kind
+    return {Text: str, NumberList: list}.get(type(value), type(value))
+
+
+@by_cases
+def is_instance(value: Any, classes: Any) -> bool:
+    cls = type_of(value)
+    return isinstance(value, classes) if cls is type(value) else issubclass(cls, classes)
+
+
+def is_sequence(value: Any) -> bool:
+    match value:
+        case [*_] | NumberList():
+            return True
+    return False
+
+
+def is_mapping(value: Any) -> bool:
+    match value:
+        case {}:
+            return True
+    return False
+
+
+def values_for(mapping: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    return tuple(mapping[key] for key in keys) if all(key in mapping for key in keys) else None
+
+
+@by_cases
+def fields_for(subject: Any, cls: type, positional: int, names: tuple[str, ...]) -> tuple[Any, ...] | None:
+    if not is_instance(subject, cls):
+        return None
+    order = getattr(cls, "__match_args__", None)
+    if order is None and positional == 1 and issubclass(cls, _MATCH_THEMSELVES):
+        return subject, *(attributes.load(subject, name) for name in names)
+    if positional > len(order or ()):
+        raise TypeError(
+            f"{cls.__name__}() accepts {len(order or ())} positional sub-patterns ({positional} given)"
+        )
+    names = (*(order or ())[:positional], *names)
+    if not all(hasattr(type(subject), name) or hasattr(subject, name) for name in names):
+        return None
+    return tuple(attributes.load(subject, name) for name in names)

@@ -1,0 +1,153 @@
+"""Running native code, and the language's own, while compiling."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.errors import CompileError, compile_error_like
+from bytecode_frontend.evaluation import containers
+from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import Symbolic, activate
+from bytecode_frontend.values.deferred import Deferred, settle
+from bytecode_frontend.values.markers import DeviceFunction, is_library, is_native
+from bytecode_frontend.values.numbers import from_numpy
+from bytecode_frontend.values.places import KernelPlace, Reference
+from bytecode_frontend.values.text import Text, hide_placeholders, in_user_terms
+
+_PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "fractions", "typing"}
+_PURE_BUILTINS = {
+    abs,
+    ascii,
+    bin,
+    callable,
+    chr,
+    divmod,
+    format,
+    hex,
+    issubclass,
+    oct,
+    ord,
+    pow,
+    round,
+    sorted,
+}
+_PURE_TYPES = (bool, int, float, complex, str, bytes, tuple, list, dict, set, frozenset, range, slice, object)
+_IMPURE_IN_NUMPY = ("load", "save", "from", "genfrom", "set", "memmap", "copyto", "put", "place", "fill")
+MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse", "update"}
+MUTATORS |= {"setdefault", "add", "discard", "__setitem__", "__delitem__", "__setattr__", "__next__"}
+MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
+
+
+def is_evaluated(function: object) -> bool:
+    """Whether this is Python code that the evaluator must step through."""
+    if isinstance(function, FunctionType):
+        return not is_native(function) and module_of(function) not in (*_PURE_MODULES, "enum")
+    return isinstance(function, Closure | DeviceFunction)
+
+
+def module_of(function: object) -> str:
+    module = getattr(function, "__module__", None) or ""
+    return module if module.startswith("numpy.random") else module.partition(".")[0]
+
+
+def is_pure(function: Any) -> bool:
+    if isinstance(function, type):
+        is_simple = function in _PURE_TYPES or function is functools.partial
+        if is_simple or issubclass(function, BaseException | enum.Enum | Reference):
+            return True
+    elif owner := getattr(function, "__objclass__", None):  # a method, not bound
+        return owner in _PURE_TYPES
+    elif (receiver := getattr(function, "__self__", None)) is not None and not isinstance(receiver, type(np)):
+        return issubclass(receiver if isinstance(receiver, type) else type(receiver), _PURE_TYPES[:-1]) or (
+            receiver is object or module_of(function) in _PURE_MODULES or is_library(module_of(function))
+        )
+    module = module_of(function)
+    if module == "numpy":
+        return not getattr(function, "__name__", "").startswith(_IMPURE_IN_NUMPY)
+    is_builtin = any(function is builtin for builtin in _PURE_BUILTINS)
+    return is_builtin or module in _PURE_MODULES or is_library(module) or isinstance(function, np.ufunc)
+
+
+def is_symbolic(value: object) -> bool:
+    """Whether this exists only in the kernel. Containers are not looked into."""
+    return isinstance(value, Symbolic) or (
+        isinstance(value, Reference) and isinstance(value._place, KernelPlace)
+    )
+
+
+def is_symbolic_in(value: object) -> bool:
+    return any(map(is_symbolic, pytrees.reachable(value)))
+
+
+def has_run_time(value: object) -> bool:
+    return any(is_symbolic(part) and type(part) is not Deferred for part in pytrees.reachable(value))
+
+
+def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call native code. If it fails over a run-time value, that is a `CompileError` too."""
+    try:
+        result = function(*args, **kwargs)
+    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
+        if isinstance(error, CompileError) or not has_run_time([function, args, kwargs]):
+            raise
+        raise compile_error_like(type(error))(in_user_terms(str(error), args)) from error
+    if is_symbolic(result):
+        return result
+    return containers.adopt_result(hide_placeholders(from_numpy(result)), [function, args, kwargs])
+
+
+def on_host(value: Any) -> Any:
+    """`value` as code that CPython runs should see it."""
+
+    def cell(source: Variable | CellType) -> CellType:
+        if isinstance(source, CellType):
+            return source
+        held = binding_in(machine().paths.state, source).value
+        return (
+            CellType() if held is UNBOUND else CellType(held if isinstance(held, Closure) else on_host(held))
+        )
+
+    def leaf(item: Any) -> Any:
+        if isinstance(item, MethodType):
+            return MethodType(item.__func__, on_host(item.__self__))
+        if isinstance(item, Text):
+            return item.settled()
+        return item.to_function(cell) if isinstance(item, Closure) else settle(item)
+
+    return pytrees.map_leaves(leaf, value)
+
+
+def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A call inside `lc.comptime(...)`. When a loop is evaluated again, the result is replayed."""
+    state = machine()
+    function, args, kwargs = on_host((function, args, kwargs))
+    if has_run_time([function, args, kwargs]):
+        with activate(None):
+            return function(*args, **kwargs)
+    key, results = state.occurrence("comptime"), state.lessons.comptime_results
+    if key not in results:
+        with activate(None):
+            results[key] = from_numpy(function(*args, **kwargs))
+    if isinstance(results[key], Iterator):
+        results[key], replayed = itertools.tee(results[key])
+        return pytrees.adopt(_outside_the_kernel(replayed))
+    return results[key]
+
+
+def _outside_the_kernel(items: Iterator[Any]) -> Iterator[Any]:
+    while True:
+        with activate(None):
+            item = next(items, UNBOUND)
+        if item is UNBOUND:
+            return
+        yield machine().inputs.constant(item)

@@ -1,0 +1,363 @@
+"""One short handler for each of the decoder's operations, except those that move control."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable
+from functools import partial
+from types import CellType
+from typing import Any
+
+from bytecode_frontend.decoding.decoder import NULL
+from bytecode_frontend.decoding.structure import Structure
+from bytecode_frontend.errors import CompileError, compile_error_like
+from bytecode_frontend.evaluation import (
+    attributes,
+    containers,
+    iteration,
+    matching,
+    natives,
+    operators,
+    sequences,
+)
+from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
+from bytecode_frontend.values import pytrees, text
+from bytecode_frontend.values.arithmetic import fault_if
+from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.values.numbers import kind_of
+from lowering.ir.nodes import Site
+
+_FIXES = {
+    "`try`": "Test the condition with `if`. A fault can be caught on the host, around `synchronize()`.",
+    "a store to a global": "Write to a buffer instead.",
+    "`yield from`": "Write `for item in ...: yield item`.",
+}
+_FUNCTION_ATTRIBUTES = {1: "defaults", 2: "keyword_defaults", 8: "cells"}
+
+
+class Operations:
+    """The stack and variables of one call."""
+
+    def __init__(self, closure: Closure, structure: Structure) -> None:
+        self.closure, self.machine = closure, machine()
+        self.paths = self.machine.paths
+        self.stack: list[Any] = []
+        self.value_site: Site | None = None  # of the expression on top of the stack
+        self.cells: list[Variable] = []
+        self.receiver: Any = None  # the first argument, for `super()`
+        self._keywords: tuple[str, ...] = ()
+        code, born = closure.code, self.machine.tick()
+        self.locals = {
+            name: Variable(name, born, name in structure.read, name in structure.loop_variables)
+            for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        }
+
+    def push(self, value: Any) -> None:
+        self.stack.append(value)
+
+    def take(self, count: int) -> list[Any]:
+        taken = self.stack[len(self.stack) - count :]
+        del self.stack[len(self.stack) - count :]
+        return taken
+
+    def apply(self, function: Callable[..., Any], count: int) -> None:
+        self.push(function(*self.take(count)))
+
+    def held(self, name: str) -> Any:
+        return binding_in(self.paths.state, self.locals[name]).value
+
+    @property
+    def is_comptime(self) -> bool:
+        return any(value is comptime for value in self.stack)
+
+    # The stack
+
+    def do_const(self, value: Any) -> None:
+        self.push(value)
+
+    def do_pop(self, _: None) -> None:
+        self.stack.pop()
+
+    def do_copy(self, depth: int) -> None:
+        self.push(self.stack[-depth])
+
+    def do_swap(self, depth: int) -> None:
+        self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
+
+    # Variables
+
+    def do_load_local(self, name: str) -> None:
+        self.push(self.paths.read(self.locals[name]))
+
+    def do_store_local(self, name: str) -> None:
+        self.paths.bind(self.locals[name], sequences.named(self.stack.pop()), self.value_site)
+
+    def do_save_local(self, name: str) -> None:
+        self.push(self.held(name))
+        self.paths.bind(self.locals[name], UNBOUND)
+
+    def do_delete_local(self, name: str) -> None:
+        self.paths.read(self.locals[name])
+        self.paths.bind(self.locals[name], UNBOUND)
+
+    def do_make_cell(self, name: str) -> None:
+        cell = Variable(name, self.machine.tick(), is_loop_target=self.locals[name].is_loop_target)
+        self.cells.append(cell)
+        self.paths.bind(cell, self.held(name))
+        self.paths.bind(self.locals[name], cell)
+
+    def do_load_cell(self, name: str) -> None:
+        cell = self.held(name)
+        if isinstance(cell, Variable):
+            self.push(self.paths.read(cell))
+        else:
+            self.push(self._capture(cell, name, partial(_contents, cell, name)))
+
+    def do_store_cell(self, name: str) -> None:
+        if isinstance(cell := self.held(name), CellType):
+            raise CompileError(
+                f"a kernel cannot assign `{name}`, a variable of the host", "Write to a buffer instead."
+            )
+        self.paths.bind(cell, sequences.named(self.stack.pop()), self.value_site)
+
+    def do_delete_cell(self, name: str) -> None:
+        self.push(UNBOUND)
+        self.do_store_cell(name)
+
+    def do_load_global(self, name: str) -> None:
+        namespace = self.closure.globals
+        read = partial(namespace.get, name, vars(builtins).get(name, UNBOUND))
+        if read() is UNBOUND:
+            raise compile_error_like(NameError)(f"name `{name}` is not defined")
+        self.push(self._capture(namespace, name, read))
+
+    def _capture(self, owner: object, name: str, read: Callable[[], Any]) -> Any:
+        if self.closure.is_library:
+            return read()
+        return self.machine.inputs.capture(owner, name, read, name, is_raw=self.is_comptime)
+
+    def do_import(self, name: str) -> None:
+        level, names = self.take(2)
+        self.push(__import__(name, self.closure.globals, None, names, level))
+
+    def do_import_from(self, name: str) -> None:
+        self.push(attributes.load(self.stack[-1], name))
+
+    # Attributes and items
+
+    def do_load_attribute(self, name: str) -> None:
+        self.machine.is_comptime = self.is_comptime
+        self.push(attributes.load(self.stack.pop(), name))
+
+    def do_store_attribute(self, name: str) -> None:
+        value, target = self.take(2)
+        attributes.store(target, name, value)
+
+    def do_load_item(self, _: None) -> None:
+        self.machine.is_comptime = self.is_comptime
+        self.apply(operators.load_item, 2)
+
+    def do_store_item(self, _: None) -> None:
+        value, container, key = self.take(3)
+        operators.store_item(container, key, value)
+
+    def do_delete_item(self, _: None) -> None:
+        operators.delete_item(*self.take(2))
+
+    # Operators
+
+    def do_binary(self, name: str) -> None:
+        self.apply(partial(operators.binary, name), 2)
+
+    def do_in_place(self, name: str) -> None:
+        self.apply(partial(operators.in_place, name), 2)
+
+    def do_compare(self, name: str) -> None:
+        self.apply(partial(operators.compare, name), 2)
+
+    def do_unary(self, name: str) -> None:
+        self.apply(partial(operators.unary, name), 1)
+
+    def do_truth(self, _: None) -> None:
+        self.apply(operators.truth, 1)
+
+    def do_not(self, _: None) -> None:
+        self.apply(operators.negate, 1)
+
+    def do_is(self, is_negated: int) -> None:
+        self.apply(operators.is_identical, 2)
+        if is_negated:
+            self.do_not(None)
+
+    def do_contains(self, is_negated: int) -> None:
+        self.do_swap(2)
+        self.apply(operators.contains, 2)
+        if is_negated:
+            self.do_not(None)
+
+    # Containers
+
+    def do_build_tuple(self, count: int) -> None:
+        self.push(tuple(self.take(count)))
+
+    def do_build_list(self, count: int) -> None:
+        self.push(pytrees.adopt(self.take(count)))
+
+    def do_build_set(self, count: int) -> None:
+        self.push(pytrees.adopt(set(natives.on_host(self.take(count)))))
+
+    def do_build_dict(self, count: int) -> None:
+        items = self.take(2 * count)
+        self.push(pytrees.adopt(dict(zip(natives.on_host(items[::2]), items[1::2], strict=True))))
+
+    def do_build_keyed_dict(self, count: int) -> None:
+        *values, keys = self.take(count + 1)
+        self.push(pytrees.adopt(dict(zip(keys, values, strict=True))))
+
+    def do_build_slice(self, count: int) -> None:
+        self.apply(slice, count)
+
+    def do_to_tuple(self, _: None) -> None:
+        self.apply(tuple, 1)
+
+    def do_grow(self, arg: tuple[str, int, int]) -> None:
+        method, count, depth = arg
+        operands = self.take(count)
+        container = self.stack[-depth]
+        cause = "how many items this comprehension gives depends on a run-time condition"
+        containers.change(
+            container, lambda: CompileError(cause, "Use a `for` loop, or `sum` of a generator.")
+        )
+        if method == "merge" and (repeated := container.keys() & operands[0].keys()):
+            raise TypeError(f"got multiple values for keyword argument '{repeated.pop()}'")
+        if method == "extend" or (method == "update" and isinstance(container, set)):
+            operands[0] = iteration.collect(operands[0])
+        elif method in ("add", "__setitem__"):
+            operands[0] = natives.on_host(operands[0])
+        getattr(container, "update" if method == "merge" else method)(*operands)
+
+    def do_unpack(self, counts: tuple[int, int | None]) -> None:
+        self.stack += reversed(_unpack(self.stack.pop(), *counts))
+
+    # Text
+
+    def do_convert(self, convert: Callable[[Any], str]) -> None:
+        self.push(operators.to_text(self.stack.pop(), convert))
+
+    def do_format(self, _: None) -> None:
+        self.apply(operators.format_value, 2)
+
+    def do_build_string(self, count: int) -> None:
+        self.push(text.hide_placeholders("".join(map(str, self.take(count)))))
+
+    # Patterns
+
+    def do_length(self, _: None) -> None:
+        self.push(operators.length(self.stack[-1]))
+
+    def do_match_sequence(self, _: None) -> None:
+        self.push(matching.is_sequence(self.stack[-1]))
+
+    def do_match_mapping(self, _: None) -> None:
+        self.push(matching.is_mapping(self.stack[-1]))
+
+    def do_match_keys(self, _: None) -> None:
+        self.push(matching.values_for(*self.stack[-2:]))
+
+    def do_match_class(self, positional: int) -> None:
+        subject, cls, names = self.take(3)
+        self.push(matching.fields_for(subject, cls, positional, names))
+
+    # Functions
+
+    def do_make_function(self, _: None) -> None:
+        self.push(Closure(self.stack.pop(), self.closure.globals))
+
+    def do_function_attribute(self, flag: int) -> None:
+        value, closure = self.take(2)
+        if flag in _FUNCTION_ATTRIBUTES:
+            setattr(closure, _FUNCTION_ATTRIBUTES[flag], value)
+        self.push(closure)
+
+    def do_keywords(self, names: tuple[str, ...] | None) -> None:
+        self._keywords = names or self.stack.pop()
+
+    def do_call(self, count: int) -> None:
+        names, self._keywords = self._keywords, ()
+        keywords = dict(zip(names, self.take(len(names)), strict=True))
+        self._call(self.take(count - len(names)), keywords)
+
+    def do_call_spread(self, has_keywords: bool) -> None:
+        keywords = self.stack.pop() if has_keywords else NULL
+        self._call(iteration.collect(self.stack.pop()), {} if keywords is NULL else keywords)
+
+    def do_call_super(self, _: None) -> None:
+        function, cls, receiver = self.take(3)
+        self.push(self.machine.call(function, cls, receiver))
+
+    def _call(self, args: list[Any], keywords: dict[str, Any]) -> None:
+        function, *args = [value for value in self.take(2) if value is not NULL] + args
+        if function is super and not args:
+            self.do_load_cell("__class__")
+            args = [self.stack.pop(), self.receiver]
+        self.machine.is_comptime = self.is_comptime
+        self.push(self.machine.call(function, *args, **keywords))
+
+    # Errors
+
+    def do_assertion_error(self, _: None) -> None:
+        self.push(AssertionError)
+
+    def do_raise(self, count: int) -> None:
+        if not count:
+            raise CompileError("a kernel has no exception to raise again")
+        _raise(self.take(count)[0])
+
+    def do_refuse(self, construct: str) -> None:
+        raise CompileError(f"{construct} is not available in kernels", _FIXES.get(construct, ""))
+
+
+def _contents(cell: CellType, name: str) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        raise NameError(f"name '{name}' is not yet assigned in the enclosing scope") from None
+
+
+@by_cases
+def _unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
+    source = iteration.counted(value)
+    if source is not None and after is None and is_run_time(count := source._length()):
+        fault_if(count != before, lambda: ValueError(f"cannot unpack {count} values into {before} names"))
+        return tuple(map(source.at, range(before)))
+    if kind_of(value):
+        raise compile_error_like(TypeError)(f"cannot unpack {text.noun(value)}")
+    items = iteration.collect(value)
+    machine().count_unrolled(-len(items))
+    least = before + (after or 0)
+    if len(items) < least or (after is None and len(items) > least):
+        error = compile_error_like(ValueError) if natives.has_run_time(items) else ValueError
+        raise error(
+            f"cannot unpack {len(items)} values into {'' if after is None else 'at least '}{least} names"
+        )
+    if after is None:
+        return tuple(items)
+    end = len(items) - after
+    return *items[:before], pytrees.adopt(items[before:end]), *items[end:]
+
+
+@by_cases
+def _raise(error: Any) -> None:
+    error = error() if isinstance(error, type) else error
+    if not isinstance(error, BaseException):
+        raise TypeError("exceptions must derive from BaseException")
+    message = text.hide_placeholders(text.error_text(error))
+    if machine().paths.is_controlled() or (isinstance(message, text.Text) and not message.is_settled()):
+        text.emit_fault(error)
+        raise PathEnded
+    error.args = natives.on_host(error.args)
+    raise error

@@ -1,0 +1,212 @@
+"""Python's operators, truth and indexing, on any mix of compile-time and run-time values."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial
+from typing import Any
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import containers, iteration, natives, prelude, sequences
+from bytecode_frontend.evaluation.attributes import special
+from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, logical_not, python_operator
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.deferred import Deferred, is_run_time, settle
+from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.places import Indexable, KernelPlace, Reference
+from bytecode_frontend.values.text import Text, percent
+
+_MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
+_IN_PLACE_CONTAINERS = (list, set, dict)
+
+
+def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
+    """Python's dispatch, if a method of the user's may take part. Otherwise NotImplemented."""
+    attempts = [(a, forward, b), (b, backward, a)]
+    if not (special(a, forward) or special(b, backward)):
+        return NotImplemented
+    if type(a) is not type(b) and isinstance(b, type(a)):
+        attempts.reverse()
+    for receiver, name, other in attempts:
+        method = special(receiver, name) or getattr(type(receiver), name, None)
+        result = machine().call(method, receiver, other) if method else NotImplemented
+        if result is not NotImplemented:
+            return result
+    if forward in ("__eq__", "__ne__"):
+        return (a is b) == (forward == "__eq__")
+    raise TypeError(f"unsupported operands for {forward}: '{type(a).__name__}' and '{type(b).__name__}'")
+
+
+@by_cases
+def binary(name: str, a: Any, b: Any) -> Any:
+    if not (kind_of(a) and kind_of(b)):
+        if (result := _methods(a, b, f"__{name}__", f"__r{name}__")) is not NotImplemented:
+            return result
+        if name == "mod" and isinstance(a, str):
+            return natives.run(percent, a, b)
+        if name == "mul" and (isinstance(a, list | tuple | str) or isinstance(b, list | tuple | str)):
+            a, b = settle(a), settle(b)
+    return natives.run(python_operator(name), a, b)
+
+
+@by_cases
+def in_place(name: str, a: Any, b: Any) -> Any:
+    if method := special(a, f"__i{name}__"):
+        if (result := machine().call(method, a, b)) is not NotImplemented:
+            return result
+    elif hasattr(type(a), f"__i{name}__") and not special(b, f"__r{name}__"):
+        if isinstance(a, _IN_PLACE_CONTAINERS):
+            containers.change(a)
+            b = iteration.collect(b) if isinstance(a, list) and name == "add" else settle(b)
+        elif not isinstance(a, Reference | Symbolic):
+            containers.change(a)
+        return natives.run(python_operator("i" + name), a, b)
+    return binary(name, a, b)
+
+
+@by_cases
+def unary(name: str, a: Any) -> Any:
+    method = special(a, f"__{name}__")
+    return machine().call(method, a) if method else natives.run(python_operator(name), a)
+
+
+@by_cases
+def compare(name: str, a: Any, b: Any) -> Any:
+    if not (kind_of(a) and kind_of(b)):
+        if name == "ne" and special(a, "__eq__") and type(a).__ne__ is object.__ne__:
+            return negate(compare("eq", a, b))
+        if (result := _methods(a, b, f"__{name}__", f"__{_MIRRORED[name]}__")) is not NotImplemented:
+            return result
+        if any(isinstance(a, cls) and isinstance(b, cls) for cls in (tuple, list)) and _is_opaque([a, b]):
+            return machine().call(prelude.compare_sequences, python_operator(name), a, b)
+        a, b = (value.settled() if isinstance(value, Text) else value for value in (a, b))
+    return natives.run(python_operator(name), a, b)
+
+
+def _is_opaque(value: Any) -> bool:
+    """Whether native code cannot compare what is in it."""
+    return any(natives.is_symbolic(leaf) or special(leaf, "__eq__") for leaf in pytrees.leaves(value))
+
+
+@by_cases
+def truth(value: Any) -> Any:
+    """A bool, or a run-time one."""
+    if is_run_time(value):
+        return cast(value, bool)
+    if method := special(value, "__bool__"):
+        return truth(machine().call(method, value))
+    if special(value, "__len__") or isinstance(value, iteration.Counted):
+        return truth(length(value))
+    return natives.run(bool, value)
+
+
+def negate(value: Any) -> Any:
+    known = truth(value)
+    return logical_not(known) if isinstance(known, Number) else not known
+
+
+@by_cases
+def length(value: Any) -> Any:
+    if method := special(value, "__len__"):
+        return machine().call(method, value)
+    return value._length() if isinstance(value, Indexable | iteration.Counted) else natives.run(len, value)
+
+
+@by_cases
+def is_identical(a: Any, b: Any) -> Any:
+    a, b = (settle(value) if kind_of(other) else value for value, other in ((a, b), (b, a)))
+    if isinstance(a, Number) or isinstance(b, Number):
+        if kind_of(a) is not kind_of(b):
+            return False
+        if kind_of(a) is bool:
+            return a == b
+        raise CompileError("`is` cannot compare run-time numbers", "Use `==`.")
+    if a is not b and type(a) is type(b) and isinstance(a, Reference) and (_is_joined(a) or _is_joined(b)):
+        raise CompileError(
+            f"which {a._noun} this is depends on a run-time condition", "Compare the values instead."
+        )
+    return a is b
+
+
+def _is_joined(value: Reference) -> bool:
+    return isinstance(value._place, KernelPlace) and value._place.region.stands_for_several
+
+
+@by_cases
+def contains(container: Any, item: Any) -> Any:
+    if method := special(container, "__contains__"):
+        return truth(machine().call(method, container, item))
+    if isinstance(container, range | iteration.Counted) and isinstance(item, Number):
+        span = iteration.counted(container[:] if isinstance(container, range) else container)
+        if span is not None and span.item is iteration.Counted.item:
+            has_begun = item >= span.start if span.step > 0 else item <= span.start
+            return has_begun & negate(span.is_over(item)) & ((item - span.start) % span.step == 0)
+    is_ours = isinstance(container, Symbolic | Reference) or special(container, "__iter__")
+    if is_ours or _is_opaque([item, list(container) if isinstance(container, dict) else container]):
+        return machine().call(prelude.contains, container, item)
+    return natives.run(operator.contains, container, item)
+
+
+@by_cases
+def load_item(container: Any, key: Any) -> Any:
+    state = machine()
+    if method := special(container, "__getitem__"):
+        return state.call(method, container, key)
+    if isinstance(container, Symbolic | Reference):
+        return natives.run(operator.getitem, container, key)
+    if is_run_time(key) and isinstance(container, tuple | list | str | bytes):
+        return natives.run(sequences.pick, container, key)
+    if is_run_time(key) and isinstance(container, range):
+        return natives.run(
+            operator.getitem, iteration.Counted(container.start, container.stop, container.step), key
+        )
+    if type(key) is Deferred and isinstance(container, tuple | list) and all(map(kind_of, container)):
+        return natives.run(sequences.pick_deferred, container, key)
+    key = natives.on_host(key)
+    if (
+        pytrees.split(container)
+        or isinstance(container, str | bytes | range | type)
+        or id(container) in state.owned
+    ):
+        return natives.run(operator.getitem, container, key)
+    label = f"{type(container).__name__}[{key!r}]"
+    read = partial(operator.getitem, container, key)
+    return state.inputs.capture(container, label, read, label, is_raw=state.is_comptime)
+
+
+@by_cases
+def store_item(container: Any, key: Any, value: Any) -> None:
+    if method := special(container, "__setitem__"):
+        machine().call(method, container, key, value)
+    elif type(container) is list and not isinstance(key, slice):
+        sequences.store(container, key, value)
+    else:
+        if not isinstance(container, Symbolic | Reference) and hasattr(container, "__setitem__"):
+            containers.change(container)
+            key = natives.on_host(key)
+        natives.run(operator.setitem, container, key, value)
+
+
+def delete_item(container: Any, key: Any) -> None:
+    containers.change(container)
+    natives.run(operator.delitem, container, natives.on_host(key))
+
+
+def to_text(value: Any, convert: Any = str) -> Any:
+    """`str`, `repr` or `ascii`."""
+    has_own_str = convert is str and type(value).__str__ is not object.__str__
+    method = special(value, "__str__" if has_own_str else "__repr__")
+    if method and not pytrees.is_record(value):  # a dataclass's `repr` guards against recursion with `try`
+        return machine().call(method, value)
+    return natives.run(convert, value)
+
+
+def format_value(value: Any, spec: Any = "") -> Any:
+    spec = spec.settled() if isinstance(spec, Text) else spec
+    if method := special(value, "__format__"):
+        return machine().call(method, value, spec)
+    if isinstance(spec, Text):
+        raise CompileError("a format specification must be known at compile time")
+    return to_text(value) if type(value).__format__ is object.__format__ else natives.run(format, value, spec)

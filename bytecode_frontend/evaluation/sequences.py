@@ -1,0 +1,145 @@
+"""Tuples and lists under run-time indices."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import containers
+from bytecode_frontend.evaluation.machine import Restart, machine
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import coerce, common_kind, number_kind
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, settle
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, promote, raw_of
+from bytecode_frontend.values.places import (
+    KernelPlace,
+    Reference,
+    checked_index,
+    constant_place,
+    host_bytes,
+    local_place,
+)
+
+
+class NumberList(Symbolic):
+    """A list that takes run-time stores, and so lives in the thread's memory."""
+
+    def __init__(self, numbers: Sequence[Any], kind: Kind, key: Any = None) -> None:
+        self.kind, self.key, self.count, self.stride = kind, key, len(numbers), IR_TYPES[kind].size
+        cells = [(index * self.stride, kind) for index in range(self.count)]
+        is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
+        values = None if is_zero else [coerce(number, kind) for number in numbers]
+        self.place = local_place(cells, self.count * self.stride, values)
+
+    def describe(self) -> str:
+        return "a list that takes run-time stores"
+
+    def _at(self, index: Any) -> KernelPlace:
+        return self.place.indexed(checked_index(index, self.count) * self.stride, self.count * self.stride)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[position] for position in range(self.count)[index]]
+        return self._at(index).load(self.kind)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if (kind := promote(self.kind, number_kind(value))) is not self.kind:
+            raise _move_to_memory(self.key, kind)
+        self._at(index).store(kind, coerce(value, kind))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        return self.count > 0
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(self.count))
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return format(list(self), spec)
+
+    def copy(self) -> list[Any]:
+        return list(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(list, name):
+            raise AttributeError(f"'list' object has no attribute '{name}'")
+        raise CompileError(
+            f"a list that takes run-time stores has no `{name}`", "Index it, or take list(...) of it."
+        )
+
+
+def _move_to_memory(key: Any, kind: Kind) -> Exception:
+    machine().lessons.list_kinds[key] = kind
+    return Restart()
+
+
+def named(value: Any) -> Any:
+    """`value`, as a variable takes it. A list's first name is the place to move it to memory."""
+    owned = machine().owned.get(id(value)) if type(value) is list else None
+    if owned is None or owned.key is not None or owned.frozen:
+        return value
+    owned.key = machine().occurrence("list")
+    kind = machine().lessons.list_kinds.get(owned.key)
+    return NumberList(value, kind, owned.key) if kind and all(map(kind_of, value)) else value
+
+
+def store(items: list[Any], index: Any, value: Any) -> None:
+    owned = machine().owned.get(id(items))
+    is_movable = owned is not None and owned.key is not None and owned.key not in machine().lessons.list_kinds
+
+    def move() -> Exception:
+        return _move_to_memory(owned and owned.key, common_kind(*items, value))
+
+    is_movable = is_movable and all(map(kind_of, [index, value, *items]))
+    containers.change(items, move if is_movable else None)
+    if is_run_time(index):
+        cause = "a store at a run-time index needs a list of numbers that a variable holds"
+        raise move() if is_movable else CompileError(cause, "For anything else, use lc.Array[T, N].")
+    items[settle(index)] = value
+
+
+def pick(items: Sequence[Any], index: Number) -> Any:
+    """The item at a run-time index."""
+    return _pick(items, checked_index(index, len(items))) if items else items[0]
+
+
+def _pick(items: Sequence[Any], position: Any) -> Any:
+    first = items[0]
+    if all(kind_of(item) and not isinstance(item, enum.Enum) for item in items):
+        kind = common_kind(*items)
+        size = IR_TYPES[kind].size
+        return _table(items, kind).indexed(position * size, len(items) * size).load(kind)
+    if isinstance(first, Reference) and all(type(item) is type(first) for item in items):
+        contents = [host_bytes(item) for item in items]
+        if all(contents):
+            data = b"".join(filter(None, contents))
+            return first._at(_constants(data).indexed(position * first._size, len(data)))
+    elif isinstance(first, tuple) and (parts := pytrees.split(first)):
+        if all(type(item) is type(first) and len(item) == len(first) for item in items):
+            return parts[0].build([_pick(column, position) for column in zip(*items, strict=True)])
+    return machine().paths.split(position, len(items), items.__getitem__)
+
+
+def _table(numbers: Sequence[Any], kind: Kind) -> KernelPlace:
+    if any(isinstance(number, Number) for number in numbers):
+        return NumberList(numbers, kind).place
+    return _constants(b"".join(IR_TYPES[kind].codec.pack(raw_of(coerce(number, kind))) for number in numbers))
+
+
+_constants = functools.lru_cache(maxsize=64)(constant_place)  # a table that is read twice is stored once
+
+
+def pick_deferred(items: Sequence[Any], index: Deferred) -> Any:
+    """The item at an index that is known at each call, and so keeps its own type."""
+    if any(isinstance(item, Number) for item in items):
+        return items[index.settle()]
+    return derive(tuple(items).__getitem__, index)

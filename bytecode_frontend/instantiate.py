@@ -1,0 +1,154 @@
+"""From a Python function and its arguments to a module of IR, and the guards under which it holds."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from bytecode_frontend import references
+from bytecode_frontend.errors import CompileError, KernelWarning, locate
+from bytecode_frontend.evaluation import calls
+from bytecode_frontend.evaluation.frame import Frame, inline
+from bytecode_frontend.evaluation.functions import closure_of
+from bytecode_frontend.evaluation.machine import Lessons, Machine, Restart
+from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.inputs import AsArray, Flat, Guard, History, Inputs, raw_key
+from bytecode_frontend.references import Separation
+from bytecode_frontend.settings import settings
+from bytecode_frontend.spinning import spinning_loops
+from bytecode_frontend.values.context import activate
+from bytecode_frontend.values.deferred import Tape
+from bytecode_frontend.values.text import without_placeholders
+from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
+
+Body = Callable[[Inputs], Sequence[Value]]
+"""Declares the arguments, evaluates the call, and gives the results."""
+
+_FRAMES_PER_CALL = 100
+_lock = threading.RLock()
+
+
+@dataclass
+class Instance:
+    module: Module
+    guards: list[Guard]
+    tape: Tape
+    separations: list[Separation]
+
+    def complete(self, flat: Flat) -> str | None:
+        """Add what the kernel reads from the host to its arguments, or say what has changed too much."""
+        for read, key, label, fixed, numbers, is_raw in self.guards:
+            try:
+                value = read()
+            except (AttributeError, LookupError, NameError):
+                return label
+            if value is fixed:
+                flat.numbers += numbers
+                continue
+            flat.key = [raw_key(value)] if is_raw else []
+            if not is_raw:
+                flat.add(value, is_argument=False)
+            if flat.key != key:
+                return label
+        return self.tape.replay(flat.numbers, flat.words) if flat.numbers else None
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """One thread compiles at a time, with room for the evaluator's and the passes' recursion."""
+    with _lock:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES_PER_CALL * settings.max_call_depth)
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+
+
+def instantiate(
+    function: FunctionType, body: Body, options: Options, as_array: AsArray, history: History
+) -> Instance:
+    lessons, code = Lessons(), function.__code__
+    with compiling():
+        while True:
+            state = Machine(options, Inputs(as_array, history), lessons, calls.call)
+            try:
+                with activate(state):
+                    instance = _attempt(state, code.co_name, body)
+            except Restart:
+                continue
+            except Exception as error:
+                _report(state)
+                site = state.builder.site or Site(
+                    Position(code.co_filename, code.co_name, code.co_firstlineno)
+                )
+                raise _for_the_user(error, site) from (error.__cause__ if settings.show_internals else None)
+            _report(state)
+            return instance
+
+
+def _attempt(state: Machine, name: str, body: Body) -> Instance:
+    entry, inputs = Function(name, body=state.builder.body), state.inputs
+    with suppress(PathEnded):
+        entry.results = list(body(inputs))
+    separations = state.separations + references.check(entry)
+    for site in spinning_loops(entry):
+        text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
+        state.warn(text + "Take and release a lock within one pass of its loop", site)
+    module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values()], state.options)
+    return Instance(module, inputs.guards, inputs.tape, separations)
+
+
+def argument_names(function: FunctionType, count: int) -> list[str]:
+    code = function.__code__
+    return [*code.co_varnames[: code.co_argcount], *(f"args[{index}]" for index in range(count))]
+
+
+def kernel_body(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Body:
+    def returns_nothing(frame: Frame, value: Any) -> None:
+        if value is not None:
+            raise CompileError("a kernel cannot return a value", "Write it to a buffer.")
+
+    def body(inputs: Inputs) -> Sequence[Value]:
+        declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
+        keywords = {name: inputs.argument(value, name) for name, value in kwargs.items()}
+        closure = closure_of(function)
+        if closure.is_generator:
+            raise CompileError("a kernel cannot be a generator", "Write its items to a buffer.")
+        inline(closure, declared, keywords, returns_nothing)
+        return ()
+
+    return body
+
+
+def _report(state: Machine) -> None:
+    for show in state.printed:
+        show()
+    for text, site in dict.fromkeys(state.warnings):
+        position = site.position if site else Position("<kernel>", "", 0)
+        warnings.warn_explicit(text, KernelWarning, position.file, position.line)
+
+
+def _for_the_user(error: Exception, site: Site) -> Exception:
+    if isinstance(error, CompileError):
+        error.site = error.site or site
+        error.cause = without_placeholders(error.cause)
+    else:
+        error.args = tuple(without_placeholders(arg) if isinstance(arg, str) else arg for arg in error.args)
+        error.add_note("\n".join(["Raised while the kernel was compiled:", *locate(site)]))
+    if settings.show_internals:
+        return error
+    trace = last_ours = error.__traceback__
+    while trace is not None:  # keep the frames of the user's own compile-time code
+        if trace.tb_frame.f_globals.get("__name__", "").startswith(
+            ("bytecode_frontend", "luisa_lang", "lowering")
+        ):
+            last_ours = trace
+        trace = trace.tb_next
+    return error.with_traceback(last_ours and last_ours.tb_next)

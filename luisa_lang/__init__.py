@@ -1,0 +1,42 @@
+"""A kernel language inside Python: CPython's answers, on SIMD CPUs and CUDA GPUs."""
+
+# ruff: noqa: F403
+from bytecode_frontend.errors import CompileError as CompileError
+from bytecode_frontend.errors import KernelWarning as KernelWarning
+from bytecode_frontend.settings import settings as settings
+from bytecode_frontend.values.markers import add_library as _add_library
+from bytecode_frontend.values.markers import comptime as comptime
+from lowering.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
+from luisa_lang.functions import copy as copy
+from luisa_lang.functions import func as func
+from luisa_lang.functions import trace as trace
+from luisa_lang.library.atomics import *
+from luisa_lang.library.decompositions import polar_decompose as polar_decompose
+from luisa_lang.library.decompositions import svd as svd
+from luisa_lang.library.elementwise import *
+from luisa_lang.library.geometry import *
+from luisa_lang.library.printing import print as print
+from luisa_lang.library.random import Random as Random
+from luisa_lang.runtime.buffer import Buffer as Buffer
+from luisa_lang.runtime.command import BoundKernel as BoundKernel
+from luisa_lang.runtime.command import Command as Command
+from luisa_lang.runtime.device import Device as Device
+from luisa_lang.runtime.interop import view as view
+from luisa_lang.runtime.kernel import Kernel as Kernel
+from luisa_lang.runtime.kernel import kernel as kernel
+from luisa_lang.runtime.stream import Stream as Stream
+from luisa_lang.threads import block_id as block_id
+from luisa_lang.threads import dispatch_id as dispatch_id
+from luisa_lang.threads import dispatch_size as dispatch_size
+from luisa_lang.threads import thread_id as thread_id
+from luisa_lang.types.array import Array as Array
+from luisa_lang.types.layout import sizeof as sizeof
+from luisa_lang.types.matrix import Matrix as Matrix
+from luisa_lang.types.named import *
+from luisa_lang.types.struct import pytree as pytree
+from luisa_lang.types.struct import struct as struct
+from luisa_lang.types.vector import Vector as Vector
+
+__version__ = "0.1.0"
+
+_add_library(__name__)

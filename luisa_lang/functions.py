@@ -1,0 +1,68 @@
+"""The decorators of functions that kernels call, and `lc.copy`."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, ParamSpec, TypeVar
+
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.markers import DeviceFunction, runs_natively
+from bytecode_frontend.values.numbers import from_numpy
+from bytecode_frontend.values.places import KernelArray, Reference, by_value
+from luisa_lang.types.strided import Strided
+
+runs_natively(__name__)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def func(function: Callable[P, R]) -> Callable[P, R]:
+    """A function that stays one on the device, for each signature. It returns compounds by value."""
+    return _marked(function, is_traced=False)
+
+
+def trace(function: Callable[P, R]) -> Callable[P, R]:
+    """A function that is inlined at each call, and can return references. One `return` must serve all threads."""
+    return _marked(function, is_traced=True)
+
+
+def _marked(function: Any, is_traced: bool) -> Any:
+    if isinstance(function, staticmethod | classmethod):
+        return type(function)(_marked(function.__func__, is_traced))
+    if active():
+        return function  # defined inside a kernel, it is inlined as any closure is
+    plain = plain_function(function, "trace" if is_traced else "func")
+
+    def on_host(*args: Any, **kwargs: Any) -> Any:
+        result = plain(*map(from_numpy, args), **{name: from_numpy(value) for name, value in kwargs.items()})
+        return result if is_traced else by_value(result)
+
+    return DeviceFunction(plain, on_host, is_traced)
+
+
+def plain_function(function: Any, decorator: str) -> FunctionType:
+    function = function.function if isinstance(function, DeviceFunction) else function
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"@lc.{decorator} takes a Python function, not a {type(function).__name__}")
+    return function
+
+
+def copy_arguments(value: Any) -> Any:
+    """As `copy`, except that arrays and Python's other objects are shared."""
+    if parts := pytrees.split(value):
+        return parts[0].build(map(copy_arguments, parts[1]))
+    return value._copy() if isinstance(value, Reference) else value
+
+
+def copy(value: T) -> T:
+    """A value that shares nothing with `value`: a compound, or a container of compounds and numbers."""
+    if isinstance(value, Reference):
+        return value._copy()
+    if isinstance(value, Strided | KernelArray):
+        raise TypeError("lc.copy cannot copy an array of run-time length; use lc.Array, or another buffer")
+    if parts := pytrees.split(value):
+        copied: T = pytrees.adopt(parts[0].build(map(copy, parts[1])))
+        return copied
+    return value.copy() if hasattr(type(value), "copy") else value  # type: ignore[attr-defined,no-any-return]

@@ -1,0 +1,146 @@
+"""Atomic operations. Each takes a target and a key, which is an index or a field's name."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from bytecode_frontend.values.arithmetic import convert, ir_of, select
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
+from bytecode_frontend.values.places import KernelPlace, Place
+from bytecode_frontend.values.text import noun
+from lowering.ir import ops, types
+from lowering.ir.nodes import Atomic, Space
+from luisa_lang.library import elementwise
+from luisa_lang.types import layout
+from luisa_lang.types.layout import Compound
+from luisa_lang.types.strided import Strided
+from luisa_lang.types.struct import Struct
+
+__all__ = [
+    "atomic_add", "atomic_and", "atomic_compare_exchange", "atomic_exchange", "atomic_load",
+    "atomic_max", "atomic_min", "atomic_or", "atomic_store", "atomic_sub", "atomic_xor", "fence",
+]  # fmt: skip
+
+runs_natively(__name__)
+
+_ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
+_SCOPES = ("block", "device", "system")
+_MEANINGLESS = {"load": ("release", "acq_rel"), "store": ("acquire", "acq_rel"), "fence": ("relaxed",)}
+
+
+def _bits(value: Any, kind: Kind) -> Any:
+    return elementwise.bitcast(f"u{IR_TYPES[kind].size}", convert(value, kind))
+
+
+_UPDATES: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "min": elementwise.min,
+    "max": elementwise.max,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "exchange": lambda old, new: new,
+    "store": lambda old, new: new,
+    "compare_exchange": lambda old, expected, new: select(old == expected, new, old),
+}
+
+
+def _described(name: str, order: str, scope: str) -> Atomic:
+    orders = [each for each in _ORDERS if each not in _MEANINGLESS.get(name, ())]
+    for option, given, known in (("order", order, orders), ("scope", scope, _SCOPES)):
+        if given not in known:
+            raise ValueError(f"the {option} of an atomic {name} is one of {', '.join(known)}, not {given!r}")
+    return Atomic(name, order, scope)
+
+
+def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: str, scope: str) -> Any:
+    if not isinstance(target, Strided | Compound):
+        raise TypeError(
+            f"an atomic takes an array or struct and then a key, as in (a, i, 1), not {noun(target)}"
+        )
+    element, place = target._locate(key)
+    if issubclass(element, Struct):
+        raise TypeError(
+            f"an atomic cannot change a whole {element.__name__}; name a field, as in (a[i], 'count', 1)"
+        )
+    atomic = _described("add" if name == "sub" else name, order, scope)
+    columns = [layout.scalars_for(element, operand) for operand in operands]
+    olds = []
+    for index, (at, kind) in enumerate(layout.cells_of(element)):
+        values = [convert(column[index], kind) for column in columns]
+        olds.append(_one(atomic, kind, place.at(at), [-values[0]] if name == "sub" else values))
+    return element._new(olds) if issubclass(element, Compound) else olds[0]
+
+
+def _one(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:
+    type = IR_TYPES[kind]
+    if type.bits < 32 or (type.is_float and atomic.kind in ("and", "or", "xor")):
+        raise TypeError(
+            f"there is no atomic {atomic.kind} of {type}; use a 32- or 64-bit {'integer' if type.is_float else 'type'}"
+        )
+    if type.is_float and atomic.kind == "compare_exchange":  # it compares bits, so that NaN matches itself
+        bits = [_bits(operand, kind) for operand in operands]
+        return elementwise.bitcast(kind, _one(atomic, layout.element_type(f"u{type.size}"), place, bits))
+    context = active()
+    if context is None or not isinstance(place, KernelPlace) or place.region.space is not Space.GLOBAL:
+        old = place.load(kind)  # no other thread can see it
+        if atomic.kind != "load":
+            place.store(kind, _UPDATES[atomic.kind](old, *operands))
+        return old
+    if atomic.kind != "load":
+        place.require_writable()
+    access = place.access()._replace(atomic=atomic)
+    return Number(
+        context.builder.emit(ops.ATOMIC, place.offset, *map(ir_of, operands), type=type, attr=access), kind
+    )
+
+
+class _Update(Protocol):
+    def __call__(self, target: Any, key: Any, value: Any, *, order: str = ..., scope: str = ...) -> Any: ...
+
+
+def _update(name: str, doc: str) -> _Update:
+    def update(target: Any, key: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+        return _atomic(name, target, key, (value,), order, scope)
+
+    update.__name__ = update.__qualname__ = f"atomic_{name}"
+    update.__doc__ = f"{doc}, and returns what was there."
+    return update
+
+
+atomic_add = _update("add", "Adds `value`")
+atomic_sub = _update("sub", "Subtracts `value`")
+atomic_min = _update("min", "Keeps the lesser")
+atomic_max = _update("max", "Keeps the greater")
+atomic_and = _update("and", "Applies `&`")
+atomic_or = _update("or", "Applies `|`")
+atomic_xor = _update("xor", "Applies `^`")
+atomic_exchange = _update("exchange", "Stores `value`")
+
+
+def atomic_compare_exchange(
+    target: Any, key: Any, expected: Any, desired: Any, *, order: str = "relaxed", scope: str = "device"
+) -> Any:
+    """Stores `desired` if `expected` is there, and returns what was there."""
+    return _atomic("compare_exchange", target, key, (expected, desired), order, scope)
+
+
+def atomic_load(target: Any, key: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """Reads a value that other threads may be changing."""
+    return _atomic("load", target, key, (), order, scope)
+
+
+def atomic_store(target: Any, key: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> None:
+    """Writes a value that other threads may be reading."""
+    _atomic("store", target, key, (value,), order, scope)
+
+
+def fence(order: str = "seq_cst", scope: str = "device") -> None:
+    """Orders this thread's accesses before it against those after it."""
+    atomic = _described("fence", order, scope)
+    if context := active():
+        context.builder.emit(ops.FENCE, type=types.BOOL, attr=atomic)

@@ -1,0 +1,1 @@
+"""Kernels, devices, buffers and streams."""

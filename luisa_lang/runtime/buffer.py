@@ -1,0 +1,150 @@
+"""Arrays as the host sees them. Buffers own their memory, and views borrow it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bytecode_frontend.values.numbers import raw_of
+from bytecode_frontend.values.places import HostPlace
+from lowering.ir.nodes import Input, Region
+from luisa_lang.runtime.memory import Memory
+from luisa_lang.types import layout
+from luisa_lang.types.layout import Element, alignment_of, dtype_of, size_of
+from luisa_lang.types.strided import Form, KernelView, Strided, offset_kind
+
+T = TypeVar("T")
+
+_MAX_KNOWN_ROW = 4
+"""Kernels are compiled for the stride of rows this short, so that the CPU can load them as vectors."""
+
+
+class Buffer(Strided, Generic[T]):
+    """An array on a device, from `Device.create_buffer`, `Device.from_numpy` or `lc.view`."""
+
+    __slots__ = ("__weakref__", "_place", "element", "key", "memory", "shape", "span", "strides", "words")
+    _place: HostPlace
+
+    def __init__(
+        self,
+        element: Element,
+        memory: Memory,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        offset: int = 0,
+    ) -> None:
+        self.element, self.memory, self.shape, self.strides = element, memory, shape, strides
+        self._place, address = HostPlace(memory, offset), memory.address + offset
+        self.key, words, (low, high), alignment = _describe(element, shape, strides, memory.is_writable)
+        self.words, self.span = (address, *words), range(address + low, address + high)
+        if address % alignment and self.span:
+            raise ValueError(_UNALIGNED.format(element.__name__))
+
+    def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
+        return KernelView.declare(self.key, name)
+
+    def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> Buffer[T]:
+        return Buffer(self.element, self.memory, shape, strides, place.offset)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtype_of(self.element)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.size) * size_of(self.element)
+
+    def __len__(self) -> int:
+        return int(self._length())
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"<lc.Buffer[{self.element.__name__}] of shape {self.shape} on {'cuda' if self.memory.gpu else 'cpu'}>"
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy. The components of vectors, and a matrix's columns and rows, are further dimensions."""
+        return self._on_host(is_read=True)[0].copy(order="C")
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a buffer becomes a NumPy array only by copying")
+        return np.asarray(self.numpy(), dtype)
+
+    def copy_from(self, source: Any) -> None:
+        """Take the contents of an array that has the shape of `numpy()`. Numbers are converted."""
+        array, wanted = np.asarray(source), self.shape + self.dtype.shape
+        if array.shape != wanted:
+            raise ValueError(f"cannot copy an array of shape {array.shape} into a buffer of shape {wanted}")
+        if np.ma.is_masked(source):
+            raise TypeError("a buffer cannot hold an array's mask; use array.filled(...)")
+        self._assign(array)
+
+    def fill(self, value: Any) -> None:
+        """Store one value in every element."""
+        one = HostPlace(bytearray(size_of(self.element)))
+        layout.store(self.element, one, raw_of(value))
+        self._assign(np.frombuffer(one.read(size_of(self.element)), self.dtype)[0])
+
+    def _assign(self, values: Any) -> None:
+        self.memory.require_writable()
+        array, staging = self._on_host(is_read=self.nbytes != len(self.span))
+        np.copyto(array, values, casting="same_kind" if np.iscomplexobj(values) else "unsafe")
+        if staging is not None:
+            self.memory.transfer(self.span.start, staging.ctypes.data, len(self.span))
+
+    def _on_host(self, is_read: bool) -> tuple[NDArray[Any], NDArray[Any] | None]:
+        """The elements, and the bytes that they were copied to if they are a GPU's."""
+        self.memory.wait()
+        if not self.span:
+            return np.empty(self.shape, self.dtype), None
+        staging = np.empty(len(self.span), np.uint8) if self.memory.gpu else None
+        if staging is not None and is_read:
+            self.memory.transfer(staging.ctypes.data, self.span.start, len(self.span))
+        data = self.memory.mapped(self.span) if staging is None else staging
+        return np.ndarray(
+            self.shape, self.dtype, data, self.words[0] - self.span.start, self.strides
+        ), staging
+
+
+_UNALIGNED = "this array's memory is not aligned for {}; pass a copy of it"
+
+
+@functools.lru_cache(maxsize=4096)
+def _describe(
+    element: Element, shape: tuple[int, ...], strides: tuple[int, ...], is_writable: bool
+) -> tuple[Form, tuple[int, ...], tuple[int, int], int]:
+    """The form, the words after the address, the bytes that it reaches, and its alignment."""
+    size, alignment, is_empty = size_of(element), alignment_of(element), 0 in shape
+    # The stride of a single item means nothing, and must not select another instantiation.
+    strides = tuple(
+        stride if length > 1 and not is_empty else size for length, stride in zip(shape, strides, strict=True)
+    )
+    if any(stride % alignment for stride in strides):
+        raise ValueError(_UNALIGNED.format(element.__name__))
+    reaches = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + size
+    known: list[int | None] = [None] * len(shape)
+    if shape and strides[-1] == size:
+        known[-1] = size
+        if len(shape) > 1 and strides[-2] == shape[-1] * size and 1 < shape[-1] <= _MAX_KNOWN_ROW:
+            known[-2] = strides[-2]
+    longest = max(shape, default=0)
+    form = Form(
+        element, tuple(known), is_writable, offset_kind(max(high - low, longest)), offset_kind(longest)
+    )
+    passed = (stride for stride, fixed in zip(strides, known, strict=True) if fixed is None)
+    return form, (*shape, *passed), (0, 0) if is_empty else (low, high), alignment
+
+
+def dense_strides(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+    strides = []
+    for length in reversed(shape):
+        strides.append(size)
+        size *= max(length, 1)
+    return tuple(reversed(strides))

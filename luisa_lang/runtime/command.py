@@ -1,0 +1,128 @@
+"""A kernel with its arguments, and then with the size of its dispatch."""
+
+from __future__ import annotations
+
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Hashable
+from types import FunctionType
+from typing import Any, TypeVar
+
+from bytecode_frontend.errors import KernelWarning
+from bytecode_frontend.inputs import Flat
+from bytecode_frontend.instantiate import Instance, compiling
+from bytecode_frontend.settings import settings
+from lowering.cpu.kernel import WIDTHS, CpuKernel
+from lowering.cuda import numba_adapter
+from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, nvvm_text
+from lowering.ir.printer import show
+from lowering.ir.types import I32
+from lowering.llvm.target import launch_codec
+from lowering.program import Program, Proven
+from luisa_lang.functions import copy_arguments
+from luisa_lang.runtime.buffer import Buffer
+
+T = TypeVar("T")
+Size = tuple[int, int, int]
+
+
+class Compiled:
+    """An instantiation's program, and the machine code made from it so far."""
+
+    def __init__(self, function: FunctionType, instance: Instance) -> None:
+        self.function, self.separations = function, instance.separations
+        self.program = Program(instance.module)
+        self.program.prepare()
+        self.codec = launch_codec(self.program.inputs)
+        self._built: dict[Hashable, Any] = {}
+
+    def build(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._built:
+            with compiling():
+                if key not in self._built:
+                    self._built[key] = make()
+        built: T = self._built[key]
+        return built
+
+    def for_cpu(self, proven: Proven) -> CpuKernel:
+        width = settings.simd_width
+        if width is not None and width not in WIDTHS:
+            raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {width!r}")
+        return self.build(("cpu", proven, width), lambda: CpuKernel(self.program, proven, width))
+
+    def for_cuda(self, proven: Proven) -> str:
+        if (count := len(self.program.inputs)) > MAX_ARGUMENT_WORDS:
+            raise ValueError(
+                f"a CUDA kernel takes at most {MAX_ARGUMENT_WORDS} numbers, not {count}; use a buffer"
+            )
+        return self.build(("cuda", proven), lambda: nvvm_text(self.program, proven))
+
+
+class BoundKernel:
+    """What calling a kernel gives. Numbers and compounds are as they were at the call."""
+
+    __slots__ = ("arguments", "arrays", "compiled", "words")
+
+    def __init__(self, compiled: Compiled, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.compiled, self.words = compiled, flat.words
+        self.arrays: list[tuple[int, Buffer[Any]]] = flat.arrays
+        self.arguments = copy_arguments((args, kwargs)) if flat.has_mutable else (args, kwargs)
+        for separation in compiled.separations:
+            spans = {compiled.program.inputs[position]: array.span for position, array in self.arrays}
+            a, b = (spans[region] for region in separation.regions)
+            if max(a.start, b.start) < min(a.stop, b.stop):
+                raise separation.error()
+
+    def dispatch(self, width: Any, height: int = 1, depth: int = 1) -> Command:
+        """A command that runs one thread for each position in this size, which may also be a tuple."""
+        sides = (width, height, depth)
+        if hasattr(width, "__len__") and getattr(width, "ndim", 1):
+            if not 1 <= len(width) <= 3 or (height, depth) != (1, 1):
+                raise ValueError(f"a dispatch has one to three dimensions, not {len(width)}")
+            sides = (*width, 1, 1)[:3]
+        x, y, z = map(operator.index, sides)
+        if not (0 <= x <= I32.max and 0 <= y <= I32.max and 0 <= z <= I32.max and x * y * z < 1 << 62):
+            raise ValueError(f"each dimension of a dispatch must be from 0 to 2^31 - 1, not {(x, y, z)}")
+        return Command(self, (x, y, z))
+
+    def ir(self) -> str:
+        """The kernel after instantiation, before any target's passes."""
+        with compiling():
+            return show(self.compiled.program.module)
+
+    def assembly(self, target: str = "cpu") -> str:
+        """This machine's assembly for "cpu", or PTX for "cuda", with every check in place."""
+        if target == "cpu":
+            return self.compiled.for_cpu(frozenset()).code.assembly()
+        if target == "cuda":
+            return numba_adapter.ptx(
+                self.compiled.for_cuda(frozenset()), self.compiled.program.options.fast_math
+            )
+        raise ValueError(f'the target must be "cpu" or "cuda", not {target!r}')
+
+
+class Command:
+    """A dispatch, ready to be submitted any number of times."""
+
+    __slots__ = ("_proven", "bound", "is_submitted", "size")
+
+    def __init__(self, bound: BoundKernel, size: Size) -> None:
+        self.bound, self.size = bound, size
+        self.is_submitted = False
+        self._proven: Proven | None = None
+
+    @property
+    def proven(self) -> Proven:
+        """The checks that this launch does not need."""
+        if self._proven is None:
+            self._proven = self.bound.compiled.program.prove(self.size, self.bound.words)
+        return self._proven
+
+    def __del__(self) -> None:
+        if not self.is_submitted and sys.exc_info()[0] is None and not sys.is_finalizing():
+            name = self.bound.compiled.function.__name__
+            text = (
+                f"a dispatch of {name} was never submitted; pass it to device.run(...) or stream.submit(...)"
+            )
+            warnings.warn(text, KernelWarning, stacklevel=2)

@@ -1,0 +1,119 @@
+"""Devices make buffers and streams."""
+
+from __future__ import annotations
+
+import math
+import operator
+import re
+import threading
+from collections.abc import Iterable
+from typing import Any, TypeVar, overload
+
+import numpy as np
+
+from lowering.cpu import numba_adapter as cpu_adapter
+from lowering.cpu.kernel import native_lanes
+from lowering.cuda.numba_adapter import CudaUnavailable, Gpu, open_gpu
+from luisa_lang.runtime.buffer import Buffer, dense_strides
+from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.cpu import CpuStream
+from luisa_lang.runtime.cuda import CudaStream
+from luisa_lang.runtime.interop import view
+from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.python import PythonStream
+from luisa_lang.runtime.stream import Stream
+from luisa_lang.types.layout import dtype_of, element_type, size_of
+
+T = TypeVar("T")
+
+_CACHE_LINE = 64
+
+
+class Device:
+    """One of "cpu", "cuda", "cuda:1" and so on, or "python". By default, CUDA if it is usable, or else the CPU."""
+
+    def __init__(self, name: str | None = None) -> None:
+        self.name = _default_name() if name is None else name
+        known = re.fullmatch(r"cpu|python|cuda(?::(\d+))?", str(self.name))
+        if not known:
+            raise ValueError(
+                f'there is no device {name!r}; the devices are "cpu", "cuda", "cuda:N" and "python"'
+            )
+        self._gpu: Gpu | None = open_gpu(int(known[1] or 0)) if self.name.startswith("cuda") else None
+        self._local = threading.local()
+
+    def __repr__(self) -> str:
+        return f"lc.Device({self.name!r})"
+
+    @property
+    def description(self) -> str:
+        """The hardware."""
+        if self._gpu:
+            return self._gpu.name
+        if self.name == "python":
+            return "CPython, one thread at a time"
+        return f"{cpu_adapter.processor()}, {cpu_adapter.thread_count()} threads, {native_lanes()} f32 to a register"
+
+    def create_stream(self) -> Stream:
+        return (
+            CudaStream(self._gpu) if self._gpu else PythonStream() if self.name == "python" else CpuStream()
+        )
+
+    @property
+    def stream(self) -> Stream:
+        """The default stream. Each Python thread has its own, so that it gets its own faults."""
+        if not hasattr(self._local, "stream"):
+            self._local.stream = self.create_stream()
+        stream: Stream = self._local.stream
+        return stream
+
+    def run(self, commands: Command | Iterable[Command], *more: Command) -> None:
+        """Submit to the default stream, and synchronise it."""
+        if more:
+            commands = [*(commands if isinstance(commands, Iterable) else [commands]), *more]
+        self.stream.submit(commands).synchronize()
+
+    def synchronize(self) -> None:
+        """Synchronise the default stream."""
+        self.stream.synchronize()
+
+    @overload
+    def create_buffer(self, type: type[T], shape: int | Iterable[int]) -> Buffer[T]: ...
+    @overload
+    def create_buffer(self, type: Any, shape: int | Iterable[int]) -> Buffer[Any]: ...
+    def create_buffer(self, type: Any, shape: Any) -> Buffer[Any]:
+        """A buffer filled with zeros."""
+        element = element_type(type)
+        lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
+        if min(lengths, default=0) < 0:
+            raise ValueError(f"a buffer's shape cannot be negative: {lengths}")
+        size = math.prod(lengths) * size_of(element)
+        if self._gpu:
+            memory = Memory(*self._gpu.allocate(size), gpu=self._gpu)
+        else:
+            storage = np.zeros(size + _CACHE_LINE, np.uint8)
+            memory = Memory(storage, storage.ctypes.data + -storage.ctypes.data % _CACHE_LINE)
+        return Buffer(element, memory, lengths, dense_strides(lengths, size_of(element)))
+
+    def from_numpy(self, array: Any, type: Any = None) -> Buffer[Any]:
+        """A buffer with a copy of the array. With a `type`, numbers are converted and regrouped into it."""
+        given = np.asanyarray(array)
+        dtype = given.dtype.newbyteorder("=")
+        if type is not None:
+            wanted = dtype_of(element_type(type)).base
+            dtype = wanted if bool(wanted.fields) == bool(dtype.fields) else dtype
+        converted = given.astype(
+            dtype, casting="same_kind" if given.dtype.kind == "c" else "unsafe", copy=False
+        )
+        source = view(np.require(converted, requirements="CA"), type)
+        buffer = self.create_buffer(source.element, source.shape)
+        buffer.memory.transfer(buffer.span.start, source.span.start, buffer.nbytes)
+        return buffer
+
+
+def _default_name() -> str:
+    try:
+        open_gpu(0)
+    except CudaUnavailable:
+        return "cpu"
+    return "cuda"

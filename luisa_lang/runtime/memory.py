@@ -1,0 +1,53 @@
+"""Memory that arrays lie in: the host's, or a GPU's."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from lowering.cuda.numba_adapter import Gpu
+
+
+class Work(Protocol):
+    def synchronize(self) -> object: ...
+
+
+class Memory:
+    """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
+
+    __slots__ = ("address", "gpu", "is_writable", "owner", "users")
+
+    def __init__(self, owner: object, address: int, is_writable: bool = True, gpu: Gpu | None = None) -> None:
+        self.owner, self.address, self.is_writable, self.gpu = owner, address, is_writable, gpu
+        self.users: set[Work] = set()
+
+    def wait(self) -> None:
+        while self.users:
+            self.users.pop().synchronize()
+
+    def transfer(self, destination: int, source: int, size: int) -> None:
+        """Copy between addresses, one of which is in this memory."""
+        self.wait()
+        if self.gpu is None:
+            ctypes.memmove(destination, source, size)
+        else:
+            self.gpu.copy(destination, source, size)
+
+    def __getitem__(self, span: slice) -> bytes:
+        data = ctypes.create_string_buffer(span.stop - span.start)
+        self.transfer(ctypes.addressof(data), self.address + span.start, len(data))
+        return data.raw
+
+    def __setitem__(self, span: slice, data: bytes) -> None:
+        self.require_writable()
+        source = ctypes.create_string_buffer(data, len(data))
+        self.transfer(self.address + span.start, ctypes.addressof(source), len(data))
+
+    def require_writable(self) -> None:
+        if not self.is_writable:
+            raise ValueError("this array is read-only")
+
+    def mapped(self, span: range) -> memoryview:
+        """These addresses of the host's memory, for as long as this object lives."""
+        return memoryview((ctypes.c_char * len(span)).from_address(span.start))

@@ -1,0 +1,1 @@
+"""Numbers, vectors, matrices, structs and arrays. The same code runs on the host and while compiling."""

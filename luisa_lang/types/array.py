@@ -1,0 +1,93 @@
+"""Arrays whose length is part of their type."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.places import Indexable, Place, Reference, checked_index, host_bytes
+from bytecode_frontend.values.text import noun
+from luisa_lang.types import layout
+from luisa_lang.types.layout import Compound, Element, count_in, dtype_of, element_type, size_of
+from luisa_lang.types.vector import Vector
+
+runs_natively(__name__)
+
+T = TypeVar("T")
+N = TypeVar("N")
+
+
+class Array(Compound, Indexable, Generic[T, N]):
+    """`Array[T, N]` is the type of N values of type T, as a local or a field."""
+
+    __slots__ = ()
+    _noun = "array"
+    _element: ClassVar[Element]
+    _count: ClassVar[int]
+    dtype: ClassVar[np.dtype[Any]]
+
+    def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
+        return array_type(element_type(parameters[0]), count_in(parameters[1]))
+
+    def __new__(cls, *items: Any) -> Self:
+        """Zero-filled, or from its items, given one by one or in a sequence."""
+        if len(items) == 1 and (cls._count > 1 or isinstance(items[0], list | Array)):
+            items = tuple(items[0]) if hasattr(items[0], "__iter__") else items
+        if items and len(items) != cls._count:
+            raise TypeError(f"an {cls.__name__} has {cls._count} items, but {len(items)} were given")
+        return cls._new([value for item in items for value in layout.scalars_for(cls._element, item)] or None)
+
+    @classmethod
+    def _coerce(cls, value: Any) -> Reference:
+        if not isinstance(value, Array | Vector | tuple | list | np.ndarray):
+            raise TypeError(f"cannot store {noun(value)} in an {cls.__name__}")
+        return value if type(value) is cls else cls(list(value))
+
+    def _locate(self, key: Any) -> tuple[Element, Place]:
+        if isinstance(key, tuple | Vector):
+            first, *rest = key
+            return (
+                self[first]._locate(rest[0] if len(rest) == 1 else tuple(rest))
+                if rest
+                else self._locate(first)
+            )
+        offset = checked_index(key, self._count) * size_of(self._element)
+        return self._element, self._read().indexed(offset, self._size)
+
+    def __getitem__(self, key: Any) -> T:
+        item: T = layout.load(*self._locate(key))
+        return item
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        layout.store(*self._locate(key), value)
+
+    def _length(self) -> int:
+        return self._count
+
+    __len__ = _length
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.__getitem__, range(self._count))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array(np.frombuffer(host_bytes(self) or b"", dtype_of(self._element)), dtype)
+
+    def __format__(self, spec: str) -> str:
+        return f"[{', '.join(format(item, spec) for item in self)}]"
+
+    def __repr__(self) -> str:
+        return format(self)
+
+
+@functools.cache
+def array_type(element: Element, count: int) -> type[Array[Any, Any]]:
+    members = {"__slots__": (), "__module__": "luisa_lang", "_element": element, "_count": count}
+    cls: type[Array[Any, Any]] = type(f"Array[{element.__name__}, {count}]", (Array,), members)
+    base = dtype_of(element)
+    cls.dtype = np.dtype((base.base, (count, *base.shape)))
+    cls._lay_out([(index * base.itemsize, element) for index in range(count)], cls.dtype)
+    return cls

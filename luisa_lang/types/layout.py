@@ -1,0 +1,113 @@
+"""What can be stored in memory, and how: C's layout, with no padding in vectors."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, boolean, f32, i32, kind_for_dtype
+from bytecode_frontend.values.places import HostPlace, Place, Reference, host_bytes
+
+runs_natively(__name__)
+
+Element = type[Any]
+"""A typed number's class, Python's `bool`, or a compound's class."""
+
+
+class Compound(Reference):
+    __slots__ = ()
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+    __array_priority__ = 1000  # so that `np.float32(2) * v` is ours to compute
+    _dtype: ClassVar[np.dtype[Any]]
+    _alignment: ClassVar[int]
+
+    @classmethod
+    def _lay_out(cls, members: Iterable[tuple[int, Element]], dtype: np.dtype[Any]) -> None:
+        cls._cells = [(offset + at, kind) for offset, member in members for at, kind in cells_of(member)]
+        cls._dtype, cls._size = dtype, dtype.itemsize
+        cls._alignment = max((IR_TYPES[kind].size for _, kind in cls._cells), default=1)
+
+    @classmethod
+    def _coerce(cls, value: Any) -> Reference:
+        """`value` with this type's scalars, though perhaps of other number types, for a store."""
+        raise NotImplementedError
+
+    def _locate(self, key: Any) -> tuple[Element, Place]:
+        """The type and place of a part."""
+        raise NotImplementedError
+
+    def _update(self, values: Sequence[Any]) -> Self:
+        """Change the scalars in place."""
+        for (at, kind), value in zip(self._cells, values, strict=True):
+            self._place.at(at).store(kind, value)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, (type(self), host_bytes(self))
+
+
+def _from_bytes(cls: type[Compound], data: bytes) -> Compound:
+    return cls._at(HostPlace(bytearray(data)))
+
+
+def element_type(given: Any) -> Element:
+    """The type that an annotation or an argument stands for."""
+    if isinstance(given, type) and issubclass(given, Compound) and hasattr(given, "_size"):
+        return given
+    if isinstance(given, type) and (given in IR_TYPES or given is boolean):
+        return {int: i32, float: f32, boolean: bool}.get(given, given)
+    is_dtype = isinstance(given, np.dtype | str) or (
+        isinstance(given, type) and issubclass(given, np.generic)
+    )
+    if is_dtype and (kind := kind_for_dtype(np.dtype(given))):
+        return kind
+    raise TypeError(f"{given!r} is not a number, vector, matrix, lc.Array or @lc.struct type")
+
+
+def count_in(given: Any) -> int:
+    """A size in a type's brackets, which a type checker wants written as a `Literal`."""
+    count = int((typing.get_args(given) or (given,))[0].__index__())
+    if count < 1:
+        raise ValueError(f"a type's size must be at least 1, not {count}")
+    return count
+
+
+def cells_of(element: Element) -> Sequence[tuple[int, Kind]]:
+    return element._cells if issubclass(element, Compound) else [(0, element)]
+
+
+def dtype_of(element: Element) -> np.dtype[Any]:
+    return element._dtype if issubclass(element, Compound) else np.dtype(IR_TYPES[element].code)
+
+
+def alignment_of(element: Element) -> int:
+    return element._alignment if issubclass(element, Compound) else IR_TYPES[element].size
+
+
+def size_of(element: Element) -> int:
+    return element._size if issubclass(element, Compound) else IR_TYPES[element].size
+
+
+def sizeof(type: Any) -> int:
+    """The bytes that a value of this type takes in an array."""
+    return size_of(element_type(type))
+
+
+def load(element: Element, place: Place) -> Any:
+    """A number's value, or a reference to a compound."""
+    return element._at(place) if issubclass(element, Compound) else place.load(element)
+
+
+def store(element: Element, place: Place, value: Any) -> None:
+    if issubclass(element, Compound):
+        element._at(place)._assign(element._coerce(value))
+    else:
+        place.store(element, value)
+
+
+def scalars_for(element: Element, value: Any) -> list[Any]:
+    return element._coerce(value)._scalars() if issubclass(element, Compound) else [value]

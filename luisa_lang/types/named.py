@@ -1,0 +1,187 @@
+"""The short names of types."""
+
+from typing import Any, Literal, TypeAlias
+
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import boolean, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from luisa_lang.types.matrix import Matrix
+from luisa_lang.types.vector import Vector
+
+__all__ = [
+    "bool",
+    "bool2",
+    "bool3",
+    "bool4",
+    "byte",
+    "byte2",
+    "byte3",
+    "byte4",
+    "double",
+    "double2",
+    "double2x2",
+    "double3",
+    "double3x3",
+    "double4",
+    "double4x4",
+    "f32",
+    "f64",
+    "float",
+    "float2",
+    "float2x2",
+    "float3",
+    "float3x3",
+    "float4",
+    "float4x4",
+    "float32",
+    "float64",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
+    "int",
+    "int2",
+    "int3",
+    "int4",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "ivec2",
+    "ivec3",
+    "ivec4",
+    "long",
+    "long2",
+    "long3",
+    "long4",
+    "mat2",
+    "mat3",
+    "mat4",
+    "short",
+    "short2",
+    "short3",
+    "short4",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
+    "ubyte",
+    "ubyte2",
+    "ubyte3",
+    "ubyte4",
+    "uint",
+    "uint2",
+    "uint3",
+    "uint4",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "ulong",
+    "ulong2",
+    "ulong3",
+    "ulong4",
+    "ushort",
+    "ushort2",
+    "ushort3",
+    "ushort4",
+    "uvec2",
+    "uvec3",
+    "uvec4",
+    "vec2",
+    "vec3",
+    "vec4",
+]  # fmt: skip
+
+runs_natively(__name__)
+
+_2: TypeAlias = Literal[2]
+_3: TypeAlias = Literal[3]
+_4: TypeAlias = Literal[4]
+
+int8 = i8
+byte = i8
+uint8 = u8
+ubyte = u8
+int16 = i16
+short = i16
+uint16 = u16
+ushort = u16
+int32 = i32
+int = i32
+uint32 = u32
+uint = u32
+int64 = i64
+long = i64
+uint64 = u64
+ulong = u64
+float32 = f32
+float = f32
+float64 = f64
+double = f64
+bool = boolean
+
+bool2 = Vector[boolean, _2]
+bool3 = Vector[boolean, _3]
+bool4 = Vector[boolean, _4]
+byte2 = Vector[i8, _2]
+byte3 = Vector[i8, _3]
+byte4 = Vector[i8, _4]
+ubyte2 = Vector[u8, _2]
+ubyte3 = Vector[u8, _3]
+ubyte4 = Vector[u8, _4]
+short2 = Vector[i16, _2]
+short3 = Vector[i16, _3]
+short4 = Vector[i16, _4]
+ushort2 = Vector[u16, _2]
+ushort3 = Vector[u16, _3]
+ushort4 = Vector[u16, _4]
+int2 = Vector[i32, _2]
+int3 = Vector[i32, _3]
+int4 = Vector[i32, _4]
+uint2 = Vector[u32, _2]
+uint3 = Vector[u32, _3]
+uint4 = Vector[u32, _4]
+long2 = Vector[i64, _2]
+long3 = Vector[i64, _3]
+long4 = Vector[i64, _4]
+ulong2 = Vector[u64, _2]
+ulong3 = Vector[u64, _3]
+ulong4 = Vector[u64, _4]
+float2 = Vector[f32, _2]
+float3 = Vector[f32, _3]
+float4 = Vector[f32, _4]
+double2 = Vector[f64, _2]
+double3 = Vector[f64, _3]
+double4 = Vector[f64, _4]
+float2x2 = Matrix[f32, _2, _2]
+float3x3 = Matrix[f32, _3, _3]
+float4x4 = Matrix[f32, _4, _4]
+double2x2 = Matrix[f64, _2, _2]
+double3x3 = Matrix[f64, _3, _3]
+double4x4 = Matrix[f64, _4, _4]
+
+vec2 = float2
+vec3 = float3
+vec4 = float4
+ivec2 = int2
+ivec3 = int3
+ivec4 = int4
+uvec2 = uint2
+uvec3 = uint3
+uvec4 = uint4
+
+
+def mat2(*rows: Any) -> float2x2:
+    return float2x2(*rows) if len(rows) < 2 and not _holds_rows(rows) else float2x2.from_rows(*rows)
+
+
+def mat3(*rows: Any) -> float3x3:
+    return float3x3(*rows) if len(rows) < 2 and not _holds_rows(rows) else float3x3.from_rows(*rows)
+
+
+def mat4(*rows: Any) -> float4x4:
+    return float4x4(*rows) if len(rows) < 2 and not _holds_rows(rows) else float4x4.from_rows(*rows)
+
+
+def _holds_rows(given: tuple[Any, ...]) -> Any:
+    return any(isinstance(item, tuple | list) for item in given)

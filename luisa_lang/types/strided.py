@@ -1,0 +1,196 @@
+"""Arrays of run-time shape: how they are indexed, on the host and in kernels alike."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any, NamedTuple, Self
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.values.arithmetic import cast, run_time, select
+from bytecode_frontend.values.context import current
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of
+from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Place, Storage, checked_index
+from bytecode_frontend.values.scalar_math import python_extremum
+from lowering.ir.nodes import Const, Input, Region, Space
+from lowering.ir.types import I32, I64
+from luisa_lang.types import layout
+from luisa_lang.types.layout import Element
+from luisa_lang.types.vector import Vector
+
+runs_natively(__name__)
+
+
+class Strided(Indexable):
+    __slots__ = ()
+    element: Element
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]  # in bytes
+    _place: Place
+
+    def _position(self, index: Any, axis: int) -> Any:
+        return checked_index(index, self.shape[axis])
+
+    def _offset(self, position: Any, axis: int) -> Any:
+        return position * self.strides[axis]
+
+    def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> Any:
+        raise NotImplementedError
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    def _length(self) -> Any:
+        if not self.shape:
+            raise TypeError("an array without dimensions has no length")
+        return self.shape[0]
+
+    def _select(self, key: Any) -> tuple[Place, list[tuple[Any, Any]]]:
+        """Where the chosen part starts, and the length and stride of each axis that is left."""
+        parts = key if isinstance(key, tuple) else (key,)
+        indices = [index for part in parts for index in (part if isinstance(part, Vector) else (part,))]
+        if len(indices) > self.ndim:
+            raise IndexError(f"{len(indices)} indices were given for an array of {self.ndim} dimension(s)")
+        offsets, axes = [], []
+        for axis, index in enumerate(indices):
+            if isinstance(index, slice):
+                first, count, step = _span(index, self.shape[axis])
+                offsets.append(self._offset(first, axis))
+                axes.append((count, self.strides[axis] * step))
+            else:
+                offsets.append(self._offset(self._position(index, axis), axis))
+        place = self._place.indexed(functools.reduce(operator.add, offsets), None) if offsets else self._place
+        return place, axes + list(zip(self.shape, self.strides, strict=True))[len(indices) :]
+
+    def _locate(self, key: Any) -> tuple[Element, Place]:
+        place, axes = self._select(key)
+        if axes:
+            raise TypeError(
+                f"this needs one element, so give an index for each of the {self.ndim} dimension(s)"
+            )
+        return self.element, place
+
+    def __getitem__(self, key: Any) -> Any:
+        place, axes = self._select(key)
+        return self._part(place, *zip(*axes, strict=True)) if axes else layout.load(self.element, place)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        layout.store(*self._locate(key), value)
+
+
+def _span(index: slice, length: Any) -> tuple[Any, Any, int]:
+    """A slice's first position, its count and its step."""
+    step = 1 if index.step is None else operator.index(index.step)
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def limited(bound: Any, default: Any) -> Any:
+        if bound is None:
+            return default
+        if not (kind := kind_of(bound)) or IR_TYPES[kind].is_float:
+            raise TypeError("slice indices must be integers or None")
+        bound = cast(bound, int)
+        return python_extremum(
+            python_extremum(select(bound < 0, bound + length, bound), low, True), high, False
+        )
+
+    first, last = (
+        limited(index.start, low if step > 0 else high),
+        limited(index.stop, high if step > 0 else low),
+    )
+    count = python_extremum((last - first + step - (1 if step > 0 else -1)) // step, 0, True)
+    return select(count > 0, first, 0), count, step
+
+
+class Form(NamedTuple):
+    """What a kernel is compiled for. The rest of an array's description is passed at launch."""
+
+    element: Element
+    strides: tuple[int | None, ...]  # None if it is passed
+    is_writable: bool
+    offsets: Kind  # i32 if every byte is within 2^31 of the first element
+    positions: Kind  # i32 if every dimension is below 2^31
+
+
+class KernelView(Strided, KernelArray):
+    __slots__ = ("_form", "_place", "element", "shape", "strides")
+    _place: KernelPlace
+
+    def __init__(
+        self, form: Form, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
+    ) -> None:
+        self._form, self._place, self.element = form, place, form.element
+        self.shape, self.strides = tuple(map(run_time, shape)), strides
+
+    @classmethod
+    def declare(cls, form: Form, name: str) -> tuple[KernelView, list[Input | Region]]:
+        region = Storage(
+            Space.GLOBAL, name, read_only="" if form.is_writable else f"`{name}`, a read-only array"
+        )
+        length_type, stride_type = IR_TYPES[form.positions], IR_TYPES[form.offsets]
+        lengths = [
+            Input(length_type, f"{name}.shape[{n}]", (0, length_type.max)) for n in range(len(form.strides))
+        ]
+        strides = [
+            Input(stride_type, f"{name}.strides[{n}]")
+            for n, known in enumerate(form.strides)
+            if known is None
+        ]
+        numbers = [Number(current().builder.convert(length, I64), int) for length in lengths]
+        numbers += [Number(stride, form.offsets) for stride in strides]
+        view = cls._from_parts(form, KernelPlace(region, Const(stride_type, 0)), numbers)
+        return view, [region, *lengths, *strides]
+
+    def describe(self) -> str:
+        return "an array"
+
+    @property
+    def dtype(self) -> Any:
+        return layout.dtype_of(self.element)
+
+    def _position(self, index: Any, axis: int) -> Any:
+        kind = kind_of(index)
+        if (
+            self._form.positions is i64
+            and kind
+            and IR_TYPES[kind].is_integer
+            and IR_TYPES[kind].bits <= I32.bits
+        ):
+            cause = f"this array has a dimension of 2^31 or more, which an {kind.__name__} index cannot cover"
+            raise CompileError(cause, "Compute the index in 64 bits, starting from lc.i64(...).")
+        return checked_index(index, self.shape[axis], self._form.positions)
+
+    def _offset(self, position: Any, axis: int) -> Any:
+        return cast(run_time(position), self._form.offsets) * cast(self.strides[axis], self._form.offsets)
+
+    def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> KernelView:
+        return KernelView(self._form, place, shape, strides)
+
+    def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
+        known = tuple(None if isinstance(stride, Number) else stride for stride in self.strides)
+        passed = [stride for stride in self.strides if isinstance(stride, Number)]
+        return self._form._replace(strides=known), self._place, [*self.shape, *passed]
+
+    @classmethod
+    def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:
+        passed = iter(numbers[len(static.strides) :])
+        strides = tuple(next(passed) if known is None else known for known in static.strides)
+        return cls(static, place, tuple(numbers[: len(strides)]), strides)
+
+    def __bool__(self) -> bool:  # type: ignore[override]
+        raise TypeError("an array is neither true nor false; test an element, or its length")
+
+    def __repr__(self) -> str:
+        raise TypeError("a kernel cannot print a whole array; print its elements")
+
+
+def offset_kind(reach: int) -> Kind:
+    return i32 if reach <= I32.max else i64

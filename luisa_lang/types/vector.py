@@ -1,0 +1,243 @@
+"""Vectors: a few numbers of one type, with operators that go by component."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+
+from bytecode_frontend.values import arithmetic
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import (
+    IR_TYPES,
+    Kind,
+    f32,
+    f64,
+    i8,
+    i16,
+    i32,
+    i64,
+    kind_of,
+    raw_of,
+    u8,
+    u16,
+    u32,
+    u64,
+)
+from bytecode_frontend.values.places import Place, Reference, checked_index
+from bytecode_frontend.values.text import noun
+from luisa_lang.types.layout import Compound, Element, count_in, dtype_of, element_type
+
+runs_natively(__name__)
+
+T = TypeVar("T")
+N = TypeVar("N")
+
+NAMES = {i8: "byte", u8: "ubyte", i16: "short", u16: "ushort", i32: "int", u32: "uint", i64: "long"}
+NAMES |= {u64: "ulong", f32: "float", f64: "double", bool: "bool"}  # type: ignore[dict-item]
+
+
+class Vector(Compound, Generic[T, N]):
+    """`Vector[T, N]` is the type of N numbers of type T, such as `float3`."""
+
+    __slots__ = ()
+    _noun = "vector"
+    _kind: ClassVar[Kind]
+    _count: ClassVar[int]
+    dtype: ClassVar[np.dtype[Any]]
+
+    def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
+        return vector_type(element_type(parameters[0]), count_in(parameters[1]))
+
+    def __new__(cls, *parts: Any) -> Self:
+        """From nothing, one number, or any mix of numbers, vectors and sequences."""
+        values = list(flatten(parts))
+        if len(parts) == 1 and kind_of(parts[0]):
+            values *= cls._count
+        if parts and len(values) != cls._count:
+            raise TypeError(f"a {cls.__name__} has {cls._count} components, but {len(values)} were given")
+        return cls._new([arithmetic.cast(value, cls._kind) for value in values] or None)
+
+    @classmethod
+    def _coerce(cls, value: Any) -> Reference:
+        if isinstance(value, Vector) and value._count == cls._count:
+            return value
+        values = components(value, cls._count)
+        if values is None:
+            raise TypeError(f"cannot store {noun(value)} in a {cls.__name__}")
+        return cls._new(values)
+
+    def _locate(self, key: Any) -> tuple[Element, Place]:
+        if isinstance(key, str) and key in _SWIZZLES and len(key) == 1:
+            (key,) = self._positions(key)
+        size = IR_TYPES[self._kind].size
+        return self._kind, self._read().indexed(checked_index(key, self._count) * size, self._size)
+
+    def _positions(self, swizzle: str) -> tuple[int, ...]:
+        if max(_SWIZZLES[swizzle]) >= self._count:
+            raise AttributeError(f"a {type(self).__name__} has no component `{swizzle}`")
+        return _SWIZZLES[swizzle]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return vector_of(self._scalars()[index])
+        return self._locate(index)[1].load(self._kind)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._locate(index)[1].store(self._kind, value)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(self._count))
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"a {type(self).__name__} is neither true nor false; use lc.any(...) or lc.all(...)")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        return np.array([raw_of(value) for value in self._scalars()], dtype or dtype_of(self._kind))
+
+    def __format__(self, spec: str) -> str:
+        return f"({', '.join(format(value, spec) for value in self._scalars())})"
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}{self}"
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, swizzle: str) -> Any: ...
+        def __setattr__(self, swizzle: str, value: Any) -> None: ...
+        def _binary(self, other: Any, /) -> Self: ...
+        def _unary(self) -> Self: ...
+        def _comparison(self, other: Any, /) -> Any: ...
+
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = _binary
+        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _binary
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lshift__ = __rshift__ = _binary
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _comparison
+        __neg__ = __pos__ = __abs__ = __invert__ = _unary
+
+
+@functools.cache
+def vector_type(kind: Kind, count: int) -> type[Vector[Any, Any]]:
+    if kind not in NAMES:
+        raise TypeError(f"a vector holds numbers, not {kind.__name__}; use lc.Array")
+    name = f"{NAMES[kind]}{count}" if 2 <= count <= 4 else f"Vector[{kind.__name__}, {count}]"
+    members = {"__slots__": (), "__module__": "luisa_lang", "_kind": kind, "_count": count}
+    cls: type[Vector[Any, Any]] = type(name, (Vector,), members)
+    cls.dtype = np.dtype((dtype_of(kind), (count,)))
+    cls._lay_out([(index * IR_TYPES[kind].size, kind) for index in range(count)], cls.dtype)
+    return cls
+
+
+def flatten(parts: Any) -> Iterator[Any]:
+    for part in parts:
+        if kind_of(part):
+            yield part
+        elif isinstance(part, str | bytes) or not hasattr(part, "__iter__"):
+            raise TypeError(f"expected numbers, not {noun(part)}")
+        else:
+            yield from flatten(part)
+
+
+def components(value: Any, count: int) -> list[Any] | None:
+    """What an operand gives to each of `count` components. None if it is of another sort."""
+    if kind_of(value):
+        return [value] * count
+    if not isinstance(value, Vector | tuple | list | np.ndarray):
+        return None
+    if len(value) != count:
+        raise TypeError(f"{noun(value)} does not match a vector of {count} components")
+    return value._scalars() if isinstance(value, Vector) else list(value)
+
+
+def stored_kind(values: Sequence[Any]) -> Kind:
+    """The type in which results are kept. Python's own numbers become `lc.int` and `lc.float`."""
+    return element_type(arithmetic.common_kind(*values))
+
+
+def vector_of(values: Sequence[Any]) -> Any:
+    return vector_type(stored_kind(values), len(values))._new(values)
+
+
+def per_component(function: Callable[..., Any], *args: Any) -> list[Any] | None:
+    """The results for each component, or None if an argument is not a number, a vector or a sequence."""
+    count = next(arg._count for arg in args if isinstance(arg, Vector))
+    columns = [components(arg, count) for arg in args]
+    known = [column for column in columns if column is not None]
+    return [function(*row) for row in zip(*known, strict=True)] if len(known) == len(args) else None
+
+
+def _operator(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+    def method(*args: Any) -> Any:
+        results = per_component(function, *(args[::-1] if is_reflected else args))
+        return NotImplemented if results is None else vector_of(results)
+
+    return method
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Vector[Any, Any], other: Any) -> Any:
+        results = per_component(function, self, other)
+        return NotImplemented if results is None else self._update(results)
+
+    return method
+
+
+def _swizzle(name: str) -> property:
+    def places(self: Vector[Any, Any]) -> list[Place]:
+        whole = self._read()
+        return [whole.at(self._cells[position][0]) for position in self._positions(name)]
+
+    def read(self: Vector[Any, Any]) -> Any:
+        values = [place.load(self._kind) for place in places(self)]
+        return values[0] if len(name) == 1 else vector_of(values)
+
+    def write(self: Vector[Any, Any], value: Any) -> None:
+        values = [value] if len(name) == 1 else components(value, len(name))
+        if values is None or len(set(name)) < len(name):
+            raise TypeError(
+                f"cannot assign {noun(value)} to `{name}`" + ", which repeats a component" * bool(values)
+            )
+        for place, component in zip(places(self), values, strict=True):
+            place.store(self._kind, component)
+
+    return property(read, write)
+
+
+_SWIZZLES = {
+    "".join(letters[position] for position in positions): positions
+    for letters in ("xyzw", "rgba")
+    for length in range(1, 5)
+    for positions in itertools.product(range(4), repeat=length)
+}
+
+
+def _invert(value: Any) -> Any:
+    return arithmetic.logical_not(value) if kind_of(value) is bool else ~value
+
+
+def _install() -> None:
+    for name in _SWIZZLES:
+        setattr(Vector, name, _swizzle(name))
+    for name in (*arithmetic.COMPARISONS, *arithmetic.UNARY):
+        setattr(
+            Vector,
+            f"__{name}__",
+            _operator(_invert if name == "invert" else arithmetic.python_operator(name)),
+        )
+    for name in arithmetic.BINARY.keys() - {"divmod"}:
+        function = arithmetic.python_operator(name)
+        setattr(Vector, f"__{name}__", _operator(function))
+        setattr(Vector, f"__r{name}__", _operator(function, is_reflected=True))
+        setattr(Vector, f"__i{name}__", _in_place(function))
+
+
+_install()

@@ -1,0 +1,89 @@
+"""Every test that takes `device` runs on each device present.
+
+Without a GPU, each kernel that a test launches on the CPU is also compiled to PTX.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+import luisa_lang as lc
+from lowering.cuda import numba_adapter
+from luisa_lang.runtime.cpu import CpuStream
+
+HAS_GPU = lc.Device().name == "cuda"
+COMPILED = ["cpu", "cuda"] if HAS_GPU else ["cpu"]
+
+if os.environ.get("LUISA_REQUIRE_GPU") and not HAS_GPU:
+    lc.Device("cuda")  # raises, and says why
+
+
+def pytest_report_header():
+    devices = ", ".join(f"{name} ({lc.Device(name).description})" for name in COMPILED)
+    return f"devices: python, {devices}; PTX compiler: {'yes' if numba_adapter.can_compile() else 'not installed'}"
+
+
+@pytest.fixture(params=["python", *COMPILED])
+def device(request):
+    return lc.Device(request.param)
+
+
+@pytest.fixture(params=COMPILED)
+def compiled_device(request):
+    """For work too large for CPython, or that only compiled code does."""
+    return lc.Device(request.param)
+
+
+@pytest.fixture
+def gpu():
+    if not HAS_GPU:
+        pytest.skip("needs a GPU")
+    return lc.Device("cuda")
+
+
+@pytest.fixture(autouse=True)
+def compile_to_ptx_too(monkeypatch):
+    if HAS_GPU or not numba_adapter.can_compile():
+        return
+    launch = CpuStream._launch
+
+    def launch_and_compile(stream, command):
+        compiled = command.bound.compiled
+        ptx = numba_adapter.ptx(compiled.for_cuda(command.proven), compiled.program.options.fast_math)
+        assert ".entry" in ptx
+        launch(stream, command)
+
+    monkeypatch.setattr(CpuStream, "_launch", launch_and_compile)
+
+
+@pytest.fixture
+def settings(monkeypatch):
+    """`settings(name=value)` changes `lc.settings` for one test."""
+
+    def change(**values):
+        for name, value in values.items():
+            monkeypatch.setattr(lc.settings, name, value)
+
+    return change
+
+
+@pytest.fixture
+def each(device):
+    """`each(function, *columns)` gives `function(*row)` for each row, computed by one thread for each.
+
+    The columns pass through buffers, so that nothing is folded. `out` is the type of the results.
+    """
+
+    def run(function, *columns, out=lc.f64, **options):
+        @lc.kernel(**options)
+        def apply(results, sources):
+            i = lc.dispatch_id().x
+            results[i] = function(*[source[i] for source in sources])
+
+        sources = [c if isinstance(c, lc.Buffer) else device.from_numpy(np.asarray(c)) for c in columns]
+        results = device.create_buffer(out, len(sources[0]))
+        device.run(apply(results, sources).dispatch(len(results)))
+        return results.numpy().tolist()
+
+    return run
