@@ -1,0 +1,1 @@
+"""Times luisa-lang beside its peers: `tox -e bench`."""

@@ -1,0 +1,23 @@
+"""Prints the comparison after a run, and adds it to the file that `--benchmark-json=FILE` writes."""
+
+import pytest
+
+from bench.comparison import Comparison, lines
+
+COMPARISON = Comparison()
+
+
+@pytest.fixture(scope="session")
+def comparison():
+    return COMPARISON
+
+
+def pytest_terminal_summary(terminalreporter):
+    if summary := COMPARISON.summary():
+        terminalreporter.section("best time of one launch, with checks on and fast math")
+        for line in lines(summary):
+            terminalreporter.write_line(line)
+
+
+def pytest_benchmark_update_json(output_json):
+    output_json["comparison"] = COMPARISON.summary()

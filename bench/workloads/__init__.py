@@ -1,0 +1,15 @@
+"""One module for each workload; a new file here is found by itself. Each defines:
+
+- `SIZES`, for "tiny", "cpu" and "cuda", and `TOLERANCE`;
+- `inputs(size)`, a tuple that the functions below take as their last arguments;
+- `reference(at, ...)`, the rows `at` of the result, computed by NumPy in f64;
+- `with_luisa(device, ...)`, and `with_<peer>(...)` for the peers in `bench.peers`, which return a `Run`.
+"""
+
+import importlib
+import pkgutil
+
+WORKLOADS = {
+    found.name: importlib.import_module(f"{__name__}.{found.name}")
+    for found in pkgutil.iter_modules(__path__)
+}

@@ -1,0 +1,95 @@
+"""Prices of European calls and puts: straight-line code full of math functions."""
+
+import math
+
+import numpy as np
+from numba import float32, prange
+
+import luisa_lang as lc
+from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel
+from bench.run import Run, Tolerance, uniform
+
+SIZES = {"tiny": 1001, "cpu": 2**22, "cuda": 2**26}
+TOLERANCE = Tolerance(1e-4)  # of prices up to 100
+
+RATE, VOLATILITY = 0.02, 0.3
+DRIFT = RATE + VOLATILITY**2 / 2
+SQRT_HALF = math.sqrt(0.5)
+
+
+def inputs(size):
+    """Spot prices, strikes and years."""
+    return uniform(1, 5, 30, size), uniform(2, 1, 100, size), uniform(3, 0.25, 10, size)
+
+
+def reference(at, *columns):
+    spot, strike, years = (column[at].astype(np.float64) for column in columns)
+    below = np.vectorize(lambda x: math.erfc(-x * SQRT_HALF) / 2)
+    spread, present = VOLATILITY * np.sqrt(years), strike * np.exp(-RATE * years)
+    d1 = (np.log(spot / strike) + DRIFT * years) / spread
+    d2 = d1 - spread
+    return np.column_stack([spot * below(d1) - present * below(d2), present * below(-d2) - spot * below(-d1)])
+
+
+@lc.func
+def normal_cdf(x):
+    return 0.5 + 0.5 * math.erf(x * SQRT_HALF)
+
+
+@lc.kernel(fast_math=True)
+def black_scholes(spot, strike, years, calls, puts):
+    i = lc.dispatch_id().x
+    spread, present = VOLATILITY * lc.sqrt(years[i]), strike[i] * lc.exp(-RATE * years[i])
+    d1 = (lc.log(spot[i] / strike[i]) + DRIFT * years[i]) / spread
+    call = spot[i] * normal_cdf(d1) - present * normal_cdf(d1 - spread)
+    calls[i], puts[i] = call, call - spot[i] + present
+
+
+def with_luisa(device, *columns):
+    size, columns = len(columns[0]), [device.from_numpy(column) for column in columns]
+    prices = [device.create_buffer(lc.f32, size) for _ in range(2)]
+    return Run(
+        lambda: device.stream.submit(black_scholes(*columns, *prices).dispatch(size)),
+        lambda: np.column_stack([price.numpy() for price in prices]),
+        device.synchronize,
+    )
+
+
+def scalar_prices(spot, strike, years):
+    spread, present = float32(VOLATILITY) * math.sqrt(years), strike * math.exp(float32(-RATE) * years)
+    d1 = (math.log(spot / strike) + float32(DRIFT) * years) / spread
+    below_d1 = float32(0.5) + float32(0.5) * math.erf(d1 * float32(SQRT_HALF))
+    below_d2 = float32(0.5) + float32(0.5) * math.erf((d1 - spread) * float32(SQRT_HALF))
+    call = spot * below_d1 - present * below_d2
+    return call, call - spot + present
+
+
+numba_prices, cuda_prices = numba_helper(scalar_prices), cuda_helper(scalar_prices)
+
+
+@numba_kernel
+def numba_black_scholes(spot, strike, years, calls, puts):
+    for i in prange(len(spot)):
+        calls[i], puts[i] = numba_prices(spot[i], strike[i], years[i])
+
+
+def with_numba(*columns):
+    prices = [np.zeros_like(columns[0]) for _ in range(2)]
+    return Run(lambda: numba_black_scholes(*columns, *prices), lambda: np.column_stack(prices))
+
+
+@cuda_kernel
+def cuda_black_scholes(spot, strike, years, calls, puts):
+    i = cuda.grid(1)
+    if i < len(spot):
+        calls[i], puts[i] = cuda_prices(spot[i], strike[i], years[i])
+
+
+def with_cuda_jit(*columns):
+    prices = [cuda.to_device(np.zeros_like(columns[0])) for _ in range(2)]
+    return cuda_run(
+        cuda_black_scholes,
+        columns[0].shape,
+        (*map(cuda.to_device, columns), *prices),
+        lambda: np.column_stack([price.copy_to_host() for price in prices]),
+    )

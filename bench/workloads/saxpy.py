@@ -1,0 +1,53 @@
+"""y += a * x: bound by memory bandwidth."""
+
+import numpy as np
+from numba import prange
+
+import luisa_lang as lc
+from bench.peers import cuda, cuda_kernel, cuda_run, numba_kernel
+from bench.run import Run, Tolerance, uniform
+
+SIZES = {"tiny": 1001, "cpu": 2**24, "cuda": 2**27}
+TOLERANCE = Tolerance(1e-6)
+
+
+def inputs(size):
+    return uniform(1, -1, 1, size), uniform(2, -1, 1, size), np.float32(2.5)
+
+
+def reference(at, x, y, a):
+    return y[at] + np.float64(a) * x[at]
+
+
+@lc.kernel(fast_math=True)
+def saxpy(x, y, a):
+    i = lc.dispatch_id().x
+    y[i] += a * x[i]
+
+
+def with_luisa(device, x, y, a):
+    x, y = device.from_numpy(x), device.from_numpy(y)
+    return Run(lambda: device.stream.submit(saxpy(x, y, a).dispatch(len(y))), y.numpy, device.synchronize)
+
+
+@numba_kernel
+def numba_saxpy(x, y, a):
+    for i in prange(len(y)):
+        y[i] += a * x[i]
+
+
+def with_numba(x, y, a):
+    y = y.copy()
+    return Run(lambda: numba_saxpy(x, y, a), y.copy)
+
+
+@cuda_kernel
+def cuda_saxpy(x, y, a):
+    i = cuda.grid(1)
+    if i < len(y):
+        y[i] += a * x[i]
+
+
+def with_cuda_jit(x, y, a):
+    x, y = cuda.to_device(x), cuda.to_device(y)
+    return cuda_run(cuda_saxpy, y.shape, (x, y, a), y.copy_to_host)
