@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from bytecode_frontend.decoding import assertions
 from bytecode_frontend.decoding.decoder import Operation, Step
 
 T = TypeVar("T")
@@ -28,9 +29,10 @@ class BasicBlock:
 
 def build(entry: Step, keep_assertions: bool) -> list[BasicBlock]:
     """The blocks, in reverse postorder."""
-    if not keep_assertions:
-        _drop_assertions(entry)
     _redirect(entry, _past_nothing)
+    assertions.restore(_steps(entry))
+    if not keep_assertions:
+        assertions.drop(_steps(entry))
     _merge_copies(entry)
     blocks = _group(entry)
     _find_live(blocks)
@@ -67,17 +69,6 @@ def _past_nothing(step: Step) -> Step:
     return step
 
 
-def _drop_assertions(entry: Step) -> None:
-    """Go on after a failed assertion as after one that holds: from its last test's other target."""
-    passed = {}
-    for step in sorted(_steps(entry), key=lambda step: step.index):
-        if step.operation.name == "branch":
-            for mine, other in (step.successors, step.successors[::-1]):
-                if _past_nothing(mine).operation.name == "assertion_error":
-                    passed[_past_nothing(mine)] = other
-    _redirect(entry, lambda step: passed.get(step, step))
-
-
 def _merge_copies(entry: Step) -> None:
     """Merge steps that have one source position and, however far one follows them, do the same.
 
@@ -92,10 +83,13 @@ def _merge_copies(entry: Step) -> None:
     classes = _number(steps, lambda step: step.operation._replace(arg=repr(step.operation.arg)))
     sizes = Counter(classes.values())
     suspects = [step for step in steps if sizes[classes[step]] > 1]
+
+    def behaviour(step: Step) -> Hashable:
+        return classes[step], *(classes[successor] for successor in step.successors)
+
     count = 0
     while count != (count := len({classes[step] for step in suspects})):
-        refined = _number(suspects, lambda step: (classes[step], *(classes[s] for s in step.successors)))
-        classes |= {step: -1 - number for step, number in refined.items()}
+        classes |= {step: -1 - number for step, number in _number(suspects, behaviour).items()}
     last = {classes[step]: step for step in sorted(steps, key=lambda step: step.index)}
     _redirect(entry, lambda step: last[classes[step]])
 

@@ -46,7 +46,7 @@ def _is_fixed(owner: Any) -> bool:
     return isinstance(owner, type) and (owner.__module__ == "builtins" or is_library(owner.__module__))
 
 
-def _belongs_to_host(value: object) -> bool:
+def belongs_to_host(value: object) -> bool:
     is_ours = isinstance(value, _VALUES) or id(value) in machine().owned or _is_fixed(value)
     return not (is_ours or (kind_of(value) and _is_fixed(type(value))))
 
@@ -70,7 +70,7 @@ def load(value: Any, name: str) -> Any:
             type(value).__getattribute__(value, name)
         except AttributeError:
             return state.call(fallback, value, name)
-    if _belongs_to_host(value):
+    if belongs_to_host(value):
         label = f"{getattr(value, '__name__', type(value).__name__)}.{name}"
         return state.inputs.capture(
             value, name, partial(getattr, value, name), label, is_raw=state.is_comptime

@@ -29,7 +29,7 @@ from bytecode_frontend.values.arithmetic import BINARY, COMPARISONS, UNARY, cast
 from bytecode_frontend.values.context import COMPTIME_FIX, Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive
 from bytecode_frontend.values.markers import comptime
-from bytecode_frontend.values.numbers import TYPED, Number, kind_of
+from bytecode_frontend.values.numbers import TYPED, Kind, Number, kind_of
 from bytecode_frontend.values.places import Indexable, Reference
 
 Handler = Callable[..., Any]
@@ -73,9 +73,12 @@ def _get_attribute(value: Any, name: str, *default: Any) -> Any:
 
 @by_cases
 def _has_attribute(value: Any, name: str) -> Any:
-    cls = matching.type_of(value)
-    if hasattr(cls, name) or isinstance(value, Symbolic | Reference) or id(value) in machine().owned:
-        return hasattr(cls, name) or (cls is type(value) and hasattr(value, name))
+    if (cls := matching.type_of(value)) is not type(value):
+        return hasattr(cls, name)
+    if natives.is_evaluated(getattr(getattr(cls, name, None), "fget", None)):
+        return True
+    if not attributes.belongs_to_host(value):
+        return hasattr(value, name)
     return machine().inputs.capture(value, (name, hasattr), partial(hasattr, value, name), name)
 
 
@@ -142,6 +145,10 @@ def _on_numbers(original: Handler, function: Handler, method: str = "") -> Handl
     return _unless_known(original, call)
 
 
+def _cast(kind: Kind, value: Any) -> Any:
+    return cast(value, kind)
+
+
 def _power(base: Any, exponent: Any, modulus: Any = None) -> Any:
     if modulus is not None:
         raise CompileError(
@@ -204,7 +211,7 @@ HANDLERS: dict[Any, Handler] = {
     **STRUCTURAL,
     **{cls: _collection(cls) for cls in (list, tuple, set, frozenset, dict)},
     **{f: _on_numbers(f, ours, _SPECIAL_METHODS.get(f, "")) for f, ours in scalar_math.MATH.items()},
-    **{cls: _on_numbers(cls, partial(cast, kind=kind)) for cls, kind in _NUMPY_TYPES.items()},
+    **{cls: _on_numbers(cls, partial(_cast, kind)) for cls, kind in _NUMPY_TYPES.items()},
     **{python_operator(name): partial(operators.binary, name) for name in (*BINARY, "matmul")},
     **{python_operator(name): partial(operators.compare, name) for name in COMPARISONS},
     **{python_operator(name): partial(operators.unary, name) for name in UNARY},

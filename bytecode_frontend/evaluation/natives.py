@@ -133,7 +133,8 @@ def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     function, args, kwargs = on_host((function, args, kwargs))
     if has_run_time([function, args, kwargs]):
         with activate(None):
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+        return containers.adopt_result(result, [function, args, kwargs])
     key, results = state.occurrence("comptime"), state.lessons.comptime_results
     if key not in results:
         with activate(None):

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 from bytecode_frontend.values.context import Owned, active, current
+from bytecode_frontend.values.markers import is_library
 
 T = TypeVar("T")
 
@@ -47,7 +48,8 @@ class Node(NamedTuple):
 
 
 def is_record(value: object) -> bool:
-    return type(value) in _registered or hasattr(type(value), "__dataclass_fields__")
+    cls = type(value)
+    return cls in _registered or (hasattr(cls, "__dataclass_fields__") and not is_library(cls.__module__))
 
 
 def split(value: Any) -> tuple[Node, list[Any]] | None:
