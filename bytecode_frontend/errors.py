@@ -46,7 +46,7 @@ class CompileError(Exception):
 
 
 @functools.cache
-def compile_error_like(base: type[Exception]) -> type[CompileError]:
+def compile_error_like(base: type) -> type[CompileError]:
     """A `CompileError` that `except base` catches too."""
     return type("CompileError", (CompileError, base), {"__module__": CompileError.__module__})
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import collections
 import hashlib
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from fractions import Fraction
 from types import BuiltinFunctionType, MethodType, NoneType
@@ -28,12 +28,16 @@ _MAX_VARYING_ITEMS = 64
 _MAX_NESTING = 50
 _EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]
-_OTHER_CONTAINERS = (list, tuple, set, collections.deque, bytearray)
+_OTHER_CONTAINERS = (list, tuple, dict, set, collections.deque, bytearray)
 
 
 class ArrayArgument(Protocol):
-    key: Hashable
-    words: tuple[int, ...]  # the first is its address
+    @property
+    def key(self) -> object: ...
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        """The first is its address."""
 
     def declare(self, name: str) -> tuple[KernelArray, list[Input | Region]]:
         """The array as the kernel sees it, and an input for each word."""
@@ -56,7 +60,7 @@ class _ById:
         return type(other) is _ById and other.value is self.value
 
 
-def static_key(value: Any) -> Hashable:
+def static_key(value: Any) -> object:
     """Equal for two values only if either can stand for the other at compile time."""
     if kind_of(value):
         return identity(value)
@@ -68,7 +72,7 @@ def static_key(value: Any) -> Hashable:
         return type(value), *map(
             static_key, value if type(value) is tuple else (value.start, value.stop, value.step)
         )
-    if isinstance(value, _OTHER_CONTAINERS) or isinstance(value, dict):
+    if isinstance(value, _OTHER_CONTAINERS):
         items = value.items() if isinstance(value, dict) else value
         return _ById(value), *(static_key(x) if kind_of(x) or type(x) is tuple else _ById(x) for x in items)
     return (type(value), value) if isinstance(value, _EQUAL_BY_VALUE) else _ById(value)
@@ -87,7 +91,7 @@ class Flat:
 
     def __init__(self, as_array: AsArray) -> None:
         self.as_array = as_array
-        self.key: list[Hashable] = []
+        self.key: list[object] = []
         self.numbers: list[Any] = []  # Python's own
         self.words: list[Any] = []
         self.arrays: list[tuple[int, Any]] = []  # each with the position of its first word
@@ -132,7 +136,7 @@ class Guard(NamedTuple):
     """Something that was read at compile time."""
 
     read: Callable[[], Any]
-    key: list[Hashable]
+    key: list[object]
     label: str
     fixed: Any  # while `read` gives this very object, nothing in it can have changed
     numbers: list[Any]  # those in `fixed`
@@ -146,8 +150,8 @@ _NEVER = object()
 class History:
     """What a kernel remembers of its Python numbers."""
 
-    last: dict[Hashable, Hashable] = field(default_factory=dict)
-    varying: set[Hashable] = field(default_factory=set)
+    last: dict[object, object] = field(default_factory=dict)
+    varying: set[object] = field(default_factory=set)
 
 
 class Inputs:
@@ -156,13 +160,13 @@ class Inputs:
         self.declared: list[Input | Region] = []
         self.guards: list[Guard] = []
         self.tape = Tape()
-        self._captured: dict[Hashable, tuple[object, Any]] = {}
+        self._captured: dict[object, tuple[object, Any]] = {}
 
     def argument(self, value: Any, name: str) -> Any:
         return self._declare(value, name, (name,), is_argument=True)
 
     def capture(
-        self, owner: object, slot: Hashable, read: Callable[[], Any], label: str, is_raw: bool = False
+        self, owner: object, slot: object, read: Callable[[], Any], label: str, is_raw: bool = False
     ) -> Any:
         """Read from the host, and guard it. A raw value is for CPython, so its arrays stay as they are."""
         source = (id(owner), slot, is_raw)
@@ -195,7 +199,7 @@ class Inputs:
 
         return pytrees.map_leaves(leaf, value)
 
-    def _declare(self, value: Any, label: str, path: Hashable, is_argument: bool) -> Any:
+    def _declare(self, value: Any, label: str, path: object, is_argument: bool) -> Any:
         if type(value) in (float, int):
             history = self._history
             if history.last.setdefault(path, identity(value)) != identity(value):
@@ -232,9 +236,9 @@ class Inputs:
         return Number(input, kind)
 
 
-def raw_key(value: Any) -> Hashable:
+def raw_key(value: Any) -> object:
     return tuple(map(static_key, pytrees.leaves(value)))
 
 
 def _can_change(leaf: object) -> bool:
-    return isinstance(leaf, (Reference, dict, *_OTHER_CONTAINERS))
+    return isinstance(leaf, (Reference, *_OTHER_CONTAINERS))

@@ -30,6 +30,7 @@ from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
 Body = Callable[[Inputs], Sequence[Value]]
 """Declares the arguments, evaluates the call, and gives the results."""
 
+_PACKAGES = ("bytecode_frontend", "luisa_lang", "lowering")
 _FRAMES_PER_CALL = 100
 _lock = threading.RLock()
 
@@ -88,7 +89,8 @@ def instantiate(
                 site = state.builder.site or Site(
                     Position(code.co_filename, code.co_name, code.co_firstlineno)
                 )
-                raise _for_the_user(error, site) from (error.__cause__ if settings.show_internals else None)
+                _locate(error, site)
+                raise
             _report(state)
             return instance
 
@@ -135,20 +137,24 @@ def _report(state: Machine) -> None:
         warnings.warn_explicit(text, KernelWarning, position.file, position.line)
 
 
-def _for_the_user(error: Exception, site: Site) -> Exception:
+def _locate(error: Exception, site: Site) -> None:
     if isinstance(error, CompileError):
         error.site = error.site or site
         error.cause = without_placeholders(error.cause)
     else:
         error.args = tuple(without_placeholders(arg) if isinstance(arg, str) else arg for arg in error.args)
         error.add_note("\n".join(["Raised while the kernel was compiled:", *locate(site)]))
+
+
+def hide_internals(error: Exception) -> None:
+    """Keep only the frames of the user's own compile-time code."""
     if settings.show_internals:
-        return error
-    trace = last_ours = error.__traceback__
-    while trace is not None:  # keep the frames of the user's own compile-time code
-        if trace.tb_frame.f_globals.get("__name__", "").startswith(
-            ("bytecode_frontend", "luisa_lang", "lowering")
-        ):
-            last_ours = trace
+        return
+    kept = trace = error.__traceback__
+    while trace is not None:
+        is_ours = trace.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES
         trace = trace.tb_next
-    return error.with_traceback(last_ours and last_ours.tb_next)
+        kept = trace if is_ours else kept
+    error.__suppress_context__ |= isinstance(error, CompileError)
+    error.__cause__ = None if isinstance(error, CompileError) else error.__cause__
+    error.__traceback__ = kept

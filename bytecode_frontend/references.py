@@ -151,7 +151,8 @@ class _Analysis:
             return self._without_dead(_link(node.attr, facts), now)
         if not isinstance(node.attr, Access) or not (facts.links or facts.stale):
             return facts
-        region, remark = node.attr.region, node.attr.remark or Remark(None)
+        region, remark = node.attr.region, node.attr.remark
+        assert isinstance(region, Storage) and isinstance(remark, Remark)
         cell = (region, remark.position)
         if remark.is_initial:
             is_new_object = node.op is ops.STORE and not region.stands_for_several

@@ -12,11 +12,12 @@ def spinning_loops(entry: Function) -> Iterator[Site | None]:
     for loop in (
         node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop)
     ):
-        # A loop that carries a value, as a counter or a compare-and-swap's last reading, makes progress itself.
+        # A loop that carries a value, such as a counter, makes progress by itself.
         effects = [] if loop.params else [node for node in walk(loop.body) if _is_visible(node)]
-        if len(effects) == 1 and isinstance(atomic := effects[0], Instr) and atomic.op is ops.ATOMIC:
-            if atomic.attr.atomic.kind in _CAN_WAIT and not _reloads(loop, atomic):
-                yield atomic.site
+        match effects:
+            case [Instr(op=ops.ATOMIC) as atomic] if atomic.attr.atomic.kind in _CAN_WAIT:
+                if not _reloads(loop, atomic):
+                    yield atomic.site
 
 
 def _is_visible(node: object) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
@@ -20,12 +20,12 @@ T = TypeVar("T")
 
 def func(function: Callable[P, R]) -> Callable[P, R]:
     """A function that stays one on the device, for each signature. It returns compounds by value."""
-    return _marked(function, is_traced=False)
+    return cast("Callable[P, R]", _marked(function, is_traced=False))
 
 
 def trace(function: Callable[P, R]) -> Callable[P, R]:
-    """A function that is inlined at each call, and can return references. One `return` must serve all threads."""
-    return _marked(function, is_traced=True)
+    """A function that is inlined, and can return references. One `return` must serve all threads."""
+    return cast("Callable[P, R]", _marked(function, is_traced=True))
 
 
 def _marked(function: Any, is_traced: bool) -> Any:
@@ -65,4 +65,4 @@ def copy(value: T) -> T:
     if parts := pytrees.split(value):
         copied: T = pytrees.adopt(parts[0].build(map(copy, parts[1])))
         return copied
-    return value.copy() if hasattr(type(value), "copy") else value  # type: ignore[attr-defined,no-any-return]
+    return value.copy() if hasattr(type(value), "copy") else value  # type: ignore[attr-defined]

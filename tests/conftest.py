@@ -21,7 +21,7 @@ if os.environ.get("LUISA_REQUIRE_GPU") and not HAS_GPU:
 
 def pytest_report_header():
     devices = ", ".join(f"{name} ({lc.Device(name).description})" for name in COMPILED)
-    return f"devices: python, {devices}; PTX compiler: {'yes' if numba_adapter.can_compile() else 'not installed'}"
+    return f"devices: python, {devices}; compiles PTX: {numba_adapter.can_compile()}"
 
 
 @pytest.fixture(params=["python", *COMPILED])

@@ -34,7 +34,7 @@ def test_lists_and_dicts(n):
     items.insert(0, items.pop())
     items[1:2] = [n, n]
     del items[-1]
-    table = {"a": n, **{"b": 2}}
+    table = {"a": n, "b": 2}
     table["c"] = table.get("a") + table.get("z", 5)
     return items[::-1], list(table.values()), len(items + items), "c" in table, CONFIG["scale"] * n
 
@@ -64,7 +64,11 @@ def test_reductions(n):
         (sum(values), sum(values, 100), sum(v for v in values if v > 2), sum(k * k for k in range(n))),
         (min(values), max(values), min(n, 2), max(n, 2, 4), max(values, key=abs), min((), default=n)),
         (any(v > 6 for v in values), all(v != 3 * n for v in values), any([n == 2]), all(())),
-        (max((k * 7 % 5 for k in range(n)), default=-1), math.prod(values), functools.reduce(operator.sub, values)),
+        (
+            max((k * 7 % 5 for k in range(n)), default=-1),
+            math.prod(values),
+            functools.reduce(operator.sub, values),
+        ),
     )
 
 
@@ -161,7 +165,15 @@ def test_tuples_join_and_compare(n):
     pair = (0, (1, 2))
     for k in range(n):
         pair = (pair[1][1], (k, pair[0] + 1))
-    return pair, (n, 1) == (2, 1), (n, 1) < (3, 2), n in (1, 5), n not in [2], PRIMES.count(n), n in range(2, 9, 3)
+    return (
+        pair,
+        (n, 1) == (2, 1),
+        (n, 1) < (3, 2),
+        n in (1, 5),
+        n not in [2],
+        PRIMES.count(n),
+        n in range(2, 9, 3),
+    )
 
 
 def _flexible(a, b=10, *rest, scale=2, **named):
@@ -244,7 +256,15 @@ def test_named_tuples_and_dataclasses(n):
     money = Money(1)
     for k in range(n):
         money += k * Money(2)
-    return span.width, span._replace(low=1), money.cents, (-money).cents, money > Money(5), money == Money(1), bool(Money(n))
+    return (
+        span.width,
+        span._replace(low=1),
+        money.cents,
+        (-money).cents,
+        money > Money(5),
+        money == Money(1),
+        bool(Money(n)),
+    )
 
 
 class Shape:
@@ -303,15 +323,35 @@ HOST_SQUARE = Square(4)
 def test_classes(n):
     square = Square(n)
     square.size = n - 3
-    return square.perimeter(), square.twice(n), Square.unit()(n), square[n], len(square), [*square], HOST_SQUARE(n)
+    return (
+        square.perimeter(),
+        square.twice(n),
+        Square.unit()(n),
+        square[n],
+        len(square),
+        [*square],
+        HOST_SQUARE(n),
+    )
 
 
 @agrees
 def test_introspection(n):
     v = lc.float2(n)
     return (
-        (isinstance(n, lc.i32), isinstance(n, float), isinstance(int(n), int), isinstance(v, lc.float2 | tuple)),
-        (type(n)(2.7), type(v) is lc.float2, getattr(v, "y"), getattr(v, "nothing", 3), hasattr(v, "z"), n is None),
+        (
+            isinstance(n, lc.i32),
+            isinstance(n, float),
+            isinstance(int(n), int),
+            isinstance(v, lc.float2 | tuple),
+        ),
+        (
+            type(n)(2.7),
+            type(v) is lc.float2,
+            getattr(v, "y"),
+            getattr(v, "nothing", 3),
+            hasattr(v, "z"),
+            n is None,
+        ),
         lc.comptime(isinstance(n, lc.i32) and len(v) == 2),
     )
 
@@ -319,7 +359,18 @@ def test_introspection(n):
 @agrees
 def test_number_builtins(n):
     x = lc.f64(n) / 2
-    return abs(n), round(x), int(x), float(n), bool(n), pow(n, 2), divmod(n, 4), math.floor(x), np.float32(n), np.clip(n, 0, 4)
+    return (
+        abs(n),
+        round(x),
+        int(x),
+        float(n),
+        bool(n),
+        pow(n, 2),
+        divmod(n, 4),
+        math.floor(x),
+        np.float32(n),
+        np.clip(n, 0, 4),
+    )
 
 
 class Mode(enum.IntFlag):
@@ -346,7 +397,12 @@ def test_any_python_inside_comptime(n):
             return scale
 
     table = lc.comptime(np.arange(5) ** 2)
-    return lc.comptime(risky()) * n, table[n % 5], lc.comptime([int(s) for s in "1 2".split()])
+    return (
+        lc.comptime(risky()) * n,
+        table[n % 5],
+        lc.comptime([int(s) for s in "1 2".split()]),
+        lc.comptime(sum(risky() for _ in range(2))),
+    )
 
 
 @agrees

@@ -34,7 +34,7 @@ def test_early_returns(n):
 
 @agrees
 def test_short_circuits_give_their_operands(n):
-    return n and 7, n or 9, n > 1 and n < 5 or n == 13, not n, (n > 0 and 12 // n) or -1
+    return n and 7, n or 9, (n > 1 and n < 5) or n == 13, not n, (n > 0 and 12 // n) or -1
 
 
 @agrees
@@ -128,7 +128,14 @@ def test_swap_in_a_loop(n):
 @agrees
 def test_ranges(n):
     sums = []
-    for span in (range(n), range(-3, n), range(n, -2, -1), range(1, n, 3), range(20, n, -4), range(0, 30, n or 1)):
+    for span in (
+        range(n),
+        range(-3, n),
+        range(n, -2, -1),
+        range(1, n, 3),
+        range(20, n, -4),
+        range(0, 30, n or 1),
+    ):
         total = 0
         for k in span:
             total = total * 3 % 1009 + k

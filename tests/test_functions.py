@@ -241,7 +241,9 @@ def test_a_pytree_made_in_a_kernel(n):
 def test_generic_functions_keep_their_types_on_the_host():
     add = lc.func(lambda a, b: a + b)
     assert type(add(lc.f32(1), lc.f32(2))) is lc.f32
-    assert repr(add(np.uint8(200), np.uint8(100))) == "44" and type(add(np.int16(1), b=np.uint16(1))) is lc.i32
+    assert (
+        repr(add(np.uint8(200), np.uint8(100))) == "44" and type(add(np.int16(1), b=np.uint16(1))) is lc.i32
+    )
 
 
 def test_kernels_are_methods_too(device):

@@ -60,7 +60,9 @@ def _plain_failure(explanation: list[Step]) -> Step:
     text = next(each for each in explanation if str(each.operation.arg).startswith("\n>assert "))
     text.operation, text.successors = last.operation, []
     (message,) = formatter.successors
-    return step("assertion_error", None, message if message.operation.arg is NULL else step("const", NULL, message))
+    return step(
+        "assertion_error", None, message if message.operation.arg is NULL else step("const", NULL, message)
+    )
 
 
 _FORMATTER = ("load_attribute", "_format_assertmsg")

@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NamedTuple
 
-from bytecode import UNSET, BasicBlock, Bytecode, CellVar, ControlFlowGraph, FreeVar, Instr, TryBegin
+from bytecode import Bytecode
+from bytecode.cfg import BasicBlock, ControlFlowGraph
+from bytecode.instr import UNSET, CellVar, FreeVar, Instr, TryBegin
 
 from bytecode_frontend.errors import CompileError
 from lowering.ir.nodes import Position
@@ -182,7 +184,7 @@ _RENAMED = {
 
 _ASSERTION = [("assertion_error", None)]
 _TO_TUPLE = [("to_tuple", None)]
-_POSITIVE = [("unary", "pos")]
+_POSITIVE: Translation = [("unary", "pos")]
 
 _FIXED: dict[str, Translation] = {
     "PUSH_NULL": [("const", NULL)],
@@ -264,7 +266,10 @@ def _make_function(flags: Any) -> Translation:
 
 
 def _intrinsic(arg: Any) -> Translation:
-    known = {"INTRINSIC_UNARY_POSITIVE": _POSITIVE, "INTRINSIC_LIST_TO_TUPLE": _TO_TUPLE}
+    known: dict[str, Translation] = {
+        "INTRINSIC_UNARY_POSITIVE": _POSITIVE,
+        "INTRINSIC_LIST_TO_TUPLE": _TO_TUPLE,
+    }
     return known.get(arg.name, [("refuse", "type parameters and `type` statements")])
 
 

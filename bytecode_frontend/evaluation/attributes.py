@@ -67,7 +67,7 @@ def load(value: Any, name: str) -> Any:
         return state.call(get, found, receiver, type(receiver))
     if fallback := special(value, "__getattr__"):
         try:
-            type(value).__getattribute__(value, name)
+            value.__getattribute__(name)
         except AttributeError:
             return state.call(fallback, value, name)
     if belongs_to_host(value):

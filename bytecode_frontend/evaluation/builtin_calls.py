@@ -39,7 +39,7 @@ def _comptime(value: Any) -> Any:
     state = machine()
     if isinstance(value, iteration.Generator | iteration.Counted):
         return iteration.collect(value)
-    if isinstance(value, Deferred | text.Text) or isinstance(value, tuple):
+    if isinstance(value, Deferred | text.Text | tuple):
         value = natives.on_host(value)
     if isinstance(value, Number | text.Text | Choice) or (
         isinstance(value, Reference) and natives.is_symbolic(value)

@@ -32,6 +32,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     is_comptime, state.is_comptime = state.is_comptime, False
     if type(function) is Choice:
         return by_cases(lambda chosen: call(chosen, *args, **kwargs))(function)
+    if isinstance(function, Closure) and function.is_comprehension:  # a call only in some versions
+        return inline(function, args, kwargs)
     function, args, kwargs = _unwrap(function, args, kwargs)
     key = function if isinstance(function, Hashable) and not natives.is_symbolic(function) else None
     is_on_our_container = (

@@ -7,7 +7,7 @@ Its meaning is the same either way.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any
@@ -73,7 +73,7 @@ class Signature:
     """A call's arguments, taken apart into what selects the function and what is passed to it."""
 
     def __init__(self, arguments: list[Any]) -> None:
-        self.key: list[Hashable] = []
+        self.key: list[object] = []
         self.regions: dict[Region, Storage] = {}  # the caller's, and the parameter for each
         self.args: list[Value] = []
         self.params: list[Value] = []
@@ -145,7 +145,7 @@ class _Compiled:
 
 def _call_function(closure: Closure, signature: Signature, marked: object) -> Any:
     state = machine()
-    key: Hashable = (marked, *signature.key)
+    key: object = (marked, *signature.key)
     if (key, None) in state.functions:  # it has a `print` or `raise` whose meaning depends on the caller
         key = (key, state.paths.is_controlled())
     if key not in state.functions:
@@ -160,7 +160,7 @@ def _call_function(closure: Closure, signature: Signature, marked: object) -> An
     return _receive(compiled.returned, iter(results))
 
 
-def _compile(closure: Closure, signature: Signature, key: Hashable) -> Hashable:
+def _compile(closure: Closure, signature: Signature, key: object) -> object:
     """Gives the key under which the outcome is stored."""
     state, asked = machine(), []
     builder, paths, depth, journal = state.builder, state.paths, state.depth, len(state.journal)

@@ -42,7 +42,7 @@ def inline(
     def run(consume: Callable[[Any], object], unrolls: bool) -> None:
         frame = Frame(closure)
         frame.consume, frame.unrolls = consume, unrolls
-        frame.caller = caller if closure.code.co_name == "<genexpr>" else frame.caller
+        frame.caller = caller if closure.is_comprehension else frame.caller
         frame.evaluate(values)
 
     return pytrees.adopt(iteration.Generator(run))
@@ -110,7 +110,7 @@ class Frame(Operations):
         # Inside a library or a comprehension, the user's own line is what errors should show.
         if self.closure.is_library and self.caller is not None:
             self.builder.site = self.caller
-        elif self.closure.code.co_name.endswith(("comp>", "<genexpr>")) and self.caller is not None:
+        elif self.closure.is_comprehension and self.caller is not None:
             self.builder.site = Site(
                 position._replace(function=self.caller.position.function), self.caller.caller
             )
@@ -193,7 +193,7 @@ class Frame(Operations):
         is_comprehension = any(isinstance(value, list | set | dict) for value in self.stack)
         if self.unrolls or is_comprehension:
             return True
-        return self.closure.code.co_name == "<genexpr>" and iteration.has_known_length(source)
+        return self.closure.is_comprehension and iteration.has_known_length(source)
 
     def _counted_loop(self, node: Loop, source: iteration.Counted, one_pass: Callable[[Any], None]) -> None:
         counter, stack = Variable("counter", 0), list(self.stack)

@@ -24,11 +24,13 @@ class Closure:
     cells: tuple[Variable | CellType, ...] = ()
     defaults: tuple[Any, ...] | None = None
     keyword_defaults: dict[str, Any] | None = None
+    is_within_comptime: bool = False  # it is written inside the parentheses of `lc.comptime`
     is_library: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.is_library = is_library(self.globals.get("__name__"))
         self.is_generator = bool(self.code.co_flags & inspect.CO_GENERATOR)
+        self.is_comprehension = self.code.co_varnames[:1] == (".0",)  # or a generator expression
         self.__name__ = self.code.co_name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -47,7 +47,7 @@ class Machine(Context):
         self.paths = Paths()
         self.depth = 0
         self.is_comptime = False  # inside the parentheses of `lc.comptime`
-        self.functions: dict[Hashable, Any] = {}  # see `device_functions`
+        self.functions: dict[object, Any] = {}  # see `device_functions`
         self.separations: list[Separation] = []
         self.to_unroll: dict[int, object] = {}  # what has passed through `lc.comptime`, by id
         self.unrolled = 0

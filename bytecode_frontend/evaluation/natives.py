@@ -100,7 +100,8 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
         if isinstance(error, CompileError) or not has_run_time([function, args, kwargs]):
             raise
-        raise compile_error_like(type(error))(in_user_terms(str(error), args)) from error
+        base: Any = type(error)
+        raise compile_error_like(base)(in_user_terms(str(error), args)) from error
     if is_symbolic(result):
         return result
     return containers.adopt_result(hide_placeholders(from_numpy(result)), [function, args, kwargs])

@@ -72,7 +72,7 @@ class Operations:
 
     @property
     def is_comptime(self) -> bool:
-        return any(value is comptime for value in self.stack)
+        return self.closure.is_within_comptime or any(value is comptime for value in self.stack)
 
     # The stack
 
@@ -275,7 +275,7 @@ class Operations:
     # Functions
 
     def do_make_function(self, _: None) -> None:
-        self.push(Closure(self.stack.pop(), self.closure.globals))
+        self.push(Closure(self.stack.pop(), self.closure.globals, is_within_comptime=self.is_comptime))
 
     def do_function_attribute(self, flag: int) -> None:
         value, closure = self.take(2)

@@ -22,6 +22,10 @@ _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "
 _IN_PLACE_CONTAINERS = (list, set, dict)
 
 
+def _is_default(value: object, method: str) -> bool:
+    return getattr(type(value), method) is getattr(object, method)
+
+
 def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
     """Python's dispatch, if a method of the user's may take part. Otherwise NotImplemented."""
     attempts = [(a, forward, b), (b, backward, a)]
@@ -75,7 +79,7 @@ def unary(name: str, a: Any) -> Any:
 @by_cases
 def compare(name: str, a: Any, b: Any) -> Any:
     if not (kind_of(a) and kind_of(b)):
-        if name == "ne" and special(a, "__eq__") and type(a).__ne__ is object.__ne__:
+        if name == "ne" and special(a, "__eq__") and _is_default(a, "__ne__"):
             return negate(compare("eq", a, b))
         if (result := _methods(a, b, f"__{name}__", f"__{_MIRRORED[name]}__")) is not NotImplemented:
             return result
@@ -196,7 +200,7 @@ def delete_item(container: Any, key: Any) -> None:
 
 def to_text(value: Any, convert: Any = str) -> Any:
     """`str`, `repr` or `ascii`."""
-    has_own_str = convert is str and type(value).__str__ is not object.__str__
+    has_own_str = convert is str and not _is_default(value, "__str__")
     method = special(value, "__str__" if has_own_str else "__repr__")
     if method and not pytrees.is_record(value):  # a dataclass's `repr` guards against recursion with `try`
         return machine().call(method, value)
@@ -209,4 +213,4 @@ def format_value(value: Any, spec: Any = "") -> Any:
         return machine().call(method, value, spec)
     if isinstance(spec, Text):
         raise CompileError("a format specification must be known at compile time")
-    return to_text(value) if type(value).__format__ is object.__format__ else natives.run(format, value, spec)
+    return to_text(value) if _is_default(value, "__format__") else natives.run(format, value, spec)

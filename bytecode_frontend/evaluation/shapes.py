@@ -140,12 +140,14 @@ class Numbers(_Plain):
 
     def admit(self, value: Any) -> Shape | None:
         kinds = [kind_of(option) for option in _options(value)]
+        if not all(kinds):
+            return None
         try:
-            kind = functools.reduce(promote, filter(None, kinds), self.kind) if all(kinds) else None
+            kind = functools.reduce(promote, filter(None, kinds), self.kind)
         except TypeError:  # u64 and a signed type
             return None
         is_lossy = self.is_lossy or getattr(value, "is_lossy", False)
-        return kind and (self if (kind, is_lossy) == (self.kind, self.is_lossy) else Numbers(kind, is_lossy))
+        return self if (kind, is_lossy) == (self.kind, self.is_lossy) else Numbers(kind, is_lossy)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         return [ir_of(coerce(_chosen(value, _options(value)), self.kind))]

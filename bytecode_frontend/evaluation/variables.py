@@ -28,6 +28,9 @@ class Binding(NamedTuple):
         return earlier is other
 
 
+_NOTHING = Binding(UNBOUND)
+
+
 @dataclass(eq=False)
 class Variable:
     """A local or a closure cell, in one call."""
@@ -36,7 +39,7 @@ class Variable:
     born: int
     is_read: bool = True
     is_loop_target: bool = False
-    resting: Binding = Binding(UNBOUND)  # what it holds when the state does not say
+    resting: Binding = _NOTHING  # what it holds when the state does not say
 
 
 State = dict[Variable, Binding]

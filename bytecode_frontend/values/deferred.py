@@ -6,7 +6,7 @@ input where it meets a run-time value, and is guarded where it is needed at comp
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from bytecode_frontend.values.context import current
@@ -50,7 +50,7 @@ class Deferred(Number):
         return hash(self.settle())
 
 
-def identity(value: Any) -> Hashable:
+def identity(value: Any) -> object:
     """Tells 1 from 1.0 and 0.0 from -0.0, and finds NaN equal to itself."""
     raw = raw_of(value)
     return type(value), raw.hex() if isinstance(raw, float) else raw if kind_of(value) else repr(value)

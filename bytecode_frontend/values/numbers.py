@@ -6,7 +6,6 @@ numbers below. `arithmetic` gives the operators to all of them.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -157,7 +156,7 @@ class boolean(Scalar):
 boolean.__name__ = boolean.__qualname__ = "bool"
 
 
-class Number(Operators, Symbolic):  # type: ignore[misc]
+class Number(Operators, Symbolic):
     """A number that is known only at run time."""
 
     __slots__ = ("_ir", "is_lossy", "kind")
@@ -229,9 +228,10 @@ def float_for(kind: Kind) -> Kind:
     return kind if type.is_float else float if kind in WEAK else f32 if type.bits <= 32 else f64
 
 
-@functools.cache
 def promote(a: Kind, b: Kind) -> Kind:
     """The kind of a sum. Two bools stay a bool here; arithmetic makes an int of that."""
+    if a is b:
+        return a
     if a in WEAK and b in WEAK:
         return max(a, b, key=WEAK.index)
     if a in WEAK or b in WEAK:

@@ -87,7 +87,7 @@ def percent(template: str, operands: Any) -> str:
     """`template % operands`."""
     items = operands if isinstance(operands, tuple) else (operands,)
     if not any(isinstance(item, Number) for item in items):
-        return template % operands
+        return str(template % operands)
     remaining = iter(items)
 
     def convert(found: re.Match[str]) -> str:

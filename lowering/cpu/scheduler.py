@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]  # `signal.getsignal` alone would double a launch's cost
 import ctypes
 import functools
+import itertools
 import os
 import signal
 import threading
@@ -141,7 +142,7 @@ class _Scheduler:
         count = numba_adapter.thread_count()
         bounds = [gangs * index // count for index in range(count + 1)]
         with ThreadPoolExecutor(count) as pool:
-            for first, end in zip(bounds[1:], bounds[2:], strict=False):
+            for first, end in itertools.pairwise(bounds[1:]):
                 pool.submit(self._launch, code, words, first, end, 1, None)
             self._launch(code, words, 0, bounds[1], 1, set_handler)
 

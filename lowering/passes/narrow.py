@@ -1,4 +1,4 @@
-"""Uses intervals: decides comparisons, computes Python's 64-bit integers in 32 bits, and cheapens division."""
+"""Uses intervals: decides comparisons, computes 64-bit integers in 32 bits, and cheapens division."""
 
 from collections.abc import Collection
 

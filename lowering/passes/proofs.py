@@ -39,7 +39,7 @@ class Prover:
         self.inputs = {value for value in self._relevant if isinstance(value, Input)} - {*THREAD, *SIZE}
 
     def prove(self, size: Sequence[int], inputs: Mapping[Input, int]) -> frozenset[Instr]:
-        """The comparisons that are false in every thread of this launch; a check's is true on its slow path."""
+        """The comparisons that are false in every thread of this launch, which rules out slow paths."""
         given: dict[Value, Interval] = {value: (int(n), int(n)) for value, n in inputs.items()}
         for thread, extent, n in zip(THREAD, SIZE, size, strict=True):
             given[thread], given[extent] = (0, n - 1), (n, n)

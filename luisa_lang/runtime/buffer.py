@@ -65,7 +65,8 @@ class Buffer(Strided, Generic[T]):
         return map(self.__getitem__, range(len(self)))
 
     def __repr__(self) -> str:
-        return f"<lc.Buffer[{self.element.__name__}] of shape {self.shape} on {'cuda' if self.memory.gpu else 'cpu'}>"
+        where = "cuda" if self.memory.gpu else "cpu"
+        return f"<lc.Buffer[{self.element.__name__}] of shape {self.shape} on {where}>"
 
     def numpy(self) -> NDArray[Any]:
         """A copy. The components of vectors, and a matrix's columns and rows, are further dimensions."""
@@ -117,7 +118,7 @@ _UNALIGNED = "this array's memory is not aligned for {}; pass a copy of it"
 
 @functools.lru_cache(maxsize=4096)
 def _describe(
-    element: Element, shape: tuple[int, ...], strides: tuple[int, ...], is_writable: bool
+    element: type, shape: tuple[int, ...], strides: tuple[int, ...], is_writable: bool
 ) -> tuple[Form, tuple[int, ...], tuple[int, int], int]:
     """The form, the words after the address, the bytes that it reaches, and its alignment."""
     size, alignment, is_empty = size_of(element), alignment_of(element), 0 in shape

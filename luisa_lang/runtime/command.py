@@ -76,8 +76,8 @@ class BoundKernel:
 
     def dispatch(self, width: Any, height: int = 1, depth: int = 1) -> Command:
         """A command that runs one thread for each position in this size, which may also be a tuple."""
-        sides = (width, height, depth)
-        if hasattr(width, "__len__") and getattr(width, "ndim", 1):
+        sides: tuple[Any, ...] = (width, height, depth)
+        if hasattr(width, "__len__") and getattr(width, "shape", None) != ():
             if not 1 <= len(width) <= 3 or (height, depth) != (1, 1):
                 raise ValueError(f"a dispatch has one to three dimensions, not {len(width)}")
             sides = (*width, 1, 1)[:3]

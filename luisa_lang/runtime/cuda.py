@@ -116,7 +116,7 @@ class _Staging:
                 raise TypeError(f"`{program.inputs[at].name}` is on another GPU than this stream")
         if on_host:
             names = ", ".join(f"`{program.inputs[at].name}`" for at, _ in on_host)
-            text = f"{names} must be copied to the GPU for each launch; make a buffer with device.from_numpy(...)"
+            text = f"{names} must be copied to the GPU for each launch; use device.from_numpy(...)"
             warnings.warn(text, KernelWarning, stacklevel=5)
         for span, members in _overlapping(on_host):
             owner, address = gpu.allocate(len(span) + _ALIGNMENT)

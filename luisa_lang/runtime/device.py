@@ -30,7 +30,7 @@ _CACHE_LINE = 64
 
 
 class Device:
-    """One of "cpu", "cuda", "cuda:1" and so on, or "python". By default, CUDA if it is usable, or else the CPU."""
+    """Named "cpu", "cuda", "cuda:N" or "python". The default is CUDA if it is usable, or else the CPU."""
 
     def __init__(self, name: str | None = None) -> None:
         self.name = _default_name() if name is None else name
@@ -52,7 +52,7 @@ class Device:
             return self._gpu.name
         if self.name == "python":
             return "CPython, one thread at a time"
-        return f"{cpu_adapter.processor()}, {cpu_adapter.thread_count()} threads, {native_lanes()} f32 to a register"
+        return f"{cpu_adapter.processor()}, {cpu_adapter.thread_count()} threads, {native_lanes()} f32 lanes"
 
     def create_stream(self) -> Stream:
         return (
@@ -105,7 +105,7 @@ class Device:
         converted = given.astype(
             dtype, casting="same_kind" if given.dtype.kind == "c" else "unsafe", copy=False
         )
-        source = view(np.require(converted, requirements="CA"), type)
+        source = view(np.require(converted, requirements=["C", "A"]), type)
         buffer = self.create_buffer(source.element, source.shape)
         buffer.memory.transfer(buffer.span.start, source.span.start, buffer.nbytes)
         return buffer

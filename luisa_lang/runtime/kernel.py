@@ -13,7 +13,14 @@ from typing import Any, overload
 
 from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.inputs import Flat, History
-from bytecode_frontend.instantiate import Instance, argument_names, compiling, instantiate, kernel_body
+from bytecode_frontend.instantiate import (
+    Instance,
+    argument_names,
+    compiling,
+    hide_internals,
+    instantiate,
+    kernel_body,
+)
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
@@ -40,7 +47,7 @@ class Kernel:
         self.function, self.options = function, options
         self._cache: dict[Hashable, tuple[tuple[Instance, Compiled], ...]] = {}
         self._history = History()
-        self._last_arguments: dict[str, list[Hashable]] = {}
+        self._last_arguments: dict[str, list[object]] = {}
         self._causes: Counter[str] = Counter()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> BoundKernel:
@@ -54,7 +61,11 @@ class Kernel:
             if (changed := instance.complete(flat)) is None:
                 return BoundKernel(compiled, flat, args, kwargs)
             flat, cause = _flatten(args, kwargs), cause or changed
-        instance, compiled = self._instantiate(key, args, kwargs, cause)
+        try:
+            instance, compiled = self._instantiate(key, args, kwargs, cause)
+        except Exception as error:
+            hide_internals(error)
+            raise
         if (changed := instance.complete(flat)) is not None:
             raise CompileError(
                 f"`{changed}` changes each time that it is read", "Read it inside lc.comptime(...)."
@@ -75,7 +86,9 @@ class Kernel:
         for name in [cause] if cause else self._changed_arguments(args, kwargs):
             self._causes[name] += 1
             if self._causes[name] == _RECOMPILES_BEFORE_WARNING:
-                text = f"{self.__name__} keeps being recompiled, because `{name}` changes and is needed at compile time"
+                text = (
+                    f"{self.__name__} keeps being recompiled: `{name}` changes, and is read at compile time"
+                )
                 warnings.warn(text, KernelWarning, stacklevel=3)
         return entry
 
