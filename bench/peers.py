@@ -38,8 +38,8 @@ PEERS = [
     Peer("cuda.jit", "cuda", "numba-cuda", "with_cuda_jit"),
 ]
 
-# In these kernels every constant is cast, or Numba would compute in f64. A counted loop that can end early
-# is a `while`, since the iterator of `range` costs cuda.jit several instructions a pass.
+# In these kernels every constant is cast, or Numba would compute in f64. A hot loop on the GPU is a
+# `while`, since the iterator of `range` costs cuda.jit several instructions a pass.
 # Without error_model="numpy", each division tests for zero, which stops LLVM's vectoriser.
 numba_kernel = numba.njit(parallel=True, fastmath=True, error_model="numpy")
 numba_helper = numba.njit(inline="always", fastmath=True, error_model="numpy")

@@ -55,11 +55,11 @@ def with_luisa(device, size):
 
 def scalar_escape_time(column, row, pitch):
     cx, cy = float32(LEFT) + float32(column) * pitch, float32(TOP) + float32(row) * pitch
-    x = y = float32(0)
+    x = y = xx = yy = float32(0)
     step = int32(0)
-    while step < MAX_STEPS and x * x + y * y <= float32(4):
-        x, y = x * x - y * y + cx, float32(2) * x * y + cy
-        step = int32(step + 1)
+    while step < int32(MAX_STEPS) and xx + yy <= float32(4):
+        x, y = xx - yy + cx, float32(2) * x * y + cy
+        xx, yy, step = x * x, y * y, int32(step + 1)
     return step
 
 

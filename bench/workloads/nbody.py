@@ -81,13 +81,15 @@ def cuda_nbody(bodies, accelerations):
         for component in range(4):
             tile[lane, component] = bodies[start + lane, component] if start + lane < count else float32(0)
         cuda.syncthreads()
-        for j in range(TILE):
+        j = 0
+        while j < TILE:
             dx, dy, dz = tile[j, 0] - x, tile[j, 1] - y, tile[j, 2] - z
             inverse = cuda.libdevice.rsqrtf(dx * dx + dy * dy + dz * dz + float32(SOFTENING))
             pull = tile[j, 3] * inverse * inverse * inverse
             ax += dx * pull
             ay += dy * pull
             az += dz * pull
+            j += 1
         cuda.syncthreads()
     if i < count:
         accelerations[i, 0], accelerations[i, 1], accelerations[i, 2] = ax, ay, az

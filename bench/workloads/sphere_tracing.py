@@ -76,7 +76,7 @@ def scalar_depth(column, row, pitch):
     scale = float32(1) / math.sqrt(u * u + v * v + float32(1.5**2))
     dx, dy, dz = u * scale, -v * scale, float32(-1.5) * scale
     depth, step = float32(0), int32(0)
-    while step < MAX_STEPS:
+    while step < int32(MAX_STEPS):
         x, y, z = dx * depth, float32(EYE_Y) + dy * depth, float32(EYE_Z) + dz * depth
         ball = math.sqrt(x * x + y * y + z * z) - float32(BALL)
         across = math.sqrt(x * x + z * z) - float32(RING)
