@@ -1,0 +1,184 @@
+"""Runs a program in CPython and on the targets, and says whether they agree."""
+
+import contextlib
+import io
+import linecache
+import re
+import traceback
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+
+import luisa_lang as lc
+from tests.fuzz import inputs
+from tests.fuzz.inputs import Argument
+
+TARGETS = ("cpu", "cpp", "cuda")
+_WIDTHS = (1, 8, None)
+_FILE = "fuzzed.py"
+_FAULTS = (IndexError, ZeroDivisionError, AssertionError, ValueError, OverflowError)
+
+
+class Verdict(NamedTuple):
+    status: str  # "agreed", "fault" (which all raised alike), "refused" or "mismatch"
+    cause: str = ""  # the same for programs that fail in the same way
+    detail: str = ""
+
+
+class Fault(NamedTuple):
+    error: str
+    line: int
+    thread: tuple
+
+
+class Outcome(NamedTuple):
+    arrays: dict
+    printed: str | None  # None where it cannot be captured
+    fault: Fault | None
+
+
+def check(program, targets):
+    with _settings(fuse_multiply_add=False, show_internals=True), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return _check(program, targets)
+        except lc.CompileError as error:
+            return Verdict("refused", _general(error.cause), str(error))
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{type(error).__name__} in {frame.name}: {_general(str(error))}"
+            return Verdict("mismatch", cause, "".join(traceback.format_exception(error, limit=-6)))
+
+
+def _general(message):
+    """The first line, without the names and numbers of one program."""
+    return re.sub(r"`[^`]*`|\b\d+\b", "_", message.partition("\n")[0])[:120]
+
+
+@contextlib.contextmanager
+def _settings(**values):
+    before = {name: getattr(lc.settings, name) for name in values}
+    try:
+        for name, value in values.items():
+            setattr(lc.settings, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(lc.settings, name, value)
+
+
+def _check(program, targets):
+    namespace = {"__name__": "fuzzed"}
+    linecache.cache[_FILE] = (0, None, program.source.splitlines(keepends=True), _FILE)  # errors quote it
+    exec(compile(program.source, _FILE, "exec"), namespace)
+    kernel, has_faulted = namespace["kernel"], False
+    for number, call in enumerate(program.calls):
+        given = inputs.arguments(program, namespace, call)
+        expected = _outcome(_on_python, kernel, given, program.size)
+        has_faulted |= expected.fault is not None
+        # Python numbers are constants in the first call only, and that instantiation gets one width.
+        is_brief = number == 0 and len(program.calls) > 1
+        for name, run in _runners(targets, [_WIDTHS[program.seed % 3]] if is_brief else _WIDTHS):
+            found = _outcome(run, kernel, given, program.size)
+            if found.fault and expected.fault and found.fault != expected.fault:
+                # Any faulting thread may be the one reported, so ask CPython about that one.
+                alone = _only_thread(kernel, found.fault.thread)
+                difference = _difference(_outcome(_on_python, alone, given, program.size), found)
+            else:
+                difference = _difference(expected, found)
+            if difference:
+                return Verdict("mismatch", f"{name}: {difference[0]}", f"call {call}: {difference[1]}")
+    return Verdict("fault" if has_faulted else "agreed")
+
+
+def _runners(targets, widths):
+    if "cpu" in targets:
+        for width in widths:
+            yield f"cpu at width {width or 'native'}", lambda *args, width=width: _on_cpu(*args, width)
+    if "cuda" in targets:
+        yield "cuda", _on_cuda
+    if "cpp" in targets:
+        yield "cpp", _on_cpp
+
+
+def _host_values(values):
+    return [value.on_host() if isinstance(value, Argument) else value for value in values]
+
+
+def _on_python(kernel, values, size):
+    lc.Device("python").run(kernel(*_host_values(values)).dispatch(size))
+
+
+def _on_cpu(kernel, values, size, width):
+    with _settings(simd_width=width):
+        lc.Device("cpu").run(kernel(*_host_values(values)).dispatch(size))
+
+
+def _on_cuda(kernel, values, size):
+    device = lc.Device("cuda")
+    moved = [device.from_numpy(v.array, v.element) if isinstance(v, Argument) else v for v in values]
+    device.run(kernel(*moved).dispatch(size))
+    for value, buffer in zip(values, moved, strict=True):
+        if isinstance(value, Argument):
+            value.array[...] = buffer.numpy()
+
+
+def _on_cpp(kernel, values, size):
+    from tests.cpp_runner import run_dispatch
+
+    run_dispatch(kernel, _host_values(values), size)
+
+
+def _only_thread(kernel, thread):
+    function = kernel.function
+
+    @lc.kernel
+    def alone(*args):
+        if lc.all(lc.dispatch_id() == thread):
+            function(*args)
+
+    return alone
+
+
+def _outcome(run, kernel, given, size):
+    values = {name: value.copy() if isinstance(value, Argument) else value for name, value in given.items()}
+    printed, fault = io.StringIO(), None
+    try:
+        with contextlib.redirect_stdout(printed):
+            run(kernel, list(values.values()), size)
+    except _FAULTS as error:
+        where = re.search(r"line (\d+).*In thread \((\d+), (\d+), (\d+)\)", str(error), re.DOTALL)
+        if not where or isinstance(error, lc.CompileError):
+            raise
+        line, *thread = map(int, where.groups())
+        fault = Fault(type(error).__name__, line, tuple(thread))
+    arrays = {name: value.storage for name, value in values.items() if isinstance(value, Argument)}
+    return Outcome(arrays, None if run is _on_cpp else printed.getvalue(), fault)
+
+
+def _difference(expected, found):
+    """Its sort and its description, or None. What a dispatch wrote before a fault is unspecified."""
+    if expected.fault != found.fault:
+        return "faults differ", f"CPython has {expected.fault}, the target {found.fault}"
+    if expected.fault:
+        return None
+    for name, array in expected.arrays.items():
+        if text := _array_difference(name, array, found.arrays[name]):
+            return "results differ", text
+    if found.printed not in (None, expected.printed):
+        return "printed text differs", f"CPython has {expected.printed!r}, the target {found.printed!r}"
+    return None
+
+
+def _array_difference(name, expected, found):
+    """Bit for bit, except that all NaNs are equal."""
+    if fields := expected.dtype.names:
+        texts = (_array_difference(f"{name}.{field}", expected[field], found[field]) for field in fields)
+        return next(filter(None, texts), None)
+    bits = f"u{expected.itemsize}"
+    wrong = (expected.view(bits) != found.view(bits)) & ~((expected != expected) & (found != found))
+    if not wrong.any():
+        return None
+    at = tuple(np.argwhere(wrong)[0].tolist())
+    return f"{name}{list(at)} is {found[at]}, but {expected[at]} in CPython ({wrong.sum()} elements differ)"

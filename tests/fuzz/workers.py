@@ -1,0 +1,85 @@
+"""Checks programs in other processes, so that a crash or a hang costs one verdict and not the run."""
+
+import faulthandler
+import multiprocessing
+import os
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.fuzz.compare import Verdict, check
+from tests.fuzz.programs import generate
+
+_PROGRAMS_PER_PROCESS = 500  # machine code is never freed
+
+
+def _serve(connection):
+    faulthandler.enable()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # exported C++ prints there
+    connection.send("ready")
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            return
+        connection.send(check(*request))
+
+
+class Worker:
+    def __init__(self, timeout):
+        self.timeout = timeout
+        self._process = self._connection = None
+        self._served = 0
+
+    def check(self, program, targets):
+        if self._served >= _PROGRAMS_PER_PROCESS:
+            self.close()
+        if self._process is None:
+            self._start()
+        self._served += 1
+        try:
+            self._connection.send((program, targets))
+            if self._connection.poll(self.timeout):
+                return self._connection.recv()
+            verdict = Verdict("mismatch", "hang", f"no answer in {self.timeout} s")
+        except (EOFError, ConnectionError):
+            self._process.join()
+            verdict = Verdict("mismatch", "crash", f"exit code {self._process.exitcode}")
+        self.close()
+        return verdict
+
+    def _start(self):
+        context = multiprocessing.get_context("spawn")
+        self._connection, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs,), daemon=True)
+        self._process.start()
+        theirs.close()
+        self._connection.recv()
+
+    def close(self):
+        if self._process is not None:
+            self._process.kill()
+            self._process.join()
+            self._connection.close()
+        self._process, self._served = None, 0
+
+
+def check_seeds(seeds, targets_for, jobs=1, timeout=60):
+    """Each seed with its verdict, in order. `targets_for(seed)` names the targets to compare."""
+    workers, idle = [Worker(timeout) for _ in range(jobs)], queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def check_seed(seed):
+        worker = idle.get()
+        try:
+            return seed, worker.check(generate(seed), targets_for(seed))
+        finally:
+            idle.put(worker)
+
+    threads = ThreadPoolExecutor(jobs)
+    try:
+        yield from threads.map(check_seed, seeds)
+    finally:
+        threads.shutdown(cancel_futures=True)
+        for worker in workers:
+            worker.close()
