@@ -224,7 +224,7 @@ def render(device: lc.Device, size: int, samples: int) -> NDArray[np.float32]:
             count = min(SAMPLES_PER_PASS, samples - first)
             device.run(add_samples(image, scene, lc.i32(first), lc.i32(count)).dispatch(size, size))
             progress.update(count)
-    return image.numpy() / np.float32(samples)
+    return np.asarray(image.numpy() / samples, np.float32)
 
 
 def positive(text: str) -> int:

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
+
 from bytecode_frontend.values.arithmetic import convert, ir_of, select
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
@@ -15,6 +17,7 @@ from bytecode_frontend.values.text import noun
 from lowering.ir import ops, types
 from lowering.ir.nodes import Atomic, Space
 from luisa_lang.library import elementwise
+from luisa_lang.runtime.interop import as_array
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound
 from luisa_lang.types.strided import Strided
@@ -58,15 +61,16 @@ def _described(name: str, order: str, scope: str) -> Atomic:
 
 
 def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: str, scope: str) -> Any:
-    if not isinstance(target, Strided | Compound):
+    array = as_array(target) if isinstance(target, np.ndarray) else target  # as CPython runs the function
+    if not isinstance(array, Strided | Compound):
+        example = f"lc.atomic_{name}(a, i, ...)"
         raise TypeError(
-            f"an atomic takes an array or struct and then a key, as in (a, i, 1), not {noun(target)}"
+            f"an atomic takes an array or struct, then a key, as in {example}, not {noun(target)}"
         )
-    element, place = target._locate(key)
+    element, place = array._locate(key)
     if issubclass(element, Struct):
-        raise TypeError(
-            f"an atomic cannot change a whole {element.__name__}; name a field, as in (a[i], 'count', 1)"
-        )
+        example = f"lc.atomic_{name}(a[i], 'count', ...)"
+        raise TypeError(f"an atomic cannot act on a whole {element.__name__}; name a field, as in {example}")
     atomic = _described("add" if name == "sub" else name, order, scope)
     columns = [layout.scalars_for(element, operand) for operand in operands]
     olds = []
@@ -79,9 +83,8 @@ def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: 
 def _one(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:
     type = IR_TYPES[kind]
     if type.bits < 32 or (type.is_float and atomic.kind in ("and", "or", "xor")):
-        raise TypeError(
-            f"there is no atomic {atomic.kind} of {type}; use a 32- or 64-bit {'integer' if type.is_float else 'type'}"
-        )
+        wanted = "an integer type" if type.is_float else "a type"
+        raise TypeError(f"there is no atomic {atomic.kind} of {type}; use {wanted} of 32 or 64 bits")
     if type.is_float and atomic.kind == "compare_exchange":  # it compares bits, so that NaN matches itself
         bits = [_bits(operand, kind) for operand in operands]
         return elementwise.bitcast(kind, _one(atomic, layout.element_type(f"u{type.size}"), place, bits))

@@ -1,7 +1,7 @@
 """Decompositions of 2x2 and 3x3 matrices. These are ordinary functions of the language."""
 
 import itertools
-from typing import Any
+from typing import Any, TypeVar
 
 from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.numbers import f32, f64
@@ -9,13 +9,15 @@ from luisa_lang.functions import copy, func
 from luisa_lang.library import elementwise as each
 from luisa_lang.library.geometry import dot, length_squared, transpose
 from luisa_lang.types.matrix import Matrix
-from luisa_lang.types.vector import Vector
+from luisa_lang.types.vector import Vector, vector_of
+
+N = TypeVar("N")
 
 _SWEEPS = {(2, f32): 2, (2, f64): 2, (3, f32): 5, (3, f64): 7}
 
 
 @func
-def svd(m: Any) -> tuple[Any, Any, Any]:
+def svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N], Matrix[float, N, N]]:
     """`(u, sigma, v)` with `m == u @ diag(sigma) @ transpose(v)`.
 
     `u` and `v` are rotations. The vector `sigma` falls in magnitude, and its last component has the
@@ -37,8 +39,7 @@ def svd(m: Any) -> tuple[Any, Any, Any]:
     b = transpose(b)
     for p, q in pairs:  # Givens rotations leave the diagonal, also when the rank is not full
         _rotate((b, u), p, q, *_direction(b[p, p], b[p, q]))
-    sigma = Vector[m._kind, len(m)]([b[k, k] for k in range(len(m))])  # type: ignore[name-defined,misc]
-    return u, sigma * scale, v
+    return u, vector_of([b[k, k] * scale for k in range(len(m))]), v
 
 
 def _orthogonalising(a: Any, b: Any) -> tuple[Any, Any]:
@@ -62,7 +63,7 @@ def _rotate(matrices: tuple[Any, ...], p: int, q: int, cosine: Any, sine: Any) -
 
 
 @func
-def polar_decompose(m: Any) -> tuple[Any, Any]:
+def polar_decompose(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Matrix[float, N, N]]:
     """`(r, s)` with `m == r @ s`: a rotation, and a symmetric matrix."""
     u, _, v = svd(m)
     r = u @ transpose(v)

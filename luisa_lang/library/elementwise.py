@@ -1,12 +1,15 @@
 """Math on numbers, and on each component of vectors."""
 
+# Where no argument is a vector, the first overload is meant to win.
+# mypy: disable-error-code=overload-overlap
 from __future__ import annotations
 
 import builtins
 import functools
 import math
-from collections.abc import Callable
-from typing import Any
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar, overload
 
 from bytecode_frontend.values import arithmetic, scalar_math
 from bytecode_frontend.values.arithmetic import cast, deferrable, number_kind, primitive
@@ -18,109 +21,72 @@ from bytecode_frontend.values.numbers import (
     WEAK,
     Kind,
     Number,
-    f32,
-    f64,
     float_for,
     from_numpy,
+    kind_of,
     make,
     raw_of,
 )
 from bytecode_frontend.values.scalar_math import extremum, real, rounding
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops, types
+from luisa_lang.library.signatures import Keeping, Promoting, Real, Test, like
 from luisa_lang.types.layout import Compound, element_type
-from luisa_lang.types.vector import Vector, per_component, vector_of
+from luisa_lang.types.matrix import Matrix
+from luisa_lang.types.vector import Vector, flatten, per_component, vector_of
 
 __all__ = [
-    "abs",
-    "acos",
-    "acosh",
-    "all",
-    "any",
-    "asin",
-    "asinh",
-    "atan",
-    "atan2",
-    "atanh",
-    "bitcast",
-    "ceil",
-    "clamp",
-    "clz",
-    "copysign",
-    "cos",
-    "cosh",
-    "ctz",
-    "degrees",
-    "exp",
-    "exp2",
-    "floor",
-    "fma",
-    "fract",
-    "isinf",
-    "isnan",
-    "lerp",
-    "log",
-    "log2",
-    "log10",
-    "max",
-    "min",
-    "popcount",
-    "pow",
-    "radians",
-    "round",
-    "rsqrt",
-    "saturate",
-    "select",
-    "sign",
-    "sin",
-    "sinh",
-    "smoothstep",
-    "sqrt",
-    "step",
-    "tan",
-    "tanh",
-    "trunc",
-    "where",
+    "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "ceil",
+    "clamp", "clz", "copysign", "cos", "cosh", "ctz", "degrees", "exp", "exp2", "floor", "fma", "fract",
+    "isinf", "isnan", "lerp", "log", "log2", "log10", "max", "min", "popcount", "pow", "radians", "round",
+    "rsqrt", "saturate", "select", "sign", "sin", "sinh", "smoothstep", "sqrt", "step", "tan", "tanh",
+    "trunc", "where",
 ]  # fmt: skip
 
 runs_natively(__name__)
 
 Function = Callable[..., Any]
+Operand = float | Vector[Any, Any]
+T = TypeVar("T")
+N = TypeVar("N")
+M = TypeVar("M", bound=Matrix[Any, Any, Any])
+V = TypeVar("V", bound=Vector[Any, Any])
+X = TypeVar("X", bound=Operand)
 
 
 def _lifted(name: str, arity: int, function: Function, doc: str = "") -> Function:
     def lifted(*args: Any) -> Any:
         if len(args) != arity:
             raise TypeError(f"lc.{name}() takes {arity} argument(s), but {len(args)} were given")
-        if not builtins.any(isinstance(arg, Vector) for arg in args):
+        if builtins.all(map(kind_of, args)):
             return function(*map(from_numpy, args))
-        results = per_component(function, *args)
+        has_vector = builtins.any(isinstance(arg, Vector) for arg in args)
+        results = per_component(function, *args) if has_vector else None
         if results is None:
             raise TypeError(f"lc.{name}() takes numbers and vectors, not {' and '.join(map(noun, args))}")
         return vector_of(results)
 
     lifted.__name__ = lifted.__qualname__ = name
-    lifted.__doc__ = doc or function.__doc__
+    lifted.__doc__ = doc
     return lifted
 
 
-def _each(function: Function) -> Function:
-    return _lifted(function.__name__, function.__code__.co_argcount, function)
+def _real(op: ops.Op) -> Real:
+    doc = f"`{op.name}`, with IEEE's results where Python's would raise."
+    return _lifted(op.name, op.arity or 0, real(op), doc)
 
 
-def _real(op: ops.Op) -> Function:
-    return _lifted(
-        op.name, op.arity or 0, real(op), f"`{op.name}`, with IEEE's results where Python's would raise."
-    )
+def _keeping(name: str, function: Function, doc: str) -> Keeping:
+    return _lifted(name, 1, function, doc)
 
 
-def _bits(op: ops.Op, doc: str) -> Function:
+def _bits(op: ops.Op, doc: str) -> Keeping:
     def count(x: Any) -> Any:
         if not IR_TYPES[number_kind(x)].is_integer:
             raise TypeError(f"lc.{op.name}() takes integers, not {noun(x)}")
         return primitive(op, number_kind(x), x)
 
-    return _lifted(op.name, 1, deferrable(count), doc)
+    return _keeping(op.name, deferrable(count), doc)
 
 
 sin, cos, tan = _real(ops.SIN), _real(ops.COS), _real(ops.TAN)
@@ -130,102 +96,132 @@ asinh, acosh, atanh = _real(ops.ASINH), _real(ops.ACOSH), _real(ops.ATANH)
 exp, exp2, log, log2, log10 = map(_real, (ops.EXP, ops.EXP2, ops.LOG, ops.LOG2, ops.LOG10))
 sqrt, rsqrt, fma, copysign = map(_real, (ops.SQRT, ops.RSQRT, ops.FMA, ops.COPYSIGN))
 
-floor = _lifted("floor", 1, rounding(ops.FLOOR), "Rounds down, and keeps the type.")
-ceil = _lifted("ceil", 1, rounding(ops.CEIL), "Rounds up, and keeps the type.")
-trunc = _lifted("trunc", 1, rounding(ops.TRUNC), "Rounds toward zero, and keeps the type.")
-round = _lifted("round", 1, rounding(ops.ROUND), "Rounds to the nearest, halves to even, and keeps the type.")
-abs = _lifted("abs", 1, builtins.abs, "The magnitude.")
-pow = _lifted(
-    "pow", 2, deferrable(arithmetic.power), "As `x ** y`, with IEEE's results where Python's would raise."
-)
-sign = _lifted("sign", 1, scalar_math.sign, "1 or -1, or the argument itself if it is zero or NaN.")
-isnan = _lifted("isnan", 1, scalar_math.is_nan, "Whether it is NaN.")
-isinf = _lifted("isinf", 1, scalar_math.is_infinite, "Whether it is infinite.")
+floor = _keeping("floor", rounding(ops.FLOOR), "Rounds down, and keeps the type.")
+ceil = _keeping("ceil", rounding(ops.CEIL), "Rounds up, and keeps the type.")
+trunc = _keeping("trunc", rounding(ops.TRUNC), "Rounds toward zero, and keeps the type.")
+round = _keeping("round", rounding(ops.ROUND), "Rounds to the nearest, halves to even, and keeps the type.")
+abs = _keeping("abs", builtins.abs, "The magnitude.")
+sign = _keeping("sign", scalar_math.sign, "1 or -1, or the argument itself if it is zero or NaN.")
+pow: Promoting = _lifted("pow", 2, deferrable(arithmetic.power), "`x ** y`, with IEEE's special results.")
+isnan: Test = _lifted("isnan", 1, scalar_math.is_nan, "Whether it is NaN.")
+isinf: Test = _lifted("isinf", 1, scalar_math.is_infinite, "Whether it is infinite.")
 clz = _bits(ops.CLZ, "The number of zero bits above the highest one.")
 ctz = _bits(ops.CTZ, "The number of zero bits below the lowest one.")
 popcount = _bits(ops.POPCOUNT, "The number of one bits.")
 
-_min, _max = _lifted("min", 2, extremum(ops.MIN)), _lifted("max", 2, extremum(ops.MAX))
 _where = _lifted("where", 3, arithmetic.select)
+_step = _lifted("step", 2, lambda edge, x: cast(x >= edge, float_for(arithmetic.common_kind(edge, x))))
 
 
-def min(a: Any, b: Any, *others: Any) -> Any:
-    """The least, ignoring NaN."""
-    return functools.reduce(_min, (b, *others), a)
+def _extremum(op: ops.Op, doc: str) -> Promoting:
+    pairwise = _lifted(op.name, 2, extremum(op))
+
+    def choose(*args: Any) -> Any:
+        if len(args) < 2:
+            fix = f"for one vector's components, use Python's {op.name}(v)"
+            raise TypeError(f"lc.{op.name}() takes two or more arguments; {fix}")
+        return functools.reduce(pairwise, args)
+
+    choose.__name__ = choose.__qualname__ = op.name
+    choose.__doc__ = doc
+    return choose
 
 
-def max(a: Any, b: Any, *others: Any) -> Any:
-    """The greatest, ignoring NaN."""
-    return functools.reduce(_max, (b, *others), a)
+min = _extremum(ops.MIN, "The least of two or more, ignoring NaN.")
+max = _extremum(ops.MAX, "The greatest of two or more, ignoring NaN.")
 
 
-def clamp(x: Any, low: Any, high: Any) -> Any:
+def clamp(x: X, low: Operand, high: Operand) -> X:
     """`x`, limited to the range from `low` to `high`. NaN gives `low`."""
-    return min(max(x, low), high)
+    return like(x, min(max(x, low), high))
 
 
-def saturate(x: Any) -> Any:
+def saturate(x: X) -> X:
     """`x`, limited to the range from 0 to 1."""
     return clamp(x, 0, 1)
 
 
-def fract(x: Any) -> Any:
+def fract(x: X) -> X:
     """`x - floor(x)`."""
-    return x - floor(x)
+    return like(x, operator.sub(x, floor(x)))
 
 
+@overload
+def lerp(a: float, b: float, t: float) -> float: ...
+@overload
+def lerp(
+    a: Vector[Any, N] | float, b: Vector[Any, N] | float, t: Vector[Any, N] | float
+) -> Vector[float, N]: ...
+@overload
+def lerp(a: M, b: M, t: float) -> M: ...
 def lerp(a: Any, b: Any, t: Any) -> Any:
     """`a` where `t` is 0, and `b` where it is 1."""
-    return a + (b - a) * t
+    return a + (b * 1.0 - a) * t  # a difference of integers would wrap
 
 
-@_each
+@overload
+def step(edge: float, x: float) -> float: ...
+@overload
+def step(edge: Vector[Any, N] | float, x: Vector[Any, N] | float) -> Vector[float, N]: ...
 def step(edge: Any, x: Any) -> Any:
     """0.0 below `edge`, and 1.0 from there on."""
-    return cast(x >= edge, float_for(arithmetic.common_kind(edge, x)))
+    return _step(edge, x)
 
 
-def smoothstep(low: Any, high: Any, x: Any) -> Any:
+def smoothstep(low: Operand, high: Operand, x: X) -> X:
     """Rises from 0 at `low` to 1 at `high`, level at both ends."""
-    t = saturate((x - low) / (high - low))
-    return t * t * (3 - 2 * t)
+    start = low * 1.0
+    t: Any = saturate((x - start) / (high - start))
+    return like(x, t * t * (3 - 2 * t))
 
 
-def radians(degrees: Any) -> Any:
+def radians(degrees: X) -> X:
     """Converts degrees."""
-    return degrees * (math.pi / 180)
+    return like(degrees, degrees * (math.pi / 180))
 
 
-def degrees(radians: Any) -> Any:
+def degrees(radians: X) -> X:
     """Converts radians."""
-    return radians * (180 / math.pi)
+    return like(radians, radians * (180 / math.pi))
 
 
+@overload
+def where(condition: Any, if_true: V, if_false: Any) -> V: ...
+@overload
+def where(condition: Any, if_true: Any, if_false: V) -> V: ...
+@overload
+def where(condition: Vector[Any, N], if_true: T, if_false: T) -> Vector[T, N]: ...
+@overload
+def where(condition: float, if_true: T, if_false: T) -> T: ...
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     """Chooses without a branch: by component, or between whole matrices or structs."""
-    if isinstance(if_true, Compound) and not isinstance(if_true, Vector):
-        pairs = zip(if_true._scalars(), if_true._coerce(if_false)._scalars(), strict=True)
-        return if_true._new([arithmetic.select(cast(condition, bool), *pair) for pair in pairs])
-    return _where(condition, if_true, if_false)
+    if not isinstance(if_true, Compound) or isinstance(if_true, Vector):
+        return _where(condition, if_true, if_false)
+    choose = functools.partial(arithmetic.select, cast(condition, bool))
+    if isinstance(if_true, Matrix) and isinstance(if_false, Matrix):
+        return if_true._zip(choose, if_false)
+    if type(if_true) is not type(if_false):
+        raise TypeError(f"lc.where() cannot choose between {noun(if_true)} and {noun(if_false)}")
+    return if_true._new(list(map(choose, if_true._scalars(), if_false._scalars())))
 
 
-def select(if_false: Any, if_true: Any, condition: Any) -> Any:
+def select(if_false: T, if_true: T, condition: Operand) -> T:
     """`where`, with its arguments in the order of the shading languages."""
-    return where(condition, if_true, if_false)
+    return like(if_true, where(condition, if_true, if_false))
 
 
 def _truths(value: Any) -> list[Any]:
-    return [cast(item, bool) for item in (value if isinstance(value, Vector | tuple | list) else [value])]
+    return [cast(item, bool) for item in flatten([value])]
 
 
-def any(value: Any) -> Any:
+def any(value: float | Iterable[Any]) -> bool:
     """Whether some component is true."""
-    return functools.reduce(lambda a, b: a | b, _truths(value), False)
+    return functools.reduce(operator.or_, _truths(value), False)
 
 
-def all(value: Any) -> Any:
+def all(value: float | Iterable[Any]) -> bool:
     """Whether every component is true."""
-    return functools.reduce(lambda a, b: a & b, _truths(value), True)
+    return functools.reduce(operator.and_, _truths(value), True)
 
 
 def bitcast(type: Any, x: Any) -> Any:
@@ -241,7 +237,9 @@ def bitcast(type: Any, x: Any) -> Any:
 def _bitcast(x: Any, kind: Kind) -> Any:
     target, source = IR_TYPES.get(kind), number_kind(x)
     if target and source in WEAK and source is not bool and not target.is_bool:  # it takes the size it needs
-        source = TYPED[types.UNSIGNED[target.bits]] if source is int else f64 if target.bits == 64 else f32
+        source = TYPED[
+            types.UNSIGNED[target.bits] if source is int else types.F64 if target.bits == 64 else types.F32
+        ]
     if target is None or target.is_bool or IR_TYPES[source].bits != target.bits:
         raise TypeError(f"lc.bitcast cannot make a {kind.__name__} of {noun(x)}, as their sizes differ")
     x = cast(x, source)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal, TypeVar, overload
 
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.text import noun
@@ -14,23 +14,16 @@ from luisa_lang.types.matrix import Matrix, inner, matrix_of
 from luisa_lang.types.vector import Vector, vector_of
 
 __all__ = [
-    "cross",
-    "determinant",
-    "distance",
-    "dot",
-    "faceforward",
-    "inverse",
-    "length",
-    "length_squared",
-    "matrix_trace",
-    "normalize",
-    "outer",
-    "reflect",
-    "refract",
-    "transpose",
+    "cross", "determinant", "distance", "dot", "faceforward", "inverse", "length", "length_squared",
+    "matrix_trace", "normalize", "outer", "reflect", "refract", "transpose",
 ]  # fmt: skip
 
 runs_natively(__name__)
+
+T = TypeVar("T")
+N = TypeVar("N")
+R = TypeVar("R")
+C = TypeVar("C")
 
 
 def _components(name: str, *vectors: Any) -> list[list[Any]]:
@@ -46,11 +39,16 @@ def _rows(name: str, m: Any, is_square: bool = True) -> list[list[Any]]:
     return m._rows()
 
 
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Vector[T, N], b: Vector[Any, N]) -> T:
     """The sum of the products of the components."""
-    return inner(*_components("dot", a, b))
+    total: T = inner(*_components("dot", a, b))
+    return total
 
 
+@overload
+def cross(a: Vector[T, Literal[2]], b: Vector[Any, Literal[2]]) -> T: ...
+@overload
+def cross(a: Vector[T, Literal[3]], b: Vector[Any, Literal[3]]) -> Vector[T, Literal[3]]: ...
 def cross(a: Any, b: Any) -> Any:
     """The cross product. Of two-component vectors it is a number: the z that it would have."""
     p, q = _components("cross", a, b)
@@ -60,61 +58,68 @@ def cross(a: Any, b: Any) -> Any:
     return z if len(p) == 2 else vector_of([p[1] * q[2] - p[2] * q[1], p[2] * q[0] - p[0] * q[2], z])
 
 
-def outer(a: Any, b: Any) -> Any:
+def outer(a: Vector[T, R], b: Vector[Any, C]) -> Matrix[T, R, C]:
     """The matrix whose element (r, c) is `a[r] * b[c]`."""
     (column,), (row,) = _components("outer", a), _components("outer", b)
     return matrix_of([[x * y for y in row] for x in column])
 
 
-def length_squared(v: Any) -> Any:
+def length_squared(v: Vector[T, Any]) -> T:
     """`dot(v, v)`."""
-    (components,) = _components("length_squared", v)
-    return inner(components, components)
+    _components("length_squared", v)
+    return dot(v, v)
 
 
-def length(v: Any) -> Any:
+def _real(name: str, v: Vector[Any, N]) -> Vector[float, N]:
+    """As floats, since the squares of integers would wrap."""
+    (components,) = _components(name, v)
+    return vector_of([component * 1.0 for component in components])
+
+
+def length(v: Vector[Any, Any]) -> float:
     """The Euclidean length."""
-    (components,) = _components("length", v)
-    real = [component * 1.0 for component in components]  # squares of integers would wrap
-    return each.sqrt(inner(real, real))
+    return each.sqrt(length_squared(_real("length", v)))
 
 
-def distance(a: Any, b: Any) -> Any:
+def distance(a: Vector[Any, N], b: Vector[Any, N]) -> float:
     """`length(a - b)`."""
-    return length([x * 1.0 - y for x, y in zip(*_components("distance", a, b), strict=True)])
+    return length(vector_of([x * 1.0 - y for x, y in zip(*_components("distance", a, b), strict=True)]))
 
 
-def normalize(v: Any) -> Any:
+def normalize(v: Vector[Any, N]) -> Vector[float, N]:
     """`v` scaled to length 1. A zero vector gives NaN."""
-    real = [component * 1.0 for component in _components("normalize", v)[0]]
-    return vector_of(real) * each.rsqrt(inner(real, real))
+    real = _real("normalize", v)
+    return real * each.rsqrt(length_squared(real))
 
 
-def reflect(incident: Any, normal: Any) -> Any:
+def reflect(incident: Vector[float, N], normal: Vector[float, N]) -> Vector[float, N]:
     """The mirror image of a direction at a surface with this unit normal."""
     return incident - 2 * dot(normal, incident) * normal
 
 
-def refract(incident: Any, normal: Any, eta: Any) -> Any:
+def refract(incident: Vector[float, N], normal: Vector[float, N], eta: float) -> Vector[float, N]:
     """Snell's law for unit vectors and a ratio of indices. Total internal reflection gives zero."""
     cosine = dot(normal, incident)
     k = 1 - eta * eta * (1 - cosine * cosine)
     return each.where(k < 0, 0, eta * incident - (eta * cosine + each.sqrt(k)) * normal)
 
 
-def faceforward(normal: Any, incident: Any, reference: Any = None) -> Any:
+def faceforward(
+    normal: Vector[float, N], incident: Vector[float, N], reference: Vector[float, N] | None = None
+) -> Vector[float, N]:
     """`normal`, negated unless `reference`, which is `normal` by default, opposes `incident`."""
     return each.where(dot(normal if reference is None else reference, incident) < 0, normal, -normal)
 
 
-def transpose(m: Any) -> Any:
+def transpose(m: Matrix[T, R, C]) -> Matrix[T, C, R]:
     """Rows become columns."""
     return matrix_of(list(zip(*_rows("transpose", m, is_square=False), strict=True)))
 
 
-def matrix_trace(m: Any) -> Any:
+def matrix_trace(m: Matrix[T, N, N]) -> T:
     """The sum of the diagonal."""
-    return functools.reduce(operator.add, (row[index] for index, row in enumerate(_rows("matrix_trace", m))))
+    diagonal: list[T] = [row[index] for index, row in enumerate(_rows("matrix_trace", m))]
+    return functools.reduce(operator.add, diagonal)
 
 
 _MAX_EXPANDED = 8  # the work grows as 2^n
@@ -122,7 +127,7 @@ _MAX_EXPANDED = 8  # the work grows as 2^n
 Indices = tuple[int, ...]
 
 
-def _minors(name: str, m: Any) -> Callable[[Indices, Indices], Any]:
+def _minors(name: str, m: Matrix[T, N, N]) -> Callable[[Indices, Indices], T]:
     """The determinant of any rows and columns, by Laplace's expansion, with each minor computed once."""
     elements = _rows(name, m)
     if len(elements) > _MAX_EXPANDED:
@@ -143,13 +148,13 @@ def _without(indices: Indices, position: int) -> Indices:
     return indices[:position] + indices[position + 1 :]
 
 
-def determinant(m: Any) -> Any:
+def determinant(m: Matrix[T, N, N]) -> T:
     """Of a square matrix."""
     minor, every = _minors("determinant", m), tuple(range(len(m)))
     return minor(every, every)
 
 
-def inverse(m: Any) -> Any:
+def inverse(m: Matrix[Any, N, N]) -> Matrix[float, N, N]:
     """Of a square matrix. A singular one gives infinities or NaN."""
     minor, every = _minors("inverse", m), tuple(range(len(m)))
     scale = 1 / minor(every, every)

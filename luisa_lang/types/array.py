@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -12,7 +11,17 @@ from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.places import Indexable, Place, Reference, checked_index, host_bytes
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
-from luisa_lang.types.layout import Compound, Element, count_in, dtype_of, element_type, size_of
+from luisa_lang.types.layout import (
+    Compound,
+    Element,
+    count_in,
+    dtype_of,
+    element_type,
+    is_generic,
+    size_of,
+    subtype,
+    type_maker,
+)
 from luisa_lang.types.vector import Vector
 
 runs_natively(__name__)
@@ -31,6 +40,8 @@ class Array(Compound, Indexable, Generic[T, N]):
     dtype: ClassVar[np.dtype[Any]]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
+        if is_generic(parameters):
+            return cls
         return array_type(element_type(parameters[0]), count_in(parameters[1]))
 
     def __new__(cls, *items: Any) -> Self:
@@ -50,11 +61,12 @@ class Array(Compound, Indexable, Generic[T, N]):
     def _locate(self, key: Any) -> tuple[Element, Place]:
         if isinstance(key, tuple | Vector):
             first, *rest = key
-            return (
-                self[first]._locate(rest[0] if len(rest) == 1 else tuple(rest))
-                if rest
-                else self._locate(first)
-            )
+            if not rest:
+                return self._locate(first)
+            part = self[first]
+            if not isinstance(part, Compound):
+                raise TypeError(f"an {type(self).__name__} takes one index, not {len(key)}")
+            return part._locate(rest[0] if len(rest) == 1 else tuple(rest))
         offset = checked_index(key, self._count) * size_of(self._element)
         return self._element, self._read().indexed(offset, self._size)
 
@@ -76,6 +88,9 @@ class Array(Compound, Indexable, Generic[T, N]):
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(np.frombuffer(host_bytes(self) or b"", dtype_of(self._element)), dtype)
 
+    def __bool__(self) -> bool:
+        raise TypeError("an array is neither true nor false; test an element")
+
     def __format__(self, spec: str) -> str:
         return f"[{', '.join(format(item, spec) for item in self)}]"
 
@@ -83,10 +98,10 @@ class Array(Compound, Indexable, Generic[T, N]):
         return format(self)
 
 
-@functools.cache
+@type_maker
 def array_type(element: Element, count: int) -> type[Array[Any, Any]]:
-    members = {"__slots__": (), "__module__": "luisa_lang", "_element": element, "_count": count}
-    cls: type[Array[Any, Any]] = type(f"Array[{element.__name__}, {count}]", (Array,), members)
+    name = f"Array[{element.__name__}, {count}]"
+    cls: type[Array[Any, Any]] = subtype(name, Array, _element=element, _count=count)
     base = dtype_of(element)
     cls.dtype = np.dtype((base.base, (count, *base.shape)))
     cls._lay_out([(index * base.itemsize, element) for index in range(count)], cls.dtype)

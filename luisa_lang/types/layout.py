@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import copyreg
+import functools
+import operator
 import typing
-from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from bytecode_frontend.values.arithmetic import logical_not, number_kind
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, boolean, f32, i32, kind_for_dtype
 from bytecode_frontend.values.places import HostPlace, Place, Reference, host_bytes
 
 runs_natively(__name__)
+
+F = TypeVar("F", bound=Callable[..., type])
 
 Element = type[Any]
 """A typed number's class, Python's `bool`, or a compound's class."""
@@ -46,12 +52,49 @@ class Compound(Reference):
             self._place.at(at).store(kind, value)
         return self
 
+    def __eq__(self, other: Any) -> Any:
+        if type(other) is not type(self):
+            return NotImplemented
+        return self._equals(other)
+
+    def _equals(self, other: Compound) -> Any:
+        return functools.reduce(operator.and_, map(operator.eq, self._scalars(), other._scalars()))
+
+    def __ne__(self, other: Any) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else logical_not(equal)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (type(self), host_bytes(self))
 
 
 def _from_bytes(cls: type[Compound], data: bytes) -> Compound:
     return cls._at(HostPlace(bytearray(data)))
+
+
+class Made(type):
+    """The class of types that a function makes, such as `Array[f32, 8]`. A pickle calls it again."""
+
+
+def type_maker(function: F) -> F:
+    """Have `function` give one type for the same arguments, also in a pickle."""
+
+    @functools.cache
+    @functools.wraps(function)
+    def make(*args: Any) -> type:
+        cls = function(*args)
+        if isinstance(cls, Made) and "_recipe" not in vars(cls):
+            cls._recipe = make, args  # type: ignore[attr-defined]
+        return cls
+
+    return typing.cast(F, make)
+
+
+copyreg.pickle(Made, lambda cls: vars(cls).get("_recipe", cls.__qualname__))
+
+
+def subtype(name: str, base: type, **members: Any) -> Any:
+    return Made(name, (base,), {"__slots__": (), "__module__": "luisa_lang", **members})
 
 
 def element_type(given: Any) -> Element:
@@ -68,9 +111,14 @@ def element_type(given: Any) -> Element:
     raise TypeError(f"{given!r} is not a number, vector, matrix, lc.Array or @lc.struct type")
 
 
+def is_generic(parameters: tuple[Any, ...]) -> bool:
+    """Whether a type's brackets leave something open, as an annotation's may: `Vector[float, Any]`."""
+    return any(parameter is Any or isinstance(parameter, TypeVar) for parameter in parameters)
+
+
 def count_in(given: Any) -> int:
     """A size in a type's brackets, which a type checker wants written as a `Literal`."""
-    count = int((typing.get_args(given) or (given,))[0].__index__())
+    count = operator.index((typing.get_args(given) or (given,))[0])
     if count < 1:
         raise ValueError(f"a type's size must be at least 1, not {count}")
     return count
@@ -110,4 +158,7 @@ def store(element: Element, place: Place, value: Any) -> None:
 
 
 def scalars_for(element: Element, value: Any) -> list[Any]:
-    return element._coerce(value)._scalars() if issubclass(element, Compound) else [value]
+    if issubclass(element, Compound):
+        return element._coerce(value)._scalars()
+    number_kind(value)
+    return [value]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
@@ -15,20 +15,30 @@ from bytecode_frontend.values.numbers import IR_TYPES, Kind, f32, f64, kind_of, 
 from bytecode_frontend.values.places import Place, Reference, checked_index
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
-from luisa_lang.types.layout import Compound, Element, count_in, dtype_of, element_type
-from luisa_lang.types.vector import NAMES, Vector, flatten, stored_kind, vector_of, vector_type
+from luisa_lang.types.layout import (
+    Compound,
+    Element,
+    count_in,
+    dtype_of,
+    element_type,
+    is_generic,
+    subtype,
+    type_maker,
+)
+from luisa_lang.types.vector import Vector, c_name, flatten, stored_kind, vector_of, vector_type
 
 runs_natively(__name__)
 
 T = TypeVar("T")
 R = TypeVar("R")
 C = TypeVar("C")
+K = TypeVar("K")
 
 Rows = Sequence[Sequence[Any]]
 
 
 class Matrix(Compound, Generic[T, R, C]):
-    """`Matrix[T, R, C]` is the type of R rows and C columns of T. `m[c]` is a column, `m[r, c]` an element."""
+    """`Matrix[T, R, C]` has R rows and C columns of T. `m[c]` is a column, `m[r, c]` an element."""
 
     __slots__ = ()
     _noun = "matrix"
@@ -38,22 +48,28 @@ class Matrix(Compound, Generic[T, R, C]):
     dtype: ClassVar[np.dtype[Any]]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any, Any]) -> Any:
+        if is_generic(parameters):
+            return cls
         return matrix_type(element_type(parameters[0]), *map(count_in, parameters[1:]))
 
     def __new__(cls, *columns: Any) -> Self:
         """From nothing, one number for the diagonal, another matrix, or its columns."""
-        if len(columns) == 1 and kind_of(columns[0]):
-            return cls.from_rows(
-                *([columns[0] if r == c else 0 for c in range(cls._width)] for r in range(cls._height))
-            )
-        if len(columns) == 1 and isinstance(columns[0], Matrix | np.ndarray):
-            return cls.from_rows(*(columns[0]._rows() if isinstance(columns[0], Matrix) else columns[0]))
+        match columns:
+            case [Matrix() as other]:
+                return cls.from_rows(other._rows())
+            case [np.ndarray(ndim=2) as array]:  # as on paper, like `np.asarray(m)`
+                return cls.from_rows(array)
+            case [number] if kind_of(number):
+                columns = tuple(
+                    number if r == c else 0 for c in range(cls._width) for r in range(cls._height)
+                )
         lines = _lines(cls, columns, cls._width, cls._height, "columns") if columns else ()
         return cls._new([cast(value, cls._kind) for column in lines for value in column] or None)
 
     @classmethod
     def from_rows(cls, *rows: Any) -> Self:
-        return cls(*zip(*_lines(cls, rows, cls._height, cls._width, "rows"), strict=True))
+        lines = _lines(cls, rows, cls._height, cls._width, "rows")
+        return cls._new([cast(row[c], cls._kind) for c in range(cls._width) for row in lines])
 
     @classmethod
     def identity(cls) -> Self:
@@ -61,11 +77,15 @@ class Matrix(Compound, Generic[T, R, C]):
 
     @classmethod
     def _coerce(cls, value: Any) -> Reference:
-        if isinstance(value, Matrix) and (value._height, value._width) == (cls._height, cls._width):
+        if isinstance(value, Matrix) and cls._matches(value):
             return value
         if isinstance(value, np.ndarray):
             return cls(value)
         raise TypeError(f"cannot store {noun(value)} in a {cls.__name__}")
+
+    @classmethod
+    def _matches(cls, other: Matrix[Any, Any, Any]) -> bool:
+        return (other._height, other._width) == (cls._height, cls._width)
 
     def _rows(self) -> list[list[Any]]:
         scalars = self._scalars()
@@ -73,12 +93,18 @@ class Matrix(Compound, Generic[T, R, C]):
 
     def _locate(self, key: Any) -> tuple[Element, Place]:
         if isinstance(key, tuple | Vector):
+            if len(key) != 2:
+                raise TypeError(f"a matrix takes a row and a column, not {len(key)} indices")
             row, column = key
             part: Vector[Any, Any] = self[column]
             return part._locate(row)
         element = vector_type(self._kind, self._height)
         return element, self._read().indexed(checked_index(key, self._width) * element._size, self._size)
 
+    @overload
+    def __getitem__(self, key: int) -> Vector[T, R]: ...
+    @overload
+    def __getitem__(self, key: tuple[int, int] | Vector[int, Any]) -> T: ...
     def __getitem__(self, key: Any) -> Any:
         return layout.load(*self._locate(key))
 
@@ -88,8 +114,8 @@ class Matrix(Compound, Generic[T, R, C]):
     def __len__(self) -> int:
         return self._width
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(self._width))
+    def __iter__(self) -> Iterator[Vector[T, R]]:
+        return (self[index] for index in range(self._width))
 
     def __bool__(self) -> bool:
         raise TypeError(f"a {type(self).__name__} is neither true nor false")
@@ -106,46 +132,62 @@ class Matrix(Compound, Generic[T, R, C]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self}"
 
-    def _map(self, function: Callable[[Any], Any]) -> Any:
+    def _map(self, function: Callable[[Any], Any]) -> Matrix[Any, R, C]:
         return matrix_of([list(map(function, row)) for row in self._rows()])
 
-    def _zip(self, function: Callable[[Any, Any], Any], other: Any) -> Any:
-        if not isinstance(other, Matrix):
-            return NotImplemented
-        pairs = zip(self._rows(), self._coerce(other)._rows(), strict=True)  # type: ignore[attr-defined]
+    def _zip(self, function: Callable[[Any, Any], Any], other: Matrix[Any, R, C]) -> Matrix[Any, R, C]:
+        if not self._matches(other):
+            raise TypeError(f"a {type(other).__name__} does not match a {type(self).__name__}")
+        pairs = zip(self._rows(), other._rows(), strict=True)
         return matrix_of([list(map(function, mine, theirs)) for mine, theirs in pairs])
 
-    def __add__(self, other: Any) -> Any:
-        return self._zip(operator.add, other)
+    def __add__(self, other: Matrix[Any, R, C]) -> Matrix[T, R, C]:
+        return self._zip(operator.add, other) if isinstance(other, Matrix) else NotImplemented
 
-    def __sub__(self, other: Any) -> Any:
-        return self._zip(operator.sub, other)
+    def __sub__(self, other: Matrix[Any, R, C]) -> Matrix[T, R, C]:
+        return self._zip(operator.sub, other) if isinstance(other, Matrix) else NotImplemented
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Matrix[T, R, C]:
         return self._map(operator.neg)
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Matrix[T, R, C]:
         return self._map(operator.pos)
 
+    @overload
+    def __mul__(self, other: float) -> Matrix[T, R, C]: ...
+    @overload
+    def __mul__(self, other: Vector[Any, C]) -> Vector[T, R]: ...
+    @overload
+    def __mul__(self, other: Matrix[Any, C, K]) -> Matrix[T, R, K]: ...
     def __mul__(self, other: Any) -> Any:
         return self._map(lambda value: value * other) if kind_of(other) else self.__matmul__(other)
 
+    @overload
+    def __rmul__(self, other: float) -> Matrix[T, R, C]: ...
+    @overload
+    def __rmul__(self, other: Vector[Any, R]) -> Vector[T, C]: ...
     def __rmul__(self, other: Any) -> Any:
         return self._map(lambda value: other * value) if kind_of(other) else self.__rmatmul__(other)
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: float) -> Matrix[float, R, C]:
         return self._map(lambda value: value / other) if kind_of(other) else NotImplemented
 
+    @overload
+    def __matmul__(self, other: Vector[Any, C]) -> Vector[T, R]: ...
+    @overload
+    def __matmul__(self, other: Matrix[Any, C, K]) -> Matrix[T, R, K]: ...
     def __matmul__(self, other: Any) -> Any:
         if not isinstance(other, Matrix | Vector):
             return NotImplemented
         if self._width != (other._height if isinstance(other, Matrix) else len(other)):
             raise TypeError(f"cannot multiply a {type(self).__name__} by a {type(other).__name__}")
-        columns = [column._scalars() for column in (other if isinstance(other, Matrix) else [other])]
-        rows = [[inner(row, column) for column in columns] for row in self._rows()]
-        return matrix_of(rows) if isinstance(other, Matrix) else vector_of([value for (value,) in rows])
+        if isinstance(other, Vector):
+            components = other._scalars()
+            return vector_of([inner(row, components) for row in self._rows()])
+        columns = [column._scalars() for column in other]
+        return matrix_of([[inner(row, column) for column in columns] for row in self._rows()])
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: Vector[Any, R]) -> Vector[T, C]:
         if not isinstance(other, Vector):
             return NotImplemented
         if len(other) != self._height:
@@ -153,30 +195,19 @@ class Matrix(Compound, Generic[T, R, C]):
         return vector_of([inner(other._scalars(), column._scalars()) for column in self])
 
     def __eq__(self, other: Any) -> Any:
-        equal = self._zip(operator.eq, other)
-        return equal if equal is NotImplemented else functools.reduce(operator.and_, equal._scalars())
+        return self._equals(other) if isinstance(other, Matrix) and self._matches(other) else NotImplemented
 
-    def __ne__(self, other: Any) -> Any:
-        differs = self._zip(operator.ne, other)
-        return differs if differs is NotImplemented else functools.reduce(operator.or_, differs._scalars())
 
-    def _become(self, result: Any) -> Any:
+def _in_place(name: str) -> Callable[..., Any]:
+    def method(self: Matrix[Any, Any, Any], other: Any) -> Any:
+        result = getattr(self, f"__{name}__")(other)
         return result if result is NotImplemented else self._update(self._coerce(result)._scalars())
 
-    def __iadd__(self, other: Any) -> Any:
-        return self._become(self.__add__(other))
+    return method
 
-    def __isub__(self, other: Any) -> Any:
-        return self._become(self.__sub__(other))
 
-    def __imul__(self, other: Any) -> Any:
-        return self._become(self.__mul__(other))
-
-    def __imatmul__(self, other: Any) -> Any:
-        return self._become(self.__matmul__(other))
-
-    def __itruediv__(self, other: Any) -> Any:
-        return self._become(self.__truediv__(other))
+for _name in ("add", "sub", "mul", "matmul", "truediv"):
+    setattr(Matrix, f"__i{_name}__", _in_place(_name))
 
 
 def inner(a: Iterable[Any], b: Iterable[Any]) -> Any:
@@ -185,7 +216,7 @@ def inner(a: Iterable[Any], b: Iterable[Any]) -> Any:
 
 def _lines(cls: type, given: Sequence[Any], count: int, length: int, name: str) -> list[list[Any]]:
     """Rows or columns: given one by one, in a sequence, or as all their numbers."""
-    if len(given) == 1 and count > 1 and isinstance(given[0], tuple | list | np.ndarray):
+    if len(given) == 1 and isinstance(given[0], tuple | list | np.ndarray):
         given = list(given[0])
     if all(map(kind_of, given)):
         given = [given[start : start + length] for start in range(0, len(given), length)]
@@ -195,18 +226,17 @@ def _lines(cls: type, given: Sequence[Any], count: int, length: int, name: str) 
     return lines
 
 
-@functools.cache
+@type_maker
 def matrix_type(kind: Kind, height: int, width: int) -> type[Matrix[Any, Any, Any]]:
     column = vector_type(kind, height)
     is_named = kind in (f32, f64) and 2 <= height == width <= 4
-    name = f"{NAMES[kind]}{height}x{width}" if is_named else f"Matrix[{kind.__name__}, {height}, {width}]"
-    members = {"__slots__": (), "__module__": "luisa_lang", "_kind": kind, "_height": height, "_width": width}
-    cls: type[Matrix[Any, Any, Any]] = type(name, (Matrix,), members)
+    name = f"{c_name(kind)}{height}x{width}" if is_named else f"Matrix[{kind.__name__}, {height}, {width}]"
+    cls: type[Matrix[Any, Any, Any]] = subtype(name, Matrix, _kind=kind, _height=height, _width=width)
     cls.dtype = np.dtype((IR_TYPES[kind].code, (width, height)))
     cls._lay_out([(index * column._size, column) for index in range(width)], cls.dtype)
     return cls
 
 
-def matrix_of(rows: Rows) -> Any:
+def matrix_of(rows: Rows) -> Matrix[Any, Any, Any]:
     values = [value for column in zip(*rows, strict=True) for value in column]
     return matrix_type(stored_kind(values), len(rows), len(rows[0]))._new(values)

@@ -1,98 +1,45 @@
 """The short names of types."""
 
-from typing import Any, Literal, TypeAlias
+import builtins
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import boolean, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.types.matrix import Matrix
 from luisa_lang.types.vector import Vector
 
-__all__ = [
-    "bool",
-    "bool2",
-    "bool3",
-    "bool4",
-    "byte",
-    "byte2",
-    "byte3",
-    "byte4",
-    "double",
-    "double2",
-    "double2x2",
-    "double3",
-    "double3x3",
-    "double4",
-    "double4x4",
-    "f32",
-    "f64",
-    "float",
-    "float2",
-    "float2x2",
-    "float3",
-    "float3x3",
-    "float4",
-    "float4x4",
-    "float32",
-    "float64",
-    "i8",
-    "i16",
-    "i32",
-    "i64",
-    "int",
-    "int2",
-    "int3",
-    "int4",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "ivec2",
-    "ivec3",
-    "ivec4",
-    "long",
-    "long2",
-    "long3",
-    "long4",
-    "mat2",
-    "mat3",
-    "mat4",
-    "short",
-    "short2",
-    "short3",
-    "short4",
-    "u8",
-    "u16",
-    "u32",
-    "u64",
-    "ubyte",
-    "ubyte2",
-    "ubyte3",
-    "ubyte4",
-    "uint",
-    "uint2",
-    "uint3",
-    "uint4",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "ulong",
-    "ulong2",
-    "ulong3",
-    "ulong4",
-    "ushort",
-    "ushort2",
-    "ushort3",
-    "ushort4",
-    "uvec2",
-    "uvec3",
-    "uvec4",
-    "vec2",
-    "vec3",
-    "vec4",
+if TYPE_CHECKING:
+    # Typed and Python numbers mix freely, and a store converts, so a type checker sees only Python's.
+    boolean: TypeAlias = builtins.bool
+    i8: TypeAlias = builtins.int
+    i16: TypeAlias = builtins.int
+    i32: TypeAlias = builtins.int
+    i64: TypeAlias = builtins.int
+    u8: TypeAlias = builtins.int
+    u16: TypeAlias = builtins.int
+    u32: TypeAlias = builtins.int
+    u64: TypeAlias = builtins.int
+    f32: TypeAlias = builtins.float
+    f64: TypeAlias = builtins.float
+else:
+    from bytecode_frontend.values.numbers import boolean, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+
+__all__ = [  # noqa: RUF022
+    "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64",
+    "bool", "bool2", "bool3", "bool4",
+    "byte", "byte2", "byte3", "byte4", "ubyte", "ubyte2", "ubyte3", "ubyte4",
+    "short", "short2", "short3", "short4", "ushort", "ushort2", "ushort3", "ushort4",
+    "int", "int2", "int3", "int4", "uint", "uint2", "uint3", "uint4",
+    "long", "long2", "long3", "long4", "ulong", "ulong2", "ulong3", "ulong4",
+    "float", "float2", "float3", "float4", "double", "double2", "double3", "double4",
+    "float2x2", "float3x3", "float4x4", "double2x2", "double3x3", "double4x4",
+    "vec2", "vec3", "vec4", "ivec2", "ivec3", "ivec4", "uvec2", "uvec3", "uvec4", "mat2", "mat3", "mat4",
 ]  # fmt: skip
 
 runs_natively(__name__)
+
+M = TypeVar("M", bound=Matrix[Any, Any, Any])
 
 _2: TypeAlias = Literal[2]
 _3: TypeAlias = Literal[3]
@@ -172,16 +119,21 @@ uvec4 = uint4
 
 
 def mat2(*rows: Any) -> float2x2:
-    return float2x2(*rows) if len(rows) < 2 and not _holds_rows(rows) else float2x2.from_rows(*rows)
+    """A `float2x2`, written row by row."""
+    return _by_rows(float2x2, rows)
 
 
 def mat3(*rows: Any) -> float3x3:
-    return float3x3(*rows) if len(rows) < 2 and not _holds_rows(rows) else float3x3.from_rows(*rows)
+    """A `float3x3`, written row by row."""
+    return _by_rows(float3x3, rows)
 
 
 def mat4(*rows: Any) -> float4x4:
-    return float4x4(*rows) if len(rows) < 2 and not _holds_rows(rows) else float4x4.from_rows(*rows)
+    """A `float4x4`, written row by row."""
+    return _by_rows(float4x4, rows)
 
 
-def _holds_rows(given: tuple[Any, ...]) -> Any:
-    return any(isinstance(item, tuple | list) for item in given)
+def _by_rows(cls: type[M], given: tuple[Any, ...]) -> M:
+    """Nothing, one number and one matrix mean what they do to the constructor."""
+    is_whole = not given or (len(given) == 1 and (isinstance(given[0], Matrix) or kind_of(given[0])))
+    return cls(*given) if is_whole else cls.from_rows(*given)

@@ -5,34 +5,47 @@ from __future__ import annotations
 import dataclasses
 import functools
 import inspect
-import operator
+import re
 import sys
 import typing
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from collections.abc import Callable
+from types import FrameType
+from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import logical_not
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import kind_for_dtype
+from bytecode_frontend.values.numbers import kind_for_dtype, raw_of
 from bytecode_frontend.values.places import Place, Reference
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
-from luisa_lang.types.array import array_type
-from luisa_lang.types.layout import Compound, Element, alignment_of, cells_of, dtype_of, element_type, size_of
+from luisa_lang.types.array import Array, array_type
+from luisa_lang.types.layout import (
+    Compound,
+    Element,
+    Made,
+    alignment_of,
+    cells_of,
+    dtype_of,
+    element_type,
+    size_of,
+    type_maker,
+)
 from luisa_lang.types.vector import vector_type
 
 runs_natively(__name__)
 
 T = TypeVar("T")
 
+_CLASS_VARIABLE = re.compile(r"(\w+\.)*ClassVar\b")
+
 
 @dataclasses.dataclass(frozen=True)
 class Field:
     element: Element
     offset: int
-    initial: list[Any]  # its scalars in a new struct
+    default: list[Any]  # its scalars in a new struct
 
     def __get__(self, instance: Struct | None, owner: type | None = None) -> Any:
         return self if instance is None else layout.load(self.element, instance._read().at(self.offset))
@@ -47,9 +60,10 @@ class Struct(Compound):
     __slots__ = ()
     _noun = "struct"
     _fields: ClassVar[dict[str, Field]]
+    _default: ClassVar[list[Any] | None]  # the scalars of a new one, unless all are zero
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
-        return cls._new([value for field in cls._fields.values() for value in field.initial])
+        return cls._new(cls._default)
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         name = type(self).__name__
@@ -79,15 +93,6 @@ class Struct(Compound):
             raise AttributeError(f"a {type(self).__name__} has no field `{name}`")
         object.__setattr__(self, name, value)
 
-    def __eq__(self, other: Any) -> Any:
-        if type(other) is not type(self):
-            return NotImplemented
-        return functools.reduce(operator.and_, map(operator.eq, self._scalars(), other._scalars()))
-
-    def __ne__(self, other: Any) -> Any:
-        equal = self.__eq__(other)
-        return equal if equal is NotImplemented else logical_not(equal)
-
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)}' for name in self._fields)})"
 
@@ -95,34 +100,59 @@ class Struct(Compound):
 @dataclass_transform(eq_default=True)
 def struct(cls: type[T]) -> type[T]:
     """Give a class C's layout for its annotated fields, so that it can live in buffers."""
-    fields, end = dict(getattr(cls, "_fields", {})), 0
-    if fields:
-        end = cls._size  # type: ignore[attr-defined]
+    inherited = [base for base in cls.__bases__ if issubclass(base, Struct)]
+    if len(inherited) > 1:
+        raise TypeError(f"{cls.__name__} can inherit fields from one struct only; make the others fields")
+    fields, end = (dict(inherited[0]._fields), inherited[0]._size) if inherited else ({}, 0)
     for name, annotation in _annotations(cls).items():
         try:
-            element = element_type(annotation)
+            element = element_type(_resolved(annotation, sys._getframe(1)))
         except TypeError as error:
             fix = "for fields of other types, use @lc.pytree"
             raise TypeError(f"in the field `{name}` of {cls.__name__}, {error}; {fix}") from None
-        if hasattr(Compound, name) or name in fields:
+        if hasattr(Struct, name) or (name in fields and fields[name].element is not element):
             raise TypeError(f"{cls.__name__} cannot have a field named `{name}`, as that name is taken")
-        offset = _align(end, alignment_of(element))
-        initial = layout.scalars_for(element, vars(cls)[name]) if name in vars(cls) else _initial(element)
-        fields[name], end = Field(element, offset, initial), offset + size_of(element)
+        if name not in fields:
+            offset = _align(end, alignment_of(element))
+            fields[name], end = Field(element, offset, _default_of(element)), offset + size_of(element)
+    for name in fields.keys() & vars(cls).keys():
+        fields[name] = _with_default(fields[name], vars(cls)[name], f"{cls.__name__}.{name}")
     if not fields:
         raise TypeError(f"{cls.__name__} has no fields; annotate them, as in `mass: lc.f32`")
-    size = _align(end, max(alignment_of(field.element) for field in fields.values()))
-    return typing.cast(type[T], _define(cls, fields, size))
+    made = _define(cls, fields, _align(end, max(alignment_of(field.element) for field in fields.values())))
+    if inherited and end > inherited[0]._size and "__init__" not in vars(cls):
+        made.__init__ = Struct.__init__  # type: ignore[method-assign]  # the base's knows nothing of new fields
+    if made.__eq__ is not Compound.__eq__ and made.__ne__ is Compound.__ne__:
+        made.__ne__ = object.__ne__  # type: ignore[method-assign]  # so that the evaluator sees the user's `==`
+    return typing.cast(type[T], made)
 
 
 def _annotations(cls: type) -> dict[str, Any]:
-    frame = sys._getframe(2)  # annotations that are strings mean what they would where the class stands
-    found = inspect.get_annotations(cls, globals=frame.f_globals, locals=dict(frame.f_locals), eval_str=True)
-    return {name: given for name, given in found.items() if typing.get_origin(given) is not ClassVar}
+    """Those of fields. Strings stay strings, as a `ClassVar` may name the class, which does not exist yet."""
+    found = inspect.get_annotations(cls)
+    return {name: given for name, given in found.items() if not _CLASS_VARIABLE.match(str(given))}
 
 
-def _initial(element: Element) -> list[Any]:
-    return [0] * len(cells_of(element))
+def _resolved(annotation: Any, frame: FrameType) -> Any:
+    """A string means what it would where the class stands."""
+    for _ in range(2):  # quotes under `from __future__ import annotations` give a string in a string
+        if isinstance(annotation, str):
+            annotation = eval(annotation, frame.f_globals, dict(frame.f_locals))
+    return annotation
+
+
+def _default_of(element: Element) -> list[Any]:
+    """A field without a default of its own is zero, except that structs in it have theirs."""
+    if issubclass(element, Array):
+        return _default_of(element._element) * element._count
+    return (element._default if issubclass(element, Struct) else None) or [0] * len(cells_of(element))
+
+
+def _with_default(field: Field, value: Any, name: str) -> Field:
+    try:
+        return dataclasses.replace(field, default=layout.scalars_for(field.element, value))
+    except TypeError as error:
+        raise TypeError(f"in the default of {name}, {error}") from None
 
 
 def _align(offset: int, alignment: int) -> int:
@@ -134,14 +164,17 @@ def _define(cls: type, fields: dict[str, Field], size: int) -> type[Struct]:
     dtype = np.dtype(
         {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}, align=True
     )
+    default = [value for field in fields.values() for value in field.default]
+    is_zero = all(repr(raw_of(value)) in ("0", "0.0", "False") for value in default)  # -0.0 is not
     members = {"dtype": dtype, "__match_args__": tuple(fields), "_fields": fields, **fields}
+    members |= {"_default": None if is_zero else default}
     members |= {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
     made: type[Struct] = type(cls.__name__, (cls,) if issubclass(cls, Struct) else (cls, Struct), members)
     made._lay_out([(field.offset, field.element) for field in fields.values()], dtype)
     return made
 
 
-@functools.lru_cache(maxsize=1024)
+@type_maker
 def element_for(dtype: np.dtype[Any]) -> Element:
     """The type of the elements of a NumPy array. A structured one gives a struct with its fields."""
     if not dtype.isnative:
@@ -163,32 +196,35 @@ def element_for(dtype: np.dtype[Any]) -> Element:
         raise TypeError(
             f"the fields of the dtype {dtype} are not aligned; make it with np.dtype(..., align=True)"
         )
-    fields = {name: Field(part, at, _initial(part)) for name, (part, at) in parts.items()}
-    return _define(type("record", (), {}), fields, dtype.itemsize)
+    fields = {name: Field(part, at, _default_of(part)) for name, (part, at) in parts.items()}
+    return _define(Made("record", (), {}), fields, dtype.itemsize)
 
 
 @dataclass_transform()
 def pytree(cls: type[T]) -> type[T]:
     """Let a class hold any values, run-time ones too. Kernels are compiled for the shape that it has."""
-    if not dataclasses.is_dataclass(cls) and "__init__" not in vars(cls):
-        for name, annotation in inspect.get_annotations(cls).items():
-            _give_default(cls, name, annotation)
+    if "__dataclass_fields__" not in vars(cls) and "__init__" not in vars(cls):
+        for name, annotation in _annotations(cls).items():
+            default = vars(cls).get(name, dataclasses.MISSING)
+            if isinstance(default, Compound):  # each instance has its own
+                setattr(cls, name, dataclasses.field(default_factory=default._copy))
+            elif default is dataclasses.MISSING:
+                zero = _zero_maker(annotation, sys._getframe(1)) or functools.partial(_missing, cls, name)
+                setattr(cls, name, dataclasses.field(default_factory=zero))
         dataclasses.dataclass(cls, eq=False)
     pytrees.register(cls)
     return cls
 
 
-def _give_default(cls: type, name: str, annotation: Any) -> None:
-    """A compound default is copied for each instance, and a field of one of our types may be left out."""
-    default = vars(cls).get(name, dataclasses.MISSING)
-    if isinstance(default, Compound):
-        setattr(cls, name, dataclasses.field(default_factory=default._copy))
-    elif default is dataclasses.MISSING:
-        setattr(cls, name, dataclasses.field(default_factory=functools.partial(_zero, cls, name, annotation)))
-
-
-def _zero(cls: type, name: str, annotation: Any) -> Any:
+def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:
+    """What fills a field that was left out, if it is of one of our types."""
     try:
-        return annotation() if annotation in (int, float) else element_type(annotation)()
-    except TypeError:
-        raise TypeError(f"{cls.__name__}() needs a value for `{name}`") from None
+        given = _resolved(annotation, frame)
+        element = given if given in (int, float) else element_type(given)
+    except (NameError, TypeError):  # any annotation is allowed, also one that is defined later
+        return None
+    return functools.partial(element._new, element._default) if issubclass(element, Struct) else element
+
+
+def _missing(cls: type, name: str) -> NoReturn:
+    raise TypeError(f"{cls.__name__}() needs a value for `{name}`")

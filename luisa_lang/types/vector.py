@@ -2,45 +2,38 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
 from bytecode_frontend.values import arithmetic
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import (
-    IR_TYPES,
-    Kind,
-    f32,
-    f64,
-    i8,
-    i16,
-    i32,
-    i64,
-    kind_of,
-    raw_of,
-    u8,
-    u16,
-    u32,
-    u64,
-)
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, kind_of, raw_of
 from bytecode_frontend.values.places import Place, Reference, checked_index
 from bytecode_frontend.values.text import noun
-from luisa_lang.types.layout import Compound, Element, count_in, dtype_of, element_type
+from luisa_lang.types.layout import (
+    Compound,
+    Element,
+    count_in,
+    dtype_of,
+    element_type,
+    is_generic,
+    subtype,
+    type_maker,
+)
+from luisa_lang.types.swizzles import POSITIONS, Swizzles
 
 runs_natively(__name__)
 
 T = TypeVar("T")
 N = TypeVar("N")
 
-NAMES = {i8: "byte", u8: "ubyte", i16: "short", u16: "ushort", i32: "int", u32: "uint", i64: "long"}
-NAMES |= {u64: "ulong", f32: "float", f64: "double", bool: "bool"}  # type: ignore[dict-item]
+_C_NAMES = {"i8": "byte", "i16": "short", "i32": "int", "i64": "long", "f32": "float", "f64": "double"}
+_C_NAMES |= {"u8": "ubyte", "u16": "ushort", "u32": "uint", "u64": "ulong", "bool": "bool"}
 
 
-class Vector(Compound, Generic[T, N]):
+class Vector(Compound, Swizzles[T], Generic[T, N]):
     """`Vector[T, N]` is the type of N numbers of type T, such as `float3`."""
 
     __slots__ = ()
@@ -50,6 +43,8 @@ class Vector(Compound, Generic[T, N]):
     dtype: ClassVar[np.dtype[Any]]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
+        if is_generic(parameters):
+            return cls
         return vector_type(element_type(parameters[0]), count_in(parameters[1]))
 
     def __new__(cls, *parts: Any) -> Self:
@@ -71,29 +66,50 @@ class Vector(Compound, Generic[T, N]):
         return cls._new(values)
 
     def _locate(self, key: Any) -> tuple[Element, Place]:
-        if isinstance(key, str) and key in _SWIZZLES and len(key) == 1:
+        if isinstance(key, str) and key in POSITIONS and len(key) == 1:
             (key,) = self._positions(key)
         size = IR_TYPES[self._kind].size
         return self._kind, self._read().indexed(checked_index(key, self._count) * size, self._size)
 
     def _positions(self, swizzle: str) -> tuple[int, ...]:
-        if max(_SWIZZLES[swizzle]) >= self._count:
+        if max(POSITIONS[swizzle]) >= self._count:
             raise AttributeError(f"a {type(self).__name__} has no component `{swizzle}`")
-        return _SWIZZLES[swizzle]
+        return POSITIONS[swizzle]
 
+    def _places(self, swizzle: str) -> list[Place]:
+        whole = self._read()
+        return [whole.at(self._cells[position][0]) for position in self._positions(swizzle)]
+
+    def _swizzle(self, name: str) -> Any:
+        values = [place.load(self._kind) for place in self._places(name)]
+        return values[0] if len(name) == 1 else vector_of(values)
+
+    def _set_swizzle(self, name: str, value: Any) -> None:
+        if len(set(name)) < len(name):
+            raise TypeError(f"cannot assign to `{name}`, which repeats a component")
+        values = [value] if len(name) == 1 else components(value, len(name))
+        if values is None:
+            raise TypeError(f"cannot assign {noun(value)} to `{name}`")
+        for place, component in zip(self._places(name), values, strict=True):
+            place.store(self._kind, component)
+
+    @overload
+    def __getitem__(self, index: int) -> T: ...
+    @overload
+    def __getitem__(self, index: slice) -> Vector[T, Any]: ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
             return vector_of(self._scalars()[index])
         return self._locate(index)[1].load(self._kind)
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: int, value: float) -> None:
         self._locate(index)[1].store(self._kind, value)
 
     def __len__(self) -> int:
         return self._count
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(self._count))
+    def __iter__(self) -> Iterator[T]:
+        return (self[index] for index in range(self._count))
 
     def __bool__(self) -> bool:
         raise TypeError(f"a {type(self).__name__} is neither true nor false; use lc.any(...) or lc.all(...)")
@@ -110,28 +126,38 @@ class Vector(Compound, Generic[T, N]):
     def __repr__(self) -> str:
         return f"{type(self).__name__}{self}"
 
-    if TYPE_CHECKING:
+    if TYPE_CHECKING:  # `_install` defines these
 
-        def __getattr__(self, swizzle: str) -> Any: ...
-        def __setattr__(self, swizzle: str, value: Any) -> None: ...
-        def _binary(self, other: Any, /) -> Self: ...
+        @overload
+        def _promoting(self, other: Vector[T, N] | T | Sequence[T], /) -> Vector[T, N]: ...
+        @overload
+        def _promoting(self, other: Vector[Any, N] | float | Sequence[float], /) -> Vector[float, N]: ...
+        def _promoting(self, other: Any, /) -> Any: ...
+        def _dividing(self, other: Vector[Any, N] | float | Sequence[float], /) -> Vector[float, N]: ...
+        def _comparing(self, other: Vector[Any, N] | float | Sequence[float], /) -> Vector[bool, N]: ...
+        def _keeping(self, other: Vector[Any, N] | float | Sequence[float], /) -> Self: ...
         def _unary(self) -> Self: ...
-        def _comparison(self, other: Any, /) -> Any: ...
 
-        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = _binary
-        __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _binary
-        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lshift__ = __rshift__ = _binary
-        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _comparison
+        __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __pow__ = __rpow__ = _promoting
+        __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _promoting
+        __truediv__ = __rtruediv__ = _dividing
+        __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _comparing  # type: ignore[assignment]
+        __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = _keeping
+        __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = _keeping
         __neg__ = __pos__ = __abs__ = __invert__ = _unary
 
 
-@functools.cache
+def c_name(kind: Kind) -> str:
+    if kind not in IR_TYPES:
+        raise TypeError(f"vectors and matrices hold numbers, not {kind.__name__}; use lc.Array")
+    return _C_NAMES[kind.__name__]
+
+
+@type_maker
 def vector_type(kind: Kind, count: int) -> type[Vector[Any, Any]]:
-    if kind not in NAMES:
-        raise TypeError(f"a vector holds numbers, not {kind.__name__}; use lc.Array")
-    name = f"{NAMES[kind]}{count}" if 2 <= count <= 4 else f"Vector[{kind.__name__}, {count}]"
-    members = {"__slots__": (), "__module__": "luisa_lang", "_kind": kind, "_count": count}
-    cls: type[Vector[Any, Any]] = type(name, (Vector,), members)
+    short_name = f"{c_name(kind)}{count}"
+    name = short_name if 2 <= count <= 4 else f"Vector[{kind.__name__}, {count}]"
+    cls: type[Vector[Any, Any]] = subtype(name, Vector, _kind=kind, _count=count)
     cls.dtype = np.dtype((dtype_of(kind), (count,)))
     cls._lay_out([(index * IR_TYPES[kind].size, kind) for index in range(count)], cls.dtype)
     return cls
@@ -163,7 +189,7 @@ def stored_kind(values: Sequence[Any]) -> Kind:
     return element_type(arithmetic.common_kind(*values))
 
 
-def vector_of(values: Sequence[Any]) -> Any:
+def vector_of(values: Sequence[Any]) -> Vector[Any, Any]:
     return vector_type(stored_kind(values), len(values))._new(values)
 
 
@@ -191,48 +217,14 @@ def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def _swizzle(name: str) -> property:
-    def places(self: Vector[Any, Any]) -> list[Place]:
-        whole = self._read()
-        return [whole.at(self._cells[position][0]) for position in self._positions(name)]
-
-    def read(self: Vector[Any, Any]) -> Any:
-        values = [place.load(self._kind) for place in places(self)]
-        return values[0] if len(name) == 1 else vector_of(values)
-
-    def write(self: Vector[Any, Any], value: Any) -> None:
-        values = [value] if len(name) == 1 else components(value, len(name))
-        if values is None or len(set(name)) < len(name):
-            raise TypeError(
-                f"cannot assign {noun(value)} to `{name}`" + ", which repeats a component" * bool(values)
-            )
-        for place, component in zip(places(self), values, strict=True):
-            place.store(self._kind, component)
-
-    return property(read, write)
-
-
-_SWIZZLES = {
-    "".join(letters[position] for position in positions): positions
-    for letters in ("xyzw", "rgba")
-    for length in range(1, 5)
-    for positions in itertools.product(range(4), repeat=length)
-}
-
-
 def _invert(value: Any) -> Any:
     return arithmetic.logical_not(value) if kind_of(value) is bool else ~value
 
 
 def _install() -> None:
-    for name in _SWIZZLES:
-        setattr(Vector, name, _swizzle(name))
     for name in (*arithmetic.COMPARISONS, *arithmetic.UNARY):
-        setattr(
-            Vector,
-            f"__{name}__",
-            _operator(_invert if name == "invert" else arithmetic.python_operator(name)),
-        )
+        function = _invert if name == "invert" else arithmetic.python_operator(name)
+        setattr(Vector, f"__{name}__", _operator(function))
     for name in arithmetic.BINARY.keys() - {"divmod"}:
         function = arithmetic.python_operator(name)
         setattr(Vector, f"__{name}__", _operator(function))
