@@ -3,6 +3,7 @@
 import functools
 import linecache
 from pathlib import PurePath
+from types import FunctionType
 from typing import Any
 
 from lowering.ir.nodes import Position, Site
@@ -49,6 +50,11 @@ class CompileError(Exception):
 def compile_error_like(base: type) -> type[CompileError]:
     """A `CompileError` that `except base` catches too."""
     return type("CompileError", (CompileError, base), {"__module__": CompileError.__module__})
+
+
+def site_of(function: FunctionType) -> Site:
+    code = function.__code__
+    return Site(Position(code.co_filename, code.co_name, code.co_firstlineno))
 
 
 def locate(site: Site | None, detail: str = "") -> list[str]:

@@ -26,6 +26,7 @@ from lowering.ir.nodes import Input, Region
 _MAX_VARYING_ITEMS = 64
 """A longer sequence of Python numbers is a table: a change to it selects another instantiation."""
 _MAX_NESTING = 50
+_MAX_EMBEDDED_BYTES = 1 << 18
 _EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]
 _OTHER_CONTAINERS = (list, tuple, dict, set, collections.deque, bytearray)
@@ -41,6 +42,9 @@ class ArrayArgument(Protocol):
 
     def declare(self, name: str) -> tuple[KernelArray, list[Input | Region]]:
         """The array as the kernel sees it, and an input for each word."""
+
+    def embed(self) -> KernelArray:
+        """Its present contents, as part of the kernel's code."""
 
 
 AsArray = Callable[[Any], ArrayArgument | None]
@@ -190,11 +194,13 @@ class Inputs:
         """The result of compile-time code. Its arrays are shared by all threads, and so are read-only."""
 
         def leaf(item: Any) -> Any:
+            if (array := self._as_array(item)) is None:
+                return from_numpy(item)
             if isinstance(item, np.ndarray):
+                if item.nbytes <= _MAX_EMBEDDED_BYTES:
+                    return array.embed()
                 item = item.view()
                 item.flags.writeable = False
-            elif self._as_array(item) is None:
-                return from_numpy(item)
             return self.capture(item, None, lambda: item, "an array made at compile time")
 
         return pytrees.map_leaves(leaf, value)

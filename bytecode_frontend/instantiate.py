@@ -117,13 +117,16 @@ def kernel_body(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
         if value is not None:
             raise CompileError("a kernel cannot return a value", "Write it to a buffer.")
 
+    def yields_nothing(item: object) -> None:
+        raise CompileError("a kernel cannot be a generator", "Write its items to a buffer.")
+
     def body(inputs: Inputs) -> Sequence[Value]:
         declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
         keywords = {name: inputs.argument(value, name) for name, value in kwargs.items()}
         closure = closure_of(function)
+        result = inline(closure, declared, keywords, returns_nothing)
         if closure.is_generator:
-            raise CompileError("a kernel cannot be a generator", "Write its items to a buffer.")
-        inline(closure, declared, keywords, returns_nothing)
+            result.run(yields_nothing, False)
         return ()
 
     return body

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 
 from lowering.ir import ops
 from lowering.ir.nodes import (
+    Access,
     Call,
     Function,
     Input,
@@ -35,6 +36,9 @@ from lowering.passes.prune import Prune
 Pass = Callable[[Function], Rewriter]
 Proven = frozenset[Instr]
 
+MAX_STACK_BYTES = 256 * 1024
+"""For local memory: half of the smallest stack that a platform gives a thread, or a GPU allows."""
+
 MAX_INLINED_NODES = 600
 """A larger function with several calls stays a function, which keeps the code linear in the source."""
 
@@ -50,6 +54,19 @@ def run(entry: Function, *passes: Pass) -> Function:
 
 def size(function: Function) -> int:
     return sum(1 for _ in walk(function.body))
+
+
+def local_bytes(entry: Function) -> int:
+    total = 0
+    for function in functions(entry):
+        used: set[Region] = set()
+        for node in walk(function.body):
+            if isinstance(node, Call):
+                used.update(node.regions)
+            elif isinstance(node, Instr) and isinstance(node.attr, Access):
+                used.add(node.attr.region)
+        total += sum(region.size for region in used - set(function.regions) if region.space is Space.LOCAL)
+    return total
 
 
 class Program:
@@ -91,9 +108,10 @@ class Program:
         inputs = enumerate(self.inputs)
         return prover, [(i, item) for i, item in inputs if isinstance(item, Input) and item in prover.inputs]
 
-    def prepare(self) -> None:
-        """Do now the work that the first launch would."""
-        _ = self._prover, self.written
+    @cached_property
+    def local_bytes(self) -> int:
+        """At most this much of a thread's own memory stays memory."""
+        return local_bytes(self._inlined)
 
     def prove(self, extent: tuple[int, int, int], arguments: Sequence[Scalar]) -> Proven:
         """The checks that a launch with these arguments, one for each input, does not need."""

@@ -11,14 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.errors import compile_error_like
-from bytecode_frontend.evaluation import containers, natives
+from bytecode_frontend.evaluation import advice, containers, natives
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.markers import DeviceFunction, is_library
-from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.numbers import Number, Operators, kind_of
 from bytecode_frontend.values.places import Reference
-from bytecode_frontend.values.text import noun
 
 _VALUES = (Symbolic, Reference, tuple, list, dict, set, str, bytes, range, slice, super, MethodType)
 
@@ -51,6 +49,18 @@ def belongs_to_host(value: object) -> bool:
     return not (is_ours or (kind_of(value) and _is_fixed(type(value))))
 
 
+def _is_ours(value: object) -> bool:
+    is_function = isinstance(value, FunctionType) and is_library(value.__module__)
+    return is_function or isinstance(value, Symbolic | Reference)
+
+
+def _has(value: Any, name: str) -> bool:
+    """What the compiler itself keeps on a run-time value is hidden."""
+    if isinstance(value, Number):
+        return hasattr(Operators, name)
+    return hasattr(value, name)
+
+
 @by_cases
 def load(value: Any, name: str) -> Any:
     state, receiver, classes = machine(), value, type(value).__mro__
@@ -70,13 +80,13 @@ def load(value: Any, name: str) -> Any:
             value.__getattribute__(name)
         except AttributeError:
             return state.call(fallback, value, name)
+    if _is_ours(value) and not _has(value, name):
+        raise advice.no_attribute(value, name)
     if belongs_to_host(value):
         label = f"{getattr(value, '__name__', type(value).__name__)}.{name}"
         return state.inputs.capture(
             value, name, partial(getattr, value, name), label, is_raw=state.is_comptime
         )
-    if isinstance(value, Number) and (found is None or name in ("kind", "ir", "describe")):
-        raise compile_error_like(AttributeError)(f"{noun(value)} has no attribute `{name}`")
     if found is not None and receiver is value and name not in getattr(value, "__dict__", ()):
         shared = _guarded(type(value), name)
         if not hasattr(found, "__get__"):
@@ -101,7 +111,7 @@ def store_plainly(target: Any, name: str, value: Any) -> None:
         machine().call(setter, found, target, value)
     elif isinstance(target, Reference | Symbolic):
         if not hasattr(found, "__set__"):
-            raise compile_error_like(AttributeError)(f"{noun(target)} has no field `{name}`")
+            raise advice.no_attribute(target, name)
         natives.run(found.__set__, target, value)
     else:
         containers.change(target)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError, compile_error_like
-from bytecode_frontend.evaluation import attributes, containers, device_functions, iteration, natives
+from bytecode_frontend.evaluation import advice, attributes, containers, device_functions, iteration, natives
 from bytecode_frontend.evaluation.builtin_calls import HANDLERS, STRUCTURAL, to_enum
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
@@ -49,7 +49,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return inline(function if isinstance(function, Closure) else closure_of(function), args, kwargs)
     if isinstance(function, type):
         return _construct(function, args, kwargs)
-    if method := attributes.special(function, "__call__"):
+    if not hasattr(function, "py_func") and (method := attributes.special(function, "__call__")):
         return call(method, function, *args, **kwargs)
     return _call_native(function, *args, **kwargs)
 
@@ -98,23 +98,21 @@ def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not callable(function):
         raise compile_error_like(TypeError)(f"{noun(function)} cannot be called")
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
-    is_ours = isinstance(function, FunctionType | type) and is_library(natives.module_of(function))
+    is_ours = is_library(
+        natives.module_of(function if isinstance(function, FunctionType | type) else type(function))
+    )
     if not is_ours and not natives.is_pure(function):
-        fix = "To run it once, at compile time, call it inside lc.comptime(...)."
-        if "random" in natives.module_of(function) or "Random" in name:
-            fix += " For random numbers in each thread, use lc.Random."
-        raise CompileError(f"`{name}` is native code, and not known to be pure", fix)
+        raise advice.impure(function)
     args = tuple(map(_collected, args))
     owner = getattr(function, "__objclass__", None)
     if owner is not None and function.__name__ in natives.MUTATORS:
         containers.change(args[0])
     if is_ours or owner in _CONTAINERS or (isinstance(function, type) and issubclass(function, Reference)):
         return natives.run(function, *args, **kwargs)
-    return _call_pure(function, name, args, kwargs)
+    return _call_pure(function, args, kwargs)
 
 
-def _call_pure(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _call_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Native code that knows nothing of kernels."""
     module = natives.module_of(function)
     computes = module in ("math", "cmath", "numpy") or isinstance(function, np.ufunc)
@@ -124,7 +122,8 @@ def _call_pure(function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str
         args, kwargs = natives.on_host((args, kwargs))
     elif computes and not (isinstance(function, np.ufunc) and any(isinstance(arg, Number) for arg in args)):
         fix = "Write it with a loop, or with the functions and vectors of `lc`."
-        raise CompileError(f"`{module}.{name}` is not available for run-time values", fix)
+        name = f"{getattr(function, '__module__', module)}.{function.__name__}"
+        raise CompileError(f"`{name}` is not available for run-time values", fix)
     if isinstance(kwargs.get("key"), FunctionType):
         kwargs = {**kwargs, "key": closure_of(kwargs["key"])}
     result = natives.run(function, *args, **kwargs)

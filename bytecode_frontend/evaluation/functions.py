@@ -50,6 +50,9 @@ class Closure:
         )
         if is_plain and len(args) == code.co_argcount and not kwargs:
             return list(args)
+        names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+        if not code.co_flags & inspect.CO_VARKEYWORDS and (unknown := sorted(kwargs.keys() - names)):
+            raise TypeError(f"{code.co_qualname}() got an unexpected keyword argument '{unknown[0]}'")
         try:
             bound = inspect.signature(self.to_function(lambda _: CellType())).bind(*args, **kwargs)
         except TypeError as error:

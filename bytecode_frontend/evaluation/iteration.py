@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import containers, natives, prelude
+from bytecode_frontend.evaluation import advice, containers, natives, prelude
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
@@ -15,7 +15,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, settle
-from bytecode_frontend.values.numbers import IR_TYPES, Number
+from bytecode_frontend.values.numbers import IR_TYPES, Number, kind_of
 from bytecode_frontend.values.places import Indexable, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
@@ -30,6 +30,8 @@ class Counted(Symbolic):
     step: int = 1
     item: Callable[[Any], Any] = lambda counter: counter
     is_iterator: bool = False  # it can be gone through only once
+
+    type_name = "range"
 
     def describe(self) -> str:
         return "a range or array of run-time length"
@@ -52,6 +54,8 @@ class Generator(Symbolic):
     """It is run to its end, and calls its consumer at each `yield`."""
 
     run: Callable[[Callable[[Any], object], bool], object]  # given the consumer, and whether to unroll
+
+    type_name = "generator"
 
     def describe(self) -> str:
         return "a generator"
@@ -124,6 +128,10 @@ def unrolled(value: Any) -> Iterator[Any]:
     else:
         if isinstance(value, range):
             state.require_unrollable(len(value))
+        elif kind_of(value):
+            raise advice.reworded(
+                TypeError(f"'{number_kind(value).__name__}' object is not iterable"), [value]
+            )
         items = natives.run(iter, value)
     for item in items:
         if items is value:

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.errors import CompileError, compile_error_like
-from bytecode_frontend.evaluation import containers
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import advice, containers
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
@@ -22,7 +22,7 @@ from bytecode_frontend.values.deferred import Deferred, settle
 from bytecode_frontend.values.markers import DeviceFunction, is_library, is_native
 from bytecode_frontend.values.numbers import from_numpy
 from bytecode_frontend.values.places import KernelPlace, Reference
-from bytecode_frontend.values.text import Text, hide_placeholders, in_user_terms
+from bytecode_frontend.values.text import Text, hide_placeholders
 
 _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "fractions", "typing"}
 _PURE_BUILTINS = {
@@ -98,10 +98,9 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         result = function(*args, **kwargs)
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
-        if isinstance(error, CompileError) or not has_run_time([function, args, kwargs]):
+        if isinstance(error, CompileError) or not is_symbolic_in([function, args, kwargs]):
             raise
-        base: Any = type(error)
-        raise compile_error_like(base)(in_user_terms(str(error), args)) from error
+        raise advice.reworded(error, args) from error
     if is_symbolic(result):
         return result
     return containers.adopt_result(hide_placeholders(from_numpy(result)), [function, args, kwargs])

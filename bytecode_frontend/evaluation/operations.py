@@ -33,6 +33,8 @@ from lowering.ir.nodes import Site
 
 _FIXES = {
     "`try`": "Test the condition with `if`. A fault can be caught on the host, around `synchronize()`.",
+    "`with`": "Use the resource on the host, and pass the kernel what it needs.",
+    "a class definition": "Define the class outside the kernel.",
     "a store to a global": "Write to a buffer instead.",
     "`yield from`": "Write `for item in ...: yield item`.",
 }

@@ -6,7 +6,7 @@ import operator
 from functools import partial
 from typing import Any
 
-from bytecode_frontend.errors import CompileError
+from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.evaluation import containers, iteration, natives, prelude, sequences
 from bytecode_frontend.evaluation.attributes import special
 from bytecode_frontend.evaluation.machine import by_cases, machine
@@ -16,7 +16,7 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, settle
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import Indexable, KernelPlace, Reference
-from bytecode_frontend.values.text import Text, percent
+from bytecode_frontend.values.text import Text, noun, percent
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _IN_PLACE_CONTAINERS = (list, set, dict)
@@ -194,6 +194,8 @@ def store_item(container: Any, key: Any, value: Any) -> None:
 
 
 def delete_item(container: Any, key: Any) -> None:
+    if isinstance(container, Symbolic | Reference):
+        raise compile_error_like(TypeError)(f"the elements of {noun(container)} cannot be deleted")
     containers.change(container)
     natives.run(operator.delitem, container, natives.on_host(key))
 

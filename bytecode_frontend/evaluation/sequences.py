@@ -28,37 +28,42 @@ from bytecode_frontend.values.places import (
 class NumberList(Symbolic):
     """A list that takes run-time stores, and so lives in the thread's memory."""
 
+    type_name = "list"
+    advice = "This list takes run-time stores. Index it, or take list(...) of it."
+
     def __init__(self, numbers: Sequence[Any], kind: Kind, key: Any = None) -> None:
-        self.kind, self.key, self.count, self.stride = kind, key, len(numbers), IR_TYPES[kind].size
-        cells = [(index * self.stride, kind) for index in range(self.count)]
+        self._kind, self._key, self._count, self._stride = kind, key, len(numbers), IR_TYPES[kind].size
+        cells = [(index * self._stride, kind) for index in range(self._count)]
         is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
         values = None if is_zero else [coerce(number, kind) for number in numbers]
-        self.place = local_place(cells, self.count * self.stride, values)
+        self._place = local_place(cells, self._count * self._stride, values)
 
     def describe(self) -> str:
         return "a list that takes run-time stores"
 
     def _at(self, index: Any) -> KernelPlace:
-        return self.place.indexed(checked_index(index, self.count) * self.stride, self.count * self.stride)
+        return self._place.indexed(
+            checked_index(index, self._count) * self._stride, self._count * self._stride
+        )
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return [self[position] for position in range(self.count)[index]]
-        return self._at(index).load(self.kind)
+            return [self[position] for position in range(self._count)[index]]
+        return self._at(index).load(self._kind)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if (kind := promote(self.kind, number_kind(value))) is not self.kind:
-            raise _move_to_memory(self.key, kind)
+        if (kind := promote(self._kind, number_kind(value))) is not self._kind:
+            raise _move_to_memory(self._key, kind)
         self._at(index).store(kind, coerce(value, kind))
 
     def __len__(self) -> int:
-        return self.count
+        return self._count
 
     def __bool__(self) -> bool:  # type: ignore[override]
-        return self.count > 0
+        return self._count > 0
 
     def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(self.count))
+        return map(self.__getitem__, range(self._count))
 
     def __repr__(self) -> str:
         return repr(list(self))
@@ -68,13 +73,6 @@ class NumberList(Symbolic):
 
     def copy(self) -> list[Any]:
         return list(self)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(list, name):
-            raise AttributeError(f"'list' object has no attribute '{name}'")
-        raise CompileError(
-            f"a list that takes run-time stores has no `{name}`", "Index it, or take list(...) of it."
-        )
 
 
 def _move_to_memory(key: Any, kind: Kind) -> Exception:
@@ -131,7 +129,7 @@ def _pick(items: Sequence[Any], position: Any) -> Any:
 
 def _table(numbers: Sequence[Any], kind: Kind) -> KernelPlace:
     if any(isinstance(number, Number) for number in numbers):
-        return NumberList(numbers, kind).place
+        return NumberList(numbers, kind)._place
     return _constants(b"".join(IR_TYPES[kind].codec.pack(raw_of(coerce(number, kind))) for number in numbers))
 
 

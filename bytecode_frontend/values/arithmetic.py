@@ -221,7 +221,9 @@ def arithmetic_kind(*values: object) -> Kind:
 def _integer_kind(symbol: str, *values: object) -> Kind:
     kind = common_kind(*values)
     if IR_TYPES[kind].is_float:
-        raise TypeError(f"`{symbol}` needs integers, not {kind.__name__}")
+        raise TypeError(
+            f"`{symbol}` needs integers, not {kind.__name__}" + "; for a power, write **" * (symbol == "^")
+        )
     return kind
 
 

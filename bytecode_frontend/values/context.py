@@ -86,6 +86,12 @@ class Symbolic:
     """A value that exists only while compiling. Native code that asks for its contents is refused."""
 
     __slots__ = ()
+    advice = ""  # for an operation that it does not have
+
+    @property
+    def type_name(self) -> str:
+        """What Python would call its type."""
+        return "object"
 
     def describe(self) -> str:
         return "a run-time value"

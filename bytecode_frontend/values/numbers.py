@@ -169,6 +169,10 @@ class Number(Operators, Symbolic):
     def ir(self) -> Value:
         return self._ir
 
+    @property
+    def type_name(self) -> str:
+        return self.kind.__name__
+
     def describe(self) -> str:
         return f"a run-time {self.kind.__name__}"
 

@@ -144,8 +144,9 @@ class KernelPlace(Place):
 
     def require_writable(self) -> None:
         if self.region.read_only:
-            is_array = self.region.space is Space.GLOBAL
-            fix = "Pass a writable array for the output." if is_array else _COPY_FIX
+            fix = "Pass a writable array for the output." if self.region.space is Space.GLOBAL else _COPY_FIX
+            if "compile time" in self.region.read_only:
+                fix = "All threads share it. For a thread's scratch space, use lc.Array[T, N]() or a list."
             raise CompileError(f"a kernel cannot change {self.region.read_only}", fix)
 
     def is_same(self, other: Place) -> bool:
@@ -154,8 +155,8 @@ class KernelPlace(Place):
         return self.offset is other.offset and self.displacement == other.displacement
 
 
-def constant_place(data: bytes) -> KernelPlace:
-    return KernelPlace(Storage(Space.CONSTANT, size=len(data), data=data, read_only=_HOST_VALUE))
+def constant_place(data: bytes, what: str = _HOST_VALUE) -> KernelPlace:
+    return KernelPlace(Storage(Space.CONSTANT, size=len(data), data=data, read_only=what))
 
 
 def local_storage(cells: Sequence[tuple[int, Kind]], size: int, stands_for_several: bool = False) -> Storage:
@@ -193,7 +194,7 @@ def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
     """`index`, counted from the end if negative. At run time it is a `kind`, which must hold `length`."""
     index_kind = kind_of(index)
     if index_kind is None or IR_TYPES[index_kind].is_float:
-        name = (index_kind or type(index)).__name__
+        name = "None" if index is None else (index_kind or type(index)).__name__
         raise TypeError(
             f"an index must be an integer, not {name}" + "; convert it with lc.i32(...)" * bool(index_kind)
         )
@@ -311,6 +312,17 @@ class Indexable:
 
 class KernelArray(Indexable, Symbolic):
     """An array while compiling: a place, and run-time numbers that give its shape."""
+
+    type_name = "array"
+    advice = "A thread works on elements, not on whole arrays: write a[i]."
+
+    def describe(self) -> str:
+        return "an array"
+
+    def __eq__(self, other: object) -> Any:  # type: ignore[override]
+        raise CompileError("a kernel cannot compare a whole array", self.advice)
+
+    __ne__ = __eq__  # type: ignore[assignment]
 
     def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
         """What is known of it at compile time, its place, and its numbers."""

@@ -26,6 +26,9 @@ _PLACEHOLDER = re.compile(re.escape(_MARK) + r"(\d+)>")
 
 
 class Text(Symbolic):
+    type_name = "str"
+    advice = "A string that holds run-time values can only be printed, or joined to others."
+
     def __init__(self, template: str) -> None:
         self.template = template
 
@@ -113,13 +116,8 @@ def noun(value: object) -> str:
         return parts[0].noun
     if isinstance(value, Symbolic):
         return value.describe()
-    return "None" if value is None else f"a {type(value).__name__}"
-
-
-def in_user_terms(message: str, operands: Sequence[object]) -> str:
-    """Python's own message, with the type of each run-time number in the place of our class's name."""
-    names = [operand.kind.__name__ for operand in operands if isinstance(operand, Number)]
-    return re.sub(r"\b(Number|Deferred)\b", lambda _: names.pop(0) if names else "number", message)
+    name = "function" if callable(value) and not isinstance(value, type) else type(value).__name__
+    return "None" if value is None else f"{'an' if name[0] in 'aeioAEIO' else 'a'} {name}"
 
 
 def _message(template: str, error: type[BaseException] | None) -> tuple[Message, list[Value]]:

@@ -9,26 +9,20 @@ from lowering.cpu.target import CpuTarget
 from lowering.ir.nodes import (
     SIZE,
     THREAD,
-    Access,
-    Function,
-    Instr,
     Loop,
-    Space,
     functions,
-    instructions,
     walk,
 )
 from lowering.ir.types import I32, I64
 from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import HEADER
 from lowering.llvm.text import Operand, Writer, constant, vector
-from lowering.program import Program, Proven, size
+from lowering.program import MAX_STACK_BYTES, Program, Proven, size
 
 WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 
 _MAX_NODES_FOR_TWO_REGISTERS = 400
 _MAX_NODES_FOR_TWO_BODIES = 400
-_MAX_STACK_BYTES = 256 * 1024  # half of the smallest stack that a platform gives a thread
 
 
 class CpuKernel:
@@ -36,7 +30,7 @@ class CpuKernel:
         entry = program.lower(proven, expansions(program.options.fast_math))
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
-        self.width = width or _width(entry, self.cost)
+        self.width = _width(width, self.cost, program.local_bytes)
         emitter = Emitter(entry, program.numbers, CpuTarget(program.options, self.width))
         _emit_entry(emitter, [*HEADER, *program.inputs], two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES)
         self.llvm = str(emitter.module)
@@ -49,17 +43,12 @@ def native_lanes() -> int:
     return 16 if "avx512f" in features else 8 if "avx2" in features else 4
 
 
-def _width(entry: Function, cost: int) -> int:
+def _width(wanted: int | None, cost: int, local_bytes: int) -> int:
     """Two registers a value hide latency, until they no longer fit and spill."""
-    width = native_lanes() * (2 if cost <= _MAX_NODES_FOR_TWO_REGISTERS else 1)
-    regions = {node.attr.region for node in instructions(entry) if _is_local(node)}
-    while width > 1 and width * sum(region.size for region in regions) > _MAX_STACK_BYTES:
+    width = wanted or native_lanes() * (2 if cost <= _MAX_NODES_FOR_TWO_REGISTERS else 1)
+    while width > 1 and width * local_bytes > MAX_STACK_BYTES:
         width //= 2
     return width
-
-
-def _is_local(node: Instr) -> bool:
-    return isinstance(node.attr, Access) and node.attr.region.space is Space.LOCAL
 
 
 def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> None:

@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from bytecode_frontend.values.numbers import raw_of
-from bytecode_frontend.values.places import HostPlace
+from bytecode_frontend.values.numbers import i32, raw_of
+from bytecode_frontend.values.places import HostPlace, constant_place
 from lowering.ir.nodes import Input, Region
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types import layout
@@ -38,14 +38,20 @@ class Buffer(Strided, Generic[T]):
         offset: int = 0,
     ) -> None:
         self.element, self.memory, self.shape, self.strides = element, memory, shape, strides
+        kind: type = element
         self._place, address = HostPlace(memory, offset), memory.address + offset
-        self.key, words, (low, high), alignment = _describe(element, shape, strides, memory.is_writable)
+        self.key, words, (low, high), alignment = _describe(kind, shape, strides, memory.is_writable)
         self.words, self.span = (address, *words), range(address + low, address + high)
         if address % alignment and self.span:
             raise ValueError(_UNALIGNED.format(element.__name__))
 
     def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
         return KernelView.declare(self.key, name)
+
+    def embed(self) -> KernelView:
+        strides = dense_strides(self.shape, size_of(self.element))
+        place = constant_place(self.numpy().tobytes() or bytes(8), "an array that was made at compile time")
+        return KernelView(Form(self.element, strides, False, i32, i32), place, self.shape, strides)
 
     def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> Buffer[T]:
         return Buffer(self.element, self.memory, shape, strides, place.offset)

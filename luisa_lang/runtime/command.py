@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable
 from types import FunctionType
 from typing import Any, TypeVar
 
-from bytecode_frontend.errors import KernelWarning
+from bytecode_frontend.errors import CompileError, KernelWarning, site_of
 from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.settings import settings
@@ -19,7 +19,7 @@ from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, nvvm_text
 from lowering.ir.printer import show
 from lowering.ir.types import I32
 from lowering.llvm.target import launch_codec
-from lowering.program import Program, Proven
+from lowering.program import MAX_STACK_BYTES, Program, Proven
 from luisa_lang.functions import copy_arguments
 from luisa_lang.runtime.buffer import Buffer
 
@@ -33,7 +33,9 @@ class Compiled:
     def __init__(self, function: FunctionType, instance: Instance) -> None:
         self.function, self.separations = function, instance.separations
         self.program = Program(instance.module)
-        self.program.prepare()
+        if (size := self.program.local_bytes) > MAX_STACK_BYTES:
+            cause = f"a thread's local arrays can take at most {MAX_STACK_BYTES:,} bytes in all, not {size:,}"
+            raise CompileError(cause, "Keep some in a buffer.", site_of(function))
         self.codec = launch_codec(self.program.inputs)
         self._built: dict[Hashable, Any] = {}
 
@@ -77,11 +79,16 @@ class BoundKernel:
     def dispatch(self, width: Any, height: int = 1, depth: int = 1) -> Command:
         """A command that runs one thread for each position in this size, which may also be a tuple."""
         sides: tuple[Any, ...] = (width, height, depth)
+        if isinstance(width, Buffer):
+            raise TypeError("a dispatch takes a size, not an array; pass len(array) or array.shape")
         if hasattr(width, "__len__") and getattr(width, "shape", None) != ():
             if not 1 <= len(width) <= 3 or (height, depth) != (1, 1):
                 raise ValueError(f"a dispatch has one to three dimensions, not {len(width)}")
             sides = (*width, 1, 1)[:3]
-        x, y, z = map(operator.index, sides)
+        try:
+            x, y, z = map(operator.index, sides)
+        except TypeError:
+            raise TypeError(f"a dispatch's size must be integers, not {sides}; divide with //") from None
         if not (0 <= x <= I32.max and 0 <= y <= I32.max and 0 <= z <= I32.max and x * y * z < 1 << 62):
             raise ValueError(f"each dimension of a dispatch must be from 0 to 2^31 - 1, not {(x, y, z)}")
         return Command(self, (x, y, z))

@@ -11,6 +11,9 @@ from typing import Any, TypeVar, overload
 
 import numpy as np
 
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.markers import runs_natively
 from lowering.cpu import numba_adapter as cpu_adapter
 from lowering.cpu.kernel import native_lanes
 from lowering.cuda.numba_adapter import CudaUnavailable, Gpu, open_gpu
@@ -23,6 +26,8 @@ from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.python import PythonStream
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.layout import dtype_of, element_type, size_of
+
+runs_natively(__name__)
 
 T = TypeVar("T")
 
@@ -83,6 +88,7 @@ class Device:
     def create_buffer(self, type: Any, shape: int | Iterable[int]) -> Buffer[Any]: ...
     def create_buffer(self, type: Any, shape: Any) -> Buffer[Any]:
         """A buffer filled with zeros."""
+        _require_host()
         element = element_type(type)
         lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
         if min(lengths, default=0) < 0:
@@ -97,6 +103,7 @@ class Device:
 
     def from_numpy(self, array: Any, type: Any = None) -> Buffer[Any]:
         """A buffer with a copy of the array. With a `type`, numbers are converted and regrouped into it."""
+        _require_host()
         given = np.asanyarray(array)
         dtype = given.dtype.newbyteorder("=")
         if type is not None:
@@ -109,6 +116,12 @@ class Device:
         buffer = self.create_buffer(source.element, source.shape)
         buffer.memory.transfer(buffer.span.start, source.span.start, buffer.nbytes)
         return buffer
+
+
+def _require_host() -> None:
+    if active():
+        fix = "Pass one as an argument, or use lc.Array[T, N] for a thread's scratch space."
+        raise CompileError("buffers are made on the host", fix)
 
 
 def _default_name() -> str:

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from types import FunctionType, MethodType
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.inputs import Flat, History
@@ -99,6 +99,14 @@ class Kernel:
         keys = {name: flat.key for name, flat in flats.items() if len(flat.key) > 1 or not flat.words}
         last, self._last_arguments = self._last_arguments, keys
         return [name for name, key in keys.items() if last.get(name, key) != key]
+
+    def _misuse(self, *args: object) -> NoReturn:
+        raise TypeError(
+            f"call the kernel first, and then give its size: {self.__name__}(arguments).dispatch(size)"
+        )
+
+    dispatch = __getitem__ = _misuse
+    __iter__ = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -14,6 +14,7 @@ from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of
 from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Place, Storage, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum
+from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Const, Input, Region, Space
 from lowering.ir.types import I32, I64
 from luisa_lang.types import layout
@@ -57,7 +58,11 @@ class Strided(Indexable):
         parts = key if isinstance(key, tuple) else (key,)
         indices = [index for part in parts for index in (part if isinstance(part, Vector) else (part,))]
         if len(indices) > self.ndim:
-            raise IndexError(f"{len(indices)} indices were given for an array of {self.ndim} dimension(s)")
+            cause = f"{len(indices)} indices were given for an array of {self.ndim} dimension(s)"
+            if len(indices) > len(parts):
+                vector = next(part for part in parts if isinstance(part, Vector))
+                cause += f"; {noun(vector)} counts as {len(vector)}, so use its .x or .xy"
+            raise IndexError(cause)
         offsets, axes = [], []
         for axis, index in enumerate(indices):
             if isinstance(index, slice):
@@ -148,9 +153,6 @@ class KernelView(Strided, KernelArray):
         numbers += [Number(stride, form.offsets) for stride in strides]
         view = cls._from_parts(form, KernelPlace(region, Const(stride_type, 0)), numbers)
         return view, [region, *lengths, *strides]
-
-    def describe(self) -> str:
-        return "an array"
 
     @property
     def dtype(self) -> Any:
