@@ -7,6 +7,7 @@ from bytecode_frontend.settings import settings as settings
 from bytecode_frontend.values.markers import add_library as _add_library
 from bytecode_frontend.values.markers import comptime as comptime
 from lowering.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
+from luisa_lang.export.compiler import Compiler as Compiler
 from luisa_lang.functions import copy as copy
 from luisa_lang.functions import func as func
 from luisa_lang.functions import trace as trace
