@@ -1,6 +1,7 @@
 """Runs a program in CPython and on the targets, and says whether they agree."""
 
 import contextlib
+import functools
 import io
 import linecache
 import re
@@ -11,11 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 import luisa_lang as lc
+from tests.cpp_runner import run_dispatch
 from tests.fuzz import inputs
 from tests.fuzz.inputs import Argument
 
-TARGETS = ("cpu", "cpp", "cuda")
-_WIDTHS = (1, 8, None)
+CPU_WIDTHS = {"cpu-1": 1, "cpu-8": 8, "cpu-native": None}
+TARGETS = (*CPU_WIDTHS, "cpp", "cuda")
 _FILE = "fuzzed.py"
 _FAULTS = (IndexError, ZeroDivisionError, AssertionError, ValueError, OverflowError)
 
@@ -34,17 +36,21 @@ class Fault(NamedTuple):
 
 class Outcome(NamedTuple):
     arrays: dict
-    printed: str | None  # None where it cannot be captured
+    printed: str
     fault: Fault | None
 
 
 def check(program, targets):
+    """`targets` is a list of names from `TARGETS`."""
     with _settings(fuse_multiply_add=False, show_internals=True), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
             return _check(program, targets)
         except lc.CompileError as error:
             return Verdict("refused", _general(error.cause), str(error))
+        except ChildProcessError as error:  # g++, or its sanitizer
+            complaint = str(error).partition("error: ")[2] or "the program failed"
+            return Verdict("mismatch", f"cpp: {_general(complaint)}", str(error))
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
             cause = f"{type(error).__name__} in {frame.name}: {_general(str(error))}"
@@ -53,7 +59,7 @@ def check(program, targets):
 
 def _general(message):
     """The first line, without the names and numbers of one program."""
-    return re.sub(r"`[^`]*`|\b\d+\b", "_", message.partition("\n")[0])[:120]
+    return re.sub(r"`[^`]*`|\b[a-z]?\d+\b", "_", message.partition("\n")[0])[:120]
 
 
 @contextlib.contextmanager
@@ -77,10 +83,9 @@ def _check(program, targets):
         given = inputs.arguments(program, namespace, call)
         expected = _outcome(_on_python, kernel, given, program.size)
         has_faulted |= expected.fault is not None
-        # Python numbers are constants in the first call only, and that instantiation gets one width.
-        is_brief = number == 0 and len(program.calls) > 1
-        for name, run in _runners(targets, [_WIDTHS[program.seed % 3]] if is_brief else _WIDTHS):
-            found = _outcome(run, kernel, given, program.size)
+        # Python numbers are constants in the first call only, and one target will do for that instantiation.
+        for name in targets[:1] if number == 0 and len(program.calls) > 1 else targets:
+            found = _outcome(_RUNNERS[name], kernel, given, program.size)
             if found.fault and expected.fault and found.fault != expected.fault:
                 # Any faulting thread may be the one reported, so ask CPython about that one.
                 alone = _only_thread(kernel, found.fault.thread)
@@ -90,16 +95,6 @@ def _check(program, targets):
             if difference:
                 return Verdict("mismatch", f"{name}: {difference[0]}", f"call {call}: {difference[1]}")
     return Verdict("fault" if has_faulted else "agreed")
-
-
-def _runners(targets, widths):
-    if "cpu" in targets:
-        for width in widths:
-            yield f"cpu at width {width or 'native'}", lambda *args, width=width: _on_cpu(*args, width)
-    if "cuda" in targets:
-        yield "cuda", _on_cuda
-    if "cpp" in targets:
-        yield "cpp", _on_cpp
 
 
 def _host_values(values):
@@ -125,9 +120,11 @@ def _on_cuda(kernel, values, size):
 
 
 def _on_cpp(kernel, values, size):
-    from tests.cpp_runner import run_dispatch
-
     run_dispatch(kernel, _host_values(values), size)
+
+
+_RUNNERS = {name: functools.partial(_on_cpu, width=width) for name, width in CPU_WIDTHS.items()}
+_RUNNERS |= {"cuda": _on_cuda, "cpp": _on_cpp}
 
 
 def _only_thread(kernel, thread):
@@ -154,7 +151,7 @@ def _outcome(run, kernel, given, size):
         line, *thread = map(int, where.groups())
         fault = Fault(type(error).__name__, line, tuple(thread))
     arrays = {name: value.storage for name, value in values.items() if isinstance(value, Argument)}
-    return Outcome(arrays, None if run is _on_cpp else printed.getvalue(), fault)
+    return Outcome(arrays, printed.getvalue(), fault)
 
 
 def _difference(expected, found):
@@ -166,7 +163,7 @@ def _difference(expected, found):
     for name, array in expected.arrays.items():
         if text := _array_difference(name, array, found.arrays[name]):
             return "results differ", text
-    if found.printed not in (None, expected.printed):
+    if found.printed != expected.printed:
         return "printed text differs", f"CPython has {expected.printed!r}, the target {found.printed!r}"
     return None
 

@@ -56,7 +56,7 @@ def _argument(name, program, namespace, call):
     if role == "order":
         return Argument(np.array(dice.shuffled(range(threads)), dtype), None, 1)
     shapes = {"shared": (2 * threads + SHARED_MINIMUM,), "row": (threads, ROW_LENGTH)}
-    shapes |= {"results": (threads, program.slots)} | dict.fromkeys(_ATOMICS, (ROW_LENGTH,))
+    shapes |= {"results": (program.slots, threads)} | dict.fromkeys(_ATOMICS, (ROW_LENGTH,))
     length, *rest = shapes.get(role, (threads,))
     step = dice.weighted({1: 18, 2: 1, -1: 1})
     storage = np.zeros((length * abs(step), *rest), dtype)

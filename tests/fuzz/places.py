@@ -40,7 +40,7 @@ class Places(Numbers):
             return f"{array}[{self.index(SHARED_MINIMUM, depth) if depth else dice.between(-3, 3)}]"
         if self.risks_fault():
             return f"{array}[{self.need('i')} * {dice.pick([2, 3, -3])} + {dice.between(0, 12)}]"
-        pattern = dice.pick(["{}", "{}", "{}", "{} + 1", "{} - 2", "2 * {}", "-1 - {}", "{} // 2"])
+        pattern = dice.pick([*["{}"] * 6, "{} + 1", "{} - 2", "2 * {}", "-1 - {}", "{} // 2"])
         return f"{array}[{pattern.format(self.need('i'))}]"
 
     def own(self, type, depth):

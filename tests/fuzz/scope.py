@@ -93,4 +93,4 @@ class Writer:
         return self.dice.weighted({self.any_typed(): 12, "int": 4, "bool": 2, "float": 1})
 
     def risks_fault(self):
-        return self.has_faults and self.dice.chance(0.15)
+        return self.has_faults and self.dice.chance(0.2)

@@ -104,7 +104,7 @@ class Statements(Places):
         """A new element of the results."""
         self.slots += 1
         array = self.array("results", "f64" if kind in (*FLOATS, "float") else "i64")
-        return f"{array}[{self.need('i')}, {self.slots - 1}]"
+        return f"{array}[{self.slots - 1}, {self.need('i')}]"
 
     def _observe(self):
         kind = self.any_kind()
@@ -175,7 +175,14 @@ class Statements(Places):
         if not ways:
             return []
         way = self.dice.pick(ways)
-        return [f"return {self.fresh(scope.result, 1)}" if way == "return" and scope.result else way]
+        if way != "return":
+            return [way]
+        if scope.result:
+            return [f"return {self.fresh(scope.result, 1)}"]
+        if scope.nesting and self.dice.chance(0.3):
+            return ["return"]
+        # A thread that returns reports nothing, so most are kept going.
+        return [f"if {self.need('i')} % {self.dice.between(2, 5)} == 1:", "    return"]
 
     def _exit(self):
         return [f"if {self.condition()}:", *indented(self._leave())]

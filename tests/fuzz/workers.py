@@ -2,7 +2,6 @@
 
 import faulthandler
 import multiprocessing
-import os
 import queue
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +13,6 @@ _PROGRAMS_PER_PROCESS = 500  # machine code is never freed
 
 def _serve(connection):
     faulthandler.enable()
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # exported C++ prints there
     connection.send("ready")
     while True:
         try:
