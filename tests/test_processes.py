@@ -1,0 +1,218 @@
+"""What takes a process of its own: signals, forks, threading layers and the command line."""
+
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import pytest
+
+import luisa_lang as lc
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
+
+PRELUDE = """
+import numpy as np
+import luisa_lang as lc
+
+@lc.kernel
+def triangle(out, scale):
+    i = lc.dispatch_id().x
+    for j in range(i % 50):
+        out[i] += j * scale
+
+def is_right(scale):
+    out, n = np.zeros(20_000, "i8"), np.arange(20_000) % 50
+    lc.Device("cpu").run(triangle(out, scale).dispatch(len(out)))
+    return np.array_equal(out, n * (n - 1) // 2 * scale)
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start Python on a script, or with other arguments. It is ended with the test."""
+    started = []
+
+    def launch(script="", arguments=("main.py",), **variables):
+        (tmp_path / "main.py").write_text(PRELUDE + textwrap.dedent(script))
+        paths = [str(Path(lc.__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+        env = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "NUMBA_NUM_THREADS": "2"} | variables
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([sys.executable, "-uB", *arguments], cwd=tmp_path, env=env, **pipes))
+        return started[-1]
+
+    yield launch
+    for process in started:
+        with process:
+            process.kill()
+
+
+def output(process):
+    out, errors = process.communicate(timeout=60)
+    assert process.returncode == 0, errors
+    return out
+
+
+@pytest.fixture(params=["omp", "workqueue", "tbb"])
+def layer(request):
+    module = {"omp": "omppool", "workqueue": "workqueue", "tbb": "tbbpool"}[request.param]
+    pytest.importorskip(f"numba.np.ufunc.{module}", exc_type=ImportError)
+    return request.param
+
+
+@posix_only
+def test_ctrl_c_stops_any_cpu_dispatch_and_the_device_stays_usable(start, layer):
+    script = """
+        import signal, warnings
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a parent may have ignored it
+        warnings.simplefilter("ignore", lc.KernelWarning)
+
+        def many_threads(data):
+            if data[lc.dispatch_id().x % 2] == 7:
+                data[0] = 1
+        def spin(data):
+            while lc.atomic_load(data, 0) == 0:
+                pass
+        def idle(data):
+            while True:
+                pass
+        def count(data):
+            for j in range(1 << 62):
+                data[1] = data[1] * 3 + j
+
+        for function, size in [(many_threads, (1 << 30, 1 << 20)), (spin, 1000), (idle, 1), (count, 1)]:
+            bound = lc.kernel(function)(np.zeros(2, "i8"))
+            bound.assembly("cpu")
+            try:
+                print("running")
+                lc.Device("cpu").run(bound.dispatch(size))
+            except KeyboardInterrupt:
+                print(function.__name__, is_right(2))
+    """
+    process = start(script, NUMBA_THREADING_LAYER=layer)
+    for name in ("many_threads", "spin", "idle", "count"):
+        assert process.stdout.readline() == "running\n"
+        time.sleep(0.5)  # to get into the kernel; an earlier signal would stop it too
+        process.send_signal(signal.SIGINT)
+        assert process.stdout.readline() == f"{name} True\n"
+    output(process)
+
+
+def test_python_threads_launch_at_once(start, layer):
+    script = """
+        import numba
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(4) as pool:
+            print(*pool.map(lambda scale: all(is_right(scale) for _ in range(20)), range(1, 5)))
+        print(numba.threading_layer())
+    """
+    assert output(start(script, NUMBA_THREADING_LAYER=layer)) == f"True True True True\n{layer}\n"
+
+
+@posix_only
+def test_a_forked_child_can_launch(start, layer):
+    script = """
+        import os, signal
+
+        print(is_right(1))
+        if (child := os.fork()) == 0:
+            signal.alarm(50)
+            os._exit(0 if is_right(1) and is_right(np.int64(3)) else 1)
+        print(os.waitpid(child, 0)[1], is_right(2))
+    """
+    assert output(start(script, NUMBA_THREADING_LAYER=layer)) == "True\n0 True\n"
+
+
+def test_a_launch_lets_other_python_threads_run(start):
+    script = """
+        import threading, warnings
+        warnings.simplefilter("ignore", lc.KernelWarning)
+
+        @lc.kernel
+        def wait(flags):
+            lc.atomic_store(flags, 0, 1)
+            while lc.atomic_load(flags, 1) == 0:
+                pass
+
+        def answer():
+            while not flags[0]:
+                pass
+            flags[1] = 1
+
+        flags = np.zeros(2, "i4")
+        threading.Thread(target=answer, daemon=True).start()
+        lc.Device("cpu").run(wait(flags).dispatch(1))
+        print(*flags)
+    """
+    assert output(start(script)) == "1 1\n"
+
+
+def test_a_new_process_sees_an_edited_helper(start, tmp_path):
+    script = """
+        import helper
+
+        @lc.kernel
+        def apply(out):
+            out[0] = helper.change(out[0])
+
+        lc.Device("cpu").run(apply(out := np.array([10])).dispatch(1))
+        print(out[0])
+    """
+    for operator, expected in [("+", "13\n"), ("*", "30\n")]:
+        (tmp_path / "helper.py").write_text(f"def change(x):\n    return x {operator} 3\n")
+        assert output(start(script)) == expected
+
+
+def test_large_local_arrays_do_not_overflow_a_stack(start):
+    script = """
+        def scratch(out, size):
+            items, i = lc.Array[lc.f64, size](), lc.dispatch_id().x
+            items[i] = i
+            out[i] = items[out[i] + i]
+
+        for size in (1 << 8, 1 << 12, 1 << 15):
+            out = np.zeros(200, "i4")
+            try:
+                lc.Device("cpu").run(lc.kernel(scratch)(out, size).dispatch(200))
+                print(out.tolist() == list(range(200)))
+            except lc.CompileError as error:
+                print(size > 1 << 8 and "buffer" in str(error))
+    """
+    assert output(start(script)) == "True\n" * 3
+
+
+def test_the_module_lists_devices_and_why_one_is_unusable(start):
+    lines = output(start(arguments=["-m", "luisa_lang"], CUDA_VISIBLE_DEVICES="")).splitlines()
+    assert lc.__version__ in lines[0]
+    assert [line.split()[0] for line in lines[1:]] == ["cpu", "python", "cuda"]
+    assert "unusable" in lines[-1]
+
+
+ASK_FOR_CUDA = """
+print(lc.Device().name, is_right(1))
+try:
+    lc.Device("cuda")
+except lc.CudaUnavailable as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("numba_cuda"), reason="needs the cuda extra")
+def test_without_a_gpu(start):
+    default, message = output(start(ASK_FOR_CUDA, CUDA_VISIBLE_DEVICES="")).splitlines()
+    assert default == "cpu True"
+    assert "NVIDIA GPU" in message and "driver" in message
+
+
+def test_without_the_cuda_extra(start):
+    default, message = output(
+        start("import sys; sys.modules['numba_cuda'] = None" + ASK_FOR_CUDA)
+    ).splitlines()
+    is_supported = sys.platform != "darwin" and sys.version_info < (3, 15)
+    assert default == "cpu True"
+    assert ('pip install "luisa-lang[cuda]"' if is_supported else "Python 3.11 to 3.14") in message
