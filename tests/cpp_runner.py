@@ -44,7 +44,8 @@ int main(int, char **paths) {{
     std::fwrite(lc_image, 1, {size}, out);
     if (const lc_fault *fault = lc_take_fault())
         std::fprintf(out, "%s\\n%s\\n  File \\"%s\\", line %d\\n  In thread (%d, %d, %d).", fault->type,
-                     fault->message, fault->file, fault->line, fault->thread[0], fault->thread[1], fault->thread[2]);
+                     fault->message, fault->file, fault->line,
+                     fault->thread[0], fault->thread[1], fault->thread[2]);
     return std::fclose(out);
 }}
 """

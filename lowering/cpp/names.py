@@ -33,12 +33,12 @@ _MATH = """
 _C_LIBRARY = """
     abort abs alloca atexit atof atoi atol basename bcmp bcopy bsearch bzero calloc clock close div drand48
     exit fclose feof ferror fflush ffs fgetc fgets fopen fork fpclassify fprintf fputc fputs fread free fscanf
-    fseek ftell fwrite getc getchar getenv getline gets index isalnum isalpha isdigit isfinite isgreater isless
-    islower isnormal isspace isupper iszero kill labs ldiv llabs lldiv main malloc memchr memcmp memcpy memmove
-    memset open perror printf putc putchar puts qsort raise rand random read realloc remove rename rewind
-    rindex scanf select signal signbit signgam sleep snprintf sprintf srand srandom sscanf strcat strchr strcmp
-    strcpy strdup strlen strncmp strncpy strstr strtod strtof strtok strtol system time tmpfile tolower toupper
-    ungetc wait write
+    fseek ftell fwrite getc getchar getenv getline gets index isalnum isalpha isdigit isfinite isgreater
+    isless islower isnormal isspace isupper iszero kill labs ldiv llabs lldiv main malloc memchr memcmp memcpy
+    memmove memset open perror printf putc putchar puts qsort raise rand random read realloc remove rename
+    rewind rindex scanf select signal signbit signgam sleep snprintf sprintf srand srandom sscanf strcat
+    strchr strcmp strcpy strdup strlen strncmp strncpy strstr strtod strtof strtok strtol system time tmpfile
+    tolower toupper ungetc wait write
 """
 _RESERVED = frozenset((_KEYWORDS + _MACROS_AND_TYPES).split())
 _LINKED = frozenset([*_C_LIBRARY.split(), *(name + end for name in _MATH.split() for end in ("", "f", "l"))])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.instantiate import compiling
+from bytecode_frontend.instantiate import compiling, hide_internals
 from lowering.cpp import source
 from lowering.cpp.interface import Export, Unsupported
 from lowering.cpp.names import symbol_problem
@@ -46,17 +46,20 @@ class Compiler:
         subject = subject_of(fn)
         if not isinstance(example_inputs, tuple | list):
             raise TypeError("example_inputs must be a tuple with one value for each argument, as in (x,)")
-        name = subject.function.__name__ if name is None else name
+        name = subject.function().__name__ if name is None else name
         if not isinstance(name, str):
             raise TypeError(f"the name must be a string, not {type(name).__name__}")
         if problem := "is already taken" if name in self._exports else symbol_problem(name):
             raise ValueError(f"the name {name!r} {problem}; choose another with compile(..., name=...)")
-        with compiling():
-            exported = export(subject, example_inputs, name)
-            try:
+        try:
+            with compiling():
+                exported = export(subject, example_inputs, name)
                 _BACKENDS[self.backend].check(exported)
-            except Unsupported as refusal:
-                raise CompileError(refusal.cause, refusal.fix, refusal.site) from None
+        except Unsupported as refusal:
+            raise CompileError(refusal.cause, refusal.fix, refusal.site) from None
+        except Exception as error:
+            hide_internals(error)
+            raise
         self._exports[name] = exported
         return exported
 

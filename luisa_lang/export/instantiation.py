@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import calls
@@ -23,17 +23,23 @@ from lowering.passes.promote import Promote
 from lowering.program import Program, run
 from luisa_lang.export.parameters import Captured, Parameters
 from luisa_lang.export.prologue import Prologue
+from luisa_lang.functions import plain_function
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.kernel import Kernel
 
 
-class Subject(NamedTuple):
+@dataclass(frozen=True)
+class Subject:
     """What is exported, with the arguments that a `functools.partial` or a bound method has fixed."""
 
     marked: Kernel | DeviceFunction[..., Any] | FunctionType
-    function: FunctionType
     args: tuple[Any, ...]
     keywords: dict[str, Any]
+
+    def function(self) -> FunctionType:
+        return plain_function(
+            self.marked.function if isinstance(self.marked, Kernel) else self.marked, "func"
+        )
 
 
 def subject_of(given: Any) -> Subject:
@@ -41,15 +47,15 @@ def subject_of(given: Any) -> Subject:
         given = partial(given.__func__, given.__self__)
     if isinstance(given, partial):
         inner = subject_of(given.func)
-        return inner._replace(args=(*inner.args, *given.args), keywords=inner.keywords | given.keywords)
+        return replace(inner, args=(*inner.args, *given.args), keywords=inner.keywords | given.keywords)
     function = given.function if isinstance(given, Kernel | DeviceFunction) else given
     if not isinstance(function, FunctionType):
         raise TypeError(f"only a kernel or a Python function can be exported, not a {type(given).__name__}")
-    return Subject(given, function, (), {})
+    return Subject(given, (), {})
 
 
 def export(subject: Subject, examples: Sequence[Any], name: str) -> Export:
-    marked, function, attempts = subject.marked, subject.function, []
+    marked, function, attempts = subject.marked, subject.function(), []
     is_kernel = isinstance(marked, Kernel)
 
     def body(inputs: Inputs) -> Sequence[Value]:
@@ -92,7 +98,7 @@ def _evaluate(subject: Subject, args: tuple[Any, ...], keywords: dict[str, Any])
             raise CompileError("a kernel cannot return a value", "Write it to a buffer.")
         return by_value(value)
 
-    closure = closure_of(subject.function)
+    closure = closure_of(subject.function())
     if closure.is_generator:
         raise CompileError("a generator cannot be exported", "Write its items to a buffer.")
     return inline(closure, args, keywords, on_return)

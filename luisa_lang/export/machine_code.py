@@ -174,8 +174,8 @@ class _Entry:
         return emitter.call(out, emitter.analyse(emitter.entry, ()), None, [], self._ambient)
 
     def _finish(self, result: str) -> None:
-        parameters = (
-            f"{self._emitter.type_of(item)} {_extension(item.type) if isinstance(item, Input) else ''}%arg{index}"
-            for index, item in enumerate(self._passed)
-        )
+        parameters = []
+        for index, item in enumerate(self._passed):
+            extension = _extension(item.type) if isinstance(item, Input) else ""
+            parameters.append(f"{self._emitter.type_of(item)} {extension}%arg{index}")
         self._out.finish(f"{result} @{self._export.name}({', '.join(parameters)}) nounwind")

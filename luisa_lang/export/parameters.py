@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -120,20 +119,17 @@ class Captured:
 
     array: Buffer[Any]
     parameters: Parameters
+    words: tuple[int, ...] = ()  # nothing is launched
 
-    def __post_init__(self) -> None:
-        self.key: Any = self.array.key
-        self.words: tuple[int, ...] = ()
+    @property
+    def key(self) -> object:
+        return self.array.key
 
     def declare(self, name: str) -> tuple[KernelArray, list[Input | Region]]:
-        array = self.array
-        if array.key.is_writable:
-            return self.parameters.array(array, name), []
-        elements = array.numpy()
-        data = ctypes.string_at(elements.ctypes.data, elements.nbytes)
-        region = Storage(Space.CONSTANT, size=len(data), data=data, read_only=f"`{name}`, a read-only array")
-        strides = dense_strides(array.shape, size_of(array.element))
-        return KernelView(array.key._replace(offsets=i64), KernelPlace(region), array.shape, strides), []
+        return self.parameters.array(self.array, name) if self.array.key.is_writable else self.embed(), []
+
+    def embed(self) -> KernelArray:
+        return self.array.embed()
 
 
 def _is_dense(array: Buffer[Any]) -> bool:
