@@ -117,7 +117,7 @@ def step(bodies: lc.Buffer[Body], out: lc.Buffer[lc.float3], m: lc.float3x3) -> 
 
 REFUSED = {
     "v.xq": "attr-defined",
-    "v + v.xy": "operator",
+    "v + v.xy": "arg-type",
     "lc.float2x2() @ v": "operator",
     "v.xy = v": "assignment",
     "lc.normalize(1.0)": "arg-type",

@@ -39,7 +39,10 @@ def svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N], 
     b = transpose(b)
     for p, q in pairs:  # Givens rotations leave the diagonal, also when the rank is not full
         _rotate((b, u), p, q, *_direction(b[p, p], b[p, q]))
-    return u, vector_of([b[k, k] * scale for k in range(len(m))]), v
+    sigma = vector_of([b[k, k] * scale for k in range(len(m))])
+    for p, q in pairs:  # rounding can leave nearly equal values out of order
+        sigma[q] = each.clamp(sigma[q], -sigma[p], sigma[p])
+    return u, sigma, v
 
 
 def _orthogonalising(a: Any, b: Any) -> tuple[Any, Any]:

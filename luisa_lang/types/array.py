@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ from luisa_lang.types.layout import (
     subtype,
     type_maker,
 )
-from luisa_lang.types.vector import Vector
+from luisa_lang.types.vector import Vector, items_of
 
 runs_natively(__name__)
 
@@ -46,17 +46,18 @@ class Array(Compound, Indexable, Generic[T, N]):
 
     def __new__(cls, *items: Any) -> Self:
         """Zero-filled, or from its items, given one by one or in a sequence."""
-        if len(items) == 1 and (cls._count > 1 or isinstance(items[0], list | Array)):
-            items = tuple(items[0]) if hasattr(items[0], "__iter__") else items
+        if len(items) == 1 and isinstance(items[0], Iterable | Indexable):
+            is_the_item = cls._count == 1 and isinstance(items[0], cls._element)
+            items = items if is_the_item else tuple(items_of(items[0], cls._count))
         if items and len(items) != cls._count:
             raise TypeError(f"an {cls.__name__} has {cls._count} items, but {len(items)} were given")
         return cls._new([value for item in items for value in layout.scalars_for(cls._element, item)] or None)
 
     @classmethod
     def _coerce(cls, value: Any) -> Reference:
-        if not isinstance(value, Array | Vector | tuple | list | np.ndarray):
+        if not isinstance(value, Indexable | Vector | tuple | list | np.ndarray):
             raise TypeError(f"cannot store {noun(value)} in an {cls.__name__}")
-        return value if type(value) is cls else cls(list(value))
+        return value if type(value) is cls else cls(items_of(value, cls._count))
 
     def _locate(self, key: Any) -> tuple[Element, Place]:
         if isinstance(key, tuple | Vector):

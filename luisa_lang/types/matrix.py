@@ -12,7 +12,7 @@ import numpy as np
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, f32, f64, kind_of, raw_of
-from bytecode_frontend.values.places import Place, Reference, checked_index
+from bytecode_frontend.values.places import Indexable, Place, Reference, checked_index
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
 from luisa_lang.types.layout import (
@@ -25,7 +25,7 @@ from luisa_lang.types.layout import (
     subtype,
     type_maker,
 )
-from luisa_lang.types.vector import Vector, c_name, flatten, stored_kind, vector_of, vector_type
+from luisa_lang.types.vector import Vector, c_name, flatten, items_of, stored_kind, vector_of, vector_type
 
 runs_natively(__name__)
 
@@ -57,7 +57,7 @@ class Matrix(Compound, Generic[T, R, C]):
         match columns:
             case [Matrix() as other]:
                 return cls.from_rows(other._rows())
-            case [np.ndarray(ndim=2) as array]:  # as on paper, like `np.asarray(m)`
+            case [array] if _is_table(array):  # as on paper, like `np.asarray(m)`
                 return cls.from_rows(array)
             case [number] if kind_of(number):
                 columns = tuple(
@@ -79,7 +79,7 @@ class Matrix(Compound, Generic[T, R, C]):
     def _coerce(cls, value: Any) -> Reference:
         if isinstance(value, Matrix) and cls._matches(value):
             return value
-        if isinstance(value, np.ndarray):
+        if _is_table(value):
             return cls(value)
         raise TypeError(f"cannot store {noun(value)} in a {cls.__name__}")
 
@@ -214,13 +214,17 @@ def inner(a: Iterable[Any], b: Iterable[Any]) -> Any:
     return functools.reduce(operator.add, map(operator.mul, a, b))
 
 
+def _is_table(value: Any) -> bool:
+    return isinstance(value, np.ndarray | Indexable) and getattr(value, "ndim", 1) == 2
+
+
 def _lines(cls: type, given: Sequence[Any], count: int, length: int, name: str) -> list[list[Any]]:
     """Rows or columns: given one by one, in a sequence, or as all their numbers."""
-    if len(given) == 1 and isinstance(given[0], tuple | list | np.ndarray):
-        given = list(given[0])
+    if len(given) == 1 and isinstance(given[0], tuple | list | np.ndarray | Indexable):
+        given = items_of(given[0], count if _is_table(given[0]) else count * length)
     if all(map(kind_of, given)):
         given = [given[start : start + length] for start in range(0, len(given), length)]
-    lines = [list(flatten([line])) for line in given]
+    lines = [flatten([line], length) for line in given]
     if len(lines) != count or any(len(line) != length for line in lines):
         raise TypeError(f"a {cls.__name__} takes {count} {name} of {length} numbers")
     return lines

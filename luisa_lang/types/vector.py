@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
@@ -10,8 +10,9 @@ import numpy as np
 from bytecode_frontend.values import arithmetic
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, kind_of, raw_of
-from bytecode_frontend.values.places import Place, Reference, checked_index
+from bytecode_frontend.values.places import Indexable, KernelArray, Place, Reference, checked_index
 from bytecode_frontend.values.text import noun
+from lowering.ir import ops
 from luisa_lang.types.layout import (
     Compound,
     Element,
@@ -49,7 +50,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
 
     def __new__(cls, *parts: Any) -> Self:
         """From nothing, one number, or any mix of numbers, vectors and sequences."""
-        values = list(flatten(parts))
+        values = flatten(parts, cls._count)
         if len(parts) == 1 and kind_of(parts[0]):
             values *= cls._count
         if parts and len(values) != cls._count:
@@ -163,25 +164,46 @@ def vector_type(kind: Kind, count: int) -> type[Vector[Any, Any]]:
     return cls
 
 
-def flatten(parts: Any) -> Iterator[Any]:
-    for part in parts:
-        if kind_of(part):
-            yield part
-        elif isinstance(part, str | bytes) or not hasattr(part, "__iter__"):
-            raise TypeError(f"expected numbers, not {noun(part)}")
-        else:
-            yield from flatten(part)
+def items_of(sequence: Any, count: int) -> list[Any]:
+    """Its items. An array's length may be known only at run time, and must then be `count`."""
+    if not isinstance(sequence, Indexable):
+        return list(sequence)
+    length = sequence._length()
+    arithmetic.fault_if(
+        arithmetic.check(ops.NE, length, count),
+        lambda: TypeError(f"an array of length {length} was given for {count} items"),
+    )
+    return [sequence[index] for index in range(count)]
+
+
+def flatten(parts: Iterable[Any], count: int | None = None) -> list[Any]:
+    """The numbers in `parts`. An array of run-time length gives what the others leave of `count`."""
+    parts = list(parts)
+    arrays = [part for part in parts if isinstance(part, KernelArray)]
+    if len(arrays) == 1 and count is not None:
+        missing = count - len(flatten(part for part in parts if part is not arrays[0]))
+        parts = [items_of(part, missing) if part is arrays[0] else part for part in parts]
+    return [number for part in parts for number in _numbers_in(part)]
+
+
+def _numbers_in(part: Any) -> list[Any]:
+    if kind_of(part):
+        return [part]
+    if isinstance(part, str | bytes) or not hasattr(part, "__iter__"):
+        raise TypeError(f"expected numbers, not {noun(part)}")
+    return flatten(part)
 
 
 def components(value: Any, count: int) -> list[Any] | None:
     """What an operand gives to each of `count` components. None if it is of another sort."""
     if kind_of(value):
         return [value] * count
-    if not isinstance(value, Vector | tuple | list | np.ndarray):
+    if not isinstance(value, Vector | Indexable | tuple | list | np.ndarray):
         return None
-    if len(value) != count:
+    values = value._scalars() if isinstance(value, Vector) else items_of(value, count)
+    if len(values) != count:
         raise TypeError(f"{noun(value)} does not match a vector of {count} components")
-    return value._scalars() if isinstance(value, Vector) else list(value)
+    return values
 
 
 def stored_kind(values: Sequence[Any]) -> Kind:
