@@ -10,7 +10,7 @@ from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, 
 from bench.run import Run, Tolerance, uniform
 
 SIZES = {"tiny": 1001, "cpu": 2**22, "cuda": 2**26}
-TOLERANCE = Tolerance(1e-4)  # of prices up to 100
+TOLERANCE = Tolerance(5e-4)  # of prices up to 100, from fast `exp`, `log` and `erf`
 
 RATE, VOLATILITY = 0.02, 0.3
 DRIFT = RATE + VOLATILITY**2 / 2
