@@ -3,6 +3,7 @@
 import argparse
 import math
 from enum import IntEnum
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -83,9 +84,8 @@ class Rectangle:
         distance = lc.dot(self.corner - ray.origin, self.normal) / lc.dot(ray.direction, self.normal)
         if EPSILON < distance < hit.distance:
             point = ray.at(distance) - self.corner
-            if all(
-                0 <= lc.dot(point, side) <= lc.length_squared(side) for side in (self.side_u, self.side_v)
-            ):
+            sides = (self.side_u, self.side_v)
+            if all(0 <= lc.dot(point, side) <= lc.length_squared(side) for side in sides):
                 hit.distance, hit.normal, hit.material = distance, self.normal, self.material
 
 
@@ -110,11 +110,9 @@ class Scene:
         offset = light.corner + light.side_u * rng.uniform() + light.side_v * rng.uniform() - point
         direction = lc.normalize(offset)
         leaving, arriving = lc.dot(normal, direction), -lc.dot(light.normal, direction)
-        if (
-            leaving <= 0
-            or arriving <= 0
-            or self.intersect(Ray(point, direction)).material.finish != Finish.LIGHT
-        ):
+        if leaving <= 0 or arriving <= 0:
+            return float3(0)
+        if self.intersect(Ray(point, direction)).material.finish != Finish.LIGHT:
             return float3(0)
         area = lc.length(light.side_u) * lc.length(light.side_v)
         return light.material.color * (leaving * arriving * area / (math.pi * lc.length_squared(offset)))
@@ -238,18 +236,16 @@ def main() -> None:
     parser.add_argument("--device", help="cpu, cuda or python (default: cuda if it is usable, or else cpu)")
     parser.add_argument("--size", type=positive, default=512, help="pixels along each side (default: 512)")
     parser.add_argument("--samples", type=positive, default=256, help="for each pixel (default: 256)")
-    parser.add_argument("--output", default="cornell_box.png", help="(default: cornell_box.png)")
+    parser.add_argument("--output", type=Path, default="cornell_box.png", help="(default: cornell_box.png)")
     options = parser.parse_args()
     try:
         device = lc.Device(options.device)
-        output = open(options.output, "ab")  # noqa: SIM115  # fail before rendering, and keep an old picture till then
+        options.output.open("ab").close()  # fail before rendering, and keep an old picture until then
     except (ValueError, OSError, lc.CudaUnavailable) as error:
         parser.error(str(error))
-    output.close()
     linear = render(device, options.size, options.samples)
-    Image.fromarray(np.round(255 * np.clip(linear, 0, 1) ** (1 / 2.2)).astype(np.uint8)).save(
-        options.output, "PNG"
-    )
+    pixels = np.round(255 * np.clip(linear, 0, 1) ** (1 / 2.2)).astype(np.uint8)
+    Image.fromarray(pixels).save(options.output, "PNG")
     print(f"Wrote {options.output}")
 
 

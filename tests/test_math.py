@@ -50,7 +50,7 @@ def arguments(dtype, count):
     bits = rng.integers(0, 256, (2, count * info.bits // 8), "u1").view(dtype)
     ranges = [rng.uniform(-limit, limit, (2, count)) for limit in (1, 10, 1.1 * np.log(info.max), 1e6)]
     near_one = 1 + rng.uniform(-1, 1, count) * 2.0 ** rng.uniform(-info.nmant, 0, count)
-    powers = rng.uniform(-1, 1, count) * np.log(info.max) / np.log(near_one + info.eps)
+    powers = rng.uniform(-1, 1, count) * np.log(info.max) / (abs(np.log(near_one)) + info.eps)
     ranges += [
         (near_one, powers),
         (rng.integers(1, 10**5, count) * (math.pi / 2), rng.integers(-9, 9, count)),
@@ -179,11 +179,19 @@ def test_ranges_and_choices(each):
     assert each(results, values, out=lc.Array[lc.f64, 15]) == list(map(wanted, values))
 
 
-def test_blends_of_unsigned_integers_do_not_wrap(each):
-    def results(a, b):
-        return lc.lerp(a, b, 0.25), lc.smoothstep(b, a, b - 50)
+def test_blends_of_integers_neither_wrap_nor_lose_precision(each):
+    def results(a, b, n, x):
+        small = [lc.lerp(a, b, lc.f32(0.25)), lc.smoothstep(b, a, b - 50)]
+        return [*small, lc.lerp(0, n, x), lc.smoothstep(n - 1, n + 1, n + x), lc.distance((n, 0), (n + x, 0))]
 
-    assert each(results, np.uint8([200]), np.uint8([100]), out=lc.float2) == [[175, 0]]
+    got = each(
+        results, np.uint8([200]), np.uint8([100]), np.int32([2**24 + 1]), [0.5], out=lc.Array[lc.f64, 5]
+    )
+    assert got == [[175, 0, 2**23 + 0.5, 0.84375, 0.5]]
+
+
+def test_lerp_is_exact_at_its_ends(each):
+    assert each(lambda t: lc.lerp(1e10, 0.1, t), [0.0, 1.0]) == [1e10, 0.1]
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "i4", "u4", "i8", "u8"])

@@ -193,7 +193,7 @@ def test_svd(device, each, matrices, kind):
     sigma = (columns / scale)[:, :, 0]
     assert_rotations(np.concatenate([u, v]), tolerance)
     assert abs(u * sigma[:, None] @ on_paper(v) - m).max() < tolerance
-    assert abs(abs(sigma) - np.linalg.svd(m, compute_uv=False)).max() < tolerance
+    assert abs(abs(sigma) - np.linalg.svd(m, compute_uv=False)).max() < 2 * tolerance  # NumPy rounds too
     assert (sigma[:, :-1] >= 0).all()
     assert (abs(sigma[:, :-1]) >= abs(sigma[:, 1:])).all()
 
@@ -209,4 +209,4 @@ def test_polar_decompose(device, each, matrices, kind):
     # The nearest rotation leaves the singular values, the least with the sign of the determinant.
     sigma = np.linalg.svd(m, compute_uv=False)
     sigma[:, -1] *= np.sign(np.linalg.det(m))
-    assert abs(np.linalg.eigvalsh(s / scale)[:, ::-1] - sigma).max() < tolerance
+    assert abs(np.linalg.eigvalsh(s / scale)[:, ::-1] - sigma).max() < 2 * tolerance

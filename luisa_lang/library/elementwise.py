@@ -109,8 +109,22 @@ clz = _bits(ops.CLZ, "The number of zero bits above the highest one.")
 ctz = _bits(ops.CTZ, "The number of zero bits below the lowest one.")
 popcount = _bits(ops.POPCOUNT, "The number of one bits.")
 
+
+def as_floats(*numbers: Any) -> list[Any]:
+    """In the float type that they have together. Differences and squares of integers would wrap."""
+    kind = float_for(arithmetic.common_kind(*numbers))
+    return [cast(number, kind) for number in numbers]
+
+
+def _smooth(*args: Any) -> Any:
+    low, high, x = as_floats(*args)
+    t = saturate((x - low) / (high - low))
+    return t * t * (3 - 2 * t)
+
+
 _where = _lifted("where", 3, arithmetic.select)
 _step = _lifted("step", 2, lambda edge, x: cast(x >= edge, float_for(arithmetic.common_kind(edge, x))))
+_smoothstep = _lifted("smoothstep", 3, _smooth)
 
 
 def _extremum(op: ops.Op, doc: str) -> Promoting:
@@ -156,7 +170,7 @@ def lerp(
 def lerp(a: M, b: M, t: float) -> M: ...
 def lerp(a: Any, b: Any, t: Any) -> Any:
     """`a` where `t` is 0, and `b` where it is 1."""
-    return a + (b * 1.0 - a) * t  # a difference of integers would wrap
+    return a * (1 - t) + b * t  # exact at both ends, and takes no difference of integers, which could wrap
 
 
 @overload
@@ -170,9 +184,7 @@ def step(edge: Any, x: Any) -> Any:
 
 def smoothstep(low: Operand, high: Operand, x: X) -> X:
     """Rises from 0 at `low` to 1 at `high`, level at both ends."""
-    start = low * 1.0
-    t: Any = saturate((x - start) / (high - start))
-    return like(x, t * t * (3 - 2 * t))
+    return like(x, _smoothstep(low, high, x))
 
 
 def radians(degrees: X) -> X:

@@ -71,9 +71,8 @@ def length_squared(v: Vector[T, Any]) -> T:
 
 
 def _real(name: str, v: Vector[Any, N]) -> Vector[float, N]:
-    """As floats, since the squares of integers would wrap."""
     (components,) = _components(name, v)
-    return vector_of([component * 1.0 for component in components])
+    return vector_of(each.as_floats(*components))
 
 
 def length(v: Vector[Any, Any]) -> float:
@@ -83,7 +82,8 @@ def length(v: Vector[Any, Any]) -> float:
 
 def distance(a: Vector[Any, N], b: Vector[Any, N]) -> float:
     """`length(a - b)`."""
-    return length(vector_of([x * 1.0 - y for x, y in zip(*_components("distance", a, b), strict=True)]))
+    pairs = map(each.as_floats, *_components("distance", a, b))
+    return length(vector_of([x - y for x, y in pairs]))
 
 
 def normalize(v: Vector[Any, N]) -> Vector[float, N]:
