@@ -60,11 +60,13 @@ def _survey(options):
         return widths + [target for target in others if target != "cpp" or seed % options.cpp_every == 0]
 
     summary, seeds = Summary(), range(options.first, options.first + options.count)
-    for seed, verdict in check_seeds(seeds, targets_for, options.jobs, options.timeout):
-        summary.add(seed, verdict)
-        if verdict.status == "mismatch":
-            print(f"seed {seed}: {verdict.cause}", file=sys.stderr)
-    print(f"Python {sys.version.split()[0]}, targets {', '.join(options.targets)}\n{summary}")
+    try:
+        for seed, verdict in check_seeds(seeds, targets_for, options.jobs, options.timeout):
+            summary.add(seed, verdict)
+            if verdict.status == "mismatch":
+                print(f"seed {seed}: {verdict.cause}", file=sys.stderr)
+    finally:  # an interrupted run still reports what it has
+        print(f"Python {sys.version.split()[0]}, targets {', '.join(options.targets)}\n{summary}")
     return summary.count("mismatch") > 0
 
 

@@ -36,7 +36,7 @@ def generate(seed):
     for _ in range(dice.pick([0, 0, 1, 1, 2])):
         writer.budget = dice.between(1, 4)
         sections.append(writer.helper())
-    writer.budget = dice.between(3, 10)
+    writer.budget = dice.between(3, 9) if dice.chance(0.93) else dice.between(15, 25)
     sections.append(_kernel(writer, size))
     changes = any(name.startswith("python") for name in writer.scope.needs)
     calls = tuple((dice.between(-4, 9), dice.between(-9, 9) / 4) for _ in range(3 if changes else 1))
@@ -47,7 +47,7 @@ def generate(seed):
 def _types(writer):
     """Chooses the compounds that the program uses, and gives the definitions that they need."""
     dice = writer.dice
-    if dice.chance(0.5):
+    if dice.chance(0.6) and not writer.dwells_on_references:
         return []
     writer.compounds.append(writer.vector)
     if dice.chance(0.55):
@@ -65,7 +65,7 @@ def _kernel(writer, size):
     for kind in dice.shuffled([*writer.typed, dice.pick(writer.typed), "int"])[: dice.between(2, 4)]:
         value = writer.run_time(kind) if dice.chance(0.8) else writer.literal(kind)
         lines.append(f"{writer.declare(kind)} = {value}")
-    for type in writer.compounds:
+    for type in writer.compounds * (1 + writer.dwells_on_references):
         value = dice.pick([writer.own, writer.fresh, writer.fresh])(type, 0)
         lines.append(f"{writer.declare(type, 'v')} = {value}")
     while writer.budget > 0:

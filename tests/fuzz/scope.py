@@ -1,6 +1,7 @@
 """What the generator knows at one point of the program that it is writing."""
 
 import itertools
+from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -47,8 +48,11 @@ class Writer:
         self.vector = Vector(dice.pick(["f32", "f32", *self.typed]), dice.between(2, 4))
         self.struct = Struct("Item", ())
         self.compounds = []
+        self.dwells_on_references = dice.chance(0.2)
         self.has_faults = dice.chance(0.15)
         self.has_python_arguments = dice.chance(0.25)
+        # Some sorts of statement are common in each program, so that rare ones meet their like.
+        self.tastes = defaultdict(lambda: 6 if dice.chance(0.15) else 1)
         self.expressions = {}  # the kind of each number written, for the reducer
         self._serials = itertools.count()
 

@@ -25,7 +25,7 @@ class Statements(Places):
 
     def statement(self):
         self.budget -= 1
-        scope, has_compounds = self.scope, bool(self.compounds)
+        scope, compounds = self.scope, 4 if self.dwells_on_references else bool(self.compounds)
         nests = self.budget > 0 and scope.nesting < _MAX_NESTING
         loops = nests and scope.loops < _MAX_LOOPS
         weights = {
@@ -38,10 +38,11 @@ class Statements(Places):
             self._print: 0.15,
             self._call_helper: 3 * bool(scope.helpers),
             self._define_sequence: 0.8,
-            self._define_compound: 2 * has_compounds,
-            self._change_compound: 4 * has_compounds,
-            self._rebind_compound: 1.2 * has_compounds,
-            self._fault: self.has_faults,
+            self._change_sequence: 4 * bool(self._sequences()),
+            self._define_compound: 2 * compounds,
+            self._change_compound: 4 * compounds,
+            self._rebind_compound: 2 * compounds,
+            self._fault: 3 * self.has_faults,
             self._exit: 4 * scope.in_loop + 0.7 * scope.can_return,
             self._if: 7 * nests,
             self._join: nests,
@@ -52,6 +53,8 @@ class Statements(Places):
             self._while: 3 * loops,
             self._accumulate: 0.5 * loops,
         }
+        for position, write in enumerate(weights):
+            weights[write] *= self.tastes[position]
         return self.dice.weighted(weights)()
 
     def block(self, may_leave=False, **changes):
@@ -140,7 +143,21 @@ class Statements(Places):
         if self.vector in self.compounds and self.vector.kind in FLOATS and dice.chance(0.25):
             type = Sequence("matrix", self.vector, self.vector.count)
         value = self.fresh(type, 1)
-        return [f"{self.declare(type, type.form)} = {value}"]
+        return [f"{self.declare(type, type.form)} = {value}", *self._change_sequence()]
+
+    def _sequences(self):
+        return [v for v in self.scope.variables if isinstance(v.type, Sequence) and v.is_assignable]
+
+    def _change_sequence(self):
+        dice = self.dice
+        name, type, _ = dice.pick(self._sequences())
+        if type.form == "tuple":
+            shifted = f"(*{name}[1:], {self.number(type.item, 1)})"
+            return [f"{name} = {dice.pick([f'{name}[::-1]', shifted, self.fresh(type, 1)])}"]
+        if type.form == "matrix" and dice.chance(0.5):
+            return [f"{self.own(type.item, 0)} = {name} @ {self.readable(type.item, 1)}"]
+        a, b = (f"{name}[{self.index(type.count, 1)}]" for _ in range(2))
+        return [f"{a}, {b} = {b}, {a}" if dice.chance(0.25) else f"{a} = {self.fresh(type.item, 1)}"]
 
     def _define_compound(self):
         type = self.dice.pick(self.compounds)
@@ -163,9 +180,11 @@ class Statements(Places):
         if not (names := self.assignable(type)):
             return self._define_compound()
         a, b = dice.pick(names), dice.pick(names)
+        if dice.chance(0.1):
+            return [f"{a} = {self.reference(type, 0)} if {self.condition(1)} else {self.fresh(type, 1)}"]
         if a != b and dice.chance(0.2):
             return [f"{a}, {b} = {b}, {a}"]
-        return [f"{a} = {self.reference(type, 1) if dice.chance(0.2) else self.fresh(type, 2)}"]
+        return [f"{a} = {self.reference(type, 1) if dice.chance(0.3) else self.fresh(type, 2)}"]
 
     # Branches
 
@@ -287,9 +306,9 @@ class Statements(Places):
 
     # Functions
 
-    def _call_helper(self):
-        type = self.dice.pick(self.scope.helpers).result
-        value = self.call(type, 1)
+    def _call_helper(self, helper=None):
+        helper = helper or self.dice.pick(self.scope.helpers)
+        type, value = helper.result, self._call(helper, 1)
         if is_number(type) and self.assignable(type) and self.dice.chance(0.6):
             return [f"{self.dice.pick(self.assignable(type))} = {value}"]
         return [f"{self.declare(type, 'x' if is_number(type) else 'v')} = {value}"]
@@ -317,9 +336,14 @@ class Statements(Places):
         changes = {"result": result, "in_loop": False, "loops": _MAX_LOOPS - 1, "nesting": _MAX_NESTING - 2}
         with self.inside(variables=variables, **changes):
             names, body = self._function_body(types)
-        self.scope.helpers.append(Helper(name, types, result, [], False))
+        self.scope.helpers.append(helper := Helper(name, types, result, [], False))
         header = [f"nonlocal {', '.join(shared)}"] if shared else []
-        return [f"def {name}({', '.join(names)}):", *indented(header + body)]
+        lines = [f"def {name}({', '.join(names)}):", *indented(header + body), *self.statement()]
+        if self.dice.chance(0.5):
+            return lines + self._call_helper(helper)
+        test = self.dice.pick([f"if {self.condition(1)}:", f"for _ in range({self._count()}):"])
+        with self.inside():
+            return [*lines, test, *indented(self._call_helper(helper))]
 
     def helper(self):
         """A function of the module. It takes whatever of the kernel's it needs as further arguments."""
