@@ -244,7 +244,7 @@ def test_partial_and_bound_methods_fix_arguments():
         return sum(x**k for k in lc.comptime(range(degree)))
 
     assert call(functools.partial(horner, degree=4), lc.i32(3)) == horner(3, 4)
-    with pytest.raises(lc.CompileError, match="compile time"):
+    with pytest.raises(lc.CompileError, match=r"functools\.partial"):
         lc.Compiler().compile(horner, (lc.i32(3), 4))
 
     class Scaler:

@@ -49,7 +49,7 @@ def main() -> None:
     particles = lc.view(np.zeros(1, np.dtype(Particle)), Particle)
     compiler = lc.Compiler(backend="cpp")
     compiler.compile(advance, example_inputs=(particles, lc.float3(), lc.f32()))
-    compiler.compile(energy, example_inputs=(Particle(), lc.float3()))
+    compiler.compile(energy, example_inputs=(Particle(lc.float3(), lc.float3(), lc.i32()), lc.float3()))
     compiler.output(folder / "particles.cpp")
     compiler.header(folder / "particles.h")
     print(f"wrote {folder / 'particles.cpp'} and {folder / 'particles.h'}")

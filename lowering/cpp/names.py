@@ -13,13 +13,13 @@ _KEYWORDS = """
 """
 _MACROS_AND_TYPES = """
     BIG_ENDIAN BUFSIZ BYTE_ORDER EOF FILE INFINITY LITTLE_ENDIAN MAXFLOAT NAN NFDBITS NULL PDP_ENDIAN P_tmpdir
-    SNAN SNANF SNANL WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED assert errno fd_mask fd_set i386 lc
+    WCONTINUED WEXITED WNOHANG WNOWAIT WSTOPPED WUNTRACED assert errno fd_mask fd_set i386 lc
     linux math_errhandling offsetof std stderr stdin stdout timespec timeval u_char u_int u_long u_short uint
     ulong unix ushort va_list
 """
 _MACRO_FAMILIES = re.compile(
     r"(lc|LC|M|L|FD|FP|MB|MATH|HUGE|SEEK|EXIT|RENAME)_\w*|[A-Z][A-Z\d_]*_(MIN|MAX|WIDTH|C)"
-    r"|E(DOM|RANGE|PERM|IO|XDEV|BUSY|EXIST|FAULT|INVAL|INTR|AGAIN|PIPE|TIME|NO[A-Z]+|BAD[A-Z]+)"
+    r"|EIO|E[A-Z\d]{3,}|SNAN[A-Z\d]*"
     r"|(u?int|u_int|size|ssize|ptrdiff|wchar|char|float|double|l*div|time|clock|off|id|key|mode|dev)"
     r"(\d*|_least\d+|_fast\d+|max|ptr)_t"
 )

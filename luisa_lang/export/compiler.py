@@ -9,12 +9,18 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import compiling, hide_internals
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import COMPTIME_FIX
 from lowering.cpp import source
 from lowering.cpp.interface import Export, Unsupported
 from lowering.cpp.names import symbol_problem
 from lowering.ir.printer import show
 from luisa_lang.export import machine_code
 from luisa_lang.export.instantiation import export, subject_of
+
+_PARTIAL_FIX = (
+    "Numbers among the example inputs are run-time values. Fix one with functools.partial(fn, n=4)."
+)
 
 
 class _Backend(NamedTuple):
@@ -58,6 +64,9 @@ class Compiler:
         except Unsupported as refusal:
             raise CompileError(refusal.cause, refusal.fix, refusal.site) from None
         except Exception as error:
+            has_numbers = any(type(leaf) in (int, float) for leaf in pytrees.leaves(example_inputs))
+            if has_numbers and isinstance(error, CompileError) and error.fix == COMPTIME_FIX:
+                error.fix = _PARTIAL_FIX
             hide_internals(error)
             raise
         self._exports[name] = exported
