@@ -2,10 +2,13 @@
 
 import functools
 import linecache
+import sys
+import warnings
 from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
+from bytecode_frontend.values.markers import is_library
 from lowering.ir.nodes import Position, Site
 
 _MAX_CALLERS_SHOWN = 8
@@ -15,6 +18,14 @@ class KernelWarning(UserWarning):
     """Something that works, but probably not as its author meant."""
 
     __module__ = "luisa_lang"
+
+
+def warn(text: str) -> None:
+    """At the line of the user's that has called into the library."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and is_library(frame.f_globals.get("__name__")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(text, KernelWarning, stacklevel=level)
 
 
 class CompileError(Exception):

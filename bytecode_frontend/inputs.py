@@ -163,6 +163,7 @@ class Inputs:
         self._as_array, self._history = as_array, history
         self.declared: list[Input | Region] = []
         self.guards: list[Guard] = []
+        self._watched: list[Guard] = []
         self.tape = Tape()
         self._captured: dict[object, tuple[object, Any]] = {}
 
@@ -190,6 +191,14 @@ class Inputs:
             self._captured[source] = owner, value if is_raw else self._declare(value, label, source, False)
         return self._captured[source][1]
 
+    def watch(self, read: Callable[[], Any], label: str) -> None:
+        """Guard what compile-time code may read by itself, unless that code turns out to change it."""
+        if not any(map(_is_bulky, pytrees.leaves(read()))):
+            self._watched.append(Guard(read, [raw_key(read())], label, _NEVER, [], is_raw=True))
+
+    def finish(self) -> list[Guard]:
+        return self.guards + [guard for guard in self._watched if [raw_key(guard.read())] == guard.key]
+
     def constant(self, value: Any) -> Any:
         """The result of compile-time code. Its arrays are shared by all threads, and so are read-only."""
 
@@ -197,7 +206,7 @@ class Inputs:
             if (array := self._as_array(item)) is None:
                 return from_numpy(item)
             if isinstance(item, np.ndarray):
-                if item.nbytes <= _MAX_EMBEDDED_BYTES:
+                if not _is_bulky(item):
                     return array.embed()
                 item = item.view()
                 item.flags.writeable = False
@@ -244,6 +253,10 @@ class Inputs:
 
 def raw_key(value: Any) -> object:
     return tuple(map(static_key, pytrees.leaves(value)))
+
+
+def _is_bulky(leaf: object) -> bool:
+    return isinstance(leaf, np.ndarray) and leaf.nbytes > _MAX_EMBEDDED_BYTES
 
 
 def _can_change(leaf: object) -> bool:

@@ -104,7 +104,7 @@ def _attempt(state: Machine, name: str, body: Body) -> Instance:
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
     module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values()], state.options)
-    return Instance(module, inputs.guards, inputs.tape, separations)
+    return Instance(module, inputs.finish(), inputs.tape, separations)
 
 
 def argument_names(function: FunctionType, count: int) -> list[str]:

@@ -49,13 +49,6 @@ def plain_function(function: Any, decorator: str) -> FunctionType:
     return function
 
 
-def copy_arguments(value: Any) -> Any:
-    """As `copy`, except that arrays and Python's other objects are shared."""
-    if parts := pytrees.split(value):
-        return parts[0].build(map(copy_arguments, parts[1]))
-    return value._copy() if isinstance(value, Reference) else value
-
-
 def copy(value: T) -> T:
     """A value that shares nothing with `value`: a compound, or a container of compounds and numbers."""
     if isinstance(value, Reference):

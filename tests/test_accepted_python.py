@@ -1,5 +1,6 @@
 """Containers, closures, classes and builtins, compared with CPython."""
 
+import copy
 import dataclasses
 import enum
 import functools
@@ -425,3 +426,22 @@ def test_a_local_array(n):
             if values[k] > values[k + 1]:
                 values[k], values[k + 1] = values[k + 1], values[k]
     return values[5], values[-9], sum(values), max(values), 3 in values
+
+
+@agrees
+def test_integer_math(n):
+    k, big = abs(n), 2**61 - 1
+    return (
+        (math.gcd(n, 12), math.gcd(n, 0, 18), math.lcm(n, 4), math.factorial(k % 9), math.perm(k, 3)),
+        (math.comb(k + 30, k) % 1009, math.comb(4, k), pow(int(n), 77, 1009), pow(3, int(k), -7)),
+        (pow(int(n) + 9, 10**9, big) % 1009, math.fsum([1e20, n, -1e20]), math.ulp(n), math.nextafter(n, 2)),
+    )
+
+
+@agrees
+def test_tables_and_copies(n):
+    slots, v = [0] * 3, lc.int2(n)
+    slots[n % 3] = 5
+    shallow, deep = copy.copy(v), copy.deepcopy([v])
+    v.x = 1
+    return {1: 10, -7: 30}.get(n, -1), {0: 4, 1: 9}[n % 2], slots == [5, 0, 0], 5 in slots, shallow, deep

@@ -54,8 +54,9 @@ def decode(code: CodeType) -> Step:
     starts = {id(block): Step(Operation("nothing", None, position), n) for n, block in enumerate(graph)}
     for block in graph:
         last = starts[id(block)]
-        for instr in block:
-            position = _position(instr, position)
+        for before, instr, after in zip([None, *block], block, [*block, None][1:], strict=False):
+            is_one_line_try = isinstance(instr, TryBegin) and getattr(before, "name", "") != "NOP"
+            position = _position(after if is_one_line_try else instr, position)
             for name, arg in _translate(instr):
                 step = Step(Operation(name, arg, position), last.index)
                 last.successors, last = [step] if last.operation.name not in _FINAL else [], step

@@ -11,7 +11,15 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError, compile_error_like
-from bytecode_frontend.evaluation import advice, attributes, containers, device_functions, iteration, natives
+from bytecode_frontend.evaluation import (
+    advice,
+    attributes,
+    compile_time,
+    containers,
+    device_functions,
+    iteration,
+    natives,
+)
 from bytecode_frontend.evaluation.builtin_calls import HANDLERS, STRUCTURAL, to_enum
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
@@ -40,7 +48,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         getattr(function, "__objclass__", None) in _CONTAINERS and id(args[0]) in state.owned
     )
     if is_comptime and key not in STRUCTURAL and not is_on_our_container:
-        return natives.run_once(function, *map(_collected, args), **kwargs)
+        return compile_time.run_once(function, *map(_collected, args), **kwargs)
     if key in HANDLERS:
         return HANDLERS[key](*args, **kwargs)
     if isinstance(function, DeviceFunction):

@@ -34,6 +34,8 @@ def change(value: object, instead: Callable[[], Exception] | None = None) -> Non
     def error() -> Exception:
         cause = f"this {name} is changed under a run-time branch or loop that it was made outside of"
         fix = "Its shape must be known at compile time. Use variables, an @lc.struct or an lc.Array."
+        if not isinstance(value, list | dict | set | Iterator):
+            fix = f"Its attributes exist only at compile time. Make {name} an @lc.struct."
         return instead() if instead else CompileError(cause, fix, site)
 
     if state.paths.arms and owned.born < state.paths.arms[-1]:

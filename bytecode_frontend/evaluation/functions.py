@@ -12,7 +12,9 @@ from typing import Any
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import Variable
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import is_library
+from bytecode_frontend.values.markers import is_library, runs_natively
+
+runs_natively(__name__)
 
 
 @dataclass(eq=False)

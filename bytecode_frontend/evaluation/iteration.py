@@ -15,10 +15,13 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, settle
+from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Number, kind_of
 from bytecode_frontend.values.places import Indexable, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
+
+runs_natively(__name__)
 
 
 @dataclass(eq=False)
@@ -35,6 +38,11 @@ class Counted(Symbolic):
 
     def describe(self) -> str:
         return "a range or array of run-time length"
+
+    def __repr__(self) -> str:
+        if self.item is not Counted.item:
+            self._refuse()
+        return f"range({self.start}, {self.stop}{f', {self.step}' * (self.step != 1)})"
 
     def is_over(self, counter: Any) -> Any:
         return counter >= self.stop if self.step > 0 else counter <= self.stop

@@ -50,6 +50,7 @@ class Machine(Context):
         self.functions: dict[object, Any] = {}  # see `device_functions`
         self.separations: list[Separation] = []
         self.to_unroll: dict[int, object] = {}  # what has passed through `lc.comptime`, by id
+        self.watched: dict[int, object] = {}  # likewise, what compile-time calls have been given
         self.unrolled = 0
 
     def count_unrolled(self, iterations: int = 1) -> None:

@@ -6,6 +6,7 @@ from bytecode_frontend.evaluation import attributes
 from bytecode_frontend.evaluation.machine import by_cases
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import Text
 
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
@@ -16,6 +17,8 @@ def type_of(value: Any) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
         return value.kind
+    if isinstance(value, KernelArray):
+        return value.host_type
     return {Text: str, NumberList: list}.get(type(value), type(value))
 
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -17,7 +16,7 @@ from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.context import Symbolic, activate
+from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, settle
 from bytecode_frontend.values.markers import DeviceFunction, is_library, is_native
 from bytecode_frontend.values.numbers import from_numpy
@@ -25,22 +24,7 @@ from bytecode_frontend.values.places import KernelPlace, Reference
 from bytecode_frontend.values.text import Text, hide_placeholders
 
 _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "fractions", "typing"}
-_PURE_BUILTINS = {
-    abs,
-    ascii,
-    bin,
-    callable,
-    chr,
-    divmod,
-    format,
-    hex,
-    issubclass,
-    oct,
-    ord,
-    pow,
-    round,
-    sorted,
-}
+_PURE_BUILTINS = {abs, ascii, bin, callable, chr, divmod, format, hex, issubclass, oct, ord, sorted}
 _PURE_TYPES = (bool, int, float, complex, str, bytes, tuple, list, dict, set, frozenset, range, slice, object)
 _IMPURE_IN_NUMPY = ("load", "save", "from", "genfrom", "set", "memmap", "copyto", "put", "place", "fill")
 MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse", "update"}
@@ -85,6 +69,10 @@ def is_symbolic(value: object) -> bool:
     )
 
 
+def type_name(value: object) -> str:
+    return value.type_name if isinstance(value, Symbolic) else type(value).__name__
+
+
 def is_symbolic_in(value: object) -> bool:
     return any(map(is_symbolic, pytrees.reachable(value)))
 
@@ -125,30 +113,3 @@ def on_host(value: Any) -> Any:
         return item.to_function(cell) if isinstance(item, Closure) else settle(item)
 
     return pytrees.map_leaves(leaf, value)
-
-
-def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A call inside `lc.comptime(...)`. When a loop is evaluated again, the result is replayed."""
-    state = machine()
-    function, args, kwargs = on_host((function, args, kwargs))
-    if has_run_time([function, args, kwargs]):
-        with activate(None):
-            result = function(*args, **kwargs)
-        return containers.adopt_result(result, [function, args, kwargs])
-    key, results = state.occurrence("comptime"), state.lessons.comptime_results
-    if key not in results:
-        with activate(None):
-            results[key] = from_numpy(function(*args, **kwargs))
-    if isinstance(results[key], Iterator):
-        results[key], replayed = itertools.tee(results[key])
-        return pytrees.adopt(_outside_the_kernel(replayed))
-    return results[key]
-
-
-def _outside_the_kernel(items: Iterator[Any]) -> Iterator[Any]:
-    while True:
-        with activate(None):
-            item = next(items, UNBOUND)
-        if item is UNBOUND:
-            return
-        yield machine().inputs.constant(item)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from collections.abc import Callable
 from functools import partial
 from types import CellType
@@ -320,7 +321,10 @@ class Operations:
         _raise(self.take(count)[0])
 
     def do_refuse(self, construct: str) -> None:
-        raise CompileError(f"{construct} is not available in kernels", _FIXES.get(construct, ""))
+        fix = _FIXES.get(construct, "")
+        if self.closure.globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names:
+            fix = "To run it once, at compile time, make the call inside lc.comptime(...)."
+        raise CompileError(f"{construct} is not available in kernels", fix)
 
 
 def _contents(cell: CellType, name: str) -> Any:

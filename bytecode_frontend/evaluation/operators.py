@@ -15,7 +15,7 @@ from bytecode_frontend.values.arithmetic import cast, logical_not, python_operat
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, settle
 from bytecode_frontend.values.numbers import Number, kind_of
-from bytecode_frontend.values.places import Indexable, KernelPlace, Reference
+from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Reference
 from bytecode_frontend.values.text import Text, noun, percent
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
@@ -79,6 +79,7 @@ def unary(name: str, a: Any) -> Any:
 @by_cases
 def compare(name: str, a: Any, b: Any) -> Any:
     if not (kind_of(a) and kind_of(b)):
+        a, b = (list(value) if isinstance(value, sequences.NumberList) else value for value in (a, b))
         if name == "ne" and special(a, "__eq__") and _is_default(a, "__ne__"):
             return negate(compare("eq", a, b))
         if (result := _methods(a, b, f"__{name}__", f"__{_MIRRORED[name]}__")) is not NotImplemented:
@@ -127,6 +128,11 @@ def is_identical(a: Any, b: Any) -> Any:
         if kind_of(a) is bool:
             return a == b
         raise CompileError("`is` cannot compare run-time numbers", "Use `==`.")
+    if isinstance(a, KernelArray) and isinstance(b, KernelArray) and a is not b:
+        raise CompileError(
+            "`is` cannot tell in a kernel whether two arrays are one",
+            "Test it on the host, and pass the answer.",
+        )
     if a is not b and type(a) is type(b) and isinstance(a, Reference) and (_is_joined(a) or _is_joined(b)):
         raise CompileError(
             f"which {a._noun} this is depends on a run-time condition", "Compare the values instead."
@@ -162,6 +168,8 @@ def load_item(container: Any, key: Any) -> Any:
         return natives.run(operator.getitem, container, key)
     if is_run_time(key) and isinstance(container, tuple | list | str | bytes):
         return natives.run(sequences.pick, container, key)
+    if is_run_time(key) and type(container) is dict:
+        return state.call(prelude.look_up, container, key)
     if is_run_time(key) and isinstance(container, range):
         return natives.run(
             operator.getitem, iteration.Counted(container.start, container.stop, container.step), key

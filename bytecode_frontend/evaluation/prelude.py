@@ -3,6 +3,8 @@
 Where a result starts as False, that is because a bool joins with a number of any type.
 """
 
+import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -131,3 +133,83 @@ def position_of(items: Sequence[Any], wanted: Any) -> int:
 
 def count_of(items: Sequence[Any], wanted: Any) -> Any:
     return total(1 for item in items if item == wanted)
+
+
+def sum_of_products(p: Iterable[Any], q: Iterable[Any], /) -> Any:
+    return total(a * b for a, b in zip(p, q, strict=True))
+
+
+def compensated_total(items: Iterable[Any], /) -> float:
+    """Neumaier's sum, in place of an exact one."""
+    result = lost = 0.0
+    for item in items:
+        before, number = result, float(item)
+        result += number
+        lost += (before - result) + number if abs(before) >= abs(number) else (number - result) + before
+    return result + lost if math.isfinite(result) else result
+
+
+def common_divisor(*integers: Any) -> int:
+    a = 0
+    for integer in integers:
+        b = abs(operator.index(integer))
+        while b:
+            a, b = b, a % b
+    return a
+
+
+def common_multiple(*integers: Any) -> int:
+    result = 1
+    for integer in integers:
+        result = result // (common_divisor(result, integer) or 1) * abs(operator.index(integer))
+    return result
+
+
+def permutations(n: Any, k: Any = None, /) -> int:
+    n, k = operator.index(n), operator.index(n if k is None else k)
+    if n < 0 or k < 0:
+        raise ValueError("the arguments must not be negative")
+    return 0 if k > n else int(product(range(n - k + 1, n + 1)))
+
+
+def combinations(n: Any, k: Any, /) -> int:
+    n, k, result = operator.index(n), operator.index(k), 1
+    if n < 0 or k < 0:
+        raise ValueError("the arguments must not be negative")
+    for step in range(1, min(k, n - k) + 1):
+        shared = common_divisor(result, step)  # dividing first keeps it within 64 bits
+        result = result // shared * ((n - step + 1) // (step // shared))
+    return 0 if k > n else int(result)
+
+
+def modular_power(base: Any, exponent: Any, modulus: Any) -> int:
+    exponent, modulus = operator.index(exponent), operator.index(modulus)
+    if exponent < 0 or not 0 < abs(modulus) < 1 << 62:
+        raise ValueError(
+            "in a kernel, pow() takes an exponent of 0 or more, and a modulus below 2^62 but not 0"
+        )
+    result, square = 1 % modulus, operator.index(base) % modulus
+    while exponent:
+        if exponent & 1:
+            result = _modular_product(result, square, modulus)
+        square, exponent = _modular_product(square, square, modulus), exponent >> 1
+    return result
+
+
+def _modular_product(a: int, b: int, modulus: int) -> int:
+    if abs(modulus) < 1 << 31:
+        return a * b % modulus
+    result, b = 0, b % abs(modulus)
+    while b:
+        result, a, b = (result + a * (b & 1)) % modulus, 2 * a % modulus, b >> 1
+    return result
+
+
+def look_up(table: dict[Any, Any], key: Any, default: Any = MISSING, /) -> Any:
+    """With a run-time key."""
+    for known, value in table.items():
+        if key == known:
+            return value
+    if default is MISSING:
+        raise KeyError(key)
+    return default

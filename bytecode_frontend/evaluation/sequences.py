@@ -14,6 +14,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import coerce, common_kind, number_kind
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, settle
+from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, promote, raw_of
 from bytecode_frontend.values.places import (
     KernelPlace,
@@ -23,6 +24,8 @@ from bytecode_frontend.values.places import (
     host_bytes,
     local_place,
 )
+
+runs_natively(__name__)
 
 
 class NumberList(Symbolic):

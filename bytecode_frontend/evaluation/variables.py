@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.text import placeholder
 from lowering.ir.nodes import Field, Site
+
+runs_natively(__name__)
 
 UNBOUND = type("Unbound", (), {})()
 

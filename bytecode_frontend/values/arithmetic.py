@@ -12,9 +12,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from bytecode_frontend.values import text
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.deferred import Deferred, derive
+from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.numbers import (
     IR_TYPES,
     WEAK,
@@ -61,7 +63,8 @@ def is_number(value: object) -> bool:
 def number_kind(value: object) -> Kind:
     kind = kind_of(value)
     if kind is None:
-        raise TypeError(f"expected a number, not {text.noun(value)}")
+        fix = "; convert it with lc.f32(float(...))" * isinstance(value, np.floating)
+        raise TypeError(f"expected a number, not {text.noun(value)}{fix}")
     return kind
 
 
@@ -109,8 +112,11 @@ def coerce(value: Any, kind: Kind) -> Any:
     """As `convert`, for an operand: a Python number must be within the range of the type that it takes."""
     source, type = number_kind(value), IR_TYPES[kind]
     if source is int and type.is_integer and kind is not int:
+        fix = "; cast the other operand to a type that holds it, such as lc.u32 or lc.i64" * (
+            type.bits <= 32 and not isinstance(value, Number)
+        )
         for is_outside in (check(ops.LT, value, type.min), check(ops.LT, type.max, value)):
-            fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {type}"))
+            fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {type}{fix}"))
     elif type is F32 and source in WEAK and not isinstance(value, Number):
         if abs(value) != math.inf and math.isinf(F32.convert(value)):
             raise OverflowError(f"{value} is out of range for f32; use lc.f64(...), or math.inf")
@@ -235,11 +241,19 @@ def _bitwise(op: ops.Op, symbol: str) -> Callable[..., Any]:
     return lambda a, b: primitive(op, _integer_kind(symbol, a, b), a, b)
 
 
+def _when_run(condition: Any, operand: Any) -> Any:
+    """An operation on a run-time number fails only if a thread reaches it."""
+    return run_time(condition) if condition is True and is_run_time(operand) else condition
+
+
 def _division(op: ops.Op) -> Callable[..., Any]:
     def divide(a: Any, b: Any) -> Any:
         kind = arithmetic_kind(a, b)
         if IR_TYPES[kind].is_integer:
-            fault_if(check(ops.EQ, b, 0), lambda: ZeroDivisionError("integer division or modulo by zero"))
+            fault_if(
+                _when_run(check(ops.EQ, b, 0), a),
+                lambda: ZeroDivisionError("integer division or modulo by zero"),
+            )
         return primitive(op, kind, a, b)
 
     return divide
@@ -255,7 +269,7 @@ def _shift(op: ops.Op, symbol: str) -> Callable[..., Any]:
     def shift(a: Any, count: Any) -> Any:
         _integer_kind(symbol, a, count)
         kind = arithmetic_kind(a, count)
-        fault_if(check(ops.LT, count, 0), lambda: ValueError("negative shift count"))
+        fault_if(_when_run(check(ops.LT, count, 0), a), lambda: ValueError("negative shift count"))
         if kind_of(count) is int:  # however large, it shifts everything out
             count = cast(select(count < 64, count, 64), kind)
         return primitive(op, kind, a, count)

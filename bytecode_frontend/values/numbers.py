@@ -7,6 +7,7 @@ numbers below. `arithmetic` gives the operators to all of them.
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -91,8 +92,8 @@ class Integer(Scalar):
 
 
 def format_number(type: types.Type, raw: Any, spec: str) -> str:
-    if type is types.F32 and not spec and math.isfinite(raw):
-        return repr(float(str(np.float32(raw))))  # the shortest digits that identify an f32
+    if type is types.F32 and math.isfinite(raw) and not re.search(r"(\.\d+|[a-zA-Z%])$", spec):
+        raw = float(str(np.float32(raw)))  # the shortest digits that identify an f32
     return format(raw, spec)
 
 

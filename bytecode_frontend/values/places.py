@@ -285,7 +285,16 @@ class Reference:
 
 def by_value(value: Any) -> Any:
     """`value`, with a copy of each compound in it."""
-    return pytrees.map_leaves(lambda leaf: leaf._copy() if isinstance(leaf, Reference) else leaf, value)
+    return pytrees.map_leaves(_copy_leaf, value)
+
+
+def deep_copy(value: Any) -> Any:
+    """New containers and compounds throughout. Arrays and Python's other objects are shared."""
+    return pytrees.rebuild(value, _copy_leaf)
+
+
+def _copy_leaf(leaf: Any) -> Any:
+    return leaf._copy() if isinstance(leaf, Reference) else leaf
 
 
 def _bytes(value: Reference) -> bytes:
@@ -313,6 +322,7 @@ class Indexable:
 class KernelArray(Indexable, Symbolic):
     """An array while compiling: a place, and run-time numbers that give its shape."""
 
+    host_type: ClassVar[type]  # its class when CPython runs the kernel
     type_name = "array"
     advice = "A thread works on elements, not on whole arrays: write a[i]."
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import gc
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from types import BuiltinFunctionType, MethodType
 from typing import Any, NamedTuple, TypeVar
@@ -116,6 +116,12 @@ def frozen(container: T, reason: str) -> T:
     if not isinstance(container, tuple):
         current().owned[id(container)] = Owned(container, 0, reason)
     return container
+
+
+def rebuild(value: Any, leaf: Callable[[Any], Any] = lambda item: item) -> Any:
+    """New containers throughout."""
+    parts = split(value)
+    return adopt(parts[0].build([rebuild(item, leaf) for item in parts[1]])) if parts else leaf(value)
 
 
 def map_leaves(function: Any, value: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,7 @@ from bytecode_frontend.values.arithmetic import (
     python_operator,
     select,
 )
+from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import (
     IR_TYPES,
@@ -36,6 +38,8 @@ from bytecode_frontend.values.numbers import (
     from_numpy,
     i64,
     kind_of,
+    make,
+    raw_of,
 )
 from lowering.ir import ops
 
@@ -114,7 +118,8 @@ def _round(x: Any, digits: Any = None) -> Any:
         quotient, rest = divmod(x, scale)
         return (quotient + ((rest > scale // 2) | ((rest == scale // 2) & (quotient % 2 == 1)))) * scale
     wide, factor = cast(x, float), float(scale)
-    scaled = wide * factor if digits >= 0 else wide / factor
+    # As an `fma`, the product is rounded now, and is not fused into what follows.
+    scaled = real(ops.FMA)(wide, factor, -0.0) if digits >= 0 else wide / factor
     # What the scaling lost decides an apparent tie, as Python rounds the exact decimal value.
     lost = real(ops.FMA)(wide, factor, -scaled) if digits >= 0 else real(ops.FMA)(-scaled, factor, wide)
     nearest = rounding(ops.ROUND)(scaled)
@@ -179,7 +184,52 @@ def _integer_root(n: Any) -> Any:
     return root - (root * root > n) + (n - root * root > 2 * root)
 
 
+def _next_after(x: Any, y: Any) -> Any:
+    x, y = cast(x, float), cast(y, float)
+    bits = bitcast(x, i64) + select((y > x) == (x > 0), 1, -1)
+    stepped = select(x == 0, real(ops.COPYSIGN)(math.ulp(0.0), y), bitcast(bits, float))
+    return select(is_nan(x) | is_nan(y), math.nan, select(x == y, y, stepped))
+
+
+def _ulp(x: Any) -> Any:
+    size = abs(cast(x, float))
+    above = _next_after(size, math.inf)
+    return select(is_finite(size), select(is_finite(above), above - size, math.ulp(sys.float_info.max)), size)
+
+
+def bitcast(x: Any, kind: Kind) -> Any:
+    """To a kind of the same size."""
+    target = IR_TYPES[kind]
+    if isinstance(x, Number):
+        return Number(current().builder.emit(ops.BITCAST, x.ir, type=target), kind)
+    return make(kind, target.codec.unpack(IR_TYPES[number_kind(x)].codec.pack(raw_of(x)))[0])
+
+
+def _typed(x: Any) -> Any:
+    """NumPy's results are never Python's own numbers."""
+    return cast(x, {int: i64, float: f64}.get(number_kind(x), number_kind(x)))
+
+
+def _numpy_round(x: Any, decimals: Any = 0) -> Any:
+    x, scale = _typed(x), 10.0 ** abs(operator.index(decimals))
+    if not is_float(x):
+        return _round(x, decimals)
+    return real(ops.ROUND)(x * scale) / scale if decimals >= 0 else real(ops.ROUND)(x / scale) * scale
+
+
+def _numpy_is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+    return (a == b) | (is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
+
+
 MATH: dict[Function, Function] = {
+    np.round: _numpy_round,
+    np.around: _numpy_round,
+    np.fix: lambda x: rounding(ops.TRUNC)(_typed(x)),
+    np.where: lambda condition, a, b: _typed(select(condition, a, b)),
+    np.isclose: _numpy_is_close,
+    np.sinc: lambda x: select(x == 0, 1, real(ops.SIN)(_typed(x) * math.pi) / (_typed(x) * math.pi)),
+    math.nextafter: _next_after,
+    math.ulp: _ulp,
     **{getattr(math, op.name): _as_in_math(op) for op in ops.LIBM - {ops.TGAMMA}},
     math.gamma: _as_in_math(ops.TGAMMA),
     math.sqrt: _as_in_math(ops.SQRT),
@@ -235,6 +285,12 @@ UFUNCS: dict[Any, Function] = {
     np.minimum: _propagating(ops.MIN),
     np.maximum: _propagating(ops.MAX),
     np.sign: sign,
+    np.reciprocal: lambda x: cast(1 / x, number_kind(x)),
+    np.heaviside: lambda x, at_zero: select(x == 0, at_zero, select(is_nan(x), x, x > 0)) * 1.0,
+    np.float_power: lambda a, b: real(ops.POW)(cast(a, f64), cast(b, f64)),
+    np.logaddexp: lambda a, b: (
+        extremum(ops.MAX)(a, b) + real(ops.LOG1P)(real(ops.EXP)(-abs(select(a == b, 0, a - b))))
+    ),
     np.square: lambda x: x * x,
     np.isnan: is_nan,
     np.isinf: is_infinite,
@@ -255,8 +311,8 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: 
     # NumPy's comparisons hand their scalars over as arrays without dimensions.
     numbers = [from_numpy(arg[()] if isinstance(arg, np.ndarray) and not arg.ndim else arg) for arg in args]
     if method == "__call__" and not kwargs and ufunc in UFUNCS and all(map(kind_of, numbers)):
-        if common_kind(*numbers) in WEAK:  # NumPy's results are typed
-            numbers = [cast(x, {int: i64, float: f64}.get(number_kind(x), bool)) for x in numbers]
+        if common_kind(*numbers) in WEAK:
+            numbers = list(map(_typed, numbers))
         return UFUNCS[ufunc](*numbers)
     if any(isinstance(arg, Number) for arg in args):
         raise TypeError(f"numpy.{ufunc.__name__} is not available in kernels for these arguments")
@@ -276,10 +332,11 @@ METHODS: dict[str, Function] = {
 
 
 def _install() -> None:
-    special = {"__array_ufunc__": _array_ufunc, "__round__": _round}
+    special: dict[str, Any] = {"__array_ufunc__": _array_ufunc, "__round__": _round}
     special |= {
         f"__{function.__name__}__": MATH[function] for function in (math.floor, math.ceil, math.trunc)
     }
+    special |= {"real": property(lambda x: x), "imag": property(lambda x: cast(0, arithmetic_kind(x)))}
     for name, method in (METHODS | special).items():
         setattr(Operators, name, method)
 

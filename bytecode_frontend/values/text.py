@@ -47,7 +47,19 @@ class Text(Symbolic):
         )
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
-        return self._refuse() if spec else self.template
+        single, padding = _PLACEHOLDER.fullmatch(self.template), re.fullmatch(r"(.?[<>^])?([1-9]\d*)", spec)
+        if not spec:
+            return self.template
+        field, value, settled = current().fields[int(single[1])] if single else (None, None, None)
+        if not (field and value and padding) or field.spec:
+            raise CompileError(
+                "this format cannot be applied to text with run-time values", "Give it to the number."
+            )
+        if field.choices or field.type is BOOL:
+            field = field._replace(choices=tuple(format(x, spec) for x in field.choices or ("False", "True")))
+        else:
+            field = field._replace(spec=(padding[1] or "<") + padding[2])
+        return placeholder(field, value, settled and (lambda: format(settled(), spec)))
 
     def __str__(self) -> str:
         return self.template

@@ -99,6 +99,7 @@ class Gpu:
         if index >= count:
             raise CudaUnavailable(f"there is no cuda:{index}; this machine has {count} GPU(s)")
         self._cuda, self._driver = _cuda(), importlib.import_module("cuda.bindings.driver")
+        self.index = index
         self._selected = self._cuda.gpus[index]
         with self._selected:
             self._context = self._cuda.current_context()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,11 +64,28 @@ class Buffer(Strided, Generic[T]):
     def nbytes(self) -> int:
         return int(self.size) * size_of(self.element)
 
+    if TYPE_CHECKING:
+
+        @overload
+        def __getitem__(self, key: slice) -> Buffer[T]: ...
+        @overload
+        def __getitem__(self, key: Any) -> T: ...
+        def __getitem__(self, key: Any) -> Any: ...
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        place, axes = self._select(key)
+        if not axes:
+            layout.store(self.element, place, value)
+        elif isinstance(value, np.ndarray | Buffer | list):
+            self._part(place, *zip(*axes, strict=True)).copy_from(value)
+        else:
+            self._part(place, *zip(*axes, strict=True)).fill(value)
+
     def __len__(self) -> int:
         return int(self._length())
 
-    def __iter__(self) -> Iterator[Any]:
-        return map(self.__getitem__, range(len(self)))
+    def __iter__(self) -> Iterator[T]:
+        return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
         where = "cuda" if self.memory.gpu else "cpu"
@@ -101,7 +118,7 @@ class Buffer(Strided, Generic[T]):
     def _assign(self, values: Any) -> None:
         self.memory.require_writable()
         array, staging = self._on_host(is_read=self.nbytes != len(self.span))
-        np.copyto(array, values, casting="same_kind" if np.iscomplexobj(values) else "unsafe")
+        array[...] = converted(np.asarray(values), array.dtype)
         if staging is not None:
             self.memory.transfer(self.span.start, staging.ctypes.data, len(self.span))
 
@@ -117,6 +134,19 @@ class Buffer(Strided, Generic[T]):
         return np.ndarray(
             self.shape, self.dtype, data, self.words[0] - self.span.start, self.strides
         ), staging
+
+
+KernelView.host_type = Buffer
+
+
+def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """As a kernel's store converts: floats saturate as integers, and NaN gives 0."""
+    if array.dtype.kind != "f" or dtype.kind not in "iu":
+        return array.astype(dtype, casting="same_kind" if array.dtype.kind == "c" else "unsafe", copy=False)
+    limits, wide = np.iinfo(dtype), array.astype(np.float64)
+    is_high = wide >= float(limits.max + 1)
+    within = np.where(is_high | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
+    return np.where(is_high, dtype.type(limits.max), within)
 
 
 _UNALIGNED = "this array's memory is not aligned for {}; pass a copy of it"

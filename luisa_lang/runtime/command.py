@@ -13,6 +13,7 @@ from bytecode_frontend.errors import CompileError, KernelWarning, site_of
 from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.settings import settings
+from bytecode_frontend.values.places import deep_copy
 from lowering.cpu.kernel import WIDTHS, CpuKernel
 from lowering.cuda import numba_adapter
 from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, nvvm_text
@@ -20,7 +21,6 @@ from lowering.ir.printer import show
 from lowering.ir.types import I32
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program, Proven
-from luisa_lang.functions import copy_arguments
 from luisa_lang.runtime.buffer import Buffer
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Compiled:
     """An instantiation's program, and the machine code made from it so far."""
 
     def __init__(self, function: FunctionType, instance: Instance) -> None:
-        self.function, self.separations = function, instance.separations
+        self.function, self.instance = function, instance
         self.program = Program(instance.module)
         if (size := self.program.local_bytes) > MAX_STACK_BYTES:
             cause = f"a thread's local arrays can take at most {MAX_STACK_BYTES:,} bytes in all, not {size:,}"
@@ -69,8 +69,8 @@ class BoundKernel:
     def __init__(self, compiled: Compiled, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.compiled, self.words = compiled, flat.words
         self.arrays: list[tuple[int, Buffer[Any]]] = flat.arrays
-        self.arguments = copy_arguments((args, kwargs)) if flat.has_mutable else (args, kwargs)
-        for separation in compiled.separations:
+        self.arguments = deep_copy((args, kwargs)) if flat.has_mutable else (args, kwargs)
+        for separation in compiled.instance.separations:
             spans = {compiled.program.inputs[position]: array.span for position, array in self.arrays}
             a, b = (spans[region] for region in separation.regions)
             if max(a.start, b.start) < min(a.stop, b.stop):

@@ -24,7 +24,9 @@ class CpuStream(Stream):
 
     def _launch(self, command: Command) -> None:
         require_host_arrays(command)
-        if self._status.value:
+        if self._status.value:  # it is skipped, so reading its arrays must raise that fault
+            self._reporting.append(command)
+            self._hold(command)
             return
         bound = command.bound
         compiled = bound.compiled

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-import warnings
 from typing import Any
 
-from bytecode_frontend.errors import KernelWarning
+from bytecode_frontend.errors import warn
 from bytecode_frontend.settings import settings
 from lowering.cuda.kernel import plan
 from lowering.cuda.numba_adapter import Gpu
@@ -117,7 +116,7 @@ class _Staging:
         if on_host:
             names = ", ".join(f"`{program.inputs[at].name}`" for at, _ in on_host)
             text = f"{names} must be copied to the GPU for each launch; use device.from_numpy(...)"
-            warnings.warn(text, KernelWarning, stacklevel=5)
+            warn(text)
         for span, members in _overlapping(on_host):
             owner, address = gpu.allocate(len(span) + _ALIGNMENT)
             shift = address + span.start % _ALIGNMENT - span.start

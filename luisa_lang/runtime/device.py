@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copyreg
+import functools
 import math
 import operator
 import re
@@ -17,7 +19,7 @@ from bytecode_frontend.values.markers import runs_natively
 from lowering.cpu import numba_adapter as cpu_adapter
 from lowering.cpu.kernel import native_lanes
 from lowering.cuda.numba_adapter import CudaUnavailable, Gpu, open_gpu
-from luisa_lang.runtime.buffer import Buffer, dense_strides
+from luisa_lang.runtime.buffer import Buffer, converted, dense_strides
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.cpu import CpuStream
 from luisa_lang.runtime.cuda import CudaStream
@@ -46,6 +48,9 @@ class Device:
             )
         self._gpu: Gpu | None = open_gpu(int(known[1] or 0)) if self.name.startswith("cuda") else None
         self._local = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Device, (self.name,)
 
     def __repr__(self) -> str:
         return f"lc.Device({self.name!r})"
@@ -99,6 +104,7 @@ class Device:
         else:
             storage = np.zeros(size + _CACHE_LINE, np.uint8)
             memory = Memory(storage, storage.ctypes.data + -storage.ctypes.data % _CACHE_LINE)
+        memory.device = self
         return Buffer(element, memory, lengths, dense_strides(lengths, size_of(element)))
 
     def from_numpy(self, array: Any, type: Any = None) -> Buffer[Any]:
@@ -109,13 +115,26 @@ class Device:
         if type is not None:
             wanted = dtype_of(element_type(type)).base
             dtype = wanted if bool(wanted.fields) == bool(dtype.fields) else dtype
-        converted = given.astype(
-            dtype, casting="same_kind" if given.dtype.kind == "c" else "unsafe", copy=False
-        )
-        source = view(np.require(converted, requirements=["C", "A"]), type)
+        source = view(np.require(converted(given, dtype), requirements=["C", "A"]), type)
         buffer = self.create_buffer(source.element, source.shape)
         buffer.memory.transfer(buffer.span.start, source.span.start, buffer.nbytes)
         return buffer
+
+
+def device_of(array: Buffer[Any]) -> Device:
+    """The device that made it, or else the one whose memory it lies in."""
+    memory = array.memory
+    return memory.device or _shared_device(f"cuda:{memory.gpu.index}" if memory.gpu else "cpu")
+
+
+_shared_device = functools.cache(Device)
+
+
+def _restore(device: Device, array: Any, element: type) -> Buffer[Any]:
+    return device.from_numpy(array, element)
+
+
+copyreg.pickle(Buffer, lambda buffer: (_restore, (device_of(buffer), buffer.numpy(), buffer.element)))
 
 
 def _require_host() -> None:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import operator
-import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any, NoReturn, overload
 
-from bytecode_frontend.errors import CompileError, KernelWarning
+from bytecode_frontend.errors import CompileError, warn
 from bytecode_frontend.inputs import Flat, History
 from bytecode_frontend.instantiate import (
     Instance,
@@ -55,22 +54,26 @@ class Kernel:
             raise CompileError(
                 "a kernel cannot call another kernel", "Move what they share into an @lc.func."
             )
-        flat = _flatten(args, kwargs)
+        flat = flatten(args, kwargs)
         key, cause = (*flat.key, *kwargs), None
         for instance, compiled in self._cache.get(key, ()):
             if (changed := instance.complete(flat)) is None:
                 return BoundKernel(compiled, flat, args, kwargs)
-            flat, cause = _flatten(args, kwargs), cause or changed
+            flat, cause = flatten(args, kwargs), cause or changed
         try:
-            instance, compiled = self._instantiate(key, args, kwargs, cause)
+            return self._bind_anew(key, args, kwargs, cause)
         except Exception as error:
             hide_internals(error)
             raise
-        if (changed := instance.complete(flat)) is not None:
-            raise CompileError(
-                f"`{changed}` changes each time that it is read", "Read it inside lc.comptime(...)."
-            )
-        return BoundKernel(compiled, flat, args, kwargs)
+
+    def _bind_anew(
+        self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str | None
+    ) -> BoundKernel:
+        for _ in range(2):  # the first reading may itself change something, as in a `defaultdict`
+            (instance, compiled), flat = self._instantiate(key, args, kwargs, cause), flatten(args, kwargs)
+            if (cause := instance.complete(flat)) is None:
+                return BoundKernel(compiled, flat, args, kwargs)
+        raise CompileError(f"`{cause}` changes each time that it is read", "Read it inside lc.comptime(...).")
 
     def _instantiate(
         self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], cause: str | None
@@ -89,23 +92,27 @@ class Kernel:
                 text = (
                     f"{self.__name__} keeps being recompiled: `{name}` changes, and is read at compile time"
                 )
-                warnings.warn(text, KernelWarning, stacklevel=3)
+                warn(text)
         return entry
 
     def _changed_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[str]:
         """Those that are Python objects, and differ from the last instantiation's."""
         named = dict(zip(argument_names(self.function, len(args)), args, strict=False)) | kwargs
-        flats = {name: _flatten((value,), {}) for name, value in named.items()}
+        flats = {name: flatten((value,), {}) for name, value in named.items()}
         keys = {name: flat.key for name, flat in flats.items() if len(flat.key) > 1 or not flat.words}
         last, self._last_arguments = self._last_arguments, keys
         return [name for name, key in keys.items() if last.get(name, key) != key]
 
-    def _misuse(self, *args: object) -> NoReturn:
-        raise TypeError(
-            f"call the kernel first, and then give its size: {self.__name__}(arguments).dispatch(size)"
-        )
+    @property
+    def dispatch(self) -> NoReturn:
+        raise AttributeError(self._usage())
 
-    dispatch = __getitem__ = _misuse
+    def __getitem__(self, size: object) -> NoReturn:
+        raise TypeError(self._usage())
+
+    def _usage(self) -> str:
+        return f"call the kernel first, and then give its size: {self.__name__}(arguments).dispatch(size)"
+
     __iter__ = None
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -115,7 +122,7 @@ class Kernel:
         return f"<lc.kernel {self.__name__}>"
 
 
-def _flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flat:
+def flatten(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Flat:
     flat = Flat(as_array)
     for value in (*args, *kwargs.values()) if kwargs else args:
         flat.add(value, True)

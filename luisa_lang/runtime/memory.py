@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 if TYPE_CHECKING:
     from lowering.cuda.numba_adapter import Gpu
@@ -16,11 +16,15 @@ class Work(Protocol):
 class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
-    __slots__ = ("address", "gpu", "is_writable", "owner", "users")
+    __slots__ = ("address", "device", "gpu", "is_writable", "owner", "users")
 
     def __init__(self, owner: object, address: int, is_writable: bool = True, gpu: Gpu | None = None) -> None:
         self.owner, self.address, self.is_writable, self.gpu = owner, address, is_writable, gpu
+        self.device: Any = None  # the `Device` that allocated it, if one did
         self.users: set[Work] = set()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an address cannot be copied or pickled")
 
     def wait(self) -> None:
         while self.users:
