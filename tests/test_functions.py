@@ -259,3 +259,22 @@ def test_kernels_are_methods_too(device):
     for simulation.rate in (0.5, 1.0, 2.0):
         device.run(simulation.step().dispatch(3))
     assert simulation.state.numpy().tolist() == [3.5] * 3
+
+
+def test_an_array_first_read_on_one_path_serves_all(device):
+    table = device.from_numpy(np.arange(10, 15, dtype="i4"))
+
+    @lc.func
+    def wrapped(i):
+        return table[i % len(table)]
+
+    @lc.kernel
+    def gather(out):
+        i = lc.dispatch_id().x
+        if i == 0:
+            out[i] = wrapped(i + 1) + len(other)
+        out[i] += table[i] + len(other)
+
+    other, out = device.create_buffer(lc.u8, 100), device.create_buffer(lc.i32, 2)
+    device.run(gather(out).dispatch(2))
+    assert out.numpy().tolist() == [221, 111]

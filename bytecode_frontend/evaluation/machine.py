@@ -23,7 +23,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 class LimitError(CompileError):
     """No other way of compiling the same code would help."""
 
-    __module__, __qualname__ = CompileError.__module__, CompileError.__qualname__
+    __module__ = CompileError.__module__
+
+
+LimitError.__name__ = LimitError.__qualname__ = CompileError.__name__
 
 
 class Restart(Exception):

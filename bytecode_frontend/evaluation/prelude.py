@@ -179,7 +179,7 @@ def combinations(n: Any, k: Any, /) -> int:
     for step in range(1, min(k, n - k) + 1):
         shared = common_divisor(result, step)  # dividing first keeps it within 64 bits
         result = result // shared * ((n - step + 1) // (step // shared))
-    return 0 if k > n else int(result)
+    return 0 if k > n else result
 
 
 def modular_power(base: Any, exponent: Any, modulus: Any) -> int:
@@ -193,7 +193,7 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> int:
         if exponent & 1:
             result = _modular_product(result, square, modulus)
         square, exponent = _modular_product(square, square, modulus), exponent >> 1
-    return result
+    return int(result)
 
 
 def _modular_product(a: int, b: int, modulus: int) -> int:

@@ -67,7 +67,7 @@ def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Number):
-        return a.slot == b.slot if isinstance(a, Deferred) else a.ir is b.ir and a.kind is b.kind
+        return a.slot == b.slot if isinstance(a, Deferred) else a._ir is b._ir and a.kind is b.kind
     if isinstance(a, Reference):
         return isinstance(a._place, KernelPlace) and a._place.is_same(b._place)
     if isinstance(a, str | bytes | range):

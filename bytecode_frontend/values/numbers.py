@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.context import Symbolic, current
 from lowering.ir import types
 from lowering.ir.nodes import Value
 
@@ -168,7 +168,9 @@ class Number(Operators, Symbolic):
 
     @property
     def ir(self) -> Value:
-        return self._ir
+        """A narrower input is widened where it is used, as the place that declared it may not dominate."""
+        type = IR_TYPES[self.kind]
+        return self._ir if self._ir.type is type else current().builder.convert(self._ir, type)
 
     @property
     def type_name(self) -> str:

@@ -9,14 +9,13 @@ from typing import Any, NamedTuple, Self
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.arithmetic import cast, run_time, select
-from bytecode_frontend.values.context import current
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of
 from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Place, Storage, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Const, Input, Region, Space
-from lowering.ir.types import I32, I64
+from lowering.ir.types import I32
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element
 from luisa_lang.types.vector import Vector
@@ -149,7 +148,7 @@ class KernelView(Strided, KernelArray):
             for n, known in enumerate(form.strides)
             if known is None
         ]
-        numbers = [Number(current().builder.convert(length, I64), int) for length in lengths]
+        numbers = [Number(length, int) for length in lengths]
         numbers += [Number(stride, form.offsets) for stride in strides]
         view = cls._from_parts(form, KernelPlace(region, Const(stride_type, 0)), numbers)
         return view, [region, *lengths, *strides]
