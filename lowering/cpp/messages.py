@@ -45,7 +45,9 @@ def _field(field: Field, value: str, site: Site | None) -> str:
             f"and more than {MAX_PRECISION} digits of precision."
         )
         raise Unsupported(cause, fix, site)
-    function = "real<double>" if is_real else f"integer<{type_name(type)}>"
+    # With neither a letter nor a precision, an f32 shows the shortest digits that identify it.
+    shown = "double" if is_real and (spec["type"] or spec["precision"]) else type_name(type)
+    function = f"{'real' if is_real else 'integer'}<{shown}>"
     return f"lc::{function}({value}, {{{', '.join(members)}}})"
 
 
