@@ -124,6 +124,7 @@ class Flat:
             for child in parts[1]:
                 self.add(child, is_argument, depth + 1)
         else:
+            self.has_mutable |= kind is list
             self.key.append(static_key(tuple(value) if _is_table(value) else value))
 
 

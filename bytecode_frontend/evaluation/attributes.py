@@ -68,6 +68,8 @@ def load(value: Any, name: str) -> Any:
         classes = type(receiver).__mro__
         classes = classes[classes.index(value.__thisclass__) + 1 :]  # type: ignore[attr-defined]
     found = find(classes, name)
+    if found is not None and receiver is value and (hasattr(found, "__set__") or special(found, "__get__")):
+        _guarded(type(value), name)
     getter = found.fget if isinstance(found, property) else None
     if isinstance(found, functools.cached_property) and name not in getattr(value, "__dict__", ()):
         getter = found.func
