@@ -315,7 +315,7 @@ ON_THE_HOST = {
     "extra argument": (TypeError, lambda d, a: double(a, 1), "double.*positional"),
     "list for an array": (CompileError, lambda d, a: double([1.0, 2.0]), "(?s)list.*buffer"),
     "CUDA's launch syntax": (TypeError, lambda d, a: double[1, 4](a), r"\.dispatch\("),
-    "dispatch before the call": (TypeError, lambda d, a: double.dispatch(4), r"\)\.dispatch\("),
+    "dispatch before the call": (AttributeError, lambda d, a: double.dispatch(4), r"\)\.dispatch\("),
     "run a kernel": (TypeError, lambda d, a: d.run(double), r"arguments.*\.dispatch\("),
     "run without a size": (TypeError, lambda d, a: d.run(double(a)), r"\.dispatch\("),
     "fractional size": (TypeError, lambda d, a: double(a).dispatch(8 / 2), "(?s)dispatch.*integer"),
