@@ -82,9 +82,11 @@ def test_host_elements_rows_and_slices(device):
             grid[key] = 1
 
 
-def test_a_store_to_a_slice_on_the_host_says_what_to_use(device):
-    with pytest.raises(TypeError, match=r"fill.*copy_from"):
-        device.create_buffer(lc.i32, 4)[:] = 1
+def test_host_slices_take_stores(device):
+    values = device.create_buffer(lc.i32, 4)
+    values[:] = 1
+    values[1:3] = [5, 6]
+    assert values.numpy().tolist() == [1, 5, 6, 1]
 
 
 def test_compound_elements_are_references_on_the_host(device):

@@ -96,7 +96,7 @@ CONTAINERS = [
     (CompileError, "hits = []\nif x[i] > 0: hits.append(i) #!\nout[i] = len(hits)", "list", IN_CONTROL),
     (CompileError, "hits = []\nfor j in range(4): hits.append(x[j])", "list", IN_CONTROL, "lc.Array"),
     (CompileError, "seen = {}\nif x[i] > 0: seen['a'] = 1 #!\nout[i] = len(seen)", "dict", IN_CONTROL),
-    (CompileError, "out[i] = {0: 1.0, 1: 2.0}[i]", "run-time i32", KNOWN),
+    (CompileError, "seen = {}\nseen[i] = 1.0", "run-time i32", KNOWN),
     (CompileError, "stack = [0] * i", "run-time i32", KNOWN),
     (CompileError, "stack = lc.Array[lc.f32, i]()", "run-time i32", KNOWN),
     (CompileError, "out[i] = (1.0, points[0])[i]", "float3", "same type"),

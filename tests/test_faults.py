@@ -73,6 +73,7 @@ FAULTS = {
     "column": (IndexError, 2, lambda n: lc.float2x2(1)[n].x),
     "local array": (IndexError, -5, lambda n: lc.Array[lc.i32, 4]()[n]),
     "tuple": (IndexError, 3, lambda n: (4, 5, 6)[n]),
+    "dict": (KeyError, 3, lambda n: {0: 4, 1: 5}[n]),
     "assert": (AssertionError, 9, checks_its_argument),
     "raise": (Overheated, 9, raises),
     "loop that never ran": (UnboundLocalError, 0, reads_its_loop_variable),

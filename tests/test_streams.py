@@ -196,8 +196,12 @@ def test_a_command_keeps_the_globals_of_its_call(device):
     out, value = device.create_buffer(lc.i32, 1), 1
     command = store(out).dispatch(1)
     value = 2
-    device.run(command)
-    assert out[0] == 1
+    if device.name == "python":  # it runs the function itself, so it can only say that it differs
+        with pytest.warns(lc.KernelWarning, match="`value` has changed"):
+            device.run(command)
+    else:
+        device.run(command)
+        assert out[0] == 1
 
 
 def test_keywords_defaults_and_star_arguments(device):
