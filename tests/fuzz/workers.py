@@ -3,6 +3,7 @@
 import faulthandler
 import multiprocessing
 import queue
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.fuzz.compare import Verdict, check
@@ -13,6 +14,7 @@ _PROGRAMS_PER_PROCESS = 500  # machine code is never freed
 
 def _serve(connection):
     faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then ends this process
     connection.send("ready")
     while True:
         try:
