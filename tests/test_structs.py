@@ -341,6 +341,24 @@ def test_arrays_of_arrays_and_of_structs(each):
     assert each(results, [0, 2], out=lc.Array[lc.i32, 5]) == [[14, 2, 14, 0, 14], [16, 2, 0, 16, 16]]
 
 
+def test_a_huge_type_is_refused():
+    with pytest.raises(ValueError, match="in a buffer"):
+        lc.Array[lc.f32, 50_000_000]
+
+
+def test_fields_of_a_structured_array(device):
+    @lc.kernel
+    def scale(records):
+        record = records[lc.dispatch_id().x]
+        record["v"] *= record.n
+        record["n"] += record["v"].x
+
+    dtype = np.dtype([("n", "i2"), ("v", "f8", 2)], align=True)
+    records = device.from_numpy(np.array([(2, [2, 3]), (3, [4, 5])], dtype))
+    device.run(scale(records).dispatch(2))
+    assert records.numpy()["n"].tolist() == [6, 15] and records.numpy()["v"].tolist() == [[4, 6], [12, 15]]
+
+
 def a_record():
     array = np.array([(1, [2.0, 3.0])], np.dtype([("n", "i2"), ("v", "f8", 2)], align=True))
     return lc.view(array)[0]

@@ -105,5 +105,5 @@ def array_type(element: Element, count: int) -> type[Array[Any, Any]]:
     cls: type[Array[Any, Any]] = subtype(name, Array, _element=element, _count=count)
     base = dtype_of(element)
     cls.dtype = np.dtype((base.base, (count, *base.shape)))
-    cls._lay_out([(index * base.itemsize, element) for index in range(count)], cls.dtype)
+    cls._lay_out(((index * base.itemsize, element) for index in range(count)), cls.dtype)
     return cls

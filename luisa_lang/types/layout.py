@@ -20,6 +20,8 @@ runs_natively(__name__)
 
 F = TypeVar("F", bound=Callable[..., type])
 
+_MAX_TYPE_BYTES = 1 << 20  # a type lists each of its scalars
+
 Element = type[Any]
 """A typed number's class, Python's `bool`, or a compound's class."""
 
@@ -33,6 +35,9 @@ class Compound(Reference):
 
     @classmethod
     def _lay_out(cls, members: Iterable[tuple[int, Element]], dtype: np.dtype[Any]) -> None:
+        if dtype.itemsize > _MAX_TYPE_BYTES:
+            cause = f"{cls.__name__} would take {dtype.itemsize:,} bytes, above the limit for one value"
+            raise ValueError(f"{cause} ({_MAX_TYPE_BYTES:,}); keep that much data in a buffer")
         cls._cells = [(offset + at, kind) for offset, member in members for at, kind in cells_of(member)]
         cls._dtype, cls._size = dtype, dtype.itemsize
         cls._alignment = max((IR_TYPES[kind].size for _, kind in cls._cells), default=1)

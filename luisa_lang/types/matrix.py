@@ -237,7 +237,7 @@ def matrix_type(kind: Kind, height: int, width: int) -> type[Matrix[Any, Any, An
     name = f"{c_name(kind)}{height}x{width}" if is_named else f"Matrix[{kind.__name__}, {height}, {width}]"
     cls: type[Matrix[Any, Any, Any]] = subtype(name, Matrix, _kind=kind, _height=height, _width=width)
     cls.dtype = np.dtype((IR_TYPES[kind].code, (width, height)))
-    cls._lay_out([(index * column._size, column) for index in range(width)], cls.dtype)
+    cls._lay_out(((index * column._size, column) for index in range(width)), cls.dtype)
     return cls
 
 

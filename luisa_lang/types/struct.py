@@ -174,6 +174,18 @@ def _define(cls: type, fields: dict[str, Field], size: int) -> type[Struct]:
     return made
 
 
+class _Record(Struct):
+    """An element of a structured array, whose fields also answer to NumPy's `record["mass"]`."""
+
+    __slots__ = ()
+
+    def __getitem__(self, name: str) -> Any:
+        return layout.load(*self._locate(name))
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        layout.store(*self._locate(name), value)
+
+
 @type_maker
 def element_for(dtype: np.dtype[Any]) -> Element:
     """The type of the elements of a NumPy array. A structured one gives a struct with its fields."""
@@ -197,7 +209,7 @@ def element_for(dtype: np.dtype[Any]) -> Element:
             f"the fields of the dtype {dtype} are not aligned; make it with np.dtype(..., align=True)"
         )
     fields = {name: Field(part, at, _default_of(part)) for name, (part, at) in parts.items()}
-    return _define(Made("record", (), {}), fields, dtype.itemsize)
+    return _define(Made("record", (_Record,), {}), fields, dtype.itemsize)
 
 
 @dataclass_transform()

@@ -160,7 +160,7 @@ def vector_type(kind: Kind, count: int) -> type[Vector[Any, Any]]:
     name = short_name if 2 <= count <= 4 else f"Vector[{kind.__name__}, {count}]"
     cls: type[Vector[Any, Any]] = subtype(name, Vector, _kind=kind, _count=count)
     cls.dtype = np.dtype((dtype_of(kind), (count,)))
-    cls._lay_out([(index * IR_TYPES[kind].size, kind) for index in range(count)], cls.dtype)
+    cls._lay_out(((index * IR_TYPES[kind].size, kind) for index in range(count)), cls.dtype)
     return cls
 
 
