@@ -41,7 +41,7 @@ def test_exported_cpp_agrees_with_cpython():
 
 
 def written(*body, prelude=""):
-    lines = ["import luisa_lang as lc", prelude, "@lc.kernel", "def kernel(own_f32, own_i32):"]
+    lines = ["import luisa_lang as lc", prelude, "@lc.kernel", "def kernel(own_f32, own_i32, own_float3):"]
     lines += [f"    {line}" for line in ("i = lc.dispatch_id().x", *body)]
     return Program(0, "\n".join([*lines, ""]), (9, 1), 0, ((0, 0.0),), {})
 
@@ -87,3 +87,19 @@ def test_the_reducer_keeps_only_what_matters():
     program = written("x = 1", "for k in range(3):", "    if i > k:", "        own_i32[i] = 7", "    x += 2")
     reduced = reduce(program, lambda smaller: "= 7" in smaller.source)
     assert reduced.source.endswith("def kernel(own_i32):\n    own_i32[i] = 7\n")
+
+
+# Programs that the fuzzer found, reduced
+
+
+@pytest.mark.parametrize("unrelated", ["pass", "for k in range(3): pass"])
+def test_a_loop_in_a_branch_does_not_turn_a_rebinding_into_a_refusal(unrelated):
+    program = written(
+        "a = lc.float3(own_f32[i])",
+        "v = own_float3[i]",
+        "if i == 1:",
+        f"    {unrelated}",
+        "    v = a",
+        "own_f32[i] = v.x",
+    )
+    assert check(program, ["cpu-1"])[:2] == ("agreed", "")
