@@ -7,21 +7,26 @@ While instantiating, `Inputs` walks them in the same order, and declares what wi
 from __future__ import annotations
 
 import collections
+import enum
 import hashlib
-from collections.abc import Callable
+import inspect
+from array import ArrayType
+from collections.abc import Callable, MappingView
 from dataclasses import dataclass, field
 from fractions import Fraction
-from types import BuiltinFunctionType, MethodType, NoneType
+from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Tape, identity
+from bytecode_frontend.values.markers import is_native
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.places import KernelArray, Reference, host_bytes, local_place
-from lowering.ir.nodes import Input, Region
+from lowering.ir.nodes import Const, Input, Region
 
 _MAX_VARYING_ITEMS = 64
 """A longer sequence of Python numbers is a table: a change to it selects another instantiation."""
@@ -29,7 +34,7 @@ _MAX_NESTING = 50
 _MAX_EMBEDDED_BYTES = 1 << 18
 _EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]
-_OTHER_CONTAINERS = (list, tuple, dict, set, collections.deque, bytearray)
+_OTHER_CONTAINERS = (list, tuple, dict, set, collections.deque, bytearray, ArrayType, MappingView)
 
 
 class ArrayArgument(Protocol):
@@ -49,6 +54,33 @@ class ArrayArgument(Protocol):
 
 AsArray = Callable[[Any], ArrayArgument | None]
 """How the layer above recognises arrays."""
+
+
+class Role(enum.Enum):
+    ARGUMENT = enum.auto()  # its typed numbers and compounds are passed, and are otherwise constants
+    CLOSED_OVER = enum.auto()  # by a `FunctionArgument`
+    CAPTURED = enum.auto()
+
+
+class FunctionArgument(Symbolic):
+    """A lambda or inner function that is passed to a kernel. It may be a new object at each call.
+
+    Its code selects the instantiation, and what it closes over is read from each call's own function.
+    """
+
+    type_name = "function"
+
+    def __init__(self, slot: int, function: FunctionType) -> None:
+        self.slot, self.function = slot, function
+
+    def describe(self) -> str:
+        return "a function"
+
+
+def _is_local_function(value: Any, role: Role) -> bool:
+    if type(value) is not FunctionType or role is Role.CAPTURED or is_native(value):
+        return False
+    return bool(value.__code__.co_flags & inspect.CO_NESTED) or value.__name__ == "<lambda>"
 
 
 class _ById:
@@ -91,7 +123,7 @@ def _is_table(value: Any) -> bool:
 
 
 class Flat:
-    __slots__ = ("arrays", "as_array", "has_mutable", "key", "numbers", "words")
+    __slots__ = ("arrays", "as_array", "functions", "has_mutable", "key", "numbers", "words")
 
     def __init__(self, as_array: AsArray) -> None:
         self.as_array = as_array
@@ -99,10 +131,10 @@ class Flat:
         self.numbers: list[Any] = []  # Python's own
         self.words: list[Any] = []
         self.arrays: list[tuple[int, Any]] = []  # each with the position of its first word
+        self.functions: list[FunctionType] = []  # see `FunctionArgument`
         self.has_mutable = False
 
-    def add(self, value: Any, is_argument: bool, depth: int = 0) -> None:
-        """Typed numbers and compounds are passed if they are arguments, and are otherwise constants."""
+    def add(self, value: Any, role: Role, depth: int = 0) -> None:
         kind = type(value)
         if kind is float or kind is int:
             self.key.append(kind)
@@ -111,26 +143,34 @@ class Flat:
             self.key.append(array.key)
             self.arrays.append((len(self.words), array))
             self.words += array.words
-        elif is_argument and isinstance(value, Scalar | np.generic) and (typed := kind_of(value)):
+        elif role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (typed := kind_of(value)):
             self.key.append((Scalar, typed))
             self.words.append(raw_of(value))
-        elif is_argument and isinstance(value, Reference):
+        elif role is Role.ARGUMENT and isinstance(value, Reference):
             self.key.append((Reference, kind))
             self.words += map(raw_of, value._scalars())
             self.has_mutable = True
-        elif parts := _split(value, is_argument, depth):
+        elif _is_local_function(value, role):
+            self.key += (
+                _ById(value.__code__),
+                id(value.__globals__),
+                not value.__defaults__,
+                not value.__kwdefaults__,
+            )
+            self.functions.append(value)
+        elif parts := _split(value, role, depth):
             self.key.append(parts[0])
             self.has_mutable |= kind is not tuple
             for child in parts[1]:
-                self.add(child, is_argument, depth + 1)
+                self.add(child, role, depth + 1)
         else:
             self.has_mutable |= kind is list
             self.key.append(static_key(tuple(value) if _is_table(value) else value))
 
 
-def _split(value: Any, is_argument: bool, depth: int) -> tuple[pytrees.Node, list[Any]] | None:
+def _split(value: Any, role: Role, depth: int) -> tuple[pytrees.Node, list[Any]] | None:
     """A captured object stays whole, and only the attributes that are read are guarded."""
-    if _is_table(value) or not (is_argument or isinstance(value, tuple | list | dict)):
+    if _is_table(value) or not (role is Role.ARGUMENT or isinstance(value, tuple | list | dict)):
         return None
     if depth > _MAX_NESTING:
         raise CompileError(f"a kernel's data is nested more than {_MAX_NESTING} deep, or contains itself")
@@ -140,12 +180,13 @@ def _split(value: Any, is_argument: bool, depth: int) -> tuple[pytrees.Node, lis
 class Guard(NamedTuple):
     """Something that was read at compile time."""
 
-    read: Callable[[], Any]
+    read: Callable[..., Any]
     key: list[object]
     label: str
     fixed: Any  # while `read` gives this very object, nothing in it can have changed
     numbers: list[Any]  # those in `fixed`
     is_raw: bool
+    slot: int | None = None  # of the function argument that `read` takes
 
 
 _NEVER = object()
@@ -166,31 +207,65 @@ class Inputs:
         self.guards: list[Guard] = []
         self._watched: list[Guard] = []
         self.tape = Tape()
+        self._words: dict[
+            object, tuple[int, Any]
+        ] = {}  # of the arrays' inputs: the position, and today's value
+        self._function_count = 0
         self._captured: dict[object, tuple[object, Any]] = {}
 
     def argument(self, value: Any, name: str) -> Any:
-        return self._declare(value, name, (name,), is_argument=True)
+        return self._declare(value, name, (name,), role=Role.ARGUMENT)
 
     def capture(
-        self, owner: object, slot: object, read: Callable[[], Any], label: str, is_raw: bool = False
+        self, owner: object, name: object, read: Callable[..., Any], label: str, is_raw: bool = False
     ) -> Any:
-        """Read from the host, and guard it. A raw value is for CPython, so its arrays stay as they are."""
-        source = (id(owner), slot, is_raw)
+        """Read from the host, and guard it. A raw value is for CPython, so its arrays stay as they are.
+
+        If `owner` is a `FunctionArgument`, `read` is given each call's function.
+        """
+        source = (id(owner), name, is_raw)
         if source not in self._captured:
-            value, flat = read(), Flat(self._as_array)
-            is_raw = is_raw and any(self._as_array(leaf) for leaf in pytrees.leaves(value))
+            if isinstance(owner, FunctionArgument):
+                value, slot, role, path = (
+                    read(owner.function),
+                    owner.slot,
+                    Role.CLOSED_OVER,
+                    (owner.slot, name, is_raw),
+                )
+            else:
+                value, slot, role, path = read(), None, Role.CAPTURED, source
+            flat = Flat(self._as_array)
+            is_raw = is_raw and any(
+                self._as_array(x) or _is_local_function(x, role) for x in pytrees.leaves(value)
+            )
             if is_raw:
                 flat.key.append(raw_key(value))
             else:
-                flat.add(value, is_argument=False)
-            is_fixed = not (
-                is_raw or flat.arrays or flat.has_mutable or any(map(_can_change, pytrees.leaves(value)))
+                flat.add(value, role)
+            can_change = (
+                flat.arrays
+                or flat.functions
+                or flat.has_mutable
+                or any(map(_can_change, pytrees.leaves(value)))
             )
-            self.guards.append(
-                Guard(read, flat.key, label, value if is_fixed else _NEVER, flat.numbers, is_raw)
-            )
-            self._captured[source] = owner, value if is_raw else self._declare(value, label, source, False)
+            fixed = _NEVER if is_raw or can_change else value
+            self.guards.append(Guard(read, flat.key, label, fixed, flat.numbers, is_raw, slot))
+            self._captured[source] = owner, value if is_raw else self._declare(value, label, path, role)
         return self._captured[source][1]
+
+    def pin(self, argument: FunctionArgument) -> FunctionType:
+        """The function itself, on which this instantiation now depends."""
+        pinned: FunctionType = self.capture(
+            argument, None, lambda function: function, "a function", is_raw=True
+        )
+        return pinned
+
+    def known_at_call(self, number: Number) -> Any:
+        source = number._ir
+        if source in self._words:
+            position, value = self._words[source]
+            return self.tape.add_word(position, value, self.declared[position].name)
+        return source.value if isinstance(source, Const) else number
 
     def watch(self, read: Callable[[], Any], label: str) -> None:
         """Guard what compile-time code may read by itself, unless that code turns out to change it."""
@@ -215,7 +290,7 @@ class Inputs:
 
         return pytrees.map_leaves(leaf, value)
 
-    def _declare(self, value: Any, label: str, path: object, is_argument: bool) -> Any:
+    def _declare(self, value: Any, label: str, path: object, role: Role) -> Any:
         if type(value) in (float, int):
             history = self._history
             if history.last.setdefault(path, identity(value)) != identity(value):
@@ -223,26 +298,30 @@ class Inputs:
             return self.tape.add(value, label, is_varying=path in history.varying)
         if (array := self._as_array(value)) is not None:
             seen, inputs = array.declare(label)
+            self._words |= zip(inputs, enumerate(array.words, start=len(self.declared)), strict=True)
             self.declared += inputs
             return seen
-        if is_argument and isinstance(value, Scalar | np.generic) and (kind := kind_of(value)):
+        if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (kind := kind_of(value)):
             return self._number(kind, label)
-        if is_argument and isinstance(value, Reference):
+        if role is Role.ARGUMENT and isinstance(value, Reference):
             place = local_place(
                 value._cells, value._size, [self._number(kind, label) for _, kind in value._cells]
             )
             place.region.read_only = f"`{label}`, an argument that is copied at the call"
             return value._at(place)
-        parts = _split(value, is_argument, 0)
+        if _is_local_function(value, role):
+            self._function_count += 1
+            return FunctionArgument(self._function_count - 1, value)
+        parts = _split(value, role, 0)
         if parts is None:
             return from_numpy(value)
         node, children = parts
         keys = range(node.keys) if isinstance(node.keys, int) else node.keys
         declared = [
-            self._declare(child, node.label(label, key), (path, key), is_argument)
+            self._declare(child, node.label(label, key), (path, key), role)
             for key, child in zip(keys, children, strict=True)
         ]
-        is_unchanged = not is_argument and all(
+        is_unchanged = role is not Role.ARGUMENT and all(
             new is old for new, old in zip(declared, children, strict=True)
         )
         return value if is_unchanged else pytrees.frozen(node.build(declared), "was made outside it")

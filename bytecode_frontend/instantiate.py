@@ -16,14 +16,15 @@ from bytecode_frontend.errors import CompileError, KernelWarning, locate
 from bytecode_frontend.evaluation import calls
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import closure_of
-from bytecode_frontend.evaluation.machine import Lessons, Machine, Restart
+from bytecode_frontend.evaluation.machine import Lessons, Machine, Restart, machine
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.inputs import AsArray, Flat, Guard, History, Inputs, raw_key
+from bytecode_frontend.inputs import AsArray, Flat, Guard, History, Inputs, Role, raw_key
 from bytecode_frontend.references import Separation
 from bytecode_frontend.settings import settings
 from bytecode_frontend.spinning import spinning_loops
+from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import activate
-from bytecode_frontend.values.deferred import Tape
+from bytecode_frontend.values.deferred import Deferred, Tape
 from bytecode_frontend.values.text import without_placeholders
 from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
 
@@ -41,23 +42,24 @@ class Instance:
     guards: list[Guard]
     tape: Tape
     separations: list[Separation]
+    answer: Any  # see `query_body`
 
     def complete(self, flat: Flat) -> str | None:
         """Add what the kernel reads from the host to its arguments, or say what has changed too much."""
-        for read, key, label, fixed, numbers, is_raw in self.guards:
+        for read, key, label, fixed, numbers, is_raw, slot in self.guards:
             try:
-                value = read()
-            except (AttributeError, LookupError, NameError):
+                value = read() if slot is None else read(flat.functions[slot])
+            except (AttributeError, LookupError, NameError, ValueError):
                 return label
             if value is fixed:
                 flat.numbers += numbers
                 continue
             flat.key = [raw_key(value)] if is_raw else []
             if not is_raw:
-                flat.add(value, is_argument=False)
+                flat.add(value, Role.CAPTURED if slot is None else Role.CLOSED_OVER)
             if flat.key != key:
                 return label
-        return self.tape.replay(flat.numbers, flat.words) if flat.numbers else None
+        return self.tape.replay(flat.numbers, flat.words) if self.tape.labels else None
 
 
 @contextmanager
@@ -104,7 +106,7 @@ def _attempt(state: Machine, name: str, body: Body) -> Instance:
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
     module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values()], state.options)
-    return Instance(module, inputs.finish(), inputs.tape, separations)
+    return Instance(module, inputs.finish(), inputs.tape, separations, state.answer)
 
 
 def argument_names(function: FunctionType, count: int) -> list[str]:
@@ -127,6 +129,20 @@ def kernel_body(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
         result = inline(closure, declared, keywords, returns_nothing)
         if closure.is_generator:
             result.run(yields_nothing, False)
+        return ()
+
+    return body
+
+
+def query_body(function: FunctionType, args: tuple[Any, ...]) -> Body:
+    """What the function returns becomes the instance's `answer`, with an input for each deferred number."""
+
+    def body(inputs: Inputs) -> Sequence[Value]:
+        declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
+        result = inline(closure_of(function), declared, {})
+        machine().answer = pytrees.map_leaves(
+            lambda x: inputs.tape.input_for(x) if type(x) is Deferred else x, result
+        )
         return ()
 
     return body

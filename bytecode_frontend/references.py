@@ -114,6 +114,7 @@ class _Analysis:
     def __init__(self, function: Function) -> None:
         self.separations: dict[Separation, None] = {}
         self._effects = effects(function)
+        self._written_by_others = {r for r in self._effects[function].writes if r.space is not Space.LOCAL}
         self._arriving: dict[Block | Loop, _Facts] = {}
         self._loop_starts: list[int] = []
         self._position = {node: position for position, node in enumerate(walk(function.body))}
@@ -149,6 +150,9 @@ class _Analysis:
         if node.op is ops.NOTE:
             now = self._loop_starts[0] if self._loop_starts else self._position[node]
             return self._without_dead(_link(node.attr, facts), now)
+        if node.op is ops.BARRIER:  # past it, this thread can see what the others have written
+            for region in {link.source[0] for link in facts.links} & self._written_by_others:
+                facts = self._write((region, None), None, node.site, facts)
         if not isinstance(node.attr, Access) or not (facts.links or facts.stale):
             return facts
         region, remark = node.attr.region, node.attr.remark

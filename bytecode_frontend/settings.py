@@ -16,6 +16,8 @@ class Settings:
     """Round `a * b + c` once. Without it, arithmetic matches the host bit for bit."""
     simd_width: int | None = None
     """Threads in a CPU gang, a power of two up to 64. By default it is chosen for each kernel."""
+    detect_races: bool = True
+    """Have the "python" device raise `DataRaceError`."""
     show_internals: bool = False
     """Keep the compiler's own frames in tracebacks, for debugging it."""
 

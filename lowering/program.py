@@ -1,5 +1,6 @@
 """The order of the passes, from the frontend's module to what a back end receives."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -7,6 +8,8 @@ from functools import cached_property, partial
 
 from lowering.ir import ops
 from lowering.ir.nodes import (
+    GROUP,
+    MEMBER,
     Access,
     Call,
     Function,
@@ -21,8 +24,10 @@ from lowering.ir.nodes import (
     walk,
 )
 from lowering.ir.rewriter import Rewriter, rewrite
-from lowering.ir.types import Scalar
+from lowering.ir.types import BOOL, Scalar
 from lowering.ir.verifier import verify
+from lowering.passes.blocks import Cooperation, ExpandBlocks, confine, mentions
+from lowering.passes.converge import Converge
 from lowering.passes.effects import effects
 from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions
 from lowering.passes.fuse import Fuse
@@ -35,6 +40,9 @@ from lowering.passes.prune import Prune
 
 Pass = Callable[[Function], Rewriter]
 Proven = frozenset[Instr]
+
+WHOLE_BLOCKS = tuple(Instr(ops.NOTE, BOOL, (), None, None) for _ in range(3))
+"""Among what a launch proves: along this axis its size is a multiple of the block's."""
 
 MAX_STACK_BYTES = 256 * 1024
 """For local memory: half of the smallest stack that a platform gives a thread, or a GPU allows."""
@@ -78,6 +86,7 @@ class Program:
         self.messages = list(dict.fromkeys(attr for attr in attrs if isinstance(attr, Message)))
         self.numbers = {message: number for number, message in enumerate(self.messages)}
         self.prints = any(message.error is None for message in self.messages)
+        self.cooperation = Cooperation.of(self.module.entry)
         self._proven: dict[tuple[Scalar, ...], Proven] = {}
 
     @cached_property
@@ -104,7 +113,7 @@ class Program:
 
     @cached_property
     def _prover(self) -> tuple[Prover, list[tuple[int, Input]]]:
-        prover = Prover(self._inlined)
+        prover = Prover(self._inlined, self.options.block)
         inputs = enumerate(self.inputs)
         return prover, [(i, item) for i, item in inputs if isinstance(item, Input) and item in prover.inputs]
 
@@ -121,16 +130,34 @@ class Program:
         if proven is None:
             if len(self._proven) >= _MAX_REMEMBERED_LAUNCHES:
                 self._proven.clear()
-            proven = self._proven[key] = prover.prove(extent, {item: arguments[i] for i, item in inputs})
+            proven = prover.prove(extent, {item: arguments[i] for i, item in inputs})
+            if self.cooperation:
+                proven |= {WHOLE_BLOCKS[n] for n in range(3) if extent[n] % self.options.block[n] == 0}
+            self._proven[key] = proven
         return proven
 
-    def lower(self, proven: Proven, expansions: Expansions | None = None) -> Function:
-        """The kernel for a machine, which may bring formulas for the operations that it lacks."""
+    def lower(self, proven: Proven, expansions: Expansions | None = None, lanes: int = 1) -> Function:
+        """The kernel for a machine, which may bring formulas for the operations that it lacks.
+
+        If threads cooperate, it is given whole blocks, rounded up to a multiple of `lanes`.
+        """
+        block = self.options.block
         used = {node.op for node in instructions(self._inlined)}
-        passes: list[Pass] = [partial(Narrow, proven=proven), HoistLoads, partial(Fuse, options=self.options)]
+        passes: list[Pass] = [
+            partial(Narrow, proven=proven, block=block),
+            HoistLoads,
+            partial(Fuse, options=self.options),
+        ]
         for table in (PYTHON_ARITHMETIC, expansions or {}):
             if not used.isdisjoint({*table, *PYTHON_ARITHMETIC}):
                 passes.append(partial(Expand, table=table))
         if ops.PRINT in used:
             passes.append(partial(ExpandPrints, numbers=self.numbers))
-        return run(self._inlined, *passes, Prune)
+        if self.cooperation is None:
+            if mentions(self._inlined, {*GROUP, *MEMBER}):
+                passes.append(partial(ExpandBlocks, block=block))
+            return run(self._inlined, *passes, Prune)
+        axes = () if self.cooperation.has_barriers else range(3)  # with barriers, other launches are refused
+        ragged = [axis for axis in axes if block[axis] > 1 and WHOLE_BLOCKS[axis] not in proven]
+        entry = confine(run(self._inlined, *passes, Prune), block, ragged, math.prod(block) % lanes != 0)
+        return run(Converge(entry, block).run(), Promote, Prune)

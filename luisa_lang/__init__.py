@@ -7,11 +7,14 @@ from bytecode_frontend.settings import settings as settings
 from bytecode_frontend.values.markers import add_library as _add_library
 from bytecode_frontend.values.markers import comptime as comptime
 from lowering.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
+from luisa_lang import algorithms as algorithms
+from luisa_lang import patterns as patterns
 from luisa_lang.export.compiler import Compiler as Compiler
 from luisa_lang.functions import copy as copy
 from luisa_lang.functions import func as func
 from luisa_lang.functions import trace as trace
 from luisa_lang.library.atomics import *
+from luisa_lang.library.cooperation import *
 from luisa_lang.library.decompositions import polar_decompose as polar_decompose
 from luisa_lang.library.decompositions import svd as svd
 from luisa_lang.library.elementwise import *
@@ -25,6 +28,7 @@ from luisa_lang.runtime.device import Device as Device
 from luisa_lang.runtime.interop import view as view
 from luisa_lang.runtime.kernel import Kernel as Kernel
 from luisa_lang.runtime.kernel import kernel as kernel
+from luisa_lang.runtime.python.races import DataRaceError as DataRaceError
 from luisa_lang.runtime.stream import Stream as Stream
 from luisa_lang.threads import block_id as block_id
 from luisa_lang.threads import dispatch_id as dispatch_id

@@ -1,55 +1,76 @@
-"""Where a thread stands in its dispatch."""
+"""Where a thread stands in its dispatch, and what the "python" device does for it."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32
-from lowering.ir.nodes import SIZE, THREAD, Options
+from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Input, Triple
 from luisa_lang.types.named import int3
 
 runs_natively(__name__)
 
-DEFAULT_BLOCK = (256, 1, 1)
+MISSED_BARRIER = "only some threads of the block reach this lc.sync_block(); all must, and the same one"
 
 
-class Thread(NamedTuple):
-    position: tuple[Any, ...]
-    size: tuple[Any, ...]
-    options: Options
+class HostThread(Protocol):
+    position: Triple
+    size: Triple
+    block: Triple
+
+    def shared(self, element: type, shape: tuple[int, ...]) -> Any: ...
+
+    def barrier(self) -> None: ...
+
+    def in_warp(self, value: Any, combine: Callable[[dict[int, Any]], dict[int, Any]]) -> Any:
+        """Wait for the other active lanes. `combine` maps what they bring to what they get, by lane."""
+
+    def atomically(self, order: str) -> AbstractContextManager[None]: ...
+
+    def touch(self, address: int, size: int, is_write: bool) -> None: ...
 
 
-running: ContextVar[Thread | None] = ContextVar("thread", default=None)
-"""The thread that the "python" device is running."""
+running: ContextVar[HostThread | None] = ContextVar("thread", default=None)
 
 
-def _thread() -> Thread:
-    if context := active():
-        position, size = (tuple(Number(axis, i32) for axis in axes) for axes in (THREAD, SIZE))
-        return Thread(position, size, context.options)
+def host() -> HostThread:
     if thread := running.get():
         return thread
-    raise RuntimeError(
-        "thread ids exist only while a kernel runs: not on the host, nor inside lc.comptime(...)"
-    )
+    raise RuntimeError("threads exist only while a kernel runs: not on the host, nor inside lc.comptime(...)")
+
+
+def is_in_kernel() -> bool:
+    return bool(active() or running.get())
+
+
+def _vector(inputs: tuple[Input, ...]) -> int3:
+    return int3(*(Number(axis, i32) for axis in inputs))
 
 
 def dispatch_id() -> int3:
     """This thread's position in the dispatch. `x` varies fastest."""
-    return int3(*_thread().position)
+    return _vector(THREAD) if active() else int3(host().position)
 
 
 def dispatch_size() -> int3:
     """The size of the dispatch."""
-    return int3(*_thread().size)
+    return _vector(SIZE) if active() else int3(host().size)
 
 
 def thread_id() -> int3:
     """This thread's position in its block."""
-    return dispatch_id() % (_thread().options.block_size or DEFAULT_BLOCK)
+    return _vector(MEMBER) if active() else dispatch_id() % host().block
 
 
 def block_id() -> int3:
     """The position of this thread's block."""
-    return dispatch_id() // (_thread().options.block_size or DEFAULT_BLOCK)
+    return _vector(GROUP) if active() else dispatch_id() // host().block
+
+
+def index_in_block() -> Any:
+    context = active()
+    (x, y, z), (width, height, _) = thread_id(), context.options.block if context else host().block
+    return x + width * (y + height * z)

@@ -228,7 +228,7 @@ ARITHMETIC = {
     "rounding": (FLOATS[:-1], lambda x: round(x) + int(x * 10) + math.floor(x)),
     "floors": (INTEGERS, lambda n: n // 2 * 100 + n % 3 + divmod(n, -5)[1]),
     "beyond 64 bits": (INTEGERS, lambda n: (n + 2**70) ** 2 % 1009),
-    "loop bound": (INTEGERS, lambda n: sum(j for j in range(n))),
+    "loop bound": (INTEGERS, lambda n: sum(range(n))),
 }
 
 
@@ -306,3 +306,39 @@ def test_a_kernel_that_keeps_recompiling_warns_once_and_names_the_cause(cause, l
         for n in range(40):
             launch(restless, state, n)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_changing_integer_is_compared_exactly_beyond_64_bits(watch):
+    call = watch(lambda n: n > lc.dispatch_id().x)
+    assert [call(n) for n in (2, -1, 2**70, -(2**70), 5)] == [1, 0, 1, 0, 1]
+
+
+def test_a_view_of_a_dict_is_guarded(watch):
+    table = {"a": 1}
+    values = table.values()
+    call = watch(lambda: sum(values))
+    before, table["a"] = call(), 7
+    assert (before, call()) == (1, 7)
+
+
+def test_a_new_lambda_at_each_call_does_not_recompile(watch, instantiations, device):
+    def scaled(factor, table):
+        def inner(x, offset=factor):
+            return x * factor + offset + table[0]
+
+        return lambda x: inner(x) + 1
+
+    call = watch(lambda function: function(lc.dispatch_id().x + 2))
+    for factor in range(1, 30):
+        assert call(scaled(factor, device.from_numpy([factor * 100]))) == 103 * factor + 1
+    assert not instantiations or instantiations() == 2
+
+
+def test_a_lambda_that_is_more_than_called_selects_its_own_instantiation(watch):
+    def constant(value):
+        return lambda: value
+
+    first, second = constant(1), constant(2)
+    for use in (lambda f: f is first, lambda f: {first: 1, second: 0}[f], lambda f: 2 - lc.comptime(f())):
+        call = watch(use)
+        assert [call(first), call(second), call(first)] == [1, 0, 1]

@@ -322,3 +322,14 @@ def test_whole_arrays_and_rows_are_chosen_without_a_copy(device):
     a, b, grid = (device.create_buffer(lc.i32, shape) for shape in (4, 4, (2, 4)))
     device.run(ping_pong(a, b, grid).dispatch(4))
     assert np.array_equal(grid.numpy(), [[0, 1, 0, 3], [0, 0, 2, 0]])
+
+
+def test_a_list_that_a_choice_has_copied_cannot_change(compiled_device):
+    def function(n):
+        first, second = [1, 2], [3, 4]
+        chosen = first if n > 0 else second
+        first[0] = 0
+        return chosen
+
+    with pytest.raises(lc.CompileError, match="a list that a run-time choice has copied"):
+        compare(compiled_device, function)

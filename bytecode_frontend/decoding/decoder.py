@@ -7,6 +7,7 @@ callable and `NULL`, in either order, or the callable and its first argument.
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
@@ -52,12 +53,13 @@ def decode(code: CodeType) -> Step:
     graph = ControlFlowGraph.from_bytecode(Bytecode.from_code(code))
     position = Position(code.co_filename, code.co_name, code.co_firstlineno)
     starts = {id(block): Step(Operation("nothing", None, position), n) for n, block in enumerate(graph)}
+    lines = Counter(instr.lineno for block in graph for instr in block if isinstance(instr, Instr))
     for block in graph:
         last = starts[id(block)]
         for before, instr, after in zip([None, *block], block, [*block, None][1:], strict=False):
             is_one_line_try = isinstance(instr, TryBegin) and getattr(before, "name", "") != "NOP"
             position = _position(after if is_one_line_try else instr, position)
-            for name, arg in _translate(instr):
+            for name, arg in [("break", None)] if _is_break(instr, lines) else _translate(instr):
                 step = Step(Operation(name, arg, position), last.index)
                 last.successors, last = [step] if last.operation.name not in _FINAL else [], step
         following = [starts[id(block.next_block)]] if block.next_block is not None else []
@@ -73,6 +75,15 @@ def _handles_exceptions(region: TryBegin) -> bool:
     """Comprehensions and generators have handlers too, but those only clean up."""
     assert isinstance(region.target, BasicBlock)
     return any(isinstance(instr, Instr) and instr.name == "PUSH_EXC_INFO" for instr in region.target)
+
+
+def _is_break(instr: object, lines: Counter[Any]) -> bool:
+    """All that is left of a `break` in a `while` loop is a jump, or nothing, on a line of its own."""
+    if not isinstance(instr, Instr) or not (instr.name == "NOP" or instr.is_uncond_jump()):
+        return False
+    at = instr.location
+    is_alone = at is not None and at.lineno == at.end_lineno and lines[at.lineno] == 1
+    return bool(at and is_alone and (at.end_col_offset or 0) - (at.col_offset or 0) == len("break"))
 
 
 def _position(instr: object, previous: Position) -> Position:

@@ -113,7 +113,8 @@ def _group(entry: Step) -> list[BasicBlock]:
     blocks: dict[Step, BasicBlock] = {}
     for step in steps:
         sources = predecessors[step]
-        if len(sources) == 1 and len(sources[0].successors) == 1 and step.operation.name != "iterate":
+        follows_one = len(sources) == 1 and len(sources[0].successors) == 1
+        if follows_one and step.operation.name != "iterate" and sources[0].operation.name != "break":
             blocks[step] = blocks[sources[0]]
             blocks[step].operations.append(step.operation)
         else:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from types import CodeType
 
 from bytecode_frontend.decoding import graph
+from bytecode_frontend.decoding.arms import Arms
 from bytecode_frontend.decoding.decoder import Operation, decode
 from bytecode_frontend.decoding.graph import BasicBlock
 from bytecode_frontend.errors import CompileError
@@ -101,6 +102,7 @@ class _Nesting:
         self.weight = dict.fromkeys(blocks, 1)
         for block in reversed(blocks[1:]):
             self.weight[self.dominator[block]] += self.weight[block]
+        self.arms = Arms(blocks)
         self.loops: dict[BasicBlock, set[BasicBlock]] = {}
         for block in reversed(blocks):  # inner loops first
             if self.backward[block] or block.ending == "iterate":
@@ -128,6 +130,10 @@ class _Nesting:
                     raise CompileError("this function's control flow has a loop with two entries")
                 members.add(block)
                 pending += [*self.forward[block], *self.loops.get(block, ())]
+        if header.ending != "iterate":
+            arms = set(self.arms.of(header, members))
+            if all(source in members or source in arms for block in arms for source in self.forward[block]):
+                members |= arms
         return members
 
     def _dominates(self, a: BasicBlock, b: BasicBlock) -> bool:
@@ -175,7 +181,7 @@ class _Nesting:
 
     def _code(self, block: BasicBlock, nodes: list[Node]) -> BasicBlock | None:
         """Append the block's code. Gives the block that follows it directly, if one does."""
-        nodes += [op for op in block.operations if op.name not in ("branch", "iterate", "nothing")]
+        nodes += [op for op in block.operations if op.name not in ("branch", "iterate", "nothing", "break")]
         if not block.successors:
             return None
         following = block.successors[0]

@@ -63,6 +63,7 @@ def _has(value: Any, name: str) -> bool:
 
 @by_cases
 def load(value: Any, name: str) -> Any:
+    value = natives.pinned(value)
     state, receiver, classes = machine(), value, type(value).__mro__
     if isinstance(value, super) and not isinstance(receiver := value.__self__, type):  # type: ignore[attr-defined]
         classes = type(receiver).__mro__

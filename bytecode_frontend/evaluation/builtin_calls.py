@@ -140,6 +140,7 @@ STRUCTURAL: dict[Any, Handler] = {
     len: operators.length,
     getattr: _get_attribute,
     hasattr: _has_attribute,
+    callable: lambda value: natives.is_evaluated(value) or callable(value),
     super: super,
 }
 """These look at a value's type or shape, so they apply inside `lc.comptime(...)` too."""

@@ -17,9 +17,9 @@ from bytecode_frontend.errors import CompileError, brief
 from bytecode_frontend.evaluation import natives
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
-from bytecode_frontend.evaluation.machine import LimitError, machine
+from bytecode_frontend.evaluation.machine import LimitError, NeedsInlining, machine
 from bytecode_frontend.evaluation.paths import PathEnded, Paths
-from bytecode_frontend.inputs import static_key
+from bytecode_frontend.inputs import FunctionArgument, static_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import Symbolic
@@ -31,11 +31,6 @@ from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Const, Function, Region, Site, Value
 
-
-class _NeedsInlining(Exception):
-    pass
-
-
 _IN_PROGRESS, _INLINED = object(), object()
 
 
@@ -46,7 +41,7 @@ def call(marked: DeviceFunction[..., Any], args: tuple[Any, ...], kwargs: dict[s
         return inline(closure, args, kwargs, functools.partial(_trace_return, []))
     try:
         return _call_function(closure, Signature(closure.bind(args, kwargs)), marked)
-    except _NeedsInlining:
+    except NeedsInlining:
         return inline(closure, args, kwargs, _return_by_value)
 
 
@@ -101,6 +96,9 @@ class Signature:
             seen = pytrees.frozen(parts[0].build(map(self._parameter, parts[1])), "was passed to an @lc.func")
             if isinstance(value, tuple):
                 return seen
+        elif isinstance(value, FunctionArgument):
+            self.key.append(id(value))
+            return value
         else:
             self.key.append(value.slot if type(value) is Deferred else static_key(_shareable(value)))
             self.key.append(type(value))
@@ -133,7 +131,7 @@ def _shareable(value: Any) -> Any:
     """`value`, if it means the same inside and outside the function."""
     parts = pytrees.reachable(value) if isinstance(value, MethodType | functools.partial | slice) else [value]
     if any(natives.is_symbolic(part) or isinstance(part, Closure) or _is_ours(part) for part in parts):
-        raise _NeedsInlining
+        raise NeedsInlining
     return value
 
 
@@ -155,7 +153,7 @@ def _call_function(closure: Closure, signature: Signature, marked: object) -> An
         cause = f"`{closure.code.co_name}` calls itself, and the recursion does not end at compile time"
         raise LimitError(cause, "Use a loop, with a list or lc.Array as its stack.")
     if compiled is _INLINED:
-        raise _NeedsInlining
+        raise NeedsInlining
     results = state.builder.call(compiled.function, list(signature.regions), signature.args)
     return _receive(compiled.returned, iter(results))
 
@@ -176,7 +174,7 @@ def _compile(closure: Closure, signature: Signature, key: object) -> object:
         outcome: object = _evaluate(closure, signature)
     except LimitError:
         raise
-    except (_NeedsInlining, PathEnded, CompileError):  # inlining reports an error that is real
+    except (NeedsInlining, PathEnded, CompileError):  # inlining reports an error that is real
         state.undo(journal)
         outcome = _INLINED
     state.builder, state.paths, state.depth = builder, paths, depth
@@ -192,14 +190,14 @@ def _compile(closure: Closure, signature: Signature, key: object) -> object:
 
 def _evaluate(closure: Closure, signature: Signature) -> _Compiled:
     if closure.is_generator:
-        raise _NeedsInlining
+        raise NeedsInlining
     returned = Frame(closure, _return_by_value).evaluate(signature.arguments)
     results = list(_send(returned))
     function = Function(closure.code.co_name, [*signature.regions.values()], signature.params)
     function.body, function.results = machine().builder.body, results
     separations = references.check(function)
     if any(side in function.regions for separation in separations for side in separation.regions):
-        raise _NeedsInlining
+        raise NeedsInlining
     machine().separations += separations
     return _Compiled(function, returned)
 
@@ -207,7 +205,7 @@ def _evaluate(closure: Closure, signature: Signature) -> _Compiled:
 def _send(value: Any) -> Iterator[Value]:
     owned = machine().owned.get(id(value))
     if owned and owned.frozen == "was passed to an @lc.func":
-        raise _NeedsInlining  # the caller must get its own object back
+        raise NeedsInlining  # the caller must get its own object back
     if isinstance(value, Reference):
         yield from map(ir_of, value._scalars())
     elif isinstance(value, Number):
@@ -216,7 +214,7 @@ def _send(value: Any) -> Iterator[Value]:
         for child in parts[1]:
             yield from _send(child)
     elif isinstance(value, Symbolic) or _shareable(value) is not value:
-        raise _NeedsInlining
+        raise NeedsInlining
 
 
 def _receive(value: Any, results: Iterator[Value]) -> Any:

@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import inspect
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from types import CellType, CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import Variable
+from bytecode_frontend.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.markers import is_library, runs_natively
 
 runs_natively(__name__)
+
+
+class ArgumentCell(NamedTuple):
+    """A cell of a function argument."""
+
+    argument: FunctionArgument
+    position: int
+
+    def read(self, is_raw: bool) -> Any:
+        position, name = self.position, self.argument.function.__code__.co_freevars[self.position]
+        return machine().inputs.capture(
+            self.argument, name, lambda f: f.__closure__[position].cell_contents, name, is_raw
+        )
+
+
+AnyCell = Variable | CellType | ArgumentCell
 
 
 @dataclass(eq=False)
@@ -23,7 +41,7 @@ class Closure:
 
     code: CodeType
     globals: dict[str, Any]
-    cells: tuple[Variable | CellType, ...] = ()
+    cells: tuple[AnyCell, ...] = ()
     defaults: tuple[Any, ...] | None = None
     keyword_defaults: dict[str, Any] | None = None
     is_within_comptime: bool = False  # it is written inside the parentheses of `lc.comptime`
@@ -39,7 +57,7 @@ class Closure:
         """For native code that calls back, as `sorted` does."""
         return machine().call(self, *args, **kwargs)
 
-    def to_function(self, cell: Callable[[Variable | CellType], CellType]) -> FunctionType:
+    def to_function(self, cell: Callable[[AnyCell], CellType]) -> FunctionType:
         function = FunctionType(self.code, self.globals, None, self.defaults, tuple(map(cell, self.cells)))
         function.__kwdefaults__ = self.keyword_defaults
         return function
@@ -65,7 +83,23 @@ class Closure:
         return [bound.arguments[name] for name in code.co_varnames[: len(bound.arguments)]]
 
 
-def closure_of(function: FunctionType) -> Closure:
+def _closure_of_argument(argument: FunctionArgument) -> Closure:
+    def part(name: str) -> Any:
+        label = f"{function.__name__}.{name}"
+        return getattr(function, name) and machine().inputs.capture(
+            argument, name, operator.attrgetter(name), label
+        )
+
+    function = argument.function
+    cells = tuple(ArgumentCell(argument, position) for position in range(len(function.__closure__ or ())))
+    return Closure(
+        function.__code__, function.__globals__, cells, part("__defaults__"), part("__kwdefaults__")
+    )
+
+
+def closure_of(function: FunctionType | FunctionArgument) -> Closure:
+    if isinstance(function, FunctionArgument):
+        return _closure_of_argument(function)
     closure = Closure(function.__code__, function.__globals__, function.__closure__ or ())
 
     def part(name: str) -> Any:

@@ -116,7 +116,7 @@ def start(value: Any) -> Any:
                 "this iterator has already been used", "Make it again, or keep a list of its items."
             )
         containers.change(value)
-        owned.frozen = "is used up"
+        pytrees.freeze(value, "is used up")
     if isinstance(value, Choice):
         raise CompileError(
             f"a loop cannot go through {value.describe()}", "Loop over `range(len(...))` instead."

@@ -29,13 +29,15 @@ def differing(states: Sequence[State]) -> Iterable[tuple[Variable, list[Binding]
             yield variable, bindings
 
 
-def column(variable: Variable, bindings: Sequence[Binding], states: Sequence[State]) -> Column:
-    conflict = rivalry(variable, bindings, states)
+def column(variable: Variable, bindings: Sequence[Binding], states: Sequence[State], since: int) -> Column:
+    conflict = rivalry(variable, bindings, states, since)
     return Column(variable, Clash(conflict) if conflict else shape_of([b.value for b in bindings]))
 
 
-def rivalry(variable: Variable, bindings: Sequence[Binding], states: Sequence[State]) -> Conflict | None:
-    """The error for a name that different paths have each bound to another persistent object."""
+def rivalry(
+    variable: Variable, bindings: Sequence[Binding], states: Sequence[State], since: int
+) -> Conflict | None:
+    """The error for a name that paths, parted `since`, have each bound to another persistent object."""
     if not variable.name or sum(_region(binding.value) is not None for binding in bindings) < 2:
         return None
     shared = [b.value for v, b in states[0].items() if all(state.get(v) is b for state in states)]
@@ -45,7 +47,8 @@ def rivalry(variable: Variable, bindings: Sequence[Binding], states: Sequence[St
         region = _region(binding.value)
         is_persistent = region is not None and (region.space is Space.GLOBAL or region in held)
         is_new = not any(is_same(binding.value, rival.value) for rival in rivals)
-        if is_persistent and is_new and not any(other.follows(binding) for other in bindings):
+        is_own = binding.tick > since and not any(other.follows(binding) for other in bindings)
+        if is_persistent and is_new and is_own:
             rivals.append(binding)
     if len(rivals) < 2:
         return None

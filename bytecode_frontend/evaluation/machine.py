@@ -29,6 +29,10 @@ class LimitError(CompileError):
 LimitError.__name__ = LimitError.__qualname__ = CompileError.__name__
 
 
+class NeedsInlining(Exception):
+    """An `@lc.func` does something that an IR function cannot."""
+
+
 class Restart(Exception):
     """The instantiation has learnt something about code that it has already evaluated."""
 
@@ -48,6 +52,7 @@ class Machine(Context):
         self.call = call
         """Calls anything. Nearly every operation may need it, and it needs them all."""
         self.paths = Paths()
+        self._kernel_builder = self.builder
         self.depth = 0
         self.is_comptime = False  # inside the parentheses of `lc.comptime`
         self.functions: dict[object, Any] = {}  # see `device_functions`
@@ -55,6 +60,17 @@ class Machine(Context):
         self.to_unroll: dict[int, object] = {}  # what has passed through `lc.comptime`, by id
         self.watched: dict[int, object] = {}  # likewise, what compile-time calls have been given
         self.unrolled = 0
+        self.answer: Any = None
+
+    def is_in_loop(self) -> bool:
+        return self.paths.loop_depth > 0
+
+    def require_inlining(self) -> None:
+        if self.builder is not self._kernel_builder:
+            raise NeedsInlining
+
+    def known_at_call(self, number: Any) -> Any:
+        return self.inputs.known_at_call(number)
 
     def count_unrolled(self, iterations: int = 1) -> None:
         self.unrolled += iterations

@@ -1,10 +1,13 @@
 """The tests that a `match` statement is made of."""
 
+from types import FunctionType
 from typing import Any
 
 from bytecode_frontend.evaluation import attributes
+from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import by_cases
 from bytecode_frontend.evaluation.sequences import NumberList
+from bytecode_frontend.inputs import FunctionArgument
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import Text
@@ -19,7 +22,9 @@ def type_of(value: Any) -> type:
         return value.kind
     if isinstance(value, KernelArray):
         return value.host_type
-    return {Text: str, NumberList: list}.get(type(value), type(value))
+    return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(
+        type(value), type(value)
+    )
 
 
 @by_cases

@@ -12,9 +12,10 @@ import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import advice, containers
-from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.functions import AnyCell, ArgumentCell, Closure
 from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
+from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
+from bytecode_frontend.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, settle
@@ -24,9 +25,21 @@ from bytecode_frontend.values.places import KernelPlace, Reference
 from bytecode_frontend.values.text import Text, hide_placeholders
 
 _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "fractions", "typing"}
-_PURE_BUILTINS = {abs, ascii, bin, callable, chr, divmod, format, hex, issubclass, oct, ord, sorted}
+_PURE_BUILTINS = {abs, ascii, bin, chr, divmod, format, hex, issubclass, oct, ord, sorted}
 _PURE_TYPES = (bool, int, float, complex, str, bytes, tuple, list, dict, set, frozenset, range, slice, object)
-_IMPURE_IN_NUMPY = ("load", "save", "from", "genfrom", "set", "memmap", "copyto", "put", "place", "fill")
+_IMPURE_IN_NUMPY = (
+    "empty",
+    "load",
+    "save",
+    "from",
+    "genfrom",
+    "set",
+    "memmap",
+    "copyto",
+    "put",
+    "place",
+    "fill",
+)
 MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse", "update"}
 MUTATORS |= {"setdefault", "add", "discard", "__setitem__", "__delitem__", "__setattr__", "__next__"}
 MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
@@ -36,7 +49,7 @@ def is_evaluated(function: object) -> bool:
     """Whether this is Python code that the evaluator must step through."""
     if isinstance(function, FunctionType):
         return not is_native(function) and module_of(function) not in (*_PURE_MODULES, "enum")
-    return isinstance(function, Closure | DeviceFunction)
+    return isinstance(function, Closure | DeviceFunction | FunctionArgument)
 
 
 def module_of(function: object) -> str:
@@ -94,10 +107,17 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return containers.adopt_result(hide_placeholders(from_numpy(result)), [function, args, kwargs])
 
 
+def pinned(value: Any) -> Any:
+    """A function argument as the object that it is, for more than calling it."""
+    return machine().inputs.pin(value) if isinstance(value, FunctionArgument) else value
+
+
 def on_host(value: Any) -> Any:
     """`value` as code that CPython runs should see it."""
 
-    def cell(source: Variable | CellType) -> CellType:
+    def cell(source: AnyCell) -> CellType:
+        if isinstance(source, ArgumentCell):
+            return (machine().inputs.pin(source.argument).__closure__ or ())[source.position]
         if isinstance(source, CellType):
             return source
         held = binding_in(machine().paths.state, source).value
@@ -110,6 +130,6 @@ def on_host(value: Any) -> Any:
             return MethodType(item.__func__, on_host(item.__self__))
         if isinstance(item, Text):
             return item.settled()
-        return item.to_function(cell) if isinstance(item, Closure) else settle(item)
+        return item.to_function(cell) if isinstance(item, Closure) else settle(pinned(item))
 
     return pytrees.map_leaves(leaf, value)

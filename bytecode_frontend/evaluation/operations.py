@@ -21,7 +21,7 @@ from bytecode_frontend.evaluation import (
     operators,
     sequences,
 )
-from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
@@ -117,11 +117,13 @@ class Operations:
         cell = self.held(name)
         if isinstance(cell, Variable):
             self.push(self.paths.read(cell))
+        elif isinstance(cell, ArgumentCell):
+            self.push(cell.read(is_raw=self.is_comptime))
         else:
             self.push(self._capture(cell, name, partial(_contents, cell, name)))
 
     def do_store_cell(self, name: str) -> None:
-        if isinstance(cell := self.held(name), CellType):
+        if not isinstance(cell := self.held(name), Variable):
             raise CompileError(
                 f"a kernel cannot assign `{name}`, a variable of the host", "Write to a buffer instead."
             )

@@ -79,6 +79,7 @@ def unary(name: str, a: Any) -> Any:
 @by_cases
 def compare(name: str, a: Any, b: Any) -> Any:
     if not (kind_of(a) and kind_of(b)):
+        a, b = natives.pinned(a), natives.pinned(b)
         a, b = (list(value) if isinstance(value, sequences.NumberList) else value for value in (a, b))
         if name == "ne" and special(a, "__eq__") and _is_default(a, "__ne__"):
             return negate(compare("eq", a, b))
@@ -100,6 +101,8 @@ def truth(value: Any) -> Any:
     """A bool, or a run-time one."""
     if is_run_time(value):
         return cast(value, bool)
+    if natives.is_evaluated(value):
+        return True
     if method := special(value, "__bool__"):
         return truth(machine().call(method, value))
     if special(value, "__len__") or isinstance(value, iteration.Counted):
@@ -121,6 +124,8 @@ def length(value: Any) -> Any:
 
 @by_cases
 def is_identical(a: Any, b: Any) -> Any:
+    if a is not None and b is not None:
+        a, b = natives.pinned(a), natives.pinned(b)
     a, b = (settle(value) if kind_of(other) else value for value, other in ((a, b), (b, a)))
     if isinstance(a, Number) or isinstance(b, Number):
         if kind_of(a) is not kind_of(b):
@@ -210,6 +215,7 @@ def delete_item(container: Any, key: Any) -> None:
 
 def to_text(value: Any, convert: Any = str) -> Any:
     """`str`, `repr` or `ascii`."""
+    value = natives.pinned(value)
     has_own_str = convert is str and not _is_default(value, "__str__")
     method = special(value, "__str__" if has_own_str else "__repr__")
     if method and not pytrees.is_record(value):  # a dataclass's `repr` guards against recursion with `try`

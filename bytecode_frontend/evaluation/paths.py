@@ -40,11 +40,13 @@ class Arrival(NamedTuple):
     state: State
     operands: list[Binding]
     tick: int
+    since: int  # when it parted from the paths that go on
 
 
 @dataclass(eq=False)
 class Exit:
     label: Label
+    arms: int  # how many were open when it was
     bypassed: int  # how many arms had been bypassed when it was opened
     arrivals: list[Arrival] = field(default_factory=list)
     changed: list[tuple[object, Callable[[], Exception]]] = field(default_factory=list)
@@ -107,14 +109,15 @@ class Paths:
         self.arms.pop()
 
     def open(self) -> Exit:
-        self.exits.append(Exit(current().builder.label(), len(current().bypassed)))
+        self.exits.append(Exit(current().builder.label(), len(self.arms), len(current().bypassed)))
         return self.exits[-1]
 
     def leave(self, exit: Exit, operands: Sequence[Any], site: Site | None = None) -> None:
         context = current()
         tick = context.tick()
+        since = self.arms[exit.arms] if len(self.arms) > exit.arms else tick
         bindings = [Binding(value, site or context.builder.site, tick) for value in operands]
-        exit.arrivals.append(Arrival(context.builder.jump(exit.label), self.state, bindings, tick))
+        exit.arrivals.append(Arrival(context.builder.jump(exit.label), self.state, bindings, tick, since))
         if self.loop_depth:
             context.journal.append(exit.arrivals.pop)
 
@@ -146,11 +149,11 @@ class Paths:
             slots[-1].name = name
         for arrival in exit.arrivals:
             arrival.state.update(zip(slots, arrival.operands, strict=True))
-        columns = []
+        columns, since = [], exit.arrivals[0].since
         for variable, bindings in joins.differing(states):
             if variable not in dead:
-                columns.append(joins.column(variable, bindings, states))
-            elif not variable.is_read and (conflict := joins.rivalry(variable, bindings, states)):
+                columns.append(joins.column(variable, bindings, states, since))
+            elif not variable.is_read and (conflict := joins.rivalry(variable, bindings, states, since)):
                 raise conflict.error(variable.name)
         for arrival in exit.arrivals:
             with builder.before(arrival.jump):

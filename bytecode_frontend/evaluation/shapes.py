@@ -245,6 +245,7 @@ class Tree(_Plain):
         return clashes[0] if clashes else self if children == self.children else Tree(self.node, children)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
+        pytrees.freeze(value, "a run-time choice has copied")  # the copy would miss a change
         pairs = zip(self.children, pytrees.children(value), strict=True)
         return [sent for child, item in pairs for sent in child.send(item, copies)]
 

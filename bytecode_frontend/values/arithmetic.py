@@ -86,6 +86,13 @@ def run_time(value: Any) -> Number:
     return value if type(value) is Number else Number(ir_of(value), number_kind(value))
 
 
+def passed(value: Any) -> Any:
+    """A deferred int as a run-time one, or as a constant if 64 bits would wrap it."""
+    if not isinstance(value, Deferred) or value.kind is not int:
+        return value
+    return run_time(value) if I64.holds(value.value, value.value) else value.settle()
+
+
 # Conversions
 
 
@@ -176,6 +183,7 @@ _PYTHON = {ops.EQ: operator.eq, ops.NE: operator.ne, ops.LT: operator.lt, ops.LE
 @deferrable
 def compare(op: ops.Op, a: Any, b: Any, attr: str | None = None) -> Any:
     """Exact, except that a typed float makes the other operand take its type."""
+    a, b = passed(a), passed(b)
     kinds = (number_kind(a), number_kind(b))
     if f32 in kinds or f64 in kinds:
         kind = promote(*kinds)
@@ -356,6 +364,8 @@ def _method(name: str, function: Callable[..., Any], is_reflected: bool = False)
     python = python_operator(name)
 
     def method(*args: Any) -> Any:
+        if len(args) == 3:  # `pow` with a modulus
+            return pow(*map(operator.index, args))
         if kind_of(args[-1]) is None:
             return NotImplemented
         args = args[::-1] if is_reflected else args

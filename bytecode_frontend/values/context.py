@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from bytecode_frontend.errors import CompileError
 from lowering.ir.builder import Builder
@@ -39,6 +39,17 @@ class Context:
         self.journal: list[Callable[[], object]] = []
         """How to undo, last first, what a loop's discarded pass has left behind."""
         self._occurrences: Counter[Hashable] = Counter()
+
+    def is_in_loop(self) -> bool:
+        raise NotImplementedError
+
+    def require_inlining(self) -> None:
+        """What is about to be emitted must lie in the kernel's own body."""
+        raise NotImplementedError
+
+    def known_at_call(self, number: Any) -> Any:
+        """A run-time number as a deferred one, if it is passed as it is. Otherwise it is returned."""
+        raise NotImplementedError
 
     def warn(self, text: str, site: Site | None = None) -> None:
         self.warnings.append((text, site or self.builder.site))

@@ -74,19 +74,17 @@ def derive(function: Callable[..., Any], *args: Any) -> Any:
         if type(value) is tuple and all(map(kind_of, value)):  # as from `divmod`
             return tuple(derive(lambda *xs, i=i: function(*xs)[i], *args) for i in range(len(value)))
         return function(*map(settle, args))
-    slots = [(index, arg.slot) for index, arg in enumerate(args) if isinstance(arg, Deferred)]
-    tape.steps.append(
-        _Step(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value))
-    )
-    result = Deferred(tape, -len(tape.steps), value)
-    tape.labels[result.slot] = tape.labels[slots[0][1]]
+    slots = tuple((index, arg.slot) for index, arg in enumerate(args) if isinstance(arg, Deferred))
+    step = _Step(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value))
+    key = (function, slots, *(identity(arg) if kind_of(arg) else id(arg) for arg in step.args))
+    result = tape.result_of(key, step, value, tape.labels[slots[0][1]])
     return result.settle() if kind is bool else result  # a branch on it must keep one arm
 
 
 class _Step(NamedTuple):
-    function: Callable[..., Any]
+    function: Callable[..., Any] | None  # None takes the launch's word whose position is the argument
     args: list[Any]
-    slots: list[tuple[int, int]]  # which arguments come from which slots
+    slots: tuple[tuple[int, int], ...]  # which arguments come from which slots
     result: type
 
 
@@ -96,6 +94,7 @@ class Tape:
     def __init__(self) -> None:
         self.count = 0
         self.steps: list[_Step] = []
+        self._results: dict[object, Deferred] = {}
         self.labels: dict[int, str] = {}
         self.expected: dict[int, Any] = {}
         self.inputs: dict[int, Input] = {}
@@ -106,6 +105,16 @@ class Tape:
         self.labels[self.count] = label
         self.count += 1
         return number if is_varying else number.settle()
+
+    def add_word(self, position: int, value: Any, label: str) -> Deferred:
+        """A number that is passed anyway, such as an array's length."""
+        return self.result_of(position, _Step(None, [position], (), type(value)), value, label)
+
+    def result_of(self, key: object, step: _Step, value: Any, label: str) -> Deferred:
+        if key not in self._results:
+            self.steps.append(step)
+            self._results[key], self.labels[-len(self.steps)] = Deferred(self, -len(self.steps), value), label
+        return self._results[key]
 
     def input_for(self, number: Deferred) -> Input:
         if number.slot not in self.inputs:
@@ -125,7 +134,7 @@ class Tape:
             for index, slot in sources:
                 args[index] = slots[slot]
             try:
-                slots[-position] = from_numpy(function(*args))
+                slots[-position] = from_numpy(function(*args)) if function else words[args[0]]
             except (ArithmeticError, ValueError, TypeError, LookupError):
                 return self.labels[-position]  # instantiating again reports it at its line, if it is reached
             if type(slots[-position]) is not result:

@@ -31,7 +31,10 @@ def add_library(package: str) -> None:
 
 
 def is_native(function: FunctionType) -> bool:
-    module = function.__globals__.get("__name__", "")
+    return is_native_module(function.__globals__.get("__name__", ""))
+
+
+def is_native_module(module: str) -> bool:
     return module in _native_modules or module.startswith("bytecode_frontend.values.")
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard
 
 import numpy as np
 
@@ -193,6 +193,11 @@ def kind_for_dtype(dtype: np.dtype[Any]) -> Kind | None:
     return _BY_DTYPE.get((dtype.kind, dtype.itemsize))
 
 
+def _is_numpy_scalar(value: object) -> TypeGuard[np.generic]:
+    """Some of NumPy's functions of numbers give an array without dimensions."""
+    return isinstance(value, np.generic) or (type(value) is np.ndarray and not value.ndim)
+
+
 def kind_of(value: object) -> Kind | None:
     """None for anything but a number."""
     kind = type(value)
@@ -200,7 +205,7 @@ def kind_of(value: object) -> Kind | None:
         return kind
     if isinstance(value, Number):
         return value.kind
-    if isinstance(value, np.generic):
+    if _is_numpy_scalar(value):
         return kind_for_dtype(value.dtype)
     if isinstance(value, boolean):
         return bool
@@ -211,7 +216,7 @@ def raw_of(value: Any) -> Any:
     """The Python number inside a compile-time number."""
     if isinstance(value, Scalar):
         return value.raw
-    return value.item() if isinstance(value, np.generic) else value
+    return value.item() if _is_numpy_scalar(value) else value
 
 
 def make(kind: Kind, raw: Any) -> Any:

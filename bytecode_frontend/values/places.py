@@ -9,9 +9,18 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from bytecode_frontend.errors import CompileError, brief
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, check, convert, fault_if, ir_of, number_kind, select
+from bytecode_frontend.values.arithmetic import (
+    cast,
+    check,
+    convert,
+    fault_if,
+    ir_of,
+    number_kind,
+    passed,
+    select,
+)
 from bytecode_frontend.values.context import Symbolic, active, current
-from bytecode_frontend.values.deferred import Deferred, derive
+from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of, make, raw_of, u64
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Const, Region, Site, Space, Value
@@ -171,22 +180,23 @@ def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[A
     """New memory for each thread, holding `values`, or zeros."""
     place = KernelPlace(local_storage(cells, size))
     if values is None and len(cells) > _MAX_UNROLLED_ZEROS and len({kind for _, kind in cells}) == 1:
-        _clear(place, cells[0][1], size)
+        clear(place, cells[0][1], size)
     else:
         for (at, kind), value in zip(cells, values or [0] * len(cells), strict=True):
             place.at(at).store(kind, value, is_initial=True)
     return place
 
 
-def _clear(place: KernelPlace, kind: Kind, size: int) -> None:
-    builder = current().builder
+def clear(place: KernelPlace, kind: Kind, size: int, first: Any = 0, step: int = 1) -> None:
+    """Store zeros in these `size` bytes, or in every `step`th scalar of them."""
+    builder, width = current().builder, IR_TYPES[kind].size
     done = builder.label()
-    with builder.loop([_ZERO]) as loop:
+    with builder.loop([ir_of(cast(first * width, i32))]) as loop:
         offset: Any = Number(loop.params[0], i32)
         with builder.when((offset >= size).ir):
             builder.jump(done)
         place.indexed(offset, size).store(kind, 0, is_initial=True)
-        builder.repeat(loop, [(offset + IR_TYPES[kind].size).ir])
+        builder.repeat(loop, [(offset + step * width).ir])
     builder.land(done)
 
 
@@ -208,11 +218,13 @@ def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
     context = current()
     if isinstance(index, Deferred) and not isinstance(length, Number):
         derive(checked_index, index, length)  # out of range, it is the error that a literal would be
+    is_checked = context.options.checked or not is_run_time(index)
+    index = passed(index)
     is_wide = kind is i64 or not I32.holds(IR_TYPES[index_kind].min, IR_TYPES[index_kind].max)
     position = cast(index, u64 if index_kind is u64 else i64 if is_wide else i32)
     if not isinstance(index, Number):
         position = cast(min(max(raw_of(index), -(2**62)), 2**62), i64)
-    if context.options.checked or not isinstance(index, Number) or isinstance(index, Deferred):
+    if is_checked:
         if (is_negative := check(ops.LT, position, 0)) is not False and index_kind is not u64:
             position = select(is_negative, position + cast(length, number_kind(position)), position)
             fault_if(check(ops.LT, position, 0), error)

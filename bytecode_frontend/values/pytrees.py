@@ -118,6 +118,14 @@ def frozen(container: T, reason: str) -> T:
     return container
 
 
+def freeze(container: object, reason: str) -> None:
+    """From here on, one of the kernel's own containers cannot be changed."""
+    owned = current().owned.get(id(container))
+    if owned and not owned.frozen:
+        owned.frozen = reason
+        current().journal.append(partial(setattr, owned, "frozen", ""))
+
+
 def rebuild(value: Any, leaf: Callable[[Any], Any] = lambda item: item) -> Any:
     """New containers throughout."""
     parts = split(value)

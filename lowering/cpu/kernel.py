@@ -3,7 +3,9 @@
 A gang is a run of consecutive threads along x. The launch's words are `HEADER` and the inputs.
 """
 
-from lowering.cpu import numba_adapter
+import math
+
+from lowering.cpu import blocks, numba_adapter
 from lowering.cpu.math import expansions
 from lowering.cpu.target import CpuTarget
 from lowering.ir.nodes import (
@@ -17,6 +19,7 @@ from lowering.ir.types import I32, I64
 from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import HEADER
 from lowering.llvm.text import Operand, Writer, constant, vector
+from lowering.passes.blocks import input_strides
 from lowering.program import MAX_STACK_BYTES, Program, Proven, size
 
 WIDTHS = (1, 2, 4, 8, 16, 32, 64)
@@ -27,12 +30,21 @@ _MAX_NODES_FOR_TWO_BODIES = 400
 
 class CpuKernel:
     def __init__(self, program: Program, proven: Proven, width: int | None = None) -> None:
-        entry = program.lower(proven, expansions(program.options.fast_math))
+        options, cooperation, words = program.options, program.cooperation, [*HEADER, *program.inputs]
+        lanes = blocks.gang_width(cooperation, options.block) if cooperation else 1
+        entry = program.lower(proven, expansions(options.fast_math), lanes)
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
-        self.width = _width(width, self.cost, program.local_bytes)
-        emitter = Emitter(entry, program.numbers, CpuTarget(program.options, self.width))
-        _emit_entry(emitter, [*HEADER, *program.inputs], two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES)
+        self.width = lanes if cooperation else _width(width, self.cost, program.local_bytes)
+        self.job = options.block if cooperation else (self.width, 1, 1)
+        """The threads that one worker takes at least."""
+        strides = input_strides(options.block, lanes) if cooperation else None
+        emitter = Emitter(entry, program.numbers, CpuTarget(options, self.width, strides))
+        if cooperation:
+            self.cost *= math.prod(self.job) // lanes + 1
+            blocks.emit_entry(emitter, words, options.block, cooperation.shared)
+        else:
+            _emit_entry(emitter, words, two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES)
         self.llvm = str(emitter.module)
         self.code = numba_adapter.compile_text(self.llvm)
 
@@ -54,11 +66,7 @@ def _width(wanted: int | None, cost: int, local_bytes: int) -> int:
 def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> None:
     """`void entry(words, first, last)` runs those gangs, a row at a time."""
     out, width = Writer(emitter.module), emitter.target.lanes
-    ambient: dict[Ambient, str] = {}
-    for index, item in enumerate(words):
-        if item in emitter.ambient or item in SIZE:
-            address = out.name(f"getelementptr i64, ptr %words, i64 {index}")
-            ambient[item] = out.name(f"load {emitter.type_of(item)}, ptr {address}")
+    ambient = emitter.load_words(out, words)
     size_x, size_y = (out.cast("zext", Operand(ambient[extent], I32), I64) for extent in SIZE[:2])
     lanes = constant(I64, width)
     gangs_in_row = out.binary("udiv", out.binary("add", size_x, lanes.like(width - 1)), lanes)

@@ -122,7 +122,8 @@ class _Scheduler:
         self._pool_survives_fork = layer != "omp"
 
     def run(self, kernel: CpuKernel, words: bytes, size: tuple[int, int, int]) -> None:
-        gangs = -(-size[0] // kernel.width) * size[1] * size[2]
+        (x, y, z), (width, height, depth) = size, kernel.job
+        gangs = -(-x // width) * -(-y // height) * -(-z // depth)  # or blocks, if threads cooperate
         code = kernel.code.address
         if not kernel.has_loops and gangs * kernel.cost < _MIN_PARALLEL_COST:
             self._launch(code, words, 0, gangs, 1, None)

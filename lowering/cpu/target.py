@@ -1,10 +1,14 @@
 """What the shared emitter needs to know of a CPU."""
 
+from collections.abc import Mapping
+
 from lowering.ir import ops
-from lowering.ir.nodes import Atomic, Loop, Options
-from lowering.ir.types import F32, Type
+from lowering.ir.nodes import THREAD, WARP_SIZE, Atomic, Loop, Options, Value
+from lowering.ir.types import BOOL, F32, U8, U32, Type
+from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
-from lowering.llvm.text import Operand, Writer, type_name
+from lowering.llvm.text import Operand, Writer, constant, suffix, type_name
+from lowering.passes.lanes import Stride
 
 _INTRINSICS = {
     ops.ABS: "fabs",
@@ -21,11 +25,10 @@ _INTRINSICS = {
 
 
 class CpuTarget(Target):
-    global_space = ""
-
-    def __init__(self, options: Options, lanes: int) -> None:
+    def __init__(self, options: Options, lanes: int, strides: Mapping[Value, Stride] | None = None) -> None:
         super().__init__(options)
-        self.lanes = lanes
+        self.lanes, self.spaces = lanes, {}
+        self.strides = strides or ({THREAD[0]: 1} if lanes > 1 else {})
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
         if op in ops.LIBM:
@@ -57,6 +60,30 @@ class CpuTarget(Target):
 
     def fence(self, out: Writer, atomic: Atomic) -> None:
         out.do(f"fence {_ordering(atomic)}")
+
+    def convergent(self, out: Writer, op: ops.Op, *args: Operand) -> Operand | None:
+        """A gang is a warp. Barriers are left to `blocks`."""
+        if op is ops.BALLOT:
+            return Operand(out.bits(args[0]), U32)
+        value, sources = args
+        if sources.is_constant and sources.lanes > 1:
+            return out.value(
+                f"shufflevector {value}, {value.type_name} poison, {sources}", value.type, WARP_SIZE
+            )
+        sources = out.binary("and", sources, sources.like(WARP_SIZE - 1))
+        if sources.lanes == 1:
+            return out.lane(value, str(sources))
+        stored = convert(out, value, U8) if value.type is BOOL else value
+        out.set(spilled := out.variable(stored.type, WARP_SIZE), stored)
+        pointers = out.name(f"getelementptr {type_name(stored.type)}, ptr {spilled.name}, {sources}")
+        gather = (
+            f"<{WARP_SIZE} x ptr> {pointers}",
+            f"i32 {stored.type.size}",
+            constant(BOOL, True, WARP_SIZE),
+            stored,
+        )
+        name = f"llvm.masked.gather.{suffix(stored.type, WARP_SIZE)}.v{WARP_SIZE}p0"
+        return convert(out, stored._replace(name=out.call(name, stored.type_name, *gather)), value.type)
 
     def polls(self, loop: Loop) -> bool:
         return True  # for Ctrl-C

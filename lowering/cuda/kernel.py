@@ -1,17 +1,16 @@
 """Compiles a program to a CUDA kernel, and plans its grids."""
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 
 from lowering.cuda.target import CudaTarget
-from lowering.ir.nodes import SIZE, THREAD, Input, Region
+from lowering.ir.nodes import GROUP, LANE, MEMBER, SIZE, THREAD, Input, Region, Triple
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import HEADER
 from lowering.llvm.text import Operand, Writer
 from lowering.program import Program, Proven
-
-Triple = tuple[int, int, int]
 
 ENTRY = "luisa_kernel"
 MAX_ARGUMENT_WORDS = 4000
@@ -32,22 +31,53 @@ def nvvm_text(program: Program, proven: Proven) -> str:
             ambient[item] = _unpack(
                 out, emitter, item, out.value(f"extractvalue {block} %words, {index}", I64)
             )
-    for axis, origin, thread, extent in zip("xyz", ("0", "%y", "%z"), THREAD, SIZE, strict=True):
-        group, count, member = (_special(out, f"{name}.{axis}") for name in ("ctaid", "ntid", "tid"))
+    for axis, (origin, side) in enumerate(zip(("0", "%y", "%z"), program.options.block, strict=True)):
+        group, count, member = (_special(out, f"{name}.{'xyz'[axis]}") for name in ("ctaid", "ntid", "tid"))
         index_in_grid = out.binary("add", out.binary("mul", group, count), member)
         position = out.binary("add", index_in_grid, Operand(origin, I32))
-        out.proceed_if(out.compare("ult", position, Operand(ambient[extent], I32)), "%done")
-        ambient[thread] = position.name
+        if program.cooperation is None:
+            out.proceed_if(out.compare("ult", position, Operand(ambient[SIZE[axis]], I32)), "%done")
+        first_group = out.binary("udiv", Operand(origin, I32), group.like(side))
+        ambient |= {THREAD[axis]: position.name, MEMBER[axis]: member.name}
+        ambient[GROUP[axis]] = out.binary("add", group, first_group).name
+    ambient[LANE] = _special(out, "laneid").name
+    if program.cooperation and program.cooperation.shared:
+        ambient |= _shared_memory(out, program.cooperation.shared, program.options.block)
     emitter.call_entry(out, None, ambient)
     out.goto("%done")
     out.start("%done")
     out.do("ret void")
     out.finish(f"void @{ENTRY}({block} %words, i32 %y, i32 %z)")
-    x, y, z = program.options.block_size or (_MAX_THREADS, 1, 1)
+    x, y, z = program.options.block
     kernel = f"void ({block}, i32, i32)* @{ENTRY}"
     emitter.module.add("!nvvm.annotations = !{!100}")
     emitter.module.add(f'!100 = !{{{kernel}, !"kernel", i32 1, !"maxntidx", i32 {x * y * z}}}')
     return str(emitter.module)
+
+
+def _shared_memory(out: Writer, regions: tuple[Region, ...], block: Triple) -> dict[Ambient, str]:
+    """Declare it, and have the block clear it."""
+    x, y, z = (_special(out, f"tid.{axis}") for axis in "xyz")
+    row = out.binary("add", out.binary("mul", z, z.like(block[1])), y)
+    thread, threads = out.binary("add", out.binary("mul", row, x.like(block[0])), x), math.prod(block)
+    addresses: dict[Ambient, str] = {}
+    for region in regions:
+        name, count = out.module.name_for(region, "shared"), region.size // 16
+        kind = f"[{count} x <4 x i32>]"
+        out.module.add(f"{name} = internal addrspace(3) global {kind} undef, align 16")
+        addresses[region] = f"bitcast ({kind} addrspace(3)* {name} to i8 addrspace(3)*)"
+        with out.count(x.like(0), x.like(-(-count // threads))) as turn:
+            index, skip = (
+                out.binary("add", out.binary("mul", turn, x.like(threads)), thread),
+                out.fresh("skip"),
+            )
+            out.proceed_if(out.compare("ult", index, x.like(count)), skip)
+            cell = out.name(f"getelementptr inbounds {kind}, {kind} addrspace(3)* {name}, i32 0, {index}")
+            out.do(f"store <4 x i32> zeroinitializer, <4 x i32> addrspace(3)* {cell}, align 16")
+            out.goto(skip)
+            out.start(skip)
+    out.call("llvm.nvvm.barrier0", "void")
+    return addresses
 
 
 def _special(out: Writer, register: str) -> Operand:
@@ -60,6 +90,10 @@ def _unpack(out: Writer, emitter: Emitter, item: Input | Region, word: Operand) 
     if item.type.bits < 64:
         word = out.cast("trunc", word, BOOL if item.type is BOOL else UNSIGNED[item.type.bits])
     return out.cast("bitcast", word, item.type).name
+
+
+def fixed_block(program: Program) -> Triple | None:
+    return program.options.block if program.cooperation else program.options.block_size
 
 
 @lru_cache(maxsize=256)

@@ -3,16 +3,22 @@
 import ctypes
 import functools
 import importlib.util
+import os
 import sys
+import weakref
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from lowering.cuda.kernel import ENTRY, Triple
+from lowering.cuda.kernel import ENTRY
+from lowering.ir.nodes import Triple
 
 DEFAULT_CAPABILITY = (9, 0)
 """What PTX is generated for when there is no GPU to ask."""
+
+
+_SHARE_KEPT_IN_POOL = 8  # freed memory goes back to the driver once the pool holds over an eighth of all
 
 
 class CudaUnavailable(RuntimeError):
@@ -91,6 +97,10 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
+class _Allocation:
+    pass
+
+
 class Gpu:
     """One device. Streams are named by their handles, and memory by its addresses."""
 
@@ -104,6 +114,7 @@ class Gpu:
         with self._selected:
             self._context = self._cuda.current_context()
             self._handle = _checked(self._driver.cuCtxGetCurrent())
+            self._pool = self._create_pool()
         name = self._context.device.name
         self.name: str = name.decode() if isinstance(name, bytes) else name
 
@@ -140,16 +151,41 @@ class Gpu:
     def synchronize(self, stream: int) -> None:
         self._call(self._driver.cuStreamSynchronize, stream)
 
-    def allocate(self, size: int) -> tuple[object, int]:
-        """An object that keeps the zeroed memory alive, and its address."""
-        with self._selected:
-            try:
-                array = self._cuda.device_array(max(size, 1), np.uint8)
-            except self._cuda.cudadrv.driver.CudaAPIError as error:
-                raise MemoryError(f"{self.name} cannot allocate {size:,} bytes") from error
-        address = array.__cuda_array_interface__["data"][0]
-        self.clear(address, size)
-        return array, address
+    def allocate(self, size: int, is_cleared: bool = True) -> tuple[object, int]:
+        """An object that keeps the memory alive, and its address.
+
+        It comes from a pool, in the order of the default stream, with which all our streams synchronise.
+        """
+        driver = self._driver
+        try:
+            address = int(self._call(driver.cuMemAllocFromPoolAsync, max(size, 1), self._pool, 0))
+        except (MemoryError, OverflowError):
+            raise MemoryError(f"{self.name} cannot allocate {size:,} bytes") from None
+        owner = _Allocation()
+        weakref.finalize(owner, self._free, address, os.getpid()).atexit = False
+        if is_cleared:
+            self._call(driver.cuMemsetD8Async, address, 0, size, 0)
+        return owner, address
+
+    def _free(self, address: int, process: int) -> None:
+        if os.getpid() == process:  # a forked child has no GPU context
+            self._call(self._driver.cuMemFreeAsync, address, 0)
+
+    def _create_pool(self) -> Any:
+        driver = self._driver
+        properties = driver.CUmemPoolProps()
+        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+        properties.location.id = self.index
+        pool = self._call(driver.cuMemPoolCreate, properties)
+        kept = driver.cuuint64_t(self._context.get_memory_info().total // _SHARE_KEPT_IN_POOL)
+        self._call(
+            driver.cuMemPoolSetAttribute,
+            pool,
+            driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+            kept,
+        )
+        return pool
 
     def allocate_mapped(self, size: int) -> tuple[memoryview, int]:
         """Zeroed host memory that kernels can write, and its address for them."""
@@ -157,10 +193,6 @@ class Gpu:
             array = self._cuda.mapped_array(size, np.uint8, portable=True)
         array[:] = 0
         return memoryview(array), array.ctypes.data
-
-    def clear(self, address: int, size: int) -> None:
-        self._call(self._driver.cuMemsetD8, address, 0, size)
-        self.synchronize(0)
 
     def copy(self, destination: int, source: int, size: int) -> None:
         """Between host and device, either way, and complete on return."""

@@ -1,19 +1,29 @@
 """What the shared emitter needs to know of a GPU."""
 
 from lowering.ir import ops
-from lowering.ir.nodes import Atomic, Call, Instr, Loop, walk
-from lowering.ir.types import F32, UNSIGNED, Type
+from lowering.ir.nodes import WARP_SIZE, Atomic, Call, Instr, Loop, Options, Space, walk
+from lowering.ir.types import F32, I32, U32, U64, UNSIGNED, Type
+from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
 from lowering.llvm.text import Operand, Writer, type_name
+from lowering.passes.loops import is_counted
 
 _LIBDEVICE_NAMES = {ops.ABS: "fabs", ops.MIN: "fmin", ops.MAX: "fmax", ops.ROUND: "rint"}
 _HAS_FAST_VERSION = {ops.EXP, ops.LOG, ops.LOG2, ops.LOG10, ops.SIN, ops.COS, ops.TAN}
+_EVERY_LANE = "i32 -1"
+_BALLOT_MODE = 3
 _SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 
 
 class CudaTarget(Target):
-    lanes = 1
-    global_space = " addrspace(1)"
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.lanes, self.strides = 1, {}
+        self.spaces = {
+            Space.GLOBAL: " addrspace(1)",
+            Space.CONSTANT: " addrspace(1)",
+            Space.SHARED: " addrspace(3)",
+        }
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
         if op is ops.MULADD:
@@ -32,7 +42,8 @@ class CudaTarget(Target):
         if order == "seq_cst":  # as PTX's memory model maps it
             self.fence(out, atomic)
             order = {"load": "acquire", "store": "release"}.get(atomic.kind, "acq_rel")
-        qualifiers = f"{order}.{_SCOPES[atomic.scope]}.global"
+        is_shared = self.spaces[Space.SHARED] in pointer
+        qualifiers = f"{order}.cta.shared" if is_shared else f"{order}.{_SCOPES[atomic.scope]}.global"
         register = {32: "rf", 64: "ld"}[type.bits][type.is_float]
         passed = ", ".join([pointer, *map(str, args)])
         if atomic.kind == "store":
@@ -64,12 +75,48 @@ class CudaTarget(Target):
         code = f"fence.{'sc' if atomic.order == 'seq_cst' else 'acq_rel'}.{_SCOPES[atomic.scope]};"
         out.do(f'call void asm sideeffect "{code}", "~{{memory}}"()')
 
+    def convergent(self, out: Writer, op: ops.Op, *args: Operand) -> Operand | None:
+        if op is ops.SHUFFLE:
+            return _shuffle(out, *args)
+        if op is ops.BALLOT:
+            pair = out.call("llvm.nvvm.vote.sync", "{i32, i1}", _EVERY_LANE, f"i32 {_BALLOT_MODE}", args[0])
+            return out.value(f"extractvalue {{i32, i1}} {pair}, 0", U32)
+        if op is ops.BARRIER:
+            out.call("llvm.nvvm.barrier0", "void")
+            return None
+        # Unlike the intrinsic, this instruction may meet its like at another place in the code.
+        code = "{ .reg .pred p; setp.ne.u32 p, $1, 0; barrier.red.popc.u32 $0, 0, p; }"
+        flag = convert(out, args[0], I32)
+        return out.value(f'call i32 asm sideeffect "{code}", "=r,r,~{{memory}}"({flag}) convergent', I32)
+
     def polls(self, loop: Loop) -> bool:
-        """Only a loop with an atomic can be waiting for a thread that has failed."""
-        return any(
-            isinstance(node, Call) or (isinstance(node, Instr) and node.op is ops.ATOMIC)
-            for node in walk(loop.body)
+        """Only a loop that hears from other threads can be waiting for one that has failed."""
+        inside = [node for node in walk(loop.body) if isinstance(node, Instr | Call)]
+        if any(isinstance(node, Call) or _may_wait(node) for node in inside):
+            return True
+        effects = {node.op.effect for node in inside if isinstance(node, Instr)}
+        return bool(effects & {ops.Effect.ATOMIC, ops.Effect.CONVERGENT}) and not is_counted(loop)
+
+
+def _may_wait(node: Instr) -> bool:
+    return node.op is ops.ATOMIC and node.attr.atomic.kind in ("load", "exchange", "compare_exchange")
+
+
+def _shuffle(out: Writer, value: Operand, lane: Operand) -> Operand:
+    def move(word: Operand) -> Operand:
+        pair = out.call(
+            "llvm.nvvm.shfl.sync.i32", "{i32, i1}", _EVERY_LANE, "i32 0", word, lane, f"i32 {WARP_SIZE - 1}"
         )
+        return out.value(f"extractvalue {{i32, i1}} {pair}, 0", U32)
+
+    if value.type.bits < 32:
+        return out.cast("trunc", move(out.cast("zext", value, U32)), value.type)
+    bits = out.cast("bitcast", value, UNSIGNED[value.type.bits])
+    if value.type.bits == 32:
+        return out.cast("bitcast", move(bits), value.type)
+    halves = (bits, out.binary("lshr", bits, bits.like(32)))
+    low, high = (out.cast("zext", move(out.cast("trunc", half, U32)), U64) for half in halves)
+    return out.cast("bitcast", out.binary("or", low, out.binary("shl", high, high.like(32))), value.type)
 
 
 def _instruction(kind: str, qualifiers: str, type: Type) -> str:

@@ -50,9 +50,14 @@ def _with_zero(builder: Builder, type: Type, a: Value, b: Value) -> Value | None
     return a if equals(b, 0) else b if equals(a, 0) else None
 
 
-@_rule(ops.SUB, ops.SHL, ops.SHR)
-def _by_zero(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+@_rule(ops.SUB)
+def _subtract(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
     return a if type.is_integer and equals(b, 0) else None
+
+
+@_rule(ops.SHL, ops.SHR)
+def _shift(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    return a if equals(a, 0) or equals(b, 0) else None
 
 
 @_rule(ops.MUL)

@@ -23,6 +23,8 @@ from lowering.ir.types import I32, I64, Scalar, Type
 
 serials = itertools.count()
 
+Triple = tuple[int, int, int]
+
 
 class Position(NamedTuple):
     file: str
@@ -81,6 +83,7 @@ class Instr(Value):
 class Space(enum.Enum):
     GLOBAL = "global"  # an array given at launch
     LOCAL = "local"  # private to a thread, and fully written before it is read
+    SHARED = "shared"  # by the threads of a block
     CONSTANT = "constant"
 
 
@@ -90,7 +93,7 @@ class Region:
 
     space: Space
     name: str = ""
-    size: int = 0  # of a local or constant region
+    size: int = 0  # of any but a global region
     cells: Sequence[tuple[int, Type]] = ()  # the offset and type of each scalar in a local region
     data: bytes = b""  # of a constant region
 
@@ -178,7 +181,12 @@ class Options:
     checked: bool = True
     fast_math: bool = False
     fuse_multiply_add: bool = True
-    block_size: tuple[int, int, int] | None = None
+    block_size: Triple | None = None
+
+    @property
+    def block(self) -> Triple:
+        """As the kernel sees it. If its threads do not cooperate, a GPU may be given another."""
+        return self.block_size or (256, 1, 1)
 
 
 @dataclass(eq=False)
@@ -191,6 +199,10 @@ class Module:
 # What every launch supplies.
 THREAD = tuple(Input(I32, f"thread_{axis}", (0, I32.max - 1)) for axis in "xyz")
 SIZE = tuple(Input(I32, f"size_{axis}", (1, I32.max)) for axis in "xyz")
+GROUP = tuple(Input(I32, f"block_{axis}", (0, I32.max - 1)) for axis in "xyz")
+MEMBER = tuple(Input(I32, f"member_{axis}", (0, 1023)) for axis in "xyz")  # of its block
+WARP_SIZE = 32
+LANE = Input(I32, "lane", (0, WARP_SIZE - 1))
 LOG = Region(Space.GLOBAL, "log")  # what the kernel prints: see `passes.expand`
 LOG_CAPACITY = Input(I64, "log_capacity", (0, I32.max))
 TOKEN = Input(I64, "token")  # tells the host which kernel a fault or a printed line came from

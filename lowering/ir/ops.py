@@ -18,6 +18,7 @@ class Effect(enum.Enum):
     READ = enum.auto()
     WRITE = enum.auto()
     ATOMIC = enum.auto()
+    CONVERGENT = enum.auto()  # threads take part in it together
     FAULT = enum.auto()
 
 
@@ -142,4 +143,14 @@ ATOMIC = Op("atomic", None, effect=Effect.ATOMIC)  # offset, operands; attribute
 FENCE = Op("fence", 0, effect=Effect.ATOMIC)  # attribute: Atomic
 PRINT = Op("print", None, effect=Effect.WRITE)  # the fields of the attribute, a Message
 FAIL = Op("fail", None, effect=Effect.FAULT)  # likewise; ends the thread, and in time the dispatch
+
+# Over the threads of a block or the lanes of a warp that reach them. After `passes.converge` that
+# is all of them, and only the last four are left.
+WARP_REDUCE = Op("warp_reduce", 1, Domain.NUMBER, effect=Effect.CONVERGENT)  # attribute: ADD, MIN or MAX
+WARP_PREFIX = Op("warp_prefix", 1, Domain.NUMBER, effect=Effect.CONVERGENT)  # the sum of the lower lanes
+BALLOT = Op("ballot", 1, effect=Effect.CONVERGENT)  # a u32, with a bit for each lane whose operand holds
+SHUFFLE = Op("shuffle", 2, effect=Effect.CONVERGENT)  # a value as the lane has it, modulo the warp's size
+BARRIER = Op("barrier", 0, effect=Effect.CONVERGENT)  # attribute: the Message for when some do not come
+HEAD_COUNT = Op("head_count", 1, effect=Effect.CONVERGENT)  # a barrier; in how many threads the operand holds
+
 NOTE = Op("note", 0, effect=Effect.WRITE)  # a remark for the frontend's analyses; the first pass drops it

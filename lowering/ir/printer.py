@@ -23,7 +23,7 @@ from lowering.ir.nodes import (
     functions,
 )
 
-_WITHOUT_RESULT = (ops.STORE, ops.FENCE, ops.PRINT, ops.FAIL, ops.NOTE)
+_WITHOUT_RESULT = (ops.STORE, ops.FENCE, ops.BARRIER, ops.PRINT, ops.FAIL, ops.NOTE)
 
 
 def show(module: Module) -> str:
@@ -103,7 +103,9 @@ class _Names:
         if isinstance(attr, Access):
             address = f"{self.of(attr.region)}[{self.of(node.args[0])} + {attr.displacement}]"
             return " ".join([*(attr.atomic or ()), address, self.list(node.args[1:])])
-        if isinstance(attr, Message):
+        if isinstance(attr, ops.Op):
+            return f"{attr} {self.list(node.args)}"
+        if isinstance(attr, Message) and node.op is not ops.BARRIER:
             text = "".join(part if isinstance(part, str) else "{}" for part in attr.parts)
             return f"{attr.error.__name__ + ' ' if attr.error else ''}{text!r} {self.list(node.args)}"
         return " ".join(attr) if node.op is ops.FENCE else self.list(node.args)

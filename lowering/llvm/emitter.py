@@ -7,8 +7,10 @@ from functools import partial
 
 from lowering.ir import ops
 from lowering.ir.nodes import (
+    SIZE,
     THREAD,
     TOKEN,
+    WARP_SIZE,
     Access,
     Atomic,
     Call,
@@ -29,9 +31,9 @@ from lowering.ir.types import BOOL, I32, I64, U8
 from lowering.llvm import arithmetic, memory
 from lowering.llvm.control import Control
 from lowering.llvm.gang import Gang, pointer_type
-from lowering.llvm.lanes import Lanes, Stride
 from lowering.llvm.target import FAULT, FAULTED, STATUS, Target
-from lowering.llvm.text import ModuleText, Operand, Writer, constant, type_name
+from lowering.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
+from lowering.passes.lanes import Lanes, analyser, in_each_lane
 
 Ambient = Input | Region
 
@@ -46,16 +48,25 @@ class Emitter:
         self.entry, self.numbers, self.target = entry, numbers, target
         self.module = ModuleText()
         self.ambient = _ambient(entry)
-        self._analysed: dict[tuple[Function, tuple[Stride, ...]], Lanes] = {}
+        self.analyse = analyser(target.strides)
         self._emitted: set[str] = set()
 
-    def analyse(self, function: Function, strides: tuple[Stride, ...]) -> Lanes:
-        if (function, strides) not in self._analysed:
-            self._analysed[function, strides] = Lanes(function, strides, self.analyse, self.target.lanes == 1)
-        return self._analysed[function, strides]
+    def width_of(self, item: Input) -> int:
+        return self.target.lanes if self.target.strides.get(item, 0) is None else 1
 
     def type_of(self, item: Ambient) -> str:
-        return pointer_type(self.target, item) if isinstance(item, Region) else type_name(item.type)
+        if isinstance(item, Region):
+            return pointer_type(self.target, item)
+        return type_name(item.type, self.width_of(item))
+
+    def load_words(self, out: Writer, words: Sequence[Ambient]) -> dict[Ambient, str]:
+        """The size, and what the kernel uses, from an array `%words`."""
+        ambient: dict[Ambient, str] = {}
+        for index, item in enumerate(words):
+            if item in self.ambient or item in SIZE:
+                address = out.name(f"getelementptr i64, ptr %words, i64 {index}")
+                ambient[item] = out.name(f"load {self.type_of(item)}, ptr {address}")
+        return ambient
 
     def call_entry(self, out: Writer, mask: Operand | None, ambient: Mapping[Ambient, str]) -> Operand:
         """Run one gang, all of it if there is no mask. Gives whether it ran to its end."""
@@ -72,7 +83,7 @@ class Emitter:
         name = self.module.name_for((callee, mask is None), "function")
         if name not in self._emitted:
             self._emitted.add(name)
-            _FunctionEmitter(self, callee).emit(name, is_masked=mask is not None)
+            FunctionEmitter(self, callee).emit(name, is_masked=mask is not None)
         passed = [
             *([str(mask)] if mask else []),
             *args,
@@ -108,13 +119,15 @@ def _ambient(entry: Function) -> list[Ambient]:
                 mentioned.append(node.attr.region)
         for item in mentioned:
             if isinstance(item, Input) or (
-                isinstance(item, Region) and item.space is Space.GLOBAL and item not in function.regions
+                isinstance(item, Region)
+                and item.space in (Space.GLOBAL, Space.SHARED)
+                and item not in function.regions
             ):
                 used[item] = None
     return list(used)
 
 
-class _FunctionEmitter:
+class FunctionEmitter:
     def __init__(self, emitter: Emitter, lanes: Lanes) -> None:
         self.emitter, self.function = emitter, lanes.function
         self.out = Writer(emitter.module)
@@ -124,7 +137,7 @@ class _FunctionEmitter:
 
     def emit(self, name: str, is_masked: bool) -> None:
         out, gang = self.out, self.gang
-        params = self._parameters(is_masked)
+        params = self.parameters(is_masked)
         Control(gang, self.operation, self.give_up).body(self.function.body)
         kind, returned = _struct(self.emitter.results(gang.lanes)), "undef"
         if not any(map(leaves, self.function.body[-1:])):
@@ -136,7 +149,7 @@ class _FunctionEmitter:
         inlining = "alwaysinline" if self.function is self.emitter.entry else "noinline"
         out.finish(f"internal {kind} {name}({', '.join(params)}) {inlining} nounwind")
 
-    def _parameters(self, is_masked: bool) -> list[str]:
+    def parameters(self, is_masked: bool) -> list[str]:
         out, gang, params = self.out, self.gang, []
         if is_masked:
             gang.mask = gang.full._replace(name="%mask")
@@ -151,7 +164,7 @@ class _FunctionEmitter:
             if isinstance(item, Region):
                 gang.regions[item] = name
             else:
-                gang.values[item] = Operand(name, item.type)
+                gang.values[item] = Operand(name, item.type, self.emitter.width_of(item))
             params.append(f"{self.emitter.type_of(item)} {name}")
         return params
 
@@ -169,10 +182,25 @@ class _FunctionEmitter:
             gang.target.fence(self.out, node.attr)
         elif node.op is ops.FAIL:
             self._fail(node)
+        elif node.op.effect is ops.Effect.CONVERGENT:
+            self._convergent(node)
         else:
             gang.values[node] = self._compute(
                 node, [gang.operand(arg, gang.width_of(node)) for arg in node.args]
             )
+
+    def _convergent(self, node: Instr) -> None:
+        gang = self.gang
+        args = [gang.vector(arg) for arg in node.args[:1]]
+        for lane in node.args[1:]:
+            pattern = in_each_lane(lane) if gang.width_of(node) > 1 else None
+            args.append(
+                vector(I32, (n % WARP_SIZE for n in pattern))
+                if pattern
+                else gang.operand(lane, gang.width_of(node))
+            )
+        if (result := gang.target.convergent(self.out, node.op, *args)) is not None:
+            gang.values[node] = result
 
     def _compute(self, node: Instr, args: list[Operand]) -> Operand:
         out, gang, op = self.out, self.gang, node.op

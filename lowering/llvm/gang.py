@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from lowering.ir.nodes import Const, Region, Space, Value
+from lowering.ir.nodes import Const, Region, Value
 from lowering.ir.types import BOOL, Type
-from lowering.llvm.lanes import Lanes
 from lowering.llvm.target import Target
 from lowering.llvm.text import Operand, Writer, constant, vector
+from lowering.passes.lanes import Lanes
 
 
 def pointer_type(target: Target, region: Region, pointee: str = "i8") -> str:
-    return f"{pointee}{'' if region.space is Space.LOCAL else target.global_space}*"
+    return f"{pointee}{target.spaces.get(region.space, '')}*"
 
 
 class Gang:

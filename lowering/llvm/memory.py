@@ -50,7 +50,7 @@ def base(gang: Gang, region: Region) -> str:
     if region not in gang.regions and region.space is Space.LOCAL:
         gang.regions[region] = out.allocate(f"i8, i32 {region.size * gang.width}", min(64, 8 * gang.width))
     elif region not in gang.regions:
-        kind, space = f"[{len(region.data)} x i8]", gang.target.global_space
+        kind, space = f"[{len(region.data)} x i8]", gang.target.spaces.get(region.space, "")
         name = out.module.name_for(region, "table")
         data = "".join(f"\\{byte:02x}" for byte in region.data)
         out.module.add(f'{name} = internal{space} constant {kind} c"{data}", align 8')

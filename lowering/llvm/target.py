@@ -2,12 +2,25 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from lowering.ir import ops
-from lowering.ir.nodes import LOG, LOG_CAPACITY, SIZE, TOKEN, Atomic, Input, Loop, Options, Region, Space
+from lowering.ir.nodes import (
+    LOG,
+    LOG_CAPACITY,
+    SIZE,
+    TOKEN,
+    Atomic,
+    Input,
+    Loop,
+    Options,
+    Region,
+    Space,
+    Value,
+)
 from lowering.ir.types import Type
 from lowering.llvm.text import Operand, Writer
+from lowering.passes.lanes import Stride
 
 STATUS = Region(Space.GLOBAL, "status")
 """A 32-bit word: 0 while all is well. Whoever changes it to `FAULTED` fills in `FAULT`."""
@@ -30,7 +43,8 @@ def launch_codec(inputs: Sequence[Input | Region]) -> struct.Struct:
 
 class Target(ABC):
     lanes: int
-    global_space: str  # how a pointer's type says that it points into an array
+    strides: Mapping[Value, Stride]  # of the inputs that differ between lanes
+    spaces: Mapping[Space, str]  # what a pointer's type says of where it points
 
     def __init__(self, options: Options) -> None:
         self.options = options
@@ -45,6 +59,10 @@ class Target(ABC):
 
     @abstractmethod
     def fence(self, out: Writer, atomic: Atomic) -> None: ...
+
+    @abstractmethod
+    def convergent(self, out: Writer, op: ops.Op, *args: Operand) -> Operand | None:
+        """One of the four that `passes.converge` leaves."""
 
     @abstractmethod
     def polls(self, loop: Loop) -> bool:

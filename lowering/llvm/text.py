@@ -187,6 +187,20 @@ class Writer:
         self.start(label)
 
     @contextmanager
+    def count(self, first: Operand, end: Operand) -> Iterator[Operand]:
+        """A loop over these unsigned integers."""
+        counter, top, done = self.variable(first.type), self.fresh("count"), self.fresh("counted")
+        self.set(counter, first)
+        self.goto(top)
+        self.start(top)
+        index = self.get(counter)
+        self.proceed_if(self.compare("ult", index, end), done)
+        yield index
+        self.set(counter, self.binary("add", index, index.like(1)))
+        self.goto(top)
+        self.start(done)
+
+    @contextmanager
     def each_lane(self, mask: Operand) -> Iterator[str]:
         """A loop over the set lanes of a mask that has at least one, lowest first."""
         kind, top, done = f"i{mask.lanes}", self.fresh("lane"), self.fresh("done")

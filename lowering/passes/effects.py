@@ -14,7 +14,8 @@ class Effects(NamedTuple):
         """A callee's effects as its caller sees them."""
         actual = dict(zip(call.function.regions, call.regions, strict=True))
         reads, writes = (
-            {actual.get(r, r) for r in side if r in actual or r.space is Space.GLOBAL} for side in self
+            {actual.get(r, r) for r in side if r in actual or r.space in (Space.GLOBAL, Space.SHARED)}
+            for side in self
         )
         return Effects(reads, writes)
 

@@ -41,4 +41,4 @@ def _may_change_arrays(node: Node) -> bool:
         return isinstance(node, Call)
     if node.op is ops.STORE and isinstance(node.attr, Access):
         return node.attr.region.space is Space.GLOBAL
-    return node.op.effect is ops.Effect.ATOMIC
+    return node.op.effect is ops.Effect.ATOMIC or node.op is ops.BARRIER

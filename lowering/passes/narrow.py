@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from lowering.ir import ops
-from lowering.ir.nodes import Const, Function, Instr, Value
+from lowering.ir.nodes import MEMBER, Const, Function, Instr, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED, Type
 from lowering.passes.ranges import Ranges, has_rule
@@ -14,11 +14,13 @@ _UNSIGNED_DIVISION = {ops.FLOORDIV: ops.QUOT, ops.MOD: ops.REM}
 
 
 class Narrow(Rewriter):
-    def __init__(self, function: Function, proven: Collection[Instr]) -> None:
+    def __init__(self, function: Function, proven: Collection[Instr], block: Triple) -> None:
         """`proven` holds the comparisons that the launch has shown to be false."""
         super().__init__(function)
         self._proven = proven
-        self._ranges = Ranges(function.body)
+        self._ranges = Ranges(
+            function.body, {member: (0, side - 1) for member, side in zip(MEMBER, block, strict=True)}
+        )
 
     def carrier(self, value: Value) -> Type:
         interval = self._ranges.defined.get(value)

@@ -9,6 +9,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from lowering.ir import ops
 from lowering.ir.nodes import (
+    GROUP,
+    LANE,
+    MEMBER,
     SIZE,
     THREAD,
     Block,
@@ -20,6 +23,7 @@ from lowering.ir.nodes import (
     Jump,
     Loop,
     Node,
+    Triple,
     Value,
     walk,
 )
@@ -30,19 +34,28 @@ from lowering.passes.ranges import Ranges, has_rule
 
 
 class Prover:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, block: Triple) -> None:
+        self._block = block
         instrs = (node for node in walk(function.body) if isinstance(node, Instr))
         self._checks = [node for node in instrs if node.attr is ops.CHECK]
         self._relevant = _relevant(function, self._checks)
         self._targets: dict[Block | Loop, Block | Loop] = {}
         self._slice = self._cut(function.body)
-        self.inputs = {value for value in self._relevant if isinstance(value, Input)} - {*THREAD, *SIZE}
+        self.inputs = {value for value in self._relevant if isinstance(value, Input)} - {
+            *THREAD,
+            *SIZE,
+            *GROUP,
+            *MEMBER,
+            LANE,
+        }
 
     def prove(self, size: Sequence[int], inputs: Mapping[Input, int]) -> frozenset[Instr]:
         """The comparisons that are false in every thread of this launch, which rules out slow paths."""
         given: dict[Value, Interval] = {value: (int(n), int(n)) for value, n in inputs.items()}
         for thread, extent, n in zip(THREAD, SIZE, size, strict=True):
             given[thread], given[extent] = (0, n - 1), (n, n)
+        for group, member, n, side in zip(GROUP, MEMBER, size, self._block, strict=True):
+            given[group], given[member] = (0, (n - 1) // side), (0, min(n, side) - 1)
         defined = Ranges(self._slice, given).defined
         return frozenset(check for check in self._checks if defined.get(check) == FALSE)
 

@@ -18,7 +18,8 @@ from bytecode_frontend.settings import settings
 from bytecode_frontend.values.markers import DeviceFunction
 from bytecode_frontend.values.places import by_value
 from lowering.cpp.interface import Export, ambient
-from lowering.ir.nodes import SIZE, THREAD, Function, Module, Options, Position, Site, Value
+from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Function, Module, Options, Position, Site, Value
+from lowering.passes.blocks import Cooperation, ExpandBlocks, mentions
 from lowering.passes.promote import Promote
 from lowering.program import Program, run
 from luisa_lang.export.parameters import Captured, Parameters
@@ -82,6 +83,16 @@ def export(subject: Subject, examples: Sequence[Any], name: str) -> Export:
 
     entry = run(instance.module.entry, Promote)
     inputs = [parameter.source for parameter in parameters.declared]
+    if Cooperation.of(entry):
+        cause = (
+            "a function whose threads cooperate, through shared memory, barriers or warps, cannot be exported"
+        )
+        raise CompileError(cause, "Run it on a device.")
+    entry = (
+        run(entry, partial(ExpandBlocks, block=options.block))
+        if mentions(entry, {*GROUP, *MEMBER})
+        else entry
+    )
     program = Program(Module(replace(run(entry, prologue), name=name), inputs, options))
     if not is_kernel:
         _refuse_thread_ids(program.module.entry, function)

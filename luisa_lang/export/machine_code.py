@@ -30,7 +30,7 @@ class _Gpu(CudaTarget):
         super().__init__(export.program.options)
         self._has_status = _reports(export)
         if not export.is_kernel:
-            self.global_space = ""  # its caller may pass the address of a local
+            self.spaces = {}  # its caller may pass the address of a local
 
     def polls(self, loop: Loop) -> bool:
         return self._has_status and super().polls(loop)

@@ -16,10 +16,10 @@ from lowering.cpp.interface import Parameter
 from lowering.ir.nodes import Const, Input, Region, Space, Value
 from lowering.ir.types import I64, Type
 from luisa_lang.export.records import c_type
-from luisa_lang.runtime.buffer import Buffer, dense_strides
+from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.types.layout import Compound, Element, cells_of, size_of
-from luisa_lang.types.strided import KernelView
+from luisa_lang.types.strided import KernelView, dense_strides
 
 
 class Product(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,7 @@ from lowering.ir import ops, types
 from lowering.ir.nodes import Atomic, Space
 from luisa_lang.library import elementwise
 from luisa_lang.runtime.interop import as_array
+from luisa_lang.threads import running
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound
 from luisa_lang.types.strided import Strided
@@ -31,6 +33,7 @@ __all__ = [
 runs_natively(__name__)
 
 _ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
+_SEEN_BY_OTHERS = (Space.GLOBAL, Space.SHARED)
 _SCOPES = ("block", "device", "system")
 _MEANINGLESS = {"load": ("release", "acq_rel"), "store": ("acquire", "acq_rel"), "fence": ("relaxed",)}
 
@@ -89,10 +92,11 @@ def _one(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:
         bits = [_bits(operand, kind) for operand in operands]
         return elementwise.bitcast(kind, _one(atomic, layout.element_type(f"u{type.size}"), place, bits))
     context = active()
-    if context is None or not isinstance(place, KernelPlace) or place.region.space is not Space.GLOBAL:
-        old = place.load(kind)  # no other thread can see it
-        if atomic.kind != "load":
-            place.store(kind, _UPDATES[atomic.kind](old, *operands))
+    if context is None or not isinstance(place, KernelPlace) or place.region.space not in _SEEN_BY_OTHERS:
+        with thread.atomically(atomic.order) if (thread := running.get()) else nullcontext():
+            old = place.load(kind)  # no other thread can come between
+            if atomic.kind != "load":
+                place.store(kind, _UPDATES[atomic.kind](old, *operands))
         return old
     if atomic.kind != "load":
         place.require_writable()
@@ -147,3 +151,6 @@ def fence(order: str = "seq_cst", scope: str = "device") -> None:
     atomic = _described("fence", order, scope)
     if context := active():
         context.builder.emit(ops.FENCE, type=types.BOOL, attr=atomic)
+    elif thread := running.get():
+        with thread.atomically(order):
+            pass

@@ -15,7 +15,7 @@ from lowering.ir.nodes import Input, Region
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element, alignment_of, dtype_of, size_of
-from luisa_lang.types.strided import Form, KernelView, Strided, offset_kind
+from luisa_lang.types.strided import Form, KernelView, Strided, dense_strides, offset_kind
 
 T = TypeVar("T")
 
@@ -47,6 +47,13 @@ class Buffer(Strided, Generic[T]):
 
     def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
         return KernelView.declare(self.key, name)
+
+    def flattened(self) -> Buffer[T]:
+        """The same elements in one dimension, if they lie in order without gaps. Otherwise it is returned."""
+        size = size_of(self.element)
+        if self.ndim == 1 or self.strides != dense_strides(self.shape, size):
+            return self
+        return self._part(self._place, (self.size,), (size,))
 
     def embed(self) -> KernelView:
         strides = dense_strides(self.shape, size_of(self.element))
@@ -177,11 +184,3 @@ def _describe(
     )
     passed = (stride for stride, fixed in zip(strides, known, strict=True) if fixed is None)
     return form, (*shape, *passed), (0, 0) if is_empty else (low, high), alignment
-
-
-def dense_strides(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
-    strides = []
-    for length in reversed(shape):
-        strides.append(size)
-        size *= max(length, 1)
-    return tuple(reversed(strides))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
 import warnings
@@ -17,11 +18,14 @@ from bytecode_frontend.values.places import deep_copy
 from lowering.cpu.kernel import WIDTHS, CpuKernel
 from lowering.cuda import numba_adapter
 from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, nvvm_text
+from lowering.ir.nodes import WARP_SIZE, Site
 from lowering.ir.printer import show
 from lowering.ir.types import I32
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program, Proven
 from luisa_lang.runtime.buffer import Buffer
+
+MAX_SHARED_BYTES = 48 * 1024  # what every CUDA GPU gives a block
 
 T = TypeVar("T")
 Size = tuple[int, int, int]
@@ -33,9 +37,7 @@ class Compiled:
     def __init__(self, function: FunctionType, instance: Instance) -> None:
         self.function, self.instance = function, instance
         self.program = Program(instance.module)
-        if (size := self.program.local_bytes) > MAX_STACK_BYTES:
-            cause = f"a thread's local arrays can take at most {MAX_STACK_BYTES:,} bytes in all, not {size:,}"
-            raise CompileError(cause, "Keep some in a buffer.", site_of(function))
+        _require_within_limits(self.program, site_of(function))
         self.codec = launch_codec(self.program.inputs)
         self._built: dict[Hashable, Any] = {}
 
@@ -59,6 +61,20 @@ class Compiled:
                 f"a CUDA kernel takes at most {MAX_ARGUMENT_WORDS} numbers, not {count}; use a buffer"
             )
         return self.build(("cuda", proven), lambda: nvvm_text(self.program, proven))
+
+
+def _require_within_limits(program: Program, site: Site) -> None:
+    cooperation, threads = program.cooperation, math.prod(program.options.block)
+    most = MAX_STACK_BYTES // (WARP_SIZE if cooperation else 1)  # a warp cannot be narrowed to make it fit
+    if program.local_bytes > most:
+        cause = f"a thread's local arrays can take at most {most:,} bytes in all, not {program.local_bytes:,}"
+        raise CompileError(cause, "Keep some in a buffer.", site)
+    if cooperation and (size := sum(region.size for region in cooperation.shared)) > MAX_SHARED_BYTES:
+        cause = f"a block's shared arrays can take at most {MAX_SHARED_BYTES:,} bytes in all, not {size:,}"
+        raise CompileError(cause, "Use smaller tiles, or make one array and pass it to the helpers.", site)
+    if cooperation and cooperation.has_warps and threads % WARP_SIZE:
+        cause = f"with warp operations a block must be whole warps of {WARP_SIZE} threads, not {threads}"
+        raise CompileError(cause, "Change block_size=.", site)
 
 
 class BoundKernel:
@@ -91,6 +107,9 @@ class BoundKernel:
             raise TypeError(f"a dispatch's size must be integers, not {sides}; divide with //") from None
         if not (0 <= x <= I32.max and 0 <= y <= I32.max and 0 <= z <= I32.max and x * y * z < 1 << 62):
             raise ValueError(f"each dimension of a dispatch must be from 0 to 2^31 - 1, not {(x, y, z)}")
+        program = self.compiled.program
+        if program.cooperation and program.cooperation.has_barriers and x * y * z:
+            _require_whole_blocks((x, y, z), program.options.block)
         return Command(self, (x, y, z))
 
     def ir(self) -> str:
@@ -107,6 +126,15 @@ class BoundKernel:
                 self.compiled.for_cuda(frozenset()), self.compiled.program.options.fast_math
             )
         raise ValueError(f'the target must be "cpu" or "cuda", not {target!r}')
+
+
+def _require_whole_blocks(size: Size, block: Size) -> None:
+    rounded = tuple(-(-extent // side) * side for extent, side in zip(size, block, strict=True))
+    if rounded != size:
+        raise ValueError(
+            f"this kernel has barriers, so its dispatch must be a multiple of its block size {block}, "
+            f"not {size}. Dispatch {rounded} and guard the loads and stores with `if`, or change block_size="
+        )
 
 
 class Command:

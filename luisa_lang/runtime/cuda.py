@@ -7,7 +7,7 @@ from typing import Any
 
 from bytecode_frontend.errors import warn
 from bytecode_frontend.settings import settings
-from lowering.cuda.kernel import plan
+from lowering.cuda.kernel import fixed_block, plan
 from lowering.cuda.numba_adapter import Gpu
 from luisa_lang.runtime import reports
 from luisa_lang.runtime.buffer import Buffer
@@ -60,7 +60,7 @@ class CudaStream(Stream):
             len(self._pending),
         )
         words = compiled.codec.pack(*header, *command.size, *(staging.words if staging else bound.words))
-        block, grids = plan(command.size, program.options.block_size)
+        block, grids = plan(command.size, fixed_block(program))
         for grid, y, z in grids:
             gpu.launch(kernel, grid, block, self._handle, words, y, z)
         if staging:

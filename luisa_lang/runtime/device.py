@@ -19,15 +19,16 @@ from bytecode_frontend.values.markers import runs_natively
 from lowering.cpu import numba_adapter as cpu_adapter
 from lowering.cpu.kernel import native_lanes
 from lowering.cuda.numba_adapter import CudaUnavailable, Gpu, open_gpu
-from luisa_lang.runtime.buffer import Buffer, converted, dense_strides
+from luisa_lang.runtime.buffer import Buffer, converted
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.cpu import CpuStream
 from luisa_lang.runtime.cuda import CudaStream
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.memory import Memory
-from luisa_lang.runtime.python import PythonStream
+from luisa_lang.runtime.python.stream import PythonStream
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.layout import dtype_of, element_type, size_of
+from luisa_lang.types.strided import dense_strides
 
 runs_natively(__name__)
 
@@ -98,14 +99,30 @@ class Device:
         lengths = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
         if min(lengths, default=0) < 0:
             raise ValueError(f"a buffer's shape cannot be negative: {lengths}")
-        size = math.prod(lengths) * size_of(element)
+        return self._create(element, lengths, is_cleared=True)
+
+    def _create_unfilled(self, element: type, shape: tuple[int, ...]) -> Buffer[Any]:
+        """For the libraries, whose kernels fill it."""
+        return self._create(element, shape, is_cleared=False)
+
+    def _create_mailbox(self, element: type) -> Buffer[Any]:
+        """One element for a kernel's result, which the host can read without a transfer."""
+        if not self._gpu:
+            return self._create_unfilled(element, (1,))
+        memory = Memory(*self._gpu.allocate_mapped(size_of(element)), gpu=self._gpu)
+        memory.is_mapped = True
+        return Buffer(element, memory, (1,), (size_of(element),))
+
+    def _create(self, element: type, shape: tuple[int, ...], is_cleared: bool) -> Buffer[Any]:
+        size = math.prod(shape) * size_of(element)
         if self._gpu:
-            memory = Memory(*self._gpu.allocate(size), gpu=self._gpu)
+            memory = Memory(*self._gpu.allocate(size, is_cleared), gpu=self._gpu)
         else:
-            storage = np.zeros(size + _CACHE_LINE, np.uint8)
-            memory = Memory(storage, storage.ctypes.data + -storage.ctypes.data % _CACHE_LINE)
+            storage = (np.zeros if is_cleared else np.empty)(size + _CACHE_LINE, np.uint8)
+            address = storage.__array_interface__["data"][0]
+            memory = Memory(storage, address + -address % _CACHE_LINE)
         memory.device = self
-        return Buffer(element, memory, lengths, dense_strides(lengths, size_of(element)))
+        return Buffer(element, memory, shape, dense_strides(shape, size_of(element)))
 
     def from_numpy(self, array: Any, type: Any = None) -> Buffer[Any]:
         """A buffer with a copy of the array. With a `type`, numbers are converted and regrouped into it."""

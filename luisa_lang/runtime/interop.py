@@ -9,9 +9,10 @@ import numpy as np
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from lowering.cuda import numba_adapter
-from luisa_lang.runtime.buffer import Buffer, dense_strides
+from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.layout import dtype_of, element_type, size_of
+from luisa_lang.types.strided import dense_strides
 from luisa_lang.types.struct import element_for
 
 runs_natively(__name__)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
+from luisa_lang.threads import running
+
 if TYPE_CHECKING:
     from lowering.cuda.numba_adapter import Gpu
 
@@ -16,11 +18,12 @@ class Work(Protocol):
 class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
-    __slots__ = ("address", "device", "gpu", "is_writable", "owner", "users")
+    __slots__ = ("address", "device", "gpu", "is_mapped", "is_writable", "owner", "users")
 
     def __init__(self, owner: object, address: int, is_writable: bool = True, gpu: Gpu | None = None) -> None:
         self.owner, self.address, self.is_writable, self.gpu = owner, address, is_writable, gpu
         self.device: Any = None  # the `Device` that allocated it, if one did
+        self.is_mapped = False  # it is the host's, though a GPU can reach it
         self.users: set[Work] = set()
 
     def __reduce__(self) -> NoReturn:
@@ -33,18 +36,22 @@ class Memory:
     def transfer(self, destination: int, source: int, size: int) -> None:
         """Copy between addresses, one of which is in this memory."""
         self.wait()
-        if self.gpu is None:
+        if self.gpu is None or self.is_mapped:
             ctypes.memmove(destination, source, size)
         else:
             self.gpu.copy(destination, source, size)
 
     def __getitem__(self, span: slice) -> bytes:
+        if thread := running.get():
+            thread.touch(self.address + span.start, span.stop - span.start, False)
         data = ctypes.create_string_buffer(span.stop - span.start)
         self.transfer(ctypes.addressof(data), self.address + span.start, len(data))
         return data.raw
 
     def __setitem__(self, span: slice, data: bytes) -> None:
         self.require_writable()
+        if thread := running.get():
+            thread.touch(self.address + span.start, len(data), True)
         source = ctypes.create_string_buffer(data, len(data))
         self.transfer(self.address + span.start, ctypes.addressof(source), len(data))
 

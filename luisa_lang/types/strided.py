@@ -195,3 +195,11 @@ class KernelView(Strided, KernelArray):
 
 def offset_kind(reach: int) -> Kind:
     return i32 if reach <= I32.max else i64
+
+
+def dense_strides(shape: tuple[int, ...], size: int) -> tuple[int, ...]:
+    strides = []
+    for length in reversed(shape):
+        strides.append(size)
+        size *= max(length, 1)
+    return tuple(reversed(strides))

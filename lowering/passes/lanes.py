@@ -2,18 +2,63 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import THREAD, Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Space, Value
+from lowering.ir.nodes import (
+    LANE,
+    WARP_SIZE,
+    Block,
+    Call,
+    Const,
+    Function,
+    If,
+    Input,
+    Instr,
+    Jump,
+    Loop,
+    Node,
+    Space,
+    Value,
+)
 from lowering.ir.rewriter import received
-from lowering.ir.types import I32
+from lowering.ir.types import I32, Scalar
 
 Stride = int | None
 """By how much a value grows from one active lane to the next: 0 if it is uniform, None if it varies."""
 
+Analyser = Callable[[Function, tuple[Stride, ...]], "Lanes"]
+
 _MAX_EXACT_STRIDE = 1 << 16
+
+
+def analyser(inputs: Mapping[Value, Stride]) -> Analyser:
+    """Given the inputs that differ between lanes. With none, there is only one lane."""
+
+    @functools.cache
+    def analyse(function: Function, params: tuple[Stride, ...]) -> Lanes:
+        return Lanes(function, params, analyse, inputs)
+
+    return analyse
+
+
+def in_each_lane(value: Value, depth: int = 8) -> list[Scalar] | None:
+    """The value in each lane of a warp, if it is a short formula of the lane alone."""
+    if value is LANE or isinstance(value, Const):
+        return [value.value] * WARP_SIZE if isinstance(value, Const) else list(range(WARP_SIZE))
+    if not (depth and isinstance(value, Instr) and (value.op.compute or value.op is ops.CONVERT)):
+        return None
+    columns = [column for arg in value.args if (column := in_each_lane(arg, depth - 1))]
+    if len(columns) < len(value.args):
+        return None
+    compute = (
+        value.type.convert
+        if value.op is ops.CONVERT
+        else functools.partial(value.op.evaluate, value.args[0].type)
+    )
+    return list(map(compute, *columns))
 
 
 class Lanes:
@@ -21,8 +66,8 @@ class Lanes:
         self,
         function: Function,
         params: Sequence[Stride],
-        analyse: Callable[[Function, tuple[Stride, ...]], Lanes],
-        is_scalar: bool,
+        analyse: Analyser,
+        inputs: Mapping[Value, Stride],
     ) -> None:
         self.divergent: set[Block] = set()
         """Blocks whose end different lanes may reach at different times, and wait at."""
@@ -30,18 +75,15 @@ class Lanes:
         """Nodes that some lanes may leave for an outer block while others go on."""
         self.function = function
         self._analyse = analyse
-        self._is_scalar = is_scalar
-        self._strides: dict[Value, Stride] = dict(zip(function.params, params, strict=True))
+        self._strides: dict[Value, Stride] = {**inputs, **dict(zip(function.params, params, strict=True))}
         self._arrivals: dict[Block, Jump] = {}
-        self._changed = not is_scalar
+        self._changed = bool(inputs)
         while self._changed:
             self._changed = False
             self._body(function.body, [])
 
     def stride(self, value: Value) -> Stride:
-        if self._is_scalar:
-            return 0
-        return 1 if value is THREAD[0] else self._strides.get(value, 0)
+        return self._strides.get(value, 0)
 
     def callee(self, call: Call) -> Lanes:
         """Each function has a version for each pattern of uniform arguments."""
@@ -94,6 +136,9 @@ class Lanes:
     def _instr(self, node: Instr) -> Stride:
         if node.op is ops.ATOMIC or (node.op is ops.LOAD and node.attr.region.space is Space.LOCAL):
             return None
+        if node.op.effect is ops.Effect.CONVERGENT:  # a warp agrees on a ballot, but a block need not
+            is_shared = node.op is ops.BALLOT or (node.op is ops.SHUFFLE and self.stride(node.args[1]) == 0)
+            return 0 if node.op is ops.HEAD_COUNT or (is_shared and self.stride(LANE) == 1) else None
         strides = [stride for arg in node.args if (stride := self.stride(arg)) is not None]
         if len(strides) < len(node.args):
             return None
@@ -113,7 +158,7 @@ class Lanes:
         if op is ops.VALID or (op is ops.CONVERT and node.type.bits <= source.type.bits):
             return strides[0]
         # Counting back from an active lane's non-negative value to lane 0 cannot wrap.
-        is_non_negative = source is THREAD[0] or made_by(source, ops.VALID)
+        is_non_negative = isinstance(source, Input) or made_by(source, ops.VALID)
         if (
             op is ops.CONVERT
             and source.type is I32

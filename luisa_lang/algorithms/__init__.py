@@ -1,0 +1,121 @@
+"""Parallel algorithms over buffers, arrays and patterns.
+
+Each runs on `device`, or else where its arrays are, and has finished when it returns.
+"""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.numbers import IR_TYPES, i32, i64, kind_of, u64
+from luisa_lang import patterns
+from luisa_lang.algorithms import radix
+from luisa_lang.library import elementwise
+from luisa_lang.patterns import evaluation, folds, sizes
+from luisa_lang.patterns.views import Pattern, pattern
+from luisa_lang.runtime.device import Device, device_of
+from luisa_lang.runtime.interop import as_array, view
+from luisa_lang.runtime.kernel import kernel
+from luisa_lang.threads import dispatch_id
+
+__all__ = ["compact", "max", "min", "prefix_sum", "sort", "sum"]
+
+
+def _device_for(device: Device | None, *sources: Any) -> Device:
+    if device is not None:
+        return device
+    arrays = [array for array in map(as_array, pytrees.leaves(sources)) if array is not None]
+    arrays.sort(key=lambda array: (array.memory.gpu is None, array.memory.device is None))
+    return device_of(arrays[0]) if arrays else Device()
+
+
+def _flat(xs: Any) -> Pattern:
+    """All elements of an array, whatever its dimensions."""
+    array = as_array(xs)
+    source = pattern(xs if array is None else array.flattened())
+    for _ in range(1, getattr(getattr(source, "array", None), "ndim", 1)):
+        source = patterns.join(source)
+    return source
+
+
+def _widened(item: Any) -> Any:
+    kind = kind_of(item)
+    if kind is None or IR_TYPES[kind].is_float:
+        return item
+    return u64(item) if IR_TYPES[kind].is_integer and not IR_TYPES[kind].is_signed else i64(item)
+
+
+def sum(xs: Any, device: Device | None = None) -> Any:
+    """The sum of all elements, with the same bits on every run. Integers and bools add up in 64 bits."""
+    return patterns.evaluate(
+        patterns.reduce(operator.add, 0, patterns.map(_widened, _flat(xs))), _device_for(device, xs)
+    )
+
+
+def _extremum(function: Any, xs: Any, device: Device | None) -> Any:
+    result = patterns.evaluate(patterns.reduce(function, None, _flat(xs)), _device_for(device, xs))
+    if result is None:
+        raise ValueError(f"an empty array has no {function.__name__}imum")
+    return result
+
+
+def min(xs: Any, device: Device | None = None) -> Any:
+    """The least element, ignoring NaN. Vectors go by component."""
+    return _extremum(elementwise.min, xs, device)
+
+
+def max(xs: Any, device: Device | None = None) -> Any:
+    """The greatest element, ignoring NaN. Vectors go by component."""
+    return _extremum(elementwise.max, xs, device)
+
+
+def prefix_sum(xs: Any, device: Device | None = None, out: Any = None) -> Any:
+    """A buffer of the sums up to and including each element, in the elements' own type."""
+    return patterns.evaluate(patterns.scan(operator.add, 0, xs), _device_for(device, xs, out), out)
+
+
+def _as_count(flag: Any) -> Any:
+    return i32(bool(flag))
+
+
+@kernel
+def move_kept(source: Pattern, ends: Any, out: Any) -> None:
+    index = dispatch_id().x
+    end = ends[index]
+    if end != (ends[index - 1] if index > 0 else 0):
+        folds.write(out, end - 1, source.at(index))
+
+
+def compact(xs: Any, keep: Any, device: Device | None = None) -> Any:
+    """A buffer of the elements to keep, in order. `keep` is a predicate, or an array of flags."""
+    device, source = _device_for(device, xs, keep), pattern(xs)
+    flags = (
+        patterns.map(keep, source)
+        if callable(keep)
+        else patterns.map(patterns.snd, patterns.zip(source, keep))
+    )
+    ends = prefix_sum(patterns.map(_as_count, flags), device)
+    source, out = evaluation.room_for(source, int(ends[-1]) if len(ends) else 0, device)
+    device.run(move_kept(source, ends, out).dispatch(len(ends)))
+    return out
+
+
+def sort(keys: Any, values: Any = None, device: Device | None = None) -> None:
+    """Sort numbers in place, and `values` with them. Equal keys keep their order, and NaN comes last."""
+    arrays = tuple(view(array) for array in ([keys] if values is None else [keys, values]))
+    if arrays[0].element not in IR_TYPES or arrays[0].element is bool:
+        raise TypeError(f"keys must be integers or floats, not {arrays[0].element.__name__}")
+    if any(array.ndim != 1 or array.shape != arrays[0].shape for array in arrays):
+        shapes = " and ".join(str(array.shape) for array in arrays)
+        raise ValueError(
+            f"sort takes one-dimensional arrays of one length, not {shapes}; lc.view(...) regroups rows"
+        )
+    sizes.refuse_if(len(arrays[0]) > sizes.MAX_LENGTH, "at most {} keys can be sorted", sizes.MAX_LENGTH)
+    if len(arrays) > 1 and arrays[0].words[0] == arrays[1].words[0]:
+        raise ValueError("the keys and the values are the same memory")
+    for array in arrays:
+        array.memory.require_writable()
+    if len(arrays[0]) > 1:
+        radix.sort(_device_for(device, *arrays), arrays)

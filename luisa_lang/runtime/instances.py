@@ -1,0 +1,111 @@
+"""The cache of a function's instantiations."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field, replace
+from types import FunctionType
+from typing import Any, Generic, TypeVar
+
+from bytecode_frontend.errors import CompileError, warn
+from bytecode_frontend.inputs import Flat, History, Role
+from bytecode_frontend.instantiate import (
+    Body,
+    Instance,
+    argument_names,
+    compiling,
+    hide_internals,
+    instantiate,
+)
+from bytecode_frontend.settings import settings
+from bytecode_frontend.values.markers import is_library
+from lowering.ir.nodes import Options
+from luisa_lang.runtime.interop import as_array
+
+T = TypeVar("T")
+Args = tuple[Any, ...]
+
+_MAX_SIGNATURES = 512
+_MAX_INSTANCES = 64  # of one signature
+_RECOMPILES_BEFORE_WARNING = 16
+
+
+def flatten(args: Args, kwargs: dict[str, Any]) -> Flat:
+    flat = Flat(as_array)
+    for value in (*args, *kwargs.values()) if kwargs else args:
+        flat.add(value, Role.ARGUMENT)
+    return flat
+
+
+@dataclass
+class _Signature(Generic[T]):
+    history: History = field(default_factory=History)
+    instances: tuple[tuple[Instance, T], ...] = ()
+
+
+class Instances(ABC, Generic[T]):
+    """T is what is made of each instance."""
+
+    def __init__(self, function: FunctionType, options: Options) -> None:
+        self.function, self.options = function, options
+        self._signatures: dict[Hashable, _Signature[T]] = {}
+        self._last_arguments: dict[str, list[object]] = {}
+        self._causes: Counter[str] = Counter()
+
+    @abstractmethod
+    def _body(self, args: Args, kwargs: dict[str, Any]) -> Body: ...
+
+    @abstractmethod
+    def _product(self, instance: Instance) -> T: ...
+
+    def _find(self, args: Args, kwargs: dict[str, Any]) -> tuple[T, Flat]:
+        """What serves these arguments, and all that must be passed to it."""
+        flat, cause = flatten(args, kwargs), None
+        key = (*flat.key, *kwargs)
+        signature = self._signatures.get(key)
+        for instance, product in signature.instances if signature else ():
+            if (changed := instance.complete(flat)) is None:
+                return product, flat
+            flat, cause = flatten(args, kwargs), cause or changed
+        try:
+            for _ in range(2):  # the first reading may itself change something, as in a `defaultdict`
+                (instance, product), flat = self._add(key, args, kwargs), flatten(args, kwargs)
+                self._count([cause] if cause else self._changed_arguments(args, kwargs))
+                if (cause := instance.complete(flat)) is None:
+                    return product, flat
+            raise CompileError(
+                f"`{cause}` changes each time that it is read", "Read it inside lc.comptime(...)."
+            )
+        except Exception as error:
+            hide_internals(error)
+            raise
+
+    def _add(self, key: Hashable, args: Args, kwargs: dict[str, Any]) -> tuple[Instance, T]:
+        options = replace(self.options, fuse_multiply_add=settings.fuse_multiply_add)
+        with compiling():
+            if len(self._signatures) >= _MAX_SIGNATURES:
+                del self._signatures[next(iter(self._signatures))]
+            signature = self._signatures.setdefault(key, _Signature())
+            instance = instantiate(
+                self.function, self._body(args, kwargs), options, as_array, signature.history
+            )
+            entry = instance, self._product(instance)
+            signature.instances = (entry, *signature.instances[: _MAX_INSTANCES - 1])
+        return entry
+
+    def _count(self, causes: list[str]) -> None:
+        for name in () if is_library(self.function.__module__) else causes:
+            self._causes[name] += 1
+            if self._causes[name] == _RECOMPILES_BEFORE_WARNING:
+                kernel = self.function.__name__
+                warn(f"{kernel} keeps being recompiled: `{name}` changes, and is read at compile time")
+
+    def _changed_arguments(self, args: Args, kwargs: dict[str, Any]) -> list[str]:
+        """Those that are Python objects, and differ from the last instantiation's."""
+        named = dict(zip(argument_names(self.function, len(args)), args, strict=False)) | kwargs
+        flats = {name: flatten((value,), {}) for name, value in named.items()}
+        keys = {name: flat.key for name, flat in flats.items() if len(flat.key) > 1 or not flat.words}
+        last, self._last_arguments = self._last_arguments, keys
+        return [name for name, key in keys.items() if last.get(name, key) != key]

@@ -1,0 +1,228 @@
+"""Runs the threads of one block in turn. Where they must wait for each other, each has a Python thread."""
+
+from __future__ import annotations
+
+import math
+import sys
+import threading
+import traceback
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytecode_frontend.errors import locate
+from bytecode_frontend.values.markers import is_library
+from lowering.ir.nodes import WARP_SIZE, Position, Site, Triple
+from lowering.passes.blocks import Cooperation
+from luisa_lang import threads
+from luisa_lang.runtime import reports
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.interop import view
+from luisa_lang.runtime.python import races
+from luisa_lang.runtime.python.progress import Progress, Stamp
+from luisa_lang.types.layout import dtype_of
+
+Combine = Callable[[dict[int, Any]], dict[int, Any]]
+
+
+class Launch(NamedTuple):
+    run: Callable[[], object]
+    size: Triple
+    block: Triple
+    cooperation: Cooperation | None
+    watched: list[races.Watched] | None  # None if races are not looked for
+
+
+class Fault(Exception):
+    """Carries a thread's exception to the stream."""
+
+    def __init__(self, error: BaseException, site: Site | None, position: Triple) -> None:
+        error.args = (reports.describe(str(error), site, position),)
+        self.error = error
+
+
+class _Abandoned(BaseException):
+    """Unwinds a waiting thread, as another has failed."""
+
+
+class _Waiting(NamedTuple):
+    stamp: Stamp
+    site: Site | None
+    value: Any
+    combine: Combine | None  # None at a barrier
+
+
+class Block:
+    def __init__(self, launch: Launch, positions: Sequence[Triple]) -> None:
+        self.launch, self.history = launch, races.History()
+        self.arrays: dict[object, Buffer[Any]] = {}
+        self.watched = None if launch.watched is None else list(launch.watched)
+        self.paused = threading.Semaphore(0)
+        self.fault: Fault | None = None
+        self.is_over = False
+        self._threads = [Thread(self, position) for position in positions]
+
+    def run(self) -> None:
+        cooperation = self.launch.cooperation
+        if not (cooperation and (cooperation.has_barriers or cooperation.has_warps)):
+            for thread in self._threads:
+                thread.run()
+            return
+        try:
+            ready = self._threads
+            while ready:
+                for thread in ready:
+                    thread.resume()
+                    if self.fault:
+                        raise self.fault
+                ready = self._meet_in_warps() or self._meet_at_barrier()
+        finally:
+            self.is_over = True
+            for thread in self._threads:
+                if thread.waiting:
+                    thread.turn.release()
+
+    def _meet_in_warps(self) -> list[Thread]:
+        """In each warp, the lanes that are furthest behind go on."""
+        warps: dict[int, list[tuple[Thread, _Waiting]]] = defaultdict(list)
+        for thread in self._threads:
+            if thread.waiting and thread.waiting.combine:
+                warps[thread.index // WARP_SIZE].append((thread, thread.waiting))
+        ready = []
+        for members in warps.values():
+            first = min((waiting for _, waiting in members), key=lambda waiting: waiting.stamp)
+            lanes = {
+                thread.index % WARP_SIZE: (thread, w.value) for thread, w in members if w.stamp == first.stamp
+            }
+            assert first.combine is not None
+            results = first.combine({lane: value for lane, (_, value) in lanes.items()})
+            for lane, (thread, _) in lanes.items():
+                thread.result = results[lane]
+                ready.append(thread)
+        return ready
+
+    def _meet_at_barrier(self) -> list[Thread]:
+        waiting = [(thread, thread.waiting) for thread in self._threads if thread.waiting]
+        if waiting and (
+            len(waiting) < math.prod(self.launch.block) or len({w.stamp for _, w in waiting}) > 1
+        ):
+            raise Fault(RuntimeError(threads.MISSED_BARRIER), waiting[0][1].site, waiting[0][0].position)
+        self.history.now += 1
+        return [thread for thread, _ in waiting]
+
+
+class Thread:
+    """See `threads.HostThread`."""
+
+    def __init__(self, block: Block, position: Triple) -> None:
+        self._block, self._history = block, races.History()
+        self.position, self.size, self.block = position, block.launch.size, block.launch.block
+        (x, y, z), (width, height, depth) = position, self.block
+        self.index = x % width + width * (y % height + height * (z % depth))
+        self.waiting: _Waiting | None = None
+        self.result: Any = None
+        self.turn = threading.Lock()
+        self.turn.acquire()
+        self._progress: Progress | None = None
+        self._arrays_made: Counter[Stamp] = Counter()
+        self._is_atomic = False
+
+    def run(self) -> None:
+        token, self._progress = threads.running.set(self), Progress(sys._getframe())
+        cooperation = self._block.launch.cooperation
+        if cooperation and cooperation.has_warps:
+            sys.settrace(self._progress.trace)
+        try:
+            with np.errstate(all="ignore"):
+                self._block.launch.run()
+        except Exception as error:
+            raise Fault(error, _failing_site(error), self.position) from None
+        finally:
+            threads.running.reset(token)
+
+    def resume(self) -> None:
+        """Let it run until it waits or ends."""
+        self.waiting = None
+        if self._progress is None:
+            threading.Thread(target=self._run_apart, daemon=True).start()
+        else:
+            self.turn.release()
+        self._block.paused.acquire()
+
+    def _run_apart(self) -> None:
+        try:
+            self.run()
+        except Fault as fault:
+            self._block.fault = fault
+        except _Abandoned:
+            pass
+        finally:
+            self._block.paused.release()
+
+    def _stamp(self) -> Stamp:
+        assert self._progress is not None
+        return self._progress.stamp(sys._getframe())
+
+    def in_warp(self, value: Any, combine: Combine | None) -> Any:
+        self.waiting = _Waiting(self._stamp(), _site(sys._getframe()), value, combine)
+        self._block.paused.release()
+        self.turn.acquire()
+        if self._block.is_over:
+            raise _Abandoned
+        return self.result
+
+    def barrier(self) -> None:
+        self.in_warp(None, None)
+
+    def shared(self, element: type, shape: tuple[int, ...]) -> Any:
+        """Each thread's nth call from one place gives the same array."""
+        block, stamp = self._block, self._stamp()
+        self._arrays_made[stamp] += 1
+        if (key := (stamp, self._arrays_made[stamp])) not in block.arrays:
+            block.arrays[key] = view(np.zeros(shape, dtype_of(element)), element)
+            if block.watched is not None:
+                block.watched.append(races.Watched("a shared array", block.arrays[key]))
+        return block.arrays[key]
+
+    @contextmanager
+    def atomically(self, order: str) -> Iterator[None]:
+        races.advance(self._history)
+        self._history.note(order)
+        self._block.history.note(order)
+        self._is_atomic = True
+        try:
+            yield
+        finally:
+            self._is_atomic = False
+
+    def touch(self, address: int, size: int, is_write: bool) -> None:
+        block = self._block
+        watched = next((array for array in block.watched or () if address in array.span), None)
+        if watched is None:
+            return
+        verb = "atomically uses" if self._is_atomic else "writes" if is_write else "reads"
+        time, site = races.advance(self._history), _site(sys._getframe())
+        touch = races.Touch(self.position, self._history, block.history, time, block.history.now, verb, site)
+        if other := watched.conflict(address, size, touch):
+            cause = f"data race on {watched.name}: thread {other.position} {other.verb} an element at"
+            fix = "  Use an atomic such as lc.atomic_add, or put lc.sync_block() between the two."
+            raise races.DataRaceError("\n".join([cause, *locate(other.site), fix, f"Another {verb} it at"]))
+
+
+def _site(frame: FrameType | None) -> Site | None:
+    """The innermost line of the user's own code."""
+    while frame is not None and (is_library(name := frame.f_globals.get("__name__")) or name == "threading"):
+        frame = frame.f_back
+    return frame and Site(Position(frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno))
+
+
+def _failing_site(error: Exception) -> Site | None:
+    site = None
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not is_library(frame.f_globals.get("__name__")):
+            site = Site(Position(frame.f_code.co_filename, frame.f_code.co_name, line))
+    return site

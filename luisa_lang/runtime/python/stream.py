@@ -1,0 +1,89 @@
+"""The "python" device's streams."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from bytecode_frontend.errors import warn
+from bytecode_frontend.settings import settings
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.numbers import boolean, from_numpy
+from lowering.ir.nodes import Triple
+from luisa_lang.runtime.command import BoundKernel, Command
+from luisa_lang.runtime.instances import flatten
+from luisa_lang.runtime.interop import as_array
+from luisa_lang.runtime.python import races
+from luisa_lang.runtime.python.block import Block, Fault, Launch
+from luisa_lang.runtime.stream import Stream, require_host_arrays
+
+
+class PythonStream(Stream):
+    def __init__(self) -> None:
+        super().__init__()
+        self._fault: BaseException | None = None
+        self._unfinished: list[Command] = []
+
+    def _launch(self, command: Command) -> None:
+        require_host_arrays(command)
+        if not self._fault:
+            try:
+                _run(command)
+            except Fault as fault:
+                self._fault = fault.error
+        if self._fault:
+            self._unfinished.append(command)
+            self._hold(command)
+
+    def _finish(self) -> None:
+        if self._fault:
+            error, self._fault = self._fault, None
+            while self._unfinished:
+                self._release(self._unfinished.pop())
+            raise error
+
+
+def _run(command: Command) -> None:
+    bound, program = command.bound, command.bound.compiled.program
+    if changed := _changed_since_the_call(bound):
+        warn(f"`{changed}` has changed since this kernel was called. Only the python device sees that")
+    args, kwargs = pytrees.map_leaves(_as_in_kernel, bound.arguments)
+    written = [
+        (f"`{program.inputs[at].name}`", array)
+        for at, array in bound.arrays
+        if program.inputs[at] in program.written
+    ]
+    launch = Launch(
+        functools.partial(bound.compiled.function, *args, **kwargs),
+        command.size,
+        program.options.block,
+        program.cooperation,
+        races.watch(written) if settings.detect_races else None,
+    )
+    block = program.options.block if program.cooperation else (1, 1, 1)
+    for origin in _grid((0, 0, 0), command.size, block):
+        x, y, z = (
+            min(first + side, end) for first, side, end in zip(origin, block, command.size, strict=True)
+        )
+        Block(launch, list(_grid(origin, (x, y, z), (1, 1, 1)))).run()
+
+
+def _grid(first: Triple, end: Triple, step: Triple) -> Iterator[Triple]:
+    xs, ys, zs = map(range, first, end, step)
+    return ((x, y, z) for z, y in itertools.product(zs, ys) for x in xs)
+
+
+def _changed_since_the_call(bound: BoundKernel) -> str | None:
+    """Compiled code has the globals of the call, but CPython reads them as it goes."""
+    flat = flatten(*bound.arguments)
+    inputs, changed = bound.compiled.program.inputs, bound.compiled.instance.complete(flat)
+    pairs = zip(inputs, flat.words, bound.words, strict=False)
+    return changed or next((input.name for input, now, then in pairs if repr(now) != repr(then)), None)
+
+
+def _as_in_kernel(value: Any) -> Any:
+    if (array := as_array(value)) is not None:
+        return array
+    return value.raw if isinstance(value, boolean) else from_numpy(value)
