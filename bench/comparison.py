@@ -16,6 +16,8 @@ class Comparison:
     def __init__(self) -> None:
         self.missing: dict[str, str] = {}
         """Why a target could not be measured."""
+        self.contests: list[Summary] = []
+        """Each has our time and its rival's, or None if the rival is missing."""
         self._hardware: dict[str, str] = {}
         self._seconds: dict[str, dict[tuple[str, int], dict[str, float]]] = {}
 
@@ -59,6 +61,17 @@ def lines(summary: Summary) -> Iterator[str]:
             for first, *rest in _rows(result):
                 yield f"{first:<16}" + "".join(f"{cell:>15}" for cell in rest)
         yield ""
+
+
+def contest_lines(contests: list[Summary]) -> Iterator[str]:
+    yield f"{'':22}{OURS + ' ms':>15}{'rival':>10}{'ms':>10}{'speed-up':>10}"
+    for contest in contests:
+        start, rival = f"{contest['target']:6}{contest['name']:16}", f"{contest['rival']:>10}"
+        if contest["seconds"] is None:
+            yield f"{start}{'':15}{rival}{'missing':>10}"
+        else:
+            ours, theirs = contest["seconds"]
+            yield f"{start}{ours * 1e3:15.3f}{rival}{theirs * 1e3:10.3f}{theirs / ours:9.2f}x"
 
 
 def _rows(result: Summary) -> Iterator[list[str]]:

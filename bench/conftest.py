@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.comparison import Comparison, lines
+from bench.comparison import Comparison, contest_lines, lines
 
 COMPARISON = Comparison()
 
@@ -17,7 +17,12 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.section("best time of one launch, with checks on and fast math")
         for line in lines(summary):
             terminalreporter.write_line(line)
+    if COMPARISON.contests:
+        terminalreporter.section("best time of one call, with its wait for the result")
+        for line in contest_lines(COMPARISON.contests):
+            terminalreporter.write_line(line)
 
 
 def pytest_benchmark_update_json(output_json):
     output_json["comparison"] = COMPARISON.summary()
+    output_json["contests"] = COMPARISON.contests

@@ -8,6 +8,7 @@ import pytest
 
 import luisa_lang as lc
 from bench.comparison import Comparison, lines
+from bench.contests import CONTESTS, checked
 from bench.run import check
 from bench.workloads import WORKLOADS
 
@@ -70,3 +71,8 @@ def test_the_table_has_best_times_ratios_and_what_is_missing():
         "cuda: missing. No GPU.",
         "",
     ]
+
+
+@pytest.mark.parametrize("name", [name for name, contest in CONTESTS.items() if "tiny" in contest.sizes])
+def test_both_versions_of_a_contest_match_numpy(compiled_device, name):
+    assert len(checked(CONTESTS[name], compiled_device, CONTESTS[name].sizes["tiny"])) == 2
