@@ -11,7 +11,7 @@ import enum
 import hashlib
 import inspect
 from array import ArrayType
-from collections.abc import Callable, MappingView
+from collections.abc import Callable, ItemsView, KeysView, ValuesView
 from dataclasses import dataclass, field
 from fractions import Fraction
 from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
@@ -34,7 +34,18 @@ _MAX_NESTING = 50
 _MAX_EMBEDDED_BYTES = 1 << 18
 _EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]
-_OTHER_CONTAINERS = (list, tuple, dict, set, collections.deque, bytearray, ArrayType, MappingView)
+_OTHER_CONTAINERS = (
+    list,
+    tuple,
+    dict,
+    set,
+    collections.deque,
+    bytearray,
+    ArrayType,
+    KeysView,
+    ValuesView,
+    ItemsView,
+)
 
 
 class ArrayArgument(Protocol):

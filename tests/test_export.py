@@ -59,9 +59,9 @@ def table(function, values, count, dtype, **tolerance):
 
 
 def test_every_operation_has_a_rule():
-    assert RULES.keys() | STATEMENTS.keys() == set(ops.ALL.values()) - {
-        ops.NOTE
-    }  # the first pass drops notes
+    # The first pass drops notes, and kernels whose threads cooperate are refused.
+    exported = {op for op in ops.ALL.values() if op.effect is not ops.Effect.CONVERGENT} - {ops.NOTE}
+    assert RULES.keys() | STATEMENTS.keys() == exported
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

@@ -218,6 +218,13 @@ def test_typed_arguments_and_array_sizes_never_recompile(device, watch, instanti
     assert not instantiations or instantiations() == 1
 
 
+def _triangle(n):
+    total = 0
+    for j in range(n):
+        total += j
+    return total
+
+
 FLOATS = [0.1, 0.7, -2.5, 1e-300, 3.0, 1e300]
 INTEGERS = [3, 4, -7, 0, 1000, 12]
 ARITHMETIC = {
@@ -228,7 +235,7 @@ ARITHMETIC = {
     "rounding": (FLOATS[:-1], lambda x: round(x) + int(x * 10) + math.floor(x)),
     "floors": (INTEGERS, lambda n: n // 2 * 100 + n % 3 + divmod(n, -5)[1]),
     "beyond 64 bits": (INTEGERS, lambda n: (n + 2**70) ** 2 % 1009),
-    "loop bound": (INTEGERS, lambda n: sum(range(n))),
+    "loop bound": (INTEGERS, _triangle),
 }
 
 

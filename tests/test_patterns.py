@@ -151,9 +151,14 @@ def test_folds_of_every_awkward_length(compiled_device):
         check_folds(compiled_device, length)
 
 
-@pytest.mark.parametrize("length", [0, 1, 33, 1025])
+@pytest.mark.parametrize("length", [0, 1, 33])
 def test_folds_have_no_races(length):
     check_folds(lc.Device("python"), length)
+
+
+def test_warps_hand_over_their_totals_without_a_race():
+    device = lc.Device("python")
+    assert P.evaluate(P.reduce(operator.add, 0, P.generate(1025, abs)), device) == 512 * 1025
 
 
 def test_a_fold_of_compounds(device):

@@ -81,3 +81,15 @@ def test_fields_atomics_and_locks_do_not_race():
     pairs, numbers = PYTHON.create_buffer(lc.ubyte2, 3), [np.zeros(1, "i4") for _ in range(3)]
     PYTHON.run([orderly(pairs, *numbers).dispatch(6) for _ in range(2)])
     assert numbers[2][0] == 30
+
+
+def test_threads_that_write_the_same_value_only_warn():
+    @lc.kernel
+    def flag(out, first):
+        out[0] = max(lc.dispatch_id().x, first)
+
+    out = np.zeros(1, "i4")
+    with pytest.warns(lc.KernelWarning, match=r"data race on `out`.*test_races.py:\d+.*the same value"):
+        PYTHON.run(flag(out, 5).dispatch(4))
+    with pytest.raises(lc.DataRaceError):
+        PYTHON.run(flag(out, 2).dispatch(4))

@@ -63,7 +63,7 @@ def test_tall_and_deep_dispatches(compiled_device, size):
 def test_a_size_may_be_any_sequence_of_integers(device, size):
     @lc.kernel
     def measure(out):
-        out[0] = lc.dispatch_size()
+        lc.atomic_store(out, 0, lc.dispatch_size())
 
     out = device.create_buffer(lc.int3, 1)
     device.run(measure(out).dispatch(size))

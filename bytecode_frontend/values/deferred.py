@@ -6,6 +6,7 @@ input where it meets a run-time value, and is guarded where it is needed at comp
 
 from __future__ import annotations
 
+import marshal
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -95,6 +96,8 @@ class Tape:
         self.count = 0
         self.steps: list[_Step] = []
         self._results: dict[object, Deferred] = {}
+        self._words: list[int] = []
+        self._last: tuple[bytes, list[Any]] = (b"", [])
         self.labels: dict[int, str] = {}
         self.expected: dict[int, Any] = {}
         self.inputs: dict[int, Input] = {}
@@ -108,6 +111,8 @@ class Tape:
 
     def add_word(self, position: int, value: Any, label: str) -> Deferred:
         """A number that is passed anyway, such as an array's length."""
+        if position not in self._words:
+            self._words.append(position)
         return self.result_of(position, _Step(None, [position], (), type(value)), value, label)
 
     def result_of(self, key: object, step: _Step, value: Any, label: str) -> Deferred:
@@ -128,6 +133,18 @@ class Tape:
 
     def replay(self, slots: list[Any], words: list[Any]) -> str | None:
         """Append the words for `inputs`, or name a number that needs another instantiation."""
+        if not self.steps:
+            return self._replay(slots, words)
+        given, (last, appended) = marshal.dumps([slots, [words[at] for at in self._words]], 2), self._last
+        if given == last:  # unlike `==`, bytes tell 0.0 from -0.0
+            words += appended
+            return None
+        count, changed = len(words), self._replay(slots, words)
+        if changed is None:
+            self._last = given, words[count:]
+        return changed
+
+    def _replay(self, slots: list[Any], words: list[Any]) -> str | None:
         slots += [None] * len(self.steps)
         for position, (function, args, sources, result) in enumerate(self.steps, start=1):
             args = list(args)

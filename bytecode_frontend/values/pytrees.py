@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import gc
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
@@ -21,6 +22,7 @@ _registered: WeakSet[type] = WeakSet()
 def register(cls: type) -> None:
     """Make the attributes of this class's instances their children."""
     _registered.add(cls)
+    _sort_of.cache_clear()
 
 
 class Node(NamedTuple):
@@ -47,24 +49,30 @@ class Node(NamedTuple):
         return instance
 
 
-def is_record(value: object) -> bool:
-    cls = type(value)
-    return cls in _registered or (hasattr(cls, "__dataclass_fields__") and not is_library(cls.__module__))
+@functools.lru_cache(maxsize=4096)
+def _sort_of(cls: type) -> str | None:
+    if cls is tuple or cls is list or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
+        return "sequence"
+    is_dataclass = hasattr(cls, "__dataclass_fields__") and not is_library(cls.__module__)
+    return "dict" if cls is dict else "record" if is_dataclass or cls in _registered else None
+
+
+def is_record(value: Any) -> bool:
+    return _sort_of(value.__class__) == "record"
 
 
 def split(value: Any) -> tuple[Node, list[Any]] | None:
     """A container's shape and children, or None for a leaf."""
-    kind = type(value)
-    if kind is tuple or kind is list or (isinstance(value, tuple) and hasattr(kind, "_fields")):
-        return Node(kind, len(value)), list(value)
-    if kind is dict:
-        return Node(dict, tuple(value)), list(value.values())
-    if not is_record(value):
+    cls: type = type(value)
+    sort = _sort_of(cls)
+    if sort is None:
         return None
-    if hasattr(value, "__dict__"):
-        return Node(kind, tuple(vars(value))), list(vars(value).values())
-    names = tuple(field.name for field in dataclasses.fields(value))
-    return Node(kind, names), [getattr(value, name) for name in names]
+    if sort == "sequence":
+        return Node(cls, len(value)), list(value)
+    items = value if sort == "dict" else getattr(value, "__dict__", None)
+    if items is None:
+        items = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return Node(cls, tuple(items)), list(items.values())
 
 
 def children(value: Any) -> list[Any]:

@@ -16,12 +16,15 @@ ENTRY = "luisa_kernel"
 MAX_ARGUMENT_WORDS = 4000
 """CUDA passes at most 32,764 bytes to a kernel."""
 
-_MAX_THREADS = 256
+USUAL_BLOCK = 256
 _MAX_GRID_HEIGHT = 65_535  # in y and in z; a taller dispatch takes several launches
 
 
-def nvvm_text(program: Program, proven: Proven) -> str:
-    """The kernel takes the launch's words, and the y and z of its grid's first thread."""
+def nvvm_text(program: Program, proven: Proven, is_bounded: bool = True) -> str:
+    """The kernel takes the launch's words, and the y and z of its grid's first thread.
+
+    If it `is_bounded`, the assembler knows the block's size, and takes all the registers that this allows.
+    """
     emitter = Emitter(program.lower(proven), program.numbers, CudaTarget(program.options))
     words: list[Ambient] = [*HEADER, *program.inputs]
     out, block = Writer(emitter.module), f"[{len(words)} x i64]"
@@ -51,7 +54,8 @@ def nvvm_text(program: Program, proven: Proven) -> str:
     x, y, z = program.options.block
     kernel = f"void ({block}, i32, i32)* @{ENTRY}"
     emitter.module.add("!nvvm.annotations = !{!100}")
-    emitter.module.add(f'!100 = !{{{kernel}, !"kernel", i32 1, !"maxntidx", i32 {x * y * z}}}')
+    bound = f', !"maxntidx", i32 {x * y * z}' if is_bounded else ""
+    emitter.module.add(f'!100 = !{{{kernel}, !"kernel", i32 1{bound}}}')
     return str(emitter.module)
 
 
@@ -113,6 +117,6 @@ def _pieces(blocks: int, side: int) -> Iterator[tuple[int, int]]:
 def _block_for(size: Triple) -> Triple:
     """A warp's worth along x, for coalescing, and then tiles, for locality."""
     width, height, depth = (1 << (extent - 1).bit_length() for extent in size)
-    y = min(height, _MAX_THREADS // min(width, 32))
-    x = min(width, _MAX_THREADS // y)
-    return x, y, min(depth, 64, _MAX_THREADS // (x * y))
+    y = min(height, USUAL_BLOCK // min(width, 32))
+    x = min(width, USUAL_BLOCK // y)
+    return x, y, min(depth, 64, USUAL_BLOCK // (x * y))

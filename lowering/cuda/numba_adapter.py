@@ -132,6 +132,10 @@ class Gpu:
             function = _library(text, fast_math).get_cufunc()
         return function, self._driver.CUfunction(int(function.handle))
 
+    def most_threads(self, kernel: Any) -> int:
+        attribute = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        return int(self._call(self._driver.cuFuncGetAttribute, attribute, kernel[1]))
+
     def launch(
         self, kernel: Any, grid: Triple, block: Triple, stream: int, words: bytes, y: int, z: int
     ) -> None:

@@ -10,6 +10,7 @@ from lowering.passes.loops import is_counted
 
 _LIBDEVICE_NAMES = {ops.ABS: "fabs", ops.MIN: "fmin", ops.MAX: "fmax", ops.ROUND: "rint"}
 _HAS_FAST_VERSION = {ops.EXP, ops.LOG, ops.LOG2, ops.LOG10, ops.SIN, ops.COS, ops.TAN}
+_SHARED = " addrspace(3)"
 _EVERY_LANE = "i32 -1"
 _BALLOT_MODE = 3
 _SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
@@ -22,7 +23,7 @@ class CudaTarget(Target):
         self.spaces = {
             Space.GLOBAL: " addrspace(1)",
             Space.CONSTANT: " addrspace(1)",
-            Space.SHARED: " addrspace(3)",
+            Space.SHARED: _SHARED,
         }
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
@@ -42,7 +43,7 @@ class CudaTarget(Target):
         if order == "seq_cst":  # as PTX's memory model maps it
             self.fence(out, atomic)
             order = {"load": "acquire", "store": "release"}.get(atomic.kind, "acq_rel")
-        is_shared = self.spaces[Space.SHARED] in pointer
+        is_shared = _SHARED in pointer
         qualifiers = f"{order}.cta.shared" if is_shared else f"{order}.{_SCOPES[atomic.scope]}.global"
         register = {32: "rf", 64: "ld"}[type.bits][type.is_float]
         passed = ", ".join([pointer, *map(str, args)])

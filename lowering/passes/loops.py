@@ -1,25 +1,31 @@
 """Recognises the loops that `for` makes."""
 
 from lowering.ir import ops
-from lowering.ir.folding import made_by
+from lowering.ir.folding import is_exact, made_by
 from lowering.ir.nodes import Const, If, Instr, Jump, Loop, Value
 
 
+def steps(loop: Loop) -> dict[Value, int]:
+    """The integer parameters that each pass moves by a constant."""
+    latch, found = loop.body[-1], {}
+    if isinstance(latch, Jump) and latch.target is loop:
+        for param, moved in zip(loop.params, map(_unconverted, latch.args), strict=True):
+            if made_by(moved, ops.ADD) and isinstance(step := moved.args[1], Const) and param.type.is_integer:
+                if _unconverted(moved.args[0]) is param:
+                    found[param] = step.value
+    return found
+
+
 def is_counted(loop: Loop) -> bool:
-    """Whether its first test compares a parameter that each pass moves by a constant."""
-    test, latch = next((node for node in loop.body if isinstance(node, If)), None), loop.body[-1]
-    if test is None or not isinstance(latch, Jump) or latch.target is not loop:
+    """Whether its first test compares such a parameter."""
+    test = next((node.condition for node in loop.body if isinstance(node, If)), None)
+    if not (isinstance(test, Instr) and test.op in (ops.LT, ops.LE)):
         return False
-    if not (isinstance(test.condition, Instr) and test.condition.op in (ops.LT, ops.LE)):
-        return False
-    compared = set(map(_unconverted, test.condition.args))
-    for param, step in zip(loop.params, map(_unconverted, latch.args), strict=True):
-        if param in compared and made_by(step, ops.ADD) and isinstance(step.args[1], Const):
-            return _unconverted(step.args[0]) is param
-    return False
+    return not steps(loop).keys().isdisjoint(map(_unconverted, test.args))
 
 
 def _unconverted(value: Value) -> Value:
-    while made_by(value, ops.CONVERT):
+    """Looks through widening."""
+    while made_by(value, ops.CONVERT) and is_exact(value.args[0].type, value.type):
         value = value.args[0]
     return value

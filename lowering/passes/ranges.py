@@ -6,6 +6,7 @@ from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
 from lowering.ir.nodes import Block, Const, If, Input, Instr, Jump, Loop, Node, Value
 from lowering.passes.intervals import FALSE, RULES, TRUE, Interval, union
+from lowering.passes.loops import steps
 
 
 def has_rule(node: Instr) -> bool:
@@ -24,6 +25,7 @@ class Ranges:
         self._undo: list[tuple[Value, Interval]] = []
         self._arriving: dict[Block | Loop, list[Interval]] = {}
         self._assumed: dict[Value, Interval] = {}
+        self._steps: dict[Value, tuple[int, int]] = {}  # where a counter starts, and its step
         self._body(body)
 
     def of(self, value: Value) -> Interval:
@@ -75,6 +77,9 @@ class Ranges:
         first = [self.of(arg) for arg in node.args]
         for param, interval in zip(node.params, first, strict=True):
             self._assumed[param] = union(interval, self._assumed.get(param, interval))
+        for param, step in steps(node).items():
+            low, high = first[node.params.index(param)]
+            self._steps[param] = (low, step if low == high and step > 0 else 1)
         while True:
             for param in node.params:
                 self._define(param, self._assumed[param])
@@ -124,6 +129,11 @@ class Ranges:
         # An empty interval means that this code never runs. Shrinking to a point keeps the rules monotonic.
         low = min(max(low, before[0]), before[1])
         high = max(min(high, before[1]), low)
+        start, step = self._steps.get(value, (low, 1))
+        if (
+            step > 1 and before[0] >= start
+        ):  # it has not wrapped, so it is a whole number of steps from its start
+            high = max(high - (high - start) % step, low)
         if (low, high) != before:
             self._undo.append((value, before))
             self._refined[value] = low, high

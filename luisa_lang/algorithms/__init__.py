@@ -13,7 +13,7 @@ from bytecode_frontend.values.numbers import IR_TYPES, i32, i64, kind_of, u64
 from luisa_lang import patterns
 from luisa_lang.algorithms import radix
 from luisa_lang.library import elementwise
-from luisa_lang.patterns import evaluation, folds, sizes
+from luisa_lang.patterns import evaluation, folds, reduction, sizes
 from luisa_lang.patterns.views import Pattern, pattern
 from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.interop import as_array, view
@@ -21,6 +21,8 @@ from luisa_lang.runtime.kernel import kernel
 from luisa_lang.threads import dispatch_id
 
 __all__ = ["compact", "max", "min", "prefix_sum", "sort", "sum"]
+
+_MAX_PLANS = 64
 
 
 def _device_for(device: Device | None, *sources: Any) -> Device:
@@ -47,15 +49,31 @@ def _widened(item: Any) -> Any:
     return u64(item) if IR_TYPES[kind].is_integer and not IR_TYPES[kind].is_signed else i64(item)
 
 
+def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device | None) -> Any:
+    def program(source: Any) -> Pattern:
+        return patterns.map(convert, _flat(source)) if convert else _flat(source)
+
+    if (array := as_array(xs)) is None:
+        return patterns.evaluate(patterns.reduce(function, initial, program(xs)), _device_for(device, xs))
+    device = device or device_of(array)
+    stream, key = device.stream, (function, array.key, array.words, array.memory.gpu)
+    plans = reduction.kept_for(stream).setdefault("plans", {})
+    if key not in plans:
+        if len(plans) >= _MAX_PLANS:
+            plans.clear()
+        # A plan serves whichever array lies at this address, and keeps none alive.
+        plans[key] = reduction.prepare(device, function, initial, program(array.borrowed()))
+    array.memory.wait()
+    return plans[key](stream)
+
+
 def sum(xs: Any, device: Device | None = None) -> Any:
     """The sum of all elements, with the same bits on every run. Integers and bools add up in 64 bits."""
-    return patterns.evaluate(
-        patterns.reduce(operator.add, 0, patterns.map(_widened, _flat(xs))), _device_for(device, xs)
-    )
+    return _reduce(operator.add, 0, _widened, xs, device)
 
 
 def _extremum(function: Any, xs: Any, device: Device | None) -> Any:
-    result = patterns.evaluate(patterns.reduce(function, None, _flat(xs)), _device_for(device, xs))
+    result = _reduce(function, None, None, xs, device)
     if result is None:
         raise ValueError(f"an empty array has no {function.__name__}imum")
     return result

@@ -111,7 +111,11 @@ class _Update(Protocol):
 
 
 def _update(name: str, doc: str) -> _Update:
-    def update(target: Any, key: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    def update(
+        target: Any, key: Any, value: Any = None, *, order: str = "relaxed", scope: str = "device"
+    ) -> Any:
+        if value is None:
+            raise TypeError(f"lc.atomic_{name} takes an array or struct, a key and a value, as in (a, i, 1)")
         return _atomic(name, target, key, (value,), order, scope)
 
     update.__name__ = update.__qualname__ = f"atomic_{name}"

@@ -8,7 +8,8 @@ from typing import Any
 
 from luisa_lang import threads
 from luisa_lang.patterns import views
-from luisa_lang.patterns.evaluation import Reduction, bind, evaluate
+from luisa_lang.patterns.evaluation import bind, evaluate
+from luisa_lang.patterns.reduction import Reduction
 from luisa_lang.patterns.views import Pattern, pattern
 
 __all__ = [

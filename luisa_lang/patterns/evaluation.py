@@ -2,101 +2,23 @@
 
 from __future__ import annotations
 
-import threading
-import weakref
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import deep_copy
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import WARP_SIZE
-from luisa_lang.patterns import folds, sizes
+from luisa_lang.patterns import folds
+from luisa_lang.patterns.outputs import Output, describe, describe_fold, each
+from luisa_lang.patterns.reduction import Reduction, prepare
 from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, is_rows, pattern
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.runtime.query import Query
 from luisa_lang.threads import dispatch_id
 from luisa_lang.types.layout import Compound
-
-_MAX_PARALLEL_DIMENSIONS = 3
-
-
-class Reduction:
-    """What `reduce` gives on the host. Pass it to `evaluate` for its value."""
-
-    def __init__(self, function: folds.Combine, initial: Any, source: Pattern) -> None:
-        self.function, self.initial, self.source = function, initial, source
-
-    def __repr__(self) -> str:
-        return "<a reduction that patterns.evaluate(...) has yet to compute>"
-
-
-class _Output(NamedTuple):
-    """What one buffer of the result must be. Tuples of elements give tuples of these."""
-
-    element: type
-    shape: tuple[int, ...]
-
-
-def _each(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
-    if isinstance(tree, tuple) and not isinstance(tree, _Output):
-        if any(not isinstance(other, tuple) or len(other) != len(tree) for other in others):
-            raise TypeError(
-                f"the elements are tuples of {len(tree)}, so `out` must be a tuple of as many arrays"
-            )
-        return tuple.__new__(
-            type(tree), [_each(function, *parts) for parts in zip(tree, *others, strict=True)]
-        )
-    return function(tree, *others)
-
-
-# What the compiler can tell before anything runs
-
-
-def _outputs(value: Any, shape: tuple[Any, ...]) -> Any:
-    if is_rows(value):
-        rows = pattern(value)
-        length = sizes.require_rectangular(rows.length())
-        sizes.refuse_if(
-            length > sizes.MAX_LENGTH,
-            "a pattern's length can be at most {}, not {}",
-            sizes.MAX_LENGTH,
-            length,
-        )
-        return _outputs(rows.step(rows.begin(), dispatch_id().x)[1], (*shape, length))
-    if isinstance(value, tuple):
-        return tuple.__new__(type(value), [_outputs(part, shape) for part in value])
-    return _Output(sizes.type_of(value), shape)
-
-
-def _parallel_lengths(value: Any, most: int) -> tuple[Any, ...]:
-    if not (most and is_rows(value)) or pattern(value).is_sequential():
-        return ()
-    rows = pattern(value)
-    return rows.length(), *_parallel_lengths(rows.at(dispatch_id().x), most - 1)
-
-
-@Query
-def _describe(source: Pattern) -> Any:
-    return _outputs(source, ()), _parallel_lengths(source, _MAX_PARALLEL_DIMENSIONS)
-
-
-@Query
-def _describe_fold(function: folds.Combine, initial: Any, source: Pattern) -> Any:
-    length, item = source.length(), source.at(dispatch_id().x)
-    sizes.refuse_if(
-        length > sizes.MAX_LENGTH, "a pattern's length can be at most {}, not {}", sizes.MAX_LENGTH, length
-    )
-    if is_rows(item):
-        raise TypeError("an outermost reduce or scan cannot take rows; join them, or map it over them")
-    return _outputs(function(item if initial is None else initial, item), ()), length
-
-
-# Storing
 
 
 def _store(out: Any, value: Any, parallel: tuple[Any, ...], index: tuple[Any, ...]) -> None:
@@ -119,8 +41,8 @@ def store_pattern(out: Any, source: Pattern, axes: range) -> None:
 
 def bind(expression: Any, out: Any) -> Any:
     """The kernel that would store a pattern in `out`, for its `ir()` and `assembly()`."""
-    source = pattern(expression)
-    return store_pattern(out, source, range(len(_describe(source)[1])))
+    source = deep_copy(pattern(expression))
+    return store_pattern(out, source, range(len(describe(source)[1])))
 
 
 def evaluate(expression: Any, device: Device, out: Any = None) -> Any:
@@ -128,17 +50,16 @@ def evaluate(expression: Any, device: Device, out: Any = None) -> Any:
     if not isinstance(device, Device):
         raise TypeError(f"patterns.evaluate takes the expression and then an lc.Device, not {noun(device)}")
     if isinstance(expression, Reduction):
-        value = reduce_on(
-            device, expression.function, expression.initial, _without_scans(expression.source, device)
-        )
+        source = _without_scans(expression.source, device)
+        value = prepare(device, expression.function, expression.initial, source)(device.stream)
         if out is not None:
-            _each(lambda item, array: view(array).fill(item), value, out)
+            each(lambda item, array: view(array).fill(item), value, out)
         return value
     source = pattern(expression)
     if isinstance(source, Scan):
         return _scan(device, source.function, source.initial, _without_scans(source.source, device), out)
     source = _without_scans(source, device)
-    outputs, lengths = _describe(source)
+    outputs, lengths = describe(source)
     target = _target(outputs, out, device)
     bound = store_pattern(target, source, range(len(lengths)))
     if out is not None and _is_clobbered(source, target, bound.arrays, len(lengths) == 1):
@@ -169,14 +90,14 @@ def _without_scans(source: Any, device: Device) -> Any:
 def room_for(source: Pattern, count: int, device: Device) -> tuple[Pattern, Any]:
     """`source`, ready to be indexed, and buffers for `count` of its elements."""
     source = _without_scans(source, device)
-    outputs, _ = _describe(source)
+    outputs, _ = describe(source)
     if any(
-        len(shape) > 1 for shape in pytrees.leaves(_each(lambda output: range(len(output.shape)), outputs))
+        len(shape) > 1 for shape in pytrees.leaves(each(lambda output: range(len(output.shape)), outputs))
     ):
         raise TypeError(
             "the elements must be numbers, compounds or tuples, not rows; lc.view(...) regroups rows"
         )
-    return source, _each(lambda output: device._create_unfilled(output.element, (count,)), outputs)
+    return source, each(lambda output: device._create_unfilled(output.element, (count,)), outputs)
 
 
 def as_pattern(arrays: Any) -> Pattern:
@@ -185,7 +106,7 @@ def as_pattern(arrays: Any) -> Pattern:
 
 
 def _target(outputs: Any, out: Any, device: Device) -> Any:
-    def given(output: _Output, array: Any) -> Buffer[Any]:
+    def given(output: Output, array: Any) -> Buffer[Any]:
         buffer = view(array)
         if buffer.shape != output.shape and buffer.shape[: len(output.shape)] == output.shape:
             if issubclass(output.element, Compound):
@@ -195,8 +116,8 @@ def _target(outputs: Any, out: Any, device: Device) -> Any:
         return buffer
 
     if out is None:
-        return _each(lambda output: device._create_unfilled(*output), outputs)
-    return _each(given, outputs, out)
+        return each(lambda output: device._create_unfilled(*output), outputs)
+    return each(given, outputs, out)
 
 
 def _is_clobbered(source: Pattern, target: Any, arrays: list[tuple[int, Buffer[Any]]], is_flat: bool) -> bool:
@@ -227,50 +148,22 @@ def _pointwise(source: Pattern) -> list[Any]:
     )
 
 
-# Folding
-
-_local = threading.local()
-
-
-def _scratch(device: Device, outputs: Any) -> tuple[Any, Any, Buffer[Any]]:
-    """Kept, as allocating takes longer than many reductions. One in progress has taken it out."""
-    kept = vars(_local).setdefault("scratch", weakref.WeakKeyDictionary()).setdefault(device.stream, {})
-    scratch: tuple[Any, Any, Buffer[Any]] = kept.pop(outputs, None) or (
-        _each(lambda output: device._create_mailbox(output.element), outputs),
-        _each(lambda output: device._create_unfilled(output.element, (folds.SCRATCH,)), outputs),
-        device.create_buffer(i32, folds.SCRATCH // folds.FAN_IN),
-    )
-    return scratch
-
-
-def reduce_on(device: Device, function: folds.Combine, initial: Any, source: Pattern) -> Any:
-    """Without an initial value, an empty source gives None."""
-    outputs, length = _describe_fold(function, initial, source)
-    scratch = _scratch(device, outputs)
-    if not length:
-        return None if initial is None else sizes.stored_as(initial, scratch[0])
-    warps, run = folds.divide(length)
-    device.run(folds.reduce_all(function, initial, source, i32(run), scratch).dispatch(WARP_SIZE, warps))
-    _local.scratch[device.stream][outputs] = scratch  # not after a fault, which leaves the counters wrong
-    return deep_copy(folds.read(scratch[0], 0))
-
-
 def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern, out: Any) -> Any:
-    elements, length = _describe_fold(function, initial, source)
-    outputs = _each(lambda output: output._replace(shape=(length,)), elements)
+    elements, length = describe_fold(function, initial, source)
+    outputs = each(lambda output: output._replace(shape=(length,)), elements)
     target = _target(outputs, out, device)
-    if _each(lambda array, output: array.element is output.element, target, outputs) != _each(
+    if each(lambda array, output: array.element is output.element, target, outputs) != each(
         lambda _: True, outputs
     ):
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
     (warps, run), carries, commands = folds.divide(length), None, []
     if warps > 1:
-        carries = _each(lambda output: device._create_unfilled(output.element, (warps - 1,)), elements)
+        carries = each(lambda output: device._create_unfilled(output.element, (warps - 1,)), elements)
     last = folds.scan_each_run(function, initial, source, i32(run), carries, target)
     if out is not None and _is_clobbered(source, target, last.arrays, is_flat=False):
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
     if carries is not None:
-        totals = _each(lambda array: device._create_unfilled(array.element, array.shape), carries)
+        totals = each(lambda array: device._create_unfilled(array.element, array.shape), carries)
         device.stream.submit(
             folds.total_each_run(function, source, i32(run), totals).dispatch(WARP_SIZE, warps - 1)
         )

@@ -48,6 +48,11 @@ class Buffer(Strided, Generic[T]):
     def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
         return KernelView.declare(self.key, name)
 
+    def borrowed(self) -> Buffer[T]:
+        """The same addresses, without keeping their memory alive."""
+        memory = Memory(None, self.words[0], self.memory.is_writable, self.memory.gpu)
+        return Buffer(self.element, memory, self.shape, self.strides)
+
     def flattened(self) -> Buffer[T]:
         """The same elements in one dimension, if they lie in order without gaps. Otherwise it is returned."""
         size = size_of(self.element)

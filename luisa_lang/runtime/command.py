@@ -14,6 +14,7 @@ from bytecode_frontend.errors import CompileError, KernelWarning, site_of
 from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.settings import settings
+from bytecode_frontend.values.markers import is_library
 from bytecode_frontend.values.places import deep_copy
 from lowering.cpu.kernel import WIDTHS, CpuKernel
 from lowering.cuda import numba_adapter
@@ -38,6 +39,7 @@ class Compiled:
         self.function, self.instance = function, instance
         self.program = Program(instance.module)
         _require_within_limits(self.program, site_of(function))
+        self.is_users = not is_library(function.__module__)
         self.codec = launch_codec(self.program.inputs)
         self._built: dict[Hashable, Any] = {}
 
@@ -55,12 +57,12 @@ class Compiled:
             raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {width!r}")
         return self.build(("cpu", proven, width), lambda: CpuKernel(self.program, proven, width))
 
-    def for_cuda(self, proven: Proven) -> str:
+    def for_cuda(self, proven: Proven, is_bounded: bool = True) -> str:
         if (count := len(self.program.inputs)) > MAX_ARGUMENT_WORDS:
             raise ValueError(
                 f"a CUDA kernel takes at most {MAX_ARGUMENT_WORDS} numbers, not {count}; use a buffer"
             )
-        return self.build(("cuda", proven), lambda: nvvm_text(self.program, proven))
+        return self.build(("cuda", proven, is_bounded), lambda: nvvm_text(self.program, proven, is_bounded))
 
 
 def _require_within_limits(program: Program, site: Site) -> None:
@@ -85,7 +87,10 @@ class BoundKernel:
     def __init__(self, compiled: Compiled, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.compiled, self.words = compiled, flat.words
         self.arrays: list[tuple[int, Buffer[Any]]] = flat.arrays
-        self.arguments = deep_copy((args, kwargs)) if flat.has_mutable else (args, kwargs)
+        # For the "python" device. A library's arguments are its own, and do not change.
+        self.arguments = (
+            deep_copy((args, kwargs)) if flat.has_mutable and compiled.is_users else (args, kwargs)
+        )
         for separation in compiled.instance.separations:
             spans = {compiled.program.inputs[position]: array.span for position, array in self.arrays}
             a, b = (spans[region] for region in separation.regions)

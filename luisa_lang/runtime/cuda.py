@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from typing import Any
 
 from bytecode_frontend.errors import warn
 from bytecode_frontend.settings import settings
-from lowering.cuda.kernel import fixed_block, plan
+from lowering.cuda.kernel import USUAL_BLOCK, fixed_block, plan
 from lowering.cuda.numba_adapter import Gpu
+from lowering.program import Proven
 from luisa_lang.runtime import reports
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.command import Command, Compiled
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.stream import Stream
@@ -37,9 +39,7 @@ class CudaStream(Stream):
         bound, gpu = command.bound, self._gpu
         compiled, program = bound.compiled, bound.compiled.program
         proven = command.proven
-        kernel = compiled.build(
-            (gpu, proven), lambda: gpu.load(compiled.for_cuda(proven), program.options.fast_math)
-        )
+        kernel = compiled.build((gpu, proven), lambda: _load(gpu, compiled, proven))
         if len(self._pending) >= _MAX_PENDING:
             self._drain()
         if program.prints and not self._has_printed:
@@ -97,6 +97,16 @@ class CudaStream(Stream):
             reports.show_log(self._log[WORD : WORD + kept * WORD], wanted > kept, programs)
         if fault:
             raise reports.fault(fault, programs)
+
+
+def _load(gpu: Gpu, compiled: Compiled, proven: Proven) -> Any:
+    """Left to itself the assembler spares registers, so that large blocks can share a multiprocessor."""
+    options = compiled.program.options
+    if (threads := math.prod(options.block)) > USUAL_BLOCK:
+        kernel = gpu.load(compiled.for_cuda(proven, is_bounded=False), options.fast_math)
+        if gpu.most_threads(kernel) >= threads:
+            return kernel
+    return gpu.load(compiled.for_cuda(proven), options.fast_math)
 
 
 class _Staging:

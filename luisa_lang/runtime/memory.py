@@ -43,7 +43,7 @@ class Memory:
 
     def __getitem__(self, span: slice) -> bytes:
         if thread := running.get():
-            thread.touch(self.address + span.start, span.stop - span.start, False)
+            thread.touch(self.address + span.start, span.stop - span.start, None)
         data = ctypes.create_string_buffer(span.stop - span.start)
         self.transfer(ctypes.addressof(data), self.address + span.start, len(data))
         return data.raw
@@ -51,7 +51,7 @@ class Memory:
     def __setitem__(self, span: slice, data: bytes) -> None:
         self.require_writable()
         if thread := running.get():
-            thread.touch(self.address + span.start, len(data), True)
+            thread.touch(self.address + span.start, len(data), data)
         source = ctypes.create_string_buffer(data, len(data))
         self.transfer(self.address + span.start, ctypes.addressof(source), len(data))
 

@@ -21,7 +21,11 @@ class Stream(ABC):
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
-        batch = list(commands) if isinstance(commands, Iterable) else [commands]
+        batch = (
+            [commands]
+            if isinstance(commands, Command) or not isinstance(commands, Iterable)
+            else list(commands)
+        )
         for command in batch:
             if isinstance(command, Command):
                 command.is_submitted = True

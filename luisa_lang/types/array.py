@@ -46,6 +46,7 @@ class Array(Compound, Indexable, Generic[T, N]):
 
     def __new__(cls, *items: Any) -> Self:
         """Zero-filled, or from its items, given one by one or in a sequence."""
+        cls._require_parameters("lc.Array[lc.f32, 8]()")
         if len(items) == 1 and isinstance(items[0], Iterable | Indexable):
             is_the_item = cls._count == 1 and isinstance(items[0], cls._element)
             items = items if is_the_item else tuple(items_of(items[0], cls._count))

@@ -43,6 +43,11 @@ class Compound(Reference):
         cls._alignment = max((IR_TYPES[kind].size for _, kind in cls._cells), default=1)
 
     @classmethod
+    def _require_parameters(cls, example: str) -> None:
+        if not hasattr(cls, "_size"):
+            raise TypeError(f"lc.{cls.__name__} needs a type and a size in brackets, as in {example}")
+
+    @classmethod
     def _coerce(cls, value: Any) -> Reference:
         """`value` with this type's scalars, though perhaps of other number types, for a store."""
         raise NotImplementedError

@@ -54,6 +54,7 @@ class Matrix(Compound, Generic[T, R, C]):
 
     def __new__(cls, *columns: Any) -> Self:
         """From nothing, one number for the diagonal, another matrix, or its columns."""
+        cls._require_parameters("lc.Matrix[lc.f32, 2, 2](...), or lc.mat2(...)")
         match columns:
             case [Matrix() as other]:
                 return cls.from_rows(other._rows())

@@ -50,6 +50,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
 
     def __new__(cls, *parts: Any) -> Self:
         """From nothing, one number, or any mix of numbers, vectors and sequences."""
+        cls._require_parameters("lc.Vector[lc.f32, 2](...), or lc.float2(...)")
         values = flatten(parts, cls._count)
         if len(parts) == 1 and kind_of(parts[0]):
             values *= cls._count

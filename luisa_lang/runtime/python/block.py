@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import sys
 import threading
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.errors import locate
+from bytecode_frontend.errors import brief, locate
 from bytecode_frontend.values.markers import is_library
 from lowering.ir.nodes import WARP_SIZE, Position, Site, Triple
 from lowering.passes.blocks import Cooperation
@@ -35,6 +36,7 @@ class Launch(NamedTuple):
     block: Triple
     cooperation: Cooperation | None
     watched: list[races.Watched] | None  # None if races are not looked for
+    harmless: dict[tuple[Site | None, Site | None], str]  # races in which both write the same value
 
 
 class Fault(Exception):
@@ -199,17 +201,22 @@ class Thread:
         finally:
             self._is_atomic = False
 
-    def touch(self, address: int, size: int, is_write: bool) -> None:
+    def touch(self, address: int, size: int, written: bytes | None) -> None:
         block = self._block
         watched = next((array for array in block.watched or () if address in array.span), None)
         if watched is None:
             return
-        verb = "atomically uses" if self._is_atomic else "writes" if is_write else "reads"
+        verb = "atomically uses" if self._is_atomic else "writes" if written else "reads"
         time, site = races.advance(self._history), _site(sys._getframe())
         touch = races.Touch(self.position, self._history, block.history, time, block.history.now, verb, site)
         if other := watched.conflict(address, size, touch):
             cause = f"data race on {watched.name}: thread {other.position} {other.verb} an element at"
             fix = "  Use an atomic such as lc.atomic_add, or put lc.sync_block() between the two."
+            if verb == other.verb and written == ctypes.string_at(address, size):
+                first, second = (at and brief(at) for at in (other.site, site))
+                text = f"{cause} {first}, and thread {self.position} writes the same value at {second}"
+                block.launch.harmless.setdefault((other.site, site), text)
+                return
             raise races.DataRaceError("\n".join([cause, *locate(other.site), fix, f"Another {verb} it at"]))
 
 

@@ -61,6 +61,7 @@ def _run(command: Command) -> None:
         program.options.block,
         program.cooperation,
         races.watch(written) if settings.detect_races else None,
+        {},
     )
     block = program.options.block if program.cooperation else (1, 1, 1)
     for origin in _grid((0, 0, 0), command.size, block):
@@ -68,6 +69,8 @@ def _run(command: Command) -> None:
             min(first + side, end) for first, side, end in zip(origin, block, command.size, strict=True)
         )
         Block(launch, list(_grid(origin, (x, y, z), (1, 1, 1)))).run()
+    for text in launch.harmless.values():
+        warn(text)
 
 
 def _grid(first: Triple, end: Triple, step: Triple) -> Iterator[Triple]:

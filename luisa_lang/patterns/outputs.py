@@ -1,0 +1,71 @@
+"""What the compiler can tell of a pattern's result before anything runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from luisa_lang.patterns import folds, sizes
+from luisa_lang.patterns.views import Pattern, is_rows, pattern
+from luisa_lang.runtime.query import Query
+from luisa_lang.threads import dispatch_id
+
+_MAX_PARALLEL_DIMENSIONS = 3
+
+
+class Output(NamedTuple):
+    """What one buffer of the result must be. Tuples of elements give tuples of these."""
+
+    element: type
+    shape: tuple[int, ...]
+
+
+def each(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    if isinstance(tree, tuple) and not isinstance(tree, Output):
+        if any(not isinstance(other, tuple) or len(other) != len(tree) for other in others):
+            raise TypeError(
+                f"the elements are tuples of {len(tree)}, so `out` must be a tuple of as many arrays"
+            )
+        return tuple.__new__(
+            type(tree), [each(function, *parts) for parts in zip(tree, *others, strict=True)]
+        )
+    return function(tree, *others)
+
+
+def _outputs(value: Any, shape: tuple[Any, ...]) -> Any:
+    if is_rows(value):
+        rows = pattern(value)
+        length = sizes.require_rectangular(rows.length())
+        sizes.refuse_if(
+            length > sizes.MAX_LENGTH,
+            "a pattern's length can be at most {}, not {}",
+            sizes.MAX_LENGTH,
+            length,
+        )
+        return _outputs(rows.step(rows.begin(), dispatch_id().x)[1], (*shape, length))
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), [_outputs(part, shape) for part in value])
+    return Output(sizes.type_of(value), shape)
+
+
+def _parallel_lengths(value: Any, most: int) -> tuple[Any, ...]:
+    if not (most and is_rows(value)) or pattern(value).is_sequential():
+        return ()
+    rows = pattern(value)
+    return rows.length(), *_parallel_lengths(rows.at(dispatch_id().x), most - 1)
+
+
+@Query
+def describe(source: Pattern) -> Any:
+    return _outputs(source, ()), _parallel_lengths(source, _MAX_PARALLEL_DIMENSIONS)
+
+
+@Query
+def describe_fold(function: folds.Combine, initial: Any, source: Pattern) -> Any:
+    length, item = source.length(), source.at(dispatch_id().x)
+    sizes.refuse_if(
+        length > sizes.MAX_LENGTH, "a pattern's length can be at most {}, not {}", sizes.MAX_LENGTH, length
+    )
+    if is_rows(item):
+        raise TypeError("an outermost reduce or scan cannot take rows; join them, or map it over them")
+    return _outputs(function(item if initial is None else initial, item), ()), length

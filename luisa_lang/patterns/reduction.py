@@ -1,0 +1,81 @@
+"""Launches parallel reductions."""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from bytecode_frontend.values.numbers import i32
+from bytecode_frontend.values.places import deep_copy
+from lowering.ir.nodes import WARP_SIZE
+from luisa_lang.patterns import folds, sizes
+from luisa_lang.patterns.outputs import describe_fold, each
+from luisa_lang.patterns.views import Pattern
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.stream import Stream
+from luisa_lang.types import layout
+
+Scratch = tuple[Any, Any, Buffer[Any]]
+"""The result, the warps' totals, and counters."""
+
+_local = threading.local()
+
+
+class Reduction:
+    """What `reduce` gives on the host. Pass it to `evaluate` for its value."""
+
+    def __init__(self, function: folds.Combine, initial: Any, source: Pattern) -> None:
+        self.function, self.initial, self.source = function, initial, source
+
+    def __repr__(self) -> str:
+        return "<a reduction that patterns.evaluate(...) has yet to compute>"
+
+
+def kept_for(stream: Stream) -> dict[object, Any]:
+    """Allocating and binding take longer than many reductions, so each Python thread keeps its own."""
+    if not hasattr(_local, "kept"):
+        _local.kept = weakref.WeakKeyDictionary()
+    kept: dict[object, Any] = _local.kept.setdefault(stream, {})
+    return kept
+
+
+def _scratch(device: Device, outputs: Any) -> Scratch:
+    kept = kept_for(device.stream)
+    if outputs not in kept:
+        kept[outputs] = (
+            each(lambda output: device._create_mailbox(output.element), outputs),
+            each(lambda output: device._create_unfilled(output.element, (folds.SCRATCH,)), outputs),
+            device.create_buffer(i32, folds.SCRATCH // folds.FAN_IN),
+        )
+    scratch: Scratch = kept[outputs]
+    return scratch
+
+
+def prepare(
+    device: Device, function: folds.Combine, initial: Any, source: Pattern
+) -> Callable[[Stream], Any]:
+    """A function that runs the reduction. Without an initial value, an empty source gives None."""
+    outputs, length = describe_fold(function, initial, source)
+    scratch = _scratch(device, outputs)
+    if not length:
+        return lambda stream: None if initial is None else sizes.stored_as(initial, scratch[0])
+    warps, run = folds.divide(length)
+    return partial(
+        _run,
+        folds.reduce_all(function, initial, source, i32(run), scratch).dispatch(WARP_SIZE, warps),
+        scratch,
+    )
+
+
+def _run(command: Command, scratch: Scratch, stream: Stream) -> Any:
+    try:
+        stream.submit(command).synchronize()
+    except BaseException:
+        scratch[2].fill(0)  # it stopped while counting
+        raise
+    return each(lambda mailbox: deep_copy(layout.load(mailbox.element, mailbox._place)), scratch[0])
