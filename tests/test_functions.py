@@ -278,3 +278,24 @@ def test_an_array_first_read_on_one_path_serves_all(device):
     other, out = device.create_buffer(lc.u8, 100), device.create_buffer(lc.i32, 2)
     device.run(gather(out).dispatch(2))
     assert out.numpy().tolist() == [221, 111]
+
+
+@lc.trace
+def _halved(n):
+    while n > 4 and n % 2 == 0:
+        n //= 2
+    else:
+        n += 1
+    return n
+
+
+@lc.trace
+def _doubled(n):
+    while 0 < n < 20:
+        n *= 2
+    return n + 1
+
+
+@agrees
+def test_trace_may_return_after_a_while_loop(n):
+    return _halved(n), _doubled(n)

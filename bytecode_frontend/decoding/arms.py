@@ -5,44 +5,47 @@ pass that takes it, and that decides which lanes are together: a lock released t
 the others try again. Columns tell them apart. Without them, an arm counts as code after the loop.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from bytecode_frontend.decoding.decoder import Operation
 from bytecode_frontend.decoding.graph import BasicBlock
 
 _KEYWORD = len("if ")
 
 
+def _first_columns(operations: Iterable[Operation]) -> dict[int, int]:
+    columns = [(at.line, at.column) for _, _, at in operations if at.column is not None]
+    return dict(sorted(columns, reverse=True))
+
+
 class Arms:
     def __init__(self, blocks: Sequence[BasicBlock]) -> None:
+        operations = [op for block in blocks for op in block.operations if op.name != "return_none"]
         self._order = {block: number for number, block in enumerate(blocks)}
-        self._starts: dict[int, int] = {}  # the first column that each line has an operation at
-        self._tests: set[int] = set()
-        for name, _, position in (operation for block in blocks for operation in block.operations):
-            if name != "return_none" and position.column is not None:
-                self._starts[position.line] = min(
-                    position.column, self._starts.get(position.line, position.column)
-                )
-            if name in ("branch", "iterate"):
-                self._tests.add(position.line)
+        self._starts = _first_columns(operations)
+        # A jump may have the position of its whole statement, so a test is found by its first name.
+        self._names = _first_columns(op for op in operations if op.name.startswith("load_"))
+        self._compound = {op.position.line for op in operations if op.name in ("branch", "iterate")}
 
     def of(self, header: BasicBlock, members: set[BasicBlock]) -> Iterator[BasicBlock]:
         """The blocks of the arms, given those of the natural loop."""
         for block in members:
-            test = self._starts.get(block.operations[-1].position.line)
-            for first in block.successors if block.ending == "branch" and test is not None else ():
-                if first not in members:
-                    yield from self._arm(header, first, test or 0)
+            test = self._names.get(block.operations[-1].position.line)
+            if block.ending == "branch" and test is not None:
+                for first in set(block.successors) - members:
+                    yield from self._arm(header, first, test)
 
     def _arm(self, header: BasicBlock, first: BasicBlock, test: int) -> set[BasicBlock]:
-        # An arm is indented at least as far as its `if`. A `while` starts further left of its test.
+        """An arm is indented at least as far as its `if`. A `while` starts further left of its test."""
         line = first.operations[0].position.line
-        is_compound = line in self._tests
-        if is_compound and self._starts.get(line, 0) <= test:
-            return set()
-        found, pending = set(), [first]
+        is_indented, is_compound = self._starts.get(line, 0) > test, line in self._compound
+        found: set[BasicBlock] = set()
+        pending = [first] if is_indented or not is_compound else []
         while pending:
             if (block := pending.pop()) in found:
                 continue
+            if not block.successors and not is_indented:  # as the `else` of the loop would
+                return set()
             if block.operations[0].name == "return_none":
                 if is_compound:
                     return set()

@@ -99,8 +99,8 @@ CHECK = "check"
 
 SQRT = Op("sqrt", 1, Domain.FLOAT, semantics.square_root)
 RSQRT = Op("rsqrt", 1, Domain.FLOAT, lambda x: semantics.divide(1.0, semantics.square_root(x)))
-FMA = Op("fma", 3, Domain.FLOAT, semantics.fused_multiply_add)
-MULADD = Op("muladd", 3, Domain.FLOAT, semantics.fused_multiply_add)  # fused only where that is fast
+FMA = Op("fma", 3, Domain.FLOAT, semantics.fused_multiply_add, needs_type=True)
+MULADD = Op("muladd", 3, Domain.FLOAT, semantics.fused_multiply_add, needs_type=True)  # if that is fast
 FLOOR = Op("floor", 1, Domain.FLOAT, semantics.to_integral(math.floor))
 CEIL = Op("ceil", 1, Domain.FLOAT, semantics.to_integral(math.ceil))
 TRUNC = Op("trunc", 1, Domain.FLOAT, semantics.to_integral(math.trunc))

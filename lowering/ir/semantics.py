@@ -75,16 +75,20 @@ def population(type: Type, a: int) -> int:
     return (a % (1 << type.bits)).bit_count()
 
 
-def fused_multiply_add(a: float, b: float, c: float) -> float:
+def fused_multiply_add(type: Type, a: float, b: float, c: float) -> float:
     if not (math.isfinite(a) and math.isfinite(b)):
         return a * b + c
     if not math.isfinite(c):
         return c
     exact = Fraction(a) * Fraction(b) + Fraction(c)
     try:
-        return float(exact) if exact else a * b + c
+        rounded = float(exact) if exact else a * b + c
     except OverflowError:
         return math.inf if exact > 0 else -math.inf
+    if type.bits == 32 and rounded != exact and rounded / math.ulp(rounded) % 2 == 0:
+        # An odd last bit stands for what was lost, so that rounding again to f32 sees no false tie.
+        return math.nextafter(rounded, math.inf if exact > rounded else -math.inf)
+    return rounded
 
 
 def to_integral(rounding: Callable[[float], int]) -> Callable[[float], float]:
