@@ -9,6 +9,7 @@ from types import ModuleType
 import pytest
 
 import luisa_lang as lc
+from luisa_lang.library import cooperation
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -79,6 +80,12 @@ def test_the_api_page_has_every_public_name():
         name for name, value in vars(lc).items() if name[0] != "_" and not isinstance(value, ModuleType)
     }
     assert public - names_in_code(DOCS / "api.md") == set()
+
+
+@pytest.mark.parametrize("layer", [lc.patterns, lc.algorithms, cooperation], ids=lambda layer: layer.__name__)
+def test_each_layer_has_a_page_with_its_names(layer):
+    for page in (f"{layer.__name__.rpartition('.')[2]}.md", "api.md"):
+        assert set(layer.__all__) - names_in_code(DOCS / page) == set(), page
 
 
 def test_the_runtime_page_has_every_setting():
