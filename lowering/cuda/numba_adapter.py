@@ -133,8 +133,7 @@ class Gpu:
         return function, self._driver.CUfunction(int(function.handle))
 
     def most_threads(self, kernel: Any) -> int:
-        attribute = self._driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-        return int(self._call(self._driver.cuFuncGetAttribute, attribute, kernel[1]))
+        return int(kernel[0].attrs.maxthreads)
 
     def launch(
         self, kernel: Any, grid: Triple, block: Triple, stream: int, words: bytes, y: int, z: int
