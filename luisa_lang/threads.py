@@ -46,6 +46,13 @@ def is_in_kernel() -> bool:
     return bool(active() or running.get())
 
 
+def require_host() -> None:
+    if is_in_kernel():
+        raise RuntimeError(
+            "this launches kernels, so a kernel cannot call it; there, use a loop or patterns.reduce"
+        )
+
+
 def _vector(inputs: tuple[Input, ...]) -> int3:
     return int3(*(Number(axis, i32) for axis in inputs))
 

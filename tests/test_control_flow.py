@@ -354,3 +354,13 @@ def test_a_name_from_one_branch_is_refused(each):
 
     with pytest.raises(lc.CompileError, match="`half`"):
         each(one_branch, [2])
+
+
+@agrees
+def test_a_counter_that_wraps_leaves_its_grid(x):
+    counter, total = lc.u8(0), 0
+    for _ in range(200):
+        if counter < 10 and counter > 6:
+            total += int(counter)
+        counter += 6
+    return total

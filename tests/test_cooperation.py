@@ -361,6 +361,14 @@ def returning_arm(lane):
     return inner(0), lc.warp_active_sum(1)
 
 
+def arm_on_the_line_of_its_test(lane):
+    turn = 0
+    while True:
+        if lane % 4 == turn: together = lc.warp_active_sum(1); break  # noqa: E701, E702  # fmt: skip
+        turn += 1
+    return together, lc.warp_active_sum(1)
+
+
 def loop_after_the_loop(lane):
     turn = 0
     while turn < lane % 4:
@@ -372,7 +380,15 @@ def loop_after_the_loop(lane):
 
 
 @pytest.mark.parametrize(
-    "function", [last_arm, arm_with_branches, rest_of_the_body, returning_arm, loop_after_the_loop]
+    "function",
+    [
+        last_arm,
+        arm_with_branches,
+        rest_of_the_body,
+        returning_arm,
+        arm_on_the_line_of_its_test,
+        loop_after_the_loop,
+    ],
 )
 def test_an_arm_that_leaves_a_while_loop_runs_in_its_pass(device, function):
     @lc.kernel(block_size=32)
@@ -393,3 +409,23 @@ def test_a_lock_released_before_break(device):
                 break
 
     assert run(device, count, 300, shape=2).tolist() == [0, 300]
+
+
+def test_barriers_in_a_generator(device):
+    def tiles(tile):
+        for first in range(0, 128, 32):
+            tile[lc.thread_id().x] = first + lc.thread_id().x
+            lc.sync_block()
+            yield tile
+            lc.sync_block()
+
+    @lc.kernel(block_size=32)
+    def add_up(out):
+        total = 0
+        for tile in tiles(lc.shared(lc.i32, 32)):
+            total += sum(tile)
+            if total > 2000:
+                break
+        out[lc.dispatch_id().x] = total
+
+    assert run(device, add_up, 32).tolist() == [sum(range(64))] * 32

@@ -306,7 +306,7 @@ if __name__ == "__main__":
     main(*sys.argv[1:])
 
 
-def test_fma_rounds_once(each):
+def test_fma_is_not_rounded_through_f64(each):
     # The product lies halfway between two f32, so the tiny addend decides.
     a, tiny = np.float32([1 + 2**-12] * 2), np.float32([1e-30, -1e-30])
     assert each(lc.fma, a, a, tiny) == [1 + 2**-11 + 2**-23, 1 + 2**-11]

@@ -249,3 +249,26 @@ def test_a_fault_in_a_reduction_leaves_the_next_one_right(compiled_device):
         total()
     values[4000] = 1
     assert total() == 10_000
+
+
+@pytest.mark.parametrize("fold", [P.reduce, P.scan])
+def test_a_function_that_is_not_associative_warns(fold):
+    wrong = {P.reduce: lambda total, x: total + x * x, P.scan: lambda a, b: max(a, abs(b))}[fold]
+    with pytest.warns(lc.KernelWarning, match="must be associative"):
+        P.evaluate(fold(wrong, 0, numbers(5)), lc.Device("cpu"))
+
+
+def test_mistakes_with_reductions():
+    device, x = lc.Device("cpu"), numbers(6)
+    with pytest.raises(TypeError, match="no value until"):
+        bool(P.reduce(max, 0, x))
+    with pytest.raises(TypeError, match="map them to that type first"):
+        P.evaluate(P.reduce(lambda total, pair: total + pair[0], 0.0, P.zip(x, x)), device)
+    with pytest.raises(RuntimeError, match="a kernel cannot call it"):
+        lc.kernel(lambda x: P.evaluate(x, device))(x)
+
+
+def test_an_error_shows_no_line_of_the_library():
+    with pytest.raises(ValueError, match="does not divide") as caught:
+        P.evaluate(P.split(4, numbers(6)), lc.Device("cpu"))
+    assert "File" not in str(caught.value)

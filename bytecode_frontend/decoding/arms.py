@@ -30,15 +30,17 @@ class Arms:
     def of(self, header: BasicBlock, members: set[BasicBlock]) -> Iterator[BasicBlock]:
         """The blocks of the arms, given those of the natural loop."""
         for block in members:
-            test = self._names.get(block.operations[-1].position.line)
-            if block.ending == "branch" and test is not None:
+            line = block.operations[-1].position.line
+            if block.ending == "branch" and line in self._names:
                 for first in set(block.successors) - members:
-                    yield from self._arm(header, first, test)
+                    yield from self._arm(header, first, line)
 
-    def _arm(self, header: BasicBlock, first: BasicBlock, test: int) -> set[BasicBlock]:
+    def _arm(self, header: BasicBlock, first: BasicBlock, test_line: int) -> set[BasicBlock]:
         """An arm is indented at least as far as its `if`. A `while` starts further left of its test."""
-        line = first.operations[0].position.line
-        is_indented, is_compound = self._starts.get(line, 0) > test, line in self._compound
+        test, (name, _, at) = self._names[test_line], first.operations[0]
+        shares_line = at.line == test_line and name.startswith(("load_", "const"))  # `if done: f(); break`
+        is_indented = ((at.column or 0) if shares_line else self._starts.get(at.line, 0)) > test
+        is_compound = at.line in self._compound
         found: set[BasicBlock] = set()
         pending = [first] if is_indented or not is_compound else []
         while pending:

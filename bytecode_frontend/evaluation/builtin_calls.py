@@ -14,7 +14,6 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import (
     attributes,
     compile_time,
-    containers,
     iteration,
     matching,
     math_calls,
@@ -67,7 +66,6 @@ def _has_attribute(value: Any, name: str) -> Any:
 def _next(iterator: Any, *default: Any) -> Any:
     if isinstance(iterator, Symbolic):
         return machine().call(prelude.first, iterator, *default)
-    containers.change(iterator)
     return natives.run(next, iterator, *default)
 
 

@@ -14,11 +14,12 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers, iteration, natives
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice
+from bytecode_frontend.inputs import static_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import COMPTIME_FIX, activate, active
 from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.markers import DeviceFunction, is_library
-from bytecode_frontend.values.numbers import Number, from_numpy
+from bytecode_frontend.values.numbers import Number, from_numpy, kind_of
 from bytecode_frontend.values.places import Indexable, Reference
 from bytecode_frontend.values.text import Text, noun
 
@@ -50,7 +51,9 @@ def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         with activate(None):
             result = function(*args, **kwargs)
         return containers.adopt_result(result, on_host)
-    key, results = state.occurrence("comptime"), state.lessons.comptime_results
+    # A loop's next evaluation may have wider types, and so give the same call other arguments.
+    plain = [static_key(x) for x in pytrees.leaves(on_host) if kind_of(x) or isinstance(x, str | type)]
+    key, results = (state.occurrence("comptime"), *plain), state.lessons.comptime_results
     if key not in results:
         with activate(None):
             results[key] = from_numpy(function(*args, **kwargs))

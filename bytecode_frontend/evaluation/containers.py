@@ -25,10 +25,11 @@ def adopt_result(value: T, operands: Any) -> T:
 
 def change(value: object, instead: Callable[[], Exception] | None = None) -> None:
     """Raise, now or at a later join, if `value` cannot be changed here. `instead` gives another error."""
-    state, name = machine(), type(value).__name__
+    state, name = machine(), "iterator" if isinstance(value, Iterator) else type(value).__name__
     owned, site = state.owned.get(id(value)), state.builder.site
     if owned is None or owned.frozen:
-        cause = f"a kernel cannot change a {name} that {owned.frozen if owned else 'was made outside it'}"
+        reason = owned.frozen if owned else "was made outside it"
+        cause = f"a kernel cannot change {'an' if name[0] in 'aeiou' else 'a'} {name} that {reason}"
         raise CompileError(cause, "Change a copy that the kernel makes, or keep the data in a buffer.")
 
     def error() -> Exception:

@@ -108,7 +108,7 @@ class Frame(Operations):
 
     def _at(self, position: Position) -> None:
         # Inside a library or a comprehension, the user's own line is what errors should show.
-        if self.closure.is_library and self.caller is not None:
+        if self.closure.is_library:
             self.builder.site = self.caller
         elif self.closure.is_comprehension and self.caller is not None:
             self.builder.site = Site(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -96,6 +96,9 @@ def has_run_time(value: object) -> bool:
 
 def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call native code. If it fails over a run-time value, that is a `CompileError` too."""
+    for arg in args:
+        if isinstance(arg, Iterator):  # it may be advanced
+            containers.change(arg)
     try:
         result = function(*args, **kwargs)
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:

@@ -85,12 +85,20 @@ def _move_to_memory(key: Any, kind: Kind) -> Exception:
 
 def named(value: Any) -> Any:
     """`value`, as a variable takes it. A list's first name is the place to move it to memory."""
-    owned = machine().owned.get(id(value)) if type(value) is list else None
-    if owned is None or owned.key is not None or owned.frozen:
+    state = machine()
+    owned = state.owned.get(id(value)) if type(value) is list else None
+    if owned is None or owned.frozen:
         return value
-    owned.key = machine().occurrence("list")
-    kind = machine().lessons.list_kinds.get(owned.key)
-    return NumberList(value, kind, owned.key) if kind and all(map(kind_of, value)) else value
+    is_first = owned.key is None
+    owned.key = owned.key or state.occurrence("list")
+    kind = state.lessons.list_kinds.get(owned.key)
+    if not (kind and all(map(kind_of, value))):
+        return value
+    holders = [state.paths.stacks, [binding.value for binding in state.paths.state.values()]]
+    if not is_first or any(held is value for held in pytrees.reachable(holders)):
+        cause = "a list that takes run-time stores must be given to one variable when it is made"
+        raise CompileError(cause, "Assign it alone before sharing it, or use lc.Array[T, N].")
+    return NumberList(value, kind, owned.key)
 
 
 def store(items: list[Any], index: Any, value: Any) -> None:

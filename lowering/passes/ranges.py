@@ -130,9 +130,8 @@ class Ranges:
         low = min(max(low, before[0]), before[1])
         high = max(min(high, before[1]), low)
         start, step = self._steps.get(value, (low, 1))
-        if (
-            step > 1 and before[0] >= start
-        ):  # it has not wrapped, so it is a whole number of steps from its start
+        # A counter that had wrapped would have lost its lower bound. This one is whole steps from its start.
+        if step > 1 and value.type.min < start <= self._assumed[value][0]:
             high = max(high - (high - start) % step, low)
         if (low, high) != before:
             self._undo.append((value, before))

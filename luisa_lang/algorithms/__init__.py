@@ -18,7 +18,7 @@ from luisa_lang.patterns.views import Pattern, pattern
 from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.interop import as_array, view
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import dispatch_id
+from luisa_lang.threads import dispatch_id, require_host
 
 __all__ = ["compact", "max", "min", "prefix_sum", "sort", "sum"]
 
@@ -26,6 +26,7 @@ _MAX_PLANS = 64
 
 
 def _device_for(device: Device | None, *sources: Any) -> Device:
+    require_host()
     if device is not None:
         return device
     arrays = [array for array in map(as_array, pytrees.leaves(sources)) if array is not None]
@@ -53,6 +54,7 @@ def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device |
     def program(source: Any) -> Pattern:
         return patterns.map(convert, _flat(source)) if convert else _flat(source)
 
+    require_host()
     if (array := as_array(xs)) is None:
         return patterns.evaluate(patterns.reduce(function, initial, program(xs)), _device_for(device, xs))
     device = device or device_of(array)
@@ -122,6 +124,7 @@ def compact(xs: Any, keep: Any, device: Device | None = None) -> Any:
 
 def sort(keys: Any, values: Any = None, device: Device | None = None) -> None:
     """Sort numbers in place, and `values` with them. Equal keys keep their order, and NaN comes last."""
+    require_host()
     arrays = tuple(view(array) for array in ([keys] if values is None else [keys, values]))
     if arrays[0].element not in IR_TYPES or arrays[0].element is bool:
         raise TypeError(f"keys must be integers or floats, not {arrays[0].element.__name__}")

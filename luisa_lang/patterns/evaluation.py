@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 from bytecode_frontend.values import pytrees
@@ -10,6 +11,7 @@ from bytecode_frontend.values.places import deep_copy
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import WARP_SIZE
 from luisa_lang.patterns import folds
+from luisa_lang.patterns.associativity import warn_unless_associative
 from luisa_lang.patterns.outputs import Output, describe, describe_fold, each
 from luisa_lang.patterns.reduction import Reduction, prepare
 from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, is_rows, pattern
@@ -17,7 +19,7 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import dispatch_id
+from luisa_lang.threads import dispatch_id, require_host
 from luisa_lang.types.layout import Compound
 
 
@@ -47,6 +49,7 @@ def bind(expression: Any, out: Any) -> Any:
 
 def evaluate(expression: Any, device: Device, out: Any = None) -> Any:
     """Compute a pattern. Gives a buffer or `out`, a tuple of them for tuples, or a reduction's value."""
+    require_host()
     if not isinstance(device, Device):
         raise TypeError(f"patterns.evaluate takes the expression and then an lc.Device, not {noun(device)}")
     if isinstance(expression, Reduction):
@@ -72,19 +75,12 @@ def _without_scans(source: Any, device: Device) -> Any:
     """An outer scan is computed first, in parallel. Indexing it would take time for each element before."""
     if isinstance(source, Scan):
         return as_pattern(evaluate(source, device))
-    parts = (
-        pytrees.split(source)
-        if isinstance(source, Pattern | tuple) and not isinstance(source, Literal)
-        else None
-    )
-    if parts is None:
+    has_parts = isinstance(source, Pattern | tuple) and not isinstance(source, Literal)
+    if not (has_parts and (split := pytrees.split(source))):
         return source
-    changed = [_without_scans(part, device) for part in parts[1]]
-    return (
-        source
-        if all(new is old for new, old in zip(changed, parts[1], strict=True))
-        else parts[0].build(changed)
-    )
+    node, parts = split
+    changed = [_without_scans(part, device) for part in parts]
+    return source if all(map(operator.is_, changed, parts)) else node.build(changed)
 
 
 def room_for(source: Pattern, count: int, device: Device) -> tuple[Pattern, Any]:
@@ -123,14 +119,11 @@ def _target(outputs: Any, out: Any, device: Device) -> Any:
 def _is_clobbered(source: Pattern, target: Any, arrays: list[tuple[int, Buffer[Any]]], is_flat: bool) -> bool:
     """Whether a thread might read an element that another has already replaced."""
     targets = pytrees.leaves(target)
-    harmless = [view(array) for array in _pointwise(source)] if is_flat else []
+    harmless = [view(array) for array in _pointwise(source)] if is_flat and len(targets) == 1 else []
     for out in targets:
-        overlapping = sum(
-            max(out.span.start, a.span.start) < min(out.span.stop, a.span.stop) for _, a in arrays
-        )
-        if overlapping > 1 + sum(
-            a.ndim == 1 and (a.words, a.strides) == (out.words, out.strides) for a in harmless
-        ) * (len(targets) == 1):
+        overlaps = [max(out.span.start, a.span.start) < min(out.span.stop, a.span.stop) for _, a in arrays]
+        same = [a.ndim == 1 and (a.words, a.strides) == (out.words, out.strides) for a in harmless]
+        if sum(overlaps) > 1 + sum(same):  # `arrays` has `out` itself
             return True
     return False
 
@@ -139,22 +132,17 @@ def _pointwise(source: Pattern) -> list[Any]:
     """The arrays of which element i is read only for element i."""
     if isinstance(source, Zip):
         return [array for part in source.sources for array in _pointwise(part)]
-    return (
-        _pointwise(source.source)
-        if isinstance(source, Map)
-        else [source.array]
-        if isinstance(source, Source)
-        else []
-    )
+    if isinstance(source, Map):
+        return _pointwise(source.source)
+    return [source.array] if isinstance(source, Source) else []
 
 
 def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern, out: Any) -> Any:
     elements, length = describe_fold(function, initial, source)
+    warn_unless_associative(function, elements)
     outputs = each(lambda output: output._replace(shape=(length,)), elements)
     target = _target(outputs, out, device)
-    if each(lambda array, output: array.element is output.element, target, outputs) != each(
-        lambda _: True, outputs
-    ):
+    if not all(pytrees.leaves(each(lambda array, output: array.element is output.element, target, outputs))):
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
     (warps, run), carries, commands = folds.divide(length), None, []
     if warps > 1:

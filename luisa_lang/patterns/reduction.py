@@ -6,12 +6,13 @@ import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import deep_copy
 from lowering.ir.nodes import WARP_SIZE
 from luisa_lang.patterns import folds, sizes
+from luisa_lang.patterns.associativity import warn_unless_associative
 from luisa_lang.patterns.outputs import describe_fold, each
 from luisa_lang.patterns.views import Pattern
 from luisa_lang.runtime.buffer import Buffer
@@ -34,6 +35,12 @@ class Reduction:
 
     def __repr__(self) -> str:
         return "<a reduction that patterns.evaluate(...) has yet to compute>"
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise TypeError("a reduction has no value until patterns.evaluate(reduction, device) computes it")
+
+    __bool__ = __float__ = __index__ = __eq__ = __add__ = __mul__ = __truediv__ = __rtruediv__ = _refuse
+    __hash__ = object.__hash__
 
 
 def kept_for(stream: Stream) -> dict[object, Any]:
@@ -61,6 +68,7 @@ def prepare(
 ) -> Callable[[Stream], Any]:
     """A function that runs the reduction. Without an initial value, an empty source gives None."""
     outputs, length = describe_fold(function, initial, source)
+    warn_unless_associative(function, outputs)
     scratch = _scratch(device, outputs)
     if not length:
         return lambda stream: None if initial is None else sizes.stored_as(initial, scratch[0])

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
@@ -39,6 +40,15 @@ def _loops(code: CodeType) -> list[tuple[int, frozenset[int]]]:
     loops: list[tuple[int, frozenset[int]]] = []
     list(_lines(structure(code, True).body, loops))
     return loops[::-1]
+
+
+@functools.lru_cache(maxsize=1024)
+def _expression_starts(code: CodeType) -> list[int]:
+    """For each code unit. Where in a call `f_lasti` points changes as CPython specialises it."""
+    starts: list[int] = []
+    for _, units in itertools.groupby(code.co_positions()):
+        starts += [len(starts)] * len(list(units))
+    return starts
 
 
 def _is_kernel_code(frame: FrameType) -> bool:
@@ -79,6 +89,7 @@ class Progress:
                 around = [
                     (first, passes.get(n, 0)) for n, (first, inside) in loops if frame.f_lineno in inside
                 ]
-                stamp = (*around, (frame.f_lineno, frame.f_lasti), *stamp)
+                offset = _expression_starts(frame.f_code)[frame.f_lasti // 2]
+                stamp = (*around, (frame.f_lineno, offset), *stamp)
             frame = frame.f_back
         return stamp

@@ -1,0 +1,77 @@
+"""Lists, iterators and compile-time calls exist only while compiling. That must never show in a result."""
+
+import itertools
+
+import pytest
+
+import luisa_lang as lc
+from tests.oracle import agrees, compare
+
+
+def sliced_in_a_loop(x):
+    items, total = iter([1, 2, 3, 4]), 0
+    for _ in range(x):
+        total += sum(itertools.islice(items, 2))
+    return total
+
+
+def sorted_in_a_branch(x):
+    items, least = iter([3, 1, 2]), 0
+    if x > 2:
+        least = sorted(items)[0]
+    return least + len(list(items))
+
+
+def searched_in_a_loop(x):
+    items, found = iter([3, 1, 2]), 0
+    for _ in range(x):
+        found += 2 in items
+    return found
+
+
+@pytest.mark.parametrize("function", [sliced_in_a_loop, sorted_in_a_branch, searched_in_a_loop])
+def test_an_iterator_is_not_advanced_under_run_time_control(function):
+    with pytest.raises(lc.CompileError, match="iterator is changed under a run-time"):
+        compare(lc.Device("cpu"), function)
+
+
+def two_names(x):
+    a = b = [0] * 4
+    a[x % 4] = 5
+    return b
+
+
+def held_by_a_tuple(x):
+    pair = ([0] * 4, 1)
+    first = pair[0]
+    first[x % 4] = 5
+    return pair
+
+
+def repeated_row(x):
+    for row in [[0] * 4] * 2:
+        row[x % 4] += 5
+    return row
+
+
+@pytest.mark.parametrize("function", [two_names, held_by_a_tuple, repeated_row])
+def test_a_list_with_run_time_stores_has_no_stale_twin(function):
+    with pytest.raises(lc.CompileError, match="must be given to one variable"):
+        compare(lc.Device("cpu"), function)
+
+
+@agrees
+def test_a_list_with_run_time_stores_is_shared_once_it_has_a_name(x):
+    a = [0] * 4
+    b, pair = a, (a, 1)
+    a[x % 4] = 5
+    return list(b), list(pair[0])
+
+
+@agrees
+def test_comptime_sees_the_type_that_a_loop_settles_on(x):
+    total, size = lc.i8(1), 0
+    for _ in range(2):
+        size = lc.comptime(lc.sizeof(type(total)))
+        total = total + x
+    return size
