@@ -12,7 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from bytecode_frontend import references
-from bytecode_frontend.errors import CompileError, KernelWarning, locate
+from bytecode_frontend.errors import CompileError, KernelWarning, locate, site_of
 from bytecode_frontend.evaluation import calls
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import closure_of
@@ -25,6 +25,7 @@ from bytecode_frontend.spinning import spinning_loops
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import activate
 from bytecode_frontend.values.deferred import Deferred, Tape
+from bytecode_frontend.values.markers import is_library
 from bytecode_frontend.values.text import without_placeholders
 from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
 
@@ -77,21 +78,21 @@ def compiling() -> Iterator[None]:
 def instantiate(
     function: FunctionType, body: Body, options: Options, as_array: AsArray, history: History
 ) -> Instance:
-    lessons, code = Lessons(), function.__code__
+    lessons = Lessons()
     with compiling():
         while True:
             state = Machine(options, Inputs(as_array, history), lessons, calls.call)
             try:
                 with activate(state):
-                    instance = _attempt(state, code.co_name, body)
+                    instance = _attempt(state, function.__code__.co_name, body)
             except Restart:
                 continue
             except Exception as error:
                 _report(state)
-                site = state.builder.site or Site(
-                    Position(code.co_filename, code.co_name, code.co_firstlineno)
+                _locate(
+                    error,
+                    state.builder.site or (None if is_library(function.__module__) else site_of(function)),
                 )
-                _locate(error, site)
                 raise
             _report(state)
             return instance
@@ -156,13 +157,14 @@ def _report(state: Machine) -> None:
         warnings.warn_explicit(text, KernelWarning, position.file, position.line)
 
 
-def _locate(error: Exception, site: Site) -> None:
+def _locate(error: Exception, site: Site | None) -> None:
     if isinstance(error, CompileError):
         error.site = error.site or site
         error.cause = without_placeholders(error.cause)
     else:
         error.args = tuple(without_placeholders(arg) if isinstance(arg, str) else arg for arg in error.args)
-        error.add_note("\n".join(["Raised while the kernel was compiled:", *locate(site)]))
+        if site:
+            error.add_note("\n".join(["Raised while the kernel was compiled:", *locate(site)]))
 
 
 def hide_internals(error: Exception) -> None:

@@ -52,18 +52,21 @@ def check_sort(device, keys):
     assert buffer.numpy().tobytes() == keys[order.numpy()].tobytes()
 
 
+@pytest.mark.slow
 def test_every_awkward_length(compiled_device):
     for length in LENGTHS:
         check_reductions(compiled_device, length)
         check_sort(compiled_device, RANDOM.integers(-50, 50, length, np.int32) * 20_000_003)
 
 
+@pytest.mark.slow
 def test_the_kernels_have_no_races():
     check_reductions(lc.Device("python"), 70)
     check_sort(lc.Device("python"), RANDOM.integers(0, 256, 40, np.uint8))
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", "u4", "i8", "u8"])
+@pytest.mark.slow
 def test_sorting_integers(compiled_device, dtype):
     limits = np.iinfo(dtype)
     keys = np.append(
@@ -83,6 +86,7 @@ def test_sorting_floats_keeps_zeros_in_order_and_puts_nan_last(compiled_device, 
     )
 
 
+@pytest.mark.slow
 def test_numpy_arrays_as_they_are():
     table = RANDOM.integers(0, 99, (300, 4)).astype("f4")
     expected = table[np.argsort(table[:, 0], kind="stable")]

@@ -146,6 +146,7 @@ def check_folds(device, length):
     assert not length or offsets[-1] == offset
 
 
+@pytest.mark.slow
 def test_folds_of_every_awkward_length(compiled_device):
     for length in EDGES + LONG:
         check_folds(compiled_device, length)
@@ -262,7 +263,7 @@ def test_mistakes_with_reductions():
     device, x = lc.Device("cpu"), numbers(6)
     with pytest.raises(TypeError, match="no value until"):
         bool(P.reduce(max, 0, x))
-    with pytest.raises(TypeError, match="map them to that type first"):
+    with pytest.raises(TypeError, match="map the elements to that type first"):
         P.evaluate(P.reduce(lambda total, pair: total + pair[0], 0.0, P.zip(x, x)), device)
     with pytest.raises(RuntimeError, match="a kernel cannot call it"):
         lc.kernel(lambda x: P.evaluate(x, device))(x)

@@ -75,3 +75,17 @@ def test_comptime_sees_the_type_that_a_loop_settles_on(x):
         size = lc.comptime(lc.sizeof(type(total)))
         total = total + x
     return size
+
+
+def test_an_inner_loop_does_not_bind_the_names_of_an_outer_one():
+    def reads_early(x):
+        total = 0
+        for _ in range(x):
+            for _ in range(3):
+                total += 1
+            total += late
+            late = 1
+        return total
+
+    with pytest.raises(lc.CompileError, match="`late`"):
+        compare(lc.Device("cpu"), reads_early)

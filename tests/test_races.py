@@ -37,7 +37,7 @@ def test_a_missing_barrier_names_both_lines():
         tile[t] = t
         if waits:
             lc.sync_block()
-        out[t] = tile[(t + 1) % 4]
+        out[t] = tile[(t + 1) % 4] + lc.block_id().x
 
     out = np.zeros(4, "i4")
     PYTHON.run(shift(out, True).dispatch(4))

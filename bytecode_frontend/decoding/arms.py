@@ -8,7 +8,7 @@ the others try again. Columns tell them apart. Without them, an arm counts as co
 from collections.abc import Iterable, Iterator, Sequence
 
 from bytecode_frontend.decoding.decoder import Operation
-from bytecode_frontend.decoding.graph import BasicBlock
+from bytecode_frontend.decoding.graph import BasicBlock, reverse_postorder
 
 _KEYWORD = len("if ")
 
@@ -16,6 +16,14 @@ _KEYWORD = len("if ")
 def _first_columns(operations: Iterable[Operation]) -> dict[int, int]:
     columns = [(at.line, at.column) for _, _, at in operations if at.column is not None]
     return dict(sorted(columns, reverse=True))
+
+
+def _on_one_line(first: BasicBlock) -> set[BasicBlock]:
+    """As in `if done: release(); break`, where the `break` leaves no trace."""
+    line = first.operations[0].position.line
+    return set(
+        reverse_postorder(first, lambda b: [s for s in b.successors if s.operations[0].position.line == line])
+    )
 
 
 class Arms:
@@ -38,9 +46,9 @@ class Arms:
     def _arm(self, header: BasicBlock, first: BasicBlock, test_line: int) -> set[BasicBlock]:
         """An arm is indented at least as far as its `if`. A `while` starts further left of its test."""
         test, (name, _, at) = self._names[test_line], first.operations[0]
-        shares_line = at.line == test_line and name.startswith(("load_", "const"))  # `if done: f(); break`
-        is_indented = ((at.column or 0) if shares_line else self._starts.get(at.line, 0)) > test
-        is_compound = at.line in self._compound
+        if at.line == test_line and name.startswith(("load_", "const")) and (at.column or 0) > test:
+            return _on_one_line(first)
+        is_indented, is_compound = self._starts.get(at.line, 0) > test, at.line in self._compound
         found: set[BasicBlock] = set()
         pending = [first] if is_indented or not is_compound else []
         while pending:

@@ -111,10 +111,11 @@ def _group(entry: Step) -> list[BasicBlock]:
         for successor in step.successors:
             predecessors[successor].append(step)
     blocks: dict[Step, BasicBlock] = {}
+    tests = {step.operation.position.line for step in steps if step.operation.name == "branch"}
     for step in steps:
         sources = predecessors[step]
         follows_one = len(sources) == 1 and len(sources[0].successors) == 1
-        if follows_one and step.operation.name != "iterate" and sources[0].operation.name != "break":
+        if follows_one and step.operation.name != "iterate" and not _may_end_arm(sources[0], step, tests):
             blocks[step] = blocks[sources[0]]
             blocks[step].operations.append(step.operation)
         else:
@@ -122,6 +123,12 @@ def _group(entry: Step) -> list[BasicBlock]:
     for step in steps:  # a block's last step comes last
         blocks[step].successors = [blocks[successor] for successor in step.successors]
     return list(dict.fromkeys(blocks.values()))
+
+
+def _may_end_arm(step: Step, following: Step, tests: set[int]) -> bool:
+    """See `arms`. `tests` has the lines with a branch."""
+    line = step.operation.position.line
+    return step.operation.name == "break" or (line in tests and following.operation.position.line != line)
 
 
 def _find_live(blocks: list[BasicBlock]) -> None:

@@ -198,16 +198,19 @@ class Frame(Operations):
     def _counted_loop(self, node: Loop, source: iteration.Counted, one_pass: Callable[[Any], None]) -> None:
         counter, stack = Variable("counter", 0), list(self.stack)
         self.paths.bind(counter, source.start)
-        has_a_pass = source.is_over(source.start) is False
+        dead = self._dead_at(node.latch[0].successors[1])
+        read_later = [variable for variable in self._assigned(node) if variable not in dead]
 
         def finish() -> None:
-            for variable, binding in list(self.paths.state.items()):
+            for variable in filter(self.paths.state.__contains__, read_later):
+                value, site = self.paths.state[variable].value, self.paths.state[variable].site
+                # The last test guards a changing Python number, so it comes last.
                 if (
-                    has_a_pass
-                    and isinstance(binding.value, PartlyBound)
-                    and binding.value.is_bound_by_any_pass
+                    isinstance(value, PartlyBound)
+                    and value.is_bound_by_any_pass
+                    and source.is_over(source.start) is False
                 ):
-                    self.paths.bind(variable, binding.value.value, binding.site)
+                    self.paths.bind(variable, value.value, site)
             self.run(node.exhausted or ())
 
         def counted_pass() -> None:

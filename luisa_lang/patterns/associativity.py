@@ -23,7 +23,7 @@ def warn_unless_associative(function: Combine, outputs: Any) -> None:
     # Integers may be indices, or flags.
     a, b, c = map(kind, (0.5, -3, 2) if IR_TYPES[kind].is_float else (1, 1, 1))
     left = right = math.nan
-    with suppress(ArithmeticError, ValueError, LookupError, AssertionError):  # not in its domain
+    with suppress(ArithmeticError, ValueError, TypeError, LookupError, AssertionError):  # not in its domain
         left, right = float(function(function(a, b), c)), float(function(a, function(b, c)))
     if abs(left - right) > 1e-3 * abs(left):
         warn(

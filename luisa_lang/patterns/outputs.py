@@ -68,4 +68,10 @@ def describe_fold(function: folds.Combine, initial: Any, source: Pattern) -> Any
     )
     if is_rows(item):
         raise TypeError("an outermost reduce or scan cannot take rows; join them, or map it over them")
-    return _outputs(function(item if initial is None else initial, item), ()), length
+    result = function(item if initial is None else initial, item)
+    if isinstance(item, tuple) != isinstance(result, tuple):
+        raise TypeError(
+            "an outermost reduce or scan combines values of one type, but only its elements or only "
+            "its result are tuples; map the elements to that type first"
+        )
+    return _outputs(result, ()), length

@@ -76,11 +76,6 @@ def stored_as(item: Any, arrays: Any) -> Any:
                 f"the result is a tuple of {len(arrays)}, so each element must be one, not {noun(item)}"
             )
         return tuple.__new__(type(arrays), map(stored_as, item, arrays))
-    if isinstance(item, tuple):
-        raise TypeError(
-            "an outermost reduce or scan combines values of one type, but these elements are tuples "
-            "and its result is not; map them to that type first"
-        )
     element = arrays.element
     return (
         element._new(element._coerce(item)._scalars())
