@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+import luisa_lang as lc
+from luisa_lang.runtime.kernel import Kernel
+
 Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
 class Run:
-    """Its data is on the device already. The result has one row for each thread, in order."""
+    """Its data is on the device already. The result has one row for each element of the output, in order."""
 
     launch: Callable[[], object]
     result: Callable[[], Array]
@@ -23,6 +27,22 @@ class Run:
         for _ in range(launches):
             self.launch()
         self.wait()
+
+
+@cache
+def rebuilt(kernel: Kernel, checked: bool) -> Kernel:
+    """The same function with fast math, as the peers have, and with or without its checks."""
+    return lc.kernel(fast_math=True, checked=checked)(kernel.function)
+
+
+def luisa_run(
+    device: lc.Device,
+    kernel: Kernel,
+    size: tuple[int, ...],
+    arguments: tuple[Any, ...],
+    result: Callable[[], Array],
+) -> Run:
+    return Run(lambda: device.stream.submit(kernel(*arguments).dispatch(size)), result, device.synchronize)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from numba import float32, prange
 
 import luisa_lang as lc
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel
-from bench.run import Run, Tolerance, uniform
+from bench.run import Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 1001, "cpu": 2**22, "cuda": 2**26}
 TOLERANCE = Tolerance(5e-4)  # of prices up to 100, from fast `exp`, `log` and `erf`
@@ -45,13 +45,15 @@ def black_scholes(spot, strike, years, calls, puts):
     calls[i], puts[i] = call, call - spot[i] + present
 
 
-def with_luisa(device, *columns):
+def with_luisa(device, *columns, checked=True):
     size, columns = len(columns[0]), [device.from_numpy(column) for column in columns]
     prices = [device.create_buffer(lc.f32, size) for _ in range(2)]
-    return Run(
-        lambda: device.stream.submit(black_scholes(*columns, *prices).dispatch(size)),
+    return luisa_run(
+        device,
+        rebuilt(black_scholes, checked),
+        (size,),
+        (*columns, *prices),
         lambda: np.column_stack([price.numpy() for price in prices]),
-        device.synchronize,
     )
 
 

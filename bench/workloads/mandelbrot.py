@@ -5,7 +5,7 @@ from numba import float32, int32, prange
 
 import luisa_lang as lc
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel, row_by_row
-from bench.run import Run, Tolerance
+from bench.run import Run, Tolerance, luisa_run, rebuilt
 
 SIZES = {"tiny": 37, "cpu": 2048, "cuda": 8192}
 TOLERANCE = Tolerance(0, outliers=0.01)  # orbits near the set's edge are chaotic
@@ -44,12 +44,10 @@ def mandelbrot(image, pitch):
     image[pixel.y, pixel.x] = escape_time(lc.float2(LEFT, TOP) + lc.float2(pixel) * pitch)
 
 
-def with_luisa(device, size):
+def with_luisa(device, size, checked=True):
     image, pitch = device.create_buffer(lc.i32, (size, size)), np.float32(SPAN / size)
-    return Run(
-        lambda: device.stream.submit(mandelbrot(image, pitch).dispatch(size, size)),
-        lambda: image.numpy().ravel(),
-        device.synchronize,
+    return luisa_run(
+        device, rebuilt(mandelbrot, checked), (size, size), (image, pitch), lambda: image.numpy().ravel()
     )
 
 

@@ -7,7 +7,7 @@ from numba import float32, prange
 
 import luisa_lang as lc
 from bench.peers import LINE, cuda, cuda_kernel, cuda_run, numba_kernel
-from bench.run import Run, Tolerance, uniform
+from bench.run import Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 301, "cpu": 8192, "cuda": 2**16}
 TOLERANCE = Tolerance(1e-4)
@@ -42,11 +42,9 @@ def nbody(bodies, accelerations):
     accelerations[i] = total
 
 
-def with_luisa(device, bodies):
+def with_luisa(device, bodies, checked=True):
     bodies, out = device.from_numpy(bodies, lc.float4), device.create_buffer(lc.float3, len(bodies))
-    return Run(
-        lambda: device.stream.submit(nbody(bodies, out).dispatch(len(out))), out.numpy, device.synchronize
-    )
+    return luisa_run(device, rebuilt(nbody, checked), out.shape, (bodies, out), out.numpy)
 
 
 @numba_kernel

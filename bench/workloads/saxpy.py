@@ -5,7 +5,7 @@ from numba import prange
 
 import luisa_lang as lc
 from bench.peers import cuda, cuda_kernel, cuda_run, numba_kernel
-from bench.run import Run, Tolerance, uniform
+from bench.run import Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 1001, "cpu": 2**24, "cuda": 2**27}
 TOLERANCE = Tolerance(1e-6)
@@ -25,9 +25,9 @@ def saxpy(x, y, a):
     y[i] += a * x[i]
 
 
-def with_luisa(device, x, y, a):
+def with_luisa(device, x, y, a, checked=True):
     x, y = device.from_numpy(x), device.from_numpy(y)
-    return Run(lambda: device.stream.submit(saxpy(x, y, a).dispatch(len(y))), y.numpy, device.synchronize)
+    return luisa_run(device, rebuilt(saxpy, checked), y.shape, (x, y, a), y.numpy)
 
 
 @numba_kernel

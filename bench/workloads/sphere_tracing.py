@@ -7,7 +7,7 @@ from numba import float32, int32, prange
 
 import luisa_lang as lc
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel, row_by_row
-from bench.run import Run, Tolerance
+from bench.run import Run, Tolerance, luisa_run, rebuilt
 
 SIZES = {"tiny": 37, "cpu": 1024, "cuda": 4096}
 TOLERANCE = Tolerance(3e-3, outliers=0.002)  # rounding can add a last step, or turn a grazing ray into a miss
@@ -61,12 +61,10 @@ def sphere_tracing(image, pitch):
     image[pixel.y, pixel.x] = min(depth, FAR)
 
 
-def with_luisa(device, size):
+def with_luisa(device, size, checked=True):
     image, pitch = device.create_buffer(lc.f32, (size, size)), np.float32(2 / size)
-    return Run(
-        lambda: device.stream.submit(sphere_tracing(image, pitch).dispatch(size, size)),
-        lambda: image.numpy().ravel(),
-        device.synchronize,
+    return luisa_run(
+        device, rebuilt(sphere_tracing, checked), (size, size), (image, pitch), lambda: image.numpy().ravel()
     )
 
 

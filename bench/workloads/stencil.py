@@ -1,0 +1,61 @@
+"""One step of heat flow inside a plate: five neighbouring loads in two dimensions."""
+
+import numpy as np
+from numba import float32, prange
+
+import luisa_lang as lc
+from bench.peers import numba_kernel
+from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
+
+SIZES = {"tiny": 37, "cpu": 4096, "cuda": 8192}
+TOLERANCE = Tolerance(2e-6)
+
+RATE = 0.15
+
+
+def inputs(size: int) -> tuple[Array]:
+    return (uniform(1, 0, 1, (size, size)),)
+
+
+def reference(at: Array, old: Array) -> Array:
+    """The border stays zero."""
+    size = len(old)
+    rows, columns = np.divmod(at, size)
+    around = sum(old.take(at + step, mode="wrap").astype(np.float64) for step in (-size, -1, 1, size))
+    is_inside = (np.minimum(rows, columns) > 0) & (np.maximum(rows, columns) < size - 1)
+    return (old.take(at) * np.float64(1 - 4 * RATE) + RATE * around) * is_inside
+
+
+@lc.kernel(fast_math=True)
+def stencil(old: lc.Buffer[lc.f32], new: lc.Buffer[lc.f32]) -> None:
+    x, y = lc.dispatch_id().xy
+    height, width = old.shape
+    if 0 < x < width - 1 and 0 < y < height - 1:
+        around = old[y - 1, x] + old[y, x - 1] + old[y, x + 1] + old[y + 1, x]
+        new[y, x] = old[y, x] + RATE * (around - 4 * old[y, x])
+
+
+def with_luisa(device: lc.Device, old: Array, *, checked: bool = True) -> Run:
+    new = device.create_buffer(lc.f32, old.shape)
+    return luisa_run(
+        device,
+        rebuilt(stencil, checked),
+        old.shape[::-1],
+        (device.from_numpy(old), new),
+        lambda: new.numpy().ravel(),
+    )
+
+
+@numba_kernel
+def numba_stencil(old, new):
+    for y in prange(1, old.shape[0] - 1):
+        above, row, below, out = old[y - 1], old[y], old[y + 1], new[y]
+        # Counting from 0 shows LLVM that no index is negative, so that it vectorises the loop.
+        for left in range(len(row) - 2):
+            around = above[left + 1] + row[left] + row[left + 2] + below[left + 1]
+            out[left + 1] = row[left + 1] + float32(RATE) * (around - float32(4) * row[left + 1])
+
+
+def with_numba(old: Array) -> Run:
+    new = np.zeros_like(old)
+    return Run(lambda: numba_stencil(old, new), new.flatten)
