@@ -1,28 +1,84 @@
-"""Prints the comparison after a run, and adds it to the file that `--benchmark-json=FILE` writes."""
+"""Collects the comparison, prints it, and saves it with `--summary=FILE` or `--benchmark-json=FILE`."""
+
+import dataclasses
+from pathlib import Path
 
 import pytest
 
-from bench.comparison import Comparison, contest_lines, lines
+import luisa_lang as lc
+from bench.comparison import Comparison
+from bench.tables import lines
+from bench.timing import TURNS, begin_turn, in_fresh_process, take_turn, turn_off_disk_cache
+from bench.workloads import WORKLOADS
 
-COMPARISON = Comparison()
+COMPARISON = Comparison.begin(list(WORKLOADS))
+turn_off_disk_cache()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--summary", type=Path, metavar="FILE", help="save the results for bench.report")
 
 
 @pytest.fixture(scope="session")
-def comparison():
-    return COMPARISON
+def open_device():
+    def open_or_skip(target):
+        try:
+            device = lc.Device(target)
+        except lc.CudaUnavailable as error:
+            COMPARISON.hardware[target] = None
+            pytest.skip(str(error))
+        COMPARISON.hardware[target] = device.description
+        return device
+
+    return open_or_skip
+
+
+@pytest.fixture
+def record(pytestconfig):
+    """`record(row, ours, theirs)`, or `record(row)` if the rival is missing."""
+
+    def add(row, *figures):
+        rounded = {
+            side: float(f"{figure:.5g}") for side, figure in zip(("ours", "theirs"), figures, strict=False)
+        }
+        COMPARISON.rows.append(dataclasses.replace(row, **rounded))
+        if path := pytestconfig.getoption("summary"):
+            COMPARISON.save(path)  # each time, so that a run which is cut short leaves what it has
+        if not figures:
+            pytest.skip(f"{row.rival} is missing")
+
+    return add
+
+
+@pytest.fixture
+def race(benchmark, record):
+    """Two versions take turns, and the best time of each is recorded."""
+
+    def run(row, ours, rival, launches=1):
+        rival_times = []
+
+        def rivals_turn():
+            rival_times.append(take_turn(rival, row.target, launches))
+            begin_turn(ours, row.target)
+
+        benchmark.pedantic(ours.repeat, (launches,), setup=rivals_turn, rounds=TURNS)
+        if benchmark.enabled:
+            record(row, benchmark.stats["min"] / launches, min(rival_times) / launches)
+
+    return run
+
+
+@pytest.fixture
+def isolated(benchmark):
+    """Calls a function in a fresh process. pytest-benchmark saves no file unless it has run something."""
+    return lambda *call: benchmark.pedantic(in_fresh_process, call)
 
 
 def pytest_terminal_summary(terminalreporter):
-    if summary := COMPARISON.summary():
-        terminalreporter.section("best time of one launch, with checks on and fast math")
-        for line in lines(summary):
-            terminalreporter.write_line(line)
-    if COMPARISON.contests:
-        terminalreporter.section("best time of one call, with its wait for the result")
-        for line in contest_lines(COMPARISON.contests):
-            terminalreporter.write_line(line)
+    terminalreporter.section("luisa-lang beside its peers")
+    for line in lines(COMPARISON):
+        terminalreporter.write_line(line)
 
 
 def pytest_benchmark_update_json(output_json):
     output_json["comparison"] = COMPARISON.summary()
-    output_json["contests"] = COMPARISON.contests

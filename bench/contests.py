@@ -21,6 +21,10 @@ class Contest(NamedTuple):
     set_up: Callable[[lc.Device, int], tuple[Run, Run, np.ndarray]]
     """Gives our version, the rival's, and NumPy's result."""
     tolerance: Tolerance = Tolerance(0)
+    needs: str | None = None
+    """The package without which the rival is missing."""
+    launches: int = 1
+    """For each synchronisation."""
 
 
 def returning(function, convert=np.asarray, wait=lambda: None):
@@ -224,10 +228,10 @@ CONTESTS = {
     "matrix pattern": Contest("by hand", {"tiny": 37, "cpu": 1024, "cuda": 2048}, matrix_products),
     "blur pattern": Contest("by hand", {"tiny": 37, "cpu": 4096, "cuda": 16384}, blurs, Tolerance(1e-6)),
     "map-zip-reduce": Contest("NumPy", {"cpu": 2**24}, fused_expressions, Tolerance(16)),
-    "tiled product": Contest("CUDA C", {"cuda": 2048}, tiled_products),
-    "sum": Contest("CuPy", {"cuda": 2**26}, sums),
-    "prefix_sum": Contest("CuPy", {"cuda": 2**26}, prefix_sums),
-    "sort": Contest("CuPy", {"cuda": 2**26}, sorts),
+    "tiled product": Contest("CUDA C", {"cuda": 2048}, tiled_products, needs="cupy"),
+    "sum": Contest("CuPy", {"cuda": 2**26}, sums, needs="cupy"),
+    "prefix_sum": Contest("CuPy", {"cuda": 2**26}, prefix_sums, needs="cupy"),
+    "sort": Contest("CuPy", {"cuda": 2**26}, sorts, needs="cupy"),
 }
 
 

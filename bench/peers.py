@@ -1,13 +1,16 @@
 """What luisa-lang is compared with, and the options that each peer is given."""
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 import numba
 import numpy as np
 
+from bench.installed import installed_version
+from bench.rivals import FIVE
 from bench.run import Array, Run
 
 vars(np).setdefault("row_stack", np.vstack)  # NumPy 2.5 removed this name, and numba-cuda 0.30 needs it
@@ -22,21 +25,44 @@ class Peer:
     name: str
     target: str
     package: str
-    function: str
+    function: str | None = None
     """The function of a workload's module that sets this peer up. A workload may lack it."""
+    is_python: bool = True
+
+    @property
+    def label(self) -> str:
+        """What its version is the version of."""
+        return {"cupy": "CuPy", "numba_cuda": "numba-cuda"}.get(self.package, self.name)
 
     @property
     def version(self) -> str | None:
-        try:
-            return metadata.version(self.package)
-        except metadata.PackageNotFoundError:
-            return None
+        """None if the peer is missing."""
+        return installed_version(self.package)
+
+    def has(self, workload: ModuleType) -> bool:
+        return hasattr(workload, self.function) if self.function else _name_of(workload) in FIVE
+
+    def set_up(self, workload: ModuleType, inputs: tuple[Any, ...]) -> Run:
+        if self.function:
+            return getattr(workload, self.function)(*inputs)
+        kernels = importlib.import_module(f"bench.rivals.{self.package}_kernels")
+        return getattr(kernels, _name_of(workload))(*inputs)
 
 
 PEERS = [
     Peer("Numba", "cpu", "numba", "with_numba"),
-    Peer("cuda.jit", "cuda", "numba-cuda", "with_cuda_jit"),
+    Peer("Taichi", "cpu", "taichi"),
+    Peer("Warp", "cpu", "warp"),
+    Peer("Dr.Jit", "cpu", "drjit"),
+    Peer("ISPC", "cpu", "ispc", is_python=False),
+    Peer("cuda.jit", "cuda", "numba_cuda", "with_cuda_jit"),
+    Peer("CUDA C", "cuda", "cupy", "with_cuda_c", is_python=False),
 ]
+
+
+def _name_of(workload: ModuleType) -> str:
+    return workload.__name__.rpartition(".")[2]
+
 
 # In these kernels every constant is cast, or Numba would compute in f64. A hot loop on the GPU is a
 # `while`, since the iterator of `range` costs cuda.jit several instructions a pass.

@@ -14,6 +14,9 @@ from luisa_lang.runtime.kernel import Kernel
 
 Array = NDArray[Any]
 
+WIDE = (32, 8)
+"""A CUDA block whose warps each lie along one row, for images that are bound by memory."""
+
 
 @dataclass(frozen=True)
 class Run:
@@ -70,6 +73,11 @@ def check(workload: ModuleType, inputs: tuple[Any, ...], runs: dict[str, Run], s
         workload.TOLERANCE.check(result[at], expected, f"{name} against NumPy")
     for name, result in others:
         workload.TOLERANCE.check(result, first, f"{name} against {first_name}")
+
+
+def blocks(size: tuple[int, ...], block: tuple[int, ...]) -> tuple[int, ...]:
+    """How many CUDA blocks cover `size`."""
+    return tuple(-(-length // side) for length, side in zip(size, block, strict=True))
 
 
 def uniform(seed: int, low: float, high: float, shape: int | tuple[int, ...]) -> Array:

@@ -1,38 +1,26 @@
-"""The two versions of a contest take turns, and the best time of each counts."""
-
-import importlib.util
-import time
+"""Each contest is ours against one rival."""
 
 import pytest
 
-import luisa_lang as lc
+from bench.comparison import Row
 from bench.contests import CONTESTS, checked
+from bench.installed import installed_version
+from bench.overheads import BANDWIDTH, COMPILING, LAUNCHING
 
-TURNS = 15
-CASES = [(target, name) for target in ("cpu", "cuda") for name in CONTESTS if target in CONTESTS[name].sizes]
+SECTIONS = {"bandwidth": BANDWIDTH, "launching": LAUNCHING, "compiling": COMPILING, "libraries": CONTESTS}
+CASES = [
+    (section, target, name)
+    for target in ("cpu", "cuda")
+    for section, contests in SECTIONS.items()
+    for name, contest in contests.items()
+    if target in contest.sizes
+]
 
 
-@pytest.mark.parametrize(("target", "name"), CASES)
-def test_contest(benchmark, comparison, target, name):
-    contest = CONTESTS[name]
-    try:
-        device = lc.Device(target)
-    except lc.CudaUnavailable as error:
-        comparison.missing[target] = str(error)
-        pytest.skip(str(error))
-    if contest.rival in ("CuPy", "CUDA C") and not importlib.util.find_spec("cupy"):
-        comparison.contests.append({"target": target, "name": name, "rival": contest.rival, "seconds": None})
-        pytest.skip("CuPy is not installed")
-    (ours, rival), rival_times = checked(contest, device, contest.sizes[target]), []
-
-    def rivals_turn():
-        start = time.perf_counter()
-        rival.repeat(1)
-        rival_times.append(time.perf_counter() - start)
-
-    benchmark.pedantic(lambda: ours.repeat(1), setup=rivals_turn, rounds=TURNS)
-    if benchmark.enabled:
-        seconds = [benchmark.stats["min"], min(rival_times)]
-        comparison.contests.append(
-            {"target": target, "name": name, "rival": contest.rival, "seconds": seconds}
-        )
+@pytest.mark.parametrize(("section", "target", "name"), CASES)
+def test_contest(open_device, race, record, section, target, name):
+    contest, device = SECTIONS[section][name], open_device(target)
+    row = Row(section, target, name, contest.rival, contest.sizes[target])
+    if contest.needs and not installed_version(contest.needs):
+        record(row)
+    race(row, *checked(contest, device, row.size), contest.launches)

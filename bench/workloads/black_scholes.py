@@ -6,8 +6,9 @@ import numpy as np
 from numba import float32, prange
 
 import luisa_lang as lc
+from bench.cuda_c import constants, cuda_c_run, to_cupy
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel
-from bench.run import Run, Tolerance, luisa_run, rebuilt, uniform
+from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 1001, "cpu": 2**22, "cuda": 2**26}
 TOLERANCE = Tolerance(5e-4)  # of prices up to 100, from fast `exp`, `log` and `erf`
@@ -94,4 +95,34 @@ def with_cuda_jit(*columns):
         columns[0].shape,
         (*map(cuda.to_device, columns), *prices),
         lambda: np.column_stack([price.copy_to_host() for price in prices]),
+    )
+
+
+CONSTANTS = constants(RATE=RATE, VOLATILITY=VOLATILITY, DRIFT=DRIFT, SQRT_HALF=SQRT_HALF)
+CUDA_C = """
+__device__ float normal_cdf(float x) { return 0.5f + 0.5f * erff(x * SQRT_HALF); }
+
+extern "C" __global__ void black_scholes(
+    const float* __restrict__ spot, const float* __restrict__ strike, const float* __restrict__ years,
+    float* __restrict__ calls, float* __restrict__ puts, int n
+) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float spread = VOLATILITY * sqrtf(years[i]), present = strike[i] * expf(-RATE * years[i]);
+    float d1 = (logf(spot[i] / strike[i]) + DRIFT * years[i]) / spread;
+    float call = spot[i] * normal_cdf(d1) - present * normal_cdf(d1 - spread);
+    calls[i] = call;
+    puts[i] = call - spot[i] + present;
+}
+"""
+
+
+def with_cuda_c(*columns: Array) -> Run:
+    size, prices = len(columns[0]), [to_cupy(np.zeros_like(columns[0])) for _ in range(2)]
+    return cuda_c_run(
+        CONSTANTS + CUDA_C,
+        "black_scholes",
+        (size,),
+        (*map(to_cupy, columns), *prices, size),
+        lambda: np.column_stack([price.get() for price in prices]),
     )

@@ -1,10 +1,11 @@
 """A sparse matrix times a vector, a thread for each row: indirect loads in loops of differing lengths."""
 
 import numpy as np
-from numba import float32, prange
+from numba import float32, prange, uint32
 
 import luisa_lang as lc
-from bench.peers import numba_kernel
+from bench.cuda_c import cuda_c_run, to_cupy
+from bench.peers import cuda, cuda_kernel, cuda_run, numba_kernel
 from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 301, "cpu": 2**18, "cuda": 2**21}
@@ -65,3 +66,39 @@ def numba_csr(starts, columns, values, x, y):
 def with_numba(*arrays: Array) -> Run:
     arrays, y = unsigned(*arrays), np.zeros_like(arrays[-1])
     return Run(lambda: numba_csr(*arrays, y), y.copy)
+
+
+@cuda_kernel
+def cuda_csr(starts, columns, values, x, y):
+    row = cuda.grid(1)
+    if row < len(y):
+        total, entry, end = float32(0), starts[row], starts[row + 1]
+        while entry < end:
+            total += values[entry] * x[columns[entry]]
+            entry = uint32(entry + 1)
+        y[row] = total
+
+
+def with_cuda_jit(*arrays: Array) -> Run:
+    y = cuda.to_device(np.zeros_like(arrays[-1]))
+    return cuda_run(cuda_csr, y.shape, (*map(cuda.to_device, unsigned(*arrays)), y), y.copy_to_host)
+
+
+CUDA_C = """
+extern "C" __global__ void csr(
+    const int* __restrict__ starts, const int* __restrict__ columns, const float* __restrict__ values,
+    const float* __restrict__ x, float* __restrict__ y, int rows
+) {
+    int row = blockIdx.x * blockDim.x + threadIdx.x;
+    if (row >= rows) return;
+    float total = 0.0f;
+    for (int entry = starts[row], end = starts[row + 1]; entry < end; ++entry)
+        total += values[entry] * x[columns[entry]];
+    y[row] = total;
+}
+"""
+
+
+def with_cuda_c(*arrays: Array) -> Run:
+    y = to_cupy(np.zeros_like(arrays[-1]))
+    return cuda_c_run(CUDA_C, "csr", y.shape, (*map(to_cupy, arrays), y, len(y)), y.get)

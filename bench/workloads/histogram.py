@@ -1,16 +1,18 @@
 """How often each byte occurs: integer atomics on a few places that all threads share."""
 
 import numpy as np
-from numba import get_num_threads, prange
+from numba import get_num_threads, int32, prange
 
 import luisa_lang as lc
-from bench.peers import numba_kernel
-from bench.run import Array, Run, Tolerance, luisa_run, rebuilt
+from bench.cuda_c import cuda_c_run, to_cupy
+from bench.peers import cuda, cuda_kernel, numba_kernel
+from bench.run import Array, Run, Tolerance, blocks, luisa_run, rebuilt
 
 SIZES = {"tiny": 5001, "cpu": 2**21, "cuda": 2**22}
 TOLERANCE = Tolerance(0)
 
 BINS = 256
+VALUES_PER_THREAD = 16  # of the cuda.jit version
 
 
 def inputs(size: int) -> tuple[Array]:
@@ -51,3 +53,38 @@ def with_numba(values: Array) -> Run:
     counts = np.zeros(BINS, np.int32)
     copies = np.zeros((get_num_threads(), BINS + 32), np.int32)  # padded, so that they share no cache line
     return Run(lambda: numba_histogram(values, counts, copies), counts.copy)
+
+
+@cuda_kernel
+def cuda_histogram(values, counts):
+    """The textbook form: a block, which has a thread for each bin, counts in shared memory first."""
+    own, lane = cuda.shared.array(BINS, int32), cuda.threadIdx.x
+    own[lane] = 0
+    cuda.syncthreads()
+    i, stride = cuda.grid(1), cuda.gridsize(1)
+    while i < len(values):
+        cuda.atomic.add(own, values[i], 1)
+        i += stride
+    cuda.syncthreads()
+    cuda.atomic.add(counts, lane, own[lane])
+
+
+def with_cuda_jit(values: Array) -> Run:
+    configured = cuda_histogram[blocks(values.shape, (BINS * VALUES_PER_THREAD,)), BINS]
+    source, counts = cuda.to_device(values), cuda.to_device(np.zeros(BINS, np.int32))
+    return Run(lambda: configured(source, counts), counts.copy_to_host, cuda.synchronize)
+
+
+CUDA_C = """
+extern "C" __global__ void histogram(
+    const unsigned char* __restrict__ values, int* __restrict__ counts, int n
+) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) atomicAdd(&counts[values[i]], 1);
+}
+"""
+
+
+def with_cuda_c(values: Array) -> Run:
+    counts = to_cupy(np.zeros(BINS, np.int32))
+    return cuda_c_run(CUDA_C, "histogram", values.shape, (to_cupy(values), counts, len(values)), counts.get)

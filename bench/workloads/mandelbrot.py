@@ -4,6 +4,7 @@ import numpy as np
 from numba import float32, int32, prange
 
 import luisa_lang as lc
+from bench.cuda_c import constants, cuda_c_run, to_cupy
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel, row_by_row
 from bench.run import Run, Tolerance, luisa_run, rebuilt
 
@@ -86,3 +87,27 @@ def cuda_mandelbrot(image, pitch):
 def with_cuda_jit(size):
     image, pitch = cuda.to_device(np.zeros((size, size), np.int32)), np.float32(SPAN / size)
     return cuda_run(cuda_mandelbrot, (size, size), (image, pitch), lambda: image.copy_to_host().ravel())
+
+
+CONSTANTS = constants(MAX_STEPS=MAX_STEPS, LEFT=LEFT, TOP=TOP)
+CUDA_C = """
+extern "C" __global__ void mandelbrot(int* __restrict__ image, float pitch, int size) {
+    int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+    if (column >= size || row >= size) return;
+    float cx = LEFT + column * pitch, cy = TOP + row * pitch;
+    float x = 0.0f, y = 0.0f, xx = 0.0f, yy = 0.0f;
+    int step = 0;
+    for (; step < MAX_STEPS && xx + yy <= 4.0f; ++step) {
+        y = 2.0f * x * y + cy;
+        x = xx - yy + cx;
+        xx = x * x;
+        yy = y * y;
+    }
+    image[row * size + column] = step;
+}
+"""
+
+
+def with_cuda_c(size: int) -> Run:
+    image, pitch = to_cupy(np.zeros(size * size, np.int32)), np.float32(SPAN / size)
+    return cuda_c_run(CONSTANTS + CUDA_C, "mandelbrot", (size, size), (image, pitch, size), image.get)

@@ -1,11 +1,12 @@
 """The product of square matrices, a thread for each element and no tiles: a loop of two loads and an fma."""
 
 import numpy as np
-from numba import prange
+from numba import float32, prange
 
 import luisa_lang as lc
-from bench.peers import numba_kernel
-from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
+from bench.cuda_c import cuda_c_run, to_cupy
+from bench.peers import cuda, cuda_kernel, numba_kernel
+from bench.run import WIDE, Array, Run, Tolerance, blocks, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 37, "cpu": 512, "cuda": 1536}
 TOLERANCE = Tolerance(5e-4)  # of sums up to 70, in any order
@@ -51,3 +52,40 @@ def numba_matrix_product(a, b, product):
 def with_numba(a: Array, b: Array) -> Run:
     product = np.zeros_like(a)
     return Run(lambda: numba_matrix_product(a, b, product), product.flatten)
+
+
+@cuda_kernel
+def cuda_matrix_product(a, b, product):
+    column, row = cuda.grid(2)
+    if row < a.shape[0] and column < b.shape[1]:
+        total, k = float32(0), 0
+        while k < a.shape[1]:
+            total += a[row, k] * b[k, column]
+            k += 1
+        product[row, column] = total
+
+
+def with_cuda_jit(a: Array, b: Array) -> Run:
+    configured, product = cuda_matrix_product[blocks(a.shape, WIDE), WIDE], cuda.to_device(np.zeros_like(a))
+    arguments = cuda.to_device(a), cuda.to_device(b), product
+    return Run(lambda: configured(*arguments), lambda: product.copy_to_host().ravel(), cuda.synchronize)
+
+
+CUDA_C = """
+extern "C" __global__ void matrix_product(
+    const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ product, int size
+) {
+    int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+    if (column >= size || row >= size) return;
+    float total = 0.0f;
+    for (int k = 0; k < size; ++k) total += a[row * size + k] * b[k * size + column];
+    product[row * size + column] = total;
+}
+"""
+
+
+def with_cuda_c(a: Array, b: Array) -> Run:
+    product = to_cupy(np.zeros(a.size, np.float32))
+    return cuda_c_run(
+        CUDA_C, "matrix_product", a.shape, (to_cupy(a), to_cupy(b), product, len(a)), product.get, WIDE
+    )

@@ -6,8 +6,9 @@ import numpy as np
 from numba import float32, prange
 
 import luisa_lang as lc
+from bench.cuda_c import constants, cuda_c_run, to_cupy
 from bench.peers import LINE, cuda, cuda_kernel, cuda_run, numba_kernel
-from bench.run import Run, Tolerance, luisa_run, rebuilt, uniform
+from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 301, "cpu": 8192, "cuda": 2**16}
 TOLERANCE = Tolerance(1e-4)
@@ -96,3 +97,31 @@ def cuda_nbody(bodies, accelerations):
 def with_cuda_jit(bodies):
     bodies, out = cuda.to_device(bodies), cuda.to_device(np.zeros((len(bodies), 3), np.float32))
     return cuda_run(cuda_nbody, (len(bodies),), (bodies, out), out.copy_to_host)
+
+
+CONSTANTS = constants(SOFTENING=SOFTENING)
+CUDA_C = """
+extern "C" __global__ void nbody(
+    const float4* __restrict__ bodies, float3* __restrict__ accelerations, int n
+) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    float4 own = bodies[i];
+    float3 total = {0.0f, 0.0f, 0.0f};
+    for (int j = 0; j < n; ++j) {
+        float4 other = bodies[j];
+        float dx = other.x - own.x, dy = other.y - own.y, dz = other.z - own.z;
+        float inverse = rsqrtf(SOFTENING + dx * dx + dy * dy + dz * dz);
+        float pull = other.w * inverse * inverse * inverse;
+        total.x += dx * pull;
+        total.y += dy * pull;
+        total.z += dz * pull;
+    }
+    accelerations[i] = total;
+}
+"""
+
+
+def with_cuda_c(bodies: Array) -> Run:
+    size, out = len(bodies), to_cupy(np.zeros((len(bodies), 3), np.float32))
+    return cuda_c_run(CONSTANTS + CUDA_C, "nbody", (size,), (to_cupy(bodies), out, size), out.get)

@@ -4,7 +4,8 @@ import numpy as np
 from numba import float32, prange
 
 import luisa_lang as lc
-from bench.peers import numba_helper, numba_kernel
+from bench.cuda_c import constants, cuda_c_run, to_cupy
+from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel
 from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 1001, "cpu": 2**22, "cuda": 2**23}
@@ -56,7 +57,7 @@ def scalar_step(x, y, z, vx, vy, vz):
     return x, y, z, vx, vy, vz
 
 
-numba_step = numba_helper(scalar_step)
+numba_step, cuda_step = numba_helper(scalar_step), cuda_helper(scalar_step)
 
 
 @numba_kernel
@@ -69,3 +70,49 @@ def with_numba(*state: Array) -> Run:
     """One array for each component, so that LLVM vectorises the loop."""
     columns = [column.copy() for array in state for column in array.T]
     return Run(lambda: numba_particle_step(*columns), lambda: np.column_stack(columns))
+
+
+@cuda_kernel
+def cuda_particle_step(state):
+    i = cuda.grid(1)
+    if i < state.shape[1]:
+        new = cuda_step(state[0, i], state[1, i], state[2, i], state[3, i], state[4, i], state[5, i])
+        state[0, i], state[1, i], state[2, i], state[3, i], state[4, i], state[5, i] = new
+
+
+def with_cuda_jit(*state: Array) -> Run:
+    """One row for each component, so that a warp's loads are contiguous."""
+    rows = cuda.to_device(np.array([column for array in state for column in array.T]))
+    return cuda_run(cuda_particle_step, rows.shape[1:], (rows,), lambda: rows.copy_to_host().T)
+
+
+CONSTANTS = constants(DT=DT, GRAVITY=GRAVITY, DRAG=DRAG, RESTITUTION=RESTITUTION)
+CUDA_C = """
+extern "C" __global__ void particle_step(
+    float3* __restrict__ positions, float3* __restrict__ velocities, int n
+) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= n) return;
+    constexpr float kept = 1.0f - DRAG * DT;
+    float3 p = positions[i], v = velocities[i];
+    v = make_float3(v.x * kept, v.y * kept - GRAVITY * DT, v.z * kept);
+    p = make_float3(p.x + v.x * DT, p.y + v.y * DT, p.z + v.z * DT);
+    if (p.y < 0.0f) {
+        p.y = -p.y;
+        v.y *= -RESTITUTION;
+    }
+    positions[i] = p;
+    velocities[i] = v;
+}
+"""
+
+
+def with_cuda_c(*state: Array) -> Run:
+    size, arrays = len(state[0]), [to_cupy(array) for array in state]
+    return cuda_c_run(
+        CONSTANTS + CUDA_C,
+        "particle_step",
+        (size,),
+        (*arrays, size),
+        lambda: np.hstack([array.get() for array in arrays]),
+    )

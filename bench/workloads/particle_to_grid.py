@@ -6,7 +6,8 @@ import numpy as np
 from numba import float32, get_num_threads, prange, uint32
 
 import luisa_lang as lc
-from bench.peers import numba_helper, numba_kernel
+from bench.cuda_c import cuda_c_run, to_cupy
+from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel
 from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 301, "cpu": 2**15, "cuda": 2**20}
@@ -86,7 +87,7 @@ def scalar_spline(f):
     return float32(0.5) * low * low, float32(0.75) - middle * middle, float32(0.5) * high * high
 
 
-numba_spline = numba_helper(scalar_spline)
+numba_spline, cuda_spline = numba_helper(scalar_spline), cuda_helper(scalar_spline)
 HALF = float32(0.5)
 
 
@@ -123,3 +124,70 @@ def with_numba(side: int, *particles: Array) -> Run:
     grid = np.zeros((side, side, side, 4), np.float32)
     copies = np.zeros((get_num_threads(), *grid.shape), np.float32)
     return Run(lambda: numba_particle_to_grid(*particles, grid, copies), lambda: grid.reshape(-1, 4).copy())
+
+
+@cuda_kernel
+def cuda_particle_to_grid(positions, velocities, masses, grid):
+    p = cuda.grid(1)
+    if p < len(masses):
+        px, py, pz = positions[p, 0], positions[p, 1], positions[p, 2]
+        x, y, z = uint32(px - HALF), uint32(py - HALF), uint32(pz - HALF)
+        along_x = cuda_spline(px - float32(x))
+        along_y = cuda_spline(py - float32(y))
+        along_z = cuda_spline(pz - float32(z))
+        mass = masses[p]
+        carried = mass * velocities[p, 0], mass * velocities[p, 1], mass * velocities[p, 2], mass
+        for i in range(3):
+            for j in range(3):
+                for k in range(3):
+                    weight = along_x[i] * along_y[j] * along_z[k]
+                    for c in range(4):
+                        cuda.atomic.add(grid, (x + i, y + j, z + k, c), weight * carried[c])
+
+
+def with_cuda_jit(side: int, *particles: Array) -> Run:
+    grid = cuda.to_device(np.zeros((side, side, side, 4), np.float32))
+    arguments = *map(cuda.to_device, particles), grid
+    return cuda_run(
+        cuda_particle_to_grid, particles[-1].shape, arguments, lambda: grid.copy_to_host().reshape(-1, 4)
+    )
+
+
+CUDA_C = """
+__device__ int spline(float position, float weights[3]) {
+    int base = int(position - 0.5f);
+    float f = position - base;
+    weights[0] = 0.5f * (1.5f - f) * (1.5f - f);
+    weights[1] = 0.75f - (f - 1.0f) * (f - 1.0f);
+    weights[2] = 0.5f * (f - 0.5f) * (f - 0.5f);
+    return base;
+}
+
+extern "C" __global__ void particle_to_grid(
+    const float3* __restrict__ positions, const float3* __restrict__ velocities,
+    const float* __restrict__ masses, float4* __restrict__ grid, int side, int n
+) {
+    int p = blockIdx.x * blockDim.x + threadIdx.x;
+    if (p >= n) return;
+    float3 position = positions[p], velocity = velocities[p];
+    float mass = masses[p], along_x[3], along_y[3], along_z[3];
+    int x = spline(position.x, along_x), y = spline(position.y, along_y), z = spline(position.z, along_z);
+    for (int i = 0; i < 3; ++i)
+        for (int j = 0; j < 3; ++j)
+            for (int k = 0; k < 3; ++k) {
+                float share = mass * along_x[i] * along_y[j] * along_z[k];
+                float4* node = &grid[((x + i) * side + y + j) * side + z + k];
+                atomicAdd(&node->x, share * velocity.x);
+                atomicAdd(&node->y, share * velocity.y);
+                atomicAdd(&node->z, share * velocity.z);
+                atomicAdd(&node->w, share);
+            }
+}
+"""
+
+
+def with_cuda_c(side: int, *particles: Array) -> Run:
+    size, grid = len(particles[0]), to_cupy(np.zeros((side**3, 4), np.float32))
+    return cuda_c_run(
+        CUDA_C, "particle_to_grid", (size,), (*map(to_cupy, particles), grid, side, size), grid.get
+    )

@@ -4,8 +4,9 @@ import numpy as np
 from numba import prange
 
 import luisa_lang as lc
+from bench.cuda_c import cuda_c_run, to_cupy
 from bench.peers import cuda, cuda_kernel, cuda_run, numba_kernel
-from bench.run import Run, Tolerance, luisa_run, rebuilt, uniform
+from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 1001, "cpu": 2**24, "cuda": 2**27}
 TOLERANCE = Tolerance(1e-6)
@@ -51,3 +52,16 @@ def cuda_saxpy(x, y, a):
 def with_cuda_jit(x, y, a):
     x, y = cuda.to_device(x), cuda.to_device(y)
     return cuda_run(cuda_saxpy, y.shape, (x, y, a), y.copy_to_host)
+
+
+CUDA_C = """
+extern "C" __global__ void saxpy(const float* __restrict__ x, float* __restrict__ y, float a, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] += a * x[i];
+}
+"""
+
+
+def with_cuda_c(x: Array, y: Array, a: np.float32) -> Run:
+    out = to_cupy(y)
+    return cuda_c_run(CUDA_C, "saxpy", y.shape, (to_cupy(x), out, a, len(y)), out.get)

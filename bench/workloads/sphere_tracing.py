@@ -6,6 +6,7 @@ import numpy as np
 from numba import float32, int32, prange
 
 import luisa_lang as lc
+from bench.cuda_c import constants, cuda_c_run, to_cupy
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel, row_by_row
 from bench.run import Run, Tolerance, luisa_run, rebuilt
 
@@ -115,3 +116,41 @@ def cuda_sphere_tracing(image, pitch):
 def with_cuda_jit(size):
     image, pitch = cuda.to_device(np.zeros((size, size), np.float32)), np.float32(2 / size)
     return cuda_run(cuda_sphere_tracing, (size, size), (image, pitch), lambda: image.copy_to_host().ravel())
+
+
+CONSTANTS = (
+    constants(MAX_STEPS=MAX_STEPS, NEAR=NEAR, FAR=FAR, EYE_Y=EYE_Y, EYE_Z=EYE_Z)
+    + constants(FLOOR=FLOOR, BALL=BALL, RING=RING, TUBE=TUBE)
+    + constants(BOX_X=BOX_X, BOX_HALF=BOX_HALF, BOX_ROUNDING=BOX_ROUNDING)
+)
+CUDA_C = """
+__device__ float scene(float x, float y, float z) {
+    float ball = sqrtf(x * x + y * y + z * z) - BALL;
+    float across = sqrtf(x * x + z * z) - RING;
+    float torus = sqrtf(across * across + y * y) - TUBE;
+    float bx = fmaxf(fabsf(x - BOX_X) - BOX_HALF, 0.0f);
+    float by = fmaxf(fabsf(y) - BOX_HALF, 0.0f);
+    float bz = fmaxf(fabsf(z) - BOX_HALF, 0.0f);
+    float box = sqrtf(bx * bx + by * by + bz * bz) - BOX_ROUNDING;
+    return fminf(fminf(y - FLOOR, ball), fminf(torus, box));
+}
+
+extern "C" __global__ void sphere_tracing(float* __restrict__ image, float pitch, int size) {
+    int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
+    if (column >= size || row >= size) return;
+    float u = (column + 0.5f) * pitch - 1.0f, v = (row + 0.5f) * pitch - 1.0f;
+    float scale = rsqrtf(u * u + v * v + 1.5f * 1.5f);
+    float dx = u * scale, dy = -v * scale, dz = -1.5f * scale, depth = 0.0f;
+    for (int step = 0; step < MAX_STEPS; ++step) {
+        float gap = scene(dx * depth, EYE_Y + dy * depth, EYE_Z + dz * depth);
+        if (gap < NEAR || depth > FAR) break;
+        depth += gap;
+    }
+    image[row * size + column] = fminf(depth, FAR);
+}
+"""
+
+
+def with_cuda_c(size: int) -> Run:
+    image, pitch = to_cupy(np.zeros(size * size, np.float32)), np.float32(2 / size)
+    return cuda_c_run(CONSTANTS + CUDA_C, "sphere_tracing", (size, size), (image, pitch, size), image.get)

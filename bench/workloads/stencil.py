@@ -4,8 +4,9 @@ import numpy as np
 from numba import float32, prange
 
 import luisa_lang as lc
-from bench.peers import numba_kernel
-from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
+from bench.cuda_c import constants, cuda_c_run, to_cupy
+from bench.peers import cuda, cuda_kernel, numba_kernel
+from bench.run import WIDE, Array, Run, Tolerance, blocks, luisa_run, rebuilt, uniform
 
 SIZES = {"tiny": 37, "cpu": 4096, "cuda": 8192}
 TOLERANCE = Tolerance(2e-6)
@@ -59,3 +60,34 @@ def numba_stencil(old, new):
 def with_numba(old: Array) -> Run:
     new = np.zeros_like(old)
     return Run(lambda: numba_stencil(old, new), new.flatten)
+
+
+@cuda_kernel
+def cuda_stencil(old, new):
+    x, y = cuda.grid(2)
+    if 0 < x < old.shape[1] - 1 and 0 < y < old.shape[0] - 1:
+        around = old[y - 1, x] + old[y, x - 1] + old[y, x + 1] + old[y + 1, x]
+        new[y, x] = old[y, x] + float32(RATE) * (around - float32(4) * old[y, x])
+
+
+def with_cuda_jit(old: Array) -> Run:
+    configured = cuda_stencil[blocks(old.shape[::-1], WIDE), WIDE]
+    source, new = cuda.to_device(old), cuda.to_device(np.zeros_like(old))
+    return Run(lambda: configured(source, new), lambda: new.copy_to_host().ravel(), cuda.synchronize)
+
+
+CONSTANTS = constants(RATE=RATE)
+CUDA_C = """
+extern "C" __global__ void stencil(const float* __restrict__ old, float* __restrict__ out, int size) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (x < 1 || y < 1 || x >= size - 1 || y >= size - 1) return;
+    int i = y * size + x;
+    float around = old[i - size] + old[i - 1] + old[i + 1] + old[i + size];
+    out[i] = old[i] + RATE * (around - 4.0f * old[i]);
+}
+"""
+
+
+def with_cuda_c(old: Array) -> Run:
+    new = to_cupy(np.zeros(old.size, np.float32))
+    return cuda_c_run(CONSTANTS + CUDA_C, "stencil", old.shape, (to_cupy(old), new, len(old)), new.get, WIDE)

@@ -5,6 +5,7 @@ import math
 import numba
 from numba import float32, int32, uint32, uint64
 
+from bench.peers import cuda, cuda_helper
 from examples.path_tracer import EPSILON, FAR, GLASS_INDEX, MAX_BOUNCES, Finish
 
 CENTER, RADIUS, SPHERE_MATERIAL = 0, 3, 4
@@ -195,3 +196,4 @@ def sampler(jit, rsqrt):
 # LLVM inlines these: Numba's own inlining of so many helpers is slow to compile.
 numba_inlined = numba.njit(forceinline=True, fastmath=True, error_model="numpy")
 numba_sample = sampler(numba_inlined, numba_inlined(lambda x: ONE / math.sqrt(x)))
+cuda_sample = sampler(cuda_helper, cuda_helper(lambda x: cuda.libdevice.rsqrtf(x)))

@@ -1,0 +1,112 @@
+"""Measurements that need a process of their own."""
+
+import re
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numba
+import numpy as np
+
+import luisa_lang as lc
+from bench.overheads import kernel_from, whole_calls
+from bench.rivals import FIVE
+from bench.run import Run, Tolerance, check, uniform
+from bench.timing import best_times
+from bench.workloads import WORKLOADS
+
+STATUS = Path("/proc/self/status")
+
+STEP = """
+total = total * 0.5 + x[i] * {factor}
+if total > y[i]:
+    total -= x[i]
+"""
+STATEMENTS_IN_STEP = 3
+
+
+def beside_numba(workload: ModuleType, inputs: tuple[Any, ...]) -> dict[str, Run]:
+    return {"ours": workload.with_luisa(lc.Device("cpu"), *inputs), "Numba": workload.with_numba(*inputs)}
+
+
+def five_beside_numba() -> dict[str, list[float]]:
+    """Our seconds and Numba's, with the instructions that the environment allows."""
+    seconds = {}
+    for name in FIVE:
+        workload = WORKLOADS[name]
+        inputs = workload.inputs(workload.SIZES["cpu"])
+        runs = beside_numba(workload, inputs)
+        check(workload, inputs, runs)
+        seconds[name] = best_times(list(runs.values()))
+    return seconds
+
+
+def vector_registers() -> list[set[str]]:
+    """The kinds of x86 register in a small kernel of ours, and in one of Numba's."""
+    x = np.ones(64, "f4")
+    theirs = numba.njit(lambda x: x * x)
+    theirs(x)
+    texts = kernel_from("y[i] += x[i]")(x, x.copy()).assembly("cpu"), *theirs.inspect_asm().values()
+    return [set(re.findall(r"[xyz]mm", text)) for text in texts]
+
+
+def first_launches(name: str) -> list[float]:
+    """Our seconds and Numba's until a tiny launch has ended."""
+    workload, seconds = WORKLOADS[name], []
+    inputs = workload.inputs(workload.SIZES["tiny"])
+    for run in beside_numba(workload, inputs).values():
+        start = time.perf_counter()
+        run.repeat(1)
+        seconds.append(time.perf_counter() - start)
+    check(workload, inputs, beside_numba(workload, inputs))
+    return seconds
+
+
+def compile_times(name: str) -> list[float]:
+    first_launches("saxpy")  # starts both compilers
+    return first_launches(name)
+
+
+def memory(field: str) -> int:
+    """In bytes. `getrusage` would give the peak of the parent process."""
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", STATUS.read_text())[0])
+
+
+def compile_chain(device: lc.Device, statements: int) -> float:
+    """The seconds until a kernel of this length, with a branch in every step, has run."""
+    factors = np.linspace(1, 2, statements // STATEMENTS_IN_STEP, dtype="f4").tolist()
+    steps = "".join(STEP.format(factor=factor) for factor in factors)
+    kernel = kernel_from(f"total = x[i]\n{steps}\ny[i] = total")
+    values, limits = uniform(1, 0.5, 1, 64), np.resize(np.float32([-10, 10]), 64)
+    x, y = device.from_numpy(values), device.from_numpy(limits)
+    start = time.perf_counter()
+    device.run(kernel(x, y).dispatch(len(y)))
+    seconds = time.perf_counter() - start
+    total = values
+    for factor in factors:
+        total = total * 0.5 + values * factor
+        total -= values * (total > limits)
+    Tolerance(1e-5).check(y.numpy(), total, f"{statements} statements")
+    return seconds
+
+
+def compiler_growth(target: str, statements: int) -> tuple[list[float], list[int]]:
+    """For this length and ten times it: the seconds, and how far memory has peaked above its start."""
+    device = lc.Device(target)
+    compile_chain(device, STATEMENTS_IN_STEP)
+    start, seconds, peaks = memory("VmRSS"), [], []
+    for length in statements, 10 * statements:
+        seconds.append(compile_chain(device, length))
+        peaks.append(memory("VmHWM") - start)
+    return seconds, peaks
+
+
+def memory_over_launches(target: str, launches: int) -> list[int]:
+    """Resident bytes after a hundredth of them as a warm-up, and after all of them too."""
+    run, resident = whole_calls(lc.Device(target), np.ones(64, "f4")), []
+    for count in launches // 100, launches:
+        run.repeat(count)
+        resident.append(memory("VmRSS"))
+    Tolerance(0).check(run.result(), np.full(64, 2 * (launches // 100 + launches)), "the sum of all launches")
+    return resident

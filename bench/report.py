@@ -1,0 +1,34 @@
+"""Rewrites the results in docs/performance.md, and its chart, from saved runs."""
+
+import argparse
+from pathlib import Path
+
+from bench.chart import draw
+from bench.comparison import Comparison
+from bench.tables import lines
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
+
+
+def rewrite(page: Path, comparisons: list[Comparison]) -> None:
+    before, _, rest = page.read_text(encoding="utf-8").partition(BEGIN)
+    _, found, after = rest.partition(END)
+    if not found:
+        raise ValueError(f"{page} must have {BEGIN} and then {END}")
+    chart = page.with_suffix(".svg")
+    image = [f"![Speed-up over each peer]({chart.name})", ""] if draw(comparisons, chart) else []
+    tables = [line for comparison in comparisons for line in lines(comparison)]
+    page.write_text("\n".join([before + BEGIN, "", *image, *tables, END + after]), encoding="utf-8")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m bench.report", description=__doc__)
+    parser.add_argument("results", nargs="+", type=Path, help="files from --summary or --benchmark-json")
+    parser.add_argument("--page", type=Path, default=PAGE, help="the page to rewrite")
+    arguments = parser.parse_args()
+    rewrite(arguments.page, [Comparison.load(path) for path in arguments.results])
+
+
+if __name__ == "__main__":
+    main()

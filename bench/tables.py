@@ -1,0 +1,113 @@
+"""A comparison as Markdown, for the terminal and for the manual."""
+
+import statistics
+from collections.abc import Iterator
+
+from bench.comparison import Comparison, Row
+from bench.peers import OURS, PEERS
+from bench.rivals import FIVE
+
+Table = list[list[str]]
+
+TARGETS = {"cpu": "CPU", "cuda": "GPU"}
+PYTHON_PEERS = {peer.name for peer in PEERS if peer.is_python}
+BEST = "best Python peer"
+
+SECTIONS = {
+    "checks": ("The cost of checks", "checked", "unchecked", "unchecked / checked"),
+    "scaling": ("Scaling over cores", "all threads", "one thread", "speed-up"),
+    "avx2": ("Without AVX-512", OURS, "Numba", "speed-up"),
+    "bandwidth": ("Memory bandwidth", OURS, "a copy of as many bytes", "share of its bandwidth"),
+    "libraries": ("Patterns, algorithms and shared memory", OURS, "rival", "speed-up"),
+    "launching": ("Launching", OURS, "rival", "speed-up"),
+    "compiling": ("Compiling", OURS, "rival", "speed-up"),
+    "growth-time": ("Compile time, by statements in a kernel", "at that size", "at ten times it", "growth"),
+    "growth-memory": ("The compiler's peak memory", "at that size", "at ten times it", "growth"),
+    "launch-memory": ("Resident memory, by launches", "before", "after", "growth"),
+}
+"""A title, and the headings of our figure, of theirs, and of the ratio."""
+
+
+def lines(comparison: Comparison) -> Iterator[str]:
+    for target, hardware in comparison.hardware.items():
+        yield from (f"### {TARGETS[target]}: {hardware or 'missing'}", "")
+        if hardware:
+            yield from _target_lines(comparison, target)
+
+
+def _target_lines(comparison: Comparison, target: str) -> Iterator[str]:
+    others = {peer.label for peer in PEERS if peer.target != target} - {"Numba"}
+    versions = (f"{name} {v or 'missing'}" for name, v in comparison.versions.items() if name not in others)
+    yield from (", ".join(versions) + ".", "")
+    if rows := comparison.select("speed", target):
+        yield from ("Speed-up over each peer:", "")
+        yield from _markdown(_speed_table(rows, comparison.workloads))
+        if notes := [f"{row.name} `{row.note}`" for row in rows if row.note]:
+            yield from (f"ISPC's fastest targets: {', '.join(notes)}.", "")
+    for section, (title, *headings) in SECTIONS.items():
+        if rows := comparison.select(section, target):
+            yield from (f"{title}:", "")
+            yield from _markdown(_pair_table(rows, *headings))
+
+
+def speed_ups(rows: list[Row]) -> dict[str, dict[str, float | None]]:
+    """By peer and then by workload. None is for a missing peer."""
+    columns: dict[str, dict[str, float | None]] = {}
+    for row in rows:
+        columns.setdefault(row.rival, {})[row.name] = row.ratio
+    return columns
+
+
+def _speed_table(rows: list[Row], workloads: list[str]) -> Table:
+    columns = speed_ups(rows) | {BEST: {}}
+    table = [["workload", "size", OURS, *columns]]
+    for name in dict.fromkeys(row.name for row in rows):
+        own = [row for row in rows if row.name == name]
+        ratios = [row.ratio for row in own if row.ratio and row.rival in PYTHON_PEERS]
+        columns[BEST][name] = min(ratios, default=None)
+        ours = min((row.ours for row in own if row.ours), default=None)
+        cells = [_ratio(column[name]) if name in column else "" for column in columns.values()]
+        table.append([name, f"{own[0].size:,}", _time(ours) if ours else "", *cells])
+    for label, names in ("the five", FIVE), (f"all {len(workloads)}", workloads):
+        table.append([f"geometric mean of {label}", "", "", *(_mean(c, names) for c in columns.values())])
+    worst = (min(filter(None, column.values()), default=None) for column in columns.values())
+    return [*table, ["worst", "", "", *(_ratio(value) if value else "" for value in worst)]]
+
+
+def _mean(column: dict[str, float | None], names: list[str] | tuple[str, ...]) -> str:
+    """Blank unless every one was measured, so that leaving out a loss cannot raise it."""
+    ratios = [ratio for name in names if (ratio := column.get(name))]
+    return _ratio(statistics.geometric_mean(ratios)) if len(ratios) == len(names) else ""
+
+
+def _pair_table(rows: list[Row], ours: str, theirs: str, ratio: str) -> Table:
+    table = [["", "size", ours, theirs, ratio]]
+    for row in rows:
+        figure = _megabytes if row.section.endswith("memory") else _time
+        first, second = ("", "missing") if row.ours is None else (figure(row.ours), figure(row.theirs))
+        rival = f"{row.rival}: " if theirs == "rival" else ""
+        table.append(
+            [row.name, f"{row.size:,}", first, rival + second, _ratio(row.ratio) if row.ratio else ""]
+        )
+    return table
+
+
+def _ratio(value: float | None) -> str:
+    return "missing" if value is None else f"{value:.2f}x"
+
+
+def _time(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    return f"{seconds * scale:.2f} {unit}"
+
+
+def _megabytes(count: float) -> str:
+    return f"{count / 1e6:.2f} MB"
+
+
+def _markdown(table: Table) -> Iterator[str]:
+    first, *widths = (max(4, *map(len, column)) for column in zip(*table, strict=True))
+    rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
+    for label, *cells in [table[0], rule, *table[1:]]:
+        yield f"| {' | '.join([label.ljust(first), *map(str.rjust, cells, widths)])} |"
+    yield ""
