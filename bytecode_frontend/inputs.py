@@ -11,7 +11,7 @@ import enum
 import hashlib
 import inspect
 from array import ArrayType
-from collections.abc import Callable, ItemsView, KeysView, ValuesView
+from collections.abc import Callable, ItemsView, Iterable, KeysView, ValuesView
 from dataclasses import dataclass, field
 from fractions import Fraction
 from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
@@ -145,16 +145,22 @@ class Flat:
         self.functions: list[FunctionType] = []  # see `FunctionArgument`
         self.has_mutable = False
 
-    def add(self, value: Any, role: Role, depth: int = 0) -> None:
+    def extend(self, values: Iterable[Any], role: Role, depth: int = 0) -> None:
+        for value in values:
+            kind = type(value)
+            if kind is float or kind is int:
+                self.key.append(kind)
+                self.numbers.append(value)
+            elif (array := self.as_array(value)) is not None:
+                self.key.append(array.key)
+                self.arrays.append((len(self.words), array))
+                self.words += array.words
+            else:
+                self._add(value, role, depth)
+
+    def _add(self, value: Any, role: Role, depth: int) -> None:
         kind = type(value)
-        if kind is float or kind is int:
-            self.key.append(kind)
-            self.numbers.append(value)
-        elif (array := self.as_array(value)) is not None:
-            self.key.append(array.key)
-            self.arrays.append((len(self.words), array))
-            self.words += array.words
-        elif role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (typed := kind_of(value)):
+        if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (typed := kind_of(value)):
             self.key.append((Scalar, typed))
             self.words.append(raw_of(value))
         elif role is Role.ARGUMENT and isinstance(value, Reference):
@@ -172,8 +178,7 @@ class Flat:
         elif parts := _split(value, role, depth):
             self.key.append(parts[0])
             self.has_mutable |= kind is not tuple
-            for child in parts[1]:
-                self.add(child, role, depth + 1)
+            self.extend(parts[1], role, depth + 1)
         else:
             self.has_mutable |= kind is list
             self.key.append(static_key(tuple(value) if _is_table(value) else value))
@@ -252,7 +257,7 @@ class Inputs:
             if is_raw:
                 flat.key.append(raw_key(value))
             else:
-                flat.add(value, role)
+                flat.extend([value], role)
             can_change = (
                 flat.arrays
                 or flat.functions

@@ -53,11 +53,12 @@ class Instance:
             except (AttributeError, LookupError, NameError, ValueError):
                 return label
             if value is fixed:
-                flat.numbers += numbers
+                if numbers:
+                    flat.numbers += numbers
                 continue
             flat.key = [raw_key(value)] if is_raw else []
             if not is_raw:
-                flat.add(value, Role.CAPTURED if slot is None else Role.CLOSED_OVER)
+                flat.extend([value], Role.CAPTURED if slot is None else Role.CLOSED_OVER)
             if flat.key != key:
                 return label
         return self.tape.replay(flat.numbers, flat.words) if self.tape.labels else None

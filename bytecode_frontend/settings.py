@@ -1,6 +1,9 @@
 """The adjustable limits and choices, public as `lc.settings`."""
 
+import os
 from dataclasses import dataclass
+
+from lowering.cpu.numba_adapter import user_cache_dir
 
 
 @dataclass(slots=True)
@@ -16,6 +19,11 @@ class Settings:
     """Round `a * b + c` once. Without it, arithmetic matches the host bit for bit."""
     simd_width: int | None = None
     """Threads in a CPU gang, a power of two up to 64. By default it is chosen for each kernel."""
+    cache_dir: str | os.PathLike[str] | None = (
+        os.environ.get("LUISA_CACHE_DIR", user_cache_dir("luisa-lang")) or None
+    )
+    """Where machine code is kept for later processes. None keeps nothing."""
+    cache_bytes: int = 1 << 28
     detect_races: bool = True
     """Have the "python" device raise `DataRaceError`."""
     show_internals: bool = False

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+from lowering.facts import Facts
 from lowering.ir import ops
 from lowering.ir.nodes import (
     GROUP,
@@ -24,8 +25,9 @@ from lowering.ir.nodes import (
     walk,
 )
 from lowering.ir.rewriter import Rewriter, rewrite
-from lowering.ir.types import BOOL, Scalar
+from lowering.ir.types import Scalar
 from lowering.ir.verifier import verify
+from lowering.passes.accumulators import Accumulator, accumulators
 from lowering.passes.blocks import Cooperation, ExpandBlocks, confine, mentions
 from lowering.passes.converge import Converge
 from lowering.passes.effects import effects
@@ -39,10 +41,6 @@ from lowering.passes.proofs import Prover
 from lowering.passes.prune import Prune
 
 Pass = Callable[[Function], Rewriter]
-Proven = frozenset[Instr]
-
-WHOLE_BLOCKS = tuple(Instr(ops.NOTE, BOOL, (), None, None) for _ in range(3))
-"""Among what a launch proves: along this axis its size is a multiple of the block's."""
 
 MAX_STACK_BYTES = 256 * 1024
 """For local memory: half of the smallest stack that a platform gives a thread, or a GPU allows."""
@@ -87,7 +85,7 @@ class Program:
         self.numbers = {message: number for number, message in enumerate(self.messages)}
         self.prints = any(message.error is None for message in self.messages)
         self.cooperation = Cooperation.of(self.module.entry)
-        self._proven: dict[tuple[Scalar, ...], Proven] = {}
+        self._proven: dict[tuple[object, ...], Facts] = {}
 
     @cached_property
     def _inlined(self) -> Function:
@@ -122,21 +120,31 @@ class Program:
         """At most this much of a thread's own memory stays memory."""
         return local_bytes(self._inlined)
 
-    def prove(self, extent: tuple[int, int, int], arguments: Sequence[Scalar]) -> Proven:
-        """The checks that a launch with these arguments, one for each input, does not need."""
+    @cached_property
+    def accumulators(self) -> dict[Region, Accumulator]:
+        return accumulators(self._inlined)
+
+    @property
+    def deciding_inputs(self) -> list[int]:
+        """The positions of the arguments that `prove` looks at."""
+        return [position for position, _ in self._prover[1]]
+
+    def prove(self, extent: tuple[int, int, int], arguments: Sequence[Scalar]) -> Facts:
+        """What follows from a launch's size and its integers. There is an argument for each input."""
         prover, inputs = self._prover
         key = (extent, *[arguments[index] for index, _ in inputs])
         proven = self._proven.get(key)
         if proven is None:
             if len(self._proven) >= _MAX_REMEMBERED_LAUNCHES:
                 self._proven.clear()
-            proven = prover.prove(extent, {item: arguments[i] for i, item in inputs})
+            proven = Facts(prover.prove(extent, {item: arguments[i] for i, item in inputs}))
             if self.cooperation:
-                proven |= {WHOLE_BLOCKS[n] for n in range(3) if extent[n] % self.options.block[n] == 0}
+                whole = (length % side == 0 for length, side in zip(extent, self.options.block, strict=True))
+                proven = proven._replace(whole_blocks=tuple(whole))
             self._proven[key] = proven
         return proven
 
-    def lower(self, proven: Proven, expansions: Expansions | None = None, lanes: int = 1) -> Function:
+    def lower(self, facts: Facts, expansions: Expansions | None = None, lanes: int = 1) -> Function:
         """The kernel for a machine, which may bring formulas for the operations that it lacks.
 
         If threads cooperate, it is given whole blocks, rounded up to a multiple of `lanes`.
@@ -144,7 +152,7 @@ class Program:
         block = self.options.block
         used = {node.op for node in instructions(self._inlined)}
         passes: list[Pass] = [
-            partial(Narrow, proven=proven, block=block),
+            partial(Narrow, proven=facts.checks, block=block),
             HoistLoads,
             partial(Fuse, options=self.options),
         ]
@@ -158,6 +166,6 @@ class Program:
                 passes.append(partial(ExpandBlocks, block=block))
             return run(self._inlined, *passes, Prune)
         axes = () if self.cooperation.has_barriers else range(3)  # with barriers, other launches are refused
-        ragged = [axis for axis in axes if block[axis] > 1 and WHOLE_BLOCKS[axis] not in proven]
+        ragged = [axis for axis in axes if block[axis] > 1 and not facts.whole_blocks[axis]]
         entry = confine(run(self._inlined, *passes, Prune), block, ragged, math.prod(block) % lanes != 0)
         return run(Converge(entry, block).run(), Promote, Prune)

@@ -28,6 +28,8 @@ from luisa_lang.runtime.device import Device as Device
 from luisa_lang.runtime.interop import view as view
 from luisa_lang.runtime.kernel import Kernel as Kernel
 from luisa_lang.runtime.kernel import kernel as kernel
+from luisa_lang.runtime.profiling import Profile as Profile
+from luisa_lang.runtime.profiling import profile as profile
 from luisa_lang.runtime.python.races import DataRaceError as DataRaceError
 from luisa_lang.runtime.stream import Stream as Stream
 from luisa_lang.threads import block_id as block_id

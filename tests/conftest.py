@@ -19,6 +19,11 @@ if os.environ.get("LUISA_REQUIRE_GPU") and not HAS_GPU:
     lc.Device("cuda")  # raises, and says why
 
 
+def pytest_configure(config):
+    """The tests and the processes that they start leave the user's own cache alone."""
+    lc.settings.cache_dir = os.environ["LUISA_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "kernels")
+
+
 def pytest_report_header():
     devices = ", ".join(f"{name} ({lc.Device(name).description})" for name in COMPILED)
     return f"devices: python, {devices}; compiles PTX: {numba_adapter.can_compile()}"
@@ -50,7 +55,9 @@ def compile_to_ptx_too(monkeypatch):
 
     def launch_and_compile(stream, command):
         compiled = command.bound.compiled
-        ptx = numba_adapter.ptx(compiled.for_cuda(command.proven), compiled.program.options.fast_math)
+        ptx = numba_adapter.ptx(
+            compiled.for_cuda(command.plan().facts).text, compiled.program.options.fast_math
+        )
         assert ".entry" in ptx
         launch(stream, command)
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from lowering.facts import NOTHING
 
 
 def run(device, kernel, size, type=lc.i32, shape=None):
@@ -299,7 +300,7 @@ def test_the_cpu_keeps_its_vectors():
         x[lc.dispatch_id().x] = tile[t] + tile[t + 1]
 
     bound = smooth(np.zeros(64, "f4"))
-    assert "llvm.sqrt.v32f32" in bound.compiled.for_cpu(frozenset()).llvm
+    assert "llvm.sqrt.v32f32" in bound.compiled.for_cpu(NOTHING).llvm
 
 
 def test_a_barrier_can_make_a_chosen_copy_stale(device):

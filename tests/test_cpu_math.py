@@ -12,12 +12,13 @@ import pytest
 from lowering.cpu import scheduler
 from lowering.cpu.kernel import CpuKernel
 from lowering.cpu.math import expansions, reals
+from lowering.facts import NOTHING
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import THREAD, Access, Const, Function, Module, Options, Region, Space
 from lowering.ir.terms import Term
 from lowering.ir.types import F32, F64
-from lowering.llvm.target import launch_codec
+from lowering.llvm.target import launch_codec, uncached
 from lowering.program import Program
 
 NAMES = [op.name for op in expansions(fast_math=False)]
@@ -40,16 +41,15 @@ def compiled(name, type, fast_math=False, width=None, constants=(None, None)):
     ]
     builder.store(offset, builder.emit(op, *args), Access(result))
     program = Program(Module(Function(name, body=builder.body), regions, Options(fast_math=fast_math)))
-    return CpuKernel(program, frozenset(), width), launch_codec(regions)
+    return CpuKernel(program, NOTHING, width), launch_codec(regions)
 
 
 def launch(kernel, codec, args):
     args = [np.ascontiguousarray(arg) for arg in args]
     result, status, size = np.empty_like(args[0]), np.zeros(64, "i8"), (len(args[0]), 1, 1)
     arrays = (array.ctypes.data for array in (result, *args))
-    scheduler.run(
-        kernel, codec.pack(status.ctypes.data, status.ctypes.data + 8, 0, 0, 1, *size, *arrays), size
-    )
+    words = codec.pack(status.ctypes.data, status.ctypes.data + 8, 0, 0, 1, *size, *arrays)
+    scheduler.prepare(kernel, size, uncached)(words)
     return result
 
 

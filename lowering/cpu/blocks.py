@@ -142,7 +142,7 @@ def emit_entry(emitter: Emitter, words: list[Ambient], block: Triple, shared: tu
     with out.count(gangs.like(0), gangs) as gang:
         out.call("free", "void", "ptr " + out.name(f"load ptr, {slot(memories, gang)}"))
     out.do("ret void")
-    out.finish("void @entry(ptr %words, i64 %first, i64 %last) nounwind")
+    out.finish("void @entry(ptr %words, i64 %first, i64 %last, i64 %private) nounwind")
 
 
 def _groups(out: Writer, index: Operand, size: list[Operand], block: Triple) -> list[Operand]:

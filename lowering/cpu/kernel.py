@@ -8,6 +8,7 @@ import math
 from lowering.cpu import blocks, numba_adapter
 from lowering.cpu.math import expansions
 from lowering.cpu.target import CpuTarget
+from lowering.facts import Facts
 from lowering.ir.nodes import (
     SIZE,
     THREAD,
@@ -17,10 +18,10 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.types import I32, I64
 from lowering.llvm.emitter import Ambient, Emitter
-from lowering.llvm.target import HEADER
+from lowering.llvm.target import HEADER, Fetch, uncached
 from lowering.llvm.text import Operand, Writer, constant, vector
 from lowering.passes.blocks import input_strides
-from lowering.program import MAX_STACK_BYTES, Program, Proven, size
+from lowering.program import MAX_STACK_BYTES, Program, size
 
 WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 
@@ -29,24 +30,29 @@ _MAX_NODES_FOR_TWO_BODIES = 400
 
 
 class CpuKernel:
-    def __init__(self, program: Program, proven: Proven, width: int | None = None) -> None:
+    def __init__(
+        self, program: Program, facts: Facts, width: int | None = None, fetch: Fetch = uncached
+    ) -> None:
         options, cooperation, words = program.options, program.cooperation, [*HEADER, *program.inputs]
         lanes = blocks.gang_width(cooperation, options.block) if cooperation else 1
-        entry = program.lower(proven, expansions(options.fast_math), lanes)
+        entry = program.lower(facts, expansions(options.fast_math), lanes)
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
         self.width = lanes if cooperation else _width(width, self.cost, program.local_bytes)
         self.job = options.block if cooperation else (self.width, 1, 1)
         """The threads that one worker takes at least."""
         strides = input_strides(options.block, lanes) if cooperation else None
-        emitter = Emitter(entry, program.numbers, CpuTarget(options, self.width, strides))
+        emitter = Emitter(entry, program.numbers, CpuTarget(options, self.width, strides, facts.private))
         if cooperation:
             self.cost *= math.prod(self.job) // lanes + 1
             blocks.emit_entry(emitter, words, options.block, cooperation.shared)
         else:
             _emit_entry(emitter, words, two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES)
         self.llvm = str(emitter.module)
-        self.code = numba_adapter.compile_text(self.llvm)
+        self.address = numba_adapter.load(self.llvm, fetch)
+
+    def assembly(self) -> str:
+        return numba_adapter.assembly(self.llvm)
 
 
 def native_lanes() -> int:
@@ -64,9 +70,15 @@ def _width(wanted: int | None, cost: int, local_bytes: int) -> int:
 
 
 def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> None:
-    """`void entry(words, first, last)` runs those gangs, a row at a time."""
+    """`void entry(words, first, last, private)` runs those gangs, a row at a time.
+
+    `private` is how far this worker's copies of the private arrays lie from the addresses in `words`.
+    """
     out, width = Writer(emitter.module), emitter.target.lanes
     ambient = emitter.load_words(out, words)
+    for region in words:
+        if region in emitter.target.private and region in ambient:
+            ambient[region] = out.name(f"getelementptr i8, ptr {ambient[region]}, i64 %private")
     size_x, size_y = (out.cast("zext", Operand(ambient[extent], I32), I64) for extent in SIZE[:2])
     lanes = constant(I64, width)
     gangs_in_row = out.binary("udiv", out.binary("add", size_x, lanes.like(width - 1)), lanes)
@@ -107,7 +119,7 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
     out.goto("%row")
     out.start("%done")
     out.do("ret void")
-    out.finish("void @entry(ptr %words, i64 %first, i64 %last) nounwind")
+    out.finish("void @entry(ptr %words, i64 %first, i64 %last, i64 %private) nounwind")
 
 
 def _first_lanes(out: Writer, count: Operand, width: int) -> Operand:

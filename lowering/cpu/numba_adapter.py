@@ -1,7 +1,7 @@
 """The only file that touches Numba's CPU target, whose entry points are semi-private."""
 
 import functools
-import itertools
+import hashlib
 from collections.abc import Callable
 
 import llvmlite.binding as llvm
@@ -9,23 +9,16 @@ import numba
 from numba.core import codegen
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
+from numba.misc import appdirs
+
+from lowering.llvm.target import Fetch
 
 PARALLEL_FOR = "numba_parallel_for"
 THREAD_COUNT = "get_num_threads"
 
-_serials = itertools.count()
+_PIPELINE = {"opt": 2, "loop_vectorize": False, "slp_vectorize": False}
 
-
-class _Library(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Optimises once. Numba's three rounds serve its reference counts and its loop vectoriser."""
-
-    def _optimize_functions(self, module: llvm.ModuleRef) -> None:
-        module.data_layout = self._codegen._data_layout
-        module.triple = llvm.get_process_triple()
-
-    def _optimize_final_module(self) -> None:
-        builder = self._codegen._pass_builder(opt=2, loop_vectorize=False, slp_vectorize=False)
-        builder.getModulePassManager().run(self._final_module, builder)
+user_cache_dir: Callable[[str], str] = appdirs.user_cache_dir
 
 
 @functools.cache
@@ -53,22 +46,33 @@ def thread_count() -> int:
     return int(numba.get_num_threads())
 
 
-class MachineCode:
-    """Compiled LLVM text. `@entry` in it is renamed, as all code shares one table of symbols."""
-
-    def __init__(self, text: str) -> None:
-        name = f"luisa_lang_{next(_serials)}"
-        with global_compiler_lock:
-            self._library = _Library(_codegen(), name)
-            module = llvm.parse_assembly(text.replace("@entry(", f"@{name}("))
-            module.verify()
-            self._library.add_llvm_module(module)
-            self._library.finalize()
-            self.address: int = self._library.get_pointer_to_function(name)
-
-    def assembly(self) -> str:
-        with global_compiler_lock:
-            return str(self._library.get_asm_str())
+_addresses: dict[str, int] = {}
 
 
-compile_text: Callable[[str], MachineCode] = functools.lru_cache(maxsize=1024)(MachineCode)
+def load(text: str, fetch: Fetch) -> int:
+    """The address of `@entry` in this LLVM text. It is renamed, as all code shares one table of symbols."""
+    name = "luisa_lang_" + hashlib.sha256(text.encode()).hexdigest()[:32]
+    with global_compiler_lock:
+        if name not in _addresses:
+            compiler = _codegen().magic_tuple(), numba.__version__, llvm.llvm_version_info, _PIPELINE
+            code = fetch(f"{compiler}\n{text}", lambda: _codegen()._tm.emit_object(_optimised(text, name)))
+            engine = _codegen()._engine
+            engine._ee.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _addresses[name] = engine.get_function_address(name)
+        return _addresses[name]
+
+
+def assembly(text: str) -> str:
+    with global_compiler_lock:
+        return str(_codegen()._tm.emit_assembly(_optimised(text, "kernel")))
+
+
+def _optimised(text: str, name: str) -> llvm.ModuleRef:
+    """Once: Numba's three rounds serve its reference counts and its loop vectoriser."""
+    module = llvm.parse_assembly(text.replace("@entry(", f"@{name}("))
+    module.data_layout, module.triple = _codegen()._data_layout, llvm.get_process_triple()
+    module.verify()
+    builder = _codegen()._pass_builder(**_PIPELINE)
+    builder.getModulePassManager().run(module, builder)
+    return module

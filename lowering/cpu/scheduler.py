@@ -3,32 +3,37 @@
 import _signal  # type: ignore[import-not-found]  # `signal.getsignal` alone would double a launch's cost
 import ctypes
 import functools
-import itertools
 import os
 import signal
+import struct
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from lowering.cpu import numba_adapter
 from lowering.cpu.kernel import CpuKernel
-from lowering.llvm.target import INTERRUPTED
+from lowering.ir.nodes import Triple
+from lowering.llvm.target import INTERRUPTED, Fetch
 
 _MIN_PARALLEL_COST = 40_000
 """Gangs times operations. Below this, waking other cores takes longer than the work."""
 
 _CHUNKS_PER_THREAD = 64
 _MAX_CHUNK = 4096  # gangs between two looks at the status
+_COUNTER_SPACING = 16  # in words, so that no two lie in one cache line, or in a pair that is fetched together
 
-# Workers claim chunks of gangs from a shared counter. Given `PyOS_setsig`, the launch takes over
+# Each worker has a share of the gangs, the same in every launch, so that its cache stays useful. It claims
+# chunks from that share's counter, and then from the others'. Given `PyOS_setsig`, the launch takes over
 # Ctrl-C for its duration, as Python's own handler cannot run until the launch returns.
 _SCHEDULER = f"""
-%Job = type {{ptr, ptr, i64, i64, i64}}  ; kernel, words, end, chunk, next gang
+%Job = type {{ptr, i64, i64, i64, i64, i64, ptr}}  ; see `_JOB`
+%Team = type {{ptr, ptr, ptr, i64, i64, i64}}  ; job, words, counters, threads, share, chunk
 
 @watched = internal global ptr null
 declare void @{numba_adapter.PARALLEL_FOR}(ptr, ptr, ptr, ptr, ptr, i64, i64, i32)
 declare i32 @{numba_adapter.THREAD_COUNT}()
 declare i64 @llvm.umin.i64(i64, i64)
+declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
 define internal void @on_interrupt(i32 %signal) {{
   %status = load volatile ptr, ptr @watched
@@ -38,130 +43,183 @@ define internal void @on_interrupt(i32 %signal) {{
 
 define internal void @worker(ptr %args, ptr %dims, ptr %steps, ptr %shared) {{
 start:
-  %job = load %Job, ptr %shared
+  %own = load i64, ptr %args
+  %team = load %Team, ptr %shared
+  %job_at = extractvalue %Team %team, 0
+  %words = extractvalue %Team %team, 1
+  %counters = extractvalue %Team %team, 2
+  %threads = extractvalue %Team %team, 3
+  %share = extractvalue %Team %team, 4
+  %chunk = extractvalue %Team %team, 5
+  %job = load %Job, ptr %job_at, align 1
   %kernel = extractvalue %Job %job, 0
-  %words = extractvalue %Job %job, 1
+  %origin = extractvalue %Job %job, 1
   %end = extractvalue %Job %job, 2
-  %chunk = extractvalue %Job %job, 3
-  %next = getelementptr %Job, ptr %shared, i32 0, i32 4
+  %private_stride = extractvalue %Job %job, 4
+  %private_origin = extractvalue %Job %job, 5
+  %private_shift = mul i64 %own, %private_stride
+  %private = add i64 %private_origin, %private_shift
   %status = load ptr, ptr %words
+  br label %next_share
+next_share:
+  %turn = phi i64 [0, %start], [%next_turn, %share_done]
+  %unwrapped = add i64 %own, %turn
+  %owner = urem i64 %unwrapped, %threads
+  %counter = getelementptr [{_COUNTER_SPACING} x i64], ptr %counters, i64 %owner
+  %skipped = mul i64 %owner, %share
+  %share_start = add i64 %origin, %skipped
+  %share_beyond = add i64 %share_start, %share
+  %share_end = call i64 @llvm.umin.i64(i64 %share_beyond, i64 %end)
   br label %claim
 claim:
-  %first = atomicrmw add ptr %next, i64 %chunk monotonic
+  %claimed = atomicrmw add ptr %counter, i64 %chunk monotonic
+  %first = add i64 %share_start, %claimed
   %state = load volatile i32, ptr %status
   %is_well = icmp eq i32 %state, 0
-  %has_work = icmp ult i64 %first, %end
+  %has_work = icmp ult i64 %first, %share_end
   %go = and i1 %is_well, %has_work
-  br i1 %go, label %run, label %done
+  br i1 %go, label %run, label %share_done
 run:
   %beyond = add i64 %first, %chunk
-  %last = call i64 @llvm.umin.i64(i64 %beyond, i64 %end)
-  call void %kernel(ptr %words, i64 %first, i64 %last)
+  %last = call i64 @llvm.umin.i64(i64 %beyond, i64 %share_end)
+  call void %kernel(ptr %words, i64 %first, i64 %last, i64 %private)
   br label %claim
+share_done:
+  %next_turn = add i64 %turn, 1
+  %has_more = icmp ult i64 %next_turn, %threads
+  br i1 %has_more, label %next_share, label %done
 done:
   ret void
 }}
 
-define internal void @spread(ptr %kernel, ptr %words, i64 %first, i64 %end, i64 %most_threads) {{
+define internal void @spread(ptr %job_at, ptr %words) {{
 start:
-  %shared = alloca %Job, align 128
+  %shared = alloca %Team
   %dims = alloca i64
+  %args = alloca i64
+  %steps = alloca i64
+  %job = load %Job, ptr %job_at, align 1
+  %first = extractvalue %Job %job, 1
+  %end = extractvalue %Job %job, 2
+  %most_threads = extractvalue %Job %job, 3
   %available = call i32 @{numba_adapter.THREAD_COUNT}()
   %available64 = zext i32 %available to i64
   %threads = call i64 @llvm.umin.i64(i64 %available64, i64 %most_threads)
+  %counters = alloca [{_COUNTER_SPACING} x i64], i64 %threads, align 128
+  %counter_bytes = mul i64 %threads, {8 * _COUNTER_SPACING}
+  call void @llvm.memset.p0.i64(ptr %counters, i8 0, i64 %counter_bytes, i1 false)
   %gangs = sub i64 %end, %first
-  %chunks = mul i64 %threads, {_CHUNKS_PER_THREAD}
-  %share = udiv i64 %gangs, %chunks
-  %at_least_one = add i64 %share, 1
+  %padded = add i64 %gangs, %threads
+  %rounded_up = sub i64 %padded, 1
+  %share = udiv i64 %rounded_up, %threads
+  %part = udiv i64 %share, {_CHUNKS_PER_THREAD}
+  %at_least_one = add i64 %part, 1
   %chunk = call i64 @llvm.umin.i64(i64 %at_least_one, i64 {_MAX_CHUNK})
-  %job0 = insertvalue %Job poison, ptr %kernel, 0
-  %job1 = insertvalue %Job %job0, ptr %words, 1
-  %job2 = insertvalue %Job %job1, i64 %end, 2
-  %job3 = insertvalue %Job %job2, i64 %chunk, 3
-  %job = insertvalue %Job %job3, i64 %first, 4
-  store %Job %job, ptr %shared
+  %team0 = insertvalue %Team poison, ptr %job_at, 0
+  %team1 = insertvalue %Team %team0, ptr %words, 1
+  %team2 = insertvalue %Team %team1, ptr %counters, 2
+  %team3 = insertvalue %Team %team2, i64 %threads, 3
+  %team4 = insertvalue %Team %team3, i64 %share, 4
+  %team = insertvalue %Team %team4, i64 %chunk, 5
+  store %Team %team, ptr %shared
+  ; Numba gives each worker this "address" plus its own index times the step.
+  store i64 0, ptr %args
+  store i64 1, ptr %steps
   %is_alone = icmp eq i64 %threads, 1
   br i1 %is_alone, label %alone, label %together
 alone:
-  call void @worker(ptr null, ptr null, ptr null, ptr %shared)
+  call void @worker(ptr %args, ptr null, ptr null, ptr %shared)
   ret void
 together:
   store i64 %threads, ptr %dims
   %count = trunc i64 %threads to i32
   call void @{numba_adapter.PARALLEL_FOR}(
-    ptr @worker, ptr %dims, ptr %dims, ptr %dims, ptr %shared, i64 0, i64 0, i32 %count)
+    ptr @worker, ptr %args, ptr %dims, ptr %steps, ptr %shared, i64 0, i64 1, i32 %count)
   ret void
 }}
 
-define void @entry(ptr %kernel, ptr %words, i64 %first, i64 %end, i64 %most_threads, ptr %set_handler) {{
+define void @entry(ptr %job_at, ptr %words) {{
+  %job = load %Job, ptr %job_at, align 1
+  %set_handler = extractvalue %Job %job, 6
   %is_deaf = icmp eq ptr %set_handler, null
   br i1 %is_deaf, label %deaf, label %listening
 deaf:
-  call void @spread(ptr %kernel, ptr %words, i64 %first, i64 %end, i64 %most_threads)
+  call void @spread(ptr %job_at, ptr %words)
   ret void
 listening:
   %status = load ptr, ptr %words
   store volatile ptr %status, ptr @watched
   %handler = call ptr %set_handler(i32 {signal.SIGINT:d}, ptr @on_interrupt)
-  call void @spread(ptr %kernel, ptr %words, i64 %first, i64 %end, i64 %most_threads)
+  call void @spread(ptr %job_at, ptr %words)
   call ptr %set_handler(i32 {signal.SIGINT:d}, ptr %handler)
   ret void
 }}
 """
 
+_JOB = struct.Struct("=7Q")
+"""The kernel, the first and the end of its gangs, the most threads, the stride and the origin of their
+private memory, and `PyOS_setsig` or 0."""
+
 
 class _Scheduler:
-    def __init__(self) -> None:
+    def __init__(self, fetch: Fetch) -> None:
         layer = numba_adapter.start_threads()
-        self._code = numba_adapter.MachineCode(_SCHEDULER)
-        address, word = ctypes.c_void_p, ctypes.c_int64
-        signature = ctypes.CFUNCTYPE(None, address, ctypes.c_char_p, word, word, word, address)
-        self._launch: Callable[..., None] = signature(self._code.address)
-        self._set_handler = ctypes.cast(ctypes.pythonapi.PyOS_setsig, address).value
-        self._pool = threading.Lock()  # Numba's `workqueue` layer aborts on concurrent launches
+        # Without declared types, ctypes passes `bytes` as pointers in half the time.
+        self.launch = ctypes.CFUNCTYPE(None)(numba_adapter.load(_SCHEDULER, fetch))
+        self._set_handler = ctypes.cast(ctypes.pythonapi.PyOS_setsig, ctypes.c_void_p).value
         self._pool_survives_fork = layer != "omp"
 
-    def run(self, kernel: CpuKernel, words: bytes, size: tuple[int, int, int]) -> None:
-        (x, y, z), (width, height, depth) = size, kernel.job
-        gangs = -(-x // width) * -(-y // height) * -(-z // depth)  # or blocks, if threads cooperate
-        code = kernel.code.address
-        if not kernel.has_loops and gangs * kernel.cost < _MIN_PARALLEL_COST:
-            self._launch(code, words, 0, gangs, 1, None)
-            return
+    def run(self, code: int, gangs: int, threads: int, private_stride: int, words: bytes) -> None:
         is_main = threading.current_thread() is threading.main_thread()
         listens = is_main and _signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        set_handler = self._set_handler if listens else None
-        if gangs == 1:
-            self._launch(code, words, 0, gangs, 1, set_handler)
-        elif _is_forked and not self._pool_survives_fork:
-            self._run_on_python_threads(code, words, gangs, set_handler)
+        set_handler = self._set_handler if listens else 0
+        job = _JOB.pack(code, 0, gangs, threads, private_stride, 0, set_handler)
+        if threads == 1:
+            self.launch(job, words)
+        elif self._pool_survives_fork or not _is_forked:
+            with _pool:
+                self.launch(job, words)
         else:
-            with self._pool:
-                self._launch(code, words, 0, gangs, gangs, set_handler)
-
-    def _run_on_python_threads(self, code: int, words: bytes, gangs: int, set_handler: int | None) -> None:
-        count = numba_adapter.thread_count()
-        bounds = [gangs * index // count for index in range(count + 1)]
-        with ThreadPoolExecutor(count) as pool:
-            for first, end in itertools.pairwise(bounds[1:]):
-                pool.submit(self._launch, code, words, first, end, 1, None)
-            self._launch(code, words, 0, bounds[1], 1, set_handler)
+            count = min(threads, numba_adapter.thread_count())
+            first, *others = (
+                _JOB.pack(
+                    code,
+                    gangs * n // count,
+                    gangs * (n + 1) // count,
+                    1,
+                    0,
+                    n * private_stride,
+                    0 if n else set_handler,
+                )
+                for n in range(count)
+            )
+            with ThreadPoolExecutor(count) as pool:
+                for job in others:
+                    pool.submit(self.launch, job, words)
+                self.launch(first, words)
 
 
 _scheduler = functools.cache(_Scheduler)
+_pool = threading.Lock()  # Numba's `workqueue` layer aborts on concurrent launches
 _is_forked = False
 
 
 def _after_fork() -> None:
-    global _is_forked
-    _is_forked = True
-    _scheduler.cache_clear()  # another thread may have held its lock
+    global _is_forked, _pool
+    _is_forked, _pool = True, threading.Lock()  # another thread may have held it
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def run(kernel: CpuKernel, words: bytes, size: tuple[int, int, int]) -> None:
-    """Run a whole dispatch, and return when it has ended or its status says why not."""
-    _scheduler().run(kernel, words, size)
+def prepare(
+    kernel: CpuKernel, size: Triple, fetch: Fetch, most_threads: int | None = None, private_stride: int = 0
+) -> Callable[[bytes], object]:
+    """A function of the launch's words. It returns when the dispatch has ended or its status says why not."""
+    (x, y, z), (width, height, depth), scheduler = size, kernel.job, _scheduler(fetch)
+    gangs = -(-x // width) * -(-y // height) * -(-z // depth)  # or blocks, if threads cooperate
+    if not kernel.has_loops and gangs * kernel.cost < _MIN_PARALLEL_COST:
+        return functools.partial(scheduler.launch, _JOB.pack(kernel.address, 0, gangs, 1, 0, 0, 0))
+    threads = min(gangs, most_threads or gangs)
+    return functools.partial(scheduler.run, kernel.address, gangs, threads, private_stride)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from lowering.ir import ops
-from lowering.ir.nodes import THREAD, WARP_SIZE, Atomic, Loop, Options, Value
+from lowering.ir.nodes import THREAD, WARP_SIZE, Atomic, Loop, Options, Region, Value
 from lowering.ir.types import BOOL, F32, U8, U32, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
@@ -25,9 +25,15 @@ _INTRINSICS = {
 
 
 class CpuTarget(Target):
-    def __init__(self, options: Options, lanes: int, strides: Mapping[Value, Stride] | None = None) -> None:
+    def __init__(
+        self,
+        options: Options,
+        lanes: int,
+        strides: Mapping[Value, Stride] | None = None,
+        private: frozenset[Region] = frozenset(),
+    ) -> None:
         super().__init__(options)
-        self.lanes, self.spaces = lanes, {}
+        self.lanes, self.spaces, self.private = lanes, {}, private
         self.strides = strides or ({THREAD[0]: 1} if lanes > 1 else {})
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:

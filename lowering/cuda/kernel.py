@@ -1,31 +1,48 @@
 """Compiles a program to a CUDA kernel, and plans its grids."""
 
 import math
+import struct
 from collections.abc import Iterator
-from functools import lru_cache
 
 from lowering.cuda.target import CudaTarget
+from lowering.facts import Facts
 from lowering.ir.nodes import GROUP, LANE, MEMBER, SIZE, THREAD, Input, Region, Triple
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import HEADER
 from lowering.llvm.text import Operand, Writer
-from lowering.program import Program, Proven
+from lowering.program import Program
 
 ENTRY = "luisa_kernel"
 MAX_ARGUMENT_WORDS = 4000
 """CUDA passes at most 32,764 bytes to a kernel."""
+MAX_LAUNCH_BYTES = 8 * (len(HEADER) + MAX_ARGUMENT_WORDS)
 
 USUAL_BLOCK = 256
 _MAX_GRID_HEIGHT = 65_535  # in y and in z; a taller dispatch takes several launches
 
 
-def nvvm_text(program: Program, proven: Proven, is_bounded: bool = True) -> str:
-    """The kernel takes the launch's words, and the y and z of its grid's first thread.
+class CudaKernel:
+    """If it `is_bounded`, the assembler knows the block's size, and takes all registers that this allows."""
 
-    If it `is_bounded`, the assembler knows the block's size, and takes all the registers that this allows.
-    """
-    emitter = Emitter(program.lower(proven), program.numbers, CudaTarget(program.options))
+    def __init__(self, program: Program, facts: Facts, is_bounded: bool = True) -> None:
+        self._block = program.options.block if program.cooperation else program.options.block_size
+        self.text = _nvvm_text(program, facts, is_bounded)
+
+    def grids(self, size: Triple) -> list[tuple[tuple[int, ...], bytes]]:
+        """For each launch that the dispatch takes, the sizes of its grid and block, and its origin."""
+        block = self._block or _block_for(size)
+        counts = [-(-extent // side) for extent, side in zip(size, block, strict=True)]
+        return [
+            ((counts[0], height, depth, *block), struct.pack("=ii", y, z))
+            for height, y in _pieces(counts[1], block[1])
+            for depth, z in _pieces(counts[2], block[2])
+        ]
+
+
+def _nvvm_text(program: Program, facts: Facts, is_bounded: bool) -> str:
+    """The kernel takes the y and z of its grid's first thread, and the launch's words."""
+    emitter = Emitter(program.lower(facts), program.numbers, CudaTarget(program.options))
     words: list[Ambient] = [*HEADER, *program.inputs]
     out, block = Writer(emitter.module), f"[{len(words)} x i64]"
     ambient: dict[Ambient, str] = {}
@@ -34,7 +51,8 @@ def nvvm_text(program: Program, proven: Proven, is_bounded: bool = True) -> str:
             ambient[item] = _unpack(
                 out, emitter, item, out.value(f"extractvalue {block} %words, {index}", I64)
             )
-    for axis, (origin, side) in enumerate(zip(("0", "%y", "%z"), program.options.block, strict=True)):
+    origins = ("0", *(out.name(f"trunc i64 {out.name(f'lshr i64 %origin, {n}')} to i32") for n in (0, 32)))
+    for axis, (origin, side) in enumerate(zip(origins, program.options.block, strict=True)):
         group, count, member = (_special(out, f"{name}.{'xyz'[axis]}") for name in ("ctaid", "ntid", "tid"))
         index_in_grid = out.binary("add", out.binary("mul", group, count), member)
         position = out.binary("add", index_in_grid, Operand(origin, I32))
@@ -50,9 +68,9 @@ def nvvm_text(program: Program, proven: Proven, is_bounded: bool = True) -> str:
     out.goto("%done")
     out.start("%done")
     out.do("ret void")
-    out.finish(f"void @{ENTRY}({block} %words, i32 %y, i32 %z)")
+    out.finish(f"void @{ENTRY}(i64 %origin, {block} %words)")
     x, y, z = program.options.block
-    kernel = f"void ({block}, i32, i32)* @{ENTRY}"
+    kernel = f"void (i64, {block})* @{ENTRY}"
     emitter.module.add("!nvvm.annotations = !{!100}")
     bound = f', !"maxntidx", i32 {x * y * z}' if is_bounded else ""
     emitter.module.add(f'!100 = !{{{kernel}, !"kernel", i32 1{bound}}}')
@@ -94,19 +112,6 @@ def _unpack(out: Writer, emitter: Emitter, item: Input | Region, word: Operand) 
     if item.type.bits < 64:
         word = out.cast("trunc", word, BOOL if item.type is BOOL else UNSIGNED[item.type.bits])
     return out.cast("bitcast", word, item.type).name
-
-
-def fixed_block(program: Program) -> Triple | None:
-    return program.options.block if program.cooperation else program.options.block_size
-
-
-@lru_cache(maxsize=256)
-def plan(size: Triple, block: Triple | None) -> tuple[Triple, list[tuple[Triple, int, int]]]:
-    """The block's shape, and each launch's grid with the y and z where it starts."""
-    block = block or _block_for(size)
-    counts = [-(-extent // side) for extent, side in zip(size, block, strict=True)]
-    rows, layers = _pieces(counts[1], block[1]), list(_pieces(counts[2], block[2]))
-    return block, [((counts[0], height, depth), y, z) for height, y in rows for depth, z in layers]
 
 
 def _pieces(blocks: int, side: int) -> Iterator[tuple[int, int]]:

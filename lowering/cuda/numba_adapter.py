@@ -1,24 +1,19 @@
 """The only file that touches Numba's CUDA target, whose entry points are semi-private."""
 
-import ctypes
 import functools
 import importlib.util
-import os
 import sys
-import weakref
+from importlib import metadata
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from lowering.cuda.kernel import ENTRY
-from lowering.ir.nodes import Triple
+from lowering.llvm.target import Fetch
 
 DEFAULT_CAPABILITY = (9, 0)
 """What PTX is generated for when there is no GPU to ask."""
-
-
-_SHARE_KEPT_IN_POOL = 8  # freed memory goes back to the driver once the pool holds over an eighth of all
 
 
 class CudaUnavailable(RuntimeError):
@@ -90,127 +85,39 @@ def ptx(text: str, fast_math: bool) -> str:
     return str(_library(text, fast_math).get_asm_str(cc=(*DEFAULT_CAPABILITY, "")))
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
-    if result[0]:
-        error = MemoryError if result[0].name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
-        raise error(f"the CUDA driver reported {result[0].name}")
-    return result[-1]
+def cubin(text: str, fast_math: bool, capability: tuple[int, int], fetch: Fetch) -> bytes:
+    def make() -> bytes:
+        return bytes(_library(text, fast_math).get_cubin(cc=(*capability, "")).code)
+
+    return fetch(f"{_versions()} {capability} {fast_math}\n{text}", make)
 
 
-class _Allocation:
-    pass
+@functools.cache
+def _versions() -> str:
+    compiler = (
+        _cuda().cudadrv.nvvm.NVVM().get_version(),
+        importlib.import_module("cuda.bindings.nvjitlink").version(),
+    )
+    return f"numba-cuda {metadata.version('numba-cuda')} {compiler}"
 
 
-class Gpu:
-    """One device. Streams are named by their handles, and memory by its addresses."""
-
-    def __init__(self, index: int) -> None:
-        count = gpu_count()
-        if index >= count:
-            raise CudaUnavailable(f"there is no cuda:{index}; this machine has {count} GPU(s)")
-        self._cuda, self._driver = _cuda(), importlib.import_module("cuda.bindings.driver")
-        self.index = index
-        self._selected = self._cuda.gpus[index]
-        with self._selected:
-            self._context = self._cuda.current_context()
-            self._handle = _checked(self._driver.cuCtxGetCurrent())
-            self._pool = self._create_pool()
-        name = self._context.device.name
-        self.name: str = name.decode() if isinstance(name, bytes) else name
-
-    def _call(self, function: Any, *args: Any) -> Any:
-        """Call the driver in this device's context, whichever the calling thread has."""
-        driver = self._driver
-        driver.cuCtxPushCurrent(self._handle)
-        try:
-            return _checked(function(*args))
-        finally:
-            driver.cuCtxPopCurrent()
-
-    def load(self, text: str, fast_math: bool) -> Any:
-        with self._selected:
-            function = _library(text, fast_math).get_cufunc()
-        return function, self._driver.CUfunction(int(function.handle))
-
-    def most_threads(self, kernel: Any) -> int:
-        return int(kernel[0].attrs.maxthreads)
-
-    def launch(
-        self, kernel: Any, grid: Triple, block: Triple, stream: int, words: bytes, y: int, z: int
-    ) -> None:
-        origin = (ctypes.c_int32 * 2)(y, z)
-        at = ctypes.addressof(origin)
-        pointers = (ctypes.c_char_p * 3)(words, at, at + 4)  # type: ignore[misc]  # it takes addresses too
-        self._call(
-            self._driver.cuLaunchKernel, kernel[1], *grid, *block, 0, stream, ctypes.addressof(pointers), 0
-        )
-
-    def create_stream(self) -> tuple[object, int]:
-        """An object that keeps the stream alive, and its handle. It synchronises with the default stream."""
-        with self._selected:
-            stream = self._cuda.stream()
-        return stream, int(stream.handle)
-
-    def synchronize(self, stream: int) -> None:
-        self._call(self._driver.cuStreamSynchronize, stream)
-
-    def allocate(self, size: int, is_cleared: bool = True) -> tuple[object, int]:
-        """An object that keeps the memory alive, and its address.
-
-        It comes from a pool, in the order of the default stream, with which all our streams synchronise.
-        """
-        driver = self._driver
-        try:
-            address = int(self._call(driver.cuMemAllocFromPoolAsync, max(size, 1), self._pool, 0))
-        except (MemoryError, OverflowError):
-            raise MemoryError(f"{self.name} cannot allocate {size:,} bytes") from None
-        owner = _Allocation()
-        weakref.finalize(owner, self._free, address, os.getpid()).atexit = False
-        if is_cleared:
-            self._call(driver.cuMemsetD8Async, address, 0, size, 0)
-        return owner, address
-
-    def _free(self, address: int, process: int) -> None:
-        if os.getpid() == process:  # a forked child has no GPU context
-            self._call(self._driver.cuMemFreeAsync, address, 0)
-
-    def _create_pool(self) -> Any:
-        driver = self._driver
-        properties = driver.CUmemPoolProps()
-        properties.allocType = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        properties.location.id = self.index
-        pool = self._call(driver.cuMemPoolCreate, properties)
-        kept = driver.cuuint64_t(self._context.get_memory_info().total // _SHARE_KEPT_IN_POOL)
-        self._call(
-            driver.cuMemPoolSetAttribute,
-            pool,
-            driver.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
-            kept,
-        )
-        return pool
-
-    def allocate_mapped(self, size: int) -> tuple[memoryview, int]:
-        """Zeroed host memory that kernels can write, and its address for them."""
-        with self._selected:
-            array = self._cuda.mapped_array(size, np.uint8, portable=True)
-        array[:] = 0
-        return memoryview(array), array.ctypes.data
-
-    def copy(self, destination: int, source: int, size: int) -> None:
-        """Between host and device, either way, and complete on return."""
-        if size:
-            self._call(self._driver.cuMemcpy, destination, source, size)
-            self.synchronize(0)
-
-    def ordinal_of(self, address: int) -> int:
-        """The index of the GPU, this or another, that holds an address."""
-        attribute = self._driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
-        return int(self._call(self._driver.cuPointerGetAttribute, attribute, address))
+def select(index: int) -> Any:
+    """A context manager, inside which Numba's context for that GPU is the current one."""
+    return _cuda().gpus[index]
 
 
-open_gpu = functools.cache(Gpu)
+def describe_current() -> tuple[str, tuple[int, int], int]:
+    """The GPU's name, its compute capability and its bytes of memory."""
+    context = _cuda().current_context()
+    name, (major, minor) = context.device.name, context.device.compute_capability
+    return name.decode() if isinstance(name, bytes) else name, (major, minor), context.get_memory_info().total
 
 
-def gpu_holding(address: int | None) -> Gpu:
-    return open_gpu(open_gpu(0).ordinal_of(address) if address and gpu_count() > 1 else 0)
+def create_stream() -> tuple[object, int]:
+    """An object that keeps the stream alive, and its handle. It synchronises with the default stream."""
+    stream = _cuda().stream()
+    return stream, int(stream.handle)
+
+
+def mapped_array(size: int) -> Any:
+    return _cuda().mapped_array(size, np.uint8, portable=True)

@@ -5,9 +5,10 @@ A gang's local region interleaves its lanes: a cell's copies lie side by side, a
 
 from collections.abc import Iterable
 
+from lowering.ir import ops
 from lowering.ir.nodes import Access, Instr, Region, Space
 from lowering.ir.types import BOOL, I32, I64, U8, Type
-from lowering.llvm.arithmetic import convert
+from lowering.llvm.arithmetic import RULES, convert
 from lowering.llvm.gang import Gang, pointer_type
 from lowering.llvm.text import Operand, constant, suffix, type_name, vector
 
@@ -38,6 +39,10 @@ def atomic(gang: Gang, node: Instr) -> Operand:
 
     def one_thread(offset: Operand, *args: Operand) -> Operand | None:
         pointer = scalar_pointer(gang, access.region, node.type, offset, access.displacement)
+        if access.region in gang.target.private:
+            old = gang.out.value(f"load {type_name(node.type)}, {pointer}", node.type)
+            gang.out.do(f"store {RULES[ops.ADD](gang.out, old, *args)}, {pointer}")
+            return None
         assert access.atomic is not None
         return gang.target.atomic(gang.out, access.atomic, node.type, pointer, *args)
 

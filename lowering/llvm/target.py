@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lowering.ir import ops
 from lowering.ir.nodes import (
@@ -33,6 +33,14 @@ HEADER: tuple[Input | Region, ...] = (STATUS, FAULT, LOG, LOG_CAPACITY, TOKEN, *
 """The first words of every launch. The program's inputs follow."""
 
 
+Fetch = Callable[[str, Callable[[], bytes]], bytes]
+"""A cache of machine code: given all that the code depends on, and how to make it."""
+
+
+def uncached(source: str, make: Callable[[], bytes]) -> bytes:
+    return make()
+
+
 def launch_codec(inputs: Sequence[Input | Region]) -> struct.Struct:
     """Packs a launch's arguments, each in an 8-byte word."""
     words = (
@@ -45,6 +53,7 @@ class Target(ABC):
     lanes: int
     strides: Mapping[Value, Stride]  # of the inputs that differ between lanes
     spaces: Mapping[Space, str]  # what a pointer's type says of where it points
+    private: frozenset[Region] = frozenset()  # see `Facts`
 
     def __init__(self, options: Options) -> None:
         self.options = options

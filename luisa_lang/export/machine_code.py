@@ -7,6 +7,7 @@ from lowering.cpp.interface import Export, Unsupported, can_fault
 from lowering.cpu.target import CpuTarget
 from lowering.cuda import numba_adapter
 from lowering.cuda.target import CudaTarget
+from lowering.facts import NOTHING
 from lowering.ir.nodes import SIZE, THREAD, TOKEN, Input, Loop
 from lowering.ir.types import I32, Type
 from lowering.llvm.emitter import Ambient, Emitter
@@ -93,7 +94,7 @@ class _Entry:
     def __init__(self, export: Export, target: Target, module: ModuleText) -> None:
         program = export.program
         self._export, self._out = export, Writer(module)
-        self._emitter = emitter = Emitter(program.lower(frozenset()), program.numbers, target)
+        self._emitter = emitter = Emitter(program.lower(NOTHING), program.numbers, target)
         emitter.module = module
         self._passed: list[Ambient] = [parameter.source for parameter in export.parameters]
         self._passed += [*SIZE] * export.is_kernel + [STATUS] * _reports(export)

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
 
 from bytecode_frontend.settings import settings
-from lowering.cpu import scheduler
+from lowering.cpu import numba_adapter, scheduler
 from lowering.llvm.target import INTERRUPTED
-from luisa_lang.runtime import reports
+from luisa_lang.runtime import disk_cache, reports
 from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.private_sums import PrivateSums
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.stream import Stream, require_host_arrays
+
+_CACHE_LINE = 64
+
+Prepared = tuple[Callable[[bytes], object], PrivateSums | None]
 
 
 class CpuStream(Stream):
@@ -18,50 +27,76 @@ class CpuStream(Stream):
         super().__init__()
         self._status = ctypes.c_int32()
         self._fault = ctypes.create_string_buffer(FAULT_BYTES)
-        self._header = ctypes.addressof(self._status), ctypes.addressof(self._fault)
-        self._log = (ctypes.c_int64 * 1)()
-        self._reporting: list[Command] = []  # those that have left a fault or printed text
+        self._open_log(0)
+        self._scratch = np.zeros(0, np.uint8)  # all zeros between launches
+
+    def _open_log(self, capacity: int) -> None:
+        self._log = (ctypes.c_int64 * (capacity + 1))()
+        self._header = *map(ctypes.addressof, (self._status, self._fault, self._log)), capacity
+
+    def _prepare(self, command: Command) -> Prepared:
+        compiled, plan, sums = command.bound.compiled, command.plan(), None
+        facts = plan.facts
+        if compiled.program.accumulators:
+            sums = PrivateSums(command, facts.is_disjoint, numba_adapter.thread_count())
+            facts, sums = facts._replace(private=frozenset(sums.regions)), sums if sums.regions else None
+        job = partial(scheduler.prepare, compiled.for_cpu(facts), command.size, disk_cache.fetch)
+        prepared = plan.prepared[settings.simd_width] = (
+            job(sums.workers, sums.stride) if sums else job(),
+            sums,
+        )
+        return prepared
 
     def _launch(self, command: Command) -> None:
-        require_host_arrays(command)
+        bound = command.bound
+        for _, array in bound.arrays:
+            if array.memory.gpu:
+                require_host_arrays(command)
         if self._status.value:  # it is skipped, so reading its arrays must raise that fault
-            self._reporting.append(command)
             self._hold(command)
             return
-        bound = command.bound
-        compiled = bound.compiled
-        if (
-            compiled.program.prints
-            and not self._log[0]
-            and len(self._log) != settings.print_buffer_bytes // WORD + 1
-        ):
-            self._log = (ctypes.c_int64 * (settings.print_buffer_bytes // WORD + 1))()
-        log, token, printed = self._log, len(self._reporting) + 1, self._log[0]
-        words = compiled.codec.pack(
-            *self._header, ctypes.addressof(log), len(log) - 1, token, *command.size, *bound.words
-        )
+        compiled, token = bound.compiled, bound.compiled.number
+        run, sums = command.plan().prepared.get(settings.simd_width) or self._prepare(command)
+        if compiled.program.prints:
+            if not self._log[0] and len(self._log) != settings.print_buffer_bytes // WORD + 1:
+                self._open_log(settings.print_buffer_bytes // WORD)
+            token, printed = reports.token(compiled.number, len(self._pending)), self._log[0]
         try:
-            scheduler.run(compiled.for_cpu(command.proven), words, command.size)
+            if sums is None:
+                run(compiled.codec.pack(*self._header, token, *command.size, *bound.words))
+            else:
+                self._run_with_private_sums(command, run, sums, token)
         finally:
-            if self._status.value or log[0] != printed:
-                self._reporting.append(command)
+            if self._status.value or (compiled.program.prints and self._log[0] != printed):
                 self._hold(command)
-        if self._status.value == INTERRUPTED:
+        if self._pending and self._status.value == INTERRUPTED:
             self._finish()
 
+    def _run_with_private_sums(
+        self, command: Command, run: Callable[[bytes], object], sums: PrivateSums, token: int
+    ) -> None:
+        size, scratch, self._scratch = (
+            sums.workers * sums.stride + _CACHE_LINE,
+            self._scratch,
+            self._scratch[:0].copy(),
+        )
+        scratch = scratch if len(scratch) >= size else np.zeros(size, np.uint8)
+        address = scratch.ctypes.data + -scratch.ctypes.data % _CACHE_LINE
+        words = sums.redirect(command.bound.words, address)
+        run(command.bound.compiled.codec.pack(*self._header, token, *command.size, *words))
+        for merge in sums.merges(address):
+            merge.is_submitted = True
+            self._launch(merge)
+        if not self._status.value:  # otherwise it may not have been cleared
+            self._scratch = scratch
+
     def _finish(self) -> None:
-        if not self._reporting:
-            return
-        commands, self._reporting = self._reporting, []
         status, self._status.value = self._status.value, 0
         wanted, self._log[0] = self._log[0], 0
-        programs = [command.bound.compiled.program for command in commands]
-        for command in commands:
-            self._release(command)
-        if wanted:
-            kept = min(wanted, len(self._log) - 1)
-            reports.show_log(
-                ctypes.string_at(ctypes.addressof(self._log) + WORD, kept * WORD), wanted > kept, programs
-            )
-        if status:
-            raise KeyboardInterrupt if status == INTERRUPTED else reports.fault(self._fault.raw, programs)
+        with self._releasing():
+            if wanted:
+                kept = min(wanted, len(self._log) - 1)
+                data = ctypes.string_at(ctypes.addressof(self._log) + WORD, kept * WORD)
+                reports.show_log(data, wanted > kept)
+            if status:
+                raise KeyboardInterrupt if status == INTERRUPTED else reports.fault(self._fault.raw)

@@ -22,11 +22,13 @@ from bytecode_frontend.instantiate import (
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.markers import is_library
 from lowering.ir.nodes import Options
+from luisa_lang.runtime import profiling
 from luisa_lang.runtime.interop import as_array
 
 T = TypeVar("T")
 Args = tuple[Any, ...]
 
+_ARGUMENT = Role.ARGUMENT  # looking it up takes as long as flattening a number
 _MAX_SIGNATURES = 512
 _MAX_INSTANCES = 64  # of one signature
 _RECOMPILES_BEFORE_WARNING = 16
@@ -34,8 +36,7 @@ _RECOMPILES_BEFORE_WARNING = 16
 
 def flatten(args: Args, kwargs: dict[str, Any]) -> Flat:
     flat = Flat(as_array)
-    for value in (*args, *kwargs.values()) if kwargs else args:
-        flat.add(value, Role.ARGUMENT)
+    flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)
     return flat
 
 
@@ -63,7 +64,7 @@ class Instances(ABC, Generic[T]):
     def _find(self, args: Args, kwargs: dict[str, Any]) -> tuple[T, Flat]:
         """What serves these arguments, and all that must be passed to it."""
         flat, cause = flatten(args, kwargs), None
-        key = (*flat.key, *kwargs)
+        key = (*flat.key, *kwargs) if kwargs else tuple(flat.key)
         signature = self._signatures.get(key)
         for instance, product in signature.instances if signature else ():
             if (changed := instance.complete(flat)) is None:
@@ -84,7 +85,7 @@ class Instances(ABC, Generic[T]):
 
     def _add(self, key: Hashable, args: Args, kwargs: dict[str, Any]) -> tuple[Instance, T]:
         options = replace(self.options, fuse_multiply_add=settings.fuse_multiply_add)
-        with compiling():
+        with compiling(), profiling.compilation(self.function):
             if len(self._signatures) >= _MAX_SIGNATURES:
                 del self._signatures[next(iter(self._signatures))]
             signature = self._signatures.setdefault(key, _Signature())

@@ -8,7 +8,7 @@ import numpy as np
 
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
-from lowering.cuda import numba_adapter
+from lowering.cuda.gpu import gpu_holding
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.layout import dtype_of, element_type, size_of
@@ -43,7 +43,7 @@ def _from_cuda(array: Any) -> Buffer[Any]:
     is_structured = interface["typestr"][1] == "V"
     dtype = np.dtype(array.dtype if is_structured else interface["typestr"])
     (address, is_read_only), shape = interface["data"], tuple(interface["shape"])
-    gpu = numba_adapter.gpu_holding(address)
+    gpu = gpu_holding(address)
     if stream := interface.get("stream"):  # the protocol has the consumer wait for the producer's work
         gpu.synchronize(stream)
     strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))

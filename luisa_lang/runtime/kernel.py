@@ -18,7 +18,8 @@ from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from lowering.ir.nodes import Options
 from luisa_lang.functions import plain_function
-from luisa_lang.runtime.command import BoundKernel, Compiled
+from luisa_lang.runtime.command import BoundKernel
+from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.instances import Args, Instances
 
 runs_natively(__name__)

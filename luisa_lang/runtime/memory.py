@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 from luisa_lang.threads import running
 
 if TYPE_CHECKING:
-    from lowering.cuda.numba_adapter import Gpu
+    from lowering.cuda.gpu import Gpu
 
 
 class Work(Protocol):

@@ -4,31 +4,37 @@ from __future__ import annotations
 
 import struct
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from bytecode_frontend.errors import locate
 from bytecode_frontend.values.text import render
 from lowering.ir.nodes import MAX_FAULT_FIELDS, Field, Message, Site
-from lowering.program import Program
+from luisa_lang.runtime.compiled import programs
 
 WORD = 8
+_PROGRAMS = 1 << 32
 _HEAD = struct.Struct("=qqi4xi4xi4x")  # token, message, and the thread's x, y and z
 FAULT_BYTES = _HEAD.size + WORD * MAX_FAULT_FIELDS
 
 
 class Record(NamedTuple):
-    token: int  # of the launch, counting from 1
+    token: int
     thread: tuple[int, int, int]
     message: Message
     text: str
 
 
-def _records(data: bytes, programs: Sequence[Program]) -> Iterator[Record]:
+def token(program: int, launch: int) -> int:
+    """What a launch's records carry. Counting the launches puts their printed lines in order."""
+    return launch * _PROGRAMS + program
+
+
+def _records(data: bytes) -> Iterator[Record]:
     at = 0
     while at + _HEAD.size <= len(data) and any(data[at : at + WORD]):
         token, number, x, y, z = _HEAD.unpack_from(data, at)
-        message, at = programs[token - 1].messages[number], at + _HEAD.size
+        message, at = programs[token % _PROGRAMS].messages[number], at + _HEAD.size
         end = at + WORD * sum(isinstance(part, Field) for part in message.parts)
         yield Record(
             token, (x, y, z), message, render(message, [data[n : n + WORD] for n in range(at, end, WORD)])
@@ -36,16 +42,16 @@ def _records(data: bytes, programs: Sequence[Program]) -> Iterator[Record]:
         at = end
 
 
-def show_log(data: bytes, is_cut: bool, programs: Sequence[Program]) -> None:
+def show_log(data: bytes, is_cut: bool) -> None:
     """Print each launch's lines thread by thread, as running them one after another would."""
-    records = sorted(_records(data, programs), key=lambda record: (record.token, record.thread[::-1]))
+    records = sorted(_records(data), key=lambda record: (record.token, record.thread[::-1]))
     sys.stdout.write("".join(record.text for record in records))
     if is_cut:
         print("[the kernels printed more, but their output overflowed lc.settings.print_buffer_bytes]")
 
 
-def fault(data: bytes, programs: Sequence[Program]) -> BaseException:
-    record = next(_records(data, programs))
+def fault(data: bytes) -> BaseException:
+    record = next(_records(data))
     cls, site = record.message.error or RuntimeError, record.message.site
     error = cls.__new__(cls)  # the user's own constructor may take anything
     error.args = (describe(record.text, site and Site(site.position), record.thread),)

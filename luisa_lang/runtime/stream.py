@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import Self
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Self
 
+from luisa_lang.runtime import profiling
 from luisa_lang.runtime.command import BoundKernel, Command
 from luisa_lang.runtime.kernel import Kernel
+from luisa_lang.runtime.memory import Memory
 
 _ADVICE = {Kernel: "call it with its arguments, then `.dispatch(size)`", BoundKernel: "add `.dispatch(size)`"}
 
@@ -18,31 +21,31 @@ class Stream(ABC):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
+        self._pending: list[Command] = []  # those that `synchronize` has yet to answer for
+        self._held: set[Memory] = set()
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
-        batch = (
-            [commands]
-            if isinstance(commands, Command) or not isinstance(commands, Iterable)
-            else list(commands)
-        )
-        for command in batch:
-            if isinstance(command, Command):
-                command.is_submitted = True
-        for command in batch:
-            if not isinstance(command, Command):
-                advice = _ADVICE.get(type(command), "make one with `kernel(arguments).dispatch(size)`")
-                raise TypeError(f"a stream takes commands, not a {type(command).__name__}; {advice}")
+        if type(commands) is Command and not profiling.open_profiles:
+            commands.is_submitted = True
+            if 0 not in commands.size:
+                with self._lock:
+                    self._launch(commands)
+            return self
+        batch = _checked(list(commands) if isinstance(commands, Iterable) else [commands])
         with self._lock:
+            if not profiling.open_profiles:
+                self._launch_all(batch)
+                return self
             for command in batch:
-                if 0 not in command.size:
-                    self._launch(command)
+                profiling.launched(command.bound.compiled.function, self._launch_timed(command))
         return self
 
     def synchronize(self) -> Self:
         """Wait for all that was submitted, print its output, and raise its first fault."""
         with self._lock:
-            self._finish()
+            if self._pending:
+                self._finish()
         return self
 
     @abstractmethod
@@ -51,14 +54,43 @@ class Stream(ABC):
     @abstractmethod
     def _finish(self) -> None: ...
 
+    def _launch_all(self, commands: list[Command]) -> None:
+        for command in commands:
+            self._launch(command)
+
+    def _launch_timed(self, command: Command) -> profiling.Timer:
+        start = profiling.clock()
+        self._launch(command)
+        seconds = profiling.clock() - start
+        return lambda: seconds
+
     def _hold(self, command: Command) -> None:
-        """Have the host's next access to the command's arrays synchronise this stream."""
+        """Keep its arrays alive, and have the host's next access to them synchronise this stream."""
+        self._pending.append(command)
         for _, array in command.bound.arrays:
             array.memory.users.add(self)
+            self._held.add(array.memory)
 
-    def _release(self, command: Command) -> None:
-        for _, array in command.bound.arrays:
-            array.memory.users.discard(self)
+    @contextmanager
+    def _releasing(self) -> Iterator[None]:
+        """Let go of the pending commands, once their reports have been read."""
+        while self._held:
+            self._held.pop().users.discard(self)
+        commands, self._pending = self._pending, []
+        yield
+        commands.clear()
+
+
+def _checked(batch: list[Any]) -> list[Command]:
+    """Those that have threads."""
+    others = [item for item in batch if type(item) is not Command]
+    for command in batch:
+        if type(command) is Command:
+            command.is_submitted = True
+    for other in others:
+        advice = _ADVICE.get(type(other), "make one with `kernel(arguments).dispatch(size)`")
+        raise TypeError(f"a stream takes commands, not a {type(other).__name__}; {advice}")
+    return [command for command in batch if 0 not in command.size]
 
 
 def require_host_arrays(command: Command) -> None:

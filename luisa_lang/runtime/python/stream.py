@@ -24,7 +24,6 @@ class PythonStream(Stream):
     def __init__(self) -> None:
         super().__init__()
         self._fault: BaseException | None = None
-        self._unfinished: list[Command] = []
 
     def _launch(self, command: Command) -> None:
         require_host_arrays(command)
@@ -34,15 +33,13 @@ class PythonStream(Stream):
             except Fault as fault:
                 self._fault = fault.error
         if self._fault:
-            self._unfinished.append(command)
             self._hold(command)
 
     def _finish(self) -> None:
-        if self._fault:
-            error, self._fault = self._fault, None
-            while self._unfinished:
-                self._release(self._unfinished.pop())
-            raise error
+        error, self._fault = self._fault, None
+        with self._releasing():
+            if error:
+                raise error
 
 
 def _run(command: Command) -> None:

@@ -1,0 +1,124 @@
+"""An instantiation, what its launches show, and the machine code made for them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import operator
+import weakref
+from collections.abc import Callable, Hashable, Sequence
+from types import FunctionType
+from typing import Any, TypeVar
+
+from bytecode_frontend.errors import CompileError, site_of
+from bytecode_frontend.instantiate import Instance, compiling
+from bytecode_frontend.settings import settings
+from bytecode_frontend.values.markers import is_library
+from lowering.cpu.kernel import WIDTHS, CpuKernel
+from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
+from lowering.facts import ALIGNMENT, Facts
+from lowering.ir.nodes import WARP_SIZE, Input, Region, Site, Triple
+from lowering.llvm.target import launch_codec
+from lowering.program import MAX_STACK_BYTES, Program
+from luisa_lang.runtime import disk_cache, profiling
+from luisa_lang.runtime.buffer import Buffer
+
+MAX_SHARED_BYTES = 48 * 1024  # what every CUDA GPU gives a block
+
+_MAX_PLANS = 256
+
+T = TypeVar("T")
+Placed = tuple[int, Buffer[Any]]
+"""An array, and the position of its first word."""
+
+programs: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
+"""By the number that their faults and printed lines carry."""
+_numbers = itertools.count(1)
+
+
+class Plan:
+    """What is the same in all launches of one size, over the same memory."""
+
+    __slots__ = ("facts", "prepared")
+
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
+        self.prepared: dict[Hashable, Any] = {}  # by the streams
+
+
+class Compiled:
+    def __init__(self, function: FunctionType, instance: Instance) -> None:
+        self.function, self.instance = function, instance
+        self.program = program = Program(instance.module)
+        _require_within_limits(program, site_of(function))
+        self.is_users = not is_library(function.__module__)
+        self.number = next(_numbers)
+        programs[self.number] = program
+        self.codec = launch_codec(program.inputs)
+        self._built: dict[Hashable, Any] = {}
+        self._plans: dict[Hashable, Plan] = {}
+        self._deciding_words: Callable[[Sequence[Any]], Hashable] | None = None
+
+    def plan(self, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> Plan:
+        if self._deciding_words is None:
+            positions = {at + n for at, array in arrays for n in range(len(array.words))}
+            positions.update(self.program.deciding_inputs)
+            self._deciding_words = operator.itemgetter(*positions) if positions else len
+        key = size, self._deciding_words(words)
+        plan = self._plans.get(key)
+        if plan is None:
+            if len(self._plans) >= _MAX_PLANS:
+                self._plans.clear()
+            plan = self._plans[key] = Plan(self._facts(size, words, arrays))
+        return plan
+
+    def _facts(self, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> Facts:
+        inputs, written = self.program.inputs, self.program.written
+        spans = sorted((a.span.start, a.span.stop, inputs[at] in written) for at, a in arrays if a.span)
+        is_disjoint, end, end_of_written = True, 0, 0
+        for start, stop, is_written in spans:
+            is_disjoint &= start >= (end if is_written else end_of_written)
+            end, end_of_written = max(end, stop), max(end_of_written, stop * is_written)
+        # An array's words are its address, its shape, and the strides that are not compiled in.
+        offsets = [n for at, a in arrays for n in (at, *range(at + 1 + a.ndim, at + len(a.words)))]
+        aligned: frozenset[Input | Region] = frozenset()
+        if not any(words[n] % ALIGNMENT for n in offsets):
+            aligned = frozenset(inputs[n] for n in offsets)
+        return self.program.prove(size, words)._replace(is_disjoint=is_disjoint, aligned=aligned)
+
+    def build(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._built:
+            with compiling(), profiling.compilation(self.function):
+                if key not in self._built:
+                    self._built[key] = make()
+        built: T = self._built[key]
+        return built
+
+    def for_cpu(self, facts: Facts) -> CpuKernel:
+        width, facts = settings.simd_width, facts._replace(aligned=frozenset())
+        if width is not None and width not in WIDTHS:
+            raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {width!r}")
+        return self.build(
+            ("cpu", facts, width), lambda: CpuKernel(self.program, facts, width, disk_cache.fetch)
+        )
+
+    def for_cuda(self, facts: Facts, is_bounded: bool = True) -> CudaKernel:
+        if (count := len(self.program.inputs)) > MAX_ARGUMENT_WORDS:
+            raise ValueError(
+                f"a CUDA kernel takes at most {MAX_ARGUMENT_WORDS} numbers, not {count}; use a buffer"
+            )
+        return self.build(("cuda", facts, is_bounded), lambda: CudaKernel(self.program, facts, is_bounded))
+
+
+def _require_within_limits(program: Program, site: Site) -> None:
+    cooperation, threads = program.cooperation, math.prod(program.options.block)
+    most = MAX_STACK_BYTES // (WARP_SIZE if cooperation else 1)  # a warp cannot be narrowed to make it fit
+    if program.local_bytes > most:
+        cause = f"a thread's local arrays can take at most {most:,} bytes in all, not {program.local_bytes:,}"
+        raise CompileError(cause, "Keep some in a buffer.", site)
+    if cooperation and (size := sum(region.size for region in cooperation.shared)) > MAX_SHARED_BYTES:
+        cause = f"a block's shared arrays can take at most {MAX_SHARED_BYTES:,} bytes in all, not {size:,}"
+        raise CompileError(cause, "Use smaller tiles, or make one array and pass it to the helpers.", site)
+    if cooperation and cooperation.has_warps and threads % WARP_SIZE:
+        cause = f"with warp operations a block must be whole warps of {WARP_SIZE} threads, not {threads}"
+        raise CompileError(cause, "Change block_size=.", site)

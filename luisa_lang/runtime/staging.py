@@ -1,0 +1,54 @@
+"""Lets a GPU run over arrays that are in the host's memory."""
+
+from __future__ import annotations
+
+from bytecode_frontend.errors import warn
+from lowering.cuda.gpu import Gpu
+from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.compiled import Placed
+
+_ALIGNMENT = 256  # of the GPU's allocations
+
+
+class Staging:
+    """Copies of a command's host arrays on the GPU. Arrays that overlap share one."""
+
+    def __init__(self, gpu: Gpu, command: Command) -> None:
+        self._gpu, self.words = gpu, list(command.bound.words)
+        program = command.bound.compiled.program
+        self._kept: list[object] = []
+        self._written: list[tuple[range, int]] = []  # each with the distance to its copy
+        on_host = [
+            (at, array) for at, array in command.bound.arrays if array.memory.gpu is not gpu and array.span
+        ]
+        for at, array in on_host:
+            if array.memory.gpu is not None:
+                raise TypeError(f"`{program.inputs[at].name}` is on another GPU than this stream")
+        if on_host:
+            names = ", ".join(f"`{program.inputs[at].name}`" for at, _ in on_host)
+            text = f"{names} must be copied to the GPU for each launch; use device.from_numpy(...)"
+            warn(text)
+        for span, members in _overlapping(on_host):
+            owner, address = gpu.allocate(len(span) + _ALIGNMENT)
+            shift = address + span.start % _ALIGNMENT - span.start
+            gpu.copy(span.start + shift, span.start, len(span))
+            self._kept.append(owner)
+            for at, array in members:
+                self.words[at] += shift
+                if program.inputs[at] in program.written:
+                    self._written.append((array.span, shift))
+
+    def copy_back(self) -> None:
+        for span, shift in self._written:
+            self._gpu.copy(span.start, span.start + shift, len(span))
+
+
+def _overlapping(arrays: list[Placed]) -> list[tuple[range, list[Placed]]]:
+    groups: list[tuple[range, list[Placed]]] = []
+    for placed in sorted(arrays, key=lambda placed: placed[1].span.start):
+        span, members = placed[1].span, [placed]
+        if groups and span.start < groups[-1][0].stop:
+            earlier, others = groups.pop()
+            span, members = range(earlier.start, max(earlier.stop, span.stop)), others + members
+        groups.append((span, members))
+    return groups
