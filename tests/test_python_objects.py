@@ -89,3 +89,40 @@ def test_an_inner_loop_does_not_bind_the_names_of_an_outer_one():
 
     with pytest.raises(lc.CompileError, match="`late`"):
         compare(lc.Device("cpu"), reads_early)
+
+
+class Slotted:
+    __slots__ = ("items",)
+
+    def __init__(self):
+        self.items = []
+
+
+def in_a_closure():
+    items = []
+    return lambda item: items.append(item), lambda: len(items)
+
+
+def in_a_slot():
+    holder = Slotted()
+    return lambda item, to=holder: to.items.append(item), lambda of=holder: len(of.items)
+
+
+def in_a_generator():
+    items = []
+    lazy = (item for item in items)
+    return lambda item: items.append(item), lambda: sum(lazy)
+
+
+@pytest.mark.parametrize("make", [in_a_closure, in_a_slot, in_a_generator])
+def test_a_list_that_is_held_indirectly_is_not_changed_after_a_run_time_break(make):
+    def function(x):
+        add, read = make()
+        for item in (1, 2, 3):
+            if x == item:
+                break
+            add(item)
+        return read()
+
+    with pytest.raises(lc.CompileError, match="list is changed under a run-time"):
+        compare(lc.Device("cpu"), function)

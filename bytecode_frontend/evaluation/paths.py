@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins
 from bytecode_frontend.evaluation.joins import Column
+from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.shapes import Copy, Numbers, Same, Shape
 from bytecode_frontend.evaluation.variables import (
     UNBOUND,
@@ -21,7 +22,6 @@ from bytecode_frontend.evaluation.variables import (
     Variable,
     binding_in,
 )
-from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import fault_if, logical_not
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.numbers import Number, kind_of
@@ -166,8 +166,7 @@ class Paths:
         return operands
 
     def _refuse_changed(self, exit: Exit, operands: list[Any]) -> None:
-        roots = [operands, self.stacks, [binding.value for binding in self.state.values()]]
-        needed = {id(value) for value in pytrees.reachable(roots)}
+        needed = alive([operands, self.stacks], self.state)
         for container, error in exit.changed:
             if id(container) in needed:
                 raise error()

@@ -9,6 +9,7 @@ from typing import Any
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers
+from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.machine import Restart, machine
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import coerce, common_kind, number_kind
@@ -94,8 +95,7 @@ def named(value: Any) -> Any:
     kind = state.lessons.list_kinds.get(owned.key)
     if not (kind and all(map(kind_of, value))):
         return value
-    holders = [state.paths.stacks, [binding.value for binding in state.paths.state.values()]]
-    if not is_first or any(held is value for held in pytrees.reachable(holders)):
+    if not is_first or id(value) in alive(state.paths.stacks, state.paths.state):
         cause = "a list that takes run-time stores must be given to one variable when it is made"
         raise CompileError(cause, "Assign it alone before sharing it, or use lc.Array[T, N].")
     return NumberList(value, kind, owned.key)

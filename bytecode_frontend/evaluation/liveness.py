@@ -1,0 +1,29 @@
+"""Which compile-time objects the rest of a kernel can still get at."""
+
+import gc
+from types import ModuleType
+from typing import Any
+
+from bytecode_frontend.evaluation.variables import Conflict, State, Variable, binding_in
+from bytecode_frontend.values.context import Context
+from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.places import KernelPlace
+
+_DEAD_ENDS = (type, ModuleType, Context, Number, KernelPlace, Conflict)
+
+
+def alive(roots: Any, state: State) -> set[int]:
+    """The ids of all that `roots` and the variables hold, also through closures, generators and views."""
+    pending, seen = [roots, *state], set()
+    while pending:
+        if id(item := pending.pop()) not in seen:
+            seen.add(id(item))
+            if isinstance(item, Variable):
+                pending.append(binding_in(state, item).value)
+            elif not (isinstance(item, _DEAD_ENDS) or _is_globals(item)):
+                pending += gc.get_referents(item)
+    return seen
+
+
+def _is_globals(value: object) -> bool:
+    return type(value) is dict and "__builtins__" in value
