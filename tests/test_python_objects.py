@@ -29,7 +29,17 @@ def searched_in_a_loop(x):
     return found
 
 
-@pytest.mark.parametrize("function", [sliced_in_a_loop, sorted_in_a_branch, searched_in_a_loop])
+def wrapped_until_a_break(x):
+    items = iter([1, 2, 3])
+    for item in itertools.chain(items):
+        if item == x:
+            break
+    return sum(items)
+
+
+@pytest.mark.parametrize(
+    "function", [sliced_in_a_loop, sorted_in_a_branch, searched_in_a_loop, wrapped_until_a_break]
+)
 def test_an_iterator_is_not_advanced_under_run_time_control(function):
     with pytest.raises(lc.CompileError, match="iterator is changed under a run-time"):
         compare(lc.Device("cpu"), function)

@@ -18,8 +18,11 @@ T = TypeVar("T")
 def adopt_result(value: T, operands: Any) -> T:
     """The result of native code is new, unless it was among its operands."""
     if isinstance(value, list | dict | set | Iterator) and id(value) not in machine().owned:
-        if not any(value is part for part in pytrees.reachable(operands)):
-            pytrees.adopt(value)
+        parts = list(pytrees.reachable(operands))
+        if not any(value is part for part in parts):
+            owned = machine().owned[id(pytrees.adopt(value))]
+            if isinstance(value, Iterator):
+                owned.sources = tuple(part for part in parts if isinstance(part, Iterator))
     return value
 
 
@@ -44,3 +47,5 @@ def change(value: object, instead: Callable[[], Exception] | None = None) -> Non
     for exit in state.paths.exits:
         if exit.arrivals and owned.born < exit.arrivals[-1].tick:
             exit.changed.append((value, error))
+    for source in owned.sources:
+        change(source)

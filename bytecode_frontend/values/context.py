@@ -23,6 +23,7 @@ class Owned:
     born: int
     frozen: str = ""  # why it cannot be changed
     key: Hashable = None  # of a list, once a variable has held it
+    sources: tuple[object, ...] = ()  # the iterators that advance when this one does
 
 
 class Context:
