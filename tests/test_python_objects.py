@@ -136,3 +136,27 @@ def test_a_list_that_is_held_indirectly_is_not_changed_after_a_run_time_break(ma
 
     with pytest.raises(lc.CompileError, match="list is changed under a run-time"):
         compare(lc.Device("cpu"), function)
+
+
+@agrees
+def test_zip_takes_items_in_cpythons_order(x):
+    taken, weights, total = 0, [1, 2], 0
+
+    def numbers():
+        nonlocal taken
+        for number in (1, 2, 3):
+            taken += 1
+            yield number
+
+    for weight, number in zip(weights, numbers(), strict=False):
+        total, weights[1] = total + weight * number, x
+    return total, taken
+
+
+def test_an_iterator_that_zip_has_read_ahead_is_used_up():
+    def function(x):
+        items = iter([1, 2, 3, 4])
+        return sum(a * b for a, b in zip((n for n in (x, 2)), items, strict=False)), list(items)
+
+    with pytest.raises(lc.CompileError, match="used up"):
+        compare(lc.Device("cpu"), function)

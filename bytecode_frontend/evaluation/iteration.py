@@ -212,10 +212,25 @@ def make_zip(*iterables: Any, strict: bool = False) -> Any:
         return pytrees.adopt(zip(*map(_inner, columns), strict=strict))
     leader = leaders[0] if leaders else sources.index(None)
     prepared = [
-        _again(column) if index == leader else list(unrolled(column)) if source is None else source
+        _again(column) if index == leader else _indexable(column) if source is None else source
         for index, (column, source) in enumerate(zip(columns, sources, strict=True))
     ]
     return machine().call(prelude.zipped, leader, prepared)
+
+
+def _indexable(source: Any) -> Any:
+    if type(source) is list:  # it may yet change
+        return source
+    items = list(unrolled(source))
+    if isinstance(source, Iterator):
+        _use_up(source)
+    return items
+
+
+def _use_up(iterator: object) -> None:
+    pytrees.freeze(iterator, "is used up")
+    for source in machine().owned[id(iterator)].sources:
+        _use_up(source)
 
 
 def _again(source: Any) -> Any:

@@ -108,13 +108,17 @@ def filtered(keep: Callable[[Any], Any] | None, items: Iterable[Any], /) -> Iter
 
 def zipped(leader: int, columns: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
     """The leader is a generator. The other columns take an index."""
+    before, after = columns[:leader], columns[leader + 1 :]
+    if is_any(len(column) == 0 for column in before):
+        return
     for index, item in enumerate(columns[leader]):
-        for position, column in enumerate(columns):
-            if position != leader and index >= len(column):
-                return
+        if is_any(index >= len(column) for column in after):
+            return
         yield tuple(
             [item if position == leader else column[index] for position, column in enumerate(columns)]
         )
+        if is_any(index + 1 >= len(column) for column in before):  # the leader is not asked again
+            return
 
 
 def compare_sequences(compare: Callable[[Any, Any], Any], a: Sequence[Any], b: Sequence[Any]) -> Any:
