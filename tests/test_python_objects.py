@@ -1,5 +1,6 @@
 """Lists, iterators and compile-time calls exist only while compiling. That must never show in a result."""
 
+import dataclasses
 import itertools
 
 import pytest
@@ -160,3 +161,21 @@ def test_an_iterator_that_zip_has_read_ahead_is_used_up():
 
     with pytest.raises(lc.CompileError, match="used up"):
         compare(lc.Device("cpu"), function)
+
+
+@dataclasses.dataclass(eq=False)
+class Mode:
+    steps: int
+
+
+@pytest.mark.parametrize(
+    ("fast", "test"),
+    [(Mode(1), lambda a, b: a is b), (Mode(1), lambda a, b: a == b), ((1, 2), lambda a, b: a is b)],
+)
+def test_an_argument_is_not_mistaken_for_another_object(fast, test):
+    @lc.kernel
+    def kernel(mode):
+        assert test(mode, fast)
+
+    with pytest.raises(lc.CompileError, match="cannot tell which"):
+        kernel(fast)

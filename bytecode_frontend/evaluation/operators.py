@@ -85,6 +85,8 @@ def compare(name: str, a: Any, b: Any) -> Any:
             return negate(compare("eq", a, b))
         if (result := _methods(a, b, f"__{name}__", f"__{_MIRRORED[name]}__")) is not NotImplemented:
             return result
+        if name in ("eq", "ne") and type(a) is type(b) and _is_default(a, "__eq__") and pytrees.is_record(a):
+            return is_identical(a, b) == (name == "eq")
         if any(isinstance(a, cls) and isinstance(b, cls) for cls in (tuple, list)) and _is_opaque([a, b]):
             return machine().call(prelude.compare_sequences, python_operator(name), a, b)
         a, b = (value.settled() if isinstance(value, Text) else value for value in (a, b))
@@ -142,7 +144,16 @@ def is_identical(a: Any, b: Any) -> Any:
         raise CompileError(
             f"which {a._noun} this is depends on a run-time condition", "Compare the values instead."
         )
+    if a is not b and type(a) is type(b) and (_is_stand_in(a) or _is_stand_in(b)):
+        cause = f"a kernel cannot tell which {type(a).__name__} this is, because it sees only the contents"
+        raise CompileError(cause, "Compare the contents, or use an enum.")
     return a is b
+
+
+def _is_stand_in(value: object) -> bool:
+    """Whether the compiler may have rebuilt this container, as it does for arguments and at joins."""
+    owned = machine().owned.get(id(value))
+    return isinstance(value, tuple) or (owned is not None and owned.born == 0)
 
 
 def _is_joined(value: Reference) -> bool:
