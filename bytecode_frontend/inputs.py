@@ -348,7 +348,7 @@ class Inputs:
 
 
 def raw_key(value: Any) -> object:
-    return tuple(map(static_key, pytrees.leaves(value)))
+    return tuple(node or static_key(item) for item, node in pytrees.walk(value))
 
 
 def _is_bulky(leaf: object) -> bool:

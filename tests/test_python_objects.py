@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 
+import numpy as np
 import pytest
 
 import luisa_lang as lc
@@ -179,3 +180,51 @@ def test_an_argument_is_not_mistaken_for_another_object(fast, test):
 
     with pytest.raises(lc.CompileError, match="cannot tell which"):
         kernel(fast)
+
+
+WORLD = """
+import functools, types
+number, table = 1, {1: 0}
+config, options = types.ModuleType("config"), types.SimpleNamespace(size=1)
+config.size = 1
+class Base:
+    size = 1
+    def outer(self): return self.inner
+    @property
+    def inner(self): return number
+class Thing(Base): pass
+thing, steps, bound = Thing(), [lambda: number], functools.partial(lambda: number)
+"""
+
+
+def assert_sees(function, change):
+    @lc.kernel
+    def kernel(out):
+        out[0] = function(out[1])
+
+    results = []
+    for step in (change, lambda: None):
+        lc.Device("cpu").run(kernel(out := np.ones(2, "i4")).dispatch(1))
+        assert out[0] == function(1)
+        results.append(out[0])
+        step()
+    assert results[0] != results[1]
+
+
+@pytest.mark.parametrize(
+    ("expression", "change"),
+    [
+        ("Thing.size", "Base.size = 2"),
+        ("thing.size", "Base.size = 2"),
+        ("thing.outer()", "number = 2"),
+        ("config.size", "config.size = 2"),
+        ("options.size", "options.size = 2"),
+        ("steps[0]()", "number = 2"),
+        ("bound()", "number = 2"),
+        ("sum(table)", "table[2] = table.pop(1)"),
+    ],
+)
+def test_what_a_comptime_call_reads_is_guarded(expression, change):
+    exec(f"{WORLD}def read(): return {expression}", names := {"__name__": "world"})
+    read = names["read"]
+    assert_sees(lambda x: lc.comptime(read()), lambda: exec(change, names))

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
@@ -22,6 +22,16 @@ from bytecode_frontend.values.markers import DeviceFunction, is_library
 from bytecode_frontend.values.numbers import Number, from_numpy, kind_of
 from bytecode_frontend.values.places import Indexable, Reference
 from bytecode_frontend.values.text import Text, noun
+
+_WRAPPERS = {
+    MethodType: ("__func__", "__self__"),
+    FunctionType: ("__defaults__", "__kwdefaults__"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    property: ("fget",),
+    partial: ("func", "args", "keywords"),
+    type: ("__bases__",),
+}
 
 
 def known(value: Any) -> Any:
@@ -45,7 +55,7 @@ def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """When a loop or the whole kernel is evaluated again, the result is replayed."""
     state = machine()
     function, args, kwargs = on_host = natives.on_host((function, args, kwargs))
-    for label, read in _sources(pytrees.leaves(on_host)):
+    for label, read in _sources(on_host):
         state.inputs.watch(read, label)
     if natives.has_run_time(on_host):
         with activate(None):
@@ -72,23 +82,42 @@ def _outside_the_kernel(items: Iterator[Any]) -> Iterator[Any]:
         yield machine().inputs.constant(item) if active() else item
 
 
-def _sources(values: list[Any]) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """The globals, cells and attributes that the user's own code can reach from these values by name."""
-    pending, seen = list(values), machine().watched
+def _sources(root: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """The globals, cells and attributes that the user's own code can reach from `root` by name."""
+    pending, seen, names = [root], machine().watched, set[str]()
     while pending:
-        value = pending.pop()
-        if isinstance(value, MethodType | DeviceFunction):
-            pending += [value.__func__, value.__self__] if isinstance(value, MethodType) else [value.function]
-        elif id(value) not in seen and _is_users(value if isinstance(value, FunctionType) else type(value)):
-            seen[id(value)] = value
-            for label, read in _named_by(value):
-                pending.append(read())
-                yield label, read
+        for value, _ in pytrees.walk(pending.pop()):
+            if isinstance(value, FunctionType):
+                names |= _names(value.__code__)
+            if id(value) not in seen:
+                seen[id(value)] = value
+                pending += _behind(value)
+            for name, read in _named_by(value, names):
+                if (id(value), name) not in seen:
+                    seen[id(value), name] = value
+                    pending.append(read())
+                    yield name, read
 
 
-def _named_by(value: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
+def _behind(value: Any) -> list[Any]:
+    """What using `value` may run, or pass on."""
+    if isinstance(value, DeviceFunction):
+        return [value.function]
+    for cls, parts in _WRAPPERS.items():
+        if isinstance(value, cls):
+            return [getattr(value, part) for part in parts]
+    return [type(value)]
+
+
+def _named_by(value: Any, names: set[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """Of a module, only the `names` that the code mentions."""
+    is_definition = isinstance(value, FunctionType | type | ModuleType)
+    if not (isinstance(value, SimpleNamespace) or _is_users(value if is_definition else type(value))):
+        return
     if not isinstance(value, FunctionType):
-        yield from ((name, partial(getattr, value, name)) for name in list(getattr(value, "__dict__", ())))
+        held = getattr(value, "__dict__", {})
+        for name in names & held.keys() if isinstance(value, ModuleType) else list(held):
+            yield name, partial(_own_attribute, value, name)
         return
     for name in _names(value.__code__) & value.__globals__.keys():
         yield name, partial(value.__globals__.get, name)
@@ -96,6 +125,10 @@ def _named_by(value: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
         with suppress(ValueError):  # it is empty
             _ = cell.cell_contents
             yield name, partial(getattr, cell, "cell_contents")
+
+
+def _own_attribute(value: object, name: str) -> Any:
+    return vars(value).get(name, UNBOUND)
 
 
 def _names(code: CodeType) -> set[str]:
@@ -106,7 +139,7 @@ def _names(code: CodeType) -> set[str]:
 
 def _is_users(definition: Any) -> bool:
     """Not part of Python, nor of an installed package."""
-    module = definition.__module__ or ""
+    module = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__ or ""
     file = getattr(sys.modules.get(module), "__file__", None) or ""
     return not (
         is_library(module) or module.partition(".")[0] in sys.stdlib_module_names or "site-packages" in file

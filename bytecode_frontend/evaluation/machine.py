@@ -58,7 +58,7 @@ class Machine(Context):
         self.functions: dict[object, Any] = {}  # see `device_functions`
         self.separations: list[Separation] = []
         self.to_unroll: dict[int, object] = {}  # what has passed through `lc.comptime`, by id
-        self.watched: dict[int, object] = {}  # likewise, what compile-time calls have been given
+        self.watched: dict[Hashable, object] = {}  # what compile-time calls can reach, by id and name
         self.unrolled = 0
         self.answer: Any = None
 

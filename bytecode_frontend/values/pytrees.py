@@ -80,15 +80,19 @@ def children(value: Any) -> list[Any]:
     return parts[1] if parts else []
 
 
-def leaves(value: Any) -> list[Any]:
-    found, pending, seen = [], [value], set()
+def walk(value: Any) -> Iterator[tuple[Any, Node | None]]:
+    """Each container with its shape, and each leaf with None. A container is entered only once."""
+    pending, seen = [value], set()
     while pending:
-        if (parts := split(item := pending.pop())) is None:
-            found.append(item)
-        elif id(item) not in seen:
+        parts = split(item := pending.pop())
+        yield item, parts and parts[0]
+        if parts and id(item) not in seen:
             seen.add(id(item))
             pending += reversed(parts[1])
-    return found
+
+
+def leaves(value: Any) -> list[Any]:
+    return [item for item, node in walk(value) if node is None]
 
 
 def reachable(value: Any) -> Iterator[Any]:
