@@ -55,7 +55,7 @@ def copy(value: T) -> T:
         return value._copy()
     if isinstance(value, Strided | KernelArray):
         raise TypeError("lc.copy cannot copy an array of run-time length; use lc.Array, or another buffer")
-    if parts := pytrees.split(value):
+    if parts := pytrees.take_apart(value):
         copied: T = pytrees.adopt(parts[0].build(map(copy, parts[1])))
         return copied
     return value.copy() if hasattr(type(value), "copy") else value  # type: ignore[attr-defined]

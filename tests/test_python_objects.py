@@ -1,5 +1,6 @@
 """Lists, iterators and compile-time calls exist only while compiling. That must never show in a result."""
 
+import copy
 import dataclasses
 import itertools
 
@@ -228,3 +229,24 @@ def test_what_a_comptime_call_reads_is_guarded(expression, change):
     exec(f"{WORLD}def read(): return {expression}", names := {"__name__": "world"})
     read = names["read"]
     assert_sees(lambda x: lc.comptime(read()), lambda: exec(change, names))
+
+
+@dataclasses.dataclass
+class Material:
+    gloss: int
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, glass: (glass if x else Material(0)).gloss,
+        lambda x, glass: (Material(0), glass)[x].gloss,
+        lambda x, glass: lc.copy(glass).gloss,
+        lambda x, glass: copy.copy(glass).gloss,
+        lambda x, glass: copy.deepcopy(glass).gloss,
+        lambda x, glass: len(str([glass])),
+    ],
+)
+def test_a_captured_object_that_is_read_as_a_whole_is_guarded(use):
+    glass = Material(1)
+    assert_sees(lambda x: use(x, glass), lambda: setattr(glass, "gloss", 20))

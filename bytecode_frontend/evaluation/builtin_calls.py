@@ -109,7 +109,11 @@ def _index(value: Any) -> Any:
 
 
 def _copy(value: Any) -> Any:
-    return value._copy() if isinstance(value, Reference) else pytrees.adopt(natives.run(copy.copy, value))
+    if isinstance(value, Reference):
+        return value._copy()
+    if attributes.belongs_to_host(value):
+        machine().guard_contents(value)
+    return pytrees.adopt(natives.run(copy.copy, value))
 
 
 def _search(original: Handler, function: Handler) -> Handler:

@@ -72,6 +72,11 @@ class Machine(Context):
     def known_at_call(self, number: Any) -> Any:
         return self.inputs.known_at_call(number)
 
+    def guard_contents(self, value: Any) -> None:
+        if id(value) not in self.owned and (id(value), None) not in self.watched:
+            self.watched[id(value), None] = value
+            self.inputs.watch(lambda: getattr(value, "__dict__", value), type(value).__name__)
+
     def count_unrolled(self, iterations: int = 1) -> None:
         self.unrolled += iterations
         self.journal.append(functools.partial(self._uncount, iterations))

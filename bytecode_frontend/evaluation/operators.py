@@ -231,6 +231,8 @@ def to_text(value: Any, convert: Any = str) -> Any:
     method = special(value, "__str__" if has_own_str else "__repr__")
     if method and not pytrees.is_record(value):  # a dataclass's `repr` guards against recursion with `try`
         return machine().call(method, value)
+    for record in (item for item, _ in pytrees.walk(value) if pytrees.is_record(item)):
+        machine().guard_contents(record)
     return natives.run(convert, value)
 
 

@@ -102,7 +102,7 @@ class Same(Shape):
             return Copy(type(value))
         if isinstance(value, KernelArray):
             return View(value)
-        if parts := pytrees.split(value):
+        if parts := pytrees.take_apart(value):
             return Tree(parts[0], [Same(child) for child in parts[1]])
         return Cases(value.options if isinstance(value, Choice) else [value])
 
@@ -237,7 +237,7 @@ class Tree(_Plain):
         return self.node.noun
 
     def admit(self, value: Any) -> Shape | None:
-        parts = pytrees.split(value)
+        parts = pytrees.take_apart(value)
         if parts is None or parts[0] != self.node:
             return None
         children = [child.widen(item) for child, item in zip(self.children, parts[1], strict=True)]

@@ -52,6 +52,10 @@ class Context:
         """A run-time number as a deferred one, if it is passed as it is. Otherwise it is returned."""
         raise NotImplementedError
 
+    def guard_contents(self, value: Any) -> None:
+        """All of `value`'s attributes are being read at once, so none was guarded on its own."""
+        raise NotImplementedError
+
     def warn(self, text: str, site: Site | None = None) -> None:
         self.warnings.append((text, site or self.builder.site))
         self.journal.append(self.warnings.pop)

@@ -75,6 +75,13 @@ def split(value: Any) -> tuple[Node, list[Any]] | None:
     return Node(cls, tuple(items)), list(items.values())
 
 
+def take_apart(value: Any) -> tuple[Node, list[Any]] | None:
+    """As `split`, where the children become part of the kernel."""
+    if is_record(value) and (context := active()):
+        context.guard_contents(value)
+    return split(value)
+
+
 def children(value: Any) -> list[Any]:
     parts = split(value)
     return parts[1] if parts else []
@@ -140,7 +147,7 @@ def freeze(container: object, reason: str) -> None:
 
 def rebuild(value: Any, leaf: Callable[[Any], Any] = lambda item: item) -> Any:
     """New containers throughout."""
-    parts = split(value)
+    parts = take_apart(value)
     return adopt(parts[0].build([rebuild(item, leaf) for item in parts[1]])) if parts else leaf(value)
 
 
@@ -153,4 +160,5 @@ def map_leaves(function: Any, value: Any) -> Any:
     mapped = [map_leaves(function, item) for item in items]
     if all(new is old for new, old in zip(mapped, items, strict=True)):
         return value
+    take_apart(value)
     return adopt(node.build(mapped))
