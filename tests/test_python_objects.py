@@ -250,3 +250,18 @@ class Material:
 def test_a_captured_object_that_is_read_as_a_whole_is_guarded(use):
     glass = Material(1)
     assert_sees(lambda x: use(x, glass), lambda: setattr(glass, "gloss", 20))
+
+
+@agrees
+def test_a_copy_of_a_list_with_run_time_stores_is_another_list(x):
+    a = [0] * 4
+    a[x % 4] = 5
+    b = copy.copy(a)
+    b[0] = 9
+    return list(a), list(b)
+
+
+@pytest.mark.parametrize("make", [Slotted, lambda: [{1}], lambda: [[1]] * 2])
+def test_a_deep_copy_shares_what_cpythons_would_or_is_refused(make):
+    with pytest.raises(lc.CompileError, match="cannot copy"):
+        compare(lc.Device("cpu"), lambda x: copy.deepcopy(make()) is None)

@@ -22,6 +22,7 @@ from bytecode_frontend.evaluation import (
     prelude,
 )
 from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import BINARY, COMPARISONS, UNARY, cast, python_operator
@@ -29,7 +30,7 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.numbers import IR_TYPES, Number
-from bytecode_frontend.values.places import Reference, deep_copy
+from bytecode_frontend.values.places import KernelArray, Reference, deep_copy
 
 Handler = Callable[..., Any]
 
@@ -116,6 +117,18 @@ def _copy(value: Any) -> Any:
     return pytrees.adopt(natives.run(copy.copy, value))
 
 
+def _deep_copy(value: Any) -> Any:
+    seen = set()
+    for item, node in pytrees.walk(value):
+        is_rebuilt = isinstance(item, Reference) or (node and not isinstance(item, tuple))
+        is_shared = not node and (id(item) in machine().owned or isinstance(item, NumberList | KernelArray))
+        if is_shared or (is_rebuilt and id(item) in seen):
+            cause = f"`copy.deepcopy` cannot copy {text.noun(item)}{'' if is_shared else ' that is held twice'} in a kernel"
+            raise CompileError(cause, "Copy the parts one by one.")
+        seen.add(id(item))
+    return deep_copy(value)
+
+
 def _search(original: Handler, function: Handler) -> Handler:
     def call(*args: Any) -> Any:
         return (
@@ -184,6 +197,6 @@ HANDLERS: dict[Any, Handler] = {
     str.join: _join,
     dict.get: _get,
     copy.copy: _copy,
-    copy.deepcopy: deep_copy,
+    copy.deepcopy: _deep_copy,
     breakpoint: lambda: None,  # it stops on the "python" device
 }

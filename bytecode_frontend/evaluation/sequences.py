@@ -76,7 +76,9 @@ class NumberList(Symbolic):
         return format(list(self), spec)
 
     def copy(self) -> list[Any]:
-        return list(self)
+        return pytrees.adopt(list(self))
+
+    __copy__ = copy
 
 
 def _move_to_memory(key: Any, kind: Kind) -> Exception:
