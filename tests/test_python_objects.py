@@ -265,3 +265,16 @@ def test_a_copy_of_a_list_with_run_time_stores_is_another_list(x):
 def test_a_deep_copy_shares_what_cpythons_would_or_is_refused(make):
     with pytest.raises(lc.CompileError, match="cannot copy"):
         compare(lc.Device("cpu"), lambda x: copy.deepcopy(make()) is None)
+
+
+@lc.func
+def one_list_twice(x):
+    items = [x]
+    return items, items
+
+
+@agrees
+def test_a_function_can_return_one_list_twice(x):
+    a, b = one_list_twice(x)
+    a.append(1)
+    return b

@@ -192,6 +192,9 @@ def _evaluate(closure: Closure, signature: Signature) -> _Compiled:
     if closure.is_generator:
         raise NeedsInlining
     returned = Frame(closure, _return_by_value).evaluate(signature.arguments)
+    changeable = [id(item) for item, node in pytrees.walk(returned) if node and not isinstance(item, tuple)]
+    if len(set(changeable)) < len(changeable):
+        raise NeedsInlining  # the caller must get one object, not a copy for each mention
     results = list(_send(returned))
     function = Function(closure.code.co_name, [*signature.regions.values()], signature.params)
     function.body, function.results = machine().builder.body, results
