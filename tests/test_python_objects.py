@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import operator
 
 import numpy as np
 import pytest
@@ -278,3 +279,23 @@ def test_a_function_can_return_one_list_twice(x):
     a, b = one_list_twice(x)
     a.append(1)
     return b
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda held: held.gloss.__iadd__([2]),
+        lambda held: held.gloss.__init__([2, 3]),
+        lambda held: operator.iconcat(held.gloss, [2]),
+        lambda held: held.__dict__.update(gloss=[]),
+    ],
+)
+def test_no_spelling_changes_an_object_under_run_time_control(change):
+    def function(x):
+        held = Material([1])
+        if x > 1:
+            change(held)
+        return len(held.gloss)
+
+    with pytest.raises(lc.CompileError, match="change"):
+        compare(lc.Device("cpu"), function)

@@ -13,6 +13,7 @@ import numpy as np
 
 from bytecode_frontend.evaluation import advice, containers, natives
 from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.markers import DeviceFunction, is_library
 from bytecode_frontend.values.numbers import Number, Operators, kind_of
@@ -94,6 +95,8 @@ def load(value: Any, name: str) -> Any:
         shared = _guarded(type(value), name)
         if not hasattr(found, "__get__"):
             return shared
+    if name == "__dict__" and id(value) in state.owned:
+        return pytrees.frozen(vars(value), "holds an object's attributes")
     return natives.run(getattr, value, name)
 
 

@@ -174,6 +174,7 @@ HANDLERS: dict[Any, Handler] = {
     operator.delitem: operators.delete_item,
     operator.index: _index,
     **{python_operator(f"i{name}"): partial(operators.in_place, name) for name in BINARY.keys() - {"divmod"}},
+    operator.iconcat: partial(operators.in_place, "add"),
     operator.not_: operators.negate,
     abs: partial(operators.unary, "abs"),
     bool: lambda value=False: operators.truth(value),

@@ -113,7 +113,7 @@ def _call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise advice.impure(function)
     args = tuple(map(_collected, args))
     owner = getattr(function, "__objclass__", None)
-    if owner is not None and function.__name__ in natives.MUTATORS:
+    if owner is not None and function.__name__ in natives.MUTATORS and function is not object.__init__:
         containers.change(args[0])
     if is_ours or owner in _CONTAINERS or (isinstance(function, type) and issubclass(function, Reference)):
         return natives.run(function, *args, **kwargs)

@@ -42,6 +42,7 @@ _IMPURE_IN_NUMPY = (
 )
 MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse", "update"}
 MUTATORS |= {"setdefault", "add", "discard", "__setitem__", "__delitem__", "__setattr__", "__next__"}
+MUTATORS |= {"__init__", *(f"__i{name}__" for name in ("add", "mul", "or", "and", "sub", "xor"))}
 MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
 
 
