@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
 import operator
 
@@ -299,3 +300,37 @@ def test_no_spelling_changes_an_object_under_run_time_control(change):
 
     with pytest.raises(lc.CompileError, match="change"):
         compare(lc.Device("cpu"), function)
+
+
+class Shape:
+    side = 1
+
+    @functools.cached_property
+    def area(self):
+        return self.side**2
+
+    def __add__(self, other):
+        return 1
+
+    def __radd__(self, other):
+        return 2
+
+
+class Square(Shape):
+    pass
+
+
+class Constant(type):
+    def __call__(cls):
+        return 7
+
+
+class Seven(metaclass=Constant):
+    pass
+
+
+@agrees
+def test_classes_follow_pythons_protocols(x):
+    shape = Shape()
+    before, shape.side = shape.area, x
+    return before, shape.area, Shape() + Square(), Seven() == 7

@@ -76,7 +76,11 @@ def load(value: Any, name: str) -> Any:
     if isinstance(found, functools.cached_property) and name not in getattr(value, "__dict__", ()):
         getter = found.func
     if natives.is_evaluated(getter) and not state.is_comptime:
-        return state.call(getter, receiver)
+        result = state.call(getter, receiver)
+        owned = state.owned.get(id(receiver))
+        if isinstance(found, functools.cached_property) and owned and not owned.frozen:
+            store_plainly(receiver, name, result)
+        return result
     if not isinstance(found, FunctionType | DeviceFunction) and (get := special(found, "__get__")):
         return state.call(get, found, receiver, type(receiver))
     if fallback := special(value, "__getattr__"):

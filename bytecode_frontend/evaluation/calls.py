@@ -55,10 +55,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return device_functions.call(function, args, kwargs)
     if natives.is_evaluated(function):
         return inline(function if isinstance(function, Closure) else closure_of(function), args, kwargs)
-    if isinstance(function, type):
-        return _construct(function, args, kwargs)
     if not hasattr(function, "py_func") and (method := attributes.special(function, "__call__")):
         return call(method, function, *args, **kwargs)
+    if isinstance(function, type):
+        return _construct(function, args, kwargs)
     return _call_native(function, *args, **kwargs)
 
 

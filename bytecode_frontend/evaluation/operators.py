@@ -31,7 +31,8 @@ def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
     attempts = [(a, forward, b), (b, backward, a)]
     if not (special(a, forward) or special(b, backward)):
         return NotImplemented
-    if type(a) is not type(b) and isinstance(b, type(a)):
+    is_overridden = getattr(type(a), backward, None) is not getattr(type(b), backward, None)
+    if type(a) is not type(b) and isinstance(b, type(a)) and (is_overridden or forward[2:-2] in _MIRRORED):
         attempts.reverse()
     for receiver, name, other in attempts:
         method = special(receiver, name) or getattr(type(receiver), name, None)
