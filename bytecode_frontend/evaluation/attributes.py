@@ -81,7 +81,10 @@ def load(value: Any, name: str) -> Any:
         if isinstance(found, functools.cached_property) and owned and not owned.frozen:
             store_plainly(receiver, name, result)
         return result
-    if not isinstance(found, FunctionType | DeviceFunction) and (get := special(found, "__get__")):
+    is_shadowed = name in getattr(value, "__dict__", ()) and not hasattr(found, "__set__")
+    if not (is_shadowed or isinstance(found, FunctionType | DeviceFunction)) and (
+        get := special(found, "__get__")
+    ):
         return state.call(get, found, receiver, type(receiver))
     if fallback := special(value, "__getattr__"):
         try:

@@ -123,7 +123,8 @@ def _deep_copy(value: Any) -> Any:
         is_rebuilt = isinstance(item, Reference) or (node and not isinstance(item, tuple))
         is_shared = not node and (id(item) in machine().owned or isinstance(item, NumberList | KernelArray))
         if is_shared or (is_rebuilt and id(item) in seen):
-            cause = f"`copy.deepcopy` cannot copy {text.noun(item)}{'' if is_shared else ' that is held twice'} in a kernel"
+            what = text.noun(item) + ("" if is_shared else " that is held twice")
+            cause = f"`copy.deepcopy` cannot copy {what} in a kernel"
             raise CompileError(cause, "Copy the parts one by one.")
         seen.add(id(item))
     return deep_copy(value)
