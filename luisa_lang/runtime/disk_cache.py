@@ -15,6 +15,7 @@ from bytecode_frontend.settings import settings
 _SUFFIX = ".luisa-kernel"
 _SHARDS = 16  # folders, each with its share of the limit, so that a store lists only a few entries
 _CHECKSUM_BYTES = 32
+_UNUSABLE = OSError, ValueError  # the second is for a path that no file can have
 
 
 def fetch(source: str, make: Callable[[], bytes]) -> bytes:
@@ -22,11 +23,11 @@ def fetch(source: str, make: Callable[[], bytes]) -> bytes:
     if settings.cache_dir is None:
         return make()
     key = hashlib.sha256(source.encode()).digest()
-    path = Path(settings.cache_dir, f"{key[0] % _SHARDS:x}", key.hex() + _SUFFIX)
+    path = Path(os.path.expanduser(settings.cache_dir), f"{key[0] % _SHARDS:x}", key.hex() + _SUFFIX)
     code = _read(path, key)
     if code is None:
         code = make()
-        with suppress(OSError):
+        with suppress(*_UNUSABLE):
             _write(path, _checksum(key, code) + code)
     return code
 
@@ -38,7 +39,7 @@ def _checksum(key: bytes, code: bytes) -> bytes:
 def _read(path: Path, key: bytes) -> bytes | None:
     try:
         entry = path.read_bytes()
-    except OSError:
+    except _UNUSABLE:
         return None
     with suppress(OSError):
         os.utime(path)  # it is the last to be evicted
@@ -47,16 +48,20 @@ def _read(path: Path, key: bytes) -> bytes | None:
 
 
 def _write(path: Path, entry: bytes) -> None:
-    room = settings.cache_bytes // _SHARDS - len(entry)
-    if room < 0:
+    room = settings.cache_bytes // _SHARDS
+    if len(entry) > room:
         return
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(0o700, parents=True, exist_ok=True)  # whoever can write here can run code as this user
-    _evict(path.parent, room)
     # If this process dies, the suffix has its unfinished file evicted in time.
-    with tempfile.NamedTemporaryFile(suffix=_SUFFIX, dir=path.parent, delete=False) as file:
-        file.write(entry)
-    os.replace(file.name, path)
+    handle, unfinished = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+    try:
+        with open(handle, "wb") as file:
+            file.write(entry)
+        os.replace(unfinished, path)
+    except OSError:
+        os.unlink(unfinished)
+    _evict(path.parent, room)  # last, or processes that store at once would each count on the same room
 
 
 def _evict(folder: Path, room: int) -> None:

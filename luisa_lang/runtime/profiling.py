@@ -40,6 +40,10 @@ class Profile:
         self._read(keep=0)
         return sorted(self._kernels.values(), key=lambda times: -times.run_time)
 
+    def __iter__(self) -> Iterator[str]:
+        """The names, as for a dict."""
+        return iter(dict.fromkeys(times.name for times in self.kernels))
+
     def __getitem__(self, name: str) -> KernelTimes:
         """All kernels of this name together."""
         if not (named := [times for times in self.kernels if times.name == name]):
@@ -66,6 +70,10 @@ class Profile:
             self._of(function).launches += 1
             self._unread.append((self._of(function), timer))
             self._read(keep=_MAX_UNREAD)
+
+    def _compiled(self, function: FunctionType, seconds: float) -> None:
+        with self._lock:
+            self._of(function).compile_time += seconds
 
     def _read(self, keep: int) -> None:
         with self._lock:
@@ -107,4 +115,4 @@ def compilation(function: FunctionType) -> Iterator[None]:
         seconds = clock() - start
         _compiling.seconds = getattr(_compiling, "seconds", 0.0) + seconds
         for opened in list(open_profiles):
-            opened._of(function).compile_time += seconds
+            opened._compiled(function, seconds)
