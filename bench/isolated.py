@@ -1,5 +1,7 @@
 """Measurements that need a process of their own."""
 
+import ctypes
+import gc
 import re
 import time
 from pathlib import Path
@@ -91,15 +93,21 @@ def compile_chain(device: lc.Device, statements: int) -> float:
     return seconds
 
 
-def compiler_growth(target: str, statements: int) -> tuple[list[float], list[int]]:
-    """For this length and ten times it: the seconds, and how far memory has peaked above its start."""
+def forget_freed_memory() -> None:
+    """Or a small compilation would fit in what the allocator holds, and below an earlier peak."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
+        trim(0)
+    STATUS.with_name("clear_refs").write_text("5")  # VmHWM starts again from VmRSS
+
+
+def compiler_cost(target: str, statements: int) -> tuple[float, int]:
+    """The seconds for this length, and how far memory peaks above its start. Once in a process."""
     device = lc.Device(target)
     compile_chain(device, STATEMENTS_IN_STEP)
-    start, seconds, peaks = memory("VmRSS"), [], []
-    for length in statements, 10 * statements:
-        seconds.append(compile_chain(device, length))
-        peaks.append(memory("VmHWM") - start)
-    return seconds, peaks
+    forget_freed_memory()
+    start = memory("VmRSS")
+    return compile_chain(device, statements), memory("VmHWM") - start
 
 
 def memory_over_launches(target: str, launches: int) -> list[int]:

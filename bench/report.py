@@ -1,9 +1,10 @@
 """Rewrites the results in docs/performance.md, and its chart, from saved runs."""
 
 import argparse
+import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-from bench.chart import draw
 from bench.comparison import Comparison
 from bench.tables import lines
 
@@ -16,10 +17,18 @@ def rewrite(page: Path, comparisons: list[Comparison]) -> None:
     _, found, after = rest.partition(END)
     if not found:
         raise ValueError(f"{page} must have {BEGIN} and then {END}")
-    chart = page.with_suffix(".svg")
-    image = [f"![Speed-up over each peer]({chart.name})", ""] if draw(comparisons, chart) else []
+    image = _chart_lines(comparisons, page.with_suffix(".svg"))
     tables = [line for comparison in comparisons for line in lines(comparison)]
     page.write_text("\n".join([before + BEGIN, "", *image, *tables, END + after]), encoding="utf-8")
+
+
+def _chart_lines(comparisons: list[Comparison], chart: Path) -> list[str]:
+    if not find_spec("matplotlib"):
+        print("The page gets no chart, as matplotlib is missing.", file=sys.stderr)
+        return []
+    from bench.chart import draw
+
+    return [f"![Speed-up over each peer]({chart.name})", ""] if draw(comparisons, chart) else []
 
 
 def main() -> None:

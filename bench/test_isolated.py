@@ -43,7 +43,8 @@ def test_compiling(open_device, isolated, record, target, name):
 @each_target
 def test_growth_of_a_kernel(open_device, isolated, record, target):
     open_device(target)
-    seconds, peaks = isolated(measure.compiler_growth, target, STATEMENTS)
+    short = in_fresh_process(measure.compiler_cost, target, STATEMENTS)
+    seconds, peaks = zip(short, isolated(measure.compiler_cost, target, 10 * STATEMENTS), strict=True)
     record(Row("growth-time", target, "generated kernel", "ten times as long", STATEMENTS), *seconds)
     record(Row("growth-memory", target, "generated kernel", "ten times as long", STATEMENTS), *peaks)
 

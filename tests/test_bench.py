@@ -1,38 +1,132 @@
-"""The benchmark's table and its contests. Nothing is timed."""
+"""The benchmark's tables, its report and its contests. Nothing is timed."""
 
 import json
+import sys
+from xml.etree import ElementTree
 
 import pytest
 
-import luisa_lang as lc
-from bench.comparison import Comparison, lines
+from bench import report
+from bench.comparison import Comparison, Row
 from bench.contests import CONTESTS, checked
+from bench.installed import installed_version
+from bench.rivals import FIVE
+from bench.tables import lines
+
+PAGE = f"Before.\n\n{report.BEGIN}\nOld figures.\n{report.END}\n\nAfter.\n"
 
 
-def test_the_table_has_best_times_ratios_and_what_is_missing():
-    comparison, cpu = Comparison(), lc.Device("cpu")
-    comparison.describe("cpu", cpu)
-    for workload, version, seconds in [
-        ("first", "luisa-lang", 0.001),
-        ("first", "luisa-lang", 0.003),
-        ("first", "Numba", 0.008),
-        ("second", "luisa-lang", 0.004),
-        ("second", "Numba", 0.002),
-        ("third", "luisa-lang", 0.005),
-    ]:
-        comparison.record("cpu", workload, 64, version, seconds)
-    comparison.missing["cuda"] = "No GPU."
-    table = [" ".join(line.split()) for line in lines(json.loads(json.dumps(comparison.summary())))]
-    assert table[0] == f"cpu: {cpu.description}"
-    assert table[3:] == [
-        "first 64 1.000 8.000 8.00x",
-        "second 64 4.000 2.000 0.50x",
-        "third 64 5.000 missing",
-        "geometric mean 2.00x",
-        "",
-        "cuda: missing. No GPU.",
-        "",
+@pytest.fixture
+def comparison():
+    """Numba has all six workloads, Taichi and ISPC have five, and Warp and the GPU are missing."""
+    rows = [Row("speed", "cpu", "csr", "Numba", 4096, 2e-6, 1e-6)]
+    for name in FIVE:
+        for rival, seconds in ("Numba", 0.032), ("Taichi", 0.002), ("ISPC", 0.0005):
+            rows.append(Row("speed", "cpu", name, rival, 64, 0.001, seconds))
+        rows.append(Row("speed", "cpu", name, "Warp", 64))
+    rows[3].note = "avx2-i32x8"
+    rows += [
+        Row("compiling", "cpu", "large", "Numba", 23, 1.5, 6),
+        Row("compiling", "cpu", "small", "Taichi", 64),
+        Row("growth-memory", "cpu", "chain", "ten times as long", 300, 4e6, 3e7),
     ]
+    versions = {"Numba": "1.2", "Warp": None, "CuPy": None}
+    return Comparison(["csr", *FIVE], versions, {"cpu": "Some processor", "cuda": None}, rows)
+
+
+def cells(comparison):
+    """Each row of each table, by its first cell."""
+    rows = [[cell.strip() for cell in line[1:-1].split("|")] for line in lines(comparison) if "|" in line]
+    return {first: rest for first, *rest in rows}
+
+
+def test_the_table_of_speed_ups(comparison):
+    table = cells(comparison)
+    assert table["workload"] == ["size", "luisa-lang", "Numba", "Taichi", "ISPC", "Warp", "best Python peer"]
+    assert table["csr"] == ["4,096", "2.00 µs", "0.50x", "", "", "", "0.50x"]
+    assert table["saxpy"] == ["64", "1.00 ms", "32.00x", "2.00x", "0.50x", "missing", "2.00x"]
+    assert table["geometric mean of the five"][2:] == ["32.00x", "2.00x", "0.50x", "", "2.00x"]
+    assert table["geometric mean of all 6"][2:] == ["16.00x", "", "", "", "1.59x"]
+    assert table["worst"][2:] == ["0.50x", "2.00x", "0.50x", "", "0.50x"]
+
+
+def test_leaving_out_a_loss_gives_no_mean(comparison):
+    del comparison.rows[0]
+    assert not any(cells(comparison)["geometric mean of all 6"])
+
+
+def test_the_tables_of_pairs(comparison):
+    table = cells(comparison)
+    assert table["large"] == ["23", "1.50 s", "Numba: 6.00 s", "4.00x"]
+    assert table["small"] == ["64", "", "Taichi: missing", ""]
+    assert table["chain"] == ["300", "4.00 MB", "30.00 MB", "7.50x"]
+
+
+def test_hardware_versions_and_what_is_missing(comparison):
+    text = [line for line in lines(comparison) if line]
+    assert text[:2] == ["### CPU: Some processor", "Numba 1.2, Warp missing."]
+    assert "ISPC's fastest targets: saxpy `avx2-i32x8`." in text
+    assert text[-1] == "### GPU: missing"
+
+
+def test_a_package_that_is_absent_has_no_version():
+    assert installed_version("pytest") == pytest.__version__
+    assert installed_version("no_such_peer") is None
+
+
+def test_both_kinds_of_saved_file_load(comparison, tmp_path):
+    summary, whole = tmp_path / "new" / "summary.json", tmp_path / "whole.json"
+    comparison.save(summary)
+    whole.write_text(json.dumps({"benchmarks": [], "comparison": comparison.summary()}))
+    assert Comparison.load(summary) == Comparison.load(whole) == comparison
+
+
+@pytest.fixture
+def rewrite(comparison, tmp_path, monkeypatch):
+    """Runs `python -m bench.report` on a page with this text, and gives its new text."""
+
+    def run(text):
+        page, saved = tmp_path / "page.md", tmp_path / "run.json"
+        page.write_text(text, "utf-8")
+        comparison.save(saved)
+        monkeypatch.setattr(sys, "argv", ["report", str(saved), f"--page={page}"])
+        report.main()
+        return page.read_text("utf-8")
+
+    return run
+
+
+def test_without_matplotlib_the_report_has_just_the_tables(comparison, rewrite, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    expected = PAGE.replace("Old figures.", "\n".join(["", *lines(comparison)]))
+    assert rewrite(PAGE) == rewrite(expected) == expected
+    assert "matplotlib is missing" in capsys.readouterr().err
+
+
+def test_the_report_draws_the_same_chart_each_time(rewrite, tmp_path):
+    pytest.importorskip("matplotlib")
+    assert "](page.svg)" in rewrite(PAGE)
+    chart = (tmp_path / "page.svg").read_bytes()
+    labels = {text.strip() for text in ElementTree.fromstring(chart).itertext()}
+    assert {"CPU: Some processor", "csr", *FIVE, "Numba", "Warp (missing)"} <= labels
+    rewrite(PAGE)
+    assert (tmp_path / "page.svg").read_bytes() == chart
+
+
+def test_without_speed_ups_there_is_no_chart(comparison, rewrite):
+    comparison.rows = comparison.select("compiling", "cpu")
+    assert ".svg" not in rewrite(PAGE)
+
+
+@pytest.mark.parametrize("text", ["No markers.", report.BEGIN, report.END + report.BEGIN])
+def test_a_page_without_its_markers_is_left_alone(rewrite, tmp_path, text):
+    with pytest.raises(ValueError, match="must have"):
+        rewrite(text)
+    assert (tmp_path / "page.md").read_text() == text
+
+
+def test_the_manual_has_the_markers():
+    assert report.END in report.PAGE.read_text("utf-8").partition(report.BEGIN)[2]
 
 
 @pytest.mark.parametrize("name", [name for name, contest in CONTESTS.items() if "tiny" in contest.sizes])
