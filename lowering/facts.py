@@ -7,6 +7,12 @@ from lowering.ir.nodes import Input, Instr, Region
 ALIGNMENT = 16
 """Of the widest access that a GPU has."""
 
+LARGE = 1 << 18
+"""So many threads fill a GPU even if each of its own does the work of four."""
+
+OFFSET_SLACK = 1 << 12
+"""An offset into an array may be moved by this much, and still fits its type."""
+
 
 class Facts(NamedTuple):
     """A kernel is compiled once for each of these that its launches give."""
@@ -17,10 +23,14 @@ class Facts(NamedTuple):
     """Along each axis, whether the size is a multiple of the block's."""
     is_disjoint: bool = False
     """No array that the kernel writes overlaps another."""
+    unchanging: frozenset[Region] = frozenset()
+    """Arrays whose contents stay the same while the kernel runs."""
     aligned: frozenset[Input | Region] = frozenset()
     """Addresses and strides that are multiples of `ALIGNMENT`."""
+    is_large: bool = False
+    """It has long rows, and `LARGE` threads or more."""
     private: frozenset[Region] = frozenset()
-    """Arrays of which each CPU worker has a copy to add to. See `passes.accumulators`."""
+    """Arrays of which each CPU worker, or GPU block, has a copy to add to. See `passes.accumulators`."""
 
 
 NOTHING = Facts()

@@ -31,9 +31,10 @@ from lowering.passes.accumulators import Accumulator, accumulators
 from lowering.passes.blocks import Cooperation, ExpandBlocks, confine, mentions
 from lowering.passes.converge import Converge
 from lowering.passes.effects import effects
-from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions
+from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions, LocateFaults
 from lowering.passes.fuse import Fuse
 from lowering.passes.hoist import HoistLoads
+from lowering.passes.indices import CheapenChecks
 from lowering.passes.inline import Inline
 from lowering.passes.narrow import Narrow
 from lowering.passes.promote import Promote
@@ -110,6 +111,18 @@ class Program:
         }
 
     @cached_property
+    def unwritten(self) -> frozenset[Region]:
+        """The other arrays, unless the kernel may be waiting to read what another has written there."""
+        atomics = (
+            n.attr if n.op is ops.FENCE else n.attr.atomic
+            for n in instructions(self.module.entry)
+            if n.op.effect is ops.Effect.ATOMIC
+        )
+        if any(atomic.order != "relaxed" or atomic.kind == "fence" for atomic in atomics):
+            return frozenset()
+        return frozenset(item for item in self.inputs if isinstance(item, Region)) - self.written
+
+    @cached_property
     def _prover(self) -> tuple[Prover, list[tuple[int, Input]]]:
         prover = Prover(self._inlined, self.options.block)
         inputs = enumerate(self.inputs)
@@ -144,6 +157,15 @@ class Program:
             self._proven[key] = proven
         return proven
 
+    def _simplifications(self, facts: Facts) -> list[Pass]:
+        narrow = partial(Narrow, proven=facts.checks, block=self.options.block)
+        return [narrow, HoistLoads, CheapenChecks, partial(Fuse, options=self.options)]
+
+    def simplify(self, facts: Facts) -> Function:
+        """As far as `lower` goes with operations that are all the user's own."""
+        blocks: list[Pass] = [] if self.cooperation else [partial(ExpandBlocks, block=self.options.block)]
+        return run(self._inlined, *self._simplifications(facts), *blocks, Prune)
+
     def lower(self, facts: Facts, expansions: Expansions | None = None, lanes: int = 1) -> Function:
         """The kernel for a machine, which may bring formulas for the operations that it lacks.
 
@@ -151,11 +173,9 @@ class Program:
         """
         block = self.options.block
         used = {node.op for node in instructions(self._inlined)}
-        passes: list[Pass] = [
-            partial(Narrow, proven=facts.checks, block=block),
-            HoistLoads,
-            partial(Fuse, options=self.options),
-        ]
+        passes = self._simplifications(facts)
+        if ops.FAIL in used:
+            passes.append(LocateFaults)
         for table in (PYTHON_ARITHMETIC, expansions or {}):
             if not used.isdisjoint({*table, *PYTHON_ARITHMETIC}):
                 passes.append(partial(Expand, table=table))

@@ -227,8 +227,9 @@ def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
     if is_checked:
         if (is_negative := check(ops.LT, position, 0)) is not False and index_kind is not u64:
             position = select(is_negative, position + cast(length, number_kind(position)), position)
-            fault_if(check(ops.LT, position, 0), error)
-        fault_if(check(ops.LE, length, position), error)
+            fault_if(check(ops.LT, position, 0) | check(ops.LE, length, position), error)
+        else:
+            fault_if(check(ops.LE, length, position), error)
     return Number(context.builder.emit(ops.VALID, ir_of(cast(position, kind))), kind)
 
 

@@ -8,6 +8,7 @@ import math
 from lowering.cpu import blocks, numba_adapter
 from lowering.cpu.math import expansions
 from lowering.cpu.target import CpuTarget
+from lowering.cpu.widths import gang_width
 from lowering.facts import Facts
 from lowering.ir.nodes import (
     SIZE,
@@ -21,11 +22,8 @@ from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import HEADER, Fetch, uncached
 from lowering.llvm.text import Operand, Writer, constant, vector
 from lowering.passes.blocks import input_strides
-from lowering.program import MAX_STACK_BYTES, Program, size
+from lowering.program import Program, size
 
-WIDTHS = (1, 2, 4, 8, 16, 32, 64)
-
-_MAX_NODES_FOR_TWO_REGISTERS = 400
 _MAX_NODES_FOR_TWO_BODIES = 400
 
 
@@ -38,11 +36,11 @@ class CpuKernel:
         entry = program.lower(facts, expansions(options.fast_math), lanes)
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
-        self.width = lanes if cooperation else _width(width, self.cost, program.local_bytes)
+        self.width = lanes if cooperation else gang_width(entry, width, program.local_bytes)
         self.job = options.block if cooperation else (self.width, 1, 1)
         """The threads that one worker takes at least."""
         strides = input_strides(options.block, lanes) if cooperation else None
-        emitter = Emitter(entry, program.numbers, CpuTarget(options, self.width, strides, facts.private))
+        emitter = Emitter(entry, program.numbers, CpuTarget(options, facts, self.width, strides))
         if cooperation:
             self.cost *= math.prod(self.job) // lanes + 1
             blocks.emit_entry(emitter, words, options.block, cooperation.shared)
@@ -55,20 +53,6 @@ class CpuKernel:
         return numba_adapter.assembly(self.llvm)
 
 
-def native_lanes() -> int:
-    """How many f32 one register holds."""
-    features = numba_adapter.features()
-    return 16 if "avx512f" in features else 8 if "avx2" in features else 4
-
-
-def _width(wanted: int | None, cost: int, local_bytes: int) -> int:
-    """Two registers a value hide latency, until they no longer fit and spill."""
-    width = wanted or native_lanes() * (2 if cost <= _MAX_NODES_FOR_TWO_REGISTERS else 1)
-    while width > 1 and width * local_bytes > MAX_STACK_BYTES:
-        width //= 2
-    return width
-
-
 def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> None:
     """`void entry(words, first, last, private)` runs those gangs, a row at a time.
 
@@ -77,7 +61,7 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
     out, width = Writer(emitter.module), emitter.target.lanes
     ambient = emitter.load_words(out, words)
     for region in words:
-        if region in emitter.target.private and region in ambient:
+        if region in emitter.target.facts.private and region in ambient:
             ambient[region] = out.name(f"getelementptr i8, ptr {ambient[region]}, i64 %private")
     size_x, size_y = (out.cast("zext", Operand(ambient[extent], I32), I64) for extent in SIZE[:2])
     lanes = constant(I64, width)

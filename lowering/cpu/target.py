@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 
+from lowering.cpu.widths import native_lanes
+from lowering.facts import Facts
 from lowering.ir import ops
-from lowering.ir.nodes import THREAD, WARP_SIZE, Atomic, Loop, Options, Region, Value
+from lowering.ir.nodes import THREAD, WARP_SIZE, Atomic, Loop, Options, Value
 from lowering.ir.types import BOOL, F32, U8, U32, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
 from lowering.llvm.text import Operand, Writer, constant, suffix, type_name
 from lowering.passes.lanes import Stride
+from lowering.passes.loops import is_brief
 
 _INTRINSICS = {
     ops.ABS: "fabs",
@@ -26,14 +29,10 @@ _INTRINSICS = {
 
 class CpuTarget(Target):
     def __init__(
-        self,
-        options: Options,
-        lanes: int,
-        strides: Mapping[Value, Stride] | None = None,
-        private: frozenset[Region] = frozenset(),
+        self, options: Options, facts: Facts, lanes: int, strides: Mapping[Value, Stride] | None = None
     ) -> None:
-        super().__init__(options)
-        self.lanes, self.spaces, self.private = lanes, {}, private
+        super().__init__(options, facts)
+        self.lanes, self.spaces, self.register_bytes = lanes, {}, 4 * native_lanes()
         self.strides = strides or ({THREAD[0]: 1} if lanes > 1 else {})
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
@@ -41,7 +40,7 @@ class CpuTarget(Target):
             return out.map(op.name + ("f" if args[0].type is F32 else ""), *args)
         if op is ops.RSQRT:
             # These flags allow the hardware's estimate and a Newton step.
-            opcode = "fdiv arcp afn" if self.options.fast_math else "fdiv"
+            opcode = "fdiv arcp afn contract" if self.options.fast_math else "fdiv"
             return out.binary(opcode, args[0].like(1), out.intrinsic("sqrt", *args))
         return out.intrinsic(_INTRINSICS[op], *args)
 
@@ -92,7 +91,7 @@ class CpuTarget(Target):
         return convert(out, stored._replace(name=out.call(name, stored.type_name, *gather)), value.type)
 
     def polls(self, loop: Loop) -> bool:
-        return True  # for Ctrl-C
+        return not is_brief(loop)  # for Ctrl-C
 
 
 def _ordering(atomic: Atomic) -> str:

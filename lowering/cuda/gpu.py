@@ -36,7 +36,7 @@ class Gpu:
         self.selected = numba_adapter.select(index)
         self._functions: dict[tuple[str, bool], Any] = {}
         with self.selected:
-            self.name, self._capability, memory = numba_adapter.describe_current()
+            self.name, self.capability, memory = numba_adapter.describe_current()
             self._handle = _checked(self.driver.cuCtxGetCurrent())
             self._pool = self._create_pool(memory // _SHARE_KEPT_IN_POOL)
 
@@ -53,7 +53,7 @@ class Gpu:
         """The kernel in this NVVM text."""
         if (text, fast_math) not in self._functions:
             with self.selected:
-                code = numba_adapter.cubin(text, fast_math, self._capability, fetch)
+                code = numba_adapter.cubin(text, fast_math, self.capability, fetch)
             module = self.call(self.driver.cuModuleLoadData, code)
             self._functions[text, fast_math] = self.call(
                 self.driver.cuModuleGetFunction, module, ENTRY.encode()

@@ -3,15 +3,32 @@
 import math
 import struct
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from lowering.cuda import block_sums
+from lowering.cuda.coarsening import coarsen
 from lowering.cuda.target import CudaTarget
 from lowering.facts import Facts
-from lowering.ir.nodes import GROUP, LANE, MEMBER, SIZE, THREAD, Input, Region, Triple
+from lowering.ir.nodes import (
+    GROUP,
+    LANE,
+    MEMBER,
+    SIZE,
+    THREAD,
+    Call,
+    Function,
+    Input,
+    Loop,
+    Region,
+    Triple,
+    walk,
+)
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import HEADER
 from lowering.llvm.text import Operand, Writer
 from lowering.program import Program
+from lowering.program import size as count_nodes
 
 ENTRY = "luisa_kernel"
 MAX_ARGUMENT_WORDS = 4000
@@ -19,19 +36,36 @@ MAX_ARGUMENT_WORDS = 4000
 MAX_LAUNCH_BYTES = 8 * (len(HEADER) + MAX_ARGUMENT_WORDS)
 
 USUAL_BLOCK = 256
+_MAX_SHORT_NODES = 200
 _MAX_GRID_HEIGHT = 65_535  # in y and in z; a taller dispatch takes several launches
+
+
+class Form(NamedTuple):
+    """How a dispatch's threads are given to the GPU's."""
+
+    entry: Function
+    block: Triple | None  # None if any will do
+    threads: tuple[int, int] = (1, 1)  # along x and y, for each of the GPU's
+    shared: tuple[Region, ...] | None = None  # if given, blocks run whole, even beyond the dispatch
 
 
 class CudaKernel:
     """If it `is_bounded`, the assembler knows the block's size, and takes all registers that this allows."""
 
-    def __init__(self, program: Program, facts: Facts, is_bounded: bool = True) -> None:
-        self._block = program.options.block if program.cooperation else program.options.block_size
-        self.text = _nvvm_text(program, facts, is_bounded)
+    def __init__(
+        self, program: Program, facts: Facts, capability: tuple[int, int], is_bounded: bool = True
+    ) -> None:
+        self.form = _form(program, facts)
+        target = CudaTarget(program.options, facts._replace(private=frozenset()), capability)
+        self.text = _nvvm_text(
+            program, self.form, Emitter(self.form.entry, program.numbers, target), is_bounded
+        )
 
     def grids(self, size: Triple) -> list[tuple[tuple[int, ...], bytes]]:
         """For each launch that the dispatch takes, the sizes of its grid and block, and its origin."""
-        block = self._block or _block_for(size)
+        (across, down), (width, height, depth) = self.form.threads, size
+        size = -(-width // across), -(-height // down), depth
+        block = self.form.block or _block_for(size)
         counts = [-(-extent // side) for extent, side in zip(size, block, strict=True)]
         return [
             ((counts[0], height, depth, *block), struct.pack("=ii", y, z))
@@ -40,9 +74,27 @@ class CudaKernel:
         ]
 
 
-def _nvvm_text(program: Program, facts: Facts, is_bounded: bool) -> str:
+def _form(program: Program, facts: Facts) -> Form:
+    entry, options = program.lower(facts), program.options
+    if program.cooperation:
+        return Form(entry, options.block, shared=program.cooperation.shared)
+    is_short = count_nodes(entry) <= _MAX_SHORT_NODES and not any(
+        isinstance(n, Loop | Call) for n in walk(entry.body)
+    )
+    if options.block_size or not (is_short and facts.is_large):
+        return Form(entry, options.block_size)
+    if facts.private:
+        arrays = {
+            region: found.type for region, found in program.accumulators.items() if region in facts.private
+        }
+        entry, shared = block_sums.sum_by_blocks(entry, arrays)
+        return Form(entry, block_sums.BLOCK, block_sums.TURNS, shared)
+    entry, factor = coarsen(entry, facts)
+    return Form(entry, None, (factor, 1))
+
+
+def _nvvm_text(program: Program, form: Form, emitter: Emitter, is_bounded: bool) -> str:
     """The kernel takes the y and z of its grid's first thread, and the launch's words."""
-    emitter = Emitter(program.lower(facts), program.numbers, CudaTarget(program.options))
     words: list[Ambient] = [*HEADER, *program.inputs]
     out, block = Writer(emitter.module), f"[{len(words)} x i64]"
     ambient: dict[Ambient, str] = {}
@@ -56,14 +108,14 @@ def _nvvm_text(program: Program, facts: Facts, is_bounded: bool) -> str:
         group, count, member = (_special(out, f"{name}.{'xyz'[axis]}") for name in ("ctaid", "ntid", "tid"))
         index_in_grid = out.binary("add", out.binary("mul", group, count), member)
         position = out.binary("add", index_in_grid, Operand(origin, I32))
-        if program.cooperation is None:
+        if form.shared is None:
             out.proceed_if(out.compare("ult", position, Operand(ambient[SIZE[axis]], I32)), "%done")
         first_group = out.binary("udiv", Operand(origin, I32), group.like(side))
         ambient |= {THREAD[axis]: position.name, MEMBER[axis]: member.name}
         ambient[GROUP[axis]] = out.binary("add", group, first_group).name
     ambient[LANE] = _special(out, "laneid").name
-    if program.cooperation and program.cooperation.shared:
-        ambient |= _shared_memory(out, program.cooperation.shared, program.options.block)
+    if form.shared:
+        ambient |= _shared_memory(out, form.shared, program.options.block)
     emitter.call_entry(out, None, ambient)
     out.goto("%done")
     out.start("%done")

@@ -36,28 +36,18 @@ class Graph:
 
     def __init__(self, gpu: Gpu, launches: Sequence[tuple[Sequence[Grid], bytes]]) -> None:
         driver, parameters = gpu.driver, _Parameters()
-        # This stream ignores the default one, which other threads and finalisers may use meanwhile.
-        stream = gpu.call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        gpu.call(
-            driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-        )
+        graph, before = gpu.call(driver.cuGraphCreate, 0), list[Any]()
         try:
             for grids, words in launches:
                 for grid in grids:
-                    gpu.call(
-                        driver.cuLaunchKernel,
-                        grid.function,
-                        *grid.sizes,
-                        0,
-                        stream,
-                        parameters.set(grid, words),
-                        0,
-                    )
+                    node = driver.CUDA_KERNEL_NODE_PARAMS()
+                    node.func, node.kernelParams = grid.function, parameters.set(grid, words)
+                    node.gridDimX, node.gridDimY, node.gridDimZ = grid.sizes[:3]
+                    node.blockDimX, node.blockDimY, node.blockDimZ = grid.sizes[3:]
+                    before = [gpu.call(driver.cuGraphAddKernelNode, graph, before, len(before), node)]
+            self.handle = gpu.call(driver.cuGraphInstantiate, graph, 0)
         finally:
-            recorded = gpu.call(driver.cuStreamEndCapture, stream)
-            gpu.call(driver.cuStreamDestroy, stream)
-        self.handle = gpu.call(driver.cuGraphInstantiate, recorded, 0)
-        gpu.call(driver.cuGraphDestroy, recorded)
+            gpu.call(driver.cuGraphDestroy, graph)
         gpu.when_dropped(self, driver.cuGraphExecDestroy, self.handle)
 
 

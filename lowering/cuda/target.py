@@ -1,5 +1,8 @@
 """What the shared emitter needs to know of a GPU."""
 
+from collections.abc import Sequence
+
+from lowering.facts import Facts
 from lowering.ir import ops
 from lowering.ir.nodes import WARP_SIZE, Atomic, Call, Instr, Loop, Options, Space, walk
 from lowering.ir.types import F32, I32, U32, U64, UNSIGNED, Type
@@ -17,8 +20,9 @@ _SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 
 
 class CudaTarget(Target):
-    def __init__(self, options: Options) -> None:
-        super().__init__(options)
+    def __init__(self, options: Options, facts: Facts, capability: tuple[int, int]) -> None:
+        super().__init__(options, facts)
+        self._capability = capability
         self.lanes, self.strides = 1, {}
         self.spaces = {
             Space.GLOBAL: " addrspace(1)",
@@ -55,6 +59,15 @@ class CudaTarget(Target):
         code = f"{_instruction(atomic.kind, qualifiers, type)} $0, [$1]{sources};"
         constraints = ",".join([f"={register}", "l", *register * len(args), "~{memory}"])
         return out.value(f'call {type_name(type)} asm sideeffect "{code}", "{constraints}"({passed})', type)
+
+    def adds_at_once(self, type: Type, count: int, alignment: int) -> bool:
+        return self._capability >= (9, 0) and type is F32 and count in (2, 4) and alignment >= 4 * count
+
+    def add_at_once(self, out: Writer, pointer: str, values: Sequence[Operand]) -> None:
+        sources = ", ".join(f"${index + 1}" for index in range(len(values)))
+        code = f"red.relaxed.gpu.global.add.v{len(values)}.f32 [$0], {{{sources}}};"
+        passed = ", ".join([pointer, *map(str, values)])
+        out.do(f'call void asm sideeffect "{code}", "l,{"f," * len(values)}~{{memory}}"({passed})')
 
     def _float_extremum(self, out: Writer, atomic: Atomic, pointer: str, value: Operand) -> Operand:
         """PTX has no atomic minimum or maximum of floats, so compare and exchange until it holds."""

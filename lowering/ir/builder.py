@@ -118,7 +118,7 @@ class Builder:
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         """What is built inside runs if `condition` holds, and must leave."""
-        node = If(condition)
+        node = If(condition, site=self.site)
         with self._inside(node):
             self._assume(condition, True)
             yield

@@ -145,6 +145,7 @@ class Loop:
 class If:
     condition: Value
     body: list[Node] = field(default_factory=list)
+    site: Site | None = None
 
 
 @dataclass(eq=False)

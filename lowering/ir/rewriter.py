@@ -40,6 +40,7 @@ class Rewriter:
                 if (value := self.instr(node, self.all(node.args))) is not None:
                     self.values[node] = value
             elif isinstance(node, If):
+                self.builder.site = node.site
                 self.branch(node)
             elif isinstance(node, Jump):
                 self.jump(node)

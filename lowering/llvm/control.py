@@ -19,6 +19,7 @@ from lowering.llvm import memory
 from lowering.llvm.gang import Gang
 from lowering.llvm.target import STATUS
 from lowering.llvm.text import Operand, constant
+from lowering.passes.indices import is_slow_path
 
 _MAX_SPECULATED = 8
 """This many pure operations cost less than finding out whether any lane needs them."""
@@ -38,6 +39,7 @@ class Control:
         self._labels: dict[Block | Loop, _Label] = {}
         self._resume_points: list[str] = []
         self._may_be_empty = False
+        self._before_branch: dict[Operand, Operand] = {}  # by the mask of the innermost varying `if`
 
     def body(self, nodes: Sequence[Node]) -> None:
         for index, node in enumerate(nodes):
@@ -73,13 +75,18 @@ class Control:
         gang, out = self.gang, self.out
         after, mask, may_be_empty = out.fresh("else"), gang.mask, self._may_be_empty
         if self.lanes.stride(node.condition) == 0:
-            out.proceed_if(gang.held(node.condition), after)
+            out.proceed_if(gang.held(node.condition), after, is_slow_path(node))
             self.body(node.body)
         else:
             condition = gang.vector(node.condition)
             gang.mask, self._may_be_empty = gang.restrict(condition), True
+            if is_slow_path(node):
+                out.proceed_if(out.any(gang.mask), after, is_rare=True)
+                self._may_be_empty = False
             self._resume_points.append(after)
+            outer, self._before_branch = self._before_branch, {gang.mask: mask}
             self.body(node.body)
+            self._before_branch = outer
             self._resume_points.pop()
         out.start(after)
         gang.mask, self._may_be_empty = mask, may_be_empty
@@ -116,20 +123,22 @@ class Control:
     def _loop(self, node: Loop) -> None:
         self._go(self._open(node), node.args)
         self._arrive(node)
+        if self.gang.target.polls(node):
+            status = memory.scalar_pointer(self.gang, STATUS, I32, constant(I32, 0), 0)
+            word = self.out.value(f"load volatile i32, {status}", I32)
+            self.out.proceed_if(self.out.compare("eq", word, word.like(0)), self._give_up)
         self.body(node.body)
 
     def _jump(self, node: Jump) -> None:
         gang, out, label = self.gang, self.out, self._labels[node.target]
-        if isinstance(node.target, Loop) and gang.target.polls(node.target):
-            status = memory.scalar_pointer(gang, STATUS, I32, constant(I32, 0), 0)
-            word = out.value(f"load volatile i32, {status}", I32)
-            out.proceed_if(out.compare("eq", word, word.like(0)), self._give_up)
         if node.target not in self.lanes.divergent:
             self._go(label, node.args)
             return
+        # Lanes that come later overwrite what they are given now, so a lone `if` needs no mask of its own.
+        mask = self._before_branch.get(gang.mask, gang.mask)
         for variable, arg in zip(label.variables, node.args, strict=True):
             value = gang.operand(arg, variable.lanes)
-            out.set(variable, value if value.lanes == 1 else out.select(gang.mask, value, out.get(variable)))
+            out.set(variable, value if value.lanes == 1 else out.select(mask, value, out.get(variable)))
         if label.mask is not None:
             out.set(label.mask, out.binary("or", out.get(label.mask), gang.mask))
         out.goto(self._resume_points[-1])

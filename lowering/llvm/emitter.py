@@ -8,7 +8,6 @@ from functools import partial
 from lowering.ir import ops
 from lowering.ir.nodes import (
     SIZE,
-    THREAD,
     TOKEN,
     WARP_SIZE,
     Access,
@@ -28,9 +27,10 @@ from lowering.ir.nodes import (
     walk,
 )
 from lowering.ir.types import BOOL, I32, I64, U8
-from lowering.llvm import arithmetic, memory
+from lowering.llvm import arithmetic, atomics, memory
 from lowering.llvm.control import Control
 from lowering.llvm.gang import Gang, pointer_type
+from lowering.llvm.runs import ACCESSES, Run, runs
 from lowering.llvm.target import FAULT, FAULTED, STATUS, Target
 from lowering.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
 from lowering.passes.lanes import Lanes, analyser, in_each_lane
@@ -108,7 +108,7 @@ def _struct(fields: Sequence[Operand]) -> str:
 
 
 def _ambient(entry: Function) -> list[Ambient]:
-    used: dict[Ambient, None] = dict.fromkeys([STATUS, FAULT, TOKEN, *THREAD])
+    used: dict[Ambient, None] = dict.fromkeys([STATUS, FAULT, TOKEN])
     for function in functions(entry):
         mentioned: list[Value | Region] = list(function.results)
         for node in walk(function.body):
@@ -134,6 +134,7 @@ class FunctionEmitter:
         self.gang = Gang(self.out, emitter.target, lanes)
         self.give_up = self.out.fresh("give_up")
         self.ambient = {item: self.out.fresh("input") for item in emitter.ambient}
+        self._runs = runs(self.function.body)
 
     def emit(self, name: str, is_masked: bool) -> None:
         out, gang = self.out, self.gang
@@ -172,12 +173,9 @@ class FunctionEmitter:
         gang = self.gang
         if isinstance(node, Call):
             self._call(node)
-        elif node.op is ops.LOAD:
-            gang.values[node] = memory.load(gang, node)
-        elif node.op is ops.STORE:
-            memory.store(gang, node)
-        elif node.op is ops.ATOMIC:
-            gang.values[node] = memory.atomic(gang, node)
+        elif node.op in ACCESSES:
+            if node in self._runs:
+                self._access(self._runs[node])
         elif node.op is ops.FENCE:
             gang.target.fence(self.out, node.attr)
         elif node.op is ops.FAIL:
@@ -188,6 +186,13 @@ class FunctionEmitter:
             gang.values[node] = self._compute(
                 node, [gang.operand(arg, gang.width_of(node)) for arg in node.args]
             )
+
+    def _access(self, run: Run) -> None:
+        if run[0].op is ops.STORE:
+            memory.store(self.gang, run)
+        else:
+            results = (memory.load if run[0].op is ops.LOAD else atomics.atomic)(self.gang, run)
+            self.gang.values.update(zip(run, results, strict=True))
 
     def _convergent(self, node: Instr) -> None:
         gang = self.gang
@@ -236,9 +241,7 @@ class FunctionEmitter:
         assert old is not None
         out.proceed_if(out.compare("eq", old, zero), self.give_up)
         lane = out.first_lane(out.bits(gang.mask), gang.width) if gang.width > 1 else ""
-        for index, word in enumerate(
-            [TOKEN, Const(I64, self.emitter.numbers[node.attr]), *THREAD, *node.args]
-        ):
+        for index, word in enumerate([TOKEN, Const(I64, self.emitter.numbers[node.attr]), *node.args]):
             value = gang.held(word) if gang.lanes.stride(word) == 0 else out.lane(gang.vector(word), lane)
             value = arithmetic.convert(out, value, U8) if value.type is BOOL else value
             out.do(f"store {value}, {memory.scalar_pointer(gang, FAULT, value.type, zero, 8 * index)}")

@@ -1,11 +1,13 @@
 """The state of a gang at one point of the code: its values, its memory, and which lanes are active."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cached_property
 
-from lowering.ir.nodes import Const, Region, Value
-from lowering.ir.types import BOOL, Type
+from lowering.ir.nodes import Const, Region, Value, operands, walk
+from lowering.ir.types import BOOL, I64, Type
 from lowering.llvm.target import Target
-from lowering.llvm.text import Operand, Writer, constant, vector
+from lowering.llvm.text import Operand, Writer, constant, type_name, vector
 from lowering.passes.lanes import Lanes
 
 
@@ -21,6 +23,11 @@ class Gang:
         self.mask = self.full
         self.values: dict[Value, Operand] = {}  # a value with a stride is held as its lane 0
         self.regions: dict[Region, str] = {}
+
+    @cached_property
+    def used(self) -> set[Value]:
+        function = self.lanes.function
+        return {*function.results, *(value for node in walk(function.body) for value in operands(node))}
 
     def width_of(self, value: Value) -> int:
         return self.width if self.lanes.stride(value) is None else 1
@@ -41,25 +48,51 @@ class Gang:
         """The active lanes in which `condition` holds."""
         return condition if self.mask is self.full else self.out.binary("and", self.mask, condition)
 
+    def unmasked_if_full(self, load: Callable[[], list[Operand]]) -> list[Operand]:
+        """Some processors do not prefetch for masked loads, and so stream at half their speed."""
+        out, mask = self.out, self.mask
+        if mask is self.full:
+            return load()
+        masked, done = out.fresh("masked"), out.fresh("done")
+        out.proceed_if(out.value(f"icmp eq i{self.width} {out.bits(mask)}, -1", BOOL), masked)
+        variables: list[Operand] = []
+        for version, label in (self.full, masked), (mask, done):
+            self.mask = version
+            values = load()
+            variables = variables or [out.variable(value.type, value.lanes) for value in values]
+            for variable, value in zip(variables, values, strict=True):
+                out.set(variable, value)
+            out.goto(done)
+            out.start(label)
+        return [*map(out.get, variables)]
+
     def lane_by_lane(self, type: Type, compute: Callable[..., Operand | None], *args: Operand) -> Operand:
         """Run scalar code in each active lane in turn."""
         out = self.out
         if all(arg.lanes == 1 for arg in args):
             return compute(*args) or constant(type, 0)
-        # Through memory, since a vector indexed at run time would be spilled again on every pass.
-        spilled = [out.variable(arg.type, arg.lanes) for arg in args]
-        results = out.variable(type, self.width)
-        for variable, value in [*zip(spilled, args, strict=True), (results, results.like(0))]:
-            out.set(variable, value)
-        with out.each_lane(self.mask) as lane:
-            index = out.name(f"zext {lane} to i128")  # wider than the widest mask
-            result = compute(*(out.get(self._element(variable, index)) for variable in spilled))
-            if result is not None:
-                out.set(self._element(results, index), result)
+        spilled, results = [*map(self.spill, args)], self.spill(constant(type, 0, self.width))
+        with self.each_lane() as lane:
+            if (result := compute(*(self.fetch(variable, lane) for variable in spilled))) is not None:
+                out.set(self._element(results, lane), result)
         return out.get(results)
 
-    def _element(self, variable: Operand, index: str) -> Operand:
-        scalar = variable._replace(lanes=1)
-        return scalar._replace(
-            name=self.out.name(f"getelementptr {scalar.type_name}, ptr {variable.name}, i128 {index}")
-        )
+    def each_lane(self) -> AbstractContextManager[Operand]:
+        """A loop over the active lanes."""
+        if self.mask is self.full:
+            return self.out.count(constant(I64, 0), constant(I64, self.width))
+        return self.out.each_lane(self.mask)
+
+    def spill(self, value: Operand) -> Operand:
+        """Put a vector in memory, where a lane is quicker to reach than in a register."""
+        self.out.set(variable := self.out.variable(value.type, value.lanes), value)
+        return variable
+
+    def fetch(self, spilled: Operand, lane: Operand) -> Operand:
+        element = self._element(spilled, lane)
+        # Volatile, or LLVM would go back to the register.
+        return self.out.value(f"load volatile {element.type_name}, ptr {element.name}", element.type)
+
+    def _element(self, variable: Operand, lane: Operand) -> Operand:
+        address = self.out.name(f"getelementptr {type_name(variable.type)}, ptr {variable.name}, {lane}")
+        return Operand(address, variable.type)

@@ -1,52 +1,49 @@
-"""Loads, stores and atomics: scalar if uniform, contiguous if linear, and otherwise gathered.
+"""Loads and stores: scalar if uniform, contiguous if linear, and otherwise gathered.
 
 A gang's local region interleaves its lanes: a cell's copies lie side by side, as one vector.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
-from lowering.ir import ops
-from lowering.ir.nodes import Access, Instr, Region, Space
-from lowering.ir.types import BOOL, I32, I64, U8, Type
-from lowering.llvm.arithmetic import RULES, convert
+from lowering.ir.nodes import Instr, Region, Space
+from lowering.ir.types import BOOL, I64, Type
+from lowering.llvm.arithmetic import convert
 from lowering.llvm.gang import Gang, pointer_type
+from lowering.llvm.interleaving import Interleaving
+from lowering.llvm.runs import Run, positions, spacing, stored_type
 from lowering.llvm.text import Operand, constant, suffix, type_name, vector
-
-_MAX_SPACING = 4
-"""Up to this many scalars apart, as in an array of `float4`, wide accesses and shuffles beat gathers."""
+from lowering.passes.alignment import alignment
 
 
-def load(gang: Gang, node: Instr) -> Operand:
-    stored = U8 if node.type is BOOL else node.type
-    value = _Address(gang, node, stored).load()
-    return gang.out.compare("ne", value, value.like(0)) if node.type is BOOL else value
+def load(gang: Gang, run: Run) -> Iterator[Operand]:
+    for part in _parts(gang, run):
+        address = _Address(gang, part)
+        values = gang.unmasked_if_full(address.load) if address.is_contiguous else address.load()
+        for node, value in zip(part, values, strict=True):
+            yield gang.out.compare("ne", value, value.like(0)) if node.type is BOOL else value
 
 
-def store(gang: Gang, node: Instr) -> None:
+def store(gang: Gang, run: Run) -> None:
+    for part in _parts(gang, run):
+        address = _Address(gang, part)
+        values = (_stored(gang, node, is_uniform=address.spacing == 0) for node in part)
+        address.store([convert(gang.out, value, address.type) for value in values])
+
+
+def _parts(gang: Gang, run: Run) -> list[Run]:
+    """A run stays together if it lies within one record of an array that the lanes step through."""
+    is_together = gang.width > 1 and (spacing(gang.lanes, run) or 0) > positions(run)[-1]
+    return [run] if is_together else [[node] for node in run]
+
+
+def _stored(gang: Gang, node: Instr, is_uniform: bool) -> Operand:
     source = node.args[1]
-    address = _Address(gang, node, U8 if source.type is BOOL else source.type)
-    if address.spacing != 0:
-        value = gang.vector(source)
-    elif gang.lanes.stride(source) == 0:
-        value = gang.held(source)
-    else:  # the lanes race, and any may win
-        value = gang.out.lane(gang.vector(source), gang.out.first_lane(gang.out.bits(gang.mask), gang.width))
-    address.store(convert(gang.out, value, address.type))
-
-
-def atomic(gang: Gang, node: Instr) -> Operand:
-    access: Access = node.attr
-
-    def one_thread(offset: Operand, *args: Operand) -> Operand | None:
-        pointer = scalar_pointer(gang, access.region, node.type, offset, access.displacement)
-        if access.region in gang.target.private:
-            old = gang.out.value(f"load {type_name(node.type)}, {pointer}", node.type)
-            gang.out.do(f"store {RULES[ops.ADD](gang.out, old, *args)}, {pointer}")
-            return None
-        assert access.atomic is not None
-        return gang.target.atomic(gang.out, access.atomic, node.type, pointer, *args)
-
-    return gang.lane_by_lane(node.type, one_thread, *map(gang.vector, node.args))
+    if not is_uniform:
+        return gang.vector(source)
+    if gang.lanes.stride(source) == 0:
+        return gang.held(source)
+    # The lanes race, and any may win.
+    return gang.out.lane(gang.vector(source), gang.out.first_lane(gang.out.bits(gang.mask), gang.width))
 
 
 def base(gang: Gang, region: Region) -> str:
@@ -73,49 +70,81 @@ def scalar_pointer(gang: Gang, region: Region, type: Type, offset: Operand, disp
 
 
 class _Address:
-    def __init__(self, gang: Gang, node: Instr, type: Type) -> None:
-        self.gang, self.out, self.type = gang, gang.out, type
-        self.region, self.displacement = node.attr.region, node.attr.displacement
-        self.offset = node.args[0]
+    def __init__(self, gang: Gang, run: Run) -> None:
+        self.gang, self.out, self.type, self.positions = gang, gang.out, stored_type(run[0]), positions(run)
+        self.region, self.displacement = run[0].attr.region, run[0].attr.displacement
+        self.offset = run[0].args[0]
         self.interleaved = self.region.space is Space.LOCAL and gang.width > 1
-        stride = gang.lanes.stride(self.offset)
-        self.spacing: int | None = None  # of neighbouring lanes, in scalars; None for a gather
-        if self.interleaved:
-            self.spacing = 1 if stride == 0 else None
-        elif stride is not None and stride % type.size == 0 and 0 <= stride <= _MAX_SPACING * type.size:
-            self.spacing = stride // type.size
+        self.spacing = spacing(gang.lanes, run) if gang.width > 1 else 0
+        self.is_contiguous = bool(self.spacing) and not self.interleaved
+        self.alignment = max(self.type.size, alignment(run[0], gang.target.facts.aligned))
 
-    def load(self) -> Operand:
-        out, type, width = self.out, self.type, self.gang.width
+    def load(self) -> list[Operand]:
+        gang = self.gang
         if self.spacing is None:
-            zero = constant(type, 0, width)
-            args = (self._pointers(), f"i32 {type.size}", self.gang.mask, zero)
-            return zero._replace(
-                name=out.call(f"llvm.masked.gather.{self._gather_suffix()}", zero.type_name, *args)
-            )
-        if self.spacing == 0 or (
-            self.spacing == 1 and (self.interleaved or self.gang.mask is self.gang.full)
-        ):
-            lanes = width if self.spacing else 1
-            return out.value(
-                f"load {type_name(type, lanes)}, {self._first()}, align {type.size}", type, lanes
-            )
-        zero = constant(type, 0, width * self.spacing)
-        args = (self._first(), f"i32 {type.size}", self._spread_mask(self.spacing), zero)
-        wide = out.call(f"llvm.masked.load.{suffix(type, zero.lanes)}.p0", zero.type_name, *args)
-        return self._shuffle(zero._replace(name=wide), range(0, zero.lanes, self.spacing))
+            zero = constant(self.type, 0, gang.width)
+            args = (self._pointers(), f"i32 {self.type.size}", gang.mask, zero)
+            name = self.out.call(f"llvm.masked.gather.{self._gather_suffix()}", zero.type_name, *args)
+            return [zero._replace(name=name)]
+        if self.spacing == 0:
+            return [self._read(self._first(), 1, None)]
+        if self.spacing == 1:
+            is_whole = self.interleaved or gang.mask is gang.full
+            return [self._read(self._first(), gang.width, None if is_whole else gang.mask)]
+        layout = self._layout(self.spacing)
+        pieces = [self._read(pointer, layout.piece, mask) for pointer, mask in self._pieces(layout)]
+        return [layout.component(pieces, position) for position in self.positions]
 
-    def store(self, value: Operand) -> None:
-        out, alignment = self.out, f"i32 {self.type.size}"
+    def store(self, values: list[Operand]) -> None:
+        gang = self.gang
         if self.spacing is None:
-            args = (value, self._pointers(), alignment, self.gang.mask)
-            out.call(f"llvm.masked.scatter.{self._gather_suffix()}", "void", *args)
-        elif self.spacing == 0 or (self.spacing == 1 and self.gang.mask is self.gang.full):
-            out.do(f"store {value}, {self._first()}, align {self.type.size}")
+            args = (values[0], self._pointers(), f"i32 {self.type.size}", gang.mask)
+            self.out.call(f"llvm.masked.scatter.{self._gather_suffix()}", "void", *args)
+        elif self.spacing <= 1:
+            self._write(
+                values[0], self._first(), gang.mask if self.spacing and gang.mask is not gang.full else None
+            )
         else:
-            wide = self._shuffle(value, (i // self.spacing for i in range(value.lanes * self.spacing)))
-            args = (wide, self._first(), alignment, self._spread_mask(self.spacing))
-            out.call(f"llvm.masked.store.{suffix(self.type, wide.lanes)}.p0", "void", *args)
+            layout = self._layout(self.spacing)
+            pieces = layout.pieces(dict(zip(self.positions, values, strict=True)))
+            for piece, (pointer, mask) in zip(pieces, self._pieces(layout), strict=True):
+                self._write(piece, pointer, mask)
+
+    def _read(self, pointer: str, lanes: int, mask: Operand | None) -> Operand:
+        out, zero = self.out, constant(self.type, 0, lanes)
+        if mask is not None:
+            args = (pointer, f"i32 {self.type.size}", mask, zero)
+            return zero._replace(
+                name=out.call(f"llvm.masked.load.{suffix(self.type, lanes)}.p0", zero.type_name, *args)
+            )
+        promise = ", !invariant.load !{}" * (self.region in self.gang.target.facts.unchanging)
+        return out.value(
+            f"load {zero.type_name}, {pointer}, align {self.alignment}{promise}", self.type, lanes
+        )
+
+    def _write(self, value: Operand, pointer: str, mask: Operand | None) -> None:
+        if mask is None:
+            self.out.do(f"store {value}, {pointer}, align {self.alignment}")
+        else:
+            name = f"llvm.masked.store.{suffix(self.type, value.lanes)}.p0"
+            self.out.call(name, "void", value, pointer, f"i32 {self.type.size}", mask)
+
+    def _layout(self, spacing: int) -> Interleaving:
+        return Interleaving(
+            self.out, self.gang.width, spacing, self.gang.target.register_bytes // self.type.size
+        )
+
+    def _pieces(self, layout: Interleaving) -> Iterator[tuple[str, Operand | None]]:
+        """Where each lies, and which of its scalars are wanted unless all are."""
+        gang, first = self.gang, self._first()
+        is_whole = gang.mask is gang.full and len(self.positions) == self.spacing
+        masks = (
+            [None] * len(layout.starts)
+            if is_whole
+            else layout.pieces(dict.fromkeys(self.positions, gang.mask))
+        )
+        for start, mask in zip(layout.starts, masks, strict=True):
+            yield "ptr " + self.out.name(f"getelementptr {type_name(self.type)}, {first}, i64 {start}"), mask
 
     def _gather_suffix(self) -> str:
         return f"{suffix(self.type, self.gang.width)}.v{self.gang.width}p0"
@@ -137,16 +166,3 @@ class _Address:
             displacement *= width
         start = out.name(f"getelementptr i8, {base(self.gang, self.region)}, i64 {displacement}")
         return f"<{width} x ptr> " + out.name(f"getelementptr i8, ptr {start}, {offsets}")
-
-    def _spread_mask(self, spacing: int) -> Operand:
-        width = self.gang.width
-        return self._shuffle(
-            self.gang.mask, (width if i % spacing else i // spacing for i in range(width * spacing))
-        )
-
-    def _shuffle(self, value: Operand, indices: Iterable[int]) -> Operand:
-        """Pick lanes of `value`; an index past its end picks zero."""
-        order = vector(I32, indices)
-        if order.lanes == value.lanes:  # a spacing of 1
-            return value
-        return self.out.value(f"shufflevector {value}, {value.like(0)}, {order}", value.type, order.lanes)

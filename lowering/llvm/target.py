@@ -4,6 +4,7 @@ import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
+from lowering.facts import Facts
 from lowering.ir import ops
 from lowering.ir.nodes import (
     LOG,
@@ -53,10 +54,10 @@ class Target(ABC):
     lanes: int
     strides: Mapping[Value, Stride]  # of the inputs that differ between lanes
     spaces: Mapping[Space, str]  # what a pointer's type says of where it points
-    private: frozenset[Region] = frozenset()  # see `Facts`
+    register_bytes = 16
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, facts: Facts) -> None:
+        self.options, self.facts = options, facts
 
     @abstractmethod
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
@@ -65,6 +66,13 @@ class Target(ABC):
     @abstractmethod
     def atomic(self, out: Writer, atomic: Atomic, type: Type, pointer: str, *args: Operand) -> Operand | None:
         """One thread's atomic operation, giving the old value. `pointer` is written with its type."""
+
+    def adds_at_once(self, type: Type, count: int, alignment: int) -> bool:
+        """Whether one relaxed atomic can add to so many neighbouring numbers."""
+        return False
+
+    def add_at_once(self, out: Writer, pointer: str, values: Sequence[Operand]) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def fence(self, out: Writer, atomic: Atomic) -> None: ...

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from lowering.ir.types import BOOL, Scalar, Type
+from lowering.ir.types import BOOL, I64, Scalar, Type
 
 
 def type_name(type: Type, lanes: int = 1) -> str:
@@ -181,9 +181,9 @@ class Writer:
     def goto(self, label: str) -> None:
         self.do(f"br label {label}")
 
-    def proceed_if(self, condition: Operand, otherwise: str) -> None:
-        label = self.fresh("then")
-        self.do(f"br {condition}, label {label}, label {otherwise}")
+    def proceed_if(self, condition: Operand, otherwise: str, is_rare: bool = False) -> None:
+        label, weights = self.fresh("then"), ', !prof !{!"branch_weights", i32 1, i32 2000}' * is_rare
+        self.do(f"br {condition}, label {label}, label {otherwise}{weights}")
         self.start(label)
 
     @contextmanager
@@ -201,7 +201,7 @@ class Writer:
         self.start(done)
 
     @contextmanager
-    def each_lane(self, mask: Operand) -> Iterator[str]:
+    def each_lane(self, mask: Operand) -> Iterator[Operand]:
         """A loop over the set lanes of a mask that has at least one, lowest first."""
         kind, top, done = f"i{mask.lanes}", self.fresh("lane"), self.fresh("done")
         remaining = self.allocate(kind)
@@ -209,7 +209,8 @@ class Writer:
         self.goto(top)
         self.start(top)
         bits = self.name(f"load {kind}, {kind}* {remaining}")
-        yield self.first_lane(bits, mask.lanes)
+        wide = bits if mask.lanes == 64 else self.name(f"zext {kind} {bits} to i64")
+        yield self.intrinsic("cttz", Operand(wide, I64), constant(BOOL, True))
         rest = self.name(f"and {kind} {bits}, {self.name(f'sub {kind} {bits}, 1')}")
         self.do(f"store {kind} {rest}, {kind}* {remaining}")
         self.do(f"br i1 {self.name(f'icmp ne {kind} {rest}, 0')}, label {top}, label {done}")

@@ -91,6 +91,13 @@ def _integer_power(base: Term, exponent: Term) -> Term:
 PYTHON_ARITHMETIC: Expansions = {ops.FLOORDIV: _floor_divide, ops.MOD: _modulo, ops.IPOW: _integer_power}
 
 
+class LocateFaults(Rewriter):
+    """Puts the thread's position before a fault's fields, where later passes treat it as any operand."""
+
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        return super().instr(node, [*THREAD, *args] if node.op is ops.FAIL else args)
+
+
 class ExpandPrints(Rewriter):
     """Appends a record to the log, an array of 8-byte words whose first counts the words asked for.
 

@@ -7,6 +7,8 @@ from lowering.ir.folding import equals, made_by
 from lowering.ir.nodes import Const, Function, Instr, Options, Value, operands, walk
 from lowering.ir.rewriter import Rewriter
 
+_MAX_REGROUPED = 3
+
 
 class Fuse(Rewriter):
     def __init__(self, function: Function, options: Options) -> None:
@@ -20,7 +22,7 @@ class Fuse(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         fused = None
         if node.op in (ops.ADD, ops.SUB) and node.type.is_float and self._options.fuse_multiply_add:
-            fused = self._multiply_add(node, args)
+            fused = self._multiply_add(node, args) or self._regroup(node, args)
         elif node.op is ops.DIV and self._options.fast_math:
             fused = self._divide(node, *args)
         return fused or super().instr(node, args)
@@ -37,6 +39,25 @@ class Fuse(Rewriter):
         if node.op is ops.SUB:
             a, other = (emit(ops.NEG, a), other) if side == 1 else (a, emit(ops.NEG, other))
         return emit(ops.MULADD, a, b, other)
+
+    def _regroup(self, node: Instr, args: list[Value]) -> Value | None:
+        """A sum of products starts with a plain multiplication, which can take in one more term."""
+        if not self._options.fast_math or (node.op is ops.SUB and not isinstance(args[1], Const)):
+            return None
+        for side in (0, 1) if node.op is ops.ADD else (0,):
+            total, term = args[side], args[1 - side]
+            factors: list[list[Value]] = []
+            while made_by(total, ops.MULADD) and len(factors) < _MAX_REGROUPED:
+                *pair, total = total.args
+                factors.append(pair)
+            # A later term would make all the products wait for it.
+            is_early = term.serial < total.serial
+            if factors and made_by(total, ops.MUL) and is_early and self._uses[node.args[side]] == 1:
+                term = term if node.op is ops.ADD else self.builder.emit(ops.NEG, term)
+                for a, b in [total.args, *reversed(factors)]:
+                    term = self.builder.emit(ops.MULADD, a, b, term)
+                return term
+        return None
 
     def _divide(self, node: Instr, a: Value, b: Value) -> Value | None:
         emit = self.builder.emit

@@ -2,7 +2,9 @@
 
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
-from lowering.ir.nodes import Const, If, Instr, Jump, Loop, Value
+from lowering.ir.nodes import Call, Const, If, Instr, Jump, Loop, Value, walk
+
+_FEW_PASSES = 1024
 
 
 def steps(loop: Loop) -> dict[Value, int]:
@@ -22,6 +24,18 @@ def is_counted(loop: Loop) -> bool:
     if not (isinstance(test, Instr) and test.op in (ops.LT, ops.LE)):
         return False
     return not steps(loop).keys().isdisjoint(map(_unconverted, test.args))
+
+
+def is_brief(loop: Loop) -> bool:
+    """Whether it counts up between two constants that are close, with no loop or call inside."""
+    first = next((node for node in loop.body if isinstance(node, If)), None)
+    if not (first and made_by(test := first.condition, ops.LE) and isinstance(limit := test.args[0], Const)):
+        return False
+    counter = _unconverted(test.args[1])
+    if steps(loop).get(counter) != 1 or any(isinstance(node, Loop | Call) for node in walk(loop.body)):
+        return False
+    start = loop.args[loop.params.index(counter)]
+    return isinstance(start, Const) and limit.value <= min(start.value + _FEW_PASSES, counter.type.max)
 
 
 def _unconverted(value: Value) -> Value:

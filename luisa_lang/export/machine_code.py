@@ -28,7 +28,7 @@ class _Cpu(CpuTarget):
 
 class _Gpu(CudaTarget):
     def __init__(self, export: Export) -> None:
-        super().__init__(export.program.options)
+        super().__init__(export.program.options, NOTHING, numba_adapter.DEFAULT_CAPABILITY)
         self._has_status = _reports(export)
         if not export.is_kernel:
             self.spaces = {}  # its caller may pass the address of a local
@@ -40,7 +40,7 @@ class _Gpu(CudaTarget):
 def llvm(exports: Sequence[Export]) -> str:
     module = _Module()
     for export in exports:
-        entry = _Entry(export, _Cpu(export.program.options, 1), module)
+        entry = _Entry(export, _Cpu(export.program.options, NOTHING, 1), module)
         entry.serial_kernel() if export.is_kernel else entry.function()
     return _legend(exports, ";") + str(module)
 

@@ -18,8 +18,10 @@ from lowering.ir.printer import show
 from lowering.ir.types import I32
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.compiled import Compiled, Plan
+from luisa_lang.runtime.explanation import explain
 
 _PLAIN_SIDE = 1 << 20  # three of these are within every limit
+_ANY_SIZE = (I32.max, I32.max, I32.max)
 
 
 class BoundKernel:
@@ -55,6 +57,10 @@ class BoundKernel:
         """The kernel after instantiation, before any target's passes."""
         with compiling():
             return show(self.compiled.program.module)
+
+    def explain(self, target: str = "cpu") -> str:
+        """By source line, where it gathers, diverges, keeps a check inside a loop or computes in f64."""
+        return explain(self.compiled, self.compiled.plan(_ANY_SIZE, self.words, self.arrays).facts, target)
 
     def assembly(self, target: str = "cpu") -> str:
         """This machine's assembly for "cpu", or PTX for "cuda", with every check in place."""
@@ -108,6 +114,11 @@ class Command:
             bound = self.bound
             self._plan = bound.compiled.plan(self.size, bound.words, bound.arrays)
         return self._plan
+
+    def explain(self, target: str = "cpu") -> str:
+        """As the bound kernel's, without the checks that this size rules out."""
+        self.is_submitted = True  # it may have been made only for this
+        return explain(self.bound.compiled, self.plan().facts, target)
 
     def __del__(self) -> None:
         if not self.is_submitted and sys.exc_info()[0] is None and not sys.is_finalizing():

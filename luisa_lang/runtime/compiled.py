@@ -14,9 +14,12 @@ from bytecode_frontend.errors import CompileError, site_of
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.markers import is_library
-from lowering.cpu.kernel import WIDTHS, CpuKernel
+from lowering.cpu.kernel import CpuKernel
+from lowering.cpu.widths import WIDTHS
+from lowering.cuda import block_sums
 from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
-from lowering.facts import ALIGNMENT, Facts
+from lowering.cuda.numba_adapter import DEFAULT_CAPABILITY
+from lowering.facts import ALIGNMENT, LARGE, Facts
 from lowering.ir.nodes import WARP_SIZE, Input, Region, Site, Triple
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program
@@ -84,7 +87,22 @@ class Compiled:
         aligned: frozenset[Input | Region] = frozenset()
         if not any(words[n] % ALIGNMENT for n in offsets):
             aligned = frozenset(inputs[n] for n in offsets)
-        return self.program.prove(size, words)._replace(is_disjoint=is_disjoint, aligned=aligned)
+        is_large = size[0] >= 128 and math.prod(size) >= LARGE
+        small = [
+            inputs[at]
+            for at, a in arrays
+            if a.span.start == words[at] and len(a.span) <= block_sums.MAX_BYTES
+        ]
+        summed = [
+            region for region in self.program.accumulators if is_disjoint and is_large and region in small
+        ]
+        return self.program.prove(size, words)._replace(
+            private=frozenset(summed[: block_sums.MAX_ARRAYS]),
+            is_disjoint=is_disjoint,
+            unchanging=self.program.unwritten if is_disjoint else frozenset(),
+            aligned=aligned,
+            is_large=is_large,
+        )
 
     def build(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._built:
@@ -95,19 +113,24 @@ class Compiled:
         return built
 
     def for_cpu(self, facts: Facts) -> CpuKernel:
-        width, facts = settings.simd_width, facts._replace(aligned=frozenset())
+        width, facts = settings.simd_width, facts._replace(aligned=frozenset(), is_large=False)
         if width is not None and width not in WIDTHS:
             raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {width!r}")
         return self.build(
             ("cpu", facts, width), lambda: CpuKernel(self.program, facts, width, disk_cache.fetch)
         )
 
-    def for_cuda(self, facts: Facts, is_bounded: bool = True) -> CudaKernel:
+    def for_cuda(
+        self, facts: Facts, capability: tuple[int, int] = DEFAULT_CAPABILITY, is_bounded: bool = True
+    ) -> CudaKernel:
         if (count := len(self.program.inputs)) > MAX_ARGUMENT_WORDS:
             raise ValueError(
                 f"a CUDA kernel takes at most {MAX_ARGUMENT_WORDS} numbers, not {count}; use a buffer"
             )
-        return self.build(("cuda", facts, is_bounded), lambda: CudaKernel(self.program, facts, is_bounded))
+        return self.build(
+            ("cuda", facts, capability, is_bounded),
+            lambda: CudaKernel(self.program, facts, capability, is_bounded),
+        )
 
 
 def _require_within_limits(program: Program, site: Site) -> None:

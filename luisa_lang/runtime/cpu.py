@@ -11,13 +11,14 @@ import numpy as np
 from bytecode_frontend.settings import settings
 from lowering.cpu import numba_adapter, scheduler
 from lowering.llvm.target import INTERRUPTED
-from luisa_lang.runtime import disk_cache, reports
+from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.private_sums import PrivateSums
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.stream import Stream, require_host_arrays
 
 _CACHE_LINE = 64
+_NO_SCRATCH = np.zeros(0, np.uint8)
 
 Prepared = tuple[Callable[[bytes], object], PrivateSums | None]
 
@@ -28,7 +29,7 @@ class CpuStream(Stream):
         self._status = ctypes.c_int32()
         self._fault = ctypes.create_string_buffer(FAULT_BYTES)
         self._open_log(0)
-        self._scratch = np.zeros(0, np.uint8)  # all zeros between launches
+        self._scratch = _NO_SCRATCH  # all zeros between launches
 
     def _open_log(self, capacity: int) -> None:
         self._log = (ctypes.c_int64 * (capacity + 1))()
@@ -41,10 +42,9 @@ class CpuStream(Stream):
             sums = PrivateSums(command, facts.is_disjoint, numba_adapter.thread_count())
             facts, sums = facts._replace(private=frozenset(sums.regions)), sums if sums.regions else None
         job = partial(scheduler.prepare, compiled.for_cpu(facts), command.size, disk_cache.fetch)
-        prepared = plan.prepared[settings.simd_width] = (
-            job(sums.workers, sums.stride) if sums else job(),
-            sums,
-        )
+        with profiling.compilation(compiled.function):  # the first one starts the scheduler
+            run = job(sums.workers, sums.stride) if sums else job()
+        prepared = plan.prepared[settings.simd_width] = run, sums
         return prepared
 
     def _launch(self, command: Command) -> None:
@@ -57,6 +57,8 @@ class CpuStream(Stream):
             return
         compiled, token = bound.compiled, bound.compiled.number
         run, sums = command.plan().prepared.get(settings.simd_width) or self._prepare(command)
+        if sums and sums.workers != numba_adapter.thread_count():
+            run, sums = self._prepare(command)
         if compiled.program.prints:
             if not self._log[0] and len(self._log) != settings.print_buffer_bytes // WORD + 1:
                 self._open_log(settings.print_buffer_bytes // WORD)
@@ -75,12 +77,9 @@ class CpuStream(Stream):
     def _run_with_private_sums(
         self, command: Command, run: Callable[[bytes], object], sums: PrivateSums, token: int
     ) -> None:
-        size, scratch, self._scratch = (
-            sums.workers * sums.stride + _CACHE_LINE,
-            self._scratch,
-            self._scratch[:0].copy(),
-        )
-        scratch = scratch if len(scratch) >= size else np.zeros(size, np.uint8)
+        size = sums.workers * sums.stride + _CACHE_LINE
+        scratch = self._scratch if len(self._scratch) >= size else np.zeros(size, np.uint8)
+        self._scratch = _NO_SCRATCH
         address = scratch.ctypes.data + -scratch.ctypes.data % _CACHE_LINE
         words = sums.redirect(command.bound.words, address)
         run(command.bound.compiled.codec.pack(*self._header, token, *command.size, *words))

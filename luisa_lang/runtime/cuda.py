@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import weakref
+from collections import deque
 from typing import Any
 
 from bytecode_frontend.settings import settings
@@ -27,6 +28,8 @@ _MIN_GRAPH = 4  # commands; fewer launch as quickly one by one
 _MAX_GRAPHS = 32
 _NO_FAULT = bytes(WORD)
 
+Commands = tuple[weakref.ref[Command], ...]
+
 
 class CudaStream(Stream):
     def __init__(self, gpu: Gpu) -> None:
@@ -36,7 +39,8 @@ class CudaStream(Stream):
         self._fault, fault_address = gpu.allocate_mapped(FAULT_BYTES)  # the host reads it for free
         self._log, self._has_printed = self._status, False
         self._header = self._status.address, fault_address, 0, 0
-        self._graphs: dict[tuple[weakref.ref[Command], ...], Graph | None] = {}
+        self._graphs: dict[Commands, Graph] = {}
+        self._seen: deque[Commands] = deque(maxlen=_MAX_GRAPHS)  # once, so far
 
     def _prepare(self, command: Command) -> list[Grid]:
         compiled, plan, gpu = command.bound.compiled, command.plan(), self._gpu
@@ -81,14 +85,15 @@ class CudaStream(Stream):
         key = tuple(map(weakref.ref, commands))  # a graph must not keep their arrays alive
         if graph := self._graphs.get(key):
             return graph
-        if key not in self._graphs:
-            if len(self._graphs) >= _MAX_GRAPHS:
-                unused = (old for old, made in self._graphs.items() if made is None or old[0]() is None)
-                del self._graphs[next(unused, next(iter(self._graphs)))]
-            self._graphs[key] = None
+        if key not in self._seen:
+            self._seen.append(key)
         elif all(map(self._is_self_contained, commands)):
-            self._graphs[key] = Graph(self._gpu, [self._recorded(command) for command in commands])
-        return self._graphs[key]
+            self._graphs = {old: made for old, made in self._graphs.items() if all(ref() for ref in old)}
+            if len(self._graphs) >= _MAX_GRAPHS:
+                del self._graphs[next(iter(self._graphs))]
+            self._seen.remove(key)
+            graph = self._graphs[key] = Graph(self._gpu, [self._recorded(command) for command in commands])
+        return graph
 
     def _is_self_contained(self, command: Command) -> bool:
         """The host has no part in its launch."""
@@ -140,9 +145,9 @@ def _load(gpu: Gpu, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, Any]:
     """Left to itself the assembler spares registers, so that large blocks can share a multiprocessor."""
     options = compiled.program.options
     if (threads := math.prod(options.block)) > USUAL_BLOCK:
-        kernel = compiled.for_cuda(facts, is_bounded=False)
+        kernel = compiled.for_cuda(facts, gpu.capability, is_bounded=False)
         function = gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
         if gpu.most_threads(function) >= threads:
             return kernel, function
-    kernel = compiled.for_cuda(facts)
+    kernel = compiled.for_cuda(facts, gpu.capability)
     return kernel, gpu.load(kernel.text, options.fast_math, disk_cache.fetch)

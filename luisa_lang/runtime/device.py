@@ -17,7 +17,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from lowering.cpu import numba_adapter as cpu_adapter
-from lowering.cpu.kernel import native_lanes
+from lowering.cpu.widths import native_lanes
 from lowering.cuda.gpu import Gpu, open_gpu
 from lowering.cuda.numba_adapter import CudaUnavailable
 from luisa_lang.runtime.buffer import Buffer, converted

@@ -41,7 +41,10 @@ class PrivateSums:
         self.workers, self.stride = workers, 0
         self.regions: set[Region] = set()
         self._copies: list[tuple[int, range, Type, int]] = []
-        for at, array in command.bound.arrays if is_disjoint and not program.cooperation else ():
+        is_merge = command.bound.compiled.function is add_private_sums.function
+        for at, array in (
+            command.bound.arrays if is_disjoint and not (program.cooperation or is_merge) else ()
+        ):
             region = program.inputs[at]
             if not isinstance(region, Region) or region not in program.accumulators:
                 continue

@@ -14,6 +14,7 @@ from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, k
 from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Place, Storage, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import noun
+from lowering.facts import OFFSET_SLACK
 from lowering.ir.nodes import Const, Input, Region, Space
 from lowering.ir.types import I32
 from luisa_lang.types import layout
@@ -194,7 +195,7 @@ class KernelView(Strided, KernelArray):
 
 
 def offset_kind(reach: int) -> Kind:
-    return i32 if reach <= I32.max else i64
+    return i32 if reach + OFFSET_SLACK <= I32.max else i64
 
 
 def dense_strides(shape: tuple[int, ...], size: int) -> tuple[int, ...]:

@@ -1,0 +1,82 @@
+"""Chooses how many threads run in lockstep."""
+
+from collections.abc import Iterator, Sequence
+
+from lowering.cpu import numba_adapter
+from lowering.ir import ops
+from lowering.ir.nodes import (
+    THREAD,
+    Function,
+    Instr,
+    Loop,
+    Node,
+    Value,
+    functions,
+    operands,
+    walk,
+)
+from lowering.llvm.runs import runs, spacing
+from lowering.passes.lanes import Lanes, analyser
+from lowering.program import MAX_STACK_BYTES, size
+
+WIDTHS = (1, 2, 4, 8, 16, 32, 64)
+
+_MAX_NODES = {4: 400, 2: 2000}
+"""By the registers that a value takes. Larger kernels have enough to overlap, and compile slowly."""
+_MAX_NODES_BOUND_BY_MEMORY = 64
+_FLOAT_OPERATIONS_FOR_A_GATHER = 2
+
+
+def native_lanes() -> int:
+    """How many f32 one register holds."""
+    features = numba_adapter.features()
+    return 16 if "avx512f" in features else 8 if "avx2" in features else 4
+
+
+def gang_width(entry: Function, wanted: int | None, local_bytes: int) -> int:
+    width = wanted or _best_width(entry)
+    while width > 1 and width * local_bytes > MAX_STACK_BYTES:
+        width //= 2
+    return width
+
+
+def _best_width(entry: Function) -> int:
+    """Several registers a value hide latency, until they no longer fit and spill."""
+    lanes, cost = analyser({THREAD[0]: 1})(entry, ()), sum(map(size, functions(entry)))
+    loops = [node for node in walk(entry.body) if isinstance(node, Loop)]
+    if loops and all(_only_gathers(loop, lanes) for loop in loops):
+        return 1
+    if not loops and cost <= _MAX_NODES_BOUND_BY_MEMORY:
+        return native_lanes()
+    registers = 32 if native_lanes() == 16 else 16
+    if cost <= _MAX_NODES[4] and 4 * _pressure(loops or [entry], lanes) <= registers:
+        return 4 * native_lanes()
+    return native_lanes() * (2 if cost <= _MAX_NODES[2] else 1)
+
+
+def _only_gathers(loop: Loop, lanes: Lanes) -> bool:
+    """Lanes then gain nothing from each other, and lose time waiting for the one with the most passes."""
+    if loop not in lanes.thinned:
+        return False
+    gathers = sum(len(run) for run in runs(loop.body).values() if spacing(lanes, run) is None)
+    inside = (node for node in walk(loop.body) if isinstance(node, Instr) and node.op is not ops.LOAD)
+    return sum(node.type.is_float for node in inside) < gathers * _FLOAT_OPERATIONS_FOR_A_GATHER
+
+
+def _pressure(hot: Sequence[Loop | Function], lanes: Lanes) -> int:
+    """The most varying values that are alive at once in any of these."""
+    return max(max(_alive(part, lanes), default=0) for part in hot)
+
+
+def _alive(part: Loop | Function, lanes: Lanes) -> Iterator[int]:
+    """Going backward. What comes from before a loop is alive all through it."""
+    nodes: list[Node] = list(walk(part.body))
+    made: dict[Node, Sequence[Value]] = {
+        node: [node] if isinstance(node, Instr) else node.params if isinstance(node, Loop) else ()
+        for node in nodes
+    }
+    alive: set[Value] = set()
+    for node in reversed(nodes):
+        alive.difference_update(made[node])
+        alive.update(x for x in operands(node) if lanes.stride(x) is None and not x.type.is_bool)
+        yield len(alive)

@@ -1,0 +1,79 @@
+"""Atomic operations, which a gang does lane by lane."""
+
+from lowering.ir import ops
+from lowering.ir.nodes import Atomic, Instr
+from lowering.ir.types import I64
+from lowering.llvm.arithmetic import RULES
+from lowering.llvm.gang import Gang
+from lowering.llvm.interleaving import Interleaving
+from lowering.llvm.memory import scalar_pointer
+from lowering.llvm.runs import Run, positions
+from lowering.llvm.text import Operand, constant, type_name
+from lowering.passes.alignment import alignment
+
+
+def atomic(gang: Gang, run: Run) -> list[Operand]:
+    first, target = run[0], gang.target
+    is_dense = positions(run)[-1] == len(run) - 1
+    if first.attr.region in target.facts.private:
+        for part in [run] if is_dense else [[node] for node in run]:
+            _add_privately(gang, part)
+    elif (
+        is_dense
+        and first.attr.atomic == Atomic("add")
+        and gang.used.isdisjoint(run)
+        and target.adds_at_once(first.type, len(run), alignment(first, target.facts.aligned))
+    ):
+        pointer = _pointer(gang, first, gang.held(first.args[0]))
+        target.add_at_once(gang.out, pointer, [gang.held(node.args[1]) for node in run])
+    else:
+        return [_in_each_lane(gang, node) for node in run]
+    return [constant(node.type, 0, gang.width) for node in run]  # nothing reads them
+
+
+def _pointer(gang: Gang, node: Instr, offset: Operand) -> str:
+    return scalar_pointer(gang, node.attr.region, node.type, offset, node.attr.displacement)
+
+
+def _in_each_lane(gang: Gang, node: Instr) -> Operand:
+    def one_thread(offset: Operand, *args: Operand) -> Operand | None:
+        return gang.target.atomic(gang.out, node.attr.atomic, node.type, _pointer(gang, node, offset), *args)
+
+    return gang.lane_by_lane(node.type, one_thread, *map(gang.vector, node.args))
+
+
+def _add_privately(gang: Gang, run: Run) -> None:
+    """No other worker sees this memory, so each lane makes one plain addition of a short vector."""
+    out, type, count = gang.out, run[0].type, len(run)
+    kind, addends = type_name(type, count), [node.args[1] for node in run]
+
+    def add(offset: Operand, addend: Operand) -> None:
+        pointer = "ptr " + _pointer(gang, run[0], offset).rpartition(" ")[2]
+        old = out.value(f"load {kind}, {pointer}, align {type.size}", type, count)
+        out.do(f"store {RULES[ops.ADD](out, old, addend)}, {pointer}, align {type.size}")
+
+    if gang.width == 1:
+        for node in run:
+            pointer = _pointer(gang, node, gang.held(node.args[0]))
+            old = out.value(f"load {type_name(type)}, {pointer}", type)
+            out.do(f"store {RULES[ops.ADD](out, old, gang.held(node.args[1]))}, {pointer}")
+        return
+    is_uniform = count == 1 and gang.lanes.stride(addends[0]) == 0
+    table = out.allocate(f"{type_name(type)}, i32 {gang.width * count}", 64)
+
+    def entry(index: Operand) -> str:
+        return "ptr " + out.name(f"getelementptr {type_name(type)}, ptr {table}, {index}")
+
+    if not is_uniform:
+        layout = Interleaving(out, gang.width, count, gang.target.register_bytes // type.size)
+        pieces = layout.pieces(dict(enumerate(map(gang.vector, addends))))
+        for start, piece in zip(layout.starts, pieces, strict=True):
+            out.do(f"store {piece}, {entry(constant(I64, start))}, align {type.size}")
+    offsets = gang.spill(gang.vector(run[0].args[0]))
+    with gang.each_lane() as lane:
+        if is_uniform:
+            addend = gang.held(addends[0])
+        else:
+            pointer = entry(out.binary("mul", lane, lane.like(count)))
+            addend = out.value(f"load volatile {kind}, {pointer}, align {type.size}", type, count)
+        add(gang.fetch(offsets, lane), addend)

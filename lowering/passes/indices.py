@@ -1,0 +1,66 @@
+"""Makes an index check that no launch could decide one comparison, with negative indices on its slow path."""
+
+from lowering.ir import ops
+from lowering.ir.folding import equals, made_by
+from lowering.ir.nodes import Function, If, Instr, Value, operands, walk
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.terms import Term
+from lowering.ir.types import I32, UNSIGNED
+
+
+class CheapenChecks(Rewriter):
+    """It looks for what the frontend's `checked_index` has left: a wrapped position, and a test of it."""
+
+    def __init__(self, function: Function) -> None:
+        super().__init__(function)
+        self._first_use: dict[Value, object] = {}
+        for node in walk(function.body):
+            for value in operands(node):
+                self._first_use.setdefault(value, node)
+
+    def branch(self, node: If) -> None:
+        found = _wrapped_index(node.condition)
+        if found is None or self._first_use[node.condition] is not node:
+            super().branch(node)
+            return
+        position, index, length = found
+        narrow = [value.args[0] if made_by(value, ops.CONVERT) else value for value in (index, length)]
+        is_narrow = narrow[0].type is I32 and narrow[1].type is I32
+        at, limit = (
+            Term(self.builder, value) for value in self.all(narrow if is_narrow else [index, length])
+        )
+        unsigned = UNSIGNED[at.type.bits]
+
+        def from_the_end() -> Term:
+            with self.builder.when(((at + limit).to(unsigned) >= limit.to(unsigned)).value):
+                self.arm(node)
+            return at + limit
+
+        test = self.builder.emit(ops.LE, limit.to(unsigned).value, at.to(unsigned).value, attr=ops.CHECK)
+        self.values[position] = (
+            at.unless_rarely(Term(self.builder, test), from_the_end).to(position.type).value
+        )
+
+
+def is_slow_path(node: If) -> bool:
+    """Whether it is a fault, or what a check does about a negative index."""
+    fails = isinstance(last := node.body[-1], Instr) and last.op is ops.FAIL
+    return fails or (isinstance(node.condition, Instr) and node.condition.attr is ops.CHECK)
+
+
+def _wrapped_index(test: Value) -> tuple[Value, Value, Value] | None:
+    """From `position < 0 or length <= position`, where the position has a negative index wrapped."""
+    if not (made_by(test, ops.OR) and all(isinstance(x, Instr) and x.attr is ops.CHECK for x in test.args)):
+        return None
+    below, beyond = test.args
+    if not (made_by(below, ops.LT) and equals(below.args[1], 0) and made_by(beyond, ops.LE)):
+        return None
+    length, position = beyond.args
+    if not (made_by(position, ops.SELECT) and below.args[0] is position):
+        return None
+    is_negative, _, index = position.args
+    return (
+        (position, index, length)
+        if isinstance(is_negative, Instr) and is_negative.attr is ops.CHECK
+        else None
+    )

@@ -1,0 +1,37 @@
+"""The text of `explain()`."""
+
+import linecache
+
+from bytecode_frontend.errors import brief
+from lowering.facts import Facts
+from lowering.ir.nodes import WARP_SIZE, Site
+from lowering.llvm.remarks import remarks
+from lowering.passes.blocks import input_strides
+from luisa_lang.runtime.compiled import Compiled
+
+
+def explain(compiled: Compiled, facts: Facts, target: str) -> str:
+    if target == "cpu":
+        width = compiled.for_cpu(facts._replace(private=frozenset())).width
+        heading = (
+            f"on the CPU, {width} threads in lockstep"
+            if width > 1
+            else "on the CPU, a thread at a time on each core"
+        )
+    elif target == "cuda":
+        width, heading = WARP_SIZE, f"on CUDA, {WARP_SIZE} threads in a warp"
+    else:
+        raise ValueError(f'the target must be "cpu" or "cuda", not {target!r}')
+    program = compiled.program
+    strides = input_strides(program.options.block, width) if program.cooperation else None
+    by_line: dict[tuple[str, int], tuple[Site, dict[str, None]]] = {}
+    for site, text in remarks(program.simplify(facts), strides):
+        if site is not None:
+            by_line.setdefault((site.position.file, site.position.line), (site, {}))[1][text] = None
+    lines = [f"{compiled.function.__name__} {heading}"]
+    for place, (site, texts) in sorted(by_line.items(), key=lambda item: item[0]):
+        lines += [
+            f"{brief(site)}: {linecache.getline(*place).strip()}".rstrip(),
+            *(f"    {text}" for text in texts),
+        ]
+    return "\n".join(lines if by_line else [*lines, "No gathers, divergence, checks in loops or f64."])
