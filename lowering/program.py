@@ -16,6 +16,7 @@ from lowering.ir.nodes import (
     Function,
     Input,
     Instr,
+    Loop,
     Message,
     Module,
     Region,
@@ -40,6 +41,7 @@ from lowering.passes.narrow import Narrow
 from lowering.passes.promote import Promote
 from lowering.passes.proofs import Prover
 from lowering.passes.prune import Prune
+from lowering.passes.versions import VersionLoops
 
 Pass = Callable[[Function], Rewriter]
 
@@ -157,9 +159,16 @@ class Program:
             self._proven[key] = proven
         return proven
 
+    @cached_property
+    def _may_fail_in_loops(self) -> bool:
+        loops = (n for f in functions(self._inlined) for n in walk(f.body) if isinstance(n, Loop))
+        return any(isinstance(n, Instr) and n.attr is ops.CHECK for loop in loops for n in walk(loop.body))
+
     def _simplifications(self, facts: Facts) -> list[Pass]:
         narrow = partial(Narrow, proven=facts.checks, block=self.options.block)
-        return [narrow, HoistLoads, CheapenChecks, partial(Fuse, options=self.options)]
+        # Threads that cooperate must stay in one copy of a loop.
+        versions: list[Pass] = [] if self.cooperation or not self._may_fail_in_loops else [VersionLoops]
+        return [narrow, HoistLoads, *versions, CheapenChecks, partial(Fuse, options=self.options)]
 
     def simplify(self, facts: Facts) -> Function:
         """As far as `lower` goes with operations that are all the user's own."""

@@ -19,6 +19,7 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.types import I32, I64
 from lowering.llvm.emitter import Ambient, Emitter
+from lowering.llvm.runs import runs, spacing
 from lowering.llvm.target import HEADER, Fetch, uncached
 from lowering.llvm.text import Operand, Writer, constant, vector
 from lowering.passes.blocks import input_strides
@@ -45,12 +46,25 @@ class CpuKernel:
             self.cost *= math.prod(self.job) // lanes + 1
             blocks.emit_entry(emitter, words, options.block, cooperation.shared)
         else:
-            _emit_entry(emitter, words, two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES)
+            _emit_entry(
+                emitter,
+                words,
+                two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES and _masks_cost_time(emitter),
+            )
         self.llvm = str(emitter.module)
         self.address = numba_adapter.load(self.llvm, fetch)
 
     def assembly(self) -> str:
         return numba_adapter.assembly(self.llvm)
+
+
+def _masks_cost_time(emitter: Emitter) -> bool:
+    """They do where lanes access memory. That hardly counts beside a loop in which they do not."""
+    lanes, loops = (
+        emitter.analyse(emitter.entry, ()),
+        [n for n in walk(emitter.entry.body) if isinstance(n, Loop)],
+    )
+    return not loops or any(spacing(lanes, run) != 0 for loop in loops for run in runs(loop.body).values())
 
 
 def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> None:

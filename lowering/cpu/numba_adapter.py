@@ -16,7 +16,7 @@ from lowering.llvm.target import Fetch
 PARALLEL_FOR = "numba_parallel_for"
 THREAD_COUNT = "get_num_threads"
 
-_PIPELINE = {"opt": 2, "loop_vectorize": False, "slp_vectorize": False}
+_PIPELINE = {"opt": 1, "loop_vectorize": False, "slp_vectorize": False}
 
 user_cache_dir: Callable[[str], str] = appdirs.user_cache_dir
 
@@ -69,7 +69,7 @@ def assembly(text: str) -> str:
 
 
 def _optimised(text: str, name: str) -> llvm.ModuleRef:
-    """Once: Numba's three rounds serve its reference counts and its loop vectoriser."""
+    """Once, and lightly: after our own passes, higher levels take longer and give no faster code."""
     module = llvm.parse_assembly(text.replace("@entry(", f"@{name}("))
     module.data_layout, module.triple = _codegen()._data_layout, llvm.get_process_triple()
     module.verify()

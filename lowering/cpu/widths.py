@@ -12,6 +12,7 @@ from lowering.ir.nodes import (
     Node,
     Value,
     functions,
+    instructions,
     operands,
     walk,
 )
@@ -24,6 +25,7 @@ WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 _MAX_NODES = {4: 400, 2: 2000}
 """By the registers that a value takes. Larger kernels have enough to overlap, and compile slowly."""
 _MAX_NODES_BOUND_BY_MEMORY = 64
+_MOST_PRESSURE = 3 / 8  # live values for each register, at four registers a value: a few spills do no harm
 _FLOAT_OPERATIONS_FOR_A_GATHER = 2
 
 
@@ -46,10 +48,11 @@ def _best_width(entry: Function) -> int:
     loops = [node for node in walk(entry.body) if isinstance(node, Loop)]
     if loops and all(_only_gathers(loop, lanes) for loop in loops):
         return 1
-    if not loops and cost <= _MAX_NODES_BOUND_BY_MEMORY:
+    has_atomics = any(node.op is ops.ATOMIC for node in instructions(entry))
+    if not (loops or has_atomics) and cost <= _MAX_NODES_BOUND_BY_MEMORY:
         return native_lanes()
     registers = 32 if native_lanes() == 16 else 16
-    if cost <= _MAX_NODES[4] and 4 * _pressure(loops or [entry], lanes) <= registers:
+    if cost <= _MAX_NODES[4] and _pressure(loops or [entry], lanes) <= registers * _MOST_PRESSURE:
         return 4 * native_lanes()
     return native_lanes() * (2 if cost <= _MAX_NODES[2] else 1)
 

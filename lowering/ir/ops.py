@@ -137,6 +137,9 @@ BITCAST = Op("bitcast", 1)
 # Its operand, which from here on is known to be a valid index. Loads may move up as far as this.
 VALID = Op("valid", 1, Domain.INTEGER, effect=Effect.PINNED)
 
+# Its operand, or true if that is so in any thread that runs in lockstep. For choosing between equal paths.
+ANY = Op("any", 1, Domain.BOOL, effect=Effect.PINNED)
+
 LOAD = Op("load", 1, effect=Effect.READ)  # offset; attribute: Access
 STORE = Op("store", 2, effect=Effect.WRITE)  # offset, value; attribute: Access
 ATOMIC = Op("atomic", None, effect=Effect.ATOMIC)  # offset, operands; attribute: Access with `atomic`

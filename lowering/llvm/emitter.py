@@ -180,6 +180,12 @@ class FunctionEmitter:
             gang.target.fence(self.out, node.attr)
         elif node.op is ops.FAIL:
             self._fail(node)
+        elif node.op is ops.ANY:
+            (condition,) = node.args
+            is_uniform = gang.lanes.stride(condition) == 0
+            gang.values[node] = (
+                gang.held(condition) if is_uniform else self.out.any(gang.restrict(gang.vector(condition)))
+            )
         elif node.op.effect is ops.Effect.CONVERGENT:
             self._convergent(node)
         else:

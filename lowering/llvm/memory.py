@@ -5,7 +5,9 @@ A gang's local region interleaves its lanes: a cell's copies lie side by side, a
 
 from collections.abc import Iterator
 
-from lowering.ir.nodes import Instr, Region, Space
+from lowering.ir import ops
+from lowering.ir.folding import made_by
+from lowering.ir.nodes import Instr, Region, Space, Value
 from lowering.ir.types import BOOL, I64, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.gang import Gang, pointer_type
@@ -13,6 +15,7 @@ from lowering.llvm.interleaving import Interleaving
 from lowering.llvm.runs import Run, positions, spacing, stored_type
 from lowering.llvm.text import Operand, constant, suffix, type_name, vector
 from lowering.passes.alignment import alignment
+from lowering.passes.lanes import MAX_EXACT_STRIDE
 
 
 def load(gang: Gang, run: Run) -> Iterator[Operand]:
@@ -67,6 +70,26 @@ def scalar_pointer(gang: Gang, region: Region, type: Type, offset: Operand, disp
         address = out.name(f"getelementptr i8, {kind} {address}, i64 {displacement}")
     typed = pointer_type(gang.target, region, type_name(type))
     return f"{typed} {out.name(f'bitcast {kind} {address} to {typed}')}"
+
+
+def _widened(gang: Gang, offset: Value) -> Operand:
+    """An element's offset cannot overflow. Computed in 64 bits, its terms can become part of the address."""
+    if not _is_elements(gang, offset):
+        return convert(gang.out, gang.held(offset), I64)
+    assert isinstance(offset, Instr)
+    if offset.op is ops.ADD:
+        return gang.out.binary("add", *(_widened(gang, arg) for arg in offset.args))
+    return gang.out.binary("mul", *(convert(gang.out, gang.held(arg), I64) for arg in offset.args))
+
+
+def _is_elements(gang: Gang, offset: Value) -> bool:
+    if made_by(offset, ops.ADD):
+        return all(_is_elements(gang, arg) for arg in offset.args)
+    if not (made_by(offset, ops.MUL) and made_by(offset.args[0], ops.VALID)):
+        return False
+    return (
+        abs(gang.lanes.stride(offset.args[0]) or 0) < MAX_EXACT_STRIDE
+    )  # or lane 0's index may have wrapped
 
 
 class _Address:
@@ -151,7 +174,7 @@ class _Address:
 
     def _first(self) -> str:
         """The address in lane 0, which need not be active."""
-        offset, scale = self.gang.held(self.offset), self.gang.width if self.interleaved else 1
+        offset, scale = _widened(self.gang, self.offset), self.gang.width if self.interleaved else 1
         if self.interleaved:
             offset = self.out.binary("mul", offset, offset.like(scale))
         pointer = scalar_pointer(self.gang, self.region, self.type, offset, self.displacement * scale)

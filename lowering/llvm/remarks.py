@@ -40,17 +40,24 @@ def remarks(entry: Function, strides: Mapping[Value, Stride] | None = None) -> l
     return found
 
 
+def _staying(loop: Loop) -> set[Block]:
+    """The blocks that a jump can go to without leaving the loop, now or at once after."""
+    blocks = {node for node in walk(loop.body) if isinstance(node, Block)}
+    for body in [loop.body, *(block.body for block in blocks)]:
+        if isinstance(last := body[-1], Jump) and last.target is not loop and last.target not in blocks:
+            blocks -= set(body[-2:-1])
+    return blocks
+
+
 class _Reader:
     def __init__(self, lanes: Lanes) -> None:
         self._lanes, self._runs = lanes, runs(lanes.function.body)
         self.calls: dict[tuple[Lanes, bool], None] = {}
 
     def body(self, nodes: Sequence[Node], is_in_loop: bool, inner: set[Block]) -> Iterator[Remark]:
-        """`inner` are the blocks that a jump can go to without leaving the innermost loop."""
         for node in nodes:
             if isinstance(node, Loop):
-                blocks = {block for block in walk(node.body) if isinstance(block, Block)}
-                yield from self.body(node.body, True, blocks)
+                yield from self.body(node.body, True, _staying(node))
             elif isinstance(node, If) and is_slow_path(node):
                 faults = (n for n in walk(node.body) if isinstance(n, Instr) and n.op is ops.FAIL)
                 if is_in_loop:

@@ -31,7 +31,7 @@ Stride = int | None
 
 Analyser = Callable[[Function, tuple[Stride, ...]], "Lanes"]
 
-_MAX_EXACT_STRIDE = 1 << 16
+MAX_EXACT_STRIDE = 1 << 16
 
 
 def analyser(inputs: Mapping[Value, Stride]) -> Analyser:
@@ -136,6 +136,8 @@ class Lanes:
     def _instr(self, node: Instr) -> Stride:
         if node.op is ops.ATOMIC or (node.op is ops.LOAD and node.attr.region.space is Space.LOCAL):
             return None
+        if node.op is ops.ANY:
+            return 0
         if node.op.effect is ops.Effect.CONVERGENT:  # a warp agrees on a ballot, but a block need not
             is_shared = node.op is ops.BALLOT or (node.op is ops.SHUFFLE and self.stride(node.args[1]) == 0)
             return 0 if node.op is ops.HEAD_COUNT or (is_shared and self.stride(LANE) == 1) else None
@@ -159,11 +161,6 @@ class Lanes:
             return strides[0]
         # Counting back from an active lane's non-negative value to lane 0 cannot wrap.
         is_non_negative = isinstance(source, Input) or made_by(source, ops.VALID)
-        if (
-            op is ops.CONVERT
-            and source.type is I32
-            and is_non_negative
-            and 0 < strides[0] < _MAX_EXACT_STRIDE
-        ):
+        if op is ops.CONVERT and source.type is I32 and is_non_negative and 0 < strides[0] < MAX_EXACT_STRIDE:
             return strides[0]
         return None

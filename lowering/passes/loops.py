@@ -1,5 +1,7 @@
 """Recognises the loops that `for` makes."""
 
+from typing import NamedTuple
+
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
 from lowering.ir.nodes import Call, Const, If, Instr, Jump, Loop, Value, walk
@@ -7,13 +9,22 @@ from lowering.ir.nodes import Call, Const, If, Instr, Jump, Loop, Value, walk
 _FEW_PASSES = 1024
 
 
+class Count(NamedTuple):
+    """A loop's first `if` leaves it once `counter`, which rises by one, has reached `limit`."""
+
+    counter: Value
+    start: Value
+    limit: Value  # it fits the counter's type
+    test: If
+
+
 def steps(loop: Loop) -> dict[Value, int]:
     """The integer parameters that each pass moves by a constant."""
     latch, found = loop.body[-1], {}
     if isinstance(latch, Jump) and latch.target is loop:
-        for param, moved in zip(loop.params, map(_unconverted, latch.args), strict=True):
+        for param, moved in zip(loop.params, map(unconverted, latch.args), strict=True):
             if made_by(moved, ops.ADD) and isinstance(step := moved.args[1], Const) and param.type.is_integer:
-                if _unconverted(moved.args[0]) is param:
+                if unconverted(moved.args[0]) is param:
                     found[param] = step.value
     return found
 
@@ -23,22 +34,42 @@ def is_counted(loop: Loop) -> bool:
     test = next((node.condition for node in loop.body if isinstance(node, If)), None)
     if not (isinstance(test, Instr) and test.op in (ops.LT, ops.LE)):
         return False
-    return not steps(loop).keys().isdisjoint(map(_unconverted, test.args))
+    return not steps(loop).keys().isdisjoint(map(unconverted, test.args))
+
+
+def count(loop: Loop) -> Count | None:
+    test = next((node for node in loop.body if isinstance(node, If)), None)
+    if test is None:
+        return None
+    if made_by(test.condition, ops.LE):
+        limit, counter = map(unconverted, test.condition.args)
+    elif made_by(test.condition, ops.NOT) and made_by(test.condition.args[0], ops.LT):
+        counter, limit = map(unconverted, test.condition.args[0].args)
+    else:
+        return None
+    if steps(loop).get(counter) != 1:
+        return None
+    fits = (
+        counter.type.holds(limit.value, limit.value)
+        if isinstance(limit, Const)
+        else is_exact(limit.type, counter.type)
+    )
+    return Count(counter, loop.args[loop.params.index(counter)], limit, test) if fits else None
+
+
+def is_innermost(loop: Loop) -> bool:
+    return not any(isinstance(node, Loop | Call) for node in walk(loop.body))
 
 
 def is_brief(loop: Loop) -> bool:
-    """Whether it counts up between two constants that are close, with no loop or call inside."""
-    first = next((node for node in loop.body if isinstance(node, If)), None)
-    if not (first and made_by(test := first.condition, ops.LE) and isinstance(limit := test.args[0], Const)):
-        return False
-    counter = _unconverted(test.args[1])
-    if steps(loop).get(counter) != 1 or any(isinstance(node, Loop | Call) for node in walk(loop.body)):
-        return False
-    start = loop.args[loop.params.index(counter)]
-    return isinstance(start, Const) and limit.value <= min(start.value + _FEW_PASSES, counter.type.max)
+    """Whether it counts between two constants that are close, with no loop or call inside."""
+    match count(loop):
+        case Count(start=Const(value=start), limit=Const(value=limit)):
+            return limit - start <= _FEW_PASSES and is_innermost(loop)
+    return False
 
 
-def _unconverted(value: Value) -> Value:
+def unconverted(value: Value) -> Value:
     """Looks through widening."""
     while made_by(value, ops.CONVERT) and is_exact(value.args[0].type, value.type):
         value = value.args[0]

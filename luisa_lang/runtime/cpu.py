@@ -80,11 +80,10 @@ class CpuStream(Stream):
         size = sums.workers * sums.stride + _CACHE_LINE
         scratch = self._scratch if len(self._scratch) >= size else np.zeros(size, np.uint8)
         self._scratch = _NO_SCRATCH
-        address = scratch.ctypes.data + -scratch.ctypes.data % _CACHE_LINE
+        address = (ctypes.addressof(ctypes.c_char.from_buffer(scratch.data)) + _CACHE_LINE - 1) & -_CACHE_LINE
         words = sums.redirect(command.bound.words, address)
         run(command.bound.compiled.codec.pack(*self._header, token, *command.size, *words))
         for merge in sums.merges(address):
-            merge.is_submitted = True
             self._launch(merge)
         if not self._status.value:  # otherwise it may not have been cleared
             self._scratch = scratch

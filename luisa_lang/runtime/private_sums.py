@@ -41,6 +41,7 @@ class PrivateSums:
         self.workers, self.stride = workers, 0
         self.regions: set[Region] = set()
         self._copies: list[tuple[int, range, Type, int]] = []
+        self._merges: tuple[int, list[Command]] = 0, []
         is_merge = command.bound.compiled.function is add_private_sums.function
         for at, array in (
             command.bound.arrays if is_disjoint and not (program.cooperation or is_merge) else ()
@@ -65,6 +66,12 @@ class PrivateSums:
 
     def merges(self, scratch: int) -> list[Command]:
         """They also clear the copies."""
+        latest = self._merges  # another thread's stream may replace it
+        if latest[0] != scratch:
+            latest = self._merges = scratch, self._make_merges(scratch)
+        return latest[1]
+
+    def _make_merges(self, scratch: int) -> list[Command]:
         commands = []
         for _, span, type, offset in self._copies:
             element, count = element_for(np.dtype(type.code)), len(span) // type.size
@@ -73,4 +80,5 @@ class PrivateSums:
                 element, Memory(None, scratch + offset), (self.workers, count), (self.stride, type.size)
             )
             commands.append(add_private_sums(target, copies, i32(self.workers)).dispatch(count))
+            commands[-1].is_submitted = True
         return commands

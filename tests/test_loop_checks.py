@@ -1,0 +1,92 @@
+"""Checks that are made once, before a loop, give what checking each pass would."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import luisa_lang as lc
+
+LENGTH = 12
+X = np.arange(1, LENGTH + 1, dtype="i4") ** 2
+
+
+def plain(x, first, last, shift):
+    return sum(x[k] for k in range(first, last))
+
+
+def shifted(x, first, last, shift):
+    return sum(x[shift + k] - x[k - 1] for k in range(first, last))
+
+
+def fixed(x, first, last, shift):
+    return sum(x[shift] * k for k in range(first, last))
+
+
+def falling(x, first, last, shift):
+    return sum(x[shift - k] for k in range(first, last))
+
+
+def counted_by_hand(x, first, last, shift):
+    total, k = 0, first
+    while k < last:
+        if k + shift < len(x):
+            total += x[k + shift]
+        k += 1
+    return total
+
+
+def stopped_early(x, first, last, shift):
+    total = 0
+    for k in range(first, 2**40):
+        if k >= last:
+            break
+        total += x[lc.i64(k) + shift]
+    return total
+
+
+@pytest.mark.parametrize("function", [plain, shifted, fixed, falling, counted_by_hand, stopped_early])
+def test_every_range_gives_cpythons_sum_or_its_error(compiled_device, function):
+    @lc.kernel
+    def apply(x, cases, out):
+        i = lc.dispatch_id().x
+        out[i] = function(x, *cases[i])
+
+    edges = [-LENGTH - 1, -LENGTH, -1, 0, 1, LENGTH - 1, LENGTH, LENGTH + 1]
+    good, expected, bad = [], [], []
+    for case in itertools.product(edges, edges, [-1, 0, 1, LENGTH]):
+        try:
+            expected.append(function(X.tolist(), *case))
+            good.append(case)
+        except IndexError:
+            bad.append(case)
+    x = compiled_device.from_numpy(X)
+
+    def run(cases):
+        out = compiled_device.create_buffer(lc.i64, len(cases))
+        compiled_device.run(
+            apply(x, compiled_device.from_numpy(np.array(cases), lc.int3), out).dispatch(len(out))
+        )
+        return out.numpy().tolist()
+
+    assert run(good) == expected
+    assert [run([case])[0] for case in good] == expected  # alone, no neighbour leads it to the checked copy
+    assert bad
+    for case in bad:
+        with pytest.raises(IndexError):
+            run([(0, 0, 0), case])
+
+
+def test_an_index_that_wraps_around_is_caught(compiled_device):
+    @lc.kernel
+    def apply(x, bounds, out):
+        k = bounds[0]
+        while k < bounds[1]:
+            out[0] += x[k + bounds[0]]
+            k += 1
+
+    x, out = compiled_device.from_numpy(X), compiled_device.create_buffer(lc.i32, 1)
+    with pytest.raises(IndexError, match="index 12 "):
+        compiled_device.run(
+            apply(x, compiled_device.from_numpy(np.int32([-(2**31), 2**31 - 1])), out).dispatch(1)
+        )
