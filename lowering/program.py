@@ -164,10 +164,14 @@ class Program:
         loops = (n for f in functions(self._inlined) for n in walk(f.body) if isinstance(n, Loop))
         return any(isinstance(n, Instr) and n.attr is ops.CHECK for loop in loops for n in walk(loop.body))
 
-    def _simplifications(self, facts: Facts) -> list[Pass]:
+    def _simplifications(self, facts: Facts, is_hopeful: bool = False) -> list[Pass]:
         narrow = partial(Narrow, proven=facts.checks, block=self.options.block)
         # Threads that cooperate must stay in one copy of a loop.
-        versions: list[Pass] = [] if self.cooperation or not self._may_fail_in_loops else [VersionLoops]
+        versions: list[Pass] = (
+            []
+            if self.cooperation or not self._may_fail_in_loops
+            else [partial(VersionLoops, is_hopeful=is_hopeful)]
+        )
         return [narrow, HoistLoads, *versions, CheapenChecks, partial(Fuse, options=self.options)]
 
     def simplify(self, facts: Facts) -> Function:
@@ -175,14 +179,17 @@ class Program:
         blocks: list[Pass] = [] if self.cooperation else [partial(ExpandBlocks, block=self.options.block)]
         return run(self._inlined, *self._simplifications(facts), *blocks, Prune)
 
-    def lower(self, facts: Facts, expansions: Expansions | None = None, lanes: int = 1) -> Function:
+    def lower(
+        self, facts: Facts, expansions: Expansions | None = None, lanes: int = 1, is_hopeful: bool = False
+    ) -> Function:
         """The kernel for a machine, which may bring formulas for the operations that it lacks.
 
         If threads cooperate, it is given whole blocks, rounded up to a multiple of `lanes`.
+        `is_hopeful` is for `VersionLoops`.
         """
         block = self.options.block
         used = {node.op for node in instructions(self._inlined)}
-        passes = self._simplifications(facts)
+        passes = self._simplifications(facts, is_hopeful)
         if ops.FAIL in used:
             passes.append(LocateFaults)
         for table in (PYTHON_ARITHMETIC, expansions or {}):

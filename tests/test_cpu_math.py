@@ -34,7 +34,7 @@ def compiled(name, type, fast_math=False, width=None, constants=(None, None)):
     """A kernel that maps the operation over arrays. `constants` replace operands."""
     op, builder = ops.ALL[name], Builder()
     result, *sources = regions = [Region(Space.GLOBAL, f"array{k}") for k in range(op.arity + 1)]
-    offset = (Term(builder, THREAD[0]).apply(ops.VALID) * type.size).value
+    offset = (Term(builder, THREAD[0]).apply(ops.VALID, 2**31 - 1) * type.size).value
     args = [
         builder.load(type, offset, Access(source)) if constant is None else Const(type, constant)
         for source, constant in zip(sources, constants, strict=False)

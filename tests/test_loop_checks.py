@@ -1,11 +1,15 @@
 """Checks that are made once, before a loop, give what checking each pass would."""
 
+import contextlib
+import functools
 import itertools
 
 import numpy as np
 import pytest
 
 import luisa_lang as lc
+from lowering.ir import ops
+from lowering.program import Program
 
 LENGTH = 12
 X = np.arange(1, LENGTH + 1, dtype="i4") ** 2
@@ -27,6 +31,22 @@ def falling(x, first, last, shift):
     return sum(x[shift - k] for k in range(first, last))
 
 
+def indirect(x, first, last, shift):
+    return sum(x[k] * x[x[k] % 7 + shift * 2 - 3] for k in range(first, last))
+
+
+def indirect_with_other_exits(x, first, last, shift):
+    total = 0
+    for k in range(first, last):
+        index = x[k] % 5 + 9 * shift
+        found = x[index]
+        assert k % 2 or found != LENGTH**2 or index in (-1, LENGTH - 1)  # only a clamped index fails this
+        if found == LENGTH**2:
+            return total
+        total += found
+    return -total
+
+
 def counted_by_hand(x, first, last, shift):
     total, k = 0, first
     while k < last:
@@ -45,8 +65,15 @@ def stopped_early(x, first, last, shift):
     return total
 
 
-@pytest.mark.parametrize("function", [plain, shifted, fixed, falling, counted_by_hand, stopped_early])
-def test_every_range_gives_cpythons_sum_or_its_error(compiled_device, function):
+@pytest.mark.parametrize(
+    "function",
+    [plain, shifted, fixed, falling, indirect, indirect_with_other_exits, counted_by_hand, stopped_early],
+)
+@pytest.mark.parametrize("is_hopeful", [False, True])
+def test_every_range_gives_cpythons_sum_or_its_error(compiled_device, monkeypatch, function, is_hopeful):
+    if is_hopeful:  # so that the CPU runs the GPU's form
+        monkeypatch.setattr(Program, "lower", functools.partialmethod(Program.lower, is_hopeful=True))
+
     @lc.kernel
     def apply(x, cases, out):
         i = lc.dispatch_id().x
@@ -90,3 +117,37 @@ def test_an_index_that_wraps_around_is_caught(compiled_device):
         compiled_device.run(
             apply(x, compiled_device.from_numpy(np.int32([-(2**31), 2**31 - 1])), out).dispatch(1)
         )
+
+
+@pytest.mark.parametrize("passes", [0, 1])
+def test_a_load_is_not_moved_above_its_check(compiled_device, passes):
+    @lc.kernel
+    def apply(long, short, numbers):
+        j = numbers[0] & 0xFFFF
+        total = long[j]
+        for _ in range(numbers[1]):
+            total += short[j]
+        numbers[0] = total + 5
+
+    long, short = (compiled_device.create_buffer(lc.i32, length) for length in (1000, 1))
+    numbers = compiled_device.from_numpy(np.int32([999, passes]))
+    command = apply(long, short, numbers).dispatch(1)
+    lowered = command.bound.compiled.program.lower(command.plan().facts)
+    loads = [node.attr.region.name for node in lowered.body if getattr(node, "op", None) is ops.LOAD]
+    assert "long" in loads and "short" not in loads
+    with pytest.raises(IndexError) if passes else contextlib.nullcontext():
+        compiled_device.run(command)
+        assert numbers[0] == 5
+
+
+def test_an_index_from_outside_the_loop_may_be_negative(compiled_device):
+    @lc.kernel
+    def apply(x, numbers):
+        j, total = numbers[0], 0
+        for _ in range(numbers[1]):
+            total += x[j]
+        numbers[0] = total
+
+    numbers = compiled_device.from_numpy(np.int32([-2, 3]))
+    compiled_device.run(apply(compiled_device.from_numpy(X), numbers).dispatch(1))
+    assert numbers[0] == 3 * X[-2]

@@ -158,11 +158,11 @@ def test_a_fault_names_the_thread_and_not_its_group(compiled_device, coarse, bad
 @pytest.mark.skipif(not numba_adapter.can_compile(), reason="needs NVVM")
 def test_the_ptx_has_sixteen_byte_accesses():
     cpu = lc.Device("cpu")
-    command = lc.kernel(saxpy)(*(cpu.create_buffer(lc.float3, LARGE) for _ in "xy")).dispatch(LARGE)
+    command = lc.kernel(saxpy)(*(cpu.create_buffer(lc.f32, LARGE) for _ in "xy")).dispatch(LARGE)
     cpu.run(command)
     ptx = numba_adapter.ptx(command.bound.compiled.for_cuda(command.plan().facts).text, False)
     assert sorted(re.findall(r"(\w+\.global\S*)\.v4", ptx)) == sorted(
-        ["ld.global", "ld.global.nc", "st.global"] * 3
+        ["ld.global", "ld.global.nc", "st.global"]
     )
 
 

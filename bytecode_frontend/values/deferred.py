@@ -134,7 +134,7 @@ class Tape:
     def replay(self, slots: list[Any], words: list[Any]) -> str | None:
         """Append the words for `inputs`, or name a number that needs another instantiation."""
         if not self.steps:
-            return self._replay(slots, words)
+            return self._pass_on(slots, words)
         given, (last, appended) = marshal.dumps([slots, [words[at] for at in self._words]], 2), self._last
         if given == last:  # unlike `==`, bytes tell 0.0 from -0.0
             words += appended
@@ -156,11 +156,16 @@ class Tape:
                 return self.labels[-position]  # instantiating again reports it at its line, if it is reached
             if type(slots[-position]) is not result:
                 return self.labels[-position]
+        return self._pass_on(slots, words)
+
+    def _pass_on(self, slots: list[Any], words: list[Any]) -> str | None:
         for slot, expected in self.expected.items():
-            if slots[slot] is not expected and identity(slots[slot]) != identity(expected):
+            value = slots[slot]
+            is_same = value is expected or (slot >= 0 and value == expected != 0)  # the key has its type
+            if not is_same and identity(value) != identity(expected):
                 return self.labels[slot]
         for slot, input in self.inputs.items():
-            words.append(raw_of(slots[slot]))
+            words.append(slots[slot] if slot >= 0 else raw_of(slots[slot]))
             if input.type.is_integer and not input.bounds[0] <= words[-1] <= input.bounds[1]:
                 return self.labels[slot]
         return None

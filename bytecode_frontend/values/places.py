@@ -230,7 +230,9 @@ def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
             fault_if(check(ops.LT, position, 0) | check(ops.LE, length, position), error)
         else:
             fault_if(check(ops.LE, length, position), error)
-    return Number(context.builder.emit(ops.VALID, ir_of(cast(position, kind))), kind)
+    return Number(
+        context.builder.emit(ops.VALID, ir_of(cast(position, kind)), ir_of(cast(length, kind))), kind
+    )
 
 
 class Reference:

@@ -79,7 +79,7 @@ RULES: dict[ops.Op, Rule] = {
     ops.SELECT: Rule("{} ? {} : {}"),
     ops.CONVERT: Rule("{R}({})", "lc::convert<{R}>({})"),
     ops.BITCAST: Rule("lc::bitcast<{R}, {T}>({})"),
-    ops.VALID: Rule("{}"),
+    ops.VALID: Rule("((void){1}, {0})"),
     **{op: _helper(op) for op in _HELPED},
     **{op: Rule(_call(f"std::{op.name}", op.arity)) for op in _STANDARD},
 }

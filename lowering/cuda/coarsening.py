@@ -36,6 +36,7 @@ from lowering.passes.prune import Prune
 from lowering.program import run
 
 _MAX_FACTOR = 4
+_STRIDES = (0, 1, 2, 4, 8)  # with others, a warp's wide accesses would have gaps
 
 
 def coarsen(entry: Function, facts: Facts) -> tuple[Function, int]:
@@ -43,10 +44,10 @@ def coarsen(entry: Function, facts: Facts) -> tuple[Function, int]:
     lanes, steps = analyser({THREAD[0]: 1})(entry, ()), list(_spine(entry.body))
     accesses = [node for node in steps if isinstance(node, Instr) and isinstance(node.attr, Access)]
     strides = [lanes.stride(node.args[0]) for node in accesses]
-    linear = [stride for stride in strides if stride is not None and 0 <= stride < ALIGNMENT]
+    linear = [stride for stride in strides if stride is not None and stride in _STRIDES]
     if linear != strides or not any(linear) or not _can_go_side_by_side(steps, lanes):
         return entry, 1
-    factor = min(_MAX_FACTOR, ALIGNMENT // math.gcd(ALIGNMENT, *linear))
+    factor = min(_MAX_FACTOR, ALIGNMENT // max(linear))
     group = _Group(entry, lanes, factor)
     coarse = group.build(steps)
     is_wide = all(alignment(node, facts.aligned) >= min(width, ALIGNMENT) for node, width in group.leaders)

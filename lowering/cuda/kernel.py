@@ -9,15 +9,19 @@ from lowering.cuda import block_sums
 from lowering.cuda.coarsening import coarsen
 from lowering.cuda.target import CudaTarget
 from lowering.facts import Facts
+from lowering.ir import ops
 from lowering.ir.nodes import (
     GROUP,
     LANE,
     MEMBER,
     SIZE,
     THREAD,
+    WARP_SIZE,
     Call,
     Function,
     Input,
+    Instr,
+    Jump,
     Loop,
     Region,
     Triple,
@@ -27,6 +31,8 @@ from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import HEADER
 from lowering.llvm.text import Operand, Writer
+from lowering.passes.lanes import Lanes, analyser
+from lowering.passes.loops import count, is_brief
 from lowering.program import Program
 from lowering.program import size as count_nodes
 
@@ -37,6 +43,8 @@ MAX_LAUNCH_BYTES = 8 * (len(HEADER) + MAX_ARGUMENT_WORDS)
 
 USUAL_BLOCK = 256
 _MAX_SHORT_NODES = 200
+_MAX_UNROLLED_NODES = 48
+_SQUARE_WARP = 8
 _MAX_GRID_HEIGHT = 65_535  # in y and in z; a taller dispatch takes several launches
 
 
@@ -56,7 +64,13 @@ class CudaKernel:
         self, program: Program, facts: Facts, capability: tuple[int, int], is_bounded: bool = True
     ) -> None:
         self.form = _form(program, facts)
-        target = CudaTarget(program.options, facts._replace(private=frozenset()), capability)
+        lanes = analyser({THREAD[0]: 1})(self.form.entry, ())
+        loops = [node for node in walk(self.form.entry.body) if isinstance(node, Loop)]
+        unrolled = [loop for loop in loops if not program.cooperation and _waits_for_loads(loop, lanes)]
+        # Paths part least in a warp that is nearly square. Memory is quickest along a row.
+        diverges = any(loop in lanes.thinned for loop in loops) and self.form.threads == (1, 1)
+        self._warp_width = _SQUARE_WARP if diverges else WARP_SIZE
+        target = CudaTarget(program.options, facts._replace(private=frozenset()), capability, unrolled)
         self.text = _nvvm_text(
             program, self.form, Emitter(self.form.entry, program.numbers, target), is_bounded
         )
@@ -65,7 +79,7 @@ class CudaKernel:
         """For each launch that the dispatch takes, the sizes of its grid and block, and its origin."""
         (across, down), (width, height, depth) = self.form.threads, size
         size = -(-width // across), -(-height // down), depth
-        block = self.form.block or _block_for(size)
+        block = self.form.block or _block_for(size, self._warp_width)
         counts = [-(-extent // side) for extent, side in zip(size, block, strict=True)]
         return [
             ((counts[0], height, depth, *block), struct.pack("=ii", y, z))
@@ -75,7 +89,7 @@ class CudaKernel:
 
 
 def _form(program: Program, facts: Facts) -> Form:
-    entry, options = program.lower(facts), program.options
+    entry, options = program.lower(facts, is_hopeful=True), program.options
     if program.cooperation:
         return Form(entry, options.block, shared=program.cooperation.shared)
     is_short = count_nodes(entry) <= _MAX_SHORT_NODES and not any(
@@ -91,6 +105,16 @@ def _form(program: Program, facts: Facts) -> Form:
         return Form(entry, block_sums.BLOCK, block_sums.TURNS, shared)
     entry, factor = coarsen(entry, facts)
     return Form(entry, None, (factor, 1))
+
+
+def _waits_for_loads(loop: Loop, lanes: Lanes) -> bool:
+    """A short, straight loop that a warp takes together. Unrolled far, it has many loads under way."""
+    inside = list(walk(loop.body))
+    effects = {node.op.effect for node in inside if isinstance(node, Instr)}
+    is_straight = sum(not isinstance(node, Instr | Jump) for node in inside) == 1
+    only_reads = effects - {ops.Effect.PURE, ops.Effect.PINNED} == {ops.Effect.READ}
+    is_long = count(loop) is not None and not is_brief(loop) and loop not in lanes.thinned
+    return is_straight and only_reads and is_long and len(inside) <= _MAX_UNROLLED_NODES
 
 
 def _nvvm_text(program: Program, form: Form, emitter: Emitter, is_bounded: bool) -> str:
@@ -171,9 +195,9 @@ def _pieces(blocks: int, side: int) -> Iterator[tuple[int, int]]:
         yield min(_MAX_GRID_HEIGHT, blocks - first), first * side
 
 
-def _block_for(size: Triple) -> Triple:
-    """A warp's worth along x, for coalescing, and then tiles, for locality."""
+def _block_for(size: Triple, warp_width: int) -> Triple:
+    """At least so many threads along x, and then tiles, for locality."""
     width, height, depth = (1 << (extent - 1).bit_length() for extent in size)
-    y = min(height, USUAL_BLOCK // min(width, 32))
+    y = min(height, USUAL_BLOCK // min(width, warp_width))
     x = min(width, USUAL_BLOCK // y)
     return x, y, min(depth, 64, USUAL_BLOCK // (x * y))

@@ -1,34 +1,35 @@
 """Puts kernels on a GPU's stream: one at a time, or recorded in a graph."""
 
 import ctypes
+import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from lowering.cuda import numba_adapter
 from lowering.cuda.gpu import Gpu
 from lowering.cuda.kernel import MAX_LAUNCH_BYTES
 
 _ORIGIN_BYTES = 8
+_DRIVER_VERSION = 12_000
 
 
-class Grid(NamedTuple):
-    function: Any
-    sizes: tuple[int, ...]  # of the grid, and of a block
-    origin: bytes
+class Grid:
+    __slots__ = ("config", "function", "handle", "origin", "sizes")
+
+    def __init__(self, function: Any, sizes: tuple[int, ...], origin: bytes) -> None:
+        """`sizes` are the grid's, and a block's."""
+        self.function, self.sizes, self.origin = function, sizes, origin
+        self.handle = ctypes.c_void_p(int(function))
+        self.config = struct.pack("=7I4x", *sizes, 0)  # a `CUlaunchConfig`, as far as its stream
 
 
 class _Parameters:
     """A kernel's two: the origin of its grid, and the launch's words. The driver copies them."""
 
     def __init__(self) -> None:
-        self._data = ctypes.create_string_buffer(_ORIGIN_BYTES + MAX_LAUNCH_BYTES)
-        start = ctypes.addressof(self._data)
-        self._pointers = (ctypes.c_void_p * 2)(start, start + _ORIGIN_BYTES)
-        self._address = ctypes.addressof(self._pointers)
-
-    def set(self, grid: Grid, words: bytes) -> int:
-        self._data.raw = grid.origin + words
-        return self._address
+        self.data = ctypes.create_string_buffer(_ORIGIN_BYTES + MAX_LAUNCH_BYTES)
+        start = ctypes.addressof(self.data)
+        self.pointers = (ctypes.c_void_p * 2)(start, start + _ORIGIN_BYTES)
 
 
 class Graph:
@@ -41,7 +42,8 @@ class Graph:
             for grids, words in launches:
                 for grid in grids:
                     node = driver.CUDA_KERNEL_NODE_PARAMS()
-                    node.func, node.kernelParams = grid.function, parameters.set(grid, words)
+                    parameters.data.raw = grid.origin + words
+                    node.func, node.kernelParams = grid.function, ctypes.addressof(parameters.pointers)
                     node.gridDimX, node.gridDimY, node.gridDimZ = grid.sizes[:3]
                     node.blockDimX, node.blockDimY, node.blockDimZ = grid.sizes[3:]
                     before = [gpu.call(driver.cuGraphAddKernelNode, graph, before, len(before), node)]
@@ -68,16 +70,24 @@ class GpuStream:
         with gpu.selected:
             self._owner, handle = numba_adapter.create_stream()
         self._gpu, self._handle = gpu, gpu.driver.CUstream(handle)
-        self._parameters, self._launch = _Parameters(), gpu.driver.cuLaunchKernel
+        self._parameters, self._config = _Parameters(), struct.pack("=Q16x", handle)
+        # Through ctypes, with its arguments ready, a launch is quicker than through the bindings.
+        _, address, _ = gpu.driver.cuGetProcAddress(b"cuLaunchKernelEx", _DRIVER_VERSION, 0)
+        self._launch = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
 
     def launch(self, grids: Sequence[Grid], words: bytes) -> None:
+        parameters = self._parameters
         for grid in grids:
-            args = grid.function, *grid.sizes, 0, self._handle, self._parameters.set(grid, words), 0
-            if self._launch(*args)[0]:  # usually the right context is current, and switching takes time
-                self._gpu.call(self._launch, *args)
+            parameters.data.raw = grid.origin + words
+            if self._launch(grid.config + self._config, grid.handle, parameters.pointers, None):
+                # Usually the right context is current, and switching takes time.
+                args = grid.function, *grid.sizes, 0, self._handle, ctypes.addressof(parameters.pointers), 0
+                self._gpu.call(self._gpu.driver.cuLaunchKernel, *args)
 
     def replay(self, graph: Graph) -> None:
-        self._gpu.call(self._gpu.driver.cuGraphLaunch, graph.handle, self._handle)
+        launch = self._gpu.driver.cuGraphLaunch
+        if launch(graph.handle, self._handle)[0]:
+            self._gpu.call(launch, graph.handle, self._handle)
 
     def record(self) -> Event:
         return Event(self._gpu, self._handle)

@@ -1,10 +1,10 @@
 """What the shared emitter needs to know of a GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lowering.facts import Facts
 from lowering.ir import ops
-from lowering.ir.nodes import WARP_SIZE, Atomic, Call, Instr, Loop, Options, Space, walk
+from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Options, Space, walk
 from lowering.ir.types import F32, I32, U32, U64, UNSIGNED, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
@@ -16,13 +16,17 @@ _HAS_FAST_VERSION = {ops.EXP, ops.LOG, ops.LOG2, ops.LOG10, ops.SIN, ops.COS, op
 _SHARED = " addrspace(3)"
 _EVERY_LANE = "i32 -1"
 _BALLOT_MODE = 3
+_UNROLLED_PASSES = 16
+_FIRST_LOOP_NODE = 1000  # of the module's metadata
 _SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 
 
 class CudaTarget(Target):
-    def __init__(self, options: Options, facts: Facts, capability: tuple[int, int]) -> None:
+    def __init__(
+        self, options: Options, facts: Facts, capability: tuple[int, int], unrolled: Collection[Loop] = ()
+    ) -> None:
         super().__init__(options, facts)
-        self._capability = capability
+        self._capability, self._unrolled = capability, list(unrolled)
         self.lanes, self.strides = 1, {}
         self.spaces = {
             Space.GLOBAL: " addrspace(1)",
@@ -59,6 +63,15 @@ class CudaTarget(Target):
         code = f"{_instruction(atomic.kind, qualifiers, type)} $0, [$1]{sources};"
         constraints = ",".join([f"={register}", "l", *register * len(args), "~{memory}"])
         return out.value(f'call {type_name(type)} asm sideeffect "{code}", "{constraints}"({passed})', type)
+
+    def hint(self, out: Writer, target: Block | Loop) -> str:
+        if not (isinstance(target, Loop) and target in self._unrolled):
+            return ""
+        name = f"!{_FIRST_LOOP_NODE + self._unrolled.index(target)}"
+        out.module.add(
+            f'{name} = distinct !{{{name}, !{{!"llvm.loop.unroll.count", i32 {_UNROLLED_PASSES}}}}}'
+        )
+        return f", !llvm.loop {name}"
 
     def adds_at_once(self, type: Type, count: int, alignment: int) -> bool:
         return self._capability >= (9, 0) and type is F32 and count in (2, 4) and alignment >= 4 * count

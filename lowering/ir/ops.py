@@ -134,8 +134,8 @@ SELECT = Op("select", 3)  # condition, if true, if false
 CONVERT = Op("convert", 1)  # as `Type.convert`
 BITCAST = Op("bitcast", 1)
 
-# Its operand, which from here on is known to be a valid index. Loads may move up as far as this.
-VALID = Op("valid", 1, Domain.INTEGER, effect=Effect.PINNED)
+# An index, which from here on is known to be valid for this length. Loads may move up as far as this.
+VALID = Op("valid", 2, Domain.INTEGER, effect=Effect.PINNED)
 
 # Its operand, or true if that is so in any thread that runs in lockstep. For choosing between equal paths.
 ANY = Op("any", 1, Domain.BOOL, effect=Effect.PINNED)

@@ -95,7 +95,6 @@ RULES: dict[ops.Op, Rule] = {
     ops.LE: _comparison("sle", "ule", "ole"),
     ops.FMA: lambda out, *args: out.intrinsic("fma", *args),
     ops.SELECT: Writer.select,
-    ops.VALID: lambda out, a: a,
 }
 
 INTEGER_RULES: dict[ops.Op, Rule] = {

@@ -132,7 +132,7 @@ class Control:
     def _jump(self, node: Jump) -> None:
         gang, out, label = self.gang, self.out, self._labels[node.target]
         if node.target not in self.lanes.divergent:
-            self._go(label, node.args)
+            self._go(label, node.args, gang.target.hint(out, node.target))
             return
         # Lanes that come later overwrite what they are given now, so a lone `if` needs no mask of its own.
         mask = self._before_branch.get(gang.mask, gang.mask)
@@ -143,13 +143,13 @@ class Control:
             out.set(label.mask, out.binary("or", out.get(label.mask), gang.mask))
         out.goto(self._resume_points[-1])
 
-    def _go(self, label: _Label, args: Sequence[Value]) -> None:
+    def _go(self, label: _Label, args: Sequence[Value], hint: str = "") -> None:
         """All active lanes go together."""
         for variable, arg in zip(label.variables, args, strict=True):
             self.out.set(variable, self.gang.operand(arg, variable.lanes))
         if label.mask is not None:
             self.out.set(label.mask, self.gang.mask)
-        self.out.goto(label.name)
+        self.out.goto(label.name, hint)
 
 
 def _is_cheap(node: Node) -> bool:

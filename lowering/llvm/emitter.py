@@ -34,6 +34,7 @@ from lowering.llvm.runs import ACCESSES, Run, runs
 from lowering.llvm.target import FAULT, FAULTED, STATUS, Target
 from lowering.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
 from lowering.passes.lanes import Lanes, analyser, in_each_lane
+from lowering.passes.loops import increments
 
 Ambient = Input | Region
 
@@ -134,6 +135,7 @@ class FunctionEmitter:
         self.gang = Gang(self.out, emitter.target, lanes)
         self.give_up = self.out.fresh("give_up")
         self.ambient = {item: self.out.fresh("input") for item in emitter.ambient}
+        self._increments = increments(self.function)
         self._runs = runs(self.function.body)
 
     def emit(self, name: str, is_masked: bool) -> None:
@@ -180,6 +182,8 @@ class FunctionEmitter:
             gang.target.fence(self.out, node.attr)
         elif node.op is ops.FAIL:
             self._fail(node)
+        elif node.op is ops.VALID:
+            gang.values[node] = gang.held(node.args[0])
         elif node.op is ops.ANY:
             (condition,) = node.args
             is_uniform = gang.lanes.stride(condition) == 0
@@ -221,6 +225,8 @@ class FunctionEmitter:
             return out.cast("bitcast", args[0], node.type)
         if op in (ops.QUOT, ops.REM) and args[1].lanes > 1 and not isinstance(node.args[1], Const):
             args[1] = out.select(gang.mask, args[1], args[1].like(1))  # an inactive lane may hold 0
+        if node in self._increments and args[0].lanes == 1:
+            return out.binary("add nsw", *args)  # so that addresses can advance with it
         if op in arithmetic.RULES:
             return arithmetic.RULES[op](out, *args)
         if node.type.is_integer:

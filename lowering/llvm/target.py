@@ -12,6 +12,7 @@ from lowering.ir.nodes import (
     SIZE,
     TOKEN,
     Atomic,
+    Block,
     Input,
     Loop,
     Options,
@@ -66,6 +67,10 @@ class Target(ABC):
     @abstractmethod
     def atomic(self, out: Writer, atomic: Atomic, type: Type, pointer: str, *args: Operand) -> Operand | None:
         """One thread's atomic operation, giving the old value. `pointer` is written with its type."""
+
+    def hint(self, out: Writer, target: Block | Loop) -> str:
+        """Metadata for a jump."""
+        return ""
 
     def adds_at_once(self, type: Type, count: int, alignment: int) -> bool:
         """Whether one relaxed atomic can add to so many neighbouring numbers."""

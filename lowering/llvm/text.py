@@ -178,8 +178,8 @@ class Writer:
     def start(self, label: str) -> None:
         self._lines.append(label[1:] + ":")
 
-    def goto(self, label: str) -> None:
-        self.do(f"br label {label}")
+    def goto(self, label: str, hint: str = "") -> None:
+        self.do(f"br label {label}{hint}")
 
     def proceed_if(self, condition: Operand, otherwise: str, is_rare: bool = False) -> None:
         label, weights = self.fresh("then"), ', !prof !{!"branch_weights", i32 1, i32 2000}' * is_rare

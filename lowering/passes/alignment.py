@@ -22,5 +22,7 @@ def _divisor(value: Value, aligned: Collection[object], depth: int = 8) -> int:
         return math.gcd(value.value, ALIGNMENT)
     if not (isinstance(value, Instr) and depth and value.op in _KEEP_LOW_BITS and value.type.is_integer):
         return ALIGNMENT if value in aligned else 1
+    if value.op is ops.VALID:
+        return _divisor(value.args[0], aligned, depth)
     divisors = [_divisor(arg, aligned, depth - 1) for arg in value.args]
     return min(math.prod(divisors), ALIGNMENT) if value.op is ops.MUL else min(divisors)

@@ -1,8 +1,10 @@
 """Makes an index check that no launch could decide one comparison, with negative indices on its slow path."""
 
+from collections.abc import Sequence
+
 from lowering.ir import ops
 from lowering.ir.folding import equals, made_by
-from lowering.ir.nodes import Function, If, Instr, Value, operands, walk
+from lowering.ir.nodes import Function, If, Instr, Node, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import I32, UNSIGNED
@@ -13,14 +15,19 @@ class CheapenChecks(Rewriter):
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        self._first_use: dict[Value, object] = {}
-        for node in walk(function.body):
-            for value in operands(node):
-                self._first_use.setdefault(value, node)
+        self._replaced: list[tuple[Value, Value]] = []
+
+    def body(self, nodes: Sequence[Node]) -> None:
+        """A position may have been computed outside the body in which it is checked."""
+        depth = len(self._replaced)
+        super().body(nodes)
+        while len(self._replaced) > depth:
+            position, before = self._replaced.pop()
+            self.values[position] = before
 
     def branch(self, node: If) -> None:
-        found = _wrapped_index(node.condition)
-        if found is None or self._first_use[node.condition] is not node:
+        found = wrapped_index(node.condition)
+        if found is None:
             super().branch(node)
             return
         position, index, length = found
@@ -37,6 +44,7 @@ class CheapenChecks(Rewriter):
             return at + limit
 
         test = self.builder.emit(ops.LE, limit.to(unsigned).value, at.to(unsigned).value, attr=ops.CHECK)
+        self._replaced.append((position, self.values[position]))
         self.values[position] = (
             at.unless_rarely(Term(self.builder, test), from_the_end).to(position.type).value
         )
@@ -48,7 +56,7 @@ def is_slow_path(node: If) -> bool:
     return fails or (isinstance(node.condition, Instr) and node.condition.attr is ops.CHECK)
 
 
-def _wrapped_index(test: Value) -> tuple[Value, Value, Value] | None:
+def wrapped_index(test: Value) -> tuple[Value, Value, Value] | None:
     """From `position < 0 or length <= position`, where the position has a negative index wrapped."""
     if not (made_by(test, ops.OR) and all(isinstance(x, Instr) and x.attr is ops.CHECK for x in test.args)):
         return None

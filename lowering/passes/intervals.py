@@ -77,6 +77,6 @@ RULES: dict[ops.Op, Callable[..., Interval | None]] = {
     ops.LE: lambda a, b: TRUE if a[1] <= b[0] else FALSE if a[0] > b[1] else EITHER,
     ops.SELECT: lambda c, a, b: a if c == TRUE else b if c == FALSE else union(a, b),
     ops.CONVERT: lambda a: a,
-    ops.VALID: lambda a: (max(a[0], 0), max(a[1], 0)),
+    ops.VALID: lambda a, length: (max(a[0], 0), max(a[1], 0)),
 }
 """Each gives the mathematical result, or None. The caller accounts for wrapping."""

@@ -138,6 +138,8 @@ class Lanes:
             return None
         if node.op is ops.ANY:
             return 0
+        if node.op is ops.VALID:
+            return self.stride(node.args[0])
         if node.op.effect is ops.Effect.CONVERGENT:  # a warp agrees on a ballot, but a block need not
             is_shared = node.op is ops.BALLOT or (node.op is ops.SHUFFLE and self.stride(node.args[1]) == 0)
             return 0 if node.op is ops.HEAD_COUNT or (is_shared and self.stride(LANE) == 1) else None
@@ -157,7 +159,7 @@ class Lanes:
         if op is ops.MUL:
             factors = [arg.value for arg in node.args if isinstance(arg, Const)]
             return node.type.convert(sum(strides) * factors[0]) if factors else None
-        if op is ops.VALID or (op is ops.CONVERT and node.type.bits <= source.type.bits):
+        if op is ops.CONVERT and node.type.bits <= source.type.bits:
             return strides[0]
         # Counting back from an active lane's non-negative value to lane 0 cannot wrap.
         is_non_negative = isinstance(source, Input) or made_by(source, ops.VALID)

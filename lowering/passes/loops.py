@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
-from lowering.ir.nodes import Call, Const, If, Instr, Jump, Loop, Value, walk
+from lowering.ir.nodes import Call, Const, Function, If, Instr, Jump, Loop, Value, walk
 
 _FEW_PASSES = 1024
 
@@ -55,6 +55,17 @@ def count(loop: Loop) -> Count | None:
         else is_exact(limit.type, counter.type)
     )
     return Count(counter, loop.args[loop.params.index(counter)], limit, test) if fits else None
+
+
+def increments(function: Function) -> set[Value]:
+    """The additions that advance a signed counter which is below its limit, and so cannot overflow."""
+    found: set[Value] = set()
+    for loop in walk(function.body):
+        if isinstance(loop, Loop) and (counted := count(loop)) and isinstance(latch := loop.body[-1], Jump):
+            moved = latch.args[loop.params.index(counted.counter)]
+            if moved.type.is_signed and moved in loop.body[loop.body.index(counted.test) :]:
+                found.add(moved)
+    return found
 
 
 def is_innermost(loop: Loop) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from lowering.ir import ops
+from lowering.ir.folding import made_by
 from lowering.ir.nodes import MEMBER, Const, Function, Instr, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED, Type
@@ -11,6 +12,12 @@ from lowering.passes.ranges import Ranges, has_rule
 _WIDTH_INDEPENDENT = {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.AND, ops.OR}
 _WIDTH_INDEPENDENT |= {ops.FLOORDIV, ops.MOD, *ops.COMPARISONS}
 _UNSIGNED_DIVISION = {ops.FLOORDIV: ops.QUOT, ops.MOD: ops.REM}
+
+
+def _is_narrow(value: Value) -> bool:
+    if isinstance(value, Const):
+        return value.type is I64 and I32.holds(value.value, value.value)
+    return value.type is I64 and made_by(value, ops.CONVERT) and value.args[0].type is I32
 
 
 class Narrow(Rewriter):
@@ -40,6 +47,7 @@ class Narrow(Rewriter):
         low, high = self._ranges.defined[node]
         if low == high and node.op.effect is ops.Effect.PURE:
             return Const(node.type, low)
+        fits |= node.op in ops.COMPARISONS and all(map(_is_narrow, args))  # as a loop's counter has become
         op, type = node.op, I32 if fits and I32.holds(low, high) else args[0].type
         if op not in _WIDTH_INDEPENDENT:
             return super().instr(node, args)

@@ -4,96 +4,90 @@ This serves the indices that no launch can decide, such as `range(starts[row], s
 """
 
 from lowering.ir import ops
-from lowering.ir.folding import equals, made_by
-from lowering.ir.nodes import Block, Const, Function, Instr, Loop, Value, walk
+from lowering.ir.builder import Label
+from lowering.ir.nodes import Const, Function, If, Instr, Jump, Loop, Value, walk
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
-from lowering.ir.types import BOOL, I32, I64, UNSIGNED
-from lowering.passes.loops import Count, count, is_innermost, unconverted
+from lowering.ir.types import BOOL, UNSIGNED
+from lowering.passes.forecasts import Forecast, PutOff
+from lowering.passes.loops import count, is_innermost
 
 _MAX_NODES = 300
 
 
 class VersionLoops(Rewriter):
-    def __init__(self, function: Function) -> None:
-        super().__init__(function)
-        self._ruled_out: set[Value] = set()
+    """If it `is_hopeful`, a loop that only reads also puts off its other index checks until it ends."""
 
-    def instr(self, node: Instr, args: list[Value]) -> Value | None:
-        return Const(BOOL, False) if node in self._ruled_out else super().instr(node, args)
+    def __init__(self, function: Function, is_hopeful: bool) -> None:
+        super().__init__(function)
+        self._is_hopeful = is_hopeful
 
     def loop(self, node: Loop) -> None:
-        counted = count(node)
+        builder, counted = self.builder, count(node)
         if counted and is_innermost(node) and len(list(walk(node.body))) <= _MAX_NODES:
-            forecast = _Forecast(self, node, counted)
-            if forecast.checks:
-                with self.builder.when(self.builder.emit(ops.ANY, forecast.may_fail.value, attr=ops.CHECK)):
-                    super().loop(node)
-                self._ruled_out |= forecast.checks
-        super().loop(node)
+            forecast = Forecast(self, node, counted)
+            put_off = forecast.put_off() if self._is_hopeful else {}
+            if forecast.checks or put_off:
+                checked = builder.label()
+                with builder.when(builder.emit(ops.ANY, forecast.may_fail.value, attr=ops.CHECK)):
+                    if put_off:
+                        builder.jump(checked)
+                    else:
+                        super().loop(node)
+                _Unchecked(self, node, forecast.checks, put_off, checked).loop(node)
+                builder.land(checked)
+        if builder.reachable:
+            super().loop(node)
 
 
-class _Forecast:
-    """The comparisons that are false on every pass, unless `may_fail` holds before the loop."""
+class _Unchecked(Rewriter):
+    """A check that is put off clamps its index. If one had to, the checked loop starts afresh at the end.
 
-    def __init__(self, rewriter: Rewriter, loop: Loop, counted: Count) -> None:
-        self._rewriter, self._builder, self._counted = rewriter, rewriter.builder, counted
-        inside = list(walk(loop.body))
-        self._made_inside = {
-            *loop.params,
-            *inside,
-            *(x for n in inside if isinstance(n, Block) for x in n.results),
-        }
-        self.checks: set[Value] = set()
-        self.may_fail = Term(self._builder, Const(BOOL, False))
-        start, limit = self._invariant(counted.start), self._invariant(counted.limit)
-        if start is None or limit is None:
+    With no exits in the way, a GPU can have the loads of several passes under way at once.
+    """
+
+    def __init__(
+        self, outer: Rewriter, loop: Loop, ruled_out: set[Value], put_off: PutOff, checked: Label
+    ) -> None:
+        super().__init__(outer.function)
+        self.builder, self.values, self._labels = outer.builder, outer.values, outer._labels
+        self._ruled_out, self._put_off, self._checked = ruled_out, put_off, checked
+        self._skipped, self._inside = {test for test, _ in put_off.values()}, set(walk(loop.body))
+        self._has_clamped = Term(self.builder, Const(BOOL, False))
+
+    def loop(self, node: Loop) -> None:
+        with self.builder.loop([*self.all(node.args), self._has_clamped.value]) as self._loops[node]:
+            *params, has_clamped = self._loops[node].params
+            self.receive(node, params)
+            if self._put_off:
+                self._has_clamped = Term(self.builder, has_clamped)
+            self.body(node.body)
+
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        if node in self._ruled_out:
+            return Const(BOOL, False)
+        if node.op is ops.FAIL:
+            self._start_afresh_if_clamped()
+        elif node in self._put_off:
+            index, length = (Term(self.builder, x) for x in (*self.all([self._put_off[node][1]]), args[1]))
+            wide, narrow = UNSIGNED[index.type.bits], UNSIGNED[node.type.bits]
+            self._has_clamped |= index.to(wide) >= length.to(wide)
+            args[0] = index.to(narrow).apply(ops.MIN, (length - 1).to(narrow)).to(node.type).value
+        return super().instr(node, args)
+
+    def branch(self, node: If) -> None:
+        if node not in self._skipped:
+            super().branch(node)
+
+    def jump(self, node: Jump) -> None:
+        if isinstance(node.target, Loop):
+            self.builder.repeat(self._loops[node.target], [*self.all(node.args), self._has_clamped.value])
             return
-        self._start = start
-        self._passes = (limit.to(start.type).apply(ops.MAX, start) - start).to(UNSIGNED[start.type.bits])
-        for node in walk(loop.body[loop.body.index(counted.test) + 1 :]):
-            if isinstance(node, Instr) and node.attr is ops.CHECK and node.args[0].type in (I32, I64):
-                self._consider(node)
+        if node.target not in self._inside:
+            self._start_afresh_if_clamped()
+        super().jump(node)
 
-    def _consider(self, check: Instr) -> None:
-        if check.op is ops.LT and equals(check.args[1], 0):
-            index, bound = check.args[0], self._invariant(Const(check.args[0].type, check.args[0].type.max))
-        elif check.op is ops.LE:
-            index, bound = check.args[1], self._invariant(check.args[0])
-        else:
-            return
-        while made_by(index := unconverted(index), ops.SELECT) and index.args[0] in self.checks:
-            index = index.args[2]
-        fixed = self._invariant(index)
-        first = fixed or self._rising(index)
-        if bound is None or first is None or first.type not in (I32, I64):
-            return
-        bound = bound.apply(ops.MIN, min(first.type.max, bound.type.max)).apply(ops.MAX, 0).to(first.type)
-        unsigned = UNSIGNED[first.type.bits]
-        self.checks.add(check)
-        self.may_fail |= first.to(unsigned) >= bound.to(unsigned)
-        if fixed is None:
-            wide = UNSIGNED[max(first.type.bits, self._passes.type.bits)]
-            self.may_fail |= self._passes.to(wide) > (bound - first).to(wide)
-
-    def _invariant(self, value: Value, depth: int = 6) -> Term | None:
-        """As computed before the loop."""
-        if value not in self._made_inside:
-            return Term(self._builder, self._rewriter.all([value])[0])
-        if not (depth and isinstance(value, Instr) and value.op.effect is ops.Effect.PURE):
-            return None
-        args = [term.value for arg in value.args if (term := self._invariant(arg, depth - 1))]
-        if len(args) < len(value.args):
-            return None
-        return Term(self._builder, self._builder.emit(value.op, *args, type=value.type))
-
-    def _rising(self, value: Value, depth: int = 4) -> Term | None:
-        """Its value on the first pass, if it grows by one on each."""
-        if unconverted(value) is self._counted.counter:
-            return self._start.to(value.type)
-        if not (depth and isinstance(value, Instr) and value.op in (ops.ADD, ops.SUB)):
-            return None
-        for rising, fixed in (value.args, value.args[::-1])[: 2 if value.op is ops.ADD else 1]:
-            if (first := self._rising(rising, depth - 1)) and (term := self._invariant(fixed)):
-                return first.apply(value.op, term)
-        return None
+    def _start_afresh_if_clamped(self) -> None:
+        if self._put_off:
+            with self.builder.when(self._has_clamped.value):
+                self.builder.jump(self._checked)

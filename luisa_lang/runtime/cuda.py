@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import math
-import weakref
-from collections import deque
 from typing import Any
 
 from bytecode_frontend.settings import settings
@@ -16,19 +14,17 @@ from lowering.facts import Facts
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.compiled import Compiled
+from luisa_lang.runtime.graphs import Graphs
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.staging import Staging
-from luisa_lang.runtime.stream import Stream
+from luisa_lang.runtime.stream import Stream, checked
 
 _MAX_PENDING = 4096
 """After this many commands the stream waits, so that it can let go of their arrays."""
 
 _MIN_GRAPH = 4  # commands; fewer launch as quickly one by one
-_MAX_GRAPHS = 32
 _NO_FAULT = bytes(WORD)
-
-Commands = tuple[weakref.ref[Command], ...]
 
 
 class CudaStream(Stream):
@@ -39,8 +35,7 @@ class CudaStream(Stream):
         self._fault, fault_address = gpu.allocate_mapped(FAULT_BYTES)  # the host reads it for free
         self._log, self._has_printed = self._status, False
         self._header = self._status.address, fault_address, 0, 0
-        self._graphs: dict[Commands, Graph] = {}
-        self._seen: deque[Commands] = deque(maxlen=_MAX_GRAPHS)  # once, so far
+        self._graphs = Graphs()
 
     def _prepare(self, command: Command) -> list[Grid]:
         compiled, plan, gpu = command.bound.compiled, command.plan(), self._gpu
@@ -67,9 +62,9 @@ class CudaStream(Stream):
             self._stream.synchronize()
             staging.copy_back()
 
-    def _launch_all(self, commands: list[Command]) -> None:
+    def _launch_all(self, commands: list[Any]) -> None:
         """From its second submission on, a list is one CUDA graph."""
-        graph = self._graph_of(commands) if len(commands) >= _MIN_GRAPH else None
+        graph = self._graphs.find(commands) or self._record(commands)
         if graph is None:
             super()._launch_all(commands)
             return
@@ -81,19 +76,15 @@ class CudaStream(Stream):
             for command in commands:
                 self._hold(command)
 
-    def _graph_of(self, commands: list[Command]) -> Graph | None:
-        key = tuple(map(weakref.ref, commands))  # a graph must not keep their arrays alive
-        if graph := self._graphs.get(key):
-            return graph
-        if key not in self._seen:
-            self._seen.append(key)
-        elif all(map(self._is_self_contained, commands)):
-            self._graphs = {old: made for old, made in self._graphs.items() if all(ref() for ref in old)}
-            if len(self._graphs) >= _MAX_GRAPHS:
-                del self._graphs[next(iter(self._graphs))]
-            self._seen.remove(key)
-            graph = self._graphs[key] = Graph(self._gpu, [self._recorded(command) for command in commands])
-        return graph
+    def _record(self, commands: list[Any]) -> Graph | None:
+        launched = checked(commands)
+        if (
+            len(launched) < _MIN_GRAPH
+            or not self._graphs.is_repeat(commands)
+            or not all(map(self._is_self_contained, launched))
+        ):
+            return None
+        return self._graphs.add(commands, Graph(self._gpu, [self._recorded(command) for command in launched]))
 
     def _is_self_contained(self, command: Command) -> bool:
         """The host has no part in its launch."""

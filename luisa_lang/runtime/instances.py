@@ -63,7 +63,8 @@ class Instances(ABC, Generic[T]):
 
     def _find(self, args: Args, kwargs: dict[str, Any]) -> tuple[T, Flat]:
         """What serves these arguments, and all that must be passed to it."""
-        flat, cause = flatten(args, kwargs), None
+        flat, cause = Flat(as_array), None
+        flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)  # `flatten`, without the call
         key = (*flat.key, *kwargs) if kwargs else tuple(flat.key)
         signature = self._signatures.get(key)
         for instance, product in signature.instances if signature else ():

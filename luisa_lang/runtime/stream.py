@@ -32,12 +32,12 @@ class Stream(ABC):
                 with self._lock:
                     self._launch(commands)
             return self
-        batch = _checked(list(commands) if isinstance(commands, Iterable) else [commands])
+        batch = list(commands) if isinstance(commands, Iterable) else [commands]
         with self._lock:
             if not profiling.open_profiles:
                 self._launch_all(batch)
                 return self
-            for command in batch:
+            for command in checked(batch):
                 profiling.launched(command.bound.compiled.function, self._launch_timed(command))
         return self
 
@@ -54,8 +54,8 @@ class Stream(ABC):
     @abstractmethod
     def _finish(self) -> None: ...
 
-    def _launch_all(self, commands: list[Command]) -> None:
-        for command in commands:
+    def _launch_all(self, commands: list[Any]) -> None:
+        for command in checked(commands):
             self._launch(command)
 
     def _launch_timed(self, command: Command) -> profiling.Timer:
@@ -81,7 +81,7 @@ class Stream(ABC):
         commands.clear()
 
 
-def _checked(batch: list[Any]) -> list[Command]:
+def checked(batch: list[Any]) -> list[Command]:
     """Those that have threads."""
     others = [item for item in batch if type(item) is not Command]
     for command in batch:

@@ -1,0 +1,36 @@
+"""Remembers the CUDA graphs of lists of commands, without keeping those or their arrays alive."""
+
+import weakref
+from collections import deque
+
+from lowering.cuda.launching import Graph
+from luisa_lang.runtime.command import Command
+
+_MAX_GRAPHS = 32
+
+
+class Graphs:
+    def __init__(self) -> None:
+        self._by_ids: dict[tuple[int, ...], tuple[Graph, list[weakref.ref[Command]]]] = {}
+        self._seen: deque[list[weakref.ref[Command]]] = deque(maxlen=_MAX_GRAPHS)
+
+    def find(self, commands: list[Command]) -> Graph | None:
+        found = self._by_ids.get(tuple(map(id, commands)))
+        return found[0] if found else None
+
+    def is_repeat(self, commands: list[Command]) -> bool:
+        """Whether this was asked of the same commands a short while ago."""
+        references = [*map(weakref.ref, commands)]
+        if references in self._seen:
+            self._seen.remove(references)
+            return True
+        self._seen.append(references)
+        return False
+
+    def add(self, commands: list[Command], graph: Graph) -> Graph:
+        """It goes when one of the commands does, and so before another object can have that id."""
+        key, by_ids = tuple(map(id, commands)), self._by_ids
+        for oldest in list(by_ids)[: 1 - _MAX_GRAPHS]:
+            by_ids.pop(oldest, None)
+        by_ids[key] = graph, [weakref.ref(command, lambda _: by_ids.pop(key, None)) for command in commands]
+        return graph
