@@ -153,4 +153,4 @@ LAUNCHING = {
     ),
 }
 BANDWIDTH = {"saxpy": Contest("copy", {"cuda": 2**26}, bandwidths, needs="cupy", launches=20)}
-COMPILING = {"small kernel": Contest("Taichi", {"cpu": 64}, compilations, Tolerance(1e-4), needs="taichi")}
+COMPILING = {"small kernel": Contest("Taichi", {"cpu": 4096}, compilations, Tolerance(1e-4), needs="taichi")}

@@ -1,14 +1,17 @@
 """What a launch knows, and the compiler alone does not."""
 
+import math
 from typing import NamedTuple
 
-from lowering.ir.nodes import Input, Instr, Region
+from lowering.ir.nodes import Input, Instr, Region, Triple
 
 ALIGNMENT = 16
 """Of the widest access that a GPU has."""
 
 LARGE = 1 << 18
 """So many threads fill a GPU even if each of its own does the work of four."""
+
+_ENOUGH_GANGS = 64
 
 OFFSET_SLACK = 1 << 12
 """An offset into an array may be moved by this much, and still fits its type."""
@@ -29,8 +32,21 @@ class Facts(NamedTuple):
     """Addresses and strides that are multiples of `ALIGNMENT`."""
     is_large: bool = False
     """It has long rows, and `LARGE` threads or more."""
+    most_lanes: int = 64
+    """A wider gang would leave lanes idle at the end of each row, or cores without work."""
     private: frozenset[Region] = frozenset()
     """Arrays of which each CPU worker, or GPU block, has a copy to add to. See `passes.accumulators`."""
 
 
 NOTHING = Facts()
+
+
+def is_large(size: Triple) -> bool:
+    return size[0] >= 128 and math.prod(size) >= LARGE
+
+
+def most_lanes(size: Triple) -> int:
+    for lanes in (64, 32):
+        if -size[0] % lanes <= size[0] // 8 and math.prod(size) >= lanes * _ENOUGH_GANGS:
+            return lanes
+    return 16

@@ -1,6 +1,7 @@
 """The path tracer: one picture on every device, a plausible one, and its command line."""
 
 import functools
+import os
 import subprocess
 import sys
 
@@ -86,7 +87,7 @@ def test_a_last_short_pass_has_its_true_weight(compiled_device, monkeypatch):
 
 
 def test_the_script_writes_a_png(compiled_device, tmp_path, monkeypatch, pytestconfig):
-    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath))
+    monkeypatch.setenv("PYTHONPATH", str(pytestconfig.rootpath), prepend=os.pathsep)
     options = [f"--device={compiled_device.name}", "--size=32", "--samples=20", "--output=box.png"]
     done = subprocess.run(
         [sys.executable, path_tracer.__file__, *options], cwd=tmp_path, capture_output=True, encoding="utf-8"

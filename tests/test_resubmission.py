@@ -181,6 +181,6 @@ def test_more_lists_than_a_stream_keeps_graphs(stream, state, in_a_row):
 def test_the_second_submission_makes_a_graph(gpu):
     stream, state = gpu.create_stream(), gpu.create_buffer(lc.i32, 4)
     commands = shifts(state, [1, 2, 3, 4])
-    assert not any(stream.submit(commands)._graphs.values())
-    assert any(stream.submit(commands)._graphs.values())
+    assert stream.submit(commands)._graphs.find(commands) is None
+    assert stream.submit(commands)._graphs.find(commands) is not None
     assert state[0] == expected([1, 2, 3, 4] * 2)

@@ -37,7 +37,7 @@ class CpuKernel:
         entry = program.lower(facts, expansions(options.fast_math), lanes)
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
-        self.width = lanes if cooperation else gang_width(entry, width, program.local_bytes)
+        self.width = lanes if cooperation else gang_width(entry, width, facts.most_lanes, program.local_bytes)
         self.job = options.block if cooperation else (self.width, 1, 1)
         """The threads that one worker takes at least."""
         strides = input_strides(options.block, lanes) if cooperation else None

@@ -60,7 +60,8 @@ start:
   %private_shift = mul i64 %own, %private_stride
   %private = add i64 %private_origin, %private_shift
   %status = load ptr, ptr %words
-  br label %next_share
+  %is_needed = icmp ult i64 %own, %threads
+  br i1 %is_needed, label %next_share, label %done
 next_share:
   %turn = phi i64 [0, %start], [%next_turn, %share_done]
   %unwrapped = add i64 %own, %turn
@@ -131,10 +132,10 @@ alone:
   call void @worker(ptr %args, ptr null, ptr null, ptr %shared)
   ret void
 together:
-  store i64 %threads, ptr %dims
-  %count = trunc i64 %threads to i32
+  ; Wake them all: OpenMP would end the threads left out, and have to start them again for the next launch.
+  store i64 %available64, ptr %dims
   call void @{numba_adapter.PARALLEL_FOR}(
-    ptr @worker, ptr %args, ptr %dims, ptr %steps, ptr %shared, i64 0, i64 1, i32 %count)
+    ptr @worker, ptr %args, ptr %dims, ptr %steps, ptr %shared, i64 0, i64 1, i32 %available)
   ret void
 }}
 

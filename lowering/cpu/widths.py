@@ -35,8 +35,8 @@ def native_lanes() -> int:
     return 16 if "avx512f" in features else 8 if "avx2" in features else 4
 
 
-def gang_width(entry: Function, wanted: int | None, local_bytes: int) -> int:
-    width = wanted or _best_width(entry)
+def gang_width(entry: Function, wanted: int | None, most: int, local_bytes: int) -> int:
+    width = wanted or min(_best_width(entry), most)
     while width > 1 and width * local_bytes > MAX_STACK_BYTES:
         width //= 2
     return width

@@ -16,23 +16,20 @@ from bytecode_frontend.settings import settings
 from bytecode_frontend.values.markers import is_library
 from lowering.cpu.kernel import CpuKernel
 from lowering.cpu.widths import WIDTHS
-from lowering.cuda import block_sums
 from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
 from lowering.cuda.numba_adapter import DEFAULT_CAPABILITY
-from lowering.facts import ALIGNMENT, LARGE, Facts
-from lowering.ir.nodes import WARP_SIZE, Input, Region, Site, Triple
+from lowering.facts import Facts
+from lowering.ir.nodes import WARP_SIZE, Site, Triple
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program
 from luisa_lang.runtime import disk_cache, profiling
-from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.launch_facts import Placed, launch_facts
 
 MAX_SHARED_BYTES = 48 * 1024  # what every CUDA GPU gives a block
 
 _MAX_PLANS = 256
 
 T = TypeVar("T")
-Placed = tuple[int, Buffer[Any]]
-"""An array, and the position of its first word."""
 
 programs: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
 """By the number that their faults and printed lines carry."""
@@ -72,37 +69,8 @@ class Compiled:
         if plan is None:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = Plan(self._facts(size, words, arrays))
+            plan = self._plans[key] = Plan(launch_facts(self.program, size, words, arrays))
         return plan
-
-    def _facts(self, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> Facts:
-        inputs, written = self.program.inputs, self.program.written
-        spans = sorted((a.span.start, a.span.stop, inputs[at] in written) for at, a in arrays if a.span)
-        is_disjoint, end, end_of_written = True, 0, 0
-        for start, stop, is_written in spans:
-            is_disjoint &= start >= (end if is_written else end_of_written)
-            end, end_of_written = max(end, stop), max(end_of_written, stop * is_written)
-        # An array's words are its address, its shape, and the strides that are not compiled in.
-        offsets = [n for at, a in arrays for n in (at, *range(at + 1 + a.ndim, at + len(a.words)))]
-        aligned: frozenset[Input | Region] = frozenset()
-        if not any(words[n] % ALIGNMENT for n in offsets):
-            aligned = frozenset(inputs[n] for n in offsets)
-        is_large = size[0] >= 128 and math.prod(size) >= LARGE
-        small = [
-            inputs[at]
-            for at, a in arrays
-            if a.span.start == words[at] and len(a.span) <= block_sums.MAX_BYTES
-        ]
-        summed = [
-            region for region in self.program.accumulators if is_disjoint and is_large and region in small
-        ]
-        return self.program.prove(size, words)._replace(
-            private=frozenset(summed[: block_sums.MAX_ARRAYS]),
-            is_disjoint=is_disjoint,
-            unchanging=self.program.unwritten if is_disjoint else frozenset(),
-            aligned=aligned,
-            is_large=is_large,
-        )
 
     def build(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._built:
@@ -123,6 +91,7 @@ class Compiled:
     def for_cuda(
         self, facts: Facts, capability: tuple[int, int] = DEFAULT_CAPABILITY, is_bounded: bool = True
     ) -> CudaKernel:
+        facts = facts._replace(most_lanes=1)
         if (count := len(self.program.inputs)) > MAX_ARGUMENT_WORDS:
             raise ValueError(
                 f"a CUDA kernel takes at most {MAX_ARGUMENT_WORDS} numbers, not {count}; use a buffer"

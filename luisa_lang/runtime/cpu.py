@@ -13,11 +13,10 @@ from lowering.cpu import numba_adapter, scheduler
 from lowering.llvm.target import INTERRUPTED
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.private_sums import PrivateSums
+from luisa_lang.runtime.private_sums import SPACING, PrivateSums
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.stream import Stream, require_host_arrays
 
-_CACHE_LINE = 64
 _NO_SCRATCH = np.zeros(0, np.uint8)
 
 Prepared = tuple[Callable[[bytes], object], PrivateSums | None]
@@ -77,10 +76,10 @@ class CpuStream(Stream):
     def _run_with_private_sums(
         self, command: Command, run: Callable[[bytes], object], sums: PrivateSums, token: int
     ) -> None:
-        size = sums.workers * sums.stride + _CACHE_LINE
+        size = sums.workers * sums.stride + SPACING
         scratch = self._scratch if len(self._scratch) >= size else np.zeros(size, np.uint8)
         self._scratch = _NO_SCRATCH
-        address = (ctypes.addressof(ctypes.c_char.from_buffer(scratch.data)) + _CACHE_LINE - 1) & -_CACHE_LINE
+        address = (ctypes.addressof(ctypes.c_char.from_buffer(scratch.data)) + SPACING - 1) & -SPACING
         words = sums.redirect(command.bound.words, address)
         run(command.bound.compiled.codec.pack(*self._header, token, *command.size, *words))
         for merge in sums.merges(address):

@@ -20,7 +20,7 @@ from luisa_lang.types.struct import element_for
 
 _MAX_BYTES = 1 << 27  # of all copies together; a stream keeps them for its next launch
 _MIN_ADDITIONS = 1 << 13  # fewer take less time than a second launch
-_SPACING = 128  # so that no two workers share a cache line, or a pair that is fetched together
+SPACING = 128  # so that no two workers share a cache line, or a pair that is fetched together
 
 
 @kernel
@@ -50,7 +50,7 @@ class PrivateSums:
             if not isinstance(region, Region) or region not in program.accumulators:
                 continue
             type, additions = program.accumulators[region]
-            size = -(-len(array.span) // _SPACING) * _SPACING
+            size = -(-len(array.span) // SPACING) * SPACING
             pays = x * y * z * additions >= max(_MIN_ADDITIONS, workers * size // type.size)
             if pays and 0 < workers * (self.stride + size) <= _MAX_BYTES:
                 self.regions.add(region)

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from luisa_lang.runtime import profiling
 from luisa_lang.runtime.command import BoundKernel, Command
+from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.memory import Memory
 
@@ -21,7 +22,7 @@ class Stream(ABC):
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._pending: list[Command] = []  # those that `synchronize` has yet to answer for
+        self._pending: list[Compiled] = []  # of the launches that `synchronize` has yet to answer for
         self._held: set[Memory] = set()
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
@@ -66,19 +67,21 @@ class Stream(ABC):
 
     def _hold(self, command: Command) -> None:
         """Keep its arrays alive, and have the host's next access to them synchronise this stream."""
-        self._pending.append(command)
-        for _, array in command.bound.arrays:
-            array.memory.users.add(self)
-            self._held.add(array.memory)
+        bound = command.bound
+        self._pending.append(bound.compiled)
+        for _, array in bound.arrays:
+            if self not in (memory := array.memory).users:
+                memory.users.add(self)
+                self._held.add(memory)
 
     @contextmanager
     def _releasing(self) -> Iterator[None]:
-        """Let go of the pending commands, once their reports have been read."""
+        """Let go of the pending kernels, once their reports have been read."""
         while self._held:
             self._held.pop().users.discard(self)
-        commands, self._pending = self._pending, []
+        kernels, self._pending = self._pending, []
         yield
-        commands.clear()
+        kernels.clear()
 
 
 def checked(batch: list[Any]) -> list[Command]:

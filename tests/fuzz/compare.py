@@ -16,7 +16,7 @@ from tests.cpp_runner import run_dispatch
 from tests.fuzz import inputs
 from tests.fuzz.inputs import Argument
 
-CPU_WIDTHS = {"cpu-1": 1, "cpu-8": 8, "cpu-native": None}
+CPU_WIDTHS = {"cpu-1": 1, "cpu-8": 8, "cpu-native": None, "cpu-64": 64}
 TARGETS = (*CPU_WIDTHS, "cpp", "cuda")
 _FILE = "fuzzed.py"
 _FAULTS = (IndexError, ZeroDivisionError, AssertionError, ValueError, OverflowError)
