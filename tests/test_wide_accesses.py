@@ -207,3 +207,29 @@ def test_an_index_whose_stride_wraps_to_a_small_one(compiled_device):
     out = compiled_device.create_buffer(lc.f32, 16)
     compiled_device.run(one(compiled_device.from_numpy(np.float32([7, 1, 1, 1, 8])), out).dispatch(16))
     assert {i: value for i, value in enumerate(out.numpy()) if value} == {5: 7, 9: 8}
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda i, n: min(max(i - 3, 0), n - 1),
+        lambda i, n: (i + 70) % n,
+        lambda i, n: i - 40,
+        lambda i, n: i if i % 50 else 0,
+        lambda i, n: i & 0xF7,
+    ],
+)
+@pytest.mark.parametrize("width", [8, 64])
+def test_an_index_that_is_linear_but_for_edges(compiled_device, settings, index, width):
+    settings(simd_width=width)
+
+    @lc.kernel
+    def move(source, target):
+        i = lc.dispatch_id().x
+        if i != 200:
+            target[(i + 9) % len(target)] = source[index(i, len(source))]
+
+    source, target = values((300, 3)), compiled_device.create_buffer(lc.float3, 300)
+    compiled_device.run(move(compiled_device.from_numpy(source, lc.float3), target).dispatch(300))
+    expected = source[[index(i, 300) for i in range(300)]] * (np.arange(300) != 200)[:, None]
+    assert np.array_equal(target.numpy(), np.roll(expected, 9, axis=0))

@@ -70,10 +70,14 @@ def _add_privately(gang: Gang, run: Run) -> None:
         for start, piece in zip(layout.starts, pieces, strict=True):
             out.do(f"store {piece}, {entry(constant(I64, start))}, align {type.size}")
     offsets = gang.spill(gang.vector(run[0].args[0]))
-    with gang.each_lane() as lane:
+
+    def addend(lane: Operand) -> Operand:
         if is_uniform:
-            addend = gang.held(addends[0])
-        else:
-            pointer = entry(out.binary("mul", lane, lane.like(count)))
-            addend = out.value(f"load volatile {kind}, {pointer}, align {type.size}", type, count)
-        add(gang.fetch(offsets, lane), addend)
+            return gang.held(addends[0])
+        pointer = entry(out.binary("mul", lane, lane.like(count)))
+        return out.value(f"load volatile {kind}, {pointer}, align {type.size}", type, count)
+
+    with gang.each_batch() as lanes:
+        # All are fetched first: a load of what was just spilled waits for the stores before it.
+        for operands in [(gang.fetch(offsets, lane), addend(lane)) for lane in lanes]:
+            add(*operands)

@@ -1,14 +1,20 @@
 """The state of a gang at one point of the code: its values, its memory, and which lanes are active."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
 from lowering.ir.nodes import Const, Region, Value, operands, walk
 from lowering.ir.types import BOOL, I64, Type
 from lowering.llvm.target import Target
 from lowering.llvm.text import Operand, Writer, constant, type_name, vector
+from lowering.passes.guesses import Guesses
 from lowering.passes.lanes import Lanes
+
+Access = Callable[[], list[Operand]]
+
+_MAX_NODES_FOR_GUESSES = 600
+_BATCH = 8
 
 
 def pointer_type(target: Target, region: Region, pointee: str = "i8") -> str:
@@ -29,6 +35,12 @@ class Gang:
         function = self.lanes.function
         return {*function.results, *(value for node in walk(function.body) for value in operands(node))}
 
+    @cached_property
+    def guesses(self) -> Guesses | None:
+        """None if the function is too long to be bound by memory, and to have two forms of its accesses."""
+        is_short = self.width > 1 and sum(1 for _ in walk(self.lanes.function.body)) <= _MAX_NODES_FOR_GUESSES
+        return Guesses(self.lanes) if is_short else None
+
     def width_of(self, value: Value) -> int:
         return self.width if self.lanes.stride(value) is None else 1
 
@@ -48,17 +60,15 @@ class Gang:
         """The active lanes in which `condition` holds."""
         return condition if self.mask is self.full else self.out.binary("and", self.mask, condition)
 
-    def unmasked_if_full(self, load: Callable[[], list[Operand]]) -> list[Operand]:
-        """Some processors do not prefetch for masked loads, and so stream at half their speed."""
+    def unmasked_if(self, condition: Operand, full: Access, otherwise: Access) -> list[Operand]:
+        """Make one access if all lanes are active and `condition` holds in them, and the other if not."""
         out, mask = self.out, self.mask
-        if mask is self.full:
-            return load()
-        masked, done = out.fresh("masked"), out.fresh("done")
-        out.proceed_if(out.value(f"icmp eq i{self.width} {out.bits(mask)}, -1", BOOL), masked)
+        masked, done, bits = out.fresh("masked"), out.fresh("done"), out.bits(self.restrict(condition))
+        out.proceed_if(out.value(f"icmp eq i{self.width} {bits}, -1", BOOL), masked)
         variables: list[Operand] = []
-        for version, label in (self.full, masked), (mask, done):
+        for access, version, label in (full, self.full, masked), (otherwise, mask, done):
             self.mask = version
-            values = load()
+            values = access()
             variables = variables or [out.variable(value.type, value.lanes) for value in values]
             for variable, value in zip(variables, values, strict=True):
                 out.set(variable, value)
@@ -82,6 +92,18 @@ class Gang:
         if self.mask is self.full:
             return self.out.count(constant(I64, 0), constant(I64, self.width))
         return self.out.each_lane(self.mask)
+
+    @contextmanager
+    def each_batch(self) -> Iterator[list[Operand]]:
+        """As `each_lane`, but several at a time if all are active."""
+        if self.mask is not self.full:
+            with self.each_lane() as lane:
+                yield [lane]
+            return
+        size = min(self.width, _BATCH)
+        with self.out.count(constant(I64, 0), constant(I64, self.width // size)) as batch:
+            first = self.out.binary("mul", batch, batch.like(size))
+            yield [self.out.binary("add", first, first.like(n)) for n in range(size)]
 
     def spill(self, value: Operand) -> Operand:
         """Put a vector in memory, where a lane is quicker to reach than in a register."""

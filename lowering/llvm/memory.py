@@ -3,7 +3,8 @@
 A gang's local region interleaves its lanes: a cell's copies lie side by side, as one vector.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from lowering.ir import ops
 from lowering.ir.folding import made_by
@@ -18,25 +19,43 @@ from lowering.passes.alignment import alignment
 from lowering.passes.lanes import MAX_EXACT_STRIDE
 
 
-def load(gang: Gang, run: Run) -> Iterator[Operand]:
-    for part in _parts(gang, run):
-        address = _Address(gang, part)
-        values = gang.unmasked_if_full(address.load) if address.is_contiguous else address.load()
-        for node, value in zip(part, values, strict=True):
-            yield gang.out.compare("ne", value, value.like(0)) if node.type is BOOL else value
+def load(gang: Gang, run: Run) -> list[Operand]:
+    def read(spacing: int | None) -> list[Operand]:
+        return [value for part in _parts(run, spacing) for value in _Address(gang, part, spacing).load()]
+
+    values = zip(run, _in_the_best_way(gang, run, read), strict=True)
+    return [gang.out.compare("ne", x, x.like(0)) if node.type is BOOL else x for node, x in values]
 
 
 def store(gang: Gang, run: Run) -> None:
-    for part in _parts(gang, run):
-        address = _Address(gang, part)
-        values = (_stored(gang, node, is_uniform=address.spacing == 0) for node in part)
-        address.store([convert(gang.out, value, address.type) for value in values])
+    def write(spacing: int | None) -> list[Operand]:
+        for part in _parts(run, spacing):
+            values = (_stored(gang, node, is_uniform=spacing == 0) for node in part)
+            _Address(gang, part, spacing).store([convert(gang.out, x, stored_type(run[0])) for x in values])
+        return []
+
+    _in_the_best_way(gang, run, write)
 
 
-def _parts(gang: Gang, run: Run) -> list[Run]:
+def _in_the_best_way(gang: Gang, run: Run, access: Callable[[int | None], list[Operand]]) -> list[Operand]:
+    """If the lanes will probably lie side by side, and all be active, it looks whether they do."""
+    known = spacing(gang.lanes, run) if gang.width > 1 else 0
+    likely = gang.guesses and run[0].attr.region.space is not Space.LOCAL and spacing(gang.guesses, run)
+    if likely and known is None:
+        offsets, step = gang.held(run[0].args[0]), likely * stored_type(run[0]).size
+        first = gang.out.splat(gang.out.lane(offsets, "i32 0"), gang.width)
+        expected = gang.out.binary("add", first, vector(offsets.type, range(0, step * gang.width, step)))
+        is_linear = gang.out.compare("eq", offsets, expected)
+        return gang.unmasked_if(is_linear, partial(access, likely), partial(access, None))
+    if likely and run[0].op is ops.LOAD and gang.mask is not gang.full:
+        # Some processors do not prefetch for masked loads, and so stream at half their speed.
+        return gang.unmasked_if(gang.full, partial(access, known), partial(access, known))
+    return access(known)
+
+
+def _parts(run: Run, spacing: int | None) -> list[Run]:
     """A run stays together if it lies within one record of an array that the lanes step through."""
-    is_together = gang.width > 1 and (spacing(gang.lanes, run) or 0) > positions(run)[-1]
-    return [run] if is_together else [[node] for node in run]
+    return [run] if (spacing or 0) > positions(run)[-1] else [[node] for node in run]
 
 
 def _stored(gang: Gang, node: Instr, is_uniform: bool) -> Operand:
@@ -74,8 +93,8 @@ def scalar_pointer(gang: Gang, region: Region, type: Type, offset: Operand, disp
 
 def _widened(gang: Gang, offset: Value) -> Operand:
     """An element's offset cannot overflow. Computed in 64 bits, its terms can become part of the address."""
-    if not _is_elements(gang, offset):
-        return convert(gang.out, gang.held(offset), I64)
+    if gang.lanes.stride(offset) is None or not _is_elements(gang, offset):
+        return convert(gang.out, gang.out.lane(gang.held(offset), "i32 0"), I64)
     assert isinstance(offset, Instr)
     if offset.op is ops.ADD:
         return gang.out.binary("add", *(_widened(gang, arg) for arg in offset.args))
@@ -93,13 +112,12 @@ def _is_elements(gang: Gang, offset: Value) -> bool:
 
 
 class _Address:
-    def __init__(self, gang: Gang, run: Run) -> None:
+    def __init__(self, gang: Gang, run: Run, spacing: int | None) -> None:
         self.gang, self.out, self.type, self.positions = gang, gang.out, stored_type(run[0]), positions(run)
         self.region, self.displacement = run[0].attr.region, run[0].attr.displacement
         self.offset = run[0].args[0]
         self.interleaved = self.region.space is Space.LOCAL and gang.width > 1
-        self.spacing = spacing(gang.lanes, run) if gang.width > 1 else 0
-        self.is_contiguous = bool(self.spacing) and not self.interleaved
+        self.spacing = spacing
         self.alignment = max(self.type.size, alignment(run[0], gang.target.facts.aligned))
 
     def load(self) -> list[Operand]:

@@ -21,6 +21,7 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.types import F64
 from lowering.llvm.runs import Run, runs, spacing
+from lowering.passes.guesses import Guesses
 from lowering.passes.indices import is_slow_path
 from lowering.passes.lanes import Lanes, Stride, analyser
 
@@ -52,6 +53,7 @@ def _staying(loop: Loop) -> set[Block]:
 class _Reader:
     def __init__(self, lanes: Lanes) -> None:
         self._lanes, self._runs = lanes, runs(lanes.function.body)
+        self._guesses = Guesses(lanes)
         self.calls: dict[tuple[Lanes, bool], None] = {}
 
     def body(self, nodes: Sequence[Node], is_in_loop: bool, inner: set[Block]) -> Iterator[Remark]:
@@ -87,4 +89,5 @@ class _Reader:
         name = f"`{region.name}`" if region.space is Space.GLOBAL else f"a {region.space.value} array"
         if op is ops.ATOMIC or spacing(self._lanes, run) is not None:
             return None
-        return f"gathers from {name}" if op is ops.LOAD else f"scatters to {name}"
+        text = f"gathers from {name}" if op is ops.LOAD else f"scatters to {name}"
+        return text + " where neighbours' indices are not consecutive" * bool(spacing(self._guesses, run))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from lowering.ir import ops
 from lowering.ir.nodes import Block, If, Instr, Loop, Node, Space, walk
 from lowering.ir.types import BOOL, U8, Type
+from lowering.passes.guesses import Guesses
 from lowering.passes.lanes import Lanes
 
 Run = list[Instr]
@@ -41,7 +42,7 @@ def positions(run: Run) -> list[int]:
     return [(node.attr.displacement - run[0].attr.displacement) // stored_type(node).size for node in run]
 
 
-def spacing(lanes: Lanes, run: Run) -> int | None:
+def spacing(lanes: Lanes | Guesses, run: Run) -> int | None:
     """How many scalars apart a gang's neighbouring lanes access memory. None if they must gather."""
     stride, size = lanes.stride(run[0].args[0]), stored_type(run[0]).size
     if run[0].attr.region.space is Space.LOCAL:
