@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 import warnings
@@ -66,14 +67,20 @@ class Instance:
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """One thread compiles at a time, with room for the evaluator's and the passes' recursion."""
+    """One thread compiles at a time, with room for the evaluator's and the passes' recursion.
+
+    The cycle collector rests meanwhile, as it would spend a third of the time on IR that is still alive.
+    """
     with _lock:
-        limit = sys.getrecursionlimit()
+        limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
+        gc.disable()
         sys.setrecursionlimit(limit + _FRAMES_PER_CALL * settings.max_call_depth)
         try:
             yield
         finally:
             sys.setrecursionlimit(limit)
+            if was_collecting:
+                gc.enable()
 
 
 def instantiate(
