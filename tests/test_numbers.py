@@ -318,3 +318,15 @@ def test_numpy_scalars_are_typed_numbers(each):
 
     wanted = [3 * 0.1, 3 * 0.1, float(np.float32(3) * np.float32(0.1)), 2]
     assert each(results, np.float32([3]), out=lc.double4) == [wanted]
+
+
+@pytest.mark.parametrize("dtype", ["i1", "i2"])
+@pytest.mark.parametrize("change_sign", [lambda x: -x, abs, lambda x: x * -1, lambda x: 0 - x])
+def test_the_least_integer_stays_negative_when_it_is_widened_later(each, dtype, change_sign):
+    least = np.iinfo(dtype).min
+    got = each(
+        lambda x: (change_sign(x), change_sign(x) % 7, change_sign(x) >> 3, change_sign(x) < 0),
+        np.array([least], dtype),
+        out=lc.long4,
+    )
+    assert got == [[least, least % 7, least >> 3, 1]]

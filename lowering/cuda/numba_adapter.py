@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from lowering.cuda import errata
 from lowering.cuda.kernel import ENTRY
 from lowering.llvm.target import Fetch
 
@@ -77,6 +78,8 @@ def _library(text: str, fast_math: bool) -> Any:
     }
     library = codegen.create_library(ENTRY, entry_name=ENTRY, nvvm_options=options)
     library.add_ir_module(_Module(text))
+    compile_to_ptx = library.get_asm_strs
+    library.get_asm_strs = lambda cc: [*map(errata.corrected, compile_to_ptx(cc))]
     return library
 
 

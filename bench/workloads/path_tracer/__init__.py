@@ -14,7 +14,7 @@ from bench.workloads.path_tracer.numba_port import cuda_sample, numba_sample
 from bench.workloads.path_tracer.numpy_port import trace
 from examples.path_tracer import EPSILON, FAR, GLASS_INDEX, MAX_BOUNCES, add_samples, cornell_box
 
-SIZES = {"tiny": 23, "cpu": 192, "cuda": 1024}
+SIZES = {"tiny": 23, "cpu": 512, "cuda": 1024}
 TOLERANCE = Tolerance(1e-3, outliers=0.01)  # rounding can send a path another way
 
 FIRST, COUNT = np.int32(0), np.int32(2)
