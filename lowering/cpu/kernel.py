@@ -26,6 +26,7 @@ from lowering.passes.blocks import input_strides
 from lowering.program import Program, size
 
 _MAX_NODES_FOR_TWO_BODIES = 400
+_MAX_NODES_UNROLLED = 16  # of a kernel without lanes, whose threads would cost less than counting them
 
 
 class CpuKernel:
@@ -99,15 +100,15 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
         out.goto(top)
         out.start(top)
         x = out.get(next_x)
-        remaining = out.binary("sub", end, x)
-        out.proceed_if(out.compare("sge", remaining, lanes.like(1 if is_masked else width)), after)
+        limit = out.binary("sub", end, lanes.like(0 if is_masked else width - 1))
+        out.proceed_if(out.compare("slt", x, limit), after)
         ambient[THREAD[0]] = out.cast("trunc", x, I32).name
         finished = emitter.call_entry(
-            out, _first_lanes(out, remaining, width) if is_masked else None, ambient
+            out, _first_lanes(out, out.binary("sub", end, x), width) if is_masked else None, ambient
         )
         out.proceed_if(finished, "%done")
         out.set(next_x, out.binary("add", x, lanes))
-        out.goto(top)
+        out.goto(top, _unrolled(out) if width == 1 and size(emitter.entry) <= _MAX_NODES_UNROLLED else "")
         out.start(after)
 
     if two_bodies or width == 1:
@@ -118,6 +119,11 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
     out.start("%done")
     out.do("ret void")
     out.finish("void @entry(ptr %words, i64 %first, i64 %last, i64 %private) nounwind")
+
+
+def _unrolled(out: Writer) -> str:
+    out.module.add('!0 = distinct !{!0, !{!"llvm.loop.unroll.count", i32 8}}')
+    return ", !llvm.loop !0"
 
 
 def _first_lanes(out: Writer, count: Operand, width: int) -> Operand:

@@ -25,6 +25,7 @@ WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 _MAX_NODES = {4: 400, 2: 2000}
 """By the registers that a value takes. Larger kernels have enough to overlap, and compile slowly."""
 _MAX_NODES_BOUND_BY_MEMORY = 64
+_MAX_NODES_BOUND_BY_ATOMICS = 10
 _MOST_PRESSURE = 3 / 8  # live values for each register, at four registers a value: a few spills do no harm
 _FLOAT_OPERATIONS_FOR_A_GATHER = 2
 
@@ -33,6 +34,11 @@ def native_lanes() -> int:
     """How many f32 one register holds."""
     features = numba_adapter.features()
     return 16 if "avx512f" in features else 8 if "avx2" in features else 4
+
+
+def _gathers_quickly() -> bool:
+    """AMD's gathers are no faster than scalar loads, nor are Intel's before AVX-512."""
+    return native_lanes() == 16 and not numba_adapter.processor().startswith("znver")
 
 
 def gang_width(entry: Function, wanted: int | None, most: int, local_bytes: int) -> int:
@@ -47,8 +53,10 @@ def _best_width(entry: Function) -> int:
     lanes, cost = analyser({THREAD[0]: 1})(entry, ()), sum(map(size, functions(entry)))
     loops = [node for node in walk(entry.body) if isinstance(node, Loop)]
     if loops and all(_only_gathers(loop, lanes) for loop in loops):
-        return 1
+        return native_lanes() if _gathers_quickly() else 1
     has_atomics = any(node.op is ops.ATOMIC for node in instructions(entry))
+    if has_atomics and cost <= _MAX_NODES_BOUND_BY_ATOMICS:
+        return 1  # atomics go lane by lane anyway
     if not (loops or has_atomics) and cost <= _MAX_NODES_BOUND_BY_MEMORY:
         return native_lanes()
     registers = 32 if native_lanes() == 16 else 16
