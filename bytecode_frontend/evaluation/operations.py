@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import operator
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -194,7 +195,9 @@ class Operations:
         self.apply(operators.negate, 1)
 
     def do_is(self, is_negated: int) -> None:
-        self.apply(operators.is_identical, 2)
+        # From Python 3.13 on, a dataclass's `==` begins with `self is other`, which only saves time.
+        is_generated = self.closure.code.co_qualname.startswith("__create_fn__")
+        self.apply(operator.is_ if is_generated else operators.is_identical, 2)
         if is_negated:
             self.do_not(None)
 
