@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import enum
+import functools
 import hashlib
 import inspect
 from array import ArrayType
@@ -22,15 +23,18 @@ import numpy as np
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.deferred import Tape, identity
+from bytecode_frontend.values.deferred import Deferred, Tape, derive, identity
 from bytecode_frontend.values.markers import is_native
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.places import KernelArray, Reference, host_bytes, local_place
-from lowering.ir.nodes import Const, Input, Region
+from lowering.ir import ops
+from lowering.ir.nodes import Const, Input, Instr, Region, Value
+from lowering.ir.types import Type
 
 _MAX_VARYING_ITEMS = 64
 """A longer sequence of Python numbers is a table: a change to it selects another instantiation."""
 _MAX_NESTING = 50
+_MAX_FORMULA_DEPTH = 16
 _MAX_EMBEDDED_BYTES = 1 << 18
 _EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]
@@ -223,9 +227,7 @@ class Inputs:
         self.guards: list[Guard] = []
         self._watched: list[Guard] = []
         self.tape = Tape()
-        self._words: dict[
-            object, tuple[int, Any]
-        ] = {}  # of the arrays' inputs: the position, and today's value
+        self._words: dict[object, tuple[int, Any]] = {}  # each input's position, and today's value
         self._function_count = 0
         self._captured: dict[object, tuple[object, Any]] = {}
 
@@ -277,11 +279,24 @@ class Inputs:
         return pinned
 
     def known_at_call(self, number: Number) -> Any:
-        source = number._ir
+        if type(number) is not Number or not self._follows_from_words(number._ir, _MAX_FORMULA_DEPTH):
+            return number
+        return self._at_call(number._ir)
+
+    def _follows_from_words(self, source: Value, depth: int) -> bool:
+        if not isinstance(source, Instr):
+            return isinstance(source, Const) or source in self._words or source in self.tape.numbers
+        is_formula = depth and (source.op.compute or source.op in (ops.CONVERT, ops.SELECT))
+        return bool(is_formula) and all(self._follows_from_words(arg, depth - 1) for arg in set(source.args))
+
+    def _at_call(self, source: Value) -> Any:
+        if isinstance(source, Instr):
+            args, formula = [*map(self._at_call, source.args)], _formula(source.op, source.args[0].type, source.type)
+            return derive(formula, *args) if any(type(x) is Deferred for x in args) else formula(*args)
         if source in self._words:
             position, value = self._words[source]
             return self.tape.add_word(position, value, self.declared[position].name)
-        return source.value if isinstance(source, Const) else number
+        return source.value if isinstance(source, Const) else self.tape.numbers[source]
 
     def watch(self, read: Callable[[], Any], label: str) -> None:
         """Guard what compile-time code may read by itself, unless that code turns out to change it."""
@@ -318,10 +333,10 @@ class Inputs:
             self.declared += inputs
             return seen
         if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (kind := kind_of(value)):
-            return self._number(kind, label)
+            return self._number(kind, label, raw_of(value))
         if role is Role.ARGUMENT and isinstance(value, Reference):
             place = local_place(
-                value._cells, value._size, [self._number(kind, label) for _, kind in value._cells]
+                value._cells, value._size, [self._number(type(x), label, raw_of(x)) for x in value._scalars()]
             )
             place.region.read_only = f"`{label}`, an argument that is copied at the call"
             return value._at(place)
@@ -342,9 +357,20 @@ class Inputs:
         )
         return value if is_unchanged else pytrees.frozen(node.build(declared), "was made outside it")
 
-    def _number(self, kind: type, label: str) -> Number:
-        self.declared.append(input := Input(IR_TYPES[kind], label))
+    def _number(self, kind: type, label: str, value: Any) -> Number:
+        input = Input(IR_TYPES[kind], label)
+        self._words[input] = len(self.declared), value
+        self.declared.append(input)
         return Number(input, kind)
+
+
+@functools.cache
+def _formula(op: ops.Op, operands: Type, result: Type) -> Callable[..., Any]:
+    if op is ops.SELECT:
+        return lambda condition, a, b: raw_of(a if condition else b)
+    if op is ops.CONVERT:
+        return lambda x: result.convert(raw_of(x))
+    return lambda *args: op.evaluate(operands, *map(raw_of, args))
 
 
 def raw_key(value: Any) -> object:

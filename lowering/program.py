@@ -34,6 +34,7 @@ from lowering.passes.converge import Converge
 from lowering.passes.effects import effects
 from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions, LocateFaults
 from lowering.passes.fuse import Fuse
+from lowering.passes.halves import Halves, has_halves
 from lowering.passes.hoist import HoistLoads
 from lowering.passes.indices import CheapenChecks
 from lowering.passes.inline import Inline
@@ -81,7 +82,8 @@ def local_bytes(entry: Function) -> int:
 class Program:
     def __init__(self, module: Module) -> None:
         self.inputs, self.options = module.inputs, module.options
-        self.module = replace(module, entry=run(module.entry, Promote, Prune))
+        entry = run(module.entry, Promote, Prune)
+        self.module = replace(module, entry=run(entry, Halves) if has_halves(entry) else entry)
         """The kernel as it was written, each function still a function."""
         attrs = (node.attr for node in instructions(self.module.entry))
         self.messages = list(dict.fromkeys(attr for attr in attrs if isinstance(attr, Message)))

@@ -9,6 +9,9 @@ from bytecode_frontend.values.markers import comptime as comptime
 from lowering.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
 from luisa_lang import algorithms as algorithms
 from luisa_lang import patterns as patterns
+from luisa_lang.dropin.jit import jit as jit
+from luisa_lang.dropin.ranges import ndrange as ndrange
+from luisa_lang.dropin.ranges import prange as prange
 from luisa_lang.export.compiler import Compiler as Compiler
 from luisa_lang.functions import copy as copy
 from luisa_lang.functions import func as func

@@ -235,7 +235,6 @@ REFUSED = {
     "packed field": (np.zeros(4, "u1,f4")["f1"], "aligned"),
     "packed records": (np.zeros(4, "u1,f4"), "align"),
     "byte-swapped": (np.zeros(4, np.dtype("f4").newbyteorder()), "byte.?order|byte-swapped"),
-    "float16": (np.zeros(4, "f2"), "float16"),
     "complex": (np.zeros(4, "c8"), "complex"),
     "objects": (np.array([1, None]), "object"),
     "dates": (np.zeros(4, "M8[s]"), "datetime"),
@@ -249,7 +248,7 @@ def test_an_unusable_array_is_refused_with_the_cause(array, cause):
         copy(array, array)
 
 
-@pytest.mark.parametrize("name", ["unaligned", "byte-swapped", "float16"])
+@pytest.mark.parametrize("name", ["unaligned", "byte-swapped"])
 def test_from_numpy_converts_what_a_kernel_cannot_take(device, name):
     array = REFUSED[name][0]
     array[:] = [1, 2, 3, 4.5]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from types import CodeType
 
@@ -47,10 +48,14 @@ class Branch:
 class Loop:
     latch: Target
     body: list[Node]
-    assigned: list[Operation]  # the stores to locals and cells inside it
+    operations: list[Operation]  # all that are inside it
     position: Position
     exhausted: list[Node] | None  # for a `for` loop, what runs when its items run out
     iterable_depth: int  # on the stack
+
+    @functools.cached_property
+    def assigned(self) -> list[Operation]:
+        return [op for op in self.operations if op.name in ("store_local", "store_cell")]
 
 
 Node = Operation | Scope | Goto | Branch | Loop
@@ -61,6 +66,15 @@ class Structure:
     body: list[Node]
     read: frozenset[str]  # the locals that anything reads
     loop_variables: frozenset[str]
+
+
+def loops_in(nodes: Iterable[Node]) -> Iterator[Loop]:
+    """The outermost ones."""
+    for node in nodes:
+        if isinstance(node, Loop):
+            yield node
+        elif isinstance(node, Scope | Branch):
+            yield from loops_in(node.body if isinstance(node, Scope) else node.arm)
 
 
 def structure(code: CodeType, keep_assertions: bool) -> Structure:
@@ -170,14 +184,12 @@ class _Nesting:
 
     def _loop(self, header: BasicBlock) -> Loop:
         members = sorted(self.loops[header], key=self.order.__getitem__)
-        assigned = [
-            op for block in members for op in block.operations if op.name in ("store_local", "store_cell")
-        ]
+        operations = [op for block in members for op in block.operations]
         first = header.operations[0]
         exhausted = self._edge(header, header.successors[1]) if header.ending == "iterate" else None
         depth = first.arg if exhausted else 0
         body = self.tree(header, is_entered=True)
-        return Loop((header, "latch"), body, assigned, first.position, exhausted, depth)
+        return Loop((header, "latch"), body, operations, first.position, exhausted, depth)
 
     def _code(self, block: BasicBlock, nodes: list[Node]) -> BasicBlock | None:
         """Append the block's code. Gives the block that follows it directly, if one does."""

@@ -53,11 +53,6 @@ def no_attribute(value: object, name: str) -> CompileError:
 
 def impure(function: Any) -> CompileError:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
-    if hasattr(function, "py_func"):
-        return CompileError(
-            f"`{name}` is compiled by Numba, and kernels cannot call it",
-            f"Use @lc.func, or call {name}.py_func.",
-        )
     fix = "To run it once, at compile time, call it inside lc.comptime(...)."
     if "random" in f"{name} {getattr(function, '__module__', '')}".lower():
         fix += " For random numbers in each thread, use lc.Random."

@@ -21,6 +21,7 @@ from bytecode_frontend.evaluation import (
     natives,
 )
 from bytecode_frontend.evaluation.builtin_calls import HANDLERS, STRUCTURAL, to_enum
+from bytecode_frontend.evaluation.dialects import foreign_calls
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.machine import by_cases, machine
@@ -42,20 +43,25 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return by_cases(lambda chosen: call(chosen, *args, **kwargs))(function)
     if isinstance(function, Closure) and function.is_comprehension:  # a call only in some versions
         return inline(function, args, kwargs)
-    function, args, kwargs = _unwrap(function, args, kwargs)
+    given = function, args, kwargs
+    function, args, kwargs = unwrapped = _unwrap(*given)
     key = function if isinstance(function, Hashable) and not natives.is_symbolic(function) else None
     is_on_our_container = (
         getattr(function, "__objclass__", None) in _CONTAINERS and id(args[0]) in state.owned
     )
     if is_comptime and key not in STRUCTURAL and not is_on_our_container:
         return compile_time.run_once(function, *map(_collected, args), **kwargs)
+    for form in (given,) if function is given[0] else (given, unwrapped):
+        for special in (state.dialect.call, *foreign_calls):
+            if (result := special(*form)) is not NotImplemented:
+                return result
     if key in HANDLERS:
         return HANDLERS[key](*args, **kwargs)
     if isinstance(function, DeviceFunction):
         return device_functions.call(function, args, kwargs)
     if natives.is_evaluated(function):
         return inline(function if isinstance(function, Closure) else closure_of(function), args, kwargs)
-    if not hasattr(function, "py_func") and (method := attributes.special(function, "__call__")):
+    if method := attributes.special(function, "__call__"):
         return call(method, function, *args, **kwargs)
     if isinstance(function, type):
         return _construct(function, args, kwargs)

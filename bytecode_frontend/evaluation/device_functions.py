@@ -15,6 +15,7 @@ from typing import Any
 from bytecode_frontend import references
 from bytecode_frontend.errors import CompileError, brief
 from bytecode_frontend.evaluation import natives
+from bytecode_frontend.evaluation.dialects import LANGUAGE
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.machine import LimitError, NeedsInlining, machine
@@ -37,6 +38,7 @@ _IN_PROGRESS, _INLINED = object(), object()
 def call(marked: DeviceFunction[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     assert isinstance(marked.function, FunctionType)
     closure = closure_of(marked.function)
+    closure.dialect = LANGUAGE
     if marked.is_traced:
         return inline(closure, args, kwargs, functools.partial(_trace_return, []))
     try:

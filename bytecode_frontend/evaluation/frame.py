@@ -5,27 +5,30 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from bytecode_frontend.decoding.decoder import Operation
 from bytecode_frontend.decoding.graph import BasicBlock
-from bytecode_frontend.decoding.structure import Branch, Goto, Loop, Node, Scope, Target, structure
+from bytecode_frontend.decoding.structure import Branch, Goto, Loop, Node, Scope, Target, loops_in, structure
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, operators, sequences
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import LimitError, machine
 from bytecode_frontend.evaluation.operations import Operations
 from bytecode_frontend.evaluation.paths import Exit, PathEnded
-from bytecode_frontend.evaluation.variables import PartlyBound, Variable
+from bytecode_frontend.evaluation.variables import Choice, PartlyBound, Variable, binding_in
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
 from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.places import KernelArray
 from lowering.ir.nodes import Position, Site
 
 OnReturn = Callable[["Frame", Any], Any]
 """Sees each returned value, and gives the one to pass on."""
 
+_MAX_SPLITS = 3
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
@@ -37,7 +40,7 @@ def inline(
         raise CompileError("`async` is not available in kernels")
     if not closure.is_generator:
         return Frame(closure, on_return).evaluate(values)
-    caller = machine().builder.site
+    caller, closure = machine().builder.site, replace(closure, dialect=closure.dialect or machine().dialect)
 
     def run(consume: Callable[[Any], object], unrolls: bool) -> None:
         frame = Frame(closure)
@@ -46,6 +49,10 @@ def inline(
         frame.evaluate(values)
 
     return pytrees.adopt(iteration.Generator(run))
+
+
+def _is_one_of_two_arrays(value: Any) -> bool:
+    return type(value) is Choice and [isinstance(x, KernelArray) for x in value.options] == [True, True]
 
 
 class Frame(Operations):
@@ -67,6 +74,7 @@ class Frame(Operations):
             raise LimitError(
                 cause, "Recursion must end at compile time. Use a loop, or raise lc.settings.max_call_depth."
             )
+        callers_dialect, state.dialect = state.dialect, self.dialect
         self.receiver = arguments[0] if arguments else None
         bound = [
             *zip(code.co_varnames, arguments, strict=False),
@@ -86,7 +94,7 @@ class Frame(Operations):
         (result,) = self.paths.land(end)
         for cell in self.cells:  # a closure may outlive the call
             cell.resting = self.paths.state.pop(cell, cell.resting)
-        self.builder.site = site
+        self.builder.site, state.dialect = site, callers_dialect
         return result
 
     def run(self, nodes: Sequence[Node]) -> None:
@@ -100,13 +108,14 @@ class Frame(Operations):
                 elif isinstance(node, Branch):
                     self._branch(node)
                 elif isinstance(node, Goto):
-                    self.paths.leave(self._exits[node.target], self.stack)
+                    self._goto(node.target)
                 elif isinstance(node, Scope):
                     self._scope(node.target, node.body)
                 else:
                     self._loop(node)
 
     def _at(self, position: Position) -> None:
+        self.machine.dialect = self.dialect
         # Inside a library or a comprehension, the user's own line is what errors should show.
         if self.closure.is_library:
             self.builder.site = self.caller
@@ -145,6 +154,9 @@ class Frame(Operations):
 
     # Leaving
 
+    def _goto(self, target: Target) -> None:
+        self.paths.leave(self._exits[target], self.stack)
+
     def do_return(self, _: None) -> None:
         value = self.stack.pop()
         self.builder.site = self.value_site or self.builder.site
@@ -165,6 +177,8 @@ class Frame(Operations):
         self._at(node.position)
         for variable in self._dead_at(node.latch[0]):
             self.paths.state.pop(variable, None)
+        if self._splits_by_array(node):
+            return
         stack = list(self.stack)
 
         def one_pass(*item: Any) -> None:
@@ -172,7 +186,7 @@ class Frame(Operations):
             self._scope(node.latch, node.body)
 
         if node.exhausted is None:
-            self.paths.repeat(self._assigned(node), one_pass)
+            self._repeat(node, self._assigned(node), one_pass)
             return
         source, stack[-node.iterable_depth] = iteration.start(stack[-node.iterable_depth]), None
         self.stack[:] = stack
@@ -188,6 +202,22 @@ class Frame(Operations):
             return
         self.stack[:] = stack
         self.run(node.exhausted)
+
+    def _splits_by_array(self, node: Loop) -> bool:
+        """After two arrays may have been swapped, an innermost loop gets a copy for each, not a test in each pass."""
+        used = {op.arg for op in node.operations if op.name == "load_local"} - {op.arg for op in node.assigned}
+        choices = [name for name in sorted(used) if _is_one_of_two_arrays(self.held(name))]
+        if not 0 < len(choices) <= _MAX_SPLITS or any(loops_in(node.body)):
+            return False
+        variable, choice = self.locals[choices[0]], self.held(choices[0])
+
+        def with_array(index: int) -> None:
+            self.paths.bind(variable, choice.options[index])
+            self._loop(node)
+
+        self._arm(choice.index == 0, lambda: with_array(0))
+        with_array(1)
+        return True
 
     def _unrolls(self, source: iteration.Counted) -> bool:
         is_comprehension = any(isinstance(value, list | set | dict) for value in self.stack)
@@ -220,7 +250,13 @@ class Frame(Operations):
             one_pass(source.item(position))
             self.paths.bind(counter, position + source.step)
 
-        self.paths.repeat([counter, *self._assigned(node)], counted_pass)
+        self._repeat(node, [counter, *self._assigned(node)], counted_pass)
+
+    def _repeat(self, node: Loop, assigned: list[Variable], one_pass: Callable[[], object]) -> None:
+        entry = self.paths.state
+        shapes = self.paths.repeat(assigned, one_pass)
+        if not self.closure.is_library:
+            self.dialect.review(node, {v.name: (binding_in(entry, v).value, shapes[v]) for v in shapes})
 
     def _assigned(self, node: Loop) -> list[Variable]:
         held = (

@@ -10,6 +10,7 @@ from functools import partial
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import Variable
 from bytecode_frontend.inputs import FunctionArgument
@@ -45,6 +46,7 @@ class Closure:
     defaults: tuple[Any, ...] | None = None
     keyword_defaults: dict[str, Any] | None = None
     is_within_comptime: bool = False  # it is written inside the parentheses of `lc.comptime`
+    dialect: Dialect | None = None  # by default its caller's
     is_library: bool = field(init=False)
 
     def __post_init__(self) -> None:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.dialects import LANGUAGE
 from bytecode_frontend.evaluation.paths import Paths
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.inputs import Inputs
@@ -52,6 +53,7 @@ class Machine(Context):
         self.call = call
         """Calls anything. Nearly every operation may need it, and it needs them all."""
         self.paths = Paths()
+        self.dialect = LANGUAGE  # of the code being evaluated
         self._kernel_builder = self.builder
         self.depth = 0
         self.is_comptime = False  # inside the parentheses of `lc.comptime`
@@ -68,6 +70,9 @@ class Machine(Context):
     def require_inlining(self) -> None:
         if self.builder is not self._kernel_builder:
             raise NeedsInlining
+
+    def shape_for(self, value: Any) -> Any:
+        return self.dialect.shape_for(value)
 
     def known_at_call(self, number: Any) -> Any:
         return self.inputs.known_at_call(number)

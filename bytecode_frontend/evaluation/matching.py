@@ -1,5 +1,6 @@
 """The tests that a `match` statement is made of."""
 
+from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
@@ -52,12 +53,12 @@ def values_for(mapping: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
 
 
 @by_cases
-def fields_for(subject: Any, cls: type, positional: int, names: tuple[str, ...]) -> tuple[Any, ...] | None:
+def fields_for(subject: Any, cls: type, positional: int, names: tuple[str, ...], load: Callable[[Any, str], Any] = attributes.load) -> tuple[Any, ...] | None:
     if not is_instance(subject, cls):
         return None
     order = getattr(cls, "__match_args__", None)
     if order is None and positional == 1 and issubclass(cls, _MATCH_THEMSELVES):
-        return subject, *(attributes.load(subject, name) for name in names)
+        return subject, *(load(subject, name) for name in names)
     if positional > len(order or ()):
         raise TypeError(
             f"{cls.__name__}() accepts {len(order or ())} positional sub-patterns ({positional} given)"
@@ -65,4 +66,4 @@ def fields_for(subject: Any, cls: type, positional: int, names: tuple[str, ...])
     names = (*(order or ())[:positional], *names)
     if not all(hasattr(type(subject), name) or hasattr(subject, name) for name in names):
         return None
-    return tuple(attributes.load(subject, name) for name in names)
+    return tuple(load(subject, name) for name in names)

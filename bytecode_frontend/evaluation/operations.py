@@ -10,7 +10,6 @@ from functools import partial
 from types import CellType
 from typing import Any
 
-from bytecode_frontend.decoding.decoder import NULL
 from bytecode_frontend.decoding.structure import Structure
 from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.evaluation import (
@@ -25,6 +24,7 @@ from bytecode_frontend.evaluation import (
 from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.evaluation.stack import Stack
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import fault_if
@@ -43,33 +43,23 @@ _FIXES = {
 _FUNCTION_ATTRIBUTES = {1: "defaults", 2: "keyword_defaults", 8: "cells"}
 
 
-class Operations:
+class Operations(Stack):
     """The stack and variables of one call."""
 
     def __init__(self, closure: Closure, structure: Structure) -> None:
+        super().__init__()
         self.closure, self.machine = closure, machine()
+        self.dialect = closure.dialect or self.machine.dialect
         self.paths = self.machine.paths
-        self.stack: list[Any] = []
         self.value_site: Site | None = None  # of the expression on top of the stack
         self.cells: list[Variable] = []
         self.receiver: Any = None  # the first argument, for `super()`
-        self._keywords: tuple[str, ...] = ()
         code, born = closure.code, self.machine.tick()
+        excuses = dict.fromkeys(structure.loop_variables, "its loop never ran")
         self.locals = {
-            name: Variable(name, born, name in structure.read, name in structure.loop_variables)
+            name: Variable(name, born, name in structure.read, excuses.get(name, self.dialect.if_unbound))
             for name in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
         }
-
-    def push(self, value: Any) -> None:
-        self.stack.append(value)
-
-    def take(self, count: int) -> list[Any]:
-        taken = self.stack[len(self.stack) - count :]
-        del self.stack[len(self.stack) - count :]
-        return taken
-
-    def apply(self, function: Callable[..., Any], count: int) -> None:
-        self.push(function(*self.take(count)))
 
     def held(self, name: str) -> Any:
         return binding_in(self.paths.state, self.locals[name]).value
@@ -77,20 +67,6 @@ class Operations:
     @property
     def is_comptime(self) -> bool:
         return self.closure.is_within_comptime or any(value is comptime for value in self.stack)
-
-    # The stack
-
-    def do_const(self, value: Any) -> None:
-        self.push(value)
-
-    def do_pop(self, _: None) -> None:
-        self.stack.pop()
-
-    def do_copy(self, depth: int) -> None:
-        self.push(self.stack[-depth])
-
-    def do_swap(self, depth: int) -> None:
-        self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
 
     # Variables
 
@@ -109,7 +85,7 @@ class Operations:
         self.paths.bind(self.locals[name], UNBOUND)
 
     def do_make_cell(self, name: str) -> None:
-        cell = Variable(name, self.machine.tick(), is_loop_target=self.locals[name].is_loop_target)
+        cell = Variable(name, self.machine.tick(), if_unbound=self.locals[name].if_unbound)
         self.cells.append(cell)
         self.paths.bind(cell, self.held(name))
         self.paths.bind(self.locals[name], cell)
@@ -209,9 +185,6 @@ class Operations:
 
     # Containers
 
-    def do_build_tuple(self, count: int) -> None:
-        self.push(tuple(self.take(count)))
-
     def do_build_list(self, count: int) -> None:
         self.push(pytrees.adopt(self.take(count)))
 
@@ -225,12 +198,6 @@ class Operations:
     def do_build_keyed_dict(self, count: int) -> None:
         *values, keys = self.take(count + 1)
         self.push(pytrees.adopt(dict(zip(keys, values, strict=True))))
-
-    def do_build_slice(self, count: int) -> None:
-        self.apply(slice, count)
-
-    def do_to_tuple(self, _: None) -> None:
-        self.apply(tuple, 1)
 
     def do_grow(self, arg: tuple[str, int, int]) -> None:
         method, count, depth = arg
@@ -267,15 +234,6 @@ class Operations:
     def do_length(self, _: None) -> None:
         self.push(operators.length(self.stack[-1]))
 
-    def do_match_sequence(self, _: None) -> None:
-        self.push(matching.is_sequence(self.stack[-1]))
-
-    def do_match_mapping(self, _: None) -> None:
-        self.push(matching.is_mapping(self.stack[-1]))
-
-    def do_match_keys(self, _: None) -> None:
-        self.push(matching.values_for(*self.stack[-2:]))
-
     def do_match_class(self, positional: int) -> None:
         subject, cls, names = self.take(3)
         self.push(matching.fields_for(subject, cls, positional, names))
@@ -283,7 +241,8 @@ class Operations:
     # Functions
 
     def do_make_function(self, _: None) -> None:
-        self.push(Closure(self.stack.pop(), self.closure.globals, is_within_comptime=self.is_comptime))
+        code, namespace = self.stack.pop(), self.closure.globals
+        self.push(Closure(code, namespace, is_within_comptime=self.is_comptime, dialect=self.dialect))
 
     def do_function_attribute(self, flag: int) -> None:
         value, closure = self.take(2)
@@ -291,34 +250,21 @@ class Operations:
             setattr(closure, _FUNCTION_ATTRIBUTES[flag], value)
         self.push(closure)
 
-    def do_keywords(self, names: tuple[str, ...] | None) -> None:
-        self._keywords = names or self.stack.pop()
-
-    def do_call(self, count: int) -> None:
-        names, self._keywords = self._keywords, ()
-        keywords = dict(zip(names, self.take(len(names)), strict=True))
-        self._call(self.take(count - len(names)), keywords)
-
-    def do_call_spread(self, has_keywords: bool) -> None:
-        keywords = self.stack.pop() if has_keywords else NULL
-        self._call(iteration.collect(self.stack.pop()), {} if keywords is NULL else keywords)
-
     def do_call_super(self, _: None) -> None:
         function, cls, receiver = self.take(3)
         self.push(self.machine.call(function, cls, receiver))
 
-    def _call(self, args: list[Any], keywords: dict[str, Any]) -> None:
-        function, *args = [value for value in self.take(2) if value is not NULL] + args
+    def items_of(self, iterable: Any) -> list[Any]:
+        return iteration.collect(iterable)
+
+    def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if function is super and not args:
             self.do_load_cell("__class__")
             args = [self.stack.pop(), self.receiver]
         self.machine.is_comptime = self.is_comptime
-        self.push(self.machine.call(function, *args, **keywords))
+        return self.machine.call(function, *args, **keywords)
 
     # Errors
-
-    def do_assertion_error(self, _: None) -> None:
-        self.push(AssertionError)
 
     def do_raise(self, count: int) -> None:
         if not count:

@@ -46,6 +46,8 @@ def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
 
 @by_cases
 def binary(name: str, a: Any, b: Any) -> Any:
+    if (result := machine().dialect.operate(name, a, b)) is not NotImplemented:
+        return result
     if not (kind_of(a) and kind_of(b)):
         if (result := _methods(a, b, f"__{name}__", f"__r{name}__")) is not NotImplemented:
             return result
@@ -58,6 +60,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 @by_cases
 def in_place(name: str, a: Any, b: Any) -> Any:
+    if (result := machine().dialect.operate("i" + name, a, b)) is not NotImplemented:
+        return result
     if method := special(a, f"__i{name}__"):
         if (result := machine().call(method, a, b)) is not NotImplemented:
             return result
@@ -73,12 +77,16 @@ def in_place(name: str, a: Any, b: Any) -> Any:
 
 @by_cases
 def unary(name: str, a: Any) -> Any:
+    if (result := machine().dialect.operate(name, a)) is not NotImplemented:
+        return result
     method = special(a, f"__{name}__")
     return machine().call(method, a) if method else natives.run(python_operator(name), a)
 
 
 @by_cases
 def compare(name: str, a: Any, b: Any) -> Any:
+    if (result := machine().dialect.operate(name, a, b)) is not NotImplemented:
+        return result
     if not (kind_of(a) and kind_of(b)):
         a, b = natives.pinned(a), natives.pinned(b)
         a, b = (list(value) if isinstance(value, sequences.NumberList) else value for value in (a, b))

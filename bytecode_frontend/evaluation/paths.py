@@ -77,10 +77,10 @@ class Paths:
     def read(self, variable: Variable) -> Any:
         value, name = binding_in(self.state, variable).value, variable.name
         if isinstance(value, PartlyBound):
-            if not variable.is_loop_target:
+            if not variable.if_unbound:
                 cause = f"`{name}` is read here, but only some run-time paths assign it"
                 raise CompileError(cause, f"Give `{name}` a value before the branch or loop.")
-            error = UnboundLocalError(f"`{name}` has no value, because its loop never ran")
+            error = UnboundLocalError(f"`{name}` has no value, because {variable.if_unbound}")
             fault_if(logical_not(value.is_bound), lambda: error)
             value = value.value
         if isinstance(value, Conflict):
@@ -183,7 +183,7 @@ class Paths:
 
     # Loops
 
-    def repeat(self, assigned: Iterable[Variable], evaluate_pass: Callable[[], object]) -> None:
+    def repeat(self, assigned: Iterable[Variable], evaluate_pass: Callable[[], object]) -> dict[Variable, Shape]:
         """A run-time loop. A pass is discarded and evaluated again until it fits what the loop carries."""
         context, entry = current(), self.state
         start, known = context.tick(), self._loop_shapes.setdefault(context.occurrence("loop"), {})
@@ -194,7 +194,7 @@ class Paths:
             widened = self._try_pass(entry, shapes, start, evaluate_pass)
             if not widened:
                 self.loop_depth -= 1
-                return
+                return shapes
             shapes |= widened
             known |= {v.name: shape for v, shape in widened.items() if isinstance(shape, Numbers | Copy)}
             context.builder.rewind(mark)

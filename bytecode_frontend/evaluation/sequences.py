@@ -12,11 +12,11 @@ from bytecode_frontend.evaluation import containers
 from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.machine import Restart, machine
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import coerce, common_kind, number_kind
+from bytecode_frontend.values.arithmetic import coerce, number_kind
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, settle
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, promote, raw_of
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, raw_of
 from bytecode_frontend.values.places import (
     KernelPlace,
     Reference,
@@ -56,7 +56,7 @@ class NumberList(Symbolic):
         return self._at(index).load(self._kind)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if (kind := promote(self._kind, number_kind(value))) is not self._kind:
+        if (kind := machine().dialect.promote(self._kind, number_kind(value))) is not self._kind:
             raise _move_to_memory(self._key, kind)
         self._at(index).store(kind, coerce(value, kind))
 
@@ -81,6 +81,10 @@ class NumberList(Symbolic):
     __copy__ = copy
 
 
+def _common_kind(*numbers: Any) -> Kind:
+    return functools.reduce(machine().dialect.promote, map(number_kind, numbers))
+
+
 def _move_to_memory(key: Any, kind: Kind) -> Exception:
     machine().lessons.list_kinds[key] = kind
     return Restart()
@@ -89,6 +93,7 @@ def _move_to_memory(key: Any, kind: Kind) -> Exception:
 def named(value: Any) -> Any:
     """`value`, as a variable takes it. A list's first name is the place to move it to memory."""
     state = machine()
+    value = state.dialect.named(value)
     owned = state.owned.get(id(value)) if type(value) is list else None
     if owned is None or owned.frozen:
         return value
@@ -108,7 +113,7 @@ def store(items: list[Any], index: Any, value: Any) -> None:
     is_movable = owned is not None and owned.key is not None and owned.key not in machine().lessons.list_kinds
 
     def move() -> Exception:
-        return _move_to_memory(owned and owned.key, common_kind(*items, value))
+        return _move_to_memory(owned and owned.key, _common_kind(*items, value))
 
     is_movable = is_movable and all(map(kind_of, [index, value, *items]))
     containers.change(items, move if is_movable else None)
@@ -126,7 +131,7 @@ def pick(items: Sequence[Any], index: Number) -> Any:
 def _pick(items: Sequence[Any], position: Any) -> Any:
     first = items[0]
     if all(kind_of(item) and not isinstance(item, enum.Enum) for item in items):
-        kind = common_kind(*items)
+        kind = _common_kind(*items)
         size = IR_TYPES[kind].size
         return _table(items, kind).indexed(position * size, len(items) * size).load(kind)
     if isinstance(first, Reference) and all(type(item) is type(first) for item in items):

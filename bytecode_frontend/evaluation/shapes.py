@@ -10,12 +10,13 @@ import enum
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Conflict, PartlyBound
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import coerce, ir_of, run_time, select
+from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, identity
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, kind_of, promote
 from bytecode_frontend.values.places import (
@@ -96,6 +97,8 @@ class Same(Shape):
             return Maybe(Same(value.value).loosened(), is_bound_by_any_pass=False)
         if isinstance(value, Conflict):
             return Clash(value)
+        if special := current().shape_for(value):
+            return cast(Shape, special)
         if (kind := kind_of(value)) and not isinstance(value, enum.Enum):
             return Numbers(kind, getattr(value, "is_lossy", False))
         if isinstance(value, Reference):
@@ -107,7 +110,7 @@ class Same(Shape):
         return Cases(value.options if isinstance(value, Choice) else [value])
 
 
-class _Plain(Shape):
+class Plain(Shape):
     """A shape for values that every path has."""
 
     def widen(self, value: Any) -> Shape:
@@ -126,7 +129,7 @@ class _Plain(Shape):
 
 
 @dataclass(eq=False)
-class Numbers(_Plain):
+class Numbers(Plain):
     kind: Kind
     is_lossy: bool = False
 
@@ -139,7 +142,7 @@ class Numbers(_Plain):
         return f"a number ({self.kind.__name__})"
 
     def admit(self, value: Any) -> Shape | None:
-        kinds = [kind_of(option) for option in _options(value)]
+        kinds = [kind_of(option) for option in options_of(value)]
         if not all(kinds):
             return None
         try:
@@ -150,13 +153,13 @@ class Numbers(_Plain):
         return self if (kind, is_lossy) == (self.kind, self.is_lossy) else Numbers(kind, is_lossy)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        return [ir_of(coerce(_chosen(value, _options(value)), self.kind))]
+        return [ir_of(coerce(chosen(value, options_of(value)), self.kind))]
 
     def receive(self, values: Iterator[Value]) -> Any:
         return Number(next(values), self.kind, self.is_lossy)
 
 
-class Copy(_Plain):
+class Copy(Plain):
     """Different compounds become one new one. `references` later checks that nothing can tell."""
 
     def __init__(self, type: type[Reference]) -> None:
@@ -190,7 +193,7 @@ class Copy(_Plain):
 
 
 @dataclass(eq=False)
-class View(_Plain):
+class View(Plain):
     """Like parts of one array, such as its rows. Different arrays are cases."""
 
     example: KernelArray
@@ -224,7 +227,7 @@ class View(_Plain):
 
 
 @dataclass(eq=False)
-class Tree(_Plain):
+class Tree(Plain):
     node: pytrees.Node
     children: list[Shape]
 
@@ -260,7 +263,7 @@ _CHOSEN = "depends on a run-time condition"
 
 
 @dataclass(eq=False)
-class Cases(_Plain):
+class Cases(Plain):
     options: list[Any]
 
     @property
@@ -272,7 +275,7 @@ class Cases(_Plain):
         return noun(self.options[0])
 
     def admit(self, value: Any) -> Shape | None:
-        new = [option for option in _options(value) if self._find(option) is None]
+        new = [option for option in options_of(value) if self._find(option) is None]
         if not new:
             return self
         options = self.options + new
@@ -284,7 +287,7 @@ class Cases(_Plain):
         return next((index for index, option in enumerate(self.options) if is_same(option, value)), None)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        return [ir_of(_chosen(value, [i32(self._find(option)) for option in _options(value)]))]
+        return [ir_of(chosen(value, [i32(self._find(option)) for option in options_of(value)]))]
 
     def receive(self, values: Iterator[Value]) -> Any:
         index = Number(next(values), i32)
@@ -297,11 +300,11 @@ def _is_case(value: Any) -> bool:
     return isinstance(value, enum.Enum) or not (kind_of(value) or pytrees.split(value))
 
 
-def _options(value: Any) -> list[Any]:
+def options_of(value: Any) -> list[Any]:
     return value.options if isinstance(value, Choice) else [value]
 
 
-def _chosen(value: Any, numbers: list[Any]) -> Any:
+def chosen(value: Any, numbers: list[Any]) -> Any:
     """The number that belongs to the option that `value` is."""
     result = numbers[0]
     for index, number in enumerate(numbers[1:], start=1):

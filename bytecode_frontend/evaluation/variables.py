@@ -41,7 +41,7 @@ class Variable:
     name: str
     born: int
     is_read: bool = True
-    is_loop_target: bool = False
+    if_unbound: str = ""  # the fault's text, if it may be read where only some paths have assigned it
     resting: Binding = _NOTHING  # what it holds when the state does not say
 
 

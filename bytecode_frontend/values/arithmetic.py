@@ -25,6 +25,7 @@ from bytecode_frontend.values.numbers import (
     Operators,
     Scalar,
     boolean,
+    f16,
     f32,
     f64,
     float_for,
@@ -37,7 +38,7 @@ from bytecode_frontend.values.numbers import (
 )
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Value
-from lowering.ir.types import F32, I64
+from lowering.ir.types import I64
 
 _LOSSY = (
     "an f32 that came from a typed integer (through `/` or a Python float) flows into an f64, which "
@@ -63,7 +64,7 @@ def is_number(value: object) -> bool:
 def number_kind(value: object) -> Kind:
     kind = kind_of(value)
     if kind is None:
-        fix = "; convert it with lc.f32(float(...))" * isinstance(value, np.floating)
+        fix = "; convert it with lc.f64(float(...))" * isinstance(value, np.floating)
         raise TypeError(f"expected a number, not {text.noun(value)}{fix}")
     return kind
 
@@ -124,10 +125,15 @@ def coerce(value: Any, kind: Kind) -> Any:
         )
         for is_outside in (check(ops.LT, value, type.min), check(ops.LT, type.max, value)):
             fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {type}{fix}"))
-    elif type is F32 and source in WEAK and not isinstance(value, Number):
-        if abs(value) != math.inf and math.isinf(F32.convert(value)):
-            raise OverflowError(f"{value} is out of range for f32; use lc.f64(...), or math.inf")
+    elif _overflows(value, kind):
+        raise OverflowError(f"{value} is out of range for {type}; use lc.f64(...), or math.inf")
     return convert(value, kind)
+
+
+def _overflows(value: Any, kind: Kind) -> bool:
+    """Whether this is a Python number that a narrow float would make infinite."""
+    is_known = kind in (f16, f32) and kind_of(value) in WEAK and not isinstance(value, Number)
+    return is_known and abs(value) != math.inf and math.isinf(IR_TYPES[kind].convert(value))
 
 
 def _construct(value: Any, kind: Kind) -> Any:
@@ -185,9 +191,9 @@ def compare(op: ops.Op, a: Any, b: Any, attr: str | None = None) -> Any:
     """Exact, except that a typed float makes the other operand take its type."""
     a, b = passed(a), passed(b)
     kinds = (number_kind(a), number_kind(b))
-    if f32 in kinds or f64 in kinds:
+    if f16 in kinds or f32 in kinds or f64 in kinds:
         kind = promote(*kinds)
-        is_huge = any(kind_of(x) in WEAK and not isinstance(x, Number) and abs(x) > 3e38 for x in (a, b))
+        is_huge = _overflows(a, kind) or _overflows(b, kind)
         return primitive(op, f64 if is_huge else kind, *(cast(x, f64) if is_huge else x for x in (a, b)))
     if not (isinstance(a, Number) or isinstance(b, Number)):
         return _PYTHON[op](raw_of(a), raw_of(b))
@@ -229,7 +235,7 @@ def _compare_with_float(op: ops.Op, a: Any, b: Any) -> Any:
 
 def arithmetic_kind(*values: object) -> Kind:
     kind = common_kind(*values)
-    return int if kind is bool else kind
+    return int if IR_TYPES[kind].is_bool else kind
 
 
 def _integer_kind(symbol: str, *values: object) -> Kind:
@@ -355,6 +361,7 @@ UNARY: dict[str, Callable[..., Any]] = {
 }
 
 
+@functools.cache
 def python_operator(name: str) -> Callable[..., Any]:
     function: Callable[..., Any] = divmod if name == "divmod" else getattr(operator, f"__{name}__")
     return function

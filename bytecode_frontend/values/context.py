@@ -48,8 +48,12 @@ class Context:
         """What is about to be emitted must lie in the kernel's own body."""
         raise NotImplementedError
 
+    def shape_for(self, value: Any) -> Any:
+        """See `Dialect.shape_for`."""
+        raise NotImplementedError
+
     def known_at_call(self, number: Any) -> Any:
-        """A run-time number as a deferred one, if it is passed as it is. Otherwise it is returned."""
+        """A run-time number as a deferred one, if it follows from what is passed. Otherwise it is returned."""
         raise NotImplementedError
 
     def guard_contents(self, value: Any) -> None:

@@ -101,6 +101,7 @@ class Tape:
         self.labels: dict[int, str] = {}
         self.expected: dict[int, Any] = {}
         self.inputs: dict[int, Input] = {}
+        self.numbers: dict[Value, Deferred] = {}  # by their inputs
 
     def add(self, value: Any, label: str, is_varying: bool) -> Any:
         """One that has not varied yet is a constant, and guarded."""
@@ -129,6 +130,7 @@ class Tape:
             elif number.kind is int and not I64.holds(number.value, number.value):
                 raise OverflowError(f"{number.value} does not fit the 64 bits of a run-time int")
             self.inputs[number.slot] = Input(type, self.labels[number.slot], bounds)
+            self.numbers[self.inputs[number.slot]] = number
         return self.inputs[number.slot]
 
     def replay(self, slots: list[Any], words: list[Any]) -> str | None:

@@ -92,8 +92,8 @@ class Integer(Scalar):
 
 
 def format_number(type: types.Type, raw: Any, spec: str) -> str:
-    if type is types.F32 and math.isfinite(raw) and not re.search(r"(\.\d+|[a-zA-Z%])$", spec):
-        raw = float(str(np.float32(raw)))  # the shortest digits that identify an f32
+    if type in (types.F16, types.F32) and math.isfinite(raw) and not re.search(r"(\.\d+|[a-zA-Z%])$", spec):
+        raw = float(str(np.dtype(type.code).type(raw)))  # the shortest digits that identify it
     return format(raw, spec)
 
 
@@ -137,6 +137,11 @@ class u64(Integer):
     ir_type = types.U64
 
 
+class f16(Scalar):
+    __slots__ = ()
+    ir_type = types.F16
+
+
 class f32(Scalar):
     __slots__ = ()
     ir_type = types.F32
@@ -154,7 +159,14 @@ class boolean(Scalar):
     ir_type = types.BOOL
 
 
-boolean.__name__ = boolean.__qualname__ = "bool"
+class numpy_bool(Scalar):
+    """Only code that follows NumPy's rules has these. There two of them add up to True."""
+
+    __slots__ = ()
+    ir_type = types.BOOL
+
+
+boolean.__name__ = boolean.__qualname__ = numpy_bool.__name__ = "bool"
 
 
 class Number(Operators, Symbolic):
@@ -180,10 +192,10 @@ class Number(Operators, Symbolic):
         return f"a run-time {self.kind.__name__}"
 
 
-TYPED = {kind.ir_type: kind for kind in (i8, i16, i32, i64, u8, u16, u32, u64, f32, f64)}
+TYPED = {kind.ir_type: kind for kind in (i8, i16, i32, i64, u8, u16, u32, u64, f16, f32, f64)}
 WEAK = (bool, int, float)
 IR_TYPES: dict[Kind, types.Type] = {bool: types.BOOL, int: types.I64, float: types.F64}
-IR_TYPES |= {kind: type for type, kind in TYPED.items()}
+IR_TYPES |= {kind: type for type, kind in TYPED.items()} | {numpy_bool: types.BOOL}
 
 _BY_DTYPE: dict[tuple[str, int], Kind] = {(k.dtype.kind, k.dtype.itemsize): k for k in TYPED.values()}
 _BY_DTYPE["b", 1] = bool
@@ -244,6 +256,7 @@ def promote(a: Kind, b: Kind) -> Kind:
     """The kind of a sum. Two bools stay a bool here; arithmetic makes an int of that."""
     if a is b:
         return a
+    a, b = (bool if kind is numpy_bool else kind for kind in (a, b))
     if a in WEAK and b in WEAK:
         return max(a, b, key=WEAK.index)
     if a in WEAK or b in WEAK:

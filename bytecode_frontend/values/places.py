@@ -34,11 +34,12 @@ Cell = tuple[Region, int | None]
 
 
 class Remark(NamedTuple):
-    """What `references` needs to know of a load or store."""
+    """What the analyses of the frontend need to know of a load or store."""
 
     position: int | None  # the second half of its `Cell`
     is_initial: bool = False  # it only gives a new object its first value
     source: Cell | None = None  # it stores what this cell holds
+    indices: tuple[Value, ...] | None = None  # of the element, along each axis of its whole array
 
 
 @dataclass(eq=False)
@@ -48,6 +49,7 @@ class Storage(Region):
     read_only: str = ""  # why it cannot be written
     stands_for_several: bool = False  # it is the copy that a join has made
     is_parameter: bool = False
+    written_at: int = 0  # the tick of the latest store
     replaced: dict[tuple[Value, int, type], tuple[int, Site | None]] = field(default_factory=dict)
 
     @property
@@ -124,13 +126,14 @@ class KernelPlace(Place):
     offset: Value = _ZERO
     displacement: int = 0
     is_exact: bool = True  # the displacement says which scalar of the object or element this is
+    indices: tuple[Value, ...] | None = None  # see `Remark`
 
     @property
     def cell(self) -> Cell:
         return self.region, self.displacement if self.is_exact else None
 
     def at(self, displacement: int) -> KernelPlace:
-        return KernelPlace(self.region, self.offset, self.displacement + displacement, self.is_exact)
+        return KernelPlace(self.region, self.offset, self.displacement + displacement, self.is_exact, self.indices)
 
     def indexed(self, offset: Any, extent: int | None) -> KernelPlace:
         if not isinstance(offset, Number):
@@ -138,10 +141,10 @@ class KernelPlace(Place):
         builder = current().builder
         type = max(self.offset.type, offset.ir.type, key=lambda type: type.bits)
         total = builder.emit(ops.ADD, builder.convert(self.offset, type), builder.convert(offset.ir, type))
-        return KernelPlace(self.region, total, self.displacement, self.is_exact and extent is None)
+        return KernelPlace(self.region, total, self.displacement, self.is_exact and extent is None, self.indices)
 
     def access(self, **remark: Any) -> Access:
-        return Access(self.region, self.displacement, None, Remark(self.cell[1], **remark))
+        return Access(self.region, self.displacement, None, Remark(self.cell[1], indices=self.indices, **remark))
 
     def load(self, kind: Kind, **remark: Any) -> Number:
         return Number(current().builder.load(IR_TYPES[kind], self.offset, self.access(**remark)), kind)
@@ -149,6 +152,7 @@ class KernelPlace(Place):
     def store(self, kind: Kind, value: Any, **remark: Any) -> None:
         if not remark.get("is_initial"):
             self.require_writable()
+            self.region.written_at = current().tick()
         current().builder.store(self.offset, ir_of(convert(value, kind)), self.access(**remark))
 
     def require_writable(self) -> None:

@@ -7,11 +7,11 @@ import numpy as np
 
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Instr
-from lowering.ir.types import F32, UNSIGNED, Type
+from lowering.ir.types import F16, F32, U16, UNSIGNED, Type
 
 
 def type_name(type: Type) -> str:
-    if type.is_integer:
+    if type.is_integer or type is F16:  # see `passes.halves`
         return f"{'' if type.is_signed else 'u'}int{type.bits}_t"
     return "bool" if type.is_bool else "float" if type is F32 else "double"
 
@@ -26,6 +26,8 @@ def literal(constant: Const) -> str:
         return (
             f"{value}u" if not type.is_signed else f"INT{type.bits}_MIN" if value == type.min else str(value)
         )
+    if type is F16:
+        return f"{U16.codec.unpack(F16.codec.pack(value))[0]:#x}"
     if math.isnan(value):  # with its sign and payload
         bits = UNSIGNED[type.bits]
         (pattern,) = bits.codec.unpack(type.codec.pack(value))

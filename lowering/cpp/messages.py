@@ -7,7 +7,7 @@ from lowering.cpp.expressions import type_name
 from lowering.cpp.interface import Unsupported
 from lowering.cpp.names import string
 from lowering.ir.nodes import Field, Message, Site
-from lowering.ir.types import I32
+from lowering.ir.types import F16, I32
 
 MAX_PRECISION = 100
 """What the buffers of `support.hpp` have room for."""
@@ -32,6 +32,8 @@ def statement(message: Message, args: Sequence[str]) -> str:
 
 def _field(field: Field, value: str, site: Site | None) -> str:
     type = field.type
+    if type is F16:
+        raise Unsupported("exported C++ cannot format an f16", "Convert it with lc.f32(...).", site)
     if field.choices or (type.is_bool and not field.spec):
         return f"lc::choose({value}, {', '.join(map(string, field.choices or ('False', 'True')))})"
     if not field.spec:

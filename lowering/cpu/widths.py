@@ -36,6 +36,11 @@ def native_lanes() -> int:
     return 16 if "avx512f" in features else 8 if "avx2" in features else 4
 
 
+def few_threads() -> int:
+    """Fewer would leave cores idle, or most lanes of each."""
+    return 8 * numba_adapter.thread_count()
+
+
 def _gathers_quickly() -> bool:
     """AMD's gathers are no faster than scalar loads, nor are Intel's before AVX-512."""
     return native_lanes() == 16 and not numba_adapter.processor().startswith("znver")

@@ -90,6 +90,12 @@ def _select(builder: Builder, type: Type, condition: Value, a: Value, b: Value) 
     return a if a is b else None
 
 
+@_rule(ops.VALID)
+def _valid(builder: Builder, type: Type, position: Value, length: Value) -> Value | None:
+    is_known = isinstance(position, Const) and isinstance(length, Const) and 0 <= position.value < length.value
+    return position if is_known else None
+
+
 @_rule(ops.BITCAST)
 def _bitcast(builder: Builder, type: Type, a: Value) -> Value | None:
     if a.type is type:

@@ -183,6 +183,7 @@ class Options:
     fast_math: bool = False
     fuse_multiply_add: bool = True
     block_size: Triple | None = None
+    is_coarse: bool = False  # a dispatch of few threads may be long, so they take a core each, not a lane
 
     @property
     def block(self) -> Triple:

@@ -16,7 +16,7 @@ class Type:
         self.codec = struct.Struct("=" + code)
         self.size = self.codec.size
         self.is_bool = code == "?"
-        self.is_float = code in "fd"
+        self.is_float = code in "efd"
         self.is_signed = code in "bhiq"
         self.is_integer = not (self.is_bool or self.is_float)
         self.bits = 1 if self.is_bool else 8 * self.size
@@ -36,7 +36,7 @@ class Type:
     def convert(self, value: Scalar) -> Scalar:
         """Integers wrap. Floats round to floats; to integers they truncate and saturate, NaN giving 0."""
         if self.is_float:
-            return _round_to_f32(value) if self.bits == 32 else _round_to_f64(value)
+            return _ROUNDINGS[self.bits](value)
         if self.is_bool:
             return bool(value)
         if isinstance(value, float):
@@ -58,10 +58,19 @@ def _round_to_f32(value: Scalar) -> float:
     return ctypes.c_float(_round_to_f64(value)).value
 
 
+def _round_to_f16(value: Scalar) -> float:
+    wide = _round_to_f64(value)
+    if abs(wide) >= 65520:
+        return math.copysign(math.inf, wide)
+    return float(F16.codec.unpack(F16.codec.pack(wide))[0])
+
+
+_ROUNDINGS = {16: _round_to_f16, 32: _round_to_f32, 64: _round_to_f64}
+
 BOOL = Type("bool", "?")
 I8, I16, I32, I64 = Type("i8", "b"), Type("i16", "h"), Type("i32", "i"), Type("i64", "q")
 U8, U16, U32, U64 = Type("u8", "B"), Type("u16", "H"), Type("u32", "I"), Type("u64", "Q")
-F32, F64 = Type("f32", "f"), Type("f64", "d")
+F16, F32, F64 = Type("f16", "e"), Type("f32", "f"), Type("f64", "d")
 
 SIGNED = {8: I8, 16: I16, 32: I32, 64: I64}
 UNSIGNED = {8: U8, 16: U16, 32: U32, 64: U64}

@@ -10,17 +10,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from lowering.ir.types import BOOL, I64, Scalar, Type
+from lowering.ir.types import BOOL, F16, F32, F64, I64, U16, Scalar, Type
+
+_FLOAT_NAMES = {F32: "float", F64: "double"}  # an f16 is only its bits: see `passes.halves`
 
 
 def type_name(type: Type, lanes: int = 1) -> str:
-    name = ("float" if type.bits == 32 else "double") if type.is_float else f"i{type.bits}"
+    name = _FLOAT_NAMES.get(type, f"i{type.bits}")
     return name if lanes == 1 else f"<{lanes} x {name}>"
 
 
 def suffix(type: Type, lanes: int = 1) -> str:
     """How an intrinsic's name spells a type."""
-    return ("" if lanes == 1 else f"v{lanes}") + ("f" if type.is_float else "i") + str(type.bits)
+    return ("" if lanes == 1 else f"v{lanes}") + ("f" if type in _FLOAT_NAMES else "i") + str(type.bits)
 
 
 class Operand(NamedTuple):
@@ -45,7 +47,8 @@ class Operand(NamedTuple):
 
 def constant(type: Type, value: Scalar, lanes: int = 1) -> Operand:
     value = type.convert(value)
-    name = "0x" + struct.pack(">d", value).hex() if type.is_float else str(int(value))
+    value = U16.codec.unpack(F16.codec.pack(value))[0] if type is F16 else value
+    name = "0x" + struct.pack(">d", value).hex() if type in _FLOAT_NAMES else str(int(value))
     return Operand(name if lanes == 1 else f"splat ({type_name(type)} {name})", type, lanes)
 
 

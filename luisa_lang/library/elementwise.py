@@ -249,9 +249,8 @@ def bitcast(type: Any, x: Any) -> Any:
 def _bitcast(x: Any, kind: Kind) -> Any:
     target, source = IR_TYPES.get(kind), number_kind(x)
     if target and source in WEAK and source is not bool and not target.is_bool:  # it takes the size it needs
-        source = TYPED[
-            types.UNSIGNED[target.bits] if source is int else types.F64 if target.bits == 64 else types.F32
-        ]
+        floats = {16: types.F16, 64: types.F64}
+        source = TYPED[types.UNSIGNED[target.bits] if source is int else floats.get(target.bits, types.F32)]
     if target is None or target.is_bool or IR_TYPES[source].bits != target.bits:
         raise TypeError(f"lc.bitcast cannot make a {kind.__name__} of {noun(x)}, as their sizes differ")
     x = cast(x, source)

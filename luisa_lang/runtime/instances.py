@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, Generic, TypeVar
 
 from bytecode_frontend.errors import CompileError, warn
-from bytecode_frontend.inputs import Flat, History, Role
+from bytecode_frontend.inputs import AsArray, Flat, History, Role
 from bytecode_frontend.instantiate import (
     Body,
     Instance,
@@ -34,7 +34,7 @@ _MAX_INSTANCES = 64  # of one signature
 _RECOMPILES_BEFORE_WARNING = 16
 
 
-def flatten(args: Args, kwargs: dict[str, Any]) -> Flat:
+def flatten(args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) -> Flat:
     flat = Flat(as_array)
     flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)
     return flat
@@ -61,7 +61,7 @@ class Instances(ABC, Generic[T]):
     @abstractmethod
     def _product(self, instance: Instance) -> T: ...
 
-    def _find(self, args: Args, kwargs: dict[str, Any]) -> tuple[T, Flat]:
+    def _find(self, args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) -> tuple[T, Flat]:
         """What serves these arguments, and all that must be passed to it."""
         flat, cause = Flat(as_array), None
         flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)  # `flatten`, without the call
@@ -70,11 +70,12 @@ class Instances(ABC, Generic[T]):
         for instance, product in signature.instances if signature else ():
             if (changed := instance.complete(flat)) is None:
                 return product, flat
-            flat, cause = flatten(args, kwargs), cause or changed
+            flat, cause = flatten(args, kwargs, as_array), cause or changed
         try:
             for _ in range(2):  # the first reading may itself change something, as in a `defaultdict`
-                (instance, product), flat = self._add(key, args, kwargs), flatten(args, kwargs)
-                self._count([cause] if cause else self._changed_arguments(args, kwargs))
+                instance, product = self._add(key, args, kwargs, as_array)
+                flat = flatten(args, kwargs, as_array)
+                self._count([cause] if cause else self._changed_arguments(args, kwargs, as_array))
                 if (cause := instance.complete(flat)) is None:
                     return product, flat
             raise CompileError(
@@ -84,7 +85,7 @@ class Instances(ABC, Generic[T]):
             hide_internals(error)
             raise
 
-    def _add(self, key: Hashable, args: Args, kwargs: dict[str, Any]) -> tuple[Instance, T]:
+    def _add(self, key: Hashable, args: Args, kwargs: dict[str, Any], as_array: AsArray) -> tuple[Instance, T]:
         options = replace(self.options, fuse_multiply_add=settings.fuse_multiply_add)
         with compiling(), profiling.compilation(self.function):
             if len(self._signatures) >= _MAX_SIGNATURES:
@@ -104,10 +105,10 @@ class Instances(ABC, Generic[T]):
                 kernel = self.function.__name__
                 warn(f"{kernel} keeps being recompiled: `{name}` changes, and is read at compile time")
 
-    def _changed_arguments(self, args: Args, kwargs: dict[str, Any]) -> list[str]:
+    def _changed_arguments(self, args: Args, kwargs: dict[str, Any], as_array: AsArray) -> list[str]:
         """Those that are Python objects, and differ from the last instantiation's."""
         named = dict(zip(argument_names(self.function, len(args)), args, strict=False)) | kwargs
-        flats = {name: flatten((value,), {}) for name, value in named.items()}
+        flats = {name: flatten((value,), {}, as_array) for name, value in named.items()}
         keys = {name: flat.key for name, flat in flats.items() if len(flat.key) > 1 or not flat.words}
         last, self._last_arguments = self._last_arguments, keys
         return [name for name, key in keys.items() if last.get(name, key) != key]

@@ -1,8 +1,10 @@
 """Reads from a launch's size and arguments what the compiler can use."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from lowering.cpu.widths import few_threads
 from lowering.cuda import block_sums
 from lowering.facts import ALIGNMENT, Facts, is_large, most_lanes
 from lowering.ir.nodes import Triple
@@ -28,7 +30,7 @@ def launch_facts(program: Program, size: Triple, words: Sequence[Any], arrays: S
         unchanging=program.unwritten if is_disjoint else frozenset(),
         aligned=frozenset(inputs[n] for n in offsets if is_aligned),
         is_large=is_large(size),
-        most_lanes=most_lanes(size),
+        most_lanes=1 if program.options.is_coarse and math.prod(size) < few_threads() else most_lanes(size),
         private=frozenset(summed[: block_sums.MAX_ARRAYS]),
     )
 

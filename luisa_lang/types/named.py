@@ -19,14 +19,15 @@ if TYPE_CHECKING:
     u16: TypeAlias = builtins.int
     u32: TypeAlias = builtins.int
     u64: TypeAlias = builtins.int
+    f16: TypeAlias = builtins.float
     f32: TypeAlias = builtins.float
     f64: TypeAlias = builtins.float
 else:
-    from bytecode_frontend.values.numbers import boolean, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+    from bytecode_frontend.values.numbers import boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 
 __all__ = [  # noqa: RUF022
-    "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f32", "f64",
-    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float32", "float64",
+    "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64",
+    "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64", "float16", "float32", "float64",
     "bool", "bool2", "bool3", "bool4",
     "byte", "byte2", "byte3", "byte4", "ubyte", "ubyte2", "ubyte3", "ubyte4",
     "short", "short2", "short3", "short4", "ushort", "ushort2", "ushort3", "ushort4",
@@ -61,6 +62,7 @@ int64 = i64
 long = i64
 uint64 = u64
 ulong = u64
+float16 = f16
 float32 = f32
 float = f32
 float64 = f64

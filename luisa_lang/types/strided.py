@@ -66,7 +66,7 @@ class Strided(Indexable):
         offsets, axes = [], []
         for axis, index in enumerate(indices):
             if isinstance(index, slice):
-                first, count, step = _span(index, self.shape[axis])
+                first, count, step = span_of(index, self.shape[axis])
                 offsets.append(self._offset(first, axis))
                 axes.append((count, self.strides[axis] * step))
             else:
@@ -90,7 +90,7 @@ class Strided(Indexable):
         layout.store(*self._locate(key), value)
 
 
-def _span(index: slice, length: Any) -> tuple[Any, Any, int]:
+def span_of(index: slice, length: Any) -> tuple[Any, Any, int]:
     """A slice's first position, its count and its step."""
     step = 1 if index.step is None else operator.index(index.step)
     if step == 0:
@@ -174,7 +174,7 @@ class KernelView(Strided, KernelArray):
         return cast(run_time(position), self._form.offsets) * cast(self.strides[axis], self._form.offsets)
 
     def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> KernelView:
-        return KernelView(self._form, place, shape, strides)
+        return type(self)(self._form, place, shape, strides)
 
     def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
         known = tuple(None if isinstance(stride, Number) else stride for stride in self.strides)

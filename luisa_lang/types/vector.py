@@ -31,7 +31,7 @@ T = TypeVar("T")
 N = TypeVar("N")
 
 _C_NAMES = {"i8": "byte", "i16": "short", "i32": "int", "i64": "long", "f32": "float", "f64": "double"}
-_C_NAMES |= {"u8": "ubyte", "u16": "ushort", "u32": "uint", "u64": "ulong", "bool": "bool"}
+_C_NAMES |= {"u8": "ubyte", "u16": "ushort", "u32": "uint", "u64": "ulong", "f16": "half", "bool": "bool"}
 
 
 class Vector(Compound, Swizzles[T], Generic[T, N]):

@@ -1,0 +1,123 @@
+"""How the values that a serial loop has made get back to the host."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.sequences import NumberList
+from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Conflict, PartlyBound
+from bytecode_frontend.inputs import FunctionArgument
+from bytecode_frontend.values import pytrees, text
+from bytecode_frontend.values.arithmetic import number_kind, run_time
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, raw_of
+from bytecode_frontend.values.places import KernelPlace, Reference
+from lowering.ir.nodes import Region
+from luisa_lang.dropin import arrays, lengths, scalars
+from luisa_lang.dropin.arrays import Expression, NumpyView
+from luisa_lang.dropin.complexes import Complex
+from luisa_lang.dropin.refusals import needs_host
+
+WORD = 8
+MAX_WORDS = 1024
+_MAX_ELEMENTS = 256
+
+Reader = Callable[[memoryview, Callable[[], list[Any]]], Any]
+"""Makes a value from the words that the kernel has stored, and the parts of the host's arguments."""
+
+
+def parts_of(arguments: Any) -> list[Any]:
+    """In the same order for the host's arguments, and for what a kernel makes of them."""
+    return [part for part, _ in pytrees.walk(arguments)]
+
+
+class Outputs:
+    """Stores values at one exit. Word 0 is left for saying which exit it is."""
+
+    def __init__(self, place: KernelPlace, given: Sequence[Any]) -> None:
+        self._place, self._count = place, 1
+        self._given = {id(part): n for n, part in enumerate(given) if not isinstance(part, Number | Scalar)}
+        self._wholes: dict[Region, int] = {x._place.region: n for n, x in enumerate(given) if isinstance(x, NumpyView)}
+
+    def variable(self, value: Any, can_wait: bool) -> Reader:
+        """What cannot be handed back, if it `can_wait`, is an error only once the host reads it."""
+        if isinstance(value, PartlyBound):
+            is_bound, read = self.value(value.is_bound), self.variable(value.value, can_wait)
+            return lambda *launch: read(*launch) if is_bound(*launch) else UNBOUND
+        try:
+            if isinstance(value, Conflict):
+                return _constant(value)
+            return self.value(value)
+        except CompileError as error:
+            if not can_wait:
+                raise
+            error.site, kept = machine().builder.site, error
+            return _constant(Conflict(lambda _: kept))
+
+    def value(self, value: Any) -> Reader:
+        if (position := self._given.get(id(value))) is not None and isinstance(value, Symbolic | list | dict):
+            return lambda words, given: given()[position]
+        if isinstance(value, Number | Scalar):
+            return self._number(value)
+        if isinstance(value, Complex):
+            return _made(_complex(scalars.host_type(value)), [self.value(value.real), self.value(value.imag)])
+        if isinstance(value, Choice):
+            index, options = self.value(value.index), [*map(self.value, value.options)]
+            return lambda *launch: options[index(*launch)](*launch)
+        if isinstance(value, NumpyView | Expression):
+            return self._array(arrays.operand(value))
+        if parts := pytrees.split(list(value) if isinstance(value, NumberList) else value):
+            return _made(parts[0].build, [*map(self.value, parts[1])])
+        if isinstance(value, Symbolic | Reference | Closure | FunctionArgument) or id(value) in machine().owned:
+            raise needs_host(f"a compiled loop cannot hand back {text.noun(value)}")
+        return _constant(value)
+
+    def _number(self, number: Any) -> Reader:
+        kind, cls = number_kind(number), scalars.host_type(number)
+        if not isinstance(number, Number):
+            return _constant(cls(raw_of(number)))
+        if self._count >= MAX_WORDS:
+            raise needs_host(f"a compiled loop can hand back at most {MAX_WORDS:,} numbers")
+        at, unpack, self._count = self._count * WORD, IR_TYPES[kind].codec.unpack_from, self._count + 1
+        self._place.at(at).store(kind, number)
+        return lambda words, given: cls(unpack(words, at)[0])
+
+    def _array(self, array: NumpyView | Expression) -> Reader:
+        dtype = array.dtype
+        if isinstance(array, NumpyView) and (position := self._wholes.get(array._place.region)) is not None:
+            place = array._place
+            offset = Number(place.offset, array._form.offsets) + place.displacement
+            layout = self.value((offset, array.shape, tuple(map(run_time, array.strides))))
+            return lambda words, given: _view(given()[position], dtype, *layout(words, given))
+        shape: list[Any] = [lengths.exact(length, _MAX_ELEMENTS) for length in array.shape]
+        if None in shape or np.prod(shape) > _MAX_ELEMENTS:
+            cause = f"a compiled loop can hand back an array that it has made only up to {_MAX_ELEMENTS} elements"
+            raise needs_host(cause, [array.bounds])
+        items = (array if isinstance(array, NumpyView) else arrays.stored(array)).elements(shape)
+        return _made(lambda numbers: np.array(numbers, dtype).reshape(shape), [*map(self.value, items)])
+
+
+def _constant(value: Any) -> Reader:
+    return lambda words, given: value
+
+
+def _made(make: Callable[[list[Any]], Any], readers: list[Reader]) -> Reader:
+    return lambda *launch: make([read(*launch) for read in readers])
+
+
+def _complex(cls: type) -> Callable[[list[Any]], Any]:
+    return lambda parts: cls(complex(*parts))
+
+
+def _view(whole: Any, dtype: np.dtype[Any], offset: Any, shape: Any, strides: Any) -> Any:
+    address, is_read_only = whole.__array_interface__["data"]
+    interface = np.empty(0, dtype).__array_interface__ | {"data": (address + int(offset), is_read_only)}
+    interface |= {"shape": tuple(shape), "strides": tuple(map(int, strides))}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, base=whole))

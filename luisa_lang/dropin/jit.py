@@ -1,0 +1,158 @@
+"""`@lc.jit`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
+
+import numpy as np
+
+from bytecode_frontend.evaluation.dialects import foreign_calls
+from bytecode_frontend.instantiate import hide_internals
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import Scalar, from_numpy
+from lowering.ir.nodes import Options
+from luisa_lang.dropin import signatures
+from luisa_lang.dropin.host import Host, Hosted, Subject
+from luisa_lang.dropin.inlining import call_inline
+from luisa_lang.dropin.mirrors import Mirrors
+from luisa_lang.dropin.numpy_rules import NumpyRules
+from luisa_lang.dropin.placement import Placement
+from luisa_lang.functions import plain_function
+from luisa_lang.runtime.device import Device, device_of
+from luisa_lang.runtime.interop import as_array
+from luisa_lang.threads import running
+
+runs_natively(__name__)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_WITHOUT_EFFECT = {"cache", "nogil", "nopython", "boundscheck", "error_model", "inline", "forceinline", "debug"}
+"""Numba's options. Code is always cached, checked and inlined, and runs without the GIL."""
+
+_ON_THE_HOST = Placement()
+_device_named = functools.cache(Device)
+
+
+def options_for(decorator: str, fastmath: Any, checked: bool, others: dict[str, Any]) -> Options:
+    if unknown := sorted(others.keys() - _WITHOUT_EFFECT):
+        raise TypeError(f"@lc.{decorator} has no option `{unknown[0]}`")
+    return Options(bool(checked), bool(fastmath), is_coarse=True)
+
+
+def device_for(given: Device | str | None) -> Device | None:
+    return _device_named(given) if isinstance(given, str) else given
+
+
+def python_function(function: Any, decorator: str) -> FunctionType:
+    """Also the one inside a function that has been decorated already."""
+    return plain_function(getattr(function, "py_func", function), decorator)
+
+
+class Jit(Hosted, Generic[P, R]):
+    """It is called as `py_func` is, and gives what that gives."""
+
+    __name__: str
+
+    def __init__(self, function: FunctionType, signature: Any, options: Options, parallel: bool, device: Device | str | None) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func = cast("Callable[P, R]", function)
+        self.subject, self._device = Subject(function, options, parallel), device
+        self._signature, self.signatures = signature, signatures.parse(signature)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        result: R
+        try:
+            result = _in_python_thread(self, args, kwargs) if running.get() else self._call(args, kwargs)
+        except Exception as error:
+            hide_internals(error)
+            raise
+        return result
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        leaves = pytrees.leaves([x for x in (*args, *kwargs.values()) if type(x) not in _PLAIN])
+        foreign = {id(x): array for x in leaves if not isinstance(x, np.ndarray) and (array := as_array(x)) is not None}
+        on_gpu = next((array for array in foreign.values() if array.memory.gpu), None)
+        device = device_for(self._device) or (None if on_gpu is None else device_of(on_gpu))
+        if device is None or device.name in ("cpu", "python"):
+            if on_gpu is not None:
+                raise TypeError(f"{self.__name__} runs on the {device and device.name} device, but an argument is on a GPU")
+            if foreign:
+                args, kwargs = pytrees.map_leaves(lambda x: np.asarray(foreign[id(x)]) if id(x) in foreign else x, (args, kwargs))
+            return self.run(_ON_THE_HOST, args, kwargs)
+        with Mirrors(device) as mirrors:
+            return mirrors.hand_back(self.run(mirrors, *mirrors.take((args, kwargs), foreign)))
+
+    def run(self, placement: Placement, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        function, result = self.subject.function, None
+        if self.signatures:
+            bound = inspect.signature(function).bind(*args, **kwargs)
+            bound.apply_defaults()
+            signature = signatures.choose(self.signatures, bound.args, self.__name__)
+            pairs = zip(bound.args, signature.parameters, strict=True)
+            args, kwargs, result = tuple(signatures.convert(*pair, signatures.on_host) for pair in pairs), {}, signature.result
+        if self._device is not None and getattr(self._device, "name", self._device) == "python":
+            value = placement.compute(function, *args, **kwargs) if placement.compute else function(*args, **kwargs)
+        else:
+            value = Host(self.subject, placement).call(args, kwargs)
+        return value if result is None else signatures.convert(value, result, signatures.on_host)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<lc.jit {self.__name__}>"
+
+
+_PLAIN = (np.ndarray, int, float)
+
+
+def _in_python_thread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A kernel on the "python" device has called it."""
+
+    def to_numpy(value: Any) -> Any:
+        array = as_array(value)
+        return np.asarray(value)[()] if isinstance(value, Scalar) else value if array is None else np.asarray(array)
+
+    args, kwargs = pytrees.map_leaves(to_numpy, (args, kwargs))
+    subject = function.subject
+    plain = Jit[Any, Any](subject.function, function._signature, subject.options, False, "python")
+    return pytrees.map_leaves(from_numpy, plain.run(_ON_THE_HOST, args, kwargs))
+
+
+def _call_jit(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if not isinstance(function, Jit):
+        return NotImplemented
+    return call_inline(function.subject.function, NumpyRules, function.signatures, args, kwargs)
+
+
+foreign_calls.append(_call_jit)
+
+
+@overload
+def jit(function: Callable[P, R], /, **options: Any) -> Jit[P, R]: ...
+@overload
+def jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[P, R]], Jit[P, R]]: ...
+def jit(
+    function: Any = None,
+    /,
+    *,
+    parallel: Any = True,
+    fastmath: Any = False,
+    checked: bool = True,
+    device: Device | str | None = None,
+    **others: Any,
+) -> Any:
+    """Compile the loops of a function of numbers, tuples and arrays. It takes the arguments of `numba.njit`."""
+    options = options_for("jit", fastmath, checked, others)
+    has_signature = function is not None and signatures.is_signature(function)
+
+    def decorate(decorated: Any) -> Jit[Any, Any]:
+        return Jit(python_function(decorated, "jit"), function if has_signature else None, options, bool(parallel), device)
+
+    return decorate if function is None or has_signature else decorate(function)

@@ -1,0 +1,112 @@
+"""Launches a parallel loop, and combines its reductions."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.variables import Conflict
+from bytecode_frontend.inputs import Inputs
+from bytecode_frontend.instantiate import Body
+from bytecode_frontend.interpreter import Interpreter
+from bytecode_frontend.values.numbers import u8, u64
+from lowering.cpu.widths import few_threads
+from lowering.ir import ops
+from lowering.ir.nodes import Site, Value
+from lowering.ir.types import I32
+from luisa_lang.dropin.loop_kernel import LoopKernel, PerThread
+from luisa_lang.dropin.parallel import MAX_LEVELS, MAX_PARTIALS, MIN_LANES, SLOT, Lessons, ParallelFrame, axes
+from luisa_lang.dropin.placement import NumpyBuffer, Placement, describe, shares_memory
+from luisa_lang.dropin.reductions import UFUNCS
+from luisa_lang.runtime.command import BoundKernel
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.instances import Args
+
+_TEAMS = {"cpu": (32, 256), "cuda": (128, 512)}
+"""How many threads share a loop with reductions: side by side, and such rows."""
+
+_NO_SEED = u64(0)
+
+_partials = PerThread(dict)
+
+
+def _room_for_partials(device: Device) -> NumpyBuffer:
+    if device.name not in _partials.value:
+        size = math.prod(_TEAMS[device.name.partition(":")[0]]) * MAX_PARTIALS * SLOT
+        _partials.value[device.name] = describe(device.create_buffer(u8, size))
+    room: NumpyBuffer = _partials.value[device.name]
+    return room
+
+
+class ParallelLoop(LoopKernel):
+    def _body(self, args: Args, kwargs: dict[str, Any]) -> Body:
+        lessons = Lessons()
+
+        def body(inputs: Inputs) -> Sequence[Value]:
+            ParallelFrame(self, inputs, kwargs, lessons).evaluate_loop()
+            return ()
+
+        return body
+
+    def run(self, host: Interpreter, ranges: Sequence[range], is_flat: bool, placement: Placement) -> bool:
+        """Does nothing, and gives False, if arrays overlap so that the order of iterations may matter."""
+        if len(ranges) > MAX_LEVELS:
+            raise CompileError(f"a parallel lc.ndrange has at most {MAX_LEVELS} dimensions", "Use `range` for the others.")
+        device, counts = placement.device, [*map(len, ranges)]
+        lanes = max(range(len(counts)), key=lambda level: (min(counts[level], MIN_LANES), level))
+        room = _room_for_partials(device)
+        arguments = {".seed": _NO_SEED, ".partials": room, ".lanes": range(lanes), ".is_flat": is_flat}  # a range is compiled in
+        arguments |= {".ranges": tuple((r.start, r.step, len(r)) for r in ranges), ".is_huge": max(counts) > I32.max}
+        compiled, flat = self._find((), arguments | self.variables(host), placement.arrays_for(device))
+        lessons: Lessons = compiled.instance.answer
+        counts += [n if type(n) is int else flat.words[compiled.program.inputs.index(n)] for n in lessons.counts]
+        if lessons.generator:
+            flat.words[0] = lessons.generator.seed()
+        size = [1, 1, 1]
+        for axis, count in zip(axes(len(counts), len(counts) - 1 if lessons.counts else lanes), counts, strict=True):
+            size[axis] = count
+        if lessons.carried or arguments[".is_huge"]:
+            size = _team(size, len(counts), device)
+        command = BoundKernel(compiled, flat, (), {}).dispatch(*size)
+        command.is_submitted = True
+        if shares_memory(command):
+            return False
+        placement.run(device, command)
+        for name in self.assigned:
+            if name not in lessons.carried:
+                host.assign(name, self._lost[name])
+        if lessons.carried:
+            _combine(host, lessons, room, math.prod(size))
+        return True
+
+    @functools.cached_property
+    def _lost(self) -> dict[str, Conflict]:
+        def error(site: Site, name: str) -> Exception:
+            cause = f"{name} is read after this parallel loop, each of whose iterations has its own"
+            return CompileError(cause, "Store it in an array, or reduce it with +=, *=, min or max.", site)
+
+        return {op.arg: Conflict(functools.partial(error, Site(op.position))) for op in self.node.assigned}
+
+
+def _team(counts: list[int], levels: int, device: Device) -> list[int]:
+    (x, y, z), (lanes, rows) = counts, _TEAMS[device.name.partition(":")[0]]
+    if levels > 1:
+        return [lanes, min(y, rows), min(z, rows // min(y, rows))]
+    return [1, x, 1] if x < min(few_threads(), rows) else [lanes, min(-(-x // lanes), rows), 1]
+
+
+def _combine(host: Interpreter, lessons: Lessons, room: NumpyBuffer, threads: int) -> None:
+    columns = iter(room[: len(lessons.partials) * threads * SLOT].numpy().reshape(-1, threads * SLOT))
+    for name, group in itertools.groupby(lessons.partials, lambda partial: partial.name):
+        partials, start = list(group), host.held(name)
+        cls, op = partials[0].host_type, partials[0].op
+        with np.errstate(all="ignore"):
+            totals = [UFUNCS[p.op].reduce(next(columns).view(p.dtype)[:threads], dtype=p.dtype) for p in partials]
+            total = cls(complex(*totals) if len(totals) > 1 else totals[0])
+            host.assign(name, cls(UFUNCS[op](cls(start), total)) if op in (ops.ADD, ops.MUL, ops.XOR) else total)

@@ -1,0 +1,1 @@
+class Mirrors: pass

@@ -1,0 +1,220 @@
+"""What the code of an `@lc.jit` function means: what it does when CPython and NumPy run it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import inspect
+import itertools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.decoding.structure import Loop
+from bytecode_frontend.evaluation import iteration, math_calls, natives
+from bytecode_frontend.evaluation.dialects import Dialect
+from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.shapes import Cases, Numbers, Shape, View, options_of, shape_of
+from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, coerce, number_kind
+from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, f32, kind_of, promote
+from bytecode_frontend.values.scalar_math import python_extremum
+from lowering.ir.nodes import Site
+from luisa_lang.dropin import arrays, complexes, draws, joins, ranges, scalars
+from luisa_lang.dropin.arrays import Expression, NumpyView, is_array
+from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, to_complex
+from luisa_lang.dropin.functions import FUNCTIONS, elementwise
+from luisa_lang.dropin.refusals import needs_host
+from luisa_lang.dropin.scalars import Dtype, is_scalar, is_weak
+
+runs_natively(__name__)
+
+OPERATORS: dict[str, np.ufunc] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
+    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul,
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
+    "lshift": np.left_shift, "rshift": np.right_shift,
+    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
+    "eq": np.equal, "ne": np.not_equal,
+    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
+}  # fmt: skip
+
+
+class NumpyRules(Dialect):
+    """`arrays_overlap` unless the launch will make sure that they do not. `generator` serves random numbers."""
+
+    if_unbound = "no line that assigns it has run in this iteration"
+
+    def __init__(self, arrays_overlap: bool = True, generator: draws.Provider | None = None) -> None:
+        self.arrays_overlap, self.generator = arrays_overlap, generator
+
+    # Types
+
+    def dtype_of(self, value: Any) -> Dtype:
+        return value.dtype if is_array(value) else scalars.dtype_of(value)
+
+    def promote(self, a: Kind, b: Kind) -> Kind:
+        if a is b or (a in WEAK and b in WEAK):
+            return promote(a, b)
+        return scalars.kind_for(scalars.common_dtype(scalars.dtype_for(a), scalars.dtype_for(b)))
+
+    def shape_for(self, value: Any) -> Shape | None:
+        if is_scalar(value) and not isinstance(value, enum.Enum):
+            return joins.Scalars.of(self, value)
+        options = options_of(value)
+        if all(isinstance(option, NumpyView) for option in options):
+            return joins.Arrays(View(value) if isinstance(value, NumpyView) else Cases(options), options)
+        return None
+
+    def named(self, value: Any) -> Any:
+        if type(value) is tuple:
+            return pytrees.map_leaves(self.named, value)
+        if any(isinstance(option, Expression) for option in options_of(value)):
+            return by_cases(lambda array: arrays.stored(array) if isinstance(array, Expression) else array)(value)
+        return value
+
+    def review(self, loop: Loop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
+        for name, site in _accumulators(loop).items():
+            start, shape = carried.get(name, (None, None))
+            if kind_of(start) in (int, float) and isinstance(shape, Numbers) and 1 < IR_TYPES[shape.kind].bits < 64:
+                narrow, zero = scalars.dtype_for(shape.kind), "0" if kind_of(start) is int else "0.0"
+                wide, shown = "float64" if narrow.kind == "f" else "int64", zero if is_run_time(start) else repr(getattr(start, "value", start))
+                machine().warn(
+                    f"`{name}` starts as a Python number, and NumPy's rules make it a {narrow}, where Numba would "
+                    f"widen it. Start with `{name} = np.{wide}({shown})`, or with `np.{narrow}({shown})` to keep this",
+                    site,
+                )
+
+    # Operators
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        if name not in OPERATORS and name[1:] in OPERATORS:
+            return self._in_place(OPERATORS[name[1:]], *operands) if is_array(operands[0]) else NotImplemented
+        if any(map(is_array, operands)):
+            return self.call(OPERATORS.get(name, np.divmod), operands, {})
+        if not all(map(is_scalar, operands)):
+            return NotImplemented
+        if all(map(is_weak, operands)):
+            return _of_python_numbers(name, operands)
+        if name == "divmod":
+            return self.operate("floordiv", *operands), self.operate("mod", *operands)
+        return scalars.apply(OPERATORS[name], operands, self.dtypes_for_operator(name, operands))
+
+    def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
+        return scalars.resolve(OPERATORS[name], [*map(self.dtype_of, operands)])
+
+    def _in_place(self, ufunc: np.ufunc, target: Any, other: Any) -> Any:
+        result, target = self.call(ufunc, (target, other), {}), arrays.operand(target)
+        if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+            raise TypeError(f"cannot store the {result.dtype} result of `{ufunc.__name__}` in an array of {target.dtype}")
+        target[...] = result
+        return target
+
+    # Calls
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(function, Hashable) or natives.is_symbolic(function):
+            return NotImplemented
+        if function in draws.DRAWS:
+            return draws.draw(self.generator, function, args, kwargs)
+        is_numpys = isinstance(function, np.ufunc) or natives.module_of(function) == "numpy"
+        if is_numpys or function in _HANDLERS or function in complexes.CMATH:
+            if any(isinstance(arg, Choice) for arg in args):
+                return by_cases(functools.partial(machine().call, function))(*args, **kwargs)
+            return self._call(function, args, kwargs)
+        if function in math_calls.HANDLERS and natives.module_of(function) == "math" and f32 in map(kind_of, args):
+            return self.from_math(math_calls.HANDLERS[function](*args, **kwargs))
+        return NotImplemented
+
+    def from_math(self, result: Any) -> Any:
+        """The `math` module gives Python floats."""
+        return pytrees.map_leaves(lambda x: cast(x, float) if kind_of(x) is f32 else x, result)
+
+    def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        handler = _HANDLERS.get(function) or complexes.CMATH.get(function) or FUNCTIONS.get(function)
+        if handler and _accepts(handler, args, kwargs):
+            result = natives.run(handler, *args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        elif isinstance(function, np.ufunc) and scalars.has_rule(function) and len(args) == function.nin and not kwargs:
+            operands = [*map(arrays.operand, args)]
+            dtypes = natives.run(lambda *given: scalars.resolve(function, [*map(self.dtype_of, given)]), *operands)
+            return elementwise(lambda *numbers: scalars.apply(function, numbers, dtypes), dtypes[-1], *operands)
+        found = [arrays.operand(leaf) for leaf in pytrees.leaves([args, kwargs]) if is_array(leaf)]
+        if function not in _HANDLERS and (found or not (function in math_calls.HANDLERS or isinstance(function, type))):
+            cause = f"a compiled loop does not have `np.{function.__name__}`{' with these arguments' * bool(handler)}"
+            if found or natives.has_run_time([args, kwargs]) or not natives.is_pure(function):
+                raise needs_host(cause, [array.bounds for array in found])
+        return NotImplemented
+
+
+def _accepts(handler: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    try:
+        _signature(handler).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+_signature = functools.cache(inspect.signature)
+
+
+def _of_python_numbers(name: str, operands: Sequence[Any]) -> Any:
+    if not (any(map(is_complex, operands)) and any(map(natives.is_symbolic, operands))):
+        return NotImplemented
+    if OPERATORS.get(name) not in COMPLEX_UFUNCS:
+        raise TypeError(f"complex numbers have no operator `{name}`")
+    return COMPLEX_UFUNCS[OPERATORS[name]](*(to_complex(operand, float) for operand in operands))
+
+
+def _accumulators(loop: Loop) -> dict[str, Site]:
+    """The variables that a line of the loop both reads, and assigns a sum or a product."""
+    reads = {(op.arg, op.position.line) for op in loop.operations if op.name in ("load_local", "load_cell")}
+    return {
+        store.arg: Site(op.position)
+        for op, store in itertools.pairwise(loop.operations)
+        if op.name in ("binary", "in_place") and op.arg in ("add", "sub", "mul")
+        if store.name in ("store_local", "store_cell") and (store.arg, store.position.line) in reads
+    }
+
+
+def _extremum(is_max: bool, *args: Any) -> Any:
+    if len(args) < 2 or not all(map(kind_of, args)) or not any(map(is_run_time, args)):
+        return NotImplemented
+    shape = shape_of(args)
+    kind = shape.kind if isinstance(shape, Numbers) else number_kind(args[0])
+    return functools.reduce(lambda a, b: python_extremum(a, b, is_max), [coerce(arg, kind) for arg in args])
+
+
+def _host_type(value: Any) -> Any:
+    return np.ndarray if is_array(value) else scalars.host_type(value) if is_scalar(value) else NotImplemented
+
+
+def _is_instance(value: Any, classes: Any) -> Any:
+    cls = NotImplemented if isinstance(value, enum.Enum) else _host_type(value)
+    return cls if cls is NotImplemented else issubclass(cls, classes)
+
+
+def _product(*columns: Any) -> Any:
+    spans = [iteration.counted(column) for column in columns]
+    if any(span is None or span.item is not iteration.Counted.item for span in spans):
+        return NotImplemented
+    return ranges.grid(*((span.start, span.stop, span.step) for span in spans if span))
+
+
+_HANDLERS: dict[Any, Callable[..., Any]] = {
+    **dict.fromkeys(ranges.PRANGES, iteration.make_range),
+    ranges.ndrange: ranges.grid,
+    np.ndindex: lambda *shape: ranges.grid(*(shape[0] if shape and isinstance(shape[0], tuple) else shape)),
+    itertools.product: _product,
+    complex: lambda real=0, imag=0: complexes.construct(float, real, imag) if is_scalar(real) else NotImplemented,
+    min: functools.partial(_extremum, False),
+    max: functools.partial(_extremum, True),
+    type: _host_type,
+    isinstance: _is_instance,
+}
+"""NotImplemented leaves a call to the usual rules."""

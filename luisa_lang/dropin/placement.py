@@ -1,0 +1,86 @@
+"""Where the arrays of a compiled loop lie while it runs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from lowering.ir.nodes import Input, Region
+from luisa_lang.dropin.arrays import COMPLEX_ELEMENTS, NumpyView
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.interop import as_array
+from luisa_lang.types.strided import KernelView
+
+CPU = Device("cpu")
+
+
+class NumpyBuffer(Buffer[Any]):
+    """A kernel sees it as a `NumpyView`."""
+
+    __slots__ = ()
+
+    def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
+        return NumpyView.declare(self.key, name)
+
+
+def describe(value: Any) -> NumpyBuffer | None:
+    """None if `value` is not an array."""
+    element = COMPLEX_ELEMENTS.get(value.dtype) if isinstance(value, np.ndarray) else None
+    buffer = as_array(value.real if element else value)
+    if buffer is None or type(buffer) is NumpyBuffer:
+        return buffer  # type: ignore[return-value]
+    if isinstance(value, np.ndarray) and not element:
+        buffer.__class__ = NumpyBuffer  # it is new
+        return buffer  # type: ignore[return-value]
+    return NumpyBuffer(element or buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place.offset)
+
+
+def on_host(buffer: Buffer[Any]) -> Any:
+    """The same memory, which must be the host's, as a NumPy array that keeps it alive."""
+    return np.asarray(buffer)
+
+
+def shares_memory(command: Command) -> bool:
+    """Whether an array that it writes has an element in common with another."""
+    if command.plan().facts.is_disjoint:
+        return False
+    program = command.bound.compiled.program
+    arrays = [(program.inputs[at] in program.written, _layout(array)) for at, array in command.bound.arrays]
+    return any((a[0] or b[0]) and np.shares_memory(a[1], b[1]) for a, b in itertools.combinations(arrays, 2))
+
+
+class _Layout:
+    def __init__(self, array: Buffer[Any]) -> None:
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (array.words[0], True),
+            "shape": array.shape,
+            "strides": array.strides,
+            "typestr": f"|V{array.dtype.itemsize}",
+        }
+
+
+def _layout(array: Buffer[Any]) -> Any:
+    """For NumPy's reasoning about addresses, which may be a GPU's."""
+    return np.asarray(_Layout(array))
+
+
+class Placement:
+    """Of one call from Python. All is in the host's memory."""
+
+    device = CPU
+    """Runs the parallel loops."""
+
+    def arrays_for(self, device: Device) -> Callable[[Any], NumpyBuffer | None]:
+        return describe
+
+    def run(self, device: Device, command: Command) -> None:
+        device.run(command)
+
+    compute: Callable[..., Any] | None = None
+    """If given, all that the host does with values must go through it."""

@@ -1,0 +1,64 @@
+"""The iterables that mark a loop as parallel."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numba
+
+from bytecode_frontend.evaluation import iteration
+from bytecode_frontend.evaluation.iteration import Counted
+from bytecode_frontend.values.markers import runs_natively
+
+runs_natively(__name__)
+
+
+def prange(*args: int) -> range:
+    """`range`. In an `@lc.jit` function its iterations run in parallel, and so must be independent."""
+    return range(*args)
+
+
+class ndrange:
+    """The index tuples of a grid, the last varying fastest. In an `@lc.jit` function they run in parallel.
+
+    Each extent is a length, or the arguments of `range` in a tuple.
+    """
+
+    def __init__(self, *extents: int | tuple[int, ...]) -> None:
+        self.ranges = [range(*_bounds(extent)) for extent in extents]
+
+    def __iter__(self) -> Iterator[tuple[int, ...]]:
+        return itertools.product(*self.ranges)
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.ranges))
+
+
+def _bounds(extent: Any) -> tuple[Any, ...]:
+    return extent if isinstance(extent, tuple) else (extent,)
+
+
+PRANGES = (prange, numba.prange)
+
+
+def grid(*extents: Any) -> Counted:
+    """As `ndrange`, for a serial loop that is being compiled."""
+    spans = [span_for(*_bounds(extent)) for extent in extents]
+
+    def item(position: Any) -> tuple[Any, ...]:
+        items = []
+        for span in spans[:0:-1]:
+            position, rest = divmod(position, span._length())
+            items.append(span.at(rest))
+        return (*(span.at(position) for span in spans[:1]), *items[::-1])
+
+    return Counted(0, math.prod(span._length() for span in spans), 1, item)
+
+
+def span_for(*bounds: Any) -> Counted:
+    span = iteration.counted(iteration.make_range(*bounds))
+    assert span is not None
+    return span
