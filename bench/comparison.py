@@ -37,11 +37,14 @@ class Comparison:
     hardware: dict[str, str | None] = field(default_factory=dict)
     """By target, and None for a missing one."""
     rows: list[Row] = field(default_factory=list)
+    programs: dict[str, str] = field(default_factory=dict)
+    """The section of each program written for Numba, measured or not."""
 
     @classmethod
-    def begin(cls, workloads: list[str]) -> Self:
+    def begin(cls, workloads: list[str], programs: dict[str, str]) -> Self:
         peers = {peer.label: peer.version for peer in PEERS}
-        return cls(workloads, {"Python": platform.python_version(), OURS: lc.__version__, **peers})
+        versions = {"Python": platform.python_version(), OURS: lc.__version__, **peers}
+        return cls(workloads, versions, programs=programs)
 
     @classmethod
     def load(cls, path: Path) -> Self:

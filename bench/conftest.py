@@ -7,11 +7,12 @@ import pytest
 
 import luisa_lang as lc
 from bench.comparison import Comparison
+from bench.dropin import PROGRAMS
 from bench.tables import lines
 from bench.timing import TURNS, begin_turn, in_fresh_process, take_turn, turn_off_disk_cache
 from bench.workloads import WORKLOADS
 
-COMPARISON = Comparison.begin(list(WORKLOADS))
+COMPARISON = Comparison.begin(list(WORKLOADS), {name: program.section for name, program in PROGRAMS.items()})
 turn_off_disk_cache()
 
 

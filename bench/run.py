@@ -23,8 +23,10 @@ class Run:
     """Its data is on the device already. The result has one row for each element of the output, in order."""
 
     launch: Callable[[], object]
-    result: Callable[[], Array]
+    result: Callable[[], Array] = lambda: np.empty(0)
     wait: Callable[[], object] = lambda: None
+    reset: Callable[[], object] = lambda: None
+    """Restores the inputs that a launch has changed. It is not timed."""
 
     def repeat(self, launches: int) -> None:
         for _ in range(launches):

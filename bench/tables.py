@@ -14,6 +14,8 @@ PYTHON_PEERS = {peer.name for peer in PEERS if peer.is_python}
 BEST = "best Python peer"
 
 SECTIONS = {
+    "dropin-parallel": ("Parallel programs written for Numba", "lc.jit", "numba.njit", "speed-up"),
+    "dropin-serial": ("Serial programs written for Numba", "lc.jit", "numba.njit", "speed-up"),
     "checks": ("The cost of checks", "checked", "unchecked", "unchecked / checked"),
     "scaling": ("Scaling over cores", "all threads", "one thread", "speed-up"),
     "avx2": ("Without AVX-512", OURS, "Numba", "speed-up"),
@@ -47,7 +49,10 @@ def _target_lines(comparison: Comparison, target: str) -> Iterator[str]:
     for section, (title, *headings) in SECTIONS.items():
         if rows := comparison.select(section, target):
             yield from (f"{title}:", "")
-            yield from _markdown(_pair_table(rows, *headings))
+            table = _pair_table(rows, *headings)
+            if names := [name for name, its in comparison.programs.items() if its == section]:
+                table += _mean_and_worst(rows, names)
+            yield from _markdown(table)
 
 
 def speed_ups(rows: list[Row]) -> dict[str, dict[str, float | None]]:
@@ -78,6 +83,14 @@ def _mean(column: dict[str, float | None], names: list[str] | tuple[str, ...]) -
     """Blank unless every one was measured, so that leaving out a loss cannot raise it."""
     ratios = [ratio for name in names if (ratio := column.get(name))]
     return _ratio(statistics.geometric_mean(ratios)) if len(ratios) == len(names) else ""
+
+
+def _mean_and_worst(rows: list[Row], names: list[str]) -> Table:
+    ratios = {row.name: row.ratio for row in rows}
+    return [
+        [f"geometric mean of all {len(names)}", "", "", "", _mean(ratios, names)],
+        ["worst", "", "", "", _ratio(min(filter(None, ratios.values()), default=None))],
+    ]
 
 
 def _pair_table(rows: list[Row], ours: str, theirs: str, ratio: str) -> Table:

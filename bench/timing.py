@@ -28,7 +28,9 @@ def begin_turn(run: Run, target: str) -> None:
     """An untimed launch wakes this version's threads, and brings back its data."""
     if target == "cpu":
         wait_for_idle_threads()
+    run.reset()
     run.repeat(1)
+    run.reset()
 
 
 def take_turn(run: Run, target: str, launches: int = 1) -> float:

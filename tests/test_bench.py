@@ -62,6 +62,19 @@ def test_the_tables_of_pairs(comparison):
     assert table["chain"] == ["300", "4.00 MB", "30.00 MB", "7.50x"]
 
 
+def test_the_programs_written_for_numba_have_a_mean_and_a_worst(comparison):
+    comparison.programs = {"jacobi": "dropin-parallel", "sobel": "dropin-parallel", "sieve": "dropin-serial"}
+    comparison.rows = [
+        Row("dropin-parallel", "cpu", "jacobi", "Numba", 64, 0.001, 0.008),
+        Row("dropin-parallel", "cpu", "sobel", "Numba", 64, 0.002, 0.001),
+    ]
+    table = cells(comparison)
+    assert table["jacobi"] == ["64", "1.00 ms", "8.00 ms", "8.00x"]
+    assert (table["geometric mean of all 2"][-1], table["worst"][-1]) == ("2.00x", "0.50x")
+    del comparison.rows[1]
+    assert not any(cells(comparison)["geometric mean of all 2"])
+
+
 def test_hardware_versions_and_what_is_missing(comparison):
     text = [line for line in lines(comparison) if line]
     assert text[:2] == ["### CPU: Some processor", "Numba 1.2, Warp missing."]
