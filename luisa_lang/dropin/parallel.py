@@ -210,7 +210,7 @@ class ParallelFrame(LoopFrame):
         self._at(node.position)
         span = iteration.counted(self.stack[-node.iterable_depth])
         # Asked even if it does not join, so that a call with a longer loop is instantiated afresh.
-        count = span and _count_if_long(span)
+        count = None if span is None else _count_if_long(span)
         if node not in self._joining:
             super()._loop(node)
             return
