@@ -11,6 +11,10 @@ from lowering.cuda.kernel import ENTRY
 from lowering.cuda.numba_adapter import CudaUnavailable, gpu_count
 from lowering.llvm.target import Fetch
 
+DEFAULT_STREAM, PER_THREAD_STREAM = 1, 2
+"""The driver's handles for its implicit streams. 0 also names the first."""
+
+_EVENT_WITHOUT_TIMING, _STREAM_NON_BLOCKING = 2, 1  # flags
 _SHARE_KEPT_IN_POOL = 8  # freed memory goes back to the driver once the pool holds over an eighth of all
 
 
@@ -67,10 +71,37 @@ class Gpu:
     def synchronize(self, stream: int) -> None:
         self.call(self.driver.cuStreamSynchronize, stream)
 
+    def is_idle(self, stream: int) -> bool:
+        try:
+            self.call(self.driver.cuStreamQuery, stream)
+        except RuntimeError:  # "not ready" is reported as an error
+            return False
+        return True
+
+    def order(self, earlier: int, later: int) -> None:
+        """Have one stream wait for what is now on another. The host does not wait."""
+        if (earlier or DEFAULT_STREAM) == (later or DEFAULT_STREAM):
+            return
+        driver = self.driver
+        event = self.call(driver.cuEventCreate, _EVENT_WITHOUT_TIMING)
+        try:
+            self.call(driver.cuEventRecord, event, earlier)
+            self.call(driver.cuStreamWaitEvent, later, event, 0)
+        finally:
+            self.call(driver.cuEventDestroy, event)  # the driver keeps it until it has happened
+
+    def has_stream(self, stream: int) -> bool:
+        return int(self.call(self.driver.cuStreamGetCtx, stream)) == int(self._handle)
+
+    def is_non_blocking(self, stream: int) -> bool:
+        """Whether it and the default stream ignore each other."""
+        flags = self.call(self.driver.cuStreamGetFlags, stream) if stream > PER_THREAD_STREAM else 0
+        return bool(flags & _STREAM_NON_BLOCKING)
+
     def allocate(self, size: int, is_cleared: bool = True) -> tuple[object, int]:
         """An object that keeps the memory alive, and its address.
 
-        It comes from a pool, in the order of the default stream, with which all our streams synchronise.
+        It comes from a pool, in the order of the default stream, for which all our streams wait.
         """
         driver = self.driver
         try:

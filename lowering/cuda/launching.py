@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.cuda import numba_adapter
-from lowering.cuda.gpu import Gpu
+from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
 from lowering.cuda.kernel import MAX_LAUNCH_BYTES
 
 _ORIGIN_BYTES = 8
@@ -66,10 +66,10 @@ class Event:
 
 
 class GpuStream:
-    def __init__(self, gpu: Gpu) -> None:
-        with gpu.selected:
-            self._owner, handle = numba_adapter.create_stream()
-        self._gpu, self._handle = gpu, gpu.driver.CUstream(handle)
+    def __init__(self, gpu: Gpu, owner: object, handle: int) -> None:
+        """`owner` keeps the stream alive."""
+        self.gpu, self.handle = gpu, handle
+        self._owner, self._handle = owner, gpu.driver.CUstream(handle)
         self._parameters, self._config = _Parameters(), struct.pack("=Q16x", handle)
         # Through ctypes, with its arguments ready, a launch is quicker than through the bindings.
         _, address, _ = gpu.driver.cuGetProcAddress(b"cuLaunchKernelEx", _DRIVER_VERSION, 0)
@@ -82,15 +82,36 @@ class GpuStream:
             if self._launch(grid.config + self._config, grid.handle, parameters.pointers, None):
                 # Usually the right context is current, and switching takes time.
                 args = grid.function, *grid.sizes, 0, self._handle, ctypes.addressof(parameters.pointers), 0
-                self._gpu.call(self._gpu.driver.cuLaunchKernel, *args)
+                self.gpu.call(self.gpu.driver.cuLaunchKernel, *args)
 
     def replay(self, graph: Graph) -> None:
-        launch = self._gpu.driver.cuGraphLaunch
+        launch = self.gpu.driver.cuGraphLaunch
         if launch(graph.handle, self._handle)[0]:
-            self._gpu.call(launch, graph.handle, self._handle)
+            self.gpu.call(launch, graph.handle, self._handle)
 
     def record(self) -> Event:
-        return Event(self._gpu, self._handle)
+        return Event(self.gpu, self._handle)
+
+    def is_idle(self) -> bool:
+        return self.gpu.is_idle(self.handle)
 
     def synchronize(self) -> None:
-        self._gpu.synchronize(self._handle)
+        self.gpu.synchronize(self.handle)
+
+
+class NonBlockingStream(GpuStream):
+    """One that would not wait by itself for the default stream, where memory is allocated and cleared."""
+
+    def launch(self, grids: Sequence[Grid], words: bytes) -> None:
+        self.gpu.order(DEFAULT_STREAM, self.handle)
+        super().launch(grids, words)
+
+    def replay(self, graph: Graph) -> None:
+        self.gpu.order(DEFAULT_STREAM, self.handle)
+        super().replay(graph)
+
+
+def create_stream(gpu: Gpu) -> GpuStream:
+    with gpu.selected:
+        owner, handle = numba_adapter.create_stream()
+    return GpuStream(gpu, owner, handle)

@@ -28,14 +28,19 @@ _NO_FAULT = bytes(WORD)
 
 
 class CudaStream(Stream):
-    def __init__(self, gpu: Gpu) -> None:
+    def __init__(self, stream: GpuStream) -> None:
         super().__init__()
-        self._gpu, self._stream = gpu, GpuStream(gpu)
+        gpu = self._gpu = stream.gpu
+        self._stream = stream
         self._status = Memory(*gpu.allocate(WORD), gpu=gpu)
         self._fault, fault_address = gpu.allocate_mapped(FAULT_BYTES)  # the host reads it for free
         self._log, self._has_printed = self._status, False
         self._header = self._status.address, fault_address, 0, 0
         self._graphs = Graphs()
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        """The protocol's version, and the driver's handle."""
+        return 0, self._stream.handle
 
     def _prepare(self, command: Command) -> list[Grid]:
         compiled, plan, gpu = command.bound.compiled, command.plan(), self._gpu

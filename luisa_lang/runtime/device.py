@@ -19,11 +19,13 @@ from bytecode_frontend.values.markers import runs_natively
 from lowering.cpu import numba_adapter as cpu_adapter
 from lowering.cpu.widths import native_lanes
 from lowering.cuda.gpu import Gpu, open_gpu
+from lowering.cuda.launching import create_stream
 from lowering.cuda.numba_adapter import CudaUnavailable
 from luisa_lang.runtime.buffer import Buffer, converted
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.cpu import CpuStream
 from luisa_lang.runtime.cuda import CudaStream
+from luisa_lang.runtime.foreign_streams import wrap
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.python.stream import PythonStream
@@ -66,10 +68,13 @@ class Device:
             return "CPython, one thread at a time"
         return f"{cpu_adapter.processor()}, {cpu_adapter.thread_count()} threads, {native_lanes()} f32 lanes"
 
-    def create_stream(self) -> Stream:
-        return (
-            CudaStream(self._gpu) if self._gpu else PythonStream() if self.name == "python" else CpuStream()
-        )
+    def create_stream(self, foreign: Any = None) -> Stream:
+        """A new stream, or one that puts its commands on a stream of Numba, CuPy or PyTorch."""
+        if self._gpu:
+            return CudaStream(create_stream(self._gpu)) if foreign is None else wrap(self._gpu, foreign)
+        if foreign is not None:
+            raise TypeError(f"only a CUDA device can wrap another library's stream, and this is {self!r}")
+        return PythonStream() if self.name == "python" else CpuStream()
 
     @property
     def stream(self) -> Stream:
