@@ -1,14 +1,23 @@
-"""Other libraries' arrays as buffers, without a copy."""
+"""Other libraries' arrays as buffers, without a copy.
+
+Whatever work a GPU's array is waiting for is put before the default stream, for which all of ours waits.
+"""
 
 from __future__ import annotations
 
+import functools
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.format import descr_to_dtype
+from numpy.typing import NDArray
 
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
-from lowering.cuda.gpu import gpu_holding
+from lowering.cuda.gpu import DEFAULT_STREAM, gpu_holding, open_gpu
+from luisa_lang.runtime import dlpack
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.layout import dtype_of, element_type, size_of
@@ -17,44 +26,133 @@ from luisa_lang.types.struct import element_for
 
 runs_natively(__name__)
 
+_PROTOCOLS = frozenset({"__array_interface__", "__cuda_array_interface__", "__dlpack__"})
+_MASKED = "a kernel cannot see an array's mask; pass array.filled(...), and the mask apart"
+
 
 def as_array(value: Any) -> Buffer[Any] | None:
     """None if `value` is not an array."""
     if isinstance(value, Buffer):
         return value
-    if isinstance(value, np.ndarray):
-        if type(value) is not np.ndarray and np.ma.is_masked(value):
-            raise TypeError("a kernel cannot see an array's mask; pass array.filled(...), and the mask apart")
-        address, is_read_only = value.__array_interface__["data"]
-        return Buffer(
-            element_for(value.dtype), Memory(value, address, not is_read_only), value.shape, value.strides
-        )
-    if hasattr(type(value), "__cuda_array_interface__"):
-        return _from_cuda(value)
-    return None
+    kind: type = type(value)
+    reader = _reader_for(kind)
+    return reader(value) if reader else None
 
 
-def _from_cuda(array: Any) -> Buffer[Any]:
+@functools.lru_cache(maxsize=1024)
+def _reader_for(kind: type) -> Callable[[Any], Buffer[Any] | None] | None:
+    if issubclass(kind, np.ndarray):
+        return _from_numpy
+    if issubclass(kind, np.generic | type):  # they have the attributes, but are numbers and classes
+        return None
+    if not any(hasattr(kind, name) for name in _PROTOCOLS):
+        return _from_attributes if kind.__dictoffset__ else None
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if "torch" in packages:
+        return _from_torch
+    return _from_jax if packages & {"jax", "jaxlib"} else _from_protocols
+
+
+def _from_attributes(value: Any) -> Buffer[Any] | None:
+    """A wrapper may keep an interface in the instance."""
+    return None if getattr(value, "__dict__", {}).keys().isdisjoint(_PROTOCOLS) else _from_protocols(value)
+
+
+def _from_protocols(array: Any) -> Buffer[Any]:
+    """The interfaces come first, since they can describe structs. But only version 3 names a stream."""
+    has_dlpack = hasattr(array, "__dlpack__")
     interface = getattr(array, "__cuda_array_interface__", None)
-    if interface is None:
-        raise TypeError(f"this {type(array).__name__} is not on a GPU; pass it as a NumPy array")
-    if interface.get("mask") is not None:
-        raise TypeError("a kernel cannot see an array's mask")
-    is_structured = interface["typestr"][1] == "V"
-    dtype = np.dtype(array.dtype if is_structured else interface["typestr"])
-    (address, is_read_only), shape = interface["data"], tuple(interface["shape"])
+    if interface is not None and ("stream" in interface or not has_dlpack):
+        return _from_cuda_interface(array, interface)
+    if (interface := getattr(array, "__array_interface__", None)) is not None:
+        return _from_numpy(np.asarray(array).view(_dtype_in(interface, array)))
+    if has_dlpack:
+        return _from_dlpack(array)
+    raise TypeError(f"this {type(array).__name__} does not share its memory; pass it as a NumPy array")
+
+
+def _from_numpy(array: NDArray[Any]) -> Buffer[Any]:
+    if type(array) is not np.ndarray and _is_masked(array):
+        raise TypeError(_MASKED)
+    address, is_read_only = array.__array_interface__["data"]
+    memory = Memory(array, address, not is_read_only)
+    return Buffer(element_for(array.dtype), memory, array.shape, array.strides)
+
+
+def _is_masked(array: NDArray[Any]) -> bool:
+    """`np.ma.is_masked` fails on a structured array."""
+    return isinstance(array, np.ma.MaskedArray) and b"\1" in np.ma.getmask(array).tobytes()
+
+
+def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer[Any]:
+    dtype, shape = _dtype_in(interface, array), tuple(map(int, interface["shape"]))
+    element, (address, is_read_only) = element_for(dtype), interface["data"]
     gpu = gpu_holding(address)
-    if stream := interface.get("stream"):  # the protocol has the consumer wait for the producer's work
-        gpu.synchronize(stream)
-    strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
-    return Buffer(element_for(dtype), Memory(array, address or 0, not is_read_only, gpu), shape, strides)
+    if address and (stream := interface.get("stream")):
+        gpu.order(stream, DEFAULT_STREAM)
+    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
+    return Buffer(element, Memory(array, address or 0, not is_read_only, gpu), shape, strides)
+
+
+def _dtype_in(interface: dict[str, Any], array: Any) -> np.dtype[Any]:
+    if interface.get("mask") is not None:
+        raise TypeError(_MASKED)
+    dtype: np.dtype[Any] = np.dtype(interface["typestr"])
+    if dtype.kind != "V":
+        return dtype
+    if isinstance(own := getattr(array, "dtype", None), np.dtype):  # Numba gives no "descr"
+        return own
+    return descr_to_dtype(interface["descr"]) if interface.get("descr", [("",)])[0][0] else dtype
+
+
+def _from_torch(tensor: Any) -> Buffer[Any]:
+    """Its CUDA interface names no stream, and no protocol tells of a lazy negation."""
+    if tensor.requires_grad:
+        raise TypeError("this tensor requires grad, and autograd cannot see a kernel; pass tensor.detach()")
+    if tensor.is_neg() or tensor.is_conj():
+        fix = "resolve_neg" if tensor.is_neg() else "resolve_conj"
+        raise TypeError(f"this tensor's memory has not been negated or conjugated yet; pass tensor.{fix}()")
+    if not tensor.is_cuda:
+        return _from_dlpack(tensor, is_writable=True)
+    with sys.modules["torch"].cuda.device_of(tensor):  # it exports only from the current GPU
+        return _from_dlpack(tensor, is_writable=True)
+
+
+def _from_jax(array: Any) -> Buffer[Any]:
+    """It is immutable, whatever its capsule says, and only DLPack waits until it has been computed."""
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise TypeError("a JAX tracer has no memory; launch the kernel outside jax.jit, grad and vmap")
+    if array.is_deleted():
+        raise TypeError("this JAX array has been deleted or donated")
+    return _from_dlpack(array, is_writable=False)
+
+
+def _from_dlpack(array: Any, is_writable: bool | None = None) -> Buffer[Any]:
+    """Unless the caller knows better, it is writable only if its capsule says so."""
+    try:
+        kind, index = array.__dlpack_device__()
+        is_on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
+        if not is_on_gpu and kind not in (dlpack.CPU, dlpack.PINNED):
+            raise BufferError(f"it is neither on the CPU nor on a CUDA GPU, but on the device {kind!r}")
+        capsule = dlpack.request(array, DEFAULT_STREAM if is_on_gpu else None)
+        found = dlpack.contents(capsule)
+        if not found.address and 0 not in found.shape:
+            raise BufferError("it has no memory")
+    except (BufferError, RuntimeError, ValueError) as error:  # producers do not agree on one
+        raise TypeError(f"a kernel cannot use this {type(array).__name__}: {error}") from error
+    element = element_for(found.dtype)
+    gpu = open_gpu(index) if kind == dlpack.CUDA else gpu_holding(found.address) if is_on_gpu else None
+    memory = Memory(
+        capsule, found.address, bool(found.is_writable if is_writable is None else is_writable), gpu
+    )
+    return Buffer(element, memory, found.shape, found.strides)
 
 
 def view(array: Any, type: Any = None) -> Buffer[Any]:
     """The same memory as a buffer. With a `type`, numbers are regrouped: (n, 3) f32 become n `float3`."""
     source = None if active() else as_array(array)
     if source is None:
-        raise TypeError("lc.view takes a buffer, a NumPy array or a CUDA array, on the host")
+        raise TypeError("lc.view takes a buffer, a NumPy array or another library's array, on the host")
     if type is None:
         return source
     element = element_type(type)
