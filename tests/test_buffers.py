@@ -56,7 +56,7 @@ def test_every_number_type_goes_through_a_kernel(device, dtype):
 def test_buffers_copy_in_and_out(device):
     array = np.arange(6, dtype="f4").reshape(2, 3)
     buffer = device.from_numpy(array)
-    array[0, 0] = buffer.numpy()[0, 1] = np.asarray(buffer)[0, 2] = 9
+    array[0, 0] = buffer.numpy()[0, 1] = np.array(buffer)[0, 2] = 9
     assert buffer.numpy().tolist() == [[0, 1, 2], [3, 4, 5]]
     assert (len(buffer), buffer.shape, buffer.dtype) == (2, (2, 3), np.float32)
 

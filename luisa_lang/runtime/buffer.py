@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bytecode_frontend.values.numbers import i32, raw_of
 from bytecode_frontend.values.places import HostPlace, constant_place
 from lowering.ir.nodes import Input, Region
+from luisa_lang.runtime.exports import Exported
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element, alignment_of, dtype_of, size_of
@@ -23,7 +24,7 @@ _MAX_KNOWN_ROW = 4
 """Kernels are compiled for the stride of rows this short, so that the CPU can load them as vectors."""
 
 
-class Buffer(Strided, Generic[T]):
+class Buffer(Strided, Exported, Generic[T]):
     """An array on a device, from `Device.create_buffer`, `Device.from_numpy` or `lc.view`."""
 
     __slots__ = ("__weakref__", "_place", "element", "key", "memory", "shape", "span", "strides", "words")
@@ -106,11 +107,6 @@ class Buffer(Strided, Generic[T]):
     def numpy(self) -> NDArray[Any]:
         """A copy. The components of vectors, and a matrix's columns and rows, are further dimensions."""
         return self._on_host(is_read=True)[0].copy(order="C")
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if copy is False:
-            raise ValueError("a buffer becomes a NumPy array only by copying")
-        return np.asarray(self.numpy(), dtype)
 
     def copy_from(self, source: Any) -> None:
         """Take the contents of an array that has the shape of `numpy()`. Numbers are converted."""

@@ -21,6 +21,7 @@ from lowering.cpu.widths import native_lanes
 from lowering.cuda.gpu import Gpu, open_gpu
 from lowering.cuda.launching import create_stream
 from lowering.cuda.numba_adapter import CudaUnavailable
+from luisa_lang.runtime import numba_arrays  # noqa: F401
 from luisa_lang.runtime.buffer import Buffer, converted
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.cpu import CpuStream

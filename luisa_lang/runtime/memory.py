@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol
 
+from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
 from luisa_lang.threads import running
-
-if TYPE_CHECKING:
-    from lowering.cuda.gpu import Gpu
 
 
 class Work(Protocol):
@@ -32,6 +30,13 @@ class Memory:
     def wait(self) -> None:
         while self.users:
             self.users.pop().synchronize()
+
+    def precede(self, stream: int) -> None:
+        """Have a CUDA stream wait for the work on this memory of a GPU, while the host goes on."""
+        assert self.gpu
+        users: list[Any] = list(self.users)
+        for earlier in (DEFAULT_STREAM, *(user.__cuda_stream__()[1] for user in users)):
+            self.gpu.order(earlier, stream)
 
     def transfer(self, destination: int, source: int, size: int) -> None:
         """Copy between addresses, one of which is in this memory."""

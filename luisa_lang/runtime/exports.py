@@ -1,0 +1,138 @@
+"""How other libraries take a buffer, without a copy."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from lowering.cuda.gpu import DEFAULT_STREAM
+from luisa_lang.runtime import dlpack
+from luisa_lang.runtime.memory import Memory
+from luisa_lang.types.strided import dense_strides
+
+
+class _Described:
+    """What NumPy makes an array of, and then keeps alive."""
+
+    def __init__(self, interface: dict[str, Any], memory: Memory) -> None:
+        self.__array_interface__, self._memory = interface, memory
+
+
+class Exported:
+    """A buffer's side of the protocols. Vectors and matrices add axes, as in `numpy()`."""
+
+    __slots__ = ()
+    memory: Memory
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    span: range
+    words: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        raise NotImplementedError
+
+    def numpy(self) -> NDArray[Any]:
+        raise NotImplementedError
+
+    def _interface(self) -> dict[str, Any]:
+        base, inner = self.dtype.base, self.dtype.shape
+        shape, strides = self.shape + inner, self.strides + dense_strides(inner, base.itemsize)
+        return {
+            "version": 3,
+            "data": (self.words[0], not self.memory.is_writable),
+            "typestr": base.str,
+            "shape": shape,
+            "strides": strides if self.span and strides != dense_strides(shape, base.itemsize) else None,
+        }
+
+    def _at_its_address(self) -> NDArray[Any]:
+        """If that is a GPU's, the array serves only as a description, and must not be read or printed."""
+        return np.asarray(_Described(self._interface(), self.memory)).view(self.dtype.base)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if self.memory.gpu is None:
+            self.memory.wait()
+            return np.array(self._at_its_address(), dtype, copy=copy)
+        if copy is False:
+            raise ValueError("a GPU's buffer becomes a NumPy array only by copying")
+        return np.asarray(self.numpy(), dtype)
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        if self.memory.gpu:
+            raise AttributeError("a GPU's buffer has no __array_interface__")
+        base = self.dtype.base
+        if base.fields and np.dtype(base.descr) != base:
+            # NumPy would make fields of the padding. Without this attribute it asks `__array__`.
+            raise AttributeError("a buffer of padded structs has no __array_interface__; use np.asarray")
+        self.memory.wait()
+        return self._interface() | {"descr": base.descr}
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """Some consumers ignore a stream, and the others wait for it on the host, so we wait here."""
+        if not self.memory.gpu:
+            raise AttributeError("a buffer on the CPU has no __cuda_array_interface__")
+        self.memory.wait()
+        self.memory.gpu.synchronize(DEFAULT_STREAM)  # which allocates and clears it
+        interface = self._interface() | {"descr": self.dtype.base.descr, "stream": None}
+        return interface if self.span else interface | {"data": (0, not self.memory.is_writable)}
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (dlpack.CUDA, self.memory.gpu.index) if self.memory.gpu else (dlpack.CPU, 0)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """NumPy makes the capsules: its deleter is safe on any thread, and while Python shuts down."""
+        gpu, here = self.memory.gpu, self.__dlpack_device__()
+        if gpu is None and stream not in (None, dlpack.UNORDERED):
+            raise BufferError("this buffer is on the CPU, so a CUDA stream cannot use it")
+        if self.dtype.base.fields:
+            raise BufferError("DLPack has no structs; np.asarray and @cuda.jit take them as records")
+        target = here if dl_device is None else tuple(dl_device)
+        given = {"max_version": max_version, "copy": copy}  # NumPy 2.0 takes neither
+        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        if target == (dlpack.CPU, 0):
+            if gpu and copy is False:
+                raise BufferError("a GPU's buffer reaches the CPU only by copying")
+            if gpu and max_version:
+                options["copy"] = True  # so that the capsule says that it is one
+            return self.__array__().__dlpack__(**options)
+        if gpu is None or target != here or copy:
+            raise BufferError("a buffer is shared on its own device, or copied to the CPU")
+        if stream is not None and (not isinstance(stream, int) or stream < dlpack.UNORDERED):
+            raise ValueError(f"a CUDA stream is given by its handle, not as {stream!r}")
+        if stream != dlpack.UNORDERED:
+            self.memory.precede(stream or DEFAULT_STREAM)
+        capsule = self._at_its_address().__dlpack__(**options)
+        dlpack.place_on_gpu(capsule, gpu.index, self.words[0] if self.span else 0)
+        return capsule
+
+    def _numba_array_type(self) -> Any:
+        flags, element = self._at_its_address().flags, numba.from_dtype(self.dtype.base)
+        layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
+        return numba.types.Array(element, len(self.shape) + self.dtype.ndim, layout, not flags.writeable)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """For `@cuda.jit`. A CPU's buffer gets its type in `numba_arrays`."""
+        if not self.memory.gpu:
+            raise AttributeError("a buffer on the CPU has no _numba_type_")
+        return self._numba_array_type()
+
+    @property
+    def __cuda_memory__(self) -> bool:
+        """Whether it is Numba's own. `@cuda.jit` asks this first, and would launch on a CPU's address."""
+        if not self.memory.gpu:
+            raise TypeError("this buffer is on the CPU; numba.cuda copies np.asarray(buffer) to a GPU")
+        return False
