@@ -3,6 +3,7 @@
 import functools
 import hashlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import llvmlite.binding as llvm
 import numba
@@ -19,6 +20,9 @@ THREAD_COUNT = "get_num_threads"
 _PIPELINE = {"opt": 1, "loop_vectorize": False, "slp_vectorize": False}
 
 user_cache_dir: Callable[[str], str] = appdirs.user_cache_dir
+
+numba_lock: AbstractContextManager[object] = global_compiler_lock
+"""To be taken before our compiler's lock, since Numba holds it while it has an `@lc.func` compiled."""
 
 
 @functools.cache

@@ -21,6 +21,7 @@ from bytecode_frontend.instantiate import (
 )
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.markers import is_library
+from lowering.cpu.numba_adapter import numba_lock
 from lowering.ir.nodes import Options
 from luisa_lang.runtime import profiling
 from luisa_lang.runtime.interop import as_array
@@ -86,7 +87,7 @@ class Instances(ABC, Generic[T]):
 
     def _add(self, key: Hashable, args: Args, kwargs: dict[str, Any]) -> tuple[Instance, T]:
         options = replace(self.options, fuse_multiply_add=settings.fuse_multiply_add)
-        with compiling(), profiling.compilation(self.function):
+        with numba_lock, compiling(), profiling.compilation(self.function):
             if len(self._signatures) >= _MAX_SIGNATURES:
                 del self._signatures[next(iter(self._signatures))]
             signature = self._signatures.setdefault(key, _Signature())
