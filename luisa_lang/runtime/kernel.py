@@ -17,7 +17,9 @@ from bytecode_frontend.instantiate import (
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from lowering.ir.nodes import Options
+from luisa_lang import pickling
 from luisa_lang.functions import plain_function
+from luisa_lang.pickling.classes import tolerate_copies
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.instances import Args, Instances
@@ -48,7 +50,11 @@ class Kernel(Instances[Compiled]):
         return kernel_body(self.function, args, kwargs)
 
     def _product(self, instance: Instance) -> Compiled:
+        instance.guards = tolerate_copies(instance.guards)
         return Compiled(self.function, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.by_name_or_value(self, Kernel, (self.function, self.options))
 
     @property
     def dispatch(self) -> NoReturn:

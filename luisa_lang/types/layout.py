@@ -95,9 +95,19 @@ def type_maker(function: F) -> F:
         cls = function(*args)
         if isinstance(cls, Made) and "_recipe" not in vars(cls):
             cls._recipe = make, args  # type: ignore[attr-defined]
+            if not cls.__name__.isidentifier() or cls.__module__ != "luisa_lang":
+                _make_findable(cls)
         return cls
 
     return typing.cast(F, make)
+
+
+def _make_findable(cls: type) -> None:
+    """cloudpickle copies a class that it cannot find by name, and a copy would be another type."""
+    cls.__module__, cls.__qualname__ = __name__, cls.__name__
+    if globals().setdefault(cls.__qualname__, cls) is not cls:
+        cls.__qualname__ = f"{cls.__name__} at {id(cls):#x}"
+        globals()[cls.__qualname__] = cls
 
 
 copyreg.pickle(Made, lambda cls: vars(cls).get("_recipe", cls.__qualname__))

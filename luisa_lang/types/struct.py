@@ -224,8 +224,19 @@ def pytree(cls: type[T]) -> type[T]:
                 zero = _zero_maker(annotation, sys._getframe(1)) or functools.partial(_missing, cls, name)
                 setattr(cls, name, dataclasses.field(default_factory=zero))
         dataclasses.dataclass(cls, eq=False)
-    pytrees.register(cls)
+    cls._lc_registration = _Registration(cls)  # type: ignore[attr-defined]
     return cls
+
+
+class _Registration:
+    """As an attribute of the class, it registers it again wherever cloudpickle takes a copy."""
+
+    def __init__(self, cls: type) -> None:
+        self._class = cls
+        pytrees.register(cls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Registration, (self._class,)
 
 
 def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:

@@ -1,0 +1,74 @@
+"""Keeps kernels compiled while a class arrives again and again.
+
+cloudpickle keeps such a class, but each time replaces its members with new copies, which guards would see.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from bytecode_frontend.evaluation.attributes import find
+from bytecode_frontend.inputs import Guard, static_key
+from luisa_lang.pickling import is_copied_by_cloudpickle
+from luisa_lang.pickling.fingerprints import fingerprint
+
+
+def tolerate_copies(guards: Sequence[Guard]) -> list[Guard]:
+    """Those of the methods and fields of a class that travels by value will accept a copy."""
+    result: list[Guard] = []
+    inheriting: dict[Sequence[type], None] = {}
+    for guard in guards:
+        is_member = hasattr(type(guard.fixed), "__get__") or isinstance(guard.fixed, MethodType)
+        classes = _travelling_classes(guard.read) if is_member else ()
+        result.append(_tolerant(guard) if classes else guard)
+        if classes and (function := _function_in(guard.fixed)) and "super" in function.__code__.co_names:
+            inheriting[classes] = None
+    return result + [_tolerant(guard) for classes in inheriting for guard in _inherited(classes)]
+
+
+def _travelling_classes(read: Any) -> Sequence[type]:
+    """Those that a guard looks up its name in, if they travel by value."""
+    if not isinstance(read, partial) or read.func not in (find, getattr):
+        return ()
+    owner, name = read.args
+    classes = owner if read.func is find else (owner if isinstance(owner, type) else type(owner)).__mro__
+    return classes if find(classes, name) is not None and is_copied_by_cloudpickle(classes[0]) else ()
+
+
+def _inherited(classes: Sequence[type]) -> Iterator[Guard]:
+    """The evaluator does not guard what `super()` finds, which can change behind an unchanged override."""
+    for cls in filter(is_copied_by_cloudpickle, classes):
+        for name, member in vars(cls).items():
+            if _function_in(member):
+                read, label = partial(find, (cls,), name), f"{cls.__name__}.{name}"
+                yield Guard(read, [static_key(member)], label, member, [], is_raw=False)
+
+
+def _tolerant(guard: Guard) -> Guard:
+    read = guard.read
+    original = accepted = guard.fixed
+
+    def tolerant() -> Any:
+        nonlocal accepted
+        value = read()
+        if value is accepted or _is_copy(value, original):
+            accepted = value
+            return original
+        return value
+
+    return guard._replace(read=tolerant)
+
+
+def _is_copy(member: Any, original: Any) -> bool:
+    new, old = _function_in(member), _function_in(original)
+    if new and old and new.__globals__ is old.__globals__:
+        return False  # the user has replaced it, and may go on to change what it closes over
+    known = fingerprint(original, is_copied_by_cloudpickle)
+    return known is not None and known == fingerprint(member, is_copied_by_cloudpickle)
+
+
+def _function_in(member: Any) -> FunctionType | None:
+    for name in ("fget", "__func__", "function"):
+        member = getattr(member, name, member)
+    return member if isinstance(member, FunctionType) else None
