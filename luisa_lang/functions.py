@@ -9,6 +9,7 @@ from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import DeviceFunction, runs_natively
 from bytecode_frontend.values.numbers import from_numpy
 from bytecode_frontend.values.places import KernelArray, Reference, by_value
+from luisa_lang import pickling
 from luisa_lang.types.strided import Strided
 
 runs_natively(__name__)
@@ -33,13 +34,32 @@ def _marked(function: Any, is_traced: bool) -> Any:
         return type(function)(_marked(function.__func__, is_traced))
     if active():
         return function  # defined inside a kernel, it is inlined as any closure is
-    plain = plain_function(function, "trace" if is_traced else "func")
+    return _Function(plain_function(function, "trace" if is_traced else "func"), is_traced)
 
-    def on_host(*args: Any, **kwargs: Any) -> Any:
-        result = plain(*map(from_numpy, args), **{name: from_numpy(value) for name, value in kwargs.items()})
-        return result if is_traced else by_value(result)
 
-    return DeviceFunction(plain, on_host, is_traced)
+class _Function(DeviceFunction[..., Any]):
+    __slots__ = ("_type",)  # not in `__dict__`, from where `functools.wraps` would copy it to a wrapper
+    _type: object
+
+    def __init__(self, plain: FunctionType, is_traced: bool) -> None:
+        def on_host(*args: Any, **kwargs: Any) -> Any:
+            keywords = {name: from_numpy(value) for name, value in kwargs.items()}
+            result = plain(*map(from_numpy, args), **keywords)
+            return result if is_traced else by_value(result)
+
+        super().__init__(plain, on_host, is_traced)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.by_name_or_value(self, _Function, (self.function, self.is_traced))
+
+    @property
+    def _numba_type_(self) -> object:
+        """What Numba asks of an object that it does not know."""
+        if not hasattr(self, "_type"):
+            from luisa_lang.numba_calls.inference import CalleeType  # only Numba's users pay for it
+
+            self._type = CalleeType(self)
+        return self._type
 
 
 def plain_function(function: Any, decorator: str) -> FunctionType:

@@ -68,7 +68,7 @@ def export(subject: Subject, examples: Sequence[Any], name: str) -> Export:
             return inputs.capture(subject, label, lambda: value, label)
 
         keywords = {key: fixed(key, value) for key, value in subject.keywords.items()}
-        return parameters.result(_evaluate(subject, (*map(fixed, names, subject.args), *declared), keywords))
+        return parameters.result(evaluate(subject, (*map(fixed, names, subject.args), *declared), keywords))
 
     def captured(value: Any) -> Captured | None:
         return None if (array := as_array(value)) is None else Captured(array, attempts[-1])
@@ -99,7 +99,7 @@ def export(subject: Subject, examples: Sequence[Any], name: str) -> Export:
     return Export(name, parameters.declared, program, is_kernel)
 
 
-def _evaluate(subject: Subject, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def evaluate(subject: Subject, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     marked = subject.marked
     if isinstance(marked, DeviceFunction) and marked.is_traced:
         return calls.call(marked, *args, **keywords)

@@ -52,9 +52,14 @@ def show_log(data: bytes, is_cut: bool) -> None:
 
 def fault(data: bytes) -> BaseException:
     record = next(_records(data))
-    cls, site = record.message.error or RuntimeError, record.message.site
+    site = record.message.site
+    return exception(record.message, describe(record.text, site and Site(site.position), record.thread))
+
+
+def exception(message: Message, text: str) -> BaseException:
+    cls = message.error or RuntimeError
     error = cls.__new__(cls)  # the user's own constructor may take anything
-    error.args = (describe(record.text, site and Site(site.position), record.thread),)
+    error.args = (_Verbatim(text),)
     return error
 
 
