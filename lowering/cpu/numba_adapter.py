@@ -1,4 +1,4 @@
-"""The only file that touches Numba's CPU target, whose entry points are semi-private."""
+"""All that kernels need of Numba's CPU target, whose entry points are semi-private."""
 
 import functools
 import hashlib
