@@ -291,7 +291,10 @@ class Inputs:
 
     def _at_call(self, source: Value) -> Any:
         if isinstance(source, Instr):
-            args, formula = [*map(self._at_call, source.args)], _formula(source.op, source.args[0].type, source.type)
+            args, formula = (
+                [*map(self._at_call, source.args)],
+                _formula(source.op, source.args[0].type, source.type),
+            )
             return derive(formula, *args) if any(type(x) is Deferred for x in args) else formula(*args)
         if source in self._words:
             position, value = self._words[source]

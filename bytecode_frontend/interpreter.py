@@ -253,7 +253,9 @@ class Interpreter(Stack):
 
     def do_make_function(self, _: None) -> None:
         code = self.stack.pop()
-        self.push(FunctionType(code, self.function.__globals__, closure=(*(CellType() for _ in code.co_freevars),)))
+        self.push(
+            FunctionType(code, self.function.__globals__, closure=(*(CellType() for _ in code.co_freevars),))
+        )
 
     def do_function_attribute(self, flag: int) -> None:
         value, function = self.take(2)

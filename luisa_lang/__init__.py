@@ -12,6 +12,7 @@ from luisa_lang import patterns as patterns
 from luisa_lang.dropin.jit import jit as jit
 from luisa_lang.dropin.ranges import ndrange as ndrange
 from luisa_lang.dropin.ranges import prange as prange
+from luisa_lang.dropin.vectorize import vectorize as vectorize
 from luisa_lang.export.compiler import Compiler as Compiler
 from luisa_lang.functions import copy as copy
 from luisa_lang.functions import func as func

@@ -364,3 +364,18 @@ def test_a_counter_that_wraps_leaves_its_grid(x):
             total += int(counter)
         counter += 6
     return total
+
+
+def test_a_loop_after_an_unrolled_loops_only_break(each):
+    def function(x):
+        for k in range(3):
+            for item in (1, x):
+                if item > k + 1:
+                    break
+            else:
+                break
+            for step in reversed(range(2)):
+                x += step
+        return x
+
+    assert each(function, np.int32([0, 2, 9])) == [function(x) for x in (0, 2, 9)]

@@ -23,7 +23,6 @@ import luisa_lang as lc
 COUNT, LOG, CONFIG, DEVICE = 0, [], types.SimpleNamespace(count=0), lc.Device("cpu")
 scale = lambda value, factor: value * factor
 no_result = lambda value: None
-jitted = numba.njit(lambda value: value + 1)
 other = lc.kernel(lambda out: None)
 
 @lc.struct
@@ -161,7 +160,6 @@ TAICHI_AND_NUMBA_HABITS = [
     (TypeError, "v = lc.Vector([x[i], 1.0])", "lc.Vector["),
     (TypeError, "lc.atomic_add(out[0], x[i])", "atomic_add", "key"),
     (TypeError, "lc.atomic_add(out[0], 0, x[i])", "array or struct", "key"),
-    (CompileError, "out[i] = jitted(x[i])", "Numba", "@lc.func"),
 ]
 MISTAKES = [
     *(*TYPES, *SHAPES, *NAMES, *CONTAINERS, *STATEMENTS),

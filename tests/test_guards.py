@@ -349,3 +349,23 @@ def test_a_lambda_that_is_more_than_called_selects_its_own_instantiation(watch):
     for use in (lambda f: f is first, lambda f: {first: 1, second: 0}[f], lambda f: 2 - lc.comptime(f())):
         call = watch(use)
         assert [call(first), call(second), call(first)] == [1, 0, 1]
+
+
+def test_a_parents_method_behind_super(monkeypatch):
+    class Parent:
+        def value(self, x):
+            return x + 1
+
+    class Child(Parent):
+        def value(self, x):
+            return super().value(x) * 2
+
+    @lc.kernel
+    def apply(out):
+        out[0] = Child().value(out[0])
+
+    out = np.zeros(1)
+    lc.Device("cpu").run(apply(out).dispatch(1))
+    monkeypatch.setattr(Parent, "value", lambda self, x: x + 10)
+    lc.Device("cpu").run(apply(out).dispatch(1))
+    assert out[0] == 24

@@ -112,9 +112,16 @@ def _group(entry: Step) -> list[BasicBlock]:
             predecessors[successor].append(step)
     blocks: dict[Step, BasicBlock] = {}
     tests = {step.operation.position.line for step in steps if step.operation.name == "branch"}
+    # What follows a `for` loop's only `break` is no part of the loop.
+    bodies = [
+        range(step.index, step.successors[1].index) for step in steps if step.operation.name == "iterate"
+    ]
     for step in steps:
         sources = predecessors[step]
         follows_one = len(sources) == 1 and len(sources[0].successors) == 1
+        follows_one = follows_one and not any(
+            sources[0].index in body and step.index >= body.stop for body in bodies
+        )
         if follows_one and step.operation.name != "iterate" and not _may_end_arm(sources[0], step, tests):
             blocks[step] = blocks[sources[0]]
             blocks[step].operations.append(step.operation)

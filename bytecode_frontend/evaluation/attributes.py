@@ -69,6 +69,10 @@ def load(value: Any, name: str) -> Any:
     if isinstance(value, super) and not isinstance(receiver := value.__self__, type):  # type: ignore[attr-defined]
         classes = type(receiver).__mro__
         classes = classes[classes.index(value.__thisclass__) + 1 :]  # type: ignore[attr-defined]
+        if not all(map(_is_fixed, classes)):
+            state.inputs.capture(
+                type(receiver), (name, classes), partial(find, classes, name), f"super().{name}"
+            )
     found = find(classes, name)
     if found is not None and receiver is value and (hasattr(found, "__set__") or special(found, "__get__")):
         _guarded(type(value), name)

@@ -204,8 +204,10 @@ class Frame(Operations):
         self.run(node.exhausted)
 
     def _splits_by_array(self, node: Loop) -> bool:
-        """After two arrays may have been swapped, an innermost loop gets a copy for each, not a test in each pass."""
-        used = {op.arg for op in node.operations if op.name == "load_local"} - {op.arg for op in node.assigned}
+        """If arrays may have been swapped, an innermost loop gets a copy for each, and no test inside."""
+        used = {op.arg for op in node.operations if op.name == "load_local"} - {
+            op.arg for op in node.assigned
+        }
         choices = [name for name in sorted(used) if _is_one_of_two_arrays(self.held(name))]
         if not 0 < len(choices) <= _MAX_SPLITS or any(loops_in(node.body)):
             return False

@@ -53,7 +53,13 @@ def values_for(mapping: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
 
 
 @by_cases
-def fields_for(subject: Any, cls: type, positional: int, names: tuple[str, ...], load: Callable[[Any, str], Any] = attributes.load) -> tuple[Any, ...] | None:
+def fields_for(
+    subject: Any,
+    cls: type,
+    positional: int,
+    names: tuple[str, ...],
+    load: Callable[[Any, str], Any] = attributes.load,
+) -> tuple[Any, ...] | None:
     if not is_instance(subject, cls):
         return None
     order = getattr(cls, "__match_args__", None)

@@ -15,7 +15,7 @@ from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.values import pytrees, scalar_math
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
-from bytecode_frontend.values.numbers import TYPED, Kind, Number, kind_of
+from bytecode_frontend.values.numbers import Kind, Number, kind_for_dtype, kind_of
 from bytecode_frontend.values.places import Reference
 
 Handler = Callable[..., Any]
@@ -74,7 +74,9 @@ def _power(base: Any, exp: Any, mod: Any = None) -> Any:
 
 _SPECIAL_METHODS = {int: "__int__", float: "__float__", round: "__round__"}
 _SPECIAL_METHODS |= {function: f"__{function.__name__}__" for function in (math.floor, math.ceil, math.trunc)}
-_NUMPY_TYPES = {kind.dtype.type: kind for kind in TYPED.values()} | {np.bool_: bool}
+_NUMPY_TYPES = {
+    np.dtype(code).type: kind for code in "?bBhHiIlLqQefd" if (kind := kind_for_dtype(np.dtype(code)))
+}
 _IN_THE_PRELUDE: dict[Any, Handler] = {
     sum: evaluated(prelude.total),
     min: evaluated(prelude.extremum, False),

@@ -183,7 +183,9 @@ class Paths:
 
     # Loops
 
-    def repeat(self, assigned: Iterable[Variable], evaluate_pass: Callable[[], object]) -> dict[Variable, Shape]:
+    def repeat(
+        self, assigned: Iterable[Variable], evaluate_pass: Callable[[], object]
+    ) -> dict[Variable, Shape]:
         """A run-time loop. A pass is discarded and evaluated again until it fits what the loop carries."""
         context, entry = current(), self.state
         start, known = context.tick(), self._loop_shapes.setdefault(context.occurrence("loop"), {})

@@ -53,7 +53,7 @@ class Context:
         raise NotImplementedError
 
     def known_at_call(self, number: Any) -> Any:
-        """A run-time number as a deferred one, if it follows from what is passed. Otherwise it is returned."""
+        """A run-time number as a deferred one, if it follows from what is passed, or else as it is."""
         raise NotImplementedError
 
     def guard_contents(self, value: Any) -> None:

@@ -49,7 +49,7 @@ class Scalar(Operators):
 
     def __init_subclass__(cls) -> None:
         cls.__module__ = "luisa_lang"  # where pickles find it
-        cls.dtype = np.dtype(cls.ir_type.code)
+        cls.dtype = np.dtype(np.dtype(cls.ir_type.code).name)  # np.int64, not its twin np.longlong
 
     def __new__(cls, value: Any = 0) -> Any:
         return Scalar.construct(value, cls)

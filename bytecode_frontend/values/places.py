@@ -133,7 +133,9 @@ class KernelPlace(Place):
         return self.region, self.displacement if self.is_exact else None
 
     def at(self, displacement: int) -> KernelPlace:
-        return KernelPlace(self.region, self.offset, self.displacement + displacement, self.is_exact, self.indices)
+        return KernelPlace(
+            self.region, self.offset, self.displacement + displacement, self.is_exact, self.indices
+        )
 
     def indexed(self, offset: Any, extent: int | None) -> KernelPlace:
         if not isinstance(offset, Number):
@@ -141,10 +143,14 @@ class KernelPlace(Place):
         builder = current().builder
         type = max(self.offset.type, offset.ir.type, key=lambda type: type.bits)
         total = builder.emit(ops.ADD, builder.convert(self.offset, type), builder.convert(offset.ir, type))
-        return KernelPlace(self.region, total, self.displacement, self.is_exact and extent is None, self.indices)
+        return KernelPlace(
+            self.region, total, self.displacement, self.is_exact and extent is None, self.indices
+        )
 
     def access(self, **remark: Any) -> Access:
-        return Access(self.region, self.displacement, None, Remark(self.cell[1], indices=self.indices, **remark))
+        return Access(
+            self.region, self.displacement, None, Remark(self.cell[1], indices=self.indices, **remark)
+        )
 
     def load(self, kind: Kind, **remark: Any) -> Number:
         return Number(current().builder.load(IR_TYPES[kind], self.offset, self.access(**remark)), kind)

@@ -92,7 +92,9 @@ def _select(builder: Builder, type: Type, condition: Value, a: Value, b: Value) 
 
 @_rule(ops.VALID)
 def _valid(builder: Builder, type: Type, position: Value, length: Value) -> Value | None:
-    is_known = isinstance(position, Const) and isinstance(length, Const) and 0 <= position.value < length.value
+    is_known = (
+        isinstance(position, Const) and isinstance(length, Const) and 0 <= position.value < length.value
+    )
     return position if is_known else None
 
 

@@ -51,6 +51,10 @@ COMPLEX_ELEMENTS: dict[np.dtype[Any], Element] = {np.dtype("c8"): _Complex64, np
 _COMPLEX_DTYPES = {element: dtype for dtype, element in COMPLEX_ELEMENTS.items()}
 
 
+def element_of(dtype: np.dtype[Any]) -> Element:
+    return COMPLEX_ELEMENTS.get(dtype) or element_for(dtype)
+
+
 def dtype_of_element(element: Element) -> np.dtype[Any]:
     return _COMPLEX_DTYPES.get(element) or layout.dtype_of(element)
 
@@ -68,8 +72,8 @@ class Methods:
     """Each is NumPy's function of the same name."""
 
     __slots__ = ()
-    dtype: np.dtype[Any]
-    bounds: tuple[Any, ...]
+    dtype: Any
+    bounds: Any
     advice = ""
 
     def __getattr__(self, name: str) -> Any:
@@ -82,7 +86,9 @@ class Methods:
     def flatten(self) -> NumpyView:
         source = operand(self)
         bound = None if any(bound is None for bound in source.bounds) else math.prod(source.bounds)
-        result: NumpyView = machine().call(whole.flatten, scratch((source.size,), self.dtype, (bound,)), Reader(source))
+        result: NumpyView = machine().call(
+            whole.flatten, scratch((source.size,), self.dtype, (bound,)), Reader(source)
+        )
         return result
 
     def astype(self, dtype: Any) -> Expression:
@@ -100,7 +106,9 @@ class NumpyView(Methods, KernelView):
     __slots__ = ("_axes", "_fixed")
     host_type = np.ndarray
 
-    def __init__(self, form: Form, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> None:
+    def __init__(
+        self, form: Form, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
+    ) -> None:
         super().__init__(form, place, shape, strides)
         self._axes = [Axis(number) for number in range(len(shape))]
         self._fixed: dict[int, Any] | None = None  # the indices along the whole array's other axes
@@ -117,7 +125,7 @@ class NumpyView(Methods, KernelView):
         return view if isinstance(view, NumpyView) else cls(view._form, view._place, view.shape, view.strides)
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> Any:  # type: ignore[override]
         return dtype_of_element(self.element)
 
     @property
@@ -148,9 +156,18 @@ class NumpyView(Methods, KernelView):
         given = key if isinstance(key, tuple) else (key,)
         for position, part in enumerate(given):
             if part is Ellipsis:
-                return *given[:position], *[slice(None)] * (self.ndim + 1 - len(given)), *given[position + 1 :]
+                return (
+                    *given[:position],
+                    *[slice(None)] * (self.ndim + 1 - len(given)),
+                    *given[position + 1 :],
+                )
         for part in given:
-            if part is None or is_array(part) or isinstance(part, list) or kind_of(part) in (bool, numpy_bool):
+            if (
+                part is None
+                or is_array(part)
+                or isinstance(part, list)
+                or kind_of(part) in (bool, numpy_bool)
+            ):
                 raise needs_host("a compiled loop indexes only with integers and slices", [self.bounds])
         return given
 
@@ -164,7 +181,9 @@ class NumpyView(Methods, KernelView):
             if isinstance(part, slice):
                 first, _, step = span_of(part, length)
                 bound = _slice_bound(part, step)
-                bound = bound if bound is not None else axis.bound if at_call(length) is None else at_call(length)
+                bound = (
+                    bound if bound is not None else axis.bound if at_call(length) is None else at_call(length)
+                )
                 axes.append(Axis(axis.of_whole, axis.first + first * axis.step, axis.step * step, bound))
             elif kind_of(part):
                 fixed[axis.of_whole] = axis.first + cast(part, int) * axis.step
@@ -172,7 +191,9 @@ class NumpyView(Methods, KernelView):
         if left:
             view = self._part(place, *zip(*left, strict=True))
             return self._derive(view, [*axes, *self._axes[len(key) :]], fixed) if is_known else view  # type: ignore[return-value]
-        return replace(place, indices=tuple(ir_of(fixed[axis]) for axis in sorted(fixed))) if is_known else place
+        return (
+            replace(place, indices=tuple(ir_of(fixed[axis]) for axis in sorted(fixed))) if is_known else place
+        )
 
     def __getitem__(self, key: Any) -> Any:
         if isinstance(key, str):
@@ -213,7 +234,11 @@ class NumpyView(Methods, KernelView):
     def _assign(self, value: Any) -> None:
         source = operand(value)
         if is_array(source):
-            if isinstance(source, NumpyView) and source._is_aligned_with(self) and source._place.is_same(self._place):
+            if (
+                isinstance(source, NumpyView)
+                and source._is_aligned_with(self)
+                and source._place.is_same(self._place)
+            ):
                 return  # as the second half of `a[i] += b`
             if any(self._may_overtake(view, is_aligned) for view, is_aligned in _sources(source, self.shape)):
                 source = stored(source)
@@ -234,7 +259,9 @@ class NumpyView(Methods, KernelView):
         if self._fixed is None or other._fixed is None or self.ndim != other.ndim:
             return False
         pairs = zip(self._axes, other._axes, strict=True)
-        return all((a.of_whole, a.step) == (b.of_whole, b.step) and is_same(a.first, b.first) for a, b in pairs)
+        return all(
+            (a.of_whole, a.step) == (b.of_whole, b.step) and is_same(a.first, b.first) for a, b in pairs
+        )
 
     def elements(self, shape: Sequence[int]) -> list[Any]:
         """All of them, in order. It must have this shape."""
@@ -244,7 +271,11 @@ class NumpyView(Methods, KernelView):
 
 def _slice_bound(part: slice, step: int) -> Any:
     """As of the window `[i - 1 : i + 2]`."""
-    return distance(part.start, part.stop) if step > 0 and is_run_time(part.start) and is_run_time(part.stop) else None
+    return (
+        distance(part.start, part.stop)
+        if step > 0 and is_run_time(part.start) and is_run_time(part.stop)
+        else None
+    )
 
 
 @dataclass(eq=False)
@@ -257,7 +288,7 @@ def scratch(shape: Sequence[Any], dtype: np.dtype[Any], bounds: Sequence[Any] | 
     bounds = [*map(at_call, shape)] if bounds is None else bounds
     if any(bound is None for bound in bounds):
         raise needs_host("the size of an array that a compiled loop makes must be known before the loop")
-    element = COMPLEX_ELEMENTS.get(dtype) or element_for(dtype)
+    element = element_of(dtype)
     room = tuple(map(lengths.capacity, bounds))
     size = math.prod(room) * dtype.itemsize
     if size > MAX_LOCAL_BYTES:
@@ -266,7 +297,11 @@ def scratch(shape: Sequence[Any], dtype: np.dtype[Any], bounds: Sequence[Any] | 
     shape = [length if (known := lengths.exact(length)) is None else known for length in shape]
     for length, most in zip(shape, room, strict=True):
         fault_if((length < 0) | (length > most), functools.partial(_bad_length, length))
-    cells = [(at + n, IR_TYPES[kind]) for at in range(0, size, dtype.itemsize) for n, kind in layout.cells_of(element)]
+    cells = [
+        (at + n, IR_TYPES[kind])
+        for at in range(0, size, dtype.itemsize)
+        for n, kind in layout.cells_of(element)
+    ]
     region = Scratch(Space.LOCAL, size=size, cells=cells)
     current().journal.append(functools.partial(setattr, region, "is_discarded", True))
     strides = dense_strides(room, dtype.itemsize)
@@ -287,9 +322,11 @@ def from_items(items: Sequence[Any], shape: Sequence[int], dtype: np.dtype[Any])
 
 def from_sequence(given: Any, dtype: np.dtype[Any] | None = None) -> NumpyView:
     """As `np.array` of nested tuples or lists."""
-    shape, items = [], [given]
+    shape, items = list[int](), [given]
     while items and all(isinstance(item, tuple | list | NumberList) or is_array(item) for item in items):
-        rows = [[*map(item.__getitem__, _exact_indices(item))] if is_array(item) else list(item) for item in items]
+        rows = [
+            [*map(item.__getitem__, _exact_indices(item))] if is_array(item) else list(item) for item in items
+        ]
         if len({len(row) for row in rows}) > 1:
             raise ValueError("the rows of an array must have one length")
         shape, items = [*shape, len(rows[0])], [item for row in rows for item in row]
@@ -309,7 +346,9 @@ class Expression(Methods, Symbolic):
     type_name = "array"
     __iter__, __len__ = whole.each, whole.length
 
-    def __init__(self, shape: Sequence[Any], bounds: Sequence[Any], dtype: np.dtype[Any], item: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, shape: Sequence[Any], bounds: Sequence[Any], dtype: np.dtype[Any], item: Callable[[Any], Any]
+    ) -> None:
         self.shape, self.bounds, self.dtype, self._item = tuple(shape), tuple(bounds), dtype, item
         self.ndim, self.born = len(shape), current().tick()
         self.sources: list[tuple[NumpyView, bool]] = []
@@ -334,7 +373,9 @@ def operand(value: Any) -> Any:
     """A number, a `NumpyView` or an `Expression`."""
     if isinstance(value, tuple | list | NumberList):
         return from_sequence(value)
-    if isinstance(value, Expression) and any(view._place.region.written_at > value.born for view, _ in value.sources):
+    if isinstance(value, Expression) and any(
+        view._place.region.written_at > value.born for view, _ in value.sources
+    ):
         cause = "an array is changed after this expression of it, and before the expression is used"
         raise CompileError(cause, "Give the expression to a variable first.")
     return NumpyView.of(value) if isinstance(value, KernelView) else value
@@ -358,12 +399,15 @@ class Reader:
 
     def __call__(self, position: Sequence[Any]) -> Any:
         source, at = self._source, tuple(0 if axis is None else position[axis] for axis in self._taken)
-        return source._item(at) if isinstance(source, Expression) else source[at] if is_array(source) else source
+        return (
+            source._item(at) if isinstance(source, Expression) else source[at] if is_array(source) else source
+        )
 
 
 def _sources(array: Any, shape: Sequence[Any]) -> list[tuple[NumpyView, bool]]:
     is_whole = array.ndim == len(shape) and all(
-        own is wanted or not lengths.is_one(own) or lengths.is_one(wanted) for own, wanted in zip(array.shape, shape, strict=True)
+        own is wanted or not lengths.is_one(own) or lengths.is_one(wanted)
+        for own, wanted in zip(array.shape, shape, strict=True)
     )
     found = array.sources if isinstance(array, Expression) else [(array, True)]
     return [(view, is_aligned and is_whole) for view, is_aligned in found]

@@ -93,7 +93,10 @@ def _power(base: Complex, exponent: Complex) -> Complex:
         if exponent.imag == 0 and abs(count) <= _MAX_MULTIPLIED_POWER and count == int(count):
             product = _whole_power(base, abs(int(count))) if count else to_complex(1, kind)
             return product if count >= 0 else _divide(to_complex(1, kind), product)
-    general, is_zero = _exponential(_multiply(exponent, _logarithm(base))), (base.real == 0) & (base.imag == 0)
+    general, is_zero = (
+        _exponential(_multiply(exponent, _logarithm(base))),
+        (base.real == 0) & (base.imag == 0),
+    )
     at_zero = cast((exponent.real == 0) & (exponent.imag == 0), kind)
     return Complex(select(is_zero, at_zero, general.real), select(is_zero, 0, general.imag))
 
@@ -128,7 +131,9 @@ def _logarithm(z: Complex) -> Complex:
 def _root(z: Complex) -> Complex:
     large = _sqrt(abs(z.real) / 2 + _size(z) / 2)
     small, is_right = select(large == 0, 0, abs(z.imag) / (2 * large)), z.real >= 0
-    return Complex(select(is_right, large, small), UFUNCS[np.copysign](select(is_right, small, large), z.imag))
+    return Complex(
+        select(is_right, large, small), UFUNCS[np.copysign](select(is_right, small, large), z.imag)
+    )
 
 
 def _equals(a: Complex, b: Complex) -> Any:

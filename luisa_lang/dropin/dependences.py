@@ -34,11 +34,21 @@ class Dependences:
     def __init__(self, kernel: Function, ignored: Region, levels: Sequence[Level]) -> None:
         self._nodes, self._sources = list(walk(kernel.body)), sources(kernel)
         self._counters = {level.counter for level in levels}
-        self._inner_counters = {x for node in self._nodes if isinstance(node, Loop) for x in node.params if x.serial in levels[0].serials}
+        self._inner_counters = {
+            x
+            for node in self._nodes
+            if isinstance(node, Loop)
+            for x in node.params
+            if x.serial in levels[0].serials
+        }
         self._written = effects(kernel)[kernel].writes - {ignored}
         self._accesses: dict[Region, list[Instr]] = defaultdict(list)
         for node in self._nodes:
-            if isinstance(node, Instr) and isinstance(node.attr, Access) and node.attr.region in self._written:
+            if (
+                isinstance(node, Instr)
+                and isinstance(node.attr, Access)
+                and node.attr.region in self._written
+            ):
                 self._accesses[node.attr.region].append(node)
         self._ancestors: dict[Value, set[Value]] = {}
 
@@ -83,7 +93,9 @@ class Dependences:
             is_fixed = not any(self._depends(index, level) for index in (*written, *read))
             if is_same or (is_fixed and not any(gap.constant and not gap.terms for gap in gaps)):
                 cause = f"several iterations of this parallel loop may read and write one element of `{name}`"
-                fix = f"Use `range`, or lc.atomic_add({name}, index, value), or make the array inside the loop."
+                fix = (
+                    f"Use `range`, or lc.atomic_add({name}, index, value), or make the array inside the loop."
+                )
                 raise CompileError(cause, fix, store.site, detail)
         elif not any(gap.terms for gap in gaps) and self._is_neighbours(level, written, gaps):
             cause = f"an iteration of this parallel loop reads an element of `{name}` that another writes"
@@ -97,11 +109,19 @@ class Dependences:
                 modulus = value_at_call(value.args[1])
                 is_split = any(n.op is ops.FLOORDIV and n.args[0] is value.args[0] for n in self._instrs())
                 return modulus is not None and not is_split and bool(modulus < level.count)
-            return isinstance(value, Instr) and value.op is ops.LOAD and value.attr.region.space is not Space.LOCAL
+            return (
+                isinstance(value, Instr)
+                and value.op is ops.LOAD
+                and value.attr.region.space is not Space.LOCAL
+            )
 
         direct = self._made_from(index, hides_the_counter)
         is_slot = any(isinstance(value, Instr) and value.op is ops.ATOMIC for value in direct)
-        return is_slot or level.counter in direct or (bool(direct & self._inner_counters) and self._depends(index, level))
+        return (
+            is_slot
+            or level.counter in direct
+            or (bool(direct & self._inner_counters) and self._depends(index, level))
+        )
 
     def _instrs(self) -> Iterator[Instr]:
         return (node for node in self._nodes if isinstance(node, Instr))
@@ -121,7 +141,11 @@ class Dependences:
         conditions = (node.condition for node in self._nodes if isinstance(node, If))
         made = (value for condition in conditions for value in self._made_from(condition))
         return any(
-            isinstance(x, Instr) and x.op in (ops.MOD, ops.AND) and x.type.is_integer and self._depends(x, level) for x in made
+            isinstance(x, Instr)
+            and x.op in (ops.MOD, ops.AND)
+            and x.type.is_integer
+            and self._depends(x, level)
+            for x in made
         )
 
     # An inner loop's iterations become threads only if that is shown to be right.
@@ -161,5 +185,6 @@ class Dependences:
     def _is_invariant(self, value: Value, level: Level) -> bool:
         made = self._made_from(value)
         return level.counter not in made and all(
-            x.serial not in level.serials or (isinstance(x, Instr) and x.op.effect is ops.Effect.PURE) for x in made
+            x.serial not in level.serials or (isinstance(x, Instr) and x.op.effect is ops.Effect.PURE)
+            for x in made
         )

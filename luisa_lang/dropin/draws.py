@@ -30,7 +30,9 @@ class Generator(threading.local):
         self.state, self.spare = np.zeros(sampling.TWISTER_WORDS + 1, np.uint32), np.zeros(2)
 
     def source(self) -> sampling.Source:
-        state, spare = machine().inputs.capture(self, "state", lambda: (self.state, self.spare), "the generator")
+        state, spare = machine().inputs.capture(
+            self, "state", lambda: (self.state, self.spare), "the generator"
+        )
         return pytrees.adopt(partial(sampling.twister_word, state)), spare
 
     def seed(self) -> int:
@@ -41,8 +43,8 @@ class Generator(threading.local):
         if self.module is random:
             version, self.state[:], spare = random.getstate()
             self.spare[:] = spare is not None, spare or 0
-        elif isinstance(np.random.get_bit_generator(), np.random.MT19937):  # type: ignore[no-untyped-call]
-            _, self.state[:-1], self.state[-1], self.spare[0], self.spare[1] = np.random.get_state()  # type: ignore[assignment]
+        elif isinstance(np.random.get_bit_generator(), np.random.MT19937):
+            _, self.state[:-1], self.state[-1], self.spare[0], self.spare[1] = np.random.get_state()
         else:
             raise TypeError("a compiled loop can draw from `np.random` only with its default bit generator")
         try:
@@ -79,7 +81,9 @@ DRAWS: dict[Any, tuple[Generator, Callable[..., Any]]] = {
 def draw(provider: Provider | None, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     generator, algorithm = DRAWS[function]
     if provider is None:
-        raise CompileError("only the loops of an @lc.jit function can use the host's generator", "Use lc.Random.")
+        raise CompileError(
+            "only the loops of an @lc.jit function can use the host's generator", "Use lc.Random."
+        )
     try:
         inspect.signature(algorithm).bind(None, *args, **kwargs)
     except TypeError:

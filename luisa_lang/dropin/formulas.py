@@ -35,7 +35,10 @@ def linear(*weighted: tuple[Value, int], atoms: Collection[Value] = ()) -> Linea
         elif value in atoms or not depth:
             terms[value] += factor
         elif op in (ops.ADD, ops.SUB):
-            pending += [(args[0], factor, depth - 1), (args[1], factor if op is ops.ADD else -factor, depth - 1)]
+            pending += [
+                (args[0], factor, depth - 1),
+                (args[1], factor if op is ops.ADD else -factor, depth - 1),
+            ]
         elif op is ops.MUL and (scale := next((arg for arg in args if isinstance(arg, Const)), None)):
             pending.append((args[args[0] is scale], factor * scale.value, depth - 1))
         else:

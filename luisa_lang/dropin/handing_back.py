@@ -23,7 +23,7 @@ from lowering.ir.nodes import Region
 from luisa_lang.dropin import arrays, lengths, scalars
 from luisa_lang.dropin.arrays import Expression, NumpyView
 from luisa_lang.dropin.complexes import Complex
-from luisa_lang.dropin.refusals import needs_host
+from luisa_lang.dropin.refusals import NeedsHost, needs_host
 
 WORD = 8
 MAX_WORDS = 1024
@@ -44,21 +44,23 @@ class Outputs:
     def __init__(self, place: KernelPlace, given: Sequence[Any]) -> None:
         self._place, self._count = place, 1
         self._given = {id(part): n for n, part in enumerate(given) if not isinstance(part, Number | Scalar)}
-        self._wholes: dict[Region, int] = {x._place.region: n for n, x in enumerate(given) if isinstance(x, NumpyView)}
+        self._wholes: dict[Region, int] = {
+            x._place.region: n for n, x in enumerate(given) if isinstance(x, NumpyView)
+        }
 
-    def variable(self, value: Any, can_wait: bool) -> Reader:
+    def variable(self, name: str, value: Any, can_wait: bool) -> Reader:
         """What cannot be handed back, if it `can_wait`, is an error only once the host reads it."""
         if isinstance(value, PartlyBound):
-            is_bound, read = self.value(value.is_bound), self.variable(value.value, can_wait)
+            is_bound, read = self.value(value.is_bound), self.variable(name, value.value, can_wait)
             return lambda *launch: read(*launch) if is_bound(*launch) else UNBOUND
         try:
             if isinstance(value, Conflict):
-                return _constant(value)
+                raise value.error(f"`{name}`")
             return self.value(value)
         except CompileError as error:
-            if not can_wait:
+            if isinstance(error, NeedsHost) and (error.is_bulky or not can_wait):
                 raise
-            error.site, kept = machine().builder.site, error
+            error.site, kept = error.site or machine().builder.site, error
             return _constant(Conflict(lambda _: kept))
 
     def value(self, value: Any) -> Reader:
@@ -75,7 +77,10 @@ class Outputs:
             return self._array(arrays.operand(value))
         if parts := pytrees.split(list(value) if isinstance(value, NumberList) else value):
             return _made(parts[0].build, [*map(self.value, parts[1])])
-        if isinstance(value, Symbolic | Reference | Closure | FunctionArgument) or id(value) in machine().owned:
+        if (
+            isinstance(value, Symbolic | Reference | Closure | FunctionArgument)
+            or id(value) in machine().owned
+        ):
             raise needs_host(f"a compiled loop cannot hand back {text.noun(value)}")
         return _constant(value)
 
@@ -98,7 +103,9 @@ class Outputs:
             return lambda words, given: _view(given()[position], dtype, *layout(words, given))
         shape: list[Any] = [lengths.exact(length, _MAX_ELEMENTS) for length in array.shape]
         if None in shape or np.prod(shape) > _MAX_ELEMENTS:
-            cause = f"a compiled loop can hand back an array that it has made only up to {_MAX_ELEMENTS} elements"
+            cause = (
+                f"a compiled loop can hand back an array that it has made only up to {_MAX_ELEMENTS} elements"
+            )
             raise needs_host(cause, [array.bounds])
         items = (array if isinstance(array, NumpyView) else arrays.stored(array)).elements(shape)
         return _made(lambda numbers: np.array(numbers, dtype).reshape(shape), [*map(self.value, items)])

@@ -40,7 +40,9 @@ class Subject:
         operations = _operations(structure(function.__code__, True).body)
         return self not in callers and self.mentions_parallel(operations, cells, (*callers, self))
 
-    def mentions_parallel(self, operations: list[Operation], variables: dict[str, Any], callers: tuple[Subject, ...] = ()) -> bool:
+    def mentions_parallel(
+        self, operations: list[Operation], variables: dict[str, Any], callers: tuple[Subject, ...] = ()
+    ) -> bool:
         """If this misses one, it runs as a serial loop."""
         value: Any = None
         for name, arg, _ in operations:
@@ -65,7 +67,11 @@ def _contents(cell: CellType) -> Any:
 def _operations(nodes: Any) -> list[Operation]:
     found: list[Operation] = []
     for node in nodes:
-        found += [node] if isinstance(node, Operation) else _operations(getattr(node, "body", getattr(node, "arm", ())))
+        found += (
+            [node]
+            if isinstance(node, Operation)
+            else _operations(getattr(node, "body", getattr(node, "arm", ())))
+        )
     return found
 
 
@@ -135,7 +141,11 @@ class Host(Interpreter):
         if isinstance(iterable, range | _Grid) and not len(iterable):
             return self.run(node.exhausted)
         if type(iterable) is _Grid:
-            if iterable.is_parallel and iterable.ranges and plan.parallel.run(self, iterable.ranges, iterable.is_flat, self._placement):
+            if (
+                iterable.is_parallel
+                and iterable.ranges
+                and plan.parallel.run(self, iterable.ranges, iterable.is_flat, self._placement)
+            ):
                 return self.run(node.exhausted)
             iterable = iterable.ranges[0] if iterable.is_flat else iterable
         is_shared = hasattr(iterable, "__next__") and any(value is iterable for value in self.locals.values())
@@ -145,7 +155,9 @@ class Host(Interpreter):
         if plan.has_inner or plan.is_around or is_short or _holds_few(iterable):
             return super().loop(node)
         cause = f"a loop over this {type(iterable).__name__} cannot be compiled"
-        raise CompileError(cause, "Loop over a range or an array, directly or through enumerate, zip or reversed.")
+        raise CompileError(
+            cause, "Loop over a range or an array, directly or through enumerate, zip or reversed."
+        )
 
     def _serial(self, plan: _Plan, node: Loop, source: Any) -> Target | None:
         if not (plan.is_around or plan.is_interpreted):
@@ -165,7 +177,7 @@ class Host(Interpreter):
         plan = self.subject.loops[node]
         plan.passes += 1
         if plan.passes == _PASSES_BEFORE_WARNING and plan.is_interpreted and not plan.is_around:
-            text = "this loop is interpreted, as it works on lists or whole arrays; only the loops inside it are compiled"
+            text = "this loop works on lists or whole arrays, so it is interpreted around its inner loops"
             warnings.warn_explicit(text, KernelWarning, node.position.file, node.position.line)
         return super().one_pass(node)
 

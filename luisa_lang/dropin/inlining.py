@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
@@ -46,7 +47,7 @@ class NumbaRules(NumpyRules):
     def from_math(self, result: Any) -> Any:
         return result
 
-    def review(self, *_: object) -> None:  # type: ignore[override]
+    def review(self, *_: object) -> None:
         pass
 
 
@@ -54,27 +55,43 @@ class NumbaRules(NumpyRules):
 def _operator_dtypes(name: str, *dtypes: np.dtype[Any]) -> list[np.dtype[Any]] | None:
     context = cpu_target.typing_context
     context.refresh()
-    found = context.resolve_function_type(abs if name == "abs" else getattr(operator, f"__{name}__"), [*map(numba.from_dtype, dtypes)], {})
+    found = context.resolve_function_type(
+        abs if name == "abs" else getattr(operator, f"__{name}__"), [*map(numba.from_dtype, dtypes)], {}
+    )
     if found is None:
         return None
     *taken, result = (np.dtype(str(type)) for type in (*found.args, found.return_type))
-    return [*([result] * len(taken) if name in ("pow", "truediv", "lshift", "rshift") else taken), result]
+    return [*([result] * len(taken) if result.kind != "b" else taken), result]
 
 
 def _as_dtype(value: Any, dtype: np.dtype[Any]) -> Any:
-    return to_complex(value, scalars.kind_for(dtype)) if dtype.kind == "c" else cast(value, scalars.kind_for(dtype))
+    return (
+        to_complex(value, scalars.kind_for(dtype))
+        if dtype.kind == "c"
+        else cast(value, scalars.kind_for(dtype))
+    )
 
 
 def call_inline(
-    function: FunctionType, rules: type[NumpyRules], declared: Sequence[Signature], args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: FunctionType,
+    rules: type[NumpyRules],
+    declared: Sequence[Signature],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
 ) -> Any:
     caller, closure = machine().dialect, closure_of(function)
-    closure.dialect = rules(caller.arrays_overlap, caller.generator) if isinstance(caller, NumpyRules) else rules()
-    args, kwargs = pytrees.map_leaves(lambda x: NumpyView.of(x) if isinstance(x, KernelView) else x, (args, kwargs))
+    closure.dialect = (
+        rules(caller.arrays_overlap, caller.generator) if isinstance(caller, NumpyRules) else rules()
+    )
+    args, kwargs = pytrees.map_leaves(
+        lambda x: NumpyView.of(x) if isinstance(x, KernelView) else x, (args, kwargs)
+    )
     if declared:
         values = closure.bind(args, kwargs)
         signature = signatures.choose(declared, values, function.__name__)
-        converted = (signatures.convert(*pair, _as_dtype) for pair in zip(values, signature.parameters, strict=True))
+        converted = (
+            signatures.convert(*pair, _as_dtype) for pair in zip(values, signature.parameters, strict=True)
+        )
         result = signatures.convert(inline(closure, tuple(converted), {}), signature.result, _as_dtype)
     else:
         result = inline(closure, args, kwargs)
@@ -94,6 +111,8 @@ def _as_python(value: Any) -> Any:
 
 
 def _call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if function is getattr(getattr(sys.modules.get("numba.cuda"), "local", None), "array", NotImplemented):
+        return machine().call(np.zeros, *args, **kwargs)
     if not type(function).__module__.startswith("numba."):
         return NotImplemented
     if isinstance(function, numba.types.Number | numba.types.Boolean) and len(args) == 1:
@@ -101,7 +120,9 @@ def _call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if not isinstance(getattr(function, "py_func", None), FunctionType):
         return NotImplemented
     is_closed = not getattr(function, "_can_compile", True)  # it was given signatures
-    declared = signatures.parse([found.signature for found in function.overloads.values()]) if is_closed else []
+    declared = (
+        signatures.parse([found.signature for found in function.overloads.values()]) if is_closed else []
+    )
     result = call_inline(function.py_func, NumbaRules, declared, args, kwargs)
     return result if isinstance(machine().dialect, NumbaRules) else pytrees.map_leaves(_as_python, result)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
@@ -16,6 +17,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Scalar, from_numpy
 from lowering.ir.nodes import Options
+from luisa_lang import pickling
 from luisa_lang.dropin import signatures
 from luisa_lang.dropin.host import Host, Hosted, Subject
 from luisa_lang.dropin.inlining import call_inline
@@ -32,7 +34,16 @@ runs_natively(__name__)
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_WITHOUT_EFFECT = {"cache", "nogil", "nopython", "boundscheck", "error_model", "inline", "forceinline", "debug"}
+_WITHOUT_EFFECT = {
+    "cache",
+    "nogil",
+    "nopython",
+    "boundscheck",
+    "error_model",
+    "inline",
+    "forceinline",
+    "debug",
+}
 """Numba's options. Code is always cached, checked and inlined, and runs without the GIL."""
 
 _ON_THE_HOST = Placement()
@@ -42,7 +53,7 @@ _device_named = functools.cache(Device)
 def options_for(decorator: str, fastmath: Any, checked: bool, others: dict[str, Any]) -> Options:
     if unknown := sorted(others.keys() - _WITHOUT_EFFECT):
         raise TypeError(f"@lc.{decorator} has no option `{unknown[0]}`")
-    return Options(bool(checked), bool(fastmath), is_coarse=True)
+    return Options(bool(checked), bool(fastmath), fuse_multiply_add=bool(fastmath), is_coarse=True)
 
 
 def device_for(given: Device | str | None) -> Device | None:
@@ -59,7 +70,14 @@ class Jit(Hosted, Generic[P, R]):
 
     __name__: str
 
-    def __init__(self, function: FunctionType, signature: Any, options: Options, parallel: bool, device: Device | str | None) -> None:
+    def __init__(
+        self,
+        function: FunctionType,
+        signature: Any,
+        options: Options,
+        parallel: bool,
+        device: Device | str | None,
+    ) -> None:
         functools.update_wrapper(self, function)
         self.py_func = cast("Callable[P, R]", function)
         self.subject, self._device = Subject(function, options, parallel), device
@@ -68,7 +86,11 @@ class Jit(Hosted, Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R
         try:
-            result = _in_python_thread(self, args, kwargs) if running.get() else self._call(args, kwargs)
+            result = (
+                in_python_thread(self._undecorated, args, kwargs)
+                if running.get()
+                else self._call(args, kwargs)
+            )
         except Exception as error:
             hide_internals(error)
             raise
@@ -76,34 +98,54 @@ class Jit(Hosted, Generic[P, R]):
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         leaves = pytrees.leaves([x for x in (*args, *kwargs.values()) if type(x) not in _PLAIN])
-        foreign = {id(x): array for x in leaves if not isinstance(x, np.ndarray) and (array := as_array(x)) is not None}
+        foreign = {
+            id(x): array
+            for x in leaves
+            if not isinstance(x, np.ndarray) and (array := as_array(x)) is not None
+        }
         on_gpu = next((array for array in foreign.values() if array.memory.gpu), None)
         device = device_for(self._device) or (None if on_gpu is None else device_of(on_gpu))
         if device is None or device.name in ("cpu", "python"):
             if on_gpu is not None:
-                raise TypeError(f"{self.__name__} runs on the {device and device.name} device, but an argument is on a GPU")
+                raise TypeError(f"{self.__name__} was told to run on the CPU, but an argument is on a GPU")
             if foreign:
-                args, kwargs = pytrees.map_leaves(lambda x: np.asarray(foreign[id(x)]) if id(x) in foreign else x, (args, kwargs))
+                args, kwargs = pytrees.map_leaves(
+                    lambda x: np.asarray(foreign[id(x)]) if id(x) in foreign else x, (args, kwargs)
+                )
             return self.run(_ON_THE_HOST, args, kwargs)
-        with Mirrors(device) as mirrors:
+        mirrors = Mirrors(device)
+        try:
             return mirrors.hand_back(self.run(mirrors, *mirrors.take((args, kwargs), foreign)))
+        finally:
+            mirrors.finish()
 
     def run(self, placement: Placement, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        function, result = self.subject.function, None
-        if self.signatures:
-            bound = inspect.signature(function).bind(*args, **kwargs)
-            bound.apply_defaults()
-            signature = signatures.choose(self.signatures, bound.args, self.__name__)
-            pairs = zip(bound.args, signature.parameters, strict=True)
-            args, kwargs, result = tuple(signatures.convert(*pair, signatures.on_host) for pair in pairs), {}, signature.result
-        if self._device is not None and getattr(self._device, "name", self._device) == "python":
-            value = placement.compute(function, *args, **kwargs) if placement.compute else function(*args, **kwargs)
-        else:
-            value = Host(self.subject, placement).call(args, kwargs)
-        return value if result is None else signatures.convert(value, result, signatures.on_host)
+        if getattr(self._device, "name", self._device) == "python":
+            return (placement.compute or operator.call)(self._undecorated, *args, **kwargs)
+        return self._with_signature(Host(self.subject, placement).call, args, kwargs)
+
+    def _undecorated(self, *args: Any, **kwargs: Any) -> Any:
+        return self._with_signature(lambda args, kwargs: self.subject.function(*args, **kwargs), args, kwargs)
+
+    def _with_signature(
+        self, call: Callable[[Any, Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        if not self.signatures:
+            return call(args, kwargs)
+        bound = inspect.signature(self.subject.function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        signature = signatures.choose(self.signatures, bound.args, self.__name__)
+        pairs = zip(bound.args, signature.parameters, strict=True)
+        result = call(tuple(signatures.convert(*pair, signatures.on_host) for pair in pairs), {})
+        return signatures.convert(result, signature.result, signatures.on_host)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        subject = self.subject
+        recipe = subject.function, self._signature, subject.options, subject.is_parallel, self._device
+        return pickling.by_name_or_value(self, Jit, recipe)
 
     def __repr__(self) -> str:
         return f"<lc.jit {self.__name__}>"
@@ -112,17 +154,21 @@ class Jit(Hosted, Generic[P, R]):
 _PLAIN = (np.ndarray, int, float)
 
 
-def _in_python_thread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def in_python_thread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A kernel on the "python" device has called it."""
 
     def to_numpy(value: Any) -> Any:
         array = as_array(value)
-        return np.asarray(value)[()] if isinstance(value, Scalar) else value if array is None else np.asarray(array)
+        return (
+            np.asarray(value)[()]
+            if isinstance(value, Scalar)
+            else value
+            if array is None
+            else np.asarray(array)
+        )
 
     args, kwargs = pytrees.map_leaves(to_numpy, (args, kwargs))
-    subject = function.subject
-    plain = Jit[Any, Any](subject.function, function._signature, subject.options, False, "python")
-    return pytrees.map_leaves(from_numpy, plain.run(_ON_THE_HOST, args, kwargs))
+    return pytrees.map_leaves(from_numpy, function(*args, **kwargs))
 
 
 def _call_jit(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -148,11 +194,17 @@ def jit(
     device: Device | str | None = None,
     **others: Any,
 ) -> Any:
-    """Compile the loops of a function of numbers, tuples and arrays. It takes the arguments of `numba.njit`."""
+    """Compile the loops of a function of numbers, tuples and arrays. The options are `numba.njit`'s."""
     options = options_for("jit", fastmath, checked, others)
     has_signature = function is not None and signatures.is_signature(function)
 
     def decorate(decorated: Any) -> Jit[Any, Any]:
-        return Jit(python_function(decorated, "jit"), function if has_signature else None, options, bool(parallel), device)
+        return Jit(
+            python_function(decorated, "jit"),
+            function if has_signature else None,
+            options,
+            bool(parallel),
+            device,
+        )
 
     return decorate if function is None or has_signature else decorate(function)

@@ -11,13 +11,23 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.evaluation.dialects import Dialect
-from bytecode_frontend.evaluation.shapes import Clash, Copies, Numbers, Plain, Shape, options_of
+from bytecode_frontend.evaluation.shapes import (
+    Cases,
+    Clash,
+    Copies,
+    Numbers,
+    Plain,
+    Shape,
+    View,
+    chosen,
+    options_of,
+)
 from bytecode_frontend.evaluation.variables import Conflict
 from bytecode_frontend.values.arithmetic import ir_of, number_kind
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, f64, i64, kind_of
-from lowering.ir.nodes import Value
+from lowering.ir.nodes import Const, Input, Value
 from lowering.ir.types import Type
 from luisa_lang.dropin import arrays, lengths, scalars
 from luisa_lang.dropin.arrays import NumpyView
@@ -48,7 +58,10 @@ class Scalars(Numbers):
         if not all(map(scalars.is_scalar, options)):
             return None
         kinds = [number_kind(parts(option)[0]) for option in options]
-        has_complex, known = self._is_complex or any(map(is_complex, options)), (*self._known, *_known(options))
+        has_complex, known = (
+            self._is_complex or any(map(is_complex, options)),
+            (*self._known, *_known(options)),
+        )
         kind = functools.reduce(self._dialect.promote, kinds + [float] * has_complex, self.kind)
         if not all(_holds(IR_TYPES[kind], number) for number in known):
             kind = f64 if IR_TYPES[kind].is_float else i64
@@ -58,7 +71,11 @@ class Scalars(Numbers):
         return Scalars(self._dialect, kind, has_complex, known)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        return [*map(ir_of, parts(to_complex(value, self.kind)))] if self._is_complex else super().send(value, copies)
+        return (
+            [*map(ir_of, parts(to_complex(value, self.kind)))]
+            if self._is_complex
+            else super().send(value, copies)
+        )
 
     def receive(self, values: Iterator[Value]) -> Any:
         real = super().receive(values)
@@ -82,6 +99,16 @@ class Arrays(Plain):
     usual: Shape
     seen: list[NumpyView]
 
+    @classmethod
+    def of(cls, value: Any) -> Arrays:
+        """One whose layout no path computes stays itself, so that its shape stays known."""
+        options = options_of(value)
+        _, place, numbers = options[0]._parts()
+        is_fixed = all(
+            isinstance(x, Const | Input) for x in (place.offset, *(number._ir for number in numbers))
+        )
+        return cls(Cases(options) if is_fixed or len(options) > 1 else View(value), options)
+
     @property
     def types(self) -> list[Type]:
         return self.usual.types
@@ -100,7 +127,13 @@ class Arrays(Plain):
                 shape = shape.widen(view)
             return shape
         wider = self.usual.widen(value)
-        return self if wider is self.usual else wider if isinstance(wider, Clash) else Arrays(wider, self.seen + options)
+        return (
+            self
+            if wider is self.usual
+            else wider
+            if isinstance(wider, Clash)
+            else Arrays(wider, self.seen + options)
+        )
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         return self.usual.send(value, copies)
@@ -111,7 +144,7 @@ class Arrays(Plain):
 
 @dataclass(eq=False)
 class Contents(Plain):
-    """A short array travels as its elements. No write can show that, as the copy and its sources take none."""
+    """A short array travels as its elements. The copy and its sources then take no writes, which could tell."""
 
     shape: list[Any]
     dtype: np.dtype[Any]
@@ -126,24 +159,31 @@ class Contents(Plain):
         return "an array"
 
     def admit(self, value: Any) -> Shape | None:
-        if not all(isinstance(option, NumpyView) for option in options_of(value)):
+        views = options_of(value)
+        if not all(isinstance(view, NumpyView) for view in views):
             return None
-        view = options_of(value)[0]
         is_short = None not in self.shape and math.prod(self.shape) <= _MAX_COPIED
-        if view is value and is_short and [*map(lengths.exact, view.shape)] == self.shape and view.dtype == self.dtype:
+        if is_short and all(
+            [*map(lengths.exact, x.shape)] == self.shape and x.dtype == self.dtype for x in views
+        ):
             return self
-        error = needs_host("", [view.bounds])
+        error = needs_host("", [view.bounds for view in views])
 
         def named(name: str) -> Exception:
-            error.cause = f"{name} is a new array on each pass, which must be short, and of one shape and dtype"
+            error.cause = (
+                f"{name} is a new array on each pass, which must be short, and of one shape and dtype"
+            )
             return error
 
         return Clash(Conflict(named))
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        _freeze(value)
         count = 1 + (self.dtype.kind == "c")
-        return [ir_of(part) for item in value.elements(self.shape) for part in parts(item)[:count]]
+        rows = [
+            [part for item in _freeze(view).elements(self.shape) for part in parts(item)[:count]]
+            for view in options_of(value)
+        ]
+        return [ir_of(chosen(value, list(column))) for column in zip(*rows, strict=True)]
 
     def receive(self, values: Iterator[Value]) -> Any:
         numbers = (Number(next(values), scalars.kind_for(self.dtype)) for _ in self.types)

@@ -57,19 +57,33 @@ class ParallelLoop(LoopKernel):
     def run(self, host: Interpreter, ranges: Sequence[range], is_flat: bool, placement: Placement) -> bool:
         """Does nothing, and gives False, if arrays overlap so that the order of iterations may matter."""
         if len(ranges) > MAX_LEVELS:
-            raise CompileError(f"a parallel lc.ndrange has at most {MAX_LEVELS} dimensions", "Use `range` for the others.")
+            raise CompileError(
+                f"a parallel lc.ndrange has at most {MAX_LEVELS} dimensions", "Use `range` for the others."
+            )
         device, counts = placement.device, [*map(len, ranges)]
         lanes = max(range(len(counts)), key=lambda level: (min(counts[level], MIN_LANES), level))
         room = _room_for_partials(device)
-        arguments = {".seed": _NO_SEED, ".partials": room, ".lanes": range(lanes), ".is_flat": is_flat}  # a range is compiled in
-        arguments |= {".ranges": tuple((r.start, r.step, len(r)) for r in ranges), ".is_huge": max(counts) > I32.max}
+        arguments = {
+            ".seed": _NO_SEED,
+            ".partials": room,
+            ".lanes": range(lanes),
+            ".is_flat": is_flat,
+        }  # a range is compiled in
+        arguments |= {
+            ".ranges": tuple((r.start, r.step, len(r)) for r in ranges),
+            ".is_huge": max(counts) > I32.max,
+        }
         compiled, flat = self._find((), arguments | self.variables(host), placement.arrays_for(device))
         lessons: Lessons = compiled.instance.answer
-        counts += [n if type(n) is int else flat.words[compiled.program.inputs.index(n)] for n in lessons.counts]
+        counts += [
+            n if isinstance(n, int) else flat.words[compiled.program.inputs.index(n)] for n in lessons.counts
+        ]
         if lessons.generator:
             flat.words[0] = lessons.generator.seed()
         size = [1, 1, 1]
-        for axis, count in zip(axes(len(counts), len(counts) - 1 if lessons.counts else lanes), counts, strict=True):
+        for axis, count in zip(
+            axes(len(counts), len(counts) - 1 if lessons.counts else lanes), counts, strict=True
+        ):
             size[axis] = count
         if lessons.carried or arguments[".is_huge"]:
             size = _team(size, len(counts), device)
@@ -107,6 +121,10 @@ def _combine(host: Interpreter, lessons: Lessons, room: NumpyBuffer, threads: in
         partials, start = list(group), host.held(name)
         cls, op = partials[0].host_type, partials[0].op
         with np.errstate(all="ignore"):
-            totals = [UFUNCS[p.op].reduce(next(columns).view(p.dtype)[:threads], dtype=p.dtype) for p in partials]
+            totals = [
+                UFUNCS[p.op].reduce(next(columns).view(p.dtype)[:threads], dtype=p.dtype) for p in partials
+            ]
             total = cls(complex(*totals) if len(totals) > 1 else totals[0])
-            host.assign(name, cls(UFUNCS[op](cls(start), total)) if op in (ops.ADD, ops.MUL, ops.XOR) else total)
+            host.assign(
+                name, cls(UFUNCS[op](cls(start), total)) if op in (ops.ADD, ops.MUL, ops.XOR) else total
+            )

@@ -44,4 +44,6 @@ def is_one(length: Any) -> bool:
 
 def require_equal(a: Any, b: Any) -> None:
     """A fault, as the loop may never get here."""
-    fault_if(run_time(a) != b, lambda: ValueError(f"arrays with lengths {a} and {b} along an axis do not match"))
+    fault_if(
+        run_time(a) != b, lambda: ValueError(f"arrays with lengths {a} and {b} along an axis do not match")
+    )

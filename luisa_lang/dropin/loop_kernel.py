@@ -22,6 +22,7 @@ from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Options
 from luisa_lang.dropin.complexes import Complex, parts
+from luisa_lang.pickling.classes import tolerate_copies
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.instances import Instances
 
@@ -52,6 +53,7 @@ class LoopKernel(Instances[Compiled]):
         self._read = sorted((read & {*node.latch[0].live, *code.co_cellvars}) - {*code.co_freevars})
 
     def _product(self, instance: Instance) -> Compiled:
+        instance.guards = tolerate_copies(instance.guards)
         return Compiled(self.function, instance)
 
     def variables(self, host: Interpreter) -> dict[str, Any]:
@@ -83,13 +85,16 @@ def to_argument(value: Any) -> Any:
 class LoopFrame(Frame):
     """A frame that begins at a loop."""
 
-    def __init__(self, kernel: LoopKernel, dialect: Dialect, inputs: Inputs, arguments: dict[str, Any]) -> None:
+    def __init__(
+        self, kernel: LoopKernel, dialect: Dialect, inputs: Inputs, arguments: dict[str, Any]
+    ) -> None:
+        # The arguments come first, as at each call.
+        self.given = {name: inputs.argument(value, name.lstrip(".")) for name, value in arguments.items()}
         closure = closure_of(kernel.function)
         closure.dialect, code = dialect, closure.code
         super().__init__(closure)
         self._at(kernel.node.position)
         self.kernel = kernel
-        self.given = {name: inputs.argument(value, name.lstrip(".")) for name, value in arguments.items()}
         for name, value in self.given.items():
             if name in self.locals:
                 self.paths.bind(self.locals[name], self.given[value.name] if type(value) is SameAs else value)

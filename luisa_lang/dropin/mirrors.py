@@ -1,1 +1,246 @@
-class Mirrors: pass
+"""Lets the host part of a function use NumPy while its parallel loops run on a GPU.
+
+The host works on NumPy arrays only. Each has a mirror on the GPU, and is copied when the other side needs it.
+"""
+
+from __future__ import annotations
+
+import operator
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.numbers import u8
+from luisa_lang.dropin import elementwise
+from luisa_lang.dropin.placement import CPU, NumpyBuffer, Placement, describe, like
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.staging import ALIGNMENT, overlapping
+
+_SEE_ONLY_THE_LAYOUT: set[Any] = {len, isinstance, np.shape, np.ndim, np.size, np.transpose}
+_SEE_ONLY_THE_LAYOUT |= {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
+_CONTENTS = {"flat", "data", "ctypes", "__array_interface__"}
+_READERS = {
+    "sum",
+    "min",
+    "max",
+    "mean",
+    "any",
+    "all",
+    "copy",
+    "astype",
+    "reshape",
+    "ravel",
+    "item",
+    "dot",
+    "norm",
+}
+_READERS |= {"bool", "float", "int", "format", "str", "print", "abs", "list", "iter", "where", "array"}
+_SEE_ONLY_THEIR_OPERANDS = {"numpy", "builtins", "_operator", "math", "cmath"}
+
+
+class _Mirror:
+    def __init__(self, span: range, remote: Memory, shift: int) -> None:
+        self.span, self.remote, self.shift = (
+            span,
+            remote,
+            shift,
+        )  # the host's addresses, and the distance to the GPU's
+        self.is_host_fresh, self.is_remote_fresh = True, False
+
+    def download(self) -> None:
+        if not self.is_host_fresh:
+            self.remote.transfer(self.span.start, self.span.start + self.shift, len(self.span))
+            self.is_host_fresh = True
+
+    def upload(self) -> None:
+        if not self.is_remote_fresh:
+            self.remote.transfer(self.span.start + self.shift, self.span.start, len(self.span))
+            self.is_remote_fresh = True
+
+
+def _whole(array: Any) -> Any:
+    """The array that owns the memory of a view."""
+    found = array
+    while (array := getattr(array, "base", None)) is not None:
+        found = array if isinstance(array, np.ndarray) else found
+    return found
+
+
+class Mirrors(Placement):
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._mirrors: dict[int, tuple[weakref.ref[Any], _Mirror]] = {}
+        self._stand_ins: dict[int, tuple[Any, Any]] = {}  # for the arguments that are on the GPU, with each
+
+    def take(self, arguments: Any, foreign: dict[int, Buffer[Any]]) -> Any:
+        """With NumPy arrays for the `foreign` ones, which are given by id."""
+        made = {
+            key: np.asarray(array) for key, array in foreign.items() if not (array.memory.gpu and array.span)
+        }
+        for span, members in overlapping([item for item in foreign.items() if item[0] not in made]):
+            storage = np.empty(len(span) + ALIGNMENT, np.uint8)  # it takes no memory until the host needs it
+            start = (span.start - storage.ctypes.data) % ALIGNMENT
+            own = range(storage.ctypes.data + start, storage.ctypes.data + start + len(span))
+            mirror = self._add(storage, _Mirror(own, members[0][1].memory, span.start - own.start))
+            mirror.is_host_fresh, mirror.is_remote_fresh = False, True
+            for key, array in members:
+                if array.memory.gpu is not self.device._gpu:
+                    raise TypeError(f"an argument is on another GPU than {self.device.name}")
+                array.memory.wait()
+                made[key] = np.ndarray(
+                    array.shape, array.dtype, storage, array.words[0] - span.start + start, array.strides
+                )
+                made[key].flags.writeable = array.memory.is_writable
+        for leaf in pytrees.leaves(arguments):
+            if id(leaf) in foreign and foreign[id(leaf)].memory.gpu:
+                self._stand_ins[id(made[id(leaf)])] = made[id(leaf)], leaf
+        return pytrees.map_leaves(lambda leaf: made.get(id(leaf), leaf), arguments)
+
+    def hand_back(self, result: Any) -> Any:
+        """If arguments came from the GPU, the arrays in the result stay there, and are of their kind."""
+
+        def on_gpu(value: Any) -> Any:
+            if id(value) in self._stand_ins:
+                return self._stand_ins[id(value)][1]
+            if not (isinstance(value, np.ndarray) and value.dtype.kind in "biuf"):
+                return value
+            return like(next(iter(self._stand_ins.values()))[1], self._remote(value))
+
+        return pytrees.map_leaves(on_gpu, result) if self._stand_ins else result
+
+    def finish(self) -> None:
+        """Leave each array that is still alive up to date, where its owner has it."""
+        borrowed = {id(_whole(array)) for array, _ in self._stand_ins.values()}
+        for key, (reference, mirror) in list(self._mirrors.items()):
+            if key in borrowed:
+                if mirror.remote.is_writable:
+                    mirror.upload()
+            elif (_kept_alive := reference()) is not None:
+                mirror.download()
+        self._mirrors.clear()
+
+    def _add(self, whole: Any, mirror: _Mirror) -> _Mirror:
+        key, mirrors = id(whole), self._mirrors
+        mirrors[key] = weakref.ref(whole, lambda _: mirrors.pop(key, None)), mirror
+        return mirror
+
+    def _found(self, array: Any) -> _Mirror | None:
+        return self._mirrors.get(id(_whole(array)), (None, None))[1]
+
+    # Kernels
+
+    def arrays_for(self, device: Device) -> Callable[[Any], NumpyBuffer | None]:
+        return self._local if device is CPU else self._remote
+
+    def _local(self, value: Any) -> NumpyBuffer | None:
+        if isinstance(value, np.ndarray):
+            self._touch([value], is_changed=False)
+        return describe(value)
+
+    def _remote(self, value: Any) -> Any:
+        local = describe(value)
+        if local is None or not isinstance(value, np.ndarray):
+            return local
+        if (mirror := self._found(value)) is None:
+            span = range(*byte_bounds(whole := _whole(value)))
+            remote = self.device._create_unfilled(u8, (len(span) + ALIGNMENT,)).memory
+            mirror = self._add(
+                whole, _Mirror(span, remote, remote.address + span.start % ALIGNMENT - span.start)
+            )
+        mirror.upload()
+        memory = Memory(mirror, local.words[0] + mirror.shift, local.memory.is_writable, mirror.remote.gpu)
+        memory.device = self.device
+        return NumpyBuffer(local.element, memory, local.shape, local.strides)
+
+    def run(self, device: Device, command: Command) -> None:
+        program = command.bound.compiled.program
+        for at, array in command.bound.arrays:
+            if program.inputs[at] in program.written:
+                if isinstance(owner := array.memory.owner, _Mirror):
+                    owner.is_host_fresh = False
+                elif isinstance(owner, np.ndarray):
+                    self._touch([owner], is_changed=True)
+        device.run(command)
+
+    # The host
+
+    def _touch(self, values: Iterable[Any], is_changed: bool) -> None:
+        for value in values:
+            if isinstance(value, np.ndarray | np.void) and (mirror := self._found(value)):
+                mirror.download()
+                mirror.is_remote_fresh &= not is_changed
+
+    def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
+        if function is getattr:
+            self._touch(args[:1] if args[1] in _CONTENTS else (), is_changed=True)
+        elif function in (operator.getitem, operator.setitem):
+            if isinstance(args[0], np.ndarray) and _is_view(*args[:2]):
+                if function is operator.getitem:
+                    return function(*args)
+                if self._copies_remotely(args[0][args[1]], args[2]):
+                    return None
+            if isinstance(args[0], np.ndarray | np.void):
+                self._touch(pytrees.leaves(args[1:]), is_changed=False)
+                self._touch(args[:1], is_changed=function is operator.setitem)
+        elif name == "copy" and isinstance(receiver, np.ndarray) and not (args or kwargs):
+            if self._copies_remotely(copy := np.empty_like(receiver, order="C"), receiver):
+                return copy
+            self._touch([receiver], is_changed=False)
+        elif not (type(receiver) in (list, dict) or any(function is known for known in _SEE_ONLY_THE_LAYOUT)):
+            self._prepare_call(function, receiver, args, kwargs)
+        return function(*args, **kwargs)
+
+    def _prepare_call(
+        self, function: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        name, is_ufunc = getattr(function, "__name__", ""), isinstance(function, np.ufunc)
+        module = (
+            getattr(function, "__module__", None)
+            or type(function if receiver is None else receiver).__module__
+        )
+        if module.partition(".")[0] not in _SEE_ONLY_THEIR_OPERANDS:
+            self._touch([reference() for reference, _ in list(self._mirrors.values())], is_changed=True)
+            return
+        is_operator = module == "_operator" and (not name.startswith("i") or name == "invert")
+        only_reads = is_operator or (
+            len(args) == function.nin if is_ufunc else name in _READERS and len(args) <= 1
+        )
+        self._touch(pytrees.leaves([receiver, args, kwargs]), is_changed=not only_reads or "out" in kwargs)
+
+    def _copies_remotely(self, target: Any, source: Any) -> bool:
+        """Do `target[...] = source` on the GPU, if that spares a transfer."""
+        mirrors = [self._found(array) for array in (target, source) if isinstance(array, np.ndarray)]
+        if not (target.flags.writeable and any(mirror and not mirror.is_host_fresh for mirror in mirrors)):
+            return False
+        if isinstance(source, int | float | np.number):
+            source = np.full((), source, target.dtype)
+        fits = isinstance(source, np.ndarray) and source.dtype == target.dtype and source.ndim <= target.ndim
+        if not (fits and target.dtype.kind in "biuf") or np.shares_memory(target, source):
+            return False
+        np.broadcast_to(source, target.shape)  # raises as NumPy would
+        for command in elementwise.copying(
+            self._remote(target), self._remote(source) if source.ndim else self._number(source)
+        ):
+            self.run(self.device, command)
+        return True
+
+    def _number(self, array: Any) -> Any:
+        self._touch([array], is_changed=False)
+        return array[()]
+
+
+def _is_view(array: Any, key: Any) -> bool:
+    parts = key if type(key) is tuple else (key,)
+    is_basic = all(
+        type(part) in (int, slice) or isinstance(part, np.integer) or part is None or part is ...
+        for part in parts
+    )
+    return is_basic and isinstance(array[key], np.ndarray)

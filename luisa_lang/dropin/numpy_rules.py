@@ -15,7 +15,7 @@ from bytecode_frontend.decoding.structure import Loop
 from bytecode_frontend.evaluation import iteration, math_calls, natives
 from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import by_cases, machine
-from bytecode_frontend.evaluation.shapes import Cases, Numbers, Shape, View, options_of, shape_of
+from bytecode_frontend.evaluation.shapes import Numbers, Shape, options_of, shape_of
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, coerce, number_kind
@@ -45,7 +45,7 @@ OPERATORS: dict[str, np.ufunc] = {
 
 
 class NumpyRules(Dialect):
-    """`arrays_overlap` unless the launch will make sure that they do not. `generator` serves random numbers."""
+    """`arrays_overlap`, unless the launch makes sure that none do. `generator` serves random numbers."""
 
     if_unbound = "no line that assigns it has run in this iteration"
 
@@ -67,27 +67,24 @@ class NumpyRules(Dialect):
             return joins.Scalars.of(self, value)
         options = options_of(value)
         if all(isinstance(option, NumpyView) for option in options):
-            return joins.Arrays(View(value) if isinstance(value, NumpyView) else Cases(options), options)
+            return joins.Arrays.of(value)
         return None
 
     def named(self, value: Any) -> Any:
         if type(value) is tuple:
             return pytrees.map_leaves(self.named, value)
         if any(isinstance(option, Expression) for option in options_of(value)):
-            return by_cases(lambda array: arrays.stored(array) if isinstance(array, Expression) else array)(value)
+            return by_cases(lambda array: arrays.stored(array) if isinstance(array, Expression) else array)(
+                value
+            )
         return value
 
     def review(self, loop: Loop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
         for name, site in _accumulators(loop).items():
             start, shape = carried.get(name, (None, None))
-            if kind_of(start) in (int, float) and isinstance(shape, Numbers) and 1 < IR_TYPES[shape.kind].bits < 64:
-                narrow, zero = scalars.dtype_for(shape.kind), "0" if kind_of(start) is int else "0.0"
-                wide, shown = "float64" if narrow.kind == "f" else "int64", zero if is_run_time(start) else repr(getattr(start, "value", start))
-                machine().warn(
-                    f"`{name}` starts as a Python number, and NumPy's rules make it a {narrow}, where Numba would "
-                    f"widen it. Start with `{name} = np.{wide}({shown})`, or with `np.{narrow}({shown})` to keep this",
-                    site,
-                )
+            if kind_of(start) in (int, float) and isinstance(shape, Numbers):
+                if 1 < IR_TYPES[shape.kind].bits < 64:
+                    machine().warn(_narrowed(name, start, scalars.dtype_for(shape.kind)), site)
 
     # Operators
 
@@ -110,7 +107,9 @@ class NumpyRules(Dialect):
     def _in_place(self, ufunc: np.ufunc, target: Any, other: Any) -> Any:
         result, target = self.call(ufunc, (target, other), {}), arrays.operand(target)
         if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-            raise TypeError(f"cannot store the {result.dtype} result of `{ufunc.__name__}` in an array of {target.dtype}")
+            raise TypeError(
+                f"cannot store the {result.dtype} result of `{ufunc.__name__}` in an array of {target.dtype}"
+            )
         target[...] = result
         return target
 
@@ -126,7 +125,11 @@ class NumpyRules(Dialect):
             if any(isinstance(arg, Choice) for arg in args):
                 return by_cases(functools.partial(machine().call, function))(*args, **kwargs)
             return self._call(function, args, kwargs)
-        if function in math_calls.HANDLERS and natives.module_of(function) == "math" and f32 in map(kind_of, args):
+        if (
+            function in math_calls.HANDLERS
+            and natives.module_of(function) == "math"
+            and f32 in map(kind_of, args)
+        ):
             return self.from_math(math_calls.HANDLERS[function](*args, **kwargs))
         return NotImplemented
 
@@ -140,13 +143,25 @@ class NumpyRules(Dialect):
             result = natives.run(handler, *args, **kwargs)
             if result is not NotImplemented:
                 return result
-        elif isinstance(function, np.ufunc) and scalars.has_rule(function) and len(args) == function.nin and not kwargs:
+        elif (
+            isinstance(function, np.ufunc)
+            and scalars.has_rule(function)
+            and len(args) == function.nin
+            and not kwargs
+        ):
             operands = [*map(arrays.operand, args)]
-            dtypes = natives.run(lambda *given: scalars.resolve(function, [*map(self.dtype_of, given)]), *operands)
-            return elementwise(lambda *numbers: scalars.apply(function, numbers, dtypes), dtypes[-1], *operands)
+            dtypes = natives.run(
+                lambda *given: scalars.resolve(function, [*map(self.dtype_of, given)]), *operands
+            )
+            return elementwise(
+                lambda *numbers: scalars.apply(function, numbers, dtypes), dtypes[-1], *operands
+            )
         found = [arrays.operand(leaf) for leaf in pytrees.leaves([args, kwargs]) if is_array(leaf)]
-        if function not in _HANDLERS and (found or not (function in math_calls.HANDLERS or isinstance(function, type))):
-            cause = f"a compiled loop does not have `np.{function.__name__}`{' with these arguments' * bool(handler)}"
+        if function not in _HANDLERS and (
+            found or not (function in math_calls.HANDLERS or isinstance(function, type))
+        ):
+            how = " with these arguments" if handler else ""
+            cause = f"a compiled loop does not have `np.{function.__name__}`{how}"
             if found or natives.has_run_time([args, kwargs]) or not natives.is_pure(function):
                 raise needs_host(cause, [array.bounds for array in found])
         return NotImplemented
@@ -182,6 +197,15 @@ def _accumulators(loop: Loop) -> dict[str, Site]:
     }
 
 
+def _narrowed(name: str, start: Any, dtype: np.dtype[Any]) -> str:
+    wide = "float64" if dtype.kind == "f" else "int64"
+    shown = name if is_run_time(start) else repr(getattr(start, "value", start))
+    return (
+        f"`{name}` starts as a Python number, and NumPy's rules make it a {dtype}, where Numba would widen it. "
+        f"Write {name} = np.{wide}({shown}) first, or {name} = np.{dtype}({shown}) to keep this"
+    )
+
+
 def _extremum(is_max: bool, *args: Any) -> Any:
     if len(args) < 2 or not all(map(kind_of, args)) or not any(map(is_run_time, args)):
         return NotImplemented
@@ -200,10 +224,10 @@ def _is_instance(value: Any, classes: Any) -> Any:
 
 
 def _product(*columns: Any) -> Any:
-    spans = [iteration.counted(column) for column in columns]
-    if any(span is None or span.item is not iteration.Counted.item for span in spans):
+    spans = [span for column in columns if (span := iteration.counted(column)) is not None]
+    if len(spans) < len(columns) or any(span.item is not iteration.Counted.item for span in spans):
         return NotImplemented
-    return ranges.grid(*((span.start, span.stop, span.step) for span in spans if span))
+    return ranges.grid(*((span.start, span.stop, span.step) for span in spans))
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
@@ -211,7 +235,9 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     ranges.ndrange: ranges.grid,
     np.ndindex: lambda *shape: ranges.grid(*(shape[0] if shape and isinstance(shape[0], tuple) else shape)),
     itertools.product: _product,
-    complex: lambda real=0, imag=0: complexes.construct(float, real, imag) if is_scalar(real) else NotImplemented,
+    complex: lambda real=0, imag=0: (
+        complexes.construct(float, real, imag) if is_scalar(real) else NotImplemented
+    ),
     min: functools.partial(_extremum, False),
     max: functools.partial(_extremum, True),
     type: _host_type,

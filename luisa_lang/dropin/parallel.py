@@ -75,10 +75,14 @@ def axes(levels: int, lanes: int) -> list[int]:
 
 
 class ParallelFrame(LoopFrame):
-    def __init__(self, kernel: LoopKernel, inputs: Inputs, arguments: dict[str, Any], lessons: Lessons) -> None:
+    def __init__(
+        self, kernel: LoopKernel, inputs: Inputs, arguments: dict[str, Any], lessons: Lessons
+    ) -> None:
         super().__init__(kernel, NumpyRules(False, self._source), inputs, arguments)
         self._lessons, self._inputs = lessons, inputs
-        self._ranges: Sequence[tuple[Any, Any, Any]] = self.given[".ranges"]  # the start, step and count of each
+        self._ranges: Sequence[tuple[Any, Any, Any]] = self.given[
+            ".ranges"
+        ]  # the start, step and count of each
         self._nest = [kernel.node]
         while len(inner := [*loops_in(self._nest[-1].body)]) == 1 and inner[0].exhausted is not None:
             self._nest += inner
@@ -96,7 +100,11 @@ class ParallelFrame(LoopFrame):
         lessons.counts, self.machine.answer = [], lessons
         self.stack[-node.iterable_depth] = None
         for name in self.kernel.assigned:
-            if name in self.given and name not in lessons.carried and name not in self.structure.loop_variables:
+            if (
+                name in self.given
+                and name not in lessons.carried
+                and name not in self.structure.loop_variables
+            ):
                 self.paths.bind(self.variable(name), Conflict(functools.partial(self._is_carried, name)))
         with suppress(PathEnded):
             self._declared(node, [], 0)
@@ -120,7 +128,13 @@ class ParallelFrame(LoopFrame):
             self._pass(node, items[0] if self.given[".is_flat"] else tuple(items))
             return
         start, step, count = self._ranges[len(items)]
-        self._level(node, start, step, count, lambda item, index: self._declared(node, [*items, item], ordinal * count + index))
+        self._level(
+            node,
+            start,
+            step,
+            count,
+            lambda item, index: self._declared(node, [*items, item], ordinal * count + index),
+        )
 
     def _level(self, node: Loop, start: Any, step: Any, count: Any, run: Callable[[Any, Any], None]) -> None:
         number = len(self._levels)
@@ -131,7 +145,9 @@ class ParallelFrame(LoopFrame):
             try:
                 run(counter, index)
             finally:
-                self._levels[number] = self._levels[number]._replace(serials=range(first, next(nodes.serials)))
+                self._levels[number] = self._levels[number]._replace(
+                    serials=range(first, next(nodes.serials))
+                )
 
         axis = self._axes[number]
         if not self._is_looped:
@@ -219,9 +235,13 @@ class ParallelFrame(LoopFrame):
         self._require_nothing_reduced()
         iteration.start(self.stack[-node.iterable_depth])
         self.stack[-node.iterable_depth], number = None, self._joining.index(node)
-        self._lessons.counts[number:] = [self._inputs.tape.input_for(count) if type(count) is Deferred else count]
+        self._lessons.counts[number:] = [
+            self._inputs.tape.input_for(count) if type(count) is Deferred else count
+        ]
         self._forget(node)
-        self._level(node, span.start, span.step, count, lambda counter, _: self._pass(node, span.item(counter)))
+        self._level(
+            node, span.start, span.step, count, lambda counter, _: self._pass(node, span.item(counter))
+        )
         self._forget(node)
         self._reduced = self._carried()
         self.run(node.exhausted or ())
@@ -234,7 +254,9 @@ class ParallelFrame(LoopFrame):
 
     def _require_nothing_reduced(self) -> None:
         pairs = zip(self._reduced, self._carried(), strict=True)
-        if not all(is_same(a, b) for before, now in pairs for a, b in zip(parts(before), parts(now), strict=True)):
+        if not all(
+            is_same(a, b) for before, now in pairs for a, b in zip(parts(before), parts(now), strict=True)
+        ):
             raise self._retreat()
 
     def _retreat(self) -> Exception:
@@ -248,7 +270,7 @@ class ParallelFrame(LoopFrame):
             self._lessons.generator = generator
             raise Restart
         self.machine.warn(
-            "a parallel loop draws other random numbers than CPython would: each iteration has its own sequence, "
+            "a parallel loop draws other random numbers than CPython would: each iteration has a sequence "
             f"seeded from `{generator.module.__name__}`. With lc.Random(seed, i), CPython draws the same ones"
         )
         return self._random
@@ -262,18 +284,27 @@ class ParallelFrame(LoopFrame):
     def _store_partials(self) -> None:
         numbers = [part for value in self._carried() for part in parts(value)[: 1 + is_complex(value)]]
         if len(numbers) > MAX_PARTIALS:
-            raise CompileError(f"a parallel loop can have at most {MAX_PARTIALS} reductions", "Split it in two.")
-        thread, threads = _thread(0) + _size(0) * (_thread(1) + _size(1) * _thread(2)), math.prod(map(_size, range(3)))
+            raise CompileError(
+                f"a parallel loop can have at most {MAX_PARTIALS} reductions", "Split it in two."
+            )
+        thread, threads = (
+            _thread(0) + _size(0) * (_thread(1) + _size(1) * _thread(2)),
+            math.prod(map(_size, range(3))),
+        )
         for column, number in enumerate(numbers):
             kind = number_kind(number)
-            offset = cast(column * threads * SLOT + thread * IR_TYPES[kind].size, self.given[".partials"]._form.offsets)
+            offset = cast(
+                column * threads * SLOT + thread * IR_TYPES[kind].size, self.given[".partials"]._form.offsets
+            )
             self.given[".partials"]._place.indexed(offset, None).store(kind, number)
 
     def _check(self) -> None:
         kernel, lessons = Function("", body=self.builder.body), self._lessons
         partials, declared = self.given[".partials"]._place.region, len(self._ranges)
         dependences = Dependences(kernel, partials, self._levels)
-        if len(self._levels) < len(self._axes) or not all(map(dependences.are_independent, self._levels[declared:])):
+        if len(self._levels) < len(self._axes) or not all(
+            map(dependences.are_independent, self._levels[declared:])
+        ):
             raise self._retreat()
         for level in self._levels[:declared]:
             dependences.refuse_carried(level)
@@ -284,7 +315,9 @@ class ParallelFrame(LoopFrame):
                 if type(part) is not Number:
                     raise carried_error(name, site)
                 dtype = np.dtype(scalars.dtype_of(part))
-                lessons.partials.append(Partial(name, reductions.prepare(name, part.ir, site), dtype, scalars.host_type(root)))
+                lessons.partials.append(
+                    Partial(name, reductions.prepare(name, part.ir, site), dtype, scalars.host_type(root))
+                )
 
 
 def _thread(axis: int) -> Any:

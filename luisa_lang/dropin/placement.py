@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -33,16 +34,25 @@ def describe(value: Any) -> NumpyBuffer | None:
     element = COMPLEX_ELEMENTS.get(value.dtype) if isinstance(value, np.ndarray) else None
     buffer = as_array(value.real if element else value)
     if buffer is None or type(buffer) is NumpyBuffer:
-        return buffer  # type: ignore[return-value]
+        return buffer
     if isinstance(value, np.ndarray) and not element:
         buffer.__class__ = NumpyBuffer  # it is new
         return buffer  # type: ignore[return-value]
-    return NumpyBuffer(element or buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place.offset)
+    return NumpyBuffer(
+        element or buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place.offset
+    )
 
 
-def on_host(buffer: Buffer[Any]) -> Any:
-    """The same memory, which must be the host's, as a NumPy array that keeps it alive."""
-    return np.asarray(buffer)
+def like(example: object, array: Buffer[Any]) -> Any:
+    """A GPU's memory as an array of the library that `example` is from, if that can take it as it is."""
+    plain: Buffer[Any] = Buffer(array.element, array.memory, array.shape, array.strides, array._place.offset)
+    package = type(example).__module__.partition(".")[0]
+    if package == "numba":
+        return sys.modules["numba.cuda"].as_cuda_array(plain)
+    if package == "cupy":
+        return sys.modules[package].asarray(plain)
+    is_forward = min(array.strides, default=0) >= 0
+    return sys.modules[package].from_dlpack(plain) if package == "torch" and is_forward else plain
 
 
 def shares_memory(command: Command) -> bool:
@@ -50,8 +60,13 @@ def shares_memory(command: Command) -> bool:
     if command.plan().facts.is_disjoint:
         return False
     program = command.bound.compiled.program
-    arrays = [(program.inputs[at] in program.written, _layout(array)) for at, array in command.bound.arrays]
-    return any((a[0] or b[0]) and np.shares_memory(a[1], b[1]) for a, b in itertools.combinations(arrays, 2))
+    arrays = [(program.inputs[at] in program.written, array) for at, array in command.bound.arrays]
+    return any((a[0] or b[0]) and overlap(a[1], b[1]) for a, b in itertools.combinations(arrays, 2))
+
+
+def overlap(a: Buffer[Any], b: Buffer[Any]) -> bool:
+    is_near = max(a.span.start, b.span.start) < min(a.span.stop, b.span.stop)
+    return is_near and bool(np.shares_memory(_layout(a), _layout(b)))
 
 
 class _Layout:

@@ -11,7 +11,20 @@ import numpy as np
 from bytecode_frontend.errors import CompileError
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import Const, Function, If, Instr, Jump, Loop, Node, Region, Site, Value, operands, walk
+from lowering.ir.nodes import (
+    Const,
+    Function,
+    If,
+    Instr,
+    Jump,
+    Loop,
+    Node,
+    Region,
+    Site,
+    Value,
+    operands,
+    walk,
+)
 from lowering.ir.rewriter import received
 from lowering.passes.prune import sources
 
@@ -30,7 +43,8 @@ _NEUTRAL = {ops.ADD: 0, ops.MUL: 1, ops.XOR: 0}  # for the others, each thread m
 def carried_error(name: str, site: Site | None) -> CompileError:
     return CompileError(
         f"`{name}` carries a value from one iteration of this parallel loop to another",
-        f"Use `range`, or only reduce it: {name} += x, {name} *= x, {name} = min({name}, x) or {name} = max({name}, x).",
+        f"Use `range`, or only reduce it: {name} += x, {name} *= x, "
+        f"{name} = min({name}, x) or {name} = max({name}, x).",
         site,
     )
 
@@ -77,12 +91,18 @@ class Reductions:
             is_running = [arg in running for arg in step.args]
             if step.op is ops.STORE and step.attr.region is self._partials:
                 return None
-            if (step.op in UFUNCS and sum(is_running) == 1) or (step.op is ops.SUB and is_running == [True, False]):
+            if (step.op in UFUNCS and sum(is_running) == 1) or (
+                step.op is ops.SUB and is_running == [True, False]
+            ):
                 return ops.ADD if step.op is ops.SUB else step.op
             if step.op is ops.SELECT and is_running == [False, True, True]:
                 return None
             choices = self._users[step] if step.op is ops.LT else [step]
-            if choices and len(found := {_extremum(choice, running) for choice in choices}) == 1 and None not in found:
+            if (
+                choices
+                and len(found := {_extremum(choice, running) for choice in choices}) == 1
+                and None not in found
+            ):
                 return found.pop()
         raise carried_error(self._name, getattr(step, "site", None) or self._site)
 

@@ -14,7 +14,7 @@ TWISTER_WORDS = 624
 
 
 def twister_word(state: Any) -> Any:
-    """The Mersenne Twister (Matsumoto and Nishimura). The last word of `state` is the position in the others."""
+    """The Mersenne Twister (Matsumoto and Nishimura). The state's last word is the position in it."""
     at = int(state[TWISTER_WORDS])
     if at >= TWISTER_WORDS:
         for k in range(TWISTER_WORDS):

@@ -11,10 +11,11 @@ import numpy as np
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.arithmetic import cast, coerce, logical_not, number_kind, primitive
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, kind_for_dtype, kind_of, numpy_bool
+from bytecode_frontend.values.numbers import WEAK, Kind, kind_for_dtype, kind_of, numpy_bool
 from bytecode_frontend.values.scalar_math import UFUNCS
 from lowering.ir import ops
 from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, parts, to_complex
+from luisa_lang.types import layout
 
 runs_natively(__name__)
 
@@ -34,7 +35,7 @@ def is_weak(value: object) -> bool:
 
 
 def dtype_for(kind: Kind) -> Dtype:
-    return kind if kind in (int, float) else np.dtype(IR_TYPES[kind].code)
+    return kind if kind in (int, float) else layout.dtype_of(kind)
 
 
 def dtype_of(value: Any) -> Dtype:

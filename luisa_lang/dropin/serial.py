@@ -55,7 +55,13 @@ def source_for(iterable: Any) -> Source | None:
     sources = [*map(source_for, args[: len(args) if make is zip else 1])]
     if None in sources or not sources:
         return None
-    return ("zip", any(state), *sources) if make is zip else ("enumerate", args[1], *sources) if make is enumerate else sources[0]
+    return (
+        ("zip", any(state), *sources)
+        if make is zip
+        else ("enumerate", args[1], *sources)
+        if make is enumerate
+        else sources[0]
+    )
 
 
 def _rebuilt(source: Source) -> Any:
@@ -104,7 +110,7 @@ class _SerialFrame(LoopFrame):
         outputs, can_wait = Outputs(place, parts_of(self.given)), not any(loops_in(kernel.node.body))
         needed = {*target[0].live, *self.closure.code.co_cellvars} if target else set()
         variables = {
-            name: outputs.variable(binding_in(self.paths.state, self.variable(name)).value, can_wait)
+            name: outputs.variable(name, binding_in(self.paths.state, self.variable(name)).value, can_wait)
             for name in kernel.assigned
             if name in needed
         }
@@ -131,7 +137,9 @@ class SerialLoop(LoopKernel):
 
         return body
 
-    def prepare(self, host: Interpreter, source: Source | None, placement: Placement) -> Callable[[], Target | None]:
+    def prepare(
+        self, host: Interpreter, source: Source | None, placement: Placement
+    ) -> Callable[[], Target | None]:
         """Compiles it. What this gives runs the loop, and leaves `host` as the loop would."""
         words, outputs = _outputs.value
         arguments = self.variables(host) | {".source": source, ".outputs": outputs, ".overlap": False}
@@ -145,11 +153,13 @@ class SerialLoop(LoopKernel):
                 for generator in answer.generators:
                     lent.enter_context(generator.lent())
                 placement.run(CPU, command)
-            exit, given = answer.exits[i32.ir_type.codec.unpack_from(words)[0]], partial(parts_of, arguments)
+            exit, given = answer.exits[int(words[:4].cast("i")[0])], partial(parts_of, arguments)
             for name, read in exit.variables.items():
                 if (value := read(words, given)) is not UNBOUND:
                     host.assign(name, value)
-            host.stack[:] = [host.stack[x.position] if type(x) is Below else x for x in exit.stack(words, given)]
+            host.stack[:] = [
+                host.stack[x.position] if type(x) is Below else x for x in exit.stack(words, given)
+            ]
             if exit.target is None:
                 host.do_return(None)
             return exit.target

@@ -33,14 +33,21 @@ def dtype_for(declared: Any) -> np.dtype[Any] | None:
     return np.dtype(str(declared)) if isinstance(declared, types.Number | types.Boolean) else None
 
 
-def choose(signatures: Sequence[Signature], args: Sequence[Any], name: str, elementwise: bool = False) -> Signature:
+def choose(
+    signatures: Sequence[Signature], args: Sequence[Any], name: str, elementwise: bool = False
+) -> Signature:
     """The first that fits best."""
     for casting in ("no", "safe", "same_kind", "unsafe")[: 2 if elementwise else 4]:
         for signature in signatures:
-            fits = (_fits(*pair, casting, elementwise) for pair in zip(args, signature.parameters, strict=False))
+            fits = (
+                _fits(*pair, casting, elementwise) for pair in zip(args, signature.parameters, strict=False)
+            )
             if len(args) == len(signature.parameters) and all(fits):
                 return signature
-    given = (f"{arg.dtype} array of {arg.ndim} dimension(s)" if _has_axes(arg) else type(arg).__name__ for arg in args)
+    given = (
+        f"{arg.dtype} array of {arg.ndim} dimension(s)" if _has_axes(arg) else type(arg).__name__
+        for arg in args
+    )
     raise TypeError(f"{name} takes {' or '.join(map(str, signatures))}, not ({', '.join(given)})")
 
 
@@ -59,7 +66,13 @@ def _fits(value: Any, declared: Any, casting: Any, elementwise: bool) -> bool:
     if not scalars.is_scalar(value):
         return False
     dtype = scalars.dtype_of(value)
-    return bool(np.can_cast(scalars.common_dtype(dtype, wanted) if elementwise and scalars.is_weak(value) else dtype, wanted, casting))
+    return bool(
+        np.can_cast(
+            scalars.common_dtype(dtype, wanted) if elementwise and scalars.is_weak(value) else dtype,
+            wanted,
+            casting,
+        )
+    )
 
 
 Convert = Callable[[Any, np.dtype[Any]], Any]
@@ -67,7 +80,7 @@ Convert = Callable[[Any, np.dtype[Any]], Any]
 
 def convert(value: Any, declared: Any, number: Convert) -> Any:
     """A Python number stays one if that is what is declared."""
-    if isinstance(declared, types.BaseTuple) and type(value) is tuple:
+    if isinstance(declared, types.containers.BaseTuple) and type(value) is tuple:
         return tuple(convert(item, part, number) for item, part in zip(value, declared, strict=True))
     dtype = dtype_for(declared)
     if dtype is None or not scalars.is_scalar(value) or np.dtype(scalars.dtype_of(value)) == dtype:

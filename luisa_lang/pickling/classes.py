@@ -3,28 +3,27 @@
 cloudpickle keeps such a class, but each time replaces its members with new copies, which guards would see.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
 
 from bytecode_frontend.evaluation.attributes import find
-from bytecode_frontend.inputs import Guard, static_key
+from bytecode_frontend.inputs import Guard
 from luisa_lang.pickling import is_copied_by_cloudpickle
 from luisa_lang.pickling.fingerprints import fingerprint
 
 
 def tolerate_copies(guards: Sequence[Guard]) -> list[Guard]:
     """Those of the methods and fields of a class that travels by value will accept a copy."""
-    result: list[Guard] = []
-    inheriting: dict[Sequence[type], None] = {}
-    for guard in guards:
-        is_member = hasattr(type(guard.fixed), "__get__") or isinstance(guard.fixed, MethodType)
-        classes = _travelling_classes(guard.read) if is_member else ()
-        result.append(_tolerant(guard) if classes else guard)
-        if classes and (function := _function_in(guard.fixed)) and "super" in function.__code__.co_names:
-            inheriting[classes] = None
-    return result + [_tolerant(guard) for classes in inheriting for guard in _inherited(classes)]
+    return [
+        _tolerant(guard) if _is_of_member(guard) and _travelling_classes(guard.read) else guard
+        for guard in guards
+    ]
+
+
+def _is_of_member(guard: Guard) -> bool:
+    return hasattr(type(guard.fixed), "__get__") or isinstance(guard.fixed, MethodType)
 
 
 def _travelling_classes(read: Any) -> Sequence[type]:
@@ -34,15 +33,6 @@ def _travelling_classes(read: Any) -> Sequence[type]:
     owner, name = read.args
     classes = owner if read.func is find else (owner if isinstance(owner, type) else type(owner)).__mro__
     return classes if find(classes, name) is not None and is_copied_by_cloudpickle(classes[0]) else ()
-
-
-def _inherited(classes: Sequence[type]) -> Iterator[Guard]:
-    """The evaluator does not guard what `super()` finds, which can change behind an unchanged override."""
-    for cls in filter(is_copied_by_cloudpickle, classes):
-        for name, member in vars(cls).items():
-            if _function_in(member):
-                read, label = partial(find, (cls,), name), f"{cls.__name__}.{name}"
-                yield Guard(read, [static_key(member)], label, member, [], is_raw=False)
 
 
 def _tolerant(guard: Guard) -> Guard:

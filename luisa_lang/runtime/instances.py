@@ -86,8 +86,12 @@ class Instances(ABC, Generic[T]):
             hide_internals(error)
             raise
 
-    def _add(self, key: Hashable, args: Args, kwargs: dict[str, Any], as_array: AsArray) -> tuple[Instance, T]:
-        options = replace(self.options, fuse_multiply_add=settings.fuse_multiply_add)
+    def _add(
+        self, key: Hashable, args: Args, kwargs: dict[str, Any], as_array: AsArray
+    ) -> tuple[Instance, T]:
+        options = replace(
+            self.options, fuse_multiply_add=self.options.fuse_multiply_add and settings.fuse_multiply_add
+        )
         with numba_lock, compiling(), profiling.compilation(self.function):
             if len(self._signatures) >= _MAX_SIGNATURES:
                 del self._signatures[next(iter(self._signatures))]

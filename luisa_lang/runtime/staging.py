@@ -7,7 +7,7 @@ from lowering.cuda.gpu import Gpu
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.launch_facts import Placed
 
-_ALIGNMENT = 256  # of the GPU's allocations
+ALIGNMENT = 256  # of the GPU's allocations
 
 
 class Staging:
@@ -28,9 +28,9 @@ class Staging:
             names = ", ".join(f"`{program.inputs[at].name}`" for at, _ in on_host)
             text = f"{names} must be copied to the GPU for each launch; use device.from_numpy(...)"
             warn(text)
-        for span, members in _overlapping(on_host):
-            owner, address = gpu.allocate(len(span) + _ALIGNMENT)
-            shift = address + span.start % _ALIGNMENT - span.start
+        for span, members in overlapping(on_host):
+            owner, address = gpu.allocate(len(span) + ALIGNMENT)
+            shift = address + span.start % ALIGNMENT - span.start
             gpu.copy(span.start + shift, span.start, len(span))
             self._kept.append(owner)
             for at, array in members:
@@ -43,7 +43,7 @@ class Staging:
             self._gpu.copy(span.start, span.start + shift, len(span))
 
 
-def _overlapping(arrays: list[Placed]) -> list[tuple[range, list[Placed]]]:
+def overlapping(arrays: list[Placed]) -> list[tuple[range, list[Placed]]]:
     groups: list[tuple[range, list[Placed]]] = []
     for placed in sorted(arrays, key=lambda placed: placed[1].span.start):
         span, members = placed[1].span, [placed]

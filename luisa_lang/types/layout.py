@@ -22,6 +22,8 @@ F = TypeVar("F", bound=Callable[..., type])
 
 _MAX_TYPE_BYTES = 1 << 20  # a type lists each of its scalars
 
+_DTYPES = {kind: np.dtype(np.dtype(type.code).name) for kind, type in IR_TYPES.items()}
+
 Element = type[Any]
 """A typed number's class, Python's `bool`, or a compound's class."""
 
@@ -149,7 +151,7 @@ def cells_of(element: Element) -> Sequence[tuple[int, Kind]]:
 
 
 def dtype_of(element: Element) -> np.dtype[Any]:
-    return element._dtype if issubclass(element, Compound) else np.dtype(IR_TYPES[element].code)
+    return element._dtype if issubclass(element, Compound) else _DTYPES[element]
 
 
 def alignment_of(element: Element) -> int:

@@ -1,0 +1,236 @@
+"""`@lc.vectorize`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from types import FunctionType
+from typing import Any, overload
+
+import numpy as np
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.dialects import foreign_calls
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.instantiate import hide_internals
+from bytecode_frontend.values import text
+from bytecode_frontend.values.arithmetic import number_kind, run_time
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import Number, Scalar, from_numpy
+from lowering.ir.nodes import Options, Value
+from luisa_lang import pickling
+from luisa_lang.dropin import arrays, elementwise, scalars, signatures
+from luisa_lang.dropin.complexes import Complex, is_complex, parts
+from luisa_lang.dropin.inlining import call_inline
+from luisa_lang.dropin.jit import device_for, options_for, python_function
+from luisa_lang.dropin.loop_kernel import to_argument
+from luisa_lang.dropin.numpy_rules import NumpyRules
+from luisa_lang.dropin.placement import CPU, describe, like, overlap
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.device import Device, device_of
+from luisa_lang.runtime.kernel import Kernel
+from luisa_lang.runtime.query import Query
+from luisa_lang.threads import running
+
+runs_natively(__name__)
+
+
+class Vectorized:
+    """It is called as a ufunc is."""
+
+    __name__: str
+
+    def __init__(
+        self, function: FunctionType, signature: Any, options: Options, device: Device | str | None
+    ) -> None:
+        functools.update_wrapper(self, function)
+        self.py_func, self._device = function, device
+        self._signature, self.signatures = signature, signatures.parse(signature)
+        self._kernel = Kernel(elementwise.store_elementwise, replace(options, is_coarse=False))  # type: ignore[arg-type]
+        self._query = Query(elementwise.dtype_of_result)
+
+    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        if kwargs:
+            args = inspect.signature(self.py_func).bind(*args, **kwargs).args
+        if (
+            len(args) == self.py_func.__code__.co_argcount + 1
+            and out is None
+            and not self.py_func.__code__.co_flags & inspect.CO_VARARGS
+        ):
+            *given, out = args
+            args = tuple(given)
+        try:
+            if running.get():
+                return from_numpy(
+                    self._as_cpython([np.asarray(x)[()] if isinstance(x, Scalar) else x for x in args])
+                )
+            return self._call(args, out[0] if type(out) is tuple and len(out) == 1 else out)
+        except Exception as error:
+            hide_internals(error)
+            raise
+
+    def _as_cpython(self, numbers: Sequence[Any]) -> Any:
+        if not self.signatures:
+            return self.py_func(*numbers)
+        signature = signatures.choose(self.signatures, numbers, self.__name__, elementwise=True)
+        pairs = zip(numbers, signature.parameters, strict=True)
+        result = self.py_func(*(signatures.convert(*pair, signatures.on_host) for pair in pairs))
+        return signatures.convert(result, signature.result, signatures.on_host)
+
+    def _call(self, args: Sequence[Any], out: Any) -> Any:
+        given, target = [*map(_operand, args)], None if out is None else describe(out)
+        if out is not None and target is None:
+            raise TypeError(f"`out` must be an array, not a {type(out).__name__}")
+        pairs = zip([*args, out], [*given, target], strict=True)
+        on_gpu = [(value, array) for value, array in pairs if isinstance(array, Buffer) and array.memory.gpu]
+        device = device_for(self._device) or (device_of(on_gpu[0][1]) if on_gpu else CPU)
+        shape = np.broadcast_shapes(*(x.shape for x in (*given, target) if isinstance(x, Buffer)))
+        dtype = self._query(self, tuple(map(_example, given)))
+        if target is not None:
+            _require_room(target, shape, dtype)
+            self._store(target, [_apart_from(target, value) for value in given], device)
+            return out
+        if on_gpu:
+            self._store(made := device._create_unfilled(arrays.element_of(dtype), shape), given, device)
+            return like(on_gpu[0][0], made)
+        self._store(_operand(result := np.empty(shape, dtype)), given, device)
+        return result if shape else result[()]
+
+    def _store(self, out: Buffer[Any], given: Sequence[Any], device: Device) -> None:
+        if device._gpu is None:
+            CPU.run(elementwise.commands(self._kernel, self, out, given))
+            return
+        target, *operands = (
+            _moved(x, device) if isinstance(x, Buffer) and not x.memory.gpu else x for x in (out, *given)
+        )
+        device.run(elementwise.commands(self._kernel, self, target, operands))
+        if target is not out:
+            out.copy_from(target.numpy())
+
+    def call_inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """From compiled code."""
+        if not any(map(arrays.is_array, args)):
+            declared = self.signatures and [
+                signatures.choose(self.signatures, args, self.__name__, elementwise=True)
+            ]
+            result = call_inline(self.py_func, NumpyRules, declared, args, kwargs)
+            if not scalars.is_scalar(result):
+                raise CompileError(f"`{self.__name__}` must return a number, not {text.noun(result)}")
+            return result
+        if not isinstance(machine().dialect, NumpyRules):
+            raise CompileError("a kernel cannot apply a function to a whole array", "Pass an element.")
+        operands = [*map(arrays.operand, args)]
+        dtype = self.dtype_for([x.dtype if arrays.is_array(x) else x for x in operands])
+        return arrays.combine(
+            lambda *numbers: scalars.as_dtype(self.call_inline(numbers, kwargs), dtype), dtype, operands
+        )
+
+    def dtype_for(self, examples: Sequence[Any]) -> np.dtype[Any]:
+        """Of the result, while compiling. A Python float takes the type of the operands' floats."""
+        state, found = machine(), []
+        examples = [scalars.as_dtype(0, x) if isinstance(x, np.dtype) else x for x in examples]
+        numbers = tuple(Complex(*map(_unknown, parts(x))) if is_complex(x) else _unknown(x) for x in examples)
+        mark, journal, skipped = state.builder.mark(), len(state.journal), state.paths.open()
+        with state.paths.arm(_unknown(False)):
+            found.append(scalars.dtype_of(self.call_inline(numbers, {})))
+            state.paths.leave(skipped, [])
+        state.paths.leave(skipped, [])
+        state.paths.land(skipped)
+        state.builder.rewind(mark)
+        state.undo(journal)
+        if not found:
+            raise CompileError(f"`{self.__name__}` never returns")
+        inexact = [d for d in map(scalars.dtype_of, numbers) if isinstance(d, np.dtype) and d.kind in "fc"]
+        is_weak = isinstance(found[0], type) and found[0] is not int and not self.signatures
+        return scalars.common_dtype(found[0], *(np.finfo(d).dtype for d in inexact if is_weak))
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.by_name_or_value(
+            self, Vectorized, (self.py_func, self._signature, self._kernel.options, self._device)
+        )
+
+    def __repr__(self) -> str:
+        return f"<lc.vectorize {self.__name__}>"
+
+
+def _unknown(number: Any) -> Any:
+    """A number of the same kind, about which the builder can conclude nothing."""
+    return Number(Value(run_time(number).ir.type), number_kind(number))
+
+
+def _operand(value: Any) -> Any:
+    if scalars.is_scalar(value) and not isinstance(value, np.ndarray):
+        return to_argument(value)
+    array = describe(value)
+    return describe(np.asarray(value)) if array is None else array
+
+
+def _example(value: Any) -> Any:
+    """An array's dtype, or a number."""
+    dtype = arrays.dtype_of_element(value.element) if isinstance(value, Buffer) else None
+    if dtype is not None and (dtype.fields or dtype.shape):
+        raise TypeError(f"a vectorized function takes arrays of numbers, not of {value.element.__name__}")
+    return value if dtype is None else dtype
+
+
+def _require_room(out: Buffer[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+    if out.shape != shape:
+        raise ValueError(f"`out` has the shape {out.shape}, but the result has {shape}")
+    if not np.can_cast(dtype, arrays.dtype_of_element(out.element), "same_kind"):
+        raise TypeError(f"`out` holds {arrays.dtype_of_element(out.element)}, but the result is {dtype}")
+    out.memory.require_writable()
+
+
+def _moved(array: Buffer[Any], device: Device) -> Buffer[Any]:
+    return device.from_numpy(np.asarray(array), array.element)
+
+
+def _apart_from(out: Buffer[Any], value: Any) -> Any:
+    """A copy of an operand whose elements could be overwritten before they are read."""
+    if (
+        not isinstance(value, Buffer)
+        or (value.words, value.strides, value.element) == (out.words, out.strides, out.element)
+        or not overlap(value, out)
+    ):
+        return value
+    copy = device_of(value)._create_unfilled(value.element, value.shape)
+    device_of(copy).run(elementwise.copying(copy, value))
+    return copy
+
+
+foreign_calls.append(
+    lambda function, *call: (
+        function.call_inline(*call) if isinstance(function, Vectorized) else NotImplemented
+    )
+)
+
+
+@overload
+def vectorize(function: FunctionType | Callable[..., Any], /, **options: Any) -> Vectorized: ...
+@overload
+def vectorize(
+    signatures: Sequence[Any] | None = None, /, **options: Any
+) -> Callable[[Callable[..., Any]], Vectorized]: ...
+def vectorize(
+    function: Any = None,
+    /,
+    *,
+    fastmath: Any = False,
+    checked: bool = True,
+    device: Device | str | None = None,
+    target: str = "cpu",
+    **others: Any,
+) -> Any:
+    """Make a function of numbers apply to each element of arrays, which are broadcast as in NumPy."""
+    options = options_for("vectorize", fastmath, checked, others)
+    has_signature = function is not None and signatures.is_signature(function)
+
+    def decorate(decorated: Any) -> Vectorized:
+        where = device or ("cuda" if target == "cuda" else None)
+        return Vectorized(
+            python_function(decorated, "vectorize"), function if has_signature else None, options, where
+        )
+
+    return decorate if function is None or has_signature else decorate(function)
