@@ -378,4 +378,4 @@ def test_a_loop_after_an_unrolled_loops_only_break(each):
                 x += step
         return x
 
-    assert each(function, np.int32([0, 2, 9])) == [function(x) for x in (0, 2, 9)]
+    assert each(function, [0, 2, 9]) == [function(x) for x in (0, 2, 9)]

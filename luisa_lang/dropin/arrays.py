@@ -125,11 +125,11 @@ class NumpyView(Methods, KernelView):
         return view if isinstance(view, NumpyView) else cls(view._form, view._place, view.shape, view.strides)
 
     @property
-    def dtype(self) -> Any:  # type: ignore[override]
+    def dtype(self) -> Any:
         return dtype_of_element(self.element)
 
     @property
-    def bounds(self) -> tuple[Any, ...]:  # type: ignore[override]
+    def bounds(self) -> tuple[Any, ...]:
         known = map(at_call, self.shape)
         return tuple(axis.bound if n is None else n for axis, n in zip(self._axes, known, strict=True))
 

@@ -144,7 +144,7 @@ class Arrays(Plain):
 
 @dataclass(eq=False)
 class Contents(Plain):
-    """A short array travels as its elements. The copy and its sources then take no writes, which could tell."""
+    """A short array goes as its elements. So that no write can tell, the copy and its sources take none."""
 
     shape: list[Any]
     dtype: np.dtype[Any]

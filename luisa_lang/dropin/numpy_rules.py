@@ -201,8 +201,8 @@ def _narrowed(name: str, start: Any, dtype: np.dtype[Any]) -> str:
     wide = "float64" if dtype.kind == "f" else "int64"
     shown = name if is_run_time(start) else repr(getattr(start, "value", start))
     return (
-        f"`{name}` starts as a Python number, and NumPy's rules make it a {dtype}, where Numba would widen it. "
-        f"Write {name} = np.{wide}({shown}) first, or {name} = np.{dtype}({shown}) to keep this"
+        f"`{name}` starts as a Python number, and NumPy's rules make it a {dtype}, where Numba would widen "
+        f"it. Write {name} = np.{wide}({shown}) first, or {name} = np.{dtype}({shown}) to keep this"
     )
 
 
