@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -36,6 +36,7 @@ from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expa
 from lowering.passes.fuse import Fuse
 from lowering.passes.halves import Halves, has_halves
 from lowering.passes.hoist import HoistLoads
+from lowering.passes.holding import HoldElements
 from lowering.passes.indices import CheapenChecks
 from lowering.passes.inline import Inline
 from lowering.passes.narrow import Narrow
@@ -161,10 +162,17 @@ class Program:
             self._proven[key] = proven
         return proven
 
+    def _in_loops(self) -> Iterator[Instr]:
+        loops = (n for f in functions(self._inlined) for n in walk(f.body) if isinstance(n, Loop))
+        return (node for loop in loops for node in walk(loop.body) if isinstance(node, Instr))
+
     @cached_property
     def _may_fail_in_loops(self) -> bool:
-        loops = (n for f in functions(self._inlined) for n in walk(f.body) if isinstance(n, Loop))
-        return any(isinstance(n, Instr) and n.attr is ops.CHECK for loop in loops for n in walk(loop.body))
+        return any(node.attr is ops.CHECK for node in self._in_loops())
+
+    @cached_property
+    def _stores_in_loops(self) -> bool:
+        return any(node.op is ops.STORE and node.attr.region in self.written for node in self._in_loops())
 
     def _simplifications(self, facts: Facts, is_hopeful: bool = False) -> list[Pass]:
         narrow = partial(Narrow, proven=facts.checks, block=self.options.block)
@@ -174,7 +182,8 @@ class Program:
             if self.cooperation or not self._may_fail_in_loops
             else [partial(VersionLoops, is_hopeful=is_hopeful)]
         )
-        return [narrow, HoistLoads, *versions, CheapenChecks, partial(Fuse, options=self.options)]
+        held: list[Pass] = [HoldElements, Promote] if facts.is_disjoint and self._stores_in_loops else []
+        return [narrow, HoistLoads, *versions, *held, CheapenChecks, partial(Fuse, options=self.options)]
 
     def simplify(self, facts: Facts) -> Function:
         """As far as `lower` goes with operations that are all the user's own."""

@@ -153,3 +153,32 @@ def test_an_unusable_jax_array_is_refused_by_name(jax, jax_array):
         lc.view(deleted)
     with pytest.raises(TypeError, match="tracer has no memory"):
         jax.jit(lc.view)(jax_array(grid()))
+
+
+@lc.jit
+def centred(x):
+    out = np.empty_like(x)
+    mean = x.mean()
+    for i in lc.prange(len(x)):
+        out[i] = x[i] - mean
+        x[i] = 0
+    return out
+
+
+@pytest.mark.parametrize("library", ["torch", "cupy", "numba.cuda"])
+def test_jit_and_vectorize_answer_in_the_gpu_library_of_their_arguments(gpu, library):
+    module = pytest.importorskip(library)
+    make, to_numpy = {
+        "torch": (lambda x: module.tensor(x, device="cuda"), lambda x: x.cpu().numpy()),
+        "cupy": (lambda x: module.asarray(x), lambda x: x.get()),
+        "numba.cuda": (lambda x: module.to_device(x), lambda x: x.copy_to_host()),
+    }[library]
+    values = make(np.arange(5.0))
+    assert to_numpy(lc.vectorize(lambda x: x * x)(values)).tolist() == [0, 1, 4, 9, 16]
+    assert to_numpy(centred(values)).tolist() == [-2, -1, 0, 1, 2]
+    assert not to_numpy(values).any()
+
+
+def test_jit_takes_a_tensor_on_the_host(torch):
+    values = torch.arange(5.0)
+    assert centred(values).tolist() == [-2, -1, 0, 1, 2] and not values.any()

@@ -9,6 +9,7 @@ import pytest
 
 import luisa_lang as lc
 from lowering.ir import ops
+from lowering.ir.nodes import Loop, walk
 from lowering.program import Program
 
 LENGTH = 12
@@ -151,3 +152,30 @@ def test_an_index_from_outside_the_loop_may_be_negative(compiled_device):
     numbers = compiled_device.from_numpy(np.int32([-2, 3]))
     compiled_device.run(apply(compiled_device.from_numpy(X), numbers).dispatch(1))
     assert numbers[0] == 3 * X[-2]
+
+
+def test_an_element_that_a_loop_updates_stays_in_a_register(device):
+    @lc.kernel
+    def accumulate(values, out):
+        i = lc.dispatch_id().x
+        for k in range(len(values)):
+            if i % 3 and values[k] > 0:
+                out[i, 0] += values[k]
+                out[i, 1] = out[i, 1] * 2 - out[i, 0]
+            if k == i:
+                break
+
+    values, expected = np.int32([3, -1, 4, 1, -5, 9] * 3), np.ones((40, 2), "i4")
+    out = device.from_numpy(expected)
+    command = accumulate(device.from_numpy(values), out).dispatch(40)
+    device.run(command)
+    for i, row in enumerate(expected):
+        for value in values[: i + 1][values[: i + 1] > 0] if i % 3 else ():
+            row[:] = row[0] + value, row[1] * 2 - row[0] - value
+    assert (out.numpy() == expected).all()
+
+    def carried(facts):
+        body = command.bound.compiled.program.simplify(facts).body
+        return [len(node.params) for node in walk(body) if type(node) is Loop]
+
+    assert carried(command.plan().facts) > carried(command.plan().facts._replace(is_disjoint=False)) == [1]

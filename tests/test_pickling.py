@@ -3,9 +3,11 @@
 import copy
 import multiprocessing
 import pickle
+import subprocess
 import sys
 import textwrap
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -15,6 +17,8 @@ import luisa_lang as lc
 from tests.scripts import run_script
 
 cloudpickle = pytest.importorskip("cloudpickle")
+
+ROOT = Path(__file__).parent.parent
 
 NOTEBOOK = """
 import numpy as np
@@ -303,3 +307,46 @@ if __name__ == "__main__":
 """
     run = run_script(tmp_path, NOTEBOOK + script)
     assert run.stdout == f"{EXPECTED} True\n", run.stderr
+
+
+DROP_IN = """
+import numpy as np
+import luisa_lang as lc
+
+GAIN = 3
+
+@lc.vectorize(["f8(f8)"])
+def amplified(x):
+    return x * GAIN
+
+@lc.jit("f8(f8[:])", fastmath=True)
+def energy(values):
+    total = 0.0
+    for i in lc.prange(len(values)):
+        total += amplified(values[i]) ** 2
+    return total
+"""
+
+
+def test_jit_and_vectorize_travel_to_a_new_process():
+    exec(DROP_IN, names := {"__name__": "__main__"})
+    assert names["energy"](np.ones(5)) == 45
+    sent = cloudpickle.dumps((names["energy"], names["amplified"]))
+    code = "energy, amplified = pickle.loads(sent); print(energy(np.ones(2)), amplified([1, 2]))"
+    script = f"import pickle, numpy as np; sent = {sent!r}; {code}"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=ROOT)
+    assert done.stdout == "18.0 [3. 6.]\n", done.stderr
+
+
+@lc.jit
+def triangle(n):
+    total = 0
+    for i in lc.prange(n):
+        total += i
+    return total
+
+
+def test_a_jit_function_goes_by_name_to_a_pool():
+    assert pickle.loads(pickle.dumps(triangle)) is triangle
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert list(pool.map(triangle, [4, 100])) == [6, 4950]

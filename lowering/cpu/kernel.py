@@ -52,11 +52,12 @@ class CpuKernel:
                 words,
                 two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES and _masks_cost_time(emitter),
             )
+        self._is_serial = options.is_coarse and self.width == 1
         self.llvm = str(emitter.module)
-        self.address = numba_adapter.load(self.llvm, fetch)
+        self.address = numba_adapter.load(self.llvm, fetch, self._is_serial)
 
     def assembly(self) -> str:
-        return numba_adapter.assembly(self.llvm)
+        return numba_adapter.assembly(self.llvm, self._is_serial)
 
 
 def _masks_cost_time(emitter: Emitter) -> bool:

@@ -17,7 +17,11 @@ from lowering.llvm.target import Fetch
 PARALLEL_FOR = "numba_parallel_for"
 THREAD_COUNT = "get_num_threads"
 
-_PIPELINE = {"opt": 1, "loop_vectorize": False, "slp_vectorize": False}
+_PIPELINES = {
+    False: {"opt": 1, "loop_vectorize": False, "slp_vectorize": False},
+    True: {"opt": 3, "loop_vectorize": True, "slp_vectorize": False},
+}
+"""By whether the code is serial. For gangs, higher levels take longer and give no faster code."""
 
 user_cache_dir: Callable[[str], str] = appdirs.user_cache_dir
 
@@ -53,13 +57,21 @@ def thread_count() -> int:
 _addresses: dict[str, int] = {}
 
 
-def load(text: str, fetch: Fetch) -> int:
+def load(text: str, fetch: Fetch, is_serial: bool = False) -> int:
     """The address of `@entry` in this LLVM text. It is renamed, as all code shares one table of symbols."""
-    name = "luisa_lang_" + hashlib.sha256(text.encode()).hexdigest()[:32]
+    name = "luisa_lang_" + hashlib.sha256(f"{is_serial}{text}".encode()).hexdigest()[:32]
     with global_compiler_lock:
         if name not in _addresses:
-            compiler = _codegen().magic_tuple(), numba.__version__, llvm.llvm_version_info, _PIPELINE
-            code = fetch(f"{compiler}\n{text}", lambda: _codegen()._tm.emit_object(_optimised(text, name)))
+            compiler = (
+                _codegen().magic_tuple(),
+                numba.__version__,
+                llvm.llvm_version_info,
+                _PIPELINES[is_serial],
+            )
+            code = fetch(
+                f"{compiler} {name}\n{text}",
+                lambda: _codegen()._tm.emit_object(_optimised(text, name, is_serial)),
+            )
             engine = _codegen()._engine
             engine._ee.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -67,16 +79,15 @@ def load(text: str, fetch: Fetch) -> int:
         return _addresses[name]
 
 
-def assembly(text: str) -> str:
+def assembly(text: str, is_serial: bool) -> str:
     with global_compiler_lock:
-        return str(_codegen()._tm.emit_assembly(_optimised(text, "kernel")))
+        return str(_codegen()._tm.emit_assembly(_optimised(text, "kernel", is_serial)))
 
 
-def _optimised(text: str, name: str) -> llvm.ModuleRef:
-    """Once, and lightly: after our own passes, higher levels take longer and give no faster code."""
+def _optimised(text: str, name: str, is_serial: bool) -> llvm.ModuleRef:
     module = llvm.parse_assembly(text.replace("@entry(", f"@{name}("))
     module.data_layout, module.triple = _codegen()._data_layout, llvm.get_process_triple()
     module.verify()
-    builder = _codegen()._pass_builder(**_PIPELINE)
+    builder = _codegen()._pass_builder(**_PIPELINES[is_serial])
     builder.getModulePassManager().run(module, builder)
     return module

@@ -11,7 +11,7 @@ from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
 from lowering.llvm.text import Operand, Writer, constant, suffix, type_name
 from lowering.passes.lanes import Stride
-from lowering.passes.loops import is_brief
+from lowering.passes.loops import is_bounded, is_brief
 
 _INTRINSICS = {
     ops.ABS: "fabs",
@@ -91,7 +91,9 @@ class CpuTarget(Target):
         return convert(out, stored._replace(name=out.call(name, stored.type_name, *gather)), value.type)
 
     def polls(self, loop: Loop) -> bool:
-        return not is_brief(loop)  # for Ctrl-C
+        """For Ctrl-C. That keeps LLVM from vectorising a serial loop, so one that is soon over does not."""
+        is_serial = self.options.is_coarse and self.lanes == 1
+        return not (is_brief(loop) or (is_serial and is_bounded(loop)))
 
 
 def _ordering(atomic: Atomic) -> str:

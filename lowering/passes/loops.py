@@ -80,6 +80,12 @@ def is_brief(loop: Loop) -> bool:
     return False
 
 
+def is_bounded(loop: Loop) -> bool:
+    """Whether it counts in 32 bits, with no loop or call inside."""
+    counted = count(loop)
+    return counted is not None and counted.counter.type.bits <= 32 and is_innermost(loop)
+
+
 def unconverted(value: Value) -> Value:
     """Looks through widening."""
     while made_by(value, ops.CONVERT) and is_exact(value.args[0].type, value.type):

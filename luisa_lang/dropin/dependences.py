@@ -11,8 +11,9 @@ from bytecode_frontend.errors import CompileError, brief
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Call, Function, If, Instr, Loop, Node, Region, Space, Value, walk
 from lowering.passes.effects import effects
+from lowering.passes.linear import Linear, linear
 from lowering.passes.prune import sources
-from luisa_lang.dropin.formulas import Linear, linear, value_at_call
+from luisa_lang.dropin.formulas import value_at_call
 
 _MAX_PAIRS = 100_000
 

@@ -15,9 +15,10 @@ from bytecode_frontend.evaluation.math_calls import evaluated
 from bytecode_frontend.values.arithmetic import cast, number_kind, select
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import f32, f64
-from luisa_lang.dropin import arrays, complexes, lengths, scalars, whole
-from luisa_lang.dropin.arrays import NumpyView, Reader, is_array, operand
+from luisa_lang.dropin import complexes, expressions, lengths, scalars, scratch, whole
+from luisa_lang.dropin.arrays import NumpyView, is_array
 from luisa_lang.dropin.complexes import Complex, parts
+from luisa_lang.dropin.expressions import Reader, operand
 from luisa_lang.dropin.refusals import needs_host
 
 runs_natively(__name__)
@@ -37,7 +38,7 @@ def _dtype(given: Any) -> np.dtype[Any]:
 
 def _full(shape: Any, fill_value: Any, dtype: Any = None, bounds: Any = None) -> NumpyView:
     shape = [cast(length, int) for length in (shape if isinstance(shape, tuple | list) else [shape])]
-    array = arrays.scratch(shape, _dtype(dtype_of(fill_value) if dtype is None else dtype), bounds)
+    array = scratch.scratch(shape, _dtype(dtype_of(fill_value) if dtype is None else dtype), bounds)
     array.fill(fill_value)
     return array
 
@@ -49,8 +50,8 @@ def _full_like(a: Any, fill_value: Any, dtype: Any = None) -> NumpyView:
 
 def _array(object: Any, dtype: Any = None) -> NumpyView:
     if is_array(object):
-        return arrays.stored(object if dtype is None else operand(object).astype(_dtype(dtype)))
-    return arrays.from_sequence(object, None if dtype is None else _dtype(dtype))
+        return expressions.stored(object if dtype is None else expressions.converted(object, _dtype(dtype)))
+    return scratch.from_sequence(object, None if dtype is None else _dtype(dtype))
 
 
 def _fold(ufunc: np.ufunc, start: int, a: Any, dtype: np.dtype[Any] | None = None) -> Any:
@@ -76,12 +77,12 @@ def _dot(a: Any, b: Any) -> Any:
         return _fold(np.add, 0, operators.binary("mul", a, b), dtype)
     if max(a.ndim, b.ndim) > 2:
         raise needs_host("a compiled loop multiplies only vectors and matrices", [a.bounds, b.bounds])
-    result = arrays.scratch([*a.shape[:-1], *b.shape[1:]], dtype, [*a.bounds[:-1], *b.bounds[1:]])
+    result = scratch.scratch([*a.shape[:-1], *b.shape[1:]], dtype, [*a.bounds[:-1], *b.bounds[1:]])
     return _call(whole.product, a, b, result)
 
 
 def elementwise(function: Callable[..., Any], dtype: np.dtype[Any], *args: Any) -> Any:
-    return arrays.combine(function, dtype, args) if any(map(is_array, args)) else function(*args)
+    return expressions.combine(function, dtype, args) if any(map(is_array, args)) else function(*args)
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
@@ -128,7 +129,13 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.full_like: _full_like,
     np.array: _array,
     np.asarray: lambda a: operand(a),
-    np.copy: lambda a: arrays.stored(a),
+    np.copy: lambda a: expressions.stored(a),
+    np.copyto: lambda dst, src, casting: (
+        expressions.assign(operand(dst), src) if casting == "unsafe" else NotImplemented
+    ),
+    np.take: expressions.gathered,
+    np.astype: lambda x, dtype: expressions.converted(x, _dtype(dtype)),
+    np.ndarray.flatten: expressions.flattened,
     np.sum: lambda a: _fold(np.add, 0, a),
     np.prod: lambda a: _fold(np.multiply, 1, a),
     np.any: lambda a: _fold(np.logical_or, 0, a),

@@ -20,9 +20,10 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, raw_of
 from bytecode_frontend.values.places import KernelPlace, Reference
 from lowering.ir.nodes import Region
-from luisa_lang.dropin import arrays, lengths, scalars
-from luisa_lang.dropin.arrays import Expression, NumpyView
+from luisa_lang.dropin import expressions, lengths, scalars
+from luisa_lang.dropin.arrays import NumpyView
 from luisa_lang.dropin.complexes import Complex
+from luisa_lang.dropin.expressions import Expression
 from luisa_lang.dropin.refusals import NeedsHost, needs_host
 
 WORD = 8
@@ -74,7 +75,7 @@ class Outputs:
             index, options = self.value(value.index), [*map(self.value, value.options)]
             return lambda *launch: options[index(*launch)](*launch)
         if isinstance(value, NumpyView | Expression):
-            return self._array(arrays.operand(value))
+            return self._array(expressions.operand(value))
         if parts := pytrees.split(list(value) if isinstance(value, NumberList) else value):
             return _made(parts[0].build, [*map(self.value, parts[1])])
         if (
@@ -107,7 +108,7 @@ class Outputs:
                 f"a compiled loop can hand back an array that it has made only up to {_MAX_ELEMENTS} elements"
             )
             raise needs_host(cause, [array.bounds])
-        items = (array if isinstance(array, NumpyView) else arrays.stored(array)).elements(shape)
+        items = (array if isinstance(array, NumpyView) else expressions.stored(array)).elements(shape)
         return _made(lambda numbers: np.array(numbers, dtype).reshape(shape), [*map(self.value, items)])
 
 

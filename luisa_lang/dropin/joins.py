@@ -29,7 +29,7 @@ from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, f64, i64, kind_of
 from lowering.ir.nodes import Const, Input, Value
 from lowering.ir.types import Type
-from luisa_lang.dropin import arrays, lengths, scalars
+from luisa_lang.dropin import arrays, lengths, scalars, scratch
 from luisa_lang.dropin.arrays import NumpyView
 from luisa_lang.dropin.complexes import Complex, is_complex, parts, to_complex
 from luisa_lang.dropin.refusals import needs_host
@@ -188,7 +188,7 @@ class Contents(Plain):
     def receive(self, values: Iterator[Value]) -> Any:
         numbers = (Number(next(values), scalars.kind_for(self.dtype)) for _ in self.types)
         items = [Complex(real, next(numbers)) if self.dtype.kind == "c" else real for real in numbers]
-        return _freeze(arrays.from_items(items, self.shape, self.dtype))
+        return _freeze(scratch.from_items(items, self.shape, self.dtype))
 
 
 def _freeze(view: NumpyView) -> NumpyView:

@@ -115,8 +115,14 @@ def _team(counts: list[int], levels: int, device: Device) -> list[int]:
     return [1, x, 1] if x < min(few_threads(), rows) else [lanes, min(-(-x // lanes), rows), 1]
 
 
+def _read(room: NumpyBuffer, size: int) -> Any:
+    data = np.empty(size, np.uint8)
+    room.memory.transfer(data.ctypes.data, room.span.start, size)
+    return data
+
+
 def _combine(host: Interpreter, lessons: Lessons, room: NumpyBuffer, threads: int) -> None:
-    columns = iter(room[: len(lessons.partials) * threads * SLOT].numpy().reshape(-1, threads * SLOT))
+    columns = iter(_read(room, len(lessons.partials) * threads * SLOT).reshape(-1, threads * SLOT))
     for name, group in itertools.groupby(lessons.partials, lambda partial: partial.name):
         partials, start = list(group), host.held(name)
         cls, op = partials[0].host_type, partials[0].op

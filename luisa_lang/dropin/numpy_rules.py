@@ -24,9 +24,10 @@ from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, f32, kind_of, promote
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir.nodes import Site
-from luisa_lang.dropin import arrays, complexes, draws, joins, ranges, scalars
-from luisa_lang.dropin.arrays import Expression, NumpyView, is_array
+from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
+from luisa_lang.dropin.arrays import NumpyView, is_array
 from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, to_complex
+from luisa_lang.dropin.expressions import Expression
 from luisa_lang.dropin.functions import FUNCTIONS, elementwise
 from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.dropin.scalars import Dtype, is_scalar, is_weak
@@ -74,9 +75,9 @@ class NumpyRules(Dialect):
         if type(value) is tuple:
             return pytrees.map_leaves(self.named, value)
         if any(isinstance(option, Expression) for option in options_of(value)):
-            return by_cases(lambda array: arrays.stored(array) if isinstance(array, Expression) else array)(
-                value
-            )
+            return by_cases(
+                lambda array: expressions.stored(array) if isinstance(array, Expression) else array
+            )(value)
         return value
 
     def review(self, loop: Loop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
@@ -105,7 +106,7 @@ class NumpyRules(Dialect):
         return scalars.resolve(OPERATORS[name], [*map(self.dtype_of, operands)])
 
     def _in_place(self, ufunc: np.ufunc, target: Any, other: Any) -> Any:
-        result, target = self.call(ufunc, (target, other), {}), arrays.operand(target)
+        result, target = self.call(ufunc, (target, other), {}), expressions.operand(target)
         if not np.can_cast(result.dtype, target.dtype, "same_kind"):
             raise TypeError(
                 f"cannot store the {result.dtype} result of `{ufunc.__name__}` in an array of {target.dtype}"
@@ -121,7 +122,7 @@ class NumpyRules(Dialect):
         if function in draws.DRAWS:
             return draws.draw(self.generator, function, args, kwargs)
         is_numpys = isinstance(function, np.ufunc) or natives.module_of(function) == "numpy"
-        if is_numpys or function in _HANDLERS or function in complexes.CMATH:
+        if is_numpys or function in _HANDLERS or function in FUNCTIONS or function in complexes.CMATH:
             if any(isinstance(arg, Choice) for arg in args):
                 return by_cases(functools.partial(machine().call, function))(*args, **kwargs)
             return self._call(function, args, kwargs)
@@ -149,14 +150,14 @@ class NumpyRules(Dialect):
             and len(args) == function.nin
             and not kwargs
         ):
-            operands = [*map(arrays.operand, args)]
+            operands = [*map(expressions.operand, args)]
             dtypes = natives.run(
                 lambda *given: scalars.resolve(function, [*map(self.dtype_of, given)]), *operands
             )
             return elementwise(
                 lambda *numbers: scalars.apply(function, numbers, dtypes), dtypes[-1], *operands
             )
-        found = [arrays.operand(leaf) for leaf in pytrees.leaves([args, kwargs]) if is_array(leaf)]
+        found = [expressions.operand(leaf) for leaf in pytrees.leaves([args, kwargs]) if is_array(leaf)]
         if function not in _HANDLERS and (
             found or not (function in math_calls.HANDLERS or isinstance(function, type))
         ):

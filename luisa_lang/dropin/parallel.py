@@ -249,7 +249,8 @@ class ParallelFrame(LoopFrame):
     def _forget(self, node: Loop) -> None:
         """Its threads cannot hand values on, to each other or to the code after it."""
         for variable in self._assigned(node):
-            if variable.name not in self._lessons.carried:
+            is_from_host = isinstance(binding_in(self.paths.state, variable).value, Conflict)
+            if not (is_from_host or variable.name in self._lessons.carried):
                 self.paths.bind(variable, Conflict(lambda _: self._retreat()))
 
     def _require_nothing_reduced(self) -> None:

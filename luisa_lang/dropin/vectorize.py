@@ -21,7 +21,7 @@ from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, Scalar, from_numpy
 from lowering.ir.nodes import Options, Value
 from luisa_lang import pickling
-from luisa_lang.dropin import arrays, elementwise, scalars, signatures
+from luisa_lang.dropin import arrays, elementwise, expressions, scalars, signatures
 from luisa_lang.dropin.complexes import Complex, is_complex, parts
 from luisa_lang.dropin.inlining import call_inline
 from luisa_lang.dropin.jit import device_for, options_for, python_function
@@ -121,9 +121,9 @@ class Vectorized:
             return result
         if not isinstance(machine().dialect, NumpyRules):
             raise CompileError("a kernel cannot apply a function to a whole array", "Pass an element.")
-        operands = [*map(arrays.operand, args)]
+        operands = [*map(expressions.operand, args)]
         dtype = self.dtype_for([x.dtype if arrays.is_array(x) else x for x in operands])
-        return arrays.combine(
+        return expressions.combine(
             lambda *numbers: scalars.as_dtype(self.call_inline(numbers, kwargs), dtype), dtype, operands
         )
 
