@@ -179,3 +179,17 @@ def test_an_element_that_a_loop_updates_stays_in_a_register(device):
         return [len(node.params) for node in walk(body) if type(node) is Loop]
 
     assert carried(command.plan().facts) > carried(command.plan().facts._replace(is_disjoint=False)) == [1]
+
+
+def test_a_proof_for_later_launches_does_not_cover_a_bad_one(compiled_device):
+    @lc.kernel
+    def mark(rows, step):
+        rows[step, lc.dispatch_id().x] += 1
+
+    rows = compiled_device.create_buffer(lc.i32, (100, 4))
+    for steps in range(100), range(99, -101, -1):
+        for step in steps:
+            compiled_device.run(mark(rows, lc.i32(step)).dispatch(4))
+        with pytest.raises(IndexError):
+            compiled_device.run(mark(rows, lc.i32(step + steps.step)).dispatch(4))
+    assert (rows.numpy() == 3).all()

@@ -40,6 +40,7 @@ class Prover:
         self._checks = [node for node in instrs if node.attr is ops.CHECK]
         self._relevant = _relevant(function, self._checks)
         self._targets: dict[Block | Loop, Block | Loop] = {}
+        self._latest: tuple[Triple | None, Mapping[Input, Interval], frozenset[Instr]] = None, {}, frozenset()
         self._slice = self._cut(function.body)
         self.inputs = {value for value in self._relevant if isinstance(value, Input)} - {
             *THREAD,
@@ -49,9 +50,24 @@ class Prover:
             LANE,
         }
 
-    def prove(self, size: Sequence[int], inputs: Mapping[Input, int]) -> frozenset[Instr]:
-        """The comparisons that are false in every thread of this launch, which rules out slow paths."""
-        given: dict[Value, Interval] = {value: (int(n), int(n)) for value, n in inputs.items()}
+    def prove(self, size: Triple, inputs: Mapping[Input, int]) -> frozenset[Instr]:
+        """The comparisons that are false in every thread of this launch, which rules out slow paths.
+
+        An integer such as a time step differs in each launch. So it tries to cover those to come too.
+        """
+        last_size, spans, last = self._latest
+        if size == last_size and all(spans[item][0] <= n <= spans[item][1] for item, n in inputs.items()):
+            return last
+        points = {item: (int(n), int(n)) for item, n in inputs.items()}
+        proven = self._prove_within(size, points)
+        if size == last_size and proven == last:
+            wider = {item: _extended(spans[item], n, item.bounds) for item, (n, _) in points.items()}
+            points = wider if self._prove_within(size, wider) == proven else points
+        self._latest = size, points, proven
+        return proven
+
+    def _prove_within(self, size: Triple, inputs: Mapping[Input, Interval]) -> frozenset[Instr]:
+        given: dict[Value, Interval] = {**inputs}  # type: ignore[dict-item]
         for thread, extent, n in zip(THREAD, SIZE, size, strict=True):
             given[thread], given[extent] = (0, n - 1), (n, n)
         for group, member, n, side in zip(GROUP, MEMBER, size, self._block, strict=True):
@@ -84,6 +100,14 @@ class Prover:
 
     def _select(self, target: Block | Loop, args: Sequence[Value]) -> list[Value]:
         return [arg for arg, param in zip(args, received(target), strict=True) if param in self._relevant]
+
+
+def _extended(span: Interval, number: int, bounds: Interval) -> Interval:
+    """As far again as it takes to reach `number`."""
+    low, high = span
+    if number > high:
+        return low, min(2 * number - low, bounds[1])
+    return (max(2 * number - high, bounds[0]), high) if number < low else span
 
 
 def _relevant(function: Function, checks: Sequence[Instr]) -> set[Value]:

@@ -21,7 +21,17 @@ from lowering.ir import ops
 from lowering.ir.nodes import Site, Value
 from lowering.ir.types import I32
 from luisa_lang.dropin.loop_kernel import LoopKernel, PerThread
-from luisa_lang.dropin.parallel import MAX_LEVELS, MAX_PARTIALS, MIN_LANES, SLOT, Lessons, ParallelFrame, axes
+from luisa_lang.dropin.parallel import (
+    BOUNDS,
+    MAX_LEVELS,
+    MAX_PARTIALS,
+    MIN_LANES,
+    SLOT,
+    Form,
+    Lessons,
+    ParallelFrame,
+    axes,
+)
 from luisa_lang.dropin.placement import NumpyBuffer, Placement, describe, shares_memory
 from luisa_lang.dropin.reductions import UFUNCS
 from luisa_lang.runtime.command import BoundKernel
@@ -33,6 +43,7 @@ _TEAMS = {"cpu": (32, 256), "cuda": (128, 512)}
 
 _NO_SEED = u64(0)
 
+_form = functools.cache(Form)
 _partials = PerThread(dict)
 
 
@@ -63,16 +74,10 @@ class ParallelLoop(LoopKernel):
         device, counts = placement.device, [*map(len, ranges)]
         lanes = max(range(len(counts)), key=lambda level: (min(counts[level], MIN_LANES), level))
         room = _room_for_partials(device)
-        arguments = {
-            ".seed": _NO_SEED,
-            ".partials": room,
-            ".lanes": range(lanes),
-            ".is_flat": is_flat,
-        }  # a range is compiled in
-        arguments |= {
-            ".ranges": tuple((r.start, r.step, len(r)) for r in ranges),
-            ".is_huge": max(counts) > I32.max,
-        }
+        form = _form(len(ranges), lanes, is_flat, max(counts) > I32.max)
+        arguments = {".seed": _NO_SEED, ".partials": room, ".form": form}
+        for names, span in zip(BOUNDS, ranges, strict=False):
+            arguments.update(zip(names, (span.start, span.step, len(span)), strict=True))
         compiled, flat = self._find((), arguments | self.variables(host), placement.arrays_for(device))
         lessons: Lessons = compiled.instance.answer
         counts += [
@@ -85,7 +90,7 @@ class ParallelLoop(LoopKernel):
             axes(len(counts), len(counts) - 1 if lessons.counts else lanes), counts, strict=True
         ):
             size[axis] = count
-        if lessons.carried or arguments[".is_huge"]:
+        if lessons.carried or form.is_huge:
             size = _team(size, len(counts), device)
         command = BoundKernel(compiled, flat, (), {}).dispatch(*size)
         command.is_submitted = True

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
@@ -46,6 +46,16 @@ MAX_PARTIALS = 32
 SLOT = 8
 MIN_LANES = 16
 """An inner loop with fewer iterations stays a loop."""
+BOUNDS = [(f".start{level}", f".step{level}", f".count{level}") for level in range(MAX_LEVELS)]
+
+
+class Form:
+    """What the loop's own iterable is like."""
+
+    def __init__(self, levels: int, lanes: int, is_flat: bool, is_huge: bool) -> None:
+        self.levels, self.lanes = levels, lanes  # how many it has, and which supplies the lanes
+        self.is_flat = is_flat  # its items are integers, not tuples
+        self.is_huge = is_huge  # it has more than a dispatch can
 
 
 class Partial(NamedTuple):
@@ -80,16 +90,15 @@ class ParallelFrame(LoopFrame):
     ) -> None:
         super().__init__(kernel, NumpyRules(False, self._source), inputs, arguments)
         self._lessons, self._inputs = lessons, inputs
-        self._ranges: Sequence[tuple[Any, Any, Any]] = self.given[
-            ".ranges"
-        ]  # the start, step and count of each
+        self._form: Form = arguments[".form"]
+        self._ranges = [[self.given[name] for name in names] for names in BOUNDS[: self._form.levels]]
         self._nest = [kernel.node]
         while len(inner := [*loops_in(self._nest[-1].body)]) == 1 and inner[0].exhausted is not None:
             self._nest += inner
         self._joining = self._nest[1 : 1 + max(lessons.levels - len(self._ranges), 0)]
         count = len(self._ranges) + len(self._joining)
-        self._axes = axes(count, count - 1 if self._joining else self.given[".lanes"].stop)
-        self._is_looped = bool(lessons.carried) or self.given[".is_huge"]
+        self._axes = axes(count, count - 1 if self._joining else self._form.lanes)
+        self._is_looped = bool(lessons.carried) or self._form.is_huge
         self._levels: list[Level] = []
         self._roots: list[Any] = []  # the carried values, as a thread's outermost loop has them
         self._reduced: list[Any] = []  # and as they must stay until the inner loop
@@ -125,7 +134,7 @@ class ParallelFrame(LoopFrame):
     def _declared(self, node: Loop, items: list[Any], ordinal: Any) -> None:
         if len(items) == len(self._ranges):
             self._begin_random(ordinal)
-            self._pass(node, items[0] if self.given[".is_flat"] else tuple(items))
+            self._pass(node, items[0] if self._form.is_flat else tuple(items))
             return
         start, step, count = self._ranges[len(items)]
         self._level(
