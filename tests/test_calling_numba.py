@@ -99,3 +99,18 @@ def test_what_numba_code_cannot_do_here_is_refused_at_its_line():
     with pytest.raises(lc.CompileError, match="argsort") as caught:
         apply(np.ones(3))
     assert caught.value.lineno == ranked.py_func.__code__.co_firstlineno + 2
+
+
+def test_division_by_zero_follows_the_error_model(each):
+    def ratio(x):
+        return 1 / x
+
+    raising, silent = numba.njit(ratio), numba.njit(error_model="numpy")(ratio)
+    assert each(lambda x: silent(x), [0.0]) == [math.inf]
+    with pytest.raises(ZeroDivisionError):
+        each(lambda x: raising(x), [0.0])
+
+
+def test_the_rest_of_numba_is_refused_by_name(each):
+    with pytest.raises(lc.CompileError, match="Numba's `get_thread_id`"):
+        each(lambda x: numba.get_thread_id(), [0.0])

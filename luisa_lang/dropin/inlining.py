@@ -1,70 +1,28 @@
-"""Calls from compiled code to `@lc.jit` functions and to Numba's. Each is inlined, under its own rules."""
+"""A call from compiled code to a function that has its own rules."""
 
 from __future__ import annotations
 
-import functools
-import operator
-import sys
 from collections.abc import Sequence
 from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
-from numba.core.registry import cpu_target
 
-from bytecode_frontend.evaluation.dialects import foreign_calls
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Scalar, kind_of, numpy_bool, u64
+from bytecode_frontend.values.numbers import kind_of, numpy_bool
 from luisa_lang.dropin import scalars, signatures
 from luisa_lang.dropin.arrays import NumpyView
-from luisa_lang.dropin.complexes import is_complex, to_complex
+from luisa_lang.dropin.complexes import to_complex
 from luisa_lang.dropin.numpy_rules import NumpyRules
-from luisa_lang.dropin.scalars import Dtype
 from luisa_lang.dropin.signatures import Signature
 from luisa_lang.types.strided import KernelView
 
 
-class NumbaRules(NumpyRules):
-    """Python's numbers have 64 bits, and Numba itself is asked for the types of operators."""
-
-    def dtype_of(self, value: Any) -> Dtype:
-        return np.dtype(super().dtype_of(value))
-
-    def promote(self, a: Kind, b: Kind) -> Kind:
-        if a is b or (a in WEAK and b in WEAK):
-            return super().promote(a, b)
-        return scalars.kind_for(np.promote_types(*map(scalars.dtype_for, (a, b))))
-
-    def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
-        dtypes = _operator_dtypes(name, *map(self.dtype_of, operands))
-        return dtypes or super().dtypes_for_operator(name, operands)
-
-    def from_math(self, result: Any) -> Any:
-        return result
-
-    def review(self, *_: object) -> None:
-        pass
-
-
-@functools.cache
-def _operator_dtypes(name: str, *dtypes: np.dtype[Any]) -> list[np.dtype[Any]] | None:
-    context = cpu_target.typing_context
-    context.refresh()
-    found = context.resolve_function_type(
-        abs if name == "abs" else getattr(operator, f"__{name}__"), [*map(numba.from_dtype, dtypes)], {}
-    )
-    if found is None:
-        return None
-    *taken, result = (np.dtype(str(type)) for type in (*found.args, found.return_type))
-    return [*([result] * len(taken) if result.kind != "b" else taken), result]
-
-
-def _as_dtype(value: Any, dtype: np.dtype[Any]) -> Any:
+def as_declared(value: Any, dtype: np.dtype[Any]) -> Any:
     return (
         to_complex(value, scalars.kind_for(dtype))
         if dtype.kind == "c"
@@ -90,42 +48,11 @@ def call_inline(
         values = closure.bind(args, kwargs)
         signature = signatures.choose(declared, values, function.__name__)
         converted = (
-            signatures.convert(*pair, _as_dtype) for pair in zip(values, signature.parameters, strict=True)
+            signatures.convert(*pair, as_declared) for pair in zip(values, signature.parameters, strict=True)
         )
-        result = signatures.convert(inline(closure, tuple(converted), {}), signature.result, _as_dtype)
+        result = signatures.convert(inline(closure, tuple(converted), {}), signature.result, as_declared)
     else:
         result = inline(closure, args, kwargs)
     if isinstance(caller, NumpyRules):
         return result
     return pytrees.map_leaves(lambda x: cast(x, bool) if kind_of(x) is numpy_bool else x, result)
-
-
-def _as_python(value: Any) -> Any:
-    """As Numba hands a result to CPython. A run-time `int` could not hold every u64."""
-    if is_complex(value):
-        return to_complex(value, float)
-    kind = kind_of(value)
-    if kind is None or kind in WEAK or kind is u64:
-        return value
-    return cast(value, float if IR_TYPES[kind].is_float else bool if IR_TYPES[kind].is_bool else int)
-
-
-def _call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if function is getattr(getattr(sys.modules.get("numba.cuda"), "local", None), "array", NotImplemented):
-        return machine().call(np.zeros, *args, **kwargs)
-    if not type(function).__module__.startswith("numba."):
-        return NotImplemented
-    if isinstance(function, numba.types.Number | numba.types.Boolean) and len(args) == 1:
-        return _as_dtype(args[0], np.dtype(str(function)))
-    if not isinstance(getattr(function, "py_func", None), FunctionType):
-        return NotImplemented
-    is_closed = not getattr(function, "_can_compile", True)  # it was given signatures
-    declared = (
-        signatures.parse([found.signature for found in function.overloads.values()]) if is_closed else []
-    )
-    result = call_inline(function.py_func, NumbaRules, declared, args, kwargs)
-    return result if isinstance(machine().dialect, NumbaRules) else pytrees.map_leaves(_as_python, result)
-
-
-foreign_calls.append(_call_numba)
-Scalar._numba_type_ = property(lambda number: numba.from_dtype(number.dtype))  # type: ignore[attr-defined]  # for the "python" device

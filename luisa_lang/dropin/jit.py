@@ -18,7 +18,7 @@ from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Scalar, from_numpy
 from lowering.ir.nodes import Options
 from luisa_lang import pickling
-from luisa_lang.dropin import signatures
+from luisa_lang.dropin import numba_rules, signatures
 from luisa_lang.dropin.host import Host, Hosted, Subject
 from luisa_lang.dropin.inlining import call_inline
 from luisa_lang.dropin.mirrors import Mirrors
@@ -177,7 +177,7 @@ def _call_jit(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     return call_inline(function.subject.function, NumpyRules, function.signatures, args, kwargs)
 
 
-foreign_calls.append(_call_jit)
+foreign_calls.extend([_call_jit, numba_rules.call_numba])
 
 
 @overload

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.decoding.structure import Loop
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, math_calls, natives
 from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import by_cases, machine
@@ -24,6 +25,7 @@ from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, f32, kind_of, promote
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir.nodes import Site
+from luisa_lang import threads
 from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
 from luisa_lang.dropin.arrays import NumpyView, is_array
 from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, to_complex
@@ -43,6 +45,8 @@ OPERATORS: dict[str, np.ufunc] = {
     "eq": np.equal, "ne": np.not_equal,
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
+
+_THREAD_IDS = (threads.dispatch_id, threads.dispatch_size, threads.thread_id, threads.block_id)
 
 
 class NumpyRules(Dialect):
@@ -119,6 +123,10 @@ class NumpyRules(Dialect):
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not isinstance(function, Hashable) or natives.is_symbolic(function):
             return NotImplemented
+        if self.generator and function in _THREAD_IDS:
+            raise CompileError(
+                "the loops of an @lc.jit function have no thread ids", "Use the loop's counter."
+            )
         if function in draws.DRAWS:
             return draws.draw(self.generator, function, args, kwargs)
         is_numpys = isinstance(function, np.ufunc) or natives.module_of(function) == "numpy"

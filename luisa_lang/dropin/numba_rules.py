@@ -1,0 +1,103 @@
+"""Calls from compiled code to Numba's functions, which are inlined and typed as Numba would."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core.registry import cpu_target
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, fault_if, run_time
+from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Scalar, kind_of, u64
+from luisa_lang.dropin import scalars, signatures
+from luisa_lang.dropin.complexes import is_complex, to_complex
+from luisa_lang.dropin.inlining import as_declared, call_inline
+from luisa_lang.dropin.numpy_rules import NumpyRules
+from luisa_lang.dropin.scalars import Dtype
+
+
+class NumbaRules(NumpyRules):
+    """Python's numbers have 64 bits, and Numba itself is asked for the types of operators."""
+
+    def dtype_of(self, value: Any) -> Dtype:
+        return np.dtype(super().dtype_of(value))
+
+    def promote(self, a: Kind, b: Kind) -> Kind:
+        if a is b or (a in WEAK and b in WEAK):
+            return super().promote(a, b)
+        return scalars.kind_for(np.promote_types(*map(scalars.dtype_for, (a, b))))
+
+    def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
+        dtypes = _operator_dtypes(name, *map(self.dtype_of, operands))
+        return dtypes or super().dtypes_for_operator(name, operands)
+
+    def from_math(self, result: Any) -> Any:
+        return result
+
+    def review(self, *_: object) -> None:
+        pass
+
+
+class _RaisingRules(NumbaRules):
+    """With Numba's default `error_model` on the CPU."""
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        if name in ("truediv", "floordiv", "mod", "divmod") and all(map(kind_of, operands)):
+            fault_if(run_time(operands[1] == 0), lambda: ZeroDivisionError("division by zero"))
+        return super().operate(name, *operands)
+
+
+@functools.cache
+def _operator_dtypes(name: str, *dtypes: np.dtype[Any]) -> list[np.dtype[Any]] | None:
+    context = cpu_target.typing_context
+    context.refresh()
+    found = context.resolve_function_type(
+        abs if name == "abs" else getattr(operator, f"__{name}__"), [*map(numba.from_dtype, dtypes)], {}
+    )
+    if found is None:
+        return None
+    *taken, result = (np.dtype(str(type)) for type in (*found.args, found.return_type))
+    return [*([result] * len(taken) if result.kind != "b" else taken), result]
+
+
+def _as_python(value: Any) -> Any:
+    """As Numba hands a result to CPython. A run-time `int` could not hold every u64."""
+    if is_complex(value):
+        return to_complex(value, float)
+    kind = kind_of(value)
+    if kind is None or kind in WEAK or kind is u64:
+        return value
+    return cast(value, float if IR_TYPES[kind].is_float else bool if IR_TYPES[kind].is_bool else int)
+
+
+def call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if function is getattr(getattr(sys.modules.get("numba.cuda"), "local", None), "array", NotImplemented):
+        return machine().call(np.zeros, *args, **kwargs)
+    module = (function if isinstance(function, type | FunctionType) else type(function)).__module__ or ""
+    if not module.startswith("numba."):
+        return NotImplemented
+    if isinstance(function, numba.types.Number | numba.types.Boolean) and len(args) == 1:
+        return as_declared(args[0], np.dtype(str(function)))
+    if not isinstance(getattr(function, "py_func", None), FunctionType):
+        name = getattr(function, "__qualname__", getattr(function, "__name__", type(function).__name__))
+        fix = "Of Numba's, it can call @njit and @cuda.jit functions, number types and cuda.local.array."
+        raise CompileError(f"compiled code cannot call Numba's `{name}`", fix)
+    raises = "cuda" not in module and function.targetoptions.get("error_model") != "numpy"
+    is_closed = not getattr(function, "_can_compile", True)  # it was given signatures
+    declared = (
+        signatures.parse([found.signature for found in function.overloads.values()]) if is_closed else []
+    )
+    result = call_inline(function.py_func, _RaisingRules if raises else NumbaRules, declared, args, kwargs)
+    return result if isinstance(machine().dialect, NumbaRules) else pytrees.map_leaves(_as_python, result)
+
+
+Scalar._numba_type_ = property(lambda number: numba.from_dtype(number.dtype))  # type: ignore[attr-defined]  # for the "python" device
