@@ -270,4 +270,6 @@ class Interpreter(Stack):
         return items
 
     def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+        if type(function) is FunctionType and function.__code__.co_varnames[:1] == (".0",):
+            args = [self.compute(iter, *args)]  # a comprehension's code trusts that it gets an iterator
         return self.compute(function, *args, **keywords)

@@ -94,3 +94,13 @@ def each(device):
         return results.numpy().tolist()
 
     return run
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    """The size of each dispatch on the CPU."""
+    sizes, launch = [], CpuStream._launch
+    monkeypatch.setattr(
+        CpuStream, "_launch", lambda stream, command: (sizes.append(command.size), launch(stream, command))
+    )
+    return sizes

@@ -53,6 +53,13 @@ def test_any_layout_lists_and_numbers():
     assert type(halvings(8.0, 1)) is np.float64 and halvings(8.0, 1) == 4
 
 
+def test_keywords_and_defaults():
+    function = lc.vectorize(lambda x, scale=2, shift=3, *, power=1: x**power * scale + shift)
+    assert function(1, shift=[100, 200]).tolist() == [102, 202] and function(1) == 5
+    with pytest.raises(TypeError, match="keyword-only argument `power`"):
+        function(1, power=2)
+
+
 def test_a_chosen_device_takes_the_hosts_arrays(compiled_device):
     function, x = lc.vectorize(device=compiled_device.name)(halvings), np.arange(1.0, 41).reshape(4, 10)
     np.testing.assert_array_equal(

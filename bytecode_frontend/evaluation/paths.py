@@ -97,13 +97,14 @@ class Paths:
     def arm(self, condition: Number) -> Iterator[None]:
         """What is evaluated inside runs if `condition` holds, and must leave."""
         context, state = current(), dict(self.state)
-        with context.builder.when(condition.ir), self._inside() as start, suppress(PathEnded):
+        with context.builder.when(condition.ir), self.inside() as start, suppress(PathEnded):
             yield
         context.bypassed.append(range(start, context.tick()))
         self.state = state
 
     @contextmanager
-    def _inside(self) -> Iterator[int]:
+    def inside(self) -> Iterator[int]:
+        """What is evaluated here may run any number of times."""
         self.arms.append(current().tick())
         yield self.arms[-1]
         self.arms.pop()
@@ -177,7 +178,7 @@ class Paths:
         for case in range(count - 1):
             with self.arm(index == case):
                 self.leave(exit, [evaluate(case)])
-        with self._inside(), suppress(PathEnded):
+        with self.inside(), suppress(PathEnded):
             self.leave(exit, [evaluate(count - 1)])
         return self.land(exit)[0]
 
@@ -210,7 +211,7 @@ class Paths:
         """Gives the shapes that have turned out too narrow."""
         builder, columns = current().builder, [Column(*item) for item in shapes.items()]
         site, widened = builder.site, {}
-        with builder.loop(joins.send(columns, entry)) as loop, self._inside(), suppress(PathEnded):
+        with builder.loop(joins.send(columns, entry)) as loop, self.inside(), suppress(PathEnded):
             header = joins.receive(columns, loop.params, entry)
             self.state = dict(header)
             evaluate()

@@ -49,6 +49,7 @@ class Storage(Region):
     read_only: str = ""  # why it cannot be written
     stands_for_several: bool = False  # it is the copy that a join has made
     is_parameter: bool = False
+    shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
     written_at: int = 0  # the tick of the latest store
     replaced: dict[tuple[Value, int, type], tuple[int, Site | None]] = field(default_factory=dict)
 

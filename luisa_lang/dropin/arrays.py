@@ -59,7 +59,7 @@ class Axis(NamedTuple):
 
     of_whole: int
     first: Any = 0
-    step: int = 1
+    step: Any = 1
     bound: Any = None  # on its length, known at the call
 
 
@@ -72,15 +72,20 @@ class Methods:
     advice = ""
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("real", "imag"):
+            return machine().call(getattr(np, name), self)
         if name == "flatten":
             return lambda: machine().call(np.ndarray.flatten, self)
         if name in _METHODS:
             return lambda *args, **kwargs: machine().call(getattr(np, name), self, *args, **kwargs)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        raise needs_host(f"a compiled loop does not have an array's `{name}`", [self.bounds])
+        raise needs_host(
+            f"a compiled loop does not have an array's `{name}`", [self.bounds] * (name not in _CHEAP)
+        )
 
 
+_CHEAP = {"flat", "ravel", "reshape", "view", "item", "strides", "itemsize", "nbytes", "transpose", "squeeze"}
 _METHODS = {"sum", "prod", "min", "max", "mean", "var", "std", "any", "all", "argmin", "argmax"}
 _METHODS |= {"copy", "dot", "clip", "conj", "conjugate", "searchsorted", "astype"}
 
@@ -92,7 +97,7 @@ def is_array(value: object) -> bool:
 class NumpyView(Methods, KernelView):
     """It remembers how it lies in its whole array, unless it has been through a join."""
 
-    __slots__ = ("_axes", "_fixed")
+    __slots__ = ("_axes", "_fixed", "original")
     host_type = np.ndarray
 
     def __init__(
@@ -101,12 +106,13 @@ class NumpyView(Methods, KernelView):
         super().__init__(form, place, shape, strides)
         self._axes = [Axis(number) for number in range(len(shape))]
         self._fixed: dict[int, Any] | None = None  # the indices along the whole array's other axes
+        self.original: tuple[Any, NumpyView] | None = None  # see `joins.Contents`
 
     @classmethod
     def declare(cls, form: Form, name: str) -> tuple[KernelView, list[Input | Region]]:
         view, inputs = super().declare(form, name)
         assert isinstance(view, NumpyView)
-        view._fixed = {}
+        view._fixed, view._place.region.shape = {}, view.shape
         return view, inputs
 
     @classmethod
@@ -169,7 +175,7 @@ class NumpyView(Methods, KernelView):
         for axis, length, part in zip(self._axes, self.shape, key, strict=False):
             if isinstance(part, slice):
                 first, _, step = span_of(part, length)
-                bound = _slice_bound(part, step)
+                bound = _slice_bound(part)
                 bound = (
                     bound if bound is not None else axis.bound if at_call(length) is None else at_call(length)
                 )
@@ -207,7 +213,7 @@ class NumpyView(Methods, KernelView):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._place.region.read_only == CARRIED:
-            raise needs_host(f"a compiled loop cannot change {CARRIED}")
+            raise needs_host(f"a compiled loop cannot change {CARRIED}", may_interpret=True)
         found = self._field(key) if isinstance(key, str) else self._find(key)
         if isinstance(found, NumpyView):
             machine().call(np.copyto, found, value, casting="unsafe")
@@ -226,9 +232,7 @@ class NumpyView(Methods, KernelView):
         if self._fixed is None or other._fixed is None or self.ndim != other.ndim:
             return False
         pairs = zip(self._axes, other._axes, strict=True)
-        return all(
-            (a.of_whole, a.step) == (b.of_whole, b.step) and is_same(a.first, b.first) for a, b in pairs
-        )
+        return all(all(map(is_same, a[:3], b[:3])) for a, b in pairs)
 
     def elements(self, shape: Sequence[int]) -> list[Any]:
         """All of them, in order. It must have this shape."""
@@ -236,10 +240,8 @@ class NumpyView(Methods, KernelView):
         return [self._load(self._place.indexed(offset, None)) for offset in offsets]
 
 
-def _slice_bound(part: slice, step: int) -> Any:
+def _slice_bound(part: slice) -> Any:
     """As of the window `[i - 1 : i + 2]`."""
-    return (
-        distance(part.start, part.stop)
-        if step > 0 and is_run_time(part.start) and is_run_time(part.stop)
-        else None
-    )
+    is_window = part.step is None and is_run_time(part.start) and is_run_time(part.stop)
+    width = distance(part.start, part.stop) if is_window else None
+    return width if width is not None and width > 0 else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError, brief
@@ -12,8 +12,9 @@ from lowering.ir import ops
 from lowering.ir.nodes import Access, Call, Function, If, Instr, Loop, Node, Region, Space, Value, walk
 from lowering.passes.effects import effects
 from lowering.passes.linear import Linear, linear
+from lowering.passes.loops import steps
 from lowering.passes.prune import sources
-from luisa_lang.dropin.formulas import value_at_call
+from luisa_lang.dropin.formulas import at_call, value_at_call
 
 _MAX_PAIRS = 100_000
 
@@ -35,13 +36,11 @@ class Dependences:
     def __init__(self, kernel: Function, ignored: Region, levels: Sequence[Level]) -> None:
         self._nodes, self._sources = list(walk(kernel.body)), sources(kernel)
         self._counters = {level.counter for level in levels}
-        self._inner_counters = {
-            x
-            for node in self._nodes
-            if isinstance(node, Loop)
-            for x in node.params
-            if x.serial in levels[0].serials
-        }
+        loops = (node for node in self._nodes if isinstance(node, Loop) and node.params)
+        inner = [loop for loop in loops if loop.params[0].serial in levels[0].serials]
+        self._inner_counters = {param for loop in inner for param in loop.params}
+        self._unit_counters = {param for loop in inner for param, step in steps(loop).items() if step == 1}
+        self._unit_counters |= {level.counter for level in levels if level.step == 1}
         self._written = effects(kernel)[kernel].writes - {ignored}
         self._accesses: dict[Region, list[Instr]] = defaultdict(list)
         for node in self._nodes:
@@ -89,7 +88,7 @@ class Dependences:
         written, read = _indices(store) or (), _indices(load) or ()
         gaps = [self._form((a, 1), (b, -1)) for a, b in zip(written, read, strict=True)]
         detail = f"It is read at {brief(load.site)}." if load.site else ""
-        if not any(self._is_own(index, level) for index in written):
+        if not (self._is_split(written, level) or any(self._is_own(index, level) for index in written)):
             is_same = not any(gap.terms or gap.constant for gap in gaps)
             is_fixed = not any(self._depends(index, level) for index in (*written, *read))
             if is_same or (is_fixed and not any(gap.constant and not gap.terms for gap in gaps)):
@@ -106,15 +105,12 @@ class Dependences:
         """Whether it may well differ in each iteration, as `i * width + j` or `starts[i] + k` does."""
 
         def hides_the_counter(value: Value) -> bool:
-            if isinstance(value, Instr) and value.op is ops.MOD:
-                modulus = value_at_call(value.args[1])
-                is_split = any(n.op is ops.FLOORDIV and n.args[0] is value.args[0] for n in self._instrs())
-                return modulus is not None and not is_split and bool(modulus < level.count)
-            return (
-                isinstance(value, Instr)
-                and value.op is ops.LOAD
-                and value.attr.region.space is not Space.LOCAL
-            )
+            if not isinstance(value, Instr):
+                return False
+            if value.op in (ops.MOD, ops.FLOORDIV) and (divisor := value_at_call(value.args[1])) is not None:
+                repeats = divisor < level.count if value.op is ops.MOD else divisor > abs(level.step)
+                return self._form((value.args[0], 1)).terms.get(level.counter) == 1 and bool(repeats)
+            return value.op is ops.LOAD and value.attr.region.space is not Space.LOCAL
 
         direct = self._made_from(index, hides_the_counter)
         is_slot = any(isinstance(value, Instr) and value.op is ops.ATOMIC for value in direct)
@@ -124,12 +120,20 @@ class Dependences:
             or (bool(direct & self._inner_counters) and self._depends(index, level))
         )
 
-    def _instrs(self) -> Iterator[Instr]:
-        return (node for node in self._nodes if isinstance(node, Instr))
+    def _is_split(self, indices: Sequence[Value], level: Level) -> bool:
+        """As in `a[k // width, k % width]`."""
+        made = [x for index in indices for x in self._made_from(index) if isinstance(x, Instr)]
+        quotients, rests = ({x.args[0] for x in made if x.op is op} for op in (ops.FLOORDIV, ops.MOD))
+        return any(self._is_own(whole, level) for whole in quotients & rests)
 
     def _is_neighbours(self, level: Level, written: Sequence[Value], gaps: Sequence[Linear]) -> bool:
         moving = [axis for axis, index in enumerate(written) if self._depends(index, level)]
-        if len(moving) != 1 or [axis for axis, gap in enumerate(gaps) if gap.constant] != moving:
+        shifted = {axis for axis, gap in enumerate(gaps) if gap.constant}
+        if (
+            len(moving) != 1
+            or moving[0] not in shifted
+            or not all(self._sweeps(written[x]) for x in shifted - {*moving})
+        ):
             return False
         terms, gap = dict(self._form((written[moving[0]], 1)).terms), gaps[moving[0]].constant
         stride = terms.pop(level.counter, 0) * level.step
@@ -137,17 +141,18 @@ class Dependences:
             return False
         return bool(gap % stride == 0 and abs(gap // stride) < level.count)
 
+    def _sweeps(self, index: Value) -> bool:
+        terms = self._form((index, 1)).terms
+        return [*terms.values()] == [1] and terms.keys() <= self._unit_counters
+
     def _tests_parity(self, level: Level) -> bool:
         """As a red-black sweep does, whose threads leave each other's elements alone."""
         conditions = (node.condition for node in self._nodes if isinstance(node, If))
-        made = (value for condition in conditions for value in self._made_from(condition))
-        return any(
-            isinstance(x, Instr)
-            and x.op in (ops.MOD, ops.AND)
-            and x.type.is_integer
-            and self._depends(x, level)
-            for x in made
+        made = (x for condition in conditions for x in self._made_from(condition) if isinstance(x, Instr))
+        parities = (
+            x for x in made if (x.op, getattr(x.args[-1], "value", None)) in ((ops.MOD, 2), (ops.AND, 1))
         )
+        return any(self._depends(parity, level) for parity in parities)
 
     # An inner loop's iterations become threads only if that is shown to be right.
 
@@ -176,11 +181,18 @@ class Dependences:
         rows = [_indices(node) for node in accesses]
         if None in rows:
             return False
-        for first, *others in zip(*filter(None, rows), strict=True):
+        columns = zip(*filter(None, rows), strict=True)
+        for length, (first, *others) in zip(accesses[0].attr.region.shape, columns, strict=False):
             terms = dict(self._form((first, 1)).terms)
             is_shared = all(self._form((first, 1), (other, -1)) == ({}, 0) for other in others)
-            if terms.pop(level.counter, 0) and is_shared and all(self._is_invariant(x, level) for x in terms):
-                return True
+            if (
+                (factor := terms.pop(level.counter, 0))
+                and is_shared
+                and all(self._is_invariant(x, level) for x in terms)
+            ):
+                # Any further, and a negative index could name the same element as a later one.
+                if abs(factor * level.step) * (level.count - 1) < at_call(length):
+                    return True
         return False
 
     def _is_invariant(self, value: Value, level: Level) -> bool:

@@ -34,6 +34,7 @@ class Expression(Methods, Symbolic):
     ) -> None:
         self.shape, self.bounds, self.dtype, self._item = tuple(shape), tuple(bounds), dtype, item
         self.ndim, self.born = len(shape), current().tick()
+        self.named: NumpyView | None = None  # the copy that a variable has taken
         self.sources: list[tuple[NumpyView, bool]] = []
         """Each with whether it is read only at the position of the element that is being computed."""
 
@@ -48,15 +49,31 @@ class Expression(Methods, Symbolic):
         return stored(self)[key]
 
 
+def arrays_may_overlap() -> bool:
+    return getattr(machine().dialect, "arrays_overlap", True)
+
+
+def named(array: Any) -> Any:
+    if not isinstance(array, Expression):
+        return array
+    if array.named is None:
+        array.named = stored(array)
+    return array.named
+
+
 def operand(value: Any) -> Any:
     """A number, a `NumpyView` or an `Expression`."""
     if isinstance(value, tuple | list | NumberList):
         return from_sequence(value)
-    if isinstance(value, Expression) and any(
-        view._place.region.written_at > value.born for view, _ in value.sources
-    ):
-        cause = "an array is changed after this expression of it, and before the expression is used"
-        raise CompileError(cause, "Give the expression to a variable first.")
+    if isinstance(value, Expression) and value.named is not None:
+        return value.named
+    if isinstance(value, Expression):
+        regions: list[Any] = [view._place.region for view, _ in value.sources]
+        if arrays_may_overlap() and any(region.space is Space.GLOBAL for region in regions):
+            regions += machine().inputs.declared
+        if any(getattr(region, "written_at", 0) > value.born for region in regions):
+            cause = "an array is changed after this expression of it, and before the expression is used"
+            raise CompileError(cause, "Give the expression to a variable first.")
     return NumpyView.of(value) if isinstance(value, KernelView) else value
 
 
@@ -156,4 +173,4 @@ def _may_overtake(target: NumpyView, source: NumpyView, is_aligned: bool) -> boo
     own, other = target._place.region, source._place.region
     if own is other:
         return not (is_aligned and source.is_aligned_with(target))
-    return own.space is other.space is Space.GLOBAL and getattr(machine().dialect, "arrays_overlap", True)
+    return own.space is other.space is Space.GLOBAL and arrays_may_overlap()

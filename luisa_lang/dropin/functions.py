@@ -11,7 +11,6 @@ import numpy as np
 
 from bytecode_frontend.evaluation import operators
 from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.evaluation.math_calls import evaluated
 from bytecode_frontend.values.arithmetic import cast, number_kind, select
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import f32, f64
@@ -82,7 +81,10 @@ def _dot(a: Any, b: Any) -> Any:
 
 
 def elementwise(function: Callable[..., Any], dtype: np.dtype[Any], *args: Any) -> Any:
-    return expressions.combine(function, dtype, args) if any(map(is_array, args)) else function(*args)
+    if not any(map(is_array, args)):
+        return function(*args)
+    result = expressions.combine(function, dtype, args)
+    return result if result.ndim else Reader(result)(())
 
 
 def _where(condition: Any, x: Any, y: Any) -> Any:
@@ -103,8 +105,16 @@ def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
 
 
 def _part(index: int, z: Any) -> Any:
-    dtype = np.zeros(0, dtype_of(z)).real.dtype
+    z, dtype = operand(z), np.zeros(0, dtype_of(z)).real.dtype
+    if isinstance(z, NumpyView) and (z.dtype.kind == "c" or not index):  # NumPy gives a view
+        return z[("real", "imag")[index]] if z.dtype.kind == "c" else z
     return elementwise(lambda x: cast(parts(x)[index], number_kind(parts(x)[0])), dtype, z)
+
+
+def _search_sorted(a: Any, v: Any, side: str = "left") -> Any:
+    a, v = expressions.named(operand(a)), operand(v)
+    result = elementwise(lambda item: _call(whole.search_sorted, a, item, side), np.dtype(np.int64), v)
+    return expressions.named(result)
 
 
 def _sort(a: Any) -> Any:
@@ -150,7 +160,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.std: lambda a, *, ddof=0: _call(whole.deviation, operand(a), ddof),
     np.median: _of_array(whole.median),
     np.sort: _sort,
-    np.searchsorted: lambda a, v, side="left": evaluated(whole.search_sorted)(operand(a), v, side),
+    np.searchsorted: _search_sorted,
     np.linalg.norm: _of_array(whole.norm),
     np.cross: lambda a, b: _call(whole.cross, a, b),
     np.dot: _dot,

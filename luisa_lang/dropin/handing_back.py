@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,14 @@ WORD = 8
 MAX_WORDS = 1024
 _MAX_ELEMENTS = 256
 
-Reader = Callable[[memoryview, Callable[[], list[Any]]], Any]
-"""Makes a value from the words that the kernel has stored, and the parts of the host's arguments."""
+
+class Launch(NamedTuple):
+    words: memoryview  # that the kernel has stored
+    arguments: Any  # the host's
+    arrays: dict[int, Any]  # those made so far, so that two variables with one array still share it
+
+
+Reader = Callable[[Launch], Any]
 
 
 def parts_of(arguments: Any) -> list[Any]:
@@ -53,29 +59,30 @@ class Outputs:
         """What cannot be handed back, if it `can_wait`, is an error only once the host reads it."""
         if isinstance(value, PartlyBound):
             is_bound, read = self.value(value.is_bound), self.variable(name, value.value, can_wait)
-            return lambda *launch: read(*launch) if is_bound(*launch) else UNBOUND
+            return lambda launch: read(launch) if is_bound(launch) else UNBOUND
         try:
             if isinstance(value, Conflict):
                 raise value.error(f"`{name}`")
             return self.value(value)
         except CompileError as error:
-            if isinstance(error, NeedsHost) and (error.is_bulky or not can_wait):
+            if isinstance(error, NeedsHost) and (error.may_interpret or not can_wait):
                 raise
             error.site, kept = error.site or machine().builder.site, error
             return _constant(Conflict(lambda _: kept))
 
     def value(self, value: Any) -> Reader:
         if (position := self._given.get(id(value))) is not None and isinstance(value, Symbolic | list | dict):
-            return lambda words, given: given()[position]
+            return lambda launch: parts_of(launch.arguments)[position]
         if isinstance(value, Number | Scalar):
             return self._number(value)
         if isinstance(value, Complex):
             return _made(_complex(scalars.host_type(value)), [self.value(value.real), self.value(value.imag)])
         if isinstance(value, Choice):
             index, options = self.value(value.index), [*map(self.value, value.options)]
-            return lambda *launch: options[index(*launch)](*launch)
+            return lambda launch: options[index(launch)](launch)
         if isinstance(value, NumpyView | Expression):
-            return self._array(expressions.operand(value))
+            key, read = id(value), self._array(expressions.operand(value))
+            return lambda launch: launch.arrays.setdefault(key, read(launch))
         if parts := pytrees.split(list(value) if isinstance(value, NumberList) else value):
             return _made(parts[0].build, [*map(self.value, parts[1])])
         if (
@@ -93,7 +100,7 @@ class Outputs:
             raise needs_host(f"a compiled loop can hand back at most {MAX_WORDS:,} numbers")
         at, unpack, self._count = self._count * WORD, IR_TYPES[kind].codec.unpack_from, self._count + 1
         self._place.at(at).store(kind, number)
-        return lambda words, given: cls(unpack(words, at)[0])
+        return lambda launch: cls(unpack(launch.words, at)[0])
 
     def _array(self, array: NumpyView | Expression) -> Reader:
         dtype = array.dtype
@@ -101,23 +108,27 @@ class Outputs:
             place = array._place
             offset = Number(place.offset, array._form.offsets) + place.displacement
             layout = self.value((offset, array.shape, tuple(map(run_time, array.strides))))
-            return lambda words, given: _view(given()[position], dtype, *layout(words, given))
+            return lambda launch: _view(parts_of(launch.arguments)[position], dtype, *layout(launch))
         shape: list[Any] = [lengths.exact(length, _MAX_ELEMENTS) for length in array.shape]
         if None in shape or np.prod(shape) > _MAX_ELEMENTS:
             cause = (
                 f"a compiled loop can hand back an array that it has made only up to {_MAX_ELEMENTS} elements"
             )
-            raise needs_host(cause, [array.bounds])
+            raise needs_host(cause, may_interpret=True)
         items = (array if isinstance(array, NumpyView) else expressions.stored(array)).elements(shape)
-        return _made(lambda numbers: np.array(numbers, dtype).reshape(shape), [*map(self.value, items)])
+        made = _made(lambda numbers: np.array(numbers, dtype).reshape(shape), [*map(self.value, items)])
+        if (original := getattr(array, "original", None)) is None:
+            return made
+        is_original, given = map(self.value, original)
+        return lambda launch: given(launch) if is_original(launch) else made(launch)
 
 
 def _constant(value: Any) -> Reader:
-    return lambda words, given: value
+    return lambda launch: value
 
 
 def _made(make: Callable[[list[Any]], Any], readers: list[Reader]) -> Reader:
-    return lambda *launch: make([read(*launch) for read in readers])
+    return lambda launch: make([read(launch) for read in readers])
 
 
 def _complex(cls: type) -> Callable[[list[Any]], Any]:

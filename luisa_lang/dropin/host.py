@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Sized
 from types import CellType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -20,11 +19,13 @@ from luisa_lang.dropin.launching import ParallelLoop
 from luisa_lang.dropin.placement import Placement
 from luisa_lang.dropin.ranges import PRANGES, ndrange
 from luisa_lang.dropin.refusals import NeedsHost
-from luisa_lang.dropin.serial import SerialLoop, source_for
+from luisa_lang.dropin.serial import SerialLoop
+from luisa_lang.dropin.sources import Source, length_hint, source_for
 
 _MARKERS = (*PRANGES, ndrange, numba.pndindex)
 _MAX_INTERPRETED_ITEMS = 64
-_PASSES_BEFORE_WARNING = 10_000
+_PASSES_BEFORE_WARNING = 1000
+_MAX_REFUSALS = 64
 
 
 class Subject:
@@ -84,14 +85,24 @@ class Hosted:
         raise NotImplementedError
 
 
-class _Grid(ndrange):
-    """What the host makes of a call to a marker, or to another maker of index tuples."""
+class _Grid(NamedTuple):
+    """What a call of a marker, or of another maker of index tuples, has given."""
 
-    def __init__(self, ranges: list[range], is_parallel: bool, is_flat: bool = False) -> None:
-        self.ranges, self.is_parallel, self.is_flat = ranges, is_parallel, is_flat
+    made: object
+    ranges: list[range]
+    is_parallel: bool
+    is_flat: bool = False
 
-    def __iter__(self) -> Any:
-        return iter(self.ranges[0]) if self.is_flat else super().__iter__()
+
+def _grid_for(function: Any, args: list[Any], made: Any) -> _Grid | None:
+    if function is PRANGES[0] or function is PRANGES[1]:
+        return _Grid(made, [made], True, is_flat=True)
+    if function is np.ndindex or function is numba.pndindex:
+        shape = args[0] if args and isinstance(args[0], tuple) else args
+        return _Grid(made, [*map(range, shape)], function is not np.ndindex)
+    if function is itertools.product and all(type(arg) is range for arg in args):
+        return _Grid(made, args, False)
+    return None
 
 
 class _Plan:
@@ -102,33 +113,27 @@ class _Plan:
         nested = {id(op) for loop in inner for op in loop.operations}
         own = [op for op in node.operations if id(op) not in nested]
         self.has_inner = bool(inner)
-        self.is_around = subject.mentions_parallel(node.operations, host.locals)
-        """It is a time loop, or the like, whose passes each do much."""
-        self.is_interpreted = bool(inner) and any(op[:2] == ("load_attribute", "append") for op in own)
-        self.passes = 0
+        self.has_parallel = subject.mentions_parallel(node.operations, host.locals)
+        self.appends = bool(inner) and any(op[:2] == ("load_attribute", "append") for op in own)
+        self.refusals: dict[object, NeedsHost] = {}  # by the shapes of the arrays
 
 
 class Host(Interpreter):
     def __init__(self, subject: Subject, placement: Placement) -> None:
         super().__init__(subject.function)
         self.subject, self._placement = subject, placement
+        self._grid: _Grid | None = None  # of the latest call
+        self._passes_left: dict[Loop, int] = {}  # until the warning
         if placement.compute:
             self.compute = placement.compute  # type: ignore[method-assign]
 
     def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(function, Hosted):
             return function.run(self._placement, tuple(args), keywords)
-        is_parallel = self.subject.is_parallel
-        if function is PRANGES[0] or function is PRANGES[1]:
-            return _Grid([range(*args)], is_parallel, is_flat=True)
-        if function is ndrange:
-            return _Grid(ndrange(*args).ranges, is_parallel)
-        if function is np.ndindex or function is numba.pndindex:
-            shape = args[0] if args and isinstance(args[0], tuple) else args
-            return _Grid([*map(range, shape)], is_parallel and function is not np.ndindex)
-        if function is itertools.product and not keywords and all(type(arg) is range for arg in args):
-            return _Grid(args, is_parallel=False)
-        return super().invoke(function, args, keywords)
+        is_marker = any(function is marker for marker in _MARKERS)  # they look at no array
+        result = function(*args, **keywords) if is_marker else super().invoke(function, args, keywords)
+        self._grid = None if keywords else _grid_for(function, args, result)
+        return result
 
     def loop(self, node: Loop) -> Target | None:
         if (plan := self.subject.loops.get(node)) is None:
@@ -138,46 +143,58 @@ class Host(Interpreter):
         iterable, below = self.stack[-node.iterable_depth], self.stack[: -node.iterable_depth]
         if any(type(value) in (list, set, dict) for value in below) and _is_comprehension(node):
             return super().loop(node)
-        if isinstance(iterable, range | _Grid) and not len(iterable):
-            return self.run(node.exhausted)
-        if type(iterable) is _Grid:
-            if (
-                iterable.is_parallel
-                and iterable.ranges
-                and plan.parallel.run(self, iterable.ranges, iterable.is_flat, self._placement)
-            ):
+        shared = {*map(id, self.locals.values())} if hasattr(iterable, "__next__") else set()
+        grid = _Grid(iterable, iterable.ranges, True) if isinstance(iterable, ndrange) else self._grid
+        if grid and grid.made is iterable and id(iterable) not in shared:
+            if not all(grid.ranges) or self._runs_in_parallel(plan, grid):
                 return self.run(node.exhausted)
-            iterable = iterable.ranges[0] if iterable.is_flat else iterable
-        is_shared = hasattr(iterable, "__next__") and any(value is iterable for value in self.locals.values())
-        if not is_shared and (source := source_for(iterable)):
+            iterable = (
+                iterable if grid.is_flat else ndrange(*((r.start, r.stop, r.step) for r in grid.ranges))
+            )
+        if type(iterable) is range and not iterable:
+            return self.run(node.exhausted)
+        if source := source_for(iterable, shared):
             return self._serial(plan, node, source)
-        is_short = isinstance(iterable, Sized) and len(iterable) <= _MAX_INTERPRETED_ITEMS
-        if plan.has_inner or plan.is_around or is_short or _holds_few(iterable):
-            return super().loop(node)
+        count = length_hint(iterable)
+        if plan.has_inner or plan.has_parallel or (count is not None and count <= _MAX_INTERPRETED_ITEMS):
+            return self._interpret(node, warns=not plan.has_parallel)
         cause = f"a loop over this {type(iterable).__name__} cannot be compiled"
         raise CompileError(
             cause, "Loop over a range or an array, directly or through enumerate, zip or reversed."
         )
 
-    def _serial(self, plan: _Plan, node: Loop, source: Any) -> Target | None:
-        if not (plan.is_around or plan.is_interpreted):
+    def _runs_in_parallel(self, plan: _Plan, grid: _Grid) -> bool:
+        is_wanted = grid.is_parallel and self.subject.is_parallel and bool(grid.ranges)
+        return is_wanted and plan.parallel.run(self, grid.ranges, grid.is_flat, self._placement)
+
+    def _serial(self, plan: _Plan, node: Loop, source: Source | None) -> Target | None:
+        if plan.has_parallel or plan.appends:
+            return self._interpret(node, warns=not plan.has_parallel)
+        if not (refusal := plan.refusals.get(self._shapes()) if plan.refusals else None):
             try:
                 run = plan.serial.prepare(self, source, self._placement)
             except NeedsHost as error:
                 is_in_callee = error.site is not None and error.site.caller is not None
-                if not (error.is_bulky or plan.has_inner or is_in_callee):
+                if not (error.may_interpret or plan.has_inner or is_in_callee):
                     raise
-                plan.is_around, plan.is_interpreted = error.is_bulky, True
+                if len(plan.refusals) >= _MAX_REFUSALS:
+                    plan.refusals.clear()
+                refusal = plan.refusals[self._shapes()] = error.with_traceback(None)
             else:
                 return run()
-        plan.passes = 0
+        return self._interpret(node, warns=not refusal.is_bulky)
+
+    def _shapes(self) -> object:
+        return tuple(value.shape for value in map(self.held, self.locals) if isinstance(value, np.ndarray))
+
+    def _interpret(self, node: Loop, warns: bool) -> Target | None:
+        self._passes_left[node] = _PASSES_BEFORE_WARNING if warns else 0
         return super().loop(node)
 
     def one_pass(self, node: Loop) -> Target | None:
-        plan = self.subject.loops[node]
-        plan.passes += 1
-        if plan.passes == _PASSES_BEFORE_WARNING and plan.is_interpreted and not plan.is_around:
-            text = "this loop works on lists or whole arrays, so it is interpreted around its inner loops"
+        self._passes_left[node] = left = self._passes_left.get(node, 0) - 1
+        if left == 0:
+            text = "this loop works on lists or whole arrays, so it is interpreted, except for inner loops"
             warnings.warn_explicit(text, KernelWarning, node.position.file, node.position.line)
         return super().one_pass(node)
 
@@ -185,10 +202,3 @@ class Host(Interpreter):
 def _is_comprehension(node: Loop) -> bool:
     """Some versions of Python make it a loop of the function itself."""
     return any(op.name == "grow" and op.arg[2] > 1 for op in node.operations)
-
-
-def _holds_few(iterator: Any) -> bool:
-    """Whether it is an `enumerate`, `zip` or the like of a short sequence."""
-    if type(iterator) in (enumerate, zip):
-        return any(map(_holds_few, iterator.__reduce__()[1]))
-    return hasattr(iterator, "__length_hint__") and iterator.__length_hint__() <= _MAX_INTERPRETED_ITEMS

@@ -11,6 +11,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.dialects import foreign_calls
 from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.values import pytrees
@@ -34,17 +35,13 @@ runs_natively(__name__)
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_WITHOUT_EFFECT = {
-    "cache",
-    "nogil",
-    "nopython",
-    "boundscheck",
-    "error_model",
-    "inline",
-    "forceinline",
-    "debug",
-}
+_WITHOUT_EFFECT = {"cache", "nogil", "nopython", "boundscheck", "error_model"}
+_WITHOUT_EFFECT |= {"inline", "forceinline", "debug", "identity"}
 """Numba's options. Code is always cached, checked and inlined, and runs without the GIL."""
+
+_WORDS = {"a kernel": "a compiled loop", "the kernel": "the loop", "kernels": "compiled loops"}
+_WORDS |= {"a buffer": "an array"}
+"""The compiler's, and those for someone who has written no kernel."""
 
 _ON_THE_HOST = Placement()
 _device_named = functools.cache(Device)
@@ -92,7 +89,7 @@ class Jit(Hosted, Generic[P, R]):
                 else self._call(args, kwargs)
             )
         except Exception as error:
-            hide_internals(error)
+            hide_internals(reworded(error))
             raise
         return result
 
@@ -152,6 +149,13 @@ class Jit(Hosted, Generic[P, R]):
 
 
 _PLAIN = (np.ndarray, int, float)
+
+
+def reworded(error: Exception) -> Exception:
+    if isinstance(error, CompileError):
+        for old, new in _WORDS.items():
+            error.cause, error.fix = error.cause.replace(old, new), error.fix.replace(old, new)
+    return error
 
 
 def in_python_thread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from bytecode_frontend.evaluation.shapes import (
     Cases,
     Clash,
     Copies,
+    Maybe,
     Numbers,
     Plain,
     Shape,
@@ -27,14 +28,16 @@ from bytecode_frontend.values.arithmetic import ir_of, number_kind
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, f64, i64, kind_of
-from lowering.ir.nodes import Const, Input, Value
-from lowering.ir.types import Type
+from lowering.ir.nodes import Const, Input, Region, Space, Value
+from lowering.ir.types import BOOL, Type
 from luisa_lang.dropin import arrays, lengths, scalars, scratch
 from luisa_lang.dropin.arrays import NumpyView
 from luisa_lang.dropin.complexes import Complex, is_complex, parts, to_complex
+from luisa_lang.dropin.expressions import arrays_may_overlap
 from luisa_lang.dropin.refusals import needs_host
 
 _MAX_COPIED = 64
+_MAX_CASES = 8
 _LARGEST = {16: 65504.0, 32: 3.4e38}
 
 
@@ -103,11 +106,7 @@ class Arrays(Plain):
     def of(cls, value: Any) -> Arrays:
         """One whose layout no path computes stays itself, so that its shape stays known."""
         options = options_of(value)
-        _, place, numbers = options[0]._parts()
-        is_fixed = all(
-            isinstance(x, Const | Input) for x in (place.offset, *(number._ir for number in numbers))
-        )
-        return cls(Cases(options) if is_fixed or len(options) > 1 else View(value), options)
+        return cls(Cases(options) if len(options) > 1 or _is_fixed(value) else View(value), options)
 
     @property
     def types(self) -> list[Type]:
@@ -122,18 +121,11 @@ class Arrays(Plain):
         if not all(isinstance(option, NumpyView) for option in options):
             return None
         if any(getattr(view._place.region, "is_discarded", False) for view in self.seen):
-            shape: Shape = Contents([*map(lengths.exact, options[0].shape)], options[0].dtype)
-            for view in [*self.seen, value]:
-                shape = shape.widen(view)
-            return shape
+            return _contents_for([*self.seen, *options])
         wider = self.usual.widen(value)
-        return (
-            self
-            if wider is self.usual
-            else wider
-            if isinstance(wider, Clash)
-            else Arrays(wider, self.seen + options)
-        )
+        if isinstance(wider, Clash) or (isinstance(wider, Cases) and len(wider.options) > _MAX_CASES):
+            return _too_varied(options)
+        return self if wider is self.usual else Arrays(wider, self.seen + options)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         return self.usual.send(value, copies)
@@ -148,11 +140,13 @@ class Contents(Plain):
 
     shape: list[Any]
     dtype: np.dtype[Any]
+    argument: NumpyView | None  # which it may still be, and must then be again when it is handed back
+    made: set[Region] = field(default_factory=set)  # the scratch arrays that it has copied
 
     @property
     def types(self) -> list[Type]:
         count = math.prod(self.shape) * (1 + (self.dtype.kind == "c"))
-        return [IR_TYPES[scalars.kind_for(self.dtype)]] * count
+        return [BOOL, *[IR_TYPES[scalars.kind_for(self.dtype)]] * count]
 
     @property
     def noun(self) -> str:
@@ -162,33 +156,74 @@ class Contents(Plain):
         views = options_of(value)
         if not all(isinstance(view, NumpyView) for view in views):
             return None
-        is_short = None not in self.shape and math.prod(self.shape) <= _MAX_COPIED
-        if is_short and all(
-            [*map(lengths.exact, x.shape)] == self.shape and x.dtype == self.dtype for x in views
-        ):
-            return self
-        error = needs_host("", [view.bounds for view in views])
-
-        def named(name: str) -> Exception:
-            error.cause = (
-                f"{name} is a new array on each pass, which must be short, and of one shape and dtype"
-            )
-            return error
-
-        return Clash(Conflict(named))
+        is_like = all(_exact_shape(view) == self.shape and view.dtype == self.dtype for view in views)
+        return (
+            self
+            if is_like and all(_argument_in(view) in (None, id(self.argument)) for view in views)
+            else _too_varied(views)
+        )
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        count = 1 + (self.dtype.kind == "c")
-        rows = [
-            [part for item in _freeze(view).elements(self.shape) for part in parts(item)[:count]]
-            for view in options_of(value)
-        ]
+        count, rows = 1 + (self.dtype.kind == "c"), []
+        for view in options_of(value):
+            is_argument = view.original[0] if view.original else view is self.argument
+            self.made |= {view._place.region} if view._place.region.space is Space.LOCAL else set()
+            items = _freeze(view).elements(self.shape)
+            rows.append([is_argument, *(part for item in items for part in parts(item)[:count])])
         return [ir_of(chosen(value, list(column))) for column in zip(*rows, strict=True)]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        numbers = (Number(next(values), scalars.kind_for(self.dtype)) for _ in self.types)
+        is_argument = Number(next(values), bool)
+        numbers = (Number(next(values), scalars.kind_for(self.dtype)) for _ in self.types[1:])
         items = [Complex(real, next(numbers)) if self.dtype.kind == "c" else real for real in numbers]
-        return _freeze(scratch.from_items(items, self.shape, self.dtype))
+        copy = scratch.from_items(items, self.shape, self.dtype)
+        copy.original = None if self.argument is None else (is_argument, self.argument)
+        return _freeze(copy)
+
+
+def refuse_twins(shapes: Iterable[Shape]) -> None:
+    """Two variables with one array would get a copy each."""
+    inner = (shape.bound if isinstance(shape, Maybe) else shape for shape in shapes)
+    made = [region for shape in inner if isinstance(shape, Contents) for region in shape.made]
+    if len(set(made)) < len(made):
+        raise needs_host("two variables carry one new array to the loop's next pass", may_interpret=True)
+
+
+def _contents_for(views: list[NumpyView]) -> Shape:
+    shape = _exact_shape(views[0])
+    arguments = [view.original[1] if view.original else view for view in views if _argument_in(view)]
+    is_short = None not in shape and math.prod(shape) <= _MAX_COPIED
+    if not is_short or not all(map(_is_fixed, arguments)) or (arguments and arrays_may_overlap()):
+        return _too_varied(views)
+    contents: Shape = Contents(shape, views[0].dtype, arguments[0] if arguments else None)
+    for view in views:
+        contents = contents.widen(view)
+    return contents
+
+
+def _too_varied(views: list[NumpyView]) -> Shape:
+    def error(name: str) -> Exception:
+        cause = f"{name} is another array on each pass, and not a new one of up to {_MAX_COPIED} elements"
+        return needs_host(cause, [view.bounds for view in views], may_interpret=True)
+
+    return Clash(Conflict(error))
+
+
+def _exact_shape(view: NumpyView) -> list[Any]:
+    return [lengths.exact(length, _MAX_COPIED) for length in view.shape]
+
+
+def _argument_in(view: NumpyView) -> int | None:
+    """The id of the host's array that it may be."""
+    if view.original:
+        return id(view.original[1])
+    return id(view) if view._place.region.space is Space.GLOBAL else None
+
+
+def _is_fixed(view: NumpyView) -> bool:
+    """Whether no path computes its layout."""
+    _, place, numbers = view._parts()
+    return all(isinstance(x, Const | Input) for x in (place.offset, *(number._ir for number in numbers)))
 
 
 def _freeze(view: NumpyView) -> NumpyView:

@@ -15,7 +15,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.frame import Frame
 from bytecode_frontend.evaluation.functions import closure_of
-from bytecode_frontend.evaluation.variables import UNBOUND, Conflict, Variable
+from bytecode_frontend.evaluation.variables import UNBOUND, Variable
 from bytecode_frontend.inputs import Inputs
 from bytecode_frontend.instantiate import Instance
 from bytecode_frontend.interpreter import Interpreter
@@ -64,7 +64,7 @@ class LoopKernel(Instances[Compiled]):
             if isinstance(value, np.ndarray):
                 first = arrays.setdefault(id(value), name)
                 found[name] = value if first is name else SameAs(first)
-            elif value is not UNBOUND and type(value) is not Conflict:
+            elif value is not UNBOUND:
                 self._refuse_stale_cell(host, value)
                 found[name] = value if type(value) in (int, float) else pytrees.map_leaves(to_argument, value)
         return found

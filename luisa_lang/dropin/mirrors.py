@@ -8,6 +8,7 @@ from __future__ import annotations
 import operator
 import weakref
 from collections.abc import Callable, Iterable
+from types import EllipsisType, ModuleType, NoneType
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,24 @@ _READERS = {
     "dot",
     "norm",
 }
-_READERS |= {"bool", "float", "int", "format", "str", "print", "abs", "list", "iter", "where", "array"}
+_READERS |= {"bool", "float", "int", "format", "str", "print", "abs", "list", "where", "array"}
+_WATCHERS = {"iter", "enumerate", "zip", "reversed", "map", "nditer", "ndenumerate", "memoryview"}
+_CONTAINERS = (np.ndarray, np.void, list, tuple, dict)
+_INERT = (
+    np.ndarray,
+    np.generic,
+    np.dtype,
+    int,
+    float,
+    complex,
+    str,
+    NoneType,
+    EllipsisType,
+    slice,
+    range,
+    type,
+)
+"""Operands through which none of the user's code can run."""
 _SEE_ONLY_THEIR_OPERANDS = {"numpy", "builtins", "_operator", "math", "cmath"}
 
 
@@ -53,6 +71,7 @@ class _Mirror:
             shift,
         )  # the host's addresses, and the distance to the GPU's
         self.is_host_fresh, self.is_remote_fresh = True, False
+        self.is_watched = False  # the host has an iterator or the like, which can use it at any time
 
     def download(self) -> None:
         if not self.is_host_fresh:
@@ -77,6 +96,7 @@ class Mirrors(Placement):
     def __init__(self, device: Device) -> None:
         self.device = device
         self._mirrors: dict[int, tuple[weakref.ref[Any], _Mirror]] = {}
+        self._borrowing: list[tuple[Any, _Mirror]] = []  # the arrays that do not own their memory
         self._stand_ins: dict[int, tuple[Any, Any]] = {}  # for the arguments that are on the GPU, with each
 
     def take(self, arguments: Any, foreign: dict[int, Buffer[Any]]) -> Any:
@@ -129,10 +149,28 @@ class Mirrors(Placement):
     def _add(self, whole: Any, mirror: _Mirror) -> _Mirror:
         key, mirrors = id(whole), self._mirrors
         mirrors[key] = weakref.ref(whole, lambda _: mirrors.pop(key, None)), mirror
+        if not whole.flags.owndata:
+            self._borrowing.append((whole, mirror))
         return mirror
 
     def _found(self, array: Any) -> _Mirror | None:
-        return self._mirrors.get(id(_whole(array)), (None, None))[1]
+        whole = _whole(array)
+        if id(whole) in self._mirrors or not isinstance(whole, np.ndarray) or whole.flags.owndata:
+            return self._mirrors.get(id(whole), (None, None))[1]
+        low, high = byte_bounds(whole)
+        for _, mirror in self._borrowing:  # another object's memory may lie behind several arrays
+            if max(low, mirror.span.start) < min(high, mirror.span.stop):
+                if low < mirror.span.start or high > mirror.span.stop:
+                    raise TypeError("two arrays share only part of their memory; make both views of one")
+                return mirror
+        return None
+
+    def _mirror_for(self, array: Any) -> _Mirror:
+        if mirror := self._found(array):
+            return mirror
+        span = range(*byte_bounds(whole := _whole(array)))
+        remote = self.device._create_unfilled(u8, (len(span) + ALIGNMENT,)).memory
+        return self._add(whole, _Mirror(span, remote, remote.address + span.start % ALIGNMENT - span.start))
 
     # Kernels
 
@@ -148,12 +186,7 @@ class Mirrors(Placement):
         local = describe(value)
         if local is None or not isinstance(value, np.ndarray):
             return local
-        if (mirror := self._found(value)) is None:
-            span = range(*byte_bounds(whole := _whole(value)))
-            remote = self.device._create_unfilled(u8, (len(span) + ALIGNMENT,)).memory
-            mirror = self._add(
-                whole, _Mirror(span, remote, remote.address + span.start % ALIGNMENT - span.start)
-            )
+        mirror = self._mirror_for(value)
         mirror.upload()
         memory = Memory(mirror, local.words[0] + mirror.shift, local.memory.is_writable, mirror.remote.gpu)
         memory.device = self.device
@@ -168,52 +201,66 @@ class Mirrors(Placement):
                 elif isinstance(owner, np.ndarray):
                     self._touch([owner], is_changed=True)
         device.run(command)
+        for _, mirror in list(self._mirrors.values()):
+            if mirror.is_watched:
+                mirror.download()
+                mirror.is_remote_fresh = False
 
     # The host
 
-    def _touch(self, values: Iterable[Any], is_changed: bool) -> None:
+    def _touch(self, values: Iterable[Any], is_changed: bool, is_watched: bool = False) -> None:
         for value in values:
+            if is_watched and isinstance(value, np.ndarray) and value.dtype.kind in "biufc":
+                self._mirror_for(value).is_watched = True
             if isinstance(value, np.ndarray | np.void) and (mirror := self._found(value)):
                 mirror.download()
                 mirror.is_remote_fresh &= not is_changed
 
     def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         receiver, name = getattr(function, "__self__", None), getattr(function, "__name__", "")
-        if function is getattr:
-            self._touch(args[:1] if args[1] in _CONTENTS else (), is_changed=True)
-        elif function in (operator.getitem, operator.setitem):
-            if isinstance(args[0], np.ndarray) and _is_view(*args[:2]):
+        is_on_array = bool(args) and isinstance(args[0], np.ndarray)
+        if function is getattr and _is_stored(*args[:2]):
+            self._touch(args[:1] if args[1] in _CONTENTS else (), is_changed=True, is_watched=True)
+        elif function in (operator.getitem, operator.setitem) and isinstance(args[0], _CONTAINERS):
+            if is_on_array and _is_view(*args[:2]):
                 if function is operator.getitem:
                     return function(*args)
                 if self._copies_remotely(args[0][args[1]], args[2]):
                     return None
-            if isinstance(args[0], np.ndarray | np.void):
+            if isinstance(args[0], np.ndarray | np.void) or isinstance(args[1], slice):
                 self._touch(pytrees.leaves(args[1:]), is_changed=False)
                 self._touch(args[:1], is_changed=function is operator.setitem)
         elif name == "copy" and isinstance(receiver, np.ndarray) and not (args or kwargs):
             if self._copies_remotely(copy := np.empty_like(receiver, order="C"), receiver):
                 return copy
             self._touch([receiver], is_changed=False)
-        elif not (type(receiver) in (list, dict) or any(function is known for known in _SEE_ONLY_THE_LAYOUT)):
-            self._prepare_call(function, receiver, args, kwargs)
+        elif is_on_array and any(function is known for known in _SEE_ONLY_THE_LAYOUT):
+            self._touch(pytrees.leaves([args[1:], kwargs]), is_changed=False)
+        elif not (name == "append" and type(receiver) is list):
+            self._prepare_call(function, name, receiver, args, kwargs)
         return function(*args, **kwargs)
 
     def _prepare_call(
-        self, function: Any, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, function: Any, name: str, receiver: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        name, is_ufunc = getattr(function, "__name__", ""), isinstance(function, np.ufunc)
+        if function in (list, tuple, iter) and len(args) == 1 and type(args[0]) in (list, tuple):
+            return  # as in `a, b = pair`
+        operands = pytrees.leaves([None if isinstance(receiver, ModuleType) else receiver, args, kwargs])
         module = (
             getattr(function, "__module__", None)
             or type(function if receiver is None else receiver).__module__
         )
-        if module.partition(".")[0] not in _SEE_ONLY_THEIR_OPERANDS:
+        if module.partition(".")[0] not in _SEE_ONLY_THEIR_OPERANDS or not all(
+            isinstance(x, _INERT) for x in operands
+        ):
             self._touch([reference() for reference, _ in list(self._mirrors.values())], is_changed=True)
-            return
-        is_operator = module == "_operator" and (not name.startswith("i") or name == "invert")
-        only_reads = is_operator or (
-            len(args) == function.nin if is_ufunc else name in _READERS and len(args) <= 1
+        is_operator = module == "_operator" and (not name.startswith(("i", "set")) or name == "invert")
+        is_reader = (
+            len(args) == function.nin
+            if isinstance(function, np.ufunc)
+            else name in _READERS and len(args) <= 1
         )
-        self._touch(pytrees.leaves([receiver, args, kwargs]), is_changed=not only_reads or "out" in kwargs)
+        self._touch(operands, not (is_operator or is_reader) or "out" in kwargs, name in _WATCHERS)
 
     def _copies_remotely(self, target: Any, source: Any) -> bool:
         """Do `target[...] = source` on the GPU, if that spares a transfer."""
@@ -235,6 +282,11 @@ class Mirrors(Placement):
     def _number(self, array: Any) -> Any:
         self._touch([array], is_changed=False)
         return array[()]
+
+
+def _is_stored(value: Any, name: str) -> bool:
+    """Whether reading this attribute runs none of the user's code."""
+    return isinstance(value, (*_INERT, *_CONTAINERS, ModuleType)) or name in getattr(value, "__dict__", ())
 
 
 def _is_view(array: Any, key: Any) -> bool:

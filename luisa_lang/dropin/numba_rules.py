@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -15,11 +15,13 @@ from numba.core.registry import cpu_target
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.natives import is_symbolic
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, fault_if, run_time
 from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Scalar, kind_of, u64
 from luisa_lang.dropin import scalars, signatures
 from luisa_lang.dropin.complexes import is_complex, to_complex
+from luisa_lang.dropin.draws import DRAWS
 from luisa_lang.dropin.inlining import as_declared, call_inline
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.scalars import Dtype
@@ -39,6 +41,11 @@ class NumbaRules(NumpyRules):
     def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
         dtypes = _operator_dtypes(name, *map(self.dtype_of, operands))
         return dtypes or super().dtypes_for_operator(name, operands)
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if isinstance(function, Hashable) and not is_symbolic(function) and function in DRAWS:
+            machine().warn("here a function of Numba's draws from the host's generator, not from Numba's")
+        return super().call(function, args, kwargs)
 
     def from_math(self, result: Any) -> Any:
         return result
@@ -66,6 +73,8 @@ def _operator_dtypes(name: str, *dtypes: np.dtype[Any]) -> list[np.dtype[Any]] |
     if found is None:
         return None
     *taken, result = (np.dtype(str(type)) for type in (*found.args, found.return_type))
+    if name in ("neg", "invert"):  # Numba widens only afterwards
+        return [dtypes[0], result]
     return [*([result] * len(taken) if result.kind != "b" else taken), result]
 
 
@@ -91,6 +100,8 @@ def call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         name = getattr(function, "__qualname__", getattr(function, "__name__", type(function).__name__))
         fix = "Of Numba's, it can call @njit and @cuda.jit functions, number types and cuda.local.array."
         raise CompileError(f"compiled code cannot call Numba's `{name}`", fix)
+    if getattr(function, "locals", None):
+        raise CompileError(f"compiled code cannot call `{function.__name__}`, as it declares `locals`")
     raises = "cuda" not in module and function.targetoptions.get("error_model") != "numpy"
     is_closed = not getattr(function, "_can_compile", True)  # it was given signatures
     declared = (

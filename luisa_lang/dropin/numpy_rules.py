@@ -23,7 +23,7 @@ from bytecode_frontend.values.arithmetic import cast, coerce, number_kind
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, f32, kind_of, promote
-from bytecode_frontend.values.scalar_math import python_extremum
+from bytecode_frontend.values.scalar_math import UFUNCS, python_extremum
 from lowering.ir.nodes import Site
 from luisa_lang import threads
 from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
@@ -79,12 +79,11 @@ class NumpyRules(Dialect):
         if type(value) is tuple:
             return pytrees.map_leaves(self.named, value)
         if any(isinstance(option, Expression) for option in options_of(value)):
-            return by_cases(
-                lambda array: expressions.stored(array) if isinstance(array, Expression) else array
-            )(value)
+            return by_cases(expressions.named)(value)
         return value
 
     def review(self, loop: Loop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
+        joins.refuse_twins(shape for _, shape in carried.values())
         for name, site in _accumulators(loop).items():
             start, shape = carried.get(name, (None, None))
             if kind_of(start) in (int, float) and isinstance(shape, Numbers):
@@ -111,9 +110,9 @@ class NumpyRules(Dialect):
 
     def _in_place(self, ufunc: np.ufunc, target: Any, other: Any) -> Any:
         result, target = self.call(ufunc, (target, other), {}), expressions.operand(target)
-        if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        if not np.can_cast(dtype := self.dtype_of(result), target.dtype, "same_kind"):
             raise TypeError(
-                f"cannot store the {result.dtype} result of `{ufunc.__name__}` in an array of {target.dtype}"
+                f"cannot store the {dtype} result of `{ufunc.__name__}` in an array of {target.dtype}"
             )
         target[...] = result
         return target
@@ -169,8 +168,8 @@ class NumpyRules(Dialect):
         if function not in _HANDLERS and (
             found or not (function in math_calls.HANDLERS or isinstance(function, type))
         ):
-            how = " with these arguments" if handler else ""
-            cause = f"a compiled loop does not have `np.{function.__name__}`{how}"
+            how = " with these arguments" if handler or function in UFUNCS else ""
+            cause = f"a compiled loop does not have NumPy's `{function.__name__}`{how}"
             if found or natives.has_run_time([args, kwargs]) or not natives.is_pure(function):
                 raise needs_host(cause, [array.bounds for array in found])
         return NotImplemented

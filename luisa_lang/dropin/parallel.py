@@ -16,7 +16,7 @@ import numpy as np
 
 from bytecode_frontend.decoding.structure import Loop, Target, loops_in
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import iteration
+from bytecode_frontend.evaluation import iteration, joins
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.evaluation.machine import Restart
 from bytecode_frontend.evaluation.paths import PathEnded
@@ -121,8 +121,12 @@ class ParallelFrame(LoopFrame):
         self._check()
 
     def _is_carried(self, name: str, _: str) -> Exception:
+        if isinstance(self.given[name], Conflict):
+            lost: Exception = self.given[name].error(f"`{name}`")
+            return lost
         if not scalars.is_scalar(self.given[name]):
-            return carried_error(name, self.builder.site)
+            cause = f"`{name}` carries a value from one iteration of this parallel loop to another"
+            return CompileError(cause, "Only numbers can be reduced. Use `range`, or lc.atomic_add.")
         self._lessons.carried.append(name)
         return Restart()
 
@@ -249,11 +253,20 @@ class ParallelFrame(LoopFrame):
         ]
         self._forget(node)
         self._level(
-            node, span.start, span.step, count, lambda counter, _: self._pass(node, span.item(counter))
+            node, span.start, span.step, count, lambda counter, _: self._inner_pass(node, span.item(counter))
         )
         self._forget(node)
         self._reduced = self._carried()
         self.run(node.exhausted or ())
+
+    def _inner_pass(self, node: Loop, item: Any) -> None:
+        before, own = dict(self.paths.state), self._assigned(node)
+        with self.paths.inside() as start:
+            self._pass(node, item)
+        for variable, (old, new) in joins.differing([before, self.paths.state]):
+            is_local = variable in own or variable.born > start or variable not in self.paths.state
+            if not (is_local or is_same(old.value, new.value)):  # as by a helper's `nonlocal`
+                raise self._retreat()
 
     def _forget(self, node: Loop) -> None:
         """Its threads cannot hand values on, to each other or to the code after it."""
@@ -339,9 +352,9 @@ def _size(axis: int) -> Any:
 
 
 def _count_if_long(span: Counted) -> Any:
-    """As the call knows it. Negative indices could make two iterations meet."""
+    """As the call knows it."""
     start, stop = at_call(span.start), at_call(span.stop)
-    if start is None or stop is None or start < 0 or stop < -1:
+    if start is None or stop is None:
         return None
     count = Counted(start, stop, span.step)._length()
     return count if MIN_LANES <= count < 1 << 30 else None

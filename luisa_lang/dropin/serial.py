@@ -4,68 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytecode_frontend.decoding.structure import Target, loops_in
-from bytecode_frontend.evaluation import iteration
 from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
 from bytecode_frontend.inputs import Inputs
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.values.numbers import i32
 from lowering.ir.nodes import Value
-from luisa_lang.dropin import ranges
 from luisa_lang.dropin.draws import Generator
-from luisa_lang.dropin.handing_back import MAX_WORDS, Outputs, Reader, parts_of
+from luisa_lang.dropin.handing_back import MAX_WORDS, Launch, Outputs, Reader, parts_of
 from luisa_lang.dropin.loop_kernel import Below, LoopFrame, LoopKernel, PerThread
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import CPU, Placement, describe, shares_memory
+from luisa_lang.dropin.sources import Source, rebuilt
 from luisa_lang.runtime.command import BoundKernel, Command
 from luisa_lang.runtime.instances import Args
-
-_MAKERS: dict[str, Callable[..., Any]] = {
-    "range": iteration.make_range,
-    "grid": ranges.grid,
-    "array": lambda array: array,
-    "reversed": iteration.make_reversed,
-    "enumerate": lambda start, source: iteration.make_enumerate(_rebuilt(source), start),
-    "zip": lambda strict, *sources: iteration.make_zip(*map(_rebuilt, sources), strict=strict),
-}
-
-Source = tuple[Any, ...]
-"""What a `for` goes through: a name from `_MAKERS`, and its arguments."""
-
-
-def source_for(iterable: Any) -> Source | None:
-    """None unless it is made of ranges and arrays. An iterator must be at its start."""
-    if type(iterable) is range:
-        return "range", iterable.start, iterable.stop, iterable.step
-    if isinstance(iterable, np.ndarray):
-        return "array", iterable
-    if isinstance(iterable, ranges.ndrange):
-        return "grid", *((span.start, span.stop, span.step) for span in iterable.ranges)
-    if type(iterable).__name__ not in ("enumerate", "zip", "reversed", "iterator", "range_iterator"):
-        return None
-    make, args, *state = iterable.__reduce__()  # the only way to look into them
-    if make is reversed:
-        return ("reversed", *args) if isinstance(args[0], np.ndarray) else None
-    sources = [*map(source_for, args[: len(args) if make is zip else 1])]
-    if None in sources or not sources:
-        return None
-    return (
-        ("zip", any(state), *sources)
-        if make is zip
-        else ("enumerate", args[1], *sources)
-        if make is enumerate
-        else sources[0]
-    )
-
-
-def _rebuilt(source: Source) -> Any:
-    return _MAKERS[source[0]](*source[1:])
 
 
 class _Exit(NamedTuple):
@@ -92,7 +49,7 @@ class _SerialFrame(LoopFrame):
     def evaluate_loop(self) -> None:
         node = self.kernel.node
         if node.exhausted is not None:
-            self.stack[-node.iterable_depth] = _rebuilt(self.given[".source"])
+            self.stack[-node.iterable_depth] = rebuilt(self.given[".source"])
         self.run([node])
         self.paths.land(self._end)
 
@@ -153,13 +110,11 @@ class SerialLoop(LoopKernel):
                 for generator in answer.generators:
                     lent.enter_context(generator.lent())
                 placement.run(CPU, command)
-            exit, given = answer.exits[int(words[:4].cast("i")[0])], partial(parts_of, arguments)
+            exit, launch = answer.exits[int(words[:4].cast("i")[0])], Launch(words, arguments, {})
             for name, read in exit.variables.items():
-                if (value := read(words, given)) is not UNBOUND:
+                if (value := read(launch)) is not UNBOUND:
                     host.assign(name, value)
-            host.stack[:] = [
-                host.stack[x.position] if type(x) is Below else x for x in exit.stack(words, given)
-            ]
+            host.stack[:] = [host.stack[x.position] if type(x) is Below else x for x in exit.stack(launch)]
             if exit.target is None:
                 host.do_return(None)
             return exit.target

@@ -52,8 +52,7 @@ class Vectorized:
         self._query = Query(elementwise.dtype_of_result)
 
     def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
-        if kwargs:
-            args = inspect.signature(self.py_func).bind(*args, **kwargs).args
+        args = self._positional(args, kwargs)
         if (
             len(args) == self.py_func.__code__.co_argcount + 1
             and out is None
@@ -70,6 +69,15 @@ class Vectorized:
         except Exception as error:
             hide_internals(error)
             raise
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        if not kwargs:
+            return args
+        bound = inspect.signature(self.py_func).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if refused := sorted(kwargs.keys() & bound.kwargs.keys()):
+            raise TypeError(f"a vectorized function cannot take the keyword-only argument `{refused[0]}`")
+        return bound.args
 
     def _as_cpython(self, numbers: Sequence[Any]) -> Any:
         if not self.signatures:
@@ -111,6 +119,9 @@ class Vectorized:
 
     def call_inline(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """From compiled code."""
+        if "out" in kwargs:
+            raise CompileError("in compiled code a vectorized function takes no `out`", "Assign its result.")
+        args, kwargs = self._positional(args, kwargs), {}
         if not any(map(arrays.is_array, args)):
             declared = self.signatures and [
                 signatures.choose(self.signatures, args, self.__name__, elementwise=True)

@@ -64,6 +64,8 @@ def position_of_best(is_better: Callable[[Any, Any], Any], array: Any) -> Any:
 
 
 def mean(array: Any) -> Any:
+    if array.dtype == np.float16:
+        return np.float16(mean(array.astype(np.float32)))
     return array.sum() / array.size if array.dtype.kind in "fc" else (array * 1.0).sum() / array.size
 
 
@@ -111,6 +113,8 @@ def in_order(array: Any) -> Any:
 
 def median(array: Any) -> Any:
     items = in_order(array.flatten())
+    if len(items) == 0:
+        raise ValueError("an empty array has no median")
     count, last = len(items), items[-1] * 1.0
     low, high = items[(count - 1) // 2] * 1.0, items[count // 2] * 1.0
     return last if last != last else high if count % 2 else (low + high) / 2

@@ -8,7 +8,8 @@ import operator
 from typing import Any, NamedTuple, Self
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values.arithmetic import cast, run_time, select
+from bytecode_frontend.values.arithmetic import cast, fault_if, run_time, select
+from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of
 from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Place, Storage, checked_index
@@ -90,12 +91,17 @@ class Strided(Indexable):
         layout.store(*self._locate(key), value)
 
 
-def span_of(index: slice, length: Any) -> tuple[Any, Any, int]:
+def span_of(index: slice, length: Any) -> tuple[Any, Any, Any]:
     """A slice's first position, its count and its step."""
-    step = 1 if index.step is None else operator.index(index.step)
-    if step == 0:
+    step, is_forward = index.step, True
+    if is_run_time(step) and not IR_TYPES[step.kind].is_float:
+        step = cast(step, int)
+        fault_if(step <= 0, lambda: ValueError(f"a slice's run-time step must be positive, not {step}"))
+    elif (step := 1 if step is None else operator.index(step)) == 0:
         raise ValueError("slice step cannot be zero")
-    low, high = (0, length) if step > 0 else (-1, length - 1)
+    else:
+        is_forward = step > 0
+    low, high = (0, length) if is_forward else (-1, length - 1)
 
     def limited(bound: Any, default: Any) -> Any:
         if bound is None:
@@ -108,10 +114,10 @@ def span_of(index: slice, length: Any) -> tuple[Any, Any, int]:
         )
 
     first, last = (
-        limited(index.start, low if step > 0 else high),
-        limited(index.stop, high if step > 0 else low),
+        limited(index.start, low if is_forward else high),
+        limited(index.stop, high if is_forward else low),
     )
-    count = python_extremum((last - first + step - (1 if step > 0 else -1)) // step, 0, True)
+    count = python_extremum((last - first + step - (1 if is_forward else -1)) // step, 0, True)
     return select(count > 0, first, 0), count, step
 
 
