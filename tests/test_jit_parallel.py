@@ -53,6 +53,26 @@ def reductions(x, a):
 
 
 @cases(PARALLEL, GRID)
+def an_array_as_a_sum(g):
+    total = same = np.ones(g.shape[1])
+    for i in lc.prange(len(g)):
+        total += g[i] * 2
+        if i % 2:
+            total -= 1
+    return total, same
+
+
+@cases(PARALLEL, GRID, GRID.T.copy())
+def loops_along_rows(a, b):
+    product = np.zeros((len(a), b.shape[1] + 50))
+    for i in lc.prange(len(a)):
+        for k in range(a.shape[1]):
+            for j in range(product.shape[1]):
+                product[i, j] += a[i, k] * b[k, j % 20]
+    return product
+
+
+@cases(PARALLEL, GRID)
 def time_loop(u):
     v, steps = np.zeros_like(u), 0
     while steps < 4:
@@ -269,6 +289,38 @@ def test_an_independent_inner_loop_joins_the_dispatch(launches):
         fill(out := np.zeros(shape))
         assert (out[:, 1:] == np.indices(shape).sum(0)[:, 1:]).all() and not out[:, 0].any()
     assert launches == [(19, 2, 1), (30, 19, 2)]
+
+
+def test_many_small_passes_become_one_launch(launches):
+    @lc.jit
+    def spread(u, steps):
+        v, most = np.zeros_like(u), 0.0
+        for step in range(steps):
+            for i in lc.prange(1, len(u)):
+                v[i] = (u[i - 1] + u[i]) / 2 + step
+                most = max(most, v[i])
+            u, v = v, u
+        return u, most, step
+
+    for expected in 101, 1:
+        launches.clear()
+        assert_same(spread(X.copy(), 501), spread.py_func(X.copy(), 501))
+        assert len(launches) == expected
+    launches.clear()
+    spread(np.zeros(500_000), 102)
+    assert len(launches) == 102
+
+
+def test_fast_math_may_regroup_a_threads_sum():
+    @lc.jit(fastmath=True)
+    def norms(g):
+        out = np.zeros(len(g))
+        for i in lc.prange(len(g)):
+            for j in range(g.shape[1]):
+                out[i] -= g[i, j] * g[i, j]
+        return out
+
+    assert_same(norms(np.tile(GRID, (5, 1))), norms.py_func(np.tile(GRID, (5, 1))))
 
 
 def test_parallel_false_makes_prange_serial():

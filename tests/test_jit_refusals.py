@@ -19,6 +19,11 @@ REFUSED = {
         r"s = max\(s, x\)",
     ),
     "carried array": ("for i in lc.prange(n):\n tmp = tmp + a[i]  #", "`tmp` carries a value"),
+    "partial sum": ("for i in lc.prange(n):\n tmp += 1\n a[i] = tmp[0]  #", "`tmp` carries a value"),
+    "old counter": (
+        "for k in range(2):\n s += k\nfor i in lc.prange(n):\n a[i] = k  #\n for k in range(i):\n  pass",
+        "`k`",
+    ),
     "last value": ("for i in lc.prange(n):\n s = a[i]  #\nreturn s", "`s` is read after this parallel loop"),
     "neighbour": ("for i in lc.prange(1, n):\n a[i] = a[i - 1] + 1  #", "that another writes"),
     "diagonal": (

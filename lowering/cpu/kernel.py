@@ -38,7 +38,9 @@ class CpuKernel:
         entry = program.lower(facts, expansions(options.fast_math), lanes)
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
-        self.width = lanes if cooperation else gang_width(entry, width, facts.most_lanes, program.local_bytes)
+        self.width = (
+            lanes if cooperation else gang_width(entry, options, width, facts.most_lanes, program.local_bytes)
+        )
         self.job = options.block if cooperation else (self.width, 1, 1)
         """The threads that one worker takes at least."""
         strides = input_strides(options.block, lanes) if cooperation else None
@@ -52,7 +54,7 @@ class CpuKernel:
                 words,
                 two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES and _masks_cost_time(emitter),
             )
-        self._is_serial = options.is_coarse and self.width == 1
+        self._is_serial = emitter.target.is_serial
         self.llvm = str(emitter.module)
         self.address = numba_adapter.load(self.llvm, fetch, self._is_serial)
 

@@ -33,6 +33,7 @@ class CpuTarget(Target):
     ) -> None:
         super().__init__(options, facts)
         self.lanes, self.spaces, self.register_bytes = lanes, {}, 4 * native_lanes()
+        self.is_serial = options.is_coarse and lanes == 1
         self.strides = strides or ({THREAD[0]: 1} if lanes > 1 else {})
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
@@ -92,8 +93,7 @@ class CpuTarget(Target):
 
     def polls(self, loop: Loop) -> bool:
         """For Ctrl-C. That keeps LLVM from vectorising a serial loop, so one that is soon over does not."""
-        is_serial = self.options.is_coarse and self.lanes == 1
-        return not (is_brief(loop) or (is_serial and is_bounded(loop)))
+        return not (is_brief(loop) or (self.is_serial and is_bounded(loop)))
 
 
 def _ordering(atomic: Atomic) -> str:

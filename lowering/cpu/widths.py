@@ -7,17 +7,21 @@ from lowering.ir import ops
 from lowering.ir.nodes import (
     THREAD,
     Function,
+    If,
     Instr,
     Loop,
     Node,
+    Options,
     Value,
     functions,
     instructions,
     operands,
     walk,
 )
-from lowering.llvm.runs import runs, spacing
+from lowering.llvm.runs import runs, spacing, stored_type
 from lowering.passes.lanes import Lanes, analyser
+from lowering.passes.linear import linear
+from lowering.passes.loops import count, is_innermost, running_sums
 from lowering.program import MAX_STACK_BYTES, size
 
 WIDTHS = (1, 2, 4, 8, 16, 32, 64)
@@ -46,17 +50,22 @@ def _gathers_quickly() -> bool:
     return native_lanes() == 16 and not numba_adapter.processor().startswith("znver")
 
 
-def gang_width(entry: Function, wanted: int | None, most: int, local_bytes: int) -> int:
-    width = wanted or min(_best_width(entry), most)
+def gang_width(entry: Function, options: Options, wanted: int | None, most: int, local_bytes: int) -> int:
+    width = wanted or min(_best_width(entry, options), most)
     while width > 1 and width * local_bytes > MAX_STACK_BYTES:
         width //= 2
     return width
 
 
-def _best_width(entry: Function) -> int:
+def _best_width(entry: Function, options: Options) -> int:
     """Several registers a value hide latency, until they no longer fit and spill."""
     lanes, cost = analyser({THREAD[0]: 1})(entry, ()), sum(map(size, functions(entry)))
     loops = [node for node in walk(entry.body) if isinstance(node, Loop)]
+    innermost = [*filter(is_innermost, loops)]
+    if options.is_coarse and options.has_long_loops and innermost:
+        sums = set() if options.fast_math else running_sums(entry)
+        if all(_walks_along_rows(loop, lanes) and sums.isdisjoint(walk(loop.body)) for loop in innermost):
+            return 1
     if loops and all(_only_gathers(loop, lanes) for loop in loops):
         return native_lanes() if _gathers_quickly() else 1
     has_atomics = any(node.op is ops.ATOMIC for node in instructions(entry))
@@ -77,6 +86,19 @@ def _only_gathers(loop: Loop, lanes: Lanes) -> bool:
     gathers = sum(len(run) for run in runs(loop.body).values() if spacing(lanes, run) is None)
     inside = (node for node in walk(loop.body) if isinstance(node, Instr) and node.op is not ops.LOAD)
     return sum(node.type.is_float for node in inside) < gathers * _FLOAT_OPERATIONS_FOR_A_GATHER
+
+
+def _walks_along_rows(loop: Loop, lanes: Lanes) -> bool:
+    """Lanes would gather what one thread finds side by side, for arithmetic that LLVM can vectorise."""
+    inside, counted = [*walk(loop.body)], count(loop)
+    is_plain = sum(isinstance(node, If) for node in inside) == 1 and len(inside) <= _MAX_NODES_BOUND_BY_MEMORY
+    gathers = [run[0] for run in runs(loop.body).values() if spacing(lanes, run) is None]
+    if not (counted and is_plain and gathers):
+        return False
+    steps = (
+        linear((node.args[0], 1), atoms=[counted.counter]).terms.get(counted.counter) for node in gathers
+    )
+    return all(step in (None, stored_type(node).size) for step, node in zip(steps, gathers, strict=True))
 
 
 def _pressure(hot: Sequence[Loop | Function], lanes: Lanes) -> int:

@@ -184,6 +184,7 @@ class Options:
     fuse_multiply_add: bool = True
     block_size: Triple | None = None
     is_coarse: bool = False  # a dispatch of few threads may be long, so they take a core each, not a lane
+    has_long_loops: bool = False  # each innermost one makes enough passes to be vectorised by itself
 
     @property
     def block(self) -> Triple:

@@ -34,7 +34,7 @@ from lowering.llvm.runs import ACCESSES, Run, runs
 from lowering.llvm.target import FAULT, FAULTED, STATUS, Target
 from lowering.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
 from lowering.passes.lanes import Lanes, analyser, in_each_lane
-from lowering.passes.loops import increments
+from lowering.passes.loops import increments, running_sums
 
 Ambient = Input | Region
 
@@ -137,6 +137,8 @@ class FunctionEmitter:
         self.ambient = {item: self.out.fresh("input") for item in emitter.ambient}
         self._increments = increments(self.function)
         self._runs = runs(self.function.body)
+        may_regroup = emitter.target.is_serial and emitter.target.options.fast_math
+        self._regrouped = running_sums(self.function) if may_regroup else set()
 
     def emit(self, name: str, is_masked: bool) -> None:
         out, gang = self.out, self.gang
@@ -227,6 +229,9 @@ class FunctionEmitter:
             args[1] = out.select(gang.mask, args[1], args[1].like(1))  # an inactive lane may hold 0
         if node in self._increments and args[0].lanes == 1:
             return out.binary("add nsw", *args)  # so that addresses can advance with it
+        if node in self._regrouped:
+            terms = [out.binary("fmul contract", *args[:2]), args[2]] if op is ops.MULADD else args
+            return out.binary(f"{'fsub' if op is ops.SUB else 'fadd'} reassoc contract", *terms)
         if op in arithmetic.RULES:
             return arithmetic.RULES[op](out, *args)
         if node.type.is_integer:

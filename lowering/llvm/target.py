@@ -56,6 +56,7 @@ class Target(ABC):
     strides: Mapping[Value, Stride]  # of the inputs that differ between lanes
     spaces: Mapping[Space, str]  # what a pointer's type says of where it points
     register_bytes = 16
+    is_serial = False  # one thread has a core to itself, and LLVM may vectorise its loops
 
     def __init__(self, options: Options, facts: Facts) -> None:
         self.options, self.facts = options, facts

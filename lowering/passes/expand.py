@@ -37,6 +37,8 @@ class Expand(Rewriter):
 
 
 def _integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
+    if isinstance(b.value, Const) and b.value.value > 0 and b.value.value.bit_count() == 1:
+        return a >> (b.value.value.bit_length() - 1), a & (b.value.value - 1)
     # The machine traps on a divisor of 0, and on -1 when the quotient overflows.
     is_special = b.equals(0) | b.equals(-1) if a.type.is_signed else b.equals(0)
     divisor = b.unless(is_special, 1)

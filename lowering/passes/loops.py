@@ -68,6 +68,16 @@ def increments(function: Function) -> set[Value]:
     return found
 
 
+def running_sums(function: Function) -> set[Value]:
+    """The additions to a float that a loop carries."""
+    carried = {
+        x for loop in walk(function.body) if isinstance(loop, Loop) for x in loop.params if x.type.is_float
+    }
+    addends = {ops.ADD: slice(2), ops.SUB: slice(1), ops.MULADD: slice(2, 3)}
+    instrs = (node for node in walk(function.body) if isinstance(node, Instr) and node.op in addends)
+    return {node for node in instrs if not carried.isdisjoint(node.args[addends[node.op]])}
+
+
 def is_innermost(loop: Loop) -> bool:
     return not any(isinstance(node, Loop | Call) for node in walk(loop.body))
 

@@ -8,8 +8,11 @@ from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import TYPED, Number
-from lowering.ir.nodes import Value
+from lowering.ir.nodes import Loop, Value
 from lowering.passes.linear import linear
+from lowering.passes.loops import count
+
+_MANY_PASSES = 64
 
 
 def at_call(number: Any) -> Any:
@@ -30,3 +33,12 @@ def distance(start: Any, stop: Any) -> Any:
             return None
         total += factor * known
     return total
+
+
+def is_long(loop: Loop) -> bool:
+    """Whether the call knows that it makes enough passes to fill a few vectors."""
+    counted = count(loop)
+    bounds: list[Any] = (
+        [value_at_call(value) for value in (counted.start, counted.limit)] if counted else [None]
+    )
+    return all(bound is not None for bound in bounds) and bool(bounds[1] - bounds[0] >= _MANY_PASSES)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 import warnings
+from contextlib import suppress
 from types import CellType, FunctionType
 from typing import Any, NamedTuple
 
@@ -16,7 +18,7 @@ from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.interpreter import Interpreter
 from lowering.ir.nodes import Options
 from luisa_lang.dropin.launching import ParallelLoop
-from luisa_lang.dropin.placement import Placement
+from luisa_lang.dropin.placement import CPU, Placement
 from luisa_lang.dropin.ranges import PRANGES, ndrange
 from luisa_lang.dropin.refusals import NeedsHost
 from luisa_lang.dropin.serial import SerialLoop
@@ -26,6 +28,8 @@ _MARKERS = (*PRANGES, ndrange, numba.pndindex)
 _MAX_INTERPRETED_ITEMS = 64
 _PASSES_BEFORE_WARNING = 1000
 _MAX_REFUSALS = 64
+_PASSES_ON_TRIAL = 100
+_LIGHT_WORK = 1 << 22  # operations before any are optimised away: about a launch's time
 
 
 class Subject:
@@ -115,6 +119,7 @@ class _Plan:
         self.has_inner = bool(inner)
         self.has_parallel = subject.mentions_parallel(node.operations, host.locals)
         self.appends = bool(inner) and any(op[:2] == ("load_attribute", "append") for op in own)
+        self.light_sizes: object = None  # the arrays' shapes and the integers with which it last did little
         self.refusals: dict[object, NeedsHost] = {}  # by the shapes of the arrays
 
 
@@ -123,12 +128,14 @@ class Host(Interpreter):
         super().__init__(subject.function)
         self.subject, self._placement = subject, placement
         self._grid: _Grid | None = None  # of the latest call
+        self._most_work = 0.0  # of a parallel loop, in the current loop around them
         self._passes_left: dict[Loop, int] = {}  # until the warning
         if placement.compute:
             self.compute = placement.compute  # type: ignore[method-assign]
 
     def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(function, Hosted):
+            self._most_work = math.inf
             return function.run(self._placement, tuple(args), keywords)
         is_marker = any(function is marker for marker in _MARKERS)  # they look at no array
         result = function(*args, **keywords) if is_marker else super().invoke(function, args, keywords)
@@ -165,11 +172,15 @@ class Host(Interpreter):
 
     def _runs_in_parallel(self, plan: _Plan, grid: _Grid) -> bool:
         is_wanted = grid.is_parallel and self.subject.is_parallel and bool(grid.ranges)
-        return is_wanted and plan.parallel.run(self, grid.ranges, grid.is_flat, self._placement)
+        work = plan.parallel.run(self, grid.ranges, grid.is_flat, self._placement) if is_wanted else None
+        self._most_work = max(self._most_work, math.inf if work is None else work)
+        return work is not None
 
     def _serial(self, plan: _Plan, node: Loop, source: Source | None) -> Target | None:
-        if plan.has_parallel or plan.appends:
-            return self._interpret(node, warns=not plan.has_parallel)
+        if plan.has_parallel:
+            return self._around_parallel(plan, node, source)
+        if plan.appends:
+            return self._interpret(node, warns=True)
         if not (refusal := plan.refusals.get(self._shapes()) if plan.refusals else None):
             try:
                 run = plan.serial.prepare(self, source, self._placement)
@@ -183,6 +194,35 @@ class Host(Interpreter):
             else:
                 return run()
         return self._interpret(node, warns=not refusal.is_bulky)
+
+    def _around_parallel(self, plan: _Plan, node: Loop, source: Source | None) -> Target | None:
+        """If many passes each do less than it costs to launch them, the rest become one serial loop."""
+        if source is not None and source[0] != "range":
+            return self._interpret(node, warns=False)
+        sizes = self._shapes(), *(value for value in map(self.held, self.locals) if type(value) is int)
+        trial = 0 if sizes == plan.light_sizes else _PASSES_ON_TRIAL
+        items, outer_work, self._most_work = range(*source[1:]) if source else None, self._most_work, 0
+        first_work = 0.0
+        try:
+            for done in itertools.count() if items is None else range(len(items)):
+                first_work = self._most_work if done <= 1 else first_work
+                if (
+                    done == trial
+                    and self._most_work <= min(first_work, _LIGHT_WORK)
+                    and self._placement.device is CPU
+                ):
+                    with suppress(CompileError):
+                        rest = None if items is None else source_for(items[done:], set())
+                        run, plan.light_sizes = plan.serial.prepare(self, rest, self._placement), sizes
+                        break
+                self.stack += () if items is None else [items[done]]
+                if (target := self.run(node.body)) != node.latch:
+                    return target
+            else:
+                return self.run(node.exhausted or ())
+            return run()
+        finally:
+            self._most_work = max(outer_work, self._most_work)
 
     def _shapes(self) -> object:
         return tuple(value.shape for value in map(self.held, self.locals) if isinstance(value, np.ndarray))

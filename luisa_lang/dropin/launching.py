@@ -20,8 +20,7 @@ from lowering.cpu.widths import few_threads
 from lowering.ir import ops
 from lowering.ir.nodes import Site, Value
 from lowering.ir.types import I32
-from luisa_lang.dropin.loop_kernel import LoopKernel, PerThread
-from luisa_lang.dropin.parallel import (
+from luisa_lang.dropin.lessons import (
     BOUNDS,
     MAX_LEVELS,
     MAX_PARTIALS,
@@ -29,10 +28,11 @@ from luisa_lang.dropin.parallel import (
     SLOT,
     Form,
     Lessons,
-    ParallelFrame,
     axes,
 )
-from luisa_lang.dropin.placement import NumpyBuffer, Placement, describe, shares_memory
+from luisa_lang.dropin.loop_kernel import LoopKernel, PerThread
+from luisa_lang.dropin.parallel import ParallelFrame
+from luisa_lang.dropin.placement import CPU, NumpyBuffer, Placement, describe, shares_memory
 from luisa_lang.dropin.reductions import UFUNCS
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.device import Device
@@ -65,8 +65,10 @@ class ParallelLoop(LoopKernel):
 
         return body
 
-    def run(self, host: Interpreter, ranges: Sequence[range], is_flat: bool, placement: Placement) -> bool:
-        """Does nothing, and gives False, if arrays overlap so that the order of iterations may matter."""
+    def run(
+        self, host: Interpreter, ranges: Sequence[range], is_flat: bool, placement: Placement
+    ) -> float | None:
+        """Gives about how many operations ran. Does nothing if arrays overlap, as order may then matter."""
         if len(ranges) > MAX_LEVELS:
             raise CompileError(
                 f"a parallel lc.ndrange has at most {MAX_LEVELS} dimensions", "Use `range` for the others."
@@ -95,14 +97,14 @@ class ParallelLoop(LoopKernel):
         command = BoundKernel(compiled, flat, (), {}).dispatch(*size)
         command.is_submitted = True
         if shares_memory(command):
-            return False
+            return None
         placement.run(device, command)
         for name in self.assigned:
-            if name not in lessons.carried:
+            if name not in lessons.carried and name not in lessons.summed:
                 host.assign(name, self._lost[name])
         if lessons.carried:
             _combine(host, lessons, room, math.prod(size))
-        return True
+        return lessons.weight * math.prod(counts) if device is CPU else math.inf
 
     @functools.cached_property
     def _lost(self) -> dict[str, Conflict]:

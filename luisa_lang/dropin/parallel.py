@@ -1,18 +1,10 @@
-"""A parallel loop: its iterations are a dispatch's threads, and an independent inner loop's may join them.
-
-If it has reductions, each thread runs many iterations and stores its own results, which the host combines.
-"""
+"""A parallel loop: its iterations go to threads, and an independent inner loop's may join them."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, NoReturn
-
-import numpy as np
+from dataclasses import replace
+from typing import Any, NoReturn
 
 from bytecode_frontend.decoding.structure import Loop, Target, loops_in
 from bytecode_frontend.errors import CompileError
@@ -21,75 +13,37 @@ from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.evaluation.machine import Restart
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.shapes import is_same
-from bytecode_frontend.evaluation.variables import Conflict, Variable, binding_in
+from bytecode_frontend.evaluation.variables import Conflict, binding_in
 from bytecode_frontend.inputs import Inputs
-from bytecode_frontend.values.arithmetic import cast, ir_of, number_kind, run_time
 from bytecode_frontend.values.deferred import Deferred
-from bytecode_frontend.values.numbers import IR_TYPES, Number
-from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import nodes, ops
-from lowering.ir.nodes import SIZE, THREAD, Function, Input, Site
-from luisa_lang.dropin import scalars
-from luisa_lang.dropin.complexes import is_complex, parts
-from luisa_lang.dropin.dependences import Dependences, Level
+from lowering.ir.nodes import Function
+from lowering.passes.loops import is_innermost
+from luisa_lang.dropin.complexes import parts
+from luisa_lang.dropin.dependences import Dependences
 from luisa_lang.dropin.draws import Generator
-from luisa_lang.dropin.formulas import at_call
-from luisa_lang.dropin.loop_kernel import LoopFrame, LoopKernel
+from luisa_lang.dropin.formulas import at_call, is_long
+from luisa_lang.dropin.lessons import (
+    BOUNDS,
+    MAX_LEVELS,
+    MIN_LANES,
+    Form,
+    Lessons,
+    axes,
+)
+from luisa_lang.dropin.loop_kernel import LoopKernel
 from luisa_lang.dropin.numpy_rules import NumpyRules
-from luisa_lang.dropin.reductions import Reductions, carried_error
+from luisa_lang.dropin.sharing import SharingFrame
 from luisa_lang.library.random import Random
 from luisa_lang.types.array import array_type
 from luisa_lang.types.named import f64
 
-MAX_LEVELS = 3
-MAX_PARTIALS = 32
-SLOT = 8
-MIN_LANES = 16
-"""An inner loop with fewer iterations stays a loop."""
-BOUNDS = [(f".start{level}", f".step{level}", f".count{level}") for level in range(MAX_LEVELS)]
 
-
-class Form:
-    """What the loop's own iterable is like."""
-
-    def __init__(self, levels: int, lanes: int, is_flat: bool, is_huge: bool) -> None:
-        self.levels, self.lanes = levels, lanes  # how many it has, and which supplies the lanes
-        self.is_flat = is_flat  # its items are integers, not tuples
-        self.is_huge = is_huge  # it has more than a dispatch can
-
-
-class Partial(NamedTuple):
-    """A reduced variable, or one of a complex one's two parts."""
-
-    name: str
-    op: ops.Op
-    dtype: np.dtype[Any]
-    host_type: type
-
-
-@dataclass
-class Lessons:
-    """What the attempts at one instantiation have found out. The last is the instance's answer."""
-
-    levels: int = MAX_LEVELS
-    carried: list[str] = field(default_factory=list)
-    generator: Generator | None = None
-    counts: list[int | Input] = field(default_factory=list)  # of the inner loops that have joined
-    partials: list[Partial] = field(default_factory=list)
-
-
-def axes(levels: int, lanes: int) -> list[int]:
-    """For each level, its axis of the dispatch. Level `lanes` takes x."""
-    others = iter(range(levels - 1, 0, -1))
-    return [0 if level == lanes else next(others) for level in range(levels)]
-
-
-class ParallelFrame(LoopFrame):
+class ParallelFrame(SharingFrame):
     def __init__(
         self, kernel: LoopKernel, inputs: Inputs, arguments: dict[str, Any], lessons: Lessons
     ) -> None:
-        super().__init__(kernel, NumpyRules(False, self._source), inputs, arguments)
-        self._lessons, self._inputs = lessons, inputs
+        super().__init__(kernel, NumpyRules(False, self._source), inputs, arguments, lessons)
         self._form: Form = arguments[".form"]
         self._ranges = [[self.given[name] for name in names] for names in BOUNDS[: self._form.levels]]
         self._nest = [kernel.node]
@@ -99,109 +53,34 @@ class ParallelFrame(LoopFrame):
         count = len(self._ranges) + len(self._joining)
         self._axes = axes(count, count - 1 if self._joining else self._form.lanes)
         self._is_looped = bool(lessons.carried) or self._form.is_huge
-        self._levels: list[Level] = []
-        self._roots: list[Any] = []  # the carried values, as a thread's outermost loop has them
-        self._reduced: list[Any] = []  # and as they must stay until the inner loop
+        self._levels = []
+        self._reduced: list[Any] = []  # the carried numbers, as they must stay around a joined loop
         self._random: Any = None
 
     def evaluate_loop(self) -> None:
-        node, lessons = self.kernel.node, self._lessons
-        lessons.counts, self.machine.answer = [], lessons
+        node = self.kernel.node
+        self._lessons.counts, self.machine.answer = [], self._lessons
         self.stack[-node.iterable_depth] = None
-        for name in self.kernel.assigned:
-            if (
-                name in self.given
-                and name not in lessons.carried
-                and name not in self.structure.loop_variables
-            ):
-                self.paths.bind(self.variable(name), Conflict(functools.partial(self._is_carried, name)))
         with suppress(PathEnded):
             self._declared(node, [], 0)
             self._store_partials()
-        self._check()
-
-    def _is_carried(self, name: str, _: str) -> Exception:
-        if isinstance(self.given[name], Conflict):
-            lost: Exception = self.given[name].error(f"`{name}`")
-            return lost
-        if not scalars.is_scalar(self.given[name]):
-            cause = f"`{name}` carries a value from one iteration of this parallel loop to another"
-            return CompileError(cause, "Only numbers can be reduced. Use `range`, or lc.atomic_add.")
-        self._lessons.carried.append(name)
-        return Restart()
-
-    def _carried(self) -> list[Any]:
-        return [binding_in(self.paths.state, self.variable(name)).value for name in self._lessons.carried]
-
-    # Iterations
+        kernel = Function("", body=self.builder.body)
+        self._confirm_independence(kernel)
+        self._confirm_reductions(kernel)
+        self._weigh(kernel)
 
     def _declared(self, node: Loop, items: list[Any], ordinal: Any) -> None:
+        """The levels of its own iterable."""
         if len(items) == len(self._ranges):
             self._begin_random(ordinal)
             self._pass(node, items[0] if self._form.is_flat else tuple(items))
             return
         start, step, count = self._ranges[len(items)]
-        self._level(
-            node,
-            start,
-            step,
-            count,
-            lambda item, index: self._declared(node, [*items, item], ordinal * count + index),
-        )
 
-    def _level(self, node: Loop, start: Any, step: Any, count: Any, run: Callable[[Any, Any], None]) -> None:
-        number = len(self._levels)
+        def deeper(item: Any, index: Any) -> None:
+            self._declared(node, [*items, item], ordinal * count + index)
 
-        def iterate(index: Any) -> None:
-            counter, first = start + index * step, next(nodes.serials)
-            self._levels[number:] = [Level(ir_of(counter), count, step, range(0))]
-            try:
-                run(counter, index)
-            finally:
-                self._levels[number] = self._levels[number]._replace(
-                    serials=range(first, next(nodes.serials))
-                )
-
-        axis = self._axes[number]
-        if not self._is_looped:
-            iterate(_thread(axis))
-        elif axis:
-            self._share(node, count, axis, iterate)
-        else:
-            lanes = _size(0)
-
-            def in_lanes(segment: Any) -> None:
-                index, done = segment * lanes + _thread(0), self.paths.open()
-                with self.paths.arm(index < count):
-                    iterate(index)
-                    self.paths.leave(done, [])
-                self.paths.leave(done, [])
-                self.paths.land(done)
-
-            self._share(node, (count + lanes - 1) // lanes, 1 if len(self._axes) == 1 else None, in_lanes)
-
-    def _share(self, node: Loop, count: Any, axis: int | None, run: Callable[[Any], None]) -> None:
-        """A loop over this thread's part of `count`, which the threads along `axis` divide among them."""
-        first, end = 0, run_time(count)
-        if axis is not None:
-            part = (count + _size(axis) - 1) // _size(axis)
-            first, end = _thread(axis) * part, python_extremum((_thread(axis) + 1) * part, end, False)
-        counter, done, is_outermost = Variable("pass", 0), self.paths.open(), not self.paths.loop_depth
-        self.paths.bind(counter, first)
-
-        def one_pass() -> None:
-            position, state = self.paths.state.pop(counter).value, dict(self.paths.state)
-            with self.paths.arm(position >= end):
-                self.paths.leave(done, [])
-            if is_outermost:
-                self._roots = self._carried()
-            run(position)
-            carried = [*map(self.variable, self._lessons.carried)]
-            self.paths.state = state | {variable: self.paths.state[variable] for variable in carried}
-            self.paths.bind(counter, position + 1)
-
-        self._repeat(node, [counter, *map(self.variable, self._lessons.carried)], one_pass)
-        self.paths.land(done)
+        self._level(node, start, step, count, deeper)
 
     def _pass(self, node: Loop, item: Any) -> None:
         stack, exits, self._exits, self._reduced = list(self.stack), self._exits, {}, self._carried()
@@ -211,11 +90,9 @@ class ParallelFrame(LoopFrame):
             if self._joining and node is not self._joining[-1]:
                 self._require_nothing_reduced()
             self._reduced = self._carried()
+            self._require_same_arrays()
         finally:
             self.stack[:], self._exits = stack, exits
-
-    def _dead_at(self, block: Any) -> set[Variable]:
-        return super()._dead_at(block) - {*map(self.variable, self._lessons.carried)}
 
     def _goto(self, target: Target) -> None:
         if target not in self._exits:
@@ -249,7 +126,7 @@ class ParallelFrame(LoopFrame):
         iteration.start(self.stack[-node.iterable_depth])
         self.stack[-node.iterable_depth], number = None, self._joining.index(node)
         self._lessons.counts[number:] = [
-            self._inputs.tape.input_for(count) if type(count) is Deferred else count
+            self.machine.inputs.tape.input_for(count) if type(count) is Deferred else count
         ]
         self._forget(node)
         self._level(
@@ -272,7 +149,7 @@ class ParallelFrame(LoopFrame):
         """Its threads cannot hand values on, to each other or to the code after it."""
         for variable in self._assigned(node):
             is_from_host = isinstance(binding_in(self.paths.state, variable).value, Conflict)
-            if not (is_from_host or variable.name in self._lessons.carried):
+            if not (is_from_host or self._is_reduced(variable.name)):
                 self.paths.bind(variable, Conflict(lambda _: self._retreat()))
 
     def _require_nothing_reduced(self) -> None:
@@ -304,51 +181,23 @@ class ParallelFrame(LoopFrame):
 
     # The end
 
-    def _store_partials(self) -> None:
-        numbers = [part for value in self._carried() for part in parts(value)[: 1 + is_complex(value)]]
-        if len(numbers) > MAX_PARTIALS:
-            raise CompileError(
-                f"a parallel loop can have at most {MAX_PARTIALS} reductions", "Split it in two."
-            )
-        thread, threads = (
-            _thread(0) + _size(0) * (_thread(1) + _size(1) * _thread(2)),
-            math.prod(map(_size, range(3))),
-        )
-        for column, number in enumerate(numbers):
-            kind = number_kind(number)
-            offset = cast(
-                column * threads * SLOT + thread * IR_TYPES[kind].size, self.given[".partials"]._form.offsets
-            )
-            self.given[".partials"]._place.indexed(offset, None).store(kind, number)
-
-    def _check(self) -> None:
-        kernel, lessons = Function("", body=self.builder.body), self._lessons
-        partials, declared = self.given[".partials"]._place.region, len(self._ranges)
-        dependences = Dependences(kernel, partials, self._levels)
-        if len(self._levels) < len(self._axes) or not all(
-            map(dependences.are_independent, self._levels[declared:])
-        ):
+    def _confirm_independence(self, kernel: Function) -> None:
+        dependences = Dependences(kernel, self._partials._place.region, self._levels)
+        declared, joined = self._levels[: len(self._ranges)], self._levels[len(self._ranges) :]
+        if len(joined) < len(self._joining) or not all(map(dependences.are_independent, joined)):
             raise self._retreat()
-        for level in self._levels[:declared]:
+        for level in declared:
             dependences.refuse_carried(level)
-        reductions, lessons.partials = Reductions(kernel, partials), []
-        for name, root in zip(lessons.carried, self._roots, strict=True):
-            site = next(Site(op.position) for op in self.kernel.node.assigned if op.arg == name)
-            for part in parts(root)[: 1 + is_complex(root)]:
-                if type(part) is not Number:
-                    raise carried_error(name, site)
-                dtype = np.dtype(scalars.dtype_of(part))
-                lessons.partials.append(
-                    Partial(name, reductions.prepare(name, part.ir, site), dtype, scalars.host_type(root))
-                )
 
-
-def _thread(axis: int) -> Any:
-    return Number(THREAD[axis], int)
-
-
-def _size(axis: int) -> Any:
-    return Number(SIZE[axis], int)
+    def _weigh(self, kernel: Function) -> None:
+        lessons, instrs = self._lessons, [*nodes.instructions(kernel)]
+        loops = (node for node in nodes.walk(kernel.body) if isinstance(node, nodes.Loop) and node.params)
+        own = [loop for loop in loops if loop.params[0].serial in self._levels[-1].serials]
+        are_long = all(map(is_long, filter(is_innermost, own)))
+        self.machine.options = replace(self.machine.options, has_long_loops=are_long)
+        is_regrouped = any(x.dtype.kind == "f" and x.op in (ops.ADD, ops.MUL) for x in lessons.partials)
+        if not (own or is_regrouped or lessons.generator or any(node.op in ops.LIBM for node in instrs)):
+            lessons.weight = len(instrs)
 
 
 def _count_if_long(span: Counted) -> Any:
