@@ -18,7 +18,7 @@ from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.interpreter import Interpreter
 from lowering.ir.nodes import Options
 from luisa_lang.dropin.launching import ParallelLoop
-from luisa_lang.dropin.placement import CPU, Placement
+from luisa_lang.dropin.placement import CPU, Placement, touch
 from luisa_lang.dropin.ranges import PRANGES, ndrange
 from luisa_lang.dropin.refusals import NeedsHost
 from luisa_lang.dropin.serial import SerialLoop
@@ -139,6 +139,8 @@ class Host(Interpreter):
             return function.run(self._placement, tuple(args), keywords)
         is_marker = any(function is marker for marker in _MARKERS)  # they look at no array
         result = function(*args, **keywords) if is_marker else super().invoke(function, args, keywords)
+        if function is np.zeros and self.subject.is_parallel:
+            touch(result)
         self._grid = None if keywords else _grid_for(function, args, result)
         return result
 

@@ -19,6 +19,8 @@ from luisa_lang.types.strided import KernelView
 
 CPU = Device("cpu")
 
+_MAX_TOUCHED_BYTES = 64 << 20  # a larger array may be meant to stay mostly unmapped
+
 
 class NumpyBuffer(Buffer[Any]):
     """A kernel sees it as a `NumpyView`."""
@@ -55,6 +57,15 @@ def like(example: object, array: Buffer[Any]) -> Any:
         return sys.modules[package].asarray(plain)
     is_forward = min(array.strides, default=0) >= 0
     return sys.modules[package].from_dlpack(plain) if package == "torch" and is_forward else plain
+
+
+def touch(zeros: object) -> None:
+    """Gives a new `np.zeros` pages of its own.
+
+    A page that is read first is the system's shared one, and replacing that later interrupts every thread.
+    """
+    if type(zeros) is np.ndarray and zeros.dtype.kind in "biufc" and zeros.nbytes <= _MAX_TOUCHED_BYTES:
+        zeros.fill(0)
 
 
 def shares_memory(command: Command) -> bool:
