@@ -10,26 +10,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import luisa_lang as lc
+from tests.interop_cases import Particle, copy, double
 
 DTYPES = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8", "?"]
 PADDED = np.dtype([("flag", "u1"), ("mass", "f8"), ("kind", "i2")], align=True)
-
-
-@lc.struct
-class Particle:
-    position: lc.float3
-    age: lc.i32
-
-
-@lc.kernel
-def copy(target, source):
-    at = tuple(lc.dispatch_id())[: source.ndim]
-    target[at] = source[at]
-
-
-@lc.kernel
-def double(values):
-    values[tuple(lc.dispatch_id())[: values.ndim]] *= 2
 
 
 @pytest.fixture

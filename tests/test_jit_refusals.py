@@ -2,12 +2,10 @@
 
 import math
 
-import numpy as np
 import pytest
 
 import luisa_lang as lc
-
-X = np.random.default_rng(0).random(100)
+from tests.jit_cases import X
 
 PRELUDE = "import numpy as np, luisa_lang as lc\ndef f(a, n):\n    s, tmp, items = 1.0, np.zeros(3), []\n"
 REFUSED = {

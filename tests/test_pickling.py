@@ -7,18 +7,16 @@ import subprocess
 import sys
 import textwrap
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
 from types import ModuleType
 
 import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.scripts import run_script
+from tests.scripts import ROOT, run_script
 
 cloudpickle = pytest.importorskip("cloudpickle")
 
-ROOT = Path(__file__).parent.parent
 
 NOTEBOOK = """
 import numpy as np

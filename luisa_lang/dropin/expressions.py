@@ -133,11 +133,15 @@ def stored(array: Any) -> NumpyView:
     return copy
 
 
+def size_bound(array: Any) -> Any:
+    """On its number of elements, if the call knows one."""
+    return None if any(bound is None for bound in array.bounds) else math.prod(array.bounds)
+
+
 def flattened(array: Any) -> NumpyView:
     array = operand(array)
-    bound = None if any(bound is None for bound in array.bounds) else math.prod(array.bounds)
     result: NumpyView = machine().call(
-        whole.flatten, scratch((array.size,), array.dtype, (bound,)), Reader(array)
+        whole.flatten, scratch((array.size,), array.dtype, (size_bound(array),)), Reader(array)
     )
     return result
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -57,13 +56,11 @@ def _fold(ufunc: np.ufunc, start: int, a: Any, dtype: np.dtype[Any] | None = Non
     a = operand(a)
     dtype = dtype or ufunc.reduce(np.zeros(1, a.dtype), keepdims=True).dtype
     # NumPy adds in pairs, which loses less than one running sum of narrow floats would.
-    is_short = all(bound is not None and bound <= lengths.MAX_EXACT for bound in [*a.bounds, _bound(a)])
+    is_short = all(
+        bound is not None and bound <= lengths.MAX_EXACT for bound in [*a.bounds, expressions.size_bound(a)]
+    )
     wide = np.result_type(dtype, np.float64) if dtype.kind in "fc" and not is_short else dtype
     return scalars.as_dtype(_call(whole.fold, ufunc, scalars.as_dtype(start, wide), Reader(a)), dtype)
-
-
-def _bound(array: Any) -> Any:
-    return None if any(bound is None for bound in array.bounds) else math.prod(array.bounds)
 
 
 def _dot(a: Any, b: Any) -> Any:

@@ -47,10 +47,7 @@ def call_inline(
     if declared:
         values = closure.bind(args, kwargs)
         signature = signatures.choose(declared, values, function.__name__)
-        converted = (
-            signatures.convert(*pair, as_declared) for pair in zip(values, signature.parameters, strict=True)
-        )
-        result = signatures.convert(inline(closure, tuple(converted), {}), signature.result, as_declared)
+        result = signatures.call(lambda args: inline(closure, args, {}), signature, values, as_declared)
     else:
         result = inline(closure, args, kwargs)
     if isinstance(caller, NumpyRules):

@@ -132,9 +132,7 @@ class Jit(Hosted, Generic[P, R]):
         bound = inspect.signature(self.subject.function).bind(*args, **kwargs)
         bound.apply_defaults()
         signature = signatures.choose(self.signatures, bound.args, self.__name__)
-        pairs = zip(bound.args, signature.parameters, strict=True)
-        result = call(tuple(signatures.convert(*pair, signatures.on_host) for pair in pairs), {})
-        return signatures.convert(result, signature.result, signatures.on_host)
+        return signatures.call(lambda args: call(args, {}), signature, bound.args, signatures.on_host)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

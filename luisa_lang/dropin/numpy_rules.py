@@ -30,7 +30,7 @@ from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scal
 from luisa_lang.dropin.arrays import NumpyView, is_array
 from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, to_complex
 from luisa_lang.dropin.expressions import Expression
-from luisa_lang.dropin.functions import FUNCTIONS, elementwise
+from luisa_lang.dropin.functions import FUNCTIONS, dtype_of, elementwise
 from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.dropin.scalars import Dtype, is_scalar, is_weak
 
@@ -60,7 +60,7 @@ class NumpyRules(Dialect):
     # Types
 
     def dtype_of(self, value: Any) -> Dtype:
-        return value.dtype if is_array(value) else scalars.dtype_of(value)
+        return dtype_of(value)
 
     def promote(self, a: Kind, b: Kind) -> Kind:
         if a is b or (a in WEAK and b in WEAK):

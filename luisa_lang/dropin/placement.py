@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -82,20 +83,16 @@ def overlap(a: Buffer[Any], b: Buffer[Any]) -> bool:
     return is_near and bool(np.shares_memory(_layout(a), _layout(b)))
 
 
-class _Layout:
-    def __init__(self, array: Buffer[Any]) -> None:
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (array.words[0], True),
-            "shape": array.shape,
-            "strides": array.strides,
-            "typestr": f"|V{array.dtype.itemsize}",
-        }
-
-
 def _layout(array: Buffer[Any]) -> Any:
     """For NumPy's reasoning about addresses, which may be a GPU's."""
-    return np.asarray(_Layout(array))
+    interface = {
+        "version": 3,
+        "data": (array.words[0], True),
+        "shape": array.shape,
+        "strides": array.strides,
+        "typestr": f"|V{array.dtype.itemsize}",
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 class Placement:

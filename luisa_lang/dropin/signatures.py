@@ -78,10 +78,18 @@ def _fits(value: Any, declared: Any, casting: Any, elementwise: bool) -> bool:
 Convert = Callable[[Any, np.dtype[Any]], Any]
 
 
-def convert(value: Any, declared: Any, number: Convert) -> Any:
+def call(
+    function: Callable[[tuple[Any, ...]], Any], signature: Signature, args: Sequence[Any], number: Convert
+) -> Any:
+    """`function` of the converted arguments, with its result converted too."""
+    pairs = zip(args, signature.parameters, strict=True)
+    return _convert(function(tuple(_convert(*pair, number) for pair in pairs)), signature.result, number)
+
+
+def _convert(value: Any, declared: Any, number: Convert) -> Any:
     """A Python number stays one if that is what is declared."""
     if isinstance(declared, types.containers.BaseTuple) and type(value) is tuple:
-        return tuple(convert(item, part, number) for item, part in zip(value, declared, strict=True))
+        return tuple(_convert(item, part, number) for item, part in zip(value, declared, strict=True))
     dtype = dtype_for(declared)
     if dtype is None or not scalars.is_scalar(value) or np.dtype(scalars.dtype_of(value)) == dtype:
         return value

@@ -83,9 +83,7 @@ class Vectorized:
         if not self.signatures:
             return self.py_func(*numbers)
         signature = signatures.choose(self.signatures, numbers, self.__name__, elementwise=True)
-        pairs = zip(numbers, signature.parameters, strict=True)
-        result = self.py_func(*(signatures.convert(*pair, signatures.on_host) for pair in pairs))
-        return signatures.convert(result, signature.result, signatures.on_host)
+        return signatures.call(lambda args: self.py_func(*args), signature, numbers, signatures.on_host)
 
     def _call(self, args: Sequence[Any], out: Any) -> Any:
         given, target = [*map(_operand, args)], None if out is None else describe(out)

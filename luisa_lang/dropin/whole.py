@@ -1,6 +1,6 @@
 """Operations on whole arrays, as loops for the evaluator to step through under NumPy's rules.
 
-An array that is called is an `arrays.Reader`.
+An array that is called is an `expressions.Reader`.
 """
 
 from collections.abc import Callable, Iterator
