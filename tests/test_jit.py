@@ -45,6 +45,19 @@ def test_promotion(first):
             assert_same(last(a, b), last.py_func(a, b))
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_the_math_module_widens_a_narrow_float_first(compiled_device, dtype):
+    @lc.jit(device=compiled_device)
+    def apply(x):
+        out = np.zeros((len(x), 4))
+        for i in lc.prange(len(x)):
+            out[i] = math.sqrt(x[i]), math.exp(x[i]), math.sin(x[i]), math.hypot(x[i], 0.1)
+        return out
+
+    x = np.array([2, 3, 100], dtype)
+    assert_same(apply(x), apply.py_func(x))
+
+
 def test_a_narrow_accumulator_warns_and_wraps():
     def total(a):
         s = 0

@@ -47,8 +47,8 @@ class NumbaRules(NumpyRules):
             machine().warn("here a function of Numba's draws from the host's generator, not from Numba's")
         return super().call(function, args, kwargs)
 
-    def from_math(self, result: Any) -> Any:
-        return result
+    def for_math(self, argument: Any) -> Any:
+        return argument
 
     def review(self, *_: object) -> None:
         pass

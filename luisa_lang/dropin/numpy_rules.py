@@ -138,12 +138,12 @@ class NumpyRules(Dialect):
             and natives.module_of(function) == "math"
             and f32 in map(kind_of, args)
         ):
-            return self.from_math(math_calls.HANDLERS[function](*args, **kwargs))
+            return math_calls.HANDLERS[function](*map(self.for_math, args), **kwargs)
         return NotImplemented
 
-    def from_math(self, result: Any) -> Any:
-        """The `math` module gives Python floats."""
-        return pytrees.map_leaves(lambda x: cast(x, float) if kind_of(x) is f32 else x, result)
+    def for_math(self, argument: Any) -> Any:
+        """The `math` module computes with Python's floats."""
+        return cast(argument, float) if kind_of(argument) is f32 else argument
 
     def _call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         handler = _HANDLERS.get(function) or complexes.CMATH.get(function) or FUNCTIONS.get(function)
