@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gc
 import sys
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -28,6 +27,7 @@ from bytecode_frontend.values.context import activate
 from bytecode_frontend.values.deferred import Deferred, Tape
 from bytecode_frontend.values.markers import is_library
 from bytecode_frontend.values.text import without_placeholders
+from lowering.cpu.numba_adapter import numba_lock
 from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
 
 Body = Callable[[Inputs], Sequence[Value]]
@@ -35,7 +35,6 @@ Body = Callable[[Inputs], Sequence[Value]]
 
 _PACKAGES = ("bytecode_frontend", "luisa_lang", "lowering")
 _FRAMES_PER_CALL = 100
-_lock = threading.RLock()
 
 
 @dataclass
@@ -45,6 +44,12 @@ class Instance:
     tape: Tape
     separations: list[Separation]
     answer: Any  # see `query_body`
+
+    def reads_the_same(self) -> bool:
+        """Whether all that it reads from the host is surely as it was when it was made."""
+        with suppress(AttributeError, LookupError, NameError, ValueError):
+            return all(guard.slot is None and guard.read() is guard.fixed for guard in self.guards)
+        return False
 
     def complete(self, flat: Flat) -> str | None:
         """Add what the kernel reads from the host to its arguments, or say what has changed too much."""
@@ -67,11 +72,11 @@ class Instance:
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """One thread compiles at a time, with room for the evaluator's and the passes' recursion.
+    """One thread compiles at a time, here or in Numba, with room for the evaluator's recursion.
 
     The cycle collector rests meanwhile, as it would spend a third of the time on IR that is still alive.
     """
-    with _lock:
+    with numba_lock:
         limit, was_collecting = sys.getrecursionlimit(), gc.isenabled()
         gc.disable()
         sys.setrecursionlimit(limit + _FRAMES_PER_CALL * settings.max_call_depth)

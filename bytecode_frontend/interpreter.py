@@ -80,17 +80,14 @@ class Interpreter(Stack):
     def loop(self, node: Loop) -> Target | None:
         stack, depth = self.stack, node.iterable_depth
         if node.exhausted is None:
-            while (target := self.one_pass(node)) == node.latch:
+            while (target := self.run(node.body)) == node.latch:
                 pass
             return target
         for item in self.compute(iter, stack[-depth]):
             stack.append(item)
-            if (target := self.one_pass(node)) != node.latch:
+            if (target := self.run(node.body)) != node.latch:
                 return target
         return self.run(node.exhausted)
-
-    def one_pass(self, node: Loop) -> Target | None:
-        return self.run(node.body)
 
     def do_return(self, _: None) -> None:
         self.result = self.stack.pop()

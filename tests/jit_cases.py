@@ -26,9 +26,9 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
-def on_the_cpu(function, *args):
+def on_the_cpu(function, *args, **options):
     ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
-    found = lc.jit(function)(*ours)
+    found = lc.jit(function, **options)(*ours)
     with np.errstate(all="ignore"):
         assert_same((found, ours), (function(*theirs), theirs))
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import types
 
 import numba
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 import luisa_lang as lc
 from luisa_lang.dropin.mirrors import Mirrors
-from tests.jit_cases import GRID, INTS, X, assert_same, cases
+from tests.jit_cases import GRID, INTS, X, assert_same, cases, on_the_cpu
 
 PARALLEL = []
 
@@ -345,3 +346,20 @@ def test_parallel_random_numbers_warn_and_follow_the_seed(compiled_device):
         first, second = draw(20_000), draw(20_000)
     assert (first == second).all() and len(np.unique(first)) == first.size
     np.testing.assert_allclose([*first.mean(1), *first.std(1)], [0.5, 0, 12**-0.5, 1], atol=0.03)
+
+
+def test_a_time_loop_sees_all_that_changes_between_its_launches():
+    knob = types.SimpleNamespace(scale=1.0)
+
+    def steps(a):
+        knob.scale, shift, b, seen = 1.0, 0.0, a.copy(), []
+        for step in range(20):
+            for i in lc.prange(len(a) - step // 17):
+                b[i] = a[i] * knob.scale + shift
+            knob.scale = 2.0 if step in (4, 8) else 1.0
+            shift = 3.0 if step == 13 else 0.0
+            a, b = b, a
+            seen.append(a.sum())
+        return seen
+
+    on_the_cpu(steps, X)

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 
 import luisa_lang as lc
@@ -73,7 +74,7 @@ def test_errors_keep_their_type_and_name_the_line(compiled_device):
         assert f"line {shift.py_func.__code__.co_firstlineno + line}" in text
 
 
-def test_a_long_interpreted_loop_warns():
+def test_an_interpreted_loop_around_compiled_ones_warns():
     @lc.jit
     def primes(n):
         found = []
@@ -85,6 +86,26 @@ def test_a_long_interpreted_loop_warns():
                 found.append(candidate)
         return found
 
-    assert primes(30) == primes.py_func(30)
-    with pytest.warns(lc.KernelWarning, match="interpreted"):
-        assert len(primes(1100)) == 184
+    with pytest.warns(lc.KernelWarning, match="interpreted.*append") as caught:
+        assert primes(30) == primes.py_func(30)
+    assert caught[0].lineno == primes.py_func.__code__.co_firstlineno + 3
+    assert lc.jit(primes, host_loops=True)(30) == primes.py_func(30)
+
+
+def test_a_long_comprehension_warns():
+    squares = lc.jit(lambda n: [i * i for i in range(n)])
+    assert squares(5) == [0, 1, 4, 9, 16]
+    with pytest.warns(lc.KernelWarning, match="comprehension is interpreted"):
+        assert squares(2000)[-1] == 1999**2
+
+
+def test_numpy_on_large_arrays_in_a_loop_needs_host_loops():
+    def smooth(a):
+        for _ in range(3):
+            a = np.convolve(a, [0.5, 0.5], "same")
+        return a
+
+    data = np.arange(5000.0)
+    with pytest.raises(lc.CompileError, match="host_loops=True"):
+        lc.jit(smooth)(data)
+    assert (lc.jit(smooth, host_loops=True)(data) == smooth(data)).all()

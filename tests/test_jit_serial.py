@@ -11,7 +11,7 @@ import pytest
 import luisa_lang as lc
 from tests.jit_cases import BYTES, GRID, INTS, POINTS, RNG, X, Y, Z, cases, on_the_cpu
 
-SERIAL = []
+SERIAL, WITH_HOST_LOOPS = [], []
 
 
 @cases(SERIAL, X, 0.9)
@@ -130,7 +130,7 @@ def long_rows(g):
     return out
 
 
-@cases(SERIAL, RNG.random(5000))
+@cases(WITH_HOST_LOOPS, RNG.random(5000))
 def numpy_in_a_time_loop(u):
     history = []
     for _ in range(3):
@@ -144,7 +144,7 @@ def numpy_in_a_time_loop(u):
     return u, history
 
 
-@cases(SERIAL, X)
+@cases(WITH_HOST_LOOPS, X)
 def arrays_made_in_a_time_loop(x):
     for step in range(3):
         longer = np.zeros(len(x) + 1)
@@ -218,7 +218,7 @@ def iterators_that_have_begun(x):
     return total
 
 
-@cases(SERIAL, POINTS)
+@cases(WITH_HOST_LOOPS, POINTS)
 def arrays_keep_their_identity(p):
     y = p[0]
     while y.sum() > 100:
@@ -238,7 +238,7 @@ def arrays_keep_their_identity(p):
     return other
 
 
-@cases(SERIAL, X[:20], X)
+@cases(WITH_HOST_LOOPS, X[:20], X)
 def small_time_loops(short, longer):
     for _ in range(5):
         short = short * 0.5 + short[::-1]
@@ -261,6 +261,13 @@ def steps_and_odd_arrays(is_prime, total, halves):
 @pytest.mark.parametrize(("function", "args"), SERIAL)
 def test_serial(function, args):
     on_the_cpu(function, *args)
+
+
+@pytest.mark.parametrize(("function", "args"), WITH_HOST_LOOPS)
+def test_loops_that_are_left_to_the_host(function, args):
+    with pytest.raises((lc.CompileError, lc.KernelWarning), match="host_loops=True"):
+        on_the_cpu(function, *args)
+    on_the_cpu(function, *args, host_loops=True)
 
 
 def test_serial_loops_are_one_launch(launches):

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Instr
-from lowering.ir.types import F16, F32, U16, UNSIGNED, Type
+from lowering.ir.types import F16, F32, UNSIGNED, Type
 
 
 def type_name(type: Type) -> str:
@@ -27,10 +27,10 @@ def literal(constant: Const) -> str:
             f"{value}u" if not type.is_signed else f"INT{type.bits}_MIN" if value == type.min else str(value)
         )
     if type is F16:
-        return f"{U16.codec.unpack(F16.codec.pack(value))[0]:#x}"
+        return f"{F16.pattern(value):#x}"
     if math.isnan(value):  # with its sign and payload
         bits = UNSIGNED[type.bits]
-        (pattern,) = bits.codec.unpack(type.codec.pack(value))
+        pattern = type.pattern(value)
         return f"lc::bitcast<{type_name(type)}, {type_name(bits)}>({pattern:#x}u)"
     if math.isinf(value):
         return f"{'-' * (value < 0)}std::numeric_limits<{type_name(type)}>::infinity()"

@@ -26,7 +26,7 @@ _PIPELINES = {
 user_cache_dir: Callable[[str], str] = appdirs.user_cache_dir
 
 numba_lock: AbstractContextManager[object] = global_compiler_lock
-"""To be taken before our compiler's lock, since Numba holds it while it has an `@lc.func` compiled."""
+"""It is our compiler's too: each calls the other, so with two locks they could wait for one another."""
 
 
 @functools.cache

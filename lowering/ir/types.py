@@ -3,6 +3,7 @@
 import ctypes
 import math
 import struct
+import sys
 from typing import Any
 
 Scalar = Any
@@ -32,6 +33,10 @@ class Type:
     def holds(self, low: int, high: int) -> bool:
         """Whether this integer type represents everything from `low` to `high`."""
         return self.min <= low and high <= self.max
+
+    def pattern(self, value: Scalar) -> int:
+        """Its bits."""
+        return int.from_bytes(self.codec.pack(value), sys.byteorder)
 
     def convert(self, value: Scalar) -> Scalar:
         """Integers wrap. Floats round to floats; to integers they truncate and saturate, NaN giving 0."""

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from lowering.ir.types import BOOL, F16, F32, F64, I64, U16, Scalar, Type
+from lowering.ir.types import BOOL, F16, F32, F64, I64, Scalar, Type
 
 _FLOAT_NAMES = {F32: "float", F64: "double"}  # an f16 is only its bits: see `passes.halves`
 
@@ -47,7 +47,7 @@ class Operand(NamedTuple):
 
 def constant(type: Type, value: Scalar, lanes: int = 1) -> Operand:
     value = type.convert(value)
-    value = U16.codec.unpack(F16.codec.pack(value))[0] if type is F16 else value
+    value = F16.pattern(value) if type is F16 else value
     name = "0x" + struct.pack(">d", value).hex() if type in _FLOAT_NAMES else str(int(value))
     return Operand(name if lanes == 1 else f"splat ({type_name(type)} {name})", type, lanes)
 

@@ -80,12 +80,9 @@ class Methods:
             return lambda *args, **kwargs: machine().call(getattr(np, name), self, *args, **kwargs)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
-        raise needs_host(
-            f"a compiled loop does not have an array's `{name}`", [self.bounds] * (name not in _CHEAP)
-        )
+        raise needs_host(f"a compiled loop does not have an array's `{name}`")
 
 
-_CHEAP = {"flat", "ravel", "reshape", "view", "item", "strides", "itemsize", "nbytes", "transpose", "squeeze"}
 _METHODS = {"sum", "prod", "min", "max", "mean", "var", "std", "any", "all", "argmin", "argmax"}
 _METHODS |= {"copy", "dot", "clip", "conj", "conjugate", "searchsorted", "astype"}
 
@@ -138,7 +135,7 @@ class NumpyView(Methods, KernelView):
 
     def sort(self) -> None:
         if self.ndim != 1:
-            raise needs_host("a compiled loop sorts only arrays of one dimension", [self.bounds])
+            raise needs_host("a compiled loop sorts only arrays of one dimension")
         machine().call(whole.sort, self)
 
     @staticmethod
@@ -163,7 +160,7 @@ class NumpyView(Methods, KernelView):
                 or isinstance(part, list)
                 or kind_of(part) in (bool, numpy_bool)
             ):
-                raise needs_host("a compiled loop indexes only with integers and slices", [self.bounds])
+                raise needs_host("a compiled loop indexes only with integers and slices")
         return given
 
     def _find(self, key: Any) -> KernelPlace | NumpyView:
@@ -213,7 +210,7 @@ class NumpyView(Methods, KernelView):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._place.region.read_only == CARRIED:
-            raise needs_host(f"a compiled loop cannot change {CARRIED}", may_interpret=True)
+            raise needs_host(f"a compiled loop cannot change {CARRIED}")
         found = self._field(key) if isinstance(key, str) else self._find(key)
         if isinstance(found, NumpyView):
             machine().call(np.copyto, found, value, casting="unsafe")

@@ -72,7 +72,7 @@ def _dot(a: Any, b: Any) -> Any:
     if a.ndim == b.ndim == 1:
         return _fold(np.add, 0, operators.binary("mul", a, b), dtype)
     if max(a.ndim, b.ndim) > 2:
-        raise needs_host("a compiled loop multiplies only vectors and matrices", [a.bounds, b.bounds])
+        raise needs_host("a compiled loop multiplies only vectors and matrices")
     result = scratch.scratch([*a.shape[:-1], *b.shape[1:]], dtype, [*a.bounds[:-1], *b.bounds[1:]])
     return _call(whole.product, a, b, result)
 

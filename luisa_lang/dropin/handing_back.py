@@ -55,18 +55,18 @@ class Outputs:
             x._place.region: n for n, x in enumerate(given) if isinstance(x, NumpyView)
         }
 
-    def variable(self, name: str, value: Any, can_wait: bool) -> Reader:
-        """What cannot be handed back, if it `can_wait`, is an error only once the host reads it."""
+    def variable(self, name: str, value: Any) -> Reader:
+        """A clash is an error only once the host reads it."""
         if isinstance(value, PartlyBound):
-            is_bound, read = self.value(value.is_bound), self.variable(name, value.value, can_wait)
+            is_bound, read = self.value(value.is_bound), self.variable(name, value.value)
             return lambda launch: read(launch) if is_bound(launch) else UNBOUND
         try:
             if isinstance(value, Conflict):
                 raise value.error(f"`{name}`")
             return self.value(value)
+        except NeedsHost:
+            raise
         except CompileError as error:
-            if isinstance(error, NeedsHost) and (error.may_interpret or not can_wait):
-                raise
             error.site, kept = error.site or machine().builder.site, error
             return _constant(Conflict(lambda _: kept))
 
@@ -114,7 +114,7 @@ class Outputs:
             cause = (
                 f"a compiled loop can hand back an array that it has made only up to {_MAX_ELEMENTS} elements"
             )
-            raise needs_host(cause, may_interpret=True)
+            raise needs_host(cause)
         items = (array if isinstance(array, NumpyView) else expressions.stored(array)).elements(shape)
         made = _made(lambda numbers: np.array(numbers, dtype).reshape(shape), [*map(self.value, items)])
         if (original := getattr(array, "original", None)) is None:

@@ -17,16 +17,16 @@ from bytecode_frontend.decoding.structure import Loop, Target, loops_in, structu
 from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.interpreter import Interpreter
 from lowering.ir.nodes import Options
-from luisa_lang.dropin.launching import ParallelLoop
+from luisa_lang.dropin.launching import Launches, ParallelLoop
 from luisa_lang.dropin.placement import CPU, Placement, touch
 from luisa_lang.dropin.ranges import PRANGES, ndrange
-from luisa_lang.dropin.refusals import NeedsHost
+from luisa_lang.dropin.refusals import HOST_LOOPS, NeedsHost
 from luisa_lang.dropin.serial import SerialLoop
 from luisa_lang.dropin.sources import Source, length_hint, source_for
 
 _MARKERS = (*PRANGES, ndrange, numba.pndindex)
 _MAX_INTERPRETED_ITEMS = 64
-_PASSES_BEFORE_WARNING = 1000
+_MAX_QUIET_COMPREHENSION = 1000
 _MAX_REFUSALS = 64
 _PASSES_ON_TRIAL = 100
 _LIGHT_WORK = 1 << 22  # operations before any are optimised away: about a launch's time
@@ -35,8 +35,11 @@ _LIGHT_WORK = 1 << 22  # operations before any are optimised away: about a launc
 class Subject:
     """A decorated function, and what has been found out about its loops."""
 
-    def __init__(self, function: FunctionType, options: Options, is_parallel: bool) -> None:
-        self.function, self.options, self.is_parallel = function, options, is_parallel
+    def __init__(
+        self, function: FunctionType, options: Options, is_parallel: bool, has_host_loops: bool
+    ) -> None:
+        self.function, self.options = function, options
+        self.is_parallel, self.has_host_loops = is_parallel, has_host_loops
         self.loops: dict[Loop, _Plan] = {}
 
     def has_parallel_loop(self, callers: tuple[Subject, ...] = ()) -> bool:
@@ -129,7 +132,7 @@ class Host(Interpreter):
         self.subject, self._placement = subject, placement
         self._grid: _Grid | None = None  # of the latest call
         self._most_work = 0.0  # of a parallel loop, in the current loop around them
-        self._passes_left: dict[Loop, int] = {}  # until the warning
+        self._launches: Launches = {}
         if placement.compute:
             self.compute = placement.compute  # type: ignore[method-assign]
 
@@ -137,6 +140,8 @@ class Host(Interpreter):
         if isinstance(function, Hosted):
             self._most_work = math.inf
             return function.run(self._placement, tuple(args), keywords)
+        if type(function) is FunctionType and function.__code__.co_varnames[:1] == (".0",):
+            self._comprehend(*args)
         is_marker = any(function is marker for marker in _MARKERS)  # they look at no array
         result = function(*args, **keywords) if is_marker else super().invoke(function, args, keywords)
         if function is np.zeros and self.subject.is_parallel:
@@ -151,6 +156,7 @@ class Host(Interpreter):
             return self._serial(plan, node, None)
         iterable, below = self.stack[-node.iterable_depth], self.stack[: -node.iterable_depth]
         if any(type(value) in (list, set, dict) for value in below) and _is_comprehension(node):
+            self._comprehend(iterable)
             return super().loop(node)
         shared = {*map(id, self.locals.values())} if hasattr(iterable, "__next__") else set()
         grid = _Grid(iterable, iterable.ranges, True) if isinstance(iterable, ndrange) else self._grid
@@ -165,16 +171,19 @@ class Host(Interpreter):
         if source := source_for(iterable, shared):
             return self._serial(plan, node, source)
         count = length_hint(iterable)
-        if plan.has_inner or plan.has_parallel or (count is not None and count <= _MAX_INTERPRETED_ITEMS):
-            return self._interpret(node, warns=not plan.has_parallel)
+        if plan.has_parallel or (count is not None and count <= _MAX_INTERPRETED_ITEMS):
+            return super().loop(node)
         cause = f"a loop over this {type(iterable).__name__} cannot be compiled"
+        if plan.has_inner or self.subject.has_host_loops:
+            return self._interpret(node, cause)
         raise CompileError(
             cause, "Loop over a range or an array, directly or through enumerate, zip or reversed."
         )
 
     def _runs_in_parallel(self, plan: _Plan, grid: _Grid) -> bool:
         is_wanted = grid.is_parallel and self.subject.is_parallel and bool(grid.ranges)
-        work = plan.parallel.run(self, grid.ranges, grid.is_flat, self._placement) if is_wanted else None
+        run = plan.parallel.run
+        work = run(self, grid.ranges, grid.is_flat, self._placement, self._launches) if is_wanted else None
         self._most_work = max(self._most_work, math.inf if work is None else work)
         return work is not None
 
@@ -182,25 +191,25 @@ class Host(Interpreter):
         if plan.has_parallel:
             return self._around_parallel(plan, node, source)
         if plan.appends:
-            return self._interpret(node, warns=True)
+            return self._interpret(node, "a compiled loop cannot append to a list")
         if not (refusal := plan.refusals.get(self._shapes()) if plan.refusals else None):
             try:
                 run = plan.serial.prepare(self, source, self._placement)
             except NeedsHost as error:
                 is_in_callee = error.site is not None and error.site.caller is not None
-                if not (error.may_interpret or plan.has_inner or is_in_callee):
+                if not (self.subject.has_host_loops or plan.has_inner or is_in_callee):
                     raise
                 if len(plan.refusals) >= _MAX_REFUSALS:
                     plan.refusals.clear()
                 refusal = plan.refusals[self._shapes()] = error.with_traceback(None)
             else:
                 return run()
-        return self._interpret(node, warns=not refusal.is_bulky)
+        return self._interpret(node, refusal.cause)
 
     def _around_parallel(self, plan: _Plan, node: Loop, source: Source | None) -> Target | None:
         """If many passes each do less than it costs to launch them, the rest become one serial loop."""
         if source is not None and source[0] != "range":
-            return self._interpret(node, warns=False)
+            return super().loop(node)
         sizes = self._shapes(), *(value for value in map(self.held, self.locals) if type(value) is int)
         trial = 0 if sizes == plan.light_sizes else _PASSES_ON_TRIAL
         items, outer_work, self._most_work = range(*source[1:]) if source else None, self._most_work, 0
@@ -229,16 +238,19 @@ class Host(Interpreter):
     def _shapes(self) -> object:
         return tuple(value.shape for value in map(self.held, self.locals) if isinstance(value, np.ndarray))
 
-    def _interpret(self, node: Loop, warns: bool) -> Target | None:
-        self._passes_left[node] = _PASSES_BEFORE_WARNING if warns else 0
+    def _interpret(self, node: Loop, cause: str) -> Target | None:
+        self._warn(f"this loop is interpreted, and only those inside it are compiled: {cause}")
         return super().loop(node)
 
-    def one_pass(self, node: Loop) -> Target | None:
-        self._passes_left[node] = left = self._passes_left.get(node, 0) - 1
-        if left == 0:
-            text = "this loop works on lists or whole arrays, so it is interpreted, except for inner loops"
-            warnings.warn_explicit(text, KernelWarning, node.position.file, node.position.line)
-        return super().one_pass(node)
+    def _comprehend(self, iterable: object) -> None:
+        if (length_hint(iterable) or 0) > _MAX_QUIET_COMPREHENSION:
+            self._warn("this comprehension is interpreted; a `for` loop over an array would be compiled")
+
+    def _warn(self, text: str) -> None:
+        if not self.subject.has_host_loops:
+            text, (file, _, line, *_) = f"{text}. If that is meant, use {HOST_LOOPS}", self.position
+            registry = self.function.__globals__.setdefault("__warningregistry__", {})
+            warnings.warn_explicit(text, KernelWarning, file, line, registry=registry)
 
 
 def _is_comprehension(node: Loop) -> bool:

@@ -73,11 +73,12 @@ class Jit(Hosted, Generic[P, R]):
         signature: Any,
         options: Options,
         parallel: bool,
+        host_loops: bool,
         device: Device | str | None,
     ) -> None:
         functools.update_wrapper(self, function)
         self.py_func = cast("Callable[P, R]", function)
-        self.subject, self._device = Subject(function, options, parallel), device
+        self.subject, self._device = Subject(function, options, parallel, host_loops), device
         self._signature, self.signatures = signature, signatures.parse(signature)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -139,7 +140,8 @@ class Jit(Hosted, Generic[P, R]):
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         subject = self.subject
-        recipe = subject.function, self._signature, subject.options, subject.is_parallel, self._device
+        choices = subject.options, subject.is_parallel, subject.has_host_loops, self._device
+        recipe = subject.function, self._signature, *choices
         return pickling.by_name_or_value(self, Jit, recipe)
 
     def __repr__(self) -> str:
@@ -193,6 +195,7 @@ def jit(
     parallel: Any = True,
     fastmath: Any = False,
     checked: bool = True,
+    host_loops: bool = False,
     device: Device | str | None = None,
     **others: Any,
 ) -> Any:
@@ -206,6 +209,7 @@ def jit(
             function if has_signature else None,
             options,
             bool(parallel),
+            bool(host_loops),
             device,
         )
 

@@ -186,7 +186,7 @@ def refuse_twins(shapes: Iterable[Shape]) -> None:
     inner = (shape.bound if isinstance(shape, Maybe) else shape for shape in shapes)
     made = [region for shape in inner if isinstance(shape, Contents) for region in shape.made]
     if len(set(made)) < len(made):
-        raise needs_host("two variables carry one new array to the loop's next pass", may_interpret=True)
+        raise needs_host("two variables carry one new array to the loop's next pass")
 
 
 def _contents_for(views: list[NumpyView]) -> Shape:
@@ -204,7 +204,7 @@ def _contents_for(views: list[NumpyView]) -> Shape:
 def _too_varied(views: list[NumpyView]) -> Shape:
     def error(name: str) -> Exception:
         cause = f"{name} is another array on each pass, and not a new one of up to {_MAX_COPIED} elements"
-        return needs_host(cause, [view.bounds for view in views], may_interpret=True)
+        return needs_host(cause)
 
     return Clash(Conflict(error))
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from bytecode_frontend.evaluation.variables import Conflict
 from bytecode_frontend.inputs import Inputs
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.interpreter import Interpreter
-from bytecode_frontend.values.numbers import u8, u64
+from bytecode_frontend.values.deferred import identity
+from bytecode_frontend.values.numbers import kind_of, u8, u64
 from lowering.cpu.widths import few_threads
 from lowering.ir import ops
 from lowering.ir.nodes import Site, Value
@@ -34,12 +35,15 @@ from luisa_lang.dropin.loop_kernel import LoopKernel, PerThread
 from luisa_lang.dropin.parallel import ParallelFrame
 from luisa_lang.dropin.placement import CPU, NumpyBuffer, Placement, describe, shares_memory
 from luisa_lang.dropin.reductions import UFUNCS
-from luisa_lang.runtime.command import BoundKernel
+from luisa_lang.runtime.command import BoundKernel, Command
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.instances import Args
 
 _TEAMS = {"cpu": (32, 256), "cuda": (128, 512)}
 """How many threads share a loop with reductions: side by side, and such rows."""
+
+_MAX_KEPT_LAUNCHES = 16
+_MAX_KEPT_BYTES = 32 << 20  # of a launch's arrays, which it keeps alive. With more, preparing it is a trifle
 
 _NO_SEED = u64(0)
 
@@ -55,6 +59,29 @@ def _room_for_partials(device: Device) -> NumpyBuffer:
     return room
 
 
+class _Launch(NamedTuple):
+    command: Command
+    room: NumpyBuffer
+    work: float  # about how many operations run
+
+
+Launches = dict[Hashable, _Launch]
+"""Those of one call. A time loop makes the same few again and again."""
+
+
+def _key(variables: dict[str, Any]) -> Hashable:
+    """None unless they are all arrays and numbers."""
+    key: list[object] = [*variables]
+    for value in variables.values():
+        if type(value) is np.ndarray:
+            key.append((id(value), value.shape))
+        elif kind_of(value):
+            key.append((type(value), identity(value)))
+        else:
+            return None
+    return tuple(key)
+
+
 class ParallelLoop(LoopKernel):
     def _body(self, args: Args, kwargs: dict[str, Any]) -> Body:
         lessons = Lessons()
@@ -66,9 +93,33 @@ class ParallelLoop(LoopKernel):
         return body
 
     def run(
-        self, host: Interpreter, ranges: Sequence[range], is_flat: bool, placement: Placement
+        self, host: Interpreter, ranges: Sequence[range], is_flat: bool, placement: Placement, kept: Launches
     ) -> float | None:
         """Gives about how many operations ran. Does nothing if arrays overlap, as order may then matter."""
+        variables = self.variables(host)
+        contents = _key(variables) if placement.device is CPU else None
+        launch = kept.get(key := (self, contents, *((span.start, span.step, len(span)) for span in ranges)))
+        if launch is None or not launch.command.bound.compiled.instance.reads_the_same():
+            launch = self._prepare(variables, ranges, is_flat, placement)
+            if shares_memory(launch.command):
+                return None
+            if contents and _is_worth_keeping(launch.command.bound):
+                if len(kept) >= _MAX_KEPT_LAUNCHES:
+                    kept.clear()
+                kept[key] = launch
+        command, room, work = launch
+        lessons: Lessons = command.bound.compiled.instance.answer
+        placement.run(placement.device, command)
+        for name in self.assigned:
+            if name not in lessons.carried and name not in lessons.summed:
+                host.assign(name, self._lost[name])
+        if lessons.carried:
+            _combine(host, lessons, room, math.prod(command.size))
+        return work
+
+    def _prepare(
+        self, variables: dict[str, Any], ranges: Sequence[range], is_flat: bool, placement: Placement
+    ) -> _Launch:
         if len(ranges) > MAX_LEVELS:
             raise CompileError(
                 f"a parallel lc.ndrange has at most {MAX_LEVELS} dimensions", "Use `range` for the others."
@@ -80,7 +131,7 @@ class ParallelLoop(LoopKernel):
         arguments = {".seed": _NO_SEED, ".partials": room, ".form": form}
         for names, span in zip(BOUNDS, ranges, strict=False):
             arguments.update(zip(names, (span.start, span.step, len(span)), strict=True))
-        compiled, flat = self._find((), arguments | self.variables(host), placement.arrays_for(device))
+        compiled, flat = self._find((), arguments | variables, placement.arrays_for(device))
         lessons: Lessons = compiled.instance.answer
         counts += [
             n if isinstance(n, int) else flat.words[compiled.program.inputs.index(n)] for n in lessons.counts
@@ -96,15 +147,7 @@ class ParallelLoop(LoopKernel):
             size = _team(size, len(counts), device)
         command = BoundKernel(compiled, flat, (), {}).dispatch(*size)
         command.is_submitted = True
-        if shares_memory(command):
-            return None
-        placement.run(device, command)
-        for name in self.assigned:
-            if name not in lessons.carried and name not in lessons.summed:
-                host.assign(name, self._lost[name])
-        if lessons.carried:
-            _combine(host, lessons, room, math.prod(size))
-        return lessons.weight * math.prod(counts) if device is CPU else math.inf
+        return _Launch(command, room, lessons.weight * math.prod(counts) if device is CPU else math.inf)
 
     @functools.cached_property
     def _lost(self) -> dict[str, Conflict]:
@@ -115,6 +158,12 @@ class ParallelLoop(LoopKernel):
         return {op.arg: Conflict(functools.partial(error, Site(op.position))) for op in self.node.assigned}
 
 
+def _is_worth_keeping(bound: BoundKernel) -> bool:
+    instance = bound.compiled.instance
+    is_small = sum(len(array.span) for _, array in bound.arrays) <= _MAX_KEPT_BYTES
+    return is_small and instance.answer.generator is None and instance.reads_the_same()
+
+
 def _team(counts: list[int], levels: int, device: Device) -> list[int]:
     (x, y, z), (lanes, rows) = counts, _TEAMS[device.name.partition(":")[0]]
     if levels > 1:
@@ -123,6 +172,8 @@ def _team(counts: list[int], levels: int, device: Device) -> list[int]:
 
 
 def _read(room: NumpyBuffer, size: int) -> Any:
+    if room.memory.gpu is None:
+        return np.frombuffer(room.memory.mapped(room.span), np.uint8, size)
     data = np.empty(size, np.uint8)
     room.memory.transfer(data.ctypes.data, room.span.start, size)
     return data

@@ -17,14 +17,11 @@ from bytecode_frontend.evaluation.frame import Frame
 from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable
 from bytecode_frontend.inputs import Inputs
-from bytecode_frontend.instantiate import Instance
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Options
 from luisa_lang.dropin.complexes import Complex, parts
-from luisa_lang.pickling.classes import tolerate_copies
-from luisa_lang.runtime.compiled import Compiled
-from luisa_lang.runtime.instances import Instances
+from luisa_lang.runtime.instances import CompiledInstances
 
 _READS = ("load_local", "save_local", "delete_local", "load_cell", "make_cell")
 
@@ -42,7 +39,7 @@ class SameAs(NamedTuple):
     name: str
 
 
-class LoopKernel(Instances[Compiled]):
+class LoopKernel(CompiledInstances):
     """Its keyword arguments are the variables, and others whose names begin with a dot."""
 
     def __init__(self, function: FunctionType, node: Loop, depth: int, options: Options) -> None:
@@ -51,10 +48,6 @@ class LoopKernel(Instances[Compiled]):
         self.assigned = [*dict.fromkeys(op.arg for op in node.assigned)]
         read = {op.arg for op in node.operations if op.name in _READS}
         self._read = sorted((read & {*node.latch[0].live, *code.co_cellvars}) - {*code.co_freevars})
-
-    def _product(self, instance: Instance) -> Compiled:
-        instance.guards = tolerate_copies(instance.guards)
-        return Compiled(self.function, instance)
 
     def variables(self, host: Interpreter) -> dict[str, Any]:
         found: dict[str, Any] = {}

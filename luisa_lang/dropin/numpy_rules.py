@@ -171,7 +171,7 @@ class NumpyRules(Dialect):
             how = " with these arguments" if handler or function in UFUNCS else ""
             cause = f"a compiled loop does not have NumPy's `{function.__name__}`{how}"
             if found or natives.has_run_time([args, kwargs]) or not natives.is_pure(function):
-                raise needs_host(cause, [array.bounds for array in found])
+                raise needs_host(cause)
         return NotImplemented
 
 

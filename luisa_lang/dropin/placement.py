@@ -16,6 +16,7 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import as_array
+from luisa_lang.runtime.memory import intersect
 from luisa_lang.types.strided import KernelView
 
 CPU = Device("cpu")
@@ -79,8 +80,7 @@ def shares_memory(command: Command) -> bool:
 
 
 def overlap(a: Buffer[Any], b: Buffer[Any]) -> bool:
-    is_near = max(a.span.start, b.span.start) < min(a.span.stop, b.span.stop)
-    return is_near and bool(np.shares_memory(_layout(a), _layout(b)))
+    return intersect(a.span, b.span) and bool(np.shares_memory(_layout(a), _layout(b)))
 
 
 def _layout(array: Buffer[Any]) -> Any:

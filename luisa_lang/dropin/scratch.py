@@ -42,7 +42,7 @@ def scratch(shape: Sequence[Any], dtype: np.dtype[Any], bounds: Sequence[Any] | 
     size = math.prod(room) * dtype.itemsize
     if size > MAX_LOCAL_BYTES:
         cause = f"an array that a compiled loop makes can take at most {MAX_LOCAL_BYTES:,} bytes"
-        raise needs_host(cause, [bounds])
+        raise needs_host(cause)
     shape = [length if (known := lengths.exact(length)) is None else known for length in shape]
     for length, most in zip(shape, room, strict=True):
         fault_if((length < 0) | (length > most), functools.partial(_bad_length, length))
@@ -85,5 +85,5 @@ def from_sequence(given: Any, dtype: np.dtype[Any] | None = None) -> NumpyView:
 
 def _exact_indices(array: Any) -> range:
     if (length := lengths.exact(array.shape[0])) is None:
-        raise needs_host("a compiled loop can stack only short rows", [array.bounds])
+        raise needs_host("a compiled loop can stack only short rows")
     return range(length)

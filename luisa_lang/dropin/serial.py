@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.decoding.structure import Target, loops_in
+from bytecode_frontend.decoding.structure import Target
 from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
 from bytecode_frontend.inputs import Inputs
 from bytecode_frontend.instantiate import Body
@@ -64,10 +64,10 @@ class _SerialFrame(LoopFrame):
 
     def _leave(self, target: Target | None) -> None:
         kernel, exits, place = self.kernel, self._answer.exits, self.given[".outputs"]._place
-        outputs, can_wait = Outputs(place, parts_of(self.given)), not any(loops_in(kernel.node.body))
+        outputs = Outputs(place, parts_of(self.given))
         needed = {*target[0].live, *self.closure.code.co_cellvars} if target else set()
         variables = {
-            name: outputs.variable(name, binding_in(self.paths.state, self.variable(name)).value, can_wait)
+            name: outputs.variable(name, binding_in(self.paths.state, self.variable(name)).value)
             for name in kernel.assigned
             if name in needed
         }

@@ -14,7 +14,6 @@ from bytecode_frontend.values.context import COMPTIME_FIX
 from lowering.cpp import source
 from lowering.cpp.interface import Export, Unsupported
 from lowering.cpp.names import symbol_problem
-from lowering.cpu.numba_adapter import numba_lock
 from lowering.ir.printer import show
 from luisa_lang.export import machine_code
 from luisa_lang.export.instantiation import export, subject_of
@@ -59,7 +58,7 @@ class Compiler:
         if problem := "is already taken" if name in self._exports else symbol_problem(name):
             raise ValueError(f"the name {name!r} {problem}; choose another with compile(..., name=...)")
         try:
-            with numba_lock, compiling():
+            with compiling():
                 exported = export(subject, example_inputs, name)
                 _BACKENDS[self.backend].check(exported)
         except Unsupported as refusal:

@@ -4,11 +4,11 @@ It takes the arguments and room for a fault's record, and returns whether it fin
 """
 
 import hashlib
-import re
 from typing import NamedTuple
 
 from lowering.cpu.math import expansions
 from lowering.cpu.target import CpuTarget
+from lowering.cuda.errata import corrected_in_advance
 from lowering.cuda.numba_adapter import DEFAULT_CAPABILITY
 from lowering.cuda.target import CudaTarget
 from lowering.facts import NOTHING
@@ -21,9 +21,6 @@ from lowering.program import MAX_INLINED_NODES, Program, size
 
 NUMBER_WORD, FIRST_FIELD_WORD = 1, 5
 """Where a fault's record has the number of its message, and the numbers in that message."""
-
-_SHORT_NEGATION = re.compile(r"(?:sub i16 0, (%\w+)|mul i16 (%\w+), -1)$", re.MULTILINE)
-_WIDE_NEGATION = "{ .reg .s32 wide; cvt.s32.s16 wide, $1; neg.s32 wide, wide; cvt.u16.u32 $0, wide; }"
 
 
 class Code(NamedTuple):
@@ -58,8 +55,7 @@ def for_cuda(program: Program) -> Code:
     target = _Gpu(program.options, NOTHING, DEFAULT_CAPABILITY)
     target.spaces = {}  # the record is a local of the caller
     name, text = _code(program, program.lower(NOTHING), target)
-    # Numba's PTX does not pass through `lowering.cuda.errata`, so that correction is made here.
-    return Code(name, _SHORT_NEGATION.sub(rf'call i16 asm "{_WIDE_NEGATION}", "=h,h"(i16 \1\2)', text))
+    return Code(name, corrected_in_advance(text))
 
 
 def _code(program: Program, entry: Function, target: Target) -> Code:

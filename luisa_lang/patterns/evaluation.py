@@ -19,6 +19,7 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.kernel import kernel
+from luisa_lang.runtime.memory import intersect
 from luisa_lang.threads import dispatch_id, require_host
 from luisa_lang.types.layout import Compound
 
@@ -121,7 +122,7 @@ def _is_clobbered(source: Pattern, target: Any, arrays: list[tuple[int, Buffer[A
     targets = pytrees.leaves(target)
     harmless = [view(array) for array in _pointwise(source)] if is_flat and len(targets) == 1 else []
     for out in targets:
-        overlaps = [max(out.span.start, a.span.start) < min(out.span.stop, a.span.stop) for _, a in arrays]
+        overlaps = [intersect(out.span, a.span) for _, a in arrays]
         same = [a.ndim == 1 and (a.words, a.strides) == (out.words, out.strides) for a in harmless]
         if sum(overlaps) > 1 + sum(same):  # `arrays` has `out` itself
             return True

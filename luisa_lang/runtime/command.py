@@ -19,6 +19,7 @@ from lowering.ir.types import I32
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.compiled import Compiled, Plan
 from luisa_lang.runtime.explanation import explain
+from luisa_lang.runtime.memory import intersect
 
 _PLAIN_SIDE = 1 << 20  # three of these are within every limit
 _ANY_SIZE = (I32.max, I32.max, I32.max)
@@ -38,8 +39,7 @@ class BoundKernel:
         )
         for separation in compiled.instance.separations:
             spans = {compiled.program.inputs[position]: array.span for position, array in self.arrays}
-            a, b = (spans[region] for region in separation.regions)
-            if max(a.start, b.start) < min(a.stop, b.stop):
+            if intersect(*(spans[region] for region in separation.regions)):
                 raise separation.error()
 
     def dispatch(self, width: Any, height: int = 1, depth: int = 1) -> Command:

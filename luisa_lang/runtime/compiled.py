@@ -15,7 +15,6 @@ from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.markers import is_library
 from lowering.cpu.kernel import CpuKernel
-from lowering.cpu.numba_adapter import numba_lock
 from lowering.cpu.widths import WIDTHS
 from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
 from lowering.cuda.numba_adapter import DEFAULT_CAPABILITY
@@ -75,7 +74,7 @@ class Compiled:
 
     def build(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._built:
-            with numba_lock, compiling(), profiling.compilation(self.function):
+            with compiling(), profiling.compilation(self.function):
                 if key not in self._built:
                     self._built[key] = make()
         built: T = self._built[key]

@@ -21,9 +21,10 @@ from bytecode_frontend.instantiate import (
 )
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.markers import is_library
-from lowering.cpu.numba_adapter import numba_lock
 from lowering.ir.nodes import Options
+from luisa_lang.pickling.classes import tolerate_copies
 from luisa_lang.runtime import profiling
+from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.interop import as_array
 
 T = TypeVar("T")
@@ -92,7 +93,7 @@ class Instances(ABC, Generic[T]):
         options = replace(
             self.options, fuse_multiply_add=self.options.fuse_multiply_add and settings.fuse_multiply_add
         )
-        with numba_lock, compiling(), profiling.compilation(self.function):
+        with compiling(), profiling.compilation(self.function):
             if len(self._signatures) >= _MAX_SIGNATURES:
                 del self._signatures[next(iter(self._signatures))]
             signature = self._signatures.setdefault(key, _Signature())
@@ -117,3 +118,9 @@ class Instances(ABC, Generic[T]):
         keys = {name: flat.key for name, flat in flats.items() if len(flat.key) > 1 or not flat.words}
         last, self._last_arguments = self._last_arguments, keys
         return [name for name, key in keys.items() if last.get(name, key) != key]
+
+
+class CompiledInstances(Instances[Compiled]):
+    def _product(self, instance: Instance) -> Compiled:
+        instance.guards = tolerate_copies(instance.guards)
+        return Compiled(self.function, instance)

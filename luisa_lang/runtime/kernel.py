@@ -11,7 +11,6 @@ from typing import Any, NoReturn, overload
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import (
     Body,
-    Instance,
     kernel_body,
 )
 from bytecode_frontend.values.context import active
@@ -19,17 +18,15 @@ from bytecode_frontend.values.markers import runs_natively
 from lowering.ir.nodes import Options
 from luisa_lang import pickling
 from luisa_lang.functions import plain_function
-from luisa_lang.pickling.classes import tolerate_copies
 from luisa_lang.runtime.command import BoundKernel
-from luisa_lang.runtime.compiled import Compiled
-from luisa_lang.runtime.instances import Args, Instances
+from luisa_lang.runtime.instances import Args, CompiledInstances
 
 runs_natively(__name__)
 
 _MAX_BLOCK = (1024, 1024, 64)
 
 
-class Kernel(Instances[Compiled]):
+class Kernel(CompiledInstances):
     """Calling it instantiates the function for these arguments, and binds them."""
 
     __name__: str
@@ -48,10 +45,6 @@ class Kernel(Instances[Compiled]):
 
     def _body(self, args: Args, kwargs: dict[str, Any]) -> Body:
         return kernel_body(self.function, args, kwargs)
-
-    def _product(self, instance: Instance) -> Compiled:
-        instance.guards = tolerate_copies(instance.guards)
-        return Compiled(self.function, instance)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         return pickling.by_name_or_value(self, Kernel, (self.function, self.options))

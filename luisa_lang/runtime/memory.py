@@ -13,6 +13,10 @@ class Work(Protocol):
     def synchronize(self) -> object: ...
 
 
+def intersect(a: range, b: range) -> bool:
+    return max(a.start, b.start) < min(a.stop, b.stop)
+
+
 class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
