@@ -12,7 +12,7 @@ import functools
 import hashlib
 import inspect
 from array import ArrayType
-from collections.abc import Callable, ItemsView, Iterable, KeysView, ValuesView
+from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Sequence, ValuesView
 from dataclasses import dataclass, field
 from fractions import Fraction
 from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
@@ -69,6 +69,21 @@ class ArrayArgument(Protocol):
 
 AsArray = Callable[[Any], ArrayArgument | None]
 """How the layer above recognises arrays."""
+
+
+class Bundle:
+    """An argument that is a description, and arrays which it may share with others.
+
+    A kernel is given each such array once, so it knows that the others do not overlap it.
+    """
+
+    __slots__ = ()
+
+    def _taken_apart(self) -> tuple[Hashable, Sequence[ArrayArgument]]:
+        raise NotImplementedError
+
+    def _in_kernel(self, arrays: list[KernelArray]) -> Symbolic:
+        raise NotImplementedError
 
 
 class Role(enum.Enum):
@@ -138,7 +153,7 @@ def _is_table(value: Any) -> bool:
 
 
 class Flat:
-    __slots__ = ("arrays", "as_array", "functions", "has_mutable", "key", "numbers", "words")
+    __slots__ = ("arrays", "as_array", "functions", "has_mutable", "key", "numbers", "shared", "words")
 
     def __init__(self, as_array: AsArray) -> None:
         self.as_array = as_array
@@ -147,6 +162,7 @@ class Flat:
         self.words: list[Any] = []
         self.arrays: list[tuple[int, Any]] = []  # each with the position of its first word
         self.functions: list[FunctionType] = []  # see `FunctionArgument`
+        self.shared: dict[int, int] = {}  # numbers the arrays of bundles, by id
         self.has_mutable = False
 
     def extend(self, values: Iterable[Any], role: Role, depth: int = 0) -> None:
@@ -164,7 +180,17 @@ class Flat:
 
     def _add(self, value: Any, role: Role, depth: int) -> None:
         kind = type(value)
-        if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (typed := kind_of(value)):
+        if isinstance(value, Bundle):
+            description, arrays = value._taken_apart()
+            self.key.append(description)
+            for array in arrays:
+                if id(array) not in self.shared:
+                    self.shared[id(array)] = len(self.shared)
+                    self.key.append(array.key)
+                    self.arrays.append((len(self.words), array))
+                    self.words += array.words
+                self.key.append(self.shared[id(array)])
+        elif role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (typed := kind_of(value)):
             self.key.append((Scalar, typed))
             self.words.append(raw_of(value))
         elif role is Role.ARGUMENT and isinstance(value, Reference):
@@ -229,6 +255,7 @@ class Inputs:
         self.tape = Tape()
         self._words: dict[object, tuple[int, Any]] = {}  # each input's position, and today's value
         self._function_count = 0
+        self._shared: dict[int, KernelArray] = {}  # the arrays of bundles, by id
         self._captured: dict[object, tuple[object, Any]] = {}
 
     def argument(self, value: Any, name: str) -> Any:
@@ -253,8 +280,10 @@ class Inputs:
             else:
                 value, slot, role, path = read(), None, Role.CAPTURED, source
             flat = Flat(self._as_array)
+            flat.shared = {key: number for number, key in enumerate(self._shared)}
             is_raw = is_raw and any(
-                self._as_array(x) or _is_local_function(x, role) for x in pytrees.leaves(value)
+                isinstance(x, Bundle) or self._as_array(x) or _is_local_function(x, role)
+                for x in pytrees.leaves(value)
             )
             if is_raw:
                 flat.key.append(raw_key(value))
@@ -313,9 +342,9 @@ class Inputs:
         """The result of compile-time code. Its arrays are shared by all threads, and so are read-only."""
 
         def leaf(item: Any) -> Any:
-            if (array := self._as_array(item)) is None:
+            if (array := self._as_array(item)) is None and not isinstance(item, Bundle):
                 return from_numpy(item)
-            if isinstance(item, np.ndarray):
+            if array is not None and isinstance(item, np.ndarray):
                 if not _is_bulky(item):
                     return array.embed()
                 item = item.view()
@@ -331,10 +360,9 @@ class Inputs:
                 history.varying.add(path)
             return self.tape.add(value, label, is_varying=path in history.varying)
         if (array := self._as_array(value)) is not None:
-            seen, inputs = array.declare(label)
-            self._words |= zip(inputs, enumerate(array.words, start=len(self.declared)), strict=True)
-            self.declared += inputs
-            return seen
+            return self._array(array, label)
+        if isinstance(value, Bundle):
+            return self._bundle(value, label)
         if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (kind := kind_of(value)):
             return self._number(kind, label, raw_of(value))
         if role is Role.ARGUMENT and isinstance(value, Reference):
@@ -359,6 +387,24 @@ class Inputs:
             new is old for new, old in zip(declared, children, strict=True)
         )
         return value if is_unchanged else pytrees.frozen(node.build(declared), "was made outside it")
+
+    def _array(self, array: ArrayArgument, label: str) -> KernelArray:
+        seen, inputs = array.declare(label)
+        self._words |= zip(inputs, enumerate(array.words, start=len(self.declared)), strict=True)
+        self.declared += inputs
+        return seen
+
+    def _bundle(self, bundle: Bundle, label: str) -> Symbolic:
+        _, arrays = bundle._taken_apart()
+        for array in arrays:
+            if self._as_array(array) is not array:
+                cause = (
+                    f"`{label}`, a {type(bundle).__name__}, can be used only where an @lc.kernel is launched"
+                )
+                raise CompileError(cause, "Pass an array instead.")
+            if id(array) not in self._shared:
+                self._shared[id(array)] = self._array(array, label)
+        return bundle._in_kernel([self._shared[id(array)] for array in arrays])
 
     def _number(self, kind: type, label: str, value: Any) -> Number:
         input = Input(IR_TYPES[kind], label)
@@ -385,4 +431,4 @@ def _is_bulky(leaf: object) -> bool:
 
 
 def _can_change(leaf: object) -> bool:
-    return isinstance(leaf, (Reference, *_OTHER_CONTAINERS))
+    return isinstance(leaf, (Reference, Bundle, *_OTHER_CONTAINERS))

@@ -8,6 +8,7 @@ from bytecode_frontend.values.markers import add_library as _add_library
 from bytecode_frontend.values.markers import comptime as comptime
 from lowering.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
 from luisa_lang import algorithms as algorithms
+from luisa_lang import fields as fields
 from luisa_lang import patterns as patterns
 from luisa_lang.dropin.jit import jit as jit
 from luisa_lang.dropin.ranges import ndrange as ndrange

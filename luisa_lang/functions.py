@@ -4,6 +4,9 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
 
+from bytecode_frontend.evaluation.dialects import LANGUAGE
+from bytecode_frontend.evaluation.frame import inline
+from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import DeviceFunction, runs_natively
@@ -60,6 +63,19 @@ class _Function(DeviceFunction[..., Any]):
 
             self._type = CalleeType(self)
         return self._type
+
+
+def evaluated(function: Callable[P, R]) -> Callable[P, R]:
+    """Lets code that runs natively call a function that branches on run-time values."""
+
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if not active():
+            return function(*args, **kwargs)
+        closure = closure_of(cast(FunctionType, function))
+        closure.dialect = LANGUAGE
+        return cast(R, inline(closure, args, kwargs))
+
+    return call
 
 
 def plain_function(function: Any, decorator: str) -> FunctionType:

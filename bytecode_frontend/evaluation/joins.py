@@ -10,7 +10,7 @@ from bytecode_frontend.evaluation.variables import Binding, Conflict, State, Var
 from bytecode_frontend.references import Alias, Origin
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.places import KernelPlace, Reference
+from bytecode_frontend.values.places import Reference
 from lowering.ir import ops
 from lowering.ir.nodes import Region, Space, Value
 
@@ -57,8 +57,7 @@ def rivalry(
 
 
 def _region(value: Any) -> Region | None:
-    place = value._place if isinstance(value, Reference) else None
-    return place.region if isinstance(place, KernelPlace) else None
+    return value._place.home if isinstance(value, Reference) else None
 
 
 def send(columns: Iterable[Column], state: State) -> list[Value]:

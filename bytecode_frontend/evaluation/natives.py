@@ -21,7 +21,7 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, settle
 from bytecode_frontend.values.markers import DeviceFunction, is_library, is_native
 from bytecode_frontend.values.numbers import from_numpy
-from bytecode_frontend.values.places import KernelPlace, Reference
+from bytecode_frontend.values.places import Reference
 from bytecode_frontend.values.text import Text, hide_placeholders
 
 _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "fractions", "typing"}
@@ -78,9 +78,7 @@ def is_pure(function: Any) -> bool:
 
 def is_symbolic(value: object) -> bool:
     """Whether this exists only in the kernel. Containers are not looked into."""
-    return isinstance(value, Symbolic) or (
-        isinstance(value, Reference) and isinstance(value._place, KernelPlace)
-    )
+    return isinstance(value, Symbolic) or (isinstance(value, Reference) and value._place.home is not None)
 
 
 def type_name(value: object) -> str:

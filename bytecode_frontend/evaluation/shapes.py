@@ -20,7 +20,6 @@ from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, identity
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, kind_of, promote
 from bytecode_frontend.values.places import (
-    HOST_CELL,
     Cell,
     KernelArray,
     KernelPlace,
@@ -70,7 +69,7 @@ def is_same(a: Any, b: Any) -> bool:
     if isinstance(a, Number):
         return a.slot == b.slot if isinstance(a, Deferred) else a._ir is b._ir and a.kind is b.kind
     if isinstance(a, Reference):
-        return isinstance(a._place, KernelPlace) and a._place.is_same(b._place)
+        return a._place.is_same(b._place)
     if isinstance(a, str | bytes | range):
         return bool(a == b)
     return kind_of(a) is not None and identity(a) == identity(b)
@@ -178,13 +177,9 @@ class Copy(Plain):
         return self if type(value) is self.type else None
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        sent = []
-        for at, kind in self.type._cells:
-            source = value._place.at(at)
-            in_kernel = isinstance(source, KernelPlace)
-            copies.append((source.cell if in_kernel else HOST_CELL, self.place.at(at).cell, self.type._noun))
-            sent.append(ir_of(source.load(kind, is_initial=True) if in_kernel else source.load(kind)))
-        return sent
+        for at, _ in self.type._cells:
+            copies += ((cell, self.place.at(at).cell, self.type._noun) for cell in value._place.at(at).cells)
+        return [*map(ir_of, value._place.load_all(self.type._cells, is_initial=True))]
 
     def receive(self, values: Iterator[Value]) -> Any:
         for at, kind in self.type._cells:

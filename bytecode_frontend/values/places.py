@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -49,9 +49,10 @@ class Storage(Region):
     read_only: str = ""  # why it cannot be written
     stands_for_several: bool = False  # it is the copy that a join has made
     is_parameter: bool = False
+    is_tended: bool = False  # the layer above has work to do after a kernel that writes it
     shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
     written_at: int = 0  # the tick of the latest store
-    replaced: dict[tuple[Value, int, type], tuple[int, Site | None]] = field(default_factory=dict)
+    replaced: dict[tuple[Hashable, type], tuple[int, Site | None]] = field(default_factory=dict)
 
     @property
     def is_shared(self) -> bool:
@@ -62,8 +63,30 @@ class Storage(Region):
 HOST_CELL: Cell = (Region(Space.CONSTANT), None)
 
 
+Parts = Sequence[tuple[int, Kind]]
+"""The displacement and kind of some scalars."""
+
+
 class Place(ABC):
     """The address of a number or a compound."""
+
+    @property
+    def home(self) -> Storage | None:
+        """The region that holds it, or its first part. None on the host."""
+        return None
+
+    @property
+    def cells(self) -> list[Cell]:
+        """Where the scalar at this place may lie."""
+        return [HOST_CELL]
+
+    @property
+    def identity(self) -> Hashable:
+        """Two places with one home are the same if this is."""
+        return id(self)
+
+    def is_same(self, other: Place) -> bool:
+        return self.home is not None and self.home is other.home and self.identity == other.identity
 
     @abstractmethod
     def at(self, displacement: int) -> Place: ...
@@ -77,6 +100,14 @@ class Place(ABC):
 
     @abstractmethod
     def store(self, kind: Kind, value: Any) -> None: ...
+
+    @abstractmethod
+    def load_all(self, parts: Parts, **remark: Any) -> list[Any]: ...
+
+    def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
+        """See `Remark` for the sources."""
+        for (at, kind), value in zip(parts, values, strict=True):
+            self.at(at).store(kind, value)
 
 
 class Memory(Protocol):
@@ -112,6 +143,11 @@ class HostPlace(Place):
         type = IR_TYPES[kind]
         return make(kind, type.codec.unpack(self.memory[self.offset : self.offset + type.size])[0])
 
+    def load_all(self, parts: Parts, **remark: Any) -> list[Any]:
+        """With one transfer, if it is a GPU's."""
+        copy = HostPlace(bytearray(self.read(max(at + IR_TYPES[kind].size for at, kind in parts))))
+        return [copy.at(at).load(kind) for at, kind in parts]
+
     def store(self, kind: Kind, value: Any) -> None:
         self.write(b"" if active() else IR_TYPES[kind].codec.pack(raw_of(convert(value, kind))))
 
@@ -132,6 +168,18 @@ class KernelPlace(Place):
     @property
     def cell(self) -> Cell:
         return self.region, self.displacement if self.is_exact else None
+
+    @property
+    def home(self) -> Storage:
+        return self.region
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [self.cell]
+
+    @property
+    def identity(self) -> Hashable:
+        return self.offset, self.displacement
 
     def at(self, displacement: int) -> KernelPlace:
         return KernelPlace(
@@ -162,17 +210,19 @@ class KernelPlace(Place):
             self.region.written_at = current().tick()
         current().builder.store(self.offset, ir_of(convert(value, kind)), self.access(**remark))
 
+    def load_all(self, parts: Parts, **remark: Any) -> list[Any]:
+        return [self.at(at).load(kind, **remark) for at, kind in parts]
+
+    def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
+        for (at, kind), value, source in zip(parts, values, sources or [None] * len(parts), strict=True):
+            self.at(at).store(kind, value, source=source)
+
     def require_writable(self) -> None:
         if self.region.read_only:
             fix = "Pass a writable array for the output." if self.region.space is Space.GLOBAL else _COPY_FIX
             if "compile time" in self.region.read_only:
                 fix = "All threads share it. For a thread's scratch space, use lc.Array[T, N]() or a list."
             raise CompileError(f"a kernel cannot change {self.region.read_only}", fix)
-
-    def is_same(self, other: Place) -> bool:
-        if not (isinstance(other, KernelPlace) and self.region is other.region):
-            return False
-        return self.offset is other.offset and self.displacement == other.displacement
 
 
 def constant_place(data: bytes, what: str = _HOST_VALUE) -> KernelPlace:
@@ -274,10 +324,7 @@ class Reference:
         return cls._at(place)
 
     def _scalars(self) -> list[Any]:
-        place = self._read()
-        if isinstance(place, HostPlace):  # one transfer, if it is a GPU's
-            place = HostPlace(bytearray(place.read(self._size)))
-        return [place.at(at).load(kind) for at, kind in self._cells]
+        return self._read().load_all(self._cells)
 
     def _copy(self) -> Self:
         return self._new(self._scalars())
@@ -285,8 +332,8 @@ class Reference:
     def _read(self) -> Place:
         """The place, for reading. Warns if `=` has replaced what this reference was taken to be."""
         place = self._place
-        if isinstance(place, KernelPlace) and place.region.replaced:
-            tick, site = place.region.replaced.get((place.offset, place.displacement, type(self)), (0, None))
+        if (home := place.home) and home.replaced:
+            tick, site = home.replaced.get((place.identity, type(self)), (0, None))
             if site and tick > self._born and not any(tick in arm for arm in current().bypassed):
                 current().warn(
                     f"this reads a reference whose target was replaced at {brief(site)}, so it sees the new "
@@ -298,15 +345,14 @@ class Reference:
         """Take the value of a compound of the same layout, as `=` on a field or element does."""
         place, origin = self._place, source._place
         if isinstance(place, HostPlace):
-            place.write(b"" if active() else _bytes(self._new(source._scalars())))
-        elif isinstance(place, KernelPlace) and not place.is_same(origin):
-            for (at, kind), (source_at, _), value in zip(
-                self._cells, source._cells, source._scalars(), strict=True
-            ):
-                place.at(at).store(kind, value, source=getattr(origin.at(source_at), "cell", None))
-            key, context = (place.offset, place.displacement, type(self)), current()
-            place.region.replaced[key] = (context.tick(), context.builder.site)
-            context.journal.append(lambda: place.region.replaced.pop(key, None))
+            place.write(b"" if active() else _packed(self, source._scalars()))
+        elif not place.is_same(origin):
+            sources = [getattr(origin.at(at), "cell", None) for at, _ in source._cells]
+            place.store_all(self._cells, source._scalars(), sources)
+            if home := place.home:
+                key, context = (place.identity, type(self)), current()
+                home.replaced[key] = (context.tick(), context.builder.site)
+                context.journal.append(lambda: home.replaced.pop(key, None))
 
 
 def by_value(value: Any) -> Any:
@@ -323,14 +369,18 @@ def _copy_leaf(leaf: Any) -> Any:
     return leaf._copy() if isinstance(leaf, Reference) else leaf
 
 
-def _bytes(value: Reference) -> bytes:
-    assert isinstance(value._place, HostPlace)
-    return value._place.read(value._size)
+def _packed(like: Reference, scalars: Sequence[Any]) -> bytes:
+    data = bytearray(like._size)
+    for (at, kind), scalar in zip(like._cells, scalars, strict=True):
+        IR_TYPES[kind].codec.pack_into(data, at, raw_of(convert(scalar, kind)))
+    return bytes(data)
 
 
 def host_bytes(value: Reference) -> bytes | None:
     """The contents of a compound on the host."""
-    return _bytes(value) if isinstance(value._place, HostPlace) else None
+    if isinstance(value._place, HostPlace):
+        return value._place.read(value._size)
+    return None if value._place.home else _packed(value, value._scalars())
 
 
 class Indexable:

@@ -34,7 +34,7 @@ class Guesses:
             return int((first + second) * factors[0])
         if op is ops.AND and isinstance(args[1], Const):
             return first
-        return 0 if not second and (not first or op is ops.QUOT) else None
+        return 0 if not second and (not first or op in (ops.QUOT, ops.SHR)) else None
 
     def _of_a_choice(self, options: list[Value], depth: int) -> Stride:
         strides = [stride for option in options if (stride := self.stride(option, depth - 1)) is not None]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import operator
+import typing
+from abc import abstractmethod
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,7 +15,7 @@ from bytecode_frontend.values.arithmetic import convert, ir_of, select
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
-from bytecode_frontend.values.places import KernelPlace, Place
+from bytecode_frontend.values.places import KernelPlace, Parts, Place
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops, types
 from lowering.ir.nodes import Atomic, Space
@@ -22,7 +24,6 @@ from luisa_lang.runtime.interop import as_array
 from luisa_lang.threads import running
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound
-from luisa_lang.types.strided import Strided
 from luisa_lang.types.struct import Struct
 
 __all__ = [
@@ -42,7 +43,7 @@ def _bits(value: Any, kind: Kind) -> Any:
     return elementwise.bitcast(f"u{IR_TYPES[kind].size}", convert(value, kind))
 
 
-_UPDATES: dict[str, Callable[..., Any]] = {
+UPDATES: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "min": elementwise.min,
     "max": elementwise.max,
@@ -55,6 +56,19 @@ _UPDATES: dict[str, Callable[..., Any]] = {
 }
 
 
+class Indirect(Place):
+    """A place whose scalars are not simply at their displacements, and so has its own atomics."""
+
+    @abstractmethod
+    def atomically(self, atomic: Atomic, parts: Parts, operands: list[list[Any]]) -> list[Any]:
+        """Given the operands for each part. Gives what was there."""
+
+
+def uninterrupted(order: str) -> AbstractContextManager[None]:
+    """On the host, where no other thread can come between."""
+    return thread.atomically(order) if (thread := running.get()) else nullcontext()
+
+
 def _described(name: str, order: str, scope: str) -> Atomic:
     orders = [each for each in _ORDERS if each not in _MEANINGLESS.get(name, ())]
     for option, given, known in (("order", order, orders), ("scope", scope, _SCOPES)):
@@ -65,38 +79,43 @@ def _described(name: str, order: str, scope: str) -> Atomic:
 
 def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: str, scope: str) -> Any:
     array = as_array(target) if isinstance(target, np.ndarray) else target  # as CPython runs the function
-    if not isinstance(array, Strided | Compound):
+    if not hasattr(array, "_locate"):
         example = f"lc.atomic_{name}(a, i, ...)"
         raise TypeError(
             f"an atomic takes an array or struct, then a key, as in {example}, not {noun(target)}"
         )
-    element, place = array._locate(key)
+    element, place = typing.cast(Any, array)._locate(key)
     if issubclass(element, Struct):
         example = f"lc.atomic_{name}(a[i], 'count', ...)"
         raise TypeError(f"an atomic cannot act on a whole {element.__name__}; name a field, as in {example}")
     atomic = _described("add" if name == "sub" else name, order, scope)
     columns = [layout.scalars_for(element, operand) for operand in operands]
-    olds = []
-    for index, (at, kind) in enumerate(layout.cells_of(element)):
-        values = [convert(column[index], kind) for column in columns]
-        olds.append(_one(atomic, kind, place.at(at), [-values[0]] if name == "sub" else values))
+    parts = layout.cells_of(element)
+    rows = [[convert(column[index], kind) for column in columns] for index, (_, kind) in enumerate(parts)]
+    rows = [[-row[0]] for row in rows] if name == "sub" else rows
+    if isinstance(place, Indirect):
+        olds = place.atomically(atomic, parts, rows)
+    else:
+        olds = [
+            on_scalar(atomic, kind, place.at(at), row) for (at, kind), row in zip(parts, rows, strict=True)
+        ]
     return element._new(olds) if issubclass(element, Compound) else olds[0]
 
 
-def _one(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:
+def on_scalar(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:
     type = IR_TYPES[kind]
     if type.bits < 32 or (type.is_float and atomic.kind in ("and", "or", "xor")):
         wanted = "an integer type" if type.is_float else "a type"
         raise TypeError(f"there is no atomic {atomic.kind} of {type}; use {wanted} of 32 or 64 bits")
     if type.is_float and atomic.kind == "compare_exchange":  # it compares bits, so that NaN matches itself
         bits = [_bits(operand, kind) for operand in operands]
-        return elementwise.bitcast(kind, _one(atomic, layout.element_type(f"u{type.size}"), place, bits))
+        return elementwise.bitcast(kind, on_scalar(atomic, layout.element_type(f"u{type.size}"), place, bits))
     context = active()
     if context is None or not isinstance(place, KernelPlace) or place.region.space not in _SEEN_BY_OTHERS:
-        with thread.atomically(atomic.order) if (thread := running.get()) else nullcontext():
-            old = place.load(kind)  # no other thread can come between
+        with uninterrupted(atomic.order):
+            old = place.load(kind)
             if atomic.kind != "load":
-                place.store(kind, _UPDATES[atomic.kind](old, *operands))
+                place.store(kind, UPDATES[atomic.kind](old, *operands))
         return old
     if atomic.kind != "load":
         place.require_writable()

@@ -5,7 +5,9 @@ from __future__ import annotations
 import operator
 import sys
 import warnings
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from bytecode_frontend.errors import KernelWarning
 from bytecode_frontend.inputs import Flat
@@ -13,26 +15,40 @@ from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.values.places import deep_copy
 from lowering.cuda import numba_adapter
 from lowering.facts import NOTHING
-from lowering.ir.nodes import Triple
+from lowering.ir.nodes import Input, Region, Triple
 from lowering.ir.printer import show
 from lowering.ir.types import I32
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.compiled import Compiled, Plan
 from luisa_lang.runtime.explanation import explain
 from luisa_lang.runtime.memory import intersect
+from luisa_lang.types.strided import KernelView
+
+C = TypeVar("C", bound="Command")
 
 _PLAIN_SIDE = 1 << 20  # three of these are within every limit
 _ANY_SIZE = (I32.max, I32.max, I32.max)
 
 
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """What a dispatch can take instead of a size: positions that are chosen on the device."""
+
+    extent: Triple  # they lie within this
+    before: Sequence[Command]
+    walk: Command  # see `Visiting`
+    positions: Callable[[], Iterable[Triple]]  # the same, as CPython finds them
+
+
 class BoundKernel:
     """What calling a kernel gives. Numbers and compounds are as they were at the call."""
 
-    __slots__ = ("arguments", "arrays", "compiled", "words")
+    __slots__ = ("arguments", "arrays", "compiled", "domain", "words")
 
     def __init__(self, compiled: Compiled, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.compiled, self.words = compiled, flat.words
         self.arrays: list[tuple[int, Buffer[Any]]] = flat.arrays
+        self.domain: Domain | None = None
         # For the "python" device. A library's arguments are its own, and do not change.
         self.arguments = (
             deep_copy((args, kwargs)) if flat.has_mutable and compiled.is_users else (args, kwargs)
@@ -43,15 +59,24 @@ class BoundKernel:
                 raise separation.error()
 
     def dispatch(self, width: Any, height: int = 1, depth: int = 1) -> Command:
-        """A command that runs one thread for each position in this size, which may also be a tuple."""
+        """A command that runs one thread for each position in this size, tuple or `field.active()`."""
         is_plain = (
             type(width) is type(height) is type(depth) is int and 0 <= width | height | depth < _PLAIN_SIDE
         )
+        if not is_plain and type(width) is Domain and height == depth == 1:
+            return Routine(self._over(width), width.walk.size, width.before)
         size = (width, height, depth) if is_plain else _size(width, height, depth)
         program = self.compiled.program
         if program.cooperation and program.cooperation.has_barriers and 0 not in size:
             _require_whole_blocks(size, program.options.block)
-        return Command(self, size)
+        return Routine(self, size, ()) if self.compiled.tended else Command(self, size)
+
+    def _over(self, domain: Domain) -> BoundKernel:
+        bound, walk = object.__new__(BoundKernel), domain.walk.bound
+        bound.compiled, bound.domain = self.compiled.visiting(walk.compiled, domain.extent), domain
+        bound.words, bound.arguments = self.words + walk.words, self.arguments
+        bound.arrays = self.arrays + [(len(self.words) + at, array) for at, array in walk.arrays]
+        return bound
 
     def ir(self) -> str:
         """The kernel after instantiation, before any target's passes."""
@@ -127,3 +152,37 @@ class Command:
                 f"a dispatch of {name} was never submitted; pass it to device.run(...) or stream.submit(...)"
             )
             warnings.warn(text, KernelWarning, stacklevel=2)
+
+
+class Routine(Command):
+    """A dispatch that needs others before or after it."""
+
+    __slots__ = ("steps",)
+
+    def __init__(self, bound: BoundKernel, size: Triple, before: Sequence[Command]) -> None:
+        super().__init__(bound, size)
+        self.steps = [*before, unwatched(Command(bound, size))]
+        for at, array in bound.arrays if bound.compiled.tended else ():
+            if at in bound.compiled.tended and isinstance(array, Tended):
+                self.steps += array.upkeep()
+
+
+class Tended(Buffer[Any]):
+    """Its upkeep runs after each kernel that may write it."""
+
+    __slots__ = ("upkeep",)
+
+    def __init__(self, plain: Buffer[Any], upkeep: Callable[[], Sequence[Command]]) -> None:
+        super().__init__(plain.element, plain.memory, plain.shape, plain.strides, plain._place.offset)
+        self.upkeep = upkeep
+
+    def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
+        view, inputs = super().declare(name)
+        view._place.region.is_tended = True
+        return view, inputs
+
+
+def unwatched(command: C) -> C:
+    """It does not warn if it is never submitted."""
+    command.is_submitted = True
+    return command

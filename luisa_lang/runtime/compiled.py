@@ -22,6 +22,7 @@ from lowering.facts import Facts
 from lowering.ir.nodes import WARP_SIZE, Site, Triple
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program
+from lowering.visits import Visiting
 from luisa_lang.runtime import disk_cache, profiling
 from luisa_lang.runtime.launch_facts import Placed, launch_facts
 
@@ -47,9 +48,12 @@ class Plan:
 
 
 class Compiled:
-    def __init__(self, function: FunctionType, instance: Instance) -> None:
+    def __init__(self, function: FunctionType, instance: Instance, program: Program | None = None) -> None:
         self.function, self.instance = function, instance
-        self.program = program = Program(instance.module)
+        self.program = program = program or Program(instance.module)
+        flagged = [(at, item) for at, item in enumerate(program.inputs) if getattr(item, "is_tended", False)]
+        self.tended = [at for at, region in flagged if region in program.written]
+        """The positions of the arrays that need their upkeep after each launch."""
         _require_within_limits(program, site_of(function))
         self.is_users = not is_library(function.__module__)
         self.number = next(_numbers)
@@ -79,6 +83,17 @@ class Compiled:
                     self._built[key] = make()
         built: T = self._built[key]
         return built
+
+    def visiting(self, walk: Compiled, extent: Triple) -> Compiled:
+        """See `Visiting`."""
+        if self.program.cooperation:
+            raise ValueError(
+                "threads that use barriers, warps or shared memory need a dispatch of a plain size"
+            )
+        modules = self.instance.module, walk.instance.module
+        return self.build(
+            (walk, extent), lambda: Compiled(self.function, self.instance, Visiting(*modules, extent))
+        )
 
     def for_cpu(self, facts: Facts) -> CpuKernel:
         width, facts = settings.simd_width, facts._replace(aligned=frozenset(), is_large=False)

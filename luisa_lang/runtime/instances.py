@@ -42,6 +42,10 @@ def flatten(args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) ->
     return flat
 
 
+def _is_python_object(flat: Flat) -> bool:
+    return not flat.shared and (len(flat.key) > 1 or not flat.words)
+
+
 @dataclass
 class _Signature(Generic[T]):
     history: History = field(default_factory=History)
@@ -115,7 +119,7 @@ class Instances(ABC, Generic[T]):
         """Those that are Python objects, and differ from the last instantiation's."""
         named = dict(zip(argument_names(self.function, len(args)), args, strict=False)) | kwargs
         flats = {name: flatten((value,), {}, as_array) for name, value in named.items()}
-        keys = {name: flat.key for name, flat in flats.items() if len(flat.key) > 1 or not flat.words}
+        keys = {name: flat.key for name, flat in flats.items() if _is_python_object(flat)}
         last, self._last_arguments = self._last_arguments, keys
         return [name for name, key in keys.items() if last.get(name, key) != key]
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any, Self
 
 from luisa_lang.runtime import profiling
-from luisa_lang.runtime.command import BoundKernel, Command
+from luisa_lang.runtime.command import BoundKernel, Command, Routine, unwatched
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.memory import Memory
@@ -34,6 +34,12 @@ class Stream(ABC):
                     self._launch(commands)
             return self
         batch = list(commands) if isinstance(commands, Iterable) else [commands]
+        if Routine in map(type, batch):
+            batch = [
+                step
+                for item in batch
+                for step in (unwatched(item).steps if type(item) is Routine else [item])
+            ]
         with self._lock:
             if not profiling.open_profiles:
                 self._launch_all(batch)

@@ -60,8 +60,7 @@ class Compound(Reference):
 
     def _update(self, values: Sequence[Any]) -> Self:
         """Change the scalars in place."""
-        for (at, kind), value in zip(self._cells, values, strict=True):
-            self._place.at(at).store(kind, value)
+        self._place.store_all(self._cells, values)
         return self
 
     def __eq__(self, other: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from bytecode_frontend.values import arithmetic
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, kind_of, raw_of
-from bytecode_frontend.values.places import Indexable, KernelArray, Place, Reference, checked_index
+from bytecode_frontend.values.places import Indexable, KernelArray, Parts, Place, Reference, checked_index
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops
 from luisa_lang.types.layout import (
@@ -78,12 +78,11 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
             raise AttributeError(f"a {type(self).__name__} has no component `{swizzle}`")
         return POSITIONS[swizzle]
 
-    def _places(self, swizzle: str) -> list[Place]:
-        whole = self._read()
-        return [whole.at(self._cells[position][0]) for position in self._positions(swizzle)]
+    def _named(self, swizzle: str) -> Parts:
+        return [self._cells[position] for position in self._positions(swizzle)]
 
     def _swizzle(self, name: str) -> Any:
-        values = [place.load(self._kind) for place in self._places(name)]
+        values = self._read().load_all(self._named(name))
         return values[0] if len(name) == 1 else vector_of(values)
 
     def _set_swizzle(self, name: str, value: Any) -> None:
@@ -92,8 +91,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
         values = [value] if len(name) == 1 else components(value, len(name))
         if values is None:
             raise TypeError(f"cannot assign {noun(value)} to `{name}`")
-        for place, component in zip(self._places(name), values, strict=True):
-            place.store(self._kind, component)
+        self._read().store_all(self._named(name), values)
 
     @overload
     def __getitem__(self, index: int) -> T: ...

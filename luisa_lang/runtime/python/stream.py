@@ -54,20 +54,27 @@ def _run(command: Command) -> None:
     ]
     launch = Launch(
         functools.partial(bound.compiled.function, *args, **kwargs),
-        command.size,
+        bound.domain.extent if bound.domain else command.size,
         program.options.block,
         program.cooperation,
         races.watch(written) if settings.detect_races else None,
         {},
     )
-    block = program.options.block if program.cooperation else (1, 1, 1)
-    for origin in _grid((0, 0, 0), command.size, block):
-        x, y, z = (
-            min(first + side, end) for first, side, end in zip(origin, block, command.size, strict=True)
-        )
-        Block(launch, list(_grid(origin, (x, y, z), (1, 1, 1)))).run()
+    for positions in _blocks(command):
+        Block(launch, positions).run()
     for text in launch.harmless.values():
         warn(text)
+
+
+def _blocks(command: Command) -> Iterator[list[Triple]]:
+    program, domain, size = command.bound.compiled.program, command.bound.domain, command.size
+    if domain:
+        yield from ([position] for position in domain.positions())
+        return
+    block = program.options.block if program.cooperation else (1, 1, 1)
+    for origin in _grid((0, 0, 0), size, block):
+        x, y, z = (min(first + side, end) for first, side, end in zip(origin, block, size, strict=True))
+        yield list(_grid(origin, (x, y, z), (1, 1, 1)))
 
 
 def _grid(first: Triple, end: Triple, step: Triple) -> Iterator[Triple]:

@@ -1,0 +1,217 @@
+"""How quantized numbers become bits and back. Codes are unsigned, and fill only their low `bits`."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import cast, select
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import Kind, f32, f64, i32, i64, u32, u64
+from bytecode_frontend.values.scalar_math import bitcast
+from luisa_lang.library import elementwise
+
+runs_natively(__name__)
+
+_IEEE = {f32: (i32, 23, 127), f64: (i64, 52, 1023)}
+"""The integer of its size, the bits of its fraction, and its bias."""
+
+
+def unsigned_for(bits: int) -> Kind:
+    return u32 if bits <= 32 else u64
+
+
+def integer_for(magnitude_bits: int) -> Kind:
+    return i32 if magnitude_bits < 32 else i64 if magnitude_bits < 64 else u64
+
+
+def low_bits(code: Any, count: int) -> Any:
+    return code & (1 << count) - 1
+
+
+@dataclass(frozen=True)
+class Quantized(ABC):
+    bits: int
+    signed: bool
+    compute: Kind
+    """The type that is read and stored."""
+
+    @abstractmethod
+    def encode(self, value: Any) -> Any: ...
+
+    @abstractmethod
+    def decode(self, code: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Int(Quantized):
+    def encode(self, value: Any) -> Any:
+        return low_bits(cast(value, unsigned_for(self.bits)), self.bits)
+
+    def decode(self, code: Any) -> Any:
+        spare = -self.bits % 32
+        extended = cast(code, integer_for(self.bits - 1)) << spare >> spare if self.signed else code
+        return cast(extended, self.compute)
+
+
+@dataclass(frozen=True)
+class Fixed(Quantized):
+    max_value: float
+
+    @property
+    def _count(self) -> Int:
+        return Int(self.bits, self.signed, integer_for(self.bits - self.signed))
+
+    @property
+    def _steps(self) -> int:
+        return (1 << self.bits - self.signed) - 1
+
+    def encode(self, value: Any) -> Any:
+        # In f64, as an f32's own rounding would be a large part of a step.
+        nearest = elementwise.round(cast(value, f64) * (self._steps / self.max_value))
+        count = elementwise.clamp(cast(nearest, self._count.compute), -self._steps * self.signed, self._steps)
+        return self._count.encode(count)
+
+    def decode(self, code: Any) -> Any:
+        count = cast(self._count.decode(code), f64)
+        if self.compute is f64:  # so that `max_value` comes back exactly
+            return count / float(self._steps) * self.max_value
+        return cast(count * (self.max_value / self._steps), self.compute)
+
+
+@dataclass(frozen=True)
+class Float(Quantized):
+    """IEEE's format with subnormal numbers, but its infinities and NaNs are never stored."""
+
+    exp: int
+
+    @property
+    def digits(self) -> int:
+        return self.bits - self.exp - self.signed
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exp - 1) - 1
+
+    def size(self, value: Any, significant: int) -> Any:
+        """Its magnitude, up to the largest that has so many significant bits."""
+        size = abs(value) if self.signed else value
+        largest = math.ldexp(2 - 2.0 ** (1 - significant), self.bias)
+        return select(size > 0, elementwise.min(size, largest), 0)  # also of NaN
+
+    def exponent(self, size: Any) -> Any:
+        """With this type's bias, and perhaps below its range."""
+        integer, digits, bias = _IEEE[self.compute]
+        return cast(bitcast(size, integer) >> digits, i32) + (self.bias - bias)
+
+    def with_sign(self, code: Any, value: Any, at: int) -> Any:
+        return select(value < 0, code | 1 << at, code) if self.signed else code
+
+    def signed_by(self, size: Any, code: Any, at: int) -> Any:
+        return select(code >> at & 1 != 0, -size, size) if self.signed else size
+
+    def scaled(self, size: Any, power: Any) -> Any:
+        """Times a power of two, in two steps, since the power itself may be out of range."""
+        integer, digits, bias = _IEEE[self.compute]
+        for part in (power >> 1, power - (power >> 1)):
+            size = size * bitcast(cast(part + bias, integer) << digits, self.compute)
+        return size
+
+    def encode(self, value: Any) -> Any:
+        size, kind = self.size(value, self.digits + 1), unsigned_for(self.bits)
+        exponent = elementwise.max(self.exponent(size), 1)
+        count = elementwise.round(self.scaled(size, self.digits + self.bias - exponent))
+        # The count's leading bit, and a carry from rounding, each add one to the exponent.
+        return self.with_sign(
+            (cast(exponent - 1, kind) << self.digits) + cast(count, kind), value, self.bits - 1
+        )
+
+    def decode(self, code: Any) -> Any:
+        exponent, fraction = cast(low_bits(code >> self.digits, self.exp), i32), low_bits(code, self.digits)
+        count = cast(select(exponent > 0, fraction | 1 << self.digits, fraction), self.compute)
+        size = self.scaled(count, elementwise.max(exponent, 1) - (self.bias + self.digits))
+        return self.signed_by(size, code, self.bits - 1)
+
+
+class Codec(ABC):
+    """Of numbers that are encoded together."""
+
+    @property
+    @abstractmethod
+    def types(self) -> Sequence[Quantized]: ...
+
+    @property
+    @abstractmethod
+    def bits(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, values: Sequence[Any]) -> Any: ...
+
+    @abstractmethod
+    def decode(self, code: Any) -> list[Any]: ...
+
+
+@dataclass(frozen=True)
+class Alone(Codec):
+    type: Quantized
+
+    @property
+    def types(self) -> Sequence[Quantized]:
+        return (self.type,)
+
+    @property
+    def bits(self) -> int:
+        return self.type.bits
+
+    def encode(self, values: Sequence[Any]) -> Any:
+        return self.type.encode(*values)
+
+    def decode(self, code: Any) -> list[Any]:
+        return [self.type.decode(code)]
+
+
+@dataclass(frozen=True)
+class SharedExponent(Codec):
+    """The largest one's exponent, and then each one's digits and sign. No leading bit is implied."""
+
+    members: tuple[Float, ...]
+
+    @property
+    def types(self) -> Sequence[Quantized]:
+        return self.members
+
+    @property
+    def bits(self) -> int:
+        return self.members[0].exp + sum(member.bits - member.exp for member in self.members)
+
+    def encode(self, values: Sequence[Any]) -> Any:
+        sizes = [
+            (member, member.size(x, member.digits)) for member, x in zip(self.members, values, strict=True)
+        ]
+
+        def counts(exponent: Any) -> list[Any]:
+            return [elementwise.round(m.scaled(size, m.digits - 1 + m.bias - exponent)) for m, size in sizes]
+
+        exponent = functools.reduce(elementwise.max, (member.exponent(size) for member, size in sizes), 0)
+        carries = [n >= 2.0**m.digits for m, n in zip(self.members, counts(exponent), strict=True)]
+        exponent = exponent + elementwise.any(carries)
+        kind = unsigned_for(self.bits)
+        code, at = cast(exponent, kind), self.members[0].exp
+        for member, value, count in zip(self.members, values, counts(exponent), strict=True):
+            code |= member.with_sign(cast(count, kind), value, member.digits) << at
+            at += member.bits - member.exp
+        return code
+
+    def decode(self, code: Any) -> list[Any]:
+        at, values = self.members[0].exp, []
+        exponent = cast(low_bits(code, at), i32)
+        for member in self.members:
+            count = cast(low_bits(code >> at, member.digits), member.compute)
+            size = member.scaled(count, exponent - (member.bias + member.digits - 1))
+            values.append(member.signed_by(size, code, at + member.digits))
+            at += member.bits - member.exp
+        return values

@@ -1,0 +1,40 @@
+"""Run-time branches and loops for the modules that CPython runs while compiling."""
+
+from collections.abc import Callable
+from typing import Any
+
+from luisa_lang.functions import evaluated
+
+
+@evaluated
+def when(condition: Any, action: Callable[[], object]) -> None:
+    if condition:
+        action()
+
+
+@evaluated
+def either(condition: Any, action: Callable[[], Any], otherwise: Any) -> Any:
+    return action() if condition else otherwise
+
+
+@evaluated
+def for_each(first: Any, end: Any, step: Any, action: Callable[[Any], object]) -> None:
+    number = first
+    while number < end:
+        action(number)
+        number += step
+
+
+@evaluated
+def fail_if(condition: Any, error: Callable[[], Exception]) -> None:
+    """Also in a kernel without checks."""
+    if condition:
+        raise error()
+
+
+@evaluated
+def until_it_holds(old: Any, exchange: Callable[[Any], Any]) -> Any:
+    """`exchange` compares and swaps, given what it should expect. Gives what it replaced."""
+    while (found := exchange(old)) != old:
+        old = found
+    return old

@@ -1,0 +1,177 @@
+"""Fields, as the host declares and uses them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from dataclasses import dataclass
+from dataclasses import field as attribute
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import raw_of
+from bytecode_frontend.values.places import HostPlace
+from luisa_lang.fields import transfers
+from luisa_lang.fields.cells import Arrays
+from luisa_lang.fields.codecs import Quantized
+from luisa_lang.fields.drafts import Draft, Piece, Sort
+from luisa_lang.fields.indexing import HostElements, KernelField, part_of
+from luisa_lang.fields.layouts import Layout, layout_of
+from luisa_lang.fields.planning import Plan
+from luisa_lang.fields.storage import Storage
+from luisa_lang.runtime.command import Domain
+from luisa_lang.threads import require_host
+from luisa_lang.types import layout
+from luisa_lang.types.layout import Compound, Element, cells_of, element_type, size_of
+from luisa_lang.types.matrix import Matrix
+from luisa_lang.types.vector import Vector
+
+runs_natively(__name__)
+
+
+class Tree:
+    """What a root, its nodes and its fields share. It refers to none of them."""
+
+    def __init__(self) -> None:
+        self.root = Draft(Sort.DENSE)
+        self.allocated: Storage | None = None
+
+    @property
+    def plan(self) -> Plan:
+        return self.allocated.plan if self.allocated else Plan(self.root, None)
+
+    @property
+    def storage(self) -> Storage:
+        if self.allocated is None:
+            raise RuntimeError("this tree has no memory yet; call root.allocate(device) first")
+        return self.allocated
+
+    def require_unallocated(self) -> None:
+        if self.allocated:
+            raise RuntimeError("this tree has been allocated, so it cannot change; make another F.Root()")
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a field or node cannot be copied or pickled; use field.numpy()")
+
+
+@dataclass(eq=False)
+class Declaration:
+    """What a field and its components share."""
+
+    quantized: Quantized | None
+    tree: Tree | None = None
+    placed: set[int] = attribute(default_factory=set)  # the offsets of those scalars
+
+
+class Field(HostElements):
+    """Elements of one type, laid out as the tree says in which it is placed."""
+
+    _row = ()
+
+    def __init__(self, declaration: Declaration, piece: Piece) -> None:
+        self._declaration, self._piece = declaration, piece
+
+    @property
+    def element(self) -> Element:
+        return self._piece.element
+
+    @property
+    def _tree(self) -> Tree:
+        if self._declaration.tree is None:
+            raise RuntimeError("this field is in no tree; pass it to node.place(...)")
+        return self._declaration.tree
+
+    @property
+    def _layout(self) -> Layout:  # type: ignore[override]
+        return self._allocated[0] if self._tree.allocated else self._laid_out()
+
+    @property
+    def _arrays(self) -> Arrays:  # type: ignore[override]
+        return self._allocated[1]
+
+    @functools.cached_property
+    def _allocated(self) -> tuple[Layout, Arrays, list[Any]]:
+        storage, found = self._tree.storage, self._laid_out()
+        arrays = storage.arrays(*found.grids)
+        return found, arrays, arrays.present()
+
+    def _laid_out(self) -> Layout:
+        field, start, element = self._piece
+        spots = self._tree.plan.spots[field]
+        if any(start + at not in spots for at, _ in cells_of(element)):
+            raise RuntimeError("only some components of this field have been placed")
+        found = layout_of(element, tuple((at, spots[start + at]) for at, _ in cells_of(element)))
+        if len(shapes := {(grid.axes, grid.shape): grid.shape for grid in found.grids}) > 1:
+            raise ValueError(
+                f"a field's components must have the same axes and shape, not {[*shapes.values()]}"
+            )
+        return found
+
+    def _taken_apart(self) -> tuple[Hashable, list[Any]]:
+        return self._allocated[::2]
+
+    def component(self, *key: Any) -> Field:
+        """A vector's component, a matrix's column or `(row, column)`, or a struct's member, as a field."""
+        at, element = part_of(self.element, key)
+        return Field(self._declaration, Piece(self._piece.field, self._piece.at + at, element))
+
+    def active(self) -> Domain:
+        """For `dispatch`: a thread for each cell that is active when the command starts."""
+        return self._tree.storage.domain(self._grid())
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy, with zeros for inactive cells."""
+        require_host()
+        storage = self._tree.storage
+        out = storage.device.create_buffer(self.element, self.shape)
+        storage.run([transfers.read_field(self, out).dispatch(self.shape[::-1] or 1)])
+        return out.numpy()
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a field cannot be seen as an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def copy_from(self, source: Any) -> None:
+        """Takes the contents of an array that has the shape of `numpy()`. Zeros activate nothing."""
+        require_host()
+        storage = self._tree.storage
+        staged = storage.device.create_buffer(self.element, self.shape)
+        staged.copy_from(source)
+        storage.run(
+            [transfers.write_field(self, staged, self._layout.is_sparse).dispatch(self.shape[::-1] or 1)]
+        )
+
+    def fill(self, value: Any) -> None:
+        """Stores one value in every active cell."""
+        require_host()
+        place = HostPlace(bytearray(size_of(self.element)))
+        layout.store(self.element, place, raw_of(value))
+        self._tree.storage.run(
+            [transfers.fill_field(self, layout.load(self.element, place)).dispatch(self.active())]
+        )
+
+    def __repr__(self) -> str:
+        is_allocated = self._declaration.tree and self._declaration.tree.allocated
+        where = (
+            f"of shape {self.shape} on {self._tree.storage.device.name}" if is_allocated else "without memory"
+        )
+        return f"<F.Field[{self.element.__name__}] {where}>"
+
+
+KernelField.host_type = Field
+
+
+def field(type: Any, components: int | tuple[int, int] | None = None) -> Field:
+    """A field of any type. With `components` it is of vectors, or of matrices with those rows and columns."""
+    quantized = type if isinstance(type, Quantized) else None
+    element = quantized.compute if quantized else element_type(type)
+    if components is not None:
+        if issubclass(element, Compound):
+            raise TypeError(f"components= needs a number type, not {element.__name__}")
+        generic: Any = Matrix if isinstance(components, tuple) else Vector
+        element = generic[element, *(components if isinstance(components, tuple) else [components])]
+    return Field(Declaration(quantized), Piece(object(), 0, element))

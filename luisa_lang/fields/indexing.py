@@ -1,0 +1,164 @@
+"""A field's elements, as the host and kernels both see them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.values.arithmetic import run_time
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.places import (
+    HostPlace,
+    Indexable,
+    KernelArray,
+    KernelPlace,
+    Place,
+    checked_index,
+)
+from luisa_lang.fields.cells import Arrays, Cells, HostCells, KernelCells, coordinates_in, indices_in
+from luisa_lang.fields.layouts import Grid, Layout
+from luisa_lang.fields.places import FieldPlace
+from luisa_lang.types import layout
+from luisa_lang.types.layout import Compound, Element
+
+runs_natively(__name__)
+
+
+def part_of(element: Element, key: tuple[Any, ...]) -> tuple[int, Element]:
+    """The offset and type of a component."""
+    if not issubclass(element, Compound):
+        raise TypeError(f"a field of {element.__name__} has no components")
+    part, place = element._at(HostPlace(bytearray()))._locate(key[0] if len(key) == 1 else key)
+    assert isinstance(place, HostPlace)
+    return place.offset, part
+
+
+class Elements(Indexable):
+    """A field, or with `_row` the part of it that has those first indices."""
+
+    __slots__ = ()
+    _layout: Layout
+    _arrays: Arrays
+    _row: Sequence[Any]
+
+    def _like(self, layout: Layout, row: Sequence[Any]) -> Elements:
+        raise NotImplementedError
+
+    @property
+    def element(self) -> Element:
+        return self._layout.element
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return layout.dtype_of(self.element)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.first.grid.shape[len(self._row) :]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def component_stride(self) -> int | None:
+        """The bytes from each component of a vector or matrix to the next, if that is one number."""
+        return self._layout.stride
+
+    def component(self, *key: Any) -> Elements:
+        return self._like(self._layout.part(*part_of(self.element, key)), self._row)
+
+    def _length(self) -> int:
+        if not self.shape:
+            raise TypeError("a field without dimensions has no length")
+        return self.shape[0]
+
+    def _grid(self) -> Grid:
+        """The one that says which of its cells are active."""
+        if len({grid.sparse for grid in self._layout.grids}) > 1:
+            raise ValueError(
+                "this field's components lie in different sparse nodes; name one with .component(k)"
+            )
+        return self._layout.first.grid
+
+    def _node(self) -> Cells:
+        if self._row:
+            raise TypeError("this needs a whole field, not a row of one")
+        return (KernelCells if isinstance(self, KernelField) else HostCells)(self._grid(), self._arrays)
+
+    def _locate(self, key: Any) -> tuple[Element, Place]:
+        cell = coordinates_in(self._layout.first.grid, [*self._row, *indices_in(key)])
+        if self._layout.is_sparse or not self._layout.is_whole:
+            return self.element, FieldPlace(self._layout, self._arrays, cell)
+        grid, offset, _ = self._layout.first
+        return self.element, Cells(grid, self._arrays).cell(cell).at(offset)
+
+    def __getitem__(self, key: Any) -> Any:
+        if len(indices := indices_in(key)) < self.ndim:
+            return self._like(self._layout, [*self._row, *map(checked_index, indices, self.shape)])
+        return layout.load(*self._locate(key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        layout.store(*self._locate(key), value)
+
+
+class HostElements(Elements, Bundle):
+    def __init__(self, layout: Layout, arrays: Arrays, row: Sequence[Any] = ()) -> None:
+        self._layout, self._arrays, self._row = layout, arrays, row
+
+    def _like(self, layout: Layout, row: Sequence[Any]) -> HostElements:
+        return HostElements(layout, self._arrays, row)
+
+    def __len__(self) -> int:
+        return self._length()
+
+    def _taken_apart(self) -> tuple[Hashable, list[Any]]:
+        return (self._layout, *self._row), self._arrays.present()
+
+    def _in_kernel(self, arrays: list[KernelArray]) -> KernelField:
+        return KernelField(self._layout, Arrays(*arrays), self._row)
+
+
+class KernelField(Elements, KernelArray):
+    type_name = "Field"
+
+    def __init__(self, layout: Layout, arrays: Arrays, row: Sequence[Any]) -> None:
+        self._layout, self._arrays, self._row = layout, arrays, [*map(run_time, row)]
+
+    def describe(self) -> str:
+        return "a field"
+
+    def _like(self, layout: Layout, row: Sequence[Any]) -> KernelField:
+        return KernelField(layout, self._arrays, row)
+
+    def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
+        """Its arrays are the kernel's own, which every function can reach, so the place goes unused."""
+        return (
+            _Static(self._layout, self._arrays, len(self._row)),
+            self._arrays.static._place,
+            list(self._row),
+        )
+
+    @classmethod
+    def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:
+        return cls(static.layout, static.arrays, numbers)
+
+
+class _Static:
+    def __init__(self, layout: Layout, arrays: Arrays, depth: int) -> None:
+        self.layout, self.arrays = layout, arrays
+        self._key = layout, depth, *map(id, arrays)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and other._key == self._key

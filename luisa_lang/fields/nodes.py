@@ -1,0 +1,188 @@
+"""The nodes from which the host builds a tree."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, Self
+
+from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.places import KernelArray
+from bytecode_frontend.values.text import noun
+from lowering.ir.types import I32
+from luisa_lang.fields.cells import HostCells, KernelCells
+from luisa_lang.fields.declaring import Field, Tree
+from luisa_lang.fields.drafts import AXES, Draft, Sort
+from luisa_lang.fields.packing import BitpackedFields, claim, own_words
+from luisa_lang.fields.planning import Plan
+from luisa_lang.fields.storage import Storage
+from luisa_lang.runtime.command import Domain
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.stream import Stream
+from luisa_lang.threads import require_host
+
+runs_natively(__name__)
+
+Shape = int | Iterable[int]
+
+_MAX_SLOTS = 1 << 30  # of a sparse container, which leaves room for racing threads to count past a list's end
+_MIN_CHUNK = 16
+
+
+class Node(Bundle):
+    """A level of a tree. Each method that is named after a node adds one to every cell of this."""
+
+    def __init__(self, tree: Tree, draft: Draft, extent: dict[int, int]) -> None:
+        self._tree, self._draft, self._extent = tree, draft, extent
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """How many cells it has in all, along each of its axes and its ancestors'."""
+        return tuple(self._extent[axis] for axis in sorted(self._extent))
+
+    def dense(self, axes: str, shape: Shape) -> Node:
+        """Cells side by side. The last axis named varies fastest."""
+        return self._add(_draft(Sort.DENSE, axes, shape))
+
+    def bitmasked(self, axes: str, shape: Shape) -> Node:
+        """As `dense`, with a bit that says whether each cell is active."""
+        return self._add(_draft(Sort.BITMASKED, axes, shape))
+
+    def pointer(self, axes: str, shape: Shape) -> Node:
+        """Cells that have memory only while they are active."""
+        return self._add(_draft(Sort.POINTER, axes, shape))
+
+    def dynamic(self, axis: str, max_length: int, chunk: int | None = None) -> Node:
+        """A list, which takes memory for `chunk` cells at a time."""
+        draft = _draft(Sort.DYNAMIC, axis, max_length)
+        if len(draft.axes) > 1:
+            raise ValueError(f"a dynamic node has one axis, not {axis!r}")
+        if chunk is None:
+            chunk = max(1 << (draft.extents[0].bit_length() - 1) // 2, _MIN_CHUNK)
+        if operator.index(chunk) < 1:
+            raise ValueError(f"a chunk has at least one cell, not {chunk}")
+        draft.chunk = min(operator.index(chunk), draft.extents[0])
+        return self._add(draft)
+
+    def quant_array(self, axes: str, shape: Shape, max_num_bits: int = 32) -> Node:
+        """Cells of quantized numbers, which together fit in one word."""
+        draft = _draft(Sort.QUANT_ARRAY, axes, shape)
+        words = BitpackedFields(max_num_bits, math.prod(draft.extents))
+        words._attach(self._tree)
+        draft.children.append(words._pack)
+        node = self._add(draft)
+        return _QuantArray(node._tree, draft, node._extent, words)
+
+    def _add(self, draft: Draft) -> Node:
+        self._tree.require_unallocated()
+        extent = dict(self._extent)
+        for axis, count in zip(draft.axes, draft.extents, strict=True):
+            extent[axis] = extent.get(axis, 1) * count
+            if extent[axis] > I32.max:
+                raise ValueError(f"a tree has fewer than 2^31 cells along an axis, not {extent[axis]:,}")
+        self._draft.children.append(draft)
+        return Node(self._tree, draft, extent)
+
+    def place(self, *fields: Field | BitpackedFields) -> Self:
+        """Gives each of its cells an element of each of these."""
+        self._tree.require_unallocated()
+        for each in fields:
+            if isinstance(each, BitpackedFields):
+                each._attach(self._tree)
+                self._draft.children.append(each._pack)
+            elif not isinstance(each, Field):
+                raise TypeError(f"a node takes fields and F.BitpackedFields, not {noun(each)}")
+            elif each._declaration.quantized:
+                self.place(*own_words(each))
+            else:
+                claim([each], self._tree)
+                self._draft.children.append(each._piece)
+        return self
+
+    def active(self) -> Domain:
+        """For `dispatch`: a thread for each cell that is active when the command starts."""
+        return self._tree.storage.domain(self._node().grid)
+
+    def deactivate_all(self, stream: Stream | None = None) -> None:
+        """Deactivates every sparse cell at and below it. Given a stream, it only submits the work there."""
+        require_host()
+        storage = self._tree.storage
+        (storage.run if stream is None else stream.submit)(storage.clearing(self._draft))
+
+    def _node(self) -> HostCells:
+        return self._cells
+
+    @functools.cached_property
+    def _cells(self) -> HostCells:
+        storage = self._tree.storage
+        if self._draft is self._tree.root:
+            raise TypeError("the root has no cells to index; use one of its nodes")
+        return storage.cells(storage.plan.grids[self._draft])
+
+    def _taken_apart(self) -> tuple[Hashable, list[Any]]:
+        return self._cells._taken_apart()
+
+    def _in_kernel(self, arrays: list[KernelArray]) -> KernelCells:
+        return self._cells._in_kernel(arrays)
+
+    def __repr__(self) -> str:
+        return f"<F.Node, {self._draft.sort.value}, of shape {self.shape}>"
+
+
+class _QuantArray(Node):
+    def __init__(self, tree: Tree, draft: Draft, extent: dict[int, int], words: BitpackedFields) -> None:
+        super().__init__(tree, draft, extent)
+        self._words = words
+
+    def _add(self, draft: Draft) -> Node:
+        raise TypeError("a quant_array holds quantized fields, and no nodes")
+
+    def place(self, *fields: Any) -> Self:
+        self._words.place(*fields)
+        return self
+
+
+class Root(Node):
+    """The top of a tree."""
+
+    def __init__(self) -> None:
+        tree = Tree()
+        super().__init__(tree, tree.root, {})
+
+    def allocate(self, device: Device, pool_bytes: int | None = None) -> Self:
+        """Gives the tree its memory, all zeros. Pointer and dynamic nodes share the pool."""
+        require_host()
+        self._tree.require_unallocated()
+        if not isinstance(device, Device):
+            raise TypeError(f"a tree is allocated on an lc.Device, not {noun(device)}")
+        self._tree.allocated = Storage(Plan(self._draft, pool_bytes), device)
+        return self
+
+    @property
+    def nbytes(self) -> int:
+        """The memory in use: all but the part of the pool that has never been needed."""
+        return self._tree.storage.used_bytes
+
+    @property
+    def reserved_nbytes(self) -> int:
+        """With the whole pool. A GPU sets that aside at once; on the CPU it is only address space."""
+        return self._tree.storage.reserved_bytes
+
+    def __repr__(self) -> str:
+        return "<F.Root>"
+
+
+def _draft(sort: Sort, axes: str, shape: Shape) -> Draft:
+    if not (isinstance(axes, str) and axes and set(axes) <= set(AXES) and len(set(axes)) == len(axes)):
+        raise ValueError(f'axes are different letters of "{AXES}", such as "ij", not {axes!r}')
+    extents: Sequence[int] = [
+        *map(operator.index, shape if isinstance(shape, Iterable) else [shape] * len(axes))
+    ]
+    if len(extents) != len(axes) or min(extents) < 1:
+        raise ValueError(f"the shape must be a positive number, or one for each of {axes!r}, not {shape}")
+    if sort.is_sparse and math.prod(extents) > _MAX_SLOTS:
+        raise ValueError(f"a {sort.value} node has at most 2^30 cells in each of its parent's; nest two")
+    return Draft(sort, tuple(map(AXES.index, axes)), tuple(extents))

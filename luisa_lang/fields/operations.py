@@ -1,0 +1,117 @@
+"""The functions on sparse nodes, for kernels and the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import cast
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import Number, i32, i64
+from bytecode_frontend.values.places import HostPlace, KernelPlace
+from bytecode_frontend.values.text import noun
+from lowering.ir.types import I32
+from luisa_lang.fields.cells import Cells, Coordinates, coordinates_in, indices_in, joined, slot_of, split
+from luisa_lang.fields.drafts import Sort
+from luisa_lang.fields.indexing import Elements
+from luisa_lang.fields.layouts import Grid
+from luisa_lang.fields.places import FieldPlace
+from luisa_lang.runtime.device import device_of
+from luisa_lang.threads import is_in_kernel
+from luisa_lang.types import layout
+
+runs_natively(__name__)
+
+
+def _cells(node: Any) -> Cells:
+    if not hasattr(type(node), "_node"):
+        raise TypeError(f"expected a node or a field, not {noun(node)}")
+    cells: Cells = node._node()
+    return cells
+
+
+def _elements(field: Any) -> Elements:
+    if not isinstance(field, Elements):
+        raise TypeError(f"expected a field, not {noun(field)}")
+    return field
+
+
+def _list_at(grid: Grid, index: Any) -> Coordinates:
+    """The parent's cell that holds it. An index along the list's own axis may be given too."""
+    if grid.parent is None or grid.level.sort is not Sort.DYNAMIC:
+        raise TypeError(
+            f"this needs a dynamic node, or a field placed in one, but this node is {grid.level.sort.value}"
+        )
+    if len(indices := indices_in(index)) == len(grid.axes) != len(grid.parent.axes):
+        return split(grid, coordinates_in(grid, indices))[0]
+    return coordinates_in(grid.parent, indices)
+
+
+def is_active(node: Any, index: Any) -> bool:
+    """Whether this cell of a node or field is active. A dense one is if the sparse cell around it is."""
+    cells = _cells(node)
+    grid, cell = cells.grid, coordinates_in(cells.grid, indices_in(index))
+    while grid.parent is not None:
+        cell, digits = split(grid, cell)
+        if grid.sparse is grid:
+            is_set: bool = cells.of(grid).mask(cell, slot_of(grid.level, digits), 1) != 0
+            return is_set
+        grid = grid.parent
+    return True
+
+
+def activate(node: Any, index: Any) -> None:
+    """Makes this cell of a node or field active, with those around it."""
+    cells = _cells(node)
+    cells.cell(coordinates_in(cells.grid, indices_in(index)), activates=True)
+
+
+def deactivate(node: Any, index: Any) -> None:
+    """Makes this cell of a sparse node inactive, with all inside it. A dynamic node empties the list."""
+    cells = _cells(node)
+    grid, retired = cells.grid, cells.arrays.retired
+    if isinstance(node, Elements) or grid.sparse is not grid:
+        given = "a field" if isinstance(node, Elements) else f"a {grid.level.sort.value} one"
+        raise TypeError(f"only a pointer, bitmasked or dynamic node can deactivate a cell, not {given}")
+    if grid.level.sort is Sort.DYNAMIC:
+        cells.deactivate(_list_at(grid, index), None)
+    else:
+        parent, digits = split(grid, coordinates_in(grid, indices_in(index)))
+        cells.deactivate(parent, slot_of(grid.level, digits))
+    if retired is not None and not is_in_kernel():
+        device_of(retired).run(retired.upkeep())
+
+
+def append(field: Any, index: Any, value: Any) -> int:
+    """Adds to the list at this index of the other axes, and returns the position in it."""
+    elements = _elements(field)
+    cells = elements._node()
+    parent, scalars = _list_at(cells.grid, index), layout.scalars_for(elements.element, value)
+    slot: int = cells.append(parent)
+    place = FieldPlace(elements._layout, elements._arrays, joined(cells.grid.level, parent, slot))
+    place.store_all(layout.cells_of(elements.element), scalars)
+    return slot
+
+
+def length(field: Any, index: Any = ()) -> int:
+    """Of the list at this index of the other axes."""
+    cells = _cells(field)
+    count: int = cells.used_slots(_list_at(cells.grid, index))
+    return count
+
+
+def address(field: Any, index: Any) -> int:
+    """Where an element's first number, or its word, lies: in bytes from the start of the tree's memory.
+
+    The pool counts as following the rest. All inactive blocks lie at its start.
+    """
+    elements = _elements(field)
+    (grid, offset, _), arrays = elements._layout.first, elements._arrays
+    place = Cells(grid, arrays).cell(coordinates_in(grid, [*elements._row, *indices_in(index)])).at(offset)
+    is_pooled = any(each.level.hops for each in grid.path)
+    start = grid.path[0].level.size if is_pooled else 0
+    if isinstance(place, HostPlace):
+        return start + place.offset
+    assert isinstance(place, KernelPlace)
+    moved = cast(Number(place.offset, i32 if place.offset.type is I32 else i64), int)
+    total: int = moved + (place.displacement + (start if is_pooled else grid.origin))
+    return total

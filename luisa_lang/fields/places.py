@@ -1,0 +1,184 @@
+"""The place of an element that is sparse, quantized or taken apart.
+
+It holds no address, but finds one for each access: a read must not activate, and must see what a write has.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import convert, select
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
+from bytecode_frontend.values.places import Cell, KernelPlace, Parts, Place, Storage
+from lowering.ir.nodes import Atomic
+from luisa_lang.fields.cells import Arrays, Cells, Coordinates, moved, slot_of, split
+from luisa_lang.fields.control import either, when
+from luisa_lang.fields.drafts import Sort
+from luisa_lang.fields.layouts import Grid, Layout, Packed, Spot
+from luisa_lang.fields.words import Word
+from luisa_lang.library.atomics import Indirect, on_scalar
+from luisa_lang.types.layout import cells_of
+
+runs_natively(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class FieldPlace(Indirect):
+    layout: Layout
+    arrays: Arrays
+    coordinates: Coordinates
+    displacement: int = 0  # in the element, as it would lie in a buffer
+    shift: Number | None = None  # a further one, from a run-time index
+    end: int = 0  # of what that can reach
+
+    def at(self, displacement: int) -> FieldPlace:
+        return replace(self, displacement=self.displacement + displacement)
+
+    def indexed(self, offset: Any, extent: int | None) -> FieldPlace:
+        if not isinstance(offset, Number):
+            return self.at(int(offset))
+        if self.shift is not None:
+            return replace(self, shift=self.shift + offset)
+        return replace(self, shift=offset, end=self.displacement + (extent or 0))
+
+    # For the analysis of references
+
+    @property
+    def home(self) -> Storage | None:
+        return self._region(self.layout.first.grid)
+
+    @property
+    def identity(self) -> Hashable:
+        numbers = (*self.coordinates, self.shift)
+        return self.layout, self.displacement, *(x.ir if isinstance(x, Number) else x for x in numbers)
+
+    @property
+    def cells(self) -> list[Cell]:
+        if self.home is None:
+            return super().cells
+        cells: list[Cell] = []
+        for at, spot in self.layout.spots.items():
+            if at == self.displacement or self.displacement < at < self.end:
+                region = self._region(spot.grid)
+                assert region is not None
+                cells.append((region, _displacement(spot.grid) + spot.offset))
+        return cells
+
+    def _region(self, grid: Grid) -> Storage | None:
+        is_pooled = any(each.level.hops for each in grid.path)
+        place: Place = (self.arrays.pool if is_pooled else self.arrays.static)._place
+        return place.home
+
+    # Accesses
+
+    def load(self, kind: Kind) -> Any:
+        return self.load_all([(0, kind)])[0]
+
+    def store(self, kind: Kind, value: Any) -> None:
+        self.store_all([(0, kind)], [value])
+
+    def load_all(self, parts: Parts, **remark: Any) -> list[Any]:
+        if self._must_select():
+            return [self.at(at)._selected(kind) for at, kind in parts]
+        found, values = _Found(self, activates=False), dict[int, Any]()
+        for word, members in found.words(parts):
+            values |= zip(members.values(), word.load(members), strict=True)
+        return [values[at] if at in values else found.place(at).load(kind) for at, kind in parts]
+
+    def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
+        given = {at: convert(value, kind) for (at, kind), value in zip(parts, values, strict=True)}
+        if self._must_select():
+            for at, kind in parts:
+                for is_meant, place in self.at(at)._options(kind):
+                    when(is_meant, functools.partial(place.store, kind, given[at]))
+            return
+        found = _Found(self, activates=True)
+        for word, members in found.words(parts):
+            word.store({packed: given[at] for packed, at in members.items()})
+        for n, (at, kind) in enumerate(parts):
+            if not found.spot(at).packed:
+                found.place(at).store_all([(0, kind)], [given[at]], sources[n : n + 1])
+
+    def atomically(self, atomic: Atomic, parts: Parts, operands: list[list[Any]]) -> list[Any]:
+        found, olds = _Found(self, activates=atomic.kind != "load"), []
+        for (at, kind), row in zip(parts, operands, strict=True):
+            if self._must_select():
+                old = convert(0, kind)
+                for is_meant, place in self.at(at)._options(kind):
+                    old = either(is_meant, functools.partial(place._atomic, atomic, kind, row), old)
+            elif packed := found.spot(at).packed:
+                old = found.word(found.spot(at)).atomically(atomic, packed, row)
+            else:
+                old = on_scalar(atomic, kind, found.place(at), row)
+            olds.append(old)
+        return olds
+
+    def _atomic(self, atomic: Atomic, kind: Kind, operands: list[Any]) -> Any:
+        return self.atomically(atomic, [(0, kind)], [operands])[0]
+
+    # A run-time index, where the components are not evenly spaced
+
+    def _must_select(self) -> bool:
+        return self.shift is not None and not self.layout.is_whole and self.layout.stride is None
+
+    def _options(self, kind: Kind) -> Iterator[tuple[Any, FieldPlace]]:
+        for at, other in cells_of(self.layout.element):
+            if other is kind and self.displacement <= at < self.end:
+                yield self.shift == at - self.displacement, replace(self, displacement=at, shift=None, end=0)
+
+    def _selected(self, kind: Kind) -> Any:
+        value = convert(0, kind)
+        for is_meant, place in self._options(kind):
+            value = select(is_meant, place.load(kind), value)
+        return value
+
+
+def _displacement(grid: Grid) -> int:
+    """The constant part of the address that `Cells.cell` gives."""
+    if grid.parent is None:
+        return -grid.origin
+    return 0 if grid.level.hops else _displacement(grid.parent) + grid.level.offset + grid.level.header
+
+
+class _Found:
+    """The memory for one access. It goes down to each node once."""
+
+    def __init__(self, place: FieldPlace, activates: bool) -> None:
+        self._whole = place
+        self._cell = functools.cache(
+            lambda grid: Cells(grid, place.arrays).cell(place.coordinates, activates)
+        )
+
+    def spot(self, at: int) -> Spot:
+        return self._whole.layout.spots[self._whole.displacement + at]
+
+    def place(self, at: int) -> Place:
+        spot, layout, shift = self.spot(at), self._whole.layout, self._whole.shift
+        place = self._cell(spot.grid).at(spot.offset)
+        if shift is None:
+            return place
+        if layout.is_whole:
+            return place.indexed(shift, self._whole.end)
+        assert layout.stride is not None and isinstance(place, KernelPlace)
+        return moved(
+            place, shift // IR_TYPES[cells_of(layout.element)[0][1]].size, layout.stride, self._whole.end
+        )
+
+    def word(self, spot: Spot) -> Word:
+        assert spot.packed is not None
+        level, (_, digits) = spot.grid.level, split(spot.grid, self._whole.coordinates)
+        slot = slot_of(level, digits) if level.sort is Sort.QUANT_ARRAY else None
+        return Word(self._cell(spot.grid).at(spot.offset), spot.packed, slot)
+
+    def words(self, parts: Parts) -> Iterator[tuple[Word, dict[Packed, int]]]:
+        """Each word that holds some of these, and the displacement of each."""
+        members: dict[Spot, dict[Packed, int]] = defaultdict(dict)
+        for at, _ in parts:
+            if packed := (spot := self.spot(at)).packed:
+                members[spot._replace(packed=None)][packed] = at
+        return ((self.word(spot._replace(packed=next(iter(held)))), held) for spot, held in members.items())

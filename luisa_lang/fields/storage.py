@@ -1,0 +1,165 @@
+"""An allocated tree: its arrays, and the commands that list, clean and clear them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from bytecode_frontend.values.numbers import i32, u8
+from lowering.ir.nodes import Triple
+from luisa_lang.fields import teams, upkeep, visiting
+from luisa_lang.fields.cells import Arrays, HostCells
+from luisa_lang.fields.chunks import UNIT, Shelf
+from luisa_lang.fields.drafts import Draft
+from luisa_lang.fields.layouts import Grid
+from luisa_lang.fields.planning import Plan
+from luisa_lang.fields.teams import Group, Listing
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command, Domain, Tended, unwatched
+from luisa_lang.runtime.device import Device
+from luisa_lang.types.named import int3, uint4
+
+_MAX_THREADS_FOR_A_BLOCK = 1 << 12
+
+
+class Storage:
+    def __init__(self, plan: Plan, device: Device) -> None:
+        self.plan, self.device = plan, device
+        self.runner = Device("cpu") if device.name == "python" else device
+        """For the library's own work."""
+        self._static = device.create_buffer(u8, plan.size)
+        self._segments = {span.start: self._static[span.start : span.stop] for span in plan.segments}
+        self._pooled: tuple[Buffer[Any], ...] = plan.pool.allocate(device) if plan.pool.shelves else ()
+        self._sparse = [grid for grid in plan.grids.values() if grid.sparse is grid]
+        self._counts = device.create_buffer(i32, len(self._sparse))
+        self._listings: dict[Grid, tuple[Listing, list[Command]]] = {}
+        self._domains: dict[Grid, Domain] = {}
+        self._clearings: dict[Draft, list[Command]] = {}
+        self._tended = None
+        if self._pooled:  # it must not refer to this object, or the memory would wait for the cycle collector
+            plain = [self._plain(grid) for grid in self._sparse if grid.level.hops]
+            self._tended = Tended(self._pooled[2], functools.cache(functools.partial(_sweep, device, plain)))
+
+    def arrays(self, *grids: Grid) -> Arrays:
+        """What it takes to read and write their cells."""
+        is_pooled = any(each.level.hops for grid in grids for each in grid.path)
+        return Arrays(self._segments[grids[0].origin], *self._pooled[: 2 * is_pooled])
+
+    def cells(self, grid: Grid) -> HostCells:
+        """With what it takes to deactivate them too."""
+        return HostCells(grid, self._plain(grid).arrays._replace(retired=self._tended))
+
+    def _plain(self, grid: Grid) -> HostCells:
+        return HostCells(grid, Arrays(self._segments[grid.origin], *self._pooled))
+
+    @property
+    def used_bytes(self) -> int:
+        """Lists of blocks are counted in proportion to the pool."""
+        pool, extra = self.plan.pool, self.reserved_bytes - self._static.nbytes
+        if not self._pooled:
+            return self.reserved_bytes
+        return self._static.nbytes + extra * (pool.start + pool.taken_bytes(self._pooled[1])) // (
+            pool.start + pool.size
+        )
+
+    @property
+    def reserved_bytes(self) -> int:
+        listings = (listing.groups for listing, _ in self._listings.values())
+        return sum(array.nbytes for array in (self._static, *self._pooled, *listings))
+
+    def _listing(self, grid: Grid | None) -> tuple[Listing | None, list[Command]]:
+        """That of the nearest sparse node, and the commands that fill it."""
+        if grid is None or (grid := grid.sparse) is None:
+            return None, []
+        if grid not in self._listings:
+            assert grid.parent is not None
+            at, (parents, before) = self._sparse.index(grid), self._listing(grid.parent)
+            listing = Listing(
+                self.device.create_buffer(Group, teams.most_groups(grid)), self._counts[at : at + 1]
+            )
+            before = before or [unwatched(visiting.clear_listings(self._counts).dispatch(len(self._counts)))]
+            size = teams.size_for(self.device, grid.parent, teams.listers(grid))
+            command = visiting.list_active_cells(
+                HostCells(grid, self.arrays(grid)), parents, listing
+            ).dispatch(size)
+            self._listings[grid] = listing, [*before, unwatched(command)]
+        return self._listings[grid]
+
+    def domain(self, grid: Grid) -> Domain:
+        if grid not in self._domains:
+            (listing, before), shape = self._listing(grid), HostCells(grid, Arrays())
+            size = teams.size_for(self.device, grid, 1) if listing else teams.whole_size(grid)
+            walk = unwatched(visiting.visit_active_cells(shape, listing).dispatch(size))
+            x, y, z, *_ = *grid.shape, 1, 1, 1
+            self._domains[grid] = Domain(
+                (x, y, z), before, walk, functools.partial(_positions, shape, listing, size)
+            )
+        return self._domains[grid]
+
+    def clearing(self, node: Draft) -> list[Command]:
+        """The commands that deactivate all at and below a node."""
+        if node not in self._clearings:
+            is_sparse = node.sort.is_sparse
+            commands = self._clear(node) if is_sparse else [c for n in node.nodes() for c in self.clearing(n)]
+            self._clearings[node] = [*map(unwatched, commands)]
+        return self._clearings[node]
+
+    def _clear(self, node: Draft) -> list[Command]:
+        grid, shelves = self.plan.grids[node], tuple(self._shelves(node))
+        assert grid.parent is not None
+        cells, (parents, before) = HostCells(grid, self.arrays(grid)), self._listing(grid.parent)
+        size = teams.size_for(self.device, grid.parent, teams.clearers(grid))
+        commands = [*before, upkeep.clear_containers(cells, parents).dispatch(size)]
+        if shelves:
+            pool, books, retired = self._pooled
+            for shelf in shelves:
+                commands.append(
+                    upkeep.clean_all_blocks(_units(pool), books, shelf).dispatch(_team(self.device, shelf))
+                )
+            commands.append(upkeep.clear_shelves(books, retired, shelves).dispatch(1))
+        return commands
+
+    def _shelves(self, node: Draft) -> Iterator[Shelf]:
+        yield from (hop.shelf for hop in self.plan.grids[node].level.hops)
+        for inner in node.nodes():
+            yield from self._shelves(inner)
+
+    def run(self, commands: list[Command]) -> None:
+        """As an access by the host, which first waits for the kernels that use the tree."""
+        for array in (self._static, *self._pooled):
+            array.memory.wait()
+        self.runner.run(commands)
+
+
+def _positions(cells: HostCells, listing: Listing | None, size: Triple) -> Iterator[Triple]:
+    for z, y, x in itertools.product(*map(range, size[::-1])):
+        for i, j, k in visiting.positions(int3(x, y, z), int3(size), cells, listing):
+            yield int(i), int(j), int(k)
+
+
+def _units(pool: Buffer[Any]) -> Buffer[Any]:
+    return Buffer(uint4, pool.memory, (len(pool) // UNIT,), (UNIT,))
+
+
+def _team(device: Device, shelf: Shelf) -> tuple[int, int]:
+    width = min(shelf.block_bytes // UNIT, _MAX_THREADS_FOR_A_BLOCK)
+    return width, teams.rows_for(device, width, shelf.capacity)
+
+
+def _sweep(device: Device, nodes: list[HostCells]) -> list[Command]:
+    """The commands that make retired blocks free. Parents come before their children."""
+    _, pool, books, retired = nodes[0].arrays
+    commands, shelves = [], []
+    for cells in nodes:
+        for depth, hop in enumerate(cells.grid.level.hops):
+            shelves.append(hop.shelf)
+            size = _team(device, hop.shelf)
+            if hop.inside:
+                commands.append(upkeep.retire_inner_blocks(cells, depth).dispatch(size))
+            commands.append(
+                upkeep.clean_retired_blocks(_units(pool), books, retired, hop.shelf).dispatch(size)
+            )
+    commands.append(upkeep.free_retired_blocks(books, retired, tuple(shelves)).dispatch(1))
+    return [*map(unwatched, commands)]

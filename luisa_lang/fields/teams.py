@@ -1,0 +1,156 @@
+"""How threads share out the active cells of a node, and how many of those there can be."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+from bytecode_frontend.values.arithmetic import cast, ir_of
+from bytecode_frontend.values.context import current
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import i32, u32
+from lowering.cpu.numba_adapter import thread_count
+from lowering.ir.nodes import WARP_SIZE, Triple
+from lowering.visits import VISIT
+from luisa_lang.fields.cells import Coordinates, digits_of, joined
+from luisa_lang.fields.cells import divided as divided
+from luisa_lang.fields.drafts import Sort
+from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid
+from luisa_lang.runtime.device import Device
+from luisa_lang.types.named import int3
+from luisa_lang.types.struct import struct
+
+runs_natively(__name__)
+
+_GPU_THREADS = 1 << 19
+_ROWS_PER_CORE = 32
+_MOST_LISTERS = 1 << 12  # for all lists of a dynamic node together, unless there are more lists
+
+
+@struct
+class Group:
+    """Neighbouring slots of one container, with a bit for each that is active."""
+
+    parent: int3
+    first: i32
+    mask: u32
+
+
+class Listing(NamedTuple):
+    groups: Any
+    count: Any  # an array of one
+
+
+class Team(NamedTuple):
+    """A row of the dispatch takes on `groups` at a time."""
+
+    lanes: int  # for each group
+    groups: int
+
+
+def group_size(grid: Grid) -> int:
+    level = grid.level
+    return min(MASK_BITS, level.slots) if level.is_last and level.sort is not Sort.POINTER else 1
+
+
+def listers(grid: Grid) -> int:
+    """How many threads look through one container."""
+    groups = -(-grid.level.slots // group_size(grid))
+    if grid.parent is None or grid.level.sort is not Sort.DYNAMIC:
+        return groups
+    return max(min(groups, _MOST_LISTERS // most_cells(grid.parent)), 1)
+
+
+def clearers(grid: Grid) -> int:
+    """How many threads clear one container."""
+    assert grid.parent is not None
+    return max(min(grid.level.size // LINK_BYTES, _GPU_THREADS // team(grid.parent, 1).lanes), 1)
+
+
+def most_cells(grid: Grid) -> int:
+    level = grid.level
+    cells = level.slots * (most_cells(grid.parent) if grid.parent else 1)
+    return min(cells, level.hops[-1].shelf.capacity * level.chunk) if level.hops else cells
+
+
+def most_groups(grid: Grid) -> int:
+    assert grid.parent is not None
+    size, containers = group_size(grid), most_cells(grid.parent)
+    return min(containers * -(-grid.level.slots // size), most_cells(grid) // size + containers * (size > 1))
+
+
+def _axes_in_memory(grid: Grid) -> list[int]:
+    """The last varies fastest."""
+    return [*dict.fromkeys(axis for each in grid.path[::-1] for axis in each.level.axes[::-1])][::-1]
+
+
+def _inner(grid: Grid) -> list[int]:
+    """How many cells lie in each of the nearest sparse node, along those axes."""
+    outer = grid.sparse.extent if grid.sparse else (1, 1, 1)
+    return [grid.extent[axis] // outer[axis] for axis in _axes_in_memory(grid)]
+
+
+def team(grid: Grid, turns: int) -> Team:
+    lanes = (group_size(grid.sparse) if grid.sparse else 1) * math.prod(_inner(grid)) * turns
+    return Team(lanes, max(WARP_SIZE // lanes, 1) if grid.sparse else 1)
+
+
+def rows_for(device: Device, width: int, most: int) -> int:
+    """Enough rows of so many threads to fill the device."""
+    rows = (
+        1
+        if device.name == "python"
+        else _GPU_THREADS // width
+        if device._gpu
+        else _ROWS_PER_CORE * thread_count()
+    )
+    return max(min(rows, most), 1)
+
+
+def size_for(device: Device, grid: Grid, turns: int) -> Triple:
+    lanes, groups = team(grid, turns)
+    most = -(-most_groups(grid.sparse) // groups) if grid.sparse else 1
+    return lanes * groups, rows_for(device, lanes * groups, most), 1
+
+
+def is_in(grid: Grid, turns: int, group: Any, lane: Any) -> Any:
+    assert grid.sparse is not None
+    bit, _ = divided(lane, math.prod(_inner(grid)) * turns)
+    return group_size(grid.sparse) == 1 or group.mask >> cast(bit, u32) & 1 != 0
+
+
+def cell_in(grid: Grid, turns: int, group: Any, lane: Any) -> tuple[Coordinates, Any]:
+    """The cell that a lane has in a group, and its turn there."""
+    inner, cell = _inner(grid), [0, 0, 0]
+    if grid.sparse and group_size(grid.sparse) > 1:
+        bit, *digits, turn = digits_of(lane, [MASK_BITS, *inner, turns])
+    else:
+        bit, *digits, turn = 0, *digits_of(lane, [*inner, turns])
+    if grid.sparse:
+        assert grid.sparse.parent is not None
+        parent = [x if n > 1 else 0 for x, n in zip(group.parent, grid.sparse.parent.extent, strict=True)]
+        cell = list(joined(grid.sparse.level, parent, group.first + bit))
+    for axis, extent, digit in zip(_axes_in_memory(grid), inner, digits, strict=True):
+        cell[axis] = cell[axis] * extent + digit
+    return tuple(cell), turn
+
+
+def position_of(grid: Grid, cell: Coordinates) -> tuple[Any, ...]:
+    return (*(cell[axis] for axis in grid.axes), 0, 0, 0)[:3]
+
+
+def whole_size(grid: Grid) -> Triple:
+    """A thread for every cell, with x along the axis that varies fastest in memory."""
+    x, y, z, *_ = *(grid.extent[axis] for axis in _axes_in_memory(grid)[::-1]), 1, 1, 1
+    return x, y, z
+
+
+def in_memory_order(grid: Grid, thread: Any) -> tuple[Any, ...]:
+    """The position of such a thread."""
+    cell = dict(zip(_axes_in_memory(grid)[::-1], thread, strict=False))
+    return position_of(grid, [cell.get(axis) for axis in range(3)])
+
+
+def visit(position: tuple[Any, ...]) -> None:
+    """Here runs the kernel that is dispatched."""
+    current().builder.call(VISIT, [], [ir_of(cast(index, i32)) for index in position])

@@ -1,0 +1,42 @@
+"""The kernels behind a field's `numpy`, `copy_from` and `fill`."""
+
+from typing import Any
+
+from luisa_lang.fields.cells import UNSIGNED
+from luisa_lang.library.elementwise import bitcast
+from luisa_lang.runtime.kernel import kernel
+from luisa_lang.threads import dispatch_id
+from luisa_lang.types.layout import cells_of, scalars_for, size_of
+
+
+def _index(field: Any) -> tuple[Any, ...]:
+    """The dispatch has the field's shape, reversed."""
+    return tuple(dispatch_id())[: field.ndim][::-1]
+
+
+def _is_not_zero(element: Any, value: Any) -> Any:
+    found = False
+    for (_, kind), scalar in zip(cells_of(element), scalars_for(element, value), strict=True):
+        found |= scalar if kind is bool else bitcast(UNSIGNED[size_of(kind)], scalar) != 0
+    return found
+
+
+@kernel
+def read_field(field: Any, out: Any) -> None:
+    out[_index(field)] = field[_index(field)]
+
+
+@kernel
+def write_field(field: Any, source: Any, is_sparse: bool) -> None:
+    index = _index(field)
+    if (
+        not is_sparse
+        or _is_not_zero(field.element, source[index])
+        or _is_not_zero(field.element, field[index])
+    ):
+        field[index] = source[index]
+
+
+@kernel
+def fill_field(field: Any, value: Any) -> None:
+    field[tuple(dispatch_id())[: field.ndim]] = value

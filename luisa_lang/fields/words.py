@@ -1,0 +1,108 @@
+"""Reads and writes quantized numbers in a word that other threads may be writing too."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import cast
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import Number, i32, i64
+from bytecode_frontend.values.places import KernelPlace, Place
+from lowering.ir.nodes import Atomic
+from lowering.ir.types import I32
+from luisa_lang.fields.cells import UNSIGNED
+from luisa_lang.fields.codecs import low_bits, unsigned_for
+from luisa_lang.fields.control import until_it_holds, when
+from luisa_lang.fields.layouts import Packed
+from luisa_lang.library.atomics import UPDATES, on_scalar, uninterrupted
+
+runs_natively(__name__)
+
+_RELAXED = Atomic("exchange")
+
+
+class Word:
+    """In a quant_array, `slot` says which of the word's cells is meant."""
+
+    def __init__(self, place: Place, packed: Packed, slot: Any = None) -> None:
+        self._place, self._cell_bits, self._has_one_cell = place, packed.cell_bits, slot is None
+        self._stored, self._kind = UNSIGNED[packed.word_bits // 8], unsigned_for(packed.word_bits)
+        self._shift = cast(0 if slot is None else slot * packed.cell_bits, self._kind)
+
+    def load(self, wanted: Iterable[Packed]) -> list[Any]:
+        cell = cast(self._place.load(self._stored), self._kind) >> self._shift
+        return [_decoded(cell, packed)[packed.member] for packed in wanted]
+
+    def store(self, values: Mapping[Packed, Any]) -> None:
+        groups = {packed._replace(member=0) for packed in values}
+        if sum(len(group.codec.types) for group in groups) > len(values):  # others share an exponent
+            self._change(lambda cell: self._replaced(cell, values), _RELAXED)
+        elif self._has_one_cell and sum(group.codec.bits for group in groups) == self._cell_bits:
+            self._place.store(self._stored, self._replaced(cast(0, self._kind), values))
+        elif isinstance(self._place, KernelPlace):
+            self._flip(lambda cell: self._replaced(cell, values))
+        else:
+            self._change(lambda cell: self._replaced(cell, values), _RELAXED)
+
+    def atomically(self, atomic: Atomic, packed: Packed, operands: list[Any]) -> Any:
+        def changed(cell: Any) -> Any:
+            old = _decoded(cell, packed)[packed.member]
+            return self._replaced(cell, {packed: UPDATES[atomic.kind](old, *operands)})
+
+        return _decoded(self._change(None if atomic.kind == "load" else changed, atomic), packed)[
+            packed.member
+        ]
+
+    def _replaced(self, cell: Any, values: Mapping[Packed, Any]) -> Any:
+        for group in dict.fromkeys(packed._replace(member=0) for packed in values):
+            members = [group._replace(member=n) for n in range(len(group.codec.types))]
+            olds = members if values.keys() >= {*members} else _decoded(cell, group)
+            code = group.codec.encode([values.get(*pair) for pair in zip(members, olds, strict=True)])
+            mask = cast((1 << group.codec.bits) - 1 << group.shift, self._kind)
+            cell = cell & ~mask | cast(code, self._kind) << group.shift
+        return cell
+
+    def _flip(self, change: Callable[[Any], Any]) -> None:
+        """Clears and sets only the bits that differ. Unlike a swap of the word, it never has to try again."""
+        place, shift = self._for_atomics()
+        old = place.load(self._kind) >> shift
+        new = change(old)
+        cleared, raised = (old & ~new) << shift, (new & ~old) << shift
+        when(cleared != 0, lambda: on_scalar(Atomic("and"), self._kind, place, [~cleared]))
+        when(raised != 0, lambda: on_scalar(Atomic("or"), self._kind, place, [raised]))
+
+    def _change(self, change: Callable[[Any], Any] | None, atomic: Atomic) -> Any:
+        """In one step. Gives the cell as it was."""
+
+        def changed(word: Any, shift: Any) -> Any:
+            assert change is not None
+            return word ^ (word >> shift ^ change(word >> shift)) << shift
+
+        if not isinstance(self._place, KernelPlace):
+            with uninterrupted(atomic.order):
+                old = cast(self._place.load(self._stored), self._kind)
+                if change:
+                    self._place.store(self._stored, changed(old, self._shift))
+            return old >> self._shift
+        (place, shift), swap = self._for_atomics(), atomic._replace(kind="compare_exchange")
+        if change is None:
+            return on_scalar(atomic, self._kind, place, []) >> shift
+        old = until_it_holds(
+            place.load(self._kind), lambda old: on_scalar(swap, self._kind, place, [old, changed(old, shift)])
+        )
+        return old >> shift
+
+    def _for_atomics(self) -> tuple[Place, Any]:
+        """They need 32 bits, so a narrower word is taken as part of the one around it."""
+        place = self._place
+        assert isinstance(place, KernelPlace)
+        if self._stored is self._kind:
+            return place, self._shift
+        past = Number(place.offset, i32 if place.offset.type is I32 else i64) + place.displacement % 4 & 3
+        return place.indexed(-past, 4), self._shift + cast(past * 8, self._kind)
+
+
+def _decoded(cell: Any, packed: Packed) -> list[Any]:
+    bits = packed.codec.bits
+    return packed.codec.decode(cast(low_bits(cell >> packed.shift, bits), unsigned_for(bits)))
