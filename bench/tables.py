@@ -21,6 +21,8 @@ SECTIONS = {
     "avx2": ("Without AVX-512", OURS, "Numba", "speed-up"),
     "bandwidth": ("Memory bandwidth", OURS, "a copy of as many bytes", "share of its bandwidth"),
     "libraries": ("Patterns, algorithms and shared memory", OURS, "rival", "speed-up"),
+    "fields": ("Fields", OURS, "rival", "speed-up"),
+    "fields-memory": ("The memory of fields", OURS, "rival", "saving"),
     "launching": ("Launching", OURS, "rival", "speed-up"),
     "compiling": ("Compiling", OURS, "rival", "speed-up"),
     "growth-time": ("Compile time, by statements in a kernel", "at that size", "at ten times it", "growth"),
@@ -53,6 +55,7 @@ def _target_lines(comparison: Comparison, target: str) -> Iterator[str]:
             if names := [name for name, its in comparison.programs.items() if its == section]:
                 table += _mean_and_worst(rows, names)
             yield from _markdown(table)
+            yield from (line for row in rows if row.note for line in (row.note, ""))
 
 
 def speed_ups(rows: list[Row]) -> dict[str, dict[str, float | None]]:

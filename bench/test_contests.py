@@ -4,10 +4,12 @@ import pytest
 
 from bench.comparison import Row
 from bench.contests import CONTESTS, checked
+from bench.fields import FIELDS
 from bench.installed import installed_version
 from bench.overheads import BANDWIDTH, COMPILING, LAUNCHING
 
 SECTIONS = {"bandwidth": BANDWIDTH, "launching": LAUNCHING, "compiling": COMPILING, "libraries": CONTESTS}
+SECTIONS |= {"fields": FIELDS}
 CASES = [
     (section, target, name)
     for target in ("cpu", "cuda")

@@ -128,6 +128,12 @@ class Program:
         return frozenset(item for item in self.inputs if isinstance(item, Region)) - self.written
 
     @cached_property
+    def adds_floats(self) -> bool:
+        """Atomically."""
+        atomics = (node for node in instructions(self.module.entry) if node.op is ops.ATOMIC)
+        return any(node.type.is_float and node.attr.atomic.kind == "add" for node in atomics)
+
+    @cached_property
     def _prover(self) -> tuple[Prover, list[tuple[int, Input]]]:
         prover = Prover(self._inlined, self.options.block)
         inputs = enumerate(self.inputs)

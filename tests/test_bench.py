@@ -6,9 +6,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from bench import report
+from bench import contests, report
 from bench.comparison import Comparison, Row
-from bench.contests import CONTESTS, checked
+from bench.contests import checked
+from bench.fields import FIELDS
 from bench.installed import installed_version
 from bench.rivals import FIVE
 from bench.tables import lines
@@ -140,6 +141,9 @@ def test_a_page_without_its_markers_is_left_alone(rewrite, tmp_path, text):
 
 def test_the_manual_has_the_markers():
     assert report.END in report.PAGE.read_text("utf-8").partition(report.BEGIN)[2]
+
+
+CONTESTS = contests.CONTESTS | FIELDS
 
 
 @pytest.mark.parametrize("name", [name for name, contest in CONTESTS.items() if "tiny" in contest.sizes])

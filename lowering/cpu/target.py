@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from lowering.cpu import numba_adapter
 from lowering.cpu.widths import native_lanes
 from lowering.facts import Facts
 from lowering.ir import ops
@@ -63,6 +64,27 @@ class CpuTarget(Target):
         elif kind in ("min", "max") and not type.is_signed:
             kind = "u" + kind
         return out.value(f"atomicrmw {kind} {pointer}, {args[0]} {order}", type)
+
+    def adds_at_once(self, type: Type, count: int, alignment: int) -> bool:
+        """Adding a float takes a compare-and-swap anyway, and a wide one costs little more."""
+        sizes = (8, 16) if "cx16" in numba_adapter.features() else (8,)
+        return type.is_float and count > 1 and count * type.size in sizes and alignment >= count * type.size
+
+    def add_at_once(self, out: Writer, pointer: str, addend: Operand) -> None:
+        size, top, done = addend.lanes * addend.type.size, out.fresh("retry"), out.fresh("done")
+        pointer, word = "ptr " + pointer.rpartition(" ")[2], f"i{8 * size}"
+        out.goto(top)
+        out.start(top)
+        # Should this load be torn, the swap fails.
+        old = out.value(
+            f"load volatile {addend.type_name}, {pointer}, align {size}", addend.type, addend.lanes
+        )
+        expected, new = (out.name(f"bitcast {x} to {word}") for x in (old, out.binary("fadd", old, addend)))
+        pair = out.name(
+            f"cmpxchg {pointer}, {word} {expected}, {word} {new} monotonic monotonic, align {size}"
+        )
+        out.do(f"br i1 {out.name(f'extractvalue {{{word}, i1}} {pair}, 1')}, label {done}, label {top}")
+        out.start(done)
 
     def fence(self, out: Writer, atomic: Atomic) -> None:
         out.do(f"fence {_ordering(atomic)}")

@@ -1,6 +1,6 @@
 """What the shared emitter needs to know of a GPU."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from lowering.facts import Facts
 from lowering.ir import ops
@@ -76,7 +76,8 @@ class CudaTarget(Target):
     def adds_at_once(self, type: Type, count: int, alignment: int) -> bool:
         return self._capability >= (9, 0) and type is F32 and count in (2, 4) and alignment >= 4 * count
 
-    def add_at_once(self, out: Writer, pointer: str, values: Sequence[Operand]) -> None:
+    def add_at_once(self, out: Writer, pointer: str, addend: Operand) -> None:
+        values = [out.lane(addend, f"i32 {index}") for index in range(addend.lanes)]
         sources = ", ".join(f"${index + 1}" for index in range(len(values)))
         code = f"red.relaxed.gpu.global.add.v{len(values)}.f32 [$0], {{{sources}}};"
         passed = ", ".join([pointer, *map(str, values)])

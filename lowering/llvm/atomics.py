@@ -1,5 +1,7 @@
 """Atomic operations, which a gang does lane by lane."""
 
+from collections.abc import Callable
+
 from lowering.ir import ops
 from lowering.ir.nodes import Atomic, Instr
 from lowering.ir.types import I64
@@ -8,7 +10,7 @@ from lowering.llvm.gang import Gang
 from lowering.llvm.interleaving import Interleaving
 from lowering.llvm.memory import scalar_pointer
 from lowering.llvm.runs import Run, positions
-from lowering.llvm.text import Operand, constant, type_name
+from lowering.llvm.text import Operand, Writer, constant, type_name
 from lowering.passes.alignment import alignment
 
 
@@ -17,15 +19,14 @@ def atomic(gang: Gang, run: Run) -> list[Operand]:
     is_dense = positions(run)[-1] == len(run) - 1
     if first.attr.region in target.facts.private:
         for part in [run] if is_dense else [[node] for node in run]:
-            _add_privately(gang, part)
+            _add_vectors(gang, part, _add_privately)
     elif (
         is_dense
         and first.attr.atomic == Atomic("add")
         and gang.used.isdisjoint(run)
         and target.adds_at_once(first.type, len(run), alignment(first, target.facts.aligned))
     ):
-        pointer = _pointer(gang, first, gang.held(first.args[0]))
-        target.add_at_once(gang.out, pointer, [gang.held(node.args[1]) for node in run])
+        _add_vectors(gang, run, target.add_at_once)
     else:
         return [_in_each_lane(gang, node) for node in run]
     return [constant(node.type, 0, gang.width) for node in run]  # nothing reads them
@@ -42,21 +43,22 @@ def _in_each_lane(gang: Gang, node: Instr) -> Operand:
     return gang.lane_by_lane(node.type, one_thread, *map(gang.vector, node.args))
 
 
-def _add_privately(gang: Gang, run: Run) -> None:
-    """No other worker sees this memory, so each lane makes one plain addition of a short vector."""
+def _add_privately(out: Writer, pointer: str, addend: Operand) -> None:
+    """No other worker sees this memory."""
+    pointer, size = "ptr " + pointer.rpartition(" ")[2], addend.type.size
+    old = out.value(f"load {addend.type_name}, {pointer}, align {size}", addend.type, addend.lanes)
+    out.do(f"store {RULES[ops.ADD](out, old, addend)}, {pointer}, align {size}")
+
+
+def _add_vectors(gang: Gang, run: Run, add: Callable[[Writer, str, Operand], None]) -> None:
+    """Each lane makes one addition of a short vector."""
     out, type, count = gang.out, run[0].type, len(run)
     kind, addends = type_name(type, count), [node.args[1] for node in run]
-
-    def add(offset: Operand, addend: Operand) -> None:
-        pointer = "ptr " + _pointer(gang, run[0], offset).rpartition(" ")[2]
-        old = out.value(f"load {kind}, {pointer}, align {type.size}", type, count)
-        out.do(f"store {RULES[ops.ADD](out, old, addend)}, {pointer}, align {type.size}")
-
     if gang.width == 1:
-        for node in run:
-            pointer = _pointer(gang, node, gang.held(node.args[0]))
-            old = out.value(f"load {type_name(type)}, {pointer}", type)
-            out.do(f"store {RULES[ops.ADD](out, old, gang.held(node.args[1]))}, {pointer}")
+        whole = gang.held(addends[0]) if count == 1 else Operand("undef", type, count)
+        for index, value in enumerate(addends if count > 1 else ()):
+            whole = out.value(f"insertelement {whole}, {gang.held(value)}, i32 {index}", type, count)
+        add(out, _pointer(gang, run[0], gang.held(run[0].args[0])), whole)
         return
     is_uniform = count == 1 and gang.lanes.stride(addends[0]) == 0
     table = out.allocate(f"{type_name(type)}, i32 {gang.width * count}", 64)
@@ -79,5 +81,5 @@ def _add_privately(gang: Gang, run: Run) -> None:
 
     with gang.each_batch() as lanes:
         # All are fetched first: a load of what was just spilled waits for the stores before it.
-        for operands in [(gang.fetch(offsets, lane), addend(lane)) for lane in lanes]:
-            add(*operands)
+        for offset, values in [(gang.fetch(offsets, lane), addend(lane)) for lane in lanes]:
+            add(out, _pointer(gang, run[0], offset), values)

@@ -77,7 +77,7 @@ class Target(ABC):
         """Whether one relaxed atomic can add to so many neighbouring numbers."""
         return False
 
-    def add_at_once(self, out: Writer, pointer: str, values: Sequence[Operand]) -> None:
+    def add_at_once(self, out: Writer, pointer: str, addend: Operand) -> None:
         raise NotImplementedError
 
     @abstractmethod

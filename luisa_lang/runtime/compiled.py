@@ -96,7 +96,8 @@ class Compiled:
         )
 
     def for_cpu(self, facts: Facts) -> CpuKernel:
-        width, facts = settings.simd_width, facts._replace(aligned=frozenset(), is_large=False)
+        aligned = facts.aligned if self.program.adds_floats else frozenset()  # nothing else gains from it
+        width, facts = settings.simd_width, facts._replace(aligned=aligned, is_large=False)
         if width is not None and width not in WIDTHS:
             raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {width!r}")
         return self.build(
