@@ -82,7 +82,9 @@ def test_the_api_page_has_every_public_name():
     assert public - names_in_code(DOCS / "api.md") == set()
 
 
-@pytest.mark.parametrize("layer", [lc.patterns, lc.algorithms, cooperation], ids=lambda layer: layer.__name__)
+@pytest.mark.parametrize(
+    "layer", [lc.patterns, lc.algorithms, lc.fields, cooperation], ids=lambda layer: layer.__name__
+)
 def test_each_layer_has_a_page_with_its_names(layer):
     for page in (f"{layer.__name__.rpartition('.')[2]}.md", "api.md"):
         assert set(layer.__all__) - names_in_code(DOCS / page) == set(), page
