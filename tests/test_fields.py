@@ -126,6 +126,12 @@ def test_the_reference_rules_hold(layout):
         field[i] = 2
         out[0] = old.x
 
+    @lc.kernel
+    def swap():
+        field[1], field[2] = field[2], field[1]
+
+    with pytest.warns(lc.KernelWarning, match="replaced"):
+        swap()
     with pytest.raises(lc.CompileError, match=r"lc\.copy"):
         stale(np.zeros(1))
     with pytest.warns(lc.KernelWarning, match="replaced"):
@@ -222,6 +228,15 @@ def test_arrays_go_in_and_come_out(device, element):
     )
     with pytest.raises(ValueError, match="shape"):
         field.copy_from(data[1:])
+
+
+def test_a_field_in_the_padding_of_a_struct_is_left_alone(device):
+    root, particles, other = F.Root(), F.field(Particle), F.field(lc.u8)
+    flag, *rest = map(particles.component, Particle.__match_args__)
+    root.dense("i", 2).place(flag, other, *rest)
+    root.allocate(device)
+    other[0], particles[0] = 5, Particle(1)
+    assert other[0] == 5
 
 
 def test_rows_loops_and_functions(device):
@@ -372,6 +387,13 @@ MISUSES = [
         ValueError,
         "one tree",
     ),
+    (use(lambda root, field: lc.kernel(lambda: None)().dispatch(field)), TypeError, r"field\.active\(\)"),
+    (
+        use(lambda root, field: lc.kernel(lambda: field.component(lc.dispatch_id().x))()),
+        lc.CompileError,
+        "compile time",
+    ),
+    (use(lambda root, field: lc.kernel(lambda: field[0].append(1))()), lc.CompileError, "F.append"),
     (place_twice, ValueError, "only once"),
     (place_a_part, RuntimeError, "only some components"),
     (place_unequally, ValueError, "same axes and shape"),

@@ -22,7 +22,7 @@ def store_and_read(field, values, out):
 
 def stored(device, type, values, components=None, **options):
     """What is read back, in the same kernel and in a later one. Another field lies below it in the word."""
-    root, field, word = F.Root(), F.field(type, components), F.BitpackedFields(64)
+    root, field, word = F.Root(), F.field(type, components=components), F.BitpackedFields(64)
     if type.bits * (components or 1) < 60:
         word.place(F.field(Q.int(3)))
     root.dense("i", len(values)).place(word.place(field, **options))
@@ -127,7 +127,7 @@ def test_threads_that_write_neighbours_in_a_word_lose_nothing(device, word):
     root, cells, pair, byte = (
         F.Root(),
         F.field(Q.int(2, signed=False)),
-        F.field(Q.int(word // 2), 2),
+        F.field(Q.int(word // 2), components=2),
         F.field(lc.u8),
     )
     root.pointer("i", 2).dense("i", count // word).quant_array("i", word // 2, word).place(cells)
@@ -188,14 +188,18 @@ def test_sizes():
 @pytest.mark.parametrize(
     ("action", "error", "cause"),
     [
-        (lambda: F.BitpackedFields(32).place(F.field(Q.int(11), 3)), ValueError, "need 33 bits.* 32"),
+        (
+            lambda: F.BitpackedFields(32).place(F.field(Q.int(11), components=3)),
+            ValueError,
+            "need 33 bits.* 32",
+        ),
         (
             lambda: F.BitpackedFields(8).place(F.field(Q.int(5))).place(F.field(Q.int(5))),
             ValueError,
             "need 10 bits",
         ),
         (
-            lambda: F.BitpackedFields().place(F.field(Q.float(6, 9), 3), shared_exponent=True),
+            lambda: F.BitpackedFields().place(F.field(Q.float(6, 9), components=3), shared_exponent=True),
             ValueError,
             "need 33",
         ),
@@ -216,3 +220,30 @@ def test_sizes():
 def test_misuse_is_named(action, error, cause):
     with pytest.raises(error, match=cause):
         action()
+
+
+def test_an_atomic_on_a_vector_changes_its_shared_exponent_once(device):
+    root, vector = F.Root(), F.field(Q.float(5, 9), components=3)
+    root.dense("i", 1).place(F.BitpackedFields().place(vector, shared_exponent=True))
+    root.allocate(device)
+    vector[0] = 1024, 2048, 3072
+
+    @lc.kernel
+    def replace():
+        assert lc.atomic_exchange(vector, 0, (0.125, 0.25, 0.375)).z == 3072
+
+    device.run(replace().dispatch(1))
+    assert tuple(vector[0]) == (0.125, 0.25, 0.375)
+
+
+def test_one_of_several_racing_stores_wins(compiled_device):
+    root, owner = F.Root(), F.field(Q.int(12))
+    root.dense("i", 1).place(F.BitpackedFields().place(owner, F.field(Q.int(3))))
+    root.allocate(compiled_device)
+
+    @lc.kernel
+    def claim():
+        owner[0] = lc.dispatch_id().x % 8 * 100
+
+    compiled_device.run(claim().dispatch(64))
+    assert owner[0] % 100 == 0

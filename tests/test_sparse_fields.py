@@ -177,6 +177,74 @@ def test_another_fault_leaves_no_cell_locked(compiled_device, nesting):
         blocks.deactivate_all()
 
 
+@each_nesting
+def test_blocks_that_a_faulting_kernel_deactivates_are_freed(device, nesting):
+    _, blocks, field = grid(device, nesting, pool_bytes=2048)
+
+    @lc.kernel
+    def drop_and_fail(row):
+        F.deactivate(blocks, (row, 0))
+        assert field[0, 0] == 9
+
+    for row in [*range(8)] * 2:
+        device.run(fill_rows(field, row * 8, 1).dispatch(8, 8))
+        with pytest.raises(AssertionError):
+            device.run(drop_and_fail(row).dispatch(1))
+    assert not field.numpy().any()
+
+
+def test_no_link_survives_when_an_inner_node_is_cleared(compiled_device):
+    """A write that races with deactivation can leave a link in an inactive cell."""
+    root, field = F.Root(), F.field(lc.i32)
+    masks = root.bitmasked("i", 64)
+    blocks = masks.pointer("i", 4)
+    blocks.dense("i", 4).place(field)
+    root.allocate(compiled_device)
+
+    @lc.kernel
+    def race():
+        n = lc.dispatch_id().x
+        field[n // 2 * 4 % 1024] = 1
+        if n % 2:
+            F.deactivate(masks, n // 8 % 64)
+        field[n // 2 * 4 % 1024] = 1
+
+    for _ in range(20):
+        compiled_device.run(race().dispatch(1 << 14))
+        F.activate(blocks, 0)
+        field._arrays.static[0] = 0  # the race's outcome for certain: the first masks are cleared
+        blocks.deactivate_all()
+        field.copy_from(np.arange(1, 1025))
+        assert (field.numpy() == np.arange(1, 1025)).all()
+
+
+def test_a_failed_append_on_the_host_adds_nothing(device):
+    root, field = F.Root(), F.field(lc.i32)
+    root.dynamic("i", 10**6, chunk=32).place(field)
+    root.allocate(device, pool_bytes=1024)
+    with pytest.raises(MemoryError):
+        for n in range(1000):
+            F.append(field, (), 7)
+    assert F.length(field) == n > 0 and field.active_items()[1].tolist() == [7] * n
+
+
+def test_cells_without_memory_before_the_end_of_a_list_are_visited(compiled_device):
+    root, field = F.Root(), F.field(lc.i32)
+    root.dynamic("i", 10**6, chunk=32).place(field)
+    root.allocate(compiled_device, pool_bytes=1024)
+    field[-1] = 1
+    assert count_active(compiled_device, field) == 10**6
+
+
+def test_active_items_of_a_field_too_large_for_an_array(device):
+    root, field = F.Root(), F.field(lc.float2)
+    root.pointer("ij", 16).pointer("ij", 16).bitmasked("ij", 16).place(field)
+    assert root.allocate(device) and field.active_items()[0].shape == (0, 2)
+    field[4000, 7], field[3, 900] = (1, 2), (3, 4)
+    indices, values = field.active_items()
+    assert (indices.tolist(), values.tolist()) == ([[3, 900], [4000, 7]], [[3, 4], [1, 2]])
+
+
 def test_memory_follows_the_active_cells(device):
     root, field = F.Root(), F.field(lc.float4)
     root.pointer("ijk", 32).pointer("ijk", 16).dense("ijk", 8).place(field)

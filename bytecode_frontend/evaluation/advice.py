@@ -36,7 +36,7 @@ def no_attribute(value: object, name: str) -> CompileError:
     fields = list(getattr(value, "__match_args__", ()))
     fix = ""
     if isinstance(value, KernelArray):
-        fix = "In a kernel it has elements, len(...), .shape, .ndim, .size and .dtype. Write a loop."
+        fix = value.attribute_advice
     elif fields:
         close = difflib.get_close_matches(name, fields, 1)
         fix = f"Did you mean `{close[0]}`?" if close else f"Its fields are {', '.join(fields)}."

@@ -179,6 +179,8 @@ class KernelPlace(Place):
 
     @property
     def identity(self) -> Hashable:
+        if isinstance(self.offset, Const):
+            return None, self.offset.value + self.displacement
         return self.offset, self.displacement
 
     def at(self, displacement: int) -> KernelPlace:
@@ -401,6 +403,7 @@ class KernelArray(Indexable, Symbolic):
     host_type: ClassVar[type]  # its class when CPython runs the kernel
     type_name = "array"
     advice = "A thread works on elements, not on whole arrays: write a[i]."
+    attribute_advice = "In a kernel it has elements, len(...), .shape, .ndim, .size and .dtype. Write a loop."
 
     def describe(self) -> str:
         return "an array"

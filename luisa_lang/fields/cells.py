@@ -216,7 +216,7 @@ class Cells:
         level, (word, bit) = self.grid.level, self._bit(container, slot)
         cell = moved(container.at(level.header), slot, level.cell_size)
         self.unlink(cell, level.inside)
-        zero(cell, level.cell_size, level.cell_alignment)
+        _zero(cell, level.cell_size, level.cell_alignment)
         _relaxed("and", word, ~bit, u32)  # last, so that it holds zeros even if the thread is stopped
 
     def unlink(
@@ -225,10 +225,7 @@ class Cells:
         """Retires the blocks that these links lead to. So many threads take turns."""
 
         def one(links: Links, number: Any) -> None:
-            link = place.at(links.offset)
-            digits = digits_of(number, [count for count, _ in links.repeats])
-            for digit, (_, stride) in zip(digits, links.repeats, strict=True):
-                link = moved(link, digit, stride, stride)
+            link = _nth(place.at(links.offset), links.repeats, number)
             chunks.unlink(_Link._at(link), self.arrays.retired, links.shelf, is_contested)
 
         for links in runs:
@@ -236,12 +233,25 @@ class Cells:
                 turn, math.prod(count for count, _ in links.repeats), turns, functools.partial(one, links), 1
             )
 
+    def clear_containers(self, block: Any, turn: Any, turns: Any) -> None:
+        """All of them in a block, or in the root's cell."""
+        offset, repeats, _ = self.grid.containers
+        first = (self.arrays.static._place if block is None else self.block(block)).at(offset)
+        words = (*repeats, (self.grid.level.size // LINK_BYTES, LINK_BYTES))
+        _spread(turn, self.grid.container_words, turns, lambda n: _nth(first, words, n).store(u32, 0), 1)
 
-def zero(place: Place, size: int, width: int, turn: Any = 0, turns: Any = 1) -> None:
+
+def _nth(place: Place, repeats: Sequence[tuple[int, int]], number: Any) -> Place:
+    for digit, (_, stride) in zip(digits_of(number, [count for count, _ in repeats]), repeats, strict=True):
+        place = moved(place, digit, stride, stride)
+    return place
+
+
+def _zero(place: Place, size: int, width: int) -> None:
     def one(number: Any) -> None:
         moved(place, number, width, size).store(UNSIGNED[width], 0)
 
-    _spread(turn, size // width, turns, one, _MAX_UNROLLED)
+    _spread(0, size // width, 1, one, _MAX_UNROLLED)
 
 
 def _spread(turn: Any, count: int, turns: Any, action: Any, most_unrolled: int) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import raw_of
+from bytecode_frontend.values.numbers import i64, raw_of
 from bytecode_frontend.values.places import HostPlace
 from luisa_lang.fields import transfers
 from luisa_lang.fields.cells import Arrays
@@ -27,6 +27,7 @@ from luisa_lang.threads import require_host
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound, Element, cells_of, element_type, size_of
 from luisa_lang.types.matrix import Matrix
+from luisa_lang.types.named import int3
 from luisa_lang.types.vector import Vector
 
 runs_natively(__name__)
@@ -130,6 +131,19 @@ class Field(HostElements):
         storage.run([transfers.read_field(self, out).dispatch(self.shape[::-1] or 1)])
         return out.numpy()
 
+    def active_items(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The index of each active cell as a row, in order, and their values."""
+        require_host()
+        storage = self._tree.storage
+        counts = storage.device.create_buffer(i64, 2)
+        storage.run([transfers.count_cells(counts).dispatch(self.active())])
+        indices, values = (
+            storage.device.create_buffer(type, int(counts[0])) for type in (int3, self.element)
+        )
+        storage.run([transfers.collect_cells(self, counts[1:], indices, values).dispatch(self.active())])
+        order = np.lexsort((rows := indices.numpy()).T[::-1])
+        return rows[order, : self.ndim], values.numpy()[order]
+
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a field cannot be seen as an array without a copy")
@@ -165,7 +179,7 @@ class Field(HostElements):
 KernelField.host_type = Field
 
 
-def field(type: Any, components: int | tuple[int, int] | None = None) -> Field:
+def field(type: Any, *, components: int | tuple[int, int] | None = None) -> Field:
     """A field of any type. With `components` it is of vectors, or of matrices with those rows and columns."""
     quantized = type if isinstance(type, Quantized) else None
     element = quantized.compute if quantized else element_type(type)

@@ -8,8 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.inputs import Bundle
 from bytecode_frontend.values.arithmetic import run_time
+from bytecode_frontend.values.deferred import is_run_time, settle
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.places import (
     HostPlace,
@@ -32,6 +34,10 @@ def part_of(element: Element, key: tuple[Any, ...]) -> tuple[int, Element]:
     """The offset and type of a component."""
     if not issubclass(element, Compound):
         raise TypeError(f"a field of {element.__name__} has no components")
+    if any(map(is_run_time, key)):
+        fix = "For a run-time component, write field[i][k]."
+        raise CompileError("a field's .component(...) must be known at compile time", fix)
+    key = tuple(map(settle, key))
     part, place = element._at(HostPlace(bytearray()))._locate(key[0] if len(key) == 1 else key)
     assert isinstance(place, HostPlace)
     return place.offset, part
@@ -96,7 +102,9 @@ class Elements(Indexable):
 
     def _locate(self, key: Any) -> tuple[Element, Place]:
         cell = coordinates_in(self._layout.first.grid, [*self._row, *indices_in(key)])
-        if self._layout.is_sparse or not self._layout.is_whole:
+        # The host stores a compound's padding too, where another field may lie.
+        is_plain = self._layout.is_whole and not (self._layout.is_padded and isinstance(self, HostElements))
+        if self._layout.is_sparse or not is_plain:
             return self.element, FieldPlace(self._layout, self._arrays, cell)
         grid, offset, _ = self._layout.first
         return self.element, Cells(grid, self._arrays).cell(cell).at(offset)
@@ -120,6 +128,9 @@ class HostElements(Elements, Bundle):
     def __len__(self) -> int:
         return self._length()
 
+    def __repr__(self) -> str:
+        return f"<a row of an F.Field[{self.element.__name__}], of shape {self.shape}>"
+
     def _taken_apart(self) -> tuple[Hashable, list[Any]]:
         return (self._layout, *self._row), self._arrays.present()
 
@@ -129,12 +140,19 @@ class HostElements(Elements, Bundle):
 
 class KernelField(Elements, KernelArray):
     type_name = "Field"
+    attribute_advice = (
+        "In a kernel it has elements, len(...), .shape and .component(k). "
+        "For lists use F.append and F.length. To visit its cells, launch with .dispatch(field.active())."
+    )
 
     def __init__(self, layout: Layout, arrays: Arrays, row: Sequence[Any]) -> None:
         self._layout, self._arrays, self._row = layout, arrays, [*map(run_time, row)]
 
     def describe(self) -> str:
         return "a field"
+
+    def __repr__(self) -> str:
+        raise TypeError("a kernel cannot print a whole field; print its elements")
 
     def _like(self, layout: Layout, row: Sequence[Any]) -> KernelField:
         return KernelField(layout, self._arrays, row)

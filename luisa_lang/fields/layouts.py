@@ -14,7 +14,7 @@ from typing import NamedTuple
 from luisa_lang.fields.chunks import Shelf
 from luisa_lang.fields.codecs import Codec
 from luisa_lang.fields.drafts import Sort
-from luisa_lang.types.layout import Element, size_of
+from luisa_lang.types.layout import Element, cells_of, size_of
 from luisa_lang.types.matrix import Matrix
 from luisa_lang.types.vector import Vector
 
@@ -66,6 +66,14 @@ class Level(NamedTuple):
         return math.prod(self.extents)
 
 
+class Containers(NamedTuple):
+    """Where those of a node lie: in each block of a shelf, or else in the root's cell."""
+
+    offset: int
+    repeats: tuple[tuple[int, int], ...]  # counts and strides
+    shelf: Shelf | None
+
+
 class Grid:
     """All cells of a node. Their coordinates are triples, with 0 along the axes that it lacks."""
 
@@ -81,6 +89,20 @@ class Grid:
         self.shape = tuple(self.extent[axis] for axis in self.axes)
         self.sparse = next((grid for grid in reversed(self.path) if grid.level.sort.is_sparse), None)
         """The one that decides whether a cell is active."""
+        self.containers = parent._within(level.offset) if parent else Containers(-origin, (), None)
+
+    def _within(self, offset: int) -> Containers:
+        """Of a child at this offset in each cell."""
+        level = self.level
+        if level.hops:
+            return Containers(offset, ((level.chunk, level.cell_size),), level.hops[-1].shelf)
+        start, repeats, shelf = self.containers
+        return Containers(start + level.header + offset, (*repeats, (level.slots, level.cell_size)), shelf)
+
+    @property
+    def container_words(self) -> int:
+        """In each such block."""
+        return math.prod(count for count, _ in self.containers.repeats) * self.level.size // LINK_BYTES
 
 
 class Packed(NamedTuple):
@@ -109,6 +131,7 @@ class Layout:
         self.is_sparse = any(grid.sparse for grid in self.grids)
         self.is_whole = all(spot == (self.first.grid, self.first.offset + at, None) for at, spot in spots)
         """The element lies as it would in a buffer."""
+        self.is_padded = sum(size_of(kind) for _, kind in cells_of(element)) < size_of(element)
         self.stride = _stride(self) if issubclass(element, Vector | Matrix) else None
 
     def part(self, at: int, element: Element) -> Layout:

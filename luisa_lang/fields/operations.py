@@ -88,7 +88,11 @@ def append(field: Any, index: Any, value: Any) -> int:
     parent, scalars = _list_at(cells.grid, index), layout.scalars_for(elements.element, value)
     slot: int = cells.append(parent)
     place = FieldPlace(elements._layout, elements._arrays, joined(cells.grid.level, parent, slot))
-    place.store_all(layout.cells_of(elements.element), scalars)
+    try:
+        place.store_all(layout.cells_of(elements.element), scalars)
+    except MemoryError:  # only where CPython runs this
+        cells.container(parent).store(i32, slot)
+        raise
     return slot
 
 

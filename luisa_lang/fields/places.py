@@ -105,18 +105,23 @@ class FieldPlace(Indirect):
                 found.place(at).store_all([(0, kind)], [given[at]], sources[n : n + 1])
 
     def atomically(self, atomic: Atomic, parts: Parts, operands: list[list[Any]]) -> list[Any]:
-        found, olds = _Found(self, activates=atomic.kind != "load"), []
-        for (at, kind), row in zip(parts, operands, strict=True):
-            if self._must_select():
-                old = convert(0, kind)
+        rows, olds = dict(zip(dict(parts), operands, strict=True)), dict[int, Any]()
+        if self._must_select():
+            for at, kind in parts:
+                olds[at] = convert(0, kind)
                 for is_meant, place in self.at(at)._options(kind):
-                    old = either(is_meant, functools.partial(place._atomic, atomic, kind, row), old)
-            elif packed := found.spot(at).packed:
-                old = found.word(found.spot(at)).atomically(atomic, packed, row)
-            else:
-                old = on_scalar(atomic, kind, found.place(at), row)
-            olds.append(old)
-        return olds
+                    olds[at] = either(
+                        is_meant, functools.partial(place._atomic, atomic, kind, rows[at]), olds[at]
+                    )
+            return list(olds.values())
+        found = _Found(self, activates=atomic.kind != "load")
+        for word, members in found.words(parts):
+            given = {packed: rows[at] for packed, at in members.items()}
+            olds |= zip(members.values(), word.atomically(atomic, given), strict=True)
+        return [
+            olds[at] if at in olds else on_scalar(atomic, kind, found.place(at), rows[at])
+            for at, kind in parts
+        ]
 
     def _atomic(self, atomic: Atomic, kind: Kind, operands: list[Any]) -> Any:
         return self.atomically(atomic, [(0, kind)], [operands])[0]

@@ -21,7 +21,7 @@ from luisa_lang.runtime.command import Command, Domain, Tended, unwatched
 from luisa_lang.runtime.device import Device
 from luisa_lang.types.named import int3, uint4
 
-_MAX_THREADS_FOR_A_BLOCK = 1 << 12
+_MAX_THREADS, _MAX_THREADS_FOR_A_BLOCK = 1 << 20, 1 << 12
 
 
 class Storage:
@@ -108,10 +108,9 @@ class Storage:
 
     def _clear(self, node: Draft) -> list[Command]:
         grid, shelves = self.plan.grids[node], tuple(self._shelves(node))
-        assert grid.parent is not None
-        cells, (parents, before) = HostCells(grid, self.arrays(grid)), self._listing(grid.parent)
-        size = teams.size_for(self.device, grid.parent, teams.clearers(grid))
-        commands = [*before, upkeep.clear_containers(cells, parents).dispatch(size)]
+        words, around = grid.container_words, grid.containers.shelf
+        size = _team(self.device, around, words) if around else min(words, _MAX_THREADS)
+        commands = [upkeep.clear_containers(HostCells(grid, self.arrays(grid))).dispatch(size)]
         if shelves:
             pool, books, retired = self._pooled
             for shelf in shelves:
@@ -143,8 +142,9 @@ def _units(pool: Buffer[Any]) -> Buffer[Any]:
     return Buffer(uint4, pool.memory, (len(pool) // UNIT,), (UNIT,))
 
 
-def _team(device: Device, shelf: Shelf) -> tuple[int, int]:
-    width = min(shelf.block_bytes // UNIT, _MAX_THREADS_FOR_A_BLOCK)
+def _team(device: Device, shelf: Shelf, items: int = 0) -> tuple[int, int]:
+    """For so many items in each block, or else for its units."""
+    width = min(items or shelf.block_bytes // UNIT, _MAX_THREADS_FOR_A_BLOCK)
     return width, teams.rows_for(device, width, shelf.capacity)
 
 

@@ -15,7 +15,7 @@ from lowering.visits import VISIT
 from luisa_lang.fields.cells import Coordinates, digits_of, joined
 from luisa_lang.fields.cells import divided as divided
 from luisa_lang.fields.drafts import Sort
-from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid
+from luisa_lang.fields.layouts import MASK_BITS, Grid
 from luisa_lang.runtime.device import Device
 from luisa_lang.types.named import int3
 from luisa_lang.types.struct import struct
@@ -24,6 +24,7 @@ runs_natively(__name__)
 
 _GPU_THREADS = 1 << 19
 _ROWS_PER_CORE = 32
+_GROUPS_IN_GAPS = 1 << 18  # a write far past a list's end makes cells active that have no memory
 _MOST_LISTERS = 1 << 12  # for all lists of a dynamic node together, unless there are more lists
 
 
@@ -61,12 +62,6 @@ def listers(grid: Grid) -> int:
     return max(min(groups, _MOST_LISTERS // most_cells(grid.parent)), 1)
 
 
-def clearers(grid: Grid) -> int:
-    """How many threads clear one container."""
-    assert grid.parent is not None
-    return max(min(grid.level.size // LINK_BYTES, _GPU_THREADS // team(grid.parent, 1).lanes), 1)
-
-
 def most_cells(grid: Grid) -> int:
     level = grid.level
     cells = level.slots * (most_cells(grid.parent) if grid.parent else 1)
@@ -76,7 +71,9 @@ def most_cells(grid: Grid) -> int:
 def most_groups(grid: Grid) -> int:
     assert grid.parent is not None
     size, containers = group_size(grid), most_cells(grid.parent)
-    return min(containers * -(-grid.level.slots // size), most_cells(grid) // size + containers * (size > 1))
+    in_memory = most_cells(grid) // size + containers * (size > 1)
+    gaps = _GROUPS_IN_GAPS * (grid.level.sort is Sort.DYNAMIC)
+    return min(containers * -(-grid.level.slots // size), in_memory + gaps)
 
 
 def _axes_in_memory(grid: Grid) -> list[int]:

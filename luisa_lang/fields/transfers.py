@@ -1,8 +1,9 @@
-"""The kernels behind a field's `numpy`, `copy_from` and `fill`."""
+"""The kernels behind a field's methods on the host."""
 
 from typing import Any
 
 from luisa_lang.fields.cells import UNSIGNED
+from luisa_lang.library.atomics import atomic_add
 from luisa_lang.library.elementwise import bitcast
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.threads import dispatch_id
@@ -40,3 +41,14 @@ def write_field(field: Any, source: Any, is_sparse: bool) -> None:
 @kernel
 def fill_field(field: Any, value: Any) -> None:
     field[tuple(dispatch_id())[: field.ndim]] = value
+
+
+@kernel
+def count_cells(count: Any) -> None:
+    atomic_add(count, 0, 1)
+
+
+@kernel
+def collect_cells(field: Any, count: Any, indices: Any, values: Any) -> None:
+    at = atomic_add(count, 0, 1)
+    indices[at], values[at] = dispatch_id(), field[tuple(dispatch_id())[: field.ndim]]

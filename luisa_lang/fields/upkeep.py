@@ -1,11 +1,10 @@
 """The kernels that give blocks back, and clean them first. Each row of threads takes a block at a time."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from luisa_lang.fields import cells as places
-from luisa_lang.fields import chunks, teams, visiting
+from luisa_lang.fields import chunks
 from luisa_lang.fields.chunks import COUNT, FREE, UNIT, Shelf
-from luisa_lang.fields.layouts import LINK_BYTES
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.threads import dispatch_id, dispatch_size
 
@@ -45,20 +44,26 @@ def free_retired_blocks(books: Any, retired: Any, shelves: tuple[Shelf, ...]) ->
 # To deactivate a whole node. Cut short, this leaks blocks, but hands out none that is in use or dirty.
 
 
+def _blocks(books: Any, shelf: Shelf) -> Iterator[Any]:
+    """This row's share of all that have been handed out, whether or not a link still leads to them."""
+    for index in range(dispatch_id().y, min(books[shelf.at + COUNT], shelf.capacity), dispatch_size().y):
+        if chunk := books[shelf.at + chunks.TABLE + (index >> shelf.shift)]:
+            yield chunks.block_in(chunk, shelf, index)
+
+
 @kernel(checked=False)
-def clear_containers(cells: Any, parents: Any) -> None:
-    turns, size = teams.clearers(cells.grid), cells.grid.level.size
-    for parent, turn in visiting.active_cells(
-        dispatch_id(), dispatch_size(), cells.grid.parent, parents, turns
-    ):
-        places.zero(cells.container(parent), size, LINK_BYTES, turn, turns)
+def clear_containers(cells: Any) -> None:
+    if (shelf := cells.grid.containers.shelf) is None:
+        cells.clear_containers(None, dispatch_id().x, dispatch_size().x)
+    else:
+        for block in _blocks(cells.arrays.books, shelf):
+            cells.clear_containers(block, dispatch_id().x, dispatch_size().x)
 
 
 @kernel(checked=False)
 def clean_all_blocks(units: Any, books: Any, shelf: Shelf) -> None:
-    for index in range(dispatch_id().y, min(books[shelf.at + COUNT], shelf.capacity), dispatch_size().y):
-        if chunk := books[shelf.at + chunks.TABLE + (index >> shelf.shift)]:
-            _zero(units, chunks.block_in(chunk, shelf, index), shelf)
+    for block in _blocks(books, shelf):
+        _zero(units, block, shelf)
 
 
 @kernel(checked=False)

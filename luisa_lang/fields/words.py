@@ -31,8 +31,7 @@ class Word:
         self._shift = cast(0 if slot is None else slot * packed.cell_bits, self._kind)
 
     def load(self, wanted: Iterable[Packed]) -> list[Any]:
-        cell = cast(self._place.load(self._stored), self._kind) >> self._shift
-        return [_decoded(cell, packed)[packed.member] for packed in wanted]
+        return _members(cast(self._place.load(self._stored), self._kind) >> self._shift, wanted)
 
     def store(self, values: Mapping[Packed, Any]) -> None:
         groups = {packed._replace(member=0) for packed in values}
@@ -40,19 +39,17 @@ class Word:
             self._change(lambda cell: self._replaced(cell, values), _RELAXED)
         elif self._has_one_cell and sum(group.codec.bits for group in groups) == self._cell_bits:
             self._place.store(self._stored, self._replaced(cast(0, self._kind), values))
-        elif isinstance(self._place, KernelPlace):
+        elif isinstance(self._place, KernelPlace) and all(group.codec.bits == 1 for group in groups):
             self._flip(lambda cell: self._replaced(cell, values))
         else:
             self._change(lambda cell: self._replaced(cell, values), _RELAXED)
 
-    def atomically(self, atomic: Atomic, packed: Packed, operands: list[Any]) -> Any:
+    def atomically(self, atomic: Atomic, operands: Mapping[Packed, list[Any]]) -> list[Any]:
         def changed(cell: Any) -> Any:
-            old = _decoded(cell, packed)[packed.member]
-            return self._replaced(cell, {packed: UPDATES[atomic.kind](old, *operands)})
+            olds = zip(operands, _members(cell, operands), strict=True)
+            return self._replaced(cell, {at: UPDATES[atomic.kind](old, *operands[at]) for at, old in olds})
 
-        return _decoded(self._change(None if atomic.kind == "load" else changed, atomic), packed)[
-            packed.member
-        ]
+        return _members(self._change(None if atomic.kind == "load" else changed, atomic), operands)
 
     def _replaced(self, cell: Any, values: Mapping[Packed, Any]) -> Any:
         for group in dict.fromkeys(packed._replace(member=0) for packed in values):
@@ -64,7 +61,7 @@ class Word:
         return cell
 
     def _flip(self, change: Callable[[Any], Any]) -> None:
-        """Clears and sets only the bits that differ. Unlike a swap of the word, it never has to try again."""
+        """Unlike a swap this never has to try again, but racing stores could mix a wider number's bits."""
         place, shift = self._for_atomics()
         old = place.load(self._kind) >> shift
         new = change(old)
@@ -101,6 +98,10 @@ class Word:
             return place, self._shift
         past = Number(place.offset, i32 if place.offset.type is I32 else i64) + place.displacement % 4 & 3
         return place.indexed(-past, 4), self._shift + cast(past * 8, self._kind)
+
+
+def _members(cell: Any, wanted: Iterable[Packed]) -> list[Any]:
+    return [_decoded(cell, packed)[packed.member] for packed in wanted]
 
 
 def _decoded(cell: Any, packed: Packed) -> list[Any]:

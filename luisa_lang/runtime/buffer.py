@@ -112,7 +112,7 @@ class Buffer(Strided, Exported, Generic[T]):
         """Take the contents of an array that has the shape of `numpy()`. Numbers are converted."""
         array, wanted = np.asarray(source), self.shape + self.dtype.shape
         if array.shape != wanted:
-            raise ValueError(f"cannot copy an array of shape {array.shape} into a buffer of shape {wanted}")
+            raise ValueError(f"cannot copy an array of shape {array.shape} into one of shape {wanted}")
         if np.ma.is_masked(source):
             raise TypeError("a buffer cannot hold an array's mask; use array.filled(...)")
         self._assign(array)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import sys
 import warnings
@@ -102,6 +103,8 @@ def _size(width: Any, height: Any, depth: Any) -> Triple:
     sides: tuple[Any, ...] = (width, height, depth)
     if isinstance(width, Buffer):
         raise TypeError("a dispatch takes a size, not an array; pass len(array) or array.shape")
+    if hasattr(getattr(width, "__self__", width), "active"):
+        raise TypeError("a dispatch takes a size, or the active cells: pass field.active() or field.shape")
     if hasattr(width, "__len__") and getattr(width, "shape", None) != ():
         if not 1 <= len(width) <= 3 or (height, depth) != (1, 1):
             raise ValueError(f"a dispatch has one to three dimensions, not {len(width)}")
@@ -157,18 +160,19 @@ class Command:
 class Routine(Command):
     """A dispatch that needs others before or after it."""
 
-    __slots__ = ("steps",)
+    __slots__ = ("steps", "upkeeps")
 
     def __init__(self, bound: BoundKernel, size: Triple, before: Sequence[Command]) -> None:
         super().__init__(bound, size)
-        self.steps = [*before, unwatched(Command(bound, size))]
+        self.upkeeps: list[Sequence[Command]] = []
         for at, array in bound.arrays if bound.compiled.tended else ():
             if at in bound.compiled.tended and isinstance(array, Tended):
-                self.steps += array.upkeep()
+                self.upkeeps.append(array.upkeep())
+        self.steps = [*before, unwatched(Command(bound, size)), *itertools.chain(*self.upkeeps)]
 
 
 class Tended(Buffer[Any]):
-    """Its upkeep runs after each kernel that may write it."""
+    """Its upkeep runs after each kernel that may write it, and again if a fault may have skipped it."""
 
     __slots__ = ("upkeep",)
 

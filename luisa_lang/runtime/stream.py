@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -24,6 +24,7 @@ class Stream(ABC):
         self._lock = threading.RLock()
         self._pending: list[Compiled] = []  # of the launches that `synchronize` has yet to answer for
         self._held: set[Memory] = set()
+        self._upkeeps: dict[int, Sequence[Command]] = {}  # since the last `synchronize`; see `Tended`
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
@@ -34,25 +35,43 @@ class Stream(ABC):
                     self._launch(commands)
             return self
         batch = list(commands) if isinstance(commands, Iterable) else [commands]
-        if Routine in map(type, batch):
-            batch = [
-                step
-                for item in batch
-                for step in (unwatched(item).steps if type(item) is Routine else [item])
-            ]
         with self._lock:
-            if not profiling.open_profiles:
-                self._launch_all(batch)
-                return self
-            for command in checked(batch):
-                profiling.launched(command.bound.compiled.function, self._launch_timed(command))
+            if Routine in map(type, batch):
+                batch = [step for item in batch for step in self._steps(item)]
+            try:
+                self._run(batch)
+            except KeyboardInterrupt:
+                self._make_up_for_a_fault()
+                raise
         return self
+
+    def _steps(self, item: Any) -> list[Any]:
+        if type(item) is not Routine:
+            return [item]
+        self._upkeeps.update((id(upkeep), upkeep) for upkeep in item.upkeeps)
+        return unwatched(item).steps
+
+    def _run(self, batch: list[Any]) -> None:
+        if not profiling.open_profiles:
+            self._launch_all(batch)
+            return
+        for command in checked(batch):
+            profiling.launched(command.bound.compiled.function, self._launch_timed(command))
+
+    def _make_up_for_a_fault(self) -> None:
+        while self._upkeeps:
+            self._launch_all(list(self._upkeeps.popitem()[1]))
 
     def synchronize(self) -> Self:
         """Wait for all that was submitted, print its output, and raise its first fault."""
         with self._lock:
-            if self._pending:
-                self._finish()
+            try:
+                if self._pending:
+                    self._finish()
+            except BaseException:
+                self._make_up_for_a_fault()
+                raise
+            self._upkeeps.clear()
         return self
 
     @abstractmethod
