@@ -31,6 +31,7 @@ from lowering.ir.verifier import verify
 from lowering.passes.accumulators import Accumulator, accumulators
 from lowering.passes.blocks import Cooperation, ExpandBlocks, confine, mentions
 from lowering.passes.converge import Converge
+from lowering.passes.derivatives import SettleDerivatives, has_derivatives
 from lowering.passes.effects import effects
 from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions, LocateFaults
 from lowering.passes.fuse import Fuse
@@ -84,6 +85,7 @@ class Program:
     def __init__(self, module: Module) -> None:
         self.inputs, self.options = module.inputs, module.options
         entry = run(module.entry, Promote, Prune)
+        entry = run(entry, SettleDerivatives, Prune) if has_derivatives(entry) else entry
         self.module = replace(module, entry=run(entry, Halves) if has_halves(entry) else entry)
         """The kernel as it was written, each function still a function."""
         attrs = (node.attr for node in instructions(self.module.entry))

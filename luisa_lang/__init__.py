@@ -8,8 +8,16 @@ from bytecode_frontend.values.markers import add_library as _add_library
 from bytecode_frontend.values.markers import comptime as comptime
 from lowering.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
 from luisa_lang import algorithms as algorithms
+from luisa_lang import autodiff as autodiff
 from luisa_lang import fields as fields
 from luisa_lang import patterns as patterns
+from luisa_lang.autodiff import Tape as Tape
+from luisa_lang.autodiff import custom_vjp as custom_vjp
+from luisa_lang.autodiff import detach as detach
+from luisa_lang.autodiff import grad as grad
+from luisa_lang.autodiff import jvp as jvp
+from luisa_lang.autodiff import value_and_grad as value_and_grad
+from luisa_lang.autodiff import vjp as vjp
 from luisa_lang.dropin.jit import jit as jit
 from luisa_lang.dropin.ranges import ndrange as ndrange
 from luisa_lang.dropin.ranges import prange as prange

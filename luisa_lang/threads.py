@@ -1,14 +1,16 @@
 """Where a thread stands in its dispatch, and what the "python" device does for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from bytecode_frontend.values.context import active
+from bytecode_frontend.values.arithmetic import cast, ir_of
+from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32
 from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Input, Triple
+from lowering.visits import VISIT
 from luisa_lang.types.named import int3
 
 runs_natively(__name__)
@@ -81,3 +83,8 @@ def index_in_block() -> Any:
     context = active()
     (x, y, z), (width, height, _) = thread_id(), context.options.block if context else host().block
     return x + width * (y + height * z)
+
+
+def visit(position: Iterable[Any]) -> None:
+    """In the walk of a `Domain`: here runs the kernel that is dispatched."""
+    current().builder.call(VISIT, [], [ir_of(cast(index, i32)) for index in position])

@@ -43,10 +43,22 @@ def _rule(*targets: ops.Op) -> Callable[[Rule], Rule]:
     return register
 
 
+def _is_negative_zero(value: Value) -> bool:
+    return isinstance(value, Const) and value.value == 0 and math.copysign(1, value.value) < 0
+
+
+@_rule(ops.TIMES)
+def _times(builder: Builder, type: Type, weight: Value, partial: Value) -> Value | None:
+    if equals(weight, 0):
+        return Const(type, -0.0)
+    is_finite = isinstance(partial, Const) and math.isfinite(partial.value)
+    return builder.emit(ops.MUL, weight, partial) if is_finite else partial if equals(weight, 1) else None
+
+
 @_rule(ops.ADD, ops.OR, ops.XOR)
 def _with_zero(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
     if type.is_float:  # -0.0 + 0.0 is not -0.0
-        return None
+        return a if _is_negative_zero(b) else b if _is_negative_zero(a) else None
     return a if equals(b, 0) else b if equals(a, 0) else None
 
 

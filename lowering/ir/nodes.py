@@ -96,6 +96,7 @@ class Region:
     size: int = 0  # of any but a global region
     cells: Sequence[tuple[int, Type]] = ()  # the offset and type of each scalar in a local region
     data: bytes = b""  # of a constant region
+    serial: int = field(default_factory=serials.__next__)
 
 
 class Atomic(NamedTuple):
@@ -175,6 +176,8 @@ class Function:
     params: list[Value] = field(default_factory=list)
     body: list[Node] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
+    pullback: Function | None = None
+    """The user's derivative: from its parameters, and its floats' cotangents, to its floats' adjoints."""
 
 
 @dataclass(frozen=True)

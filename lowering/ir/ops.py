@@ -134,6 +134,13 @@ SELECT = Op("select", 3)  # condition, if true, if false
 CONVERT = Op("convert", 1)  # as `Type.convert`
 BITCAST = Op("bitcast", 1)
 
+# For differentiation; `passes.derivatives` removes these two.
+TIMES = Op(
+    "times", 2, Domain.FLOAT, lambda a, b: a * b if a and b else 0.0
+)  # 0 if the first is, even times NaN
+EITHER = "either"  # its attribute if the same goes for the second
+STAND_IN = Op("stand_in", 2)  # the first operand, with the derivative of the second
+
 # An index, which from here on is known to be valid for this length. Loads may move up as far as this.
 VALID = Op("valid", 2, Domain.INTEGER, effect=Effect.PINNED)
 

@@ -40,10 +40,13 @@ class Promote(Rewriter):
         self._carried = _Carried(function, self._promoted).by_node
 
     def _get(self, variable: Variable) -> Value:
-        """A variable that is not set on this path is not read on it either, so anything will do."""
         if isinstance(variable, Value):
             return self.values.get(variable) or Const(variable.type, 0)
-        return self._cells.get(variable) or Const(variable[2], 0)
+        return self._cells.get(variable) or self.unset(variable[2])
+
+    def unset(self, type: Type) -> Value:
+        """What a cell holds on a path that has not set it. Only differentiation reads such a one."""
+        return Const(type, 0)
 
     def _set(self, variable: Variable, value: Value) -> None:
         if isinstance(variable, Value):

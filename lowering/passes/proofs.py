@@ -34,11 +34,12 @@ from lowering.passes.ranges import Ranges, has_rule
 
 
 class Prover:
-    def __init__(self, function: Function, block: Triple) -> None:
+    def __init__(self, function: Function, block: Triple, values: Sequence[Value] = ()) -> None:
+        """It is for the checks, or else for the `intervals` of these values."""
         self._block = block
         instrs = (node for node in walk(function.body) if isinstance(node, Instr))
         self._checks = [node for node in instrs if node.attr is ops.CHECK]
-        self._relevant = _relevant(function, self._checks)
+        self._relevant = _relevant(function, values or self._checks)
         self._targets: dict[Block | Loop, Block | Loop] = {}
         self._latest: tuple[Triple | None, Mapping[Input, Interval], frozenset[Instr]] = None, {}, frozenset()
         self._slice = self._cut(function.body)
@@ -67,13 +68,16 @@ class Prover:
         return proven
 
     def _prove_within(self, size: Triple, inputs: Mapping[Input, Interval]) -> frozenset[Instr]:
+        defined = self.intervals(size, inputs).defined
+        return frozenset(check for check in self._checks if defined.get(check) == FALSE)
+
+    def intervals(self, size: Triple, inputs: Mapping[Input, Interval]) -> Ranges:
         given: dict[Value, Interval] = {**inputs}  # type: ignore[dict-item]
         for thread, extent, n in zip(THREAD, SIZE, size, strict=True):
             given[thread], given[extent] = (0, n - 1), (n, n)
         for group, member, n, side in zip(GROUP, MEMBER, size, self._block, strict=True):
             given[group], given[member] = (0, (n - 1) // side), (0, min(n, side) - 1)
-        defined = Ranges(self._slice, given).defined
-        return frozenset(check for check in self._checks if defined.get(check) == FALSE)
+        return Ranges(self._slice, given)
 
     def _cut(self, body: Sequence[Node]) -> list[Node]:
         """The part of `body` that the checks depend on, so that a proof costs little."""
@@ -110,7 +114,7 @@ def _extended(span: Interval, number: int, bounds: Interval) -> Interval:
     return (max(2 * number - high, bounds[0]), high) if number < low else span
 
 
-def _relevant(function: Function, checks: Sequence[Instr]) -> set[Value]:
+def _relevant(function: Function, checks: Sequence[Value]) -> set[Value]:
     """What the checks are computed from, and the conditions that bound any of that."""
     incoming = sources(function)
     bounded_by = defaultdict(list)

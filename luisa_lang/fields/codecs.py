@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode_frontend.values.arithmetic import cast, select
+from bytecode_frontend.values.arithmetic import cast, ir_of, select
+from bytecode_frontend.values.context import current
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import Kind, f32, f64, i32, i64, u32, u64
+from bytecode_frontend.values.numbers import Kind, Number, f32, f64, i32, i64, u32, u64
 from bytecode_frontend.values.scalar_math import bitcast
+from lowering.ir import ops
 from luisa_lang.library import elementwise
 
 runs_natively(__name__)
@@ -74,6 +76,9 @@ class Fixed(Quantized):
         # In f64, as an f32's own rounding would be a large part of a step.
         nearest = elementwise.round(cast(value, f64) * (self._steps / self.max_value))
         count = elementwise.clamp(cast(nearest, self._count.compute), -self._steps * self.signed, self._steps)
+        if isinstance(count, Number):  # so that a derivative is refused, as of a float's bits, and not just 0
+            bits = cast(bitcast(cast(value, f64), i64), count.kind)
+            count = Number(current().builder.emit(ops.STAND_IN, count.ir, ir_of(bits)), count.kind)
         return self._count.encode(count)
 
     def decode(self, code: Any) -> Any:

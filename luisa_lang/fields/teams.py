@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from bytecode_frontend.values.arithmetic import cast, ir_of
-from bytecode_frontend.values.context import current
+from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import i32, u32
 from lowering.cpu.numba_adapter import thread_count
 from lowering.ir.nodes import WARP_SIZE, Triple
-from lowering.visits import VISIT
 from luisa_lang.fields.cells import Coordinates, digits_of, joined
 from luisa_lang.fields.cells import divided as divided
 from luisa_lang.fields.drafts import Sort
@@ -146,8 +144,3 @@ def in_memory_order(grid: Grid, thread: Any) -> tuple[Any, ...]:
     """The position of such a thread."""
     cell = dict(zip(_axes_in_memory(grid)[::-1], thread, strict=False))
     return position_of(grid, [cell.get(axis) for axis in range(3)])
-
-
-def visit(position: tuple[Any, ...]) -> None:
-    """Here runs the kernel that is dispatched."""
-    current().builder.call(VISIT, [], [ir_of(cast(index, i32)) for index in position])

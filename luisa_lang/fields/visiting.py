@@ -12,7 +12,7 @@ from luisa_lang.fields import teams
 from luisa_lang.fields.teams import Group
 from luisa_lang.library.atomics import atomic_add
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import dispatch_id, dispatch_size
+from luisa_lang.threads import dispatch_id, dispatch_size, visit
 
 
 def active_cells(thread: Any, size: Any, grid: Any, listing: Any, turns: int) -> Iterator[tuple[Any, Any]]:
@@ -44,7 +44,7 @@ def positions(thread: Any, size: Any, cells: Any, listing: Any) -> Iterator[Any]
 @kernel(checked=False)
 def visit_active_cells(cells: Any, listing: Any) -> None:
     for position in positions(dispatch_id(), dispatch_size(), cells, listing):
-        teams.visit(position)
+        visit(position)
 
 
 @kernel(checked=False)

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from bytecode_frontend.values.numbers import i32, raw_of
+from bytecode_frontend.values.numbers import i32, raw_of, u8
 from bytecode_frontend.values.places import HostPlace, constant_place
 from lowering.ir.nodes import Input, Region
+from luisa_lang.runtime import observers
 from luisa_lang.runtime.exports import Exported
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types import layout
@@ -115,7 +116,7 @@ class Buffer(Strided, Exported, Generic[T]):
             raise ValueError(f"cannot copy an array of shape {array.shape} into one of shape {wanted}")
         if np.ma.is_masked(source):
             raise TypeError("a buffer cannot hold an array's mask; use array.filled(...)")
-        self._assign(array)
+        self._assign(array, source)
 
     def fill(self, value: Any) -> None:
         """Store one value in every element."""
@@ -123,8 +124,12 @@ class Buffer(Strided, Exported, Generic[T]):
         layout.store(self.element, one, raw_of(value))
         self._assign(np.frombuffer(one.read(size_of(self.element)), self.dtype)[0])
 
-    def _assign(self, values: Any) -> None:
+    def _assign(self, values: Any, source: object = None) -> None:
         self.memory.require_writable()
+        with observers.overwriting(self, source):
+            self._write(values)
+
+    def _write(self, values: Any) -> None:
         array, staging = self._on_host(is_read=self.nbytes != len(self.span))
         array[...] = converted(np.asarray(values), array.dtype)
         if staging is not None:
@@ -145,6 +150,7 @@ class Buffer(Strided, Exported, Generic[T]):
 
 
 KernelView.host_type = Buffer
+Memory.as_bytes = lambda memory, span: Buffer(u8, memory, (span.stop - span.start,), (1,), span.start)
 
 
 def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -67,6 +67,10 @@ class CudaStream(Stream):
             self._stream.synchronize()
             staging.copy_back()
 
+    def _copy(self, destination: int, source: int, size: int) -> None:
+        self._gpu.call(self._gpu.driver.cuMemcpyAsync, destination, source, size, self._stream.handle)
+        self._pending.append(None)
+
     def _launch_all(self, commands: list[Any]) -> None:
         """From its second submission on, a list is one CUDA graph."""
         graph = self._graphs.find(commands) or self._record(commands)

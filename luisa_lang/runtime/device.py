@@ -148,10 +148,10 @@ class Device:
 def device_of(array: Buffer[Any]) -> Device:
     """The device that made it, or else the one whose memory it lies in."""
     memory = array.memory
-    return memory.device or _shared_device(f"cuda:{memory.gpu.index}" if memory.gpu else "cpu")
+    return memory.device or shared_device(f"cuda:{memory.gpu.index}" if memory.gpu else "cpu")
 
 
-_shared_device = functools.cache(Device)
+shared_device = functools.cache(Device)
 
 
 def _restore(device: Device, array: Any, element: type) -> Buffer[Any]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any, NoReturn, Protocol
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, ClassVar, NoReturn, Protocol
 
 from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
+from luisa_lang.runtime import observers
 from luisa_lang.threads import running
 
 
@@ -21,6 +24,7 @@ class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
     __slots__ = ("address", "device", "gpu", "is_mapped", "is_writable", "owner", "users")
+    as_bytes: ClassVar[Callable[[Memory, slice], Any]]  # a buffer of this part
 
     def __init__(self, owner: object, address: int, is_writable: bool = True, gpu: Gpu | None = None) -> None:
         self.owner, self.address, self.is_writable, self.gpu = owner, address, is_writable, gpu
@@ -62,7 +66,9 @@ class Memory:
         if thread := running.get():
             thread.touch(self.address + span.start, len(data), data)
         source = ctypes.create_string_buffer(data, len(data))
-        self.transfer(self.address + span.start, ctypes.addressof(source), len(data))
+        is_observed = observers.registered and not thread
+        with observers.overwriting(Memory.as_bytes(self, span)) if is_observed else nullcontext():
+            self.transfer(self.address + span.start, ctypes.addressof(source), len(data))
 
     def require_writable(self) -> None:
         if not self.is_writable:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-from luisa_lang.runtime import profiling
+from luisa_lang.runtime import observers, profiling
 from luisa_lang.runtime.command import BoundKernel, Command, Routine, unwatched
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.kernel import Kernel
@@ -21,14 +22,15 @@ class Stream(ABC):
     """Runs commands in the order in which they are submitted."""
 
     def __init__(self) -> None:
+        self._faults = 0
         self._lock = threading.RLock()
-        self._pending: list[Compiled] = []  # of the launches that `synchronize` has yet to answer for
+        self._pending: list[Compiled | None] = []  # of the launches that `synchronize` has yet to answer for
         self._held: set[Memory] = set()
         self._upkeeps: dict[int, Sequence[Command]] = {}  # since the last `synchronize`; see `Tended`
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
-        if type(commands) is Command and not profiling.open_profiles:
+        if type(commands) is Command and not (profiling.open_profiles or observers.registered):
             commands.is_submitted = True
             if 0 not in commands.size:
                 with self._lock:
@@ -52,13 +54,21 @@ class Stream(ABC):
         return unwatched(item).steps
 
     def _run(self, batch: list[Any]) -> None:
-        if not profiling.open_profiles:
+        listeners = observers.listening() if observers.registered else ()
+        if not (profiling.open_profiles or listeners):
             self._launch_all(batch)
             return
         for command in checked(batch):
-            profiling.launched(command.bound.compiled.function, self._launch_timed(command))
+            actions = [listener.launching(self, command) for listener in listeners]
+            if profiling.open_profiles:
+                profiling.launched(command.bound.compiled.function, self._launch_timed(command))
+            else:
+                self._launch(command)
+            for action in filter(None, actions):
+                action()
 
     def _make_up_for_a_fault(self) -> None:
+        self._faults += 1
         while self._upkeeps:
             self._launch_all(list(self._upkeeps.popitem()[1]))
 
@@ -79,6 +89,10 @@ class Stream(ABC):
 
     @abstractmethod
     def _finish(self) -> None: ...
+
+    def _copy(self, destination: int, source: int, size: int) -> None:
+        """Between addresses on its device, in order with its commands."""
+        ctypes.memmove(destination, source, size)
 
     def _launch_all(self, commands: list[Any]) -> None:
         for command in checked(commands):

@@ -1,0 +1,114 @@
+"""Finds what a derivative passes through, and refuses what it cannot."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+from lowering.autodiff.rules import STEPS
+from lowering.ir import ops
+from lowering.ir.nodes import Access, Call, Function, Instr, Region, Site, Space, Value, functions, walk
+from lowering.passes.effects import effects
+from lowering.passes.inline import Inline
+from lowering.passes.promote import Promote
+from lowering.passes.prune import Prune, sources
+
+T = TypeVar("T", bound=Hashable)
+
+
+class NotDifferentiable(Exception):
+    def __init__(self, what: str, fix: str, site: Site | None) -> None:
+        self.cause, self.fix, self.site = f"{what} cannot be differentiated", fix, site
+
+
+class Contents(NamedTuple):
+    """The floats of a region, or all else in it."""
+
+    region: Region
+    are_floats: bool = True
+
+
+def prepared(entry: Function) -> Function:
+    """In SSA form, and with no calls but those that bring their own derivative."""
+    done: dict[Function, Function] = {}
+    for function in functions(entry):
+        inline = Inline(function, lambda old, new: old.pullback is None)
+        inline.callees = done
+        done[function] = Prune(Promote(inline.run()).run()).run()
+    return done[entry]
+
+
+def reached(starts: Iterable[T], edges: Mapping[T, Collection[T]]) -> set[T]:
+    pending = list(found := set(starts))
+    while pending:
+        new = [item for item in edges.get(pending.pop(), ()) if item not in found]
+        found.update(new)
+        pending += new
+    return found
+
+
+def moved_value(access: Instr) -> Value:
+    """What is loaded, stored or added."""
+    return access.args[-1] if len(access.args) > 1 else access
+
+
+def contents_of(access: Instr) -> Contents:
+    return Contents(access.attr.region, moved_value(access).type.is_float)
+
+
+def _carriers(node: Instr) -> list[Value]:
+    """The operands that pass a change on. An integer has one only as a float's bits, which is refused."""
+    op, args = node.op, list(node.args)
+    is_cut = op is ops.CONVERT and args[0].type.is_float and not node.type.is_float
+    if is_cut or op in STEPS or node.type.is_bool:
+        return []
+    return args[1:] if op in (ops.SELECT, ops.STAND_IN) else args[:1] if op is ops.COPYSIGN else args
+
+
+class Flows:
+    """From each value and memory to those that change with it."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self._forward: dict[Hashable, list[Hashable]] = defaultdict(list)
+        self._backward: dict[Hashable, list[Hashable]] = defaultdict(list)
+        for param, args in sources(function).items():
+            self._add(args, [param])
+        for node in walk(function.body):
+            if isinstance(node, Call):
+                self._add([*node.args, *_read_by(node)], node.results)
+            elif isinstance(node, Instr) and isinstance(node.attr, Access):
+                self._add(node.args[1:], [contents_of(node)])
+                self._add([contents_of(node)], [] if node.op is ops.STORE else [node])
+            elif isinstance(node, Instr):
+                self._add(_carriers(node), [node])
+
+    def _add(self, origins: Iterable[Hashable], targets: Collection[Hashable]) -> None:
+        for origin in origins:
+            self._forward[origin] += targets
+            for target in targets:
+                self._backward[target].append(origin)
+
+    def varied(self, inputs: Iterable[Hashable]) -> set[Hashable]:
+        return reached(inputs, self._forward)
+
+    def active(self, inputs: Iterable[Hashable], outputs: Iterable[Hashable]) -> set[Hashable]:
+        """What lies on a path between them."""
+        active = self.varied(inputs) & reached(outputs, self._backward)
+        for node in walk(self.function.body):
+            if isinstance(node, Instr) and node.op is ops.BITCAST and node in active:
+                what = "a float that is taken as bits, or stored in a quantized field,"
+                raise NotDifferentiable(what, "To treat it as a constant, use lc.detach(...).", node.site)
+            if isinstance(node, Call) and not active.isdisjoint(node.results) and active & _read_by(node):
+                what = "an array that an @lc.custom_vjp function reads"
+                raise NotDifferentiable(what, "Pass the function the array's elements.", node.site)
+        return active
+
+
+def _read_by(call: Call) -> set[Hashable]:
+    return set(map(Contents, effects(call.function)[call.function].at(call).reads))
+
+
+def is_own(region: Region, function: Function) -> bool:
+    return region.space is Space.LOCAL and region not in function.regions

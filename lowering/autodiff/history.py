@@ -1,0 +1,154 @@
+"""Lets a loop of any length be gone through backward, in a fixed amount of a thread's own memory.
+
+Count the passes in some base. The state before a pass is kept in the slot of that number's lowest digit
+which is not zero. So the slots always hold the states at the prefixes of the latest number, and the passes
+before it can be run again from there: each pass once for each digit but the first. Past the last digit
+one starts again from the beginning, which is slower, and still right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Sequence
+
+from lowering.autodiff import memory
+from lowering.autodiff.memory import ZERO
+from lowering.autodiff.needs import always_fails, needed
+from lowering.ir import ops
+from lowering.ir.builder import Builder
+from lowering.ir.folding import made_by
+from lowering.ir.nodes import Access, Block, Const, Instr, Jump, Loop, Region, Space, Value, walk
+from lowering.ir.rewriter import received
+from lowering.ir.terms import Term
+from lowering.ir.types import I32, I64
+from lowering.passes.loops import count, unconverted
+
+_BYTES, _BYTES_WITH_ARRAYS = 4 << 10, 32 << 10
+_ENOUGH_BITS = 24
+_MAX_DIGIT_BITS = 7
+
+
+class History:
+    def __init__(self, loop: Loop, active: Collection[Hashable], changing: Collection[Region]) -> None:
+        """`changing` are the local regions that are written from the loop's start on."""
+        inside = list(walk(loop.body))
+        self.needed = needed([loop], active)
+        self.steps = _steps(
+            loop,
+            {*loop.params, *inside, *(x for n in inside if isinstance(n, Block | Loop) for x in received(n))},
+        )
+        """What each pass adds to a counter, which therefore need not be kept."""
+        self.params = [param for param in loop.params if param in self.needed and param not in self.steps]
+        accesses = [node for node in inside if isinstance(node, Instr) and isinstance(node.attr, Access)]
+        written = {node.attr.region for node in accesses if node.op is ops.STORE}
+        used = dict.fromkeys(
+            [
+                *(node.attr.region for node in accesses),
+                *(r for n in inside for r in getattr(n, "regions", ())),
+            ]
+        )
+        arrays = [region for region in used if region in self.needed and region in changing]
+        self._arrays = [region for region in arrays if region in written]
+        self.fixed = {region: memory.like(region) for region in arrays if region not in written}
+        """Arrays that the loop only reads and later code overwrites, with their copies."""
+        self.counted = _only_counts(loop)
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        self._offsets, cells, size = [], [], 0
+        for part in [*self.params, *self._arrays]:
+            start = -(-size // (alignment := 8 if isinstance(part, Region) else part.type.size)) * alignment
+            self._offsets.append(start)
+            cells += [
+                (start + at, type)
+                for at, type in (part.cells if isinstance(part, Region) else [(0, part.type)])
+            ]
+            size = start + (part.size if isinstance(part, Region) else part.type.size)
+        self._size = -(-size // 8) * 8
+        most = (_BYTES_WITH_ARRAYS if self._arrays else _BYTES) // max(self._size, 1)
+        first, last = self.counted or (None, None)
+        bound = (
+            max(last.value - first.value, 0) if isinstance(first, Const) and isinstance(last, Const) else None
+        )
+        self.keeps_all = not size or (bound is not None and bound < most)
+        self._bits, self._digits = _base(most, _ENOUGH_BITS if bound is None else bound.bit_length())
+        slots = (bound or 0) + 1 if self.keeps_all else self._digits * ((1 << self._bits) - 1) + 2
+        every = [(slot * self._size + at, type) for slot in range(slots * bool(size)) for at, type in cells]
+        self._slots = Region(Space.LOCAL, size=slots * self._size, cells=every)
+
+    def _level(self, number: Term) -> Term:
+        """How many of its low digits are zero."""
+        return number.apply(ops.CTZ).to(I32).apply(ops.QUOT, self._bits)
+
+    def _slot(self, number: Term) -> Value:
+        if self.keeps_all:
+            return (number.to(I32) * self._size).value
+        level, largest = self._level(number), (1 << self._bits) - 1
+        digit = (number >> (level * self._bits).to(I64)).to(I32) & largest
+        slot = (
+            (level * largest + digit).apply(ops.MIN, self._digits * largest + 1).unless(number.equals(0), 0)
+        )
+        return (slot * self._size).value
+
+    def has_predecessor(self, number: Term) -> Term:
+        """Whether the state before pass `number - 1` is in its slot, given that this pass's is."""
+        return number.differs(0) if self.keeps_all else (number & (1 << self._bits) - 1).differs(0)
+
+    def restart(self, number: Term) -> Term:
+        """Otherwise, the latest pass whose state is."""
+        level = self._level(number)
+        return (number - (number.like(1) << (level * self._bits).to(I64))).unless(level >= self._digits, 0)
+
+    def keep(self, builder: Builder, number: Term, values: Sequence[Value]) -> None:
+        slot = self._slot(number)
+        for at, value in zip(self._offsets, values, strict=False):
+            builder.store(slot, value, Access(self._slots, at))
+        for at, region in zip(self._offsets[len(values) :], self._arrays, strict=True):
+            memory.copy(builder, region, (Access(region), ZERO), (Access(self._slots, at), slot))
+
+    def recall(self, builder: Builder, number: Term) -> list[Value]:
+        """Puts the arrays back, and gives the values."""
+        slot = self._slot(number)
+        for at, region in zip(self._offsets[len(self.params) :], self._arrays, strict=True):
+            memory.copy(builder, region, (Access(self._slots, at), slot), (Access(region), ZERO))
+        return [
+            builder.load(x.type, slot, Access(self._slots, at))
+            for at, x in zip(self._offsets, self.params, strict=False)
+        ]
+
+
+def _base(slots: int, wanted_bits: int) -> tuple[int, int]:
+    """The bits of a digit and the number of digits: as few as cover the wanted count in so many slots."""
+    for bits in range(_MAX_DIGIT_BITS, 0, -1):
+        if (digits := max(-(-wanted_bits // bits), 1)) * ((1 << bits) - 1) + 2 <= slots:
+            return bits, digits
+    return 1, max(slots - 2, 1)
+
+
+def _steps(loop: Loop, inside: Collection[object]) -> dict[Value, Value]:
+    latch, found = loop.body[-1], {}
+    if isinstance(latch, Jump) and latch.target is loop:
+        for param, moved in zip(loop.params, latch.args, strict=True):
+            if param.type.is_integer and made_by(moved, ops.ADD) and moved.args[0] is param:
+                if (step := unconverted(moved.args[1])) not in inside:
+                    found[param] = step
+    return found
+
+
+def _only_counts(loop: Loop) -> tuple[Value, Value] | None:
+    """The first number and the limit, if nothing else ends it."""
+    counted, inside = count(loop), set(walk([loop]))
+    if (
+        counted is None
+        or counted.limit in inside
+        or counted.limit in loop.params
+        or always_fails(counted.test.body)
+    ):
+        return None
+    own = set(walk(counted.test.body))
+    is_made_inside = any(counted.limit in received(node) for node in inside if isinstance(node, Block | Loop))
+    is_left = any(isinstance(node, Jump) and node.target not in inside and node not in own for node in inside)
+    return (
+        None
+        if is_left or is_made_inside or not counted.counter.type.is_signed
+        else (counted.start, counted.limit)
+    )

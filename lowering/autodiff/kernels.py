@@ -1,0 +1,143 @@
+"""What a tape needs to know of a kernel, and the kernel that takes adjoints back through it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from lowering.autodiff import recall
+from lowering.autodiff.activity import Contents, Flows, NotDifferentiable, contents_of, moved_value, prepared
+from lowering.autodiff.needs import needed
+from lowering.autodiff.ownership import owned_axes
+from lowering.autodiff.recall import Aliases, Dependences, Log
+from lowering.autodiff.reverse import Reverse, Shadow, finished
+from lowering.autodiff.sweeps import Sweep
+from lowering.ir import ops
+from lowering.ir.nodes import (
+    LANE,
+    Access,
+    Function,
+    Input,
+    Instr,
+    Module,
+    Region,
+    Site,
+    Space,
+    Value,
+    instructions,
+    operands,
+    walk,
+)
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.types import F16, I64
+from lowering.passes.effects import effects, is_write
+from lowering.passes.narrow import Narrow
+from lowering.passes.proofs import Prover
+from lowering.passes.prune import Prune
+
+
+class Differentiable:
+    """A kernel, for launches whose arrays overlap in one way."""
+
+    def __init__(self, module: Module, aliases: Aliases) -> None:
+        self.module, self._aliases = module, aliases
+        self._original = Prune(Narrow(prepared(module.entry), (), module.options.block).run()).run()
+        self.reads, self.writes = (
+            {*side} & aliases.keys() for side in effects(self._original)[self._original]
+        )
+        self._dependences = Dependences(self._original, aliases)
+        log = Log(Region(Space.GLOBAL, "starts"), Region(Space.GLOBAL, "entries"), Input(I64, "capacity"))
+        self.log = log if self._dependences.logged else None
+        self._entry = (
+            recall.recalling(self._dependences, log) if self._dependences.earlier else self._original
+        )
+        self._flows = Flows(self._entry)
+
+    @cached_property
+    def flows(self) -> list[tuple[Contents, Contents]]:
+        """Pairs of arrays' contents, the second of which changes with the first."""
+        every = [Contents(region, are_floats) for region in self._aliases for are_floats in (True, False)]
+        varied = {start: self._flows.varied([start]) for start in every}
+        return [(start, end) for start in every for end in every if end != start and end in varied[start]]
+
+    @cached_property
+    def needed(self) -> set[Region]:
+        """The arrays that the backward kernel may read."""
+        floats = self._flows.varied(map(Contents, self._aliases))
+        active = {x for x in floats if (x.are_floats if isinstance(x, Contents) else x.type.is_float)}  # type: ignore[attr-defined]
+        if self.log or self._obstacle:
+            return self.reads
+        called = (
+            effects(f)[f].reads for node in walk(self._entry.body) if (f := getattr(node, "function", None))
+        )
+        return self.reads & needed(
+            self._entry.body, active | {*map(Contents, self._aliases)}, for_checks=True
+        ).union(*called)
+
+    @cached_property
+    def unrepeatable(self) -> Instr | None:
+        """An atomic whose result may be another in each run."""
+        used = {value for node in walk(self._original.body) for value in operands(node)}
+        atomics = (node for node in instructions(self._original) if node.op is ops.ATOMIC and node in used)
+        return next((node for node in atomics if node.attr.region in self.writes), None)
+
+    @cached_property
+    def _obstacle(self) -> tuple[str, str, Site | None] | None:
+        if self.unrepeatable:
+            what = "a kernel that uses the result of an atomic, or activates sparse cells,"
+            return what, "Do that in a kernel of its own.", self.unrepeatable.site
+        for node in instructions(self._original):
+            is_shared = isinstance(node.attr, Access) and node.attr.region.space is Space.SHARED
+            if is_shared or node.op.effect is ops.Effect.CONVERGENT or LANE in node.args:
+                what = "a kernel with shared memory, barriers or warp operations"
+                return what, "To add up across threads, use lc.atomic_add.", node.site
+        return None
+
+    @cached_property
+    def stores(self) -> tuple[Prover, list[Instr]]:
+        """With what can bound their offsets at a launch."""
+        nodes = (node for node in walk(self._original.body) if isinstance(node, Instr) and is_write(node))
+        stores = [node for node in nodes if node.attr.region in self.writes]
+        return Prover(self._original, self.module.options.block, [node.args[0] for node in stores]), stores
+
+    @cached_property
+    def _owned_axes(self) -> dict[Region, set[int]]:
+        return owned_axes(self._entry)
+
+    def is_private(self, region: Region, axes: Collection[int]) -> bool:
+        """In a dispatch that extends along these axes."""
+        is_alone = sum(first is self._aliases[region] for first in self._aliases.values()) == 1
+        return not axes or (is_alone and self._owned_axes.get(region, set()).issuperset(axes))
+
+    def require_differentiable(self) -> None:
+        if obstacle := self._obstacle:
+            raise NotDifferentiable(*obstacle)
+
+    def backward(self, contents: Collection[Contents], shadows: Mapping[Region, Shadow]) -> Function:
+        """It reads the arrays as they were before the kernel, and changes only the shadows of these."""
+        active = self._flows.active(contents, contents)
+        for node in walk(self._entry.body):
+            if isinstance(node, Instr) and isinstance(node.attr, Access) and contents_of(node) in contents:
+                if node.attr.atomic and (kind := node.attr.atomic.kind) not in ("add", "load", "store"):
+                    raise NotDifferentiable(
+                        f"lc.atomic_{kind}", "Use lc.atomic_add, or a loop in one thread.", node.site
+                    )
+                if moved_value(node).type is F16:
+                    raise NotDifferentiable("an array of f16", "Keep it as f32.", node.site)
+        reverse = Reverse(self._entry, {x for x in active if getattr(x, "are_floats", True)}, shadows)
+        Sweep(reverse.trace, has_effects=False).body(self._entry.body)
+        if reverse.builder.reachable:
+            reverse.run()
+        return finished(Function(self._entry.name, body=reverse.builder.body))
+
+    def recording(self) -> Function:
+        assert self.log is not None
+        return recall.recording(self._dependences, self.log)
+
+    def silent(self) -> Function:
+        return _Silent(self._original).run()
+
+
+class _Silent(Rewriter):
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        return None if node.op is ops.PRINT else super().instr(node, args)

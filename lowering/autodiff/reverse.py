@@ -1,0 +1,296 @@
+"""Reverse mode: the original code, and then its mirror image, which takes the same path backward.
+
+The derivative of the outputs with respect to a value, its *adjoint*, collects in a variable. That of a
+memory's contents collects in a *shadow* of the same layout. Nothing else is read from memory on the way back,
+except by a loop that runs again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from lowering.autodiff import memory
+from lowering.autodiff.activity import Contents, Flows, is_own, moved_value, prepared
+from lowering.autodiff.history import History
+from lowering.autodiff.memory import ZERO, Variable
+from lowering.autodiff.needs import always_fails, is_active
+from lowering.autodiff.rules import RULES, times
+from lowering.autodiff.sweeps import Again, Sweep, Trace
+from lowering.ir import ops
+from lowering.ir.builder import Label
+from lowering.ir.nodes import (
+    Access,
+    Atomic,
+    Block,
+    Call,
+    Const,
+    Function,
+    If,
+    Instr,
+    Jump,
+    Loop,
+    Node,
+    Region,
+    Value,
+    walk,
+)
+from lowering.ir.terms import Term
+from lowering.ir.types import I64, Type
+from lowering.passes.promote import Promote
+from lowering.passes.prune import Prune
+
+_MAX_FORMULA_DEPTH = 12
+
+
+class Shadow(NamedTuple):
+    region: Region
+    is_private: bool  # no two threads use one element
+
+
+def with_pullback(function: Function, inputs: Sequence[Value]) -> Function:
+    """Also takes a cotangent for each result that is a float, and also gives the adjoint of each input."""
+    outputs = [result for result in function.results if result.type.is_float]
+    reverse, cotangents = (
+        Reverse(function, Flows(function).active(inputs, outputs), {}),
+        [Value(x.type) for x in outputs],
+    )
+    Sweep(reverse.trace, has_effects=True).body(function.body)
+    results = [*map(reverse.primal, function.results)]
+    if reverse.builder.reachable:
+        for output, cotangent in zip(outputs, cotangents, strict=True):
+            reverse.add(output, Term(reverse.builder, cotangent))
+        reverse.run()
+        results += [(reverse.adjoint(value) + 0.0).value for value in inputs]
+    else:
+        results += [Const(value.type, 0) for value in inputs]
+    return finished(
+        Function(
+            function.name, function.regions, [*function.params, *cotangents], reverse.builder.body, results
+        )
+    )
+
+
+class _PromoteAdjoints(Promote):
+    def unset(self, type: Type) -> Value:
+        """Adding to -0.0 changes nothing, so the first addition to each adjoint folds away."""
+        return Const(type, -0.0)
+
+
+def finished(function: Function) -> Function:
+    return Prune(_PromoteAdjoints(function).run()).run()
+
+
+class Reverse:
+    def __init__(
+        self, function: Function, active: Collection[Hashable], shadows: Mapping[Region, Shadow]
+    ) -> None:
+        """`shadows` are those of the global regions."""
+        self._active, self._shadows = active, dict(shadows)
+        self._adjoints: dict[Hashable, Variable] = {}
+        self._busy: set[Node] = set()
+        self._find_busy(function.body)
+        nodes, changing, histories = list(walk(function.body)), set(), {}
+        last_stores = {
+            n.attr.region: at for at, n in enumerate(nodes) if isinstance(n, Instr) and n.op is ops.STORE
+        }
+        for at, node in enumerate(nodes):
+            if isinstance(node, Loop) and node in self._busy:
+                changing = {
+                    region for region, last in last_stores.items() if last > at and is_own(region, function)
+                }
+                histories[node] = History(node, active, changing)
+        self._locals = [
+            region for region in last_stores if is_own(region, function) and Contents(region) in active
+        ]
+        self.trace = Trace(function, histories)
+        self.builder = self.trace.builder
+
+    def _find_busy(self, body: Sequence[Node]) -> bool:
+        for node in body:
+            is_inner_busy = isinstance(node, Block | Loop | If) and self._find_busy(node.body)
+            if is_inner_busy or is_active(node, self._active):
+                self._busy.add(node)
+        return not self._busy.isdisjoint(body)
+
+    def run(self) -> None:
+        for region in self._locals:
+            self._shadows[region] = Shadow(memory.zeros_like(self.builder, region), is_private=True)
+        self._body(self.trace.function.body)
+
+    # Values
+
+    def primal(self, value: Value) -> Value:
+        is_visible = value in self.trace.values or not isinstance(value, Instr)
+        return self.trace.values.get(value, value) if is_visible else Const(value.type, 0)
+
+    def _formula(self, value: Value) -> Term:
+        """An index or a condition is computed again, so that it is seen how it differs between lanes."""
+        known: dict[Value, Value] = {}
+
+        def again(value: Value, depth: int) -> Value:
+            is_formula = isinstance(value, Instr) and value.op.effect in (ops.Effect.PURE, ops.Effect.PINNED)
+            if not (is_formula and depth and isinstance(value, Instr)) or any(
+                x.type.is_float for x in value.args
+            ):
+                return self.primal(value)
+            if value not in known:
+                args = [again(arg, depth - 1) for arg in value.args]
+                known[value] = self.builder.emit(value.op, *args, type=value.type, attr=value.attr)
+            return known[value]
+
+        return Term(self.builder, again(value, _MAX_FORMULA_DEPTH))
+
+    def _variable(self, key: Hashable, type: Type) -> Variable:
+        if key not in self._adjoints:
+            self._adjoints[key] = Variable(type)
+        return self._adjoints[key]
+
+    def adjoint(self, value: Value) -> Term:
+        return self._variable(value, value.type).get(self.builder)
+
+    def add(self, value: Value, amount: Term) -> None:
+        if value in self._active:
+            self._variable(value, value.type).set(
+                self.builder, (self.adjoint(value) + amount.to(value.type)).value
+            )
+
+    # Control
+
+    def _body(self, nodes: Sequence[Node]) -> None:
+        """First it finds how far control came, and then goes back from there."""
+        builder, labels = self.builder, dict[Node, Label]()
+        nodes = nodes[: max((at + 1 for at, node in enumerate(nodes) if node in self._busy), default=0)]
+        for node in nodes:
+            if isinstance(node, If) and not always_fails(node.body):
+                labels[node] = builder.label()
+                with builder.when(self._formula(node.condition).value):
+                    self._body(node.body)
+                    builder.jump(labels[node])
+            elif isinstance(node, Block) and node in self.trace.passed:
+                labels[node] = builder.label()
+                with builder.when((~self.trace.passed[node].get(builder)).value):
+                    builder.jump(labels[node])
+        for node in reversed(nodes):
+            if node in labels:
+                builder.jump(labels[node])
+                builder.land(labels[node])
+            if node in self._busy:
+                self._node(node)
+
+    def _node(self, node: Node) -> None:
+        self.builder.site = getattr(node, "site", self.builder.site)
+        match node:
+            case Block():
+                self._body(node.body)
+            case Jump(target=Block() as block):
+                for arg, result in zip(node.args, block.results, strict=True):
+                    self.add(arg, self.adjoint(result))
+            case Jump(target=Loop() as loop):
+                self._pass_back(loop, node.args)
+            case Loop():
+                self._loop(node)
+            case Call():
+                self._call(node)
+            case Instr(attr=Access()):
+                self._access(node)
+            case Instr():
+                terms = (Term(self.builder, self.primal(value)) for value in (node, *node.args))
+                for arg, partial in zip(node.args, RULES[node.op](*terms), strict=True):
+                    if arg in self._active and partial is not None:
+                        self.add(arg, times(self.adjoint(node), partial, node.op is ops.TIMES))
+
+    def _pass_back(self, loop: Loop, args: Sequence[Value]) -> None:
+        for arg, param in zip(args, loop.params, strict=True):
+            self.add(arg, self._variable((loop, param), param.type).get(self.builder))
+
+    def _loop(self, node: Loop) -> None:
+        """The last pass, which left the loop, is the first to be reversed."""
+        builder, history, done = self.builder, self.trace.histories[node], self.builder.label()
+        for region, copy in history.fixed.items():
+            memory.copy(builder, region, (Access(copy), ZERO), (Access(region), ZERO))
+        last = Term(builder, self.trace.passes.get(node, Const(I64, 0)))
+        if history.counted:
+            first, limit = (self._formula(bound).to(I64) for bound in history.counted)
+            last = (limit - first).unless(limit < first, 0)
+        if history.keeps_all:
+            self._passes_at_hand(node, last, done)
+        else:
+            with builder.loop([last.value]) as outer:
+                run_out = builder.label()
+                self._passes_at_hand(node, Term(builder, outer.params[0]), run_out)
+                number = Term(builder, builder.land(run_out)[0])
+                with builder.when(number.equals(0).value):
+                    builder.jump(done)
+                self._catch_up(node, history.restart(number), number - 1)
+                builder.repeat(outer, [(number - 1).value])
+        builder.land(done)
+        self._pass_back(node, node.args)
+
+    def _passes_at_hand(self, node: Loop, last: Term, done: Label) -> None:
+        """Reverses them, and brings the number of the earliest to `done`."""
+        builder, history = self.builder, self.trace.histories[node]
+        with builder.loop([last.value]) as loop:
+            number = Term(builder, loop.params[0])
+            Again(self.trace, node, is_traced=True).run_pass(number, history.recall(builder, number))
+            self._body(node.body)
+            for param in filter(self._active.__contains__, node.params):
+                self._variable((node, param), param.type).set(builder, self.adjoint(param).value)
+            with builder.when((~history.has_predecessor(number)).value):
+                builder.jump(done, [number.value])
+            builder.repeat(loop, [(number - 1).value])
+
+    def _catch_up(self, node: Loop, first: Term, last: Term) -> None:
+        builder, history, done = self.builder, self.trace.histories[node], self.builder.label()
+        with builder.loop([first.value, *history.recall(builder, first)]) as loop:
+            number = Term(builder, loop.params[0])
+            with builder.when((number >= last).value):
+                builder.jump(done)
+            state = Again(self.trace, node, is_traced=False).run_pass(number, loop.params[1:])
+            if builder.reachable:
+                history.keep(builder, number + 1, state)
+                builder.repeat(loop, [(number + 1).value, *state])
+        builder.land(done)
+
+    # Calls and memory
+
+    def _call(self, node: Call) -> None:
+        assert node.function.pullback is not None
+        cotangents = [self.adjoint(result) for result in node.results if result.type.is_float]
+        floats = [arg for arg in node.args if arg.type.is_float]
+        adjoints = self.builder.call(
+            prepared(node.function.pullback),
+            node.regions,
+            [*map(self.primal, node.args), *(x.value for x in cotangents)],
+        )
+        for arg, adjoint in zip(floats, adjoints, strict=True):
+            self.add(arg, Term(self.builder, adjoint))
+
+    def _access(self, node: Instr) -> None:
+        builder, (region, is_private), value = (
+            self.builder,
+            self._shadows[node.attr.region],
+            moved_value(node),
+        )
+        offset, access = self._formula(node.args[0]).value, Access(region, node.attr.displacement)
+        zero, kind = Const(value.type, 0), node.attr.atomic.kind if node.attr.atomic else node.op.name
+        if kind == "load" and not is_private:
+            builder.emit(
+                ops.ATOMIC, offset, self.adjoint(node).value, attr=access._replace(atomic=Atomic("add"))
+            )
+        elif kind == "store" and not is_private:  # of threads that store the same there, just one must count
+            self.add(
+                value,
+                Term(
+                    builder,
+                    builder.emit(ops.ATOMIC, offset, zero, attr=access._replace(atomic=Atomic("exchange"))),
+                ),
+            )
+        else:
+            held = Term(builder, builder.load(value.type, offset, access))
+            if kind == "load":
+                builder.store(offset, (held + self.adjoint(node)).value, access)
+            else:
+                self.add(value, held)
+            if kind == "store":
+                builder.store(offset, zero, access)

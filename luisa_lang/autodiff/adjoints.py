@@ -1,0 +1,109 @@
+"""The memory in which a tape's gradients collect: for each array, another of the same layout."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable
+from typing import Any
+
+from bytecode_frontend.values.numbers import IR_TYPES, i64, u8
+from bytecode_frontend.values.text import noun
+from luisa_lang.autodiff.trees import add_floats
+from luisa_lang.fields import transfers
+from luisa_lang.fields.cells import Arrays
+from luisa_lang.fields.declaring import Field
+from luisa_lang.fields.indexing import HostElements
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.interop import as_array, view
+from luisa_lang.runtime.kernel import kernel
+from luisa_lang.runtime.staging import ALIGNMENT, overlapping
+from luisa_lang.threads import dispatch_id
+from luisa_lang.types.layout import cells_of
+
+_ROW = 1 << 30
+
+Array = Buffer[Any] | Field
+
+
+def float_array(given: Any, what: str) -> Array:
+    array = given if isinstance(given, Field) else as_array(given)
+    if array is None:
+        raise TypeError(f"{what} must be a buffer, an array or a field, not {noun(given)}")
+    if isinstance(array, Field) and (array._layout.is_sparse or array._declaration.quantized):
+        raise TypeError(f"{what} cannot be a sparse or quantized field")
+    if not any(IR_TYPES[kind].is_float for _, kind in cells_of(array.element)):
+        raise TypeError(f"{what} must hold floats, not {array.element.__name__}")
+    return array
+
+
+def memory_of(array: Array) -> Buffer[Any]:
+    found: Buffer[Any] = array._arrays.static if isinstance(array, Field) else array
+    return found
+
+
+class Adjoints:
+    """Arrays that overlap form a group, whose adjoints overlap likewise."""
+
+    def __init__(self, device: Device, arrays: Iterable[Buffer[Any]]) -> None:
+        distinct = {array.span: (0, array) for array in arrays if array.span}
+        self._device, self.spans = device, [span for span, _ in overlapping(list(distinct.values()))]
+        self._starts = [span.start for span in self.spans]
+        self._memory: dict[int, Buffer[Any]] = {}
+
+    def group(self, span: range) -> int:
+        return bisect.bisect_right(self._starts, span.start) - 1
+
+    def of(self, array: Buffer[Any]) -> Buffer[Any]:
+        if not array.span:
+            return self._device.create_buffer(array.element, array.shape)
+        span = self.spans[group := self.group(array.span)]
+        if group not in self._memory:
+            self._memory[group] = self._device.create_buffer(u8, len(span) + span.start % ALIGNMENT)
+        offset = array.words[0] - span.start + span.start % ALIGNMENT
+        return Buffer(array.element, self._memory[group].memory, array.shape, array.strides, offset)
+
+    def _elements(self, array: Array) -> Any:
+        adjoint = self.of(memory_of(array))
+        return HostElements(array._layout, Arrays(adjoint)) if isinstance(array, Field) else adjoint
+
+    def seed(self, loss: Array, seed: Any) -> None:
+        if seed is None and (loss.size != 1 or len(cells_of(loss.element)) != 1):
+            raise ValueError("this loss has more than one number, so give a weight for each with seed=")
+        target, given = self._elements(loss), as_array(seed)
+        if (
+            given is not None
+            and given.memory.gpu is self._device._gpu
+            and given.dtype.base == loss.dtype.base
+        ):
+            given = given if given.element is loss.element or not given.size else view(given, loss.element)
+        if (
+            given is None
+            or given.memory.gpu is not self._device._gpu
+            or (given.element, given.shape) != (loss.element, loss.shape)
+        ):
+            given = self._device.create_buffer(loss.element, loss.shape)
+            is_array = isinstance(seed, list | Field) or as_array(seed) is not None
+            given.copy_from(seed) if is_array else given.fill(1 if seed is None else seed)
+        if isinstance(target, Buffer) and target.flattened().ndim == given.flattened().ndim == 1:
+            target, given = target.flattened(), given.flattened()
+        rows = min(loss.size, _ROW)
+        self._device.stream.submit(add_seed(target, given).dispatch(rows, -(-loss.size // max(rows, 1))))
+
+    def result(self, source: Array) -> Buffer[Any]:
+        if not isinstance(source, Field):
+            return self.of(source)
+        out = self._device.create_buffer(source.element, source.shape)
+        self._device.run(transfers.read_field(self._elements(source), out).dispatch(source.shape[::-1] or 1))
+        return out
+
+
+@kernel
+def add_seed(adjoint: Any, seed: Any) -> None:
+    number = i64(dispatch_id().y) * _ROW + dispatch_id().x
+    if number < seed.size:
+        index: tuple[Any, ...] = ()
+        for length in seed.shape[:0:-1]:
+            number, index = number // length, (number % length, *index)
+        index = (number, *index)[: seed.ndim]
+        adjoint[index] = add_floats(adjoint[index], seed[index])

@@ -1,0 +1,168 @@
+"""`lc.detach` and `@lc.custom_vjp`, with which the user decides a derivative."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+from bytecode_frontend import references
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.device_functions import Signature
+from bytecode_frontend.evaluation.machine import NeedsInlining, machine
+from bytecode_frontend.evaluation.paths import PathEnded, Paths
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import ir_of, run_time
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy
+from bytecode_frontend.values.places import Reference, by_value
+from bytecode_frontend.values.text import noun
+from lowering.autodiff.closing import require_pure
+from lowering.ir import ops
+from lowering.ir.nodes import Const, Function, Region, Value
+from luisa_lang.autodiff.tracing import Returned, own_builder, refusals
+from luisa_lang.autodiff.trees import is_float, leaves_of, map_numbers, matching, shaped_like
+from luisa_lang.functions import plain_function
+
+runs_natively(__name__)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+T = TypeVar("T")
+
+
+def detach(value: T) -> T:
+    """A copy through which no derivative passes."""
+
+    def constant(number: Any) -> Any:
+        if not (is_run_time(number) and is_float(number)):
+            return number
+        copy = machine().builder.emit(ops.STAND_IN, number.ir, Const(number.ir.type, 0))
+        return Number(copy, number.kind, number.is_lossy)
+
+    def other(leaf: Any) -> Any:
+        if hasattr(leaf, "shape"):
+            raise TypeError(f"lc.detach takes numbers and compounds, not {noun(leaf)}; detach its elements")
+        return leaf
+
+    return cast(T, map_numbers(constant, value, other))
+
+
+class custom_vjp(Generic[P, R]):
+    """A function whose derivative is the rule given to `defvjp`. It works on copies of its arguments."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[P, R]) -> None:
+        if active():
+            raise CompileError(
+                "@lc.custom_vjp cannot be used inside a kernel", "Define the function outside."
+            )
+        self.function = plain_function(function, "custom_vjp")
+        functools.update_wrapper(self, self.function)
+        self._rule: tuple[Any, Any] | None = None
+
+    def defvjp(self, rule: T, backward: Callable[..., Any] | None = None) -> T:
+        """`rule(*args, cotangent)` gives a cotangent for each argument.
+
+        Or as in JAX, `rule(*args)` gives the value and residuals, and `backward(residuals, cotangent)` those.
+        """
+        if self._rule:
+            raise TypeError(f"{self.__name__} has a derivative already")
+        self._rule = rule, backward
+        return rule
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        bound = inspect.signature(self.function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        if bound.kwargs:
+            raise TypeError(
+                f"{self.__name__} is an @lc.custom_vjp function, so it has no keyword-only parameters"
+            )
+        return cast(
+            R,
+            self._emit(bound.args)
+            if active()
+            else by_value(self.function(*by_value(tuple(map(from_numpy, bound.args))))),
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def _emit(self, args: tuple[Any, ...]) -> Any:
+        state, leaves = machine(), leaves_of(args)
+        if self._rule is None:
+            raise CompileError(
+                f"`{self.__name__}` has no derivative yet", f"Give it one with @{self.__name__}.defvjp."
+            )
+        try:
+            signature = Signature([_passed(leaf) for leaf in leaves])
+        except NeedsInlining:
+            raise CompileError(
+                "an @lc.custom_vjp function takes only numbers, compounds and arrays"
+            ) from None
+        key = self, *(node for _, node in pytrees.walk(args)), *map(type, leaves), *signature.key
+        if key not in state.functions:
+            self._define(key, args, signature)
+        function, returned = state.functions[key]
+        return returned.receive(iter(state.builder.call(function, list(signature.regions), signature.args)))
+
+    def _define(self, key: object, args: tuple[Any, ...], signature: Signature) -> None:
+        """The function is known before its rule is evaluated, which may call it."""
+        state, regions = machine(), list[Region](signature.regions.values())
+
+        def arguments() -> Any:
+            seen = iter(signature.arguments)
+            return pytrees.rebuild(
+                args, lambda x: x._new(next(seen)) if isinstance(x, Reference) else next(seen)
+            )
+
+        function = Function(self.__name__, regions, signature.params)
+        with _filling(function):
+            returned = Returned(state.call(self.function, *arguments()))
+            function.results = returned.results
+        state.functions[key] = function, returned
+        state.journal.append(functools.partial(state.functions.pop, key))
+        cotangents = [Number(Value(IR_TYPES[kind]), kind) for kind in returned.kinds()]
+        function.pullback = Function(
+            f"{self.__name__}_vjp", regions, [*signature.params, *map(ir_of, cotangents)]
+        )
+        with _filling(function.pullback):
+            given = self._adjoints(arguments(), shaped_like(returned.tree, iter(cotangents)))
+            function.pullback.results = [
+                *map(ir_of, matching(args, given, f"what {self.__name__}'s rule returns"))
+            ]
+
+    def _adjoints(self, args: tuple[Any, ...], cotangent: Any) -> Any:
+        assert self._rule is not None
+        (rule, backward), call = self._rule, machine().call
+        given = call(backward, call(rule, *args)[1], cotangent) if backward else call(rule, *args, cotangent)
+        return (given,) if len(args) == 1 and not (type(given) is tuple and len(given) == 1) else given
+
+
+def _passed(leaf: Any) -> Any:
+    if isinstance(leaf, Reference):
+        return tuple(map(run_time, leaf._scalars()))
+    return run_time(leaf) if is_float(leaf) else leaf
+
+
+@contextmanager
+def _filling(function: Function) -> Iterator[None]:
+    state = machine()
+    paths, state.paths = state.paths, Paths()
+    try:
+        with own_builder() as builder:
+            yield
+    except PathEnded:
+        raise CompileError(f"`{function.name}` never returns") from None
+    finally:
+        state.paths = paths
+    function.body = builder.body
+    references.check(function)
+    with refusals():
+        require_pure(function)

@@ -1,0 +1,39 @@
+"""The derivatives of functions. They are written in the language, so they compose."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from luisa_lang.autodiff import tracing
+from luisa_lang.autodiff.hosting import anywhere
+
+T = TypeVar("T")
+
+
+def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., tuple[Any, Any]]:
+    """A function that gives `f`'s number, and its gradient for one argument or for a tuple of them."""
+
+    def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
+        return anywhere(tracing.value_and_grad, f, argnums, args, kwargs)
+
+    return value_and_gradient
+
+
+def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., Any]:
+    """As `value_and_grad`, without the value."""
+
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        return anywhere(tracing.value_and_grad, f, argnums, args, kwargs)[1]
+
+    return gradient
+
+
+def jvp(f: Callable[..., T], primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[T, T]:
+    """`f(*primals)`, and its derivative along the tangents, which are shaped like the primals."""
+    result: tuple[T, T] = anywhere(tracing.jvp, f, primals, tangents)
+    return result
+
+
+def vjp(f: Callable[..., T], primals: Sequence[Any], cotangent: Any) -> tuple[T, tuple[Any, ...]]:
+    """`f(*primals)`, and for each primal the gradient of the result's dot product with the cotangent."""
+    result: tuple[T, tuple[Any, ...]] = anywhere(tracing.vjp, f, primals, cotangent)
+    return result

@@ -1,0 +1,90 @@
+"""Differentiates a call on the host, as a kernel of one thread."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import kind_of
+from bytecode_frontend.values.places import HostPlace, Reference, by_value, host_bytes
+from lowering.ir.nodes import Triple
+from luisa_lang.autodiff.trees import leaves_of
+from luisa_lang.runtime import observers
+from luisa_lang.runtime.command import Domain, unwatched
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.kernel import Kernel, kernel
+from luisa_lang.threads import running, visit
+from luisa_lang.types import layout
+from luisa_lang.types.named import int3
+
+runs_natively(__name__)
+
+_MAX_RESULT_BYTES = 1 << 18
+_CPU = Device("cpu")
+
+
+def _compounds(tree: Any) -> list[Reference]:
+    return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Reference)]
+
+
+def derivative(out: Any, function: Callable[..., Any], args: Any) -> None:
+    _store_call(out, function, args)
+
+
+def _store_call(out: Any, function: Callable[..., Any], args: Any) -> None:
+    """The instance's answer says where the results lie, and the arguments as the function has left them."""
+    args, end = by_value(args), 0
+
+    def store(leaf: Any) -> Any:
+        nonlocal end
+        if not (element := type(leaf) if isinstance(leaf, Reference) else kind_of(leaf)):
+            return lambda _: leaf
+        offset, end = end, end + -(-layout.size_of(element) // 8) * 8
+        if end > _MAX_RESULT_BYTES:
+            raise CompileError(
+                f"on the host, a derivative and its arguments take at most {_MAX_RESULT_BYTES:,} bytes"
+            )
+        layout.store(element, out._place.at(offset), leaf)
+        return functools.partial(_read, element, offset)
+
+    machine().answer = pytrees.rebuild((function(*args), _compounds(args)), store)
+
+
+def _read(element: Any, offset: int, data: Any) -> Any:
+    return layout.load(element, HostPlace(bytearray(data[offset : offset + layout.size_of(element)])))
+
+
+@functools.cache
+def _kernel(block: Triple | None) -> Kernel:
+    return kernel(block_size=block)(derivative)
+
+
+@kernel(checked=False)
+def _visit(position: Any) -> None:
+    visit(position)
+
+
+def anywhere(function: Callable[..., Any], *args: Any) -> Any:
+    """Calls a function that works only while a kernel is being compiled."""
+    if active():
+        return function(*args)
+    out, thread = np.empty(_MAX_RESULT_BYTES, np.uint8), running.get()
+    size: Any = 1
+    if thread:  # of the python device, which the function may ask where it stands
+        size = Domain(thread.size, (), unwatched(_visit(int3(thread.position)).dispatch(1)), tuple)
+    bound = _kernel(thread.block if thread else None)(out, function, args)
+    with observers.muted():
+        _CPU.run(bound.dispatch(size))
+    result, compounds = pytrees.rebuild(bound.compiled.instance.answer, lambda read: read(out.data))
+    for given, left in zip(_compounds(args), compounds, strict=True):
+        if host_bytes(given._copy()) != host_bytes(left._copy()):  # a copy's padding is zeros
+            given._assign(left)
+    return result

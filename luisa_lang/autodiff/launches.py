@@ -1,0 +1,152 @@
+"""One recorded command: what it reads and writes, and the commands that are derived from it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import FunctionType
+from typing import Any
+
+from bytecode_frontend.inputs import Flat
+from bytecode_frontend.instantiate import Instance, compiling
+from bytecode_frontend.values.deferred import Tape
+from lowering.autodiff.activity import Contents
+from lowering.autodiff.kernels import Differentiable
+from lowering.autodiff.reverse import Shadow
+from lowering.ir.nodes import Function, Input, Module, Region, Space
+from lowering.ir.types import I64
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import BoundKernel, Command, unwatched
+from luisa_lang.runtime.compiled import Compiled
+from luisa_lang.runtime.interop import as_array
+from luisa_lang.runtime.staging import overlapping
+from luisa_lang.types.layout import size_of
+
+_MIN_NARROWED_BYTES, _MIN_BYTES_A_THREAD = 16 << 10, 256
+"""Of a larger array it pays to find out which part a launch can write."""
+
+Extra = Sequence[tuple[Region, Buffer[Any]]]
+
+
+class Launch:
+    def __init__(self, command: Command) -> None:
+        self.command, bound = command, command.bound
+        self._module = module = bound.compiled.instance.module
+        self.size = bound.domain.extent if bound.domain else command.size
+        self._own = [(at, array) for at, array in bound.arrays if at < len(module.inputs)]
+        first = {at: members[0][0] for _, members in overlapping(self._own) for at, _ in members}
+        regions = {at: region for at in sorted(first) if isinstance(region := module.inputs[at], Region)}
+        self._aliasing = tuple(first[at] for at in regions)
+        self.kernel = bound.compiled.build(
+            ("differentiable", self._aliasing),
+            lambda: Differentiable(module, {region: regions[first[at]] for at, region in regions.items()}),
+        )
+        self.arrays = {regions[at]: array for at, array in self._own if array.span}
+        visited = [array.span for _, array in bound.arrays[len(self._own) :]]
+        self.reads = [
+            array.span for region, array in self.arrays.items() if region in self.kernel.reads
+        ] + visited
+        self.needs = [
+            array.span for region, array in self.arrays.items() if region in self.kernel.needed
+        ] + visited
+        self.writes = [self._written(region) for region in self.arrays if region in self.kernel.writes]
+        self.foreign = [array for array in self.arrays.values() if array.memory.device is None]
+
+    def _written(self, region: Region) -> range:
+        array, (x, y, z) = self.arrays[region], self.size
+        if len(array.span) < max(_MIN_NARROWED_BYTES, _MIN_BYTES_A_THREAD * x * y * z):
+            return array.span
+        with compiling():
+            prover, stores = self.kernel.stores
+            words = zip(self._module.inputs, self.command.bound.words, strict=False)
+            given = {
+                item: (int(n), int(n))
+                for item, n in words
+                if isinstance(item, Input) and item in prover.inputs
+            }
+            ranges = prover.intervals(self.size, given)
+        ends = [
+            array.words[0] + store.attr.displacement + offset
+            for store in stores
+            if store.attr.region is region
+            for offset in ranges.of(store.args[0])
+        ]
+        return range(max(min(ends), array.span.start), min(max(ends) + I64.size, array.span.stop))
+
+    def again(self) -> Command:
+        """Without printing."""
+        return self._silent if self.command.bound.compiled.program.prints else self.command
+
+    @functools.cached_property
+    def _silent(self) -> Command:
+        return self._derived("again", (), lambda: (self.kernel.silent(), []), [])
+
+    def backward(
+        self, contents: frozenset[Contents], adjoints: Mapping[Region, Buffer[Any]], log: Extra
+    ) -> Command:
+        axes = [axis for axis, extent in enumerate(self.size) if extent > 1]
+        private = tuple(
+            self.kernel.is_private(x, axes) and (not axes or _is_spread(self.arrays[x])) for x in adjoints
+        )
+
+        def make() -> tuple[Function, list[Region]]:
+            shadows = {
+                x: Shadow(Region(Space.GLOBAL, f"d_{x.name}"), own)
+                for x, own in zip(adjoints, private, strict=True)
+            }
+            return self.kernel.backward(contents, shadows), [x.region for x in shadows.values()] + [
+                x for x, _ in log
+            ]
+
+        return self._derived(
+            "backward", (contents, private), make, [*adjoints.values(), *(x for _, x in log)]
+        )
+
+    def recording(self, log: Extra, capacity: int) -> Command:
+        def make() -> tuple[Function, list[Region]]:
+            return self.kernel.recording(), [region for region, _ in log]
+
+        return self._derived("log", (), make, [array for _, array in log], capacity)
+
+    def _derived(
+        self,
+        name: str,
+        key: Hashable,
+        make: Callable[[], tuple[Function, list[Region]]],
+        extra: Sequence[Buffer[Any]],
+        capacity: int = 0,
+    ) -> Command:
+        """`make` gives a kernel over the same inputs, and its regions for the extra arrays."""
+        bound, module = self.command.bound, self._module
+
+        def compile() -> Compiled:
+            (entry, regions), inputs = make(), list(module.inputs)
+            for region, array in zip(regions, extra, strict=True):
+                inputs += [region, *(Input(I64, "unused") for _ in array.words[1:])]
+            inputs += [self.kernel.log.capacity] if self.kernel.log else []
+            function, instance = (
+                bound.compiled.function,
+                Instance(Module(entry, inputs, module.options), [], Tape(), [], None),
+            )
+            code = function.__code__.replace(co_name=f"{function.__name__}_{name}")
+            return Compiled(FunctionType(code, function.__globals__, closure=function.__closure__), instance)
+
+        flat = Flat(as_array)
+        flat.words, flat.arrays = bound.words[: len(module.inputs)], list(self._own)
+        for array in extra:
+            flat.arrays.append((len(flat.words), array))
+            flat.words += array.words
+        flat.words += [capacity] if self.kernel.log else []
+        compiled = bound.compiled.build((name, self._aliasing, key, *(len(x.words) for x in extra)), compile)
+        derived = BoundKernel(compiled, flat, (), {})
+        return unwatched(Command(derived._over(bound.domain) if bound.domain else derived, self.command.size))
+
+
+def _is_spread(array: Buffer[Any]) -> bool:
+    """Whether different indices surely give different elements."""
+    reach = size_of(array.element)
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return False
+        reach += stride * (length - 1)
+    return True

@@ -1,0 +1,105 @@
+"""What a tape has recorded: its steps, and enough of the memory to go back to each."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+from luisa_lang.autodiff.launches import Launch
+from luisa_lang.autodiff.saving import Arena, Journal, Saved, Spans
+from luisa_lang.autodiff.watching import Watch
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.memory import intersect
+from luisa_lang.runtime.observers import Afterwards
+from luisa_lang.runtime.stream import Stream
+
+
+class Overwrite:
+    """By the host, so with constants."""
+
+    needs: tuple[range, ...] = ()
+
+    def __init__(self, array: Buffer[Any]) -> None:
+        self.array, self.writes = array, [array.span]
+        self.written: list[Saved] = []  # with checkpoints
+
+
+Step = Launch | Overwrite
+
+
+class Stretch(NamedTuple):
+    """Its saves lead back to where it began. If it has several steps, they are run again from there."""
+
+    steps: list[Step]
+    saves: list[Saved]
+
+
+class Recording:
+    def __init__(self, device: Device, has_checkpoints: bool) -> None:
+        self.device, self.has_checkpoints = device, has_checkpoints
+        self.launches: dict[Hashable, Launch] = {}
+        self.stretches: list[Stretch] = []
+        self.later: list[Saved] = []  # from before writes that are not part of it
+        self.streams: dict[Stream, int] = {}  # each with how many faults it had raised
+        self.watch, self._journal = Watch(device), Journal(Arena(device))
+        self._saved = Spans()  # in the last stretch
+
+    @property
+    def nbytes(self) -> int:
+        return self._journal.arena.nbytes + self.watch.nbytes
+
+    def add_launch(self, stream: Stream, command: Command) -> Afterwards:
+        bound = command.bound
+        if (launch := self.launches.get(key := (bound.compiled, command.size, *bound.words))) is None:
+            if any(array.memory.gpu is not self.device._gpu for _, array in bound.arrays):
+                raise TypeError(f"all arrays on a tape must be on one device, here {self.device.name}")
+            launch = self.launches[key] = Launch(command)
+        if stream not in self.streams:
+            self.streams[stream] = stream._faults
+        if launch.foreign:
+            self.watch.look(stream, launch.foreign)
+        self._add(stream, launch, launch.reads if self.has_checkpoints else launch.needs)
+        return self.watch.before_writing(stream, launch.writes) if self.watch.nbytes else None
+
+    def add_overwrite(self, array: Buffer[Any]) -> Afterwards:
+        step, stream = Overwrite(array), self.device.stream
+        self._add(stream, step, [])
+        refresh = self.watch.before_writing(stream, step.writes)
+        stream.synchronize()
+
+        def afterwards() -> None:
+            step.written += [self._journal.arena.save(stream, array.span)] if self.has_checkpoints else []
+            if refresh:
+                refresh()
+            stream.synchronize()
+
+        return afterwards
+
+    def _add(self, stream: Stream, step: Step, reads: list[range]) -> None:
+        if not self.has_checkpoints:
+            self.stretches.append(Stretch([step], self._journal.step(stream, reads, step.writes)))
+            return
+        # Each stretch is a step longer than the last, so there are about as many as the longest has steps.
+        if not self.stretches or len(self.stretches[-1].steps) >= len(self.stretches):
+            self.stretches.append(Stretch([], []))
+            self._saved = Spans()
+        self._journal.step(stream, [*reads, *step.writes], [])
+        self.stretches[-1].steps.append(step)
+        for span in step.writes:
+            if span and not self._saved.covers(span):
+                self.stretches[-1].saves.append(self._journal.arena.save(stream, span))
+                self._saved.add(span)
+
+    def has_used(self, span: range) -> bool:
+        return any(
+            intersect(span, x.span) for launch in self.launches.values() for x in launch.arrays.values()
+        )
+
+    def protect(self, stream: Stream, writes: list[range]) -> Afterwards:
+        """From a write after the recording."""
+        if saves := self._journal.step(stream, [], writes):
+            self.later += saves
+            self.streams.setdefault(stream, stream._faults)
+        return self.watch.before_writing(stream, writes) if self.watch.nbytes else None

@@ -1,0 +1,98 @@
+"""Copies of memory that is about to be overwritten, and whether they are needed."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from bytecode_frontend.values.numbers import u8
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.stream import Stream
+
+_ALIGNMENT = 256
+_GROWTH = 4  # a new chunk is this fraction of all before it
+
+
+class Saved(NamedTuple):
+    span: range
+    copy: int
+
+
+class Arena:
+    def __init__(self, device: Device) -> None:
+        self._device, self.nbytes = device, 0
+        self._chunks: list[Buffer[Any]] = []
+        self.reuse()
+
+    def reuse(self) -> None:
+        """Its copies are no longer needed."""
+        self._unused, self._free = self._chunks[::-1], range(0)
+
+    def save(self, stream: Stream, span: range) -> Saved:
+        size = -(-len(span) // _ALIGNMENT) * _ALIGNMENT
+        while len(self._free) < size:
+            if not self._unused:
+                self._chunks.append(
+                    self._device._create_unfilled(u8, (size * (1 + self.nbytes // _GROWTH // size),))
+                )
+                self._unused.append(self._chunks[-1])
+                self.nbytes += self._chunks[-1].nbytes
+            self._free = self._unused.pop().span
+        copy, self._free = self._free.start, self._free[size:]
+        stream._copy(copy, span.start, len(span))
+        return Saved(span, copy)
+
+
+def restore(stream: Stream, saves: Iterable[Saved]) -> None:
+    for span, copy in saves:
+        stream._copy(span.start, copy, len(span))
+
+
+class Spans:
+    """A set of addresses."""
+
+    def __init__(self, spans: Iterable[range] = ()) -> None:
+        self._edges: list[int] = []  # where it starts and stops, in turn
+        for span in dict.fromkeys(spans):
+            self.add(span)
+
+    def __iter__(self) -> Iterator[range]:
+        return map(range, self._edges[::2], self._edges[1::2])
+
+    def _set(self, span: range, is_in: bool) -> None:
+        edges = self._edges
+        first, last = bisect.bisect_left(edges, span.start), bisect.bisect_right(edges, span.stop)
+        edges[first:last] = [span.start] * (first % 2 != is_in) + [span.stop] * (last % 2 != is_in)
+
+    def add(self, span: range) -> None:
+        self._set(span, True)
+
+    def remove(self, span: range) -> None:
+        self._set(span, False)
+
+    def touches(self, span: range) -> bool:
+        at = bisect.bisect_right(self._edges, span.start)
+        return at % 2 == 1 or (at < len(self._edges) and self._edges[at] < span.stop)
+
+    def covers(self, span: range) -> bool:
+        at = bisect.bisect_right(self._edges, span.start)
+        return at % 2 == 1 and span.stop <= self._edges[at]
+
+
+class Journal:
+    """Saves memory before a write, if it has been read since it was last saved."""
+
+    def __init__(self, arena: Arena) -> None:
+        self.arena, self._read = arena, Spans()
+
+    def step(self, stream: Stream, reads: Iterable[range], writes: Iterable[range]) -> list[Saved]:
+        for span in reads:
+            self._read.add(span)
+        saves = []
+        for span in writes:
+            if span and self._read.touches(span):
+                saves.append(self.arena.save(stream, span))
+                self._read.remove(span)
+        return saves

@@ -1,0 +1,197 @@
+"""Differentiates a call while a kernel is being compiled."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from bytecode_frontend import references
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import natives
+from bytecode_frontend.evaluation.machine import NeedsInlining, machine
+from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.evaluation.variables import binding_in
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, ir_of, number_kind, run_time
+from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.places import Indexable, Reference
+from bytecode_frontend.values.text import noun
+from lowering.autodiff.activity import NotDifferentiable
+from lowering.autodiff.closing import closed
+from lowering.autodiff.forward import with_tangents
+from lowering.autodiff.reverse import with_pullback
+from lowering.ir.builder import Builder
+from lowering.ir.nodes import Call, Function, Value, serials, walk
+from lowering.passes.inline import Copy
+from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_numbers, matching, shaped_like
+
+runs_natively(__name__)
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    try:
+        yield
+    except NotDifferentiable as refusal:
+        raise CompileError(refusal.cause, refusal.fix, refusal.site) from None
+
+
+@contextmanager
+def own_builder() -> Iterator[Builder]:
+    """After an error, its position is left for the report."""
+    state = machine()
+    outer, inner = state.builder, Builder()
+    state.builder, inner.site = inner, outer.site
+    try:
+        yield inner
+    except NeedsInlining:
+        cause = "a function with shared memory, barriers or warp operations cannot be differentiated"
+        raise CompileError(cause, "Use them outside it.", inner.site) from None
+    except Exception:
+        outer.site = inner.site
+        raise
+    finally:
+        state.builder = outer
+
+
+@contextmanager
+def _sealed() -> Iterator[None]:
+    """No value may leave but through the result, as the code that computes it is going to be replaced."""
+    state = machine()
+    start, before = state.tick(), dict(state.paths.state)
+    containers = [owned for owned in state.owned.values() if not owned.frozen]
+    for owned in containers:
+        owned.frozen = "was made outside the function that is differentiated"
+    try:
+        yield
+    finally:
+        for owned in containers:
+            owned.frozen = ""
+    for variable, binding in state.paths.state.items():
+        if variable.born < start and binding.value is not binding_in(before, variable).value:
+            raise CompileError(
+                f"a function that is differentiated cannot assign `{variable.name}`", "Return the value."
+            )
+
+
+class Returned:
+    """What a function has returned, and how its caller gets that."""
+
+    def __init__(self, value: Any) -> None:
+        self.results: list[Value] = []
+        self._numbers: list[Any] = []
+        for leaf in leaves_of(value):
+            if natives.is_symbolic(leaf) and not (kind_of(leaf) or isinstance(leaf, Reference)):
+                raise CompileError(f"a function that is differentiated cannot return {noun(leaf)}")
+        self.tree = map_numbers(self._send, value)
+
+    def _send(self, number: Any) -> Any:
+        number = run_time(number) if is_float(number) else number
+        self._numbers.append(number)
+        self.results += [number.ir] if is_run_time(number) else []
+        return number
+
+    def receive(self, results: Iterator[Value]) -> Any:
+        numbers = iter([Number(next(results), x.kind) if is_run_time(x) else x for x in self._numbers])
+
+        def leaf(value: Any) -> Any:
+            if isinstance(value, Reference):
+                return value._new([next(numbers) for _ in value._cells])
+            return next(numbers) if kind_of(value) else value
+
+        return pytrees.rebuild(self.tree, leaf)
+
+    def kinds(self) -> list[Any]:
+        return [number.kind for number in self._numbers if is_float(number)]
+
+
+class _Traced:
+    def __init__(self, function: Callable[..., Any], primals: Sequence[Any]) -> None:
+        for leaf in leaves_of(primals):
+            if isinstance(leaf, Indexable) and not isinstance(leaf, Reference):
+                cause = f"these derivatives are with respect to numbers and compounds, not {noun(leaf)}"
+                raise CompileError(cause, "Use an lc.Tape, or close over the array if it is a constant.")
+        self.primals, self.inputs = primals, [*map(run_time, floats_in(primals))]
+        args, since = [x.ir for x in self.inputs], next(serials)
+        self.params = [Value(arg.type) for arg in args]
+        given = (Number(param, x.kind) for param, x in zip(self.params, self.inputs, strict=True))
+        try:
+            with own_builder() as builder, _sealed():
+                copies = map_numbers(lambda x: next(given) if is_float(x) else x, primals)
+                self.returned = Returned(function(*copies))
+        except PathEnded:  # it always faults
+            copy = Copy(Function("", body=builder.body), {})
+            copy.builder, copy.values = machine().builder, dict(zip(self.params, args, strict=True))
+            copy.body(builder.body)
+            raise
+        machine().separations += references.check(Function("", body=builder.body))
+        with refusals():
+            self.function, free = closed(builder.body, self.params, self.returned.results, since)
+        self._args = args + free
+
+    def run(self, transform: Callable[[Function, Sequence[Value]], Function], seeds: Sequence[Any]) -> Any:
+        """Gives the value, and the IR's further results."""
+        with refusals():
+            function = transform(self.function, self.params)
+        results = iter(machine().builder.call(function, function.regions, [*self._args, *map(ir_of, seeds)]))
+        return self.returned.receive(results), results
+
+    def forward(self, tangents: Sequence[Any]) -> tuple[Any, Any]:
+        value, rest = self.run(with_tangents, tangents)
+        return value, shaped_like(value, map(Number, rest, self.returned.kinds()))
+
+    def backward(self, cotangents: Sequence[Any]) -> tuple[Any, Any]:
+        value, rest = self.run(with_pullback, cotangents)
+        return value, shaped_like(self.primals, map(Number, rest, (x.kind for x in self.inputs)))
+
+
+def _calling(function: Any, primals: Any) -> _Traced:
+    if type(primals) not in (tuple, list):
+        raise TypeError(f"the primals are a tuple of the function's arguments, not {noun(primals)}")
+    return _Traced(lambda *args: machine().call(function, *args), tuple(primals))
+
+
+def jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    traced = _calling(function, primals)
+    return traced.forward(matching(traced.primals, tangents, "the tangents"))
+
+
+def vjp(function: Any, primals: Any, cotangent: Any) -> tuple[Any, Any]:
+    traced = _calling(function, primals)
+    return traced.backward(matching(traced.returned.tree, cotangent, "the cotangent"))
+
+
+def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    is_several = isinstance(argnums, tuple | list)
+    chosen = [*map(operator.index, argnums if is_several else [argnums])]
+    if not all(-len(args) <= n < len(args) for n in chosen) or len({n % len(args) for n in chosen}) < len(
+        chosen
+    ):
+        raise TypeError(
+            f"argnums={chosen} must name different ones of the {len(args)} positional argument(s)"
+        )
+
+    def of_chosen(*primals: Any) -> Any:
+        replaced = {n % len(args): primal for n, primal in zip(chosen, primals, strict=True)}
+        value = machine().call(function, *(replaced.get(*item) for item in enumerate(args)), **kwargs)
+        if not kind_of(value):
+            raise TypeError(
+                f"a gradient is of a function that returns a number, not {noun(value)}; use lc.vjp"
+            )
+        return value if is_float(value) else cast(value, float)
+
+    traced = _Traced(of_chosen, tuple(args[n] for n in chosen))
+    for n in chosen:
+        if not floats_in(args[n]):
+            raise TypeError(f"a gradient is with respect to floats, but argument {n} is {noun(args[n])}")
+    if len(traced.inputs) == 1 and not any(isinstance(node, Call) for node in walk(traced.function.body)):
+        # Forward mode keeps no history, which an outer derivative would have to keep a history of.
+        value, slope = traced.forward([cast(1, traced.inputs[0].kind)])
+        gradients = shaped_like(traced.primals, iter([cast(slope, traced.inputs[0].kind)]))
+    else:
+        value, gradients = traced.backward([cast(1, number_kind(traced.returned.tree))])
+    return value, gradients if is_several else gradients[0]

@@ -1,0 +1,69 @@
+"""Notices when another library has changed an array that a tape has seen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from bytecode_frontend.values.numbers import i32, i64, u8
+from luisa_lang.runtime import observers
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command, unwatched
+from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.kernel import kernel
+from luisa_lang.runtime.memory import Memory, intersect
+from luisa_lang.runtime.stream import Stream
+from luisa_lang.threads import dispatch_id, dispatch_size
+
+_ROW = 1 << 16
+
+
+@kernel
+def compare_with_tape(now: Any, then: Any, has_changed: Any) -> None:
+    at = i64(dispatch_id().y) * dispatch_size().x + dispatch_id().x
+    if at < len(now) and now[at] != then[at]:
+        has_changed[0] = 1
+
+
+class Watch:
+    def __init__(self, device: Device) -> None:
+        self._device, self._flag, self.nbytes = device, device.create_buffer(i32, 1), 0
+        self._copies: dict[range, tuple[int, Command]] = {}
+
+    def look(self, stream: Stream, arrays: Iterable[Buffer[Any]]) -> None:
+        """Before a launch that uses these."""
+        for array in arrays:
+            if (span := array.span) in self._copies:
+                self._compare(stream, [span])
+                continue
+            now: Buffer[Any] = Buffer(u8, Memory(array, span.start, gpu=array.memory.gpu), (len(span),), (1,))
+            then = self._device._create_unfilled(u8, now.shape)
+            command = compare_with_tape(now, then, self._flag).dispatch(
+                min(len(span), _ROW), -(-len(span) // _ROW)
+            )
+            self._copies[span], self.nbytes = (then.span.start, unwatched(command)), self.nbytes + len(span)
+            stream._copy(then.span.start, span.start, len(span))
+
+    def before_writing(self, stream: Stream, written: list[range]) -> observers.Afterwards:
+        if not (spans := [span for span in self._copies if any(intersect(span, other) for other in written)]):
+            return None
+        self._compare(stream, spans)
+
+        def refresh() -> None:
+            for span in spans:
+                stream._copy(self._copies[span][0], span.start, len(span))
+
+        return refresh
+
+    def _compare(self, stream: Stream, spans: Iterable[range]) -> None:
+        with observers.muted():
+            for span in spans:
+                stream.submit(self._copies[span][1])
+
+    def require_unchanged(self, stream: Stream) -> None:
+        self._compare(stream, self._copies)
+        if self._copies and self._flag[0]:
+            raise RuntimeError(
+                "an array that this tape has recorded was since changed by another library, so the gradient "
+                "would be wrong; change it with a kernel, or through lc.view(array)"
+            )
