@@ -40,10 +40,10 @@ def take_turn(run: Run, target: str, launches: int = 1) -> float:
     return time.perf_counter() - start
 
 
-def best_times(runs: Sequence[Run]) -> list[float]:
+def best_times(runs: Sequence[Run], turns: int = TURNS) -> list[float]:
     """For where pytest-benchmark is not at hand."""
-    turns = [[take_turn(run, "cpu") for run in runs] for _ in range(TURNS)]
-    return [min(times) for times in zip(*turns, strict=True)]
+    rounds = [[take_turn(run, "cpu") for run in runs] for _ in range(turns)]
+    return [min(times) for times in zip(*rounds, strict=True)]
 
 
 def turn_off_disk_cache() -> None:

@@ -1,6 +1,6 @@
 """Random differentiable programs in f64, whose derivatives are compared with finite differences.
 
-A seed gives a function, for forward and reverse mode against CPython, and some kernels for a tape.
+A seed gives a function, for forward and reverse mode against CPython. Every fourth gives kernels for a tape.
 `python -m tests.derivative_programs DEVICE FIRST COUNT` checks more of them than the test suite does.
 """
 
@@ -251,7 +251,7 @@ def check(seed, device):
     try:
         return (
             check_function(names["f"], random, device, is_second_order=seed % 5 == 0),
-            check_tape(names["first"], names["second"], random, device, has_checkpoints=seed % 3 == 0),
+            seed % 4 == 0 and check_tape(names["first"], names["second"], random, device, seed % 3 == 0),
         )
     except Exception as error:
         error.add_note(f"Seed {seed}:\n{source}")

@@ -80,7 +80,8 @@ def is_finite(x: Any) -> Any:
 
 
 def sign(x: Any) -> Any:
-    return select(x > 0, 1, select(x < 0, cast(-1, arithmetic_kind(x)), x))
+    same = rounding(ops.TRUNC)(x)  # a zero or NaN, whose derivative must be 0
+    return select(x > 0, 1, select(x < 0, cast(-1, arithmetic_kind(x)), same))
 
 
 def python_extremum(a: Any, b: Any, is_max: bool) -> Any:

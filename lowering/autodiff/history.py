@@ -12,30 +12,35 @@ from collections.abc import Collection, Hashable, Sequence
 
 from lowering.autodiff import memory
 from lowering.autodiff.memory import ZERO
-from lowering.autodiff.needs import always_fails, needed
+from lowering.autodiff.needs import needed
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import Access, Block, Const, Instr, Jump, Loop, Region, Space, Value, walk
+from lowering.ir.nodes import Access, Block, Call, Const, Instr, Jump, Loop, Region, Space, Value, walk
 from lowering.ir.rewriter import received
 from lowering.ir.terms import Term
 from lowering.ir.types import I32, I64
-from lowering.passes.loops import count, unconverted
+from lowering.passes.loops import Count, count, unconverted
 
-_BYTES, _BYTES_WITH_ARRAYS = 4 << 10, 32 << 10
+HISTORY = "history"
+"""The name of the regions that hold the slots."""
+
+_BYTES_WITHOUT_ARRAYS, _BYTES_IN_ALL = 4 << 10, 48 << 10
 _ENOUGH_BITS = 24
 _MAX_DIGIT_BITS = 7
 
 
 class History:
-    def __init__(self, loop: Loop, active: Collection[Hashable], changing: Collection[Region]) -> None:
-        """`changing` are the local regions that are written from the loop's start on."""
+    def __init__(
+        self, loop: Loop, active: Collection[Hashable], changing: Collection[Region], loops: int
+    ) -> None:
+        """`changing` are the local regions that are written from its start on. `loops` share the memory."""
         inside = list(walk(loop.body))
         self.needed = needed([loop], active)
-        self.steps = _steps(
-            loop,
-            {*loop.params, *inside, *(x for n in inside if isinstance(n, Block | Loop) for x in received(n))},
-        )
+        targets = [node for node in (loop, *inside) if isinstance(node, Block | Loop)]
+        results = (value for node in inside if isinstance(node, Call) for value in node.results)
+        own = {loop, *inside, *results, *(value for target in targets for value in received(target))}
+        self.steps = _steps(loop, own)
         """What each pass adds to a counter, which therefore need not be kept."""
         self.params = [param for param in loop.params if param in self.needed and param not in self.steps]
         accesses = [node for node in inside if isinstance(node, Instr) and isinstance(node.attr, Access)]
@@ -50,10 +55,10 @@ class History:
         self._arrays = [region for region in arrays if region in written]
         self.fixed = {region: memory.like(region) for region in arrays if region not in written}
         """Arrays that the loop only reads and later code overwrites, with their copies."""
-        self.counted = _only_counts(loop)
-        self._lay_out()
+        self.counted = _only_counts(loop, own)
+        self._lay_out(_BYTES_IN_ALL // loops)
 
-    def _lay_out(self) -> None:
+    def _lay_out(self, share: int) -> None:
         self._offsets, cells, size = [], [], 0
         for part in [*self.params, *self._arrays]:
             start = -(-size // (alignment := 8 if isinstance(part, Region) else part.type.size)) * alignment
@@ -64,8 +69,8 @@ class History:
             ]
             size = start + (part.size if isinstance(part, Region) else part.type.size)
         self._size = -(-size // 8) * 8
-        most = (_BYTES_WITH_ARRAYS if self._arrays else _BYTES) // max(self._size, 1)
-        first, last = self.counted or (None, None)
+        most = (share if self._arrays else min(share, _BYTES_WITHOUT_ARRAYS)) // max(self._size, 1)
+        first, last = (self.counted.start, self.counted.limit) if self.counted else (None, None)
         bound = (
             max(last.value - first.value, 0) if isinstance(first, Const) and isinstance(last, Const) else None
         )
@@ -73,7 +78,7 @@ class History:
         self._bits, self._digits = _base(most, _ENOUGH_BITS if bound is None else bound.bit_length())
         slots = (bound or 0) + 1 if self.keeps_all else self._digits * ((1 << self._bits) - 1) + 2
         every = [(slot * self._size + at, type) for slot in range(slots * bool(size)) for at, type in cells]
-        self._slots = Region(Space.LOCAL, size=slots * self._size, cells=every)
+        self._slots = Region(Space.LOCAL, HISTORY, size=slots * self._size, cells=every)
 
     def _level(self, number: Term) -> Term:
         """How many of its low digits are zero."""
@@ -134,21 +139,13 @@ def _steps(loop: Loop, inside: Collection[object]) -> dict[Value, Value]:
     return found
 
 
-def _only_counts(loop: Loop) -> tuple[Value, Value] | None:
-    """The first number and the limit, if nothing else ends it."""
-    counted, inside = count(loop), set(walk([loop]))
-    if (
-        counted is None
-        or counted.limit in inside
-        or counted.limit in loop.params
-        or always_fails(counted.test.body)
-    ):
+def _only_counts(loop: Loop, inside: Collection[object]) -> Count | None:
+    """If a pass begins with the test of a counter, and nothing else ends the loop."""
+    counted = count(loop)
+    if counted is None or counted.limit in inside or not counted.counter.type.is_signed:
         return None
-    own = set(walk(counted.test.body))
-    is_made_inside = any(counted.limit in received(node) for node in inside if isinstance(node, Block | Loop))
-    is_left = any(isinstance(node, Jump) and node.target not in inside and node not in own for node in inside)
-    return (
-        None
-        if is_left or is_made_inside or not counted.counter.type.is_signed
-        else (counted.start, counted.limit)
-    )
+    *leaving, last = counted.test.body
+    before = [*loop.body[: loop.body.index(counted.test)], *leaving]
+    is_plain = all(isinstance(node, Instr) and node.op.effect is ops.Effect.PURE for node in before)
+    exits = [node for node in walk(loop.body) if isinstance(node, Jump) and node.target not in inside]
+    return counted if is_plain and exits == [last] else None

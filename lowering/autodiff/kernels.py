@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
@@ -9,8 +10,9 @@ from lowering.autodiff import recall
 from lowering.autodiff.activity import Contents, Flows, NotDifferentiable, contents_of, moved_value, prepared
 from lowering.autodiff.needs import needed
 from lowering.autodiff.ownership import owned_axes
-from lowering.autodiff.recall import Aliases, Dependences, Log
-from lowering.autodiff.reverse import Reverse, Shadow, finished
+from lowering.autodiff.recall import Aliases, Dependences, Log, may_meet
+from lowering.autodiff.reverse import Reverse, finished
+from lowering.autodiff.shadows import Shadow
 from lowering.autodiff.sweeps import Sweep
 from lowering.ir import ops
 from lowering.ir.nodes import (
@@ -19,6 +21,7 @@ from lowering.ir.nodes import (
     Function,
     Input,
     Instr,
+    Loop,
     Module,
     Region,
     Site,
@@ -109,6 +112,16 @@ class Differentiable:
         is_alone = sum(first is self._aliases[region] for first in self._aliases.values()) == 1
         return not axes or (is_alone and self._owned_axes.get(region, set()).issuperset(axes))
 
+    def only_fills(self, region: Region) -> bool:
+        """Whether a thread stores each scalar of it at most once, and reads none."""
+        loops = (node for node in walk(self._entry.body) if isinstance(node, Loop))
+        repeated = {node for loop in loops for node in walk(loop.body)}
+        stores = [
+            x for x in instructions(self._entry) if isinstance(x.attr, Access) and x.attr.region is region
+        ]
+        is_plain = region not in self.reads and all(x.op is ops.STORE and x not in repeated for x in stores)
+        return is_plain and not any(may_meet(a, b) for a, b in itertools.combinations(stores, 2))
+
     def require_differentiable(self) -> None:
         if obstacle := self._obstacle:
             raise NotDifferentiable(*obstacle)
@@ -127,6 +140,8 @@ class Differentiable:
         reverse = Reverse(self._entry, {x for x in active if getattr(x, "are_floats", True)}, shadows)
         Sweep(reverse.trace, has_effects=False).body(self._entry.body)
         if reverse.builder.reachable:
+            for shadow in shadows.values():
+                shadow.begin(reverse.builder)
             reverse.run()
         return finished(Function(self._entry.name, body=reverse.builder.body))
 

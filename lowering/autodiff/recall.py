@@ -58,7 +58,7 @@ def _is_global(node: Node) -> bool:
     )
 
 
-def _may_meet(a: Instr, b: Instr) -> bool:
+def may_meet(a: Instr, b: Instr) -> bool:
     """Not if they are different scalars of one array's elements."""
     positions = [getattr(node.attr.remark, "position", None) for node in (a, b)]
     return a.attr.region is not b.attr.region or None in positions or positions[0] == positions[1]
@@ -95,7 +95,7 @@ class Dependences:
             self._writes[self.aliases[node.attr.region]].append(node)
         for node in accesses:
             writes = [] if is_write(node) else self._writes[self.aliases[node.attr.region]]
-            if met := [write for write in writes if _may_meet(node, write)]:
+            if met := [write for write in writes if may_meet(node, write)]:
                 self.earlier[node] = met
 
     def _find_moving(self, loop: Loop, inside: Sequence[Node]) -> None:

@@ -1,27 +1,27 @@
 """Reverse mode: the original code, and then its mirror image, which takes the same path backward.
 
-The derivative of the outputs with respect to a value, its *adjoint*, collects in a variable. That of a
-memory's contents collects in a *shadow* of the same layout. Nothing else is read from memory on the way back,
-except by a loop that runs again.
+The derivative of the outputs with respect to a value, its *adjoint*, collects in a variable. On the way back
+only shadows are read from memory, except by a loop that runs again.
 """
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 from lowering.autodiff import memory
-from lowering.autodiff.activity import Contents, Flows, is_own, moved_value, prepared
+from lowering.autodiff.activity import Contents, Flows, is_own, prepared
 from lowering.autodiff.history import History
 from lowering.autodiff.memory import ZERO, Variable
 from lowering.autodiff.needs import always_fails, is_active
 from lowering.autodiff.rules import RULES, times
+from lowering.autodiff.shadows import Shadow
 from lowering.autodiff.sweeps import Again, Sweep, Trace
 from lowering.ir import ops
 from lowering.ir.builder import Label
 from lowering.ir.nodes import (
     Access,
-    Atomic,
     Block,
     Call,
     Const,
@@ -37,15 +37,11 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.terms import Term
 from lowering.ir.types import I64, Type
+from lowering.passes.effects import is_write
 from lowering.passes.promote import Promote
 from lowering.passes.prune import Prune
 
 _MAX_FORMULA_DEPTH = 12
-
-
-class Shadow(NamedTuple):
-    region: Region
-    is_private: bool  # no two threads use one element
 
 
 def with_pullback(function: Function, inputs: Sequence[Value]) -> Function:
@@ -89,17 +85,19 @@ class Reverse:
         self._active, self._shadows = active, dict(shadows)
         self._adjoints: dict[Hashable, Variable] = {}
         self._busy: set[Node] = set()
+        self._not_taken: set[Node] = set()
         self._find_busy(function.body)
         nodes, changing, histories = list(walk(function.body)), set(), {}
         last_stores = {
             n.attr.region: at for at, n in enumerate(nodes) if isinstance(n, Instr) and n.op is ops.STORE
         }
+        loops = sum(isinstance(node, Loop) for node in self._busy)
         for at, node in enumerate(nodes):
             if isinstance(node, Loop) and node in self._busy:
                 changing = {
                     region for region, last in last_stores.items() if last > at and is_own(region, function)
                 }
-                histories[node] = History(node, active, changing)
+                histories[node] = History(node, active, changing, loops)
         self._locals = [
             region for region in last_stores if is_own(region, function) and Contents(region) in active
         ]
@@ -162,7 +160,7 @@ class Reverse:
         builder, labels = self.builder, dict[Node, Label]()
         nodes = nodes[: max((at + 1 for at, node in enumerate(nodes) if node in self._busy), default=0)]
         for node in nodes:
-            if isinstance(node, If) and not always_fails(node.body):
+            if isinstance(node, If) and not always_fails(node.body) and node not in self._not_taken:
                 labels[node] = builder.label()
                 with builder.when(self._formula(node.condition).value):
                     self._body(node.body)
@@ -171,12 +169,39 @@ class Reverse:
                 labels[node] = builder.label()
                 with builder.when((~self.trace.passed[node].get(builder)).value):
                     builder.jump(labels[node])
+        straight: list[Instr] = []
         for node in reversed(nodes):
+            if node in labels or (node in self._busy and not isinstance(node, Instr)):
+                self._straight(straight)
+                straight = []
             if node in labels:
                 builder.jump(labels[node])
                 builder.land(labels[node])
             if node in self._busy:
-                self._node(node)
+                straight.append(node) if isinstance(node, Instr) else self._node(node)
+        self._straight(straight)
+
+    def _straight(self, nodes: Sequence[Instr]) -> None:
+        """They come last first. Loads wait until the next write, so that those of one element go together."""
+        loads: dict[tuple[Region, Value], list[Instr]] = defaultdict(list)
+        for key, group in itertools.groupby(nodes, _write_key):
+            if key is not None:
+                self._loads(loads)
+                self._writes(list(group))
+                continue
+            for node in group:
+                if isinstance(node.attr, Access):
+                    loads[node.attr.region, node.args[0]].append(node)
+                else:
+                    self._arithmetic(node)
+        self._loads(loads)
+
+    def _arithmetic(self, node: Instr) -> None:
+        self.builder.site = node.site
+        terms = (Term(self.builder, self.primal(value)) for value in (node, *node.args))
+        for arg, partial in zip(node.args, RULES[node.op](*terms), strict=True):
+            if arg in self._active and partial is not None:
+                self.add(arg, times(self.adjoint(node), partial, node.op is ops.TIMES))
 
     def _node(self, node: Node) -> None:
         self.builder.site = getattr(node, "site", self.builder.site)
@@ -192,13 +217,11 @@ class Reverse:
                 self._loop(node)
             case Call():
                 self._call(node)
-            case Instr(attr=Access()):
-                self._access(node)
-            case Instr():
-                terms = (Term(self.builder, self.primal(value)) for value in (node, *node.args))
-                for arg, partial in zip(node.args, RULES[node.op](*terms), strict=True):
-                    if arg in self._active and partial is not None:
-                        self.add(arg, times(self.adjoint(node), partial, node.op is ops.TIMES))
+
+    def _hand_back(self, loop: Loop) -> None:
+        """From the start of a pass to the end of the one before."""
+        for param in filter(self._active.__contains__, loop.params):
+            self._variable((loop, param), param.type).set(self.builder, self.adjoint(param).value)
 
     def _pass_back(self, loop: Loop, args: Sequence[Value]) -> None:
         for arg, param in zip(args, loop.params, strict=True):
@@ -210,9 +233,17 @@ class Reverse:
         for region, copy in history.fixed.items():
             memory.copy(builder, region, (Access(copy), ZERO), (Access(region), ZERO))
         last = Term(builder, self.trace.passes.get(node, Const(I64, 0)))
-        if history.counted:
-            first, limit = (self._formula(bound).to(I64) for bound in history.counted)
-            last = (limit - first).unless(limit < first, 0)
+        if counted := history.counted:  # its last pass only leaves, and so is reversed apart from the others
+            self._body(counted.test.body)
+            self._body(node.body[: node.body.index(counted.test)])
+            self._hand_back(node)
+            for value in [*node.params, *node.body[: node.body.index(counted.test)]]:
+                self._adjoints.pop(value, None)
+            self._not_taken.add(counted.test)
+            first, limit = (self._formula(bound).to(I64) for bound in (counted.start, counted.limit))
+            with builder.when((limit <= first).value):
+                builder.jump(done)
+            last = limit - first - 1
         if history.keeps_all:
             self._passes_at_hand(node, last, done)
         else:
@@ -234,10 +265,9 @@ class Reverse:
             number = Term(builder, loop.params[0])
             Again(self.trace, node, is_traced=True).run_pass(number, history.recall(builder, number))
             self._body(node.body)
-            for param in filter(self._active.__contains__, node.params):
-                self._variable((node, param), param.type).set(builder, self.adjoint(param).value)
+            self._hand_back(node)
             with builder.when((~history.has_predecessor(number)).value):
-                builder.jump(done, [number.value])
+                builder.jump(done, [] if history.keeps_all else [number.value])
             builder.repeat(loop, [(number - 1).value])
 
     def _catch_up(self, node: Loop, first: Term, last: Term) -> None:
@@ -266,31 +296,26 @@ class Reverse:
         for arg, adjoint in zip(floats, adjoints, strict=True):
             self.add(arg, Term(self.builder, adjoint))
 
-    def _access(self, node: Instr) -> None:
-        builder, (region, is_private), value = (
-            self.builder,
-            self._shadows[node.attr.region],
-            moved_value(node),
+    def _loads(self, waiting: dict[tuple[Region, Value], list[Instr]]) -> None:
+        for (region, offset), nodes in waiting.items():
+            self.builder.site, amounts = nodes[0].site, dict[int, Term]()
+            for node in nodes:
+                at, amount = node.attr.displacement, self.adjoint(node)
+                amounts[at] = amounts[at] + amount if at in amounts else amount
+            self._shadows[region].add(self.builder, self._formula(offset).value, amounts)
+        waiting.clear()
+
+    def _writes(self, nodes: Sequence[Instr]) -> None:
+        first, self.builder.site = nodes[0], nodes[0].site
+        shadow, types = self._shadows[first.attr.region], {x.attr.displacement: x.args[1].type for x in nodes}
+        is_addition = first.attr.atomic and first.attr.atomic.kind == "add"
+        held = (shadow.read if is_addition else shadow.take)(
+            self.builder, self._formula(first.args[0]).value, types
         )
-        offset, access = self._formula(node.args[0]).value, Access(region, node.attr.displacement)
-        zero, kind = Const(value.type, 0), node.attr.atomic.kind if node.attr.atomic else node.op.name
-        if kind == "load" and not is_private:
-            builder.emit(
-                ops.ATOMIC, offset, self.adjoint(node).value, attr=access._replace(atomic=Atomic("add"))
-            )
-        elif kind == "store" and not is_private:  # of threads that store the same there, just one must count
-            self.add(
-                value,
-                Term(
-                    builder,
-                    builder.emit(ops.ATOMIC, offset, zero, attr=access._replace(atomic=Atomic("exchange"))),
-                ),
-            )
-        else:
-            held = Term(builder, builder.load(value.type, offset, access))
-            if kind == "load":
-                builder.store(offset, (held + self.adjoint(node)).value, access)
-            else:
-                self.add(value, held)
-            if kind == "store":
-                builder.store(offset, zero, access)
+        for node in nodes:
+            if (amount := (held.get if is_addition else held.pop)(node.attr.displacement, None)) is not None:
+                self.add(node.args[1], amount)
+
+
+def _write_key(node: Instr) -> Hashable:
+    return (node.attr.region, node.args[0], node.attr.atomic) if is_write(node) else None

@@ -66,8 +66,11 @@ class Sweep(Rewriter):
                 *params, self._trace.passes[node] = self._loops[node].params
                 self.receive(node, params)
                 self._counting[node] = Term(builder, self._trace.passes[node])
-                history.keep(builder, self._counting[node], self.all(history.params))
-                self.body(node.body)
+                start = node.body.index(history.counted.test) + 1 if history.counted else 0
+                self.body(node.body[:start])
+                if builder.reachable:
+                    history.keep(builder, self._counting[node], self.all(history.params))
+                self.body(node.body[start:])
         else:
             super().loop(node)
         self._is_traced = was_traced
@@ -110,6 +113,8 @@ class Again(Sweep):
 
     def branch(self, node: If) -> None:
         stays = any(isinstance(inner, Jump) and inner.target in self._inside for inner in walk(node.body))
+        if self._history.counted and node is self._history.counted.test:
+            return
         if stays or (self._may_leave and not always_fails(node.body)):
             super().branch(node)
 

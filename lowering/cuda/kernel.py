@@ -71,6 +71,7 @@ class CudaKernel:
         diverges = any(loop in lanes.thinned for loop in loops) and self.form.threads == (1, 1)
         self._warp_width = _SQUARE_WARP if diverges else WARP_SIZE
         target = CudaTarget(program.options, facts._replace(private=frozenset()), capability, unrolled)
+        target.warp_sums = _warp_sums(self.form.entry) if capability >= (7, 0) else ()
         self.text = _nvvm_text(
             program, self.form, Emitter(self.form.entry, program.numbers, target), is_bounded
         )
@@ -105,6 +106,19 @@ def _form(program: Program, facts: Facts) -> Form:
         return Form(entry, block_sums.BLOCK, block_sums.TURNS, shared)
     entry, factor = coarsen(entry, facts)
     return Form(entry, None, (factor, 1))
+
+
+def _warp_sums(entry: Function) -> set[Instr]:
+    """The hardware adds up a warp's integers by itself, but not its floats."""
+    sums = [
+        node
+        for node in walk(entry.body)
+        if isinstance(node, Instr) and node.op is ops.ATOMIC and node.type.is_float
+    ]
+    if not sums:
+        return set()
+    lanes = analyser(dict.fromkeys([*THREAD, *MEMBER, LANE]))(entry, ())
+    return {node for node in sums if lanes.stride(node.args[0]) == 0}
 
 
 def _waits_for_loads(loop: Loop, lanes: Lanes) -> bool:

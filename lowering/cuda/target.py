@@ -1,6 +1,6 @@
 """What the shared emitter needs to know of a GPU."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from lowering.facts import Facts
 from lowering.ir import ops
@@ -8,7 +8,7 @@ from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Optio
 from lowering.ir.types import F32, I32, U32, U64, UNSIGNED, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
-from lowering.llvm.text import Operand, Writer, type_name
+from lowering.llvm.text import Operand, Writer, constant, type_name
 from lowering.passes.loops import is_counted
 
 _LIBDEVICE_NAMES = {ops.ABS: "fabs", ops.MIN: "fmin", ops.MAX: "fmax", ops.ROUND: "rint"}
@@ -83,6 +83,35 @@ class CudaTarget(Target):
         passed = ", ".join([pointer, *map(str, values)])
         out.do(f'call void asm sideeffect "{code}", "l,{"f," * len(values)}~{{memory}}"({passed})')
 
+    def add_across_warp(self, out: Writer, pointer: str, values: Sequence[Operand]) -> None:
+        """If all lanes are here with one address, they add up first, each number in a share of them."""
+        type, apart, done = values[0].type, out.fresh("apart"), out.fresh("done")
+        code = "{ .reg .pred p; .reg .b32 m; activemask.b32 m; match.all.sync.b64 $0|p, $1, m; }"
+        alike = out.value(f'call i32 asm sideeffect "{code}", "=r,l"({pointer}) convergent', I32)
+        out.proceed_if(out.compare("eq", alike, alike.like(-1)), apart)
+        lane, distance = Operand(out.call("llvm.nvvm.read.ptx.sreg.laneid", "i32"), I32), WARP_SIZE // 2
+        columns = [*values, *[values[-1]] * ((1 << (len(values) - 1).bit_length()) - len(values))]
+        share = WARP_SIZE // len(columns)
+        while distance:
+            is_upper = out.compare("ne", out.binary("and", lane, lane.like(distance)), lane.like(0))
+            half, partner = len(columns) // 2, out.binary("xor", lane, lane.like(distance))
+            pairs = [*zip(columns[:half], columns[half:], strict=True)] if half else []
+            split = [(out.select(is_upper, b, a), out.select(is_upper, a, b)) for a, b in pairs] or [
+                (columns[0],) * 2
+            ]
+            columns = [out.binary("fadd", kept, _shuffle(out, sent, partner)) for kept, sent in split]
+            distance //= 2
+        index = out.binary("udiv", lane, lane.like(share))
+        out.proceed_if(out.compare("eq", out.binary("urem", lane, lane.like(share)), lane.like(0)), done)
+        out.proceed_if(out.compare("ult", index, lane.like(len(values))), done)
+        self.atomic(out, Atomic("add"), type, _element(out, pointer, type, index), columns[0])
+        out.goto(done)
+        out.start(apart)
+        for at, value in enumerate(values):
+            self.atomic(out, Atomic("add"), type, _element(out, pointer, type, constant(I32, at)), value)
+        out.goto(done)
+        out.start(done)
+
     def _float_extremum(self, out: Writer, atomic: Atomic, pointer: str, value: Operand) -> Operand:
         """PTX has no atomic minimum or maximum of floats, so compare and exchange until it holds."""
         bits, top, done = UNSIGNED[value.type.bits], out.fresh("retry"), out.fresh("done")
@@ -124,6 +153,10 @@ class CudaTarget(Target):
             return True
         effects = {node.op.effect for node in inside if isinstance(node, Instr)}
         return bool(effects & {ops.Effect.ATOMIC, ops.Effect.CONVERGENT}) and not is_counted(loop)
+
+
+def _element(out: Writer, pointer: str, type: Type, index: Operand) -> str:
+    return f"{pointer.rpartition(' ')[0]} {out.name(f'getelementptr {type_name(type)}, {pointer}, {index}')}"
 
 
 def _may_wait(node: Instr) -> bool:

@@ -10,7 +10,7 @@ from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Instr, Region, Space, Value
 from lowering.ir.types import BOOL, I64, Type
-from lowering.llvm.arithmetic import convert
+from lowering.llvm.arithmetic import RULES, convert
 from lowering.llvm.gang import Gang, pointer_type
 from lowering.llvm.interleaving import Interleaving
 from lowering.llvm.runs import Run, positions, spacing, stored_type
@@ -35,6 +35,14 @@ def store(gang: Gang, run: Run) -> None:
         return []
 
     _in_the_best_way(gang, run, write)
+
+
+def add_side_by_side(gang: Gang, run: Run, spacing: int) -> None:
+    """Atomic additions to memory that no other gang sees, at lanes that lie so far apart."""
+    for part in _parts(run, spacing):
+        address = _Address(gang, part, spacing)
+        pairs = zip(address.load(), part, strict=True)
+        address.store([RULES[ops.ADD](gang.out, old, gang.vector(node.args[1])) for old, node in pairs])
 
 
 def _in_the_best_way(gang: Gang, run: Run, access: Callable[[int | None], list[Operand]]) -> list[Operand]:

@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from lowering.facts import Facts
 from lowering.ir import ops
@@ -14,6 +14,7 @@ from lowering.ir.nodes import (
     Atomic,
     Block,
     Input,
+    Instr,
     Loop,
     Options,
     Region,
@@ -56,6 +57,7 @@ class Target(ABC):
     strides: Mapping[Value, Stride]  # of the inputs that differ between lanes
     spaces: Mapping[Space, str]  # what a pointer's type says of where it points
     register_bytes = 16
+    warp_sums: Collection[Instr] = ()  # atomic additions that probably go to one address in all of a warp
     is_serial = False  # one thread has a core to itself, and LLVM may vectorise its loops
 
     def __init__(self, options: Options, facts: Facts) -> None:
@@ -78,6 +80,9 @@ class Target(ABC):
         return False
 
     def add_at_once(self, out: Writer, pointer: str, addend: Operand) -> None:
+        raise NotImplementedError
+
+    def add_across_warp(self, out: Writer, pointer: str, values: Sequence[Operand]) -> None:
         raise NotImplementedError
 
     @abstractmethod

@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Iterable
 from typing import Any
 
-from bytecode_frontend.values.numbers import IR_TYPES, i64, u8
+from bytecode_frontend.values.numbers import IR_TYPES, i64, u64
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff.trees import add_floats
 from luisa_lang.fields import transfers
@@ -17,6 +17,7 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import as_array, view
 from luisa_lang.runtime.kernel import kernel
+from luisa_lang.runtime.memory import intersect
 from luisa_lang.runtime.staging import ALIGNMENT, overlapping
 from luisa_lang.threads import dispatch_id
 from luisa_lang.types.layout import cells_of
@@ -54,12 +55,20 @@ class Adjoints:
     def group(self, span: range) -> int:
         return bisect.bisect_right(self._starts, span.start) - 1
 
-    def of(self, array: Buffer[Any]) -> Buffer[Any]:
+    def is_new(self, array: Buffer[Any]) -> bool:
+        """Whether it is a group by itself, which has no memory yet."""
+        group = self.group(array.span)
+        return group not in self._memory and self.spans[group] == array.span
+
+    def of(self, array: Buffer[Any], is_cleared: bool = True) -> Buffer[Any]:
         if not array.span:
             return self._device.create_buffer(array.element, array.shape)
         span = self.spans[group := self.group(array.span)]
         if group not in self._memory:
-            self._memory[group] = self._device.create_buffer(u8, len(span) + span.start % ALIGNMENT)
+            count = -(-(len(span) + span.start % ALIGNMENT) // 8)
+            words = self._memory[group] = self._device._create_unfilled(u64, (count,))
+            if is_cleared:  # by a kernel, as the system would do it page by page
+                self._device.stream.submit(clear_adjoint(words, count > _ROW).dispatch(_rows_of(count)))
         offset = array.words[0] - span.start + span.start % ALIGNMENT
         return Buffer(array.element, self._memory[group].memory, array.shape, array.strides, offset)
 
@@ -67,10 +76,11 @@ class Adjoints:
         adjoint = self.of(memory_of(array))
         return HostElements(array._layout, Arrays(adjoint)) if isinstance(array, Field) else adjoint
 
-    def seed(self, loss: Array, seed: Any) -> None:
+    def weights(self, loss: Array, seed: Any) -> Buffer[Any]:
+        """The seed, as a buffer of the loss's type and shape."""
         if seed is None and (loss.size != 1 or len(cells_of(loss.element)) != 1):
             raise ValueError("this loss has more than one number, so give a weight for each with seed=")
-        target, given = self._elements(loss), as_array(seed)
+        given = as_array(seed)
         if (
             given is not None
             and given.memory.gpu is self._device._gpu
@@ -85,10 +95,19 @@ class Adjoints:
             given = self._device.create_buffer(loss.element, loss.shape)
             is_array = isinstance(seed, list | Field) or as_array(seed) is not None
             given.copy_from(seed) if is_array else given.fill(1 if seed is None else seed)
+        is_changing = any(intersect(given.span, span) for span in self.spans)  # as the tape is rewound
+        return self._copy(given) if is_changing else given
+
+    def _copy(self, array: Buffer[Any]) -> Buffer[Any]:
+        copy = self._device.create_buffer(array.element, array.shape)
+        self._device.stream.submit(add_seed(copy, array, array.size > _ROW).dispatch(_rows_of(array.size)))
+        return copy
+
+    def add(self, loss: Array, given: Buffer[Any]) -> None:
+        target = self._elements(loss)
         if isinstance(target, Buffer) and target.flattened().ndim == given.flattened().ndim == 1:
             target, given = target.flattened(), given.flattened()
-        rows = min(loss.size, _ROW)
-        self._device.stream.submit(add_seed(target, given).dispatch(rows, -(-loss.size // max(rows, 1))))
+        self._device.stream.submit(add_seed(target, given, loss.size > _ROW).dispatch(_rows_of(loss.size)))
 
     def result(self, source: Array) -> Buffer[Any]:
         if not isinstance(source, Field):
@@ -98,10 +117,24 @@ class Adjoints:
         return out
 
 
+def _rows_of(count: int) -> tuple[int, int]:
+    return min(count, _ROW), -(-count // _ROW)
+
+
+def _number(has_rows: bool) -> Any:
+    """A plain index is quicker."""
+    return i64(dispatch_id().y) * _ROW + dispatch_id().x if has_rows else dispatch_id().x
+
+
 @kernel
-def add_seed(adjoint: Any, seed: Any) -> None:
-    number = i64(dispatch_id().y) * _ROW + dispatch_id().x
-    if number < seed.size:
+def clear_adjoint(words: Any, has_rows: bool) -> None:
+    if (number := _number(has_rows)) < len(words):
+        words[number] = 0
+
+
+@kernel
+def add_seed(adjoint: Any, seed: Any, has_rows: bool) -> None:
+    if (number := _number(has_rows)) < seed.size:
         index: tuple[Any, ...] = ()
         for length in seed.shape[:0:-1]:
             number, index = number // length, (number % length, *index)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.values.deferred import Tape
+from bytecode_frontend.values.numbers import IR_TYPES
 from lowering.autodiff.activity import Contents
 from lowering.autodiff.kernels import Differentiable
-from lowering.autodiff.reverse import Shadow
+from lowering.autodiff.shadows import Shadow
 from lowering.ir.nodes import Function, Input, Module, Region, Space
 from lowering.ir.types import I64
 from luisa_lang.runtime.buffer import Buffer
@@ -20,12 +21,20 @@ from luisa_lang.runtime.command import BoundKernel, Command, unwatched
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.staging import overlapping
-from luisa_lang.types.layout import size_of
+from luisa_lang.types.layout import cells_of, size_of
 
 _MIN_NARROWED_BYTES, _MIN_BYTES_A_THREAD = 16 << 10, 256
 """Of a larger array it pays to find out which part a launch can write."""
 
 Extra = Sequence[tuple[Region, Buffer[Any]]]
+
+
+class Adjoint(NamedTuple):
+    """See `Shadow`."""
+
+    array: Buffer[Any]
+    is_seed: bool = False
+    is_unfilled: bool = False
 
 
 class Launch:
@@ -81,26 +90,38 @@ class Launch:
     def _silent(self) -> Command:
         return self._derived("again", (), lambda: (self.kernel.silent(), []), [])
 
-    def backward(
-        self, contents: frozenset[Contents], adjoints: Mapping[Region, Buffer[Any]], log: Extra
-    ) -> Command:
+    def is_private(self, region: Region) -> bool:
         axes = [axis for axis, extent in enumerate(self.size) if extent > 1]
-        private = tuple(
-            self.kernel.is_private(x, axes) and (not axes or _is_spread(self.arrays[x])) for x in adjoints
+        return self.kernel.is_private(region, axes) and _is_spread(self.arrays[region])
+
+    def covers(self, region: Region) -> bool:
+        """Whether each element of this array holds floats alone, and belongs to the thread of its index."""
+        array, cells = self.arrays[region], cells_of(self.arrays[region].element)
+        is_row = (*array.shape, 1, 1) == self.size and array.strides == (
+            sum(size_of(kind) for _, kind in cells),
         )
+        is_plain = (
+            is_row and all(IR_TYPES[kind].is_float for _, kind in cells) and not self.command.bound.domain
+        )
+        return is_plain and self.size[0] > 1 and self.is_private(region)
+
+    def backward(
+        self, contents: frozenset[Contents], adjoints: Mapping[Region, Adjoint], log: Extra
+    ) -> Command:
+        forms = {}
+        for region, (array, is_seed, is_unfilled) in adjoints.items():
+            scalars = tuple(IR_TYPES[kind] for _, kind in cells_of(array.element) if is_unfilled)
+            forms[region] = self.is_private(region), is_seed, scalars
 
         def make() -> tuple[Function, list[Region]]:
-            shadows = {
-                x: Shadow(Region(Space.GLOBAL, f"d_{x.name}"), own)
-                for x, own in zip(adjoints, private, strict=True)
-            }
-            return self.kernel.backward(contents, shadows), [x.region for x in shadows.values()] + [
-                x for x, _ in log
+            shadows = {x: Shadow(Region(Space.GLOBAL, f"d_{x.name}"), *form) for x, form in forms.items()}
+            return self.kernel.backward(contents, shadows), [
+                *(x.region for x in shadows.values()),
+                *dict(log),
             ]
 
-        return self._derived(
-            "backward", (contents, private), make, [*adjoints.values(), *(x for _, x in log)]
-        )
+        arrays = [*(adjoint.array for adjoint in adjoints.values()), *(array for _, array in log)]
+        return self._derived("backward", (contents, tuple(forms.values())), make, arrays)
 
     def recording(self, log: Extra, capacity: int) -> Command:
         def make() -> tuple[Function, list[Region]]:

@@ -19,6 +19,7 @@ from luisa_lang.runtime.stream import Stream
 class Overwrite:
     """By the host, so with constants."""
 
+    reads: tuple[range, ...] = ()
     needs: tuple[range, ...] = ()
 
     def __init__(self, array: Buffer[Any]) -> None:

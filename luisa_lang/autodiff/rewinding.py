@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -11,12 +11,14 @@ import numpy as np
 
 from bytecode_frontend.values.numbers import i64
 from lowering.autodiff.activity import Contents, NotDifferentiable, reached
-from luisa_lang.autodiff.adjoints import Adjoints
-from luisa_lang.autodiff.launches import Extra, Launch
+from lowering.ir.nodes import Region
+from luisa_lang.autodiff.adjoints import Adjoints, Array
+from luisa_lang.autodiff.launches import Adjoint, Extra, Launch
 from luisa_lang.autodiff.recording import Overwrite, Recording, Step, Stretch
 from luisa_lang.autodiff.saving import Arena, Journal, Saved, Spans, restore
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.memory import intersect
 
 Key = tuple[int, bool]
 """A group of arrays, and whether its floats are meant."""
@@ -36,6 +38,32 @@ class Rewind:
         self._active = self._on_paths(launches, sources, losses)
         self._commands: dict[Launch, Command | None] = {}
         self._final, self._scratch = Arena(self._device), Arena(self._device)
+        self._uses = Counter(step for steps, _ in recording.stretches for step in steps)
+        self._sources, self._losses = sources, losses
+        self._seeds: dict[range, Buffer[Any]] = {}
+
+    def seed(self, loss: Array, seed: Any) -> None:
+        weights = self.adjoints.weights(loss, seed)
+        if isinstance(loss, Buffer) and weights.strides == loss.strides and self._filled_once(loss):
+            self._seeds[loss.span] = weights
+        else:
+            self.adjoints.add(loss, weights)
+
+    def _filled_once(self, loss: Buffer[Any]) -> bool:
+        """Whether one launch stores to it, and that is all. Its seed then serves as its adjoint."""
+        if sum(intersect(loss.span, x.span) for x in (*self._sources, *self._losses)) != 1:
+            return False
+        steps = self._uses
+        users = [step for step in steps if any(intersect(loss.span, x) for x in (*step.writes, *step.reads))]
+        if len(users) != 1 or steps[users[0]] != 1 or not isinstance(launch := users[0], Launch):
+            return False
+        regions = [region for region, array in launch.arrays.items() if intersect(loss.span, array.span)]
+        is_same = (
+            len(regions) == 1
+            and launch.arrays[regions[0]].words == loss.words
+            and launch.arrays[regions[0]].key == loss.key
+        )
+        return is_same and launch.is_private(regions[0]) and launch.kernel.only_fills(regions[0])
 
     @property
     def nbytes(self) -> int:
@@ -111,10 +139,18 @@ class Rewind:
         if launch.kernel.writes.isdisjoint(region for region, _ in contents):
             return None
         adjoints = {
-            x: self.adjoints.of(array) for x, array in launch.arrays.items() if Contents(x) in contents
+            region: self._adjoint(launch, region) for region in launch.arrays if Contents(region) in contents
         }
         launch.kernel.require_differentiable()
         return launch.backward(contents, adjoints, self._log(launch, saves))
+
+    def _adjoint(self, launch: Launch, region: Region) -> Adjoint:
+        array = launch.arrays[region]
+        if array.span in self._seeds:
+            return Adjoint(self._seeds[array.span], is_seed=True)
+        if self._uses[launch] == 1 and self.adjoints.is_new(array) and launch.covers(region):
+            return Adjoint(self.adjoints.of(array, is_cleared=False), is_unfilled=True)
+        return Adjoint(self.adjoints.of(array))
 
     def _log(self, launch: Launch, saves: list[Saved]) -> Extra:
         """Runs the kernel twice: to count the entries, and to write them."""

@@ -129,7 +129,7 @@ class Tape:
                 recording.watch.require_unchanged(recording.device.stream)
                 rewind = Rewind(recording, starts, ends)
                 for each, weights in zip(losses, seeds, strict=True):
-                    rewind.adjoints.seed(each, weights)
+                    rewind.seed(each, weights)
                 rewind.run()
                 self._working_bytes = rewind.nbytes
                 return pytrees.rebuild(sources, rewind.adjoints.result)

@@ -23,9 +23,9 @@ from bytecode_frontend.values.text import noun
 from lowering.autodiff.activity import NotDifferentiable
 from lowering.autodiff.closing import closed
 from lowering.autodiff.forward import with_tangents
-from lowering.autodiff.reverse import with_pullback
+from lowering.autodiff.modes import with_gradient
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Call, Function, Value, serials, walk
+from lowering.ir.nodes import Function, Value, serials
 from lowering.passes.inline import Copy
 from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_numbers, matching, shaped_like
 
@@ -145,7 +145,7 @@ class _Traced:
         return value, shaped_like(value, map(Number, rest, self.returned.kinds()))
 
     def backward(self, cotangents: Sequence[Any]) -> tuple[Any, Any]:
-        value, rest = self.run(with_pullback, cotangents)
+        value, rest = self.run(with_gradient, cotangents)
         return value, shaped_like(self.primals, map(Number, rest, (x.kind for x in self.inputs)))
 
 
@@ -188,10 +188,5 @@ def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple
     for n in chosen:
         if not floats_in(args[n]):
             raise TypeError(f"a gradient is with respect to floats, but argument {n} is {noun(args[n])}")
-    if len(traced.inputs) == 1 and not any(isinstance(node, Call) for node in walk(traced.function.body)):
-        # Forward mode keeps no history, which an outer derivative would have to keep a history of.
-        value, slope = traced.forward([cast(1, traced.inputs[0].kind)])
-        gradients = shaped_like(traced.primals, iter([cast(slope, traced.inputs[0].kind)]))
-    else:
-        value, gradients = traced.backward([cast(1, number_kind(traced.returned.tree))])
+    value, gradients = traced.backward([cast(1, number_kind(traced.returned.tree))])
     return value, gradients if is_several else gradients[0]

@@ -30,6 +30,7 @@ from luisa_lang.runtime.foreign_streams import wrap
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.python.stream import PythonStream
+from luisa_lang.runtime.recycling import unfilled
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.layout import dtype_of, element_type, size_of
 from luisa_lang.types.strided import dense_strides
@@ -125,7 +126,7 @@ class Device:
         if self._gpu:
             memory = Memory(*self._gpu.allocate(size, is_cleared), gpu=self._gpu)
         else:
-            storage = (np.zeros if is_cleared else np.empty)(size + _CACHE_LINE, np.uint8)
+            storage = np.zeros(size + _CACHE_LINE, np.uint8) if is_cleared else unfilled(size + _CACHE_LINE)
             address = storage.__array_interface__["data"][0]
             memory = Memory(storage, address + -address % _CACHE_LINE)
         memory.device = self

@@ -1,0 +1,417 @@
+"""Gradients across kernels."""
+
+import gc
+import threading
+
+import numpy as np
+import pytest
+
+import luisa_lang as lc
+from bench import gradients
+from examples import fit_scene, springs
+from luisa_lang import fields as F
+from luisa_lang.autodiff import check
+from luisa_lang.runtime import observers
+
+both_ways = pytest.mark.parametrize("checkpoints", [False, True])
+
+
+def noise(device, *shape, seed=0):
+    return device.from_numpy(np.random.default_rng([seed, *shape]).uniform(0.5, 1.5, shape))
+
+
+@lc.kernel
+def step(x, v, stiffness):
+    i = lc.dispatch_id().x
+    v[i] -= 0.1 * stiffness[0] * lc.sin(x[i])
+    if x[i] < 0.6:
+        v[i] *= 0.9
+    x[i] += 0.1 * v[i]
+
+
+@lc.kernel
+def energy(x, loss):
+    lc.atomic_add(loss, 0, x[lc.dispatch_id().x] ** 2)
+
+
+@lc.kernel
+def square(x, y):
+    i = lc.dispatch_id().x
+    y[i] = x[i] * x[i]
+
+
+def simulate(device, x, v, stiffness, steps=20):
+    loss = device.create_buffer(lc.f64, 1)
+    for _ in range(steps):
+        device.run(step(x, v, stiffness).dispatch(len(x)))
+    device.run(energy(x, loss).dispatch(len(x)))
+    return loss
+
+
+def test_buffers_that_are_overwritten_in_place(device):
+    check(
+        lambda *arrays: simulate(device, *arrays),
+        noise(device, 5),
+        noise(device, 5, seed=1),
+        noise(device, 1),
+    )
+
+
+@both_ways
+def test_the_buffers_stay_as_the_run_left_them_and_may_change_afterwards(compiled_device, checkpoints):
+    device, found = compiled_device, []
+    for has_checkpoints in False, checkpoints:
+        x, v, stiffness = noise(device, 300), noise(device, 300, seed=1), noise(device, 1)
+        with lc.Tape(has_checkpoints) as tape:
+            loss = simulate(device, x, v, stiffness, 57)
+        for change in (lambda: None, lambda: simulate(device, x, v, stiffness, 2), lambda: stiffness.fill(7)):
+            change()
+            left = [buffer.numpy() for buffer in (x, v, stiffness, loss)]
+            found.append(np.concatenate([g.numpy() for g in tape.gradient(loss, [v, stiffness])]))
+            assert all((buffer.numpy() == was).all() for buffer, was in zip((x, v, stiffness, loss), left))
+    np.testing.assert_allclose(found, [found[0]] * 6, rtol=1e-10)
+
+
+def gather_and_scatter(x, y, out):
+    i = lc.dispatch_id().x
+    lc.atomic_add(out, (i * 7 % 5, 1), x[i * i % 6, 0] * y[-1 - i, 2] * x[0, 1])
+
+
+def stencil(x, y, out):
+    i = lc.dispatch_id().x
+    if 0 < i < 5:
+        out[i, 0] = x[i - 1, 0] * x[i + 1, 0] + x[1:][i, 0] * x[i, 0]
+
+
+def row_recurrence(x, y, out):
+    i = lc.dispatch_id().x
+    for k in range(1, i + 1):
+        x[i, k] = lc.sin(x[i, k - 1] * x[i, k]) + y[k, i]
+    out[i, 0] = x[i, i] * x[i, 0]
+
+
+def accumulate_in_place(x, y, out):
+    i = lc.dispatch_id().x
+    for k in range(6):
+        out[i, 0] += x[i, k] * out[i, 0] * 0.1
+        out[i, 1] = out[i, 0] * y[i, k]
+
+
+def same_value_from_every_thread(x, y, out):
+    out[0, 0] = x[1, 1] * y[2, 2]
+
+
+def overwrite_twice(x, y, out):
+    i = lc.dispatch_id().x
+    out[i, 0] = x[i, 0]
+    out[i, i % 2] = y[i, 0] ** 2
+
+
+def add_and_read_back(x, y, out):
+    i = lc.dispatch_id().x
+    lc.atomic_add(y, (i, 0), x[i, 0] ** 2)
+    out[i, 0] = y[i, 0] * y[i, 1]
+
+
+def with_an_inner_gradient(x, y, out):
+    i = lc.dispatch_id().x
+    out[i, 0] = lc.grad(lambda v: lc.length(v * y[i, 0]) * x[i, 2])(lc.double2(x[i, 0], x[i, 1])).y
+
+
+PATTERNS = [gather_and_scatter, stencil, row_recurrence, accumulate_in_place, same_value_from_every_thread]
+PATTERNS += [overwrite_twice, add_and_read_back, with_an_inner_gradient]
+
+
+@pytest.mark.parametrize("function", PATTERNS)
+def test_access_patterns(compiled_device, function):
+    def run(x, y, out):
+        compiled_device.run(kernel(x, y, out).dispatch(6))
+        return out
+
+    kernel, arrays = lc.kernel(function), [noise(compiled_device, 6, 6, seed=n) for n in range(3)]
+    check(run, *arrays)
+    check(lambda x, y: run(x, y, noise(compiled_device, 6, 6)), *arrays[:2])
+
+
+def test_views_and_one_array_as_two_arguments(compiled_device):
+    def run(table):
+        compiled_device.run(square(table[0], table[1]).dispatch(4), square(table[1], table[1]).dispatch(4))
+        compiled_device.run(step(table[::-1, 2], table[:, 3], table[2, :1]).dispatch(4))
+        return table[1:]
+
+    check(run, noise(compiled_device, 4, 4))
+
+
+@both_ways
+def test_a_write_by_the_host_is_a_constant(device, checkpoints):
+    x, y = device.from_numpy([2.0, 3, 4, 5]), device.create_buffer(lc.f64, 4)
+    with lc.Tape(checkpoints) as tape:
+        for _ in range(3):
+            device.run(square(x, y).dispatch(4))
+        y[0], y[2::5] = 10, 20
+        device.run(square(y, y).dispatch(4))
+        x.fill(1)
+        with pytest.raises(TypeError, match="with a kernel"):
+            x.copy_from(y)
+    assert tape.gradient(y, x, seed=1).numpy().tolist() == [0, 108, 0, 500] and y[2] == 400
+
+
+@lc.struct
+class Mass:
+    position: lc.double2
+    count: lc.i32
+
+
+def test_structs_seeds_and_trees_of_sources(compiled_device):
+    device = compiled_device
+    masses, out, unused = device.create_buffer(Mass, 2), device.create_buffer(lc.double2, 2), noise(device, 3)
+    masses[0], masses[1] = Mass((1, 2), 3), Mass((4, 5), 6)
+
+    @lc.kernel
+    def scale():
+        i = lc.dispatch_id().x
+        out[i] = masses[i].position.yx * masses[i].count
+        masses[i].count = 0
+
+    with lc.Tape() as tape:
+        device.run(scale().dispatch(2))
+    found = tape.gradient(out, {"masses": masses, "others": (unused,)}, seed=[[1, 10], [100, 0]])
+    assert (
+        list(found["masses"]) == [Mass((30, 3), 0), Mass((0, 600), 0)]
+        and not found["others"][0].numpy().any()
+    )
+    seed = device.from_numpy(np.ones((2, 2)))
+    assert (
+        tape.gradient([out, out], masses, [seed, (2, 0)])[0] == Mass((3, 9), 0) and (seed.numpy() == 1).all()
+    )
+
+
+@both_ways
+def test_dense_fields(device, checkpoints):
+    root, (x, v), loss = F.Root(), (F.field(lc.double2) for _ in range(2)), F.field(lc.f64)
+    root.dense("ij", 2).dense("ij", (1, 2)).place(x, v.component(0))
+    root.dense("ji", (4, 2)).place(v.component(1))
+    root.place(loss).allocate(device)
+    start = np.random.default_rng(0).random((2, 2, 4, 2))
+    x.copy_from(start[0]), v.copy_from(start[1])
+
+    @lc.kernel
+    def drift():
+        cell = lc.dispatch_id().xy
+        x[cell] *= v[cell]
+
+    @lc.kernel
+    def total():
+        lc.atomic_add(loss, (), sum(x[lc.dispatch_id().xy]))
+
+    with lc.Tape(checkpoints) as tape:
+        device.run([drift().dispatch(x.active())] * 5 + [total().dispatch(x.shape)])
+    by_x, by_v = tape.gradient(loss, [x, v])
+    np.testing.assert_allclose([by_x.numpy(), by_v.numpy()], [start[1] ** 5, 5 * start[0] * start[1] ** 4])
+
+
+def test_memory_with_checkpoints_grows_as_the_root_of_the_steps(compiled_device):
+    def nbytes(steps):
+        x, v, stiffness = (noise(compiled_device, n) for n in (512, 512, 1))
+        with lc.Tape(checkpoints=True) as tape:
+            loss = simulate(compiled_device, x, v, stiffness, steps)
+        tape.gradient(loss, v)
+        return tape.nbytes
+
+    assert nbytes(1600) < 4.5 * nbytes(100) < 4.5 * 100 * 2 * 4096
+
+
+@both_ways
+def test_an_array_with_a_row_for_each_step_is_not_copied_whole(compiled_device, checkpoints):
+    @lc.kernel
+    def advance(history, t):
+        i = lc.dispatch_id().x
+        history[t + 1, i] = history[t, i] * history[0, i]
+
+    history = compiled_device.from_numpy(np.ones((400, 64)))
+    with lc.Tape(checkpoints) as tape:
+        for t in range(399):
+            compiled_device.run(advance(history, t).dispatch(64))
+    assert (tape.gradient(history[-1], history, seed=1).numpy()[:2, 0] == (400, 0)).all()
+    assert tape.nbytes < 5 * history.nbytes
+
+
+def test_kernels_do_not_print_again(compiled_device, capsys):
+    @lc.kernel
+    def talk(x):
+        lc.print("step")
+        x[0] *= x[0]
+
+    x = compiled_device.from_numpy([1.0])
+    with lc.Tape(checkpoints=True) as tape:
+        compiled_device.run([talk(x).dispatch(1)] * 6)
+    assert tape.gradient(x, x)[0] == 64 and capsys.readouterr().out == "step\n" * 6
+
+
+@pytest.mark.parametrize("when", ["never", "during", "after"])
+def test_numpy_arrays_work_unless_numpy_changes_them(when):
+    device, x, y = lc.Device("cpu"), np.array([2.0, 3.0]), np.zeros(2)
+    with lc.Tape() as tape:
+        device.run(square(x, y).dispatch(2))
+        y += when == "during"
+        device.run(square(y, y).dispatch(2))
+    x += when == "after"
+    if when == "never":
+        assert tape.gradient(y, x, seed=1).numpy().tolist() == [32, 108] and y.tolist() == [16, 81]
+    else:
+        with pytest.raises(RuntimeError, match="changed by another library"):
+            tape.gradient(y, x, seed=1)
+
+
+def test_a_broadcast_array_collects_from_every_thread():
+    x, y = np.broadcast_to(np.array(3.0), 5000), np.zeros(5000)
+    with lc.Tape() as tape:
+        lc.Device("cpu").run(square(x, y).dispatch(5000))
+    assert tape.gradient(y, x, seed=1)[0] == 30_000
+
+
+REFUSED = {
+    "atomic result": ("y[lc.atomic_add(count, 0, 1)] = x[i]  #", "result of an atomic"),
+    "atomic max": ("lc.atomic_max(y, 0, x[i])  #", "atomic_max"),
+    "warp": ("y[i] = lc.warp_active_sum(x[i])  #", "warp operations"),
+    "bits": ("y[i] = lc.bitcast(lc.f64, lc.bitcast(lc.i64, x[i]) + 1)  #", "taken as bits"),
+    "f16": ("half[i] = x[i]  #\n y[i] = half[i]", "f16"),
+    "quantized": ("fixed[i] = x[i]  #\n y[i] = fixed[i]", "quantized"),
+    "sparse": ("sparse[i] = x[i]  #\n y[i] = sparse[i]", "sparse"),
+}
+
+
+@pytest.mark.parametrize(("body", "cause"), REFUSED.values(), ids=REFUSED)
+def test_refused_at_its_line_only_if_the_gradient_passes_there(body, cause):
+    device, root = lc.Device("cpu"), F.Root()
+    names = {"fixed": F.field(F.quant.fixed(16, 4)), "sparse": F.field(lc.f64), "lc": lc}
+    root.dense("i", 32).place(names["fixed"])
+    root.pointer("i", 32).place(names["sparse"])
+    root.allocate(device)
+    names |= {"count": device.create_buffer(lc.i32, 1), "half": device.create_buffer(lc.f16, 32)}
+    exec(source := f"@lc.kernel\ndef kernel(x, y):\n i = lc.dispatch_id().x\n {body}\n", names)
+    x, y, z = (noise(device, 32) for _ in range(3))
+    with lc.Tape() as tape:
+        device.run(names["kernel"](x, y).dispatch(32), square(x, z).dispatch(32))
+    assert (tape.gradient(z, x, seed=1).numpy() == 2 * x.numpy()).all()
+    with pytest.raises(lc.CompileError, match=cause) as caught:
+        tape.gradient(y, x, seed=1)
+    assert source.splitlines()[caught.value.lineno - 1].endswith("#")
+
+
+def test_misuse_is_named(device):
+    x, y = noise(device, 3), noise(device, 3)
+    with lc.Tape() as tape:
+        device.run(square(x, y).dispatch(3))
+        with pytest.raises(RuntimeError, match="end its `with` block"):
+            tape.gradient(y, x, seed=1)
+    for arguments, error, cause in [
+        ((y, x), ValueError, "seed="),
+        ((y, x, [1, 2]), ValueError, "shape"),
+        ((y, 2.0, 1), TypeError, "must be a buffer"),
+        ((y, device.create_buffer(lc.i32, 1), 1), TypeError, "must hold floats"),
+    ]:
+        with pytest.raises(error, match=cause):
+            tape.gradient(*arguments)
+    with pytest.raises(RuntimeError, match="only once"), tape:
+        pass
+    with lc.Tape() as tape, pytest.raises(IndexError):
+        device.run(square(x, y).dispatch(4))
+    with pytest.raises(RuntimeError, match="faulted"):
+        tape.gradient(y, x, seed=1)
+
+
+def test_another_thread_is_not_recorded(compiled_device):
+    x, y, z = (noise(compiled_device, 3) for _ in range(3))
+
+    def in_a_thread(*arguments):
+        thread = threading.Thread(target=lambda: compiled_device.run(square(*arguments).dispatch(3)))
+        thread.start(), thread.join()
+
+    with lc.Tape() as harmless:
+        compiled_device.run(square(x, y).dispatch(3))
+        in_a_thread(x, z)
+    assert not harmless.gradient(z, x, seed=1).numpy().any()
+    with lc.Tape() as spoiled:
+        compiled_device.run(square(x, y).dispatch(3))
+        in_a_thread(z, y)
+    with pytest.raises(RuntimeError, match="another Python thread"):
+        spoiled.gradient(y, x, seed=1)
+
+
+def test_a_dropped_tape_is_gone_at_once(compiled_device):
+    gc.collect()
+    gc.disable()
+    try:
+        before, x = len(observers.registered), noise(compiled_device, 3)
+        with lc.Tape() as tape:
+            compiled_device.run(square(x, x).dispatch(3))
+        tape.gradient(x, x, seed=1)
+        del tape
+        assert len(observers.registered) == before
+    finally:
+        gc.enable()
+
+
+def test_torch_function(compiled_device):
+    torch = pytest.importorskip("torch")
+
+    def launch(x, v, stiffness, steps):
+        return simulate(compiled_device, x, v, stiffness, steps), v, compiled_device.create_buffer(lc.i32, 1)
+
+    function = lc.autodiff.torch_function(launch)
+    x, v, stiffness = (torch.rand(n, dtype=torch.float64, device=compiled_device.name) + 1 for n in (8, 4, 1))
+    before = x.clone()
+    inputs = x[::2].requires_grad_(), v, stiffness.requires_grad_(), 3
+    assert torch.autograd.gradcheck(function.apply, inputs, nondet_tol=1e-12) and torch.equal(x, before)
+
+
+@pytest.mark.parametrize("lanes", [1, 2, 16, 64])
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 7])
+def test_all_lanes_add_to_one_place(compiled_device, settings, lanes, count):
+    settings(simd_width=lanes)
+    vector = lc.Vector[lc.f32, count]
+
+    @lc.kernel
+    def add(totals):
+        i = lc.dispatch_id().x
+        for row in range(len(totals)):
+            if row or i % 3:
+                lc.atomic_add(totals, row, vector(range(1, count + 1)) * (i % 5))
+
+    for threads in (70, 20_000):
+        totals, shares = compiled_device.create_buffer(vector, 3), np.arange(threads) % 5
+        compiled_device.run(add(totals).dispatch(threads))
+        sums = [shares[np.arange(threads) % 3 > 0].sum(), shares.sum(), shares.sum()]
+        assert (totals.numpy() == np.outer(sums, range(1, count + 1))).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["black_scholes", "nbody"])
+def test_the_benchmarks_gradients(compiled_device, name):
+    workload, size = getattr(gradients, name), 300
+    both, _ = {"black_scholes": gradients.option_prices, "nbody": gradients.accelerations}[name](
+        compiled_device, size
+    )
+    both.repeat(1)
+    inputs, random = [x.astype("f8") for x in workload.inputs(size)], np.random.default_rng(3)
+    weights = random.random((size, 3)) if name == "nbody" else (1, 0.5)
+    directions = [x * random.random(x.shape) for x in inputs]
+    high, low = (
+        workload.reference(np.arange(size), *(x + h * u for x, u in zip(inputs, directions)))
+        for h in (1e-6, -1e-6)
+    )
+    found = both.result() @ np.concatenate([u.ravel() for u in directions])
+    assert found == pytest.approx(((high - low) * weights).sum() / 2e-6, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_the_examples_reach_their_targets(compiled_device, tmp_path, monkeypatch):
+    monkeypatch.undo()  # or each of these many launches would be compiled to PTX
+    sheet = springs.Sheet(compiled_device, 6)
+    misses, (errors, images) = springs.steer(sheet, 1000, 25), fit_scene.fit(compiled_device, 32, 60)
+    assert misses[-1] < misses[0] / 20 and errors[-1] < errors[0] / 100
+    pytest.importorskip("matplotlib")
+    springs.plot(sheet, 1000, misses, tmp_path / "springs.png")
+    fit_scene.plot(errors, images, tmp_path / "scene.png")
+    assert all(path.read_bytes().startswith(b"\x89PNG") for path in tmp_path.iterdir())
