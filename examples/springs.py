@@ -14,7 +14,7 @@ import luisa_lang as lc
 
 STEP, GRAVITY, STIFFNESS, DAMPING, FLOOR_STIFFNESS = 0.002, 2.0, 4000.0, 1.0, 2000.0
 KNOTS = 20  # how often the thrust can change
-LEARNING_RATE = 40
+LEARNING_RATE = 30
 TARGET = (1.5, 0.8)  # how far the sheet should move
 
 
@@ -88,6 +88,7 @@ class Sheet:
 def steer(sheet: Sheet, steps: int, iterations: int) -> list[float]:
     """By gradient descent with momentum. Gives the losses."""
     losses, momentum = [], np.zeros((KNOTS, 2))
+    sheet.thrust.fill((0, GRAVITY * sheet.side))  # hovering: on the floor, lift would make no difference
     for _ in trange(iterations):
         sheet.reset()
         with lc.Tape(checkpoints=True) as tape:
