@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 from bytecode_frontend import references
@@ -180,13 +180,17 @@ def _locate(error: Exception, site: Site | None) -> None:
             error.add_note("\n".join(["Raised while the kernel was compiled:", *locate(site)]))
 
 
+def is_internal(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES
+
+
 def hide_internals(error: Exception) -> None:
     """Keep only the frames of the user's own compile-time code."""
     if settings.show_internals:
         return
     kept = trace = error.__traceback__
     while trace is not None:
-        is_ours = trace.tb_frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES
+        is_ours = is_internal(trace.tb_frame)
         trace = trace.tb_next
         kept = trace if is_ours else kept
     error.__suppress_context__ |= isinstance(error, CompileError)

@@ -368,3 +368,17 @@ def leaks(x):
 def test_misuse_is_named(action, error, cause):
     with pytest.raises(error, match=cause):
         action()
+
+
+def test_a_saturated_sigmoid_is_flat_in_both_modes():
+    def sigmoid(x, scale):
+        return 1 / (1 + lc.exp(-x * scale))
+
+    x, one = lc.f32(-100), lc.f32(1)
+    assert lc.grad(sigmoid)(x, one) == 0 and lc.grad(sigmoid, (0, 1))(x, one) == (0, 0)
+
+
+def test_an_integer_takes_no_tangent():
+    assert lc.jvp(lambda n, x: n * x, (3, 2.0), (0, 1.0)) == (6, 3)
+    with pytest.raises((TypeError, lc.CompileError), match="an integer has no derivative"):
+        lc.jvp(lambda x: x * x, (3,), (1.0,))

@@ -83,7 +83,9 @@ def test_the_api_page_has_every_public_name():
 
 
 @pytest.mark.parametrize(
-    "layer", [lc.patterns, lc.algorithms, lc.fields, cooperation], ids=lambda layer: layer.__name__
+    "layer",
+    [lc.patterns, lc.algorithms, lc.fields, lc.autodiff, cooperation],
+    ids=lambda layer: layer.__name__,
 )
 def test_each_layer_has_a_page_with_its_names(layer):
     for page in (f"{layer.__name__.rpartition('.')[2]}.md", "api.md"):

@@ -2,6 +2,7 @@
 
 import gc
 import threading
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -331,7 +332,8 @@ def test_another_thread_is_not_recorded(compiled_device):
     with lc.Tape() as harmless:
         compiled_device.run(square(x, y).dispatch(3))
         in_a_thread(x, z)
-    assert not harmless.gradient(z, x, seed=1).numpy().any()
+    with pytest.warns(RuntimeWarning):
+        assert not harmless.gradient(z, x, seed=1).numpy().any()
     with lc.Tape() as spoiled:
         compiled_device.run(square(x, y).dispatch(3))
         in_a_thread(z, y)
@@ -415,3 +417,71 @@ def test_the_examples_reach_their_targets(compiled_device, tmp_path, monkeypatch
     springs.plot(sheet, 1000, misses, tmp_path / "springs.png")
     fit_scene.plot(errors, images, tmp_path / "scene.png")
     assert all(path.read_bytes().startswith(b"\x89PNG") for path in tmp_path.iterdir())
+
+
+THROUGH_THE_HOST = {
+    "element": lambda y: y[0],
+    "copy": lambda y: y.numpy(),
+    "shared": np.asarray,
+    "dlpack": lambda y: np.from_dlpack(y, device="cpu"),
+    "sum": lc.algorithms.sum,
+}
+
+
+@pytest.mark.parametrize("read", THROUGH_THE_HOST.values(), ids=THROUGH_THE_HOST)
+def test_the_host_reads_what_a_source_leads_to_only_as_a_declared_constant(compiled_device, read):
+    def gradient(context):
+        x, y, other = (compiled_device.from_numpy([2.0, 3]) for _ in range(3))
+        with lc.Tape() as tape:
+            compiled_device.run(square(x, y).dispatch(2))
+            other.numpy()
+            with context(tape):
+                read(y)
+            compiled_device.run(square(y, y).dispatch(2))
+            y.numpy()  # nothing follows
+        return tape.gradient(y, x, seed=1).numpy().tolist()
+
+    assert gradient(lc.Tape.detached) == [32, 108]
+    with pytest.raises(RuntimeError, match=r"test_tape\.py:\d+ the host read"):
+        gradient(nullcontext)
+
+
+def test_a_source_is_not_copied_by_the_host(compiled_device):
+    root, first, second = F.Root(), F.field(lc.f64), F.field(lc.f64)
+    root.dense("i", 2).place(first, second)
+    root.allocate(compiled_device)
+    with lc.Tape() as tape:
+        second.copy_from(first)
+    with pytest.raises(RuntimeError, match="the host read"):
+        tape.gradient(second, first, seed=1)
+
+
+def test_a_write_through_a_shared_buffer_is_noticed():
+    device = lc.Device("cpu")
+    for is_shared_early in (False, True):
+        x, y = device.from_numpy([1.0, 2]), device.create_buffer(lc.f64, 2)
+        early = np.asarray(x) if is_shared_early else None
+        with lc.Tape() as tape:
+            device.run(square(x, y).dispatch(2))
+        shared = early if is_shared_early else np.asarray(x)
+        assert tape.gradient(y, x, seed=1).numpy().tolist() == [2, 4]
+        shared[:] = 10
+        with pytest.raises(RuntimeError, match="another library"):
+            tape.gradient(y, x, seed=1)
+
+
+def test_a_jit_function_is_refused_on_a_tape():
+    total = lc.jit(lambda x: x.sum())
+    with lc.Tape(), pytest.raises(TypeError, match="partly on the host"):
+        total(np.ones(2))
+    assert total(np.ones(2)) == 2
+
+
+def test_a_loss_or_a_source_that_the_tape_never_saw_warns(compiled_device):
+    x, y, other = (noise(compiled_device, 2) for _ in range(3))
+    with lc.Tape() as tape:
+        compiled_device.run(square(x, y).dispatch(2))
+    for loss, source, what in (other, x, "loss"), (y, other, "sources"):
+        with pytest.warns(RuntimeWarning, match=what):
+            assert not tape.gradient(loss, source, seed=1).numpy().any()
+    assert tape.gradient([y, y], x, seed=1).numpy() == pytest.approx(4 * x.numpy())

@@ -49,7 +49,7 @@ class _Forward(Rewriter):
             assert result is not None
             partials = RULES[node.op](*(Term(builder, value) for value in (result, *args)))
             terms = (
-                times(self.tangent(arg).to(node.type), partial, node.op is ops.TIMES)
+                times(self.tangent(arg).to(node.type), partial, is_symmetric=True)
                 for arg, partial in zip(node.args, partials, strict=True)
                 if arg in self._active and partial is not None
             )

@@ -24,7 +24,10 @@ STEPS = frozenset({ops.FLOOR, ops.CEIL, ops.TRUNC, ops.ROUND, ops.FLOORDIV})
 
 
 def times(weight: Term, partial: Partial, is_symmetric: bool = False) -> Term:
-    """A weight of zero gives zero, whatever the partial is: a value that goes unused may well be NaN."""
+    """A weight of zero gives zero, whatever the partial is: a value that goes unused may well be NaN.
+
+    If it is symmetric, so does a partial of zero. That is how forward mode learns that a value goes unused.
+    """
     assert partial is not None
     if isinstance(partial, Gate):
         return weight.like(0).unless(partial.is_open, weight)

@@ -30,11 +30,25 @@ def steps(loop: Loop) -> dict[Value, int]:
 
 
 def is_counted(loop: Loop) -> bool:
-    """Whether its first test compares such a parameter."""
-    test = next((node.condition for node in loop.body if isinstance(node, If)), None)
+    """Whether its first test compares an integer that each pass moves by the same amount."""
+    test, latch = next((node.condition for node in loop.body if isinstance(node, If)), None), loop.body[-1]
+    if test is not None and made_by(test, ops.NOT):
+        test = test.args[0]
     if not (isinstance(test, Instr) and test.op in (ops.LT, ops.LE)):
         return False
-    return not steps(loop).keys().isdisjoint(map(unconverted, test.args))
+    if not (isinstance(latch, Jump) and latch.target is loop):
+        return False
+    inside: set[object] = set(loop.params)
+    for node in walk(loop.body):
+        inside.update([node], getattr(node, "results", ()), getattr(node, "params", ()))
+    return any(
+        param.type.is_integer
+        and param in map(unconverted, test.args)
+        and made_by(moved, ops.ADD)
+        and unconverted(moved.args[0]) is param
+        and moved.args[1] not in inside
+        for param, moved in zip(loop.params, map(unconverted, latch.args), strict=True)
+    )
 
 
 def count(loop: Loop) -> Count | None:

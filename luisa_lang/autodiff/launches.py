@@ -59,7 +59,11 @@ class Launch:
             array.span for region, array in self.arrays.items() if region in self.kernel.needed
         ] + visited
         self.writes = [self._written(region) for region in self.arrays if region in self.kernel.writes]
-        self.foreign = [array for array in self.arrays.values() if array.memory.device is None]
+
+    @property
+    def foreign(self) -> list[Buffer[Any]]:
+        """The arrays that another library can write to."""
+        return [x for x in self.arrays.values() if x.memory.device is None or x.memory.is_lent]
 
     def _written(self, region: Region) -> range:
         array, (x, y, z) = self.arrays[region], self.size

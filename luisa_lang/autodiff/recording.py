@@ -59,8 +59,8 @@ class Recording:
             launch = self.launches[key] = Launch(command)
         if stream not in self.streams:
             self.streams[stream] = stream._faults
-        if launch.foreign:
-            self.watch.look(stream, launch.foreign)
+        if foreign := launch.foreign:
+            self.watch.look(stream, foreign)
         self._add(stream, launch, launch.reads if self.has_checkpoints else launch.needs)
         return self.watch.before_writing(stream, launch.writes) if self.watch.nbytes else None
 

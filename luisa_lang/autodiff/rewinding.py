@@ -15,7 +15,7 @@ from lowering.ir.nodes import Region
 from luisa_lang.autodiff.adjoints import Adjoints, Array
 from luisa_lang.autodiff.launches import Adjoint, Extra, Launch
 from luisa_lang.autodiff.recording import Overwrite, Recording, Step, Stretch
-from luisa_lang.autodiff.saving import Arena, Journal, Saved, Spans, restore
+from luisa_lang.autodiff.saving import Arena, Journal, Saved, restore, united
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.memory import intersect
@@ -35,7 +35,8 @@ class Rewind:
             step.array for steps, _ in recording.stretches for step in steps if isinstance(step, Overwrite)
         )
         self.adjoints = Adjoints(self._device, [*arrays, *sources, *losses])
-        self._active = self._on_paths(launches, sources, losses)
+        self._varying, useful = self._reached(launches, sources, losses)
+        self._active = self._varying & useful
         self._commands: dict[Launch, Command | None] = {}
         self._final, self._scratch = Arena(self._device), Arena(self._device)
         self._uses = Counter(step for steps, _ in recording.stretches for step in steps)
@@ -72,10 +73,10 @@ class Rewind:
     def _key(self, launch: Launch, contents: Contents) -> Key:
         return self.adjoints.group(launch.arrays[contents.region].span), contents.are_floats
 
-    def _on_paths(
+    def _reached(
         self, launches: Iterable[Launch], sources: Sequence[Buffer[Any]], losses: Sequence[Buffer[Any]]
-    ) -> set[Key]:
-        """Those from a source to a loss, in any order of the launches."""
+    ) -> tuple[set[Key], set[Key]]:
+        """Those that a source leads to, and those that lead to a loss, in any order of the launches."""
         onward, back = defaultdict(set), defaultdict(set)
         for launch in launches:
             for start, end in launch.kernel.flows:
@@ -85,13 +86,16 @@ class Rewind:
         first, last = (
             [(self.adjoints.group(x.span), True) for x in side if x.span] for side in (sources, losses)
         )
-        return reached(first, onward) & reached(last, back)
+        return reached(first, onward), reached(last, back)
+
+    def depends_on_a_source(self, span: range) -> bool:
+        group = self.adjoints.group(range(span.stop - 1, span.stop))
+        return (group, True) in self._varying and intersect(span, self.adjoints.spans[group])
 
     def run(self) -> None:
         recording, stream = self._recording, self._stream
         saves = [*recording.later, *(saved for _, saves in recording.stretches for saved in saves)]
-        changed = Spans(span for span, _ in saves)
-        final = [self._final.save(stream, span) for span in changed]
+        final = [self._final.save(stream, span) for span in united({span for span, _ in saves})]
         try:
             restore(stream, recording.later[::-1])
             for stretch in reversed(recording.stretches):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from bytecode_frontend.values.numbers import u8
@@ -50,16 +50,22 @@ def restore(stream: Stream, saves: Iterable[Saved]) -> None:
         stream._copy(span.start, copy, len(span))
 
 
+def united(spans: Iterable[range]) -> list[range]:
+    """Those that only touch stay apart, since no copy on a GPU may run from one allocation into the next."""
+    found: list[range] = []
+    for span in sorted(spans, key=lambda span: span.start):
+        if found and span.start < found[-1].stop:
+            found[-1] = range(found[-1].start, max(found[-1].stop, span.stop))
+        else:
+            found.append(span)
+    return found
+
+
 class Spans:
     """A set of addresses."""
 
-    def __init__(self, spans: Iterable[range] = ()) -> None:
+    def __init__(self) -> None:
         self._edges: list[int] = []  # where it starts and stops, in turn
-        for span in dict.fromkeys(spans):
-            self.add(span)
-
-    def __iter__(self) -> Iterator[range]:
-        return map(range, self._edges[::2], self._edges[1::2])
 
     def _set(self, span: range, is_in: bool) -> None:
         edges = self._edges

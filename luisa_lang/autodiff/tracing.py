@@ -157,7 +157,16 @@ def _calling(function: Any, primals: Any) -> _Traced:
 
 def jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     traced = _calling(function, primals)
-    return traced.forward(matching(traced.primals, tangents, "the tangents"))
+    floats = matching(traced.primals, tangents, "the tangents")
+    for primal, tangent in zip(traced.primals, tangents or (), strict=False):
+        if (
+            kind_of(primal)
+            and not is_float(primal)
+            and is_float(tangent)
+            and (is_run_time(tangent) or tangent)
+        ):
+            raise TypeError("an integer has no derivative, so its tangent must be 0 or None; pass a float")
+    return traced.forward(floats)
 
 
 def vjp(function: Any, primals: Any, cotangent: Any) -> tuple[Any, Any]:

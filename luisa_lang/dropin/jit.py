@@ -26,6 +26,7 @@ from luisa_lang.dropin.mirrors import Mirrors
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import Placement
 from luisa_lang.functions import plain_function
+from luisa_lang.runtime import observers
 from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.threads import running
@@ -95,6 +96,8 @@ class Jit(Hosted, Generic[P, R]):
         return result
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for observer in observers.listening():
+            observer.interpreting(self.__name__)
         leaves = pytrees.leaves([x for x in (*args, *kwargs.values()) if type(x) not in _PLAIN])
         foreign = {
             id(x): array

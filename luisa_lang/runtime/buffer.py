@@ -107,6 +107,7 @@ class Buffer(Strided, Exported, Generic[T]):
 
     def numpy(self) -> NDArray[Any]:
         """A copy. The components of vectors, and a matrix's columns and rows, are further dimensions."""
+        observers.reading(self.span, self.memory)
         return self._on_host(is_read=True)[0].copy(order="C")
 
     def copy_from(self, source: Any) -> None:

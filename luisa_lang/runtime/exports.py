@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lowering.cuda.gpu import DEFAULT_STREAM
-from luisa_lang.runtime import dlpack
+from luisa_lang.runtime import dlpack, observers
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.strided import dense_strides
 
@@ -53,8 +53,14 @@ class Exported:
         """If that is a GPU's, the array serves only as a description, and must not be read or printed."""
         return np.asarray(_Described(self._interface(), self.memory)).view(self.dtype.base)
 
+    def _lend(self) -> None:
+        self.memory.is_lent = True
+        for observer in observers.listening():
+            observer.lending(self)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self.memory.gpu is None:
+            self._lend()
             self.memory.wait()
             return np.array(self._at_its_address(), dtype, copy=copy)
         if copy is False:
@@ -69,6 +75,7 @@ class Exported:
         if base.fields and np.dtype(base.descr) != base:
             # NumPy would make fields of the padding. Without this attribute it asks `__array__`.
             raise AttributeError("a buffer of padded structs has no __array_interface__; use np.asarray")
+        self._lend()
         self.memory.wait()
         return self._interface() | {"descr": base.descr}
 
@@ -77,6 +84,7 @@ class Exported:
         """Some consumers ignore a stream, and the others wait for it on the host, so we wait here."""
         if not self.memory.gpu:
             raise AttributeError("a buffer on the CPU has no __cuda_array_interface__")
+        self._lend()
         self.memory.wait()
         self.memory.gpu.synchronize(DEFAULT_STREAM)  # which allocates and clears it
         interface = self._interface() | {"descr": self.dtype.base.descr, "stream": None}
@@ -112,6 +120,7 @@ class Exported:
             raise BufferError("a buffer is shared on its own device, or copied to the CPU")
         if stream is not None and (not isinstance(stream, int) or stream < dlpack.UNORDERED):
             raise ValueError(f"a CUDA stream is given by its handle, not as {stream!r}")
+        self._lend()
         if stream != dlpack.UNORDERED:
             self.memory.precede(stream or DEFAULT_STREAM)
         capsule = self._at_its_address().__dlpack__(**options)

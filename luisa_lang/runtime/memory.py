@@ -23,13 +23,24 @@ def intersect(a: range, b: range) -> bool:
 class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
-    __slots__ = ("address", "device", "gpu", "is_mapped", "is_writable", "owner", "users")
+    __slots__ = (
+        "__weakref__",
+        "address",
+        "device",
+        "gpu",
+        "is_lent",
+        "is_mapped",
+        "is_writable",
+        "owner",
+        "users",
+    )
     as_bytes: ClassVar[Callable[[Memory, slice], Any]]  # a buffer of this part
 
     def __init__(self, owner: object, address: int, is_writable: bool = True, gpu: Gpu | None = None) -> None:
         self.owner, self.address, self.is_writable, self.gpu = owner, address, is_writable, gpu
         self.device: Any = None  # the `Device` that allocated it, if one did
         self.is_mapped = False  # it is the host's, though a GPU can reach it
+        self.is_lent = False  # to another library, which may write to it at any time
         self.users: set[Work] = set()
 
     def __reduce__(self) -> NoReturn:
@@ -57,6 +68,8 @@ class Memory:
     def __getitem__(self, span: slice) -> bytes:
         if thread := running.get():
             thread.touch(self.address + span.start, span.stop - span.start, None)
+        elif observers.registered:
+            observers.reading(range(self.address + span.start, self.address + span.stop), self)
         data = ctypes.create_string_buffer(span.stop - span.start)
         self.transfer(ctypes.addressof(data), self.address + span.start, len(data))
         return data.raw

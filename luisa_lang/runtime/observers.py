@@ -1,4 +1,4 @@
-"""Lets a library hear of each launch, and of each write by the host, before it happens."""
+"""Lets a library hear of each launch, and of what the host does with arrays, before it happens."""
 
 from __future__ import annotations
 
@@ -16,6 +16,12 @@ class Observer(Protocol):
 
     def overwriting(self, array: Any, source: object) -> Afterwards: ...
 
+    def reading(self, span: range, owner: object) -> None: ...
+
+    def lending(self, array: Any) -> None: ...
+
+    def interpreting(self, name: str) -> None: ...
+
 
 registered: list[weakref.ref[Observer]] = []
 _is_muted = ContextVar("unobserved", default=False)
@@ -27,7 +33,9 @@ def register(observer: Observer) -> None:
 
 
 def listening() -> list[Observer]:
-    return [] if _is_muted.get() else [observer for reference in registered[:] if (observer := reference())]
+    if not registered or _is_muted.get():
+        return []
+    return [observer for reference in registered[:] if (observer := reference())]
 
 
 @contextmanager
@@ -37,6 +45,11 @@ def muted() -> Iterator[None]:
         yield
     finally:
         _is_muted.reset(token)
+
+
+def reading(span: range, owner: object) -> None:
+    for observer in listening():
+        observer.reading(span, owner)
 
 
 @contextmanager

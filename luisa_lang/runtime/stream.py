@@ -54,7 +54,7 @@ class Stream(ABC):
         return unwatched(item).steps
 
     def _run(self, batch: list[Any]) -> None:
-        listeners = observers.listening() if observers.registered else ()
+        listeners = observers.listening()
         if not (profiling.open_profiles or listeners):
             self._launch_all(batch)
             return
