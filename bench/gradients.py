@@ -10,7 +10,7 @@ from bench.timing import best_times
 from bench.workloads import black_scholes, nbody
 from examples import springs
 
-SHEETS = {"cpu": [(6, 1000), (128, 1000)], "cuda": [(6, 1000), (512, 400)]}
+SHEETS = {"cpu": [(6, 1000), (128, 400)], "cuda": [(6, 1000), (512, 400)]}
 """Masses along a side, and steps."""
 MEMORY_STEPS = (1000, 16_000)
 

@@ -3,6 +3,8 @@
 import re
 
 _SHORT_SIGN_CHANGE = re.compile(r"\b(neg|abs)\.s16\s+(%\w+), (%\w+);")
+_NEGATION = re.compile(r"\b(?:neg\.s32\s+(%\w+),|sub\.s32\s+(%\w+), 0,) (%\w+);")
+_EXTREMUM = re.compile(r"\b(?:min|max)\.s32\b")
 _SHORT_NEGATION = re.compile(r"(?:sub i16 0, (%\w+)|mul i16 (%\w+), -1)$", re.MULTILINE)
 
 
@@ -12,10 +14,11 @@ def _widened(operation: str, result: str, operand: str) -> str:
 
 
 def corrected(ptx: str) -> str:
-    """The assembler widens before a 16-bit `neg` or `abs`, and so makes 32768 of -32768.
-
-    It is right when the wrapping is spelled out. This cannot be done earlier, as NVVM would undo it.
-    """
+    """This cannot be done earlier, as NVVM would undo it."""
+    # The assembler joins two minima or maxima into one instruction, and loses the sign in `min(a, -b, c)`.
+    if _EXTREMUM.search(ptx):
+        ptx = _NEGATION.sub(r"{ .reg .s32 flipped; not.b32 flipped, \3; add.s32 \1\2, flipped, 1; }", ptx)
+    # It widens before a 16-bit `neg` or `abs`, and so makes 32768 of -32768.
     return _SHORT_SIGN_CHANGE.sub(_widened(r"\1", r"\2", r"\3"), ptx)
 
 

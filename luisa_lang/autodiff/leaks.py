@@ -34,5 +34,5 @@ class Leaks:
             if owner() is not None and depends_on_a_source(span):
                 raise RuntimeError(
                     f"at {line} the host read an array that may depend on a source, and no gradient passes "
-                    "through the host; compute with kernels, or use `with tape.detached():` if it is a constant"
+                    "through the host; compute with kernels, or use `with tape.detached():` for a constant"
                 )
