@@ -11,7 +11,7 @@ from bench.workloads import black_scholes, nbody
 from examples import springs
 
 SHEETS = {"cpu": [(6, 1000), (128, 400)], "cuda": [(6, 1000), (512, 400)]}
-"""Masses along a side, and steps."""
+"""Masses along a side, and steps. Given longer, a large sheet buckles, and rounding decides its gradient."""
 MEMORY_STEPS = (1000, 16_000)
 
 

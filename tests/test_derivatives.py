@@ -301,6 +301,7 @@ def test_custom_rules(each):
 
 
 @pytest.mark.parametrize("size", [2, 3])
+@pytest.mark.slow
 def test_decompositions_also_at_the_identity(size):
     matrix = lc.Matrix[lc.f64, size, size]
     general = matrix(np.eye(size) + np.random.default_rng(0).uniform(-0.4, 0.4, (size, size)))

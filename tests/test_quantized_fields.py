@@ -9,6 +9,8 @@ import pytest
 import luisa_lang as lc
 from luisa_lang import fields as F
 
+pytestmark = pytest.mark.slow
+
 Q = F.quant
 RNG = np.random.default_rng(0)
 

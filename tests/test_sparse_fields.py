@@ -6,6 +6,8 @@ import pytest
 import luisa_lang as lc
 from luisa_lang import fields as F
 
+pytestmark = pytest.mark.slow
+
 NESTINGS = {
     "pointer": lambda root: [top := root.pointer("ij", 8), top.dense("ij", 8)],
     "bitmasked": lambda root: [top := root.bitmasked("ij", 8), top.dense("ij", 8)],
