@@ -446,7 +446,18 @@ def test_the_host_reads_what_a_source_leads_to_only_as_a_declared_constant(compi
         gradient(nullcontext)
 
 
-def test_a_source_is_not_copied_by_the_host(compiled_device):
+@pytest.mark.parametrize("make", [np.ones, lambda n: lc.Device("cpu").create_buffer(lc.f64, n)])
+def test_a_source_is_not_copied_through_numpy(make):
+    device, x = lc.Device("cpu"), make(2)
+    y = device.create_buffer(lc.f64, 2)
+    with lc.Tape() as tape:
+        y.copy_from(np.asarray(x))
+        device.run(square(x, device.create_buffer(lc.f64, 2)).dispatch(2), square(y, y).dispatch(2))
+    with pytest.raises(RuntimeError, match=r"test_tape\.py:\d+ the host read"):
+        tape.gradient(y, x, seed=1)
+
+
+def test_a_field_is_not_copied_by_the_host(compiled_device):
     root, first, second = F.Root(), F.field(lc.f64), F.field(lc.f64)
     root.dense("i", 2).place(first, second)
     root.allocate(compiled_device)
