@@ -17,8 +17,8 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import as_array, view
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.runtime.memory import intersect
-from luisa_lang.runtime.staging import ALIGNMENT, overlapping
+from luisa_lang.runtime.memory import intersect, united
+from luisa_lang.runtime.staging import ALIGNMENT
 from luisa_lang.threads import dispatch_id
 from luisa_lang.types.layout import cells_of
 
@@ -47,8 +47,7 @@ class Adjoints:
     """Arrays that overlap form a group, whose adjoints overlap likewise."""
 
     def __init__(self, device: Device, arrays: Iterable[Buffer[Any]]) -> None:
-        distinct = {array.span: (0, array) for array in arrays if array.span}
-        self._device, self.spans = device, [span for span, _ in overlapping(list(distinct.values()))]
+        self._device, self.spans = device, united(array.span for array in arrays if array.span)
         self._starts = [span.start for span in self.spans]
         self._memory: dict[int, Buffer[Any]] = {}
 

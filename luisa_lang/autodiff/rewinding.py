@@ -15,10 +15,10 @@ from lowering.ir.nodes import Region
 from luisa_lang.autodiff.adjoints import Adjoints, Array
 from luisa_lang.autodiff.launches import Adjoint, Extra, Launch
 from luisa_lang.autodiff.recording import Overwrite, Recording, Step, Stretch
-from luisa_lang.autodiff.saving import Arena, Journal, Saved, restore, united
+from luisa_lang.autodiff.saving import Arena, Journal, Saved, restore
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.memory import intersect
+from luisa_lang.runtime.memory import intersect, united
 
 Key = tuple[int, bool]
 """A group of arrays, and whether its floats are meant."""
@@ -95,7 +95,7 @@ class Rewind:
     def run(self) -> None:
         recording, stream = self._recording, self._stream
         saves = [*recording.later, *(saved for _, saves in recording.stretches for saved in saves)]
-        final = [self._final.save(stream, span) for span in united({span for span, _ in saves})]
+        final = [self._final.save(stream, span) for span in united(span for span, _ in saves)]
         try:
             restore(stream, recording.later[::-1])
             for stretch in reversed(recording.stretches):

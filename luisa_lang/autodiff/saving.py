@@ -50,17 +50,6 @@ def restore(stream: Stream, saves: Iterable[Saved]) -> None:
         stream._copy(span.start, copy, len(span))
 
 
-def united(spans: Iterable[range]) -> list[range]:
-    """Those that only touch stay apart, since no copy on a GPU may run from one allocation into the next."""
-    found: list[range] = []
-    for span in sorted(spans, key=lambda span: span.start):
-        if found and span.start < found[-1].stop:
-            found[-1] = range(found[-1].start, max(found[-1].stop, span.stop))
-        else:
-            found.append(span)
-    return found
-
-
 class Spans:
     """A set of addresses."""
 

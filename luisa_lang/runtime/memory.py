@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from typing import Any, ClassVar, NoReturn, Protocol
+from typing import Any, ClassVar, NoReturn, Protocol, TypeVar
 
 from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
 from luisa_lang.runtime import observers
 from luisa_lang.threads import running
+
+T = TypeVar("T")
 
 
 class Work(Protocol):
@@ -18,6 +20,22 @@ class Work(Protocol):
 
 def intersect(a: range, b: range) -> bool:
     return max(a.start, b.start) < min(a.stop, b.stop)
+
+
+def overlaps(items: Iterable[T], span_of: Callable[[T], range]) -> list[tuple[range, list[T]]]:
+    """Groups of them, by address. Those that only touch stay apart, as they may be different allocations."""
+    groups: list[tuple[range, list[T]]] = []
+    for item in sorted(items, key=lambda item: span_of(item).start):
+        span, members = span_of(item), [item]
+        if groups and span.start < groups[-1][0].stop:
+            earlier, others = groups.pop()
+            span, members = range(earlier.start, max(earlier.stop, span.stop)), others + members
+        groups.append((span, members))
+    return groups
+
+
+def united(spans: Iterable[range]) -> list[range]:
+    return [span for span, _ in overlaps(set(spans), lambda span: span)]
 
 
 class Memory:

@@ -6,6 +6,7 @@ from bytecode_frontend.errors import warn
 from lowering.cuda.gpu import Gpu
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.launch_facts import Placed
+from luisa_lang.runtime.memory import overlaps
 
 ALIGNMENT = 256  # of the GPU's allocations
 
@@ -44,11 +45,4 @@ class Staging:
 
 
 def overlapping(arrays: list[Placed]) -> list[tuple[range, list[Placed]]]:
-    groups: list[tuple[range, list[Placed]]] = []
-    for placed in sorted(arrays, key=lambda placed: placed[1].span.start):
-        span, members = placed[1].span, [placed]
-        if groups and span.start < groups[-1][0].stop:
-            earlier, others = groups.pop()
-            span, members = range(earlier.start, max(earlier.stop, span.stop)), others + members
-        groups.append((span, members))
-    return groups
+    return overlaps(arrays, lambda placed: placed[1].span)
