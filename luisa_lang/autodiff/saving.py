@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from bytecode_frontend.values.numbers import u8
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.staging import ALIGNMENT
 from luisa_lang.runtime.stream import Stream
 
-_ALIGNMENT = 256
 _GROWTH = 4  # a new chunk is this fraction of all before it
 
 
@@ -31,7 +31,7 @@ class Arena:
         self._unused, self._free = self._chunks[::-1], range(0)
 
     def save(self, stream: Stream, span: range) -> Saved:
-        size = -(-len(span) // _ALIGNMENT) * _ALIGNMENT
+        size = -(-len(span) // ALIGNMENT) * ALIGNMENT
         while len(self._free) < size:
             if not self._unused:
                 self._chunks.append(

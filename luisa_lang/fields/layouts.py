@@ -89,6 +89,7 @@ class Grid:
         self.shape = tuple(self.extent[axis] for axis in self.axes)
         self.sparse = next((grid for grid in reversed(self.path) if grid.level.sort.is_sparse), None)
         """The one that decides whether a cell is active."""
+        self.is_pooled = any(grid.level.hops for grid in self.path)
         self.containers = parent._within(level.offset) if parent else Containers(-origin, (), None)
 
     def _within(self, offset: int) -> Containers:

@@ -111,11 +111,10 @@ def address(field: Any, index: Any) -> int:
     elements = _elements(field)
     (grid, offset, _), arrays = elements._layout.first, elements._arrays
     place = Cells(grid, arrays).cell(coordinates_in(grid, [*elements._row, *indices_in(index)])).at(offset)
-    is_pooled = any(each.level.hops for each in grid.path)
-    start = grid.path[0].level.size if is_pooled else 0
+    start = grid.path[0].level.size if grid.is_pooled else 0
     if isinstance(place, HostPlace):
         return start + place.offset
     assert isinstance(place, KernelPlace)
     moved = cast(Number(place.offset, i32 if place.offset.type is I32 else i64), int)
-    total: int = moved + (place.displacement + (start if is_pooled else grid.origin))
+    total: int = moved + (place.displacement + (start if grid.is_pooled else grid.origin))
     return total

@@ -70,8 +70,7 @@ class FieldPlace(Indirect):
         return cells
 
     def _region(self, grid: Grid) -> Storage | None:
-        is_pooled = any(each.level.hops for each in grid.path)
-        place: Place = (self.arrays.pool if is_pooled else self.arrays.static)._place
+        place: Place = (self.arrays.pool if grid.is_pooled else self.arrays.static)._place
         return place.home
 
     # Accesses

@@ -44,7 +44,7 @@ class Storage:
 
     def arrays(self, *grids: Grid) -> Arrays:
         """What it takes to read and write their cells."""
-        is_pooled = any(each.level.hops for grid in grids for each in grid.path)
+        is_pooled = any(grid.is_pooled for grid in grids)
         return Arrays(self._segments[grids[0].origin], *self._pooled[: 2 * is_pooled])
 
     def cells(self, grid: Grid) -> HostCells:
