@@ -15,12 +15,10 @@ from lowering.autodiff.memory import ZERO
 from lowering.autodiff.needs import needed
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.folding import made_by
-from lowering.ir.nodes import Access, Block, Call, Const, Instr, Jump, Loop, Region, Space, Value, walk
-from lowering.ir.rewriter import received
+from lowering.ir.nodes import Access, Const, Instr, Jump, Loop, Region, Space, Value, walk
 from lowering.ir.terms import Term
 from lowering.ir.types import I32, I64
-from lowering.passes.loops import Count, count, unconverted
+from lowering.passes.loops import Count, count, defined_in, even_moves
 
 HISTORY = "history"
 """The name of the regions that hold the slots."""
@@ -37,10 +35,8 @@ class History:
         """`changing` are the local regions that are written from its start on. `loops` share the memory."""
         inside = list(walk(loop.body))
         self.needed = needed([loop], active)
-        targets = [node for node in (loop, *inside) if isinstance(node, Block | Loop)]
-        results = (value for node in inside if isinstance(node, Call) for value in node.results)
-        own = {loop, *inside, *results, *(value for target in targets for value in received(target))}
-        self.steps = _steps(loop, own)
+        own = defined_in(loop)
+        self.steps = even_moves(loop)
         """What each pass adds to a counter, which therefore need not be kept."""
         self.params = [param for param in loop.params if param in self.needed and param not in self.steps]
         accesses = [node for node in inside if isinstance(node, Instr) and isinstance(node.attr, Access)]
@@ -127,16 +123,6 @@ def _base(slots: int, wanted_bits: int) -> tuple[int, int]:
         if (digits := max(-(-wanted_bits // bits), 1)) * ((1 << bits) - 1) + 2 <= slots:
             return bits, digits
     return 1, max(slots - 2, 1)
-
-
-def _steps(loop: Loop, inside: Collection[object]) -> dict[Value, Value]:
-    latch, found = loop.body[-1], {}
-    if isinstance(latch, Jump) and latch.target is loop:
-        for param, moved in zip(loop.params, latch.args, strict=True):
-            if param.type.is_integer and made_by(moved, ops.ADD) and moved.args[0] is param:
-                if (step := unconverted(moved.args[1])) not in inside:
-                    found[param] = step
-    return found
 
 
 def _only_counts(loop: Loop, inside: Collection[object]) -> Count | None:

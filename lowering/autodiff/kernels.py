@@ -112,15 +112,19 @@ class Differentiable:
         is_alone = sum(first is self._aliases[region] for first in self._aliases.values()) == 1
         return not axes or (is_alone and self._owned_axes.get(region, set()).issuperset(axes))
 
-    def only_fills(self, region: Region) -> bool:
-        """Whether a thread stores each scalar of it at most once, and reads none."""
+    @cached_property
+    def only_filled(self) -> set[Region]:
+        """The arrays of which a thread stores each scalar at most once, and reads none."""
         loops = (node for node in walk(self._entry.body) if isinstance(node, Loop))
         repeated = {node for loop in loops for node in walk(loop.body)}
-        stores = [
-            x for x in instructions(self._entry) if isinstance(x.attr, Access) and x.attr.region is region
-        ]
-        is_plain = region not in self.reads and all(x.op is ops.STORE and x not in repeated for x in stores)
-        return is_plain and not any(may_meet(a, b) for a, b in itertools.combinations(stores, 2))
+        accesses = [node for node in instructions(self._entry) if isinstance(node.attr, Access)]
+
+        def is_filled(region: Region) -> bool:
+            stores = [node for node in accesses if node.attr.region is region]
+            is_plain = all(node.op is ops.STORE and node not in repeated for node in stores)
+            return is_plain and not any(may_meet(a, b) for a, b in itertools.combinations(stores, 2))
+
+        return set(filter(is_filled, self.writes - self.reads))
 
     def require_differentiable(self) -> None:
         if obstacle := self._obstacle:

@@ -85,9 +85,14 @@ class GpuStream:
                 self.gpu.call(self.gpu.driver.cuLaunchKernel, *args)
 
     def replay(self, graph: Graph) -> None:
-        launch = self.gpu.driver.cuGraphLaunch
-        if launch(graph.handle, self._handle)[0]:
-            self.gpu.call(launch, graph.handle, self._handle)
+        self._enqueue(self.gpu.driver.cuGraphLaunch, graph.handle)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self._enqueue(self.gpu.driver.cuMemcpyDtoDAsync, destination, source, size)
+
+    def _enqueue(self, function: Any, *args: Any) -> None:
+        if function(*args, self._handle)[0]:
+            self.gpu.call(function, *args, self._handle)
 
     def record(self) -> Event:
         return Event(self.gpu, self._handle)

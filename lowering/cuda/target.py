@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 
 from lowering.facts import Facts
 from lowering.ir import ops
-from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Options, Space, walk
+from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Options, Space, operands, walk
 from lowering.ir.types import F32, I32, U32, U64, UNSIGNED, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
@@ -148,10 +148,11 @@ class CudaTarget(Target):
 
     def polls(self, loop: Loop) -> bool:
         """Only a loop that hears from other threads can be waiting for one that has failed."""
-        inside = [node for node in walk(loop.body) if isinstance(node, Instr | Call)]
+        inside = {node for node in walk(loop.body) if isinstance(node, Instr | Call)}
         if any(isinstance(node, Call) or _may_wait(node) for node in inside):
             return True
-        effects = {node.op.effect for node in inside if isinstance(node, Instr)}
+        heard = (value for node in walk(loop.body) for value in operands(node) if isinstance(value, Instr))
+        effects = {node.op.effect for node in heard if node in inside}
         return bool(effects & {ops.Effect.ATOMIC, ops.Effect.CONVERGENT}) and not is_counted(loop)
 
 

@@ -18,37 +18,43 @@ class Count(NamedTuple):
     test: If
 
 
-def steps(loop: Loop) -> dict[Value, int]:
-    """The integer parameters that each pass moves by a constant."""
-    latch, found = loop.body[-1], {}
-    if isinstance(latch, Jump) and latch.target is loop:
-        for param, moved in zip(loop.params, map(unconverted, latch.args), strict=True):
-            if made_by(moved, ops.ADD) and isinstance(step := moved.args[1], Const) and param.type.is_integer:
-                if unconverted(moved.args[0]) is param:
-                    found[param] = step.value
+def defined_in(loop: Loop) -> set[object]:
+    """Its nodes and their values, and itself."""
+    found: set[object] = set()
+    for node in walk([loop]):
+        found.update([node], getattr(node, "results", ()), getattr(node, "params", ()))
     return found
 
 
+def moves(loop: Loop) -> dict[Value, Value]:
+    """What each pass adds to an integer parameter, where that is one addition."""
+    latch, found = loop.body[-1], {}
+    if isinstance(latch, Jump) and latch.target is loop:
+        for param, moved in zip(loop.params, map(unconverted, latch.args), strict=True):
+            if param.type.is_integer and made_by(moved, ops.ADD) and unconverted(moved.args[0]) is param:
+                found[param] = unconverted(moved.args[1])
+    return found
+
+
+def steps(loop: Loop) -> dict[Value, int]:
+    """The moves by a constant."""
+    return {param: step.value for param, step in moves(loop).items() if isinstance(step, Const)}
+
+
+def even_moves(loop: Loop) -> dict[Value, Value]:
+    """Those that are the same in each pass."""
+    inside = defined_in(loop)
+    return {param: step for param, step in moves(loop).items() if step not in inside}
+
+
 def is_counted(loop: Loop) -> bool:
-    """Whether its first test compares an integer that each pass moves by the same amount."""
-    test, latch = next((node.condition for node in loop.body if isinstance(node, If)), None), loop.body[-1]
+    """Whether its first test compares an integer that moves evenly."""
+    test = next((node.condition for node in loop.body if isinstance(node, If)), None)
     if test is not None and made_by(test, ops.NOT):
         test = test.args[0]
     if not (isinstance(test, Instr) and test.op in (ops.LT, ops.LE)):
         return False
-    if not (isinstance(latch, Jump) and latch.target is loop):
-        return False
-    inside: set[object] = set(loop.params)
-    for node in walk(loop.body):
-        inside.update([node], getattr(node, "results", ()), getattr(node, "params", ()))
-    return any(
-        param.type.is_integer
-        and param in map(unconverted, test.args)
-        and made_by(moved, ops.ADD)
-        and unconverted(moved.args[0]) is param
-        and moved.args[1] not in inside
-        for param, moved in zip(loop.params, map(unconverted, latch.args), strict=True)
-    )
+    return not even_moves(loop).keys().isdisjoint(map(unconverted, test.args))
 
 
 def count(loop: Loop) -> Count | None:

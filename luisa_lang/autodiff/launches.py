@@ -58,6 +58,7 @@ class Launch:
         self.needs = [
             array.span for region, array in self.arrays.items() if region in self.kernel.needed
         ] + visited
+        self._private: dict[Region, bool] = {}
         self.writes = [self._written(region) for region in self.arrays if region in self.kernel.writes]
 
     @property
@@ -95,8 +96,10 @@ class Launch:
         return self._derived("again", (), lambda: (self.kernel.silent(), []), [])
 
     def is_private(self, region: Region) -> bool:
-        axes = [axis for axis, extent in enumerate(self.size) if extent > 1]
-        return self.kernel.is_private(region, axes) and _is_spread(self.arrays[region])
+        if region not in self._private:
+            axes = [axis for axis, extent in enumerate(self.size) if extent > 1]
+            self._private[region] = self.kernel.is_private(region, axes) and _is_spread(self.arrays[region])
+        return self._private[region]
 
     def covers(self, region: Region) -> bool:
         """Whether each element of this array holds floats alone, and belongs to the thread of its index."""

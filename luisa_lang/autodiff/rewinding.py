@@ -64,7 +64,7 @@ class Rewind:
             and launch.arrays[regions[0]].words == loss.words
             and launch.arrays[regions[0]].key == loss.key
         )
-        return is_same and launch.is_private(regions[0]) and launch.kernel.only_fills(regions[0])
+        return is_same and launch.is_private(regions[0]) and regions[0] in launch.kernel.only_filled
 
     @property
     def nbytes(self) -> int:

@@ -68,7 +68,7 @@ class CudaStream(Stream):
             staging.copy_back()
 
     def _copy(self, destination: int, source: int, size: int) -> None:
-        self._gpu.call(self._gpu.driver.cuMemcpyAsync, destination, source, size, self._stream.handle)
+        self._stream.copy(destination, source, size)
         self._pending.append(None)
 
     def _launch_all(self, commands: list[Any]) -> None:

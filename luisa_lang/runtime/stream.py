@@ -30,7 +30,8 @@ class Stream(ABC):
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
-        if type(commands) is Command and not (profiling.open_profiles or observers.registered):
+        is_watched = profiling.open_profiles or (observers.registered and observers.listening())
+        if type(commands) is Command and not is_watched:
             commands.is_submitted = True
             if 0 not in commands.size:
                 with self._lock:
