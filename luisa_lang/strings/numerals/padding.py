@@ -1,0 +1,41 @@
+"""What surrounds a number's digits: the fill, the sign, the prefix and the separators."""
+
+from typing import Any
+
+from bytecode_frontend.values.markers import comptime
+from luisa_lang.library.elementwise import where
+from luisa_lang.strings.numerals.specs import Spec
+from luisa_lang.types.named import i32
+
+
+def frame(out: Any, spec: Spec, is_negative: Any, whole: Any, rest: Any) -> tuple[Any, Any, Any]:
+    """Store all but the number itself, which has `whole` digits and then `rest` other characters.
+
+    Gives where the number starts, the room for its whole part, and the length of the text.
+    """
+    signs = 1 if spec.plus else i32(is_negative)
+    lead, room = signs + len(spec.prefix), whole
+    if spec.separator:
+        room += (whole - 1) // spec.group
+        if spec.groups_padding:
+            room = max(room, spec.width - lead - rest)
+            room += is_separator(spec, room - 1)  # a number never starts with one
+        room = where(whole > 0, room, 0)
+    length, before = lead + room + rest, 0
+    if spec.width:
+        spare = max(spec.width - length, 0)
+        before = 0 if spec.align == "<" else spare >> 1 if spec.align == "^" else spare
+        length += spare
+        for index in range(spec.width):
+            out[index] = ord(spec.fill)
+    first = 0 if spec.align == "=" else before
+    if signs:
+        out[first] = where(is_negative, ord("-"), ord(spec.plus or "-"))
+    for index, letter in comptime(list(enumerate(spec.prefix))):
+        out[first + signs + index] = ord(letter)
+    return before + lead, room, length
+
+
+def is_separator(spec: Spec, place: Any) -> Any:
+    """Of a character of the whole part, counted from its last one."""
+    return place % (spec.group + 1) == spec.group if spec.separator else False

@@ -1,0 +1,38 @@
+"""Exact arithmetic on long decimal numbers.
+
+A number is `digits[low:high]`, least significant first, with zeros above it. Halving is multiplying by
+five and moving the point, so multiplication alone converts between binary and decimal, either way.
+"""
+
+from typing import Any
+
+from luisa_lang.library.elementwise import where
+from luisa_lang.types.named import i32, u32, u64
+
+_STEP = 26  # 5 ** 26 times a digit, with the carry, fits 64 bits
+
+
+def digit(digits: Any, low: Any, high: Any, index: Any) -> Any:
+    """At any index."""
+    return i32(digits[u32(index)]) if (low <= index) & (index < high) else i32(0)
+
+
+def multiply(digits: Any, low: Any, high: Any, factor: Any, carry: Any) -> Any:
+    """Multiply by `factor` and add `carry`. Gives the new `high`."""
+    index = low
+    while (index < high) | (carry != 0):
+        carry += digits[u32(index)] * factor
+        digits[u32(index)] = carry % 10
+        carry //= 10
+        index += 1
+    return index
+
+
+def scale(digits: Any, low: Any, high: Any, power: Any) -> tuple[Any, Any]:
+    """Multiply by `2 ** power`. Gives the new `high`, and how many more digits lie after the point."""
+    left = abs(power)
+    while left > 0:
+        factor = where(power < 0, u64(5), u64(2)) ** u32(min(left, _STEP))
+        high = multiply(digits, low, high, factor, u64(0))
+        left -= _STEP
+    return high, max(-power, 0)
