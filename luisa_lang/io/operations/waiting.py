@@ -14,7 +14,7 @@ def wake(signal: asyncio.Future[None]) -> None:
 async def until_ready(
     readers: Sequence[int] = (), writers: Sequence[int] = (), signal: asyncio.Future[None] | None = None
 ) -> None:
-    """Until any of them is ready, or `signal` is woken. A descriptor can have one waiter in each direction."""
+    """Until any of them is ready, or `signal` is woken. A descriptor has one waiter in each direction."""
     loop = asyncio.get_running_loop()
     signal = signal or loop.create_future()
     try:
