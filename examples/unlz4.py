@@ -1,14 +1,16 @@
 """An LZ4 decompressor: kernels list the blocks of a file, measure them, decode them and check the result.
 
-Run it with `python examples/unlz4.py IN OUT`.
+Run it with `python examples/unlz4.py IN OUT`. Blocks are decoded in parallel unless they are linked (`-BD`).
+A GPU does best with many blocks, and no checksum of a whole frame: `lz4 -B4 -BX --no-frame-crc`.
 """
 
 import argparse
+import functools
+from pathlib import Path
 
 import numpy as np
 
 import luisa_lang as lc
-from luisa_lang import algorithms
 
 MAGIC, LEGACY_MAGIC, SKIPPABLE_MAGIC = 0x184D2204, 0x184C2102, 0x184D2A50
 INDEPENDENT, BLOCK_CHECKSUMS, CONTENT_SIZE, CONTENT_CHECKSUM, DICTIONARY = 32, 16, 8, 4, 1
@@ -161,48 +163,66 @@ def measure(packed, frames, blocks, sizes):
         raise ValueError(f"the block at offset {block.start} expands to more than its frame allows")
 
 
-@lc.kernel(block_size=1)
-def decode(packed, frames, blocks, starts, out):
-    """A thread decodes its own block, but linked blocks all fall to the first thread of their frame."""
-    first = lc.dispatch_id().x
-    frame = frames[blocks[first].frame]
-    if not frame.flags & INDEPENDENT and first != frame.first_block:
-        return
-    at = window = starts[first]
-    for i in range(first, first + 1 if frame.flags & INDEPENDENT else frame.stop_block):
-        for literals, count, distance, length in sequences(packed, blocks[i]):
-            for k in range(count):
-                out[at + k] = packed[literals + k]
-            at += count
-            if length and not 0 < distance <= at - window:
-                raise ValueError(f"the match at offset {literals + count} points outside the decoded data")
-            for k in range(at, at + length):  # byte by byte, as a match may overlap itself
-                out[k] = out[k - distance]
-            at += length
+@functools.cache
+def decoder(team):
+    """The threads of a team all parse the same block, and share the copying."""
+
+    def copy(source, start, target, at, count):
+        for k in range(lc.thread_id().x, count, team):
+            target[at + k] = source[start + k]
+        return at + count
+
+    @lc.kernel(block_size=team)
+    def decode(packed, frames, blocks, starts, out):
+        first = lc.block_id().x
+        frame = frames[blocks[first].frame]
+        if not frame.flags & INDEPENDENT and first != frame.first_block:
+            return  # linked blocks all fall to the first team of their frame
+        at = window = starts[first]
+        for i in range(first, first + 1 if frame.flags & INDEPENDENT else frame.stop_block):
+            for literals, count, distance, length in sequences(packed, blocks[i]):
+                at = copy(packed, literals, out, at, count)
+                if length and not 0 < distance <= at - window:
+                    raise ValueError(f"bad match at offset {literals + count}: damage, or a dictionary")
+                source, stop = at - distance, at + length
+                while at < stop:  # a match that overlaps itself repeats, so each pass can copy twice as much
+                    if team > 1:
+                        lc.sync_block()
+                    at = copy(out, source, out, at, min(at - source, stop - at))
+
+    return decode
 
 
 @lc.kernel(block_size=1)
-def check_content(frames, starts, out, verify):
+def check_content(frames, starts, out):
     frame = frames[lc.dispatch_id().x]
     start, stop = starts[frame.first_block], starts[frame.stop_block]
     if frame.flags & CONTENT_SIZE and stop - start != frame.size:
         raise ValueError(f"wrong content size of the frame at offset {frame.at}")
-    if verify and frame.flags & CONTENT_CHECKSUM and xxhash32(out, start, stop) != frame.checksum:
+    if frame.flags & CONTENT_CHECKSUM and xxhash32(out, start, stop) != frame.checksum:
         raise ValueError(f"wrong content checksum of the frame at offset {frame.at}")
 
 
-def decompress(device: lc.Device, packed: lc.Buffer[lc.u8], verify: bool = True) -> lc.Buffer[lc.u8]:
-    """Raises ValueError for a damaged file. `verify=False` skips the content checksum, which is serial."""
-    counts = device.create_buffer(lc.i64, 2)
+def decompress(device: lc.Device, packed: bytes | np.ndarray) -> lc.Buffer[lc.u8]:
+    """The contents of all frames in `packed`, on the device. Raises ValueError if it is damaged."""
+    on_gpu = device.name.startswith("cuda")
+    data, counts = device.from_numpy(np.frombuffer(packed, np.uint8)), device.create_buffer(lc.i64, 2)
     for _ in ("count", "record"):
         frames, blocks = map(device.create_buffer, (Frame, Block), counts.numpy().tolist())
-        device.run(list_blocks(packed, frames, blocks, counts).dispatch(1))
-    starts = device.create_buffer(lc.i64, len(blocks) + 1)
-    device.run(measure(packed, frames, blocks, starts[1:]).dispatch(len(blocks)))
-    algorithms.prefix_sum(starts, out=starts)
-    out = device.create_buffer(lc.u8, int(starts[-1]))
-    device.run(decode(packed, frames, blocks, starts, out).dispatch(len(blocks)))
-    device.run(check_content(frames, starts, out, lc.bool(verify)).dispatch(len(frames)))
+        device.run(list_blocks(data, frames, blocks, counts).dispatch(1))
+
+    # Measuring tells each block where to write, and means that no size in a header has to be trusted.
+    sizes = device.create_buffer(lc.i64, len(blocks))
+    device.run(measure(data, frames, blocks, sizes).dispatch(len(blocks)))
+    starts = device.from_numpy(np.append(0, sizes.numpy().cumsum()))
+    out, team = device.create_buffer(lc.u8, int(starts[-1])), 32 if on_gpu else 1
+    device.run(decoder(team)(data, frames, blocks, starts, out).dispatch(len(blocks) * team))
+
+    checker, checked = device, (frames, starts, out)
+    if on_gpu and (frames.numpy()["flags"] & CONTENT_CHECKSUM).any():
+        # A frame's hash is one serial chain, which suits a CPU far better.
+        checker, checked = lc.Device("cpu"), [lc.view(each.numpy(), each.element) for each in checked]
+    checker.run(check_content(*checked).dispatch(len(frames)))
     return out
 
 
@@ -214,8 +234,8 @@ def main() -> None:
     options = parser.parse_args()
     try:
         device = lc.Device(options.device)
-        packed = device.from_numpy(np.fromfile(options.input, np.uint8))
-        decompress(device, packed).numpy().tofile(options.output)
+        contents = decompress(device, Path(options.input).read_bytes())
+        Path(options.output).write_bytes(contents.numpy())
     except (ValueError, OSError, lc.CudaUnavailable) as error:
         parser.exit(1, f"{parser.prog}: {str(error).splitlines()[0]}\n")
 
