@@ -1,4 +1,4 @@
-"""As ordinary Python, CPython itself converts: that is much quicker, and makes the python device an oracle."""
+"""As ordinary Python, CPython itself converts: it is much quicker, and the python device stays an oracle."""
 
 from typing import Any
 

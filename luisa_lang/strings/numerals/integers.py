@@ -24,14 +24,14 @@ def write_integer(out: Any, value: Any, spec: Spec) -> Any:
     place = i32(0)
     while place < room:
         if is_separator(spec, place):
-            code = i32(ord(spec.separator))
+            code = i32(spec.separator)
         else:
             code = ord("0") + i32(size % spec.base)
             size //= spec.base
             if spec.base > 10 and code > ord("9"):
                 code += ord("A" if spec.is_upper else "a") - ord("9") - 1
         place += 1
-        out[start + room - place] = code
+        out[u32(start + room - place)] = code
     return length
 
 

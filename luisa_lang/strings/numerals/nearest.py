@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from luisa_lang.functions import func
 from luisa_lang.library.elementwise import clz, where
 from luisa_lang.strings.numerals.wide import digit, scale
 from luisa_lang.types.array import array_type
@@ -11,11 +10,10 @@ from luisa_lang.types.named import i32, u8, u64
 KEPT = 770
 """No number that is halfway between two floats has more digits, so later ones only break a tie."""
 
-Digits = array_type(u8, KEPT + 680)  # scaling adds up to 678
+Digits = array_type(u8, 2048)  # scaling adds up to 678
 INFINITY = u64(0x7FF << 52)
 
 
-@func
 def nearest(digits: Any, low: Any, power: Any, has_more: Any) -> Any:
     """The bits for `0.DDD * 10 ** power`. The digits are `digits[low:KEPT]`, and the first is not zero."""
     power = i32(min(max(power, -330), 310))  # beyond these it is zero or infinite anyway

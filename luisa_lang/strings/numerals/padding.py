@@ -13,7 +13,7 @@ def frame(out: Any, spec: Spec, is_negative: Any, whole: Any, rest: Any) -> tupl
 
     Gives where the number starts, the room for its whole part, and the length of the text.
     """
-    signs = 1 if spec.plus else i32(is_negative)
+    signs = i32(is_negative | (spec.plus != 0))
     lead, room = signs + len(spec.prefix), whole
     if spec.separator:
         room += (whole - 1) // spec.group
@@ -24,13 +24,13 @@ def frame(out: Any, spec: Spec, is_negative: Any, whole: Any, rest: Any) -> tupl
     length, before = lead + room + rest, 0
     if spec.width:
         spare = max(spec.width - length, 0)
-        before = 0 if spec.align == "<" else spare >> 1 if spec.align == "^" else spare
+        before = where(spec.align == ord("<"), 0, spare >> (spec.align == ord("^")))
         length += spare
         for index in range(spec.width):
-            out[index] = ord(spec.fill)
-    first = 0 if spec.align == "=" else before
+            out[index] = spec.fill
+    first = where(spec.align == ord("="), 0, before)
     if signs:
-        out[first] = where(is_negative, ord("-"), ord(spec.plus or "-"))
+        out[first] = where(is_negative, ord("-"), spec.plus)
     for index, letter in comptime(list(enumerate(spec.prefix))):
         out[first + signs + index] = ord(letter)
     return before + lead, room, length

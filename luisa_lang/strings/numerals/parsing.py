@@ -1,4 +1,4 @@
-"""Python's `int()` and `float()` of ASCII text. Each gives a status, and a value that is 0 unless that is OK."""
+"""Python's `int()` and `float()` of ASCII text. Each gives a status, and a value that is 0 unless OK."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from luisa_lang.functions import func
 from luisa_lang.library.elementwise import bitcast, where
 from luisa_lang.strings.numerals import host
 from luisa_lang.strings.numerals.nearest import INFINITY, KEPT, Digits, nearest
+from luisa_lang.strings.numerals.wide import put
 from luisa_lang.types.named import f64, i32, i64, u32, u64
 
 OK, INVALID, OVERFLOW, NOT_ASCII = range(4)
@@ -93,7 +94,7 @@ def parse_float(text: Any) -> tuple[Any, Any]:
                 has_more |= (low == 0) & (figure != 0)
                 if low > 0:
                     low -= 1
-                    digits[u32(low)] = figure
+                    put(digits, low, figure)
         elif code == ord("."):
             is_valid &= not (has_point | has_exponent)
             has_point = True

@@ -6,16 +6,14 @@ which has no zero at either end, and its units are at `point`. Zero has no digit
 
 from typing import Any
 
-from luisa_lang.functions import func
 from luisa_lang.library.elementwise import where
-from luisa_lang.strings.numerals.wide import multiply, scale
-from luisa_lang.types.named import i32, u32, u64
+from luisa_lang.strings.numerals.wide import get, multiply, put, scale
+from luisa_lang.types.array import array_type
+from luisa_lang.types.named import i32, u8, u64
 
-MOST_DIGITS = 770
-"""An f64 has at most 767."""
+Digits = array_type(u8, 1024)  # an f64 has at most 767
 
 
-@func
 def rounded(digits: Any, mantissa: Any, exponent: Any, count: Any, is_fixed: Any) -> tuple[Any, Any, Any]:
     """To `count` digits, after the point if `is_fixed` and otherwise in all. A tie goes to even."""
     high, point = scale(digits, i32(0), multiply(digits, i32(0), i32(0), 0, mantissa), exponent)
@@ -25,16 +23,15 @@ def rounded(digits: Any, mantissa: Any, exponent: Any, count: Any, is_fixed: Any
     # What is dropped, in halves of its leading digit: only the lowest bit tells of the other digits.
     index, dropped = i32(0), i32(0)
     while index < low:
-        dropped = 2 * i32(digits[u32(index)]) + (dropped != 0)
+        dropped = 2 * i32(get(digits, index)) + (dropped != 0)
         index += 1
-    is_up = dropped + (digits[u32(low)] & 1) > 10
-    while (low < high) & (digits[u32(low)] == where(is_up, 9, 0)):
+    is_up = dropped + (get(digits, low) & 1) > 10
+    while (low < high) & (get(digits, low) == where(is_up, 9, 0)):
         low += 1
-    digits[u32(low)] += is_up
+    put(digits, low, get(digits, low) + is_up)
     return low, max(high, low + is_up), point
 
 
-@func
 def shortest(digits: Any, mantissa: Any, exponent: Any, is_lopsided: Any) -> tuple[Any, Any, Any]:
     """`is_lopsided` says that the float below is only half as far as the one above."""
     # A quarter of the gap between floats, with at least two digits.
@@ -53,21 +50,21 @@ def shortest(digits: Any, mantissa: Any, exponent: Any, is_lopsided: Any) -> tup
         lower, middle, upper = (lower + 9) // 10, middle // 10, upper // 10
         point -= 1
     nearest = min(max(middle + (dropped + (middle & 1) > 10), lower), upper)
-    low, index = i32(0), i32(0)
+    index = i32(0)
     while nearest:
-        digits[u32(index)] = nearest % 10
+        put(digits, index, nearest % 10)
         nearest //= 10
         index += 1
-    return low, index, point
+    return i32(0), index, point
 
 
 def _times(digits: Any, high: Any, factors: list[Any]) -> list[tuple[Any, Any]]:
     """Each product, with the point after the second digit: its whole part, and whether there is more."""
     carries, fractions, index = (u64(0),) * 3, (False,) * 3, i32(0)
     while index < high - 2:
-        sums = [carry + digits[u32(index)] * factor for carry, factor in zip(carries, factors, strict=True)]
+        sums = [carry + get(digits, index) * factor for carry, factor in zip(carries, factors, strict=True)]
         fractions = tuple(seen | (total % 10 != 0) for seen, total in zip(fractions, sums, strict=True))
         carries = tuple(total // 10 for total in sums)
         index += 1
-    leading = digits[u32(index)] + 10 * digits[u32(index + 1)]
+    leading = get(digits, index) + 10 * get(digits, index + 1)
     return [(carries[k] + leading * factors[k], fractions[k]) for k in range(3)]

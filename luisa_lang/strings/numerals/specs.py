@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, format_number
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, boolean, format_number, i32
 
 runs_natively(__name__)
 
@@ -20,30 +19,37 @@ _SPEC = re.compile(
 _BASES = {"b": 2, "o": 8, "x": 16}
 
 
+INTEGER, CHARACTER, WORD, SCIENTIFIC, FIXED, GENERAL, SHORTEST = range(7)
+_STYLES = {"c": CHARACTER, "e": SCIENTIFIC, "f": FIXED, "%": FIXED, "g": GENERAL}
+
+
 class Spec(NamedTuple):
-    style: str
-    """d for an integer in any base, c, e, f, g, r for a float's shortest digits, or "bool" for a word."""
+    """Characters are code points, and 0 is no sign or separator."""
+
+    prefix: str
+    style: int
     base: int
     precision: int
-    fill: str
-    align: str
+    fill: int
+    align: int
     width: int
-    plus: str  # what stands in place of a minus sign
-    prefix: str
-    suffix: str
-    separator: str
+    plus: int  # what stands in place of a minus sign
+    separator: int
     group: int
+    groups_padding: bool
+    is_percentage: bool
     is_upper: bool
     is_alternate: bool
     has_no_type: bool  # so a whole float ends in ".0"
     drops_sign_of_zero: bool
 
-    @property
-    def groups_padding(self) -> bool:
-        return bool(self.separator) and (self.fill, self.align) == ("0", "=")
+
+def at_run_time(spec: Spec) -> Spec:
+    """With typed numbers, which are passed to a function and do not select a copy of it."""
+    fields: list[Any] = [boolean(field) if isinstance(field, bool) else i32(field) for field in spec[1:]]
+    return Spec(spec.prefix, *fields)
 
 
-@functools.cache
 def read(kind: Kind, text: str) -> Spec:
     type = IR_TYPES[kind]
     format_number(type, type.convert(0), text)  # raises what Python would
@@ -53,23 +59,25 @@ def read(kind: Kind, text: str) -> Spec:
             "Use one of the types b c d e E f F g G o x X %, and group digits only before the point.",
         )
     fill, align, sign, z, alternate, zero, width, separator, precision, letter = found.groups("")
-    base, style = _BASES.get(letter.lower(), 10), letter.lower().replace("%", "f")
+    fill, align = fill or zero or " ", align or ("=" if zero else ">")
+    base, style = _BASES.get(letter.lower(), 10), _STYLES.get(letter.lower(), INTEGER)
     if type.is_float and not letter:
-        style = "g" if precision else "r"
-    elif base != 10 or not letter:
-        style = "bool" if type.is_bool and not text else "d"
+        style = GENERAL if precision else SHORTEST
+    elif type.is_bool and not text:
+        style = WORD
     return Spec(
+        prefix=f"0{letter}" if alternate and base != 10 else "",
         style=style,
         base=base,
-        precision=max(int(precision or 6), int(style == "g")),
-        fill=fill or zero or " ",
-        align=align or ("=" if zero else ">"),
+        precision=max(int(precision or 6), int(style == GENERAL)),
+        fill=ord(fill),
+        align=ord(align),
         width=int(width or 0),
-        plus=sign.strip("-"),
-        prefix=f"0{letter}" if alternate and base != 10 else "",
-        suffix="%" if letter == "%" else "",
-        separator=separator,
+        plus=ord(sign.strip("-") or "\0"),
+        separator=ord(separator or "\0"),
         group=3 if base == 10 else 4,
+        groups_padding=bool(separator) and (fill, align) == ("0", "="),
+        is_percentage=letter == "%",
         is_upper=letter.isupper(),
         is_alternate=bool(alternate),
         has_no_type=not letter,
@@ -80,20 +88,20 @@ def read(kind: Kind, text: str) -> Spec:
 def longest(kind: Kind, spec: str = "") -> int:
     """No number of this kind has a longer text in this format."""
     form, type = read(kind, spec), IR_TYPES[kind]
-    if form.style == "bool":
+    if form.style == WORD:
         return len("False")
-    if form.style == "c":
+    if form.style == CHARACTER:
         return max(form.width, 1)
     largest = (
         int(np.finfo(type.code).max) if type.is_float else 1 if type.is_bool else max(type.max, -type.min)
     )
-    if form.style == "d":
+    if form.style == INTEGER:
         whole, rest = len(np.base_repr(largest, form.base)), 0
-    elif form.style == "f":  # one digit more, as the conversion of an integer may round up
-        whole, rest = len(str(largest)) + 2 * len(form.suffix) + 1, 1 + form.precision + len(form.suffix)
-    elif form.style == "e":
+    elif form.style == FIXED:
+        whole, rest = len(str(largest)) + 2 * form.is_percentage, 1 + form.precision + form.is_percentage
+    elif form.style == SCIENTIFIC:
         whole, rest = 1, form.precision + len(".e-308")
-    elif form.style == "g":
+    elif form.style == GENERAL:
         whole, rest = form.precision, len(".e-308")
     else:
         whole, rest = (17, len(".e-308")) if type.bits == 64 else (16, len(".0"))

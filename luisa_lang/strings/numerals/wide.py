@@ -12,17 +12,26 @@ from luisa_lang.types.named import i32, u32, u64
 _STEP = 26  # 5 ** 26 times a digit, with the carry, fits 64 bits
 
 
+def get(digits: Any, index: Any) -> Any:
+    """The length is a power of two. A mask proves the index, and a check would take long to compile."""
+    return digits[u32(index) & len(digits) - 1]
+
+
+def put(digits: Any, index: Any, figure: Any) -> None:
+    digits[u32(index) & len(digits) - 1] = figure
+
+
 def digit(digits: Any, low: Any, high: Any, index: Any) -> Any:
     """At any index."""
-    return i32(digits[u32(index)]) if (low <= index) & (index < high) else i32(0)
+    return where((low <= index) & (index < high), i32(get(digits, index)), 0)
 
 
 def multiply(digits: Any, low: Any, high: Any, factor: Any, carry: Any) -> Any:
     """Multiply by `factor` and add `carry`. Gives the new `high`."""
     index = low
     while (index < high) | (carry != 0):
-        carry += digits[u32(index)] * factor
-        digits[u32(index)] = carry % 10
+        carry += get(digits, index) * factor
+        put(digits, index, carry % 10)
         carry //= 10
         index += 1
     return index

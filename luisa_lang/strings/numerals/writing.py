@@ -14,21 +14,21 @@ _CODE_POINTS = 0x110000
 
 
 def write(out: Any, value: Any, spec: str = "") -> Any:
-    """Store `format(value, spec)` from `out[0]` on, and give its length. `longest` tells the room it needs."""
+    """Store `format(value, spec)` in `out`, and give its length. `longest` says how much room it needs."""
     kind = number_kind(value)
     form = specs.read(kind, spec)
     number = coerce(value, TYPED.get(IR_TYPES[kind], u8))
-    if form.style == "c" or ord(form.fill) > 0xFF:
+    if form.style == specs.CHARACTER or form.fill > 0xFF:
         _check_range(number_kind(out[0]), number, form)
     if host.is_running():
         return host.write(out, kind, number, spec)
-    if form.style == "bool":
+    if form.style == specs.WORD:
         return int(write_bool(out, value))
-    if form.style == "c":
+    if form.style == specs.CHARACTER:
         return int(write_character(out, number, form))
-    if form.style == "d":
+    if form.style == specs.INTEGER:
         return int(write_integer(out, number, form))
-    if form.suffix:
+    if form.is_percentage:
         number = f64(number) * 100
     return int(write_float(out, number if IR_TYPES[kind].is_float else f64(number), form))
 
@@ -36,7 +36,9 @@ def write(out: Any, value: Any, spec: str = "") -> Any:
 def _check_range(element: Any, number: Any, form: specs.Spec) -> None:
     """A store would wrap a code point that the text's elements cannot hold."""
     limit = min(IR_TYPES[element].max + 1, _CODE_POINTS)
-    if ord(form.fill) >= limit:
-        raise CompileError(f"the fill {form.fill!r} does not fit a text of {element.__name__}", "Use u32.")
-    if form.style == "c" and not 0 <= number < limit:
+    if form.fill >= limit:
+        raise CompileError(
+            f"the fill {chr(form.fill)!r} does not fit a text of {element.__name__}", "Use u32."
+        )
+    if form.style == specs.CHARACTER and not 0 <= number < limit:
         raise OverflowError(f"%c arg not in range({limit:#x})")

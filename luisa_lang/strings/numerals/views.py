@@ -1,0 +1,21 @@
+"""Lets one function serve local arrays of every length."""
+
+from typing import Any
+
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.places import KernelPlace
+from luisa_lang.types.array import Array
+from luisa_lang.types.layout import size_of
+from luisa_lang.types.named import i32
+from luisa_lang.types.strided import Form, KernelView
+
+runs_natively(__name__)
+
+
+def of_any_length(array: Any) -> Any:
+    """The same elements, with a length that is no longer part of the type."""
+    if not isinstance(array, Array) or not isinstance(array._place, KernelPlace):
+        return array
+    strides = (size_of(array._element),)
+    place = KernelPlace(array._place.region, array._place.offset, array._place.displacement, is_exact=False)
+    return KernelView(Form(array._element, strides, True, i32, i32), place, (len(array),), strides)
