@@ -23,7 +23,7 @@ from bytecode_frontend.references import Separation
 from bytecode_frontend.settings import settings
 from bytecode_frontend.spinning import spinning_loops
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.context import activate
+from bytecode_frontend.values.context import Facility, activate
 from bytecode_frontend.values.deferred import Deferred, Tape
 from bytecode_frontend.values.markers import is_library
 from bytecode_frontend.values.text import without_placeholders
@@ -44,6 +44,7 @@ class Instance:
     tape: Tape
     separations: list[Separation]
     answer: Any  # see `query_body`
+    facilities: Sequence[Facility] = ()  # their regions are the module's last inputs
 
     def reads_the_same(self) -> bool:
         """Whether all that it reads from the host is surely as it was when it was made."""
@@ -119,8 +120,10 @@ def _attempt(state: Machine, name: str, body: Body) -> Instance:
     for site in spinning_loops(entry):
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
-    module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values()], state.options)
-    return Instance(module, inputs.finish(), inputs.tape, separations, state.answer)
+    facilities = [*(state.facilities or {}).values()]
+    supplied = [region for facility in facilities for region in facility.regions]
+    module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values(), *supplied], state.options)
+    return Instance(module, inputs.finish(), inputs.tape, separations, state.answer, facilities)
 
 
 def argument_names(function: FunctionType, count: int) -> list[str]:
@@ -139,10 +142,13 @@ def kernel_body(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
     def body(inputs: Inputs) -> Sequence[Value]:
         declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
         keywords = {name: inputs.argument(value, name) for name, value in kwargs.items()}
-        closure = closure_of(function)
+        closure, facilities = closure_of(function), dict[type, Facility]()
+        machine().facilities = facilities
         result = inline(closure, declared, keywords, returns_nothing)
         if closure.is_generator:
             result.run(yields_nothing, False)
+        for facility in list(facilities.values()):
+            facility.finish()
         return ()
 
     return body

@@ -105,6 +105,9 @@ class Interpreter(Stack):
         fix = "Move it into an undecorated function."
         raise CompileError(f"{construct} is not available in an @lc.jit function", fix)
 
+    def do_load_special(self, name: str) -> None:
+        self.do_refuse("`with`")
+
     # Variables. One that a compiled loop could not hand back holds a `Conflict`.
 
     @staticmethod

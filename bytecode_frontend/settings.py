@@ -15,6 +15,8 @@ class Settings:
     max_call_depth: int = 200
     print_buffer_bytes: int = 1 << 22
     """What kernels may print between two synchronisations: 40 bytes a line, and 8 a number."""
+    max_heap_bytes: int = 1 << 32
+    """For the heaps of all threads of one dispatch."""
     fuse_multiply_add: bool = True
     """Round `a * b + c` once. Without it, arithmetic matches the host bit for bit."""
     simd_width: int | None = None

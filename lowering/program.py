@@ -93,6 +93,8 @@ class Program:
         self.numbers = {message: number for number, message in enumerate(self.messages)}
         self.prints = any(message.error is None for message in self.messages)
         self.cooperation = Cooperation.of(self.module.entry)
+        self.pauses = any(node.op is ops.PAUSE for node in instructions(self.module.entry))
+        """Whether a thread may wait for the host, or for the whole dispatch."""
         self._proven: dict[tuple[object, ...], Facts] = {}
 
     @cached_property
@@ -111,11 +113,9 @@ class Program:
     @cached_property
     def written(self) -> set[Region]:
         """The arrays that the kernel may change."""
-        return {
-            region
-            for region in effects(self.module.entry)[self.module.entry].writes
-            if region.space is Space.GLOBAL
-        }
+        stored = effects(self.module.entry)[self.module.entry].writes
+        lent = {item for item in self.inputs if isinstance(item, Region) and item.is_lent}
+        return lent | {region for region in stored if region.space is Space.GLOBAL}
 
     @cached_property
     def unwritten(self) -> frozenset[Region]:
@@ -123,7 +123,7 @@ class Program:
         atomics = (
             n.attr if n.op is ops.FENCE else n.attr.atomic
             for n in instructions(self.module.entry)
-            if n.op.effect is ops.Effect.ATOMIC
+            if n.op in (ops.ATOMIC, ops.FENCE)
         )
         if any(atomic.order != "relaxed" or atomic.kind == "fence" for atomic in atomics):
             return frozenset()
@@ -187,7 +187,7 @@ class Program:
         # Threads that cooperate must stay in one copy of a loop.
         versions: list[Pass] = (
             []
-            if self.cooperation or not self._may_fail_in_loops
+            if self.cooperation or self.pauses or not self._may_fail_in_loops
             else [partial(VersionLoops, is_hopeful=is_hopeful)]
         )
         held: list[Pass] = [HoldElements, Promote] if facts.is_disjoint and self._stores_in_loops else []

@@ -11,6 +11,7 @@ from luisa_lang import algorithms as algorithms
 from luisa_lang import autodiff as autodiff
 from luisa_lang import fields as fields
 from luisa_lang import patterns as patterns
+from luisa_lang import strings as _strings  # noqa: F401
 from luisa_lang.autodiff import Tape as Tape
 from luisa_lang.autodiff import custom_vjp as custom_vjp
 from luisa_lang.autodiff import detach as detach
@@ -26,6 +27,12 @@ from luisa_lang.export.compiler import Compiler as Compiler
 from luisa_lang.functions import copy as copy
 from luisa_lang.functions import func as func
 from luisa_lang.functions import trace as trace
+from luisa_lang.heap import Dict as Dict
+from luisa_lang.heap import List as List
+from luisa_lang.heap import SharedDict as SharedDict
+from luisa_lang.heap import heap_scope as heap_scope
+from luisa_lang.heap import malloc as malloc
+from luisa_lang.library.grid import sync_grid as sync_grid
 from luisa_lang.library.atomics import *
 from luisa_lang.library.cooperation import *
 from luisa_lang.library.decompositions import polar_decompose as polar_decompose

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from bytecode_frontend.values.arithmetic import cast, ir_of
 from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32
+from bytecode_frontend.values.scalar_math import python_extremum
+from lowering.ir import ops
+from lowering.ir.types import BOOL
 from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Input, Triple
 from lowering.visits import VISIT
 from luisa_lang.types.named import int3
@@ -16,12 +19,26 @@ from luisa_lang.types.named import int3
 runs_natively(__name__)
 
 MISSED_BARRIER = "only some threads of the block reach this lc.sync_block(); all must, and the same one"
+MISSED_GRID = "some threads of the dispatch have ended without reaching this lc.sync_grid(); all must"
+
+_MOST_PAUSES = 1 << 20
+
+T = TypeVar("T")
 
 
 class HostThread(Protocol):
     position: Triple
     size: Triple
     block: Triple
+    heap_size: int
+
+    def of_launch(self, make: Callable[[], T]) -> T:
+        """One for all threads. If it is a context manager, it is left when the launch ends."""
+
+    def pause(self, until: Callable[[], bool]) -> None:
+        """Let other threads run."""
+
+    def meet_all(self) -> None: ...
 
     def shared(self, element: type, shape: tuple[int, ...]) -> Any: ...
 
@@ -88,3 +105,10 @@ def index_in_block() -> Any:
 def visit(position: Iterable[Any]) -> None:
     """In the walk of a `Domain`: here runs the kernel that is dispatched."""
     current().builder.call(VISIT, [], [ir_of(cast(index, i32)) for index in position])
+
+
+def pause(count: Any) -> Any:
+    """In a compiled loop that waits: let other threads run. Takes 0 at first, and then what it gave."""
+    current().require_inlining()
+    current().builder.emit(ops.PAUSE, ir_of(cast(count, i32)), type=BOOL)
+    return python_extremum(count + 1, _MOST_PAUSES, False)

@@ -59,8 +59,11 @@ def table(function, values, count, dtype, **tolerance):
 
 
 def test_every_operation_has_a_rule():
-    # The first pass drops notes, `any` is for lanes, and kernels whose threads cooperate are refused.
-    exported = {op for op in ops.ALL.values() if op.effect is not ops.Effect.CONVERGENT} - {ops.NOTE, ops.ANY}
+    # The first pass drops notes, and kernels whose threads cooperate or wait are refused.
+    exported = {op for op in ops.ALL.values() if op.effect is not ops.Effect.CONVERGENT} - {
+        ops.NOTE,
+        ops.PAUSE,
+    }
     exported -= {ops.TIMES, ops.STAND_IN}  # gone before any back end
     assert RULES.keys() | STATEMENTS.keys() == exported
 

@@ -72,9 +72,10 @@ def decode(code: CodeType) -> Step:
 
 
 def _handles_exceptions(region: TryBegin) -> bool:
-    """Comprehensions and generators have handlers too, but those only clean up."""
+    """Comprehensions, generators and `with` have handlers too, but those only clean up."""
     assert isinstance(region.target, BasicBlock)
-    return any(isinstance(instr, Instr) and instr.name == "PUSH_EXC_INFO" for instr in region.target)
+    names = {instr.name for instr in region.target if isinstance(instr, Instr)}
+    return "PUSH_EXC_INFO" in names and "WITH_EXCEPT_START" not in names
 
 
 def _is_break(instr: object, lines: Counter[Any]) -> bool:
@@ -208,6 +209,10 @@ _FIXED: dict[str, Translation] = {
     "LIST_TO_TUPLE": _TO_TUPLE,
     "BINARY_SLICE": [("build_slice", 2), ("load_item", None)],
     "STORE_SLICE": [("build_slice", 2), ("store_item", None)],
+    "BEFORE_WITH": [
+        *[("copy", 1), ("load_special", "__exit__"), ("swap", 2)],
+        *[("load_special", "__enter__"), ("const", NULL), ("call", 0)],
+    ],
     "FORMAT_SIMPLE": [("const", ""), ("format", None)],
     "FORMAT_WITH_SPEC": [("format", None)],
     # An iterable stands for its iterator until its loop starts, and decides whether to unroll.
@@ -297,6 +302,7 @@ _COMPUTED: dict[str, Callable[[Any], Translation]] = {
     "LOAD_GLOBAL": _load_global,
     "LOAD_ATTR": _with_null("load_attribute"),
     "LOAD_METHOD": lambda name: [("load_attribute", name), ("const", NULL)],
+    "LOAD_SPECIAL": lambda method: [("load_special", f"__{method.name.lower()}__"), ("const", NULL)],
     "LOAD_SUPER_ATTR": lambda arg: [("call_super", None), *_with_null("load_attribute")((arg[0], arg[2]))],
     "LOAD_FAST_LOAD_FAST": _pair("load_local", "load_local"),
     "LOAD_FAST_BORROW_LOAD_FAST_BORROW": _pair("load_local", "load_local"),
@@ -324,8 +330,6 @@ _REFUSED = {
     "STORE_GLOBAL": "a store to a global",
     "DELETE_GLOBAL": "deleting a global",
     "DELETE_ATTR": "deleting an attribute",
-    "BEFORE_WITH": "`with`",
-    "LOAD_SPECIAL": "`with`",
     "LOAD_BUILD_CLASS": "a class definition",
     "GET_YIELD_FROM_ITER": "`yield from`",
     "BUILD_INTERPOLATION": "a template string",

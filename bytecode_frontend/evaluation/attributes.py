@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.evaluation import advice, containers, natives
+from bytecode_frontend.evaluation import advice, containers, natives, strings
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
@@ -64,7 +64,7 @@ def _has(value: Any, name: str) -> bool:
 
 @by_cases
 def load(value: Any, name: str) -> Any:
-    value = natives.pinned(value)
+    value = natives.pinned(strings.spelled(value) if hasattr(str, name) else value)
     state, receiver, classes = machine(), value, type(value).__mro__
     if isinstance(value, super) and not isinstance(receiver := value.__self__, type):  # type: ignore[attr-defined]
         classes = type(receiver).__mro__

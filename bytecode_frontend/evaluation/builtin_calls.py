@@ -20,8 +20,9 @@ from bytecode_frontend.evaluation import (
     natives,
     operators,
     prelude,
+    strings,
 )
-from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.machine import Restart, by_cases, machine
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees, text
@@ -46,6 +47,12 @@ def _print(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flus
         raise CompileError("a kernel prints only to `sys.stdout`", "Leave out `file`.")
     else:
         text.emit_print(line.template)
+
+
+def _str(value: Any = "", *args: Any, **kwargs: Any) -> Any:
+    if args or kwargs:
+        return machine().call(attributes.load(value, "decode"), *args, **kwargs)
+    return operators.to_text(value)
 
 
 def _get_attribute(value: Any, name: str, *default: Any) -> Any:
@@ -91,13 +98,28 @@ def _collection(cls: type) -> Handler:
     return build
 
 
-def _join(separator: str, parts: Any) -> Any:
-    shown = [str(part) if isinstance(part, text.Text | Choice) else part for part in iteration.collect(parts)]
+def _join(separator: Any, parts: Any) -> Any:
+    """The result stays text if the number of parts is known."""
+    state = machine()
+    if (key := state.occurrence("join")) in state.lessons.long_joins:
+        return state.call(attributes.load(strings.as_run_time(separator), "join"), parts)
+    try:
+        items = iteration.collect(parts)
+    except CompileError:
+        if state.facilities is None:
+            raise
+        state.lessons.long_joins.add(key)
+        raise Restart from None
+    shown = [str(part) if matching.type_of(part) is str else part for part in map(_one_text, items)]
     return natives.run(str.join, separator, shown)
 
 
+def _one_text(value: Any) -> Any:
+    return text.Text(str(value)) if isinstance(value, Choice) else value
+
+
 def _get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
-    if is_run_time(key):
+    if is_run_time(key := strings.spelled(key)) or isinstance(key, text.String):
         return machine().call(prelude.look_up, table, key, default)
     return by_cases(lambda known: table.get(natives.on_host(known), default))(key)
 
@@ -193,7 +215,7 @@ HANDLERS: dict[Any, Handler] = {
     all: math_calls.evaluated(prelude.is_all),
     functools.reduce: math_calls.evaluated(prelude.reduce),
     print: _print,
-    str: lambda value="": operators.to_text(value),
+    str: _str,
     repr: lambda value: operators.to_text(value, repr),
     format: operators.format_value,
     str.join: _join,

@@ -25,6 +25,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred
+from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.markers import DeviceFunction
 from bytecode_frontend.values.numbers import Number, Scalar
 from bytecode_frontend.values.places import KernelArray, KernelPlace, Reference, Storage, by_value
@@ -89,6 +90,9 @@ class Signature:
         if isinstance(value, Reference) and isinstance(value._place, KernelPlace):
             self.key.append(type(value))
             seen: Any = value._at(self._place(value._place))
+        elif isinstance(value, Handle):
+            self.key.append(type(value))
+            return type(value)(*(Number(self._pass(ir_of(word)), int) for word in value._words))
         elif isinstance(value, KernelArray):
             static, place, numbers = value._parts()
             self.key.append(static)
@@ -213,6 +217,8 @@ def _send(value: Any) -> Iterator[Value]:
         raise NeedsInlining  # the caller must get its own object back
     if isinstance(value, Reference):
         yield from map(ir_of, value._scalars())
+    elif isinstance(value, Handle):
+        yield from map(ir_of, value._words)
     elif isinstance(value, Number):
         yield from () if type(value) is Deferred else (value.ir,)
     elif (parts := pytrees.split(value)) and (owned or isinstance(value, tuple)):
@@ -225,6 +231,8 @@ def _send(value: Any) -> Iterator[Value]:
 def _receive(value: Any, results: Iterator[Value]) -> Any:
     if isinstance(value, Reference):
         return value._new([Number(next(results), kind) for _, kind in value._cells])
+    if isinstance(value, Handle):
+        return type(value)(*(Number(next(results), int) for _ in value._words))
     if type(value) is Number:
         return Number(next(results), value.kind, value.is_lossy)
     if (parts := pytrees.split(value)) and (_is_ours(value) or isinstance(value, tuple)):

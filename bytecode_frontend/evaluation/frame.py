@@ -12,7 +12,7 @@ from bytecode_frontend.decoding.decoder import Operation
 from bytecode_frontend.decoding.graph import BasicBlock
 from bytecode_frontend.decoding.structure import Branch, Goto, Loop, Node, Scope, Target, loops_in, structure
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import iteration, operators, sequences
+from bytecode_frontend.evaluation import iteration, operators
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import LimitError, machine
 from bytecode_frontend.evaluation.operations import Operations
@@ -81,7 +81,7 @@ class Frame(Operations):
             *zip(code.co_freevars, self.closure.cells, strict=True),
         ]
         for name, value in bound:
-            self.paths.bind(self.locals[name], sequences.named(value), site)
+            self.paths.bind(self.locals[name], self.named(value), site)
         state.depth += 1
         self.paths.stacks.append(self.stack)
         end = self._exits[None] = self.paths.open()

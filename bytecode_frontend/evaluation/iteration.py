@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import advice, containers, natives, prelude
+from bytecode_frontend.evaluation import advice, containers, natives, prelude, strings
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
@@ -15,6 +15,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, settle
+from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Number, kind_of
 from bytecode_frontend.values.places import Indexable, checked_index
@@ -104,7 +105,7 @@ def counted(value: Any) -> Counted | None:
 
 def start(value: Any) -> Any:
     """What to go through for `value`. An iterator of ours is used up by this."""
-    state = machine()
+    state, value = machine(), strings.spelled(value)
     if natives.is_evaluated(method := getattr(type(value), "__iter__", None)):
         if (iterator := state.call(method, value)) is value:
             raise CompileError("a kernel cannot call `__next__`", "Write `__iter__` as a generator.")
@@ -186,6 +187,7 @@ def make_enumerate(iterable: Any, start_at: Any = 0, /, **options: Any) -> Any:
 
 
 def make_reversed(sequence: Any, /) -> Any:
+    sequence = strings.spelled(sequence)
     if (source := counted(sequence)) is None or source.is_iterator:
         return natives.run(reversed, sequence)
     count = source._length()
@@ -193,12 +195,15 @@ def make_reversed(sequence: Any, /) -> Any:
 
 
 def make_zip(*iterables: Any, strict: bool = False) -> Any:
+    others = iterables[1:]
+    if any(map(_may_grow, others)) and not strict and all(counted(other) is not None for other in others):
+        return machine().call(prelude.zipped, 0, iterables)
     columns = [start(iterable) for iterable in iterables]
     sources = [counted(column) for column in columns]
     if columns and all(source is not None for source in sources):
         known = [source for source in sources if source is not None]
-        count, *others = (source._length() for source in known)
-        for other in others:
+        count, *lengths = (source._length() for source in known)
+        for other in lengths:
             if strict:
                 fault_if(other != count, lambda: ValueError("zip() arguments have different lengths"))
             count = python_extremum(count, other, False)
@@ -216,6 +221,10 @@ def make_zip(*iterables: Any, strict: bool = False) -> Any:
         for index, (column, source) in enumerate(zip(columns, sources, strict=True))
     ]
     return machine().call(prelude.zipped, leader, prepared)
+
+
+def _may_grow(value: Any) -> bool:
+    return isinstance(value, Handle) and value.host_type is list
 
 
 def _indexable(source: Any) -> Any:

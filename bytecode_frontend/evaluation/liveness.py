@@ -1,6 +1,7 @@
 """Which compile-time objects the rest of a kernel can still get at."""
 
 import gc
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -12,17 +13,22 @@ from bytecode_frontend.values.places import KernelPlace
 _DEAD_ENDS = (type, ModuleType, Context, Number, KernelPlace, Conflict)
 
 
-def alive(roots: Any, state: State) -> set[int]:
-    """The ids of all that `roots` and the variables hold, also through closures, generators and views."""
-    pending, seen = [roots, *state], set()
+def reached(roots: Any, state: State) -> Iterator[Any]:
+    """All that `roots` hold, also through closures, generators and views."""
+    pending, seen = [roots], set()
     while pending:
         if id(item := pending.pop()) not in seen:
             seen.add(id(item))
+            yield item
             if isinstance(item, Variable):
                 pending.append(binding_in(state, item).value)
             elif not (isinstance(item, _DEAD_ENDS) or _is_globals(item)):
                 pending += gc.get_referents(item)
-    return seen
+
+
+def alive(roots: Any, state: State) -> set[int]:
+    """The ids of all that `roots` and the variables hold."""
+    return set(map(id, reached([roots, *state], state)))
 
 
 def _is_globals(value: object) -> bool:

@@ -44,6 +44,8 @@ class Lessons:
 
     comptime_results: dict[Hashable, Any] = field(default_factory=dict)
     list_kinds: dict[Hashable, Kind] = field(default_factory=dict)  # of the lists that must live in memory
+    spells_named_text: bool = False  # see `strings.named`
+    long_joins: set[Hashable] = field(default_factory=set)  # of a number of strings that is known too late
 
 
 class Machine(Context):

@@ -9,6 +9,7 @@ from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import by_cases
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.inputs import FunctionArgument
+from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import Text
@@ -21,7 +22,7 @@ def type_of(value: Any) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
         return value.kind
-    if isinstance(value, KernelArray):
+    if isinstance(value, KernelArray | Handle):
         return value.host_type
     return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(
         type(value), type(value)
@@ -36,14 +37,14 @@ def is_instance(value: Any, classes: Any) -> bool:
 
 def is_sequence(value: Any) -> bool:
     match value:
-        case [*_] | NumberList():
+        case [*_] | NumberList() | Handle(type_name="list"):
             return True
     return False
 
 
 def is_mapping(value: Any) -> bool:
     match value:
-        case {}:
+        case {} | Handle(type_name="dict"):
             return True
     return False
 

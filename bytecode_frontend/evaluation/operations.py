@@ -20,6 +20,7 @@ from bytecode_frontend.evaluation import (
     natives,
     operators,
     sequences,
+    strings,
 )
 from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
 from bytecode_frontend.evaluation.machine import by_cases, machine
@@ -28,6 +29,7 @@ from bytecode_frontend.evaluation.stack import Stack
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import fault_if
+from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.numbers import kind_of
@@ -35,7 +37,7 @@ from lowering.ir.nodes import Site
 
 _FIXES = {
     "`try`": "Test the condition with `if`. A fault can be caught on the host, around `synchronize()`.",
-    "`with`": "Use the resource on the host, and pass the kernel what it needs.",
+    "`with`": "It takes only lc.heap_scope(). Use other resources on the host.",
     "a class definition": "Define the class outside the kernel.",
     "a store to a global": "Write to a buffer instead.",
     "`yield from`": "Write `for item in ...: yield item`.",
@@ -70,11 +72,14 @@ class Operations(Stack):
 
     # Variables
 
+    def named(self, value: Any) -> Any:
+        return sequences.named(value if self.closure.is_library else strings.named(value))
+
     def do_load_local(self, name: str) -> None:
         self.push(self.paths.read(self.locals[name]))
 
     def do_store_local(self, name: str) -> None:
-        self.paths.bind(self.locals[name], sequences.named(self.stack.pop()), self.value_site)
+        self.paths.bind(self.locals[name], self.named(self.stack.pop()), self.value_site)
 
     def do_save_local(self, name: str) -> None:
         self.push(self.held(name))
@@ -104,7 +109,7 @@ class Operations(Stack):
             raise CompileError(
                 f"a kernel cannot assign `{name}`, a variable of the host", "Write to a buffer instead."
             )
-        self.paths.bind(cell, sequences.named(self.stack.pop()), self.value_site)
+        self.paths.bind(cell, self.named(self.stack.pop()), self.value_site)
 
     def do_delete_cell(self, name: str) -> None:
         self.push(UNBOUND)
@@ -134,6 +139,13 @@ class Operations(Stack):
     def do_load_attribute(self, name: str) -> None:
         self.machine.is_comptime = self.is_comptime
         self.push(attributes.load(self.stack.pop(), name))
+
+    def do_load_special(self, name: str) -> None:
+        """Only the library's managers, since a fault would skip another's `__exit__`."""
+        manager = self.stack.pop()
+        if not (isinstance(manager, Symbolic) and hasattr(type(manager), name)):
+            self.do_refuse("`with`")
+        self.push(getattr(manager, name))
 
     def do_store_attribute(self, name: str) -> None:
         value, target = self.take(2)
@@ -287,6 +299,7 @@ def _contents(cell: CellType, name: str) -> Any:
 
 @by_cases
 def _unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
+    value = strings.spelled(value)
     source = iteration.counted(value)
     if source is not None and after is None and is_run_time(count := source._length()):
         fault_if(count != before, lambda: ValueError(f"cannot unpack {count} values into {before} names"))

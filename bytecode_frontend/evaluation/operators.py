@@ -7,16 +7,17 @@ from functools import partial
 from typing import Any
 
 from bytecode_frontend.errors import CompileError, compile_error_like
-from bytecode_frontend.evaluation import containers, iteration, natives, prelude, sequences
+from bytecode_frontend.evaluation import containers, iteration, natives, prelude, sequences, strings
 from bytecode_frontend.evaluation.attributes import special
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, logical_not, python_operator
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, settle
+from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Reference
-from bytecode_frontend.values.text import Text, noun, percent
+from bytecode_frontend.values.text import String, Text, noun, percent
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _IN_PLACE_CONTAINERS = (list, set, dict)
@@ -49,6 +50,10 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if (result := machine().dialect.operate(name, a, b)) is not NotImplemented:
         return result
     if not (kind_of(a) and kind_of(b)):
+        if name == "mul" and (is_run_time(a) or is_run_time(b)):
+            a, b = strings.as_run_time(a), strings.as_run_time(b)
+        elif name == "mul":
+            a, b = strings.spelled(a), strings.spelled(b)
         if (result := _methods(a, b, f"__{name}__", f"__r{name}__")) is not NotImplemented:
             return result
         if name == "mod" and isinstance(a, str):
@@ -88,7 +93,7 @@ def compare(name: str, a: Any, b: Any) -> Any:
     if (result := machine().dialect.operate(name, a, b)) is not NotImplemented:
         return result
     if not (kind_of(a) and kind_of(b)):
-        a, b = natives.pinned(a), natives.pinned(b)
+        a, b = (natives.pinned(strings.spelled(value)) for value in (a, b))
         a, b = (list(value) if isinstance(value, sequences.NumberList) else value for value in (a, b))
         if name == "ne" and special(a, "__eq__") and _is_default(a, "__ne__"):
             return negate(compare("eq", a, b))
@@ -98,7 +103,6 @@ def compare(name: str, a: Any, b: Any) -> Any:
             return is_identical(a, b) == (name == "eq")
         if any(isinstance(a, cls) and isinstance(b, cls) for cls in (tuple, list)) and _is_opaque([a, b]):
             return machine().call(prelude.compare_sequences, python_operator(name), a, b)
-        a, b = (value.settled() if isinstance(value, Text) else value for value in (a, b))
     return natives.run(python_operator(name), a, b)
 
 
@@ -114,6 +118,7 @@ def truth(value: Any) -> Any:
         return cast(value, bool)
     if natives.is_evaluated(value):
         return True
+    value = strings.spelled(value)
     if method := special(value, "__bool__"):
         return truth(machine().call(method, value))
     if special(value, "__len__") or isinstance(value, iteration.Counted):
@@ -128,6 +133,7 @@ def negate(value: Any) -> Any:
 
 @by_cases
 def length(value: Any) -> Any:
+    value = strings.spelled(value)
     if method := special(value, "__len__"):
         return machine().call(method, value)
     return value._length() if isinstance(value, Indexable | iteration.Counted) else natives.run(len, value)
@@ -144,6 +150,10 @@ def is_identical(a: Any, b: Any) -> Any:
         if kind_of(a) is bool:
             return a == b
         raise CompileError("`is` cannot compare run-time numbers", "Use `==`.")
+    if isinstance(a, Handle) and type(a) is type(b) and a is not b:
+        raise CompileError(
+            f"`is` cannot tell in a kernel whether this is the same {a.type_name}", "Use `==`."
+        )
     if isinstance(a, KernelArray) and isinstance(b, KernelArray) and a is not b:
         raise CompileError(
             "`is` cannot tell in a kernel whether two arrays are one",
@@ -171,6 +181,8 @@ def _is_joined(value: Reference) -> bool:
 
 @by_cases
 def contains(container: Any, item: Any) -> Any:
+    container, item = strings.spelled(container), strings.spelled(item)
+    container = strings.as_run_time(container) if isinstance(item, String) else container
     if method := special(container, "__contains__"):
         return truth(machine().call(method, container, item))
     if isinstance(container, range | iteration.Counted) and isinstance(item, Number):
@@ -186,14 +198,16 @@ def contains(container: Any, item: Any) -> Any:
 
 @by_cases
 def load_item(container: Any, key: Any) -> Any:
-    state = machine()
+    state, container, key = machine(), strings.spelled(container), strings.spelled(key)
+    if isinstance(key, slice) and natives.has_run_time(key):
+        container = strings.as_run_time(container)
     if method := special(container, "__getitem__"):
         return state.call(method, container, key)
     if isinstance(container, Symbolic | Reference):
         return natives.run(operator.getitem, container, key)
     if is_run_time(key) and isinstance(container, tuple | list | str | bytes):
         return natives.run(sequences.pick, container, key)
-    if is_run_time(key) and type(container) is dict:
+    if (is_run_time(key) or isinstance(key, String)) and type(container) is dict:
         return state.call(prelude.look_up, container, key)
     if is_run_time(key) and isinstance(container, range):
         return natives.run(
@@ -227,6 +241,9 @@ def store_item(container: Any, key: Any, value: Any) -> None:
 
 
 def delete_item(container: Any, key: Any) -> None:
+    if isinstance(container, Handle) and (method := special(container, "__delitem__")):
+        machine().call(method, container, key)
+        return
     if isinstance(container, Symbolic | Reference):
         raise compile_error_like(TypeError)(f"the elements of {noun(container)} cannot be deleted")
     containers.change(container)

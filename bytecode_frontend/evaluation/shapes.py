@@ -18,6 +18,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import coerce, ir_of, run_time, select
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, identity
+from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, kind_of, promote
 from bytecode_frontend.values.places import (
     Cell,
@@ -26,9 +27,9 @@ from bytecode_frontend.values.places import (
     Reference,
     local_storage,
 )
-from bytecode_frontend.values.text import Text, noun
+from bytecode_frontend.values.text import String, Text, noun
 from lowering.ir.nodes import Const, Value
-from lowering.ir.types import BOOL, I32, Type
+from lowering.ir.types import BOOL, I32, I64, Type
 
 MAX_CASES = 64
 
@@ -104,6 +105,10 @@ class Same(Shape):
             return Copy(type(value))
         if isinstance(value, KernelArray):
             return View(value)
+        if isinstance(value, Handle):
+            return Handles(type(value), len(value._words))
+        if isinstance(value, Text) and (shape := _as_strings(value)):
+            return shape
         if parts := pytrees.take_apart(value):
             return Tree(parts[0], [Same(child) for child in parts[1]])
         return Cases(value.options if isinstance(value, Choice) else [value])
@@ -222,6 +227,34 @@ class View(Plain):
 
 
 @dataclass(eq=False)
+class Handles(Plain):
+    type: type[Handle]
+    count: int
+
+    @property
+    def types(self) -> list[Type]:
+        return [I64] * self.count
+
+    @property
+    def noun(self) -> str:
+        return f"a {self.type.host_type.__name__}"
+
+    def admit(self, value: Any) -> Shape | None:
+        return self if self.type._admits(value) else None
+
+    def send(self, value: Any, copies: Copies) -> list[Value]:
+        return [ir_of(word) for word in self.type._from(value)._words]
+
+    def receive(self, values: Iterator[Value]) -> Any:
+        return self.type(*(Number(next(values), int) for _ in range(self.count)))
+
+
+def _as_strings(*values: Any) -> Shape | None:
+    classes = String.classes.values() if current().facilities is not None else ()
+    return next((Handles(cls, 2) for cls in classes if all(map(cls._admits, values))), None)
+
+
+@dataclass(eq=False)
 class Tree(Plain):
     node: pytrees.Node
     children: list[Shape]
@@ -276,7 +309,8 @@ class Cases(Plain):
         options = self.options + new
         if all(map(_is_case, options)) and len(options) <= MAX_CASES:
             return Cases(options)
-        return Numbers(int).admit(Choice(None, options))  # members of an `IntEnum`, and numbers
+        # They may be members of an `IntEnum`, and numbers.
+        return _as_strings(*options) or Numbers(int).admit(Choice(None, options))
 
     def _find(self, value: Any) -> int | None:
         return next((index for index, option in enumerate(self.options) if is_same(option, value)), None)
@@ -290,7 +324,7 @@ class Cases(Plain):
 
 
 def _is_case(value: Any) -> bool:
-    if value is None or isinstance(value, Reference | Text):
+    if value is None or isinstance(value, Reference | Text | Handle):
         return False
     return isinstance(value, enum.Enum) or not (kind_of(value) or pytrees.split(value))
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Field, Options, Site, Value
+from lowering.ir.nodes import Field, Options, Region, Site, Value
 
 
 @dataclass
@@ -26,12 +26,27 @@ class Owned:
     sources: tuple[object, ...] = ()  # the iterators that advance when this one does
 
 
+class Facility:
+    """What a launch supplies besides the arguments, if the kernel turns out to use it."""
+
+    purpose: str  # what needs it, in the user's terms
+    regions: tuple[Region, ...]
+
+    def finish(self) -> None:
+        """Emit what each thread does last."""
+
+
+F = TypeVar("F", bound=Facility)
+
+
 class Context:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.builder = Builder()
         self.tick = itertools.count(1).__next__
         self.fields: list[tuple[Field, Callable[[], Value], Callable[[], str] | None]] = []  # see `text`
+        self.strings: list[Any] = []  # likewise
+        self.facilities: dict[type, Any] | None = None  # None if nothing will launch this code
         self.owned: dict[int, Owned] = {}  # by id
         self.printed: list[Callable[[], None]] = []
         self.warnings: list[tuple[str, Site | None]] = []
@@ -40,6 +55,12 @@ class Context:
         self.journal: list[Callable[[], object]] = []
         """How to undo, last first, what a loop's discarded pass has left behind."""
         self._occurrences: Counter[Hashable] = Counter()
+
+    def facility(self, cls: type[F]) -> F:
+        if self.facilities is None:
+            raise CompileError(f"{cls.purpose} can be used only where an @lc.kernel is launched")
+        found: F = self.facilities.get(cls) or self.facilities.setdefault(cls, cls())
+        return found
 
     def is_in_loop(self) -> bool:
         raise NotImplementedError

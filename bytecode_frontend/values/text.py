@@ -2,6 +2,7 @@
 
 Formatting a run-time number gives a placeholder, so f-strings, `str.format` and every `repr` work
 as they are. The evaluator wraps a string that holds placeholders in `Text`, which hides them.
+Where a kernel needs the characters themselves, the text is *spelled* out as a run-time string.
 """
 
 from __future__ import annotations
@@ -9,13 +10,14 @@ from __future__ import annotations
 import re
 import secrets
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active, current
 from bytecode_frontend.values.deferred import Deferred
+from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import IR_TYPES, Number, format_number, kind_of
 from lowering.ir import ops
 from lowering.ir.nodes import MAX_FAULT_FIELDS, Field, Message, Value
@@ -23,21 +25,51 @@ from lowering.ir.types import BOOL, I64
 
 _MARK = f"<{secrets.token_hex(8)}:"  # random, so that no text of the user's can pass for a placeholder
 _PLACEHOLDER = re.compile(re.escape(_MARK) + r"(\d+)>")
+_STRING = re.compile(re.escape(_MARK) + r"s(\d+)>")
+
+PACKED, PACKED_BITS = "packed", 21
+"""The format of a number that holds a few characters, each as one more than its code."""
+
+
+class String(Handle):
+    """A `str` or `bytes` whose contents are known only at run time. The layer above implements both."""
+
+    classes: ClassVar[dict[type, type[String]]] = {}
+
+    def _placeholder(self) -> str:
+        current().strings.append(self)
+        return f"{_MARK}s{len(current().strings) - 1}>"
+
+    def _print(self) -> None:
+        raise NotImplementedError
+
+    def _abridged(self) -> str:
+        """Its start, as the placeholders of a few numbers."""
+        raise NotImplementedError
 
 
 class Text(Symbolic):
     type_name = "str"
-    advice = "A string that holds run-time values can only be printed, or joined to others."
+    is_named = False  # a variable of the user's has held it
 
     def __init__(self, template: str) -> None:
         self.template = template
+        self.strings = [current().strings[int(index)] for index in _STRING.findall(template)]
+
+    def pieces(self) -> Iterator[str | String | tuple[Field, Value]]:
+        for between, string in zip(_STRING.split(self.template)[::2], [*self.strings, ""], strict=True):
+            for position, piece in enumerate(_PLACEHOLDER.split(between)):
+                field, value, _ = current().fields[int(piece)] if position % 2 else (None, None, None)
+                yield (field, value()) if field and value else piece
+            yield string
 
     def describe(self) -> str:
         return "a string that holds run-time values"
 
     def is_settled(self) -> bool:
         """Whether the numbers in it are only deferred."""
-        return all(current().fields[int(index)][2] for index in _PLACEHOLDER.findall(self.template))
+        numbers = (current().fields[int(index)] for index in _PLACEHOLDER.findall(self.template))
+        return not self.strings and all(settled for _, _, settled in numbers)
 
     def settled(self) -> str | Text:
         """The plain string, if it can be known."""
@@ -52,9 +84,7 @@ class Text(Symbolic):
             return self.template
         field, value, settled = current().fields[int(single[1])] if single else (None, None, None)
         if not (field and value and padding) or field.spec:
-            raise CompileError(
-                "this format cannot be applied to text with run-time values", "Give it to the number."
-            )
+            return format(String.classes[str]._from(self), spec)
         if field.choices or field.type is BOOL:
             field = field._replace(choices=tuple(format(x, spec) for x in field.choices or ("False", "True")))
         else:
@@ -65,7 +95,7 @@ class Text(Symbolic):
         return self.template
 
     def __repr__(self) -> str:
-        return repr(self.template)
+        return repr(String.classes[str]._from(self) if self.strings else self.template)
 
     def __add__(self, other: object) -> Any:
         return self.template + str(other) if isinstance(other, str | Text) else NotImplemented
@@ -79,7 +109,7 @@ def hide_placeholders(value: Any) -> Any:
 
 
 def without_placeholders(text: str) -> str:
-    return _PLACEHOLDER.sub("<run-time value>", text)
+    return _STRING.sub("<run-time string>", _PLACEHOLDER.sub("<run-time value>", text))
 
 
 def placeholder(field: Field, value: Callable[[], Value], settled: Callable[[], str] | None = None) -> str:
@@ -101,13 +131,16 @@ Number.__format__ = Number.__repr__ = _format  # type: ignore[assignment]
 def percent(template: str, operands: Any) -> str:
     """`template % operands`."""
     items = operands if isinstance(operands, tuple) else (operands,)
-    if not any(isinstance(item, Number) for item in items):
+    if not any(isinstance(item, Number | String | Text) for item in items):
         return str(template % operands)
     remaining = iter(items)
 
     def convert(found: re.Match[str]) -> str:
         flags, size, letter = found.groups()
         item = "" if letter == "%" else next(remaining)
+        if isinstance(item, String | Text):
+            shown = hide_placeholders({"r": repr, "a": ascii}.get(letter, str)(item))
+            return format(shown, size and ("<" if "-" in flags else ">") + size)
         if not isinstance(item, Number):
             return found[0] % (() if letter == "%" else (item,))
         if letter in "diu":
@@ -116,7 +149,8 @@ def percent(template: str, operands: Any) -> str:
         flags = "".join(flag for flag in "+ #0" if flag in flags and not (alignment and flag == "0"))
         return format(item, alignment + flags + size + letter.strip("sr"))
 
-    template % tuple(0 if isinstance(item, Number) else item for item in items)  # raises as Python would
+    examples = (0 if isinstance(x, Number) else "" if isinstance(x, String | Text) else x for x in items)
+    template % tuple(examples)  # raises as Python would
     return re.sub(r"%([-+ #0]*)(\d*(?:\.\d+)?)([a-zA-Z%])", convert, template)
 
 
@@ -151,13 +185,18 @@ def write(text: str | Text) -> None:
 
 
 def emit_print(template: str) -> None:
-    message, values = _message(template, None)
-    current().builder.emit(ops.PRINT, *values, type=BOOL, attr=message)
+    for position, piece in enumerate(_STRING.split(template)):
+        if position % 2:
+            current().strings[int(piece)]._print()
+        elif piece:
+            message, values = _message(piece, None)
+            current().builder.emit(ops.PRINT, *values, type=BOOL, attr=message)
 
 
 def emit_fault(error: BaseException) -> None:
     """End the thread, and have the host raise an exception like `error`."""
-    message, values = _message(error_text(error), type(error))
+    template = _STRING.sub(lambda at: current().strings[int(at[1])]._abridged(), error_text(error))
+    message, values = _message(template, type(error))
     if len(values) > MAX_FAULT_FIELDS:
         raise CompileError(f"an exception's message can hold at most {MAX_FAULT_FIELDS} run-time numbers")
     current().builder.fail(message, values)
@@ -173,6 +212,13 @@ def render(message: Message, words: Sequence[bytes]) -> str:
     for part in message.parts:
         if isinstance(part, Field):
             (raw,) = part.type.codec.unpack_from(next(remaining))
-            part = part.choices[raw] if part.choices else format_number(part.type, raw, part.spec)
+            part = _shown(part, raw)
         pieces.append(part)
     return "".join(pieces)
+
+
+def _shown(field: Field, raw: Any) -> str:
+    if field.spec == PACKED:
+        codes = (raw >> shift & (1 << PACKED_BITS) - 1 for shift in range(0, raw.bit_length(), PACKED_BITS))
+        return "".join(chr(code - 1) for code in codes)
+    return field.choices[raw] if field.choices else format_number(field.type, raw, field.spec)

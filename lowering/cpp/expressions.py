@@ -82,6 +82,7 @@ RULES: dict[ops.Op, Rule] = {
     ops.CONVERT: Rule("{R}({})", "lc::convert<{R}>({})"),
     ops.BITCAST: Rule("lc::bitcast<{R}, {T}>({})"),
     ops.VALID: Rule("((void){1}, {0})"),
+    ops.ANY: Rule("{}"),
     **{op: _helper(op) for op in _HELPED},
     **{op: Rule(_call(f"std::{op.name}", op.arity)) for op in _STANDARD},
 }

@@ -36,10 +36,11 @@ def gang_width(cooperation: Cooperation, block: Triple) -> int:
     return WARP_SIZE if cooperation.has_warps or within_row < _NARROWEST_GANG else within_row
 
 
-class _Coroutine(FunctionEmitter):
+class Coroutine(FunctionEmitter):
     """`void gang(memory, handle, counts, ...)`. While it is suspended, `handle` holds how to resume it.
 
     `memory` holds its frame, which the first call allocates. `counts` are this round's and the last's.
+    A pause leaves its count in the word after `handle`.
     """
 
     def emit_coroutine(self) -> None:
@@ -70,17 +71,17 @@ class _Coroutine(FunctionEmitter):
 
     def operation(self, node: Instr | Call) -> None:
         out, gang = self.out, self.gang
-        if isinstance(node, Call) or node.op not in (ops.BARRIER, ops.HEAD_COUNT):
+        if isinstance(node, Call) or node.op not in (ops.BARRIER, ops.HEAD_COUNT, ops.PAUSE):
             super().operation(node)
             return
         counts = Operand("%counts", I32)
         if node.op is ops.HEAD_COUNT:
-            here = out.call(
-                f"llvm.vector.reduce.add.v{gang.width}i32",
-                "i32",
-                out.cast("zext", gang.vector(node.args[0]), I32),
-            )
-            out.set(counts, out.binary("add", out.get(counts), Operand(here, I32)))
+            here = out.cast("zext", gang.vector(node.args[0]), I32)
+            if gang.width > 1:
+                here = Operand(out.call(f"llvm.vector.reduce.add.v{gang.width}i32", "i32", here), I32)
+            out.set(counts, out.binary("add", out.get(counts), here))
+        if node.op is ops.PAUSE:
+            out.set(Operand(out.name("getelementptr ptr, ptr %handle, i64 1"), I32), gang.held(node.args[0]))
         out.do(f"store {self._frame}, ptr %handle")
         resumed, outcome = out.fresh("resumed"), out.call("llvm.coro.suspend", "i8", "token none", "i1 false")
         out.do(f"switch i8 {outcome}, label %suspend [i8 0, label {resumed} i8 1, label %suspend]")
@@ -91,7 +92,7 @@ class _Coroutine(FunctionEmitter):
 
 def emit_entry(emitter: Emitter, words: list[Ambient], block: Triple, shared: tuple[Region, ...]) -> None:
     """`void entry(words, first, last)` runs those blocks."""
-    _Coroutine(emitter, emitter.analyse(emitter.entry, ())).emit_coroutine()
+    Coroutine(emitter, emitter.analyse(emitter.entry, ())).emit_coroutine()
     out, width = Writer(emitter.module), emitter.target.lanes
     gangs = constant(I64, -(-math.prod(block) // width))
     ambient = emitter.load_words(out, words)
@@ -105,7 +106,7 @@ def emit_entry(emitter: Emitter, words: list[Ambient], block: Triple, shared: tu
         return "ptr " + out.name(f"getelementptr ptr, ptr {table}, {gang}")
 
     with out.count(Operand("%first", I64), Operand("%last", I64)) as index:
-        groups = _groups(out, index, [Operand(ambient[extent], I32) for extent in SIZE], block)
+        groups = groups_of(out, index, [Operand(ambient[extent], I32) for extent in SIZE], block)
         out.do(f"store [2 x i32] zeroinitializer, ptr {counts}")
         for region in shared:
             out.call(
@@ -117,7 +118,7 @@ def emit_entry(emitter: Emitter, words: list[Ambient], block: Triple, shared: tu
                 "i1 false",
             )
         with out.count(gangs.like(0), gangs) as gang:
-            ambient |= _positions(out, emitter, out.cast("trunc", gang, I32), groups, block)
+            ambient |= positions(out, emitter, out.cast("trunc", gang, I32), groups, block)
             passed = [slot(memories, gang), slot(handles, gang), f"ptr {counts}"]
             passed += [f"{emitter.type_of(item)} {ambient[item]}" for item in emitter.ambient]
             out.do(f"call void @gang({', '.join(passed)})")
@@ -145,7 +146,7 @@ def emit_entry(emitter: Emitter, words: list[Ambient], block: Triple, shared: tu
     out.finish("void @entry(ptr %words, i64 %first, i64 %last, i64 %private) nounwind")
 
 
-def _groups(out: Writer, index: Operand, size: list[Operand], block: Triple) -> list[Operand]:
+def groups_of(out: Writer, index: Operand, size: list[Operand], block: Triple) -> list[Operand]:
     groups = []
     for extent, side in zip(size, block, strict=True):
         wide = out.cast("zext", extent, I64)
@@ -155,7 +156,7 @@ def _groups(out: Writer, index: Operand, size: list[Operand], block: Triple) -> 
     return groups
 
 
-def _positions(
+def positions(
     out: Writer, emitter: Emitter, gang: Operand, groups: list[Operand], block: Triple
 ) -> dict[Ambient, str]:
     """A value with a stride is passed as its first lane."""

@@ -5,7 +5,7 @@ A gang is a run of consecutive threads along x. The launch's words are `HEADER` 
 
 import math
 
-from lowering.cpu import blocks, numba_adapter
+from lowering.cpu import blocks, numba_adapter, waiting
 from lowering.cpu.math import expansions
 from lowering.cpu.target import CpuTarget
 from lowering.cpu.widths import gang_width
@@ -34,26 +34,28 @@ class CpuKernel:
         self, program: Program, facts: Facts, width: int | None = None, fetch: Fetch = uncached
     ) -> None:
         options, cooperation, words = program.options, program.cooperation, [*HEADER, *program.inputs]
-        lanes = blocks.gang_width(cooperation, options.block) if cooperation else 1
+        is_ganged = cooperation and not program.pauses
+        lanes = blocks.gang_width(cooperation, options.block) if cooperation and is_ganged else 1
         entry = program.lower(facts, expansions(options.fast_math), lanes)
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
-        self.width = (
-            lanes if cooperation else gang_width(entry, options, width, facts.most_lanes, program.local_bytes)
-        )
+        self.width = lanes
+        if not (cooperation or program.pauses):
+            self.width = gang_width(entry, options, width, facts.most_lanes, program.local_bytes)
         self.job = options.block if cooperation else (self.width, 1, 1)
         """The threads that one worker takes at least."""
-        strides = input_strides(options.block, lanes) if cooperation else None
+        strides = input_strides(options.block, lanes) if is_ganged else None
         emitter = Emitter(entry, program.numbers, CpuTarget(options, facts, self.width, strides))
-        if cooperation:
+        shared = cooperation.shared if cooperation else ()
+        self.record_bytes = waiting.block_bytes(self.job, shared)
+        if program.pauses:
+            waiting.Entry(emitter, self.job, shared).emit(words)
+        elif cooperation:
             self.cost *= math.prod(self.job) // lanes + 1
-            blocks.emit_entry(emitter, words, options.block, cooperation.shared)
+            blocks.emit_entry(emitter, words, options.block, shared)
         else:
-            _emit_entry(
-                emitter,
-                words,
-                two_bodies=self.cost <= _MAX_NODES_FOR_TWO_BODIES and _masks_cost_time(emitter),
-            )
+            two_bodies = self.cost <= _MAX_NODES_FOR_TWO_BODIES and _masks_cost_time(emitter)
+            _emit_entry(emitter, words, two_bodies)
         self._is_serial = emitter.target.is_serial
         self.llvm = str(emitter.module)
         self.address = numba_adapter.load(self.llvm, fetch, self._is_serial)

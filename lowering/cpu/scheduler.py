@@ -3,6 +3,7 @@
 import _signal  # type: ignore[import-not-found]  # `signal.getsignal` alone would double a launch's cost
 import ctypes
 import functools
+import math
 import os
 import signal
 import struct
@@ -224,3 +225,20 @@ def prepare(
         return functools.partial(scheduler.launch, _JOB.pack(kernel.address, 0, gangs, 1, 0, 0, 0))
     threads = min(gangs, most_threads or gangs)
     return functools.partial(scheduler.run, kernel.address, gangs, threads, private_stride)
+
+
+def start_waiting(kernel: CpuKernel, size: Triple, words: bytes) -> list[threading.Thread]:
+    """For a kernel that pauses. Its workers may wait for long, so they are not Numba's, which others need."""
+    jobs = math.prod(-(-extent // side) for extent, side in zip(size, kernel.job, strict=True))
+    count, records = (
+        min(jobs, numba_adapter.thread_count()),
+        ctypes.create_string_buffer(jobs * kernel.record_bytes),
+    )
+    entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(
+        kernel.address
+    )
+    shares = ((words, jobs * n // count, jobs * (n + 1) // count, records) for n in range(count))
+    workers = [threading.Thread(target=entry, args=share, daemon=True) for share in shares]
+    for worker in workers:
+        worker.start()
+    return workers

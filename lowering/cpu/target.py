@@ -92,7 +92,7 @@ class CpuTarget(Target):
     def convergent(self, out: Writer, op: ops.Op, *args: Operand) -> Operand | None:
         """A gang is a warp. Barriers are left to `blocks`."""
         if op is ops.BALLOT:
-            return Operand(out.bits(args[0]), U32)
+            return Operand(out.bits(args[0]), U32) if self.lanes > 1 else out.cast("zext", args[0], U32)
         value, sources = args
         if sources.is_constant and sources.lanes > 1:
             return out.value(

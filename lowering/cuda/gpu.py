@@ -68,6 +68,13 @@ class Gpu:
         attribute = self.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         return int(self.call(self.driver.cuFuncGetAttribute, attribute, function))
 
+    def resident_blocks(self, function: Any, threads: int) -> int:
+        """How many blocks of so many threads can run at once."""
+        driver = self.driver
+        attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+        each = self.call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, threads, 0)
+        return int(each * self.call(driver.cuDeviceGetAttribute, attribute, self.call(driver.cuCtxGetDevice)))
+
     def synchronize(self, stream: int) -> None:
         self.call(self.driver.cuStreamSynchronize, stream)
 

@@ -100,6 +100,13 @@ class GpuStream:
     def is_idle(self) -> bool:
         return self.gpu.is_idle(self.handle)
 
+    def has_ended(self) -> bool:
+        """As `is_idle`, but true after an error too, which `synchronize` then raises."""
+        self.gpu.driver.cuCtxPushCurrent(self.gpu._handle)
+        (outcome,) = self.gpu.driver.cuStreamQuery(self._handle)
+        self.gpu.driver.cuCtxPopCurrent()
+        return bool(outcome.name != "CUDA_ERROR_NOT_READY")
+
     def synchronize(self) -> None:
         self.gpu.synchronize(self.handle)
 

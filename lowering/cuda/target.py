@@ -17,6 +17,7 @@ _SHARED = " addrspace(3)"
 _EVERY_LANE = "i32 -1"
 _BALLOT_MODE = 3
 _UNROLLED_PASSES = 16
+_LONGEST_SLEEP = 256  # pauses; they then take half a millisecond
 _FIRST_LOOP_NODE = 1000  # of the module's metadata
 _SCOPES = {"block": "cta", "device": "gpu", "system": "sys"}
 
@@ -131,6 +132,14 @@ class CudaTarget(Target):
     def fence(self, out: Writer, atomic: Atomic) -> None:
         code = f"fence.{'sc' if atomic.order == 'seq_cst' else 'acq_rel'}.{_SCOPES[atomic.scope]};"
         out.do(f'call void asm sideeffect "{code}", "~{{memory}}"()')
+
+    def pause(self, out: Writer, count: Operand) -> None:
+        """For a share of the time waited so far, so that many threads do not crowd the bus."""
+        steps = out.select(
+            out.compare("ult", count, count.like(_LONGEST_SLEEP)), count, count.like(_LONGEST_SLEEP)
+        )
+        nanoseconds = out.binary("mul", out.binary("mul", steps, steps), steps.like(8))
+        out.do(f'call void asm sideeffect "nanosleep.u32 $0;", "r,~{{memory}}"({nanoseconds})')
 
     def convergent(self, out: Writer, op: ops.Op, *args: Operand) -> Operand | None:
         if op is ops.SHUFFLE:

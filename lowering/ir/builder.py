@@ -213,14 +213,14 @@ class Builder:
     @contextmanager
     def before(self, jump: Jump) -> Iterator[None]:
         """Build just ahead of a jump whose label has not landed yet."""
-        saved = self.body, self._known, self.reachable
-        self.body, self._known, self.reachable = self._homes[jump], {}, True
+        saved = self.body, self._known, self.reachable, self._labels
+        self.body, self._known, self.reachable, self._labels = self._homes[jump], {}, True, []
         self.body.pop()
         try:
             yield
         finally:
             self.body.append(jump)
-            self.body, self._known, self.reachable = saved
+            self.body, self._known, self.reachable, self._labels = saved
 
     def rewind(self, mark: Mark) -> None:
         """Take back all that was built in this body since `mark`, and its jumps to open labels."""

@@ -97,6 +97,7 @@ class Region:
     cells: Sequence[tuple[int, Type]] = ()  # the offset and type of each scalar in a local region
     data: bytes = b""  # of a constant region
     serial: int = field(default_factory=serials.__next__)
+    is_lent: bool = False  # the host may write it while the kernel runs
 
 
 class Atomic(NamedTuple):
@@ -188,6 +189,7 @@ class Options:
     block_size: Triple | None = None
     is_coarse: bool = False  # a dispatch of few threads may be long, so they take a core each, not a lane
     has_long_loops: bool = False  # each innermost one makes enough passes to be vectorised by itself
+    heap_size: int = 4096  # for each thread, if the kernel uses a heap
 
     @property
     def block(self) -> Triple:

@@ -151,6 +151,7 @@ LOAD = Op("load", 1, effect=Effect.READ)  # offset; attribute: Access
 STORE = Op("store", 2, effect=Effect.WRITE)  # offset, value; attribute: Access
 ATOMIC = Op("atomic", None, effect=Effect.ATOMIC)  # offset, operands; attribute: Access with `atomic`
 FENCE = Op("fence", 0, effect=Effect.ATOMIC)  # attribute: Atomic
+PAUSE = Op("pause", 1, effect=Effect.ATOMIC)  # lets other threads run; given how often this wait has paused
 PRINT = Op("print", None, effect=Effect.WRITE)  # the fields of the attribute, a Message
 FAIL = Op("fail", None, effect=Effect.FAULT)  # likewise; ends the thread, and in time the dispatch
 

@@ -23,7 +23,7 @@ from lowering.ir.nodes import (
     functions,
 )
 
-_WITHOUT_RESULT = (ops.STORE, ops.FENCE, ops.BARRIER, ops.PRINT, ops.FAIL, ops.NOTE)
+_WITHOUT_RESULT = (ops.STORE, ops.FENCE, ops.PAUSE, ops.BARRIER, ops.PRINT, ops.FAIL, ops.NOTE)
 
 
 def show(module: Module) -> str:

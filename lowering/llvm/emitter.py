@@ -182,6 +182,8 @@ class FunctionEmitter:
                 self._access(self._runs[node])
         elif node.op is ops.FENCE:
             gang.target.fence(self.out, node.attr)
+        elif node.op is ops.PAUSE:
+            gang.target.pause(self.out, gang.held(node.args[0]))
         elif node.op is ops.FAIL:
             self._fail(node)
         elif node.op is ops.VALID:

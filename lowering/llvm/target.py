@@ -85,6 +85,9 @@ class Target(ABC):
     def add_across_warp(self, out: Writer, pointer: str, values: Sequence[Operand]) -> None:
         raise NotImplementedError
 
+    def pause(self, out: Writer, count: Operand) -> None:
+        raise NotImplementedError
+
     @abstractmethod
     def fence(self, out: Writer, atomic: Atomic) -> None: ...
 

@@ -54,6 +54,9 @@ class Recording:
     def add_launch(self, stream: Stream, command: Command) -> Afterwards:
         bound = command.bound
         if (launch := self.launches.get(key := (bound.compiled, command.size, *bound.words))) is None:
+            if bound.compiled.supplies:
+                uses = bound.compiled.supplies[0].purpose
+                raise TypeError(f"a kernel that uses {uses} cannot be on a tape; run it before or after")
             if any(array.memory.gpu is not self.device._gpu for _, array in bound.arrays):
                 raise TypeError(f"all arrays on a tape must be on one device, here {self.device.name}")
             launch = self.launches[key] = Launch(command)

@@ -54,6 +54,9 @@ class Compiled:
         flagged = [(at, item) for at, item in enumerate(program.inputs) if getattr(item, "is_tended", False)]
         self.tended = [at for at, region in flagged if region in program.written]
         """The positions of the arrays that need their upkeep after each launch."""
+        self.supplies: Sequence[Any] = instance.facilities
+        """See `facilities`."""
+        self.needs_all_threads = any(supply.needs_all_threads for supply in self.supplies)
         _require_within_limits(program, site_of(function))
         self.is_users = not is_library(function.__module__)
         self.number = next(_numbers)
@@ -86,18 +89,19 @@ class Compiled:
 
     def visiting(self, walk: Compiled, extent: Triple) -> Compiled:
         """See `Visiting`."""
-        if self.program.cooperation:
-            raise ValueError(
-                "threads that use barriers, warps or shared memory need a dispatch of a plain size"
-            )
+        if self.program.cooperation or self.supplies:
+            uses = self.supplies[0].purpose if self.supplies else "barriers, warps or shared memory"
+            raise ValueError(f"threads that use {uses} need a dispatch of a plain size")
         modules = self.instance.module, walk.instance.module
         return self.build(
             (walk, extent), lambda: Compiled(self.function, self.instance, Visiting(*modules, extent))
         )
 
     def for_cpu(self, facts: Facts) -> CpuKernel:
+        """Threads with heaps seldom do the same, so they are not put in lockstep."""
         aligned = facts.aligned if self.program.adds_floats else frozenset()  # nothing else gains from it
         width, facts = settings.simd_width, facts._replace(aligned=aligned, is_large=False)
+        facts = facts._replace(most_lanes=1) if self.supplies else facts
         if width is not None and width not in WIDTHS:
             raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {width!r}")
         return self.build(
@@ -127,6 +131,9 @@ def _require_within_limits(program: Program, site: Site) -> None:
     if cooperation and (size := sum(region.size for region in cooperation.shared)) > MAX_SHARED_BYTES:
         cause = f"a block's shared arrays can take at most {MAX_SHARED_BYTES:,} bytes in all, not {size:,}"
         raise CompileError(cause, "Use smaller tiles, or make one array and pass it to the helpers.", site)
+    if cooperation and cooperation.has_warps and program.pauses:
+        cause = "a kernel with I/O or lc.sync_grid() cannot use warp operations, as its lanes wait apart"
+        raise CompileError(cause, "Use lc.shared(...) and lc.sync_block(), or two kernels.", site)
     if cooperation and cooperation.has_warps and threads % WARP_SIZE:
         cause = f"with warp operations a block must be whole warps of {WARP_SIZE} threads, not {threads}"
         raise CompileError(cause, "Change block_size=.", site)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +16,9 @@ from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.private_sums import SPACING, PrivateSums
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
-from luisa_lang.runtime.stream import Stream, require_host_arrays
+from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
 
+_MAX_WAITING_THREADS = 1 << 20
 _NO_SCRATCH = np.zeros(0, np.uint8)
 
 Prepared = tuple[Callable[[bytes], object], PrivateSums | None]
@@ -37,9 +39,12 @@ class CpuStream(Stream):
     def _prepare(self, command: Command) -> Prepared:
         compiled, plan, sums = command.bound.compiled, command.plan(), None
         facts = plan.facts
-        if compiled.program.accumulators:
+        if compiled.program.accumulators and not compiled.supplies:
             sums = PrivateSums(command, facts.is_disjoint, numba_adapter.thread_count())
             facts, sums = facts._replace(private=frozenset(sums.regions)), sums if sums.regions else None
+        if compiled.program.pauses:
+            require_at_most(command, _MAX_WAITING_THREADS, "on the CPU")
+            return partial(scheduler.start_waiting, compiled.for_cpu(facts), command.size), None
         job = partial(scheduler.prepare, compiled.for_cpu(facts), command.size, disk_cache.fetch)
         with profiling.compilation(compiled.function):  # the first one starts the scheduler
             run = job(sums.workers, sums.stride) if sums else job()
@@ -63,7 +68,9 @@ class CpuStream(Stream):
                 self._open_log(settings.print_buffer_bytes // WORD)
             token, printed = reports.token(compiled.number, len(self._pending)), self._log[0]
         try:
-            if sums is None:
+            if compiled.supplies:
+                self._run_supplied(command, run, token)
+            elif sums is None:
                 run(compiled.codec.pack(*self._header, token, *command.size, *bound.words))
             else:
                 self._run_with_private_sums(command, run, sums, token)
@@ -72,6 +79,21 @@ class CpuStream(Stream):
                 self._hold(command)
         if self._pending and self._status.value == INTERRUPTED:
             self._finish()
+
+    def _run_supplied(self, command: Command, run: Callable[[bytes], Any], token: int) -> None:
+        compiled = command.bound.compiled
+        with self._supplying(command, None, command.bound.words) as launch:
+            workers = run(compiled.codec.pack(*self._header, token, *command.size, *launch.words))
+            try:
+                launch.attend(lambda: not any(worker.is_alive() for worker in workers))
+                for worker in workers if compiled.program.pauses else ():
+                    worker.join()
+            except BaseException:
+                self._status.value = INTERRUPTED
+                for worker in workers:
+                    worker.join()
+                self._status.value = 0
+                raise
 
     def _run_with_private_sums(
         self, command: Command, run: Callable[[bytes], object], sums: PrivateSums, token: int

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import math
+import threading
+from contextlib import nullcontext
 from typing import Any
 
 from bytecode_frontend.settings import settings
@@ -18,13 +20,14 @@ from luisa_lang.runtime.graphs import Graphs
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.staging import Staging
-from luisa_lang.runtime.stream import Stream, checked
+from luisa_lang.runtime.stream import Stream, checked, require_at_most
 
 _MAX_PENDING = 4096
 """After this many commands the stream waits, so that it can let go of their arrays."""
 
 _MIN_GRAPH = 4  # commands; fewer launch as quickly one by one
 _NO_FAULT = bytes(WORD)
+_all_resident = threading.Lock()  # two such kernels might each hold a part of the GPU, and wait for the rest
 
 
 class CudaStream(Stream):
@@ -45,7 +48,10 @@ class CudaStream(Stream):
     def _prepare(self, command: Command) -> list[Grid]:
         compiled, plan, gpu = command.bound.compiled, command.plan(), self._gpu
         kernel, function = compiled.build((gpu, plan.facts), lambda: _load(gpu, compiled, plan.facts))
-        grids = plan.prepared[gpu] = [Grid(function, *shape) for shape in kernel.grids(command.size)]
+        grids = [Grid(function, *shape) for shape in kernel.grids(command.size)]
+        if compiled.needs_all_threads:
+            _require_resident(gpu, command, grids)
+        plan.prepared[gpu] = grids
         return grids
 
     def _launch(self, command: Command) -> None:
@@ -58,14 +64,32 @@ class CudaStream(Stream):
             self._open_log()
             token = reports.token(compiled.number, len(self._pending))
         for _, array in bound.arrays:
-            if array.memory.gpu is not gpu and staging is None:
+            if array.memory.gpu is not gpu and array.span and staging is None:
                 staging = Staging(gpu, command)
         self._hold(command)
         words = staging.words if staging else bound.words
-        self._stream.launch(grids, compiled.codec.pack(*self._header, token, *command.size, *words))
+        if compiled.supplies:
+            self._run_supplied(command, grids, token, words)
+        else:
+            self._stream.launch(grids, compiled.codec.pack(*self._header, token, *command.size, *words))
         if staging:
             self._stream.synchronize()
             staging.copy_back()
+
+    def _run_supplied(self, command: Command, grids: list[Grid], token: int, words: list[Any]) -> None:
+        compiled = command.bound.compiled
+        self._stream.synchronize()
+        if self._fault[:WORD] != _NO_FAULT:  # after a fault, a kernel must not act on the host
+            return
+        alone = _all_resident if compiled.needs_all_threads else nullcontext()
+        with alone, self._supplying(command, self._gpu, words) as launch:
+            self._stream.launch(
+                grids, compiled.codec.pack(*self._header, token, *command.size, *launch.words)
+            )
+            try:
+                launch.attend(self._stream.has_ended)
+            finally:
+                self._stream.synchronize()
 
     def _copy(self, destination: int, source: int, size: int) -> None:
         self._stream.copy(destination, source, size)
@@ -98,7 +122,7 @@ class CudaStream(Stream):
     def _is_self_contained(self, command: Command) -> bool:
         """The host has no part in its launch."""
         is_on_gpu = all(array.memory.gpu is self._gpu for _, array in command.bound.arrays)
-        return is_on_gpu and not command.bound.compiled.program.prints
+        return is_on_gpu and not (command.bound.compiled.program.prints or command.bound.compiled.supplies)
 
     def _recorded(self, command: Command) -> tuple[list[Grid], bytes]:
         compiled, words = command.bound.compiled, command.bound.words
@@ -139,6 +163,15 @@ class CudaStream(Stream):
                 reports.show_log(self._log[WORD : WORD + kept * WORD], wanted > kept)
             if fault:
                 raise reports.fault(fault)
+
+
+def _require_resident(gpu: Gpu, command: Command, grids: list[Grid]) -> None:
+    block = grids[0].sizes[3:]
+    most = gpu.resident_blocks(grids[0].function, math.prod(block))
+    require_at_most(command, most * math.prod(block), f"on {gpu.name}")
+    if len(grids) > 1 or math.prod(grids[0].sizes[:3]) > most:
+        cause = f"all threads of this kernel must run at once, so the largest dispatch on {gpu.name}"
+        raise ValueError(f"{cause} has {most:,} blocks of {block}, which {command.size} exceeds")
 
 
 def _load(gpu: Gpu, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, Any]:

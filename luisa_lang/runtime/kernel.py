@@ -24,6 +24,7 @@ from luisa_lang.runtime.instances import Args, CompiledInstances
 runs_natively(__name__)
 
 _MAX_BLOCK = (1024, 1024, 64)
+_MAX_HEAP = 1 << 30
 
 
 class Kernel(CompiledInstances):
@@ -72,15 +73,26 @@ class Kernel(CompiledInstances):
 def kernel(function: Callable[..., None], /) -> Kernel: ...
 @overload
 def kernel(
-    *, block_size: int | tuple[int, ...] | None = None, fast_math: bool = False, checked: bool = True
+    *,
+    block_size: int | tuple[int, ...] | None = None,
+    fast_math: bool = False,
+    checked: bool = True,
+    heap_size: int = Options.heap_size,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
 def kernel(
-    function: Any = None, /, *, block_size: Any = None, fast_math: bool = False, checked: bool = True
+    function: Any = None,
+    /,
+    *,
+    block_size: Any = None,
+    fast_math: bool = False,
+    checked: bool = True,
+    heap_size: int = Options.heap_size,
 ) -> Any:
     """Make a function the entry point of a dispatch, run once for each thread."""
-    options = Options(
-        bool(checked), bool(fast_math), block_size=None if block_size is None else _block(block_size)
-    )
+    if not 0 <= operator.index(heap_size) <= _MAX_HEAP:
+        raise ValueError(f"heap_size must be from 0 to 2^30 bytes, not {heap_size}")
+    block = None if block_size is None else _block(block_size)
+    options = Options(bool(checked), bool(fast_math), block_size=block, heap_size=operator.index(heap_size))
 
     def decorate(function: Any) -> Kernel:
         return Kernel(plain_function(function, "kernel"), options)

@@ -69,5 +69,9 @@ class _Verbatim(str):
     __repr__ = str.__str__
 
 
+def add_place(error: BaseException, site: Site | None, thread: tuple[int, int, int]) -> None:
+    error.add_note("\n".join(locate(site, f"In thread {thread}.")))
+
+
 def describe(text: str, site: Site | None, thread: tuple[int, int, int]) -> str:
     return _Verbatim("\n".join([text, *locate(site, f"In thread {thread}.")]))

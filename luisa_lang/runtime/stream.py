@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from luisa_lang.runtime import observers, profiling
 from luisa_lang.runtime.command import BoundKernel, Command, Routine, unwatched
 from luisa_lang.runtime.compiled import Compiled
+from lowering.cuda.gpu import Gpu
+from luisa_lang.runtime.facilities import Relayed, Supplies
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.memory import Memory
 
@@ -27,6 +30,7 @@ class Stream(ABC):
         self._pending: list[Compiled | None] = []  # of the launches that `synchronize` has yet to answer for
         self._held: set[Memory] = set()
         self._upkeeps: dict[int, Sequence[Command]] = {}  # since the last `synchronize`; see `Tended`
+        self._host_error: BaseException | None = None  # see `Relayed`
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
@@ -78,12 +82,35 @@ class Stream(ABC):
         with self._lock:
             try:
                 if self._pending:
-                    self._finish()
+                    self._finish() if self._host_error is None else self._finish_with_host_error()
             except BaseException:
                 self._make_up_for_a_fault()
                 raise
             self._upkeeps.clear()
         return self
+
+    def _finish_with_host_error(self) -> None:
+        error, self._host_error = self._host_error, None
+        with suppress(Relayed):
+            self._finish()
+        assert error is not None
+        raise error
+
+    @contextmanager
+    def _supplying(self, command: Command, gpu: Gpu | None, words: list[Any]) -> Iterator[Supplies]:
+        """What is inside runs the launch to its end, whatever happens."""
+        launch = Supplies(command, gpu, words)
+        try:
+            with launch:
+                launch.open()
+                yield launch
+        except KeyboardInterrupt:
+            with suppress(Exception):  # the faults of the threads that it has stopped
+                self._finish()
+            raise
+        if launch.error and not self._host_error:
+            self._host_error = launch.error
+            self._hold(command)
 
     @abstractmethod
     def _launch(self, command: Command) -> None: ...
@@ -143,3 +170,12 @@ def require_host_arrays(command: Command) -> None:
             raise TypeError(
                 f"`{name}` is on a GPU, but this stream runs on the CPU; copy it, or use a CUDA stream"
             )
+
+
+def require_at_most(command: Command, most: int, where: str) -> None:
+    """Threads that wait for one another must all be running."""
+    if (threads := math.prod(command.size)) > most:
+        raise ValueError(
+            f"all threads of this kernel must run at once, so the largest dispatch {where} has {most:,}, "
+            f"not {threads:,}. Give each thread a loop over several items"
+        )

@@ -8,7 +8,7 @@ import operator
 from typing import Any, NamedTuple, Self
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values.arithmetic import cast, fault_if, run_time, select
+from bytecode_frontend.values.arithmetic import cast, fault_if, ir_of, run_time, select
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of
@@ -17,7 +17,7 @@ from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import noun
 from lowering.facts import OFFSET_SLACK
 from lowering.ir.nodes import Const, Input, Region, Space
-from lowering.ir.types import I32
+from lowering.ir.types import I32, I64
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element
 from luisa_lang.types.vector import Vector
@@ -198,6 +198,18 @@ class KernelView(Strided, KernelArray):
 
     def __repr__(self) -> str:
         raise TypeError("a kernel cannot print a whole array; print its elements")
+
+
+def words_of(region: Storage, first: Any = 0) -> KernelView:
+    """For a library's own memory, whose indices need no checks."""
+    return _Words(Form(i64, (8,), True, i64, i64), KernelPlace(region, ir_of(first * 8)), (I64.max,), (8,))
+
+
+class _Words(KernelView):
+    __slots__ = ()
+
+    def _position(self, index: Any, axis: int) -> Any:
+        return index
 
 
 def offset_kind(reach: int) -> Kind:

@@ -9,16 +9,16 @@ import threading
 import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from bytecode_frontend.errors import brief, locate
 from bytecode_frontend.values.markers import is_library
 from lowering.ir.nodes import WARP_SIZE, Position, Site, Triple
-from lowering.passes.blocks import Cooperation
+from lowering.program import Program
 from luisa_lang import threads
 from luisa_lang.runtime import reports
 from luisa_lang.runtime.buffer import Buffer
@@ -30,20 +30,32 @@ from luisa_lang.types.layout import dtype_of
 Combine = Callable[[dict[int, Any]], dict[int, Any]]
 
 
-class Launch(NamedTuple):
-    run: Callable[[], object]
-    size: Triple
-    block: Triple
-    cooperation: Cooperation | None
-    watched: list[races.Watched] | None  # None if races are not looked for
-    harmless: dict[tuple[Site | None, Site | None], str]  # races in which both write the same value
+T = TypeVar("T")
+
+
+class Launch(ExitStack):
+    def __init__(
+        self, run: Callable[[], object], size: Triple, program: Program, watched: list[races.Watched] | None
+    ) -> None:
+        super().__init__()
+        self.run, self.size, self.program = run, size, program
+        self.block, self.cooperation = program.options.block, program.cooperation
+        self.watched = watched  # None if races are not looked for
+        self.harmless: dict[
+            tuple[Site | None, Site | None], str
+        ] = {}  # races in which both write the same value
+        self.shared: dict[object, Any] = {}  # see `of_launch`
+        self.arrivals, self.has_left = 0, False  # at `lc.sync_grid`, and from the kernel
 
 
 class Fault(Exception):
     """Carries a thread's exception to the stream."""
 
     def __init__(self, error: BaseException, site: Site | None, position: Triple) -> None:
-        error.args = (reports.describe(str(error), site, position),)
+        if isinstance(error, OSError | UnicodeError):  # their text does not come from their `args`
+            reports.add_place(error, site, position)
+        else:
+            error.args = (reports.describe(str(error), site, position),)
         self.error = error
 
 
@@ -67,26 +79,36 @@ class Block:
         self.fault: Fault | None = None
         self.is_over = False
         self._threads = [Thread(self, position) for position in positions]
+        self._ready = self._threads
 
-    def run(self) -> None:
-        cooperation = self.launch.cooperation
-        if not (cooperation and (cooperation.has_barriers or cooperation.has_warps)):
-            for thread in self._threads:
-                thread.run()
-            return
-        try:
-            ready = self._threads
-            while ready:
-                for thread in ready:
-                    thread.resume()
-                    if self.fault:
-                        raise self.fault
-                ready = self._meet_in_warps() or self._meet_at_barrier()
-        finally:
-            self.is_over = True
-            for thread in self._threads:
-                if thread.waiting:
-                    thread.turn.release()
+    def advance(self) -> bool:
+        """Run until its threads have ended, or wait for others or the host. Gives whether any has moved."""
+        cooperation, has_moved = self.launch.cooperation, False
+        may_wait = self.launch.program.pauses or (
+            cooperation and (cooperation.has_barriers or cooperation.has_warps)
+        )
+        while ready := self._ready or [thread for thread in self._threads if thread.until and thread.until()]:
+            for thread in ready:
+                thread.resume() if may_wait else thread.run()
+                if self.fault:
+                    raise self.fault
+            self._ready, has_moved = (
+                [] if self.is_paused else self._meet_in_warps() or self._meet_at_barrier(),
+                True,
+            )
+            if self.launch.program.pauses and not self._ready:
+                break
+        return has_moved
+
+    @property
+    def is_paused(self) -> bool:
+        return any(thread.until for thread in self._threads)
+
+    def abandon(self) -> None:
+        self.is_over = True
+        for thread in self._threads:
+            if thread.waiting or thread.until:
+                thread.turn.release()
 
     def _meet_in_warps(self) -> list[Thread]:
         """In each warp, the lanes that are furthest behind go on."""
@@ -126,6 +148,8 @@ class Thread:
         (x, y, z), (width, height, depth) = position, self.block
         self.index = x % width + width * (y % height + height * (z % depth))
         self.waiting: _Waiting | None = None
+        self.until: Callable[[], bool] | None = None  # while it is paused
+        self.heap_size = block.launch.program.options.heap_size
         self.result: Any = None
         self.turn = threading.Lock()
         self.turn.acquire()
@@ -141,6 +165,7 @@ class Thread:
         try:
             with np.errstate(all="ignore"):
                 self._block.launch.run()
+            self._block.launch.has_left = True
         except Exception as error:
             raise Fault(error, _failing_site(error), self.position) from None
         finally:
@@ -148,7 +173,7 @@ class Thread:
 
     def resume(self) -> None:
         """Let it run until it waits or ends."""
-        self.waiting = None
+        self.waiting = self.until = None
         if self._progress is None:
             threading.Thread(target=self._run_apart, daemon=True).start()
         else:
@@ -171,11 +196,37 @@ class Thread:
 
     def in_warp(self, value: Any, combine: Combine | None) -> Any:
         self.waiting = _Waiting(self._stamp(), _site(sys._getframe()), value, combine)
+        self._give_way()
+        return self.result
+
+    def _give_way(self) -> None:
         self._block.paused.release()
         self.turn.acquire()
         if self._block.is_over:
             raise _Abandoned
-        return self.result
+
+    def pause(self, until: Callable[[], bool]) -> None:
+        self.until = until
+        self._give_way()
+
+    def meet_all(self) -> None:
+        launch, count = self._block.launch, math.prod(self.size)
+        goal = (launch.arrivals // count + 1) * count
+        with self.atomically("release"):
+            launch.arrivals += 1
+        self.pause(lambda: launch.arrivals >= goal or launch.has_left)
+        with self.atomically("acquire"):
+            if launch.arrivals < goal:
+                raise RuntimeError(threads.MISSED_GRID)
+
+    def of_launch(self, make: Callable[[], T]) -> T:
+        launch = self._block.launch
+        if make not in launch.shared:
+            made = launch.shared[make] = make()
+            if isinstance(made, AbstractContextManager):
+                launch.enter_context(made)
+        found: T = launch.shared[make]
+        return found
 
     def barrier(self) -> None:
         self.in_warp(None, None)

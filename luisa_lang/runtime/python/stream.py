@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +18,10 @@ from luisa_lang.runtime.instances import flatten
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.python import races
 from luisa_lang.runtime.python.block import Block, Fault, Launch
-from luisa_lang.runtime.stream import Stream, require_host_arrays
+from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
+
+_MAX_WAITING_THREADS = 1 << 13  # each is a thread of the system
+_NAP = 2e-4
 
 
 class PythonStream(Stream):
@@ -52,18 +56,35 @@ def _run(command: Command) -> None:
         for at, array in bound.arrays
         if program.inputs[at] in program.written
     ]
-    launch = Launch(
+    if bound.compiled.needs_all_threads:
+        require_at_most(command, _MAX_WAITING_THREADS, 'on the "python" device')
+    with Launch(
         functools.partial(bound.compiled.function, *args, **kwargs),
         bound.domain.extent if bound.domain else command.size,
-        program.options.block,
-        program.cooperation,
+        program,
         races.watch(written) if settings.detect_races else None,
-        {},
-    )
-    for positions in _blocks(command):
-        Block(launch, positions).run()
+    ) as launch:
+        _take_turns(Block(launch, positions) for positions in _blocks(command))
     for text in launch.harmless.values():
         warn(text)
+
+
+def _take_turns(blocks: Iterator[Block]) -> None:
+    """A block starts when those before it have ended or paused."""
+    alive: list[Block] = []
+    try:
+        for block in blocks:
+            alive.append(block)
+            block.advance()
+            if not block.is_paused:
+                alive.pop()
+        while alive:
+            if not sum(block.advance() for block in alive):
+                time.sleep(_NAP)
+            alive = [block for block in alive if block.is_paused]
+    finally:
+        for block in alive:
+            block.abandon()
 
 
 def _blocks(command: Command) -> Iterator[list[Triple]]:

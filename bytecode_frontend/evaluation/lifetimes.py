@@ -1,0 +1,18 @@
+"""Ends the life of values whose memory has been given back."""
+
+from collections.abc import Callable
+from typing import Any
+
+from bytecode_frontend.evaluation.liveness import reached
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.variables import Conflict
+
+
+def expire(is_gone: Callable[[Any], bool], error: Callable[[str], Exception]) -> None:
+    """From here on, reading a variable that holds such a value raises `error`, given its name."""
+    paths = machine().paths
+    if any(map(is_gone, reached(paths.stacks, {}))):
+        raise error("this value")
+    for variable, binding in list(paths.state.items()):
+        if any(map(is_gone, reached(binding.value, {}))):
+            paths.bind(variable, Conflict(error))

@@ -1,0 +1,36 @@
+"""Decides when text and constants become run-time strings, which take room in a thread's heap."""
+
+from typing import Any
+
+from bytecode_frontend.evaluation.machine import Restart, machine
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.text import String, Text
+
+runs_natively(__name__)
+
+
+def spelled(value: Any) -> Any:
+    """`value`, with its characters at hand if it is text."""
+    if type(value) is not Text:
+        return value
+    return value.settled() if value.is_settled() else as_run_time(value)
+
+
+def as_run_time(value: Any) -> Any:
+    """The same for a constant. Anything else is left alone."""
+    lessons = machine().lessons
+    if type(value) is Text and value.is_named and not lessons.spells_named_text:
+        lessons.spells_named_text = True
+        raise Restart
+    cls = String.classes.get(str if type(value) is Text else type(value))
+    return cls._from(value) if cls else value
+
+
+def named(value: Any) -> Any:
+    """`value`, as a variable takes it. If a kernel reads such text, it is spelled once, not at each use."""
+    if type(value) is not Text or value.is_settled():
+        return value
+    if machine().lessons.spells_named_text:
+        return as_run_time(value)
+    value.is_named = True
+    return value

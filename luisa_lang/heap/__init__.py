@@ -1,0 +1,7 @@
+"""Each thread's heap, and the containers that live there."""
+
+from luisa_lang.heap.containers import Dict, List
+from luisa_lang.heap.scopes import heap_scope, malloc
+from luisa_lang.heap.shared import SharedDict
+
+__all__ = ["Dict", "List", "SharedDict", "heap_scope", "malloc"]

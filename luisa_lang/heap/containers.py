@@ -1,0 +1,135 @@
+"""`lc.List` and `lc.Dict`. When CPython runs a kernel they are its own list and dict, converting what they take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
+
+from luisa_lang.heap import items
+from luisa_lang.heap.dicts import KernelDict
+from luisa_lang.heap.items import Item
+from luisa_lang.heap.lists import KernelList
+from luisa_lang.types.layout import is_generic, subtype, type_maker
+
+T = TypeVar("T")
+K = TypeVar("K")
+
+
+class List(list[T]):
+    """`List[T]` is a list that can grow at run time. It holds numbers, compounds, strings or containers."""
+
+    __slots__ = ()
+    _item: ClassVar[Item]
+    _in_kernel: ClassVar[type[KernelList]]
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        return cls if is_generic((item,)) else list_type(items.item_type(item))
+
+    def __new__(cls, values: Iterable[Any] = (), /) -> Any:
+        if cls is List:
+            raise TypeError("lc.List needs a type in brackets, as in lc.List[lc.f32]()")
+        made = cls._in_kernel._new() if items.is_compiling() else list.__new__(cls)
+        made.extend(values)
+        return made
+
+    def __init__(self, values: Iterable[Any] = (), /) -> None:
+        pass
+
+    def _holding(self, kept: Iterable[T]) -> Self:
+        """Without copying the compounds."""
+        made = type(self)()
+        list.extend(made, kept)
+        return made
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return self._holding(found) if isinstance(index, slice) else found
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        super().__setitem__(index, items.converted(self._item, value))
+
+    def __add__(self, other: Any) -> Self:
+        return self.copy().__iadd__(other)
+
+    def __iadd__(self, other: Iterable[Any]) -> Self:  # type: ignore[override]
+        self.extend(other)
+        return self
+
+    def append(self, value: Any, /) -> None:
+        super().append(items.converted(self._item, value))
+
+    def insert(self, index: SupportsIndex, value: Any, /) -> None:
+        super().insert(index, items.converted(self._item, value))
+
+    def extend(self, values: Iterable[Any], /) -> None:
+        for value in list(values) if values is self else values:
+            self.append(value)
+
+    def copy(self) -> Self:
+        return self._holding(self)
+
+
+class Dict(dict[K, T]):
+    """`Dict[K, V]` is a hash map of one thread. Its keys are integers, `str` or `bytes`."""
+
+    __slots__ = ()
+    _key: ClassVar[Item]
+    _value: ClassVar[Item]
+    _in_kernel: ClassVar[type[KernelDict]]
+
+    def __class_getitem__(cls, parameters: Any) -> Any:
+        key, value = parameters
+        return cls if is_generic(parameters) else dict_type(items.key_type(key), items.item_type(value))
+
+    def __new__(cls, pairs: Any = (), /) -> Any:
+        if cls is Dict:
+            raise TypeError("lc.Dict needs two types in brackets, as in lc.Dict[str, lc.i32]()")
+        made = cls._in_kernel._new() if items.is_compiling() else dict.__new__(cls)
+        made.update(pairs)
+        return made
+
+    def __init__(self, pairs: Any = (), /) -> None:
+        pass
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(items.as_key(self._key, key))
+
+    def __getitem__(self, key: Any) -> T:
+        return super().__getitem__(items.as_key(self._key, key))
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(items.as_key(self._key, key), items.converted(self._value, value))
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key)
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        return super().get(items.as_key(self._key, key), default)
+
+    def pop(self, key: Any, /, *default: Any) -> Any:  # type: ignore[override]
+        return super().pop(items.as_key(self._key, key), *default)
+
+    def setdefault(self, key: Any, default: Any, /) -> T:  # type: ignore[override]
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def update(self, pairs: Any, /) -> None:  # type: ignore[override]
+        for key, value in pairs.items() if isinstance(pairs, dict) else pairs:
+            self[key] = value
+
+
+@type_maker
+def list_type(item: Item) -> type[List[Any]]:
+    name = f"List[{item.__name__}]"
+    cls: type[List[Any]] = subtype(name, List, _item=item, _in_kernel=subtype(name, KernelList, _item=item))
+    return cls
+
+
+@type_maker
+def dict_type(key: Item, value: Item) -> type[Dict[Any, Any]]:
+    name, members = f"Dict[{key.__name__}, {value.__name__}]", {"_key": key, "_value": value}
+    cls: type[Dict[Any, Any]] = subtype(
+        name, Dict, _in_kernel=subtype(name, KernelDict, **members), **members
+    )
+    return cls

@@ -1,0 +1,170 @@
+"""A map's methods, as a kernel runs them. Like Python's, it keeps the order of insertion."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from bytecode_frontend.evaluation.prelude import MISSING
+from bytecode_frontend.evaluation.strings import as_run_time
+from bytecode_frontend.values.numbers import i32
+from luisa_lang.functions import func
+from luisa_lang.heap import items, memory
+from luisa_lang.heap.hashing import hash_of
+from luisa_lang.heap.headers import DictHeader
+from luisa_lang.heap.moving import move
+
+_LEAST_CAPACITY = 8  # so that each of its arrays is whole words
+_LINK = 4
+_END, _DELETED = -1, -2
+
+
+class KernelDict(DictHeader):
+    def _key_at(self, entry: Any) -> Any:
+        return self._data + entry * items.size(self._key)
+
+    def _value_at(self, entry: Any) -> Any:
+        return self._key_at(self._capacity) + entry * items.size(self._value)
+
+    def _link_at(self, entry: Any) -> Any:
+        return self._value_at(self._capacity) + entry * _LINK
+
+    def _head_at(self, key: Any) -> Any:
+        return self._link_at(self._capacity + (hash_of(key) & (self._capacity - 1)))
+
+    def _add(self, key: Any, value: Any) -> Any:
+        if self._used == self._capacity:
+            data, capacity = self._data, self._capacity
+            if 2 * self._count >= capacity:  # otherwise dropping the deleted entries makes enough room
+                capacity = max(2 * capacity, _LEAST_CAPACITY)
+                data = memory.allocate(capacity, items.size(self._key) + items.size(self._value) + 2 * _LINK)
+                memory.pin(self._at)
+            _rebuild(self, data, capacity)
+        entry = self._used
+        items.store(self._key, self._key_at(entry), key, self._at)
+        items.store(self._value, self._value_at(entry), value, self._at)
+        _append(self)
+        self._count += 1
+        return entry
+
+    def _entries(self) -> Iterator[Any]:
+        count, entry = self._count, 0
+        while entry < self._used:
+            if memory.load(self._link_at(entry), i32) != _DELETED:
+                yield entry
+                if self._count != count:
+                    raise RuntimeError("dictionary changed size during iteration")
+            entry += 1
+
+    def _shown(self) -> Any:
+        return f"{{{as_run_time(', ').join(f'{key!r}: {value!r}' for key, value in self.items())}}}"
+
+    def __len__(self) -> Any:
+        return self._count
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.keys()
+
+    def __contains__(self, key: Any) -> Any:
+        return _find(self, items.as_key(self._key, key)) >= 0
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.get(key, MISSING)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        key = items.as_key(self._key, key)
+        if (entry := _find(self, key)) < 0:
+            self._add(key, value)
+        else:
+            items.store(self._value, self._value_at(entry), value, self._at)
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key)
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        key = items.as_key(self._key, key)
+        if (entry := _find(self, key)) >= 0:
+            return items.load(self._value, self._value_at(entry))
+        if default is MISSING:
+            raise KeyError(key)
+        return default
+
+    def setdefault(self, key: Any, default: Any, /) -> Any:
+        key = items.as_key(self._key, key)
+        if (entry := _find(self, key)) < 0:
+            entry = self._add(key, default)
+        return items.load(self._value, self._value_at(entry))
+
+    def pop(self, key: Any, default: Any = MISSING, /) -> Any:
+        key = items.as_key(self._key, key)
+        if (entry := _find(self, key)) >= 0:
+            _unlink(self, entry)
+            return items.load(self._value, self._value_at(entry))
+        if default is MISSING:
+            raise KeyError(key)
+        return default
+
+    def update(self, pairs: Any, /) -> None:
+        for key, value in pairs.items() if isinstance(pairs, dict) else pairs:
+            self[key] = value
+
+    def clear(self) -> None:
+        self._used = self._count = 0
+        _rebuild(self, self._data, self._capacity)
+
+    def keys(self) -> Iterator[Any]:
+        for entry in self._entries():
+            yield items.load(self._key, self._key_at(entry))
+
+    def values(self) -> Iterator[Any]:
+        for entry in self._entries():
+            yield items.load(self._value, self._value_at(entry))
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        for entry in self._entries():
+            yield items.load(self._key, self._key_at(entry)), items.load(self._value, self._value_at(entry))
+
+
+@func
+def _find(table: KernelDict, key: Any) -> Any:
+    if table._capacity == 0:
+        return _END
+    entry = int(memory.load(table._head_at(key), i32))
+    while entry != _END and items.load(table._key, table._key_at(entry)) != key:
+        entry = int(memory.load(table._link_at(entry), i32))
+    return entry
+
+
+@func
+def _append(table: KernelDict) -> None:
+    """Put the first unused entry at the head of its chain."""
+    entry = table._used
+    head = table._head_at(items.load(table._key, table._key_at(entry)))
+    memory.store(table._link_at(entry), memory.load(head, i32), i32)
+    memory.store(head, entry, i32)
+    table._used += 1
+
+
+@func
+def _unlink(table: KernelDict, entry: Any) -> None:
+    link = table._head_at(items.load(table._key, table._key_at(entry)))
+    while (following := int(memory.load(link, i32))) != entry:
+        link = table._link_at(following)
+    memory.store(link, memory.load(table._link_at(entry), i32), i32)
+    memory.store(table._link_at(entry), _DELETED, i32)
+    table._count -= 1
+
+
+@func
+def _rebuild(table: KernelDict, data: Any, capacity: Any) -> None:
+    """Move the live entries to `data`, which may be where they are."""
+    keys, values, links, used = table._key_at(0), table._value_at(0), table._link_at(0), table._used
+    key_size, value_size = items.size(table._key), items.size(table._value)
+    table._data, table._capacity, table._used = data, capacity, 0
+    for chain in range(capacity):
+        memory.store(table._link_at(capacity + chain), _END, i32)
+    for entry in range(used):
+        if memory.load(links + entry * _LINK, i32) != _DELETED:
+            move(table._key_at(table._used), keys + entry * key_size, 1, key_size)
+            move(table._value_at(table._used), values + entry * value_size, 1, value_size)
+            _append(table)

@@ -1,0 +1,89 @@
+"""What lists and maps are while a kernel is compiled: the address of a few words."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.values.arithmetic import cast
+from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.places import Indexable, checked_index
+from luisa_lang.heap import items, memory
+from luisa_lang.heap.items import Item
+from luisa_lang.types.strided import span_of
+
+runs_natively(__name__)
+
+
+def _word(position: int) -> Any:
+    offset = position * memory.WORD
+    return property(
+        lambda self: memory.load(self._at + offset),
+        lambda self, value: memory.store(self._at + offset, value),
+    )
+
+
+class Header(Handle):
+    SIZE: ClassVar[int]
+    _data, _count, _capacity = _word(0), _word(1), _word(2)
+
+    @classmethod
+    def _new(cls) -> Self:
+        at = memory.allocate(cls.SIZE)
+        for offset in range(0, cls.SIZE, memory.WORD):
+            memory.store(at + offset, 0)
+        return cls(at)
+
+    @property
+    def _at(self) -> Any:
+        return self._words[0]
+
+    def describe(self) -> str:
+        return f"an lc.{type(self).__name__}"
+
+    def _shown(self) -> Any:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(machine().call(self._shown))
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return object.__format__(self, spec)
+
+
+class ListHeader(Header, Indexable):
+    host_type, SIZE = list, 3 * memory.WORD
+    _item: ClassVar[Item]
+
+    def _length(self) -> Any:
+        return self._count
+
+    def _address(self, position: Any) -> Any:
+        return self._data + position * items.size(self._item)
+
+    def _position(self, index: Any) -> Any:
+        return cast(checked_index(index, self._count), int)
+
+    def _get(self, position: Any) -> Any:
+        return items.load(self._item, self._address(position))
+
+    def _set(self, position: Any, value: Any) -> None:
+        items.store(self._item, self._address(position), value, self._at)
+
+    def _sliced(self, first: Any, count: Any, step: Any) -> Self:
+        raise NotImplementedError
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return machine().call(self._sliced, *span_of(index, self._count))
+        return self._get(self._position(index))
+
+
+class DictHeader(Header):
+    """Its data is four arrays: the keys and values in order of insertion, their links, and the chains' heads."""
+
+    host_type, SIZE = dict, 4 * memory.WORD
+    _key: ClassVar[Item]
+    _value: ClassVar[Item]
+    _used = _word(3)  # entries, deleted ones too

@@ -1,0 +1,107 @@
+"""What a container can hold, and how one such item lies in the heap.
+
+A compound lies apart, and its container holds the address. So a reference to it outlasts any growth.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytecode_frontend.evaluation.iteration import counted
+from bytecode_frontend.values.places import Indexable
+from bytecode_frontend.values.arithmetic import convert, number_kind
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import IR_TYPES
+from bytecode_frontend.values.text import String, noun
+from luisa_lang.heap import memory
+from luisa_lang.types.layout import Compound, element_type, size_of
+
+runs_natively(__name__)
+
+Item = type[Any]
+"""A number's or compound's type, `str`, `bytes`, or a container's type."""
+
+
+def is_compiling() -> bool:
+    return active() is not None
+
+
+def item_type(given: Any) -> Item:
+    return given if given is str or given is bytes or hasattr(given, "_in_kernel") else element_type(given)
+
+
+def key_type(given: Any) -> Item:
+    item = item_type(given)
+    if item not in (str, bytes) and (item not in IR_TYPES or IR_TYPES[item].is_float):
+        raise TypeError(f"a key must be an integer type, str or bytes, not {item.__name__}")
+    return item
+
+
+def _handle(item: Item) -> type[Handle] | None:
+    return String.classes.get(item) or getattr(item, "_in_kernel", None)
+
+
+def size(item: Item) -> int:
+    return size_of(item) if item in IR_TYPES else memory.WORD * (2 if item in String.classes else 1)
+
+
+def converted(item: Item, value: Any) -> Any:
+    """`value` as a container keeps it. A compound is copied."""
+    if item in IR_TYPES:
+        number_kind(value)
+        return convert(value, item)
+    if issubclass(item, Compound):
+        return item._new(item._coerce(value)._scalars())
+    handle = _handle(item)
+    assert handle is not None
+    if not (handle._admits(value) if active() else is_item(item, value)):
+        raise TypeError(f"expected {item.__name__}, not {noun(value)}")
+    return handle._from(value) if active() else value
+
+
+def is_item(item: Item, value: Any) -> bool:
+    """On the host, where `split` gives a plain list."""
+    return isinstance(value, item) or (type(value) is list and getattr(item, "_item", None) in String.classes)
+
+
+def as_key(item: Item, value: Any) -> Any:
+    if item in IR_TYPES and IR_TYPES[number_kind(value)].is_float:
+        raise TypeError(f"a key must be an integer, not {noun(value)}")
+    return converted(item, value)
+
+
+def load(item: Item, at: Any) -> Any:
+    if handle := _handle(item):
+        return handle(*(memory.load(at + offset) for offset in range(0, size(item), memory.WORD)))
+    return memory.load(at, item) if item in IR_TYPES else item._at(memory.place(memory.load(at)))
+
+
+def store(item: Item, at: Any, value: Any, container: Any) -> None:
+    value = converted(item, value)
+    if item in IR_TYPES:
+        memory.store(at, value, item)
+        return
+    if isinstance(value, Handle):
+        words = value._words
+    else:
+        words = (memory.allocate(size_of(item)),)
+        for (offset, kind), number in zip(item._cells, value._scalars(), strict=True):
+            memory.store(words[0] + offset, number, kind)
+    for position, word in enumerate(words):
+        memory.store(at + position * memory.WORD, word)
+    memory.pin(container)
+
+
+def swap(item: Item, one: Any, other: Any) -> None:
+    kind = item if item in IR_TYPES else int
+    for offset in range(0, size(item), memory.WORD):
+        first, second = memory.load(one + offset, kind), memory.load(other + offset, kind)
+        memory.store(one + offset, second, kind)
+        memory.store(other + offset, first, kind)
+
+
+def as_it_is_now(values: Any) -> Any:
+    """For a loop that does not see it grow."""
+    return counted(values) if isinstance(values, Handle) and isinstance(values, Indexable) else values

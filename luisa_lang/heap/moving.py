@@ -1,0 +1,26 @@
+"""Loops over a heap's memory. They are functions, so that each is compiled once."""
+
+from typing import Any
+
+from bytecode_frontend.values.numbers import Kind, u8, u16, u32, u64
+from luisa_lang.functions import func
+from luisa_lang.heap.memory import WORD, load, store
+
+_UNITS: dict[int, Kind] = {1: u8, 2: u16, 4: u32, WORD: u64}
+
+
+@func
+def clear(at: Any, size: Any) -> None:
+    """Whole words."""
+    for offset in range(0, size, WORD):
+        store(at + offset, 0)
+
+
+@func
+def move(to: Any, at: Any, count: Any, size: int) -> None:
+    """Items of this size, to a place that may overlap theirs."""
+    unit = min(size, WORD)
+    first, step = (0, unit) if to < at else (count * size - unit, -unit)
+    for position in range(count * (size // unit)):
+        offset = first + position * step
+        store(to + offset, load(at + offset, _UNITS[unit]), _UNITS[unit])

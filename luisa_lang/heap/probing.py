@@ -1,0 +1,101 @@
+"""How threads find and add the keys of a shared map. The same text runs on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytecode_frontend.evaluation.prelude import MISSING
+from luisa_lang.heap import items
+from luisa_lang.heap.hashing import code_of, hash_of
+from luisa_lang.library.atomics import atomic_add, atomic_compare_exchange, atomic_load, atomic_store
+
+_EMPTY, _BUSY, READY = 0, 1, 2
+"""A slot's state. The length of a string key is added to the last."""
+
+
+class Probing:
+    _key: type
+    _states: Any
+    _counts: Any  # the keys that it has, and the most that it takes
+    _keys: Any
+    _values: Any
+
+    def _is_string(self) -> bool:
+        return self._key is str or self._key is bytes
+
+    def _holds(self, slot: Any, state: Any, key: Any) -> Any:
+        if not self._is_string():
+            return self._keys[slot] == key
+        length = len(key)
+        return state == READY + length and all(self._keys[slot, n] == code_of(key, n) for n in range(length))
+
+    def _find(self, key: Any) -> Any:
+        """Its slot, or -1. A key that is still being added is not there yet."""
+        slot = hash_of(key)
+        for _ in range(len(self._states)):
+            slot = (slot + 1) & (len(self._states) - 1)
+            if (state := atomic_load(self._states, slot, order="acquire")) == _EMPTY:
+                break
+            if state != _BUSY and self._holds(slot, state, key):
+                return slot
+        return -1
+
+    def _claim(self, key: Any, value: Any = MISSING) -> Any:
+        """Its slot. If the key is new, others see it only together with its value."""
+        key = items.as_key(self._key, key)
+        if self._is_string() and len(key) > self._keys.shape[1]:
+            raise ValueError(
+                f"a key of {len(key)} characters is longer than key_length={self._keys.shape[1]}"
+            )
+        slot, tried = (hash_of(key) + 1) & (len(self._states) - 1), 0
+        while tried < len(self._states):
+            state = atomic_load(self._states, slot, order="acquire")
+            if state == _EMPTY:
+                state = _BUSY  # whoever wins fills it within this pass, so no lane waits for its own gang
+                if atomic_compare_exchange(self._states, slot, _EMPTY, _BUSY, order="acquire") == _EMPTY:
+                    self._fill(slot, key, value)
+            if state != _BUSY:
+                if self._holds(slot, state, key):
+                    return slot
+                slot, tried = (slot + 1) & (len(self._states) - 1), tried + 1
+        raise self._full()
+
+    def _fill(self, slot: Any, key: Any, value: Any) -> None:
+        length = len(key) if self._is_string() else 0
+        if self._is_string():
+            for position in range(length):
+                self._keys[slot, position] = code_of(key, position)
+        else:
+            self._keys[slot] = key
+        if value is not MISSING:
+            self._values[slot] = value
+        atomic_store(self._states, slot, READY + length, order="release")
+        if atomic_add(self._counts, 0, 1) >= self._counts[1]:
+            raise self._full()
+
+    def _full(self) -> MemoryError:
+        return MemoryError(f"this lc.SharedDict is full; raise its capacity={self._counts[1]}")
+
+    def __len__(self) -> Any:
+        return int(atomic_load(self._counts, 0))
+
+    def __contains__(self, key: Any) -> Any:
+        return self._find(items.as_key(self._key, key)) >= 0
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.get(key, MISSING)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._values[self._claim(key, value)] = value
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        key = items.as_key(self._key, key)
+        if (slot := self._find(key)) >= 0:
+            return self._values[slot]
+        if default is MISSING:
+            raise KeyError(key)
+        return default
+
+    def setdefault(self, key: Any, default: Any, /) -> Any:
+        """All threads get the value of the one that came first."""
+        return self._values[self._claim(key, default)]

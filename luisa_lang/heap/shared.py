@@ -1,0 +1,82 @@
+"""`lc.SharedDict`: a hash map in a device's memory, which all threads use at once."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.values.numbers import i32, u8, u32
+from bytecode_frontend.values.places import KernelArray, Place
+from luisa_lang.functions import evaluated
+from luisa_lang.heap import items
+from luisa_lang.heap.probing import READY, Probing
+from luisa_lang.runtime.device import Device
+from luisa_lang.types.layout import Element, element_type
+
+runs_natively(__name__)
+
+_MAX_CAPACITY = 1 << 29
+
+
+class _Located(Probing):
+    def _locate(self, key: Any) -> tuple[Element, Place]:
+        """For the atomics. A new key starts at zero."""
+        found: tuple[Element, Place] = self._values._locate(evaluated(Probing._claim)(self, key))
+        return found
+
+
+class SharedDict(_Located, Bundle):
+    """For up to `capacity` keys: integers, or `str` or `bytes` of up to `key_length` characters."""
+
+    def __init__(self, device: Device, key: Any, value: Any, capacity: int, *, key_length: int = 32) -> None:
+        self._key, self.capacity = items.key_type(key), operator.index(capacity)
+        if not 0 < self.capacity <= _MAX_CAPACITY or key_length < 1:
+            raise ValueError(f"the capacity must be from 1 to {_MAX_CAPACITY:,}, and key_length at least 1")
+        slots = 1 << (2 * self.capacity - 1).bit_length()  # at most half are taken, so that probes are short
+        code = {str: u32, bytes: u8}.get(self._key)
+        self._states, self._counts = device.create_buffer(i32, slots), device.create_buffer(i32, 2)
+        self._keys = device.create_buffer(code or self._key, (slots, key_length) if code else slots)
+        self._values = device.create_buffer(element_type(value), slots)
+        self._counts[1] = self.capacity
+
+    def _taken_apart(self) -> tuple[Hashable, Sequence[Any]]:
+        return (SharedDict, self._key), [self._states, self._counts, self._keys, self._values]
+
+    def _in_kernel(self, arrays: list[KernelArray]) -> Symbolic:
+        return _InKernel(self._key, arrays)
+
+    def __repr__(self) -> str:
+        return f"<lc.SharedDict of {self._key.__name__} to {self._values.element.__name__}>"
+
+    def clear(self) -> None:
+        self._states.fill(0)
+        self._values.copy_from(np.zeros_like(self._values.numpy()))
+        self._counts[0] = 0
+
+    def to_dict(self) -> dict[Any, Any]:
+        """A copy, sorted by key. Values are as `Buffer.numpy()` gives them."""
+        states = self._states.numpy()
+        is_taken = states >= READY
+        keys, values = self._keys.numpy()[is_taken].tolist(), self._values.numpy()[is_taken]
+        if self._key in (str, bytes):
+            rows = (
+                row[:length] for row, length in zip(keys, (states[is_taken] - READY).tolist(), strict=True)
+            )
+            keys = [bytes(row) if self._key is bytes else "".join(map(chr, row)) for row in rows]
+        return dict(sorted(zip(keys, values, strict=True), key=operator.itemgetter(0)))
+
+
+class _InKernel(_Located, Symbolic):
+    type_name = "SharedDict"
+
+    def __init__(self, key: type, arrays: list[KernelArray]) -> None:
+        self._key, (self._states, self._counts, self._keys, self._values) = key, arrays
+
+    def describe(self) -> str:
+        return "an lc.SharedDict"

@@ -1,0 +1,1 @@
+"""Files, commands and sockets, from a running kernel."""

@@ -1,0 +1,9 @@
+"""Run-time `str` and `bytes`. They have no names of their own: importing this teaches the compiler about them."""
+
+from bytecode_frontend.evaluation.dialects import foreign_calls
+from bytecode_frontend.values.text import String
+from luisa_lang.strings.builtin_calls import call_with_strings
+from luisa_lang.strings.methods import Bytes, Str
+
+String.classes.update({str: Str, bytes: Bytes})
+foreign_calls.append(call_with_strings)

@@ -1,0 +1,105 @@
+"""The builtins that take or give strings, as a kernel runs them."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import is_number, run_time
+from bytecode_frontend.values.markers import comptime
+from luisa_lang.heap import memory
+from luisa_lang.strings import numerals, writers
+from luisa_lang.strings.methods import Bytes, Str
+
+_NOT_ASCII = "a kernel reads only ASCII digits and spaces"
+
+
+def _string(value: Any) -> Any:
+    return Str._from(value) if isinstance(value, str) else Bytes._from(value)
+
+
+def to_code(character: Any, /) -> Any:
+    text = _string(character)
+    memory.fail_if(len(text) != 1, lambda: TypeError(f"ord() expected a character, not {len(text)}"))
+    return text._code(0)
+
+
+def to_character(code: Any, /) -> Any:
+    code = operator.index(code)
+    memory.fail_if(not 0 <= code < 0x110000, lambda: ValueError("chr() arg not in range(0x110000)"))
+    return Str._written(writers.put_code, run_time(code), Str._from(""))
+
+
+def to_int(given: Any, /, base: int = 10) -> Any:
+    text = _string(given)
+    status, value = numerals.parse_int(text._codes(), comptime(base))
+    if status == numerals.OVERFLOW:
+        raise OverflowError("this number does not fit the 64 bits of a run-time int")
+    if status == numerals.NOT_ASCII and isinstance(text, str):
+        raise ValueError(_NOT_ASCII)
+    if status != numerals.OK:
+        raise ValueError(f"invalid literal for int() with base {base}: {text._quoted()}")
+    return value
+
+
+def to_float(given: Any, /) -> Any:
+    text = _string(given)
+    status, value = numerals.parse_float(text._codes())
+    if status == numerals.NOT_ASCII and isinstance(text, str):
+        raise ValueError(_NOT_ASCII)
+    if status != numerals.OK:
+        raise ValueError(f"could not convert string to float: {text._quoted()}")
+    return float(value)
+
+
+def to_ascii(text: Any, /) -> Any:
+    return _string(text)._repr(is_ascii=True)
+
+
+def to_bytes(source: Any, *args: Any, **kwargs: Any) -> Any:
+    if isinstance(source, str) and (args or kwargs):
+        return Str._from(source).encode(*args, **kwargs)
+    if isinstance(source, str):
+        raise TypeError("string argument without an encoding")
+    if isinstance(source, bytes):
+        return source
+    if is_number(source):
+        memory.fail_if(source < 0, lambda: ValueError("negative count"))
+        return Bytes._from(b"\0") * source
+    result = Bytes._allocated(0)
+    for value in source:
+        memory.fail_if(not 0 <= operator.index(value) < 256, _beyond_a_byte)
+        at, cursor = writers.reopen(result)
+        memory.claim(Bytes._put(cursor, value))
+        result = Bytes(at, len(result) + 1)
+    return result
+
+
+def _beyond_a_byte() -> ValueError:
+    return ValueError("bytes must be in range(0, 256)")
+
+
+def _is_little(byteorder: str) -> bool:
+    if byteorder not in ("little", "big"):
+        raise ValueError("byteorder must be either 'little' or 'big'")
+    return byteorder == "little"
+
+
+def from_bytes(bytes: Any, byteorder: str = "big", *, signed: bool = False) -> Any:
+    value, last = 0, len(bytes) - 1
+    for position in range(len(bytes)):
+        byte = int(bytes[last - position if _is_little(byteorder) else position])
+        if not (0 <= byte < 256 and -(1 << 55) <= value < 1 << 55):
+            raise OverflowError("these are not the bytes of a number that fits the 64 bits of a run-time int")
+        value = (-1 if signed and position == 0 and byte >= 128 else value) << 8 | byte
+    return value
+
+
+def int_to_bytes(value: Any, /, length: Any = 1, byteorder: str = "big", *, signed: bool = False) -> Any:
+    memory.fail_if(length < 0, lambda: ValueError("length argument must be non-negative"))
+    rest, result, is_negative = operator.index(value), Bytes._allocated(length), False
+    for position in range(length):
+        Bytes._put(result._at + (position if _is_little(byteorder) else length - 1 - position), rest)
+        rest, is_negative = rest >> 8, signed and rest & 128 != 0
+    memory.fail_if(rest != -is_negative, lambda: OverflowError("int too big to convert"))
+    return result

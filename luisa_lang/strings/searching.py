@@ -1,0 +1,79 @@
+"""Functions that read strings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytecode_frontend.values.markers import comptime
+from luisa_lang.functions import func
+from luisa_lang.strings import tables
+
+
+@func
+def matches(text: Any, first: Any, part: Any) -> Any:
+    """There must be room for `part` from `first` on."""
+    return all(text._code(first + position) == part._code(position) for position in range(len(part)))
+
+
+@func
+def order(one: Any, other: Any) -> Any:
+    """Below, at or above 0."""
+    for position in range(min(len(one), len(other))):
+        if difference := one._code(position) - other._code(position):
+            return difference
+    return len(one) - len(other)
+
+
+@func
+def find(text: Any, part: Any, start: Any, end: Any) -> Any:
+    for first in range(start, end - len(part) + 1):
+        if matches(text, first, part):
+            return first
+    return -1
+
+
+@func
+def find_last(text: Any, part: Any, start: Any, end: Any) -> Any:
+    for first in range(end - len(part), start - 1, -1):
+        if matches(text, first, part):
+            return first
+    return -1
+
+
+@func
+def has_code(text: Any, code: Any) -> Any:
+    return any(text._code(position) == code for position in range(len(text)))
+
+
+def count_up_to(ascending: Any, code: Any) -> Any:
+    low, high = 0, len(ascending)
+    while low < high:
+        middle = (low + high) >> 1
+        low, high = (middle + 1, high) if ascending[middle] <= code else (low, middle)
+    return low
+
+
+@func
+def passes(code: Any, cls: type, test: str) -> Any:
+    return count_up_to(comptime(tables.edges(cls, test)), code) & 1 == 1
+
+
+@func
+def count_passing(text: Any, test: str) -> Any:
+    return sum(passes(text._code(position), text.host_type, test) for position in range(len(text)))
+
+
+def is_among(text: Any, position: Any, characters: Any) -> Any:
+    """None stands for white space."""
+    code = text._code(position)
+    return passes(code, text.host_type, "isspace") if characters is None else has_code(characters, code)
+
+
+@func
+def skip(text: Any, position: Any, step: int, characters: Any, is_wanted: bool) -> Any:
+    """Past the characters that are among these, or that are not. A position lies between two."""
+    while (position < len(text) if step > 0 else position > 0) and (
+        is_among(text, position - (step < 0), characters) == is_wanted
+    ):
+        position += step
+    return position
