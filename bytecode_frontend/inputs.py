@@ -15,6 +15,7 @@ from array import ArrayType
 from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Sequence, ValuesView
 from dataclasses import dataclass, field
 from fractions import Fraction
+from pathlib import PurePath
 from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
 from typing import Any, NamedTuple, Protocol
 
@@ -36,7 +37,7 @@ _MAX_VARYING_ITEMS = 64
 _MAX_NESTING = 50
 _MAX_FORMULA_DEPTH = 16
 _MAX_EMBEDDED_BYTES = 1 << 18
-_EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype)
+_EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype, PurePath)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]
 _OTHER_CONTAINERS = (
     list,

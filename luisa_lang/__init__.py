@@ -10,6 +10,7 @@ from lowering.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
 from luisa_lang import algorithms as algorithms
 from luisa_lang import autodiff as autodiff
 from luisa_lang import fields as fields
+from luisa_lang import io as io
 from luisa_lang import patterns as patterns
 from luisa_lang import strings as _strings  # noqa: F401
 from luisa_lang.autodiff import Tape as Tape
@@ -32,13 +33,13 @@ from luisa_lang.heap import List as List
 from luisa_lang.heap import SharedDict as SharedDict
 from luisa_lang.heap import heap_scope as heap_scope
 from luisa_lang.heap import malloc as malloc
-from luisa_lang.library.grid import sync_grid as sync_grid
 from luisa_lang.library.atomics import *
 from luisa_lang.library.cooperation import *
 from luisa_lang.library.decompositions import polar_decompose as polar_decompose
 from luisa_lang.library.decompositions import svd as svd
 from luisa_lang.library.elementwise import *
 from luisa_lang.library.geometry import *
+from luisa_lang.library.grid import sync_grid as sync_grid
 from luisa_lang.library.printing import print as print
 from luisa_lang.library.random import Random as Random
 from luisa_lang.runtime.buffer import Buffer as Buffer

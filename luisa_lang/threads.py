@@ -11,8 +11,8 @@ from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
+from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Input, Site, Triple
 from lowering.ir.types import BOOL
-from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Input, Triple
 from lowering.visits import VISIT
 from luisa_lang.types.named import int3
 
@@ -37,6 +37,9 @@ class HostThread(Protocol):
 
     def pause(self, until: Callable[[], bool]) -> None:
         """Let other threads run."""
+
+    def site(self) -> Site | None:
+        """The user's line that it has come to."""
 
     def meet_all(self) -> None: ...
 

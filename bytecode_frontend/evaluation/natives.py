@@ -49,7 +49,7 @@ MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmet
 def is_evaluated(function: object) -> bool:
     """Whether this is Python code that the evaluator must step through."""
     if isinstance(function, FunctionType):
-        return not is_native(function) and module_of(function) not in (*_PURE_MODULES, "enum")
+        return not is_native(function) and module_of(function) not in (*_PURE_MODULES, "enum", "pathlib")
     return isinstance(function, Closure | DeviceFunction | FunctionArgument)
 
 
@@ -70,6 +70,8 @@ def is_pure(function: Any) -> bool:
             receiver is object or module_of(function) in _PURE_MODULES or is_library(module_of(function))
         )
     module = module_of(function)
+    if module == "pathlib":  # all but what touches the disk
+        return isinstance(function, type) or function.__qualname__.startswith("PurePath")
     if module == "numpy":
         return not getattr(function, "__name__", "").startswith(_IMPURE_IN_NUMPY)
     is_builtin = any(function is builtin for builtin in _PURE_BUILTINS)

@@ -50,6 +50,7 @@ class String(Handle):
 
 class Text(Symbolic):
     type_name = "str"
+    advice = 'To put it in other text, or in a path, use an f-string: f"{folder}/{name}".'
     is_named = False  # a variable of the user's has held it
 
     def __init__(self, template: str) -> None:
@@ -212,12 +213,12 @@ def render(message: Message, words: Sequence[bytes]) -> str:
     for part in message.parts:
         if isinstance(part, Field):
             (raw,) = part.type.codec.unpack_from(next(remaining))
-            part = _shown(part, raw)
+            part = shown(part, raw)
         pieces.append(part)
     return "".join(pieces)
 
 
-def _shown(field: Field, raw: Any) -> str:
+def shown(field: Field, raw: Any) -> str:
     if field.spec == PACKED:
         codes = (raw >> shift & (1 << PACKED_BITS) - 1 for shift in range(0, raw.bit_length(), PACKED_BITS))
         return "".join(chr(code - 1) for code in codes)

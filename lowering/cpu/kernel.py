@@ -37,6 +37,7 @@ class CpuKernel:
         is_ganged = cooperation and not program.pauses
         lanes = blocks.gang_width(cooperation, options.block) if cooperation and is_ganged else 1
         entry = program.lower(facts, expansions(options.fast_math), lanes)
+        entry = waiting.GiveWay(entry).run() if program.pauses else entry
         self.cost = sum(map(size, functions(entry)))
         self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
         self.width = lanes

@@ -9,7 +9,7 @@ import signal
 import struct
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from lowering.cpu import numba_adapter
 from lowering.cpu.kernel import CpuKernel
@@ -158,6 +158,8 @@ listening:
 }}
 """
 
+_WAITING_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
+
 _JOB = struct.Struct("=7Q")
 """The kernel, the first and the end of its gangs, the most threads, the stride and the origin of their
 private memory, and `PyOS_setsig` or 0."""
@@ -227,18 +229,16 @@ def prepare(
     return functools.partial(scheduler.run, kernel.address, gangs, threads, private_stride)
 
 
-def start_waiting(kernel: CpuKernel, size: Triple, words: bytes) -> list[threading.Thread]:
+def start_waiting(kernel: CpuKernel, size: Triple, words: bytes) -> list[Future[None]]:
     """For a kernel that pauses. Its workers may wait for long, so they are not Numba's, which others need."""
     jobs = math.prod(-(-extent // side) for extent, side in zip(size, kernel.job, strict=True))
     count, records = (
         min(jobs, numba_adapter.thread_count()),
         ctypes.create_string_buffer(jobs * kernel.record_bytes),
     )
-    entry = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)(
-        kernel.address
-    )
-    shares = ((words, jobs * n // count, jobs * (n + 1) // count, records) for n in range(count))
-    workers = [threading.Thread(target=entry, args=share, daemon=True) for share in shares]
-    for worker in workers:
-        worker.start()
+    entry, pool = _WAITING_ENTRY(kernel.address), ThreadPoolExecutor(count)
+    workers = [
+        pool.submit(entry, words, jobs * n // count, jobs * (n + 1) // count, records) for n in range(count)
+    ]
+    pool.shutdown(wait=False)
     return workers

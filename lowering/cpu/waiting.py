@@ -3,11 +3,14 @@
 import math
 
 from lowering.cpu.blocks import Coroutine, groups_of, positions
-from lowering.ir.nodes import SIZE, Region, Triple
+from lowering.ir import ops
+from lowering.ir.nodes import SIZE, Const, Instr, Jump, Loop, Region, Triple, walk
+from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import BOOL, I32, I64
 from lowering.llvm.emitter import Ambient, Emitter
 from lowering.llvm.target import STATUS
 from lowering.llvm.text import Operand, Writer, constant
+from lowering.passes.effects import may_wait
 
 _COUNTS_BYTES, _THREAD_BYTES = 16, 32
 _MEMORY, _HANDLE, _PAUSES = 0, 8, 16  # in a thread's record: see `Coroutine`
@@ -21,8 +24,22 @@ def block_bytes(block: Triple, shared: tuple[Region, ...]) -> int:
     return _COUNTS_BYTES + sum(region.size for region in shared) + _THREAD_BYTES * math.prod(block)
 
 
+class GiveWay(Rewriter):
+    """A loop that waits on an atomic pauses too, as the thread that it waits for may share its worker."""
+
+    def jump(self, node: Jump) -> None:
+        inside = (
+            [x for x in walk(node.target.body) if isinstance(x, Instr)]
+            if isinstance(node.target, Loop)
+            else []
+        )
+        if any(map(may_wait, inside)) and not any(x.op is ops.PAUSE for x in inside):
+            self.builder.emit(ops.PAUSE, Const(I32, 0), type=BOOL)
+        super().jump(node)
+
+
 class Entry:
-    """`void entry(words, first, last, records)` runs those blocks. The records of all blocks start as zeros."""
+    """`void entry(words, first, last, records)` runs those blocks. All blocks have records, zeros at first."""
 
     def __init__(self, emitter: Emitter, block: Triple, shared: tuple[Region, ...]) -> None:
         self.emitter, self.block, self.shared = emitter, block, shared

@@ -123,6 +123,27 @@ class NonBlockingStream(GpuStream):
         super().replay(graph)
 
 
+class SideChannel:
+    """Copies to and from a GPU while a kernel runs there, through some pinned memory."""
+
+    def __init__(self, gpu: Gpu, size: int) -> None:
+        driver = gpu.driver
+        self._gpu, (self.memory, self._address) = gpu, gpu.allocate_mapped(size)
+        self._stream = gpu.call(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)
+
+    def upload(self, destination: int, size: int) -> None:
+        self._copy(self._gpu.driver.cuMemcpyHtoDAsync, destination, self._address, size)
+
+    def download(self, source: int, size: int) -> memoryview:
+        self._copy(self._gpu.driver.cuMemcpyDtoHAsync, self._address, source, size)
+        return self.memory[:size]
+
+    def _copy(self, function: Any, destination: int, source: int, size: int) -> None:
+        if size:
+            self._gpu.call(function, destination, source, size, self._stream)
+            self._gpu.synchronize(self._stream)
+
+
 def create_stream(gpu: Gpu) -> GpuStream:
     with gpu.selected:
         owner, handle = numba_adapter.create_stream()

@@ -9,6 +9,7 @@ from lowering.ir.types import F32, I32, U32, U64, UNSIGNED, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
 from lowering.llvm.text import Operand, Writer, constant, type_name
+from lowering.passes.effects import may_wait
 from lowering.passes.loops import is_counted
 
 _LIBDEVICE_NAMES = {ops.ABS: "fabs", ops.MIN: "fmin", ops.MAX: "fmax", ops.ROUND: "rint"}
@@ -158,7 +159,7 @@ class CudaTarget(Target):
     def polls(self, loop: Loop) -> bool:
         """Only a loop that hears from other threads can be waiting for one that has failed."""
         inside = {node for node in walk(loop.body) if isinstance(node, Instr | Call)}
-        if any(isinstance(node, Call) or _may_wait(node) for node in inside):
+        if any(isinstance(node, Call) or may_wait(node) for node in inside):
             return True
         heard = (value for node in walk(loop.body) for value in operands(node) if isinstance(value, Instr))
         effects = {node.op.effect for node in heard if node in inside}
@@ -167,10 +168,6 @@ class CudaTarget(Target):
 
 def _element(out: Writer, pointer: str, type: Type, index: Operand) -> str:
     return f"{pointer.rpartition(' ')[0]} {out.name(f'getelementptr {type_name(type)}, {pointer}, {index}')}"
-
-
-def _may_wait(node: Instr) -> bool:
-    return node.op is ops.ATOMIC and node.attr.atomic.kind in ("load", "exchange", "compare_exchange")
 
 
 def _shuffle(out: Writer, value: Operand, lane: Operand) -> Operand:

@@ -39,3 +39,8 @@ def effects(entry: Function) -> dict[Function, Effects]:
 
 def is_write(node: Instr) -> bool:
     return node.op is ops.STORE or (node.op is ops.ATOMIC and node.attr.atomic.kind != "load")
+
+
+def may_wait(node: Instr) -> bool:
+    """Whether a loop around it may be waiting for another thread."""
+    return node.op is ops.ATOMIC and node.attr.atomic.kind in ("load", "exchange", "compare_exchange")

@@ -1,4 +1,4 @@
-"""`lc.List` and `lc.Dict`. When CPython runs a kernel they are its own list and dict, converting what they take."""
+"""`lc.List` and `lc.Dict`. In CPython they are its own list and dict, converting what they take."""
 
 from __future__ import annotations
 
@@ -48,10 +48,10 @@ class List(list[T]):
     def __setitem__(self, index: Any, value: Any) -> None:
         super().__setitem__(index, items.converted(self._item, value))
 
-    def __add__(self, other: Any) -> Self:
+    def __add__(self, other: Any) -> Any:
         return self.copy().__iadd__(other)
 
-    def __iadd__(self, other: Iterable[Any]) -> Self:  # type: ignore[override]
+    def __iadd__(self, other: Any) -> Any:
         self.extend(other)
         return self
 
@@ -106,10 +106,10 @@ class Dict(dict[K, T]):
     def get(self, key: Any, default: Any = None, /) -> Any:
         return super().get(items.as_key(self._key, key), default)
 
-    def pop(self, key: Any, /, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, key: Any, /, *default: Any) -> Any:
         return super().pop(items.as_key(self._key, key), *default)
 
-    def setdefault(self, key: Any, default: Any, /) -> T:  # type: ignore[override]
+    def setdefault(self, key: Any, default: Any, /) -> T:
         if key not in self:
             self[key] = default
         return self[key]

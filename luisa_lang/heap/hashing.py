@@ -13,7 +13,7 @@ def code_of(key: Any, position: Any) -> Any:
 
 def hash_of(key: Any) -> Any:
     """An int that is not negative."""
-    if isinstance(key, (str, bytes)):  # noqa: UP038
+    if isinstance(key, (str, bytes)):
         state = u64(len(key))
         for position in range(len(key)):
             state = (state ^ u64(code_of(key, position))) * _GOLDEN

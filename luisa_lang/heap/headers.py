@@ -81,7 +81,7 @@ class ListHeader(Header, Indexable):
 
 
 class DictHeader(Header):
-    """Its data is four arrays: the keys and values in order of insertion, their links, and the chains' heads."""
+    """Its data is four arrays: keys and values in order of insertion, their links, and the chains' heads."""
 
     host_type, SIZE = dict, 4 * memory.WORD
     _key: ClassVar[Item]

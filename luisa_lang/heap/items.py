@@ -8,12 +8,12 @@ from __future__ import annotations
 from typing import Any
 
 from bytecode_frontend.evaluation.iteration import counted
-from bytecode_frontend.values.places import Indexable
 from bytecode_frontend.values.arithmetic import convert, number_kind
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES
+from bytecode_frontend.values.places import Indexable
 from bytecode_frontend.values.text import String, noun
 from luisa_lang.heap import memory
 from luisa_lang.types.layout import Compound, element_type, size_of

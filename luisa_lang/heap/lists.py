@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 from bytecode_frontend.evaluation.strings import as_run_time
@@ -43,7 +43,7 @@ class KernelList(ListHeader):
     def __add__(self, other: Any) -> Self:
         return self.copy().__iadd__(other)
 
-    def __iadd__(self, other: Iterable[Any]) -> Self:
+    def __iadd__(self, other: Any) -> Self:
         self.extend(other)
         return self
 

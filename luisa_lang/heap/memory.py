@@ -34,7 +34,7 @@ class Heap(Supply):
     purpose = "the heap (run-time strings, lists, maps and lc.malloc)"
 
     def __init__(self) -> None:
-        self.regions = (Storage(Space.GLOBAL, "heap"),)
+        self.regions: tuple[Storage] = (Storage(Space.GLOBAL, "heap"),)
         self.size = current().options.heap_size
         self.stride = aligned(self.size) + WORD  # the last word takes what does not fit: see `put`
         self._constants: dict[bytes, int] = {}
@@ -59,6 +59,11 @@ class Heap(Supply):
 
 def heap() -> Heap:
     return current().facility(Heap)
+
+
+def is_heap(region: object) -> bool:
+    found = (current().facilities or {}).get(Heap)
+    return found is not None and region in found.regions
 
 
 def aligned(address: Any) -> Any:
@@ -89,7 +94,7 @@ def store(at: Any, value: Any, kind: Kind = int) -> None:
 
 
 def view(element: Element, at: Any, shape: tuple[Any, ...]) -> KernelView:
-    strides, size = [], size_of(element)
+    strides, size = list[Any](), size_of(element)
     for length in reversed(shape):
         strides.insert(0, size)
         size = size * length

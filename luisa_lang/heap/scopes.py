@@ -103,5 +103,5 @@ class _Scope(Symbolic):
 
     def _is_inside(self, value: Any) -> bool:
         if isinstance(value, KernelPlace):
-            return value.region in memory.heap().regions and value.offset.serial > self._began
+            return memory.is_heap(value.region) and value.offset.serial > self._began
         return isinstance(value, Handle) and value._born > self._began

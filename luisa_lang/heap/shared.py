@@ -39,7 +39,7 @@ class SharedDict(_Located, Bundle):
         if not 0 < self.capacity <= _MAX_CAPACITY or key_length < 1:
             raise ValueError(f"the capacity must be from 1 to {_MAX_CAPACITY:,}, and key_length at least 1")
         slots = 1 << (2 * self.capacity - 1).bit_length()  # at most half are taken, so that probes are short
-        code = {str: u32, bytes: u8}.get(self._key)
+        code = u32 if self._key is str else u8 if self._key is bytes else None
         self._states, self._counts = device.create_buffer(i32, slots), device.create_buffer(i32, 2)
         self._keys = device.create_buffer(code or self._key, (slots, key_length) if code else slots)
         self._values = device.create_buffer(element_type(value), slots)

@@ -1,1 +1,7 @@
-"""Files, commands and sockets, from a running kernel."""
+"""Files, processes, sockets and C libraries, for running kernels."""
+
+from luisa_lang.io.host import Host
+from luisa_lang.io.operations import Block, Completed, Stat
+from luisa_lang.io.requests import Request
+
+__all__ = ["Block", "Completed", "Host", "Request", "Stat"]

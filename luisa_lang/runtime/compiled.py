@@ -54,7 +54,7 @@ class Compiled:
         flagged = [(at, item) for at, item in enumerate(program.inputs) if getattr(item, "is_tended", False)]
         self.tended = [at for at, region in flagged if region in program.written]
         """The positions of the arrays that need their upkeep after each launch."""
-        self.supplies: Sequence[Any] = instance.facilities
+        self.supplies: list[Any] = [*instance.facilities]
         """See `facilities`."""
         self.needs_all_threads = any(supply.needs_all_threads for supply in self.supplies)
         _require_within_limits(program, site_of(function))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,7 @@ from lowering.cpu import numba_adapter, scheduler
 from lowering.llvm.target import INTERRUPTED
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.facilities import Supplies
 from luisa_lang.runtime.private_sums import SPACING, PrivateSums
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
@@ -82,18 +84,20 @@ class CpuStream(Stream):
 
     def _run_supplied(self, command: Command, run: Callable[[bytes], Any], token: int) -> None:
         compiled = command.bound.compiled
-        with self._supplying(command, None, command.bound.words) as launch:
-            workers = run(compiled.codec.pack(*self._header, token, *command.size, *launch.words))
-            try:
-                launch.attend(lambda: not any(worker.is_alive() for worker in workers))
-                for worker in workers if compiled.program.pauses else ():
-                    worker.join()
-            except BaseException:
-                self._status.value = INTERRUPTED
-                for worker in workers:
-                    worker.join()
-                self._status.value = 0
-                raise
+        with self._supplying(Supplies(command, None, None)) as launch:
+            started = run(compiled.codec.pack(*self._header, token, *command.size, *launch.words))
+            if compiled.program.pauses:
+                self._attend(launch, started)
+
+    def _attend(self, launch: Supplies, workers: list[Future[None]]) -> None:
+        try:
+            launch.attend(lambda: all(worker.done() for worker in workers))
+            wait(workers)
+        except BaseException:
+            self._status.value = INTERRUPTED
+            wait(workers)
+            self._status.value = 0
+            raise
 
     def _run_with_private_sums(
         self, command: Command, run: Callable[[bytes], object], sums: PrivateSums, token: int

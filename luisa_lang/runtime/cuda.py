@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import math
 import threading
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from bytecode_frontend.settings import settings
@@ -16,6 +18,7 @@ from lowering.facts import Facts
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.compiled import Compiled
+from luisa_lang.runtime.facilities import Supplies
 from luisa_lang.runtime.graphs import Graphs
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
@@ -69,20 +72,20 @@ class CudaStream(Stream):
         self._hold(command)
         words = staging.words if staging else bound.words
         if compiled.supplies:
-            self._run_supplied(command, grids, token, words)
+            self._run_supplied(Supplies(command, gpu, staging), grids, token)
         else:
             self._stream.launch(grids, compiled.codec.pack(*self._header, token, *command.size, *words))
         if staging:
             self._stream.synchronize()
             staging.copy_back()
 
-    def _run_supplied(self, command: Command, grids: list[Grid], token: int, words: list[Any]) -> None:
-        compiled = command.bound.compiled
+    def _run_supplied(self, launch: Supplies, grids: list[Grid], token: int) -> None:
+        command, compiled = launch.command, launch.command.bound.compiled
         self._stream.synchronize()
         if self._fault[:WORD] != _NO_FAULT:  # after a fault, a kernel must not act on the host
             return
         alone = _all_resident if compiled.needs_all_threads else nullcontext()
-        with alone, self._supplying(command, self._gpu, words) as launch:
+        with alone, self._supplying(launch), _old_objects_kept():
             self._stream.launch(
                 grids, compiled.codec.pack(*self._header, token, *command.size, *launch.words)
             )
@@ -163,6 +166,16 @@ class CudaStream(Stream):
                 reports.show_log(self._log[WORD : WORD + kept * WORD], wanted > kept)
             if fault:
                 raise reports.fault(fault)
+
+
+@contextmanager
+def _old_objects_kept() -> Iterator[None]:
+    """Freeing some of CUDA's objects waits for the kernel, which may be waiting for this very thread."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _require_resident(gpu: Gpu, command: Command, grids: list[Grid]) -> None:

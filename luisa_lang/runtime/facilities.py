@@ -1,4 +1,4 @@
-"""Launches that need more than their arguments: a heap, a barrier over the dispatch, or a host that serves them.
+"""Launches that need more than their arguments: a heap, a barrier over the dispatch, or a host.
 
 Such a launch has ended by the time that `submit` returns.
 """
@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 
@@ -16,12 +15,20 @@ from bytecode_frontend.values.context import Facility
 from lowering.cuda.gpu import Gpu
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.staging import Staging
 
 HasEnded = Callable[[], bool]
 
 
 class Relayed(Exception):
     """The fault of a thread that the host has stopped. The stream raises the host's own error instead."""
+
+
+class Unanswered(Exception):
+    """Carries an error of the host's that no thread has dealt with."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
 
 
 class Supply(Facility):
@@ -33,11 +40,12 @@ class Supply(Facility):
 
 
 class Supplies(ExitStack):
-    """Of one launch. `words` are the arguments as the kernel will be given them."""
+    """Of one launch."""
 
-    def __init__(self, command: Command, gpu: Gpu | None, words: list[Any]) -> None:
+    def __init__(self, command: Command, gpu: Gpu | None, staging: Staging | None) -> None:
         super().__init__()
-        self.command, self.gpu, self.words = command, gpu, list(words)
+        self.command, self.gpu, self.owner = command, gpu, staging
+        self.words = list(staging.words if staging else command.bound.words)
         self.threads = math.prod(command.size)
         self.attend: Callable[[HasEnded], object] = lambda has_ended: None
         """What the host does while the kernel runs. If it raises, it has told the threads to stop waiting."""

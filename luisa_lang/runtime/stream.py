@@ -13,7 +13,6 @@ from typing import Any, Self
 from luisa_lang.runtime import observers, profiling
 from luisa_lang.runtime.command import BoundKernel, Command, Routine, unwatched
 from luisa_lang.runtime.compiled import Compiled
-from lowering.cuda.gpu import Gpu
 from luisa_lang.runtime.facilities import Relayed, Supplies
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.memory import Memory
@@ -97,20 +96,19 @@ class Stream(ABC):
         raise error
 
     @contextmanager
-    def _supplying(self, command: Command, gpu: Gpu | None, words: list[Any]) -> Iterator[Supplies]:
+    def _supplying(self, launch: Supplies) -> Iterator[Supplies]:
         """What is inside runs the launch to its end, whatever happens."""
-        launch = Supplies(command, gpu, words)
         try:
             with launch:
                 launch.open()
                 yield launch
-        except KeyboardInterrupt:
+        except BaseException:
             with suppress(Exception):  # the faults of the threads that it has stopped
                 self._finish()
             raise
         if launch.error and not self._host_error:
             self._host_error = launch.error
-            self._hold(command)
+            self._hold(launch.command)
 
     @abstractmethod
     def _launch(self, command: Command) -> None: ...

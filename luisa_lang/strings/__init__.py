@@ -1,4 +1,4 @@
-"""Run-time `str` and `bytes`. They have no names of their own: importing this teaches the compiler about them."""
+"""Run-time `str` and `bytes`. They have no public names: importing this gives them to the compiler."""
 
 from bytecode_frontend.evaluation.dialects import foreign_calls
 from bytecode_frontend.values.text import String

@@ -8,9 +8,9 @@ from typing import Any
 
 from bytecode_frontend.evaluation import natives, operators
 from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.values import pytrees
 from bytecode_frontend.evaluation.strings import as_run_time, spelled
 from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import Deferred, is_run_time
 from bytecode_frontend.values.text import String, Text
 from luisa_lang.strings import conversions

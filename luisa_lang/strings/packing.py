@@ -1,4 +1,4 @@
-"""Printed lines and faults carry only numbers, so a string travels as numbers that each hold three characters."""
+"""Printed lines and faults carry only numbers, so a string travels as numbers of three characters each."""
 
 from typing import Any
 

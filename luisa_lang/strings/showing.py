@@ -51,5 +51,5 @@ class Shown(Characters):
         if not (spec and (found := _SPEC.fullmatch(spec))):
             return str(self)
         fill, align, zero, width, precision = found.groups("")
-        text = self[: int(precision)] if precision else self
+        text: Any = self[: int(precision)] if precision else self
         return str(machine().call(text._aligned, int(width or 0), fill or zero or " ", align or "<"))

@@ -38,7 +38,7 @@ def put_code(at: Any, code: Any, like: Any) -> Any:
 
 @func
 def put_number(at: Any, value: Any, spec: str, like: Any) -> Any:
-    digits = Array[u32, numerals.longest(numerals.kind_of(value), spec)]()  # type: ignore[misc]
+    digits = Array[u32, numerals.longest(numerals.kind_of(value), spec)]()  # type: ignore[misc, operator]
     for position in range(numerals.write(digits, value, spec)):
         at = like._put(at, digits[position])
     return at

@@ -209,6 +209,9 @@ class Thread:
         self.until = until
         self._give_way()
 
+    def site(self) -> Site | None:
+        return _site(sys._getframe())
+
     def meet_all(self) -> None:
         launch, count = self._block.launch, math.prod(self.size)
         goal = (launch.arrivals // count + 1) * count

@@ -14,6 +14,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import boolean, from_numpy
 from lowering.ir.nodes import Triple
 from luisa_lang.runtime.command import BoundKernel, Command
+from luisa_lang.runtime.facilities import Unanswered
 from luisa_lang.runtime.instances import flatten
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.python import races
@@ -34,7 +35,7 @@ class PythonStream(Stream):
         if not self._fault:
             try:
                 _run(command)
-            except Fault as fault:
+            except (Fault, Unanswered) as fault:
                 self._fault = fault.error
         if self._fault:
             self._hold(command)

@@ -1,0 +1,93 @@
+"""The host's side of the mailbox: see `wire`."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from lowering.cpu.signals import Signals
+from lowering.cuda.gpu import Gpu
+from luisa_lang.heap.memory import WORD
+from luisa_lang.io import wire
+from luisa_lang.runtime import disk_cache
+
+_ALL_INBOXES = 1 << 21  # words. Each thread has a share of these, within the next two bounds
+_LEAST_DATA, _MOST_DATA = wire.BURST, 1 << 13
+_ROUNDS = 64  # of one wait for a message
+_HEAD = struct.Struct(f"{wire.DATA - wire.STATUS}q")
+
+_signals = functools.cache(Signals)
+_spare: dict[Gpu, tuple[memoryview, int]] = {}  # pinning memory takes longer than a launch
+
+
+def inbox_words(threads: int, heap_size: int) -> int:
+    data = min(_ALL_INBOXES // threads, _MOST_DATA, heap_size // WORD)
+    return wire.DATA + max(data - data % wire.BURST, _LEAST_DATA)
+
+
+@contextmanager
+def shared_memory(gpu: Gpu | None, size: int) -> Iterator[tuple[memoryview, int]]:
+    """Zeros, and their address."""
+    if gpu is None:
+        storage = np.zeros(size, np.uint8)
+        yield storage.data, storage.ctypes.data
+        return
+    found = _spare.pop(gpu, None)
+    memory, address = found if found and len(found[0]) >= size else gpu.allocate_mapped(size)
+    np.asarray(memory)[:size] = 0
+    yield memory[:size], address
+    if size <= 2 * WORD * _ALL_INBOXES:
+        _spare[gpu] = memory, address
+
+
+class Mailbox:
+    def __init__(self, memory: memoryview, address: int, slots: int, inbox: int) -> None:
+        self._bytes, self._words, self._address = memory, memory.cast("q"), address
+        self._slots, self._inbox, self._inboxes = slots, inbox, wire.RING + slots * wire.SLOT_WORDS
+        self._signals = _signals(disk_cache.fetch)
+        self.room = (inbox - wire.DATA) * WORD
+        self.ticket = 0  # of the next message
+
+    @staticmethod
+    def size(slots: int, inbox: int, threads: int) -> int:
+        return WORD * (wire.RING + slots * wire.SLOT_WORDS + inbox * threads)
+
+    def take(self, is_patient: bool) -> memoryview | None:
+        """A copy of the next message's words, if it has come."""
+        signals, ticket = self._signals, self.ticket
+        slot = wire.RING + ticket % self._slots * wire.SLOT_WORDS
+        flag = self._address + slot * WORD
+        if not (
+            signals.look(flag, ticket + 1, 0) or (is_patient and signals.wait(flag, ticket + 1, _ROUNDS))
+        ):
+            return None
+        message = memoryview(self._words[slot : slot + wire.SLOT_WORDS].tobytes()).cast("q")
+        self.ticket = ticket + 1
+        signals.release(self._address + wire.TAKEN * WORD, ticket + 1)
+        return message
+
+    def answer(
+        self,
+        thread: int,
+        ticket: int,
+        status: int,
+        numbers: tuple[int, ...] = (),
+        data: memoryview | bytes = b"",
+    ) -> None:
+        """With as much of `data` as there is room for."""
+        at = (self._inboxes + thread * self._inbox) * WORD
+        _HEAD.pack_into(
+            self._bytes, at + wire.STATUS * WORD, status, len(data), *(*numbers, 0, 0, 0, 0, 0)[:5]
+        )
+        if piece := data[: self.room]:
+            self._bytes[at + wire.DATA * WORD : at + wire.DATA * WORD + len(piece)] = piece
+        self._signals.release(self._address + at, ticket + 1)
+
+    def stop(self) -> None:
+        """Every thread that waits for the host, now or later, gives up."""
+        self._signals.release(self._address + wire.TAKEN * WORD, wire.STOP)
+        np.asarray(self._words)[self._inboxes :: self._inbox] = wire.STOP

@@ -1,0 +1,154 @@
+"""What can be asked of a host. The same text runs in CPython and is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from bytecode_frontend.values.markers import comptime
+from luisa_lang.io.operations import Completed, Stat
+from luisa_lang.io.requests import Request
+from luisa_lang.io.spans import Use
+from luisa_lang.types.layout import dtype_of, element_type
+
+
+class Methods:
+    """Each returns a request at once. A path is a string or a `Path`, and data is a string or an array."""
+
+    def _request(self, name: str, result: Any, *args: Any, use: Use = Use.READ) -> Request[Any]:
+        """`use` is what the operation does to the arrays among `args`."""
+        raise NotImplementedError
+
+    def _limit(self) -> int:
+        """No longer result could be received."""
+        raise NotImplementedError
+
+    # Files
+
+    def read(self, path: Any, offset: Any = 0, size: Any = -1) -> Request[bytes]:
+        """Up to `size` bytes from `offset` on, or by default all."""
+        return self._request("read", bytes, path, offset, size, self._limit())
+
+    def read_text(self, path: Any) -> Request[str]:
+        """A whole file of UTF-8, with its line ends as they are."""
+        return self._request("read_text", str, path, self._limit())
+
+    def read_into(self, path: Any, array: Any, offset: Any = 0) -> Request[int]:
+        """Fill a buffer, or a slice of one. Gives the count of bytes, which is short only at the end."""
+        return self._request("read_into", int, path, array, offset, use=Use.FILL)
+
+    def write(self, path: Any, data: Any, offset: Any = None) -> Request[None]:
+        """Replace the file, or with an offset only that part of it."""
+        return self._request("write", None, path, data, offset)
+
+    def append(self, path: Any, data: Any) -> Request[None]:
+        return self._request("append", None, path, data)
+
+    def list(self, path: Any) -> Request[Sequence[str]]:
+        """The names in a folder, sorted."""
+        return self._request("list", list, path, self._limit())
+
+    def stat(self, path: Any) -> Request[Stat]:
+        return self._request("stat", Stat, path)
+
+    def remove(self, path: Any) -> Request[None]:
+        """A file, a link or an empty folder."""
+        return self._request("remove", None, path)
+
+    def make_folder(self, path: Any) -> Request[None]:
+        return self._request("make_folder", None, path)
+
+    # Standard streams
+
+    def write_output(self, data: Any) -> Request[None]:
+        """Unlike `print`, while the kernel runs."""
+        return self._request("write_output", None, data)
+
+    def write_error(self, data: Any) -> Request[None]:
+        return self._request("write_error", None, data)
+
+    def input(self, prompt: Any = "") -> Request[str]:
+        """A line without its end, as Python's `input` gives it."""
+        return self._request("input", str, prompt, self._limit())
+
+    def read_input(self, size: Any = -1) -> Request[bytes]:
+        """`size` bytes, or fewer at the end. By default, all."""
+        return self._request("read_input", bytes, size, self._limit())
+
+    # Processes and time
+
+    def run(self, arguments: Sequence[Any], input: Any = b"") -> Request[Completed]:
+        """A program and its arguments, which no shell sees."""
+        return self._request("run", Completed, arguments, input, self._limit())
+
+    def time(self) -> Request[float]:
+        """As `time.time()`."""
+        return self._request("time", float)
+
+    def sleep(self, seconds: Any) -> Request[None]:
+        return self._request("sleep", None, seconds)
+
+    # TCP sockets. A socket is an int.
+
+    def listen(self, address: Any, port: Any) -> Request[int]:
+        """Port 0 is any free one."""
+        return self._request("listen", int, address, port)
+
+    def port(self, socket: Any) -> Request[int]:
+        return self._request("port", int, socket)
+
+    def accept(self, socket: Any) -> Request[int]:
+        """Many threads may wait on one socket. Each client goes to one of them."""
+        return self._request("accept", int, socket)
+
+    def connect(self, address: Any, port: Any) -> Request[int]:
+        return self._request("connect", int, address, port)
+
+    def send(self, socket: Any, data: Any) -> Request[None]:
+        """All of it."""
+        return self._request("send", None, socket, data)
+
+    def receive(self, socket: Any, size: Any = 1024) -> Request[bytes]:
+        """Up to `size` bytes, as soon as there are some. It is empty once the peer has closed."""
+        return self._request("receive", bytes, socket, size, self._limit())
+
+    def close(self, handle: Any) -> Request[None]:
+        """A socket or a library."""
+        return self._request("close", None, handle)
+
+    # The host's memory. A block is an int.
+
+    def allocate(self, size: Any) -> Request[int]:
+        """A block of zeros."""
+        return self._request("allocate", int, size)
+
+    def write_memory(self, block: Any, data: Any, offset: Any = 0) -> Request[None]:
+        return self._request("write_memory", None, block, offset, data)
+
+    def read_memory(self, block: Any, offset: Any = 0, size: Any = -1) -> Request[bytes]:
+        return self._request("read_memory", bytes, block, offset, size, self._limit())
+
+    def read_memory_into(self, block: Any, array: Any, offset: Any = 0) -> Request[int]:
+        return self._request("read_memory_into", int, block, offset, array, use=Use.FILL)
+
+    def free(self, block: Any) -> Request[None]:
+        return self._request("free", None, block)
+
+    # C libraries
+
+    def load(self, name: Any) -> Request[int]:
+        return self._request("load", int, name)
+
+    def call(self, library: Any, name: Any, *arguments: Any, returns: Any = None) -> Request[Any]:
+        """Numbers are passed as their types, and strings, arrays and `io.Block(block)` as pointers."""
+        result, dtype = comptime(_returned(returns))
+        return self._request("call", result, library, name, dtype, arguments, use=Use.CHANGE)
+
+
+def _returned(given: Any) -> tuple[Any, Any]:
+    if given is None:
+        return None, None
+    element = element_type(given)
+    if dtype_of(element).kind not in "biuf":
+        raise TypeError(f"a C function can return a number or nothing, not a {element.__name__}")
+    return element, dtype_of(element)

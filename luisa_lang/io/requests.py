@@ -1,0 +1,84 @@
+"""`io.Request`, as CPython has it."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from typing import Any, ClassVar, Generic, TypeVar
+
+from bytecode_frontend.values.arithmetic import convert
+from bytecode_frontend.values.numbers import IR_TYPES
+from luisa_lang.io.operations import Order
+from luisa_lang.io.posting import KernelRequest
+from luisa_lang.io.service import COLLECTED, Job, seconds
+from luisa_lang.threads import running
+from luisa_lang.types.layout import subtype, type_maker
+
+T = TypeVar("T")
+
+_PATIENCE = 0.01  # seconds
+
+
+class Request(Generic[T]):
+    """What a host has been asked for. `Request[bytes]` and the like are types for an `lc.List`."""
+
+    _result: ClassVar[Any]
+    _in_kernel: ClassVar[type[KernelRequest]]
+
+    def __class_getitem__(cls, result: Any) -> Any:
+        return (
+            request_type(result)
+            if result is None or (isinstance(result, type) and result is not Any)
+            else cls
+        )
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._is_collected = job, False
+
+    def wait(self, timeout: float | None = None) -> T:
+        """Its result, or its exception. After `timeout` seconds it is cancelled, with a `TimeoutError`."""
+        if self.error(timeout):
+            assert self._job.error
+            raise self._job.error
+        if self._is_collected:
+            raise RuntimeError(COLLECTED)
+        self._is_collected, value = self._result is not None, self._job.value
+        found: Any = convert(value, self._result) if self._result in IR_TYPES else value
+        return found if self._result else None  # type: ignore[return-value]
+
+    def error(self, timeout: float | None = None) -> int:
+        """Waits likewise. Gives 0 if all went well, the `errno` of an `OSError`, and -1 for another error."""
+        job = self._job
+        timeout = job.service.timeout if timeout is None else seconds(timeout)
+        if not self._wait_for(timeout):
+            job.time_out(timeout or 0)
+            self._wait_for(None)
+        return job.code()
+
+    def done(self) -> bool:
+        """Whether `wait` would return at once."""
+        if thread := running.get():
+            thread.pause(lambda: True)
+        return self._job.is_done
+
+    def _wait_for(self, timeout: float | None) -> bool:
+        job, thread, has_ended = self._job, running.get(), threading.Event()
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        job.then(lambda _: has_ended.set())
+        if thread is None:
+            return has_ended.wait(timeout)
+        # Most requests end by themselves, and a paused thread costs one of the system's.
+        patience = _PATIENCE if job.operation.order is Order.IN_TURN else 0
+        if not has_ended.wait(min(patience, deadline - time.monotonic())):
+            thread.pause(lambda: job.is_done or time.monotonic() >= deadline)
+        return job.is_done
+
+
+@type_maker
+def request_type(result: Any) -> type[Request[Any]]:
+    cls: type[Request[Any]] = subtype(
+        f"Request[{getattr(result, '__name__', None)}]", Request, _result=result
+    )
+    cls._in_kernel = subtype(cls.__name__, KernelRequest, _result=result, host_type=cls)
+    return cls

@@ -1,0 +1,183 @@
+"""Serves one launch of a compiled kernel. The thread that has submitted it reads the mailbox."""
+
+from __future__ import annotations
+
+import math
+import struct
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from lowering.ir.nodes import Region, Site, Triple
+from luisa_lang.heap.memory import WORD
+from luisa_lang.io import results, wire
+from luisa_lang.io.mailbox import Mailbox, inbox_words, shared_memory
+from luisa_lang.io.service import COLLECTED, Job, seconds
+from luisa_lang.io.sessions import Session
+from luisa_lang.io.sites import Asking, Call, Message, Question
+from luisa_lang.io.spans import Span, Use, channels
+from luisa_lang.runtime.facilities import HasEnded, Supplies, Unanswered
+from luisa_lang.runtime.reports import add_place
+
+MAX_THREADS = 1 << 20
+
+_EAGER_SECONDS, _LONGEST_NAP = 0.005, 0.001
+
+
+class Server:
+    def __init__(self, launch: Supplies, sites: Mapping[int, Call | Asking], lends: bool) -> None:
+        self._launch, self._sites = launch, sites
+        bound, threads = launch.command.bound, launch.threads
+        if threads > MAX_THREADS:
+            raise ValueError(f"a kernel with I/O can have at most {MAX_THREADS:,} threads, not {threads:,}")
+        program = bound.compiled.program
+        self._arrays = {program.inputs[at]: (array, launch.words[at]) for at, array in bound.arrays}
+        hosts = {site.host for site in sites.values() if isinstance(site, Call)}
+        self._services: dict[Region, Any] = {host: self._arrays[host][0].memory.owner for host in hosts}
+        slots = min((service.slots for service in self._services.values()), default=1)
+        inbox = inbox_words(threads, program.options.heap_size)
+        if lends and launch.gpu:
+            channels(launch.gpu)
+        memory, address = launch.enter_context(shared_memory(launch.gpu, Mailbox.size(slots, inbox, threads)))
+        self._box, self._session = Mailbox(memory, address, slots, inbox), Session()
+        self.addresses = [address, launch.allocate(3 * WORD, struct.pack("3q", 0, slots, inbox))]
+        self._jobs: dict[int, Job] = {}  # by ticket, until there is nothing more to tell
+        self._strings: dict[int, list[bytearray]] = defaultdict(list)  # by thread, as are the next two
+        self._rests: dict[int, memoryview] = {}
+        self._deadlines: dict[int, tuple[float, float, Job]] = {}
+        self._soonest = math.inf
+        self._answering, self._is_over = threading.Lock(), False
+        launch.attend = self._attend
+
+    def _attend(self, has_ended: HasEnded) -> None:
+        try:
+            with self._session:
+                self._serve(has_ended)
+                if self._launch.error:
+                    raise Unanswered(self._launch.error)
+        except Unanswered as stopped:
+            self._launch.error = stopped.error
+        finally:
+            with self._answering:  # the next launch may have this memory
+                self._is_over = True
+                self._box.stop()
+
+    def _serve(self, has_ended: HasEnded) -> None:
+        box, is_over, quiet_since = self._box, False, time.monotonic()
+        while not self._launch.error:
+            message, now = box.take(is_patient=not is_over), time.monotonic()
+            if now >= self._soonest:
+                self._expire(now)
+            if message is not None:
+                self._handle(box.ticket - 1, message)
+                quiet_since = now
+            elif is_over:
+                return
+            elif not (is_over := has_ended()) and now - quiet_since > _EAGER_SECONDS:
+                time.sleep(min((now - quiet_since) / 20, _LONGEST_NAP))
+
+    def _handle(self, ticket: int, words: memoryview) -> None:
+        number, thread = words[wire.SITE], words[wire.THREAD]
+        _require(0 <= thread < self._launch.threads, "a thread")
+        if number == wire.PIECE:
+            self._add_piece(self._strings[thread], words[wire.PAYLOAD :])
+        elif number == wire.MORE:
+            _require(thread in self._rests, "a reply")
+            self._reply(thread, ticket, 0, (), self._rests.pop(thread))
+        else:
+            _require(number in self._sites, "a request")
+            site = self._sites[number]
+            try:
+                args = site.read(
+                    Message(iter(words[wire.PAYLOAD :]), iter(self._strings.pop(thread, ())), self._span)
+                )
+                self._call(site, thread, ticket, args) if isinstance(site, Call) else self._ask(
+                    site, thread, ticket, *args
+                )
+            except Exception as error:
+                self._fail(error, site.site, thread)
+
+    @staticmethod
+    def _add_piece(strings: list[bytearray], words: memoryview) -> None:
+        is_first, start, end = words[: wire.PIECE_HEAD]
+        _require(0 <= start <= end <= wire.PIECE_WORDS * WORD and bool(is_first or strings), "a string")
+        if is_first:
+            strings.append(bytearray())
+        strings[-1] += words[wire.PIECE_HEAD :].cast("B")[start:end]
+
+    def _span(self, region: Region, offset: int, size: int, use: Use) -> Span:
+        array, address = self._arrays[region]  # on a GPU, perhaps that of a copy
+        first = array.words[0] + offset
+        if size and not array.span.start <= first < first + size <= array.span.stop:
+            raise IndexError(f"{size} bytes at {offset} lie outside `{region.name}`")
+        return Span(address + offset, size, use, self._launch.gpu, (array, self._launch.owner))
+
+    def _position(self, thread: int) -> Triple:
+        width, height, _ = self._launch.command.size
+        return thread % width, thread // width % height, thread // (width * height)
+
+    def _call(self, call: Call, thread: int, ticket: int, args: Any) -> None:
+        job = self._session.post(
+            self._services[call.host], call.name, args, self._position(thread), call.site
+        )
+        self._jobs[ticket] = job
+        if call.result is None:  # nobody need ever ask, and a server runs for long
+            job.then(lambda job: job.error or self._jobs.pop(ticket, None))
+
+    def _ask(self, asking: Asking, thread: int, ticket: int, request: int, timeout: Any) -> None:
+        job, timeout_given = self._jobs.get(request), seconds(timeout)
+        if asking.question is Question.DONE:
+            self._reply(thread, ticket, job is None or job.is_done)
+        elif job is None:
+            if asking.question is Question.RESULT and asking.result is not None:
+                raise RuntimeError(COLLECTED)
+            self._reply(thread, ticket, 0)
+        else:
+            limit = job.service.timeout if timeout is None else timeout_given
+            if limit is not None and not job.is_done:
+                self._deadlines[thread] = (deadline := time.monotonic() + limit), limit, job
+                self._soonest = min(self._soonest, deadline)
+            job.then(partial(self._tell, asking, thread, ticket, request))
+
+    def _tell(self, asking: Asking, thread: int, ticket: int, request: int, job: Job) -> None:
+        """In whichever thread has ended the job."""
+        self._deadlines.pop(thread, None)
+        if asking.question is Question.ERROR:
+            self._reply(thread, ticket, job.code())
+        elif job.error:
+            self._fail(job.error, asking.site, thread)
+        else:
+            self._jobs.pop(request, None)
+            self._reply(thread, ticket, 0, *results.flattened(asking.result, job.value))
+
+    def _reply(
+        self, thread: int, ticket: int, status: int, numbers: tuple[int, ...] = (), data: Any = b""
+    ) -> None:
+        if len(data) > self._box.room:
+            self._rests[thread] = memoryview(data)[self._box.room :]
+        with self._answering:
+            if not self._is_over:
+                self._box.answer(thread, ticket, status, numbers, data)
+
+    def _expire(self, now: float) -> None:
+        waits = list(self._deadlines.copy().values())
+        self._soonest = max(min((at for at, _, _ in waits if at > now), default=math.inf), now + _LONGEST_NAP)
+        for deadline, limit, job in waits:
+            if deadline <= now:
+                job.time_out(limit)
+
+    def _fail(self, error: BaseException, site: Site | None, thread: int) -> None:
+        with self._answering:
+            if not (self._launch.error or self._is_over):
+                add_place(error, site, self._position(thread))
+                self._launch.error = error
+
+
+def _require(is_sound: bool, what: str) -> None:
+    if not is_sound:
+        raise RuntimeError(
+            f"a kernel has sent the host {what} that makes no sense; has it written out of bounds?"
+        )

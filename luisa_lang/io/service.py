@@ -1,0 +1,169 @@
+"""Runs a host's operations: at once, in a pool of threads, or on an event loop."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from lowering.ir.nodes import Site, Triple
+from luisa_lang.io import spans
+from luisa_lang.io.operations import OPERATIONS, Mode, Resources
+
+COLLECTED = "the result of this request has already been collected; keep what the first wait() gave"
+
+_POOL_THREADS = 16
+
+_lock = threading.Lock()  # for the state of all jobs
+
+
+def seconds(timeout: Any) -> float | None:
+    if timeout is not None and not float(timeout) >= 0:
+        raise ValueError(f"a timeout must be None, or seconds from 0 on, not {timeout}")
+    return None if timeout is None or math.isinf(timeout) else float(timeout)
+
+
+class Job:
+    """A request, as the host has it."""
+
+    value: Any = None
+    error: BaseException | None = None
+    is_done = has_started = is_seen = False
+    task: asyncio.Task[Any] | None = None
+    _reason: BaseException | None = None
+
+    def __init__(
+        self, service: Service, name: str, args: Any, thread: Triple | None, site: Site | None
+    ) -> None:
+        self.service, self.name, self.args, self.thread, self.site = service, name, args, thread, site
+        self.operation = OPERATIONS[name]
+        self._listeners: list[Callable[[Job], object]] = []
+
+    def then(self, listener: Callable[[Job], object]) -> None:
+        with _lock:
+            if not self.is_done:
+                self._listeners.append(listener)
+                return
+        listener(self)
+
+    def finish(self, value: Any = None, error: BaseException | None = None) -> None:
+        with _lock:
+            if self.is_done:
+                return
+            self.value, self.error, self.is_done = value, error and error.with_traceback(None), True
+        while self._listeners:
+            self._listeners.pop(0)(self)
+
+    def cancel(self, reason: BaseException | None = None) -> None:
+        """One on the event loop ends there, so that a client or data that has just come is not lost."""
+        self._reason = reason
+        if self.has_started and self.operation.mode is Mode.ASYNC:
+            self.service.on_loop(lambda: self.task.cancel() if self.task else self.fail_as_cancelled())
+        else:
+            self.fail_as_cancelled()
+
+    def fail_as_cancelled(self) -> None:
+        self.is_seen |= self._reason is None
+        self.finish(error=self._reason or OSError(errno.ECANCELED, "the request was cancelled"))
+
+    def time_out(self, timeout: float) -> None:
+        self.cancel(TimeoutError(errno.ETIMEDOUT, f"no reply to `{self.name}` within {timeout:g} s"))
+
+    def code(self) -> int:
+        """What `Request.error` gives."""
+        self.is_seen = True
+        return 0 if self.error is None else getattr(self.error, "errno", None) or -1
+
+
+class Service:
+    def __init__(self, resources: Resources, timeout: float | None, slots: int) -> None:
+        self.resources, self.timeout, self.slots = resources, timeout, slots
+        self._pool = ThreadPoolExecutor(_POOL_THREADS, "luisa-io")
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._is_shut = False
+        self._shutting = threading.RLock()
+
+    def start(self, job: Job, afterwards: Callable[[], object]) -> bool:
+        """Whether it has ended already. If not, `afterwards` is called when it has."""
+        job.has_started = True
+        with self._shutting:
+            mode = None if self._is_shut else job.operation.mode
+            if mode is Mode.BLOCKING:
+                self._pool.submit(self._run_apart, job, afterwards)
+                return False
+            if mode is Mode.ASYNC:
+                self.on_loop(partial(self._spawn, job, afterwards))
+                return False
+        if mode is None:
+            job.finish(error=OSError(errno.EBADF, "this io.Host has been shut down"))
+        self._run(job)
+        return True
+
+    def _run(self, job: Job) -> None:
+        if job.is_done:
+            return
+        try:
+            with spans.opened(job.args, is_for_c=job.name == "call") as args:
+                value = job.operation.function(self.resources, *args)
+        except Exception as error:
+            job.finish(error=error)
+        else:
+            job.finish(value)
+
+    def _run_apart(self, job: Job, afterwards: Callable[[], object]) -> None:
+        self._run(job)
+        afterwards()
+
+    def _running_loop(self) -> asyncio.AbstractEventLoop:
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=self._serve, args=[self._loop], name="luisa-io", daemon=True).start()
+        return self._loop
+
+    def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
+        loop.run_forever()
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            loop.run_until_complete(asyncio.wait(self._tasks))
+        self.resources.close()
+        loop.run_until_complete(asyncio.sleep(0))  # sockets close on the loop
+        loop.close()
+
+    def on_loop(self, action: Callable[[], object]) -> None:
+        with self._shutting:
+            if not self._is_shut:
+                self._running_loop().call_soon_threadsafe(action)
+
+    def _spawn(self, job: Job, afterwards: Callable[[], object]) -> None:
+        async def run() -> Any:
+            if job.is_done:
+                return None
+            with spans.opened(job.args) as args:
+                return await job.operation.function(self.resources, *args)
+
+        def ended(task: asyncio.Task[Any]) -> None:
+            self._tasks.discard(task)
+            if task.cancelled():
+                job.fail_as_cancelled()
+            else:
+                job.finish(error=task.exception()) if task.exception() else job.finish(task.result())
+            afterwards()
+
+        self._tasks.add(task := asyncio.create_task(run()))
+        task.add_done_callback(ended)
+        job.task = task
+
+    def shut_down(self) -> None:
+        with self._shutting:
+            if self._loop:
+                self.on_loop(self._loop.stop)
+            self._is_shut = True
+        self._pool.shutdown(wait=False)
+        self.resources.close()
