@@ -25,7 +25,7 @@ def block_bytes(block: Triple, shared: tuple[Region, ...]) -> int:
 
 
 class GiveWay(Rewriter):
-    """A loop that waits on an atomic pauses too, as the thread that it waits for may share its worker."""
+    """A loop that waits on an atomic pauses too: the thread that it waits for may share its worker."""
 
     def jump(self, node: Jump) -> None:
         inside = (
@@ -39,7 +39,7 @@ class GiveWay(Rewriter):
 
 
 class Entry:
-    """`void entry(words, first, last, records)` runs those blocks. All blocks have records, zeros at first."""
+    """`void entry(words, first, last, records)` runs those blocks. Their records start as zeros."""
 
     def __init__(self, emitter: Emitter, block: Triple, shared: tuple[Region, ...]) -> None:
         self.emitter, self.block, self.shared = emitter, block, shared
