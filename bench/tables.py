@@ -26,6 +26,7 @@ SECTIONS = {
     "gradient-cost": ("The cost of a gradient", "the run alone", "with its gradient", "cost"),
     "gradient-peers": ("A run with its gradient", OURS, "rival", "speed-up"),
     "gradient-memory": ("A tape with checkpoints, by steps", "at that many", "at 16 times as many", "growth"),
+    "io": ("I/O from kernels", OURS, "rival", "speed-up"),
     "launching": ("Launching", OURS, "rival", "speed-up"),
     "compiling": ("Compiling", OURS, "rival", "speed-up"),
     "growth-time": ("Compile time, by statements in a kernel", "at that size", "at ten times it", "growth"),

@@ -96,6 +96,22 @@ def test_what_goes_unused_contributes_no_nan(f):
     assert lc.jvp(gradient, (-2.0, 3.0), (1, 0))[1] == lc.vjp(gradient, (-2.0, 3.0), (1, 0))[1] == (6, -4)
 
 
+def test_an_unused_nan_among_many_products_in_a_loop(each):
+    def attraction(x):
+        total = 0.0
+        for k in range(4):
+            d = x - k
+            inverse = 1 / lc.sqrt(d * d)  # infinite where x is k
+            total += lc.where(d != 0, d * inverse * inverse * inverse * x, 0.0)
+        return total
+
+    def slope(x):
+        return sum(1 / ((x - k) * abs(x - k)) - 2 * x / abs(x - k) ** 3 for k in range(4) if k != x)
+
+    points = [0.5, 1.0, 2.5, 3.0] * 16
+    assert each(lc.grad(attraction), points) == pytest.approx([slope(x) for x in points])
+
+
 def test_a_second_derivative_where_the_first_is_zero():
     assert lc.grad(lc.grad(lambda x: (x - 1) ** 2))(1.0) == 2
     assert lc.vjp(lc.grad(lambda x, y: (x * y) ** 2, (0, 1)), (0.0, 3.0), (1, 0))[1] == (18, 0)
