@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
 from luisa_lang.heap import items
 from luisa_lang.heap.dicts import KernelDict
+from luisa_lang.heap.headers import list_of
 from luisa_lang.heap.items import Item
 from luisa_lang.heap.lists import KernelList
 from luisa_lang.types.layout import is_generic, subtype, type_maker
@@ -46,10 +47,21 @@ class List(list[T]):
         return self._holding(found) if isinstance(index, slice) else found
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        super().__setitem__(index, items.converted(self._item, value))
+        if isinstance(index, slice):
+            super().__setitem__(index, type(self)(value))
+        else:
+            super().__setitem__(index, items.converted(self._item, value))
 
     def __add__(self, other: Any) -> Any:
-        return self.copy().__iadd__(other)
+        return self.copy().__iadd__(other) if isinstance(other, list) else NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return type(self)(other).__iadd__(self) if isinstance(other, list) else NotImplemented
+
+    def __mul__(self, times: SupportsIndex) -> Any:
+        return self.copy().__imul__(times)
+
+    __rmul__ = __mul__
 
     def __iadd__(self, other: Any) -> Any:
         self.extend(other)
@@ -67,6 +79,8 @@ class List(list[T]):
 
     def copy(self) -> Self:
         return self._holding(self)
+
+    __copy__ = copy
 
 
 class Dict(dict[K, T]):
@@ -98,7 +112,8 @@ class Dict(dict[K, T]):
         return super().__getitem__(items.as_key(self._key, key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        super().__setitem__(items.as_key(self._key, key), items.converted(self._value, value))
+        key = items.as_new_key(self._key, items.as_key(self._key, key))
+        super().__setitem__(key, items.converted(self._value, value))
 
     def __delitem__(self, key: Any) -> None:
         self.pop(key)
@@ -118,11 +133,19 @@ class Dict(dict[K, T]):
         for key, value in pairs.items() if isinstance(pairs, dict) else pairs:
             self[key] = value
 
+    def copy(self) -> Self:
+        """Without copying the compounds."""
+        made = type(self)()
+        dict.update(made, self)
+        return made
+
+    __copy__ = copy
+
 
 @type_maker
 def list_type(item: Item) -> type[List[Any]]:
-    name = f"List[{item.__name__}]"
-    cls: type[List[Any]] = subtype(name, List, _item=item, _in_kernel=subtype(name, KernelList, _item=item))
+    in_kernel = list_of(KernelList, item)
+    cls: type[List[Any]] = subtype(in_kernel.__name__, List, _item=item, _in_kernel=in_kernel)
     return cls
 
 

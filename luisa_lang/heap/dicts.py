@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 from bytecode_frontend.evaluation.prelude import MISSING
 from bytecode_frontend.evaluation.strings import as_run_time
@@ -11,7 +11,7 @@ from bytecode_frontend.values.numbers import i32
 from luisa_lang.functions import func
 from luisa_lang.heap import items, memory
 from luisa_lang.heap.hashing import hash_of
-from luisa_lang.heap.headers import DictHeader
+from luisa_lang.heap.headers import DictHeader, View
 from luisa_lang.heap.moving import move
 
 _LEAST_CAPACITY = 8  # so that each of its arrays is whole words
@@ -33,11 +33,12 @@ class KernelDict(DictHeader):
         return self._link_at(self._capacity + (hash_of(key) & (self._capacity - 1)))
 
     def _add(self, key: Any, value: Any) -> Any:
+        key = items.as_new_key(self._key, key)
         if self._used == self._capacity:
             data, capacity = self._data, self._capacity
             if 2 * self._count >= capacity:  # otherwise dropping the deleted entries makes enough room
                 capacity = max(2 * capacity, _LEAST_CAPACITY)
-                data = memory.allocate(capacity, items.size(self._key) + items.size(self._value) + 2 * _LINK)
+                data = self._allocated(capacity)
                 memory.pin(self._at)
             _rebuild(self, data, capacity)
         entry = self._used
@@ -45,25 +46,47 @@ class KernelDict(DictHeader):
         items.store(self._value, self._value_at(entry), value, self._at)
         _append(self)
         self._count += 1
+        self._additions += 1
         return entry
 
     def _entries(self) -> Iterator[Any]:
-        count, entry = self._count, 0
+        count, additions, entry = self._count, self._additions, 0
         while entry < self._used:
             if memory.load(self._link_at(entry), i32) != _DELETED:
                 yield entry
                 if self._count != count:
                     raise RuntimeError("dictionary changed size during iteration")
+                if self._additions != additions:
+                    raise RuntimeError("dictionary keys changed during iteration")
             entry += 1
 
     def _shown(self) -> Any:
         return f"{{{as_run_time(', ').join(f'{key!r}: {value!r}' for key, value in self.items())}}}"
 
+    def _copied(self) -> Self:
+        copied = self._new()
+        copied._data, copied._capacity, copied._used = self._data, self._capacity, self._used
+        copied._count = self._count
+        _rebuild(copied, self._allocated(self._capacity), self._capacity)
+        return copied
+
+    def _allocated(self, capacity: Any) -> Any:
+        return memory.allocate(capacity, items.size(self._key) + items.size(self._value) + 2 * _LINK)
+
     def __len__(self) -> Any:
         return self._count
 
     def __iter__(self) -> Iterator[Any]:
-        return self.keys()
+        for entry in self._entries():
+            yield items.load(self._key, self._key_at(entry))
+
+    def __eq__(self, other: Any) -> Any:  # type: ignore[override]
+        if not isinstance(other, dict) or len(self) != len(other):
+            return False
+        return all(key in self and self[key] == value for key, value in other.items())
+
+    def __ne__(self, other: Any) -> Any:  # type: ignore[override]
+        return not self == other
 
     def __contains__(self, key: Any) -> Any:
         return _find(self, items.as_key(self._key, key)) >= 0
@@ -104,6 +127,16 @@ class KernelDict(DictHeader):
             raise KeyError(key)
         return default
 
+    def popitem(self) -> tuple[Any, Any]:
+        if self._count == 0:
+            raise KeyError("popitem(): dictionary is empty")
+        entry = self._used - 1
+        while memory.load(self._link_at(entry), i32) == _DELETED:
+            entry -= 1
+        _unlink(self, entry)
+        self._used = entry
+        return items.load(self._key, self._key_at(entry)), items.load(self._value, self._value_at(entry))
+
     def update(self, pairs: Any, /) -> None:
         for key, value in pairs.items() if isinstance(pairs, dict) else pairs:
             self[key] = value
@@ -112,17 +145,32 @@ class KernelDict(DictHeader):
         self._used = self._count = 0
         _rebuild(self, self._data, self._capacity)
 
-    def keys(self) -> Iterator[Any]:
-        for entry in self._entries():
-            yield items.load(self._key, self._key_at(entry))
+    def keys(self) -> DictView:
+        return DictView(self, "keys")
 
-    def values(self) -> Iterator[Any]:
-        for entry in self._entries():
-            yield items.load(self._value, self._value_at(entry))
+    def values(self) -> DictView:
+        return DictView(self, "values")
 
-    def items(self) -> Iterator[tuple[Any, Any]]:
-        for entry in self._entries():
-            yield items.load(self._key, self._key_at(entry)), items.load(self._value, self._value_at(entry))
+    def items(self) -> DictView:
+        return DictView(self, "items")
+
+
+class DictView(View):
+    def __len__(self) -> Any:
+        return len(self._table)
+
+    def __iter__(self) -> Iterator[Any]:
+        table = self._table
+        for entry in table._entries():
+            key = items.load(table._key, table._key_at(entry))
+            value = items.load(table._value, table._value_at(entry))
+            yield key if self._part == "keys" else value if self._part == "values" else (key, value)
+
+    def __contains__(self, item: Any) -> Any:
+        return item in self._table if self._part == "keys" else any(one == item for one in self)
+
+    def _shown(self) -> Any:
+        return f"{self.type_name}([{as_run_time(', ').join(repr(item) for item in self)}])"
 
 
 @func

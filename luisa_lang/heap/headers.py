@@ -5,15 +5,20 @@ from __future__ import annotations
 from typing import Any, ClassVar, Self
 
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
+from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.places import Indexable, checked_index
 from luisa_lang.heap import items, memory
 from luisa_lang.heap.items import Item
+from luisa_lang.types.layout import subtype
 from luisa_lang.types.strided import span_of
 
 runs_natively(__name__)
+
+_lists: dict[tuple[type, Item], Any] = {}
 
 
 def _word(position: int) -> Any:
@@ -45,6 +50,16 @@ class Header(Handle):
     def _shown(self) -> Any:
         raise NotImplementedError
 
+    def _copied(self) -> Self:
+        raise NotImplementedError
+
+    def copy(self) -> Self:
+        """`lc.copy` and `copy.copy` call it natively."""
+        copied: Self = machine().call(self._copied)
+        return copied
+
+    __copy__ = copy
+
     def __repr__(self) -> str:
         return str(machine().call(self._shown))
 
@@ -74,16 +89,54 @@ class ListHeader(Header, Indexable):
     def _sliced(self, first: Any, count: Any, step: Any) -> Self:
         raise NotImplementedError
 
+    def _span(self, index: slice) -> tuple[Any, Any, Any]:
+        return span_of(index, self._count)
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return machine().call(self._sliced, *span_of(index, self._count))
+            return machine().call(self._sliced, *self._span(index))
         return self._get(self._position(index))
+
+
+def list_of(base: type, item: Item) -> Any:
+    """The one subclass that holds such items."""
+    if (base, item) not in _lists:
+        _lists[base, item] = subtype(f"List[{item.__name__}]", base, _item=item)
+    return _lists[base, item]
+
+
+def holds_container(value: Any) -> bool:
+    return any(isinstance(part, Header) for part in pytrees.reachable(value))
 
 
 class DictHeader(Header):
     """Its data is four arrays: keys and values in order of insertion, their links, and the chains' heads."""
 
-    host_type, SIZE = dict, 4 * memory.WORD
+    host_type, SIZE = dict, 5 * memory.WORD
     _key: ClassVar[Item]
     _value: ClassVar[Item]
     _used = _word(3)  # entries, deleted ones too
+    _additions = _word(4)  # by which a loop notices a new key
+
+
+class View(Symbolic):
+    """Of a map's keys, values or items."""
+
+    def __init__(self, table: Any, part: str) -> None:
+        self._table, self._part = table, part
+
+    @property
+    def type_name(self) -> str:
+        return f"dict_{self._part}"
+
+    def describe(self) -> str:
+        return f"a view of an lc.Dict's {self._part}"
+
+    def _shown(self) -> Any:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(machine().call(self._shown))
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return object.__format__(self, spec)

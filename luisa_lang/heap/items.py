@@ -7,13 +7,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.evaluation.iteration import counted
 from bytecode_frontend.values.arithmetic import convert, number_kind
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import IR_TYPES
-from bytecode_frontend.values.places import Indexable
+from bytecode_frontend.values.numbers import IR_TYPES, kind_of
 from bytecode_frontend.values.text import String, noun
 from luisa_lang.heap import memory
 from luisa_lang.types.layout import Compound, element_type, size_of
@@ -67,9 +65,34 @@ def is_item(item: Item, value: Any) -> bool:
 
 
 def as_key(item: Item, value: Any) -> Any:
-    if item in IR_TYPES and IR_TYPES[number_kind(value)].is_float:
+    """An integer keeps its type, so that one out of range is not taken for the key that it would wrap to."""
+    if item not in IR_TYPES:
+        return converted(item, value)
+    if IR_TYPES[number_kind(value)].is_float:
         raise TypeError(f"a key must be an integer, not {noun(value)}")
-    return converted(item, value)
+    return value
+
+
+def as_new_key(item: Item, value: Any) -> Any:
+    key = converted(item, value)
+    if item in IR_TYPES:
+        memory.fail_if(key != value, lambda: OverflowError(f"the key {value} does not fit {item.__name__}"))
+    return key
+
+
+def is_number_in(box: list[Any]) -> bool:
+    """Boxed, because a generator that is passed to native code is unrolled."""
+    return kind_of(box[0]) is not None
+
+
+def item_of(value: Any) -> Item:
+    """The type that holds this number or string as it is."""
+    if kind := kind_of(value):
+        return kind
+    for item, handle in String.classes.items():
+        if handle._admits(value):
+            return item
+    raise TypeError(f"expected a number or a string, not {noun(value)}")
 
 
 def load(item: Item, at: Any) -> Any:
@@ -100,8 +123,3 @@ def swap(item: Item, one: Any, other: Any) -> None:
         first, second = memory.load(one + offset, kind), memory.load(other + offset, kind)
         memory.store(one + offset, second, kind)
         memory.store(other + offset, first, kind)
-
-
-def as_it_is_now(values: Any) -> Any:
-    """For a loop that does not see it grow."""
-    return counted(values) if isinstance(values, Handle) and isinstance(values, Indexable) else values

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.strings import as_run_time
-from bytecode_frontend.values.arithmetic import run_time
-from luisa_lang.functions import func
-from luisa_lang.heap import items, memory
-from luisa_lang.heap.headers import ListHeader
+from bytecode_frontend.values.numbers import i32
+from luisa_lang.heap import items, memory, sorting
+from luisa_lang.heap.headers import ListHeader, holds_container, list_of
 from luisa_lang.heap.moving import move
+from luisa_lang.heap.scopes import heap_scope
 
 _LEAST_CAPACITY = 4
+
+
+def _comparison(holds: Callable[[Any, Any], Any]) -> Any:
+    def compare(self: KernelList, other: Any) -> Any:
+        if not isinstance(other, list):
+            return NotImplemented
+        if (count := self._agreeing(other)) < min(len(self), len(other)):
+            return holds(self._get(count), other[count])
+        return holds(len(self), len(other))
+
+    return compare
 
 
 class KernelList(ListHeader):
@@ -27,28 +39,66 @@ class KernelList(ListHeader):
             position += 1
 
     def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(index, slice):
+            raise CompileError("a kernel cannot assign to a slice of an lc.List", "Use `del` and `insert`.")
         self._set(self._position(index), value)
 
     def __delitem__(self, index: Any) -> None:
-        self.pop(index)
+        if not isinstance(index, slice):
+            self.pop(index)
+        elif index.step is None:
+            self._drop(*self._span(index)[:2])
+        else:
+            raise CompileError("a kernel cannot delete a slice with a step", "Delete the items one by one.")
 
     def __eq__(self, other: Any) -> Any:  # type: ignore[override]
-        if not isinstance(other, list) or len(self) != len(other):
-            return False
-        return all(self._get(position) == item for position, item in enumerate(other))
+        return isinstance(other, list) and len(self) == len(other) and self._agreeing(other) == len(self)
 
     def __ne__(self, other: Any) -> Any:  # type: ignore[override]
         return not self == other
 
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
+
+    def _agreeing(self, other: Any) -> Any:
+        """How many items at the start are equal."""
+        count = 0
+        for item in other:
+            if count == len(self) or self._get(count) != item:
+                break
+            count += 1
+        return count
+
     def __add__(self, other: Any) -> Self:
-        return self.copy().__iadd__(other)
+        return self.copy().__iadd__(other) if isinstance(other, list) else NotImplemented
+
+    def __radd__(self, other: Any) -> Self:
+        return self._new().__iadd__(other).__iadd__(self) if isinstance(other, list) else NotImplemented
 
     def __iadd__(self, other: Any) -> Self:
         self.extend(other)
         return self
 
+    def __mul__(self, times: Any) -> Self:
+        return self.copy().__imul__(times)
+
+    __rmul__ = __mul__
+
+    def __imul__(self, times: Any) -> Self:
+        count, size = self._count, items.size(self._item)
+        total = count * min(max(operator.index(times), 0), memory.heap().size + 1)
+        data = memory.allocate(total, size)
+        for first in range(0, total, max(count, 1)):
+            move(data + first * size, self._data, count, size)
+        self._data, self._count, self._capacity = data, total, total
+        memory.pin(self._at)
+        return self
+
     def _shown(self) -> Any:
         return f"[{as_run_time(', ').join(repr(item) for item in self)}]"
+
+    def _copied(self) -> Self:
+        return self._sliced(0, self._count, 1)
 
     def _sliced(self, first: Any, count: Any, step: Any) -> Self:
         part, size = self._new(), items.size(self._item)
@@ -78,7 +128,8 @@ class KernelList(ListHeader):
         self._count += 1
 
     def extend(self, values: Any, /) -> None:
-        for value in items.as_it_is_now(values):  # it may be this very list
+        is_in_heap = isinstance(values, list) and holds_container(values)
+        for value in (values[n] for n in range(len(values))) if is_in_heap else values:  # it may be this list
             self.append(value)
 
     def insert(self, index: Any, value: Any, /) -> None:
@@ -94,14 +145,12 @@ class KernelList(ListHeader):
             raise IndexError("pop from empty list")
         position = self._position(index)
         value = self._get(position)
-        self._count -= 1
-        move(
-            self._address(position),
-            self._address(position + 1),
-            self._count - position,
-            items.size(self._item),
-        )
+        self._drop(position, 1)
         return value
+
+    def _drop(self, first: Any, count: Any) -> None:
+        self._count -= count
+        move(self._address(first), self._address(first + count), self._count - first, items.size(self._item))
 
     def remove(self, value: Any, /) -> None:
         self.pop(self.index(value))
@@ -109,12 +158,10 @@ class KernelList(ListHeader):
     def clear(self) -> None:
         self._count = 0
 
-    def copy(self) -> Self:
-        return self._sliced(0, self._count, 1)
-
-    def index(self, value: Any, /) -> Any:
-        for position, item in enumerate(self):
-            if item == value:
+    def index(self, value: Any, start: Any = 0, stop: Any = None, /) -> Any:
+        first, count, _ = self._span(slice(start, stop))
+        for position in range(first, first + count):
+            if self._get(position) == value:
                 return position
         raise ValueError("this value is not in the list")
 
@@ -123,30 +170,32 @@ class KernelList(ListHeader):
 
     def reverse(self) -> None:
         for position in range(self._count // 2):
-            _swap(self, position, self._count - 1 - position)
+            items.swap(self._item, self._address(position), self._address(self._count - 1 - position))
 
-    def sort(self, *, reverse: Any = False) -> None:
-        """A heap sort, which needs no memory."""
-        for root in range(self._count // 2 - 1, -1, -1):
-            _sift(self, root, self._count)
-        for last in range(self._count - 1, 0, -1):
-            _swap(self, run_time(0), last)
-            _sift(self, run_time(0), last)
+    def sort(self, *, key: Any = None, reverse: Any = False) -> None:
+        if self._count == 0:
+            return
+        with heap_scope():
+            keys = (self,) if key is None else self._keys(key)
+            ranks = None
+            if key is not None or not sorting.are_ties_alike(self._item):
+                ranks = list_of(KernelList, i32)._new()
+                ranks.extend(-position if reverse else position for position in range(self._count))
+            sorting.sort(keys, ranks, None if key is None else self)
         if reverse:
             self.reverse()
 
-
-@func
-def _swap(values: KernelList, one: Any, other: Any) -> None:
-    items.swap(values._item, values._address(one), values._address(other))
-
-
-@func
-def _sift(values: KernelList, root: Any, count: Any) -> None:
-    while (child := 2 * root + 1) < count:
-        if child + 1 < count and values._get(child) < values._get(child + 1):
-            child += 1
-        if not values._get(root) < values._get(child):
-            return
-        _swap(values, root, child)
-        root = child
+    def _keys(self, key: Callable[[Any], Any]) -> Any:
+        """The items' keys, as one list for each part of a key."""
+        count, first = self._count, key(self._get(0))
+        is_tuple = isinstance(first, tuple)
+        columns = tuple(
+            [list_of(KernelList, items.item_of(part))._new() for part in (first if is_tuple else [first])]
+        )
+        for position in range(count):
+            parts = key(self[position]) if position else first
+            for column, part in zip(columns, parts if is_tuple else [parts], strict=True):
+                column.append(part)
+        if self._count != count:
+            raise ValueError("list modified during sort")
+        return columns

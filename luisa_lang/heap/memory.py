@@ -11,7 +11,7 @@ from typing import Any
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
-from bytecode_frontend.values.context import current
+from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64
 from bytecode_frontend.values.places import KernelPlace, Storage
@@ -128,6 +128,10 @@ def exhausted(size: int) -> MemoryError:
 
 def fail_if(condition: Any, error: Callable[[], Exception]) -> None:
     """Unlike `fault_if`, in unchecked kernels too."""
+    if not active():
+        if condition:
+            raise error()
+        return
     builder = current().builder
     if builder.decided(run_time(condition).ir) is not False:
         with builder.when(run_time(condition).ir):

@@ -42,7 +42,7 @@ class Probing:
 
     def _claim(self, key: Any, value: Any = MISSING) -> Any:
         """Its slot. If the key is new, others see it only together with its value."""
-        key = items.as_key(self._key, key)
+        key = items.as_new_key(self._key, items.as_key(self._key, key))
         if self._is_string() and len(key) > self._keys.shape[1]:
             raise ValueError(
                 f"a key of {len(key)} characters is longer than key_length={self._keys.shape[1]}"

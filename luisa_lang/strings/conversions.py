@@ -5,13 +5,14 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from bytecode_frontend.values.arithmetic import is_number, run_time
+from bytecode_frontend.values.arithmetic import run_time
 from bytecode_frontend.values.markers import comptime
-from luisa_lang.heap import memory
+from luisa_lang.heap import items, memory
 from luisa_lang.strings import numerals, writers
 from luisa_lang.strings.methods import Bytes, Str
 
 _NOT_ASCII = "a kernel reads only ASCII digits and spaces"
+_HEX_DIGITS = "0123456789abcdef0123456789ABCDEF"
 
 
 def _string(value: Any) -> Any:
@@ -52,8 +53,25 @@ def to_float(given: Any, /) -> Any:
     return float(value)
 
 
-def to_ascii(text: Any, /) -> Any:
-    return _string(text)._repr(is_ascii=True)
+def to_ascii(value: Any, /) -> Any:
+    return Str._written(writers.put_ascii, Str._from(repr(value)))
+
+
+def from_hex(string: Any, /) -> Any:
+    text, position = Str._from(string), 0
+    result = Bytes._allocated(len(text) // 2)._part(0, 0)
+    while position < len(text):
+        if text[position] in " \t\n\r\v\f":
+            position += 1
+            continue
+        byte = 0
+        for at in range(position, position + 2):
+            if (digit := _HEX_DIGITS.find(text[at]) if at < len(text) else -1) < 0:
+                raise ValueError(f"non-hexadecimal number found in fromhex() arg at position {at}")
+            byte = byte << 4 | digit & 15
+        Bytes._put(result._at + len(result), byte)
+        result, position = result._part(0, len(result) + 1), position + 2
+    return result
 
 
 def to_bytes(source: Any, *args: Any, **kwargs: Any) -> Any:
@@ -63,7 +81,7 @@ def to_bytes(source: Any, *args: Any, **kwargs: Any) -> Any:
         raise TypeError("string argument without an encoding")
     if isinstance(source, bytes):
         return source
-    if is_number(source):
+    if items.is_number_in([source]):
         memory.fail_if(source < 0, lambda: ValueError("negative count"))
         return Bytes._from(b"\0") * source
     result = Bytes._allocated(0)

@@ -13,8 +13,6 @@ from luisa_lang.heap.containers import List
 from luisa_lang.strings import encodings, searching, splitting, writers
 from luisa_lang.strings.showing import Shown
 
-_CAPITAL_SIGMA = 0x3A3
-
 
 def _comparison(holds: Callable[[Any, Any], Any]) -> Any:
     def compare(self: Methods, other: Any) -> Any:
@@ -25,6 +23,10 @@ def _comparison(holds: Callable[[Any, Any], Any]) -> Any:
 
 def _test(name: str) -> Any:
     return lambda self: searching.count_passing(self, name) == len(self) > 0
+
+
+def _in_case(method: str) -> Any:
+    return lambda self: self._written(writers.put_in_case, self, method)
 
 
 def _number(value: Any) -> Any:
@@ -196,13 +198,8 @@ class Methods(Shown):
     def replace(self, old: Any, new: Any, count: Any = -1, /) -> Self:
         return self._written(writers.put_replaced, self, self._from(old), self._from(new), _number(count))
 
-    def upper(self) -> Self:
-        return self._written(writers.put_in_case, self, "upper")
-
-    def lower(self) -> Self:
-        if self.host_type is str and searching.has_code(self, _CAPITAL_SIGMA):
-            raise NotImplementedError("a kernel cannot lower a capital sigma, whose form depends on its word")
-        return self._written(writers.put_in_case, self, "lower")
+    upper, lower, swapcase = _in_case("upper"), _in_case("lower"), _in_case("swapcase")
+    capitalize, title = _in_case("capitalize"), _in_case("title")
 
     def _padded(self, before: Any, after: Any, fill: Any) -> Self:
         fill = self._from(self._space if fill is None else fill)
@@ -256,6 +253,16 @@ class Methods(Shown):
             == searching.count_passing(self, "islower")
         )
 
+    def istitle(self) -> Any:
+        has_word = is_in_word = False
+        for position in range(len(self)):
+            is_capital = searching.passes(self._code(position), self.host_type, "istitle")
+            is_small = searching.passes(self._code(position), self.host_type, "islower")
+            if is_capital if is_in_word else is_small:
+                return False
+            is_in_word, has_word = is_capital or is_small, has_word or is_capital
+        return has_word
+
 
 def _found(position: Any) -> Any:
     if position < 0:
@@ -274,6 +281,10 @@ class Str(Methods):
     _space, _line_breaks = " ", "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
     isdecimal, isnumeric = _test("isdecimal"), _test("isnumeric")
+    casefold = _in_case("casefold")
+
+    def isprintable(self) -> Any:
+        return searching.count_passing(self, "isprintable") == len(self)
 
     def encode(self, encoding: str = "utf-8", errors: str = "strict") -> Any:
         return encodings.encode(self, Bytes._from(b""), encoding, errors)

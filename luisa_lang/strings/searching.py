@@ -58,6 +58,10 @@ def passes(code: Any, cls: type, test: str) -> Any:
     return count_up_to(comptime(tables.edges(cls, test)), code) & 1 == 1
 
 
+def is_cased(code: Any, cls: type) -> Any:
+    return passes(code, cls, "islower") or passes(code, cls, "istitle")
+
+
 @func
 def count_passing(text: Any, test: str) -> Any:
     return sum(passes(text._code(position), text.host_type, test) for position in range(len(text)))

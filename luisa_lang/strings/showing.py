@@ -36,12 +36,9 @@ class Shown(Characters):
         """Nearly its `repr`, for a fault's message."""
         return Text(f"{'b' * (self.host_type is bytes)}'{self._placeholder()}'")
 
-    def _repr(self, is_ascii: bool) -> Any:
-        like: Any = String.classes[str]._from("")
-        return like._written(writers.put_repr, self, like, is_ascii)
-
     def __repr__(self) -> str:
-        return str(self._repr(is_ascii=self.host_type is bytes))
+        like: Any = String.classes[str]._from("")
+        return str(like._written(writers.put_repr, self, like))
 
     def __str__(self) -> str:
         return self._placeholder() if self.host_type is str else repr(self)

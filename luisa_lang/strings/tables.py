@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _PAGE = 256
+SKIPPED, LETTER = 1, 2
 
 
 @functools.cache
@@ -30,12 +31,32 @@ def edges(cls: type, test: str) -> NDArray[np.int32]:
 
 @functools.cache
 def mapping(cls: type, method: str) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
-    """The codes that `upper` or `lower` changes, and for each its result, padded with zeros."""
+    """The codes that a method such as `upper` changes, and for each its result, padded with zeros."""
     every, change = _every(cls), getattr(cls, method)
     pages = (every[first : first + _PAGE] for first in range(0, len(every), _PAGE))
-    singles = (single for page in pages if change(page) != page for single in _singles(page))
+    singles = (
+        single for page in pages if not page.lower() == page == page.upper() for single in _singles(page)
+    )
     rows = {ord(x): [*map(ord, _singles(change(x)))] for x in singles if change(x) != x}
     width = max(map(len, rows.values()))
     return np.array([*rows], np.int32), np.array(
         [row + [0] * (width - len(row)) for row in rows.values()], np.int32
     )
+
+
+@functools.cache
+def word_parts() -> NDArray[np.int32]:
+    """What characters are to a sigma that may end its word: SKIPPED, LETTER or 0. For each run of the same,
+    its first code times four, plus that. CPython shows this only in how it lowers a sigma.
+    """
+
+    def makes_final(before: str) -> Any:
+        rows = np.tile(np.array([*map(ord, f"{before}?\u03a3\0")], "<u4"), (sys.maxunicode + 1, 1))
+        rows[1:, len(before)] = np.arange(1, len(rows))  # NUL, which ends each row, behaves as "?" does
+        lowered = rows.tobytes().decode("utf-32-le", "surrogatepass").lower()
+        codes = np.frombuffer(lowered.encode("utf-32-le", "surrogatepass"), "<u4")
+        return codes[np.flatnonzero(codes == 0) - 1] == 0x3C2
+
+    parts = makes_final("A").astype(np.int32) + makes_final("")
+    firsts = np.flatnonzero(np.diff(parts, prepend=-1))
+    return np.array(firsts * 4 + parts[firsts], np.int32)

@@ -15,6 +15,7 @@ from luisa_lang.strings import numerals, searching, tables
 from luisa_lang.types.array import Array
 
 _BACKSLASH = ord("\\")
+_CAPITAL_SIGMA, _FINAL_SIGMA = 0x3A3, 0x3C2  # the usual small one follows the final one
 
 
 @func
@@ -67,17 +68,41 @@ def put_replaced(at: Any, text: Any, old: Any, new: Any, most: Any) -> Any:
     return put_all(at, text._part(done, len(text)))
 
 
+def _put_mapped(at: Any, text: Any, code: Any, method: str) -> Any:
+    sources, results = comptime(tables.mapping(text.host_type, method))
+    row = searching.count_up_to(sources, code) - 1
+    if row < 0 or sources[row] != code:
+        return text._put(at, code)
+    for result in results[row]:
+        at = text._put(at, result) if result else at
+    return at
+
+
+def _has_letter_beside(text: Any, position: Any, step: int) -> Any:
+    """As CPython looks for the ends of a word: past apostrophes, accents and the like."""
+    while 0 <= (position := position + step) < len(text):
+        kind = searching.count_up_to(comptime(tables.word_parts()), text._code(position) << 2 | 3)
+        if (part := comptime(tables.word_parts())[kind - 1] & 3) != tables.SKIPPED:
+            return part == tables.LETTER
+    return False
+
+
 @func
 def put_in_case(at: Any, text: Any, method: str) -> Any:
-    sources, results = comptime(tables.mapping(text.host_type, method))
+    is_in_word = False
     for position in range(len(text)):
         code = text._code(position)
-        row = searching.count_up_to(sources, code) - 1
-        if row < 0 or sources[row] != code:
-            at = text._put(at, code)
-            continue
-        for result in results[row]:
-            at = text._put(at, result) if result else at
+        if method in ("title", "capitalize"):
+            begins = not is_in_word
+            is_in_word = method == "capitalize" or searching.is_cased(code, text.host_type)
+            if begins:
+                at = _put_mapped(at, text, code, "title")
+                continue
+        if text.host_type is str and method not in ("upper", "casefold") and code == _CAPITAL_SIGMA:
+            is_last = _has_letter_beside(text, position, -1) and not _has_letter_beside(text, position, 1)
+            at = text._put(at, _FINAL_SIGMA + (not is_last))
+        else:
+            at = _put_mapped(at, text, code, "lower" if method in ("title", "capitalize") else method)
     return at
 
 
@@ -95,8 +120,21 @@ def put_hex(at: Any, data: Any, like: Any) -> Any:
     return at
 
 
+def _put_escape(at: Any, code: Any, like: Any) -> Any:
+    letter, digits = (ord("x"), 2) if code < 1 << 8 else (ord("u"), 4) if code < 1 << 16 else (ord("U"), 8)
+    return _put_hex(like._put(like._put(at, _BACKSLASH), letter), code, digits, like)
+
+
 @func
-def put_repr(at: Any, text: Any, like: Any, is_ascii: bool) -> Any:
+def put_ascii(at: Any, text: Any) -> Any:
+    for position in range(len(text)):
+        code = text._code(position)
+        at = text._put(at, code) if code < 128 else _put_escape(at, code, text)
+    return at
+
+
+@func
+def put_repr(at: Any, text: Any, like: Any) -> Any:
     has_single, has_double = searching.has_code(text, ord("'")), searching.has_code(text, ord('"'))
     quote = ord('"') if has_single and not has_double else ord("'")
     at = like._put(like._put(at, ord("b")) if text.host_type is bytes else at, quote)
@@ -105,11 +143,8 @@ def put_repr(at: Any, text: Any, like: Any, is_ascii: bool) -> Any:
         letter = {9: ord("t"), 10: ord("n"), 13: ord("r"), _BACKSLASH: _BACKSLASH}.get(code, 0)
         if letter or code == quote:
             at = like._put(like._put(at, _BACKSLASH), letter or code)
-        elif 32 <= code < 127 if is_ascii else searching.passes(code, str, "isprintable"):
+        elif 32 <= code < 127 if text.host_type is bytes else searching.passes(code, str, "isprintable"):
             at = like._put(at, code)
         else:
-            letter, digits = (
-                (ord("x"), 2) if code < 1 << 8 else (ord("u"), 4) if code < 1 << 16 else (ord("U"), 8)
-            )
-            at = _put_hex(like._put(like._put(at, _BACKSLASH), letter), code, digits, like)
+            at = _put_escape(at, code, like)
     return like._put(at, quote)

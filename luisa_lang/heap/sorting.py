@@ -1,0 +1,50 @@
+"""A heap sort of the rows of several lists. It needs no memory, and ranks make it stable."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import is_number
+from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.values.numbers import IR_TYPES
+from luisa_lang.functions import func
+from luisa_lang.heap import items
+
+
+def are_ties_alike(item: items.Item) -> bool:
+    """Whether nothing can show the order of equal items. Of floats, 0.0 and -0.0 do."""
+    return comptime(not IR_TYPES[item].is_float if item in IR_TYPES else item in (str, bytes))
+
+
+def sort(keys: tuple[Any, ...], ranks: Any, values: Any) -> None:
+    """`ranks` decide among equal keys, and `values` only move along. Either may be None."""
+    for column in keys:
+        if any(is_number(key) and key != key for key in column):
+            raise ValueError("a kernel cannot sort NaN, which has no place in the order")
+    count = len(keys[0])
+    for step in range(count + count // 2 - 1, 0, -1):  # it builds the heap, and then takes it apart
+        if step < count:
+            _swap((*keys, ranks, values), 0, step)
+        root, size = max(step - count, 0), min(step, count)
+        while (child := 2 * root + 1) < size:
+            child += child + 1 < size and _is_before(keys, ranks, child, child + 1)
+            if not _is_before(keys, ranks, root, child):
+                break
+            _swap((*keys, ranks, values), root, child)
+            root = child
+
+
+def _swap(columns: tuple[Any, ...], one: Any, other: Any) -> None:
+    for column in columns:
+        if column is not None:
+            items.swap(column._item, column._address(one), column._address(other))
+
+
+@func
+def _is_before(keys: tuple[Any, ...], ranks: Any, one: Any, other: Any) -> Any:
+    for column in keys:
+        if column._get(one) < column._get(other):
+            return True
+        if ranks is not None and column._get(other) < column._get(one):
+            return False
+    return ranks is not None and ranks._get(one) < ranks._get(other)
