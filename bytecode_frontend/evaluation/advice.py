@@ -9,6 +9,7 @@ from typing import Any
 
 from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import KernelArray, Reference
 from bytecode_frontend.values.text import noun
@@ -34,7 +35,7 @@ def reworded(error: Exception, operands: Sequence[object]) -> CompileError:
 
 def no_attribute(value: object, name: str) -> CompileError:
     fields = list(getattr(value, "__match_args__", ()))
-    fix = ""
+    fix = value.advice if isinstance(value, Handle) else ""
     if isinstance(value, KernelArray):
         fix = value.attribute_advice
     elif fields:

@@ -62,7 +62,9 @@ class Arguments:
             node, children = parts[0], [*map(self._reader, parts[1])]
             return lambda message: node.build([child(message) for child in children])
         if natives.is_symbolic(value):
-            raise CompileError(f"the host cannot take {noun(value)}", "Pass numbers, strings or buffers.")
+            raise CompileError(
+                f"the host cannot take {noun(value)}", "Pass a buffer, or put it in an f-string."
+            )
         return lambda message: value
 
     def _number(self, number: Any) -> Reader:

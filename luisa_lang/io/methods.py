@@ -148,6 +148,11 @@ class Methods:
 def _returned(given: Any) -> tuple[Any, Any]:
     if given is None:
         return None, None
+    if given is int or given is float:
+        raise TypeError(
+            f"`{given.__name__}` does not say what the C function returns: "
+            "a double is lc.f64, a float lc.f32, an int lc.i32 and a long lc.i64"
+        )
     element = element_type(given)
     if dtype_of(element).kind not in "biuf":
         raise TypeError(f"a C function can return a number or nothing, not a {element.__name__}")

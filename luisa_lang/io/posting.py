@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.handles import Handle
 from luisa_lang.heap import memory
 from luisa_lang.heap.memory import WORD
@@ -93,9 +94,16 @@ class KernelRequest(Handle):
     """See `Request`."""
 
     _result: ClassVar[Any]
+    advice = "Call `.wait()` for its result."
 
     def describe(self) -> str:
         return f"an io.{self.type_name}"
+
+    def __bool__(self) -> NoReturn:  # type: ignore[override]
+        raise CompileError(f"{self.describe()} is neither true nor false", self.advice)
+
+    def __repr__(self) -> str:
+        return f"<io.{self.type_name}>"
 
     def _ask(self, question: Question, timeout: Any) -> Any:
         return _reply_to(post(*mail().question(question, self._result, self._words[0], timeout)))

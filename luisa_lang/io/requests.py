@@ -7,13 +7,18 @@ import threading
 import time
 from typing import Any, ClassVar, Generic, TypeVar
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.arithmetic import convert
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES
 from luisa_lang.io.operations import Order
 from luisa_lang.io.posting import KernelRequest
 from luisa_lang.io.service import COLLECTED, Job, seconds
 from luisa_lang.threads import running
 from luisa_lang.types.layout import subtype, type_maker
+
+runs_natively(__name__)
 
 T = TypeVar("T")
 
@@ -36,6 +41,9 @@ class Request(Generic[T]):
     def __init__(self, job: Job) -> None:
         self._job, self._is_collected = job, False
 
+    def __repr__(self) -> str:
+        return f"<io.{type(self).__name__}>"
+
     def wait(self, timeout: float | None = None) -> T:
         """Its result, or its exception. After `timeout` seconds it is cancelled, with a `TimeoutError`."""
         if self.error(timeout):
@@ -49,7 +57,7 @@ class Request(Generic[T]):
 
     def error(self, timeout: float | None = None) -> int:
         """Waits likewise. Gives 0 if all went well, the `errno` of an `OSError`, and -1 for another error."""
-        job = self._job
+        job = self._job_outside_kernels()
         timeout = job.service.timeout if timeout is None else seconds(timeout)
         if not self._wait_for(timeout):
             job.time_out(timeout or 0)
@@ -58,9 +66,15 @@ class Request(Generic[T]):
 
     def done(self) -> bool:
         """Whether `wait` would return at once."""
+        job = self._job_outside_kernels()
         if thread := running.get():
             thread.pause(lambda: True)
-        return self._job.is_done
+        return job.is_done
+
+    def _job_outside_kernels(self) -> Job:
+        if active():
+            raise CompileError("this request was made outside the kernel", "Wait there, and pass the result.")
+        return self._job
 
     def _wait_for(self, timeout: float | None) -> bool:
         job, thread, has_ended = self._job, running.get(), threading.Event()

@@ -24,7 +24,7 @@ from luisa_lang.runtime.reports import add_place
 
 MAX_THREADS = 1 << 20
 
-_EAGER_SECONDS, _LONGEST_NAP = 0.005, 0.001
+_EAGER_SECONDS, _LONGEST_NAP = 0.0003, 0.001
 
 
 class Server:
@@ -49,6 +49,7 @@ class Server:
         self._rests: dict[int, memoryview] = {}
         self._deadlines: dict[int, tuple[float, float, Job]] = {}
         self._soonest = math.inf
+        self._last_event, self._news = time.monotonic(), threading.Event()
         self._answering, self._is_over = threading.Lock(), False
         launch.attend = self._attend
 
@@ -58,6 +59,8 @@ class Server:
                 self._serve(has_ended)
                 if self._launch.error:
                     raise Unanswered(self._launch.error)
+                if self._launch.has_faulted():
+                    self._session.abandon()
         except Unanswered as stopped:
             self._launch.error = stopped.error
         finally:
@@ -66,18 +69,21 @@ class Server:
                 self._box.stop()
 
     def _serve(self, has_ended: HasEnded) -> None:
-        box, is_over, quiet_since = self._box, False, time.monotonic()
+        """It naps when nothing happens, since looking takes the GIL and a core from the operations."""
+        box, is_over, is_eager = self._box, False, True
         while not self._launch.error:
-            message, now = box.take(is_patient=not is_over), time.monotonic()
+            message, now = box.take(is_patient=is_eager and not is_over), time.monotonic()
             if now >= self._soonest:
                 self._expire(now)
             if message is not None:
+                self._last_event, is_eager = now, True
                 self._handle(box.ticket - 1, message)
-                quiet_since = now
             elif is_over:
                 return
-            elif not (is_over := has_ended()) and now - quiet_since > _EAGER_SECONDS:
-                time.sleep(min((now - quiet_since) / 20, _LONGEST_NAP))
+            elif not (is_over := has_ended()):
+                is_eager = (quiet := now - self._last_event) < _EAGER_SECONDS
+                if not is_eager and self._news.wait(min(quiet / 8, _LONGEST_NAP)):
+                    self._news.clear()
 
     def _handle(self, ticket: int, words: memoryview) -> None:
         number, thread = words[wire.SITE], words[wire.THREAD]
@@ -94,9 +100,10 @@ class Server:
                 args = site.read(
                     Message(iter(words[wire.PAYLOAD :]), iter(self._strings.pop(thread, ())), self._span)
                 )
-                self._call(site, thread, ticket, args) if isinstance(site, Call) else self._ask(
-                    site, thread, ticket, *args
-                )
+                if isinstance(site, Call):
+                    self._call(site, thread, ticket, args)
+                else:
+                    self._ask(site, thread, ticket, *args)
             except Exception as error:
                 self._fail(error, site.site, thread)
 
@@ -152,6 +159,9 @@ class Server:
         else:
             self._jobs.pop(request, None)
             self._reply(thread, ticket, 0, *results.flattened(asking.result, job.value))
+        self._last_event = time.monotonic()
+        if not self._news.is_set():
+            self._news.set()
 
     def _reply(
         self, thread: int, ticket: int, status: int, numbers: tuple[int, ...] = (), data: Any = b""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import errno
-import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +17,7 @@ from luisa_lang.io.operations import OPERATIONS, Mode, Resources
 COLLECTED = "the result of this request has already been collected; keep what the first wait() gave"
 
 _POOL_THREADS = 16
+_FILLING = ("read_into", "read_memory_into")
 
 _lock = threading.Lock()  # for the state of all jobs
 
@@ -25,7 +25,7 @@ _lock = threading.Lock()  # for the state of all jobs
 def seconds(timeout: Any) -> float | None:
     if timeout is not None and not float(timeout) >= 0:
         raise ValueError(f"a timeout must be None, or seconds from 0 on, not {timeout}")
-    return None if timeout is None or math.isinf(timeout) else float(timeout)
+    return None if timeout is None or timeout > threading.TIMEOUT_MAX else float(timeout)
 
 
 class Job:
@@ -34,13 +34,14 @@ class Job:
     value: Any = None
     error: BaseException | None = None
     is_done = has_started = is_seen = False
+    is_filling = False  # an array of the kernel's, so it must end before the array is used again
     task: asyncio.Task[Any] | None = None
     _reason: BaseException | None = None
 
     def __init__(
         self, service: Service, name: str, args: Any, thread: Triple | None, site: Site | None
     ) -> None:
-        self.service, self.name, self.args, self.thread, self.site = service, name, args, thread, site
+        self.service, self.name, self._args, self.thread, self.site = service, name, args, thread, site
         self.operation = OPERATIONS[name]
         self._listeners: list[Callable[[Job], object]] = []
 
@@ -51,11 +52,21 @@ class Job:
                 return
         listener(self)
 
-    def finish(self, value: Any = None, error: BaseException | None = None) -> None:
+    def begin(self) -> Any:
+        """Its arguments, or None if it has been cancelled."""
         with _lock:
-            if self.is_done:
+            self.is_filling = not self.is_done and self.name in _FILLING
+            return self._args
+
+    def finish(
+        self, value: Any = None, error: BaseException | None = None, is_cancelled: bool = False
+    ) -> None:
+        with _lock:
+            if self.is_done or (is_cancelled and self.is_filling):
                 return
+            self.is_seen |= is_cancelled and self._reason is None
             self.value, self.error, self.is_done = value, error and error.with_traceback(None), True
+            self._args = None
         while self._listeners:
             self._listeners.pop(0)(self)
 
@@ -68,8 +79,9 @@ class Job:
             self.fail_as_cancelled()
 
     def fail_as_cancelled(self) -> None:
-        self.is_seen |= self._reason is None
-        self.finish(error=self._reason or OSError(errno.ECANCELED, "the request was cancelled"))
+        self.finish(
+            None, self._reason or OSError(errno.ECANCELED, "the request was cancelled"), is_cancelled=True
+        )
 
     def time_out(self, timeout: float) -> None:
         self.cancel(TimeoutError(errno.ETIMEDOUT, f"no reply to `{self.name}` within {timeout:g} s"))
@@ -106,10 +118,10 @@ class Service:
         return True
 
     def _run(self, job: Job) -> None:
-        if job.is_done:
+        if (given := job.begin()) is None:
             return
         try:
-            with spans.opened(job.args, is_for_c=job.name == "call") as args:
+            with spans.opened(given, is_for_c=job.name == "call") as args:
                 value = job.operation.function(self.resources, *args)
         except Exception as error:
             job.finish(error=error)
@@ -143,9 +155,9 @@ class Service:
 
     def _spawn(self, job: Job, afterwards: Callable[[], object]) -> None:
         async def run() -> Any:
-            if job.is_done:
+            if (given := job.begin()) is None:
                 return None
-            with spans.opened(job.args) as args:
+            with spans.opened(given) as args:
                 return await job.operation.function(self.resources, *args)
 
         def ended(task: asyncio.Task[Any]) -> None:

@@ -58,7 +58,7 @@ class Session(AbstractContextManager["Session"]):
             if job.error and job.thread:
                 self._failed = self._failed if len(self._failed) % 64 else self._unseen()
                 self._failed.append(job)
-            if not self._pending:
+            if job.is_filling or not self._pending:
                 self._is_idle.notify_all()
 
     def _unseen(self) -> list[Job]:
@@ -68,19 +68,23 @@ class Session(AbstractContextManager["Session"]):
         with self._lock:
             return list(self._pending)
 
-    def cancel(self) -> None:
+    def abandon(self) -> None:
         """What has not started goes first, so that nothing starts in the turn of another."""
         for job in sorted(self._jobs(), key=lambda job: job.has_started):
             job.cancel()
+        with self._lock:
+            self._is_idle.wait_for(lambda: not any(job.is_filling for job in self._pending))
+            self._failed = []
 
     def __exit__(self, cls: type[BaseException] | None, *exception: object) -> None:
         """Requests that nobody has waited for are carried out, and the first one to fail is an error."""
         try:
             if cls is None:
                 self._drain()
+            failed = self._unseen()
         finally:
-            self.cancel()
-        for job in self._unseen()[:1] if cls is None else ():
+            self.abandon()
+        for job in failed[:1] if cls is None else ():
             assert job.error and job.thread
             add_place(job.error, job.site, job.thread)
             raise Unanswered(job.error)

@@ -62,10 +62,15 @@ class Span:
     owner: object  # keeps it alive, even if the request has timed out
 
     def _in_pieces(self, move: Callable[[int, int], int]) -> int:
-        pieces = [(at, min(_PIECE, self.nbytes - at)) for at in range(0, self.nbytes, _PIECE)]
-        if len(pieces) < 2:
-            return sum(move(*piece) for piece in pieces)
-        futures = [_helpers(os.getpid()).submit(move, *piece) for piece in pieces]
+        starts = range(0, self.nbytes, _PIECE)
+        unclaimed = iter(starts)
+
+        def lane() -> int:
+            return sum(move(at, min(_PIECE, self.nbytes - at)) for at in unclaimed)
+
+        if len(starts) < 2:
+            return lane()
+        futures = [_helpers(os.getpid()).submit(lane) for _ in starts[:_LANES]]
         wait(futures)  # for all, even if one fails
         return sum(future.result() for future in futures)
 

@@ -58,7 +58,7 @@ class CpuStream(Stream):
         for _, array in bound.arrays:
             if array.memory.gpu:
                 require_host_arrays(command)
-        if self._status.value:  # it is skipped, so reading its arrays must raise that fault
+        if self._status.value or self._host_error:  # it is skipped, so reading its arrays must raise that
             self._hold(command)
             return
         compiled, token = bound.compiled, bound.compiled.number
@@ -90,6 +90,7 @@ class CpuStream(Stream):
                 self._attend(launch, started)
 
     def _attend(self, launch: Supplies, workers: list[Future[None]]) -> None:
+        launch.has_faulted = lambda: bool(self._status.value)
         try:
             launch.attend(lambda: all(worker.done() for worker in workers))
             wait(workers)

@@ -31,6 +31,7 @@ _MAX_PENDING = 4096
 _MIN_GRAPH = 4  # commands; fewer launch as quickly one by one
 _NO_FAULT = bytes(WORD)
 _all_resident = threading.Lock()  # two such kernels might each hold a part of the GPU, and wait for the rest
+_attended: list[None] = []  # an item for each launch that a thread is serving
 
 
 class CudaStream(Stream):
@@ -82,7 +83,8 @@ class CudaStream(Stream):
     def _run_supplied(self, launch: Supplies, grids: list[Grid], token: int) -> None:
         command, compiled = launch.command, launch.command.bound.compiled
         self._stream.synchronize()
-        if self._fault[:WORD] != _NO_FAULT:  # after a fault, a kernel must not act on the host
+        launch.has_faulted = self._has_faulted
+        if self._has_faulted() or self._host_error:  # after a fault, a kernel must not act on the host
             return
         alone = _all_resident if compiled.needs_all_threads else nullcontext()
         with alone, self._supplying(launch), _old_objects_kept():
@@ -150,13 +152,16 @@ class CudaStream(Stream):
     def _drain(self) -> None:
         """Synchronise, unless a fault is waiting: that is for the user's own call to raise."""
         self._stream.synchronize()
-        if self._fault[:WORD] == _NO_FAULT:
+        if not (self._has_faulted() or self._host_error):
             self._finish()
+
+    def _has_faulted(self) -> bool:
+        return self._fault[:WORD] != _NO_FAULT
 
     def _finish(self) -> None:
         self._stream.synchronize()
         with self._releasing():
-            fault = None if self._fault[:WORD] == _NO_FAULT else bytes(self._fault)
+            fault = bytes(self._fault) if self._has_faulted() else None
             if fault:
                 self._fault[:WORD] = self._status[0:WORD] = _NO_FAULT
             if self._has_printed:
@@ -171,11 +176,14 @@ class CudaStream(Stream):
 @contextmanager
 def _old_objects_kept() -> Iterator[None]:
     """Freeing some of CUDA's objects waits for the kernel, which may be waiting for this very thread."""
+    _attended.append(None)
     gc.freeze()
     try:
         yield
     finally:
-        gc.unfreeze()
+        _attended.pop()
+        if not _attended:
+            gc.unfreeze()
 
 
 def _require_resident(gpu: Gpu, command: Command, grids: list[Grid]) -> None:

@@ -49,6 +49,7 @@ class Supplies(ExitStack):
         self.threads = math.prod(command.size)
         self.attend: Callable[[HasEnded], object] = lambda has_ended: None
         """What the host does while the kernel runs. If it raises, it has told the threads to stop waiting."""
+        self.has_faulted: Callable[[], bool] = lambda: False
         self.error: BaseException | None = None  # see `Relayed`
         self._kept: list[Memory] = []
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from .grants import Access
 from .resources import Resources
-from .values import Data, Name, Target, TooLong, as_bytes, c_string, check_fits, integer, size_or_all
+from .values import Data, Name, Target, TooLong, as_bytes, c_string, check_fits, fill, integer, size_or_all
 
 _LONGEST_PATH = 4096  # The system's own limit. Resolving a path takes quadratic time.
 _LAST_OFFSET = 2**62  # so that an offset and a length add up without overflow
@@ -57,7 +57,7 @@ def read_into(resources: Resources, path: Name, target: Target, offset: int) -> 
                 done += count
             return done
 
-        return target.fill(read_piece)
+        return fill(target, read_piece)
 
 
 def write(resources: Resources, path: Name, data: Data, offset: int | None) -> int:

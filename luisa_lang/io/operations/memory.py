@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .resources import Resource, Resources
-from .values import Data, Target, as_bytes, check_fits, integer
+from .values import Data, Target, as_bytes, check_fits, fill, integer
 
 
 class Memory(Resource):
@@ -44,7 +44,7 @@ def read_into(resources: Resources, handle: int, offset: int, target: Target) ->
         np.frombuffer(view, np.uint8)[: len(piece)] = piece
         return len(piece)
 
-    return target.fill(read_piece)
+    return fill(target, read_piece)
 
 
 def free(resources: Resources, handle: int) -> None:

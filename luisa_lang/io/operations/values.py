@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable
 from typing import Any, Protocol
 
+import numpy as np
+
 Name = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 Data = str | bytes | bytearray | memoryview
 
@@ -24,6 +26,12 @@ class Target(Protocol):
 
         `read` returns how many bytes it stored, which is short of `len(view)` only at the end of the data.
         """
+
+
+def fill(target: Target, read: Callable[[memoryview, int], int]) -> int:
+    if not hasattr(target, "fill"):
+        raise TypeError(f"the host can read only into an array, not into {type(target).__name__}")
+    return target.fill(read)
 
 
 class TooLong(MemoryError):
@@ -68,5 +76,7 @@ def c_string(what: str, value: Any) -> str:
 
 
 def as_bytes(data: Data) -> memoryview:
+    if not isinstance(data, Data | np.ndarray):
+        raise TypeError(f"data must be a string or an array, not {type(data).__name__}; use an f-string")
     view = memoryview(data.encode("utf-8", "surrogateescape") if isinstance(data, str) else data)
     return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
