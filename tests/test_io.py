@@ -218,19 +218,16 @@ def test_a_client_is_answered_while_the_other_threads_wait(device, host):
 
 @slow
 def test_a_thread_that_spins_on_an_atomic_lets_its_neighbour_do_io(device, host):
-    with pytest.warns(lc.KernelWarning) if False else ExitStack():
+    @lc.kernel
+    def relay(host, turn):
+        i = lc.dispatch_size().x - 1 - lc.dispatch_id().x
+        for _ in range(1 << 40):
+            if lc.atomic_load(turn, 0, order="acquire") == i:
+                host.append("log", f"{i} ").wait()
+                lc.atomic_store(turn, 0, i + 1, order="release")
+                break
 
-        @lc.kernel
-        def relay(host, turn):
-            i = lc.dispatch_size().x - 1 - lc.dispatch_id().x
-            for attempt in range(1 << 40):
-                if lc.atomic_load(turn, 0, order="acquire") == i:
-                    host.append("log", f"{i} ").wait()
-                    lc.atomic_store(turn, 0, i + 1, order="release")
-                    break
-                host.time().wait()
-
-        device.run(relay(host, ints(device, [0])).dispatch(4))
+    device.run(relay(host, ints(device, [0])).dispatch(4))
     assert Path("log").read_text() == "0 1 2 3 "
 
 
@@ -244,8 +241,6 @@ def test_python_threads_share_a_host(device, host):
 
     for i in range(8):
         Path(f"in{i}.txt").write_bytes(bytes(i))
-    if device.name == "cuda":
-        pytest.skip("allocating on a GPU waits for the other thread's kernel")
     with ThreadPoolExecutor(3) as pool:
         assert list(pool.map(launch, [8, 5, 3])) == [list(range(count)) for count in (8, 5, 3)]
 
@@ -757,9 +752,9 @@ def test_what_a_kernel_cannot_ask(host, body, message):
 
 def test_io_is_refused_outside_a_plain_launch(host):
     device = lc.Device("cpu")
-    with pytest.raises(lc.CompileError, match=r"io\.Host"), lc.Tape():
+    with pytest.raises(TypeError, match=r"io\.Host cannot be on a tape"), lc.Tape():
         device.run(never_wait(host).dispatch(1))
-    with pytest.raises(lc.CompileError, match=r"io\.Host"):
+    with pytest.raises(lc.CompileError, match="only where an @lc.kernel is launched"):
         lc.Compiler("cpp").compile(never_wait, example_inputs=(host,))
     with pytest.raises(TypeError, match="belongs to its process"):
         pickle.dumps(host)

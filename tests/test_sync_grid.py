@@ -124,8 +124,13 @@ def test_the_largest_size_runs(compiled_device):
 
 
 def test_where_it_is_refused():
+    @lc.kernel
+    def with_warps():
+        lc.sync_grid()
+        print(lc.warp_active_sum(1))
+
     with pytest.raises(lc.CompileError, match="cannot use warp operations"):
-        lc.kernel(lambda: (lc.sync_grid(), lc.warp_active_sum(1)))()
+        with_warps()
     with pytest.raises(lc.CompileError, match="sync_grid"):
         lc.Compiler("cpp").compile(count_all, example_inputs=(np.zeros(1, "i4"), np.zeros(1, "i4")))
     with pytest.raises(RuntimeError, match="kernel"):

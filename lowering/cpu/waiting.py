@@ -28,13 +28,10 @@ class GiveWay(Rewriter):
     """A loop that waits on an atomic pauses too: the thread that it waits for may share its worker."""
 
     def jump(self, node: Jump) -> None:
-        inside = (
-            [x for x in walk(node.target.body) if isinstance(x, Instr)]
-            if isinstance(node.target, Loop)
-            else []
-        )
-        if any(map(may_wait, inside)) and not any(x.op is ops.PAUSE for x in inside):
-            self.builder.emit(ops.PAUSE, Const(I32, 0), type=BOOL)
+        if isinstance(loop := node.target, Loop):
+            always_pauses = any(isinstance(x, Instr) and x.op is ops.PAUSE for x in loop.body)
+            if not always_pauses and any(isinstance(x, Instr) and may_wait(x) for x in walk(loop.body)):
+                self.builder.emit(ops.PAUSE, Const(I32, 0), type=BOOL)
         super().jump(node)
 
 

@@ -140,10 +140,10 @@ class Service:
 
     def _serve(self, loop: asyncio.AbstractEventLoop) -> None:
         loop.run_forever()
-        for task in self._tasks:
-            task.cancel()
-        if self._tasks:
-            loop.run_until_complete(asyncio.wait(self._tasks))
+        if tasks := list(self._tasks):  # the set empties as they end
+            for task in tasks:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(tasks))
         self.resources.close()
         loop.run_until_complete(asyncio.sleep(0))  # sockets close on the loop
         loop.close()

@@ -38,11 +38,8 @@ class TooLong(MemoryError):
     """A result of at least `size` bytes, which the kernel could not hold."""
 
     def __init__(self, size: int) -> None:
-        super().__init__(size)
+        super().__init__(f"a result of at least {size} bytes does not fit in the kernel's heap_size")
         self.size = size
-
-    def __str__(self) -> str:
-        return f"a result of at least {self.size} bytes does not fit in the kernel's heap_size"
 
 
 def check_fits(size: int, limit: int) -> None:

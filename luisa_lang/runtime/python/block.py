@@ -28,9 +28,9 @@ from luisa_lang.runtime.python.progress import Progress, Stamp
 from luisa_lang.types.layout import dtype_of
 
 Combine = Callable[[dict[int, Any]], dict[int, Any]]
-
-
 T = TypeVar("T")
+
+_ATOMICS_A_TURN = 64
 
 
 class Launch(ExitStack):
@@ -155,7 +155,7 @@ class Thread:
         self.turn.acquire()
         self._progress: Progress | None = None
         self._arrays_made: Counter[Stamp] = Counter()
-        self._is_atomic = False
+        self._is_atomic, self._atomics = False, 0
 
     def run(self) -> None:
         token, self._progress = threads.running.set(self), Progress(sys._getframe())
@@ -246,6 +246,9 @@ class Thread:
 
     @contextmanager
     def atomically(self, order: str) -> Iterator[None]:
+        self._atomics += 1
+        if self._block.launch.program.pauses and self._atomics % _ATOMICS_A_TURN == 0 and not self._is_atomic:
+            self.pause(lambda: True)  # it may be spinning until a paused thread goes on
         races.advance(self._history)
         self._history.note(order)
         self._block.history.note(order)
