@@ -9,6 +9,7 @@ import luisa_lang as lc
 
 INT, FLOAT, BOOL, STR, BYTES, END = range(6)
 ERRORS = (ValueError, LookupError, TypeError, OverflowError, RuntimeError)
+WORDS = 2500  # room for the longest result
 
 
 @lc.func
@@ -41,7 +42,7 @@ def read(row, cls):
     return bytes(codes) if cls is bytes else "".join(map(chr, codes))
 
 
-@lc.kernel(heap_size=1 << 14)
+@lc.kernel(heap_size=1 << 16)
 def apply(cases, cls, which, texts, numbers, out):
     i = lc.dispatch_id().x
     s, t, n, m = read(texts[i, 0], cls), read(texts[i, 1], cls), int(numbers[i, 0]), int(numbers[i, 1])
@@ -58,7 +59,7 @@ def run(device, cases, jobs):
         for codes, text in zip(row, pair):
             codes[: len(text) + 1] = [len(text), *(map(ord, text) if isinstance(text, str) else text)]
     arrays = np.array([job[0] for job in jobs]), texts, np.array([job[3:] for job in jobs])
-    out = device.create_buffer(lc.i64, (len(jobs), 1500))
+    out = device.create_buffer(lc.i64, (len(jobs), WORDS))
     device.run(apply(cases, type(jobs[0][1]), *map(device.from_numpy, arrays), out).dispatch(len(jobs)))
     return out.numpy()
 
@@ -69,7 +70,7 @@ def agree(device, cases, rows):
     for position, case in enumerate(cases):
         for row in rows[:6] if device.name == "python" else rows:
             try:
-                result, words = case(*row), [0] * 1500
+                result, words = case(*row), [0] * WORDS
             except ERRORS as error:
                 failing.setdefault((position, type(error)), []).append((position, *row))
             else:

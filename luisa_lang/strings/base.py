@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+from bytecode_frontend.errors import compile_error_like
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.shapes import chosen, options_of
 from bytecode_frontend.evaluation.variables import Choice
@@ -75,7 +76,7 @@ class Characters(String, Indexable):
     @classmethod
     def _from(cls, value: Any) -> Self:
         if not cls._admits(value):
-            raise TypeError(f"expected {cls.host_type.__name__}, not {noun(value)}")
+            raise compile_error_like(TypeError)(f"expected {cls.host_type.__name__}, not {noun(value)}")
         if isinstance(value, cls):
             return value
         if isinstance(value, Choice):
