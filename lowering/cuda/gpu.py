@@ -4,6 +4,8 @@ import functools
 import importlib
 import os
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from lowering.cuda import numba_adapter
@@ -18,7 +20,7 @@ _EVENT_WITHOUT_TIMING, _STREAM_NON_BLOCKING = 2, 1  # flags
 _SHARE_KEPT_IN_POOL = 8  # freed memory goes back to the driver once the pool holds over an eighth of all
 
 
-def _checked(result: tuple[Any, ...]) -> Any:
+def checked(result: tuple[Any, ...]) -> Any:
     if result[0]:
         error = MemoryError if result[0].name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
         raise error(f"the CUDA driver reported {result[0].name}")
@@ -41,7 +43,7 @@ class Gpu:
         self._functions: dict[tuple[str, bool], Any] = {}
         with self.selected:
             self.name, self.capability, memory = numba_adapter.describe_current()
-            self._handle = _checked(self.driver.cuCtxGetCurrent())
+            self._handle = checked(self.driver.cuCtxGetCurrent())
             self._pool = self._create_pool(memory // _SHARE_KEPT_IN_POOL)
 
     def call(self, function: Any, *args: Any) -> Any:
@@ -49,9 +51,18 @@ class Gpu:
         driver = self.driver
         driver.cuCtxPushCurrent(self._handle)
         try:
-            return _checked(function(*args))
+            return checked(function(*args))
         finally:
             driver.cuCtxPopCurrent()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """For many calls of the driver in a row."""
+        self.driver.cuCtxPushCurrent(self._handle)
+        try:
+            yield
+        finally:
+            self.driver.cuCtxPopCurrent()
 
     def load(self, text: str, fast_math: bool, fetch: Fetch) -> Any:
         """The kernel in this NVVM text."""

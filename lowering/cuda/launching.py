@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.cuda import numba_adapter
-from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
+from lowering.cuda.gpu import DEFAULT_STREAM, Gpu, checked
 from lowering.cuda.kernel import MAX_LAUNCH_BYTES
 
 _ORIGIN_BYTES = 8
@@ -124,7 +124,10 @@ class NonBlockingStream(GpuStream):
 
 
 class SideChannel:
-    """Copies to and from a GPU while a kernel runs there, through some pinned memory."""
+    """Copies to and from a GPU while a kernel runs there, through some pinned memory.
+
+    Use it under `gpu.current()`: each call of the driver lets go of the GIL, which is slow to get back.
+    """
 
     def __init__(self, gpu: Gpu, size: int) -> None:
         driver = gpu.driver
@@ -140,8 +143,8 @@ class SideChannel:
 
     def _copy(self, function: Any, destination: int, source: int, size: int) -> None:
         if size:
-            self._gpu.call(function, destination, source, size, self._stream)
-            self._gpu.synchronize(self._stream)
+            checked(function(destination, source, size, self._stream))
+            checked(self._gpu.driver.cuStreamSynchronize(self._stream))
 
 
 def create_stream(gpu: Gpu) -> GpuStream:

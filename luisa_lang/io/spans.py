@@ -9,7 +9,7 @@ import os
 import queue
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,8 +23,8 @@ from luisa_lang.runtime.interop import as_array
 from luisa_lang.types.layout import size_of
 from luisa_lang.types.strided import dense_strides
 
-_PIECE = 1 << 22
-_LANES = min(16, os.cpu_count() or 1)
+_PIECE = 1 << 23
+_LANES = min(12, os.cpu_count() or 1)
 
 NOT_DENSE = "the host can use an array only if its elements lie side by side, in order"
 
@@ -46,6 +46,16 @@ def channels(gpu: Gpu) -> queue.LifoQueue[SideChannel]:
     return made
 
 
+@contextmanager
+def _channel(gpu: Gpu) -> Iterator[SideChannel]:
+    channel = channels(gpu).get()
+    try:
+        with gpu.current():
+            yield channel
+    finally:
+        channels(gpu).put(channel)
+
+
 @functools.cache
 def _helpers(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(_LANES, "luisa-io")
@@ -61,12 +71,13 @@ class Span:
     gpu: Gpu | None
     owner: object  # keeps it alive, even if the request has timed out
 
-    def _in_pieces(self, move: Callable[[int, int], int]) -> int:
+    def _in_pieces(self, move: Callable[[SideChannel | None, int, int], int]) -> int:
         starts = range(0, self.nbytes, _PIECE)
         unclaimed = iter(starts)
 
         def lane() -> int:
-            return sum(move(at, min(_PIECE, self.nbytes - at)) for at in unclaimed)
+            with _channel(self.gpu) if self.gpu else nullcontext() as channel:
+                return sum(move(channel, at, min(_PIECE, self.nbytes - at)) for at in unclaimed)
 
         if len(starts) < 2:
             return lane()
@@ -74,24 +85,14 @@ class Span:
         wait(futures)  # for all, even if one fails
         return sum(future.result() for future in futures)
 
-    @contextmanager
-    def _channel(self) -> Iterator[SideChannel]:
-        assert self.gpu
-        channel = channels(self.gpu).get()
-        try:
-            yield channel
-        finally:
-            channels(self.gpu).put(channel)
-
     def _mapped(self) -> memoryview:
         return memoryview((ctypes.c_char * self.nbytes).from_address(self.address)).cast("B")
 
     def fill(self, read: Read) -> int:
-        def move(at: int, size: int) -> int:
-            if self.gpu is None:
+        def move(channel: SideChannel | None, at: int, size: int) -> int:
+            if channel is None:
                 return read(self._mapped()[at : at + size], at)
-            with self._channel() as channel:
-                channel.upload(self.address + at, count := read(channel.memory[:size], at))
+            channel.upload(self.address + at, count := read(channel.memory[:size], at))
             return count
 
         return self._in_pieces(move)
@@ -101,9 +102,9 @@ class Span:
             return self._mapped()
         copy = memoryview(bytearray(self.nbytes))
 
-        def move(at: int, size: int) -> int:
-            with self._channel() as channel:
-                copy[at : at + size] = channel.download(self.address + at, size)
+        def move(channel: SideChannel | None, at: int, size: int) -> int:
+            assert channel
+            copy[at : at + size] = channel.download(self.address + at, size)
             return size
 
         self._in_pieces(move)
