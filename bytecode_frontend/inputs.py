@@ -402,7 +402,7 @@ class Inputs:
                 cause = (
                     f"`{label}`, a {type(bundle).__name__}, can be used only where an @lc.kernel is launched"
                 )
-                raise CompileError(cause, "Pass an array instead.")
+                raise CompileError(cause, "Use it in a kernel, and pass plain arrays here.")
             if id(array) not in self._shared:
                 self._shared[id(array)] = self._array(array, label)
         return bundle._in_kernel([self._shared[id(array)] for array in arrays])

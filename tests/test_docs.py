@@ -84,7 +84,7 @@ def test_the_api_page_has_every_public_name():
 
 @pytest.mark.parametrize(
     "layer",
-    [lc.patterns, lc.algorithms, lc.fields, lc.autodiff, cooperation],
+    [lc.patterns, lc.algorithms, lc.fields, lc.autodiff, lc.io, cooperation],
     ids=lambda layer: layer.__name__,
 )
 def test_each_layer_has_a_page_with_its_names(layer):

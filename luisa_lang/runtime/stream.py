@@ -171,9 +171,8 @@ def require_host_arrays(command: Command) -> None:
 
 
 def require_at_most(command: Command, most: int, where: str) -> None:
-    """Threads that wait for one another must all be running."""
     if (threads := math.prod(command.size)) > most:
         raise ValueError(
-            f"all threads of this kernel must run at once, so the largest dispatch {where} has {most:,}, "
-            f"not {threads:,}. Give each thread a loop over several items"
+            f"threads that wait for one another or for the host must all run at once, so the largest "
+            f"dispatch {where} has {most:,}, not {threads:,}. Give each thread a loop over several items"
         )

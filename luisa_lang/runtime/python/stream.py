@@ -79,13 +79,19 @@ def _take_turns(blocks: Iterator[Block]) -> None:
             block.advance()
             if not block.is_paused:
                 alive.pop()
+            while len(alive) > _MAX_WAITING_THREADS:
+                _advance(alive)
         while alive:
-            if not sum(block.advance() for block in alive):
-                time.sleep(_NAP)
-            alive = [block for block in alive if block.is_paused]
+            _advance(alive)
     finally:
         for block in alive:
             block.abandon()
+
+
+def _advance(alive: list[Block]) -> None:
+    if not sum(block.advance() for block in alive):
+        time.sleep(_NAP)
+    alive[:] = [block for block in alive if block.is_paused]
 
 
 def _blocks(command: Command) -> Iterator[list[Triple]]:
