@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NoReturn
 
+from bytecode_frontend.errors import compile_error_like
 from bytecode_frontend.evaluation.prelude import MISSING
+from bytecode_frontend.values.markers import comptime
 from luisa_lang.heap import items
 from luisa_lang.heap.hashing import code_of, hash_of
 from luisa_lang.library.atomics import atomic_add, atomic_compare_exchange, atomic_load, atomic_store
@@ -41,12 +43,15 @@ class Probing:
         return -1
 
     def _claim(self, key: Any, value: Any = MISSING) -> Any:
-        """Its slot. If the key is new, others see it only together with its value."""
+        """Its slot. If the key is new, others see it only together with its value.
+
+        All that can fail comes first: a slot that stayed busy would make others wait for ever.
+        """
+        value = value if value is MISSING else items.converted(self._values.element, value)
         key = items.as_new_key(self._key, items.as_key(self._key, key))
         if self._is_string() and len(key) > self._keys.shape[1]:
-            raise ValueError(
-                f"a key of {len(key)} characters is longer than key_length={self._keys.shape[1]}"
-            )
+            unit = "characters" if self._key is str else "bytes"
+            raise ValueError(f"a key of {len(key)} {unit} is longer than key_length={self._keys.shape[1]}")
         slot, tried = (hash_of(key) + 1) & (len(self._states) - 1), 0
         while tried < len(self._states):
             state = atomic_load(self._states, slot, order="acquire")
@@ -61,6 +66,10 @@ class Probing:
         raise self._full()
 
     def _fill(self, slot: Any, key: Any, value: Any) -> None:
+        if atomic_add(self._counts, 0, 1) >= self._counts[1]:
+            atomic_add(self._counts, 0, -1)
+            atomic_store(self._states, slot, _EMPTY)
+            raise self._full()
         length = len(key) if self._is_string() else 0
         if self._is_string():
             for position in range(length):
@@ -70,14 +79,16 @@ class Probing:
         if value is not MISSING:
             self._values[slot] = value
         atomic_store(self._states, slot, READY + length, order="release")
-        if atomic_add(self._counts, 0, 1) >= self._counts[1]:
-            raise self._full()
 
     def _full(self) -> MemoryError:
         return MemoryError(f"this lc.SharedDict is full; raise its capacity={self._counts[1]}")
 
     def __len__(self) -> Any:
         return int(atomic_load(self._counts, 0))
+
+    def __iter__(self) -> NoReturn:
+        cause = "an lc.SharedDict has no order to go through; on the host, call its `to_dict()`"
+        raise comptime(compile_error_like(TypeError))(cause) if items.is_compiling() else TypeError(cause)
 
     def __contains__(self, key: Any) -> Any:
         return self._find(items.as_key(self._key, key)) >= 0

@@ -36,7 +36,7 @@ class SharedDict(_Located, Bundle):
 
     def __init__(self, device: Device, key: Any, value: Any, capacity: int, *, key_length: int = 32) -> None:
         self._key, self.capacity = items.key_type(key), operator.index(capacity)
-        if not 0 < self.capacity <= _MAX_CAPACITY or key_length < 1:
+        if not 0 < self.capacity <= _MAX_CAPACITY or operator.index(key_length) < 1:
             raise ValueError(f"the capacity must be from 1 to {_MAX_CAPACITY:,}, and key_length at least 1")
         slots = 1 << (2 * self.capacity - 1).bit_length()  # at most half are taken, so that probes are short
         code = u32 if self._key is str else u8 if self._key is bytes else None
@@ -53,6 +53,9 @@ class SharedDict(_Located, Bundle):
 
     def __repr__(self) -> str:
         return f"<lc.SharedDict of {self._key.__name__} to {self._values.element.__name__}>"
+
+    def __delitem__(self, key: Any) -> None:
+        raise TypeError("the elements of an lc.SharedDict cannot be deleted; call its `clear()`")
 
     def clear(self) -> None:
         self._states.fill(0)
