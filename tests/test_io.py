@@ -754,7 +754,7 @@ def test_io_is_refused_outside_a_plain_launch(host):
     device = lc.Device("cpu")
     with pytest.raises(TypeError, match=r"io\.Host cannot be on a tape"), lc.Tape():
         device.run(never_wait(host).dispatch(1))
-    with pytest.raises(lc.CompileError, match="only where an @lc.kernel is launched"):
+    with pytest.raises(lc.CompileError, match=r"only where an @lc\.kernel is launched"):
         lc.Compiler("cpp").compile(never_wait, example_inputs=(host,))
     with pytest.raises(TypeError, match="belongs to its process"):
         pickle.dumps(host)
