@@ -166,6 +166,7 @@ def test_bytes(device):
         lambda s, t, n, m: int.to_bytes(
             m * (n % 2) + n * 25 * (1 - n % 2), len(t) + 1, "little", signed=True
         ),
+        lambda s, t, n, m: (n * 40).to_bytes(len(t)),
         lambda s, t, n, m: s[: n + 4].decode(),
         lambda s, t, n, m: (s.decode("latin-1"), str(t, "ascii")),
     )

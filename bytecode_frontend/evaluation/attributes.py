@@ -95,6 +95,8 @@ def load(value: Any, name: str) -> Any:
             value.__getattribute__(name)
         except AttributeError:
             return state.call(fallback, value, name)
+    if isinstance(value, Number) and value.kind is int and name == "to_bytes":  # typed integers lack it
+        return MethodType(int.to_bytes, value)
     if _is_ours(value) and not _has(value, name):
         raise advice.no_attribute(value, name)
     if belongs_to_host(value):
