@@ -20,7 +20,7 @@ if __package__:
 else:
     import unlz4
 
-CPU_WINDOW, GPU_WINDOW = 1 << 24, 1 << 29  # bytes; a CPU does best if they stay in its cache
+CPU_WINDOW, GPU_WINDOW = 1 << 28, 1 << 29  # bytes; large, since a launch with I/O can take milliseconds
 
 
 @lc.kernel(heap_size=8192)

@@ -254,3 +254,15 @@ def refusal(function):
 )
 def test_what_is_refused(function, message):
     assert message in refusal(function)
+
+
+def test_a_python_int_that_changes_between_calls(device, capsys):
+    @lc.kernel
+    def show(n):
+        print(n.to_bytes(2), (n + int(lc.dispatch_id().x)).to_bytes(2, "little"), hex(n), chr(n + 64))
+
+    for n in (1, 2, 300):
+        device.run(show(n).dispatch(1))
+        assert (
+            capsys.readouterr().out == f"{n.to_bytes(2)} {n.to_bytes(2, 'little')} {hex(n)} {chr(n + 64)}\n"
+        )

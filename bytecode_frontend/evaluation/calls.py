@@ -138,6 +138,8 @@ def _call_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         fix = "Write it with a loop, or with the functions and vectors of `lc`."
         name = f"{getattr(function, '__module__', module)}.{function.__name__}"
         raise CompileError(f"`{name}` is not available for run-time values", fix)
+    elif args and isinstance(args[0], Deferred) and hasattr(function, "__objclass__"):
+        args = natives.on_host(args)  # a method of `int` or `float` takes no stand-in
     if isinstance(kwargs.get("key"), FunctionType):
         kwargs = {**kwargs, "key": closure_of(kwargs["key"])}
     result = natives.run(function, *args, **kwargs)
