@@ -52,7 +52,7 @@ TYPES = [
     (TypeError, "out[i] = step[0]", "float", "not subscriptable"),
     (TypeError, "out[i] = x(i)", "an array cannot be called"),
     (TypeError, "out[i] = len(x[i])", "f32", "len()"),
-    (TypeError, "out[i] = len(str(i))", "str"),
+    (TypeError, "out[i] = str(i)", "str"),
     (TypeError, "for j in len(x): pass", "int", "range("),
     (TypeError, "for j in range(x[i]): pass", "range() takes integers", "int(...)"),
     (TypeError, "out[i] = x[i] + '1'", "f32", "str"),
