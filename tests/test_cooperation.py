@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from lowering.cuda import numba_adapter
 from lowering.facts import NOTHING
 
 
@@ -156,6 +157,26 @@ def test_threads_that_wait_for_a_failed_one_give_up(device):
 
     with pytest.raises(IndexError, match="index 1040"):
         run(device, wait, 64)
+
+
+@pytest.mark.skipif(not numba_adapter.can_compile(), reason="needs NVVM")
+@pytest.mark.parametrize(
+    ("step", "may_wait"),
+    [
+        (lambda out: lc.sync_block() or out[0], True),
+        (lambda out: lc.fence() or out[0], True),
+        (lambda out: lc.atomic_add(out, 0, 0), True),
+        (lambda out: lc.warp_active_sum(out[0]), True),
+        (lambda out: (lc.atomic_add(out, 1, 1), out[0])[1], False),
+    ],
+)
+def test_a_gpu_looks_for_faults_in_loops_that_may_wait(step, may_wait):
+    @lc.kernel(block_size=64)
+    def spin(out):
+        while step(out) == 0:
+            out[2] += 1
+
+    assert ("ld.volatile" in spin(np.zeros(64, "i4")).assembly("cuda")) == may_wait
 
 
 def test_limits_and_sizes_are_refused_with_the_fix(device):

@@ -161,8 +161,11 @@ class CudaTarget(Target):
         inside = {node for node in walk(loop.body) if isinstance(node, Instr | Call)}
         if any(isinstance(node, Call) or may_wait(node) for node in inside):
             return True
-        heard = (value for node in walk(loop.body) for value in operands(node) if isinstance(value, Instr))
-        effects = {node.op.effect for node in heard if node in inside}
+        used = {value for node in walk(loop.body) for value in operands(node)}
+        # An atomic whose result is dropped only tells. A barrier or a fence lets plain loads hear.
+        effects = {
+            n.op.effect for n in inside if isinstance(n, Instr) and (n.op is not ops.ATOMIC or n in used)
+        }
         return bool(effects & {ops.Effect.ATOMIC, ops.Effect.CONVERGENT}) and not is_counted(loop)
 
 
