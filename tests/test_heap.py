@@ -287,6 +287,26 @@ def test_threads_share_a_map(device, key):
     assert counts.to_dict() == expected
 
 
+@lc.kernel(heap_size=8192)
+def fill(shared, key_of, failing):
+    i = int(lc.dispatch_id().x)
+    assert i != failing
+    shared[key_of(i)] = i
+
+
+@pytest.mark.parametrize(("key", "key_of"), [(lc.i64, lambda n: n), (str, lambda n: f"{n:1000}")])
+def test_a_fault_leaves_no_key_half_added(compiled_device, key, key_of):
+    """A later launch would wait for it for ever."""
+    for count in range(301, 4000, 190):
+        for capacity, failing, error in [(count, -1, MemoryError), (4096, count, AssertionError)]:
+            shared = lc.SharedDict(compiled_device, key, lc.i32, capacity, key_length=1024)
+            with pytest.raises(error):
+                compiled_device.run(fill(shared, key_of, lc.i32(failing)).dispatch(4096))
+            assert (
+                len(shared) == np.count_nonzero(shared._states.numpy()) == (shared._states.numpy() > 1).sum()
+            )
+
+
 def test_the_host_uses_a_shared_map(device):
     shared = lc.SharedDict(device, str, lc.float2, 2, key_length=3)
     shared["é😀"] = lc.float2(1, 2)
@@ -301,7 +321,7 @@ def test_the_host_uses_a_shared_map(device):
     assert {key: value.tolist() for key, value in shared.to_dict().items()} == {"a": [3, 4], "é😀": [1, 2]}
     with pytest.raises(TypeError, match="to_dict"):
         list(shared)
-    for capacity, key_length in [(0, 1), (-1, 1), (2**40, 1), (1, 0)]:
+    for capacity, key_length in [(0, 1), (-1, 1), (2**40, 1), (1, 0), (1, 1025)]:
         with pytest.raises(ValueError, match="capacity must be from 1"):
             lc.SharedDict(device, str, lc.i32, capacity, key_length=key_length)
 

@@ -14,9 +14,13 @@ from luisa_lang.library.atomics import atomic_add, atomic_compare_exchange, atom
 _EMPTY, _BUSY, READY = 0, 1, 2
 """A slot's state. The length of a string key is added to the last."""
 
+MAX_KEY_LENGTH = 1024
+"""A thread leaves no loop of this many passes half done, even after a fault elsewhere: see `is_brief`."""
+
 
 class Probing:
     _key: type
+    _key_length: int
     _states: Any
     _counts: Any  # the keys that it has, and the most that it takes
     _keys: Any
@@ -43,15 +47,12 @@ class Probing:
         return -1
 
     def _claim(self, key: Any, value: Any = MISSING) -> Any:
-        """Its slot. If the key is new, others see it only together with its value.
-
-        All that can fail comes first: a slot that stayed busy would make others wait for ever.
-        """
+        """Its slot. If the key is new, others see it only together with its value."""
         value = value if value is MISSING else items.converted(self._values.element, value)
         key = items.as_new_key(self._key, items.as_key(self._key, key))
-        if self._is_string() and len(key) > self._keys.shape[1]:
+        if self._is_string() and len(key) > self._key_length:
             unit = "characters" if self._key is str else "bytes"
-            raise ValueError(f"a key of {len(key)} {unit} is longer than key_length={self._keys.shape[1]}")
+            raise ValueError(f"a key of {len(key)} {unit} is longer than key_length={self._key_length}")
         slot, tried = (hash_of(key) + 1) & (len(self._states) - 1), 0
         while tried < len(self._states):
             state = atomic_load(self._states, slot, order="acquire")
@@ -66,19 +67,27 @@ class Probing:
         raise self._full()
 
     def _fill(self, slot: Any, key: Any, value: Any) -> None:
-        if atomic_add(self._counts, 0, 1) >= self._counts[1]:
-            atomic_add(self._counts, 0, -1)
-            atomic_store(self._states, slot, _EMPTY)
-            raise self._full()
-        length = len(key) if self._is_string() else 0
-        if self._is_string():
-            for position in range(length):
-                self._keys[slot, position] = code_of(key, position)
+        """Nothing may fail while the slot is busy: it would stay so, and later launches would wait for it."""
+        has_room, state = atomic_add(self._counts, 0, 1) < self._counts[1], _EMPTY
+        if has_room:
+            state = READY + self._put_key(slot, key)
+            if value is not MISSING:
+                self._values[slot] = value
         else:
+            atomic_add(self._counts, 0, -1)
+        atomic_store(self._states, slot, state, order="release")
+        if not has_room:  # last, since a fault stops the other lanes of its gang too
+            raise self._full()
+
+    def _put_key(self, slot: Any, key: Any) -> Any:
+        """Gives the length of a string, or else 0."""
+        if not self._is_string():
             self._keys[slot] = key
-        if value is not MISSING:
-            self._values[slot] = value
-        atomic_store(self._states, slot, READY + length, order="release")
+            return 0
+        for position in range(self._key_length):
+            if position < len(key):
+                self._keys[slot, position] = code_of(key, position)
+        return len(key)
 
     def _full(self) -> MemoryError:
         return MemoryError(f"this lc.SharedDict is full; raise its capacity={self._counts[1]}")

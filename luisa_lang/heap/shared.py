@@ -15,7 +15,7 @@ from bytecode_frontend.values.numbers import i32, u8, u32
 from bytecode_frontend.values.places import KernelArray, Place
 from luisa_lang.functions import evaluated
 from luisa_lang.heap import items
-from luisa_lang.heap.probing import READY, Probing
+from luisa_lang.heap.probing import MAX_KEY_LENGTH, READY, Probing
 from luisa_lang.runtime.device import Device
 from luisa_lang.types.layout import Element, element_type
 
@@ -36,8 +36,11 @@ class SharedDict(_Located, Bundle):
 
     def __init__(self, device: Device, key: Any, value: Any, capacity: int, *, key_length: int = 32) -> None:
         self._key, self.capacity = items.key_type(key), operator.index(capacity)
-        if not 0 < self.capacity <= _MAX_CAPACITY or operator.index(key_length) < 1:
-            raise ValueError(f"the capacity must be from 1 to {_MAX_CAPACITY:,}, and key_length at least 1")
+        self._key_length = operator.index(key_length)
+        if not (0 < self.capacity <= _MAX_CAPACITY and 0 < self._key_length <= MAX_KEY_LENGTH):
+            raise ValueError(
+                f"the capacity must be from 1 to {_MAX_CAPACITY:,}, and key_length to {MAX_KEY_LENGTH:,}"
+            )
         slots = 1 << (2 * self.capacity - 1).bit_length()  # at most half are taken, so that probes are short
         code = u32 if self._key is str else u8 if self._key is bytes else None
         self._states, self._counts = device.create_buffer(i32, slots), device.create_buffer(i32, 2)
@@ -46,10 +49,15 @@ class SharedDict(_Located, Bundle):
         self._counts[1] = self.capacity
 
     def _taken_apart(self) -> tuple[Hashable, Sequence[Any]]:
-        return (SharedDict, self._key), [self._states, self._counts, self._keys, self._values]
+        return (SharedDict, self._key, self._key_length), [
+            self._states,
+            self._counts,
+            self._keys,
+            self._values,
+        ]
 
     def _in_kernel(self, arrays: list[KernelArray]) -> Symbolic:
-        return _InKernel(self._key, arrays)
+        return _InKernel(self._key, self._key_length, arrays)
 
     def __repr__(self) -> str:
         return f"<lc.SharedDict of {self._key.__name__} to {self._values.element.__name__}>"
@@ -78,8 +86,9 @@ class SharedDict(_Located, Bundle):
 class _InKernel(_Located, Symbolic):
     type_name = "SharedDict"
 
-    def __init__(self, key: type, arrays: list[KernelArray]) -> None:
-        self._key, (self._states, self._counts, self._keys, self._values) = key, arrays
+    def __init__(self, key: type, key_length: int, arrays: list[KernelArray]) -> None:
+        self._key, self._key_length = key, key_length
+        self._states, self._counts, self._keys, self._values = arrays
 
     def describe(self) -> str:
         return "an lc.SharedDict"
