@@ -48,8 +48,8 @@ def gpu():
 
 
 @pytest.fixture(autouse=True)
-def compile_to_ptx_too(monkeypatch):
-    if HAS_GPU or not numba_adapter.can_compile():
+def compile_to_ptx_too(request, monkeypatch):
+    if HAS_GPU or request.node.get_closest_marker("no_ptx") or not numba_adapter.can_compile():
         return
     launch = CpuStream._launch
 

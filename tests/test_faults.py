@@ -261,6 +261,7 @@ def unrolled_sum(out, values, count):
 
 
 @pytest.mark.slow
+@pytest.mark.no_ptx
 def test_a_long_unrolled_loop(device):
     out = device.create_buffer(lc.i32, 1)
     device.run(unrolled_sum(out, device.from_numpy(np.arange(4000), lc.i32), 4000).dispatch(1))

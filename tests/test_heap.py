@@ -406,4 +406,5 @@ def test_what_is_refused(function, message):
 
     with pytest.raises(lc.CompileError) as raised:
         kernel(lc.SharedDict(lc.Device("cpu"), lc.i32, lc.i32, 4))
-    assert re.search(message, str(raised.value)) and "test_heap.py" in str(raised.value)
+    unquoted = re.sub(r"(?m)^ {8}.*", "", str(raised.value))  # the line of source has the expected words too
+    assert re.search(message, unquoted) and "test_heap.py" in unquoted

@@ -746,8 +746,12 @@ def test_too_many_threads_are_refused(compiled_device, host):
     ids=["warps", "a grant", "into the heap", "a shared array"],
 )
 def test_what_a_kernel_cannot_ask(host, body, message):
-    with pytest.raises(lc.CompileError, match=message):
-        lc.kernel(body)(host)
+    @lc.kernel
+    def kernel(host):
+        body(host)
+
+    with pytest.raises(lc.CompileError, match=f"^.*{message}"):  # not in the line that it quotes
+        kernel(host)
 
 
 def test_io_is_refused_outside_a_plain_launch(host):

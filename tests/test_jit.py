@@ -31,6 +31,7 @@ OPERATIONS = [
 ]
 
 
+@pytest.mark.no_ptx
 @pytest.mark.parametrize("first", DTYPES)
 def test_promotion(first):
     @lc.jit

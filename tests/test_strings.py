@@ -1,6 +1,7 @@
 """Run-time `str` and `bytes` against CPython. Kernels are slow to compile, so each takes many cases."""
 
 import random
+import re
 
 import numpy as np
 import pytest
@@ -234,7 +235,7 @@ def refusal(function):
     with pytest.raises(lc.CompileError) as raised:
         kernel()
     assert raised.value.args and __file__.rpartition("test_")[0] in str(raised.value)
-    return str(raised.value)
+    return re.sub(r"(?m)^ {8}.*", "", str(raised.value))  # the line of source has the expected words too
 
 
 @pytest.mark.parametrize(

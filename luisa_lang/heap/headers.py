@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NoReturn, Self
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
@@ -131,6 +132,11 @@ class View(Symbolic):
 
     def describe(self) -> str:
         return f"a view of an lc.Dict's {self._part}"
+
+    def __eq__(self, other: object) -> NoReturn:  # type: ignore[override]
+        raise CompileError(f"a kernel cannot compare {self.describe()}", "Go through it, and use `in`.")
+
+    __ne__ = __eq__  # type: ignore[assignment]
 
     def _shown(self) -> Any:
         raise NotImplementedError
