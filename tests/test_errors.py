@@ -14,6 +14,7 @@ import pytest
 
 import luisa_lang as lc
 from luisa_lang import CompileError
+from tests.messages import advice, shown
 
 MODULE = """\
 import math, random, time, types
@@ -192,15 +193,6 @@ def refusal(tmp_path):
         return caught.value
 
     return instantiate
-
-
-def shown(error):
-    return "\n".join([str(error), *getattr(error, "__notes__", [])])
-
-
-def advice(error):
-    """The message without the path and the quoted line, which would hold any word."""
-    return "\n".join(line for line in shown(error).splitlines() if not line.startswith(("  File", " " * 8)))
 
 
 @pytest.mark.parametrize("row", MISTAKES, ids=[row[1].replace("\n", "; ") for row in MISTAKES])

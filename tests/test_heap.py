@@ -9,6 +9,7 @@ import pytest
 
 import luisa_lang as lc
 from examples import word_count
+from tests.messages import advice
 
 # Lists and maps: a function follows random steps, with Python's container and with ours.
 
@@ -406,5 +407,4 @@ def test_what_is_refused(function, message):
 
     with pytest.raises(lc.CompileError) as raised:
         kernel(lc.SharedDict(lc.Device("cpu"), lc.i32, lc.i32, 4))
-    unquoted = re.sub(r"(?m)^ {8}.*", "", str(raised.value))  # the line of source has the expected words too
-    assert re.search(message, unquoted) and "test_heap.py" in unquoted
+    assert re.search(message, advice(raised.value)) and "test_heap.py" in str(raised.value)

@@ -750,8 +750,9 @@ def test_what_a_kernel_cannot_ask(host, body, message):
     def kernel(host):
         body(host)
 
-    with pytest.raises(lc.CompileError, match=f"^.*{message}"):  # not in the line that it quotes
+    with pytest.raises(lc.CompileError) as raised:
         kernel(host)
+    assert message in raised.value.cause
 
 
 def test_io_is_refused_outside_a_plain_launch(host):

@@ -1,12 +1,12 @@
 """Run-time `str` and `bytes` against CPython. Kernels are slow to compile, so each takes many cases."""
 
 import random
-import re
 
 import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.messages import advice
 
 INT, FLOAT, BOOL, STR, BYTES, END = range(6)
 ERRORS = (ValueError, LookupError, TypeError, OverflowError, RuntimeError)
@@ -235,7 +235,7 @@ def refusal(function):
     with pytest.raises(lc.CompileError) as raised:
         kernel()
     assert raised.value.args and __file__.rpartition("test_")[0] in str(raised.value)
-    return re.sub(r"(?m)^ {8}.*", "", str(raised.value))  # the line of source has the expected words too
+    return advice(raised.value)
 
 
 @pytest.mark.parametrize(
