@@ -102,6 +102,104 @@ def test_ctrl_c_stops_any_cpu_dispatch_and_the_device_stays_usable(start, layer)
     output(process)
 
 
+SPINNERS = """
+import signal, threading, time, warnings
+warnings.simplefilter("ignore", lc.KernelWarning)
+
+def wait(flags):
+    lc.atomic_store(flags, 0, 1)
+    while lc.atomic_load(flags, 1) == 0:
+        pass
+    lc.atomic_add(flags, 2, 1)
+
+def wait_and_pause(flags):
+    wait(flags)
+    lc.sync_grid()
+
+def spin_until_a_signal(kernel, threads):
+    def send():
+        while not flags[0]:
+            time.sleep(0.001)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    flags[:] = 0
+    threading.Thread(target=send, daemon=True).start()
+    lc.Device("cpu").run(lc.kernel(kernel)(flags).dispatch(threads))
+
+flags, cases = np.zeros(3, "i4"), [(wait, 1), (wait, 1000), (wait_and_pause, 4)]
+"""
+
+
+@posix_only
+def test_a_handler_of_ctrl_c_runs_during_a_dispatch_and_stops_it_only_by_raising(start, layer):
+    script = """
+        def release(*_):
+            flags[1] = 1
+            signal.signal(signal.SIGINT, release)  # which only the main thread may do
+
+        signal.signal(signal.SIGINT, release)
+        for kernel, threads in cases:
+            spin_until_a_signal(kernel, threads)
+            print(flags[2])
+
+        signal.signal(signal.SIGINT, lambda *_: exit(7))
+        for kernel, threads in cases:
+            try:
+                spin_until_a_signal(kernel, threads)
+            except SystemExit as error:
+                print(error.code, flags[2], is_right(2))
+    """
+    process = start(SPINNERS + textwrap.dedent(script), NUMBA_THREADING_LAYER=layer)
+    assert output(process) == "1\n1000\n4\n" + "7 0 True\n" * 3
+
+
+@posix_only
+def test_under_asyncio_the_second_ctrl_c_stops_a_compiled_loop(start):
+    script = """
+        import asyncio, os, signal, threading, time
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+        @lc.jit
+        def spin(x, goal):
+            while x != goal:
+                x += 0.5
+
+        def press_twice(task):
+            time.sleep(0.2)  # to get into the loop; an earlier signal would do too
+            os.kill(os.getpid(), signal.SIGINT)
+            while not task.cancelling():
+                time.sleep(0.001)
+            print("cancelled")
+            os.kill(os.getpid(), signal.SIGINT)
+
+        async def main():
+            spin(np.float64(0), np.float64(1))
+            threading.Thread(target=press_twice, args=[asyncio.current_task()]).start()
+            spin(np.float64(0), np.float64(0.1))
+
+        try:
+            asyncio.run(main())
+        except KeyboardInterrupt:
+            print("stopped", is_right(1))
+    """
+    assert output(start(script)) == "cancelled\nstopped True\n"
+
+
+@posix_only
+def test_with_a_handler_of_ctrl_c_a_forked_child_and_an_exit_function_can_launch(start):
+    script = """
+        import atexit, os, signal
+
+        signal.signal(signal.SIGINT, lambda *_: None)
+        print(is_right(1))
+        if (child := os.fork()) == 0:
+            signal.alarm(50)
+            os._exit(not is_right(1))
+        atexit.register(lambda: print(os.waitpid(child, 0)[1], is_right(1)))
+    """
+    assert output(start(script)) == "True\n0 True\n"
+
+
 def test_python_threads_launch_at_once(start, layer):
     script = """
         import numba
@@ -126,6 +224,28 @@ def test_a_forked_child_can_launch(start, layer):
         print(os.waitpid(child, 0)[1], is_right(2))
     """
     assert output(start(script, NUMBA_THREADING_LAYER=layer)) == "True\n0 True\n"
+
+
+@posix_only
+def test_serial_work_leaves_numbas_threads_to_a_forked_child(start):
+    script = """
+        import numba, os, signal
+
+        def total(a):
+            s = 0.0
+            for i in numba.prange(len(a)):
+                s += a[i]
+            return s
+
+        lc.Device("cpu").run(triangle(np.zeros(1, "i8"), 1).dispatch(1))
+        print(lc.jit(parallel=False)(total)(np.ones(10)), bool(lc.Device("cpu").description))
+        if (child := os.fork()) == 0:
+            signal.alarm(50)
+            print(numba.njit(parallel=True)(total)(np.ones(1000)), is_right(1))
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+    """
+    assert output(start(script)) == "10.0 True\n1000.0 True\n0\n"
 
 
 def test_a_launch_lets_other_python_threads_run(start):

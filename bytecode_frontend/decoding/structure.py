@@ -6,6 +6,7 @@ Unlike the paper, a loop holds only its own blocks, and the code after it is its
 from __future__ import annotations
 
 import functools
+import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -77,12 +78,19 @@ def loops_in(nodes: Iterable[Node]) -> Iterator[Loop]:
             yield from loops_in(node.body if isinstance(node, Scope) else node.arm)
 
 
+_structures: dict[tuple[int, bool], Structure] = {}
+
+
 def structure(code: CodeType, keep_assertions: bool) -> Structure:
-    return _structure(code, code.co_filename, keep_assertions)  # equal code objects may differ in file
+    """It is made once, and kept for as long as `code` lives."""
+    key = id(code), keep_assertions  # equal code objects may differ in file
+    if key not in _structures:
+        _structures.setdefault(key, _structure(code, keep_assertions))
+        weakref.finalize(code, _structures.pop, key, None).atexit = False
+    return _structures[key]
 
 
-@functools.lru_cache(maxsize=4096)
-def _structure(code: CodeType, file: str, keep_assertions: bool) -> Structure:
+def _structure(code: CodeType, keep_assertions: bool) -> Structure:
     blocks = graph.build(decode(code), keep_assertions)
     read = frozenset(op.arg for block in blocks for op in block.operations if op.name == "load_local")
     variables = (

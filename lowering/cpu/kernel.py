@@ -39,7 +39,8 @@ class CpuKernel:
         entry = program.lower(facts, expansions(options.fast_math), lanes)
         entry = waiting.GiveWay(entry).run() if program.pauses else entry
         self.cost = sum(map(size, functions(entry)))
-        self.has_loops = any(isinstance(node, Loop) for f in functions(entry) for node in walk(f.body))
+        loops = [node for f in functions(entry) for node in walk(f.body) if isinstance(node, Loop)]
+        self.has_loops = bool(loops)
         self.width = lanes
         if not (cooperation or program.pauses):
             self.width = gang_width(entry, options, width, facts.most_lanes, program.local_bytes)
@@ -57,9 +58,11 @@ class CpuKernel:
         else:
             two_bodies = self.cost <= _MAX_NODES_FOR_TWO_BODIES and _masks_cost_time(emitter)
             _emit_entry(emitter, words, two_bodies)
+        self.polls = any(map(emitter.target.polls, loops))
+        """Whether it has a loop that may run for long, and so looks at the status."""
         self._is_serial = emitter.target.is_serial
         self.llvm = str(emitter.module)
-        self.address = numba_adapter.load(self.llvm, fetch, self._is_serial)
+        self.code = numba_adapter.load(self.llvm, fetch, self._is_serial)
 
     def assembly(self) -> str:
         return numba_adapter.assembly(self.llvm, self._is_serial)

@@ -7,17 +7,21 @@ import math
 import os
 import signal
 import struct
+import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 from lowering.cpu import numba_adapter
+from lowering.cpu.background import Attend, Launcher, Task, on_new_thread, supervise
 from lowering.cpu.kernel import CpuKernel
 from lowering.ir.nodes import Triple
 from lowering.llvm.target import INTERRUPTED, Fetch
 
 _MIN_PARALLEL_COST = 40_000
 """Gangs times operations. Below this, waking other cores takes longer than the work."""
+_MIN_LONG_COST = 20_000_000
+"""Below this, a launch that does not poll ends before anyone would miss a signal handler."""
 
 _CHUNKS_PER_THREAD = 64
 _MAX_CHUNK = 4096  # gangs between two looks at the status
@@ -27,12 +31,10 @@ _COUNTER_SPACING = 16  # in words, so that no two lie in one cache line, or in a
 # chunks from that share's counter, and then from the others'. Given `PyOS_setsig`, the launch takes over
 # Ctrl-C for its duration, as Python's own handler cannot run until the launch returns.
 _SCHEDULER = f"""
-%Job = type {{ptr, i64, i64, i64, i64, i64, ptr}}  ; see `_JOB`
+%Job = type {{ptr, i64, i64, i64, i64, i64, ptr, ptr, ptr}}  ; see `_JOB`
 %Team = type {{ptr, ptr, ptr, i64, i64, i64}}  ; job, words, counters, threads, share, chunk
 
 @watched = internal global ptr null
-declare void @{numba_adapter.PARALLEL_FOR}(ptr, ptr, ptr, ptr, ptr, i64, i64, i32)
-declare i32 @{numba_adapter.THREAD_COUNT}()
 declare i64 @llvm.umin.i64(i64, i64)
 declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)
 
@@ -104,7 +106,15 @@ start:
   %first = extractvalue %Job %job, 1
   %end = extractvalue %Job %job, 2
   %most_threads = extractvalue %Job %job, 3
-  %available = call i32 @{numba_adapter.THREAD_COUNT}()
+  %parallel_for = extractvalue %Job %job, 7
+  %thread_count = extractvalue %Job %job, 8
+  %is_serial = icmp eq ptr %thread_count, null
+  br i1 %is_serial, label %divide, label %count
+count:
+  %counted = call i32 %thread_count()
+  br label %divide
+divide:
+  %available = phi i32 [1, %start], [%counted, %count]
   %available64 = zext i32 %available to i64
   %threads = call i64 @llvm.umin.i64(i64 %available64, i64 %most_threads)
   %counters = alloca [{_COUNTER_SPACING} x i64], i64 %threads, align 128
@@ -135,7 +145,7 @@ alone:
 together:
   ; Wake them all: OpenMP would end the threads left out, and have to start them again for the next launch.
   store i64 %available64, ptr %dims
-  call void @{numba_adapter.PARALLEL_FOR}(
+  call void %parallel_for(
     ptr @worker, ptr %args, ptr %dims, ptr %steps, ptr %shared, i64 0, i64 1, i32 %available)
   ret void
 }}
@@ -160,50 +170,62 @@ listening:
 
 _WAITING_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
-_JOB = struct.Struct("=7Q")
+_JOB = struct.Struct("=9Q")
 """The kernel, the first and the end of its gangs, the most threads, the stride and the origin of their
-private memory, and `PyOS_setsig` or 0."""
+private memory, `PyOS_setsig` or 0, and the two functions of Numba's pool or zeros."""
 
 
 class _Scheduler:
     def __init__(self, fetch: Fetch) -> None:
-        layer = numba_adapter.start_threads()
+        self._code = numba_adapter.load(_SCHEDULER, fetch)
         # Without declared types, ctypes passes `bytes` as pointers in half the time.
-        self.launch = ctypes.CFUNCTYPE(None)(numba_adapter.load(_SCHEDULER, fetch))
-        self._set_handler = ctypes.cast(ctypes.pythonapi.PyOS_setsig, ctypes.c_void_p).value
-        self._pool_survives_fork = layer != "omp"
+        self.launch = ctypes.CFUNCTYPE(None)(self._code.address)
+        self._set_handler = ctypes.cast(ctypes.pythonapi.PyOS_setsig, ctypes.c_void_p).value or 0
 
-    def run(self, code: int, gangs: int, threads: int, private_stride: int, words: bytes) -> None:
+    def run(self, code: int, gangs: int, threads: int, stride: int, is_long: bool, words: bytes) -> None:
+        """Python's default handler of Ctrl-C only raises, so the launch can stand in for it.
+
+        Any other may return, and then the kernel must go on. Handlers run only on the main thread, and
+        only in Python code, so a long launch moves to another thread.
+        """
         is_main = threading.current_thread() is threading.main_thread()
-        listens = is_main and _signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        set_handler = self._set_handler if listens else 0
-        job = _JOB.pack(code, 0, gangs, threads, private_stride, 0, set_handler)
+        handler = _signal.getsignal(signal.SIGINT) if is_main else None
+        if handler is signal.default_int_handler:
+            self._spread(code, gangs, threads, stride, self._set_handler, words)
+        elif is_long and callable(handler) and not sys.is_finalizing():
+            threads = threads if threads == 1 else min(threads, numba_adapter.thread_count())  # per thread
+            task = Task(functools.partial(self._spread, code, gangs, threads, stride, 0, words))
+            supervise([task], _launcher().start, words)
+        else:
+            self._spread(code, gangs, threads, stride, 0, words)
+
+    def _spread(self, code: int, gangs: int, threads: int, stride: int, listen: int, words: bytes) -> None:
         if threads == 1:
-            self.launch(job, words)
-        elif self._pool_survives_fork or not _is_forked:
+            self.launch(_JOB.pack(code, 0, gangs, 1, 0, 0, listen, 0, 0), words)
+            return
+        layer, parallel_for, thread_count = numba_adapter.start_threads()
+        if layer != "omp" or not _is_forked:
+            job = _JOB.pack(code, 0, gangs, threads, stride, 0, listen, parallel_for, thread_count)
             with _pool:
                 self.launch(job, words)
-        else:
-            count = min(threads, numba_adapter.thread_count())
-            first, *others = (
-                _JOB.pack(
-                    code,
-                    gangs * n // count,
-                    gangs * (n + 1) // count,
-                    1,
-                    0,
-                    n * private_stride,
-                    0 if n else set_handler,
-                )
-                for n in range(count)
-            )
-            with ThreadPoolExecutor(count) as pool:
-                for job in others:
-                    pool.submit(self.launch, job, words)
-                self.launch(first, words)
+            return
+        first, *others = (
+            _JOB.pack(code, share.start, share.stop, 1, 0, n * stride, 0 if n else listen, 0, 0)
+            for n, share in enumerate(_shares(gangs, threads))
+        )
+        with ThreadPoolExecutor(len(others) + 1) as pool:
+            for job in others:
+                pool.submit(self.launch, job, words)
+            self.launch(first, words)
+
+
+def _shares(jobs: int, most_threads: int) -> list[range]:
+    count = min(most_threads, numba_adapter.thread_count())
+    return [range(jobs * n // count, jobs * (n + 1) // count) for n in range(count)]
 
 
 _scheduler = functools.cache(_Scheduler)
+_launcher = functools.cache(Launcher)
 _pool = threading.Lock()  # Numba's `workqueue` layer aborts on concurrent launches
 _is_forked = False
 
@@ -211,34 +233,39 @@ _is_forked = False
 def _after_fork() -> None:
     global _is_forked, _pool
     _is_forked, _pool = True, threading.Lock()  # another thread may have held it
+    _launcher.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+def _jobs(kernel: CpuKernel, size: Triple) -> int:
+    """How many gangs there are, or blocks if threads cooperate."""
+    (x, y, z), (width, height, depth) = size, kernel.job
+    return -(-x // width) * -(-y // height) * -(-z // depth)
+
+
 def prepare(
     kernel: CpuKernel, size: Triple, fetch: Fetch, most_threads: int | None = None, private_stride: int = 0
 ) -> Callable[[bytes], object]:
-    """A function of the launch's words. It returns when the dispatch has ended or its status says why not."""
-    (x, y, z), (width, height, depth), scheduler = size, kernel.job, _scheduler(fetch)
-    gangs = -(-x // width) * -(-y // height) * -(-z // depth)  # or blocks, if threads cooperate
+    """A function of the launch's words. It returns when the dispatch has ended or its status says why not.
+
+    The caller must keep `kernel` alive for as long as it uses the function.
+    """
+    gangs, address, scheduler = _jobs(kernel, size), kernel.code.address, _scheduler(fetch)
     if not kernel.has_loops and gangs * kernel.cost < _MIN_PARALLEL_COST:
-        return functools.partial(scheduler.launch, _JOB.pack(kernel.address, 0, gangs, 1, 0, 0, 0))
+        return functools.partial(scheduler.launch, _JOB.pack(address, 0, gangs, 1, 0, 0, 0, 0, 0))
     threads = min(gangs, most_threads or gangs)
-    return functools.partial(scheduler.run, kernel.address, gangs, threads, private_stride)
+    if threads > 1:
+        numba_adapter.start_threads()  # here, so that a profile does not count it as run time
+    is_long = kernel.polls or gangs * kernel.cost >= _MIN_LONG_COST
+    return functools.partial(scheduler.run, address, gangs, threads, private_stride, is_long)
 
 
-def start_waiting(kernel: CpuKernel, size: Triple, words: bytes) -> list[Future[None]]:
+def run_waiting(kernel: CpuKernel, size: Triple, words: bytes, attend: Attend) -> None:
     """For a kernel that pauses. Its workers may wait for long, so they are not Numba's, which others need."""
-    jobs = math.prod(-(-extent // side) for extent, side in zip(size, kernel.job, strict=True))
-    count, records = (
-        min(jobs, numba_adapter.thread_count()),
-        ctypes.create_string_buffer(jobs * kernel.record_bytes),
-    )
-    entry, pool = _WAITING_ENTRY(kernel.address), ThreadPoolExecutor(count)
-    workers = [
-        pool.submit(entry, words, jobs * n // count, jobs * (n + 1) // count, records) for n in range(count)
-    ]
-    pool.shutdown(wait=False)
-    return workers
+    jobs, entry = _jobs(kernel, size), _WAITING_ENTRY(kernel.code.address)
+    records = ctypes.create_string_buffer(jobs * kernel.record_bytes)
+    tasks = [Task(functools.partial(entry, words, s.start, s.stop, records)) for s in _shares(jobs, jobs)]
+    supervise(tasks, on_new_thread, words, attend)

@@ -2,13 +2,13 @@
 
 import ctypes
 
-from lowering.cpu import numba_adapter
+from lowering.cpu import numba_adapter, system
 from lowering.llvm.target import Fetch
 
 _LOOKS = 256  # in a round, after which it yields its core
 
 _AWAIT = f"""
-declare i32 @sched_yield()
+declare i32 @{system.yield_function()}()
 
 define i32 @entry(ptr %word, i64 %wanted, i64 %rounds) {{
 start:
@@ -27,7 +27,7 @@ again:
   %goes_on = icmp ne i64 %in_round, 0
   br i1 %goes_on, label %look, label %yield
 yield:
-  call i32 @sched_yield()
+  call i32 @{system.yield_function()}()
   br label %look
 done:
   %result = zext i1 %has_come to i32
@@ -45,7 +45,8 @@ define void @entry(ptr %word, i64 %value) {
 
 class Signals:
     def __init__(self, fetch: Fetch) -> None:
-        awaiting, releasing = (numba_adapter.load(text, fetch) for text in (_AWAIT, _RELEASE))
+        self._code = [numba_adapter.load(text, fetch) for text in (_AWAIT, _RELEASE)]
+        awaiting, releasing = (code.address for code in self._code)
         words = ctypes.c_void_p, ctypes.c_int64
         self.look = ctypes.PYFUNCTYPE(ctypes.c_int32, *words, ctypes.c_int64)(awaiting)
         """Given an address, a value and 0: whether the word there has that value."""

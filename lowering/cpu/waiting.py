@@ -2,6 +2,7 @@
 
 import math
 
+from lowering.cpu import system
 from lowering.cpu.blocks import Coroutine, groups_of, positions
 from lowering.ir import ops
 from lowering.ir.nodes import SIZE, Const, Instr, Jump, Loop, Region, Triple, walk
@@ -100,9 +101,9 @@ class Entry:
         rounds = out.intrinsic("umin", out.get(idle), idle.like(_EAGER_ROUNDS + _LONGEST_SLEEP))
         out.set(idle, out.select(out.get(has_moved), idle.like(0), out.binary("add", rounds, rounds.like(1))))
         out.proceed_if(out.compare("ugt", out.get(idle), idle.like(0)), "%round")
-        out.call("sched_yield", "i32")
+        out.call(system.yield_function(), "i32")
         out.proceed_if(out.compare("ugt", rounds, rounds.like(_EAGER_ROUNDS)), "%round")
-        out.call("usleep", "i32", out.binary("sub", rounds, rounds.like(_EAGER_ROUNDS)))
+        system.sleep(out, out.binary("sub", rounds, rounds.like(_EAGER_ROUNDS)))
         out.goto("%round")
 
     def _turn(self, block: Operand, has_moved: Operand, is_alive: Operand) -> None:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +21,7 @@ from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arra
 _MAX_WAITING_THREADS = 1 << 20
 _NO_SCRATCH = np.zeros(0, np.uint8)
 
-Prepared = tuple[Callable[[bytes], object], PrivateSums | None]
+Prepared = tuple[Callable[..., object], PrivateSums | None]
 
 
 class CpuStream(Stream):
@@ -46,7 +44,7 @@ class CpuStream(Stream):
             facts, sums = facts._replace(private=frozenset(sums.regions)), sums if sums.regions else None
         if compiled.program.pauses:
             require_at_most(command, _MAX_WAITING_THREADS, "on the CPU")
-            return partial(scheduler.start_waiting, compiled.for_cpu(facts), command.size), None
+            return partial(scheduler.run_waiting, compiled.for_cpu(facts), command.size), None
         job = partial(scheduler.prepare, compiled.for_cpu(facts), command.size, disk_cache.fetch)
         with profiling.compilation(compiled.function):  # the first one starts the scheduler
             run = job(sums.workers, sums.stride) if sums else job()
@@ -82,23 +80,15 @@ class CpuStream(Stream):
         if self._pending and self._status.value == INTERRUPTED:
             self._finish()
 
-    def _run_supplied(self, command: Command, run: Callable[[bytes], Any], token: int) -> None:
+    def _run_supplied(self, command: Command, run: Callable[..., object], token: int) -> None:
         compiled = command.bound.compiled
         with self._supplying(Supplies(command, None, None)) as launch:
-            started = run(compiled.codec.pack(*self._header, token, *command.size, *launch.words))
+            words = compiled.codec.pack(*self._header, token, *command.size, *launch.words)
             if compiled.program.pauses:
-                self._attend(launch, started)
-
-    def _attend(self, launch: Supplies, workers: list[Future[None]]) -> None:
-        launch.has_faulted = lambda: bool(self._status.value)
-        try:
-            launch.attend(lambda: all(worker.done() for worker in workers))
-            wait(workers)
-        except BaseException:
-            self._status.value = INTERRUPTED
-            wait(workers)
-            self._status.value = 0
-            raise
+                launch.has_faulted = lambda: bool(self._status.value)
+                run(words, launch.attend)
+            else:
+                run(words)
 
     def _run_with_private_sums(
         self, command: Command, run: Callable[[bytes], object], sums: PrivateSums, token: int

@@ -46,7 +46,7 @@ class Stream(ABC):
                 batch = [step for item in batch for step in self._steps(item)]
             try:
                 self._run(batch)
-            except KeyboardInterrupt:
+            except BaseException:  # a signal handler may raise anything
                 self._make_up_for_a_fault()
                 raise
         return self
