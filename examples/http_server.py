@@ -32,12 +32,21 @@ def receive_head(host, client):
     return b""
 
 
+def path_of(target):
+    """Also of a whole URL, which HTTP/1.1 has servers accept."""
+    path = target.partition(b"?")[0]
+    scheme, _, rest = path.partition(b"://")
+    if scheme.lower() == b"http":
+        return b"/" + rest.partition(b"/")[2]
+    return path
+
+
 def respond(head):
     """The status and the page."""
     words = head.partition(b"\r\n")[0].split(b" ", 2)
-    if len(words) != 3 or words[0] != b"GET" or not words[2].startswith(b"HTTP/1."):
-        return "400 Bad Request", b"Only GET is understood.\n"
-    path = words[1].partition(b"?")[0]
+    if len(words) != 3 or words[0] not in (b"GET", b"HEAD") or not words[2].startswith(b"HTTP/1."):
+        return "400 Bad Request", b"Only GET and HEAD are understood.\n"
+    path = path_of(words[1])
     if path == b"/":
         return "200 OK", HOME
     if path.startswith(b"/hello/"):
@@ -51,10 +60,12 @@ def serve(host, listener, remaining):
     while lc.atomic_sub(remaining, 0, 1) > 0:
         with lc.heap_scope():
             client = host.accept(listener).wait()
-            status, page = respond(receive_head(host, client))
+            head = receive_head(host, client)
+            status, page = respond(head)
             fields = f"Content-Type: text/plain\r\nContent-Length: {len(page)}\r\nConnection: close"
+            body = b"" if head.startswith(b"HEAD ") else page
             # Unlike `wait`, `error` does not end the kernel if the client has gone.
-            host.send(client, f"HTTP/1.1 {status}\r\n{fields}\r\n\r\n".encode() + page).error(PATIENCE)
+            host.send(client, f"HTTP/1.1 {status}\r\n{fields}\r\n\r\n".encode() + body).error(PATIENCE)
             host.close(client)
 
 

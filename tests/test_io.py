@@ -16,6 +16,7 @@ import socket
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from io import StringIO
@@ -27,6 +28,10 @@ import pytest
 import luisa_lang as lc
 from lowering.cuda import numba_adapter
 from luisa_lang import io
+from luisa_lang.io import server as io_server
+from luisa_lang.io.operations import streams
+from luisa_lang.io.service import Service
+from tests.scripts import run_script
 
 LOOPBACK = "127.0.0.1"
 LIBM = ctypes.util.find_library("m")
@@ -365,11 +370,15 @@ def test_a_refusal_names_the_grant(device, host, folder, name, grant):
 
 
 @slow
-def test_addresses_are_compared_as_text(device, make_host):
+def test_addresses_are_compared_after_resolving(device, make_host, monkeypatch):
+    look_up = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **more: look_up(LOOPBACK, *rest, **more))
     with socket.create_server((LOOPBACK, 0)) as server:
-        port = server.getsockname()[1]
-        error = failure_of(device, make_host(connect=[(LOOPBACK, port)]), "connect", port, PermissionError)
-    assert f"io.Host(connect=[('localhost', {port})])" in str(error)
+        port, choice = server.getsockname()[1], lc.i32(list(ACTS).index("connect"))
+        host, data = make_host(connect=[(LOOPBACK, port)]), device.create_buffer(lc.u8, 8)
+        device.run(act(host, choice, lc.i64(port), data).dispatch(1))
+        server.settimeout(PATIENCE)
+        server.accept()[0].close()
 
 
 @slow
@@ -413,6 +422,78 @@ def test_a_result_is_collected_once(device, host):
     with pytest.raises(RuntimeError, match="already been collected") as caught:
         device.run(greedy(host).dispatch(1))
     assert_is_at(caught.value, greedy, "# again")
+
+
+@lc.kernel(heap_size=0)
+def leave_uncollected(host, count, is_checked, waits_for_the_first):
+    first = host.time()
+    for _ in range(count):
+        request = host.port(0)  # which fails
+        if is_checked:
+            request.error()
+    if waits_for_the_first:
+        first.wait()
+
+
+@slow
+def test_the_host_keeps_only_so_many_uncollected_requests(compiled_device, host, monkeypatch):
+    def run(count, *flags):
+        compiled_device.run(leave_uncollected(host, *map(lc.i32, (count, *flags))).dispatch(1))
+
+    def start(service, job, afterwards):
+        alive.add(job)
+        counts.append(len(alive))
+        return original(service, job, afterwards)
+
+    alive, counts, original = weakref.WeakSet(), [], Service.start
+    monkeypatch.setattr(Service, "start", start)
+    monkeypatch.setattr(io_server, "_SPARE_REQUESTS", 10)
+    run(500, True, False)
+    assert len(counts) == 501 and max(counts) < 100
+    run(9, True, True)
+    with pytest.raises(RuntimeError, match="forgotten this request"):
+        run(10, True, True)
+    with pytest.raises(OSError, match="never opened"):  # an error is not forgotten with its request
+        run(2**31 - 1, False, False)
+
+
+def test_plain_pythons_requests_are_carried_out_before_the_host_ends(folder):
+    def append_digits(host):
+        for digit in "0123456789":
+            host.append("digits", digit)
+
+    with io.Host(write=[folder], listen=[(LOOPBACK, 0)]) as host:
+        host.accept(host.listen(LOOPBACK, 0).wait())
+        append_digits(host)
+    assert Path("digits").read_text() == "0123456789"
+    append_digits(io.Host(write=[folder]))  # which is dropped at once
+    assert eventually(lambda: Path("digits").read_text() == "0123456789" * 2)
+    with pytest.raises(FileNotFoundError), io.Host(write=[folder]) as host:
+        host.write("no/file", "x")
+
+
+def test_plain_pythons_requests_are_carried_out_before_python_exits(folder):
+    script = """
+        from luisa_lang import io
+        host = io.Host(write=["."])
+        for n in range(500):
+            host.append("numbers", f"{n} ")
+    """
+    assert run_script(folder, script).stderr == ""
+    assert Path("numbers").read_text().split() == [str(n) for n in range(500)]
+
+
+def test_an_operation_on_an_array_does_not_outlast_its_wait(host, monkeypatch):
+    def slow_write(stream, data):
+        has_begun.set()
+        time.sleep(0.05)  # longer than the time-out
+        written.append(bytes(data))
+
+    has_begun, written, data = threading.Event(), [], np.ones(3, "u1")
+    monkeypatch.setattr(streams, "_write", slow_write)
+    request = host.write_output(data)
+    assert has_begun.wait(PATIENCE)
+    assert (request.error(timeout=0), written) == (0, [b"\1\1\1"])
 
 
 @lc.kernel(heap_size=100_000)

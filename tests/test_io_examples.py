@@ -92,6 +92,23 @@ def test_curl_gets_its_page(device):
             assert subprocess.check_output([*curl, f"http://{ADDRESS}:{port}{path}"]) == page
 
 
+def test_head_and_whole_urls(device):
+    hello = 200, b"Hello, you!\n"
+    pages = {
+        b"http://here:80/hello/you?a=/b": hello,
+        b"HTTP://here": (200, HOME),
+        b"http://here?/x": (200, HOME),
+    }
+    with serving(device, len(pages) + 2, threads=2) as port:
+        for target, page in pages.items():
+            assert exchange(port, get(target)) == page
+        for path, status, size in [(b"/", b"200", len(HOME)), (b"/other", b"404", 23)]:
+            with connect(port) as client, client.makefile("rb") as reply:
+                client.sendall(get(path).replace(b"GET", b"HEAD"))
+                head, _, body = reply.read().partition(b"\r\n\r\n")
+            assert (head.split()[1], body) == (status, b"") and b"Content-Length: %d\r" % size in head
+
+
 def test_bad_clients_do_not_end_the_server(device):
     bad = [b"", b"GET / HT", b"\xff\0\r\n\r\n", b"PUT / HTTP/1.1\r\n\r\n", b" " * LONGEST_HEAD]
     name = b"n" * (LONGEST_HEAD - len(get(b"/hello/")))

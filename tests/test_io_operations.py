@@ -7,10 +7,12 @@ import functools
 import inspect
 import io
 import os
+import re
 import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +21,7 @@ import pytest
 from luisa_lang.io.operations import OPERATIONS, Block, Grants, Mode, Resources, TooLong
 
 LIMIT = 2**24
-LOOPBACK = "127.0.0.1"
+LOOPBACK, OTHER_LOOPBACK = "127.0.0.1", "127.0.0.2"
 
 
 @pytest.fixture
@@ -88,6 +90,9 @@ def test_only_coroutines_are_marked_async():
         ({"write": ["a\0b"]}, ValueError),
         ({"load": [""]}, ValueError),
         ({"run": ["no-such-program-anywhere"]}, FileNotFoundError),
+        ({"run": [[]]}, ValueError),
+        ({"run": [["echo", ..., "a"]]}, ValueError),
+        ({"run": [["echo", 3]]}, TypeError),
         ({"listen": "localhost:80"}, TypeError),
         ({"listen": [("", 80)]}, ValueError),
         ({"listen": [(LOOPBACK, 65536)]}, ValueError),
@@ -184,6 +189,45 @@ def test_folders(host, folder):
     host.remove(folder / "a")
     host.remove(folder / "digits")
     assert host.list(folder, 0) == []
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["new/", "new/.", "digits/", "digits/.", "digits/../digits", "no/../digits", "./digits", "a//../new"],
+)
+def test_a_path_means_what_it_does_to_python(host, folder, monkeypatch, path):
+    def outcome(action):
+        Path("digits").write_text("0123456789")
+        Path("new").unlink(missing_ok=True)
+        try:
+            action()
+        except OSError:
+            return "fails", sorted(os.listdir()), Path("digits").read_text()
+        return "works", sorted(os.listdir()), Path("digits").exists() and Path("digits").read_text()
+
+    def write(mode):
+        with open(path, mode) as file:
+            file.write("x")
+
+    monkeypatch.chdir(folder)
+    os.mkdir("a")
+    for ours, pythons in [
+        (lambda: host.write(path, "x", None), lambda: write("w")),
+        (lambda: host.append(path, "x"), lambda: write("a")),
+        (lambda: host.read(path, 0, -1, LIMIT), lambda: open(path).close()),
+        (lambda: host.stat(path), lambda: os.stat(path)),
+        (lambda: host.remove(path), lambda: os.remove(path)),
+    ]:
+        assert outcome(ours) == outcome(pythons)
+
+
+def test_a_folder_may_be_named_with_a_slash(host, folder):
+    with pytest.raises(IsADirectoryError):
+        host.write(f"{folder}/new/", "x", None)
+    host.make_folder(f"{folder}/new/")
+    assert host.stat(f"{folder}/new/").is_folder and host.list(f"{folder}/new/", LIMIT) == []
+    host.remove(f"{folder}/new/")
+    assert os.listdir(folder) == ["digits"]
 
 
 def test_errors_name_the_path_as_given(host, folder, monkeypatch):
@@ -392,6 +436,19 @@ async def test_commands(grant, tmp_path):
 
 
 @on_a_loop
+async def test_a_grant_can_limit_a_programs_arguments(grant):
+    host = grant(run=[["echo", "a.b", re.compile(r"\d+")], ("echo", "more", ...), ["true"]])
+    for arguments in (["a.b", "12"], ["more"], ["more", "x", "y"]):
+        assert (await host.run(["echo", *arguments], b"", LIMIT)).output.decode().split() == arguments
+    assert (await host.run(["true"], b"", LIMIT)).status == 0
+    refused = [[], ["a.b"], ["axb", "1"], ["a.b", "1x"], ["a.b", "1\n"], ["a.b", "1", "2"], ["x", "more"]]
+    for command in [*(["echo", *arguments] for arguments in refused), ["true", "more"]]:
+        with pytest.raises(PermissionError, match=re.escape(f"io.Host(run={[command]!r})")):
+            await host.run(command, b"", LIMIT)
+        assert (await grant(run=[command]).run(command, b"", LIMIT)).status == 0
+
+
+@on_a_loop
 async def test_a_program_is_found_when_it_is_granted(grant, tmp_path, monkeypatch):
     host = grant(run="echo")
     (tmp_path / "echo").write_text("#!/bin/sh\nexit 1\n")
@@ -497,7 +554,7 @@ async def test_addresses_and_handles_are_checked(net):
     with pytest.raises(PermissionError):
         net.server.listen(LOOPBACK, net.port)
     with pytest.raises(PermissionError):
-        await net.client.connect("localhost", net.port)
+        await net.client.connect(LOOPBACK, 0)
     with pytest.raises(ValueError):
         await net.client.connect(LOOPBACK, net.port + 65536)
     with pytest.raises(ValueError):
@@ -509,6 +566,68 @@ async def test_addresses_and_handles_are_checked(net):
     await net.server.close(net.listener)
     with pytest.raises(ConnectionRefusedError):
         await net.client.connect(LOOPBACK, net.port)
+
+
+@pytest.fixture
+def resolver(monkeypatch):
+    """Answers each lookup of a name with its next list of addresses. No lookup leaves the process."""
+
+    def look_up(host, port, *_, **__):
+        if host != LOOPBACK:
+            fake.asked.append(host)
+        if not (found := [host] if host == LOOPBACK else fake.answers[host].pop(0)):
+            raise socket.gaierror(socket.EAI_NONAME, "no such name")
+        return [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (ip, port)) for ip in found]
+
+    fake = SimpleNamespace(answers={}, asked=[])
+    monkeypatch.setattr(socket, "getaddrinfo", look_up)
+    return fake
+
+
+@pytest.fixture
+def other_server(net):
+    """On another loopback address, with the same port. No client may reach it."""
+    try:
+        server = socket.create_server((OTHER_LOOPBACK, net.port))
+    except OSError:
+        pytest.skip("needs a second loopback address")
+    with server:
+        yield
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@on_a_loop
+async def test_a_name_connects_only_to_the_granted_address_that_was_checked(net, resolver, other_server):
+    resolver.answers["a.test"] = [[OTHER_LOOPBACK, LOOPBACK], [OTHER_LOOPBACK], []]
+    await net.client.connect("a.test", net.port)
+    await net.server.accept(net.listener)
+    for _ in range(2):
+        with pytest.raises(PermissionError, match=re.escape(f"connect=[('a.test', {net.port})]")):
+            await net.client.connect("a.test", net.port)
+    with pytest.raises(PermissionError):
+        await net.client.connect("unasked.test", 0)
+    assert resolver.asked == ["a.test"] * 3
+
+
+@on_a_loop
+async def test_a_granted_name_is_resolved_once(net, grant, resolver, other_server):
+    resolver.answers = {"a.test": [[LOOPBACK], [OTHER_LOOPBACK]], "late.test": [[], [], [LOOPBACK]]}
+    client, late = (grant(connect=(name, net.port)) for name in resolver.answers)
+    with pytest.raises(socket.gaierror):
+        await late.connect("late.test", net.port)
+    for host, name in [(client, "a.test"), (client, LOOPBACK), (late, "late.test"), (late, "late.test")]:
+        await host.connect(name, net.port)
+        await net.server.accept(net.listener)
+
+
+def test_an_address_to_listen_on_is_resolved_too(grant, resolver):
+    resolver.answers = {"a.test": [[LOOPBACK]], "b.test": [[OTHER_LOOPBACK]]}
+    host = grant(listen=(LOOPBACK, 0))
+    assert host.port(host.listen("a.test", 0)) > 0
+    with pytest.raises(PermissionError):
+        host.listen("b.test", 0)
 
 
 # Time, memory and libraries

@@ -24,6 +24,7 @@ from luisa_lang.io.sessions import Session
 from luisa_lang.io.spans import Use
 from luisa_lang.io.stand_in import KernelHost
 from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.facilities import Unanswered
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.threads import running
 
@@ -62,17 +63,21 @@ class Host(Methods, Bundle):
         self._service, self._session = Service(resources, seconds(timeout), slots), Session()
         # A launch finds the service behind this array, so one instantiation serves every host.
         self._line: Buffer[Any] = Buffer(u8, Memory(self._service, 0), (0,), (1,))
-        self._finalizer = weakref.finalize(self._line, self._service.shut_down)
+        self._finalizer = weakref.finalize(self._line, _close, self._service, self._session, None)
 
     def shut_down(self) -> None:
-        """Cancel its requests, and close its sockets and memory. Leaving a `with` block does this too."""
-        self._finalizer()
+        """Cancel its requests, and close its sockets and memory. Leaving a `with` block does this too.
+
+        Requests of plain Python that nobody waits for are carried out first, and their first error is raised.
+        """
+        self.__exit__(None)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.shut_down()
+    def __exit__(self, cls: type[BaseException] | None, *exception: object) -> None:
+        if self._finalizer.detach():
+            _close(self._service, self._session, cls)
 
     def __repr__(self) -> str:
         return "<io.Host>"
@@ -97,4 +102,14 @@ class Host(Methods, Bundle):
         position, site = (thread.position, thread.site()) if thread else (None, None)
         given = pytrees.rebuild(args, lambda value: spans.lent(value, use))
         job = session.post(self._service, name, given, position, site)
+        job.then(lambda _: self)  # it lives until its requests have ended
         return request_type(result)(job)
+
+
+def _close(service: Service, session: Session, raised: type[BaseException] | None) -> None:
+    try:
+        session.__exit__(raised)
+    except Unanswered as unanswered:
+        raise unanswered.error from None
+    finally:
+        service.shut_down()

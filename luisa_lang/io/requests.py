@@ -59,6 +59,7 @@ class Request(Generic[T]):
         """Waits likewise. Gives 0 if all went well, the `errno` of an `OSError`, and -1 for another error."""
         job = self._job_outside_kernels()
         timeout = job.service.timeout if timeout is None else seconds(timeout)
+        job.has_waiter = True
         if not self._wait_for(timeout):
             job.time_out(timeout or 0)
             self._wait_for(None)

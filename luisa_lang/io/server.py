@@ -6,8 +6,9 @@ import math
 import struct
 import threading
 import time
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,12 @@ from luisa_lang.runtime.reports import add_place
 
 MAX_THREADS = 1 << 20
 
+_SPARE_REQUESTS = 1024
+"""How many uncollected requests of a thread the host keeps, beyond those that its heap could hold."""
+_FORGOTTEN = (
+    "the host has forgotten this request, as the thread has since left more than {:,} others uncollected; "
+    "wait for it sooner, or raise heap_size"
+)
 _EAGER_SECONDS, _LONGEST_NAP = 0.0003, 0.001
 
 
@@ -44,7 +51,10 @@ class Server:
         memory, address = launch.enter_context(shared_memory(launch.gpu, Mailbox.size(slots, inbox, threads)))
         self._box, self._session = Mailbox(memory, address, slots, inbox), Session()
         self.addresses = [address, launch.allocate(3 * WORD, struct.pack("3q", 0, slots, inbox))]
-        self._jobs: dict[int, Job] = {}  # by ticket, until there is nothing more to tell
+        # By thread and ticket, until there is nothing more to tell.
+        self._jobs: dict[int, OrderedDict[int, Job]] = defaultdict(OrderedDict)
+        self._most_jobs = program.options.heap_size // WORD + _SPARE_REQUESTS
+        self._forgotten: dict[int, int] = {}  # each thread's last such ticket
         self._strings: dict[int, list[bytearray]] = defaultdict(list)  # by thread, as are the next two
         self._rests: dict[int, memoryview] = {}
         self._deadlines: dict[int, tuple[float, float, Job]] = {}
@@ -130,12 +140,27 @@ class Server:
         job = self._session.post(
             self._services[call.host], call.name, args, self._position(thread), call.site
         )
-        self._jobs[ticket] = job
+        jobs = self._jobs[thread]
+        jobs[ticket] = job
         if call.result is None:  # nobody need ever ask, and a server runs for long
-            job.then(lambda job: job.error or self._jobs.pop(ticket, None))
+            job.then(lambda job: job.error or jobs.pop(ticket, None))
+        if len(jobs) > self._most_jobs:
+            self._forget_oldest(thread)
+
+    def _forget_oldest(self, thread: int) -> None:
+        """A thread does not say when it drops a request. An error that it can no longer see is raised."""
+        with suppress(KeyError):  # they have all just ended
+            self._forgotten[thread], job = self._jobs[thread].popitem(last=False)
+            job.then(partial(self._fail_if_unseen, thread))
+
+    def _fail_if_unseen(self, thread: int, job: Job) -> None:
+        if job.error and not job.is_seen:
+            self._fail(job.error, job.site, thread)
 
     def _ask(self, asking: Asking, thread: int, ticket: int, request: int, timeout: Any) -> None:
-        job, timeout_given = self._jobs.get(request), seconds(timeout)
+        job, timeout_given = self._jobs[thread].get(request), seconds(timeout)
+        if job is None and request <= self._forgotten.get(thread, -1):
+            raise RuntimeError(_FORGOTTEN.format(self._most_jobs))
         if asking.question is Question.DONE:
             self._reply(thread, ticket, job is None or job.is_done)
         elif job is None:
@@ -157,7 +182,7 @@ class Server:
         elif job.error:
             self._fail(job.error, asking.site, thread)
         else:
-            self._jobs.pop(request, None)
+            self._jobs[thread].pop(request, None)
             self._reply(thread, ticket, 0, *results.flattened(asking.result, job.value))
         self._last_event = time.monotonic()
         if not self._news.is_set():

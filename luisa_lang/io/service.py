@@ -17,7 +17,6 @@ from luisa_lang.io.operations import OPERATIONS, Mode, Resources
 COLLECTED = "the result of this request has already been collected; keep what the first wait() gave"
 
 _POOL_THREADS = 16
-_FILLING = ("read_into", "read_memory_into")
 
 _lock = threading.Lock()  # for the state of all jobs
 
@@ -33,8 +32,8 @@ class Job:
 
     value: Any = None
     error: BaseException | None = None
-    is_done = has_started = is_seen = False
-    is_filling = False  # an array of the kernel's, so it must end before the array is used again
+    is_done = has_started = has_waiter = is_seen = False
+    uses_array = False  # in a way that cannot be stopped, so it must end before the array is used again
     task: asyncio.Task[Any] | None = None
     _reason: BaseException | None = None
 
@@ -55,14 +54,14 @@ class Job:
     def begin(self) -> Any:
         """Its arguments, or None if it has been cancelled."""
         with _lock:
-            self.is_filling = not self.is_done and self.name in _FILLING
+            self.uses_array = self.operation.mode is Mode.BLOCKING and spans.any_in(self._args)
             return self._args
 
     def finish(
         self, value: Any = None, error: BaseException | None = None, is_cancelled: bool = False
     ) -> None:
         with _lock:
-            if self.is_done or (is_cancelled and self.is_filling):
+            if self.is_done or (is_cancelled and self.uses_array):
                 return
             self.is_seen |= is_cancelled and self._reason is None
             self.value, self.error, self.is_done = value, error and error.with_traceback(None), True
@@ -106,8 +105,7 @@ class Service:
         job.has_started = True
         with self._shutting:
             mode = None if self._is_shut else job.operation.mode
-            if mode is Mode.BLOCKING:
-                self._pool.submit(self._run_apart, job, afterwards)
+            if mode is Mode.BLOCKING and self._start_in_pool(job, afterwards):
                 return False
             if mode is Mode.ASYNC:
                 self.on_loop(partial(self._spawn, job, afterwards))
@@ -128,13 +126,24 @@ class Service:
         else:
             job.finish(value)
 
-    def _run_apart(self, job: Job, afterwards: Callable[[], object]) -> None:
-        self._run(job)
-        afterwards()
+    def _start_in_pool(self, job: Job, afterwards: Callable[[], object]) -> bool:
+        """False if the caller must run it, as Python is exiting."""
+        claim = threading.Lock()
+
+        def run() -> None:
+            if claim.acquire(blocking=False):
+                self._run(job)
+                afterwards()
+
+        try:
+            self._pool.submit(run)
+        except RuntimeError:  # it may have been queued all the same
+            return not claim.acquire(blocking=False)
+        return True
 
     def _running_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None:
-            self._loop = asyncio.new_event_loop()
+            self._loop = asyncio.SelectorEventLoop()  # Windows' default loop cannot watch a socket
             threading.Thread(target=self._serve, args=[self._loop], name="luisa-io", daemon=True).start()
         return self._loop
 

@@ -1,4 +1,4 @@
-"""The requests of one launch: their order within each thread, and what becomes of them at the end."""
+"""The requests of one launch, or of plain Python: their order, and what becomes of them at the end."""
 
 from __future__ import annotations
 
@@ -55,10 +55,10 @@ class Session(AbstractContextManager["Session"]):
     def _ended(self, job: Job) -> None:
         with self._lock:
             self._pending.discard(job)
-            if job.error and job.thread:
+            if job.error:
                 self._failed = self._failed if len(self._failed) % 64 else self._unseen()
                 self._failed.append(job)
-            if job.is_filling or not self._pending:
+            if job.uses_array or not self._pending:
                 self._is_idle.notify_all()
 
     def _unseen(self) -> list[Job]:
@@ -73,7 +73,7 @@ class Session(AbstractContextManager["Session"]):
         for job in sorted(self._jobs(), key=lambda job: job.has_started):
             job.cancel()
         with self._lock:
-            self._is_idle.wait_for(lambda: not any(job.is_filling for job in self._pending))
+            self._is_idle.wait_for(lambda: not any(job.uses_array for job in self._pending))
             self._failed = []
 
     def __exit__(self, cls: type[BaseException] | None, *exception: object) -> None:
@@ -85,13 +85,16 @@ class Session(AbstractContextManager["Session"]):
         finally:
             self.abandon()
         for job in failed[:1] if cls is None else ():
-            assert job.error and job.thread
-            add_place(job.error, job.site, job.thread)
+            assert job.error
+            if job.thread:
+                add_place(job.error, job.site, job.thread)
+            else:
+                job.error.add_note(f"Nobody waited for this `{job.name}` request.")
             raise Unanswered(job.error)
 
     def _drain(self) -> None:
         for job in self._jobs():
-            if job.name in _USELESS_WITHOUT_A_WAITER:
+            if job.name in _USELESS_WITHOUT_A_WAITER or job.has_waiter:  # a waiter learns of it
                 job.cancel()
         while jobs := self._jobs():
             timeouts = [job.service.timeout for job in jobs if job.service.timeout is not None]

@@ -69,7 +69,7 @@ class Span:
     nbytes: int
     use: Use
     gpu: Gpu | None
-    owner: object  # keeps it alive, even if the request has timed out
+    owner: object  # keeps it alive
 
     def _in_pieces(self, move: Callable[[SideChannel | None, int, int], int]) -> int:
         starts = range(0, self.nbytes, _PIECE)
@@ -130,6 +130,10 @@ def lent(value: Any, use: Use) -> Any:
     if use is Use.FILL:
         array.memory.require_writable()
     return Span(array.words[0], array.nbytes, use_of(use, array.memory.is_writable), array.memory.gpu, array)
+
+
+def any_in(args: Any) -> bool:
+    return any(isinstance(leaf, Span) for leaf in pytrees.leaves(args))
 
 
 def use_of(use: Use, is_writable: bool) -> Use:

@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from stat import S_ISDIR, S_ISLNK, S_ISREG
 from typing import NamedTuple
 
-from .grants import Access
+from .grants import Access, Grants
 from .resources import Resources
 from .values import Data, Name, Target, TooLong, as_bytes, c_string, check_fits, fill, integer, size_or_all
 
 _LONGEST_PATH = 4096  # The system's own limit. Resolving a path takes quadratic time.
 _LAST_OFFSET = 2**62  # so that an offset and a length add up without overflow
 _PIECE = 2**30  # macOS refuses to move 2 GiB in one call.
-# With O_PATH, passing through a folder needs no right to list it.
-_PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
 class Stat(NamedTuple):
@@ -91,8 +90,10 @@ def stat(resources: Resources, path: Name) -> Stat:
 
 def remove(resources: Resources, path: Name) -> None:
     with _located(resources, "write", path, follow_last=False) as (folder, name):
-        is_folder = S_ISDIR(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode)
-        (os.rmdir if is_folder else os.unlink)(name, dir_fd=folder)
+        mode = os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode
+        if _names_a_folder(path) and not (S_ISDIR(mode) or S_ISLNK(mode)):
+            raise _error(errno.ENOTDIR)
+        (os.rmdir if S_ISDIR(mode) else os.unlink)(name, dir_fd=folder)
 
 
 def make_folder(resources: Resources, path: Name) -> None:
@@ -101,6 +102,8 @@ def make_folder(resources: Resources, path: Name) -> None:
 
 
 def _write(resources: Resources, path: Name, data: memoryview, flags: int, offset: int = 0) -> int:
+    if _names_a_folder(path):
+        raise _error(errno.EISDIR, os.fspath(path))
     with _opened(resources, "write", path, os.O_WRONLY | os.O_CREAT | flags) as file:
         if offset:
             os.lseek(file, offset, os.SEEK_SET)
@@ -137,10 +140,13 @@ def _located(
     resolved = _resolve(path, follow_last)
     resources.grants.check_path(kind, resolved)
     *steps, name = resolved.split("/")
-    folder = os.open("/", _PASS_THROUGH)
+    # With O_PATH, passing through a folder needs no right to list it.
+    passing = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open("/", passing)
     try:
+        _require_folders(resources.grants, kind, os.fsdecode(path).rstrip("" if follow_last else "/"))
         for step in filter(None, steps):
-            parent, folder = folder, os.open(step, _PASS_THROUGH, dir_fd=folder)
+            parent, folder = folder, os.open(step, passing, dir_fd=folder)
             os.close(parent)
         yield folder, name or "."
     except OSError as error:
@@ -148,6 +154,21 @@ def _located(
         raise
     finally:
         os.close(folder)
+
+
+def _require_folders(grants: Grants, kind: Access, path: str) -> None:
+    """Resolving drops `/`, `/.` and `/..`, but the system allows them only after a folder that exists."""
+    walked = "/" if path.startswith("/") else ""
+    for step, following in itertools.pairwise(path.split("/")):
+        walked = os.path.join(walked, step)
+        if following in ("", ".", ".."):
+            walked = os.path.realpath(walked)
+            if grants.covers(kind, walked) and not S_ISDIR(os.stat(walked).st_mode):
+                raise _error(errno.ENOTDIR)
+
+
+def _names_a_folder(path: Name) -> bool:
+    return c_string("a path", path).endswith("/")
 
 
 def _resolve(path: Name, follow_last: bool) -> str:

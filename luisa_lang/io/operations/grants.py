@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import errno
 import os
-import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
+from .addresses import Address, Addresses, Endpoint
+from .commands import Command
 from .values import Name, c_string, integer
 
-Address = tuple[str, int]
 Access = Literal["read", "write"]
 
 
@@ -19,7 +19,7 @@ class Grants:
         self,
         read: Name | Iterable[Name] = (),
         write: Name | Iterable[Name] = (),
-        run: Name | Iterable[Name] = (),
+        run: Name | Iterable[Name | Sequence[object]] = (),
         listen: Address | Iterable[Address] = (),
         connect: Address | Iterable[Address] = (),
         load: Name | Iterable[Name] = (),
@@ -33,33 +33,46 @@ class Grants:
             for kind, given in (("read", read), ("write", write))
         }
         self._addresses = {
-            "listen": _addresses("listen", listen, least_port=0),
-            "connect": _addresses("connect", connect, least_port=1),
+            "listen": Addresses(_addresses("listen", listen, least_port=0)),
+            "connect": Addresses(_addresses("connect", connect, least_port=1)),
         }
-        self._code = {
-            "run": {name: _find_program(name) for name in _names("run", run)},
-            "load": {name: os.path.realpath(name) if "/" in name else name for name in _names("load", load)},
-        }
+        self._commands = [Command(entry) for entry in _entries("run", run)]
+        self._libraries = {n: os.path.realpath(n) if "/" in n else n for n in _names("load", load)}
+        if not hasattr(os, "O_DIRECTORY") and (stdin or self._commands or any(self._paths.values())):
+            raise NotImplementedError("the grants read, write, run and stdin need a POSIX system")
+
+    def covers(self, kind: Access, resolved: str) -> bool:
+        return any(f"{resolved}/".startswith(root.rstrip("/") + "/") for root in self._paths[kind])
 
     def check_path(self, kind: Access, resolved: str) -> None:
-        if not any(f"{resolved}/".startswith(root.rstrip("/") + "/") for root in self._paths[kind]):
+        if not self.covers(kind, resolved):
             # A grant of a link would stand for its target.
             needed = os.path.dirname(resolved) if os.path.islink(resolved) else resolved
             raise _refusal(f"access to {resolved!r}", kind, [needed])
 
-    def address(self, kind: Literal["listen", "connect"], host: str | bytes, port: int) -> Address:
-        """Compared as text, since even looking a name up would send it out."""
+    def endpoints(self, kind: Literal["listen", "connect"], host: str | bytes, port: int) -> list[Endpoint]:
+        """What the address resolves to, as far as that is granted. It may block for a lookup."""
         address = c_string("the host", host), integer("the port", port, most=65535)
-        if address not in self._addresses[kind]:
+        if not (allowed := self._addresses[kind].allowed(address)):
             raise _refusal(f"the address {address!r}", kind, [address])
-        return address
+        return allowed
 
-    def code(self, kind: Literal["run", "load"], name: Name) -> str:
-        """Where a program or library is, given its name in the grant or the path that this led to."""
-        name, granted = c_string(f"the name to {kind}", name), self._code[kind]
-        if name not in granted and name not in granted.values():
-            raise _refusal(f"to {kind} {name!r}, a kernel", kind, [name])
-        return granted.get(name, name)
+    def program(self, name: str, arguments: Sequence[str]) -> str:
+        """Where it is, given its name in the grant or the path that this led to."""
+        named = [command for command in self._commands if command.is_named(name)]
+        for command in named:
+            if command.allows(arguments):
+                return command.path
+        if named:
+            raise _refusal(f"to run {name!r} with these arguments, a kernel", "run", [[name, *arguments]])
+        raise _refusal(f"to run {name!r}, a kernel", "run", [name])
+
+    def library(self, name: Name) -> str:
+        """Where it is, given its name in the grant or the path that this led to."""
+        name = c_string("the name to load", name)
+        if name not in self._libraries and name not in self._libraries.values():
+            raise _refusal(f"to load {name!r}, a kernel", "load", [name])
+        return self._libraries.get(name, name)
 
     def check_stdin(self) -> None:
         if not self._stdin:
@@ -98,11 +111,3 @@ def _addresses(kind: str, given: Any, least_port: int) -> set[Address]:
             raise ValueError(f"{kind} has an empty host")
         addresses.add((host, integer(f"a port in {kind}", entry[1], least_port, 65535)))
     return addresses
-
-
-def _find_program(name: str) -> str:
-    found = shutil.which(name)
-    if found is None:
-        raise FileNotFoundError(errno.ENOENT, "run names no executable program", name)
-    # Links stay, since programs such as busybox and a virtual environment's Python go by their own name.
-    return os.path.join(os.getcwd(), found)

@@ -30,7 +30,7 @@ class Library(Closable):
 
 
 def load(resources: Resources, name: Name) -> int:
-    return resources.add(Library(resources.grants.code("load", name)))
+    return resources.add(Library(resources.grants.library(name)))
 
 
 def call(

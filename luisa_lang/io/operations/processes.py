@@ -29,8 +29,8 @@ async def run(resources: Resources, arguments: Sequence[Name], input: Data | Non
         raise TypeError("a command must be a list of arguments, since it is never given to a shell")
     if not arguments:
         raise ValueError("a command must name a program")
-    program = resources.grants.code("run", arguments[0])
-    command = [program, *(c_string("an argument", argument) for argument in arguments[1:])]
+    name, *rest = (c_string("each part of a command", argument) for argument in arguments)
+    command = [resources.grants.program(name, rest), *rest]
     data = as_bytes(b"" if input is None else input)
     async with resources.process_turn:
         # It leads a group of its own, so that its children can be killed with it.

@@ -83,9 +83,9 @@ class Connection(Socket):
 
 
 def listen(resources: Resources, host: str | bytes, port: int) -> int:
-    host, port = resources.grants.address("listen", host, port)
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return resources.add(Listener(socket.create_server((host, port), family=family, backlog=_BACKLOG)))
+    endpoints = resources.grants.endpoints("listen", host, port)
+    family, address = next((end for end in endpoints if end.family == socket.AF_INET), endpoints[0])
+    return resources.add(Listener(socket.create_server(address, family=family, backlog=_BACKLOG)))
 
 
 def port_of(resources: Resources, handle: int) -> int:
@@ -102,13 +102,12 @@ async def accept(resources: Resources, handle: int) -> int:
 
 
 async def connect(resources: Resources, host: str | bytes, port: int) -> int:
-    host, port = resources.grants.address("connect", host, port)
     loop = asyncio.get_running_loop()
     failures = []
-    for family, kind, protocol, _, address in await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM):
+    for family, address in await asyncio.to_thread(resources.grants.endpoints, "connect", host, port):
         try:
             with ExitStack() as unless_connected:
-                raw = unless_connected.enter_context(socket.socket(family, kind, protocol))
+                raw = unless_connected.enter_context(socket.socket(family))
                 raw.setblocking(False)
                 await loop.sock_connect(raw, address)
                 unless_connected.pop_all()
