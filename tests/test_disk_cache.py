@@ -64,6 +64,19 @@ def test_a_damaged_entry_is_made_again(folder, damage):
     assert [is_hit("a"), is_hit("a")] == [False, True]
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs owners and modes")
+def test_an_entry_that_another_user_may_have_written_is_a_miss(folder, monkeypatch):
+    is_hit("a")
+    [entry] = entries(folder)
+    entry.chmod(0o666)
+    assert [is_hit("a"), is_hit("a")] == [False, True]
+    if os.geteuid() == 0:
+        os.chown(entry, 12345, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: entry.stat().st_uid + 1)
+    assert not is_hit("a")
+
+
 def test_a_sound_entry_under_another_name_is_a_miss(folder):
     assert not any(map(is_hit, "ab"))
     first, second = entries(folder)

@@ -181,24 +181,37 @@ def test_text_goes_through_sys_stdout_once(device):
     assert text.getvalue() == "x 0\nx 0\n"
 
 
-def test_overflow_says_so_and_the_next_launch_is_whole(compiled_device, settings, capsys):
+def test_overflow_is_an_error_that_names_the_room_needed(compiled_device, settings, capsys):
     settings(print_buffer_bytes=1000)
-    compiled_device.run(count("n").dispatch(500))
-    *lines, notice = capsys.readouterr().out.splitlines()
+    with pytest.raises(MemoryError, match=r"24,000 bytes.*print_buffer_bytes"):
+        compiled_device.run(count("n").dispatch(500))
+    lines = capsys.readouterr().out.splitlines()
     assert lines and set(lines) < {f"n {i}" for i in range(500)}
-    assert "overflow" in notice and "print_buffer_bytes" in notice
     compiled_device.run(count("m").dispatch(2))
     assert capsys.readouterr().out == "m 0\nm 1\n"
+    settings(print_buffer_bytes=24_000)
+    compiled_device.run(count("n").dispatch(500))
+    assert capsys.readouterr().out.splitlines() == [f"n {i}" for i in range(500)]
 
 
 def test_overflow_leaves_no_stale_lines(compiled_device, settings, capsys):
     settings(print_buffer_bytes=1000)
     compiled_device.run(count("old").dispatch(20))
     capsys.readouterr()
-    compiled_device.run(lc.kernel(lambda: print(*[lc.dispatch_id().x] * 40))().dispatch(9))
-    *lines, notice = capsys.readouterr().out.splitlines()
-    assert "overflow" in notice
-    assert set(lines) < {" ".join([str(i)] * 40) for i in range(9)}
+    with pytest.raises(MemoryError):
+        compiled_device.run(lc.kernel(lambda: print(*[lc.dispatch_id().x] * 40))().dispatch(9))
+    assert set(capsys.readouterr().out.splitlines()) < {" ".join([str(i)] * 40) for i in range(9)}
+
+
+def test_a_fault_goes_before_an_overflow(compiled_device, settings):
+    @lc.kernel
+    def chatter(n):
+        for i in range(100):
+            print(i // (n - i))
+
+    settings(print_buffer_bytes=1000)
+    with pytest.raises(ZeroDivisionError):
+        compiled_device.run(chatter(lc.i32(99)).dispatch(1))
 
 
 def test_a_thread_prints_up_to_its_fault(printed, capsys):

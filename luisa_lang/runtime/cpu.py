@@ -107,10 +107,10 @@ class CpuStream(Stream):
     def _finish(self) -> None:
         status, self._status.value = self._status.value, 0
         wanted, self._log[0] = self._log[0], 0
+        kept = min(wanted, len(self._log) - 1)
         with self._releasing():
             if wanted:
-                kept = min(wanted, len(self._log) - 1)
-                data = ctypes.string_at(ctypes.addressof(self._log) + WORD, kept * WORD)
-                reports.show_log(data, wanted > kept)
+                reports.show_log(ctypes.string_at(ctypes.addressof(self._log) + WORD, kept * WORD))
             if status:
                 raise KeyboardInterrupt if status == INTERRUPTED else reports.fault(self._fault.raw)
+            reports.require_whole_log(wanted, kept)

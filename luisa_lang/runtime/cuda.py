@@ -168,7 +168,9 @@ class CudaStream(Stream):
                 self._has_printed = False
                 wanted = ctypes.c_int64.from_buffer_copy(self._log[0:WORD]).value
                 kept, self._log[0:WORD] = min(wanted, self._header[3]), bytes(WORD)
-                reports.show_log(self._log[WORD : WORD + kept * WORD], wanted > kept)
+                reports.show_log(self._log[WORD : WORD + kept * WORD])
+                if not fault:
+                    reports.require_whole_log(wanted, kept)
             if fault:
                 raise reports.fault(fault)
 

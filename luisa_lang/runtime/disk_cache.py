@@ -5,6 +5,7 @@ An entry is a checksum and the code. It appears by renaming, so a reader sees al
 
 import hashlib
 import os
+import stat
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -38,7 +39,8 @@ def _checksum(key: bytes, code: bytes) -> bytes:
 
 def _read(path: Path, key: bytes) -> bytes | None:
     try:
-        entry = path.read_bytes()
+        with path.open("rb") as file:
+            entry = file.read() if _is_trusted(os.fstat(file.fileno())) else b""
     except _UNUSABLE:
         return None
     with suppress(OSError):
@@ -47,12 +49,19 @@ def _read(path: Path, key: bytes) -> bytes | None:
     return code if entry[:_CHECKSUM_BYTES] == _checksum(key, code) else None
 
 
+def _is_trusted(entry: os.stat_result) -> bool:
+    """Whoever can write an entry can run code as this user. Windows has no such owners and modes."""
+    if not hasattr(os, "geteuid"):
+        return True
+    return entry.st_uid in (os.geteuid(), 0) and not entry.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
 def _write(path: Path, entry: bytes) -> None:
     room = settings.cache_bytes // _SHARDS
     if len(entry) > room:
         return
     for folder in (path.parent.parent, path.parent):
-        folder.mkdir(0o700, parents=True, exist_ok=True)  # whoever can write here can run code as this user
+        folder.mkdir(0o700, parents=True, exist_ok=True)
     # If this process dies, the suffix has its unfinished file evicted in time.
     handle, unfinished = tempfile.mkstemp(_SUFFIX, dir=path.parent)
     try:

@@ -42,12 +42,19 @@ def _records(data: bytes) -> Iterator[Record]:
         at = end
 
 
-def show_log(data: bytes, is_cut: bool) -> None:
+def show_log(data: bytes) -> None:
     """Print each launch's lines thread by thread, as running them one after another would."""
     records = sorted(_records(data), key=lambda record: (record.token, record.thread[::-1]))
     sys.stdout.write("".join(record.text for record in records))
-    if is_cut:
-        print("[the kernels printed more, but their output overflowed lc.settings.print_buffer_bytes]")
+
+
+def require_whole_log(wanted: int, kept: int) -> None:
+    """Given the words that the kernels wanted to print, and those that fitted."""
+    if wanted > kept:
+        raise MemoryError(
+            f"the kernels have run, but only a part of their output is shown, as it takes {wanted * WORD:,} "
+            "bytes; print less, synchronise more often, or raise lc.settings.print_buffer_bytes"
+        )
 
 
 def fault(data: bytes) -> BaseException:
