@@ -89,7 +89,6 @@ _IN_THE_PRELUDE: dict[Any, Handler] = {
     math.factorial: evaluated(prelude.permutations),
     math.perm: evaluated(prelude.permutations),
     math.comb: evaluated(prelude.combinations),
-    np.clip: evaluated(prelude.clip),
 }
 if hasattr(math, "sumprod"):
     _IN_THE_PRELUDE[math.sumprod] = evaluated(prelude.sum_of_products)

@@ -71,11 +71,6 @@ def extremum(is_max: bool, /, *args: Any, key: Any = None, default: Any = MISSIN
     return default
 
 
-def clip(x: Any, low: Any, high: Any) -> Any:
-    x = x if low is None else python_extremum(x, low, True)
-    return x if high is None else python_extremum(x, high, False)
-
-
 def first(items: Iterable[Any], default: Any = MISSING, /) -> Any:
     for item in items:
         return item

@@ -80,7 +80,9 @@ class Scalar(Operators):
         return type(self), (self.raw,)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(self.raw, dtype or self.dtype)
+        """It converts as a cast in a kernel does, since `np.uint8(x)` comes here."""
+        kind = None if dtype is None else kind_for_dtype(np.dtype(dtype))
+        return np.array(IR_TYPES[kind].convert(self.raw) if kind else self.raw, dtype or self.dtype)
 
 
 class Integer(Scalar):

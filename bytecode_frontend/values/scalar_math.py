@@ -7,6 +7,7 @@ import math
 import operator
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -222,7 +223,13 @@ def _numpy_is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
     return (a == b) | (is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
 
 
+def _numpy_clip(a: Any, a_min: Any, a_max: Any) -> Any:
+    a = a if a_min is None else UFUNCS[np.maximum](a, a_min)
+    return _typed(a if a_max is None else UFUNCS[np.minimum](a, a_max))
+
+
 MATH: dict[Function, Function] = {
+    np.clip: _numpy_clip,
     np.round: _numpy_round,
     np.around: _numpy_round,
     np.fix: lambda x: rounding(ops.TRUNC)(_typed(x)),
@@ -320,6 +327,16 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: 
     return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Scalar) else x for x in args), **kwargs)
 
 
+def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """So that `np.where` and its kin give the same for typed numbers on the host as in a kernel."""
+    if function in MATH and all(x is None or kind_of(x) for x in (*args, *kwargs.values())):
+        with suppress(TypeError):  # an option that only NumPy has
+            return MATH[function](*map(from_numpy, args), **kwargs)
+    if not all(issubclass(cls, Scalar | np.ndarray) for cls in types):
+        return NotImplemented
+    return np.empty(0).__array_function__(function, (np.ndarray,), args, kwargs)
+
+
 def _count_bits(x: Any) -> Any:
     return cast(primitive(ops.POPCOUNT, int, abs(cast(x, int))), int)
 
@@ -340,6 +357,7 @@ def _install() -> None:
     special |= {"real": property(lambda x: x), "imag": property(lambda x: cast(0, arithmetic_kind(x)))}
     for name, method in (METHODS | special).items():
         setattr(Operators, name, method)
+    Scalar.__array_function__ = _array_function  # type: ignore[attr-defined]
 
 
 _install()
