@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from bytecode_frontend.decoding.hooks import unhooked
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
@@ -200,7 +201,7 @@ class Flat:
             self.has_mutable = True
         elif _is_local_function(value, role):
             self.key += (
-                _ById(value.__code__),
+                _ById(unhooked(value.__code__)),
                 id(value.__globals__),
                 not value.__defaults__,
                 not value.__kwdefaults__,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from types import FrameType, FunctionType
@@ -29,6 +29,7 @@ from bytecode_frontend.values.markers import is_library
 from bytecode_frontend.values.text import without_placeholders
 from lowering.cpu.numba_adapter import numba_lock
 from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
+from lowering.passes.blocks import Cooperation
 
 Body = Callable[[Inputs], Sequence[Value]]
 """Declares the arguments, evaluates the call, and gives the results."""
@@ -45,6 +46,8 @@ class Instance:
     separations: list[Separation]
     answer: Any  # see `query_body`
     facilities: Sequence[Facility] = ()  # their regions are the module's last inputs
+    evaluated: Collection[FunctionType] = ()  # see `Machine`, also for the next
+    comptime_calls: Collection[Position] = ()
 
     def reads_the_same(self) -> bool:
         """Whether all that it reads from the host is surely as it was when it was made."""
@@ -117,13 +120,18 @@ def _attempt(state: Machine, name: str, body: Body) -> Instance:
     with suppress(PathEnded):
         entry.results = list(body(inputs))
     separations = state.separations + references.check(entry)
+    if state.loop_without_columns and (cooperation := Cooperation.of(entry)) and cooperation.has_warps:
+        cause = "without source columns, the lanes that are active around this `while` loop are unknown"
+        fix = "Run Python without -X no_debug_ranges, and delete the .pyc files that were made with it."
+        raise CompileError(cause, fix, state.loop_without_columns)
     for site in spinning_loops(entry):
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
     facilities = [*(state.facilities or {}).values()]
     supplied = [region for facility in facilities for region in facility.regions]
     module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values(), *supplied], state.options)
-    return Instance(module, inputs.finish(), inputs.tape, separations, state.answer, facilities)
+    seen = state.evaluated, state.comptime_calls
+    return Instance(module, inputs.finish(), inputs.tape, separations, state.answer, facilities, *seen)
 
 
 def argument_names(function: FunctionType, count: int) -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import luisa_lang as lc
+from tests.scripts import run_script
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs signals and fork")
 
@@ -270,6 +271,66 @@ def test_a_launch_lets_other_python_threads_run(start):
         print(*flags)
     """
     assert output(start(script)) == "1 1\n"
+
+
+def test_without_the_names_that_only_posix_has(tmp_path):
+    """Windows' two functions are stood in for. Its lack of `sched_yield` and `usleep` shows in the text."""
+    script = """
+        import asyncio, concurrent.futures.thread, ctypes, os, signal, socket
+        import llvmlite.binding as llvm, numba, numpy as np
+
+        for name in "O_DIRECTORY O_NOFOLLOW O_NONBLOCK O_NOCTTY O_PATH pread preadv killpg geteuid".split():
+            vars(os).pop(name, None)
+        for module, name in [(os, "register_at_fork"), (signal, "SIGKILL"), (socket, "MSG_NOSIGNAL")]:
+            vars(module).pop(name, None)
+
+        import luisa_lang as lc
+        from lowering.cpu import system
+        from lowering.facts import NOTHING
+        from luisa_lang import io
+
+        @lc.kernel
+        def nap(host):
+            host.sleep(0.01).wait()
+
+        system.IS_WINDOWS, yields = True, []
+        stand_ins = {
+            "SwitchToThread": ctypes.CFUNCTYPE(ctypes.c_int)(lambda: yields.append(1) or 0),
+            "Sleep": ctypes.CFUNCTYPE(None, ctypes.c_uint)(lambda milliseconds: None),
+        }
+        for name, function in stand_ins.items():
+            llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
+        lc.Device("cpu").run((bound := nap(io.Host())).dispatch(2))
+        text = bound.compiled.for_cpu(NOTHING).llvm
+        print(bool(yields), "@Sleep" in text, "sched_yield" in text, "usleep" in text)
+        try:
+            io.Host(read=["."])
+        except NotImplementedError as error:
+            print("POSIX" in str(error))
+    """
+    done = run_script(tmp_path, script)
+    assert done.stdout == "True True False False\nTrue\n", done.stderr
+
+
+def test_without_source_columns_warps_around_a_while_loop_are_refused(start):
+    script = """
+        @lc.kernel
+        def leave_in_turn(out):
+            i, n = lc.dispatch_id().x, 0
+            while True:
+                if n == i % 2:
+                    out[i] = lc.warp_active_sum(1)
+                    break
+                n += 1
+
+        try:
+            lc.Device("cpu").run(leave_in_turn(out := np.zeros(32, "i4")).dispatch(32))
+            print(set(out.tolist()))
+        except lc.CompileError as error:
+            print("no_debug_ranges" in str(error))
+    """
+    assert output(start(script, arguments=["-X", "no_debug_ranges", "main.py"])) == "True\n"
+    assert output(start(script)) == "{16}\n"
 
 
 def test_a_new_process_sees_an_edited_helper(start, tmp_path):

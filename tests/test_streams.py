@@ -196,9 +196,12 @@ def test_a_command_keeps_the_globals_of_its_call(device):
     out, value = device.create_buffer(lc.i32, 1), 1
     command = store(out).dispatch(1)
     value = 2
-    if device.name == "python":  # it runs the function itself, so it can only say that it differs
-        with pytest.warns(lc.KernelWarning, match="`value` has changed"):
+    if device.name == "python":  # it runs the function itself, so it can only refuse
+        with pytest.raises(RuntimeError, match=r"`value` has changed.*call the kernel again"):
             device.run(command)
+        assert out[0] == 0
+        device.run(store(out).dispatch(1))
+        assert out[0] == 2
     else:
         device.run(command)
         assert out[0] == 1

@@ -59,7 +59,7 @@ def decode(code: CodeType) -> Step:
         for before, instr, after in zip([None, *block], block, [*block, None][1:], strict=False):
             is_one_line_try = isinstance(instr, TryBegin) and getattr(before, "name", "") != "NOP"
             position = _position(after if is_one_line_try else instr, position)
-            for name, arg in [("break", None)] if _is_break(instr, lines) else _translate(instr):
+            for name, arg in [("break", None)] if _is_break(instr, lines) else translate(instr):
                 step = Step(Operation(name, arg, position), last.index)
                 last.successors, last = [step] if last.operation.name not in _FINAL else [], step
         following = [starts[id(block.next_block)]] if block.next_block is not None else []
@@ -111,7 +111,7 @@ def _targets(block: BasicBlock, jump: Step, target: Step, following: list[Step])
 Translation = Sequence[tuple[str, Any]]
 
 
-def _translate(instr: object) -> Iterator[tuple[str, Any]]:
+def translate(instr: object) -> Iterator[tuple[str, Any]]:
     if isinstance(instr, TryBegin) and _handles_exceptions(instr):
         yield "refuse", "`try`"
     if not isinstance(instr, Instr) or instr.name in _IGNORED:
@@ -256,11 +256,11 @@ def _common_constant(arg: Any) -> Translation:
 
 
 def _with_null(operation: str) -> Callable[[Any], Translation]:
-    def translate(arg: Any) -> Translation:
+    def steps(arg: Any) -> Translation:
         pushes_null, name = arg if isinstance(arg, tuple) else (False, arg)
         return [(operation, name)] + [("const", NULL)] * pushes_null
 
-    return translate
+    return steps
 
 
 def _load_global(arg: Any) -> Translation:

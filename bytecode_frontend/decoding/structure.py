@@ -16,6 +16,7 @@ from bytecode_frontend.decoding import graph
 from bytecode_frontend.decoding.arms import Arms
 from bytecode_frontend.decoding.decoder import Operation, decode
 from bytecode_frontend.decoding.graph import BasicBlock
+from bytecode_frontend.decoding.hooks import unhooked
 from bytecode_frontend.errors import CompileError
 from lowering.ir.nodes import Position
 
@@ -83,6 +84,7 @@ _structures: dict[tuple[int, bool], Structure] = {}
 
 def structure(code: CodeType, keep_assertions: bool) -> Structure:
     """It is made once, and kept for as long as `code` lives."""
+    code = unhooked(code)
     key = id(code), keep_assertions  # equal code objects may differ in file
     if key not in _structures:
         _structures.setdefault(key, _structure(code, keep_assertions))

@@ -21,6 +21,7 @@ from bytecode_frontend.evaluation.variables import Choice, PartlyBound, Variable
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
+from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelArray
 from lowering.ir.nodes import Position, Site
@@ -152,6 +153,12 @@ class Frame(Operations):
             evaluate()
         self.stack[:] = stack
 
+    def do_call(self, count: int) -> None:
+        below_arguments = self.stack[-count - 2 :][:2]
+        if any(x is comptime for x in below_arguments) and not self.closure.is_library and self.builder.site:
+            self.machine.comptime_calls.add(self.builder.site.position)
+        super().do_call(count)
+
     # Leaving
 
     def _goto(self, target: Target) -> None:
@@ -186,6 +193,8 @@ class Frame(Operations):
             self._scope(node.latch, node.body)
 
         if node.exhausted is None:
+            if node.position.column is None and not self.closure.is_library:
+                self.machine.loop_without_columns = self.builder.site
             self._repeat(node, self._assigned(node), one_pass)
             return
         source, stack[-node.iterable_depth] = iteration.start(stack[-node.iterable_depth]), None

@@ -10,6 +10,7 @@ from functools import partial
 from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
+from bytecode_frontend.decoding.hooks import unhooked
 from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import Variable
@@ -112,6 +113,9 @@ def closure_of(function: FunctionType | FunctionArgument) -> Closure:
             function, name, partial(getattr, function, name), f"{function.__name__}.{name}"
         )
 
-    part("__code__")  # notebooks reload a function by replacing this
+    if not closure.is_library:
+        machine().evaluated.add(function)
+        label = f"{function.__name__}.__code__"  # notebooks reload a function by replacing this
+        machine().inputs.capture(function, "__code__", lambda: unhooked(function.__code__), label)
     closure.defaults, closure.keyword_defaults = part("__defaults__"), part("__kwdefaults__")
     return closure

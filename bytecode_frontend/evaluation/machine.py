@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
+from types import FunctionType
 from typing import Any, TypeVar, cast
 
 from bytecode_frontend.errors import CompileError
@@ -16,7 +17,7 @@ from bytecode_frontend.references import Separation
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.numbers import Kind
-from lowering.ir.nodes import Options
+from lowering.ir.nodes import Options, Position, Site
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -63,6 +64,9 @@ class Machine(Context):
         self.separations: list[Separation] = []
         self.to_unroll: dict[int, object] = {}  # what has passed through `lc.comptime`, by id
         self.watched: dict[Hashable, object] = {}  # what compile-time calls can reach, by id and name
+        self.evaluated: set[FunctionType] = set()  # the user's, apart from those passed as arguments
+        self.comptime_calls: set[Position] = set()
+        self.loop_without_columns: Site | None = None  # a `while`, whose arms `decoding.arms` cannot find
         self.unrolled = 0
         self.answer: Any = None
 

@@ -3,7 +3,6 @@
 import _signal  # type: ignore[import-not-found]  # `signal.getsignal` alone would double a launch's cost
 import ctypes
 import functools
-import math
 import os
 import signal
 import struct

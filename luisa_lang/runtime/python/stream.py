@@ -6,19 +6,18 @@ import functools
 import itertools
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from bytecode_frontend.errors import warn
+from bytecode_frontend.inputs import Flat
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import boolean, from_numpy
 from lowering.ir.nodes import Triple
 from luisa_lang.runtime.command import BoundKernel, Command
 from luisa_lang.runtime.facilities import Unanswered
 from luisa_lang.runtime.instances import flatten
-from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.python import races
 from luisa_lang.runtime.python.block import Block, Fault, Launch
+from luisa_lang.runtime.python.captures import Captures, as_in_kernel
 from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
 
 _MAX_WAITING_THREADS = 1 << 13  # each is a thread of the system
@@ -49,9 +48,8 @@ class PythonStream(Stream):
 
 def _run(command: Command) -> None:
     bound, program = command.bound, command.bound.compiled.program
-    if changed := _changed_since_the_call(bound):
-        warn(f"`{changed}` has changed since this kernel was called. Only the python device sees that")
-    args, kwargs = pytrees.map_leaves(_as_in_kernel, bound.arguments)
+    given = _read_again(bound)
+    args, kwargs = pytrees.map_leaves(as_in_kernel, bound.arguments)
     written = [
         (f"`{program.inputs[at].name}`", array)
         for at, array in bound.arrays
@@ -59,12 +57,12 @@ def _run(command: Command) -> None:
     ]
     if bound.compiled.needs_all_threads:
         require_at_most(command, _MAX_WAITING_THREADS, 'on the "python" device')
-    with Launch(
-        functools.partial(bound.compiled.function, *args, **kwargs),
-        bound.domain.extent if bound.domain else command.size,
-        program,
-        races.watch(written) if settings.detect_races else None,
-    ) as launch:
+    captures = bound.compiled.build(Captures, lambda: Captures(bound.compiled.instance))
+    size = bound.domain.extent if bound.domain else command.size
+    with (
+        captures.converted(functools.partial(bound.compiled.function, *args, **kwargs), given) as run,
+        Launch(run, size, program, races.watch(written) if settings.detect_races else None) as launch,
+    ):
         _take_turns(Block(launch, positions) for positions in _blocks(command))
     for text in launch.harmless.values():
         warn(text)
@@ -110,15 +108,16 @@ def _grid(first: Triple, end: Triple, step: Triple) -> Iterator[Triple]:
     return ((x, y, z) for z, y in itertools.product(zs, ys) for x in xs)
 
 
-def _changed_since_the_call(bound: BoundKernel) -> str | None:
+def _read_again(bound: BoundKernel) -> Flat:
     """Compiled code has the globals of the call, but CPython reads them as it goes."""
     flat = flatten(*bound.arguments)
     inputs, changed = bound.compiled.program.inputs, bound.compiled.instance.complete(flat)
     pairs = zip(inputs, flat.words, bound.words, strict=False)
-    return changed or next((input.name for input, now, then in pairs if repr(now) != repr(then)), None)
-
-
-def _as_in_kernel(value: Any) -> Any:
-    if (array := as_array(value)) is not None:
-        return array
-    return value.raw if isinstance(value, boolean) else from_numpy(value)
+    if changed := changed or next(
+        (input.name for input, now, then in pairs if repr(now) != repr(then)), None
+    ):
+        raise RuntimeError(
+            f'`{changed}` has changed since this kernel was called, and the "python" device cannot read its '
+            "earlier value. Pass it as an argument, or call the kernel again"
+        )
+    return flat
