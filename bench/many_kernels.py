@@ -7,6 +7,7 @@ import argparse
 import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -17,6 +18,7 @@ REPORTS = 20
 MOST_GROWTH = 0.05  # of memory and of mappings, over the second half, when the bounded caches are full
 
 CPU = lc.Device("cpu")
+CHANGING = SimpleNamespace(text="")
 
 
 def dropped_kernel(n: int, out: np.ndarray) -> None:
@@ -34,12 +36,13 @@ def dropped_jit_function(n: int, out: np.ndarray) -> None:
 
 
 @lc.kernel
-def fill_with(out, text):
-    out[lc.dispatch_id().x] = lc.comptime(int(text))
+def fill_from_text(out):
+    out[lc.dispatch_id().x] = int(CHANGING.text)
 
 
 def evicted_instantiation(n: int, out: np.ndarray) -> None:
-    CPU.run(fill_with(out, str(n)).dispatch(len(out)))
+    CHANGING.text = str(n)
+    CPU.run(fill_from_text(out).dispatch(len(out)))
 
 
 WAYS = dropped_kernel, dropped_jit_function, evicted_instantiation
@@ -47,7 +50,7 @@ WAYS = dropped_kernel, dropped_jit_function, evicted_instantiation
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("count", type=int, help="compilations; the caches are full after about 1,600")
+    parser.add_argument("count", type=int, help="compilations; the caches are full after about 200")
     count = parser.parse_args().count
     lc.settings.cache_dir = None
     warnings.filterwarnings("ignore", ".*keeps being recompiled", lc.KernelWarning)

@@ -26,6 +26,7 @@ CPU = lc.Device("cpu")
 def nothing_kept(monkeypatch):
     monkeypatch.setattr(numba_adapter, "_recent", deque(maxlen=0))
     monkeypatch.setattr(instances, "_MAX_SIGNATURES", 1)
+    monkeypatch.setattr(instances, "_MAX_INSTANCES", 1)
 
 
 def executable_bytes():
@@ -68,9 +69,13 @@ def test_llvm_keeps_nothing_of_a_compilation(nothing_kept):
 
 
 def test_a_kept_command_outlives_its_kernel_and_its_instantiation(nothing_kept):
+    @lc.kernel
+    def fill(out, text):
+        out[lc.dispatch_id().x] = int(text)
+
     out = np.zeros(64)
-    commands = [many_kernels.fill_with(out, text).dispatch(64) for text in ("1", "2")]
-    commands.append(lc.kernel(many_kernels.fill_with.function)(out, "3").dispatch(64))
+    commands = [fill(out, text).dispatch(64) for text in ("1", "2")]
+    commands.append(lc.kernel(fill.function)(out, "3").dispatch(64))
     CPU.run(commands)
     gc.collect()
     many_kernels.dropped_kernel(4, out)  # it would be loaded where they were
