@@ -120,6 +120,17 @@ def test_compile_time_code_and_jit_functions_keep_numpys_rules(each):
     assert each(lambda i: lc.comptime((GRID @ GRID).sum()), [0]) == [(GRID @ GRID).sum()]
 
 
+def test_compile_time_code_may_use_any_array_and_grow_a_list(each):
+    def powers():
+        found = [ONE]
+        for _ in range(3):
+            found.append(found[-1] * 2)
+        return found
+
+    assert each(lambda i: lc.comptime(np.fft.fft(ONES).real)[i], [0]) == [3]
+    assert each(lambda i: sum(lc.comptime(powers())) / 45, [0]) == [THIRD]
+
+
 def test_a_function_argument_is_converted_at_each_call(device):
     @lc.kernel
     def store(out, function):

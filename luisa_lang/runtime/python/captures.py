@@ -120,12 +120,14 @@ class _Conversion:
             _conversion.reset(token)
 
     def convert(self, value: Any, frame: FrameType) -> Any:
-        converted = self._converted(value)
-        if converted is value or self._is_called_with_other_rules(frame):
+        try:
+            converted = self._converted(value)
+        except (TypeError, ValueError):  # an array that the compiler has allowed only at compile time
             return value
-        if self._is_in_comptime(frame) and any(as_array(leaf) is not None for leaf in pytrees.leaves(value)):
-            return value  # there only scalars are converted
-        return converted
+        if converted is value or self._follows_the_language(frame, value):
+            return converted
+        self._remembered.pop(id(value), None)  # such code may change it
+        return value
 
     def _converted(self, value: Any) -> Any:
         """The kernel's own containers hold nothing to convert, and the host's do not change in a launch."""
@@ -139,15 +141,17 @@ class _Conversion:
             self._remembered[id(value)] = value, _with_leaves_converted(value)
         return self._remembered[id(value)][1]
 
-    def _is_called_with_other_rules(self, frame: FrameType) -> bool:
+    def _follows_the_language(self, frame: FrameType, value: Any) -> bool:
+        if self._is_in_comptime(frame) and any(as_array(leaf) is not None for leaf in pytrees.leaves(value)):
+            return False  # there only scalars are converted
         caller = frame.f_back
         while caller is not None and caller.f_code is not _Conversion.run.__code__:
             if caller.f_globals.get("__name__", "").startswith(_WITH_OTHER_RULES):
-                return True
+                return False
             if self._is_in_comptime(caller):
-                return True
+                return False
             caller = caller.f_back
-        return False
+        return True
 
     def _is_in_comptime(self, frame: FrameType) -> bool:
         if not self._comptime:
