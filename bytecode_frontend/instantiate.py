@@ -18,6 +18,7 @@ from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.evaluation.machine import Lessons, Machine, Restart, machine
 from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.finishing import finish
 from bytecode_frontend.inputs import AsArray, Flat, Guard, History, Inputs, Role, raw_key
 from bytecode_frontend.references import Separation
 from bytecode_frontend.settings import settings
@@ -120,6 +121,7 @@ def _attempt(state: Machine, name: str, body: Body) -> Instance:
     for site in spinning_loops(entry):
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
+    entry = finish(entry, state.unrounded, state.options.checked)
     facilities = [*(state.facilities or {}).values()]
     supplied = [region for facility in facilities for region in facility.regions]
     module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values(), *supplied], state.options)

@@ -45,6 +45,7 @@ from lowering.passes.promote import Promote
 from lowering.passes.proofs import Prover
 from lowering.passes.prune import Prune
 from lowering.passes.versions import VersionLoops
+from lowering.sharing.verdicts import Sharing
 
 Pass = Callable[[Function], Rewriter]
 
@@ -81,10 +82,30 @@ def local_bytes(entry: Function) -> int:
     return total
 
 
+def inlined(entry: Function, keeps_derivatives: bool = False) -> Function:
+    """With the calls of small or single-use functions replaced, unless those bring a derivative to keep."""
+    written = functions(entry)
+    if len(written) == 1:
+        return entry
+    calls = Counter(node.function for f in written for node in walk(f.body) if isinstance(node, Call))
+
+    def is_wanted(old: Function, new: Function) -> bool:
+        return not (keeps_derivatives and old.pullback) and (
+            calls[old] == 1 or size(new) <= MAX_INLINED_NODES
+        )
+
+    done: dict[Function, Function] = {}
+    for function in written:
+        inline = Inline(function, is_wanted)
+        inline.callees = done
+        done[function] = Prune(Promote(inline.run()).run()).run()
+    return run(done[entry])
+
+
 class Program:
     def __init__(self, module: Module) -> None:
         self.inputs, self.options = module.inputs, module.options
-        entry = run(module.entry, Promote, Prune)
+        self._source = entry = run(module.entry, Promote, Prune)
         entry = run(entry, SettleDerivatives, Prune) if has_derivatives(entry) else entry
         self.module = replace(module, entry=run(entry, Halves) if has_halves(entry) else entry)
         """The kernel as it was written, each function still a function."""
@@ -99,16 +120,15 @@ class Program:
 
     @cached_property
     def _inlined(self) -> Function:
-        written = functions(self.module.entry)
-        if len(written) == 1:
-            return self.module.entry
-        calls = Counter(node.function for f in written for node in walk(f.body) if isinstance(node, Call))
-        done: dict[Function, Function] = {}
-        for function in written:
-            inline = Inline(function, lambda old, new: calls[old] == 1 or size(new) <= MAX_INLINED_NODES)
-            inline.callees = done
-            done[function] = Prune(Promote(inline.run()).run()).run()
-        return run(done[self.module.entry])
+        return inlined(self.module.entry)
+
+    @cached_property
+    def sharing(self) -> Sharing:
+        """It looks at code that can still be differentiated."""
+        is_plain = self.module.entry is self._source and not any(f.pullback for f in functions(self._source))
+        return Sharing(
+            self._inlined if is_plain else inlined(self._source, keeps_derivatives=True), self.options
+        )
 
     @cached_property
     def written(self) -> set[Region]:

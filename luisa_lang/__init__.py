@@ -40,6 +40,7 @@ from luisa_lang.library.decompositions import svd as svd
 from luisa_lang.library.elementwise import *
 from luisa_lang.library.geometry import *
 from luisa_lang.library.grid import sync_grid as sync_grid
+from luisa_lang.library.ownership import owned as owned
 from luisa_lang.library.printing import print as print
 from luisa_lang.library.random import Random as Random
 from luisa_lang.runtime.buffer import Buffer as Buffer

@@ -82,8 +82,8 @@ class Signature:
         """`value` as the function sees it."""
         if isinstance(value, Number | Scalar) and type(value) is not Deferred:
             number = run_time(value)
-            self.key.append((number.kind, number.is_lossy))
-            return Number(self._pass(number.ir), number.kind, number.is_lossy)
+            self.key.append((number.kind, len(number.words), number.is_weak is True))
+            return number.rebuilt(map(self._pass, number.words))
         if id(value) in self._seen:
             self.key.append(self._seen[id(value)][0])
             return self._seen[id(value)][1]
@@ -220,7 +220,7 @@ def _send(value: Any) -> Iterator[Value]:
     elif isinstance(value, Handle):
         yield from map(ir_of, value._words)
     elif isinstance(value, Number):
-        yield from () if type(value) is Deferred else (value.ir,)
+        yield from () if type(value) is Deferred else value.words
     elif (parts := pytrees.split(value)) and (owned or isinstance(value, tuple)):
         for child in parts[1]:
             yield from _send(child)
@@ -234,7 +234,7 @@ def _receive(value: Any, results: Iterator[Value]) -> Any:
     if isinstance(value, Handle):
         return type(value)(*(Number(next(results), int) for _ in value._words))
     if type(value) is Number:
-        return Number(next(results), value.kind, value.is_lossy)
+        return value.rebuilt(results)
     if (parts := pytrees.split(value)) and (_is_ours(value) or isinstance(value, tuple)):
         return pytrees.adopt(parts[0].build([_receive(child, results) for child in parts[1]]))
     return value

@@ -18,6 +18,12 @@ class Dialect:
     if_unbound = ""
     """As `Variable.if_unbound`, for any variable."""
 
+    follows_python = True
+    """See `Context.follows_python`."""
+
+    def spelled(self, type_name: str) -> str:
+        return f"lc.{type_name}"
+
     def promote(self, a: Kind, b: Kind) -> Kind:
         """The kind of a run-time choice."""
         return promote(a, b)

@@ -66,6 +66,13 @@ class Machine(Context):
         self.unrolled = 0
         self.answer: Any = None
 
+    @property
+    def follows_python(self) -> bool:
+        return self.dialect.follows_python and not self.suspensions
+
+    def spelled(self, type_name: str) -> str:
+        return self.dialect.spelled(type_name)
+
     def is_in_loop(self) -> bool:
         return self.paths.loop_depth > 0
 

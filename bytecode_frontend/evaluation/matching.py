@@ -21,7 +21,7 @@ _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, 
 def type_of(value: Any) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
-        return value.kind
+        return float if value.is_weak is True else value.kind
     if isinstance(value, KernelArray | Handle):
         return value.host_type
     return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(

@@ -13,10 +13,11 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import attributes, natives, operators, prelude
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.values import pytrees, scalar_math
-from bytecode_frontend.values.arithmetic import cast
+from bytecode_frontend.values.arithmetic import explicit_cast
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
-from bytecode_frontend.values.numbers import Kind, Number, kind_for_dtype, kind_of
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_for_dtype, kind_of
 from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.python_rules import as_element
 
 Handler = Callable[..., Any]
 
@@ -63,7 +64,10 @@ def _on_numbers(original: Handler, function: Handler, method: str = "") -> Handl
 
 
 def _cast(kind: Kind, value: Any) -> Any:
-    return cast(value, kind)
+    """As NumPy's scalar types convert: a Python number must fit an integer."""
+    if kind_of(value) in (int, float) and IR_TYPES[kind].is_integer and machine().follows_python:
+        return as_element(value, kind)
+    return explicit_cast(value, kind)
 
 
 def _power(base: Any, exp: Any, mod: Any = None) -> Any:

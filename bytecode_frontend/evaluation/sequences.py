@@ -25,6 +25,7 @@ from bytecode_frontend.values.places import (
     host_bytes,
     local_place,
 )
+from bytecode_frontend.values.python_rules import joined
 
 runs_natively(__name__)
 
@@ -39,7 +40,7 @@ class NumberList(Symbolic):
         self._kind, self._key, self._count, self._stride = kind, key, len(numbers), IR_TYPES[kind].size
         cells = [(index * self._stride, kind) for index in range(self._count)]
         is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
-        values = None if is_zero else [coerce(number, kind) for number in numbers]
+        values = None if is_zero else [coerce(joined(number, kind), kind) for number in numbers]
         self._place = local_place(cells, self._count * self._stride, values)
 
     def describe(self) -> str:
@@ -58,7 +59,7 @@ class NumberList(Symbolic):
     def __setitem__(self, index: Any, value: Any) -> None:
         if (kind := machine().dialect.promote(self._kind, number_kind(value))) is not self._kind:
             raise _move_to_memory(self._key, kind)
-        self._at(index).store(kind, coerce(value, kind))
+        self._at(index).store(kind, coerce(joined(value, kind), kind))
 
     def __len__(self) -> int:
         return self._count
@@ -146,6 +147,7 @@ def _pick(items: Sequence[Any], position: Any) -> Any:
 
 
 def _table(numbers: Sequence[Any], kind: Kind) -> KernelPlace:
+    numbers = [joined(number, kind) for number in numbers]
     if any(isinstance(number, Number) for number in numbers):
         return NumberList(numbers, kind)._place
     return _constants(b"".join(IR_TYPES[kind].codec.pack(raw_of(coerce(number, kind))) for number in numbers))

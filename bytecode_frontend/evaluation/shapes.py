@@ -15,7 +15,7 @@ from typing import Any, cast
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Conflict, PartlyBound
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import coerce, ir_of, run_time, select
+from bytecode_frontend.values.arithmetic import ir_of, operand, run_time, select
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, identity
 from bytecode_frontend.values.handles import Handle
@@ -27,6 +27,7 @@ from bytecode_frontend.values.places import (
     Reference,
     local_storage,
 )
+from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from bytecode_frontend.values.text import String, Text, noun
 from lowering.ir.nodes import Const, Value
 from lowering.ir.types import BOOL, I32, I64, Type
@@ -68,7 +69,9 @@ def is_same(a: Any, b: Any) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, Number):
-        return a.slot == b.slot if isinstance(a, Deferred) else a._ir is b._ir and a.kind is b.kind
+        if isinstance(a, Deferred):
+            return bool(a.slot == b.slot)
+        return a._ir is b._ir and a.kind is b.kind and is_same(a.is_weak, b.is_weak)
     if isinstance(a, Reference):
         return a._place.is_same(b._place)
     if isinstance(a, str | bytes | range):
@@ -100,7 +103,7 @@ class Same(Shape):
         if special := current().shape_for(value):
             return cast(Shape, special)
         if (kind := kind_of(value)) and not isinstance(value, enum.Enum):
-            return Numbers(kind, getattr(value, "is_lossy", False))
+            return Numbers(kind, known_weakness([value]))
         if isinstance(value, Reference):
             return Copy(type(value))
         if isinstance(value, KernelArray):
@@ -132,14 +135,26 @@ class Plain(Shape):
         raise NotImplementedError
 
 
+def known_weakness(values: Sequence[Any], *earlier: bool | None) -> bool | None:
+    """Whether they are all Python numbers, or all typed. None if that depends on the path."""
+    found = {*earlier, *(weak if isinstance(weak, bool) else None for weak in map(weakness, values))}
+    return found.pop() if len(found) == 1 else None
+
+
 @dataclass(eq=False)
 class Numbers(Plain):
+    """Python numbers that join typed ones take their type, and a flag says when one has."""
+
     kind: Kind
-    is_lossy: bool = False
+    is_weak: bool | None
+
+    @property
+    def _has_flag(self) -> bool:
+        return self.is_weak is None and not IR_TYPES[self.kind].is_bool
 
     @property
     def types(self) -> list[Type]:
-        return [IR_TYPES[self.kind]]
+        return [IR_TYPES[self.kind], *[BOOL] * self._has_flag]
 
     @property
     def noun(self) -> str:
@@ -153,14 +168,17 @@ class Numbers(Plain):
             kind = functools.reduce(promote, filter(None, kinds), self.kind)
         except TypeError:  # u64 and a signed type
             return None
-        is_lossy = self.is_lossy or getattr(value, "is_lossy", False)
-        return self if (kind, is_lossy) == (self.kind, self.is_lossy) else Numbers(kind, is_lossy)
+        is_weak = known_weakness(options_of(value), self.is_weak)
+        return self if (kind, is_weak) == (self.kind, self.is_weak) else Numbers(kind, is_weak)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        return [ir_of(coerce(chosen(value, options_of(value)), self.kind))]
+        number = chosen(value, options_of(value))
+        flags = [ir_of(weakness(number))] if self._has_flag else []
+        return [operand(joined(number, self.kind), self.kind), *flags]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        return Number(next(values), self.kind, self.is_lossy)
+        number = Number(next(values), self.kind)
+        return with_weakness(number, Number(next(values), bool) if self._has_flag else bool(self.is_weak))
 
 
 class Copy(Plain):
@@ -310,7 +328,7 @@ class Cases(Plain):
         if all(map(_is_case, options)) and len(options) <= MAX_CASES:
             return Cases(options)
         # They may be members of an `IntEnum`, and numbers.
-        return _as_strings(*options) or Numbers(int).admit(Choice(None, options))
+        return _as_strings(*options) or Numbers(int, True).admit(Choice(None, options))
 
     def _find(self, value: Any) -> int | None:
         return next((index for index, option in enumerate(self.options) if is_same(option, value)), None)

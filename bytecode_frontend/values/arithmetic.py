@@ -22,7 +22,6 @@ from bytecode_frontend.values.numbers import (
     WEAK,
     Kind,
     Number,
-    Operators,
     Scalar,
     boolean,
     f16,
@@ -37,13 +36,17 @@ from bytecode_frontend.values.numbers import (
     u64,
 )
 from lowering.ir import ops
-from lowering.ir.nodes import Const, Value
-from lowering.ir.types import I64
+from lowering.ir.folding import made_by
+from lowering.ir.nodes import Const, Inexact, Value
+from lowering.ir.types import F32, F64, I64
 
-_LOSSY = (
-    "an f32 that came from a typed integer (through `/` or a Python float) flows into an f64, which "
-    "cannot bring its precision back. Convert the integer first: lc.f64(i)"
+BIG_INT = Inexact(
+    "a Python int has outgrown the 64 bits that it has at run time",
+    "Use floats, or if only its low bits matter, a mask or a cast such as lc.u64(...)",
 )
+
+_MAY_OUTGROW = {*ops.OVERFLOW_TESTS, ops.NEG, ops.ABS, ops.FLOORDIV}
+_LARGEST = {f16: 65519.999, f32: 3.4028235677973362e38}  # that does not round to infinity
 
 
 def deferrable(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,26 +102,62 @@ def passed(value: Any) -> Any:
 
 @deferrable
 def cast(value: Any, kind: Kind) -> Any:
-    """An explicit conversion: integers wrap, and floats truncate and saturate."""
-    number_kind(value)
-    if isinstance(value, Number):
-        return Number(current().builder.convert(value.ir, IR_TYPES[kind]), kind)
-    return make(kind, IR_TYPES[kind].convert(raw_of(value)))
+    """A conversion: integers wrap, and floats truncate and saturate."""
+    source = number_kind(value)
+    if not isinstance(value, Number):
+        return make(kind, IR_TYPES[kind].convert(raw_of(value)))
+    if kind is f32 and source is f32 and value.is_weak is True:
+        return _marked(ops.CAST, value)
+    result = Number(current().builder.convert(value.ir, IR_TYPES[kind]), kind)
+    return inexact_if(result, check(ops.LT, result, 0), BIG_INT) if (source, kind) == (u64, int) else result
+
+
+def explicit_cast(value: Any, kind: Kind) -> Any:
+    """One that the user has written, which accepts that the value has wrapped or been rounded."""
+    result = cast(value, kind)
+    type = IR_TYPES[kind]
+    is_marked = type is F32 or (type.is_integer and kind is not int)
+    return _marked(ops.CAST, result) if is_run_time(value) and is_marked and result.ir is value.ir else result
+
+
+def exact(value: Any) -> Any:
+    """`value`, which is about to leave the compiled code as a number, and so must not have wrapped."""
+    is_number = is_run_time(value) and not IR_TYPES[value.kind].is_bool
+    return _marked(ops.EXACT, value) if is_number and current().options.checked else value
+
+
+def inexact_if(value: Number, condition: Any, reason: Inexact) -> Number:
+    """If the condition holds, using the result as a number is a fault. See `passes.overflow`."""
+    context = current()
+    if not (context.options.checked and context.follows_python):
+        return value
+    marked = context.builder.emit(ops.INEXACT_IF, value.ir, ir_of(condition), type=value.ir.type, attr=reason)
+    return Number(marked, value.kind)
+
+
+def _marked(op: ops.Op, value: Number) -> Number:
+    return Number(current().builder.emit(op, value.ir), value.kind)
 
 
 def convert(value: Any, kind: Kind) -> Any:
-    """As `cast`, for a store: the user did not ask for it, so a loss of precision is pointed out."""
-    if type(value) is kind or (isinstance(value, Number) and value.kind is kind):
+    """As `cast`, for a store. One of 64 bits is meant to keep a Python int whole."""
+    if type(value) is kind or (
+        isinstance(value, Number) and value.kind is kind and value.is_weak is not True
+    ):
         return value
-    if kind is f64 and isinstance(value, Number) and value.is_lossy:
-        current().warn(_LOSSY)
+    if kind in (i64, u64) and kind_of(value) is int:
+        if not isinstance(value, Number) and not -(1 << 63) <= value < 1 << 64:
+            raise OverflowError(f"{value} is out of range for {kind.__name__}")
+        value = exact(value)
     return cast(value, kind)
 
 
 @deferrable
 def coerce(value: Any, kind: Kind) -> Any:
-    """As `convert`, for an operand: a Python number must be within the range of the type that it takes."""
+    """As `cast`, for an operand: a Python number must be within the range of the type that it takes."""
     source, type = number_kind(value), IR_TYPES[kind]
+    if source is kind and isinstance(value, Number):
+        return value
     if source is int and type.is_integer and kind is not int:
         fix = "; cast the other operand to a type that holds it, such as lc.u32 or lc.i64" * (
             type.bits <= 32 and not isinstance(value, Number)
@@ -127,7 +166,32 @@ def coerce(value: Any, kind: Kind) -> Any:
             fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {type}{fix}"))
     elif _overflows(value, kind):
         raise OverflowError(f"{value} is out of range for {type}; use lc.f64(...), or math.inf")
-    return convert(value, kind)
+    elif kind in _LARGEST and source in (int, float) and is_run_time(value) and _may_overflow(value, kind):
+        size = abs(cast(value, float))
+        fault_if(
+            (size > _LARGEST[kind]) & (size < math.inf),
+            lambda: OverflowError(f"{value} is out of range for {type}; use lc.f64(...)"),
+        )
+    return cast(value, kind)
+
+
+def _may_overflow(value: Number, kind: Kind) -> bool:
+    source = value.ir.args[0] if made_by(value.ir, ops.CONVERT) else value.ir
+    return current().follows_python and (kind is f16 or source.type is F64)
+
+
+def operand(value: Any, kind: Kind) -> Value:
+    """As `coerce`. What becomes an f32 here is provisional, and may be needed again in f64."""
+    context, result = current(), value if type(value) is kind else coerce(value, kind)
+    converted = ir_of(result)
+    if kind is not f32 or kind_of(value) in (f16, f32) or not context.follows_python:
+        return converted
+    if is_run_time(value):
+        return context.builder.emit(ops.CONVERT, value.ir, type=F32, attr=ops.PROVISIONAL)
+    context.unrounded[converted] = lambda: (
+        value.tape.input_for(value) if isinstance(value, Deferred) else Const(F64, raw_of(value))
+    )
+    return converted
 
 
 def _overflows(value: Any, kind: Kind) -> bool:
@@ -140,7 +204,7 @@ def _construct(value: Any, kind: Kind) -> Any:
     if kind is boolean:
         truth = cast(value, bool)
         return truth if isinstance(truth, Number) else make(boolean, truth)
-    return cast(value, kind)
+    return explicit_cast(value, kind)
 
 
 # Primitives
@@ -149,20 +213,20 @@ def _construct(value: Any, kind: Kind) -> Any:
 def primitive(op: ops.Op, kind: Kind, *args: Any, attr: str | None = None) -> Any:
     """One operation of the IR, on operands that first take `kind`."""
     result = bool if op in ops.COMPARISONS else kind
-    operands = [arg if type(arg) is kind else coerce(arg, kind) for arg in args]
-    if not any(isinstance(operand, Number) for operand in operands):
-        return make(result, op.evaluate(IR_TYPES[kind], *map(raw_of, operands)))
-    is_lossy = result is f32 and all(
-        kind_of(arg) is not f32 or getattr(arg, "is_lossy", False) for arg in args
-    )
-    return Number(current().builder.emit(op, *map(ir_of, operands), attr=attr), result, is_lossy)
+    if not any(isinstance(arg, Number) for arg in args):
+        known = (raw_of(arg if type(arg) is kind else coerce(arg, kind)) for arg in args)
+        return make(result, op.evaluate(IR_TYPES[kind], *known))
+    context = current()
+    must_be_exact = kind is int and op in _MAY_OUTGROW and context.options.checked and context.follows_python
+    operands = [operand(arg, kind) for arg in args]
+    return Number(context.builder.emit(op, *operands, attr=BIG_INT if must_be_exact else attr), result)
 
 
 def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     kind = common_kind(if_true, if_false)
     if not isinstance(condition, Number) or isinstance(condition, Deferred):
         return coerce(if_true if condition else if_false, kind)
-    arms = (ir_of(coerce(arm, kind)) for arm in (if_true, if_false))
+    arms = (operand(arm, kind) for arm in (if_true, if_false))
     return Number(current().builder.emit(ops.SELECT, cast(condition, bool).ir, *arms), kind)
 
 
@@ -308,7 +372,7 @@ def power(base: Any, exponent: Any) -> Any:
             return primitive(ops.IPOW, kind, base, exponent)
     elif known not in _MULTIPLIED_EXPONENTS:
         return primitive(ops.POW, kind, base, exponent)
-    x = coerce(base, kind)
+    x = Number(operand(base, kind), kind) if is_run_time(base) else coerce(base, kind)
     if known == 0.5:  # pow gives 0.0 for -0.0, and infinity for its negative
         root = primitive(ops.ABS, kind, primitive(ops.SQRT, kind, x))
         return select(x == -math.inf, math.inf, root)
@@ -356,7 +420,7 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
 UNARY: dict[str, Callable[..., Any]] = {
     "neg": _arithmetic(ops.NEG),
     "abs": _arithmetic(ops.ABS),
-    "pos": lambda a: convert(a, arithmetic_kind(a)),
+    "pos": lambda a: coerce(a, arithmetic_kind(a)),
     "invert": _invert,
 }
 
@@ -367,30 +431,4 @@ def python_operator(name: str) -> Callable[..., Any]:
     return function
 
 
-def _method(name: str, function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
-    python = python_operator(name)
-
-    def method(*args: Any) -> Any:
-        if len(args) == 3:  # `pow` with a modulus
-            return pow(*map(operator.index, args))
-        if kind_of(args[-1]) is None:
-            return NotImplemented
-        args = args[::-1] if is_reflected else args
-        symbolic = [type(arg) is Deferred for arg in args if isinstance(arg, Number)]
-        if symbolic:
-            return derive(python, *args) if all(symbolic) else function(*args)
-        is_weak = all(kind_of(arg) in WEAK for arg in args)
-        return python(*map(raw_of, args)) if is_weak else function(*args)
-
-    return method
-
-
-def _install() -> None:
-    for name, function in (BINARY | COMPARISONS | UNARY).items():
-        setattr(Operators, f"__{name}__", _method(name, function))
-    for name, function in BINARY.items():
-        setattr(Operators, f"__r{name}__", _method(name, function, is_reflected=True))
-    Scalar.construct = _construct
-
-
-_install()
+Scalar.construct = _construct

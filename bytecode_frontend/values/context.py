@@ -54,7 +54,18 @@ class Context:
         """The ticks spent in arms that the current path has not taken."""
         self.journal: list[Callable[[], object]] = []
         """How to undo, last first, what a loop's discarded pass has left behind."""
+        self.unrounded: dict[Value, Callable[[], Value]] = {}  # see `passes.precision`
+        self.suspensions = 0  # see `python_rules.suspended`
         self._occurrences: Counter[Hashable] = Counter()
+
+    @property
+    def follows_python(self) -> bool:
+        """Whether the code being evaluated raises where CPython does, and its ints must not wrap."""
+        raise NotImplementedError
+
+    def spelled(self, type_name: str) -> str:
+        """How that code writes a cast to a type, such as `i32`."""
+        raise NotImplementedError
 
     def facility(self, cls: type[F]) -> F:
         if self.facilities is None:

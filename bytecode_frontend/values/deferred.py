@@ -24,7 +24,7 @@ class Deferred(Number):
 
     def __init__(self, tape: Tape, slot: int, value: Any) -> None:
         self.tape, self.slot, self.value = tape, slot, value
-        self.kind, self.is_lossy = kind_of(value) or int, False
+        self.kind, self.is_weak = kind_of(value) or int, False
 
     @property
     def ir(self) -> Value:

@@ -1,14 +1,14 @@
 """The kinds of number, and the table that promotes them.
 
 A *kind* is a class: Python's own `bool`, `int` or `float`, which are weak, or one of the typed
-numbers below. `arithmetic` gives the operators to all of them.
+numbers below. `python_rules` gives the operators to all of them.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard
 
 import numpy as np
@@ -172,11 +172,25 @@ boolean.__name__ = boolean.__qualname__ = numpy_bool.__name__ = "bool"
 class Number(Operators, Symbolic):
     """A number that is known only at run time."""
 
-    __slots__ = ("_ir", "is_lossy", "kind")
+    __slots__ = ("_ir", "is_weak", "kind")
 
-    def __init__(self, ir: Value, kind: Kind, is_lossy: bool = False) -> None:
+    def __init__(self, ir: Value, kind: Kind, is_weak: bool | Number = False) -> None:
         self._ir, self.kind = ir, kind
-        self.is_lossy = is_lossy  # an f32 that the user never asked for: see `arithmetic.convert`
+        self.is_weak = is_weak
+        """Whether CPython would hold a Python number here, though the kind is a typed one.
+
+        So it is for `math.sqrt` of an f32, and on some paths for `0` that has been joined with an i32.
+        """
+
+    @property
+    def words(self) -> list[Value]:
+        """What must be passed for it."""
+        return [self.ir, *(self.is_weak.words if isinstance(self.is_weak, Number) else ())]
+
+    def rebuilt(self, words: Iterator[Value]) -> Number:
+        """A number like this one, from what was passed."""
+        ir, is_weak = next(words), self.is_weak
+        return Number(ir, self.kind, is_weak.rebuilt(words) if isinstance(is_weak, Number) else is_weak)
 
     @property
     def ir(self) -> Value:

@@ -51,6 +51,8 @@ class Storage(Region):
     is_parameter: bool = False
     is_tended: bool = False  # the layer above has work to do after a kernel that writes it
     shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
+    initial: dict[int | None, Any] = field(default_factory=dict)  # of a new compound, by displacement
+    copied_at: int = 0  # the tick of the latest `=` from a compound in it
     written_at: int = 0  # the tick of the latest store
     replaced: dict[tuple[Hashable, type], tuple[int, Site | None]] = field(default_factory=dict)
 
@@ -246,7 +248,8 @@ def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[A
         clear(place, cells[0][1], size)
     else:
         for (at, kind), value in zip(cells, values or [0] * len(cells), strict=True):
-            place.at(at).store(kind, value, is_initial=True)
+            place.region.initial[at] = convert(value, kind)
+            place.at(at).store(kind, place.region.initial[at], is_initial=True)
     return place
 
 
@@ -331,17 +334,33 @@ class Reference:
     def _copy(self) -> Self:
         return self._new(self._scalars())
 
-    def _read(self) -> Place:
-        """The place, for reading. Warns if `=` has replaced what this reference was taken to be."""
+    def _replacement(self) -> Site | None:
+        """Where `=` has replaced what this reference was taken to be."""
         place = self._place
         if (home := place.home) and home.replaced:
             tick, site = home.replaced.get((place.identity, type(self)), (0, None))
-            if site and tick > self._born and not any(tick in arm for arm in current().bypassed):
-                current().warn(
-                    f"this reads a reference whose target was replaced at {brief(site)}, so it sees the new "
-                    f"{type(self).__name__}. To keep the old one, take lc.copy(...) of it first"
-                )
-        return place
+            if tick > self._born and not any(tick in arm for arm in current().bypassed):
+                return site
+        return None
+
+    def _read(self) -> Place:
+        """The place, for reading."""
+        if site := self._replacement():
+            current().warn(
+                f"this reads a reference whose target was replaced at {brief(site)}, so it sees the new "
+                f"{type(self).__name__}. To keep the old one, take lc.copy(...) of it first"
+            )
+        return self._place
+
+    def _refuse_swap(self, source: Reference) -> None:
+        """In `a[i], a[j] = a[j], a[i]`, the second store would copy what the first has just put there."""
+        site, home = source._replacement(), self._place.home
+        if site and home and home.copied_at > source._born:
+            cause = f"this would not swap the two {self._noun}s: both would end up with one value"
+            fix = "Copy one first, as in a[i], a[j] = a[j], lc.copy(a[i])."
+            raise CompileError(
+                cause, fix, detail=f"It stores a reference to what was replaced at {brief(site)}."
+            )
 
     def _assign(self, source: Reference) -> None:
         """Take the value of a compound of the same layout, as `=` on a field or element does."""
@@ -349,8 +368,11 @@ class Reference:
         if isinstance(place, HostPlace):
             place.write(b"" if active() else _packed(self, source._scalars()))
         elif not place.is_same(origin):
+            self._refuse_swap(source)
             sources = [getattr(origin.at(at), "cell", None) for at, _ in source._cells]
             place.store_all(self._cells, source._scalars(), sources)
+            if origin.home:
+                origin.home.copied_at = current().tick()
             if home := place.home:
                 key, context = (place.identity, type(self)), current()
                 home.replaced[key] = (context.tick(), context.builder.site)
@@ -416,6 +438,10 @@ class KernelArray(Indexable, Symbolic):
     def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
         """What is known of it at compile time, its place, and its numbers."""
         raise NotImplementedError
+
+    def _regions(self) -> list[Storage]:
+        """Where its elements may lie."""
+        return [self._parts()[1].region]
 
     @classmethod
     def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:

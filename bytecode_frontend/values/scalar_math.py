@@ -11,14 +11,17 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.values import math_errors
 from bytecode_frontend.values.arithmetic import (
     arithmetic_kind,
     cast,
     common_kind,
     deferrable,
+    exact,
     fault_if,
     logical_not,
     number_kind,
+    operand,
     primitive,
     python_operator,
     select,
@@ -40,8 +43,11 @@ from bytecode_frontend.values.numbers import (
     kind_of,
     make,
     raw_of,
+    u64,
 )
+from bytecode_frontend.values.python_rules import joined, to_int, weakness, with_weakness
 from lowering.ir import ops
+from lowering.ir.types import F32
 
 Function = Callable[..., Any]
 
@@ -84,16 +90,22 @@ def sign(x: Any) -> Any:
     return select(x > 0, 1, select(x < 0, cast(-1, arithmetic_kind(x)), same))
 
 
-def python_extremum(a: Any, b: Any, is_max: bool) -> Any:
-    """As the builtins choose: `a`, unless `b` compares as better."""
+def python_extremum(a: Any, b: Any, is_max: bool, kind: Kind | None = None) -> Any:
+    """As the builtins choose: `a`, unless `b` compares as better. Both share a kind, as at a join."""
     if not (is_run_time(a) or is_run_time(b)):
         return deferrable(max if is_max else min)(a, b)
-    if is_float(a) or is_float(b):
-        return select(b > a if is_max else b < a, b, a)
-    return extremum(ops.MAX if is_max else ops.MIN)(a, b)
+    kind, (is_a_weak, is_b_weak) = kind or common_kind(a, b), map(weakness, (a, b))
+    x, y = (Number(operand(joined(value, kind), kind), kind) for value in (a, b))
+    if IR_TYPES[kind].is_float:
+        result = select(y > x if is_max else y < x, y, x)
+    else:
+        result = extremum(ops.MAX if is_max else ops.MIN)(x, y)
+    if kind in WEAK or is_a_weak is is_b_weak:
+        return with_weakness(result, is_a_weak)
+    return with_weakness(result, select(y > x if is_max else y < x, is_b_weak, is_a_weak))
 
 
-# The `math` module gives Python floats, so it computes in f64 unless it is given f32.
+# The `math` module gives Python floats. Of an f32 they are kept as a provisional f32.
 
 
 def _math_kind(*args: Any) -> Kind:
@@ -101,12 +113,42 @@ def _math_kind(*args: Any) -> Kind:
     return f32 if f32 in kinds and f64 not in kinds else float
 
 
-def _as_in_math(op: ops.Op) -> Function:
-    return lambda *args: primitive(op, _math_kind(*args), *(cast(arg, _math_kind(*args)) for arg in args))
+def _for_math(x: Any, kind: Kind) -> Any:
+    """An argument, as the Python float that the `math` module makes of it."""
+    if not (kind is f32 and current().follows_python):
+        return cast(x, kind)
+    if not is_run_time(x):
+        return cast(x, float)
+    if x.is_weak is True:
+        return x
+    return Number(current().builder.emit(ops.CONVERT, x.ir, type=F32, attr=ops.PROVISIONAL), f32, True)
+
+
+def _as_in_math(op: ops.Op, function: Function | None = None) -> Function:
+    def call(*args: Any) -> Any:
+        kind = _math_kind(*args)
+        args = tuple(_for_math(arg, kind) for arg in args)
+        result = with_weakness(primitive(op, kind, *args), current().follows_python)
+        if function:
+            math_errors.check(function, result, *args)
+        return result
+
+    return call
+
+
+def _in_f64(function: Function, formula: Function) -> Function:
+    """For a function whose formula needs an f64 in any case."""
+
+    def call(*args: Any) -> Any:
+        result = formula(*args)
+        math_errors.check(function, result, *args)
+        return _for_math(result, _math_kind(*args))
+
+    return call
 
 
 def _to_int(op: ops.Op) -> Function:
-    return lambda x: cast(rounding(op)(x), int)
+    return lambda x: to_int(x if op is ops.TRUNC else rounding(op)(x))
 
 
 def _round(x: Any, digits: Any = None) -> Any:
@@ -131,7 +173,7 @@ def _round(x: Any, digits: Any = None) -> Any:
 
 
 def _log(x: Any, base: Any = None) -> Any:
-    return _as_in_math(ops.LOG)(x) if base is None else _log(x) / _log(base)
+    return _as_in_math(ops.LOG, math.log)(x) if base is None else _log(x) / _log(base)
 
 
 def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
@@ -147,7 +189,7 @@ def _hypot(*coordinates: Any) -> Any:
 
 def _split(x: Any) -> tuple[Any, Any]:
     whole = _as_in_math(ops.TRUNC)(x)
-    fraction = select(is_infinite(whole), 0.0, cast(x, number_kind(whole)) - whole)
+    fraction = select(is_infinite(whole), 0.0, _for_math(x, number_kind(whole)) - whole)
     return _as_in_math(ops.COPYSIGN)(fraction, whole), whole
 
 
@@ -158,7 +200,7 @@ def _ldexp(x: Any, exponent: Any) -> Any:
     result, rest = cast(x, float), limited - last
     for step in (rest // 2, rest - rest // 2, last):
         result = result * primitive(ops.EXP2, float, step)
-    return cast(result, _math_kind(x))
+    return result
 
 
 def _frexp(x: Any) -> tuple[Any, Any]:
@@ -167,7 +209,7 @@ def _frexp(x: Any) -> tuple[Any, Any]:
     guess = cast(rounding(ops.FLOOR)(real(ops.LOG2)(select(is_regular, abs(wide), 0.5))), int) + 1
     fraction = abs(_ldexp(wide, -guess))
     exponent = select(is_regular, guess + (fraction >= 1) - (fraction < 0.5), 0)
-    return _ldexp(x, -exponent), exponent
+    return _for_math(_ldexp(x, -exponent), _math_kind(x)), exponent
 
 
 def _remainder(x: Any, y: Any) -> Any:
@@ -175,7 +217,7 @@ def _remainder(x: Any, y: Any) -> Any:
     rest = real(ops.FMOD)(a, b)
     is_odd = real(ops.FMOD)(a, 2 * b) >= b
     nearest = select((rest > b - rest) | ((rest == b - rest) & is_odd), rest - b, rest)
-    return cast(nearest * real(ops.COPYSIGN)(1.0, cast(x, float)), _math_kind(x, y))
+    return nearest * real(ops.COPYSIGN)(1.0, cast(x, float))
 
 
 def _integer_root(n: Any) -> Any:
@@ -231,9 +273,9 @@ MATH: dict[Function, Function] = {
     np.sinc: lambda x: select(x == 0, 1, real(ops.SIN)(_typed(x) * math.pi) / (_typed(x) * math.pi)),
     math.nextafter: _next_after,
     math.ulp: _ulp,
-    **{getattr(math, op.name): _as_in_math(op) for op in ops.LIBM - {ops.TGAMMA}},
-    math.gamma: _as_in_math(ops.TGAMMA),
-    math.sqrt: _as_in_math(ops.SQRT),
+    **{getattr(math, op.name): _as_in_math(op, getattr(math, op.name)) for op in ops.LIBM - {ops.TGAMMA}},
+    math.gamma: _as_in_math(ops.TGAMMA, math.gamma),
+    math.sqrt: _as_in_math(ops.SQRT, math.sqrt),
     math.fabs: _as_in_math(ops.ABS),
     math.copysign: _as_in_math(ops.COPYSIGN),
     math.floor: _to_int(ops.FLOOR),
@@ -241,29 +283,39 @@ MATH: dict[Function, Function] = {
     math.trunc: _to_int(ops.TRUNC),
     math.log: _log,
     math.hypot: _hypot,
-    math.dist: lambda p, q: _hypot(*(cast(a, _math_kind(a, b)) - b for a, b in zip(p, q, strict=True))),
+    math.dist: lambda p, q: _hypot(
+        *(_for_math(a, _math_kind(a, b)) - _for_math(b, _math_kind(a, b)) for a, b in zip(p, q, strict=True))
+    ),
     math.isnan: is_nan,
     math.isinf: is_infinite,
     math.isfinite: is_finite,
     math.isclose: _is_close,
-    math.degrees: lambda x: cast(x, _math_kind(x)) * (180 / math.pi),
-    math.radians: lambda x: cast(x, _math_kind(x)) * (math.pi / 180),
+    math.degrees: lambda x: _for_math(x, _math_kind(x)) * (180 / math.pi),
+    math.radians: lambda x: _for_math(x, _math_kind(x)) * (math.pi / 180),
     math.modf: _split,
-    math.ldexp: _ldexp,
+    math.ldexp: _in_f64(math.ldexp, _ldexp),
     math.frexp: _frexp,
-    math.remainder: _remainder,
+    math.remainder: _in_f64(math.remainder, _remainder),
     math.isqrt: _integer_root,
     round: _round,
-    int: lambda x: cast(x, int),
+    int: to_int,
     float: lambda x: cast(x, float),
 }
 if hasattr(math, "fma"):
-    MATH[math.fma] = _as_in_math(ops.FMA)
+    MATH[math.fma] = _as_in_math(ops.FMA, math.fma)
 """What each function means when an argument is a run-time number."""
 
 
 def _propagating(op: ops.Op) -> Function:
     return lambda a, b: select(is_nan(a) | is_nan(b), a + b, extremum(op)(a, b))
+
+
+def _truncated_remainder(a: Any, b: Any) -> Any:
+    if is_float(a) or is_float(b):
+        return real(ops.FMOD)(a, b)
+    floored = primitive(ops.MOD, arithmetic_kind(a, b), a, b)
+    is_off = (floored != 0) & ((a < 0) != (b < 0))
+    return select(is_off, primitive(ops.SUB, arithmetic_kind(a, b), floored, b), floored)
 
 
 _OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"}
@@ -285,7 +337,8 @@ UFUNCS: dict[Any, Function] = {
     np.fmax: extremum(ops.MAX),
     np.minimum: _propagating(ops.MIN),
     np.maximum: _propagating(ops.MAX),
-    np.sign: sign,
+    np.sign: lambda x: select(x == 0, 0, sign(x)),
+    np.fmod: _truncated_remainder,
     np.reciprocal: lambda x: cast(1 / x, number_kind(x)),
     np.heaviside: lambda x, at_zero: select(x == 0, at_zero, select(is_nan(x), x, x > 0)) * 1.0,
     np.float_power: lambda a, b: real(ops.POW)(cast(a, f64), cast(b, f64)),
@@ -320,15 +373,17 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: 
     return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Scalar) else x for x in args), **kwargs)
 
 
-def _count_bits(x: Any) -> Any:
-    return cast(primitive(ops.POPCOUNT, int, abs(cast(x, int))), int)
+def _count_bits(op: ops.Op, x: Any) -> Any:
+    """In the size of an integer."""
+    size = x if kind_of(x) is u64 else abs(cast(exact(x), i64))
+    return cast(primitive(op, number_kind(size), size), int)
 
 
 METHODS: dict[str, Function] = {
     "item": lambda x: cast(x, float if is_float(x) else bool if kind_of(x) is bool else int),
     "is_integer": lambda x: is_finite(x) & (rounding(ops.FLOOR)(x) == x),
-    "bit_count": _count_bits,
-    "bit_length": lambda x: 64 - primitive(ops.CLZ, int, abs(cast(x, int))),
+    "bit_count": lambda x: _count_bits(ops.POPCOUNT, x),
+    "bit_length": lambda x: 64 - _count_bits(ops.CLZ, x),
 }
 
 

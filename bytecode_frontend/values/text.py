@@ -7,6 +7,7 @@ Where a kernel needs the characters themselves, the text is *spelled* out as a r
 
 from __future__ import annotations
 
+import math
 import re
 import secrets
 import sys
@@ -21,7 +22,7 @@ from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import IR_TYPES, Number, format_number, kind_of
 from lowering.ir import ops
 from lowering.ir.nodes import MAX_FAULT_FIELDS, Field, Message, Value
-from lowering.ir.types import BOOL, I64
+from lowering.ir.types import BOOL, F64
 
 _MARK = f"<{secrets.token_hex(8)}:"  # random, so that no text of the user's can pass for a placeholder
 _PLACEHOLDER = re.compile(re.escape(_MARK) + r"(\d+)>")
@@ -120,10 +121,10 @@ def placeholder(field: Field, value: Callable[[], Value], settled: Callable[[], 
 
 
 def _format(number: Number, spec: str = "") -> str:
-    type = IR_TYPES[number.kind]
+    type = F64 if number.is_weak is True else IR_TYPES[number.kind]
     format_number(type, type.convert(0), spec)  # a bad specification is an error now, not later
     settled = (lambda: format(number.settle(), spec)) if isinstance(number, Deferred) else None
-    return placeholder(Field(type, spec), lambda: number.ir, settled)
+    return placeholder(Field(type, spec), lambda: current().builder.convert(number.ir, type), settled)
 
 
 Number.__format__ = Number.__repr__ = _format  # type: ignore[assignment]
@@ -145,7 +146,7 @@ def percent(template: str, operands: Any) -> str:
         if not isinstance(item, Number):
             return found[0] % (() if letter == "%" else (item,))
         if letter in "diu":
-            item, letter = Number(current().builder.convert(item.ir, I64), int), "d"
+            item, letter = math.trunc(item), "d"  # type: ignore[arg-type]
         alignment = "<" if "-" in flags else ""
         flags = "".join(flag for flag in "+ #0" if flag in flags and not (alignment and flag == "0"))
         return format(item, alignment + flags + size + letter.strip("sr"))

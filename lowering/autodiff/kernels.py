@@ -88,7 +88,14 @@ class Differentiable:
     def _obstacle(self) -> tuple[str, str, Site | None] | None:
         if self.unrepeatable:
             what = "a kernel that uses the result of an atomic, or activates sparse cells,"
-            return what, "Do that in a kernel of its own.", self.unrepeatable.site
+            if self.unrepeatable.attr.atomic.kind == "compare_exchange":
+                what = (
+                    "a kernel that activates sparse cells, or changes a shared element other than by adding,"
+                )
+            fix = (
+                "If no two threads use one element, index lc.owned(array). Or do that before the tape begins."
+            )
+            return what, fix, self.unrepeatable.site
         for node in instructions(self._original):
             is_shared = isinstance(node.attr, Access) and node.attr.region.space is Space.SHARED
             if is_shared or node.op.effect is ops.Effect.CONVERGENT or LANE in node.args:

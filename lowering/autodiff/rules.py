@@ -126,5 +126,8 @@ RULES: dict[ops.Op, Rule] = {
     ops.LGAMMA: lambda r, a: (_digamma(a),),
     ops.SELECT: lambda r, condition, a, b: (None, Gate(condition), Gate(~condition)),
     ops.CONVERT: lambda r, a: (1,),
+    ops.CAST: lambda r, a: (1,),
+    ops.EXACT: lambda r, a: (1,),
+    ops.INEXACT_IF: lambda r, a, condition: (1, None),
     ops.STAND_IN: lambda r, value, source: (None, 1),
 }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from lowering.ir import ops
@@ -22,7 +23,9 @@ from lowering.ir.nodes import (
     walk,
 )
 from lowering.ir.types import I64, Type
-from lowering.program import Program
+from lowering.passes import overflow_tests
+from lowering.passes.expand import Expand
+from lowering.program import Program, run
 
 
 class Unsupported(Exception):
@@ -69,9 +72,9 @@ class Export:
     program: Program
     is_kernel: bool
 
-    @property
+    @cached_property
     def entry(self) -> Function:
-        return self.program.module.entry
+        return run(self.program.module.entry, partial(Expand, table=overflow_tests.FORMULAS))
 
     @property
     def result(self) -> Type | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from lowering.facts import Facts
 from lowering.ir import ops
 from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Options, Space, operands, walk
-from lowering.ir.types import F32, I32, U32, U64, UNSIGNED, Type
+from lowering.ir.types import F32, I32, U8, U32, U64, UNSIGNED, Type
 from lowering.llvm.arithmetic import convert
 from lowering.llvm.target import Target
 from lowering.llvm.text import Operand, Writer, constant, type_name
@@ -49,6 +49,8 @@ class CudaTarget(Target):
     def atomic(self, out: Writer, atomic: Atomic, type: Type, pointer: str, *args: Operand) -> Operand | None:
         if type.is_float and atomic.kind in ("min", "max"):
             return self._float_extremum(out, atomic, pointer, *args)
+        if type.bits < 32:
+            return self._swap_in_word(out, atomic, pointer, *args)
         order = atomic.order
         if order == "seq_cst":  # as PTX's memory model maps it
             self.fence(out, atomic)
@@ -127,6 +129,27 @@ class CudaTarget(Target):
         found = self.atomic(out, exchange, bits, pointer, seen, out.cast("bitcast", new, bits))
         assert found is not None
         out.do(f"br {out.compare('eq', found, seen)}, label {done}, label {top}")
+        out.start(done)
+        return old
+
+    def _swap_in_word(
+        self, out: Writer, atomic: Atomic, pointer: str, expected: Operand, new: Operand
+    ) -> Operand:
+        """PTX compares and exchanges no single byte, so this does it to the word around the number."""
+        past = out.binary("and", out.value(f"ptrtoint {pointer} to i32", I32), constant(I32, 3))
+        word_at = _element(out, pointer, U8, out.binary("sub", past.like(0), past))
+        shift = out.binary("mul", past, past.like(8))._replace(type=U32)
+        change = out.binary("shl", out.cast("zext", out.binary("xor", expected, new), U32), shift)
+        top, done = out.fresh("retry"), out.fresh("done")
+        out.goto(top)
+        out.start(top)
+        word = self.atomic(out, Atomic("load", "relaxed", atomic.scope), U32, word_at)
+        assert word is not None
+        old = out.cast("trunc", out.binary("lshr", word, shift), expected.type)
+        out.proceed_if(out.compare("eq", old, expected), done)
+        found = self.atomic(out, atomic, U32, word_at, word, out.binary("xor", word, change))
+        assert found is not None
+        out.do(f"br {out.compare('eq', found, word)}, label {done}, label {top}")
         out.start(done)
         return old
 

@@ -67,11 +67,11 @@ class Builder:
     def emit(self, op: ops.Op, *args: Value, type: Type | None = None, attr: Any = None) -> Value:
         """Append an operation. `type` is needed only where the operands do not imply it."""
         if type is None:
-            type = BOOL if op in ops.COMPARISONS or not args else args[-1].type
+            type = BOOL if op in ops.PREDICATES or not args else args[-1].type
         if op.effect not in (ops.Effect.PURE, ops.Effect.PINNED):
             return self._append(op, type, args, attr)
         key = (op, type, attr, *map(_identity, args))
-        value = self._known.get(key) or fold(self, op, type, args)
+        value = self._known.get(key) or fold(self, op, type, args, attr)
         if value is None:
             value = self._known[key] = self._append(op, type, args, attr)
         return value

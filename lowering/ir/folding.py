@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeGuard
 
 from lowering.ir import ops
-from lowering.ir.nodes import Const, Instr, Value
+from lowering.ir.nodes import Const, Inexact, Instr, Value
+from lowering.ir.signs import is_non_negative, is_positive
 from lowering.ir.types import BOOL, Scalar, Type
 
 if TYPE_CHECKING:
@@ -17,14 +18,23 @@ Rule = Callable[..., Value | None]
 RULES: dict[ops.Op, Rule] = {}
 
 
-def fold(builder: Builder, op: ops.Op, type: Type, args: Sequence[Value]) -> Value | None:
+def fold(builder: Builder, op: ops.Op, type: Type, args: Sequence[Value], attr: object) -> Value | None:
     """A simpler value that equals the operation, if there is one."""
+    if attr is ops.PROVISIONAL:
+        return None
     if op.compute is not None:
         constants = [arg.value for arg in args if isinstance(arg, Const)]
         if len(constants) == len(args):
+            if isinstance(attr, Inexact) and _may_wrap(op, type, constants):
+                return None
             return Const(type, op.evaluate(args[0].type, *constants))
     rule = RULES.get(op)
     return rule(builder, type, *args) if rule else None
+
+
+def _may_wrap(op: ops.Op, type: Type, constants: Sequence[int]) -> bool:
+    test = ops.OVERFLOW_TESTS.get(op)
+    return bool(test.evaluate(type, *constants)) if test else constants[0] == type.min
 
 
 def made_by(value: Value, op: ops.Op) -> TypeGuard[Instr]:
@@ -74,6 +84,8 @@ def _shift(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
 
 @_rule(ops.MUL)
 def _multiply(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    if type.is_integer and (equals(a, 0) or equals(b, 0)):
+        return Const(type, 0)
     return a if equals(b, 1) else b if equals(a, 1) else None
 
 
@@ -88,6 +100,23 @@ def _divide(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
 def _and(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
     ones = type.convert(-1)
     return a if equals(b, ones) or equals(a, 0) else b if equals(a, ones) or equals(b, 0) else None
+
+
+@_rule(ops.LT)
+def _less(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    return Const(BOOL, False) if equals(b, 0) and is_non_negative(a) else None
+
+
+@_rule(ops.LE, ops.EQ)
+def _at_most(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    if a is b and not a.type.is_float:
+        return Const(BOOL, True)
+    return Const(BOOL, False) if equals(b, 0) and is_positive(a) else None
+
+
+@_rule(ops.INEXACT_IF)
+def _inexact_if(builder: Builder, type: Type, a: Value, condition: Value) -> Value | None:
+    return a if equals(condition, False) else None
 
 
 @_rule(ops.NOT)

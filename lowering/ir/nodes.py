@@ -98,6 +98,8 @@ class Region:
     data: bytes = b""  # of a constant region
     serial: int = field(default_factory=serials.__next__)
     is_lent: bool = False  # the host may write it while the kernel runs
+    is_owned: bool = False  # no thread uses what another writes, unless atomics or barriers order them
+    strides: Sequence[Value] = ()  # of an array, those that are passed at launch
 
 
 class Atomic(NamedTuple):
@@ -128,6 +130,13 @@ class Message:
     parts: tuple[str | Field, ...]
     site: Site | None
     error: type[BaseException] | None = None  # what a fault raises
+
+
+class Inexact(NamedTuple):
+    """Why a number may not be the true one. On integer arithmetic, it says that wrapping is such a case."""
+
+    cause: str
+    fix: str
 
 
 @dataclass(eq=False)
@@ -188,6 +197,7 @@ class Options:
     fuse_multiply_add: bool = True
     block_size: Triple | None = None
     is_coarse: bool = False  # a dispatch of few threads may be long, so they take a core each, not a lane
+    is_parallel_loop: bool = False  # the threads stand for a loop's iterations, and must give its result
     has_long_loops: bool = False  # each innermost one makes enough passes to be vectorised by itself
     heap_size: int = 4096  # for each thread, if the kernel uses a heap
 

@@ -55,7 +55,7 @@ class Op:
         """The result for constant operands of `type`."""
         assert self.compute is not None
         result = self.compute(type, *args) if self.needs_type else self.compute(*args)
-        return result if self in COMPARISONS else type.convert(result)
+        return result if self in PREDICATES else type.convert(result)
 
 
 ALL: dict[str, Op] = {}
@@ -97,6 +97,26 @@ LE = Op("le", 2, Domain.NUMBER, operator.le)
 COMPARISONS = frozenset({EQ, NE, LT, LE})
 CHECK = "check"
 
+
+def _overflow_test(op: Op, exact: Callable[[int, int], int]) -> Op:
+    def compute(type: Type, a: int, b: int) -> bool:
+        return not type.min <= exact(a, b) <= type.max
+
+    return Op(f"{op}_overflows", 2, Domain.INTEGER, compute, needs_type=True)
+
+
+EXACT_RESULTS: dict[Op, Callable[[int, int], int]] = {
+    ADD: operator.add,
+    SUB: operator.sub,
+    MUL: operator.mul,
+    SHL: lambda a, count: a << min(max(count, 0), 65),  # a larger count overflows just as well
+    IPOW: semantics.limited_power,
+}
+OVERFLOW_TESTS = {op: _overflow_test(op, exact) for op, exact in EXACT_RESULTS.items()}
+"""For an operation, whether its exact result lies outside its type. `passes.expand` removes these."""
+
+PREDICATES = COMPARISONS | {*OVERFLOW_TESTS.values()}
+
 SQRT = Op("sqrt", 1, Domain.FLOAT, semantics.square_root)
 RSQRT = Op("rsqrt", 1, Domain.FLOAT, lambda x: semantics.divide(1.0, semantics.square_root(x)))
 FMA = Op("fma", 3, Domain.FLOAT, semantics.fused_multiply_add, needs_type=True)
@@ -134,6 +154,14 @@ SELECT = Op("select", 3)  # condition, if true, if false
 CONVERT = Op("convert", 1)  # as `Type.convert`
 BITCAST = Op("bitcast", 1)
 
+PROVISIONAL = "provisional"
+"""The attribute of a conversion to an f32 that the user never asked for. See `passes.precision`."""
+
+# Each of these gives its first operand. `passes.overflow` and `passes.precision` remove them.
+CAST = Op("cast", 1, Domain.NUMBER)  # the user has asked for just this type, with its wrapping or rounding
+EXACT = Op("exact", 1, Domain.NUMBER)  # the number itself is needed, and not only its low bits
+INEXACT_IF = Op("inexact_if", 2)  # it is not the true number if the second holds; attribute: Inexact
+
 # For differentiation; `passes.derivatives` removes these two.
 TIMES = Op(
     "times", 2, Domain.FLOAT, lambda a, b: a * b if a and b else 0.0
@@ -143,6 +171,13 @@ STAND_IN = Op("stand_in", 2)  # the first operand, with the derivative of the se
 
 # An index, which from here on is known to be valid for this length. Loads may move up as far as this.
 VALID = Op("valid", 2, Domain.INTEGER, effect=Effect.PINNED)
+
+# Hints for the dependence analysis. Each gives its first operand, and `passes.narrow` removes them.
+ITERATION = Op(
+    "iteration", 2, Domain.INTEGER, effect=Effect.PINNED
+)  # its number, of so many; attribute: axis
+ELEMENT = Op("element", None)  # an offset, and the indices that identify it in the attribute, a container
+HINTS = frozenset({ITERATION, ELEMENT})
 
 # Its operand, or true if that is so in any thread that runs in lockstep. For choosing between equal paths.
 ANY = Op("any", 1, Domain.BOOL, effect=Effect.PINNED)

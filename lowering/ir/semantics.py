@@ -63,6 +63,12 @@ def integer_power(type: Type, base: int, exponent: int) -> int:
     return pow(base, max(exponent, 0), 1 << type.bits)
 
 
+def limited_power(base: int, exponent: int) -> int:
+    """Exact within 64 bits, and otherwise some number beyond them."""
+    power: int = base ** max(min(exponent, 66 + exponent % 2), 0)
+    return power
+
+
 def leading_zeros(type: Type, a: int) -> int:
     return type.bits - (a % (1 << type.bits)).bit_length()
 

@@ -95,7 +95,7 @@ class _Verifier:
         op, types = node.op, [arg.type for arg in node.args]
         valid = op.arity in (None, len(types))
         if valid and op.domain is not None:
-            result = BOOL if op in ops.COMPARISONS else types[0]
+            result = BOOL if op in ops.PREDICATES else types[0]
             valid = len(set(types)) == 1 and op.domain.admits(types[0]) and node.type is result
         elif valid and op is ops.SELECT:
             valid = types == [BOOL, node.type, node.type]

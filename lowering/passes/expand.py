@@ -1,4 +1,4 @@
-"""Spells out the operations that no machine has: Python's division, integer powers and printing."""
+"""Spells out the operations that no machine has: Python's division, powers, overflow tests and printing."""
 
 from collections.abc import Callable, Mapping
 
@@ -19,6 +19,7 @@ from lowering.ir.nodes import (
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import F64, I64
+from lowering.passes import overflow_tests
 
 Expansions = Mapping[ops.Op, Callable[..., Term]]
 
@@ -90,7 +91,12 @@ def _integer_power(base: Term, exponent: Term) -> Term:
     return Term(builder, builder.land(done)[0])
 
 
-PYTHON_ARITHMETIC: Expansions = {ops.FLOORDIV: _floor_divide, ops.MOD: _modulo, ops.IPOW: _integer_power}
+PYTHON_ARITHMETIC: Expansions = {
+    ops.FLOORDIV: _floor_divide,
+    ops.MOD: _modulo,
+    ops.IPOW: _integer_power,
+    **overflow_tests.FORMULAS,
+}
 
 
 class LocateFaults(Rewriter):

@@ -48,6 +48,13 @@ def _shift(function: Callable[[int, int], int]) -> Callable[[Interval, Interval]
     return lambda a, b: _corners(function, a, b) if b[0] >= 0 and b[1] < 64 else None
 
 
+def _power(a: Interval, b: Interval) -> Interval | None:
+    if b[1] >= 64:
+        return None
+    most: int = max(-a[0], a[1], 1) ** max(b[1], 0)
+    return (-most if a[0] < 0 else min(a[0], 1)), most
+
+
 def _equal(a: Interval, b: Interval) -> Interval:
     return FALSE if a[1] < b[0] or b[1] < a[0] else TRUE if a[0] == a[1] == b[0] == b[1] else EITHER
 
@@ -68,15 +75,18 @@ RULES: dict[ops.Op, Callable[..., Interval | None]] = {
     ops.MOD: _modulo,
     ops.AND: _and,
     ops.OR: _or,
+    ops.XOR: lambda a, b: (either := _or(a, b)) and (0, either[1]),
     ops.NOT: negation,  # of bools only
     ops.SHL: _shift(int.__lshift__),
+    ops.IPOW: _power,
     ops.SHR: _shift(int.__rshift__),
     ops.EQ: _equal,
     ops.NE: lambda a, b: negation(_equal(a, b)),
     ops.LT: lambda a, b: TRUE if a[1] < b[0] else FALSE if a[0] >= b[1] else EITHER,
     ops.LE: lambda a, b: TRUE if a[1] <= b[0] else FALSE if a[0] > b[1] else EITHER,
     ops.SELECT: lambda c, a, b: a if c == TRUE else b if c == FALSE else union(a, b),
-    ops.CONVERT: lambda a: a,
+    **dict.fromkeys((ops.CONVERT, ops.CAST, ops.EXACT, ops.INEXACT_IF), lambda a, *_: a),
+    ops.ITERATION: lambda a, count: (0, max(min(a[1], count[1] - 1), 0)),
     ops.VALID: lambda a, length: (max(a[0], 0), max(a[1], 0)),
 }
 """Each gives the mathematical result, or None. The caller accounts for wrapping."""

@@ -7,6 +7,7 @@ from lowering.ir.folding import made_by
 from lowering.ir.nodes import MEMBER, Const, Function, Instr, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED, Type
+from lowering.passes.intervals import FALSE
 from lowering.passes.ranges import Ranges, has_rule
 
 _WIDTH_INDEPENDENT = {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.AND, ops.OR}
@@ -36,9 +37,13 @@ class Narrow(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if node in self._proven:
             return Const(BOOL, False)
+        if node.op in ops.HINTS:
+            return args[0]
         intervals = self._ranges.operands.get(node)
         if intervals is None:
             return super().instr(node, args)
+        if node.op in ops.OVERFLOW_TESTS.values():
+            return Const(BOOL, False) if self._ranges.defined[node] == FALSE else super().instr(node, args)
         fits = args[0].type is I64 and all(I32.holds(*interval) for interval in intervals)
         if node.op is ops.CONVERT and fits:
             return self.builder.convert(self.builder.convert(args[0], I32), node.type)

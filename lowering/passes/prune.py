@@ -21,21 +21,26 @@ def sources(function: Function) -> dict[Value, list[Value]]:
     return found
 
 
+def live_values(function: Function) -> set[Value]:
+    """The operations with an effect, and all that they depend on."""
+    incoming, pending = sources(function), list(function.results)
+    for node in walk(function.body):
+        if isinstance(node, If | Call):
+            pending += operands(node)
+        elif isinstance(node, Instr) and node.op.effect not in _REMOVABLE:
+            pending.append(node)
+    live: set[Value] = set()
+    while pending:
+        if (value := pending.pop()) not in live:
+            live.add(value)
+            pending += value.args if isinstance(value, Instr) else incoming.get(value, ())
+    return live
+
+
 class Prune(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
-        incoming = sources(function)
-        pending = list(function.results)
-        for node in walk(function.body):
-            if isinstance(node, If | Call):
-                pending += operands(node)
-            elif isinstance(node, Instr) and node.op.effect not in _REMOVABLE:
-                pending.append(node)
-        self._live: set[Value] = set()
-        while pending:
-            if (value := pending.pop()) not in self._live:
-                self._live.add(value)
-                pending += value.args if isinstance(value, Instr) else incoming.get(value, ())
+        self._live = live_values(function)
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         return super().instr(node, args) if node in self._live else None

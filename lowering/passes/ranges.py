@@ -5,14 +5,26 @@ from collections.abc import Mapping, Sequence
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
 from lowering.ir.nodes import Block, Const, If, Input, Instr, Jump, Loop, Node, Value
-from lowering.passes.intervals import FALSE, RULES, TRUE, Interval, union
+from lowering.ir.types import Type
+from lowering.passes.counters import Counters
+from lowering.passes.intervals import EITHER, FALSE, RULES, TRUE, Interval, union
 from lowering.passes.loops import steps
+
+_LOOSE = {ops.MOD, ops.AND, ops.OR, ops.XOR, ops.IPOW}  # their rules give no single number for single numbers
+_TESTED = {test: op for op, test in ops.OVERFLOW_TESTS.items()}
 
 
 def has_rule(node: Instr) -> bool:
+    if node.op in _TESTED:
+        return True
     if node.op not in RULES or (node.op is ops.NOT and not node.type.is_bool):
         return False
     return not (node.type.is_float or node.args[-1].type.is_float)
+
+
+def _fits(op: ops.Op, type: Type, operands: Sequence[Interval]) -> bool:
+    exact = RULES[op](*operands)
+    return exact is not None and type.holds(*exact)
 
 
 class Ranges:
@@ -26,7 +38,12 @@ class Ranges:
         self._arriving: dict[Block | Loop, list[Interval]] = {}
         self._assumed: dict[Value, Interval] = {}
         self._steps: dict[Value, tuple[int, int]] = {}  # where a counter starts, and its step
+        self._counters = Counters(body)
         self._body(body)
+
+    def may_wrap(self, node: Instr) -> bool:
+        """Whether the exact result of an integer operation may lie outside its type."""
+        return node not in self.operands or not _fits(node.op, node.type, self.operands[node])
 
     def of(self, value: Value) -> Interval:
         """The interval of an integer or bool at the point reached. Floats get a meaningless one."""
@@ -66,9 +83,14 @@ class Ranges:
             self._refined[value] = interval
 
     def _instr(self, node: Instr) -> None:
-        if node.op in RULES:
+        if node.op in _TESTED:
+            args = self.operands[node] = [self.of(arg) for arg in node.args]
+            self._define(node, FALSE if _fits(_TESTED[node.op], node.args[0].type, args) else EITHER)
+        elif node.op in RULES:
             args = self.operands[node] = [self.of(arg) for arg in node.args]
             result = RULES[node.op](*args) if has_rule(node) else None
+            if node.op in _LOOSE and result and all(low == high for low, high in args):
+                result = (int(node.op.evaluate(node.type, *(low for low, _ in args))),) * 2
             fits = result is not None and node.type.holds(*result)
             self._define(node, result if result and fits else (node.type.min, node.type.max))
 
@@ -92,7 +114,10 @@ class Ranges:
 
     def _widen(self, param: Value, seen: Interval) -> bool:
         low, high = before = self._assumed[param]
-        widened = (low if seen[0] >= low else param.type.min, high if seen[1] <= high else param.type.max)
+        if low <= seen[0] and seen[1] <= high:
+            return False
+        least, most = self._counters.limits(param)
+        widened = (low if seen[0] >= low else min(low, least), high if seen[1] <= high else max(high, most))
         self._assumed[param] = widened
         return widened != before
 

@@ -43,7 +43,7 @@ def detach(value: T) -> T:
         if not (is_run_time(number) and is_float(number)):
             return number
         copy = machine().builder.emit(ops.STAND_IN, number.ir, Const(number.ir.type, 0))
-        return Number(copy, number.kind, number.is_lossy)
+        return Number(copy, number.kind, number.is_weak)
 
     def other(leaf: Any) -> Any:
         if hasattr(leaf, "shape"):

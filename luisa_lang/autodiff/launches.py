@@ -19,6 +19,7 @@ from lowering.ir.types import I64
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import BoundKernel, Command, unwatched
 from luisa_lang.runtime.compiled import Compiled
+from luisa_lang.runtime.conflicts import is_spread
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.staging import overlapping
 from luisa_lang.types.layout import cells_of, size_of
@@ -98,7 +99,7 @@ class Launch:
     def is_private(self, region: Region) -> bool:
         if region not in self._private:
             axes = [axis for axis, extent in enumerate(self.size) if extent > 1]
-            self._private[region] = self.kernel.is_private(region, axes) and _is_spread(self.arrays[region])
+            self._private[region] = self.kernel.is_private(region, axes) and is_spread(self.arrays[region])
         return self._private[region]
 
     def covers(self, region: Region) -> bool:
@@ -168,13 +169,3 @@ class Launch:
         compiled = bound.compiled.build((name, self._aliasing, key, *(len(x.words) for x in extra)), compile)
         derived = BoundKernel(compiled, flat, (), {})
         return unwatched(Command(derived._over(bound.domain) if bound.domain else derived, self.command.size))
-
-
-def _is_spread(array: Buffer[Any]) -> bool:
-    """Whether different indices surely give different elements."""
-    reach = size_of(array.element)
-    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
-        if length > 1 and stride < reach:
-            return False
-        reach += stride * (length - 1)
-    return True

@@ -13,8 +13,9 @@ from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.values.arithmetic import cast, ir_of
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import f32, f64, i32, kind_of, numpy_bool
+from bytecode_frontend.values.numbers import WEAK, f32, f64, i32, kind_of, numpy_bool
 from bytecode_frontend.values.places import KernelPlace
+from bytecode_frontend.values.python_rules import as_element
 from lowering.ir.nodes import Input, Region
 from luisa_lang.dropin import scalars, whole
 from luisa_lang.dropin.complexes import Complex
@@ -217,9 +218,17 @@ class NumpyView(Methods, KernelView):
         elif self.element in _COMPLEX_DTYPES:
             value = scalars.as_dtype(value, self.dtype)
             layout.load(self.element, found)._update([value.real, value.imag])
+        elif issubclass(self.element, Compound):
+            layout.store(self.element, found, value)
+        elif self._checks_range_of(value):
+            layout.store(self.element, found, as_element(value, self.element))
         else:
-            is_number = not issubclass(self.element, Compound)
-            layout.store(self.element, found, scalars.as_dtype(value, self.dtype) if is_number else value)
+            layout.store(self.element, found, scalars.as_dtype(value, self.dtype))
+
+    def _checks_range_of(self, value: Any) -> bool:
+        """NumPy lets only one of its own numbers wrap, and only into an unsigned element."""
+        kinds = "iu" if kind_of(value) in WEAK else "i" if kind_of(value) else ""
+        return self.dtype.kind in kinds and machine().follows_python
 
     def is_aligned_with(self, other: NumpyView) -> bool:
         """Each element of either is then the other's at the same position, or is not the other's at all."""

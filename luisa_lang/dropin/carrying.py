@@ -16,15 +16,12 @@ from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import Restart
 from bytecode_frontend.evaluation.variables import UNBOUND, Conflict, Variable, binding_in
 from bytecode_frontend.inputs import Inputs
-from bytecode_frontend.values.arithmetic import cast, number_kind
+from bytecode_frontend.values.arithmetic import cast, exact, number_kind
 from bytecode_frontend.values.numbers import IR_TYPES, Number
-from lowering.ir import nodes, ops
 from lowering.ir.nodes import SIZE, THREAD, Function, Site
-from luisa_lang.dropin import scalars, whole
+from luisa_lang.dropin import scalars
 from luisa_lang.dropin.arrays import NumpyView
 from luisa_lang.dropin.complexes import is_complex, parts
-from luisa_lang.dropin.expressions import Reader, operand
-from luisa_lang.dropin.functions import dtype_of
 from luisa_lang.dropin.lessons import (
     MAX_PARTIALS,
     SLOT,
@@ -33,7 +30,6 @@ from luisa_lang.dropin.lessons import (
 )
 from luisa_lang.dropin.loop_kernel import LoopFrame, LoopKernel
 from luisa_lang.dropin.reductions import Reductions, carried_error
-from luisa_lang.library.atomics import atomic_add, atomic_sub
 
 
 def thread_along(axis: int) -> Any:
@@ -55,6 +51,7 @@ class CarryingFrame(LoopFrame):
     ) -> None:
         super().__init__(kernel, dialect, inputs, arguments)
         self._lessons, self._partials = lessons, self.given[".partials"]
+        self._partials._place.region.is_owned = True
         self._roots: list[Any] = []  # the carried numbers, as a thread's outermost loop has them
         for name in kernel.assigned:
             if name in self.given and not self._is_reduced(name):
@@ -89,16 +86,6 @@ class CarryingFrame(LoopFrame):
     def _dead_at(self, block: Any) -> set[Variable]:
         return super()._dead_at(block) - {*map(self.variable, self._lessons.carried)}
 
-    def do_in_place(self, name: str) -> None:
-        target, other = self.stack[-2:]
-        if name not in ("add", "sub") or not any(target is self.given[x] for x in self._lessons.summed):
-            super().do_in_place(name)
-            return
-        other, atomic = operand(self.stack.pop()), atomic_add if name == "add" else atomic_sub
-        if not np.can_cast(scalars.common_dtype(target.dtype, dtype_of(other)), target.dtype, "same_kind"):
-            raise CompileError(f"an array of {target.dtype} cannot take this sum")
-        self.machine.call(whole.update, atomic, target, Reader(other, target.shape))
-
     def _require_same_arrays(self) -> None:
         for name in self._lessons.summed:
             if binding_in(self.paths.state, self.variable(name)).value is not self.given[name]:
@@ -115,13 +102,9 @@ class CarryingFrame(LoopFrame):
             offset = cast(
                 column * threads * SLOT + thread * IR_TYPES[kind].size, self._partials._form.offsets
             )
-            self._partials._place.indexed(offset, None).store(kind, number)
+            self._partials._place.indexed(offset, None).store(kind, exact(number))
 
     def _confirm_reductions(self, kernel: Function) -> None:
-        summed = {self.given[name]._place.region: name for name in self._lessons.summed}
-        for node in nodes.instructions(kernel):
-            if node.op in (ops.LOAD, ops.STORE) and node.attr.region in summed:
-                raise carried_error(summed[node.attr.region], node.site)
         reductions, self._lessons.partials = Reductions(kernel, self._partials._place.region), []
         for name, root in zip(self._lessons.carried, self._roots, strict=True):
             for part in parts(root)[: 1 + is_complex(root)]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from bytecode_frontend.values.arithmetic import exact
 from luisa_lang.dropin.placement import NumpyBuffer
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
@@ -27,7 +28,7 @@ def store_elementwise(function: Any, out: Any, operands: Sequence[Operand]) -> N
     for length in out.shape[:-2][::-1]:
         z, index = divmod(z, length)
         at.insert(0, index)
-    out[tuple(at)] = function(*[_element(operand, at) for operand in operands])
+    out[tuple(at)] = exact(function(*[_element(operand, at) for operand in operands]))
 
 
 def dtype_of_result(function: Any, examples: Sequence[Any]) -> Any:

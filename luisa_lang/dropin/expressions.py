@@ -167,9 +167,19 @@ def assign(target: NumpyView, value: Any) -> None:
         and source._place.is_same(target._place)
     ):
         return  # as the second half of `a[i] += b`
-    if is_array(source) and any(_may_overtake(target, *found) for found in _sources(source, target.shape)):
-        source = stored(source)
+    source = apart_from(target, source)
+    if is_array(source) and source.dtype != target.dtype and target.dtype.kind == "i":
+        source = converted(source, target.dtype)  # unlike a store of one number, this never raises
     machine().call(whole.assign, target, Reader(source, target.shape))
+
+
+def apart_from(target: Any, value: Any) -> Any:
+    """`value`, or a copy if storing to `target` could change it."""
+    source = operand(value)
+    if isinstance(target, NumpyView) and is_array(source):
+        if any(_may_overtake(target, *found) for found in _sources(source, target.shape)):
+            return stored(source)
+    return source
 
 
 def _may_overtake(target: NumpyView, source: NumpyView, is_aligned: bool) -> bool:

@@ -15,7 +15,7 @@ from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Conflict, PartlyBound
 from bytecode_frontend.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees, text
-from bytecode_frontend.values.arithmetic import number_kind, run_time
+from bytecode_frontend.values.arithmetic import exact, number_kind, run_time
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, raw_of
 from bytecode_frontend.values.places import KernelPlace, Reference
@@ -99,7 +99,7 @@ class Outputs:
         if self._count >= MAX_WORDS:
             raise needs_host(f"a compiled loop can hand back at most {MAX_WORDS:,} numbers")
         at, unpack, self._count = self._count * WORD, IR_TYPES[kind].codec.unpack_from, self._count + 1
-        self._place.at(at).store(kind, number)
+        self._place.at(at).store(kind, exact(number))
         return lambda launch: cls(unpack(launch.words, at)[0])
 
     def _array(self, array: NumpyView | Expression) -> Reader:

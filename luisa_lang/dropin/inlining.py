@@ -12,7 +12,7 @@ from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast
+from bytecode_frontend.values.arithmetic import cast, explicit_cast
 from bytecode_frontend.values.numbers import kind_of, numpy_bool
 from luisa_lang.dropin import scalars, signatures
 from luisa_lang.dropin.arrays import NumpyView
@@ -26,7 +26,7 @@ def as_declared(value: Any, dtype: np.dtype[Any]) -> Any:
     return (
         to_complex(value, scalars.kind_for(dtype))
         if dtype.kind == "c"
-        else cast(value, scalars.kind_for(dtype))
+        else explicit_cast(value, scalars.kind_for(dtype))
     )
 
 

@@ -21,6 +21,7 @@ from bytecode_frontend.evaluation.shapes import (
     Shape,
     View,
     chosen,
+    known_weakness,
     options_of,
 )
 from bytecode_frontend.evaluation.variables import Conflict
@@ -44,17 +45,20 @@ _LARGEST = {16: 65504.0, 32: 3.4e38}
 class Scalars(Numbers):
     """A Python number that the others' type cannot hold, as in `best = 10**18`, widens it."""
 
-    def __init__(self, dialect: Dialect, kind: Kind, is_complex: bool, known: tuple[Any, ...]) -> None:
-        super().__init__(kind)
+    def __init__(
+        self, dialect: Dialect, kind: Kind, is_weak: bool | None, is_complex: bool, known: tuple[Any, ...]
+    ) -> None:
+        super().__init__(kind, False if is_complex else is_weak)
         self._dialect, self._is_complex, self._known = dialect, is_complex, known
 
     @classmethod
     def of(cls, dialect: Dialect, value: Any) -> Scalars:
-        return cls(dialect, number_kind(parts(value)[0]), is_complex(value), _known([value]))
+        kind = number_kind(parts(value)[0])
+        return cls(dialect, kind, known_weakness([value]), is_complex(value), _known([value]))
 
     @property
     def types(self) -> list[Type]:
-        return [IR_TYPES[self.kind]] * (1 + self._is_complex)
+        return super().types * (1 + self._is_complex)
 
     def admit(self, value: Any) -> Shape | None:
         options = options_of(value)
@@ -68,10 +72,11 @@ class Scalars(Numbers):
         kind = functools.reduce(self._dialect.promote, kinds + [float] * has_complex, self.kind)
         if not all(_holds(IR_TYPES[kind], number) for number in known):
             kind = f64 if IR_TYPES[kind].is_float else i64
-        if (kind, has_complex) == (self.kind, self._is_complex):
+        wider = Scalars(self._dialect, kind, known_weakness(options, self.is_weak), has_complex, known)
+        if (kind, wider.is_weak, has_complex) == (self.kind, self.is_weak, self._is_complex):
             self._known = known
             return self
-        return Scalars(self._dialect, kind, has_complex, known)
+        return wider
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         return (

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.errors import CompileError
+from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.evaluation.variables import Conflict
 from bytecode_frontend.inputs import Inputs
 from bytecode_frontend.instantiate import Body
@@ -29,6 +30,7 @@ from luisa_lang.dropin.lessons import (
     SLOT,
     Form,
     Lessons,
+    Partial,
     axes,
 )
 from luisa_lang.dropin.loop_kernel import LoopKernel, PerThread
@@ -36,6 +38,7 @@ from luisa_lang.dropin.parallel import ParallelFrame
 from luisa_lang.dropin.placement import CPU, NumpyBuffer, Placement, describe, shares_memory
 from luisa_lang.dropin.reductions import UFUNCS
 from luisa_lang.runtime.command import BoundKernel, Command
+from luisa_lang.runtime.conflicts import doubt
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.instances import Args
 
@@ -46,6 +49,7 @@ _MAX_KEPT_LAUNCHES = 16
 _MAX_KEPT_BYTES = 32 << 20  # of a launch's arrays, which it keeps alive. With more, preparing it is a trifle
 
 _NO_SEED = u64(0)
+_warned: dict[Any, Any] = {}
 
 _form = functools.cache(Form)
 _partials = PerThread(dict)
@@ -95,13 +99,13 @@ class ParallelLoop(LoopKernel):
     def run(
         self, host: Interpreter, ranges: Sequence[range], is_flat: bool, placement: Placement, kept: Launches
     ) -> float | None:
-        """Gives about how many operations ran. Does nothing if arrays overlap, as order may then matter."""
+        """Gives about how many operations ran. Does nothing if the order of the iterations may matter."""
         variables = self.variables(host)
         contents = _key(variables) if placement.device is CPU else None
         launch = kept.get(key := (self, contents, *((span.start, span.step, len(span)) for span in ranges)))
         if launch is None or not launch.command.bound.compiled.instance.reads_the_same():
             launch = self._prepare(variables, ranges, is_flat, placement)
-            if shares_memory(launch.command):
+            if _needs_order(launch.command):
                 return None
             if contents and _is_worth_keeping(launch.command.bound):
                 if len(kept) >= _MAX_KEPT_LAUNCHES:
@@ -158,6 +162,18 @@ class ParallelLoop(LoopKernel):
         return {op.arg: Conflict(functools.partial(error, Site(op.position))) for op in self.node.assigned}
 
 
+def _needs_order(command: Command) -> bool:
+    conflict = command.conflict
+    if shares_memory(command) or (conflict and conflict.pair.distance is not None):
+        return True  # it is the caller's arrays that make iterations meet
+    command.refuse_conflict()
+    if conflict and (site := conflict.pair.first.node.site):
+        warnings.warn_explicit(
+            doubt(conflict), KernelWarning, site.position.file, site.position.line, registry=_warned
+        )
+    return conflict is not None
+
+
 def _is_worth_keeping(bound: BoundKernel) -> bool:
     instance = bound.compiled.instance
     is_small = sum(len(array.span) for _, array in bound.arrays) <= _MAX_KEPT_BYTES
@@ -184,11 +200,25 @@ def _combine(host: Interpreter, lessons: Lessons, room: NumpyBuffer, threads: in
     for name, group in itertools.groupby(lessons.partials, lambda partial: partial.name):
         partials, start = list(group), host.held(name)
         cls, op = partials[0].host_type, partials[0].op
+        values = [next(columns).view(partial.dtype)[:threads] for partial in partials]
+        if op in (ops.ADD, ops.MUL) and _must_be_exact(partials[0]):
+            host.assign(name, _exact_total(name, cls, op, start, values[0].tolist()))
+            continue
         with np.errstate(all="ignore"):
-            totals = [
-                UFUNCS[p.op].reduce(next(columns).view(p.dtype)[:threads], dtype=p.dtype) for p in partials
-            ]
+            totals = [UFUNCS[op].reduce(column, dtype=column.dtype) for column in values]
             total = cls(complex(*totals) if len(totals) > 1 else totals[0])
             host.assign(
                 name, cls(UFUNCS[op](cls(start), total)) if op in (ops.ADD, ops.MUL, ops.XOR) else total
             )
+
+
+def _must_be_exact(partial: Partial) -> bool:
+    is_narrow = partial.dtype.itemsize <= (4 if partial.dtype.kind == "i" else 2)
+    return partial.host_type is int or (partial.dtype.kind in "iu" and is_narrow)
+
+
+def _exact_total(name: str, cls: type, op: ops.Op, start: Any, partials: list[int]) -> Any:
+    total = sum(partials, int(start)) if op is ops.ADD else math.prod(partials, start=int(start))
+    if cls is not int and not np.iinfo(cls).min <= total <= np.iinfo(cls).max:
+        raise OverflowError(f"`{name}` has outgrown its type, {cls.__name__}. Start it as np.int64({start})")
+    return cls(total)

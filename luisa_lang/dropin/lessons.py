@@ -44,7 +44,7 @@ class Lessons:
 
     levels: int = MAX_LEVELS
     carried: list[str] = field(default_factory=list)
-    summed: list[str] = field(default_factory=list)  # arrays, which can only be added to
+    summed: list[str] = field(default_factory=list)  # arrays, which can only be changed in place
     generator: Generator | None = None
     counts: list[int | Input] = field(default_factory=list)  # of the inner loops that have joined
     partials: list[Partial] = field(default_factory=list)

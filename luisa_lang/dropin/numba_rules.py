@@ -30,6 +30,8 @@ from luisa_lang.dropin.scalars import Dtype
 class NumbaRules(NumpyRules):
     """Python's numbers have 64 bits, and Numba itself is asked for the types of operators."""
 
+    follows_python = False
+
     def dtype_of(self, value: Any) -> Dtype:
         return np.dtype(super().dtype_of(value))
 

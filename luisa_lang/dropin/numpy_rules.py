@@ -18,13 +18,12 @@ from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.shapes import Numbers, Shape, options_of, shape_of
 from bytecode_frontend.evaluation.variables import Choice
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, coerce, number_kind
+from bytecode_frontend.values import python_rules, pytrees
+from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, f32, kind_of, promote
+from bytecode_frontend.values.numbers import WEAK, Kind, f32, kind_of, promote
 from bytecode_frontend.values.scalar_math import UFUNCS, python_extremum
-from lowering.ir.nodes import Site
 from luisa_lang import threads
 from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
 from luisa_lang.dropin.arrays import NumpyView, is_array
@@ -59,6 +58,9 @@ class NumpyRules(Dialect):
 
     # Types
 
+    def spelled(self, type_name: str) -> str:
+        return f"np.{'uint' if type_name[0] == 'u' else 'int'}{type_name[1:]}"
+
     def dtype_of(self, value: Any) -> Dtype:
         return dtype_of(value)
 
@@ -84,11 +86,6 @@ class NumpyRules(Dialect):
 
     def review(self, loop: Loop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
         joins.refuse_twins(shape for _, shape in carried.values())
-        for name, site in _accumulators(loop).items():
-            start, shape = carried.get(name, (None, None))
-            if kind_of(start) in (int, float) and isinstance(shape, Numbers):
-                if 1 < IR_TYPES[shape.kind].bits < 64:
-                    machine().warn(_narrowed(name, start, scalars.dtype_for(shape.kind)), site)
 
     # Operators
 
@@ -103,13 +100,22 @@ class NumpyRules(Dialect):
             return _of_python_numbers(name, operands)
         if name == "divmod":
             return self.operate("floordiv", *operands), self.operate("mod", *operands)
-        return scalars.apply(OPERATORS[name], operands, self.dtypes_for_operator(name, operands))
+        dtypes = self.dtypes_for_operator(name, operands)
+
+        def compute(*numbers: Any) -> Any:
+            return scalars.apply(OPERATORS[name], numbers, dtypes)
+
+        if any(map(is_complex, operands)) or not any(map(is_run_time, operands)):
+            return compute(*operands)
+        return python_rules.operate(name, compute, *operands, narrow_bits=32)
 
     def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
         return scalars.resolve(OPERATORS[name], [*map(self.dtype_of, operands)])
 
     def _in_place(self, ufunc: np.ufunc, target: Any, other: Any) -> Any:
-        result, target = self.call(ufunc, (target, other), {}), expressions.operand(target)
+        target = expressions.operand(target)
+        # Only the other operand is set aside, so that each element is still updated from its own value.
+        result = self.call(ufunc, (target, expressions.apart_from(target, other)), {})
         if not np.can_cast(dtype := self.dtype_of(result), target.dtype, "same_kind"):
             raise TypeError(
                 f"cannot store the {dtype} result of `{ufunc.__name__}` in an array of {target.dtype}"
@@ -191,27 +197,12 @@ def _of_python_numbers(name: str, operands: Sequence[Any]) -> Any:
         return NotImplemented
     if OPERATORS.get(name) not in COMPLEX_UFUNCS:
         raise TypeError(f"complex numbers have no operator `{name}`")
-    return COMPLEX_UFUNCS[OPERATORS[name]](*(to_complex(operand, float) for operand in operands))
-
-
-def _accumulators(loop: Loop) -> dict[str, Site]:
-    """The variables that a line of the loop both reads, and assigns a sum or a product."""
-    reads = {(op.arg, op.position.line) for op in loop.operations if op.name in ("load_local", "load_cell")}
-    return {
-        store.arg: Site(op.position)
-        for op, store in itertools.pairwise(loop.operations)
-        if op.name in ("binary", "in_place") and op.arg in ("add", "sub", "mul")
-        if store.name in ("store_local", "store_cell") and (store.arg, store.position.line) in reads
-    }
-
-
-def _narrowed(name: str, start: Any, dtype: np.dtype[Any]) -> str:
-    wide = "float64" if dtype.kind == "f" else "int64"
-    shown = name if is_run_time(start) else repr(getattr(start, "value", start))
-    return (
-        f"`{name}` starts as a Python number, and NumPy's rules make it a {dtype}, where Numba would widen "
-        f"it. Write {name} = np.{wide}({shown}) first, or {name} = np.{dtype}({shown}) to keep this"
-    )
+    numbers = [to_complex(operand, float) for operand in operands]
+    if name == "truediv":
+        is_zero = (numbers[1].real == 0) & (numbers[1].imag == 0)
+        python_rules.raise_if(is_zero, ZeroDivisionError, "complex division by zero")
+    with python_rules.suspended():
+        return COMPLEX_UFUNCS[OPERATORS[name]](*numbers)
 
 
 def _extremum(is_max: bool, *args: Any) -> Any:
@@ -219,7 +210,7 @@ def _extremum(is_max: bool, *args: Any) -> Any:
         return NotImplemented
     shape = shape_of(args)
     kind = shape.kind if isinstance(shape, Numbers) else number_kind(args[0])
-    return functools.reduce(lambda a, b: python_extremum(a, b, is_max), [coerce(arg, kind) for arg in args])
+    return functools.reduce(lambda a, b: python_extremum(a, b, is_max, kind), args)
 
 
 def _host_type(value: Any) -> Any:

@@ -183,18 +183,16 @@ class ParallelFrame(SharingFrame):
 
     def _confirm_independence(self, kernel: Function) -> None:
         dependences = Dependences(kernel, self._partials._place.region, self._levels)
-        declared, joined = self._levels[: len(self._ranges)], self._levels[len(self._ranges) :]
+        joined = self._levels[len(self._ranges) :]
         if len(joined) < len(self._joining) or not all(map(dependences.are_independent, joined)):
             raise self._retreat()
-        for level in declared:
-            dependences.refuse_carried(level)
 
     def _weigh(self, kernel: Function) -> None:
         lessons, instrs = self._lessons, [*nodes.instructions(kernel)]
         loops = (node for node in nodes.walk(kernel.body) if isinstance(node, nodes.Loop) and node.params)
         own = [loop for loop in loops if loop.params[0].serial in self._levels[-1].serials]
         are_long = all(map(is_long, filter(is_innermost, own)))
-        self.machine.options = replace(self.machine.options, has_long_loops=are_long)
+        self.machine.options = replace(self.machine.options, has_long_loops=are_long, is_parallel_loop=True)
         is_regrouped = any(x.dtype.kind == "f" and x.op in (ops.ADD, ops.MUL) for x in lessons.partials)
         if not (own or is_regrouped or lessons.generator or any(node.op in ops.LIBM for node in instrs)):
             lessons.weight = len(instrs)

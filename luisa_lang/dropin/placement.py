@@ -72,9 +72,9 @@ def touch(zeros: object) -> None:
 
 def shares_memory(command: Command) -> bool:
     """Whether an array that it writes has an element in common with another."""
-    if command.plan().facts.is_disjoint:
-        return False
     program = command.bound.compiled.program
+    if not command.conflict and command.plan().facts.is_disjoint:
+        return False
     arrays = [(program.inputs[at] in program.written, array) for at, array in command.bound.arrays]
     return any((a[0] or b[0]) and overlap(a[1], b[1]) for a, b in itertools.combinations(arrays, 2))
 

@@ -26,7 +26,7 @@ from lowering.ir.nodes import (
     walk,
 )
 from lowering.ir.rewriter import received
-from lowering.passes.prune import sources
+from lowering.passes.prune import live_values, sources
 
 UFUNCS: dict[ops.Op, np.ufunc] = {
     ops.ADD: np.add,
@@ -37,6 +37,8 @@ UFUNCS: dict[ops.Op, np.ufunc] = {
     ops.OR: np.bitwise_or,
     ops.XOR: np.bitwise_xor,
 }
+_OVERFLOW_TESTS = {*ops.OVERFLOW_TESTS.values()}
+_MARKS = (ops.CAST, ops.EXACT, ops.INEXACT_IF)
 _NEUTRAL = {ops.ADD: 0, ops.MUL: 1, ops.XOR: 0}  # for the others, each thread may start from the host's value
 
 
@@ -56,8 +58,10 @@ class Reductions:
         self._partials, self._sources = partials, sources(kernel)
         self._users: dict[Value, list[Node]] = defaultdict(list)
         self._loops: dict[Value, Loop] = {}
+        live = live_values(kernel)
         for node in walk(kernel.body):
-            for value in operands(node):
+            is_ignored = isinstance(node, Instr) and (node not in live or node.op in _OVERFLOW_TESTS)
+            for value in () if is_ignored else operands(node):
                 self._users[value].append(node)
             if isinstance(node, Loop):
                 self._loops.update(dict.fromkeys(node.params, node))
@@ -89,7 +93,7 @@ class Reductions:
             return None
         if isinstance(step, Instr):
             is_running = [arg in running for arg in step.args]
-            if step.op is ops.STORE and step.attr.region is self._partials:
+            if step.op in _MARKS or (step.op is ops.STORE and step.attr.region is self._partials):
                 return None
             if (step.op in UFUNCS and sum(is_running) == 1) or (
                 step.op is ops.SUB and is_running == [True, False]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.values import python_rules
 from bytecode_frontend.values.arithmetic import cast, coerce, logical_not, number_kind, primitive
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import WEAK, Kind, kind_for_dtype, kind_of, numpy_bool
@@ -83,6 +84,7 @@ def has_rule(ufunc: np.ufunc) -> bool:
     return ufunc.nout == 1 and (ufunc in UFUNCS or ufunc in COMPLEX_UFUNCS)
 
 
+@python_rules.suspended()
 def apply(ufunc: np.ufunc, args: Sequence[Any], dtypes: Sequence[np.dtype[Any]]) -> Any:
     *taken, result = dtypes
     if complex_dtype := next((dtype for dtype in taken if dtype.kind == "c"), None):

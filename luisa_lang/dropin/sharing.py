@@ -8,8 +8,9 @@ from typing import Any
 from bytecode_frontend.decoding.structure import Loop
 from bytecode_frontend.evaluation.variables import Variable
 from bytecode_frontend.values.arithmetic import ir_of, run_time
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.scalar_math import python_extremum
-from lowering.ir import nodes
+from lowering.ir import nodes, ops
 from luisa_lang.dropin.carrying import CarryingFrame, size_along, thread_along
 from luisa_lang.dropin.dependences import Level
 
@@ -24,6 +25,9 @@ class SharingFrame(CarryingFrame):
         number = len(self._levels)
 
         def iterate(index: Any) -> None:
+            if self._is_looped:
+                marked = self.builder.emit(ops.ITERATION, ir_of(index), ir_of(count), attr=self._axes[number])
+                index = Number(marked, int)
             counter, first = start + index * step, next(nodes.serials)
             self._levels[number:] = [Level(ir_of(counter), count, step, range(0))]
             try:

@@ -34,11 +34,6 @@ def assign(target: Any, item: Callable[[Any], Any]) -> None:
         target[at] = item(at)
 
 
-def update(atomic: Callable[..., Any], target: Any, item: Callable[[Any], Any]) -> None:
-    for at in positions(target.shape):
-        atomic(target, at, item(at))
-
-
 def flatten(target: Any, source: Any) -> Any:
     for position, at in enumerate(positions(source.shape)):
         target[position] = source(at)

@@ -21,7 +21,10 @@ from lowering.cpp.interface import Export, ambient
 from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Function, Module, Options, Position, Site, Value
 from lowering.passes.blocks import Cooperation, ExpandBlocks, mentions
 from lowering.passes.promote import Promote
-from lowering.program import Program, run
+from lowering.passes.prune import Prune
+from lowering.program import Program, inlined, run
+from lowering.sharing.atomics import with_atomics
+from lowering.sharing.verdicts import Sharing
 from luisa_lang.export.parameters import Captured, Parameters
 from luisa_lang.export.prologue import Prologue
 from luisa_lang.functions import plain_function
@@ -82,6 +85,7 @@ def export(subject: Subject, examples: Sequence[Any], name: str) -> Export:
         return Prologue(each, parameters, instance.separations if each is entry else ())
 
     entry = run(instance.module.entry, Promote)
+    entry = _with_shared_updates(entry, options) if is_kernel else entry
     inputs = [parameter.source for parameter in parameters.declared]
     if Cooperation.of(entry):
         cause = (
@@ -97,6 +101,13 @@ def export(subject: Subject, examples: Sequence[Any], name: str) -> Export:
     if not is_kernel:
         _refuse_thread_ids(program.module.entry, function)
     return Export(name, parameters.declared, program, is_kernel)
+
+
+def _with_shared_updates(entry: Function, options: Options) -> Function:
+    """Calls stay calls, unless an update must become atomic."""
+    sharing = Sharing(inlined(run(entry, Prune)), options)
+    updates = [sharing.updates[number] for number in sharing.atomic_in_any_launch()]
+    return with_atomics(sharing.entry, updates) if updates else entry
 
 
 def evaluate(subject: Subject, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

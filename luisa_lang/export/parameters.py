@@ -75,6 +75,7 @@ class Parameters:
         else:
             passed = (self._number(f"{name}.strides[{n}]", I64, x) for n, x in enumerate(array.strides))
             strides = [Number(stride, i64) for stride in passed]
+        place.region.strides = [stride.ir for stride in strides if isinstance(stride, Number)]
         self.extents[place.region].axes.extend(zip(shape, strides, strict=True))
         return KernelView(form._replace(offsets=i64), place, tuple(shape), tuple(strides))
 

@@ -19,6 +19,7 @@ from bytecode_frontend.values.places import (
     KernelArray,
     KernelPlace,
     Place,
+    Storage,
     checked_index,
 )
 from luisa_lang.fields.cells import Arrays, Cells, HostCells, KernelCells, coordinates_in, indices_in
@@ -164,6 +165,9 @@ class KernelField(Elements, KernelArray):
             self._arrays.static._place,
             list(self._row),
         )
+
+    def _regions(self) -> list[Storage]:
+        return [array._place.region for array in self._arrays.present()]
 
     @classmethod
     def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:

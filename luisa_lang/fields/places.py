@@ -7,15 +7,18 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bytecode_frontend.values.arithmetic import convert, select
+from bytecode_frontend.values.arithmetic import convert, ir_of, select
+from bytecode_frontend.values.context import current
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
 from bytecode_frontend.values.places import Cell, KernelPlace, Parts, Place, Storage
+from lowering.ir import ops
 from lowering.ir.nodes import Atomic
+from luisa_lang.fields import updates
 from luisa_lang.fields.cells import Arrays, Cells, Coordinates, moved, slot_of, split
 from luisa_lang.fields.control import either, when
 from luisa_lang.fields.drafts import Sort
@@ -87,6 +90,8 @@ class FieldPlace(Indirect):
         found, values = _Found(self, activates=False), dict[int, Any]()
         for word, members in found.words(parts):
             values |= zip(members.values(), word.load(members), strict=True)
+        for at, value in values.items() if self.home else ():
+            updates.note_load((self.layout, self.displacement + at), self.coordinates, value)
         return [values[at] if at in values else found.place(at).load(kind) for at, kind in parts]
 
     def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
@@ -96,12 +101,27 @@ class FieldPlace(Indirect):
                 for is_meant, place in self.at(at)._options(kind):
                     when(is_meant, functools.partial(place.store, kind, given[at]))
             return
+        changes = self._changes(given, dict(zip(given, sources, strict=False)))
         found = _Found(self, activates=True)
         for word, members in found.words(parts):
-            word.store({packed: given[at] for packed, at in members.items()})
+            if changes.keys().isdisjoint(members.values()):
+                word.store({packed: given[at] for packed, at in members.items()})
+            else:
+                word.update({packed: changes.get(at, given[at]) for packed, at in members.items()})
         for n, (at, kind) in enumerate(parts):
             if not found.spot(at).packed:
                 found.place(at).store_all([(0, kind)], [given[at]], sources[n : n + 1])
+
+    def _changes(
+        self, given: dict[int, Any], sources: dict[int, Cell | None]
+    ) -> dict[int, Callable[[Any], Any]]:
+        """For the quantized parts that a store updates, the new value from the old."""
+        found = {}
+        for at, value in given.items() if self.home else ():
+            part = self.layout, self.displacement + at
+            if change := updates.change_by(part, self.coordinates, value, sources.get(at)):
+                found[at] = change
+        return found
 
     def atomically(self, atomic: Atomic, parts: Parts, operands: list[list[Any]]) -> list[Any]:
         rows, olds = dict(zip(dict(parts), operands, strict=True)), dict[int, Any]()
@@ -154,9 +174,16 @@ class _Found:
 
     def __init__(self, place: FieldPlace, activates: bool) -> None:
         self._whole = place
-        self._cell = functools.cache(
-            lambda grid: Cells(grid, place.arrays).cell(place.coordinates, activates)
-        )
+        self._cell = functools.cache(functools.partial(self._find_cell, activates))
+
+    def _find_cell(self, activates: bool, grid: Grid) -> Place:
+        coordinates = self._whole.coordinates
+        cell = Cells(grid, self._whole.arrays).cell(coordinates, activates)
+        if not (grid.sparse and isinstance(cell, KernelPlace)):
+            return cell
+        indices = [ir_of(coordinate) for coordinate in coordinates]
+        offset = current().builder.emit(ops.ELEMENT, cell.offset, *indices, type=cell.offset.type, attr=grid)
+        return replace(cell, offset=offset)
 
     def spot(self, at: int) -> Spot:
         return self._whole.layout.spots[self._whole.displacement + at]

@@ -38,11 +38,21 @@ class Word:
         if sum(len(group.codec.types) for group in groups) > len(values):  # others share an exponent
             self._change(lambda cell: self._replaced(cell, values), _RELAXED)
         elif self._has_one_cell and sum(group.codec.bits for group in groups) == self._cell_bits:
-            self._place.store(self._stored, self._replaced(cast(0, self._kind), values))
+            with uninterrupted("relaxed"):  # the "python" device cannot tell an update from a store
+                self._place.store(self._stored, self._replaced(cast(0, self._kind), values))
         elif isinstance(self._place, KernelPlace) and all(group.codec.bits == 1 for group in groups):
             self._flip(lambda cell: self._replaced(cell, values))
         else:
             self._change(lambda cell: self._replaced(cell, values), _RELAXED)
+
+    def update(self, changes: Mapping[Packed, Any]) -> None:
+        """Each is a new value, or a function of the old one."""
+
+        def changed(cell: Any) -> Any:
+            pairs = zip(changes.items(), _members(cell, changes), strict=True)
+            return self._replaced(cell, {at: new(old) if callable(new) else new for (at, new), old in pairs})
+
+        self._change(changed, _RELAXED)
 
     def atomically(self, atomic: Atomic, operands: Mapping[Packed, list[Any]]) -> list[Any]:
         def changed(cell: Any) -> Any:

@@ -34,7 +34,7 @@ class Heap(Supply):
     purpose = "the heap (run-time strings, lists, maps and lc.malloc)"
 
     def __init__(self) -> None:
-        self.regions: tuple[Storage] = (Storage(Space.GLOBAL, "heap"),)
+        self.regions: tuple[Storage] = (Storage(Space.GLOBAL, "heap", is_owned=True),)
         self.size = current().options.heap_size
         self.stride = aligned(self.size) + WORD  # the last word takes what does not fit: see `put`
         self._constants: dict[bytes, int] = {}

@@ -22,7 +22,10 @@ class Mail(Supply):
     purpose = "an io.Host"
 
     def __init__(self) -> None:
-        self.regions = (Storage(Space.GLOBAL, "mailbox"), Storage(Space.GLOBAL, "tickets"))
+        self.regions = (
+            Storage(Space.GLOBAL, "mailbox", is_owned=True),
+            Storage(Space.GLOBAL, "tickets", is_owned=True),
+        )
         self.box: Any = words_of(self.regions[0])
         self.own: Any = words_of(self.regions[1])
         self._sites: dict[int, Call | Asking] = {}

@@ -24,7 +24,7 @@ class _Barrier(Supply):
     purpose, needs_all_threads = "lc.sync_grid()", True
 
     def __init__(self) -> None:
-        self.regions = (Storage(Space.GLOBAL, "grid"),)
+        self.regions = (Storage(Space.GLOBAL, "grid", is_owned=True),)
         self.words: Any = words_of(self.regions[0])
 
     def finish(self) -> None:

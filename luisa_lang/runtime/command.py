@@ -21,7 +21,9 @@ from lowering.ir.printer import show
 from lowering.ir.types import I32
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.compiled import Compiled, Plan
+from luisa_lang.runtime.conflicts import refusal
 from luisa_lang.runtime.explanation import explain
+from luisa_lang.runtime.launch_facts import launch_facts
 from luisa_lang.runtime.memory import intersect
 from luisa_lang.types.strided import KernelView
 
@@ -65,12 +67,26 @@ class BoundKernel:
             type(width) is type(height) is type(depth) is int and 0 <= width | height | depth < _PLAIN_SIDE
         )
         if not is_plain and type(width) is Domain and height == depth == 1:
-            return Routine(self._over(width), width.walk.size, width.before)
+            return Routine(self._settled(width.extent)[0]._over(width), width.walk.size, width.before)
         size = (width, height, depth) if is_plain else _size(width, height, depth)
         program = self.compiled.program
         if program.cooperation and program.cooperation.has_barriers and 0 not in size:
             _require_whole_blocks(size, program.options.block)
-        return Routine(self, size, ()) if self.compiled.tended else Command(self, size)
+        bound, plan = self._settled(size)
+        return Routine(bound, size, (), plan) if self.compiled.tended else Command(bound, size, plan)
+
+    def _settled(self, size: Triple) -> tuple[BoundKernel, Plan | None]:
+        """With atomics for the updates that the threads of this size may share."""
+        if not self.compiled.may_race or 0 in size:
+            return self, None
+        plan = self.compiled.plan(size, self.words, self.arrays)
+        if plan.variant is None:
+            return self, plan
+        bound = object.__new__(BoundKernel)
+        for name in BoundKernel.__slots__:
+            setattr(bound, name, getattr(self, name))
+        bound.compiled = plan.variant
+        return bound, plan
 
     def _over(self, domain: Domain) -> BoundKernel:
         bound, walk = object.__new__(BoundKernel), domain.walk.bound
@@ -86,7 +102,8 @@ class BoundKernel:
 
     def explain(self, target: str = "cpu") -> str:
         """By source line, where it gathers, diverges, keeps a check inside a loop or computes in f64."""
-        return explain(self.compiled, self.compiled.plan(_ANY_SIZE, self.words, self.arrays).facts, target)
+        compiled = self.compiled.with_atomics(self.compiled.program.sharing.atomic_in_any_launch())
+        return explain(compiled, launch_facts(compiled.program, _ANY_SIZE, self.words, self.arrays), target)
 
     def assembly(self, target: str = "cpu") -> str:
         """This machine's assembly for "cpu", or PTX for "cuda", with every check in place."""
@@ -130,14 +147,22 @@ def _require_whole_blocks(size: Triple, block: Triple) -> None:
 class Command:
     """A dispatch, ready to be submitted any number of times."""
 
-    __slots__ = ("__weakref__", "_plan", "bound", "is_submitted", "size")
+    __slots__ = ("__weakref__", "_plan", "bound", "conflict", "is_submitted", "size")
 
-    def __init__(self, bound: BoundKernel, size: Triple) -> None:
+    def __init__(self, bound: BoundKernel, size: Triple, plan: Plan | None = None) -> None:
         self.bound, self.size = bound, size
         self.is_submitted = False
-        self._plan: Plan | None = None
+        self.conflict = plan.conflict if plan else None  # between its threads
+        self._plan = None if plan is None or plan.variant else plan
+
+    def refuse_conflict(self) -> None:
+        if self.conflict and self.conflict.is_certain:
+            self.is_submitted = True
+            raise refusal(self.conflict, self.bound.compiled.program.options.is_parallel_loop)
 
     def plan(self) -> Plan:
+        if self.conflict:
+            self.refuse_conflict()
         if self._plan is None:
             bound = self.bound
             self._plan = bound.compiled.plan(self.size, bound.words, bound.arrays)
@@ -162,13 +187,15 @@ class Routine(Command):
 
     __slots__ = ("steps", "upkeeps")
 
-    def __init__(self, bound: BoundKernel, size: Triple, before: Sequence[Command]) -> None:
-        super().__init__(bound, size)
+    def __init__(
+        self, bound: BoundKernel, size: Triple, before: Sequence[Command], plan: Plan | None = None
+    ) -> None:
+        super().__init__(bound, size, plan)
         self.upkeeps: list[Sequence[Command]] = []
         for at, array in bound.arrays if bound.compiled.tended else ():
             if at in bound.compiled.tended and isinstance(array, Tended):
                 self.upkeeps.append(array.upkeep())
-        self.steps = [*before, unwatched(Command(bound, size)), *itertools.chain(*self.upkeeps)]
+        self.steps = [*before, unwatched(Command(bound, size, plan)), *itertools.chain(*self.upkeeps)]
 
 
 class Tended(Buffer[Any]):

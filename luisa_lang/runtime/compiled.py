@@ -7,6 +7,7 @@ import math
 import operator
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, TypeVar
 
@@ -18,12 +19,15 @@ from lowering.cpu.kernel import CpuKernel
 from lowering.cpu.widths import WIDTHS
 from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
 from lowering.cuda.numba_adapter import DEFAULT_CAPABILITY
-from lowering.facts import Facts
+from lowering.facts import NOTHING, Facts
 from lowering.ir.nodes import WARP_SIZE, Site, Triple
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program
+from lowering.sharing.atomics import with_atomics
+from lowering.sharing.verdicts import Conflict, Verdict
 from lowering.visits import Visiting
 from luisa_lang.runtime import disk_cache, profiling
+from luisa_lang.runtime.conflicts import overlaps_among
 from luisa_lang.runtime.launch_facts import Placed, launch_facts
 
 MAX_SHARED_BYTES = 48 * 1024  # what every CUDA GPU gives a block
@@ -40,16 +44,25 @@ _numbers = itertools.count(1)
 class Plan:
     """What is the same in all launches of one size, over the same memory."""
 
-    __slots__ = ("facts", "prepared")
+    __slots__ = ("conflict", "facts", "prepared", "variant")
 
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, variant: Compiled | None, conflict: Conflict | None) -> None:
+        self.facts, self.conflict = facts, conflict
+        self.variant = variant  # to be launched instead, as some updates must be atomic
         self.prepared: dict[Hashable, Any] = {}  # by the streams
 
 
 class Compiled:
-    def __init__(self, function: FunctionType, instance: Instance, program: Program | None = None) -> None:
-        self.function, self.instance = function, instance
+    def __init__(
+        self,
+        function: FunctionType,
+        instance: Instance,
+        program: Program | None = None,
+        may_race: bool = False,
+    ) -> None:
+        """Only in a kernel that `may_race` are shared updates and conflicts looked for."""
+        self.function, self.instance, self.may_race = function, instance, may_race
+        self.atomic_lines: frozenset[tuple[str, int]] = frozenset()  # of the updates that were made atomic
         self.program = program = program or Program(instance.module)
         flagged = [(at, item) for at, item in enumerate(program.inputs) if getattr(item, "is_tended", False)]
         self.tended = [at for at, region in flagged if region in program.written]
@@ -64,20 +77,52 @@ class Compiled:
         self.codec = launch_codec(program.inputs)
         self._built: dict[Hashable, Any] = {}
         self._plans: dict[Hashable, Plan] = {}
+        self._deciding: set[int] = set()  # the positions of the words that tell plans apart
         self._deciding_words: Callable[[Sequence[Any]], Hashable] | None = None
 
     def plan(self, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> Plan:
         if self._deciding_words is None:
-            positions = {at + n for at, array in arrays for n in range(len(array.words))}
-            positions.update(self.program.deciding_inputs)
-            self._deciding_words = operator.itemgetter(*positions) if positions else len
-        key = size, self._deciding_words(words)
-        plan = self._plans.get(key)
+            lengths = [at + n for at, array in arrays for n in range(len(array.words))]
+            self._decide_by([*lengths, *self.program.deciding_inputs])
+        assert self._deciding_words is not None
+        plan = self._plans.get((size, self._deciding_words(words)))
         if plan is None:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
-            plan = self._plans[key] = Plan(launch_facts(self.program, size, words, arrays))
+            atomic, conflict = self._verdict(size, words, arrays)
+            variant = self.with_atomics(atomic) if atomic else None
+            facts = NOTHING if variant else launch_facts(self.program, size, words, arrays)
+            plan = self._plans[size, self._deciding_words(words)] = Plan(facts, variant, conflict)
         return plan
+
+    def _decide_by(self, positions: Sequence[int]) -> None:
+        if self._deciding_words is None or not self._deciding.issuperset(positions):
+            self._deciding.update(positions)
+            self._deciding_words = operator.itemgetter(*self._deciding) if self._deciding else len
+            self._plans = {}
+
+    def _verdict(self, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> Verdict:
+        if not self.may_race or math.prod(size) <= 1:
+            return Verdict()
+        with compiling():
+            sharing, inputs = self.program.sharing, self.program.inputs
+            overlaps = overlaps_among(inputs, arrays)
+            positions = {item: inputs.index(item) for item in sharing.inputs(size, overlaps)}
+            self._decide_by(list(positions.values()))
+            return sharing.judge(size, overlaps, {item: words[at] for item, at in positions.items()})
+
+    def with_atomics(self, numbers: frozenset[int]) -> Compiled:
+        """For these of `program.sharing.updates`."""
+        return self.build(numbers, lambda: self._variant(numbers)) if numbers else self
+
+    def _variant(self, numbers: frozenset[int]) -> Compiled:
+        sharing = self.program.sharing
+        updates = [sharing.updates[number] for number in numbers]
+        module = replace(self.instance.module, entry=with_atomics(sharing.entry, updates))
+        variant = Compiled(self.function, replace(self.instance, module=module))
+        sites = (node.site for update in updates for node in (update.load, update.store))
+        variant.atomic_lines = frozenset((site.position.file, site.position.line) for site in sites if site)
+        return variant
 
     def build(self, key: Hashable, make: Callable[[], T]) -> T:
         if key not in self._built:

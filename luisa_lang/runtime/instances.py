@@ -127,4 +127,4 @@ class Instances(ABC, Generic[T]):
 class CompiledInstances(Instances[Compiled]):
     def _product(self, instance: Instance) -> Compiled:
         instance.guards = tolerate_copies(instance.guards)
-        return Compiled(self.function, instance)
+        return Compiled(self.function, instance, may_race=not is_library(self.function.__module__))

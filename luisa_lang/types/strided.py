@@ -93,6 +93,8 @@ class Strided(Indexable):
 
 def span_of(index: slice, length: Any) -> tuple[Any, Any, Any]:
     """A slice's first position, its count and its step."""
+    if index.start is index.stop is index.step is None:
+        return 0, length, 1
     step, is_forward = index.step, True
     if is_run_time(step) and not IR_TYPES[step.kind].is_float:
         step = cast(step, int)
@@ -155,6 +157,7 @@ class KernelView(Strided, KernelArray):
             for n, known in enumerate(form.strides)
             if known is None
         ]
+        region.strides = strides
         numbers = [Number(length, int) for length in lengths]
         numbers += [Number(stride, form.offsets) for stride in strides]
         view = cls._from_parts(form, KernelPlace(region, Const(stride_type, 0)), numbers)

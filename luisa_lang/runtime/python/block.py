@@ -8,7 +8,7 @@ import sys
 import threading
 import traceback
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -35,12 +35,18 @@ _ATOMICS_A_TURN = 64
 
 class Launch(ExitStack):
     def __init__(
-        self, run: Callable[[], object], size: Triple, program: Program, watched: list[races.Watched] | None
+        self,
+        run: Callable[[], object],
+        size: Triple,
+        program: Program,
+        watched: list[races.Watched] | None,
+        atomic_lines: Collection[tuple[str, int]],
     ) -> None:
         super().__init__()
         self.run, self.size, self.program = run, size, program
         self.block, self.cooperation = program.options.block, program.cooperation
         self.watched = watched  # None if races are not looked for
+        self.atomic_lines = atomic_lines
         self.harmless: dict[
             tuple[Site | None, Site | None], str
         ] = {}  # races in which both write the same value
@@ -263,8 +269,9 @@ class Thread:
         watched = next((array for array in block.watched or () if address in array.span), None)
         if watched is None:
             return
-        verb = "atomically uses" if self._is_atomic else "writes" if written else "reads"
         time, site = races.advance(self._history), _site(sys._getframe())
+        is_update = site is not None and (site.position.file, site.position.line) in block.launch.atomic_lines
+        verb = "atomically uses" if self._is_atomic or is_update else "writes" if written else "reads"
         touch = races.Touch(self.position, self._history, block.history, time, block.history.now, verb, site)
         if other := watched.conflict(address, size, touch):
             cause = f"data race on {watched.name}: thread {other.position} {other.verb} an element at"

@@ -64,8 +64,11 @@ def _run(command: Command) -> None:
         bound.domain.extent if bound.domain else command.size,
         program,
         races.watch(written) if settings.detect_races else None,
+        bound.compiled.atomic_lines,
     ) as launch:
         _take_turns(Block(launch, positions) for positions in _blocks(command))
+    if settings.detect_races:
+        command.refuse_conflict()  # such as reading a sum that others still add to
     for text in launch.harmless.values():
         warn(text)
 

@@ -1,0 +1,76 @@
+"""Where the functions of the `math` module raise."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import number_kind, primitive
+from bytecode_frontend.values.python_rules import raise_if
+from lowering.ir import ops
+
+Condition = Callable[..., Any]
+
+
+def _is_infinite(x: Any) -> Any:
+    return abs(x) == math.inf
+
+
+def _is_pole(x: Any) -> Any:
+    return (x <= 0) & (primitive(ops.FLOOR, number_kind(x), x) == x)
+
+
+def _exceeds(limit: float, size: Condition = lambda x: x) -> Condition:
+    return lambda result, x: (size(x) > limit) & (size(x) < math.inf)
+
+
+def _all(conditions: Any) -> Any:
+    return functools.reduce(operator.and_, conditions)
+
+
+def _became_nan(result: Any, *args: Any) -> Any:
+    return (result != result) & _all(arg == arg for arg in args)
+
+
+def _became_infinite(result: Any, *args: Any) -> Any:
+    return _is_infinite(result) & _all(abs(arg) < math.inf for arg in args)
+
+
+def _power_is_undefined(result: Any, base: Any, exponent: Any) -> Any:
+    is_fraction = primitive(ops.FLOOR, number_kind(exponent), exponent) != exponent
+    is_undefined = ((base == 0) & (exponent < 0)) | ((base < 0) & (base > -math.inf) & is_fraction)
+    return is_undefined & (abs(exponent) < math.inf)
+
+
+# Each takes the result and the arguments. Testing an argument does not wait for the result.
+_OUTSIDE_DOMAIN: dict[Any, Condition] = {
+    math.sqrt: lambda result, x: x < 0,
+    **dict.fromkeys((math.log, math.log2, math.log10), lambda result, x: x <= 0),
+    math.log1p: lambda result, x: x <= -1,
+    **dict.fromkeys((math.sin, math.cos, math.tan), lambda result, x: _is_infinite(x)),
+    **dict.fromkeys((math.asin, math.acos), lambda result, x: abs(x) > 1),
+    math.acosh: lambda result, x: x < 1,
+    math.atanh: lambda result, x: abs(x) >= 1,
+    math.gamma: lambda result, x: _is_pole(x),
+    math.lgamma: lambda result, x: _is_pole(x) & (x > -math.inf),
+    math.pow: _power_is_undefined,
+    **dict.fromkeys((math.fmod, math.remainder, getattr(math, "fma", None)), _became_nan),
+}
+_OUTSIDE_RANGE: dict[Any, Condition] = {
+    **dict.fromkeys((math.exp, math.expm1), _exceeds(709.782712893384)),
+    math.exp2: _exceeds(math.nextafter(1024, 0)),
+    **dict.fromkeys((math.sinh, math.cosh), _exceeds(710.4758600739439, abs)),
+    **dict.fromkeys(
+        (math.pow, math.gamma, math.lgamma, math.ldexp, getattr(math, "fma", None)), _became_infinite
+    ),
+}
+
+
+def check(function: Callable[..., Any], result: Any, *args: Any) -> None:
+    if condition := _OUTSIDE_DOMAIN.get(function):
+        raise_if(condition(result, *args), ValueError, f"math domain error in {function.__name__}")
+    if condition := _OUTSIDE_RANGE.get(function):
+        raise_if(condition(result, *args), OverflowError, f"math range error in {function.__name__}")

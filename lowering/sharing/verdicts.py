@@ -1,0 +1,240 @@
+"""For each launch of a kernel: which updates must be atomic, and whether threads conflict.
+
+A question goes through these stages until one answers it, each with more knowledge and at more cost:
+
+1. a proof for all launches;
+2. a proof for the launch's size, lengths and factors, which mostly stay the same;
+3. a proof for all its integers;
+4. for a conflict, the inspector.
+"""
+
+import itertools
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from lowering.ir import ops
+from lowering.ir.nodes import (
+    GROUP,
+    MEMBER,
+    SIZE,
+    THREAD,
+    Call,
+    Function,
+    Input,
+    Options,
+    Region,
+    Space,
+    Triple,
+    Value,
+    functions,
+    walk,
+)
+from lowering.ir.types import Scalar
+from lowering.passes.blocks import mentions
+from lowering.passes.effects import effects
+from lowering.passes.proofs import Prover
+from lowering.passes.ranges import Ranges
+from lowering.sharing.dependence import Dependence, Pair
+from lowering.sharing.hazards import Hazards
+from lowering.sharing.inspector import Inspector, Meeting, inspected
+from lowering.sharing.survey import Survey, Use
+from lowering.sharing.updates import Update, updates
+
+_MAX_REMEMBERED = 4096
+_INSPECTED = {False: 1 << 16, True: 1 << 22}
+"""Accesses: a sample where only a conflict counts, and more where their absence keeps a loop parallel."""
+
+Overlaps = frozenset[tuple[Region, Region, int]]
+"""Arrays that may share memory, with the distance between them. One may be paired with itself."""
+
+
+class Conflict(NamedTuple):
+    """Two threads may use one element, and the first writes it."""
+
+    pair: Pair
+    meeting: Meeting | None  # None if it could not be found out
+    is_certain: bool  # data has no say in it
+
+
+class Verdict(NamedTuple):
+    atomic: frozenset[int] = frozenset()  # positions in `Sharing.updates`
+    conflict: Conflict | None = None
+
+
+class _Question(NamedTuple):
+    pair: Pair
+    axes: frozenset[int]  # along which it is still open
+    update: int | None  # that must be atomic unless it is settled. None asks about a conflict
+
+
+class _Case(NamedTuple):
+    """What stage 1 leaves, for the launches with the same axes and overlaps."""
+
+    questions: list[_Question]
+    prover: Prover | None  # it finds the intervals that they need
+    inputs: list[Input]
+
+
+class Sharing:
+    """`entry` is in SSA form, with its small functions inlined."""
+
+    def __init__(self, entry: Function, options: Options) -> None:
+        self.entry, self._options, summary = entry, options, effects(entry)
+        self._survey = survey = Survey(entry, summary[entry].writes)
+        self.updates: list[Update] = [update for function in functions(entry) for update in updates(function)]
+        self._hazards = Hazards(survey, self.updates, options.is_parallel_loop)
+        calls = (node for node in walk(entry.body) if isinstance(node, Call))
+        hidden = {region for call in calls for region in summary[call.function].at(call).writes}
+        visible = {
+            use.node: use for region, uses in survey.uses.items() if region not in hidden for use in uses
+        }
+        self._general = Dependence(survey, Ranges(entry.body), options.block)
+        self._always = frozenset(
+            number
+            for number, update in enumerate(self.updates)
+            if update.store not in visible or self._general.is_scattered(visible[update.store])
+        )
+        self._regions = [
+            region
+            for region in survey.uses
+            if region.space in (Space.GLOBAL, Space.SHARED) and not region.is_owned
+        ]
+        self._cases: dict[Hashable, _Case] = {}
+        self._known: dict[Hashable, Dependence] = {}
+        self._verdicts: dict[Hashable, Verdict] = {}
+
+    def atomic_in_any_launch(self) -> frozenset[int]:
+        """If its arrays do not overlap, and it extends only along x and the axes that the kernel asks about."""
+        asked = (axis for axis in (1, 2) if mentions(self.entry, {THREAD[axis], GROUP[axis], MEMBER[axis]}))
+        questions = self._open(frozenset([0, *asked]), frozenset()).questions
+        left = _unsettled(questions, self._general, gives_up=False)
+        return self._always | {question.update for question in left if question.update is not None}
+
+    def inputs(self, size: Triple, overlaps: Overlaps) -> list[Input]:
+        """The numbers of a launch that its verdict may depend on."""
+        return self._open(self._axes(size), overlaps).inputs
+
+    def judge(self, size: Triple, overlaps: Overlaps, numbers: Mapping[Input, Scalar]) -> Verdict:
+        """`numbers` has the `inputs`."""
+        key: Hashable = (size, overlaps, *numbers.values())
+        if key not in self._verdicts:
+            if len(self._verdicts) >= _MAX_REMEMBERED:
+                self._verdicts.clear()
+                self._known.clear()
+            self._verdicts[key] = self._judge(size, overlaps, numbers)
+        return self._verdicts[key]
+
+    def _axes(self, size: Triple) -> frozenset[int]:
+        """A parallel loop whose threads take many iterations has them along all its levels."""
+        agents = self._survey.agents.items()
+        return frozenset(axis for axis, agent in agents if not isinstance(agent, Input) or size[axis] > 1)
+
+    def _open(self, axes: frozenset[int], overlaps: Overlaps) -> _Case:
+        if (axes, overlaps) not in self._cases:
+            if len(self._cases) >= _MAX_REMEMBERED:
+                self._cases.clear()
+            sound = [
+                (region, region, None) for region in self._regions if (region, region, 0) not in overlaps
+            ]
+            shared = sorted(overlaps, key=lambda overlap: (overlap[0].serial, overlap[1].serial))
+            asked = (question for arrays in (*sound, *shared) for question in self._ask(*arrays, axes))
+            self._cases[axes, overlaps] = self._case(list(_unsettled(asked, self._general, gives_up=True)))
+        return self._cases[axes, overlaps]
+
+    def _ask(self, a: Region, b: Region, distance: int | None, axes: frozenset[int]) -> Iterator[_Question]:
+        if a not in self._regions or b not in self._regions:
+            return
+        firsts, seconds = self._survey.uses[a], self._survey.uses[b]
+        if all(use.node.op is ops.LOAD for use in (*firsts, *seconds)):
+            return
+        axes = frozenset(axis for axis in axes if a.space is Space.GLOBAL or self._options.block[axis] > 1)
+        if distance is None and axes <= self._general.evident_axes(firsts):
+            return
+        pairs = (
+            itertools.combinations_with_replacement(firsts, 2)
+            if a is b
+            else itertools.product(firsts, seconds)
+        )
+        for first, second in sorted(pairs, key=lambda pair: pair[0] is not pair[1]):
+            forward, backward = Pair(first, second, distance), Pair(second, first, distance and -distance)
+            for pair in (forward, backward)[: 1 + (first is not second)]:
+                if (
+                    update := self._hazards.contended_update(pair)
+                ) is not None and update not in self._always:
+                    yield _Question(pair, axes, update)
+            if self._hazards.may_conflict(pair := backward if first.node.op is not ops.STORE else forward):
+                yield _Question(pair, axes, None)
+
+    def _case(self, questions: list[_Question]) -> _Case:
+        survey, uses = self._survey, _uses(questions)
+        if not uses:
+            return _Case([], None, [])
+        conditions = (condition for use in uses for condition, _ in use.path)
+        needed = survey.dependencies([*(use.offset for use in uses), *conditions, *survey.agents.values()])
+        prover = Prover(
+            self.entry,
+            self._options.block,
+            [x for x in needed if isinstance(x, Value) and not x.type.is_float],
+        )
+        inputs = {x for x in prover.inputs if not x.type.is_float}
+        compared = _uses([question for question in questions if question.update is None])
+        inputs |= {x for x in inspected(survey, compared) - survey.varying - {*SIZE} if isinstance(x, Input)}
+        return _Case(questions, prover, list(inputs))
+
+    def _judge(self, size: Triple, overlaps: Overlaps, numbers: Mapping[Input, Scalar]) -> Verdict:
+        axes = self._axes(size)
+        if not axes:
+            return Verdict()
+        questions, prover, _ = self._open(axes, overlaps)
+        integers = {item: int(n) for item, n in numbers.items() if not item.type.is_float}
+        wanted = self._survey.dependencies(self._general.wanted)
+        for given in ({item: n for item, n in integers.items() if item in wanted}, integers):
+            if prover and questions:
+                if (key := (prover, size, *given.items())) not in self._known:
+                    ranges = prover.intervals(size, {item: (n, n) for item, n in given.items()})
+                    self._known[key] = Dependence(self._survey, ranges, self._options.block)
+                questions = list(_unsettled(questions, self._known[key], gives_up=False))
+        atomic = self._always | {question.update for question in questions if question.update is not None}
+        aliases = {pair for a, b, _ in overlaps if a is not b for pair in ((a, b), (b, a))}
+        # A write between the load and the store may be to that very element, and then it is no update.
+        atomic -= {n for n in atomic if not aliases.isdisjoint(self._crossings(self.updates[n]))}
+        pairs = [question.pair for question in questions if question.update is None]
+        return Verdict(atomic, self._find_conflict(pairs, size, numbers))
+
+    @staticmethod
+    def _crossings(update: Update) -> Iterator[tuple[Region, Region]]:
+        return ((update.store.attr.region, region) for region in update.crossed)
+
+    def _find_conflict(
+        self, pairs: Sequence[Pair], size: Triple, numbers: Mapping[Input, Scalar]
+    ) -> Conflict | None:
+        is_loop, hazards = self._options.is_parallel_loop, self._hazards
+        pairs = sorted(
+            (x for x in pairs if is_loop or hazards.is_certain(x)), key=lambda x: not hazards.is_certain(x)
+        )
+        if not pairs:
+            return None
+        uses = list({use.node: use for pair in pairs for use in (pair.first, pair.second)}.values())
+        for budget in dict.fromkeys([_INSPECTED[False], _INSPECTED[is_loop]]):
+            inspector = Inspector(self._survey, uses, (size, self._options.block, numbers), budget)
+            for pair in pairs:
+                if meeting := inspector.meeting(pair):
+                    return Conflict(pair, meeting, hazards.is_certain(pair))
+            if inspector.is_complete:
+                return None
+        return Conflict(pairs[0], None, False) if is_loop else None
+
+
+def _uses(questions: Collection[_Question]) -> list[Use]:
+    return list({use.node: use for pair, _, _ in questions for use in (pair.first, pair.second)}.values())
+
+
+def _unsettled(questions: Iterable[_Question], dependence: Dependence, gives_up: bool) -> Iterator[_Question]:
+    """If it `gives_up`, one failure leaves an array's other questions to the next stage."""
+    failed: set[Region] = set()
+    for pair, axes, update in questions:
+        if pair.first.region in failed:
+            yield _Question(pair, axes, update)
+        elif left := dependence.open_axes(pair, axes):
+            failed.update([pair.first.region] if gives_up else [])
+            yield _Question(pair, frozenset(left), update)

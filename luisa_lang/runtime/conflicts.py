@@ -1,0 +1,79 @@
+"""Which arrays of a launch may share memory, and the words for a conflict between its threads."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from bytecode_frontend.errors import CompileError, brief
+from lowering.ir import ops
+from lowering.ir.nodes import Input, Region
+from lowering.sharing.verdicts import Conflict, Overlaps
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.launch_facts import Placed
+from luisa_lang.runtime.memory import overlaps
+from luisa_lang.types.layout import size_of
+
+
+def overlaps_among(inputs: Sequence[Input | Region], arrays: Sequence[Placed]) -> Overlaps:
+    placed = [
+        (region, array) for at, array in arrays if isinstance(region := inputs[at], Region) and array.span
+    ]
+    found = {(region, region, 0) for region, array in placed if not is_spread(array)}
+    for _, members in overlaps(placed, lambda item: item[1].span):
+        found.update((a, b, y.words[0] - x.words[0]) for (a, x), (b, y) in itertools.combinations(members, 2))
+    return frozenset(found)
+
+
+def is_spread(array: Buffer[object]) -> bool:
+    """Whether different indices surely give different elements."""
+    reach = size_of(array.element)
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return False
+        reach += stride * (length - 1)
+    return True
+
+
+def _subject(conflict: Conflict) -> str:
+    first, second = (use.region.name for use in conflict.pair[:2])
+    return (
+        "a shared array" if not first else f"`{first}`" + f", which overlaps `{second}`" * (first != second)
+    )
+
+
+def _other_line(conflict: Conflict) -> str:
+    write, other = (use.node for use in conflict.pair[:2])
+    verb = "read" if other.op is ops.LOAD else "also written"
+    return f"It is {verb} at {brief(other.site)}." if other.site and other is not write else ""
+
+
+def refusal(conflict: Conflict, is_loop: bool) -> CompileError:
+    subject, is_read = _subject(conflict), conflict.pair.second.node.op is ops.LOAD
+    if is_loop:
+        cause = f"several iterations of this parallel loop write one element of {subject}"
+        fix = "Use `range`, or give each iteration its own element, or make the array inside the loop."
+        if is_read:
+            cause = f"an iteration of this parallel loop reads an element of {subject} that another writes"
+            fix = "Use `range`, or write to a second array, or make the array inside the loop."
+    else:
+        assert conflict.meeting is not None
+        writer, other = conflict.meeting.threads
+        cause = f"threads {writer} and {other} both write one element of {subject}"
+        fix = "Give each thread its own element, or let one thread store, or combine with += or an atomic."
+        if is_read:
+            cause = f"thread {other} reads an element of {subject} that thread {writer} writes"
+            fix = "Write to a second array, or in a second kernel, or use an atomic such as lc.atomic_max."
+    return CompileError(cause, fix, conflict.pair.first.node.site, _other_line(conflict))
+
+
+def doubt(conflict: Conflict) -> str:
+    """Why a parallel loop runs serially."""
+    subject = _subject(conflict)
+    reason = f"depending on the data, an iteration may write an element of {subject} that another uses"
+    if conflict.meeting is None:
+        reason = f"it is too long to test whether its iterations keep to their own elements of {subject}"
+    name = conflict.pair.first.region.name
+    return (
+        f"this parallel loop runs serially: {reason}. If they do not meet, index lc.owned({name}) in the loop"
+    )
