@@ -79,6 +79,28 @@ def test_arguments_that_overlap_and_a_large_dispatch(compiled_device):
         compiled_device.run(shift(a[1:], a[:-1]).dispatch(len(a) - 1))
 
 
+def test_barriers_order_only_a_block(compiled_device):
+    @lc.kernel(block_size=32)
+    def rotate(out, barriers):
+        tile, t = lc.shared(lc.i32, 32), lc.thread_id().x
+        tile[t] = t
+        for _ in range(3):
+            lc.sync_block()
+            value = tile[(t + 1) % 32]
+            if barriers == 2:
+                lc.sync_block()
+            tile[t] = value
+        out[t] = value + lc.block_id().x
+
+    out = compiled_device.create_buffer(lc.i32, 32)
+    compiled_device.run(rotate(out, 2).dispatch(32))
+    assert (out.numpy() == np.roll(np.arange(32), -3)).all()
+    with pytest.raises(lc.CompileError, match=r"(?s)a shared array.*lc.sync_block"):
+        compiled_device.run(rotate(out, 1).dispatch(32))
+    with pytest.raises(lc.CompileError, match="both write one element of `out`"):
+        compiled_device.run(rotate(out, 2).dispatch(64))
+
+
 def test_swapping_compounds(device):
     points = device.from_numpy(np.float32([[1, 2], [3, 4]]), lc.float2)
     for body in "a[0], a[1] = a[1], a[0]", "kept = a[0]\na[0] = a[1]\na[1] = kept":
@@ -96,7 +118,7 @@ REFUSED_LOOPS = {
     "with a reduction": "s = 0.0\nfor i in lc.prange(n):\n s += a[i + h]\n a[i] = 0",
     "one colour only": "for i in lc.prange(2, n):\n if i % 2 == 0:\n  a[i] = a[i - 2]",
     "rows that are too long": "for i in lc.prange(8):\n for j in range(h + 1):\n  a[i * h + j] = i",
-    "a triangle that is too wide": "for i in lc.prange(n):\n for j in range(i + 2):\n  a[i * (i + 1) // 2 + j] = i",
+    "a wide triangle": "for i in lc.prange(n):\n for j in range(i + 2):\n  a[i * (i + 1) // 2 + j] = i",
     "floats": "for i in lc.prange(n):\n a[int(i * 0.5)] = g[0, i]",
 }
 
@@ -116,6 +138,10 @@ PROVEN_LOOPS = {
  for j in range(1, n - 1):
   if (i + j) % 2 == h % 2:
    g[i, j] = (g[i - 1, j] + g[i + 1, j] + g[i, j - 1] + g[i, j + 1]) / 4""",
+    "red-black, stored by test": """for i in lc.prange(1, n - 1):
+ mean = (a[i - 1] + a[i + 1]) / 2
+ if i % 2:
+  a[i] = mean""",
     "red-black, by step": """for i in lc.prange(1, n - 1):
  for j in range(1 + (i + h) % 2, n - 1, 2):
   g[i, j] = (g[i - 1, j] + g[i + 1, j] + g[i, j - 1] + g[i, j + 1]) / 4""",

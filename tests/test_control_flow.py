@@ -362,7 +362,7 @@ def test_a_counter_that_wraps_leaves_its_grid(x):
     for _ in range(200):
         if counter < 10 and counter > 6:
             total += int(counter)
-        counter += 6
+        counter = lc.u8(counter + 6)
     return total
 
 

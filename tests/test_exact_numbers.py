@@ -266,6 +266,10 @@ def test_floats_that_are_no_int(call, function):
     assert outcome(call, int, np.float32("nan")) is ValueError
 
 
+def test_a_container_finds_the_nan_that_it_holds(call):
+    assert call(lambda x: (x in (1.0, x)) + ((x, 1) == (x, 1)) + (x + 0 in (x,)) * 4, math.nan) == 2
+
+
 def test_typed_floats_keep_to_ieee(call):
     assert call(lambda x: 1 / x, np.float32(0)) == call(lambda x: 1 / lc.f64(x), 0.0) == math.inf
     assert math.isnan(call(lc.sqrt, -1.0)) and call(lc.i32, math.nan) == 0

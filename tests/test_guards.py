@@ -260,7 +260,7 @@ def test_numbers_change_freely_wherever_they_are_kept(watch, instantiations, mon
 
 
 def test_a_changing_number_stays_weak(watch):
-    single, byte = watch(lambda x, y: x + y - x), watch(lambda x, y: x + y)
+    single, byte = watch(lambda x, y: x + y - x), watch(lambda x, y: lc.u8(x + y))
     assert [single(lc.f32(2**24), y) for y in (1.0, 0.5, 1.0, 2.0)] == [0, 0, 0, 2]
     assert [byte(lc.u8(200), y) for y in (100, 101, 255)] == [44, 45, 199]
     with pytest.raises(OverflowError):

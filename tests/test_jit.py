@@ -41,9 +41,16 @@ def test_promotion(first):
         return results
 
     for second, values in zip(DTYPES, itertools.cycle([(-100, 7), (77, 0), (101, -3)])):
-        a, b = (np.array([value]).astype(dtype) for value, dtype in zip(values, (first, second)))
-        with np.errstate(all="ignore"):
-            assert_same(last(a, b), last.py_func(a, b))
+        for numbers in (values, (7, 5)):
+            a, b = (np.array([value]).astype(dtype) for value, dtype in zip(numbers, (first, second)))
+            try:
+                ours = last(a, b)
+            except OverflowError:  # only where NumPy's own arithmetic has wrapped
+                with np.errstate(all="ignore", over="raise"), pytest.raises(FloatingPointError):
+                    last.py_func(a, b)
+            else:
+                with np.errstate(all="ignore"):
+                    assert_same(ours, last.py_func(a, b))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
@@ -59,7 +66,7 @@ def test_the_math_module_widens_a_narrow_float_first(compiled_device, dtype):
     assert_same(apply(x), apply.py_func(x))
 
 
-def test_a_narrow_accumulator_warns_and_wraps():
+def test_a_narrow_accumulator_that_wraps_is_an_error():
     def total(a):
         s = 0
         for i in lc.prange(len(a)):
@@ -67,9 +74,9 @@ def test_a_narrow_accumulator_warns_and_wraps():
         return s
 
     for parallel in True, False:
-        with pytest.warns(lc.KernelWarning, match=r"uint8.*s = np\.int64\(0\)") as caught:
-            assert_same(lc.jit(parallel=parallel)(total)(np.full(4, 200, "u1")), np.uint8(32))
-        assert caught[0].lineno == total.__code__.co_firstlineno + 3
+        assert_same(lc.jit(parallel=parallel)(total)(np.full(4, 60, "u1")), np.uint8(240))
+        with pytest.raises(OverflowError, match=r"np\.int(32|64)\("):
+            lc.jit(parallel=parallel)(total)(np.full(4, 200, "u1"))
     assert lc.jit(total)(np.full(4, 200)) == 800
 
 

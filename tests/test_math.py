@@ -143,7 +143,7 @@ def test_types_of_results(each):
 def test_math_computes_an_f32_in_f32(compiled_device):
     @lc.kernel
     def root(x, out):
-        out[0] = math.sqrt(x[0])
+        out[0] = x[0] * math.sqrt(x[0]) / 2
 
     out = compiled_device.create_buffer(lc.f64, 1)
     compiled_device.run(root(compiled_device.from_numpy(np.float32([2])), out).dispatch(1))
@@ -276,7 +276,7 @@ def test_other_modules_on_run_time_values(each, function, dtype, tolerance):
 def test_ieee_results_where_math_would_raise(compiled_device):
     @lc.kernel
     def outside(x):
-        x[0], x[1], x[2], x[3] = math.sqrt(x[0]), math.log(x[1]), math.exp(x[2]), math.acos(x[3])
+        x[0], x[1], x[2], x[3] = lc.sqrt(x[0]), lc.log(x[1]), lc.exp(x[2]), lc.acos(x[3])
 
     x = compiled_device.from_numpy(np.array([-1.0, 0.0, 1000.0, 2.0]))
     compiled_device.run(outside(x).dispatch(1))

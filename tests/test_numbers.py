@@ -242,7 +242,7 @@ def test_python_numbers_stay_weak_at_run_time(each):
         total = 0
         for k in range(n):
             total += k * 2**40
-        return total, total / 7, x * (total % 5 + 0.1), lc.u8(250) + total % 5 + 10
+        return total, total / 7, x * (total % 5 + 0.1), lc.u8(lc.u8(250) + total % 5 + 10)
 
     wanted = [45 * 2**40, 45 * 2**40 / 7, float(np.float32(3) * np.float32(0.1)), 4]
     assert each(results, np.int32([10]), np.float32([3]), out=lc.double4) == [wanted]
@@ -269,18 +269,18 @@ def test_errors_and_faults(each, function, value, error):
         each(function, [value])
 
 
-def test_an_unasked_f32_warns_when_it_flows_into_an_f64(compiled_device):
+def test_an_unasked_f32_is_computed_in_f64_when_it_flows_into_one(compiled_device):
     @lc.kernel
     def grid(x, convert):
         i = lc.dispatch_id().x
         x[i] = convert(i) * 0.1
 
     x = compiled_device.create_buffer(lc.f64, 4)
-    with pytest.warns(lc.KernelWarning, match=r"lc\.f64\(i\)"):
-        compiled_device.run(grid(x, lambda i: i).dispatch(4))
+    for convert in (lambda i: i, lc.f64):
+        compiled_device.run(grid(x, convert).dispatch(4))
+        assert x.numpy().tolist() == [i * 0.1 for i in range(4)]
+    compiled_device.run(grid(x, lc.f32).dispatch(4))
     assert x.numpy().tolist() == (np.arange(4, dtype="f4") * np.float32(0.1)).tolist()
-    compiled_device.run(grid(x, lc.f64).dispatch(4))
-    assert x.numpy().tolist() == [i * 0.1 for i in range(4)]
 
 
 def test_round_goes_to_even(each):
@@ -314,7 +314,7 @@ def test_numpy_scalars_are_typed_numbers(each):
     step = np.float64(0.1)
 
     def results(x):
-        return x * step, step * x, np.float32(x) * 0.1, np.uint8(x) + np.uint8(255)
+        return x * step, step * x, np.float32(x) * 0.1, np.uint8(np.uint8(x) + np.uint8(255))
 
     wanted = [3 * 0.1, 3 * 0.1, float(np.float32(3) * np.float32(0.1)), 2]
     assert each(results, np.float32([3]), out=lc.double4) == [wanted]
@@ -323,9 +323,12 @@ def test_numpy_scalars_are_typed_numbers(each):
 @pytest.mark.parametrize("dtype", ["i1", "i2"])
 @pytest.mark.parametrize("change_sign", [lambda x: -x, abs, lambda x: x * -1, lambda x: 0 - x])
 def test_the_least_integer_stays_negative_when_it_is_widened_later(each, dtype, change_sign):
+    def wrapped(x):
+        return type(x)(change_sign(x))
+
     least = np.iinfo(dtype).min
     got = each(
-        lambda x: (change_sign(x), change_sign(x) % 7, change_sign(x) >> 3, change_sign(x) < 0),
+        lambda x: (wrapped(x), wrapped(x) % 7, wrapped(x) >> 3, wrapped(x) < 0),
         np.array([least], dtype),
         out=lc.long4,
     )

@@ -12,11 +12,11 @@ def line_of(kernel, offset):
     return f"line {kernel.function.__code__.co_firstlineno + offset}, in {kernel.__name__}"
 
 
-def test_a_scatter_that_is_not_atomic(settings):
+def test_a_scatter_that_is_no_update(settings):
     @lc.kernel
     def deposit(grid, cells):
         cell = cells[lc.dispatch_id().x]
-        grid[cell] += 1
+        grid[cell] = grid[cell] * grid[cell] + 1
 
     grid = np.zeros(4, "f4")
     PYTHON.run(deposit(grid, np.array([0, 3, 1])).dispatch(3))
@@ -27,7 +27,7 @@ def test_a_scatter_that_is_not_atomic(settings):
     assert str(caught.value).count(line_of(deposit, 3)) == 2
     settings(detect_races=False)
     PYTHON.run(deposit(grid, np.array([0, 0])).dispatch(2))
-    assert grid[0] == 3
+    assert grid[0] == 5
 
 
 def test_a_missing_barrier_names_both_lines():

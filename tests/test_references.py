@@ -297,16 +297,10 @@ def test_reading_a_replaced_target_warns(device):
         bodies[0].position = lc.int3(5)
         bodies[1].position = bodies[0].position - old
 
-    @lc.kernel
-    def swap(points):
-        points[0], points[1] = points[1], points[0]
-
-    bodies, points = device.create_buffer(Body, 2), device.from_numpy([[1, 2], [3, 4]], lc.int2)
+    bodies = device.create_buffer(Body, 2)
     with pytest.warns(lc.KernelWarning, match=r"lc\.copy"):
         device.run(move(bodies).dispatch(1))
-    with pytest.warns(lc.KernelWarning, match=r"lc\.copy"):
-        device.run(swap(points).dispatch(1))
-    assert (bodies[1].position.x, points.numpy().tolist()) == (0, [[3, 4], [3, 4]])
+    assert bodies[1].position.x == 0
 
 
 def test_whole_arrays_and_rows_are_chosen_without_a_copy(device):

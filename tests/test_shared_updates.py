@@ -195,6 +195,21 @@ def test_gradient(compiled_device):
     assert (tape.gradient(loss, x).numpy() == 4 * np.bincount(CELLS, values**2)[CELLS] * values).all()
 
 
+def test_histograms_and_row_sums_in_a_parallel_loop(compiled_device):
+    @lc.jit(device=compiled_device)
+    def gather(a):
+        bins, blocks, rows = np.zeros(8, int), np.zeros(len(a) // 4), np.zeros(3)
+        for i in lc.prange(len(a)):
+            bins[int(a[i])] += 1
+            blocks[i // 4] += a[i]
+        for i, j in lc.ndrange(3, len(a)):
+            rows[i] += a[j] * i
+        return bins, blocks, rows
+
+    for ours, expected in zip(gather(CELLS * 1.0), gather.py_func(CELLS * 1.0), strict=True):
+        assert (ours == expected).all()
+
+
 def test_rows_slices_and_triangles_in_a_parallel_loop(compiled_device):
     @lc.jit(device=compiled_device)
     def scatter(x, label, k):

@@ -70,7 +70,7 @@ def test_a_chosen_device_takes_the_hosts_arrays(compiled_device):
 @pytest.mark.parametrize(
     ("function", "dtype", "result"),
     [
-        (lambda x: x + 1, "u1", "u1"),
+        (lambda x: x // 2 + 1, "u1", "u1"),
         (lambda x: x * 0.5, "i4", "f8"),
         (lambda x: x if x > 1 else 0.0, "f4", "f4"),
         (lambda x: math.sqrt(x), "f4", "f4"),

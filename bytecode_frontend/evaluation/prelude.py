@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from bytecode_frontend.values.arithmetic import is_number
+from bytecode_frontend.values.arithmetic import is_number, is_one_object
 from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.scalar_math import python_extremum
 
@@ -38,8 +38,13 @@ def is_all(items: Iterable[Any], /) -> bool:
     return not is_any(not item for item in items)
 
 
+def _matches(a: Any, b: Any) -> Any:
+    """As containers compare their items, so that a NaN is found in a tuple that holds it."""
+    return is_one_object(a, b) or a == b
+
+
 def contains(items: Iterable[Any], wanted: Any) -> bool:
-    return is_any(item == wanted for item in items)
+    return is_any(_matches(item, wanted) for item in items)
 
 
 def reduce(function: Callable[[Any, Any], Any], items: Iterable[Any], initial: Any = MISSING, /) -> Any:
@@ -123,20 +128,20 @@ def zipped(leader: int, columns: Sequence[Any]) -> Iterator[tuple[Any, ...]]:
 
 def compare_sequences(compare: Callable[[Any, Any], Any], a: Sequence[Any], b: Sequence[Any]) -> Any:
     for x, y in comptime(zip(a, b, strict=False)):
-        if x != y:
+        if not _matches(x, y):
             return compare(x, y)
     return compare(len(a), len(b))
 
 
 def position_of(items: Sequence[Any], wanted: Any) -> int:
     for position, item in enumerate(items):
-        if item == wanted:
+        if _matches(item, wanted):
             return position
     raise ValueError(f"{wanted} is not in the sequence")
 
 
 def count_of(items: Sequence[Any], wanted: Any) -> Any:
-    return total(1 for item in items if item == wanted)
+    return total(1 for item in items if _matches(item, wanted))
 
 
 def sum_of_products(p: Iterable[Any], q: Iterable[Any], /) -> Any:

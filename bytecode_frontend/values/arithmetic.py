@@ -64,6 +64,10 @@ def is_number(value: object) -> bool:
     return kind_of(value) is not None
 
 
+def is_one_object(a: object, b: object) -> bool:
+    return a is b
+
+
 def number_kind(value: object) -> Kind:
     kind = kind_of(value)
     if kind is None:

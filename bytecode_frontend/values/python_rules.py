@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -33,7 +33,20 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Number, Operators, kind_of, raw_of, u64
+from bytecode_frontend.values.numbers import (
+    IR_TYPES,
+    WEAK,
+    Kind,
+    Number,
+    Operators,
+    i8,
+    i16,
+    kind_of,
+    raw_of,
+    u8,
+    u16,
+    u64,
+)
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Inexact
@@ -41,7 +54,7 @@ from lowering.ir.terms import Term
 from lowering.ir.types import U64
 from lowering.passes.overflow_tests import overflows
 
-NARROW_BITS = 16
+NARROW = frozenset({i8, u8, i16, u16})
 
 _NARROW_CHECKED = {op.name: op for op in (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS)} | {"pow": ops.IPOW}
 _INT_CHECKED = _NARROW_CHECKED | {"lshift": ops.SHL, "floordiv": ops.FLOORDIV}
@@ -102,8 +115,8 @@ def _both(a: Any, b: Callable[[], Any]) -> Any:
 # Operators
 
 
-def operate(name: str, compute: Callable[..., Any], *args: Any, narrow_bits: int = NARROW_BITS) -> Any:
-    """An operator with a run-time operand. Wrapping counts as overflow in integers of up to `narrow_bits`."""
+def operate(name: str, compute: Callable[..., Any], *args: Any, narrow: Collection[Kind] = NARROW) -> Any:
+    """An operator with a run-time operand. Wrapping counts as overflow in the `narrow` integers."""
     if name in COMPARISONS or name == "divmod" or not current().follows_python:
         return compute(*args)
     is_weak = _all_weak(*args)
@@ -118,7 +131,7 @@ def operate(name: str, compute: Callable[..., Any], *args: Any, narrow_bits: int
     if type.is_float and name == "pow":
         _check_power(is_weak, result, *args)
     elif type.is_integer and result.kind is not int:
-        if type.bits <= narrow_bits and name in _NARROW_CHECKED:
+        if result.kind in narrow and name in _NARROW_CHECKED:
             result = inexact_if(result, _wraps(name, result.kind, args), _narrow(result.kind))
         elif is_weak is not False and (name in _INT_CHECKED or (name == "invert" and not type.is_signed)):
             wraps = name == "invert" or _wraps(name, result.kind, args)

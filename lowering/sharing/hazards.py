@@ -14,7 +14,10 @@ class Hazards:
     def __init__(self, survey: Survey, updates: Sequence[Update], is_loop: bool) -> None:
         self._survey, self._updates, self._is_loop = survey, updates, is_loop
         self._numbers = {update.store: number for number, update in enumerate(updates)}
-        self._is_synchronised = any(map(is_synchronising, instructions(survey.function)))
+        visible = {barrier.node for barrier in survey.barriers}  # the inspector follows these
+        self._is_synchronised = any(
+            is_synchronising(x) and x not in visible for x in instructions(survey.function)
+        )
         self._users: dict[Value, list[Node]] = defaultdict(list)
         for node in walk(survey.function.body) if updates else ():
             for value in operands(node):
@@ -52,6 +55,8 @@ class Hazards:
             or self._is_synchronised
             or not data.isdisjoint([write.offset, other.offset])
         ):
+            return False
+        if not (self._is_loop or self.is_certain(pair)):  # a kernel has no order to fall back on
             return False
         ours, theirs = (self._numbers.get(use.node) for use in (write, other))
         if other.node.op is ops.LOAD:

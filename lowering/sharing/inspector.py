@@ -22,6 +22,7 @@ from lowering.ir.nodes import (
     Jump,
     Loop,
     Node,
+    Space,
     Triple,
     Value,
 )
@@ -44,6 +45,7 @@ class _Trace(NamedTuple):
 
     offsets: Any
     threads: Any
+    phases: Any  # how many barriers the thread has passed
     values: Any  # that it stores, if they are known
 
 
@@ -53,7 +55,9 @@ class _OverBudget(Exception):
 
 def inspected(survey: Survey, uses: Sequence[Use]) -> set[Vertex]:
     """All that must be computed for these."""
-    starts: list[Vertex] = [vertex for use in uses for vertex in (*use.node.args, *use.around)]
+    starts: list[Vertex] = [
+        vertex for use in (*uses, *survey.barriers) for vertex in (*use.node.args, *use.around)
+    ]
     return survey.dependencies(x for x in starts if not (isinstance(x, Value) and x in survey.data))
 
 
@@ -79,6 +83,11 @@ class Inspector:
         for axis, positions in enumerate(self._positions):
             self._values[THREAD[axis]], self._values[SIZE[axis]] = positions, np.asarray(size[axis], np.int32)
             self._values[GROUP[axis]], self._values[MEMBER[axis]] = np.divmod(positions, block[axis])
+        groups = [self._values[group].astype(np.int64) for group in GROUP]
+        self._blocks = np.unique(
+            groups[0] + size[0] * (groups[1] + size[1] * groups[2]), return_inverse=True
+        )[1]
+        self._phases = np.zeros_like(self._blocks)
         self._arrived: dict[Block | Loop, Any] = {}
         self._parts: dict[Instr, list[_Trace]] = defaultdict(list)
         self.is_complete = False
@@ -93,19 +102,37 @@ class Inspector:
         if not (self._parts[first.node] and self._parts[second.node]):
             return None
         a, b = (_joined(self._parts[use.node]) for use in (first, second))
+        a = a._replace(offsets=a.offsets + first.bytes.start)
+        b = b._replace(offsets=b.offsets + (distance or 0) + second.bytes.start)
+        sizes, is_global = (len(first.bytes), len(second.bytes)), first.region.space is Space.GLOBAL
+        if is_global and not self._survey.barriers:
+            return self._meeting(a, b, sizes, np.arange(len(self._blocks)))
+        across_blocks = self._meeting(a, b, sizes, self._blocks) if is_global else None
+        a, b = self._by_phase(a, b)
+        return across_blocks or self._meeting(a, b, sizes, np.arange(len(self._blocks)))
+
+    def _by_phase(self, *traces: _Trace) -> list[_Trace]:
+        """As if each block had other memory between each two barriers."""
+        span = 2 * max(np.abs(trace.offsets).max(initial=0) for trace in traces) + 16
+        rounds = [trace.phases * len(self._blocks) + self._blocks[trace.threads] for trace in traces]
+        return [
+            trace._replace(offsets=trace.offsets + span * n) for trace, n in zip(traces, rounds, strict=True)
+        ]
+
+    def _meeting(self, a: _Trace, b: _Trace, sizes: tuple[int, int], parties: Any) -> Meeting | None:
+        """Between threads of different `parties`."""
         order = np.argsort(a.offsets)
-        starts = a.offsets[order] + first.bytes.start
-        others = b.offsets + (distance or 0) + second.bytes.start
-        low = np.searchsorted(starts, others - len(first.bytes), "right")
-        high = np.searchsorted(starts, others + len(second.bytes), "left")
-        is_met = _differs_within(a.threads[order], b.threads, low, high)
+        starts, threads = a.offsets[order], a.threads[order]
+        low = np.searchsorted(starts, b.offsets - sizes[0], "right")
+        high = np.searchsorted(starts, b.offsets + sizes[1], "left")
+        is_met = _differs_within(parties[threads], parties[b.threads], low, high)
         if a.values is not None and b.values is not None and a.values.dtype == b.values.dtype:
             is_met &= _differs_within(a.values[order], b.values, low, high)
         if not is_met.any():
             return None
         at = int(np.argmax(is_met))
-        rivals = a.threads[order[low[at] : high[at]]]
-        return Meeting((self._position(rivals[rivals != b.threads[at]][0]), self._position(b.threads[at])))
+        rivals, other = threads[low[at] : high[at]], b.threads[at]
+        return Meeting((self._position(rivals[parties[rivals] != parties[other]][0]), self._position(other)))
 
     def _position(self, thread: int) -> Triple:
         x, y, z = (int(positions[thread]) for positions in self._positions)
@@ -157,6 +184,8 @@ class Inspector:
     def _instr(self, node: Instr, active: Any) -> Any:
         if node in self._watched:
             self._record(node, active)
+        elif node.op is ops.BARRIER:
+            self._phases += active
         elif self._is_known(node):
             args = [self._of(arg) for arg in node.args]
             self._values[node] = compute(node, args)
@@ -173,7 +202,7 @@ class Inspector:
         )
         assert offsets is not None
         values = stored[0] if node.op is ops.STORE else None
-        self._parts[node].append(_Trace(offsets.astype(np.int64), threads, values))
+        self._parts[node].append(_Trace(offsets.astype(np.int64), threads, self._phases[threads], values))
         self._accesses -= len(threads) // len(self._watched)
         self._spend(len(active))
 

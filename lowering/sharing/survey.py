@@ -22,6 +22,7 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
+    operands,
 )
 from lowering.sharing.vectorized import can_compute
 
@@ -66,6 +67,7 @@ class Survey:
         self.uses: dict[Region, list[Use]] = defaultdict(list)
         self.arrivals: dict[Value, list[tuple[Path, Value]]] = defaultdict(list)
         """For a block's result, each value that it can take, with the conditions inside the block."""
+        self.barriers: list[Use] = []
         self.loops: dict[Value, Loop] = {}  # by their parameters
         self.agents: dict[int, Value] = dict(enumerate(THREAD))
         """For each axis, what tells one thread from another, or one iteration of a parallel loop."""
@@ -76,7 +78,9 @@ class Survey:
         """What sets one thread apart from another that has read the same memory."""
         self._changing: list[Vertex] = []
         self._iterations: dict[int, Value] = {}
+        self._paths: dict[Node, Path] = {}
         self._body(function.body, (), ())
+        self._sink_loads()
         self.agents = self._iterations or self.agents
         self._users: dict[Vertex, list[Vertex]] = defaultdict(list)
         for vertex, inputs in self._inputs.items():
@@ -99,6 +103,7 @@ class Survey:
 
     def _body(self, body: Sequence[Node], path: Path, around: tuple[Block | Loop, ...]) -> None:
         for node in body:
+            self._paths[node] = path
             if isinstance(node, Instr):
                 self._instr(node, path, around)
             elif isinstance(node, Call):
@@ -115,12 +120,28 @@ class Survey:
                     self._loop(node)
                 self._body(node.body, path, (*around, node))
 
+    def _sink_loads(self) -> None:
+        """A load counts only where it is used, as a sweep may compute everywhere and store by parity."""
+        needed: dict[Value, Path] = {}
+        for node, path in reversed(self._paths.items()):
+            if isinstance(node, Instr) and node.op.effect is ops.Effect.PURE:
+                path = needed.get(node, path)
+            for operand in operands(node):
+                needed[operand] = _common_start(path, needed.get(operand, path))
+        for uses in self.uses.values():
+            uses[:] = [
+                use._replace(path=needed.get(use.node, use.path)) if use.node.op is ops.LOAD else use
+                for use in uses
+            ]
+
     def _instr(self, node: Instr, path: Path, around: tuple[Block | Loop, ...]) -> None:
         self._inputs[node] += node.args
         if not can_compute(node):
             self._unknown.append(node)
         if node.op is ops.ITERATION:
             self._iterations[node.attr] = node
+        if node.op is ops.BARRIER:
+            self.barriers.append(Use(node, path, around))
         if isinstance(node.attr, Access):
             region = node.attr.region
             self.uses[region].append(Use(node, path, around))
@@ -152,6 +173,12 @@ class Survey:
         for result, arg in zip(target.results, node.args, strict=True):
             self._inputs[result] += [arg, target]
             self.arrivals[result].append((inside, arg))
+
+
+def _common_start(a: Path, b: Path) -> Path:
+    return (
+        a if a is b else a[: next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), len(b))]
+    )
 
 
 def _reached(

@@ -41,6 +41,7 @@ from lowering.sharing.survey import Survey, Use
 from lowering.sharing.updates import Update, updates
 
 _MAX_REMEMBERED = 4096
+_MAX_SAMPLES = 64  # of a kernel, whose launches would be slow if each brought other numbers
 _INSPECTED = {False: 1 << 16, True: 1 << 22}
 """Accesses: a sample where only a conflict counts, and more where their absence keeps a loop parallel."""
 
@@ -100,11 +101,12 @@ class Sharing:
             if region.space in (Space.GLOBAL, Space.SHARED) and not region.is_owned
         ]
         self._cases: dict[Hashable, _Case] = {}
+        self._inspections = 0  # that have found nothing
         self._known: dict[Hashable, Dependence] = {}
         self._verdicts: dict[Hashable, Verdict] = {}
 
     def atomic_in_any_launch(self) -> frozenset[int]:
-        """If its arrays do not overlap, and it extends only along x and the axes that the kernel asks about."""
+        """If its arrays do not overlap, and it extends only along x and the axes that it asks about."""
         asked = (axis for axis in (1, 2) if mentions(self.entry, {THREAD[axis], GROUP[axis], MEMBER[axis]}))
         questions = self._open(frozenset([0, *asked]), frozenset()).questions
         left = _unsettled(questions, self._general, gives_up=False)
@@ -209,10 +211,8 @@ class Sharing:
         self, pairs: Sequence[Pair], size: Triple, numbers: Mapping[Input, Scalar]
     ) -> Conflict | None:
         is_loop, hazards = self._options.is_parallel_loop, self._hazards
-        pairs = sorted(
-            (x for x in pairs if is_loop or hazards.is_certain(x)), key=lambda x: not hazards.is_certain(x)
-        )
-        if not pairs:
+        pairs = sorted(pairs, key=lambda pair: not hazards.is_certain(pair))
+        if not pairs or (self._inspections >= _MAX_SAMPLES and not is_loop):
             return None
         uses = list({use.node: use for pair in pairs for use in (pair.first, pair.second)}.values())
         for budget in dict.fromkeys([_INSPECTED[False], _INSPECTED[is_loop]]):
@@ -220,6 +220,7 @@ class Sharing:
             for pair in pairs:
                 if meeting := inspector.meeting(pair):
                     return Conflict(pair, meeting, hazards.is_certain(pair))
+            self._inspections += 1
             if inspector.is_complete:
                 return None
         return Conflict(pairs[0], None, False) if is_loop else None

@@ -22,7 +22,7 @@ from bytecode_frontend.values import python_rules, pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import WEAK, Kind, f32, kind_of, promote
+from bytecode_frontend.values.numbers import WEAK, Kind, f32, i32, kind_of, promote
 from bytecode_frontend.values.scalar_math import UFUNCS, python_extremum
 from luisa_lang import threads
 from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
@@ -45,6 +45,7 @@ OPERATORS: dict[str, np.ufunc] = {
     "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
 }  # fmt: skip
 
+_NARROW = python_rules.NARROW | {i32}  # NumPy's users expect a sum of int32 to widen, as Numba's does
 _THREAD_IDS = (threads.dispatch_id, threads.dispatch_size, threads.thread_id, threads.block_id)
 
 
@@ -107,7 +108,7 @@ class NumpyRules(Dialect):
 
         if any(map(is_complex, operands)) or not any(map(is_run_time, operands)):
             return compute(*operands)
-        return python_rules.operate(name, compute, *operands, narrow_bits=32)
+        return python_rules.operate(name, compute, *operands, narrow=_NARROW)
 
     def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
         return scalars.resolve(OPERATORS[name], [*map(self.dtype_of, operands)])

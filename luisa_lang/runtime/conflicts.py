@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from bytecode_frontend.errors import CompileError, brief
 from lowering.ir import ops
-from lowering.ir.nodes import Input, Region
+from lowering.ir.nodes import Input, Region, Space
 from lowering.sharing.verdicts import Conflict, Overlaps
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.launch_facts import Placed
@@ -64,6 +64,8 @@ def refusal(conflict: Conflict, is_loop: bool) -> CompileError:
         if is_read:
             cause = f"thread {other} reads an element of {subject} that thread {writer} writes"
             fix = "Write to a second array, or in a second kernel, or use an atomic such as lc.atomic_max."
+        if conflict.pair.first.region.space is Space.SHARED:
+            fix = "Put lc.sync_block() between the two, or give each thread its own element."
     return CompileError(cause, fix, conflict.pair.first.node.site, _other_line(conflict))
 
 
