@@ -59,11 +59,14 @@ def _run(command: Command) -> None:
         require_at_most(command, _MAX_WAITING_THREADS, 'on the "python" device')
     captures = bound.compiled.build(Captures, lambda: Captures(bound.compiled.instance))
     size = bound.domain.extent if bound.domain else command.size
+    watched = races.watch(written) if settings.detect_races else None
     with (
         captures.converted(functools.partial(bound.compiled.function, *args, **kwargs), given) as run,
-        Launch(run, size, program, races.watch(written) if settings.detect_races else None) as launch,
+        Launch(run, size, program, watched, bound.compiled.atomic_lines) as launch,
     ):
         _take_turns(Block(launch, positions) for positions in _blocks(command))
+    if settings.detect_races:
+        command.refuse_conflict()  # such as reading a sum that others still add to
     for text in launch.harmless.values():
         warn(text)
 
