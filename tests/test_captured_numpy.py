@@ -12,7 +12,7 @@ from numpy import where
 
 import luisa_lang as lc
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(an f32 that came from|copied):luisa_lang.KernelWarning")
+pytestmark = pytest.mark.filterwarnings("ignore:.*must be copied to the GPU:luisa_lang.KernelWarning")
 
 ONE = np.int32(1)
 ONES = np.ones(3, "i4")
@@ -67,6 +67,10 @@ def numpys_third():
     return third(ONE)
 
 
+def if_f32(x):
+    return x if type(x) is lc.f32 else -1
+
+
 def closing_over(one):
     return lambda i: one / 3
 
@@ -98,7 +102,7 @@ THIRDS = {
 
 @pytest.mark.parametrize("name", THIRDS)
 def test_an_int32_divides_as_an_i32(each, name):
-    assert each(THIRDS[name], np.int32([0])) == [THIRD]
+    assert each(lambda i: if_f32(THIRDS[name](i)), np.int32([0]), out=lc.f32) == [THIRD]
 
 
 def test_a_vector_picks_one_element_of_a_captured_array(each):
@@ -134,13 +138,13 @@ def test_compile_time_code_may_use_any_array_and_grow_a_list(each):
 def test_a_function_argument_is_converted_at_each_call(device):
     @lc.kernel
     def store(out, function):
-        out[0] = function(0)
+        out[0] = if_f32(function(0))
 
-    out = device.create_buffer(lc.f64, 1)
+    out = device.create_buffer(lc.f32, 1)
     for one in (np.int32([1]), np.int32([2])):
         ones = one if device.name != "cuda" else device.from_numpy(one)
         device.run(store(out, (lambda ones: lambda i: ones[i] / 3)(ones)).dispatch(1))
-        assert out[0] == THIRD * one[0]
+        assert out[0] == THIRD * int(one[0])
 
 
 def test_the_python_device_sees_stores_and_races_in_a_captured_array():
