@@ -258,3 +258,39 @@ def test_fields(device, element, node):
     )
     assert (field.numpy() == np.outer(np.bincount(CELLS[:256]), [4, 0])).all()
     assert not own.bound.compiled.atomic_lines
+
+
+def test_updates_of_a_shared_map(device):
+    @lc.kernel
+    def count(counts, names, cells):
+        i = lc.dispatch_id().x
+        counts[cells[i]] = counts.get(cells[i], 10) + 1
+        names[f"n{cells[i]}"] = names.get(f"n{cells[i]}", 0) + 0.5
+
+    @lc.kernel
+    def add(counts, sums, cells):
+        cell = cells[lc.dispatch_id().x]
+        counts[cell] += 2
+        sums[cell] += lc.int2(1, 2)
+
+    @lc.kernel
+    def copy_to_the_next(counts):
+        counts[8] = counts[7] + 1
+        counts[9] = counts.get(20, 5) + 1
+
+    n = 256 if device.name == "python" else N
+    counts, names = lc.SharedDict(device, lc.i32, lc.i32, 10), lc.SharedDict(device, str, lc.f32, 8)
+    sums, cells, times = (
+        lc.SharedDict(device, lc.i32, lc.int2, 8),
+        device.from_numpy(CELLS),
+        np.bincount(CELLS[:n]),
+    )
+    for cell in range(8):
+        sums[cell] = lc.int2(0)
+    commands = count(counts, names, cells).dispatch(n), add(counts, sums, cells).dispatch(n)
+    assert [len(command.bound.compiled.atomic_lines) for command in commands] == [2, 2]
+    device.run(commands)
+    device.run(copy_to_the_next(counts).dispatch(1))
+    assert [*counts.to_dict().values()] == [*(10 + 3 * times), 11 + 3 * times[7], 6]
+    assert [*names.to_dict().values()] == [*(times / 2)]
+    assert np.array_equal([*sums.to_dict().values()], times[:, None] * [1, 2])

@@ -51,7 +51,7 @@ def formula(load: Value, stored: Value) -> tuple[list[Instr], ops.Op | None] | N
     """The steps and the operation, if the one is a sum with the other, or a single operator on it."""
     if (steps := _sum_with(load, stored, _MAX_STEPS)) is not None:
         return (steps, ops.ADD) if not steps or any(step.op is not ops.CONVERT for step in steps) else None
-    steps = _steps_between(load, stored)
+    steps = steps_between(load, stored)
     own = [step for step in steps if step.op is not ops.CONVERT]
     if not own or len(steps) > _MAX_STEPS or own[-1].op not in _OPERATORS or len({x.site for x in own}) > 1:
         return None
@@ -71,7 +71,7 @@ def _sum_with(load: Value, value: Value, depth: int) -> list[Instr] | None:
     return None
 
 
-def _steps_between(load: Value, stored: Value) -> list[Instr]:
+def steps_between(load: Value, stored: Value) -> list[Instr]:
     later, pending = set[Instr](), [stored]
     while pending:
         value = pending.pop()

@@ -108,6 +108,15 @@ class Probing:
     def __setitem__(self, key: Any, value: Any) -> None:
         self._values[self._claim(key, value)] = value
 
+    def _update(self, key: Any, value: Any, read_key: Any, default: Any, change: Any) -> None:
+        """Store `value`, which is `change(self.get(read_key, default))`."""
+        is_update = items.as_key(self._key, key) == items.as_key(self._key, read_key)
+        slot = self._claim(key, value if default is MISSING or not is_update else default)
+        if is_update:
+            self._values[slot] = change(self._values[slot])
+        else:
+            self._values[slot] = value
+
     def get(self, key: Any, default: Any = None, /) -> Any:
         key = items.as_key(self._key, key)
         if (slot := self._find(key)) >= 0:

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytecode_frontend.inputs import Bundle
-from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.arithmetic import ir_of
+from bytecode_frontend.values.context import Symbolic, current
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import i32, u8, u32
-from bytecode_frontend.values.places import KernelArray, Place
+from bytecode_frontend.values.numbers import Number, i32, u8, u32
+from bytecode_frontend.values.places import KernelArray, Place, Reference
+from lowering.ir.nodes import Instr, Node, walk
+from lowering.sharing.atomics import applied
+from lowering.sharing.updates import is_synchronising, steps_between
 from luisa_lang.functions import evaluated
 from luisa_lang.heap import items
 from luisa_lang.heap.probing import MAX_KEY_LENGTH, READY, Probing
@@ -83,8 +87,27 @@ class SharedDict(_Located, Bundle):
         return dict(sorted(zip(keys, values, strict=True), key=operator.itemgetter(0)))
 
 
+class _Read(NamedTuple):
+    key: Any
+    default: Any
+    value: Any
+    body: list[Node]
+    position: int  # in `body`
+
+    def is_current(self) -> bool:
+        """Whether it is in the same pass and arm, and no other thread's write has been waited for since."""
+        since = (node for node in walk(self.body[self.position :]) if isinstance(node, Instr))
+        return self.body is current().builder.body and not any(map(is_synchronising, since))
+
+
 class _InKernel(_Located, Symbolic):
+    """It finds `d[k] += v` and `d[k] = d.get(k, 0) + v`, whose load and store would each probe for a slot.
+
+    They become an update of one slot, which is then made atomic as that of any array is.
+    """
+
     type_name = "SharedDict"
+    _read: _Read | None = None  # the latest, unless there has been a write since
 
     def __init__(self, key: type, key_length: int, arrays: list[KernelArray]) -> None:
         self._key, self._key_length = key, key_length
@@ -92,3 +115,34 @@ class _InKernel(_Located, Symbolic):
 
     def describe(self) -> str:
         return "an lc.SharedDict"
+
+    def get(self, key: Any, default: Any = None, /) -> Any:
+        value = evaluated(Probing.get)(self, key, default)
+        body = current().builder.body
+        self._read = _Read(key, default, value, body, len(body))
+        return value
+
+    def _locate(self, key: Any) -> tuple[Element, Place]:
+        self._read = None
+        return super()._locate(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        read, self._read = self._read, None
+        if read and read.is_current():
+            if isinstance(value, Reference) and value is read.value and key is read.key:
+                return  # it has been changed in place
+            if change := self._change(read.value, value):
+                evaluated(Probing._update)(self, key, value, read.key, read.default, change)
+                return
+        evaluated(Probing.__setitem__)(self, key, value)
+
+    def _change(self, old: Any, new: Any) -> Callable[[Any], Any] | None:
+        """The formula that leads from the one to the other, if there is one."""
+        if not (isinstance(old, Number) and old.kind is self._values.element and isinstance(new, Number)):
+            return None
+        steps = steps_between(old.ir, new.ir)
+
+        def change(now: Any) -> Number:
+            return Number(applied(current().builder, steps, {old.ir: ir_of(now)}), new.kind)
+
+        return change if steps else None
