@@ -88,7 +88,7 @@ def overwritten(x, y):
 
 
 @pytest.mark.parametrize(
-    "f", [unused_branch, overwritten, lambda x, y: lc.where(x > 0, lc.sqrt(x) * y / (x + 2), x * x * y)]
+    "f", [unused_branch, overwritten, lambda x, y: lc.where(x > 0, lc.sqrt(x) * y / lc.f64(x + 2), x * x * y)]
 )
 def test_what_goes_unused_contributes_no_nan(f):
     gradient = lc.grad(f, (0, 1))

@@ -27,7 +27,7 @@ def put_separated(at: Any, text: Any, separator: Any, most: Any, step: int) -> A
         if found < 0:
             break
         near, far = (found, found + len(separator))[::step]
-        at, position, most = _put_part(at, text, position, near), far, most - 1
+        at, position, most = _put_part(at, text, position, near), far, most - (most > 0)
     return _put_part(at, text, position, last)
 
 
@@ -36,7 +36,7 @@ def put_words(at: Any, text: Any, most: Any, step: int) -> Any:
     position, last = (0, len(text)) if step > 0 else (len(text), 0)
     while (position := skip(text, position, step, None, True)) != last:
         beyond = skip(text, position, step, None, False) if most != 0 else last
-        at, position, most = _put_part(at, text, position, beyond), beyond, most - 1
+        at, position, most = _put_part(at, text, position, beyond), beyond, most - (most > 0)
     return at
 
 
