@@ -6,13 +6,14 @@ from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from luisa_lang.autodiff.launches import Launch
-from luisa_lang.autodiff.saving import Arena, Journal, Saved, Spans
+from luisa_lang.autodiff.saving import Arena, Journal, Saved
 from luisa_lang.autodiff.watching import Watch
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.memory import intersect
 from luisa_lang.runtime.observers import Afterwards
+from luisa_lang.runtime.spans import Spans
 from luisa_lang.runtime.stream import Stream
 
 
