@@ -4,15 +4,21 @@ from lowering.cuda.numba_adapter import CudaUnavailable, gpu_count
 from luisa_lang import Device, __version__
 
 
+def _show(name: str) -> None:
+    try:
+        print(f"{name:8}{Device(name).description}")
+    except CudaUnavailable as reason:
+        print(f"{name:8}unusable: {reason}")
+
+
 def main() -> None:
     print(f"luisa-lang {__version__}")
-    for name in ("cpu", "python"):
-        print(f"{name:8}{Device(name).description}")
     try:
-        for index in range(gpu_count()):
-            print(f"{f'cuda:{index}':8}{Device(f'cuda:{index}').description}")
-    except CudaUnavailable as reason:
-        print(f"{'cuda':8}unusable: {reason}")
+        gpus = [f"cuda:{index}" for index in range(gpu_count())]
+    except CudaUnavailable:
+        gpus = ["cuda"]
+    for name in ("cpu", "python", *gpus):
+        _show(name)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import weakref
 
 import numpy as np
 import pytest
@@ -122,6 +123,28 @@ def test_the_host_waits_for_every_stream_that_uses_a_buffer(gpu):
         gpu.create_stream().submit(slow_count(total, 100_000).dispatch(1))
     gc.collect()
     assert total[0] == 300_000
+
+
+def test_dropped_kernels_are_unloaded_while_others_run(gpu):
+    def adder(n):
+        @lc.kernel
+        def add(out):
+            lc.atomic_add(out, 1, n)
+
+        return add
+
+    total, functions = gpu.create_buffer(lc.i32, 2), []
+    for n in range(40):
+        command = adder(n)(total).dispatch(1)
+        gpu.create_stream().submit([slow_count(total, 10_000).dispatch(1), command])
+        functions.append(weakref.ref(command.plan().prepared[gpu._gpu].grids[0].function))
+        del command
+        if n % 8 == 7:
+            gc.collect()
+    assert list(total) == [400_000, sum(range(40))]
+    gc.collect()
+    gpu.run(slow_count(total, 1).dispatch(1))
+    assert functions[0]() is None and not gpu._gpu.dropped_modules
 
 
 def test_a_stream_keeps_temporary_arrays_alive(gpu):

@@ -242,6 +242,19 @@ def test_a_dropped_wrapper_keeps_its_arrays_while_it_works(gpu, side):
     assert alive() is None
 
 
+@non_blocking
+def test_our_streams_and_the_host_wait_for_work_on_another_library_s_array(gpu, side):
+    """Each view is a new object, so only their addresses show that they overlap."""
+    stream, out = gpu.create_stream(side.stream), gpu.create_buffer(lc.f32, 2)
+    whole, part = lc.view(side.array), lc.view(side.array[2:])
+    for value in (1, 2):
+        stream.submit(late_fill(whole, value))
+        gpu.stream.submit(copy(out, part).dispatch(2))
+        assert list(out) == [value] * 2
+        stream.submit(late_fill(whole, -value))
+        assert part.numpy().tolist() == [-value] * 2
+
+
 def test_cupy_runs_on_our_stream(gpu, cupy):
     stream, array = gpu.create_stream(), cupy.empty(4, "f4")
     for value in (1, 2):

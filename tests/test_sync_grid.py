@@ -2,6 +2,7 @@
 
 import math
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -121,6 +122,12 @@ def test_a_dispatch_too_large_is_refused_with_the_largest_size(device):
 def test_the_largest_size_runs(compiled_device):
     most = largest_size(compiled_device)
     assert counted(compiled_device, most) == most
+
+
+def test_python_threads_each_fill_the_gpu(gpu):
+    most = largest_size(gpu)
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(lambda size: counted(gpu, size), [most] * 30)) == [most] * 30
 
 
 def test_where_it_is_refused():

@@ -1,9 +1,9 @@
 """A GPU: its context, its memory and its loaded kernels."""
 
-import functools
-import importlib
 import os
+import threading
 import weakref
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,13 +11,21 @@ from typing import Any
 from lowering.cuda import numba_adapter
 from lowering.cuda.kernel import ENTRY
 from lowering.cuda.numba_adapter import CudaUnavailable, gpu_count
-from lowering.llvm.target import Fetch
+from lowering.llvm.target import Fetch, uncached
 
 DEFAULT_STREAM, PER_THREAD_STREAM = 1, 2
 """The driver's handles for its implicit streams. 0 also names the first."""
 
 _EVENT_WITHOUT_TIMING, _STREAM_NON_BLOCKING = 2, 1  # flags
 _SHARE_KEPT_IN_POOL = 8  # freed memory goes back to the driver once the pool holds over an eighth of all
+_RECENT_KERNELS = 32  # they stay loaded, for programs that define the same kernel again and again
+_MIN_CAPABILITY = (7, 5)
+_EMPTY_KERNEL = f"""define void @{ENTRY}() {{
+  ret void
+}}
+!nvvm.annotations = !{{!100}}
+!100 = !{{void ()* @{ENTRY}, !"kernel", i32 1}}
+"""
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -31,20 +39,56 @@ class _Allocation:
     pass
 
 
+class Function:
+    """A loaded kernel. Whoever launches it keeps it until the launch has ended."""
+
+    def __init__(self, handle: Any) -> None:
+        self.handle = handle
+
+
 class Gpu:
     """One device. Streams are named by their handles, and memory by its addresses."""
 
     def __init__(self, index: int) -> None:
-        count = gpu_count()
-        if index >= count:
-            raise CudaUnavailable(f"there is no cuda:{index}; this machine has {count} GPU(s)")
-        self.index, self.driver = index, importlib.import_module("cuda.bindings.driver")
+        """Raises unless it can run a kernel."""
+        self.index, self.driver = index, numba_adapter.driver()
+        self.process = os.getpid()  # a forked child has no GPU context
+        self._functions = weakref.WeakValueDictionary[tuple[str, bool], Function]()
+        self._recent: deque[Function] = deque(maxlen=_RECENT_KERNELS)
+        self.dropped_modules: list[Any] = []
+        self._require_driver()
         self.selected = numba_adapter.select(index)
-        self._functions: dict[tuple[str, bool], Any] = {}
         with self.selected:
             self.name, self.capability, memory = numba_adapter.describe_current()
             self._handle = checked(self.driver.cuCtxGetCurrent())
-            self._pool = self._create_pool(memory // _SHARE_KEPT_IN_POOL)
+        self._require_features()
+        self._run_empty_kernel()
+        self._pool = self._create_pool(memory // _SHARE_KEPT_IN_POOL)
+
+    def _require_driver(self) -> None:
+        """A driver runs the code of every toolkit with its own major version."""
+        major, rest = divmod(checked(self.driver.cuDriverGetVersion()), 1000)
+        if major < (needed := self.driver.CUDA_VERSION // 1000):
+            cause = f"the driver is for CUDA {major}.{rest // 10}, and kernels need CUDA {needed}"
+            raise CudaUnavailable(f"{cause}; install driver 580 or newer")
+
+    def _require_features(self) -> None:
+        if self.capability < _MIN_CAPABILITY:
+            has, needed = ("{}.{}".format(*version) for version in (self.capability, _MIN_CAPABILITY))
+            raise CudaUnavailable(f"{self.name} has compute capability {has}, and kernels need {needed}")
+        if not self.attribute("MEMORY_POOLS_SUPPORTED"):
+            raise CudaUnavailable(f"{self.name} has no memory pools, from which buffers are allocated")
+
+    def _run_empty_kernel(self) -> None:
+        """This finds the causes that have no test of their own, such as a GPU too new for the compiler."""
+        function = self.load(_EMPTY_KERNEL, False, uncached)
+        self.call(self.driver.cuLaunchKernel, function.handle, 1, 1, 1, 1, 1, 1, 0, 0, 0, 0)
+        self.synchronize(0)
+
+    def attribute(self, name: str) -> int:
+        driver = self.driver
+        attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(self.call(driver.cuDeviceGetAttribute, attribute, self.call(driver.cuCtxGetDevice)))
 
     def call(self, function: Any, *args: Any) -> Any:
         """Call the driver in this device's context, whichever the calling thread has."""
@@ -64,27 +108,32 @@ class Gpu:
         finally:
             self.driver.cuCtxPopCurrent()
 
-    def load(self, text: str, fast_math: bool, fetch: Fetch) -> Any:
-        """The kernel in this NVVM text."""
-        if (text, fast_math) not in self._functions:
+    def load(self, text: str, fast_math: bool, fetch: Fetch) -> Function:
+        """The kernel in this NVVM text. Once it is dropped, its module awaits `unload_dropped`."""
+        function = self._functions.get((text, fast_math))
+        if function is None:
             with self.selected:
                 code = numba_adapter.cubin(text, fast_math, self.capability, fetch)
             module = self.call(self.driver.cuModuleLoadData, code)
-            self._functions[text, fast_math] = self.call(
-                self.driver.cuModuleGetFunction, module, ENTRY.encode()
-            )
-        return self._functions[text, fast_math]
+            function = Function(self.call(self.driver.cuModuleGetFunction, module, ENTRY.encode()))
+            weakref.finalize(function, self.dropped_modules.append, module).atexit = False
+            self._functions[text, fast_math] = function
+            self._recent.append(function)
+        return function
 
-    def most_threads(self, function: Any) -> int:
+    def unload_dropped(self) -> None:
+        """It may wait for every kernel on the GPU, so a finalizer, which runs at any time, cannot do it."""
+        while self.dropped_modules:
+            self.call(self.driver.cuModuleUnload, self.dropped_modules.pop())
+
+    def most_threads(self, function: Function) -> int:
         attribute = self.driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
-        return int(self.call(self.driver.cuFuncGetAttribute, attribute, function))
+        return int(self.call(self.driver.cuFuncGetAttribute, attribute, function.handle))
 
-    def resident_blocks(self, function: Any, threads: int) -> int:
+    def resident_blocks(self, function: Function, threads: int) -> int:
         """How many blocks of so many threads can run at once."""
-        driver = self.driver
-        attribute = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-        each = self.call(driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, function, threads, 0)
-        return int(each * self.call(driver.cuDeviceGetAttribute, attribute, self.call(driver.cuCtxGetDevice)))
+        each = self.call(self.driver.cuOccupancyMaxActiveBlocksPerMultiprocessor, function.handle, threads, 0)
+        return int(each * self.attribute("MULTIPROCESSOR_COUNT"))
 
     def synchronize(self, stream: int) -> None:
         self.call(self.driver.cuStreamSynchronize, stream)
@@ -133,7 +182,7 @@ class Gpu:
         return owner, address
 
     def when_dropped(self, owner: object, function: Any, *args: Any) -> None:
-        process = os.getpid()  # a forked child has no GPU context
+        process = self.process
         weakref.finalize(owner, lambda: os.getpid() == process and self.call(function, *args)).atexit = False
 
     def _create_pool(self, kept: int) -> Any:
@@ -170,7 +219,31 @@ class Gpu:
         return int(self.call(self.driver.cuPointerGetAttribute, attribute, address))
 
 
-open_gpu = functools.cache(Gpu)
+_opened: dict[int, Gpu | str] = {}  # a GPU, or why it is unusable; the answer stays the same
+_opening = threading.RLock()
+
+
+def open_gpu(index: int) -> Gpu:
+    if index not in _opened:
+        with _opening:
+            if index not in _opened:
+                _opened[index] = _try_to_open(index)
+    gpu = _opened[index]
+    if isinstance(gpu, str):
+        raise CudaUnavailable(gpu)
+    if gpu.process != os.getpid():
+        raise CudaUnavailable('CUDA does not survive fork; start this process with the "spawn" method')
+    return gpu
+
+
+def _try_to_open(index: int) -> Gpu | str:
+    try:
+        count = gpu_count()
+        return Gpu(index) if index < count else f"there is no cuda:{index}; this machine has {count} GPU(s)"
+    except CudaUnavailable as error:
+        return str(error)
+    except Exception as error:  # the driver, NVVM, the linker and Numba each have errors of their own
+        return f"cuda:{index} cannot run a kernel ({numba_adapter.one_line(error)})"
 
 
 def gpu_holding(address: int | None) -> Gpu:

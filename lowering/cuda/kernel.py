@@ -71,7 +71,7 @@ class CudaKernel:
         diverges = any(loop in lanes.thinned for loop in loops) and self.form.threads == (1, 1)
         self._warp_width = _SQUARE_WARP if diverges else WARP_SIZE
         target = CudaTarget(program.options, facts._replace(private=frozenset()), capability, unrolled)
-        target.warp_sums = _warp_sums(self.form.entry) if capability >= (7, 0) else ()
+        target.warp_sums = _warp_sums(self.form.entry)
         self.text = _nvvm_text(
             program, self.form, Emitter(self.form.entry, program.numbers, target), is_bounded
         )

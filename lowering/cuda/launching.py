@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.cuda import numba_adapter
-from lowering.cuda.gpu import DEFAULT_STREAM, Gpu, checked
+from lowering.cuda.gpu import DEFAULT_STREAM, Function, Gpu, checked
 from lowering.cuda.kernel import MAX_LAUNCH_BYTES
 
 _ORIGIN_BYTES = 8
@@ -16,10 +16,10 @@ _DRIVER_VERSION = 12_000
 class Grid:
     __slots__ = ("config", "function", "handle", "origin", "sizes")
 
-    def __init__(self, function: Any, sizes: tuple[int, ...], origin: bytes) -> None:
+    def __init__(self, function: Function, sizes: tuple[int, ...], origin: bytes) -> None:
         """`sizes` are the grid's, and a block's."""
         self.function, self.sizes, self.origin = function, sizes, origin
-        self.handle = ctypes.c_void_p(int(function))
+        self.handle = ctypes.c_void_p(int(function.handle))
         self.config = struct.pack("=7I4x", *sizes, 0)  # a `CUlaunchConfig`, as far as its stream
 
 
@@ -43,7 +43,7 @@ class Graph:
                 for grid in grids:
                     node = driver.CUDA_KERNEL_NODE_PARAMS()
                     parameters.data.raw = grid.origin + words
-                    node.func, node.kernelParams = grid.function, ctypes.addressof(parameters.pointers)
+                    node.func, node.kernelParams = grid.function.handle, ctypes.addressof(parameters.pointers)
                     node.gridDimX, node.gridDimY, node.gridDimZ = grid.sizes[:3]
                     node.blockDimX, node.blockDimY, node.blockDimZ = grid.sizes[3:]
                     before = [gpu.call(driver.cuGraphAddKernelNode, graph, before, len(before), node)]
@@ -81,8 +81,15 @@ class GpuStream:
             parameters.data.raw = grid.origin + words
             if self._launch(grid.config + self._config, grid.handle, parameters.pointers, None):
                 # Usually the right context is current, and switching takes time.
-                args = grid.function, *grid.sizes, 0, self._handle, ctypes.addressof(parameters.pointers), 0
-                self.gpu.call(self.gpu.driver.cuLaunchKernel, *args)
+                self.gpu.call(self.gpu.driver.cuLaunchKernel, *self._arguments(grid), 0)
+
+    def launch_cooperative(self, grid: Grid, words: bytes) -> None:
+        """The driver runs all its blocks at once, so they may wait for one another."""
+        self._parameters.data.raw = grid.origin + words
+        self.gpu.call(self.gpu.driver.cuLaunchCooperativeKernel, *self._arguments(grid))
+
+    def _arguments(self, grid: Grid) -> tuple[Any, ...]:
+        return grid.function.handle, *grid.sizes, 0, self._handle, ctypes.addressof(self._parameters.pointers)
 
     def replay(self, graph: Graph) -> None:
         self._enqueue(self.gpu.driver.cuGraphLaunch, graph.handle)
@@ -121,6 +128,14 @@ class NonBlockingStream(GpuStream):
     def replay(self, graph: Graph) -> None:
         self.gpu.order(DEFAULT_STREAM, self.handle)
         super().replay(graph)
+
+    def launch_cooperative(self, grid: Grid, words: bytes) -> None:
+        self.gpu.order(DEFAULT_STREAM, self.handle)
+        super().launch_cooperative(grid, words)
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        self.gpu.order(DEFAULT_STREAM, self.handle)
+        super().copy(destination, source, size)
 
 
 class SideChannel:

@@ -29,7 +29,19 @@ def _cuda() -> ModuleType:
         raise CudaUnavailable('CUDA support is not installed: pip install "luisa-lang[cuda]"')
     if "row_stack" not in vars(np):  # NumPy 2.5 removed this name, and numba-cuda 0.30 needs it
         vars(np)["row_stack"] = np.vstack
-    return importlib.import_module("numba.cuda")
+    try:
+        return importlib.import_module("numba.cuda")
+    except Exception as error:  # such as a version of Numba that it does not support
+        raise CudaUnavailable(f"numba-cuda cannot be imported ({one_line(error)})") from error
+
+
+def one_line(error: Exception) -> str:
+    return " ".join(f"{type(error).__name__}: {error}".split())
+
+
+def driver() -> Any:
+    """NVIDIA's bindings."""
+    return importlib.import_module("cuda.bindings.driver")
 
 
 def can_compile() -> bool:
@@ -43,12 +55,17 @@ def can_compile() -> bool:
 def gpu_count() -> int:
     """At least 1."""
     cuda = _cuda()
-    if not cuda.is_available():
-        reason = " ".join(str(cuda.cuda_error() or "no GPU was found").split())
-        raise CudaUnavailable(f"CUDA needs an NVIDIA GPU, with driver 580 or newer installed ({reason})")
+    if cuda.config.ENABLE_CUDASIM:
+        raise CudaUnavailable("Numba's CUDA simulator cannot run kernels; unset NUMBA_ENABLE_CUDASIM")
     if not can_compile():
         raise CudaUnavailable('NVVM, the CUDA compiler, is not installed: pip install "luisa-lang[cuda]"')
-    return len(cuda.gpus)
+    try:
+        if count := cuda.is_available() and len(cuda.gpus):
+            return int(count)
+        reason = " ".join(str(cuda.cuda_error() or "no GPU was found").split())
+    except Exception as error:
+        reason = one_line(error)
+    raise CudaUnavailable(f"CUDA needs an NVIDIA GPU, with driver 580 or newer installed ({reason})")
 
 
 class _Module:
@@ -64,7 +81,7 @@ class _Module:
         return self._text
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=64)
 def _library(text: str, fast_math: bool) -> Any:
     _cuda()
     codegen = importlib.import_module("numba.cuda.codegen").JITCUDACodegen(ENTRY)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import ctypes
 import gc
 import math
-import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 from bytecode_frontend.settings import settings
-from lowering.cuda.gpu import Gpu
+from lowering.cuda.gpu import Function, Gpu
 from lowering.cuda.kernel import USUAL_BLOCK, CudaKernel
 from lowering.cuda.launching import GpuStream, Graph, Grid
 from lowering.facts import Facts
@@ -19,8 +18,9 @@ from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.facilities import Supplies
-from luisa_lang.runtime.graphs import Graphs
+from luisa_lang.runtime.graphs import Graphs, Recorded
 from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.ordering import Backlog, Footprint, combined, footprint_of, host_turns, scoreboard
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
 from luisa_lang.runtime.staging import Staging
 from luisa_lang.runtime.stream import Stream, checked, require_at_most
@@ -30,8 +30,12 @@ _MAX_PENDING = 4096
 
 _MIN_GRAPH = 4  # commands; fewer launch as quickly one by one
 _NO_FAULT = bytes(WORD)
-_all_resident = threading.Lock()  # two such kernels might each hold a part of the GPU, and wait for the rest
 _attended: list[None] = []  # an item for each launch that a thread is serving
+
+
+class _Prepared(NamedTuple):
+    grids: list[Grid]
+    footprint: Footprint
 
 
 class CudaStream(Stream):
@@ -44,77 +48,125 @@ class CudaStream(Stream):
         self._log, self._has_printed = self._status, False
         self._header = self._status.address, fault_address, 0, 0
         self._graphs = Graphs()
+        self._scoreboard, self._backlog = scoreboard(gpu.index), Backlog(self, stream)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         """The protocol's version, and the driver's handle."""
         return 0, self._stream.handle
 
-    def _prepare(self, command: Command) -> list[Grid]:
+    def _prepare(self, command: Command) -> _Prepared:
         compiled, plan, gpu = command.bound.compiled, command.plan(), self._gpu
-        kernel, function = compiled.build((gpu, plan.facts), lambda: _load(gpu, compiled, plan.facts))
+        kernel, function = compiled.build((gpu, plan.facts), lambda: self._load(compiled, plan.facts))
         grids = [Grid(function, *shape) for shape in kernel.grids(command.size)]
         if compiled.needs_all_threads:
             _require_resident(gpu, command, grids)
-        plan.prepared[gpu] = grids
-        return grids
+        prepared = plan.prepared[gpu] = _Prepared(grids, footprint_of(command.bound, function))
+        return prepared
+
+    def _load(self, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, Function]:
+        """Left to itself the assembler spares registers, so that large blocks can share a multiprocessor."""
+        gpu, options = self._gpu, compiled.program.options
+        self._unload_dropped()
+        if (threads := math.prod(options.block)) > USUAL_BLOCK:
+            kernel = compiled.for_cuda(facts, gpu.capability, is_bounded=False)
+            function = gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
+            if gpu.most_threads(function) >= threads:
+                return kernel, function
+        kernel = compiled.for_cuda(facts, gpu.capability)
+        return kernel, gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
+
+    def _unload_dropped(self) -> None:
+        """Not while a kernel waits for the host: the driver would wait for it, and keep its server out."""
+        if self._gpu.dropped_modules:
+            with self._scoreboard.lock:
+                if not _attended:
+                    self._gpu.unload_dropped()
+
+    def _enqueue(self, footprint: Footprint, put: Any, *args: Any) -> None:
+        """Call `put`, once this stream waits for the other streams' work that conflicts."""
+        board, backlog = self._scoreboard, self._backlog
+        with board.lock:
+            if len(board.busy) > (backlog in board.busy):
+                self._wait_for_hazards(footprint)
+            board.add(backlog, footprint)
+            put(*args)
+
+    def _wait_for_hazards(self, footprint: Footprint) -> None:
+        for earlier in self._follow(footprint):
+            assert earlier.queue
+            self._gpu.order(earlier.queue.handle, self._stream.handle)
 
     def _launch(self, command: Command) -> None:
-        bound, gpu, staging = command.bound, self._gpu, None
-        compiled, token = bound.compiled, bound.compiled.number
-        grids = command.plan().prepared.get(gpu) or self._prepare(command)
+        gpu = self._gpu
+        for _, array in command.bound.arrays:
+            if array.memory.gpu is not gpu and array.span:
+                host_turns.run(self, self._launch_staged, command)
+                return
+        self._start(command, None)
+
+    _launch_in_order = _launch  # `_enqueue` sees to the order
+
+    def _launch_staged(self, command: Command) -> None:
+        staging = Staging(self._gpu, command)
+        self._start(command, staging)
+        self._stream.synchronize()
+        staging.copy_back()
+
+    def _start(self, command: Command, staging: Staging | None) -> None:
+        compiled, token = command.bound.compiled, command.bound.compiled.number
+        prepared = command.plan().prepared.get(self._gpu) or self._prepare(command)
         if len(self._pending) >= _MAX_PENDING:
             self._drain()
         if compiled.program.prints:
             self._open_log()
             token = reports.token(compiled.number, len(self._pending))
-        for _, array in bound.arrays:
-            if array.memory.gpu is not gpu and array.span and staging is None:
-                staging = Staging(gpu, command)
-        self._hold(command)
-        words = staging.words if staging else bound.words
+        self._hold_arrays(command)
         if compiled.supplies:
-            self._run_supplied(Supplies(command, gpu, staging), grids, token)
+            self._run_supplied(Supplies(command, self._gpu, staging), prepared, token)
         else:
-            self._stream.launch(grids, compiled.codec.pack(*self._header, token, *command.size, *words))
-        if staging:
-            self._stream.synchronize()
-            staging.copy_back()
+            words = staging.words if staging else command.bound.words
+            packed = compiled.codec.pack(*self._header, token, *command.size, *words)
+            self._enqueue(prepared.footprint, self._stream.launch, prepared.grids, packed)
 
-    def _run_supplied(self, launch: Supplies, grids: list[Grid], token: int) -> None:
-        command, compiled = launch.command, launch.command.bound.compiled
-        self._stream.synchronize()
+    def _run_supplied(self, launch: Supplies, prepared: _Prepared, token: int) -> None:
+        command, compiled, stream = launch.command, launch.command.bound.compiled, self._stream
+        with self._scoreboard.lock:
+            self._wait_for_hazards(prepared.footprint)
+        stream.synchronize()
         launch.has_faulted = self._has_faulted
-        if self._has_faulted() or self._host_error:  # after a fault, a kernel must not act on the host
+        if self._has_error_waiting():  # after a fault, a kernel must not act on the host
             return
-        alone = _all_resident if compiled.needs_all_threads else nullcontext()
-        with alone, self._supplying(launch), _old_objects_kept():
-            self._stream.launch(
-                grids, compiled.codec.pack(*self._header, token, *command.size, *launch.words)
-            )
+        with self._supplying(launch), _old_objects_kept():
+            packed = compiled.codec.pack(*self._header, token, *command.size, *launch.words)
+            if compiled.needs_all_threads:
+                self._enqueue(prepared.footprint, stream.launch_cooperative, *prepared.grids, packed)
+            else:
+                self._enqueue(prepared.footprint, stream.launch, prepared.grids, packed)
             try:
-                launch.attend(self._stream.has_ended)
+                launch.attend(stream.has_ended)
             finally:
-                self._stream.synchronize()
+                stream.synchronize()
 
     def _copy(self, destination: int, source: int, size: int) -> None:
-        self._stream.copy(destination, source, size)
+        read, written = (range(start, start + size) for start in (source, destination))
         self._pending.append(None)
+        self._enqueue(Footprint([read], [written]), self._stream.copy, destination, source, size)
 
     def _launch_all(self, commands: list[Any]) -> None:
         """From its second submission on, a list is one CUDA graph."""
-        graph = self._graphs.find(commands) or self._record(commands)
-        if graph is None:
+        recorded = self._graphs.find(commands) or self._record(commands)
+        if recorded is None:
             super()._launch_all(commands)
             return
         if len(self._pending) >= max(_MAX_PENDING, 2 * len(commands)):
             self._drain()
         try:
-            self._stream.replay(graph)
+            self._enqueue(recorded.footprint, self._stream.replay, recorded.graph)
         finally:  # while the GPU works
             for command in commands:
-                self._hold(command)
+                self._hold_arrays(command)
 
-    def _record(self, commands: list[Any]) -> Graph | None:
+    def _record(self, commands: list[Any]) -> Recorded | None:
         launched = checked(commands)
         if (
             len(launched) < _MIN_GRAPH
@@ -122,18 +174,18 @@ class CudaStream(Stream):
             or not all(map(self._is_self_contained, launched))
         ):
             return None
-        return self._graphs.add(commands, Graph(self._gpu, [self._recorded(command) for command in launched]))
+        grids, footprints = zip(*map(self._prepare, launched), strict=True)
+        graph = Graph(self._gpu, [*zip(grids, map(self._packed, launched), strict=True)])
+        return self._graphs.add(commands, Recorded(graph, combined([*footprints])))
 
     def _is_self_contained(self, command: Command) -> bool:
         """The host has no part in its launch."""
         is_on_gpu = all(array.memory.gpu is self._gpu for _, array in command.bound.arrays)
         return is_on_gpu and not (command.bound.compiled.program.prints or command.bound.compiled.supplies)
 
-    def _recorded(self, command: Command) -> tuple[list[Grid], bytes]:
-        compiled, words = command.bound.compiled, command.bound.words
-        return self._prepare(command), compiled.codec.pack(
-            *self._header, compiled.number, *command.size, *words
-        )
+    def _packed(self, command: Command) -> bytes:
+        compiled = command.bound.compiled
+        return compiled.codec.pack(*self._header, compiled.number, *command.size, *command.bound.words)
 
     def _launch_timed(self, command: Command) -> profiling.Timer:
         self._prepare(command)
@@ -152,15 +204,23 @@ class CudaStream(Stream):
     def _drain(self) -> None:
         """Synchronise, unless a fault is waiting: that is for the user's own call to raise."""
         self._stream.synchronize()
-        if not (self._has_faulted() or self._host_error):
+        if not self._has_error_waiting():
+            self._upstream.clear()
             self._finish()
 
     def _has_faulted(self) -> bool:
         return self._fault[:WORD] != _NO_FAULT
 
+    def _may_have_faulted(self) -> bool:
+        return self._has_faulted() or self._host_error is not None
+
+    def _has_error_waiting(self) -> bool:
+        return any(stream._may_have_faulted() for stream in (self, *self._upstream))
+
     def _finish(self) -> None:
         self._stream.synchronize()
         with self._releasing():
+            self._unload_dropped()
             fault = bytes(self._fault) if self._has_faulted() else None
             if fault:
                 self._fault[:WORD] = self._status[0:WORD] = _NO_FAULT
@@ -187,21 +247,12 @@ def _old_objects_kept() -> Iterator[None]:
 
 
 def _require_resident(gpu: Gpu, command: Command, grids: list[Grid]) -> None:
+    if not gpu.attribute("COOPERATIVE_LAUNCH"):
+        cause = f"{gpu.name} has no cooperative launches, which lc.sync_grid() needs"
+        raise ValueError(f"{cause}; end the kernel there, and do the rest in a second one")
     block = grids[0].sizes[3:]
     most = gpu.resident_blocks(grids[0].function, math.prod(block))
     require_at_most(command, most * math.prod(block), f"on {gpu.name}")
     if len(grids) > 1 or math.prod(grids[0].sizes[:3]) > most:
         cause = f"all threads of this kernel must run at once, so the largest dispatch on {gpu.name}"
         raise ValueError(f"{cause} has {most:,} blocks of {block}, which {command.size} exceeds")
-
-
-def _load(gpu: Gpu, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, Any]:
-    """Left to itself the assembler spares registers, so that large blocks can share a multiprocessor."""
-    options = compiled.program.options
-    if (threads := math.prod(options.block)) > USUAL_BLOCK:
-        kernel = compiled.for_cuda(facts, gpu.capability, is_bounded=False)
-        function = gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
-        if gpu.most_threads(function) >= threads:
-            return kernel, function
-    kernel = compiled.for_cuda(facts, gpu.capability)
-    return kernel, gpu.load(kernel.text, options.fast_math, disk_cache.fetch)

@@ -86,6 +86,7 @@ class Exported:
             raise AttributeError("a buffer on the CPU has no __cuda_array_interface__")
         self._lend()
         self.memory.wait()
+        self.memory.precede(DEFAULT_STREAM, self.span)
         self.memory.gpu.synchronize(DEFAULT_STREAM)  # which allocates and clears it
         interface = self._interface() | {"descr": self.dtype.base.descr, "stream": None}
         return interface if self.span else interface | {"data": (0, not self.memory.is_writable)}
@@ -122,7 +123,7 @@ class Exported:
             raise ValueError(f"a CUDA stream is given by its handle, not as {stream!r}")
         self._lend()
         if stream != dlpack.UNORDERED:
-            self.memory.precede(stream or DEFAULT_STREAM)
+            self.memory.precede(stream or DEFAULT_STREAM, self.span)
         capsule = self._at_its_address().__dlpack__(**options)
         dlpack.place_on_gpu(capsule, gpu.index, self.words[0] if self.span else 0)
         return capsule

@@ -2,19 +2,26 @@
 
 import weakref
 from collections import deque
+from typing import NamedTuple
 
 from lowering.cuda.launching import Graph
 from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.ordering import Footprint
 
 _MAX_GRAPHS = 32
 
 
+class Recorded(NamedTuple):
+    graph: Graph
+    footprint: Footprint
+
+
 class Graphs:
     def __init__(self) -> None:
-        self._by_ids: dict[tuple[int, ...], tuple[Graph, list[weakref.ref[Command]]]] = {}
+        self._by_ids: dict[tuple[int, ...], tuple[Recorded, list[weakref.ref[Command]]]] = {}
         self._seen: deque[list[weakref.ref[Command]]] = deque(maxlen=_MAX_GRAPHS)
 
-    def find(self, commands: list[Command]) -> Graph | None:
+    def find(self, commands: list[Command]) -> Recorded | None:
         found = self._by_ids.get(tuple(map(id, commands)))
         return found[0] if found else None
 
@@ -27,7 +34,7 @@ class Graphs:
         self._seen.append(references)
         return False
 
-    def add(self, commands: list[Command], graph: Graph) -> Graph:
+    def add(self, commands: list[Command], graph: Recorded) -> Recorded:
         """It goes when one of the commands does, and so before another object can have that id."""
         key, by_ids = tuple(map(id, commands)), self._by_ids
         for oldest in list(by_ids)[: 1 - _MAX_GRAPHS]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NoReturn, Protocol, TypeVar
 
 from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
 from luisa_lang.runtime import observers
+from luisa_lang.runtime.ordering import Footprint, precede_default_stream
 from luisa_lang.threads import running
 
 T = TypeVar("T")
@@ -68,9 +69,10 @@ class Memory:
         while self.users:
             self.users.pop().synchronize()
 
-    def precede(self, stream: int) -> None:
-        """Have a CUDA stream wait for the work on this memory of a GPU, while the host goes on."""
+    def precede(self, stream: int, span: range) -> None:
+        """Have a CUDA stream wait for the work on this part of a GPU's memory, while the host goes on."""
         assert self.gpu
+        precede_default_stream(self.gpu, Footprint((), [span]))  # it may be used through another array
         users: list[Any] = list(self.users)
         for earlier in (DEFAULT_STREAM, *(user.__cuda_stream__()[1] for user in users)):
             self.gpu.order(earlier, stream)
@@ -81,6 +83,8 @@ class Memory:
         if self.gpu is None or self.is_mapped:
             ctypes.memmove(destination, source, size)
         else:
+            read, written = (range(start, start + size) for start in (source, destination))
+            precede_default_stream(self.gpu, Footprint([read], [written]))
             self.gpu.copy(destination, source, size)
 
     def __getitem__(self, span: slice) -> bytes:

@@ -16,12 +16,13 @@ from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.facilities import Relayed, Supplies
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.ordering import Backlog, Footprint, footprint_of, host_scoreboard, host_turns
 
 _ADVICE = {Kernel: "call it with its arguments, then `.dispatch(size)`", BoundKernel: "add `.dispatch(size)`"}
 
 
 class Stream(ABC):
-    """Runs commands in the order in which they are submitted."""
+    """Runs commands in the order in which they are submitted, and after other streams' that conflict."""
 
     def __init__(self) -> None:
         self._faults = 0
@@ -30,6 +31,9 @@ class Stream(ABC):
         self._held: set[Memory] = set()
         self._upkeeps: dict[int, Sequence[Command]] = {}  # since the last `synchronize`; see `Tended`
         self._host_error: BaseException | None = None  # see `Relayed`
+        self._scoreboard, self._backlog = host_scoreboard, Backlog(self)
+        self._upstream: set[Stream] = set()  # those that it has waited for, whose faults it raises too
+        self._takes_turns = True  # with the launches of other Python threads
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
@@ -38,7 +42,7 @@ class Stream(ABC):
             commands.is_submitted = True
             if 0 not in commands.size:
                 with self._lock:
-                    self._launch(commands)
+                    self._launch_in_order(commands)
             return self
         batch = list(commands) if isinstance(commands, Iterable) else [commands]
         with self._lock:
@@ -67,7 +71,7 @@ class Stream(ABC):
             if profiling.open_profiles:
                 profiling.launched(command.bound.compiled.function, self._launch_timed(command))
             else:
-                self._launch(command)
+                self._launch_in_order(command)
             for action in filter(None, actions):
                 action()
 
@@ -86,7 +90,13 @@ class Stream(ABC):
                 self._make_up_for_a_fault()
                 raise
             self._upkeeps.clear()
+        while self._upstream:
+            if (other := self._upstream.pop())._may_have_faulted():
+                other.synchronize()
         return self
+
+    def _may_have_faulted(self) -> bool:
+        return bool(self._pending)
 
     def _finish_with_host_error(self) -> None:
         error, self._host_error = self._host_error, None
@@ -110,6 +120,26 @@ class Stream(ABC):
             self._host_error = launch.error
             self._hold(launch.command)
 
+    def _launch_in_order(self, command: Command) -> None:
+        """On the host a command ends before `submit` does, so only another thread's can be under way."""
+        if host_scoreboard.busy:
+            with host_scoreboard.lock:
+                self._follow(footprint_of(command.bound))
+        if self._upstream:
+            self._hold(command)  # so that reading its arrays raises the fault
+        if self._takes_turns:
+            host_turns.run(self, self._launch, command)
+        else:
+            self._launch(command)
+
+    def _follow(self, footprint: Footprint) -> list[Backlog]:
+        """The work that it must wait for. It takes on those faults, except other Python threads'."""
+        hazards = self._scoreboard.hazards(self._backlog, footprint)
+        for earlier in hazards:
+            if earlier.thread == threading.get_ident() and (other := earlier.stream()):
+                self._upstream |= {other, *other._upstream} - {self}
+        return hazards
+
     @abstractmethod
     def _launch(self, command: Command) -> None: ...
 
@@ -122,15 +152,21 @@ class Stream(ABC):
 
     def _launch_all(self, commands: list[Any]) -> None:
         for command in checked(commands):
-            self._launch(command)
+            self._launch_in_order(command)
 
     def _launch_timed(self, command: Command) -> profiling.Timer:
         start = profiling.clock()
-        self._launch(command)
+        self._launch_in_order(command)
         seconds = profiling.clock() - start
         return lambda: seconds
 
     def _hold(self, command: Command) -> None:
+        """For a command on the host that has left a fault or text to report."""
+        with self._scoreboard.lock:
+            self._scoreboard.add(self._backlog, footprint_of(command.bound))
+        self._hold_arrays(command)
+
+    def _hold_arrays(self, command: Command) -> None:
         """Keep its arrays alive, and have the host's next access to them synchronise this stream."""
         bound = command.bound
         self._pending.append(bound.compiled)
@@ -142,6 +178,7 @@ class Stream(ABC):
     @contextmanager
     def _releasing(self) -> Iterator[None]:
         """Let go of the pending kernels, once their reports have been read."""
+        self._scoreboard.remove(self._backlog)
         while self._held:
             self._held.pop().users.discard(self)
         kernels, self._pending = self._pending, []

@@ -1,0 +1,172 @@
+"""Finds the hazards between streams: two commands use the same addresses, and one of them writes there.
+
+Addresses are compared, so views and other libraries' arrays count too. While only one stream has work,
+nothing is compared.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
+from lowering.cuda.launching import GpuStream
+from luisa_lang import threads
+from luisa_lang.runtime.spans import Spans
+
+if TYPE_CHECKING:
+    from luisa_lang.runtime.command import BoundKernel, Command
+
+
+class Footprint(NamedTuple):
+    reads: Iterable[range]
+    writes: Iterable[range]
+    code: object = None  # it must stay loaded until the work has ended
+
+
+def footprint_of(bound: BoundKernel, code: object = None) -> Footprint:
+    program = bound.compiled.program
+    reads: list[range] = []
+    writes: list[range] = []
+    for at, array in bound.arrays:
+        if array.span:
+            (writes if program.inputs[at] in program.written else reads).append(array.span)
+    return Footprint(reads, writes, code)
+
+
+def combined(footprints: list[Footprint]) -> Footprint:
+    reads, writes, code = zip(*footprints, strict=True)
+    return Footprint(set(itertools.chain(*reads)), set(itertools.chain(*writes)), code)
+
+
+class _Accesses:
+    def __init__(self) -> None:
+        self._reads, self._writes = Spans(), Spans()
+
+    def add(self, footprint: Footprint) -> None:
+        for span in footprint.reads:
+            self._reads.add(span)
+        for span in footprint.writes:
+            self._writes.add(span)
+
+    def conflict_with(self, footprint: Footprint) -> bool:
+        touches_a_write = any(map(self._writes.touches, (*footprint.reads, *footprint.writes)))
+        return touches_a_write or any(map(self._reads.touches, footprint.writes))
+
+
+class Backlog:
+    """What a stream has been given since it was last synchronised. It keeps no array alive."""
+
+    def __init__(self, stream: Any, queue: GpuStream | None = None) -> None:
+        self.stream, self.queue = weakref.ref(stream), queue
+        self.thread = 0  # the Python thread that gave it the latest command
+        self.footprints: list[Footprint] = []
+        # For each other stream: how many footprints it has seen, and those that it has not waited for.
+        self._unawaited: weakref.WeakKeyDictionary[Any, tuple[int, _Accesses]] = weakref.WeakKeyDictionary()
+
+    def must_precede(self, later: object, footprint: Footprint) -> bool:
+        """If so, `later` is taken to wait for all that is here now."""
+        seen, accesses = self._unawaited.get(later) or (0, _Accesses())
+        for earlier in self.footprints[seen:]:
+            accesses.add(earlier)
+        has_conflict = accesses.conflict_with(footprint)
+        self._unawaited[later] = len(self.footprints), _Accesses() if has_conflict else accesses
+        return has_conflict
+
+    def clear(self) -> None:
+        self.footprints = []
+        if self._unawaited:
+            self._unawaited.clear()
+
+    def is_abandoned(self) -> bool:
+        return self.stream() is None and (self.queue is None or self.queue.has_ended())
+
+
+class Scoreboard:
+    """The backlogs of one GPU, or of the host. Hold its lock from finding hazards until the launch."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.busy: set[Backlog] = set()
+
+    def hazards(self, later: object, footprint: Footprint) -> list[Backlog]:
+        """The backlogs that `later`, which is a backlog or stands for a stream, must now wait for."""
+        self.busy -= {other for other in self.busy if other.is_abandoned()}
+        return [other for other in self.busy if other is not later and other.must_precede(later, footprint)]
+
+    def add(self, backlog: Backlog, footprint: Footprint) -> None:
+        backlog.footprints.append(footprint)
+        backlog.thread = threading.get_ident()
+        self.busy.add(backlog)
+
+    def remove(self, backlog: Backlog) -> None:
+        """Its work has ended."""
+        with self.lock:
+            self.busy.discard(backlog)
+            backlog.clear()
+
+
+_scoreboards: dict[int, Scoreboard] = {}
+
+
+def scoreboard(gpu_index: int) -> Scoreboard:
+    return _scoreboards.get(gpu_index) or _scoreboards.setdefault(gpu_index, Scoreboard())
+
+
+def precede_default_stream(gpu: Gpu, footprint: Footprint) -> None:
+    """Have CUDA's default stream, on which the host copies, wait for the commands that conflict."""
+    board = scoreboard(gpu.index)
+    if board.busy:
+        with board.lock:
+            for earlier in board.hazards(gpu, footprint):
+                assert earlier.queue
+                gpu.order(earlier.queue.handle, DEFAULT_STREAM)
+
+
+class Turns:
+    """Launches that run on their Python thread, and wait there for earlier ones that conflict."""
+
+    def __init__(self) -> None:
+        self._running: dict[object, Command] = {}  # by their streams, in the order of their arrival
+        self._changed = threading.Condition()
+
+    def run(self, stream: object, launch: Callable[[Command], None], command: Command) -> None:
+        running = self._running
+        try:
+            running[stream] = command
+            if len(running) > 1 and not threads.running.get():  # a debugger in a kernel cannot wait for it
+                self._wait(stream, footprint_of(command.bound))
+            launch(command)
+        finally:
+            running.pop(stream, None)
+            if running:
+                with self._changed:
+                    self._changed.notify_all()
+
+    def _wait(self, stream: object, footprint: Footprint) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._before(stream).conflict_with(footprint))
+
+    def _before(self, stream: object) -> _Accesses:
+        accesses = _Accesses()
+        for other, command in self._running.copy().items():
+            if other is stream:
+                break
+            accesses.add(footprint_of(command.bound))
+        return accesses
+
+
+host_turns, host_scoreboard = Turns(), Scoreboard()
+
+
+def _forget_other_threads() -> None:
+    Turns.__init__(host_turns)
+    host_scoreboard.lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)
