@@ -17,9 +17,19 @@ from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.memory import intersect
+from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.strided import KernelView
 
-CPU = Device("cpu")
+
+class _Cpu(Device):
+    def create_stream(self, foreign: Any = None) -> Stream:
+        """Python threads that call functions on one array run at once, as they do in Numba."""
+        stream = super().create_stream(foreign)
+        stream._takes_turns = False
+        return stream
+
+
+CPU = _Cpu("cpu")
 
 _MAX_TOUCHED_BYTES = 64 << 20  # a larger array may be meant to stay mostly unmapped
 
