@@ -10,6 +10,9 @@ from bench.run import Array, Run, blocks
 
 OPTIONS = ("--use_fast_math",)
 
+SQUARE_WARPS = (8, 8)
+"""A block whose warps each cover 8 by 4 pixels, where neighbours' paths part least."""
+
 
 def constants(**values: float) -> str:
     """Declarations to put before a source, so that all versions of a workload share their numbers."""
@@ -19,6 +22,10 @@ def constants(**values: float) -> str:
         else f"constexpr float {name} = {value}f;\n"
         for name, value in values.items()
     )
+
+
+def threads_for(count: int, per_thread: int) -> int:
+    return -(-count // per_thread)
 
 
 def to_cupy(array: Array) -> Any:

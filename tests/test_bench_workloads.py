@@ -25,6 +25,13 @@ def test_the_cuda_jit_version_matches_numpy(gpu, workload):
 
 
 @each_workload
+def test_the_cuda_c_version_matches_numpy(gpu, workload):
+    pytest.importorskip("cupy")
+    inputs = workload.inputs(workload.SIZES["tiny"])
+    check(workload, inputs, {"CUDA C": workload.with_cuda_c(*inputs)})
+
+
+@each_workload
 @pytest.mark.parametrize("spoil", [lambda r: r * 1.01, lambda r: r * np.nan, lambda r: np.roll(r, 1, axis=0)])
 def test_the_check_refuses_a_wrong_result(workload, spoil):
     inputs = workload.inputs(workload.SIZES["tiny"])

@@ -6,7 +6,7 @@ import numpy as np
 from numba import float32, prange
 
 import luisa_lang as lc
-from bench.cuda_c import constants, cuda_c_run, to_cupy
+from bench.cuda_c import constants, cuda_c_run, threads_for, to_cupy
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel
 from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
@@ -102,17 +102,31 @@ CONSTANTS = constants(RATE=RATE, VOLATILITY=VOLATILITY, DRIFT=DRIFT, SQRT_HALF=S
 CUDA_C = """
 __device__ float normal_cdf(float x) { return 0.5f + 0.5f * erff(x * SQRT_HALF); }
 
+__device__ void price(float spot, float strike, float years, float& call, float& put) {
+    float spread = VOLATILITY * sqrtf(years), present = strike * expf(-RATE * years);
+    float d1 = (logf(spot / strike) + DRIFT * years) / spread;
+    call = spot * normal_cdf(d1) - present * normal_cdf(d1 - spread);
+    put = call - spot + present;
+}
+
+// Four options for each thread, in 16-byte accesses.
 extern "C" __global__ void black_scholes(
     const float* __restrict__ spot, const float* __restrict__ strike, const float* __restrict__ years,
     float* __restrict__ calls, float* __restrict__ puts, int n
 ) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i >= n) return;
-    float spread = VOLATILITY * sqrtf(years[i]), present = strike[i] * expf(-RATE * years[i]);
-    float d1 = (logf(spot[i] / strike[i]) + DRIFT * years[i]) / spread;
-    float call = spot[i] * normal_cdf(d1) - present * normal_cdf(d1 - spread);
-    calls[i] = call;
-    puts[i] = call - spot[i] + present;
+    int i = 4 * (blockIdx.x * blockDim.x + threadIdx.x);
+    if (i + 4 <= n) {
+        float4 s = *(const float4*)(spot + i), k = *(const float4*)(strike + i);
+        float4 t = *(const float4*)(years + i), call, put;
+        price(s.x, k.x, t.x, call.x, put.x);
+        price(s.y, k.y, t.y, call.y, put.y);
+        price(s.z, k.z, t.z, call.z, put.z);
+        price(s.w, k.w, t.w, call.w, put.w);
+        *(float4*)(calls + i) = call;
+        *(float4*)(puts + i) = put;
+    } else {
+        for (; i < n; ++i) price(spot[i], strike[i], years[i], calls[i], puts[i]);
+    }
 }
 """
 
@@ -122,7 +136,7 @@ def with_cuda_c(*columns: Array) -> Run:
     return cuda_c_run(
         CONSTANTS + CUDA_C,
         "black_scholes",
-        (size,),
+        (threads_for(size, 4),),
         (*map(to_cupy, columns), *prices, size),
         lambda: np.column_stack([price.get() for price in prices]),
     )

@@ -4,7 +4,7 @@ import numpy as np
 from numba import get_num_threads, int32, prange
 
 import luisa_lang as lc
-from bench.cuda_c import cuda_c_run, to_cupy
+from bench.cuda_c import constants, cuda_c_run, threads_for, to_cupy
 from bench.peers import cuda, cuda_kernel, numba_kernel
 from bench.run import Array, Run, Tolerance, blocks, luisa_run, rebuilt
 
@@ -75,16 +75,30 @@ def with_cuda_jit(values: Array) -> Run:
     return Run(lambda: configured(source, counts), counts.copy_to_host, cuda.synchronize)
 
 
+BLOCK, LOADS_PER_THREAD = 512, 2
 CUDA_C = """
+// A block counts in shared memory, from 16-byte loads, and then adds each of its bins once.
 extern "C" __global__ void histogram(
     const unsigned char* __restrict__ values, int* __restrict__ counts, int n
 ) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) atomicAdd(&counts[values[i]], 1);
+    __shared__ int own[BINS];
+    if (threadIdx.x < BINS) own[threadIdx.x] = 0;
+    __syncthreads();
+    int first = blockIdx.x * blockDim.x + threadIdx.x, stride = gridDim.x * blockDim.x;
+    for (int i = first; i < n / 16; i += stride) {
+        uint4 loaded = ((const uint4*)values)[i];
+        unsigned words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+        #pragma unroll
+        for (int byte = 0; byte < 16; ++byte) atomicAdd(&own[words[byte / 4] >> byte % 4 * 8 & 255], 1);
+    }
+    if (first < n % 16) atomicAdd(&own[values[n - 1 - first]], 1);
+    __syncthreads();
+    if (threadIdx.x < BINS) atomicAdd(&counts[threadIdx.x], own[threadIdx.x]);
 }
 """
 
 
 def with_cuda_c(values: Array) -> Run:
-    counts = to_cupy(np.zeros(BINS, np.int32))
-    return cuda_c_run(CUDA_C, "histogram", values.shape, (to_cupy(values), counts, len(values)), counts.get)
+    counts, threads = to_cupy(np.zeros(BINS, np.int32)), threads_for(len(values), 16 * LOADS_PER_THREAD)
+    arguments = to_cupy(values), counts, len(values)
+    return cuda_c_run(constants(BINS=BINS) + CUDA_C, "histogram", (threads,), arguments, counts.get, (BLOCK,))

@@ -95,13 +95,14 @@ extern "C" __global__ void mandelbrot(int* __restrict__ image, float pitch, int 
     int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
     if (column >= size || row >= size) return;
     float cx = LEFT + column * pitch, cy = TOP + row * pitch;
-    float x = 0.0f, y = 0.0f, xx = 0.0f, yy = 0.0f;
+    float x = 0.0f, y = 0.0f;
     int step = 0;
-    for (; step < MAX_STEPS && xx + yy <= 4.0f; ++step) {
-        y = 2.0f * x * y + cy;
-        x = xx - yy + cx;
-        xx = x * x;
-        yy = y * y;
+    #pragma unroll 32
+    for (; step < MAX_STEPS; ++step) {
+        float yy = y * y;
+        if (fmaf(x, x, yy) > 4.0f) break;
+        y = fmaf(x + x, y, cy);
+        x = fmaf(x, x, cx - yy);
     }
     image[row * size + column] = step;
 }
@@ -110,4 +111,6 @@ extern "C" __global__ void mandelbrot(int* __restrict__ image, float pitch, int 
 
 def with_cuda_c(size: int) -> Run:
     image, pitch = to_cupy(np.zeros(size * size, np.int32)), np.float32(SPAN / size)
-    return cuda_c_run(CONSTANTS + CUDA_C, "mandelbrot", (size, size), (image, pitch, size), image.get)
+    return cuda_c_run(
+        CONSTANTS + CUDA_C, "mandelbrot", (size, size), (image, pitch, size), image.get, (8, 32)
+    )

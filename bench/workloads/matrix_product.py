@@ -4,7 +4,7 @@ import numpy as np
 from numba import float32, prange
 
 import luisa_lang as lc
-from bench.cuda_c import cuda_c_run, to_cupy
+from bench.cuda_c import constants, cuda_c_run, to_cupy
 from bench.peers import cuda, cuda_kernel, numba_kernel
 from bench.run import WIDE, Array, Run, Tolerance, blocks, luisa_run, rebuilt, uniform
 
@@ -73,12 +73,14 @@ def with_cuda_jit(a: Array, b: Array) -> Run:
 
 CUDA_C = """
 extern "C" __global__ void matrix_product(
-    const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ product, int size
+    const float* __restrict__ a, const float* __restrict__ b, float* __restrict__ product
 ) {
     int column = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y * blockDim.y + threadIdx.y;
     if (column >= size || row >= size) return;
     float total = 0.0f;
-    for (int k = 0; k < size; ++k) total += a[row * size + k] * b[k * size + column];
+    a += row * size, b += column;
+    #pragma unroll 16
+    for (int k = 0; k < size; ++k) total += a[k] * b[k * size];
     product[row * size + column] = total;
 }
 """
@@ -86,6 +88,5 @@ extern "C" __global__ void matrix_product(
 
 def with_cuda_c(a: Array, b: Array) -> Run:
     product = to_cupy(np.zeros(a.size, np.float32))
-    return cuda_c_run(
-        CUDA_C, "matrix_product", a.shape, (to_cupy(a), to_cupy(b), product, len(a)), product.get, WIDE
-    )
+    source, arguments = constants(size=len(a)) + CUDA_C, (to_cupy(a), to_cupy(b), product)
+    return cuda_c_run(source, "matrix_product", a.shape, arguments, product.get, WIDE)

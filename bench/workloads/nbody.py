@@ -99,29 +99,38 @@ def with_cuda_jit(bodies):
     return cuda_run(cuda_nbody, (len(bodies),), (bodies, out), out.copy_to_host)
 
 
-CONSTANTS = constants(SOFTENING=SOFTENING)
+BLOCK = 512
 CUDA_C = """
-extern "C" __global__ void nbody(
+// A block brings the bodies through shared memory, a tile at a time.
+extern "C" __global__ void __launch_bounds__(BLOCK) nbody(
     const float4* __restrict__ bodies, float3* __restrict__ accelerations, int n
 ) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i >= n) return;
-    float4 own = bodies[i];
-    float3 total = {0.0f, 0.0f, 0.0f};
-    for (int j = 0; j < n; ++j) {
-        float4 other = bodies[j];
-        float dx = other.x - own.x, dy = other.y - own.y, dz = other.z - own.z;
-        float inverse = rsqrtf(SOFTENING + dx * dx + dy * dy + dz * dz);
-        float pull = other.w * inverse * inverse * inverse;
-        total.x += dx * pull;
-        total.y += dy * pull;
-        total.z += dz * pull;
+    __shared__ float4 tile[BLOCK];
+    int i = blockIdx.x * BLOCK + threadIdx.x;
+    float4 own = bodies[min(i, n - 1)];
+    float3 total = {};
+    for (int start = 0; start < n; start += BLOCK) {
+        int loaded = start + threadIdx.x;
+        tile[threadIdx.x] = loaded < n ? bodies[loaded] : float4{};
+        __syncthreads();
+        #pragma unroll 128
+        for (int j = 0; j < BLOCK; ++j) {
+            float4 other = tile[j];
+            float dx = other.x - own.x, dy = other.y - own.y, dz = other.z - own.z;
+            float inverse = rsqrtf(fmaf(dx, dx, fmaf(dy, dy, fmaf(dz, dz, SOFTENING))));
+            float pull = other.w * inverse * (inverse * inverse);
+            total.x += dx * pull;
+            total.y += dy * pull;
+            total.z += dz * pull;
+        }
+        __syncthreads();
     }
-    accelerations[i] = total;
+    if (i < n) accelerations[i] = total;
 }
 """
 
 
 def with_cuda_c(bodies: Array) -> Run:
     size, out = len(bodies), to_cupy(np.zeros((len(bodies), 3), np.float32))
-    return cuda_c_run(CONSTANTS + CUDA_C, "nbody", (size,), (to_cupy(bodies), out, size), out.get)
+    source = constants(SOFTENING=SOFTENING, BLOCK=BLOCK) + CUDA_C
+    return cuda_c_run(source, "nbody", (size,), (to_cupy(bodies), out, size), out.get, (BLOCK,))

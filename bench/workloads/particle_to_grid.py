@@ -163,6 +163,17 @@ __device__ int spline(float position, float weights[3]) {
     return base;
 }
 
+__device__ void add(float4* node, float4 value) {
+#if __CUDA_ARCH__ >= 900
+    atomicAdd(node, value);
+#else
+    atomicAdd(&node->x, value.x);
+    atomicAdd(&node->y, value.y);
+    atomicAdd(&node->z, value.z);
+    atomicAdd(&node->w, value.w);
+#endif
+}
+
 extern "C" __global__ void particle_to_grid(
     const float3* __restrict__ positions, const float3* __restrict__ velocities,
     const float* __restrict__ masses, float4* __restrict__ grid, int side, int n
@@ -176,11 +187,8 @@ extern "C" __global__ void particle_to_grid(
         for (int j = 0; j < 3; ++j)
             for (int k = 0; k < 3; ++k) {
                 float share = mass * along_x[i] * along_y[j] * along_z[k];
-                float4* node = &grid[((x + i) * side + y + j) * side + z + k];
-                atomicAdd(&node->x, share * velocity.x);
-                atomicAdd(&node->y, share * velocity.y);
-                atomicAdd(&node->z, share * velocity.z);
-                atomicAdd(&node->w, share);
+                float4 carried = {share * velocity.x, share * velocity.y, share * velocity.z, share};
+                add(&grid[((x + i) * side + y + j) * side + z + k], carried);
             }
 }
 """

@@ -4,7 +4,7 @@ import numpy as np
 from numba import prange
 
 import luisa_lang as lc
-from bench.cuda_c import cuda_c_run, to_cupy
+from bench.cuda_c import cuda_c_run, threads_for, to_cupy
 from bench.peers import cuda, cuda_kernel, cuda_run, numba_kernel
 from bench.run import Array, Run, Tolerance, luisa_run, rebuilt, uniform
 
@@ -55,13 +55,19 @@ def with_cuda_jit(x, y, a):
 
 
 CUDA_C = """
+// Four elements for each thread, in 16-byte accesses.
 extern "C" __global__ void saxpy(const float* __restrict__ x, float* __restrict__ y, float a, int n) {
-    int i = blockIdx.x * blockDim.x + threadIdx.x;
-    if (i < n) y[i] += a * x[i];
+    int i = 4 * (blockIdx.x * blockDim.x + threadIdx.x);
+    if (i + 4 <= n) {
+        float4 u = *(const float4*)(x + i), v = *(float4*)(y + i);
+        *(float4*)(y + i) = make_float4(v.x + a * u.x, v.y + a * u.y, v.z + a * u.z, v.w + a * u.w);
+    } else {
+        for (; i < n; ++i) y[i] += a * x[i];
+    }
 }
 """
 
 
 def with_cuda_c(x: Array, y: Array, a: np.float32) -> Run:
     out = to_cupy(y)
-    return cuda_c_run(CUDA_C, "saxpy", y.shape, (to_cupy(x), out, a, len(y)), out.get)
+    return cuda_c_run(CUDA_C, "saxpy", (threads_for(len(y), 4),), (to_cupy(x), out, a, len(y)), out.get)

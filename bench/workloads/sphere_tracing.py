@@ -6,7 +6,7 @@ import numpy as np
 from numba import float32, int32, prange
 
 import luisa_lang as lc
-from bench.cuda_c import constants, cuda_c_run, to_cupy
+from bench.cuda_c import SQUARE_WARPS, constants, cuda_c_run, to_cupy
 from bench.peers import cuda, cuda_helper, cuda_kernel, cuda_run, numba_helper, numba_kernel, row_by_row
 from bench.run import Run, Tolerance, luisa_run, rebuilt
 
@@ -153,4 +153,6 @@ extern "C" __global__ void sphere_tracing(float* __restrict__ image, float pitch
 
 def with_cuda_c(size: int) -> Run:
     image, pitch = to_cupy(np.zeros(size * size, np.float32)), np.float32(2 / size)
-    return cuda_c_run(CONSTANTS + CUDA_C, "sphere_tracing", (size, size), (image, pitch, size), image.get)
+    return cuda_c_run(
+        CONSTANTS + CUDA_C, "sphere_tracing", (size, size), (image, pitch, size), image.get, SQUARE_WARPS
+    )

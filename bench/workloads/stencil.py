@@ -4,7 +4,7 @@ import numpy as np
 from numba import float32, prange
 
 import luisa_lang as lc
-from bench.cuda_c import constants, cuda_c_run, to_cupy
+from bench.cuda_c import constants, cuda_c_run, threads_for, to_cupy
 from bench.peers import cuda, cuda_kernel, numba_kernel
 from bench.run import WIDE, Array, Run, Tolerance, blocks, luisa_run, rebuilt, uniform
 
@@ -76,18 +76,35 @@ def with_cuda_jit(old: Array) -> Run:
     return Run(lambda: configured(source, new), lambda: new.copy_to_host().ravel(), cuda.synchronize)
 
 
-CONSTANTS = constants(RATE=RATE)
 CUDA_C = """
+__device__ float step(float centre, float above, float left, float right, float below) {
+    return centre + RATE * (above + left + right + below - 4.0f * centre);
+}
+
+// Four cells of a row for each thread, in 16-byte accesses if the rows are aligned.
 extern "C" __global__ void stencil(const float* __restrict__ old, float* __restrict__ out, int size) {
-    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
-    if (x < 1 || y < 1 || x >= size - 1 || y >= size - 1) return;
+    int x = 4 * (blockIdx.x * blockDim.x + threadIdx.x), y = blockIdx.y * blockDim.y + threadIdx.y;
+    if (y < 1 || x >= size || y >= size - 1) return;
     int i = y * size + x;
-    float around = old[i - size] + old[i - 1] + old[i + 1] + old[i + size];
-    out[i] = old[i] + RATE * (around - 4.0f * old[i]);
+    if (size % 4 == 0) {
+        float4 a = *(const float4*)(old + i - size), b = *(const float4*)(old + i + size);
+        float4 c = *(const float4*)(old + i);
+        float left = old[i - 1], right = old[i + 4];
+        *(float4*)(out + i) = make_float4(
+            x == 0 ? 0.0f : step(c.x, a.x, left, c.y, b.x),
+            step(c.y, a.y, c.x, c.z, b.y),
+            step(c.z, a.z, c.y, c.w, b.z),
+            x + 4 == size ? 0.0f : step(c.w, a.w, c.z, right, b.w)
+        );
+    } else {
+        for (int end = i + min(4, size - 1 - x), at = i + (x == 0); at < end; ++at)
+            out[at] = step(old[at], old[at - size], old[at - 1], old[at + 1], old[at + size]);
+    }
 }
 """
 
 
 def with_cuda_c(old: Array) -> Run:
-    new = to_cupy(np.zeros(old.size, np.float32))
-    return cuda_c_run(CONSTANTS + CUDA_C, "stencil", old.shape, (to_cupy(old), new, len(old)), new.get, WIDE)
+    size, new = len(old), to_cupy(np.zeros(old.size, np.float32))
+    threads, arguments = (threads_for(size, 4), size), (to_cupy(old), new, size)
+    return cuda_c_run(constants(RATE=RATE) + CUDA_C, "stencil", threads, arguments, new.get, WIDE)

@@ -7,7 +7,7 @@ from numba import int32, prange
 from numpy.lib.recfunctions import structured_to_unstructured
 
 import luisa_lang as lc
-from bench.cuda_c import constants, cuda_c_run, to_cupy
+from bench.cuda_c import SQUARE_WARPS, constants, cuda_c_run, to_cupy
 from bench.peers import cuda, cuda_kernel, cuda_run, numba_kernel, row_by_row
 from bench.run import Array, Run, Tolerance, luisa_run, rebuilt
 from bench.workloads.path_tracer.numba_port import cuda_sample, numba_sample
@@ -89,5 +89,10 @@ def with_cuda_c(size: int, *shapes: Array) -> Run:
     image = to_cupy(np.zeros((size * size, 3), np.float32))
     scene = [part for records in shapes for part in (to_cupy(records.view(np.uint8)), len(records))]
     return cuda_c_run(
-        CONSTANTS + CUDA_C, "add_samples", (size, size), (image, size, *scene, FIRST, COUNT), image.get
+        CONSTANTS + CUDA_C,
+        "add_samples",
+        (size, size),
+        (image, size, *scene, FIRST, COUNT),
+        image.get,
+        SQUARE_WARPS,
     )
