@@ -186,25 +186,34 @@ def test_njit_code_can_catch_a_fault():
     assert [attempt(1.0, 3), attempt(1.0, 0), attempt(-1.0, 3)] == [3, -1, -1]
 
 
-def test_a_fault_on_a_thread_of_prange_is_reported(tmp_path):
-    run = run_script(
-        tmp_path,
-        """
-        import numba, numpy as np, luisa_lang as lc
+def test_a_fault_on_any_thread_of_prange_is_raised():
+    helper = caller(picky)
 
-        @lc.func
-        def check(x):
-            assert x < 999, f"{x} is too large"
+    @numba.njit(parallel=True)
+    def total(values, n):
+        result = 0
+        for i in numba.prange(len(values)):
+            result += picky(values[i], 1)
+        for i in numba.prange(len(values)):
+            result += helper(1.0, n if i == len(values) - 1 else 1)
+        return result
 
-        @numba.njit(parallel=True)
-        def check_all(values):
-            for i in numba.prange(len(values)):
-                check(values[i])
+    @numba.njit
+    def attempt(values):
+        try:
+            return total(values, 1)
+        except Exception:
+            return -1
 
-        check_all(np.arange(1000))
-        """,
-    )
-    assert "AssertionError: 999 is too large" in run.stderr
+    for bad in (0, 99, slice(None)):
+        values = np.ones(100)
+        values[bad] = -2
+        with pytest.raises(AssertionError, match=r"-2\.0 is negative"):
+            total(values, 1)
+        assert attempt(values) == -1
+    with pytest.raises(ZeroDivisionError):
+        total(np.ones(100), 0)
+    assert attempt(np.ones(100)) == 200
 
 
 WRITABLE = np.zeros(3)
@@ -262,6 +271,39 @@ def test_a_caller_can_be_cached_and_nothing_else_need_be_imported(tmp_path):
     for hits in (0, 1):
         run = run_script(tmp_path, script)
         assert (run.stdout, run.returncode) == (f"3 {hits}\ngot 0\n", 0), run.stderr
+
+
+LIBRARY = "import luisa_lang as lc\nFACTOR = {}\n@lc.func\ndef scale(x):\n    return x * FACTOR\n"
+
+
+def test_a_cached_caller_notices_a_change_in_another_file(tmp_path):
+    script = """
+        import os, numba
+        from library import scale
+
+        @numba.njit(cache=True)
+        def direct(x):
+            return scale(x)
+
+        @numba.njit(cache=True)
+        def indirect(x):
+            return direct(x)
+
+        @numba.njit(cache=True, parallel=True)
+        def parallel(x):
+            total = 0
+            for _ in numba.prange(1):
+                total += scale(x)
+            return total
+
+        for function in [direct, parallel] + [indirect] * os.path.exists("ran"):
+            print(function(1), len(function.stats.cache_hits), end=", ")
+        open("ran", "w").close()
+        """
+    for factor, expected in (2, "2 0, 2 0, "), (2, "2 1, 2 1, 2 0, "), (3, "3 0, 3 0, 3 0, "):
+        (tmp_path / "library.py").write_text(LIBRARY.format(factor))
+        run = run_script(tmp_path, script)
+        assert run.stdout == expected, run.stderr
 
 
 @pytest.mark.parametrize("launch", ["device.run(bound.dispatch(1))", "ask_numba(np.zeros(1))"])
@@ -348,6 +390,26 @@ def test_on_the_gpu(gpu, cuda, options):
     cuda.jit(**options)(cuda_kernel(cuda))[1, 32](floats, integers, shorts)
     np.testing.assert_allclose(floats, totals, rtol=1e-5)
     assert integers.tolist() == counts
+
+
+def test_a_cached_cuda_kernel_notices_a_change_in_another_file(gpu, tmp_path):
+    script = """
+        import numpy as np, luisa_lang as lc
+        lc.Device("cuda")
+        from numba import cuda
+        from library import scale
+
+        @cuda.jit(cache=True)
+        def kernel(values):
+            values[0] = scale(values[0])
+
+        kernel[1, 1](values := np.ones(1, int))
+        print(values[0], len(kernel.stats.cache_hits))
+        """
+    for factor, expected in (2, "2 0\n"), (2, "2 1\n"), (3, "3 0\n"):
+        (tmp_path / "library.py").write_text(LIBRARY.format(factor))
+        run = run_script(tmp_path, script)
+        assert run.stdout == expected, run.stderr
 
 
 def test_a_fault_on_the_gpu_fails_the_launch(gpu, tmp_path):

@@ -29,7 +29,7 @@ class _Cpu(Device):
         return stream
 
 
-CPU = _Cpu("cpu")
+CPU: Device = _Cpu("cpu")
 
 _MAX_TOUCHED_BYTES = 64 << 20  # a larger array may be meant to stay mostly unmapped
 

@@ -9,17 +9,19 @@ from numba.core import cgutils
 
 from bytecode_frontend.instantiate import compiling
 from lowering.ir.nodes import Field, Message
-from lowering.program import Program
 from luisa_lang.numba_calls import cpu_adapter, cuda_adapter
+from luisa_lang.numba_calls.caching import Stamp
+from luisa_lang.numba_calls.instantiation import Callee
 from luisa_lang.numba_calls.machine_code import FIRST_FIELD_WORD, NUMBER_WORD
 
 _WORD = ir.IntType(64)
 
 
-def emit_call(context: Any, builder: Any, program: Program, result: Any, args: Sequence[Any]) -> Any:
+def emit_call(context: Any, builder: Any, callee: Callee, result: Any, args: Sequence[Any]) -> Any:
     adapter = cuda_adapter if builder.module.triple.startswith("nvptx") else cpu_adapter
+    program = callee.program
     with compiling():
-        name = adapter.link(context, program)
+        name = adapter.link(context, program, Stamp.of(callee))
     size = FIRST_FIELD_WORD + max(map(_field_count, program.messages), default=0)
     record = cgutils.alloca_once(builder, _WORD, size)
     passed = [*args, builder.bitcast(record, cgutils.voidptr_t)]

@@ -10,19 +10,20 @@ from numba.core import cgutils
 from lowering.ir.nodes import Message, Position
 from lowering.program import Program
 from luisa_lang.numba_calls import machine_code
+from luisa_lang.numba_calls.caching import Stamp, StampedText
 
 
-def link(context: Any, program: Program) -> str:
+def link(context: Any, program: Program, stamp: Stamp) -> str:
     """Add the function to the library that is being built, and give its name."""
     code = machine_code.for_cuda(program)
-    context.add_linking_libs([_library(context, code)])
+    context.add_linking_libs([_library(context, code, stamp)])
     return code.name
 
 
 @functools.cache
-def _library(context: Any, code: machine_code.Code) -> Any:
+def _library(context: Any, code: machine_code.Code, stamp: Stamp) -> Any:
     library = context.codegen().create_library(code.name)
-    library.add_ir_module(_Module(str(context.create_module(code.name)), code))
+    library.add_ir_module(_Module(str(context.create_module(code.name)), code, stamp))
     library.finalize()
     return library
 
@@ -33,11 +34,13 @@ class _Module:
     is_declaration = False
     linkage = "linkonce_odr"
 
-    def __init__(self, header: str, code: machine_code.Code) -> None:
-        self._header, self._text, self.functions = header, code.text, [self]
+    def __init__(self, header: str, code: machine_code.Code, stamp: Stamp) -> None:
+        self._header, self._text, self._stamp, self.functions = header, code.text, stamp, [self]
 
     def __str__(self) -> str:
-        return f"{self._header}\n" + self._text.replace("define {", f"define {self.linkage} {{")
+        text = StampedText(f"{self._header}\n" + self._text.replace("define {", f"define {self.linkage} {{"))
+        text.stamp = self._stamp
+        return text
 
 
 def fail(context: Any, builder: Any, message: Message, fields: Sequence[Any]) -> None:

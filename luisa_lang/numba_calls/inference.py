@@ -67,7 +67,7 @@ class CalleeType(types.Callable, types.Dummy):  # type: ignore[misc]
             raise TypingError("\n".join([*lines, *getattr(error, "__notes__", ())])) from None
 
         def lower(context: Any, builder: Any, sig: Any, args: Sequence[Any]) -> Any:
-            return emit_call(context, builder, callee.program, sig.return_type, args)
+            return emit_call(context, builder, callee, sig.return_type, args)
 
         lower_builtin(callee, types.VarArg(types.Any))(lower)
         return callee

@@ -34,6 +34,8 @@ class Arguments(NamedTuple):
 
 @dataclass(eq=False)
 class Callee:
+    marked: DeviceFunction[..., Any]
+    arguments: Arguments
     instance: Instance
     program: Program
     result: Shape
@@ -68,7 +70,7 @@ def instantiate_callee(marked: DeviceFunction[..., Any], arguments: Arguments) -
         if message.error is None:
             cause = "a function that Numba calls cannot print"
             raise CompileError(cause, "Return the value, and print it in the caller.", message.site)
-    return Callee(instance, program, result)
+    return Callee(marked, arguments, instance, program, result)
 
 
 def _shape(value: Any, values: list[Value]) -> Shape:
