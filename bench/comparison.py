@@ -1,13 +1,16 @@
-"""What one run has measured: pairs of figures, with the hardware and the versions."""
+"""What runs on one machine have measured: pairs of figures, with the hardware and the versions."""
 
 import json
 import platform
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import luisa_lang as lc
 from bench.peers import OURS, PEERS
+
+COSTS = {"gradient-cost", "gradient-memory", "growth-time", "growth-memory", "launch-memory"}
+"""The sections in which a higher ratio is worse for luisa-lang."""
 
 
 @dataclass
@@ -37,6 +40,7 @@ class Comparison:
     hardware: dict[str, str | None] = field(default_factory=dict)
     """By target, and None for a missing one."""
     rows: list[Row] = field(default_factory=list)
+    """Of all runs, so a measurement may be here several times."""
     programs: dict[str, str] = field(default_factory=dict)
     """The section of each program written for Numba, measured or not."""
 
@@ -61,5 +65,29 @@ class Comparison:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(self.summary()).replace('{"section"', '\n{"section"') + "\n", "utf-8")
 
+    def runs(self, section: str, target: str) -> list[list[Row]]:
+        """For each measurement, its row from each run."""
+        found: dict[tuple[str, str, int], list[Row]] = {}
+        for row in self.rows:
+            if (row.section, row.target) == (section, target):
+                found.setdefault((row.name, row.rival, row.size), []).append(row)
+        return list(found.values())
+
     def select(self, section: str, target: str) -> list[Row]:
-        return [row for row in self.rows if (row.section, row.target) == (section, target)]
+        return [*map(median_run, self.runs(section, target))]
+
+
+def median_run(rows: list[Row]) -> Row:
+    """The row with the median ratio. Of two in the middle, it is the less favourable."""
+    measured = [row for row in rows if row.ratio] or rows
+    worst_first = sorted(measured, key=lambda row: row.ratio or 0, reverse=rows[0].section in COSTS)
+    return worst_first[(len(worst_first) - 1) // 2]
+
+
+def merged(comparisons: list[Comparison]) -> list[Comparison]:
+    """Those with the same hardware and versions are runs of one comparison."""
+    groups: dict[str, Comparison] = {}
+    for each in comparisons:
+        key = json.dumps([each.hardware, each.versions], sort_keys=True)
+        groups[key] = replace(each, rows=groups[key].rows + each.rows) if key in groups else each
+    return list(groups.values())

@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from bench.comparison import Comparison
+from bench.comparison import Comparison, merged
 from bench.tables import lines
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
@@ -33,10 +33,12 @@ def _chart_lines(comparisons: list[Comparison], chart: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.report", description=__doc__)
-    parser.add_argument("results", nargs="+", type=Path, help="files from --summary or --benchmark-json")
+    parser.add_argument(
+        "results", nargs="+", type=Path, help="files from bench.runs, --summary or --benchmark-json"
+    )
     parser.add_argument("--page", type=Path, default=PAGE, help="the page to rewrite")
     arguments = parser.parse_args()
-    rewrite(arguments.page, [Comparison.load(path) for path in arguments.results])
+    rewrite(arguments.page, merged([Comparison.load(path) for path in arguments.results]))
 
 
 if __name__ == "__main__":

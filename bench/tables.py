@@ -48,18 +48,26 @@ def _target_lines(comparison: Comparison, target: str) -> Iterator[str]:
     versions = (f"{name} {v or 'missing'}" for name, v in comparison.versions.items() if name not in others)
     yield from (", ".join(versions) + ".", "")
     if rows := comparison.select("speed", target):
-        yield from ("Speed-up over each peer:", "")
+        yield from (f"Speed-up over each peer ({_runs(comparison, 'speed', target)}):", "")
         yield from _markdown(_speed_table(rows, comparison.workloads))
         if notes := [f"{row.name} `{row.note}`" for row in rows if row.note]:
             yield from (f"ISPC's fastest targets: {', '.join(notes)}.", "")
     for section, (title, *headings) in SECTIONS.items():
         if rows := comparison.select(section, target):
-            yield from (f"{title}:", "")
+            yield from (f"{title} ({_runs(comparison, section, target)}):", "")
             table = _pair_table(rows, *headings)
             if names := [name for name, its in comparison.programs.items() if its == section]:
                 table += _mean_and_worst(rows, names)
             yield from _markdown(table)
             yield from (line for row in rows if row.note for line in (row.note, ""))
+
+
+def _runs(comparison: Comparison, section: str, target: str) -> str:
+    counts = {sum(bool(row.ratio) for row in rows) for rows in comparison.runs(section, target)} - {0}
+    least, most = min(counts, default=1), max(counts, default=1)
+    if most == 1:
+        return "one run"
+    return f"median of {most} runs" if least == most else f"median of {least} to {most} runs"
 
 
 def speed_ups(rows: list[Row]) -> dict[str, dict[str, float | None]]:
@@ -77,9 +85,11 @@ def _speed_table(rows: list[Row], workloads: list[str]) -> Table:
         own = [row for row in rows if row.name == name]
         ratios = [row.ratio for row in own if row.ratio and row.rival in PYTHON_PEERS]
         columns[BEST][name] = min(ratios, default=None)
-        ours = min((row.ours for row in own if row.ours), default=None)
+        times = [row.ours for row in own if row.ours]  # one beside each peer
         cells = [_ratio(column[name]) if name in column else "" for column in columns.values()]
-        table.append([name, f"{own[0].size:,}", _time(ours) if ours else "", *cells])
+        table.append(
+            [name, f"{own[0].size:,}", _time(statistics.median_high(times)) if times else "", *cells]
+        )
     for label, names in ("the five", FIVE), (f"all {len(workloads)}", workloads):
         table.append([f"geometric mean of {label}", "", "", *(_mean(c, names) for c in columns.values())])
     worst = (min(filter(None, column.values()), default=None) for column in columns.values())

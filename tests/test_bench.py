@@ -1,13 +1,15 @@
 """The benchmark's tables, its report and its contests. Nothing is timed."""
 
+import itertools
 import json
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
-from bench import contests, report
-from bench.comparison import Comparison, Row
+from bench import checkouts, contests, report
+from bench.comparison import Comparison, Row, merged
 from bench.contests import checked
 from bench.fields import FIELDS
 from bench.installed import installed_version
@@ -74,6 +76,44 @@ def test_the_programs_written_for_numba_have_a_mean_and_a_worst(comparison):
     assert (table["geometric mean of all 2"][-1], table["worst"][-1]) == ("2.00x", "0.50x")
     del comparison.rows[1]
     assert not any(cells(comparison)["geometric mean of all 2"])
+
+
+@pytest.mark.parametrize(
+    ("section", "ratios", "shown"),
+    [
+        ("io", [9, 1, 2], "2.00x"),
+        ("io", [2, 1], "1.00x"),
+        ("gradient-cost", [2, 9, 1], "2.00x"),
+        ("gradient-cost", [1, 9, 2, 3], "3.00x"),
+    ],
+)
+def test_several_runs_show_the_median_and_never_the_better_of_two(comparison, section, ratios, shown):
+    runs = [replace(comparison, rows=[Row(section, "cpu", "case", "rival", 1, 1, r)]) for r in ratios]
+    elsewhere = replace(comparison, hardware={"cpu": "Another processor"})
+    together, apart = merged([*runs, elsewhere])
+    assert cells(together)["case"][-1] == shown and apart == elsewhere
+    assert any(line.endswith(f"(median of {len(ratios)} runs):") for line in lines(together))
+
+
+def test_the_manual_shows_all_saved_results():
+    saved = merged([*map(Comparison.load, sorted((report.PAGE.parents[1] / "bench/results").glob("*.json")))])
+    page = report.PAGE.read_text("utf-8")
+    assert saved and all("\n".join(lines(comparison)) in page for comparison in saved)
+
+
+def test_two_checkouts_are_compared_by_their_median_turn(capsys):
+    class Pretended:
+        root = "somewhere"
+
+        def __init__(self, *times):
+            self.results = {"cases": itertools.repeat([["cpu", "a"], ["cpu", "b"], ["jit", "c"]])}
+            self.results |= {"prepare": itertools.repeat(None), "take_turn": iter(times)}
+
+        def send(self, method, *arguments):
+            self.receive = lambda: {"result": next(self.results[method])}
+
+    assert checkouts.compare([Pretended(*[1] * 6), Pretended(1, 2, 50, 8, 8, 1)], "^cpu", 3, True)
+    assert capsys.readouterr().out.splitlines()[-1].endswith("geometric mean of 2: 4.000, worst: 8.000")
 
 
 def test_hardware_versions_and_what_is_missing(comparison):
