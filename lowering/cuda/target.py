@@ -137,7 +137,9 @@ class CudaTarget(Target):
     ) -> Operand:
         """PTX compares and exchanges no single byte, so this does it to the word around the number."""
         past = out.binary("and", out.value(f"ptrtoint {pointer} to i32", I32), constant(I32, 3))
-        word_at = _element(out, pointer, U8, out.binary("sub", past.like(0), past))
+        byte_pointer = f"i8{_SHARED if _SHARED in pointer else self.spaces.get(Space.GLOBAL, '')}*"
+        byte_at = f"{byte_pointer} {out.name(f'bitcast {pointer} to {byte_pointer}')}"
+        word_at = _element(out, byte_at, U8, out.binary("sub", past.like(0), past))
         shift = out.binary("mul", past, past.like(8))._replace(type=U32)
         change = out.binary("shl", out.cast("zext", out.binary("xor", expected, new), U32), shift)
         top, done = out.fresh("retry"), out.fresh("done")
