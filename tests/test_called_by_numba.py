@@ -39,7 +39,7 @@ def everything(x, n):
 
 @lc.func
 def negated(x):
-    return lc.i32(-x) + lc.i32(abs(x))
+    return lc.i32(lc.i16(-x)) + lc.i32(lc.i16(abs(x)))
 
 
 def caller(function):
@@ -49,18 +49,19 @@ def caller(function):
 def test_each_type_gives_what_the_host_gives():
     call = caller(square_plus)
     for kind in TYPES:
-        x, y = kind(100), kind(3)
+        x, y = kind(10), kind(3)
         expected = square_plus(x, y)
         assert call(x, y) == expected
         assert call.nopython_signatures[-1].return_type == numba.from_dtype(np.asarray(expected).dtype)
-    assert call(np.int8(100), np.int8(3)) == 19  # Numba's own arithmetic would widen
+    with pytest.raises(OverflowError, match="i8"):  # Numba's own arithmetic would widen
+        call(np.int8(100), np.int8(3))
 
 
 @pytest.mark.parametrize("decorator", [lc.func, lc.trace])
 def test_results(decorator):
     assert caller(decorator(lambda: None))() is None
     assert caller(decorator(lambda: (1, 2.5, True)))() == (1, 2.5, True)
-    assert caller(decorator(lambda x: (x, x + x)))(np.uint8(200)) == (200, 144)
+    assert caller(decorator(lambda x: (x, lc.u8(x + x))))(np.uint8(200)) == (200, 144)
 
 
 def test_the_whole_language_is_there():
