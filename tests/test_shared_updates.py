@@ -28,6 +28,16 @@ def test_one_total(device):
     assert total[0] == 89
 
 
+def test_the_assembly_and_the_explanation_show_it():
+    @lc.kernel
+    def count(cell, counts):
+        counts[cell[lc.dispatch_id().x]] += 1
+        cell[lc.dispatch_id().x] += 1
+
+    bound = count(np.zeros(4, int), np.zeros(4, int))
+    assert bound.explain().count("atomic:") == 1 and "lock" in bound.assembly()
+
+
 @lc.struct
 class Cell:
     count: lc.i32
@@ -257,4 +267,4 @@ def test_fields(device, element, node):
         [deposit(device.from_numpy(CELLS[:256]), field).dispatch(256), own := double(field).dispatch(8)]
     )
     assert (field.numpy() == np.outer(np.bincount(CELLS[:256]), [4, 0])).all()
-    assert not own.bound.compiled.atomic_lines
+    assert not own.bound.compiled.made_atomic

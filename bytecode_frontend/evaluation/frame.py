@@ -21,6 +21,7 @@ from bytecode_frontend.evaluation.variables import Choice, PartlyBound, Variable
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
+from bytecode_frontend.values.markers import is_bounded
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelArray
 from lowering.ir.nodes import Position, Site
@@ -62,6 +63,7 @@ class Frame(Operations):
         self.builder = self.machine.builder
         self.caller = self.builder.site
         self.on_return = on_return
+        self._is_bounded = is_bounded(closure.globals.get("__name__") or "")
         self.consume: Callable[[Any], object] | None = None  # of a generator
         self.unrolls = False  # all of its items are wanted at compile time
         self.loops_outside = self.paths.loop_depth
@@ -74,7 +76,7 @@ class Frame(Operations):
             raise LimitError(
                 cause, "Recursion must end at compile time. Use a loop, or raise lc.settings.max_call_depth."
             )
-        callers_dialect, state.dialect = state.dialect, self.dialect
+        callers_rules, state.dialect = (state.dialect, state.is_bounded), self.dialect
         self.receiver = arguments[0] if arguments else None
         bound = [
             *zip(code.co_varnames, arguments, strict=False),
@@ -94,7 +96,7 @@ class Frame(Operations):
         (result,) = self.paths.land(end)
         for cell in self.cells:  # a closure may outlive the call
             cell.resting = self.paths.state.pop(cell, cell.resting)
-        self.builder.site, state.dialect = site, callers_dialect
+        self.builder.site, (state.dialect, state.is_bounded) = site, callers_rules
         return result
 
     def run(self, nodes: Sequence[Node]) -> None:
@@ -115,7 +117,7 @@ class Frame(Operations):
                     self._loop(node)
 
     def _at(self, position: Position) -> None:
-        self.machine.dialect = self.dialect
+        self.machine.dialect, self.machine.is_bounded = self.dialect, self._is_bounded
         # Inside a library or a comprehension, the user's own line is what errors should show.
         if self.closure.is_library:
             self.builder.site = self.caller

@@ -56,6 +56,7 @@ class Machine(Context):
         """Calls anything. Nearly every operation may need it, and it needs them all."""
         self.paths = Paths()
         self.dialect = LANGUAGE  # of the code being evaluated
+        self.is_bounded = False  # likewise; see `markers.bounds_its_numbers`
         self._kernel_builder = self.builder
         self.depth = 0
         self.is_comptime = False  # inside the parentheses of `lc.comptime`
@@ -68,7 +69,7 @@ class Machine(Context):
 
     @property
     def follows_python(self) -> bool:
-        return self.dialect.follows_python and not self.suspensions
+        return self.dialect.follows_python and not (self.is_bounded or self.suspensions)
 
     def spelled(self, type_name: str) -> str:
         return self.dialect.spelled(type_name)

@@ -118,7 +118,7 @@ class Sharing:
 
     def judge(self, size: Triple, overlaps: Overlaps, numbers: Mapping[Input, Scalar]) -> Verdict:
         """`numbers` has the `inputs`."""
-        key: Hashable = (size, overlaps, *numbers.values())
+        key = size, overlaps, tuple(numbers.values())
         if key not in self._verdicts:
             if len(self._verdicts) >= _MAX_REMEMBERED:
                 self._verdicts.clear()
@@ -192,7 +192,7 @@ class Sharing:
         wanted = self._survey.dependencies(self._general.wanted)
         for given in ({item: n for item, n in integers.items() if item in wanted}, integers):
             if prover and questions:
-                if (key := (prover, size, *given.items())) not in self._known:
+                if (key := (prover, size, tuple(given.items()))) not in self._known:
                     ranges = prover.intervals(size, {item: (n, n) for item, n in given.items()})
                     self._known[key] = Dependence(self._survey, ranges, self._options.block)
                 questions = list(_unsettled(questions, self._known[key], gives_up=False))

@@ -1,6 +1,7 @@
 """Each thread's heap, and the containers that live there."""
 
 from bytecode_frontend.evaluation.dialects import foreign_calls
+from bytecode_frontend.values.markers import bounds_its_numbers
 from luisa_lang.heap.builtin_calls import call_with_containers
 from luisa_lang.heap.containers import Dict, List
 from luisa_lang.heap.scopes import heap_scope, malloc
@@ -9,3 +10,4 @@ from luisa_lang.heap.shared import SharedDict
 __all__ = ["Dict", "List", "SharedDict", "heap_scope", "malloc"]
 
 foreign_calls.append(call_with_containers)
+bounds_its_numbers(__name__)

@@ -102,16 +102,16 @@ class BoundKernel:
 
     def explain(self, target: str = "cpu") -> str:
         """By source line, where it gathers, diverges, keeps a check inside a loop or computes in f64."""
-        compiled = self.compiled.with_atomics(self.compiled.program.sharing.atomic_in_any_launch())
+        compiled = self.compiled.for_any_launch()
         return explain(compiled, launch_facts(compiled.program, _ANY_SIZE, self.words, self.arrays), target)
 
     def assembly(self, target: str = "cpu") -> str:
         """This machine's assembly for "cpu", or PTX for "cuda", with every check in place."""
         if target == "cpu":
-            return self.compiled.for_cpu(NOTHING).assembly()
+            return self.compiled.for_any_launch().for_cpu(NOTHING).assembly()
         if target == "cuda":
             return numba_adapter.ptx(
-                self.compiled.for_cuda(NOTHING).text, self.compiled.program.options.fast_math
+                self.compiled.for_any_launch().for_cuda(NOTHING).text, self.compiled.program.options.fast_math
             )
         raise ValueError(f'the target must be "cpu" or "cuda", not {target!r}')
 

@@ -24,6 +24,7 @@ from lowering.ir.nodes import WARP_SIZE, Site, Triple
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program
 from lowering.sharing.atomics import with_atomics
+from lowering.sharing.updates import Update
 from lowering.sharing.verdicts import Conflict, Verdict
 from lowering.visits import Visiting
 from luisa_lang.runtime import disk_cache, profiling
@@ -62,7 +63,7 @@ class Compiled:
     ) -> None:
         """Only in a kernel that `may_race` are shared updates and conflicts looked for."""
         self.function, self.instance, self.may_race = function, instance, may_race
-        self.atomic_lines: frozenset[tuple[str, int]] = frozenset()  # of the updates that were made atomic
+        self.made_atomic: list[Update] = []
         self.program = program = program or Program(instance.module)
         flagged = [(at, item) for at, item in enumerate(program.inputs) if getattr(item, "is_tended", False)]
         self.tended = [at for at, region in flagged if region in program.written]
@@ -90,7 +91,7 @@ class Compiled:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             atomic, conflict = self._verdict(size, words, arrays)
-            variant = self.with_atomics(atomic) if atomic else None
+            variant = self._with_atomics(atomic) if atomic else None
             facts = NOTHING if variant else launch_facts(self.program, size, words, arrays)
             plan = self._plans[size, self._deciding_words(words)] = Plan(facts, variant, conflict)
         return plan
@@ -111,7 +112,12 @@ class Compiled:
             self._decide_by(list(positions.values()))
             return sharing.judge(size, overlaps, {item: words[at] for item, at in positions.items()})
 
-    def with_atomics(self, numbers: frozenset[int]) -> Compiled:
+    def for_any_launch(self) -> Compiled:
+        """With every atomic that some size may need."""
+        with compiling():
+            return self._with_atomics(self.program.sharing.atomic_in_any_launch()) if self.may_race else self
+
+    def _with_atomics(self, numbers: frozenset[int]) -> Compiled:
         """For these of `program.sharing.updates`."""
         return self.build(numbers, lambda: self._variant(numbers)) if numbers else self
 
@@ -120,8 +126,7 @@ class Compiled:
         updates = [sharing.updates[number] for number in numbers]
         module = replace(self.instance.module, entry=with_atomics(sharing.entry, updates))
         variant = Compiled(self.function, replace(self.instance, module=module))
-        sites = (node.site for update in updates for node in (update.load, update.store))
-        variant.atomic_lines = frozenset((site.position.file, site.position.line) for site in sites if site)
+        variant.made_atomic = updates
         return variant
 
     def build(self, key: Hashable, make: Callable[[], T]) -> T:

@@ -9,6 +9,8 @@ from lowering.llvm.remarks import remarks
 from lowering.passes.blocks import input_strides
 from luisa_lang.runtime.compiled import Compiled
 
+_ATOMIC = "atomic: other threads may update this element too"
+
 
 def explain(compiled: Compiled, facts: Facts, target: str) -> str:
     if target == "cpu":
@@ -25,7 +27,8 @@ def explain(compiled: Compiled, facts: Facts, target: str) -> str:
     program = compiled.program
     strides = input_strides(program.options.block, width) if program.cooperation else None
     by_line: dict[tuple[str, int], tuple[Site, dict[str, None]]] = {}
-    for site, text in remarks(program.simplify(facts), strides):
+    atomics = [(update.store.site, _ATOMIC) for update in compiled.made_atomic]
+    for site, text in [*atomics, *remarks(program.simplify(facts), strides)]:
         if site is not None:
             by_line.setdefault((site.position.file, site.position.line), (site, {}))[1][text] = None
     lines = [f"{compiled.function.__name__} {heading}"]

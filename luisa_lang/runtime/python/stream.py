@@ -59,12 +59,13 @@ def _run(command: Command) -> None:
     ]
     if bound.compiled.needs_all_threads:
         require_at_most(command, _MAX_WAITING_THREADS, 'on the "python" device')
+    updating = (node.site for update in bound.compiled.made_atomic for node in (update.load, update.store))
     with Launch(
         functools.partial(bound.compiled.function, *args, **kwargs),
         bound.domain.extent if bound.domain else command.size,
         program,
         races.watch(written) if settings.detect_races else None,
-        bound.compiled.atomic_lines,
+        {(site.position.file, site.position.line) for site in updating if site},
     ) as launch:
         _take_turns(Block(launch, positions) for positions in _blocks(command))
     if settings.detect_races:
