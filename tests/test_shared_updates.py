@@ -28,6 +28,16 @@ def test_one_total(device):
     assert total[0] == 89
 
 
+def test_the_assembly_and_the_explanation_show_it():
+    @lc.kernel
+    def count(cell, counts):
+        counts[cell[lc.dispatch_id().x]] += 1
+        cell[lc.dispatch_id().x] += 1
+
+    bound = count(np.zeros(4, int), np.zeros(4, int))
+    assert bound.explain().count("atomic:") == 1 and "lock" in bound.assembly()
+
+
 @lc.struct
 class Cell:
     count: lc.i32
@@ -257,7 +267,7 @@ def test_fields(device, element, node):
         [deposit(device.from_numpy(CELLS[:256]), field).dispatch(256), own := double(field).dispatch(8)]
     )
     assert (field.numpy() == np.outer(np.bincount(CELLS[:256]), [4, 0])).all()
-    assert not own.bound.compiled.atomic_lines
+    assert not own.bound.compiled.made_atomic
 
 
 def test_updates_of_a_shared_map(device):
@@ -280,15 +290,12 @@ def test_updates_of_a_shared_map(device):
 
     n = 256 if device.name == "python" else N
     counts, names = lc.SharedDict(device, lc.i32, lc.i32, 10), lc.SharedDict(device, str, lc.f32, 8)
-    sums, cells, times = (
-        lc.SharedDict(device, lc.i32, lc.int2, 8),
-        device.from_numpy(CELLS),
-        np.bincount(CELLS[:n]),
-    )
+    sums = lc.SharedDict(device, lc.i32, lc.int2, 8)
+    cells, times = device.from_numpy(CELLS), np.bincount(CELLS[:n])
     for cell in range(8):
         sums[cell] = lc.int2(0)
     commands = count(counts, names, cells).dispatch(n), add(counts, sums, cells).dispatch(n)
-    assert [len(command.bound.compiled.atomic_lines) for command in commands] == [2, 2]
+    assert [len(command.bound.compiled.made_atomic) for command in commands] == [2, 3]
     device.run(commands)
     device.run(copy_to_the_next(counts).dispatch(1))
     assert [*counts.to_dict().values()] == [*(10 + 3 * times), 11 + 3 * times[7], 6]

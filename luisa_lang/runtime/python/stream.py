@@ -57,12 +57,14 @@ def _run(command: Command) -> None:
     ]
     if bound.compiled.needs_all_threads:
         require_at_most(command, _MAX_WAITING_THREADS, 'on the "python" device')
+    updating = (node.site for update in bound.compiled.made_atomic for node in (update.load, update.store))
+    atomic_lines = {(site.position.file, site.position.line) for site in updating if site}
     captures = bound.compiled.build(Captures, lambda: Captures(bound.compiled.instance))
     size = bound.domain.extent if bound.domain else command.size
     watched = races.watch(written) if settings.detect_races else None
     with (
         captures.converted(functools.partial(bound.compiled.function, *args, **kwargs), given) as run,
-        Launch(run, size, program, watched, bound.compiled.atomic_lines) as launch,
+        Launch(run, size, program, watched, atomic_lines) as launch,
     ):
         _take_turns(Block(launch, positions) for positions in _blocks(command))
     if settings.detect_races:
