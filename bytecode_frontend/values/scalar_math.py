@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.values import seams
 from bytecode_frontend.values.arithmetic import (
     arithmetic_kind,
     cast,
@@ -125,7 +126,7 @@ def _round(x: Any, digits: Any = None) -> Any:
     lost = real(ops.FMA)(wide, factor, -scaled) if digits >= 0 else real(ops.FMA)(-scaled, factor, wide)
     nearest = rounding(ops.ROUND)(scaled)
     is_false_tie = (abs(scaled - nearest) == 0.5) & (lost != 0)
-    nearest = select(is_false_tie, scaled + real(ops.COPYSIGN)(0.5, lost), nearest)
+    nearest = select(is_false_tie, rounding(ops.ROUND)(scaled + real(ops.COPYSIGN)(0.5, lost)), nearest)
     rounded = nearest / factor if digits >= 0 else nearest * factor
     return cast(select(abs(scaled) < 2.0**53, rounded, wide), number_kind(x))
 
@@ -142,13 +143,16 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any
 
 
 def _hypot(*coordinates: Any) -> Any:
-    return functools.reduce(_as_in_math(ops.HYPOT), coordinates[1:], _as_in_math(ops.ABS)(coordinates[0]))
+    if len(coordinates) == 1:
+        return _as_in_math(ops.ABS)(*coordinates)
+    size = functools.reduce(_as_in_math(ops.HYPOT), coordinates)
+    return size if len(coordinates) == 2 else seams.as_length(size, coordinates)
 
 
 def _split(x: Any) -> tuple[Any, Any]:
     whole = _as_in_math(ops.TRUNC)(x)
     fraction = select(is_infinite(whole), 0.0, cast(x, number_kind(whole)) - whole)
-    return _as_in_math(ops.COPYSIGN)(fraction, whole), whole
+    return seams.with_derivative_of(_as_in_math(ops.COPYSIGN)(fraction, whole), fraction), whole
 
 
 def _ldexp(x: Any, exponent: Any) -> Any:
@@ -171,7 +175,7 @@ def _frexp(x: Any) -> tuple[Any, Any]:
 
 
 def _remainder(x: Any, y: Any) -> Any:
-    a, b = abs(cast(x, float)), abs(cast(y, float))
+    a, b = cast(x, float) * seams.unit_sign(cast(x, float)), abs(cast(y, float))
     rest = real(ops.FMOD)(a, b)
     is_odd = real(ops.FMOD)(a, 2 * b) >= b
     nearest = select((rest > b - rest) | ((rest == b - rest) & is_odd), rest - b, rest)
@@ -228,7 +232,7 @@ MATH: dict[Function, Function] = {
     np.fix: lambda x: rounding(ops.TRUNC)(_typed(x)),
     np.where: lambda condition, a, b: _typed(select(condition, a, b)),
     np.isclose: _numpy_is_close,
-    np.sinc: lambda x: select(x == 0, 1, real(ops.SIN)(_typed(x) * math.pi) / (_typed(x) * math.pi)),
+    np.sinc: lambda x: seams.sinc(_typed(x) * math.pi),
     math.nextafter: _next_after,
     math.ulp: _ulp,
     **{getattr(math, op.name): _as_in_math(op) for op in ops.LIBM - {ops.TGAMMA}},
@@ -289,9 +293,7 @@ UFUNCS: dict[Any, Function] = {
     np.reciprocal: lambda x: cast(1 / x, number_kind(x)),
     np.heaviside: lambda x, at_zero: select(x == 0, at_zero, select(is_nan(x), x, x > 0)) * 1.0,
     np.float_power: lambda a, b: real(ops.POW)(cast(a, f64), cast(b, f64)),
-    np.logaddexp: lambda a, b: (
-        extremum(ops.MAX)(a, b) + real(ops.LOG1P)(real(ops.EXP)(-abs(select(a == b, 0, a - b))))
-    ),
+    np.logaddexp: seams.log_add_exp,
     np.square: lambda x: x * x,
     np.isnan: is_nan,
     np.isinf: is_infinite,

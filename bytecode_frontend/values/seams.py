@@ -1,0 +1,57 @@
+"""Smooth functions that are computed piecewise.
+
+A derivative follows the piece that is taken, and that of `abs` is 0 at 0. So where the function is smooth,
+each piece must be the whole function up to its very edge, or else another formula must give the derivative.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from bytecode_frontend.values.arithmetic import cast, common_kind, number_kind, primitive, select
+from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.numbers import float_for
+from lowering.ir import ops
+
+_SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)]
+_SINC_SERIES_LIMIT = 0.5  # below it, the quotient's derivatives lose digits by cancellation
+
+
+def with_derivative_of(value: Any, source: Any) -> Any:
+    """Code that is not differentiated never computes `source`."""
+    return primitive(ops.STAND_IN, number_kind(value), value, source) if is_run_time(value) else value
+
+
+def unit_sign(x: Any) -> Any:
+    """1 or -1. `x * unit_sign(x)` is `abs(x)`, with the slope of one side at 0."""
+    return primitive(ops.COPYSIGN, number_kind(x), 1, x)
+
+
+def log_add_exp(a: Any, b: Any) -> Any:
+    kind = float_for(common_kind(a, b))
+    a, b = cast(a, kind), cast(b, kind)
+    larger, smaller = select(a > b, a, b), select(a > b, b, a)
+    gap = select((a == b) & (abs(a) == math.inf), 0, smaller - larger)
+    return larger + primitive(ops.LOG1P, kind, primitive(ops.EXP, kind, gap))
+
+
+def sinc(angle: Any) -> Any:
+    """`sin(angle) / angle`."""
+    quotient = primitive(ops.SIN, number_kind(angle), angle) / angle
+    series = functools.reduce(lambda total, term: total * angle * angle + term, reversed(_SINC_SERIES))
+    return with_derivative_of(
+        select(angle == 0, 1, quotient), select(abs(angle) < _SINC_SERIES_LIMIT, series, quotient)
+    )
+
+
+def as_length(size: Any, coordinates: Sequence[Any]) -> Any:
+    """`size` came from nested `hypot`s, of which an inner one may be at its cusp while the whole is not."""
+    kind = number_kind(size)
+    scale = with_derivative_of(select((size > 0) & (size < math.inf), size, 1), 0)
+    scaled = [primitive(ops.DIV, kind, cast(x, kind), scale) for x in coordinates]
+    total = functools.reduce(operator.add, (primitive(ops.MUL, kind, x, x) for x in scaled))
+    return with_derivative_of(size, primitive(ops.MUL, kind, primitive(ops.SQRT, kind, total), scale))
