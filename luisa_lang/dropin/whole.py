@@ -74,8 +74,13 @@ def mean(array: Any) -> Any:
     return array.sum() / array.size if array.dtype.kind in "fc" else (array * 1.0).sum() / array.size
 
 
+def _squared_sizes(array: Any) -> Any:
+    """Without `abs`, whose second derivative would be lost at 0."""
+    return np.real(array) ** 2 + np.imag(array) ** 2 if array.dtype.kind == "c" else array**2
+
+
 def variance(array: Any, ddof: Any = 0) -> Any:
-    return (np.abs(array - array.mean()) ** 2).sum() / (array.size - ddof)
+    return _squared_sizes(array - array.mean()).sum() / (array.size - ddof)
 
 
 def deviation(array: Any, ddof: Any = 0) -> Any:
@@ -83,7 +88,7 @@ def deviation(array: Any, ddof: Any = 0) -> Any:
 
 
 def norm(array: Any) -> Any:
-    return np.sqrt((np.abs(array * 1.0) ** 2).sum())
+    return np.sqrt(_squared_sizes(array * 1.0).sum())
 
 
 def cross(a: Any, b: Any) -> Any:
