@@ -51,7 +51,8 @@ def _choice(result: Term, a: Term, b: Term) -> Sequence[Partial]:
 
 
 def _power(result: Term, base: Term, exponent: Term) -> Sequence[Partial]:
-    return times(exponent, base.apply(ops.POW, exponent - 1)), times(result, base.apply(ops.LOG))
+    logarithm = base.unless(result.equals(0), 1).apply(ops.LOG)  # an infinite one spoils second derivatives
+    return times(exponent, base.apply(ops.POW, exponent - 1)), times(result, logarithm)
 
 
 def _angle(_: Term, y: Term, x: Term) -> Sequence[Partial]:

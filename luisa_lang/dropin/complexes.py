@@ -10,15 +10,17 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, logical_not, select
+from bytecode_frontend.values.arithmetic import cast, logical_not, run_time, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Kind, Number, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.scalar_math import UFUNCS, is_nan
+from bytecode_frontend.values.seams import unit_sign, with_derivative_of
 
 runs_natively(__name__)
 
 _MAX_MULTIPLIED_POWER = 100  # as in CPython and NumPy
+_MAX_DERIVATIVE = 4  # of a run-time power of zero
 
 _cos, _sin, _cosh, _sinh = (UFUNCS[f] for f in (np.cos, np.sin, np.cosh, np.sinh))
 _exp, _log, _sqrt, _hypot = (UFUNCS[f] for f in (np.exp, np.log, np.sqrt, np.hypot))
@@ -97,8 +99,20 @@ def _power(base: Complex, exponent: Complex) -> Complex:
         _exponential(_multiply(exponent, _logarithm(base))),
         (base.real == 0) & (base.imag == 0),
     )
-    at_zero = cast((exponent.real == 0) & (exponent.imag == 0), kind)
-    return Complex(select(is_zero, at_zero, general.real), select(is_zero, 0, general.imag))
+    at_zero = _power_of_zero(base, exponent, kind)
+    return Complex(select(is_zero, at_zero.real, general.real), select(is_zero, at_zero.imag, general.imag))
+
+
+def _power_of_zero(zero: Complex, exponent: Complex, kind: Kind) -> Complex:
+    """1 or 0. A whole power that is low enough has derivatives there that are not 0."""
+    is_real, source = exponent.imag == 0, to_complex(0, kind)
+    for count in range(1, _MAX_DERIVATIVE + 1):
+        pairs = zip(parts(_whole_power(zero, count)), parts(source), strict=True)
+        source = Complex(*(select(is_real & (exponent.real == count), *pair) for pair in pairs))
+    value = to_complex(is_real & (exponent.real == 0), kind)
+    return Complex(
+        *(with_derivative_of(run_time(a), b) for a, b in zip(parts(value), parts(source), strict=True))
+    )
 
 
 def _whole_power(base: Complex, count: int) -> Complex:
@@ -129,11 +143,10 @@ def _logarithm(z: Complex) -> Complex:
 
 
 def _root(z: Complex) -> Complex:
-    large = _sqrt(abs(z.real) / 2 + _size(z) / 2)
-    small, is_right = select(large == 0, 0, abs(z.imag) / (2 * large)), z.real >= 0
-    return Complex(
-        select(is_right, large, small), UFUNCS[np.copysign](select(is_right, small, large), z.imag)
-    )
+    is_right, side = z.real >= 0, unit_sign(z.imag)
+    large = _sqrt(select(is_right, z.real, -z.real) / 2 + _size(z) / 2)
+    small = select(large == 0, 0, z.imag * side / (2 * large))
+    return Complex(select(is_right, large, small), select(is_right, small, large) * side)
 
 
 def _equals(a: Complex, b: Complex) -> Any:
