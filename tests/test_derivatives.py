@@ -399,3 +399,93 @@ def test_an_integer_takes_no_tangent():
     assert lc.jvp(lambda n, x: n * x, (3, 2.0), (0, 1.0)) == (6, 3)
     with pytest.raises((TypeError, lc.CompileError), match="an integer has no derivative"):
         lc.jvp(lambda x: x * x, (3,), (1.0,))
+
+
+def double_then_dot(a, b):
+    a[0] = a[0] * 2
+    return a[0] * b[0]
+
+
+def double_the_second(a, b):
+    return double_then_dot(b, a)
+
+
+def same_list(v):
+    items = [v.x]
+    return lc.grad(double_then_dot)(items, items)[0]
+
+
+def captured(v):
+    return lc.grad(lambda a: double_then_dot(a, v))(v).x
+
+
+def column_of_a_matrix(v):
+    m = lc.double2x2(v, v)
+    return lc.grad(lambda a, b: double_then_dot(a, b[0]))(m[0], m).x
+
+
+ALIASED = {
+    "one is differentiated": lambda v: lc.grad(double_then_dot)(v, v).x,
+    "the other is changed": lambda v: lc.grad(double_the_second)(v, v).x,
+    "both": lambda v: lc.grad(double_then_dot, (0, 1))(v, v)[0].x,
+    "by keyword": lambda v: lc.grad(double_then_dot)(v, b=v).x,
+    "jvp": lambda v: lc.jvp(double_then_dot, (v, v), (v, None))[1],
+    "list": same_list,
+    "captured": captured,
+    "column": column_of_a_matrix,
+}
+
+
+@pytest.mark.parametrize("f", ALIASED.values(), ids=ALIASED)
+def test_an_argument_that_is_changed_may_not_have_a_second_name(f):
+    @lc.kernel
+    def derive(out):
+        out[0] = f(lc.double2(out[0], 1))
+
+    for action in lambda: f(lc.double2(3, 1)), lambda: derive(np.ones(1)):
+        with pytest.raises(lc.CompileError, match="under another name"):
+            action()
+
+
+def test_one_object_as_two_arguments_if_it_is_unchanged_or_copied(each):
+    def f(x):
+        v, m = lc.double2(x, 1), lc.double2x2((x, 1), (5, 1))
+        by_both = lc.grad(lc.dot, (0, 1))(v, v)
+        copied, columns = lc.grad(double_then_dot)(lc.copy(v), v), lc.grad(double_then_dot)(m[0], m[1])
+        return lc.double4(by_both[0].x, by_both[1].x, copied.x, columns.x)
+
+    assert [list(f(3.0))] == each(f, [3.0], out=lc.double4) == [[3, 3, 6, 10]]
+
+
+def test_elements_of_arrays_that_overlap_are_not_changed_as_copies():
+    @lc.kernel
+    def derive(a, b, out):
+        out[0] = lc.grad(double_then_dot)(a[0], b[0]).x
+
+    device = lc.Device("cpu")
+    a, b, out = device.from_numpy([[3, 1]], lc.double2), device.from_numpy([[5, 1]], lc.double2), np.zeros(1)
+    device.run(derive(a, b, out).dispatch(1))
+    assert out[0] == 10
+    with pytest.raises(lc.CompileError, match="under another name"):
+        derive(a, a, out)
+
+
+def test_forward_mode_refuses_a_rule_that_is_not_linear():
+    with pytest.raises(lc.CompileError, match="not linear in its cotangent"):
+        lc.jvp(lambda x: clipped(x, 2.0), (1.0,), (5.0,))
+    assert lc.vjp(lambda x: clipped(x, 2.0), (1.0,), 5.0)[1] == (2,)
+
+
+def log_strain(m):
+    u, sigma, _ = lc.svd(m)
+    return sum(u[k][0] * lc.log(sigma[k]) * u[k][1] for k in range(2))
+
+
+def test_singular_vectors_have_no_derivative_at_equal_singular_values():
+    """This one's is 0.5 by each shear, though every cotangent that reaches the decomposition is 0."""
+    identity, shear = lc.double2x2.identity(), lc.double2x2((0, 1), (0, 0))
+    for derive in lambda: lc.grad(log_strain)(identity), lambda: lc.jvp(log_strain, (identity,), (shear,)):
+        with pytest.raises(ValueError, match="singular values are equal"):
+            derive()
+    check(log_strain, identity + shear)
+    check(lambda m: lc.length_squared(lc.svd(m)[1]), identity)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from lowering.autodiff import memory
 from lowering.autodiff.activity import Flows, contents_of, is_own, prepared
+from lowering.autodiff.linearity import require_linear
 from lowering.autodiff.reverse import with_pullback
 from lowering.autodiff.rules import RULES, times
 from lowering.ir import ops
@@ -75,6 +76,7 @@ class _Forward(Rewriter):
             assert node.function.pullback is not None
             pullback = prepared(node.function.pullback)
             cotangents = pullback.params[len(node.args) :]
+            require_linear(pullback, cotangents)
             tangents = [self.tangent(arg).value for arg in node.args if arg.type.is_float]
             args = [*self.all(node.args), *(Const(value.type, 0) for value in cotangents), *tangents]
             results = self.builder.call(with_pullback(pullback, cotangents), node.regions, args)

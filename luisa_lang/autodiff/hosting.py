@@ -10,16 +10,19 @@ import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.inputs import Guard
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import HostPlace, Reference, by_value, host_bytes
 from lowering.ir.nodes import Triple
+from luisa_lang.autodiff import aliasing
 from luisa_lang.autodiff.trees import leaves_of
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.command import Domain, unwatched
 from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.instances import flatten
 from luisa_lang.runtime.kernel import Kernel, kernel
 from luisa_lang.threads import running, visit
 from luisa_lang.types import layout
@@ -40,7 +43,10 @@ def derivative(out: Any, function: Callable[..., Any], args: Any) -> None:
 
 
 def _store_call(out: Any, function: Callable[..., Any], args: Any) -> None:
-    """The instance's answer says where the results lie, and the arguments as the function has left them."""
+    """The instance's answer says where the results lie, and the arguments as the function has left them.
+
+    It also says which objects among the arguments the function changes.
+    """
     args, end = by_value(args), 0
 
     def store(leaf: Any) -> Any:
@@ -55,7 +61,9 @@ def _store_call(out: Any, function: Callable[..., Any], args: Any) -> None:
         layout.store(element, out._place.at(offset), leaf)
         return functools.partial(_read, element, offset)
 
-    machine().answer = pytrees.rebuild((function(*args), _compounds(args)), store)
+    with aliasing.noting_changes(aliasing.objects_in(args)) as changed:
+        result = function(*args)
+    machine().answer = pytrees.rebuild((result, _compounds(args)), store), changed
 
 
 def _read(element: Any, offset: int, data: Any) -> Any:
@@ -72,6 +80,16 @@ def _visit(position: Any) -> None:
     visit(position)
 
 
+def _require_separate(changed: list[int], args: Any, guards: list[Guard]) -> None:
+    """The kernel has a copy of each object, so only the host knows which of them were one."""
+    functions, objects = flatten((args,), {}).functions, aliasing.objects_in(args)
+    captured = tuple(x.read() if x.slot is None else x.read(functions[x.slot]) for x in guards)
+    others = objects + aliasing.objects_in(captured)
+    for at in changed:
+        if any(aliasing.is_shared(objects[at], other) for n, other in enumerate(others) if n != at):
+            raise aliasing.aliased()
+
+
 def anywhere(function: Callable[..., Any], *args: Any) -> Any:
     """Calls a function that works only while a kernel is being compiled."""
     if active():
@@ -81,9 +99,14 @@ def anywhere(function: Callable[..., Any], *args: Any) -> Any:
     if thread:  # of the python device, which the function may ask where it stands
         size = Domain(thread.size, (), unwatched(_visit(int3(thread.position)).dispatch(1)), tuple)
     bound = _kernel(thread.block if thread else None)(out, function, args)
+    answer, changed = bound.compiled.instance.answer
+    if changed:
+        _require_separate(changed, args, bound.compiled.instance.guards)
+    for _, array in bound.arrays[1:]:  # the result is the host's, so no tape follows them into it
+        observers.reading(array.span, array.memory)
     with observers.muted():
         _CPU.run(bound.dispatch(size))
-    result, compounds = pytrees.rebuild(bound.compiled.instance.answer, lambda read: read(out.data))
+    result, compounds = pytrees.rebuild(answer, lambda read: read(out.data))
     for given, left in zip(_compounds(args), compounds, strict=True):
         if host_bytes(given._copy()) != host_bytes(left._copy()):  # a copy's padding is zeros
             given._assign(left)

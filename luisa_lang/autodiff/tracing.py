@@ -27,6 +27,7 @@ from lowering.autodiff.modes import with_gradient
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Function, Value, serials
 from lowering.passes.inline import Copy
+from luisa_lang.autodiff import aliasing
 from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_numbers, matching, shaped_like
 
 runs_natively(__name__)
@@ -110,7 +111,8 @@ class Returned:
 
 
 class _Traced:
-    def __init__(self, function: Callable[..., Any], primals: Sequence[Any]) -> None:
+    def __init__(self, function: Callable[..., Any], primals: Sequence[Any], others: Any = ()) -> None:
+        """`others` are the further arguments, which `function` passes on."""
         for leaf in leaves_of(primals):
             if isinstance(leaf, Indexable) and not isinstance(leaf, Reference):
                 cause = f"these derivatives are with respect to numbers and compounds, not {noun(leaf)}"
@@ -122,7 +124,8 @@ class _Traced:
         try:
             with own_builder() as builder, _sealed():
                 copies = map_numbers(lambda x: next(given) if is_float(x) else x, primals)
-                self.returned = Returned(function(*copies))
+                with aliasing.guarded(primals, copies, others, builder):
+                    self.returned = Returned(function(*copies))
         except PathEnded:  # it always faults
             copy = Copy(Function("", body=builder.body), {})
             copy.builder, copy.values = machine().builder, dict(zip(self.params, args, strict=True))
@@ -193,7 +196,8 @@ def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple
             )
         return value if is_float(value) else cast(value, float)
 
-    traced = _Traced(of_chosen, tuple(args[n] for n in chosen))
+    others = tuple(arg for at, arg in enumerate(args) if at not in [n % len(args) for n in chosen])
+    traced = _Traced(of_chosen, tuple(args[n] for n in chosen), (*others, *kwargs.values()))
     for n in chosen:
         if not floats_in(args[n]):
             raise TypeError(f"a gradient is with respect to floats, but argument {n} is {noun(args[n])}")

@@ -28,7 +28,32 @@ def svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N], 
     """
     if not isinstance(m, Matrix) or m._height != m._width or (len(m), m._kind) not in _SWEEPS:
         raise TypeError(f"only 2x2 and 3x3 matrices of floats can be decomposed, not a {type(m).__name__}")
-    return _svd(m)
+    return _guarded_svd(m)
+
+
+def _guarded_svd(m: Any) -> Any:
+    """A column of `u` or `v` has a derivative only if no other singular value is as large as its own."""
+    u, sigma, v = _svd(m)
+    noise = sigma[0] * _NOISE[kind_of(sigma[0])]
+    for p in comptime(list(range(len(m)))):
+        is_tied = each.any([abs(abs(sigma[p]) - abs(sigma[q])) <= noise for q in range(len(m)) if q != p])
+        u[p], v[p] = _singular_vector(u[p], is_tied), _singular_vector(v[p], is_tied)
+    return u, sigma, v
+
+
+@custom_vjp
+def _singular_vector(column: Any, is_tied: Any) -> Any:
+    return column
+
+
+@_singular_vector.defvjp
+def _singular_vector_vjp(column: Any, is_tied: Any, weight: Any) -> Any:
+    if is_tied:
+        raise ValueError(
+            "lc.svd's u and v have no derivative where singular values are equal; use only sigma, take the "
+            "rotation from lc.polar_decompose, or lc.detach them"
+        )
+    return weight, None
 
 
 @custom_vjp
@@ -56,7 +81,7 @@ def _svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N],
 @_svd.defvjp
 def _svd_vjp(m: Any, weights: Any) -> Any:
     """The sweeps' own derivative is wrong where they have nothing to do, as for the identity."""
-    (u, sigma, v), (of_u, of_sigma, of_v) = _svd(m), weights
+    (u, sigma, v), (of_u, of_sigma, of_v) = _guarded_svd(m), weights
     a, b, middle = transpose(u) @ of_u, transpose(v) @ of_v, type(m)()
     for p, q in comptime(list(itertools.product(range(len(m)), repeat=2))):
         turn_u, turn_v = a[p, q] - a[q, p], b[p, q] - b[q, p]
