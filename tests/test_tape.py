@@ -1,7 +1,10 @@
 """Gradients across kernels."""
 
+import copy
 import gc
-import threading
+import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import numpy as np
@@ -12,6 +15,7 @@ from bench import gradients
 from examples import fit_scene, springs
 from luisa_lang import fields as F
 from luisa_lang.autodiff import check
+from luisa_lang.autodiff.recording import Recording
 from luisa_lang.runtime import observers
 
 both_ways = pytest.mark.parametrize("checkpoints", [False, True])
@@ -176,7 +180,9 @@ def test_structs_seeds_and_trees_of_sources(compiled_device):
 
     with lc.Tape() as tape:
         device.run(scale().dispatch(2))
-    found = tape.gradient(out, {"masses": masses, "others": (unused,)}, seed=[[1, 10], [100, 0]])
+    found = tape.gradient(
+        out, {"masses": masses, "others": (unused,)}, seed=[[1, 10], [100, 0]], allow_unused=True
+    )
     assert (
         list(found["masses"]) == [Mass((30, 3), 0), Mass((0, 600), 0)]
         and not found["others"][0].numpy().any()
@@ -322,23 +328,75 @@ def test_misuse_is_named(device):
         tape.gradient(y, x, seed=1)
 
 
-def test_another_thread_is_not_recorded(compiled_device):
+def in_a_thread(function, *args):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *args).result()
+
+
+def test_another_thread_may_read_the_arrays_but_not_write_them(compiled_device):
     x, y, z = (noise(compiled_device, 3) for _ in range(3))
-
-    def in_a_thread(*arguments):
-        thread = threading.Thread(target=lambda: compiled_device.run(square(*arguments).dispatch(3)))
-        thread.start(), thread.join()
-
     with lc.Tape() as harmless:
         compiled_device.run(square(x, y).dispatch(3))
-        in_a_thread(x, z)
-    with pytest.warns(RuntimeWarning):
-        assert not harmless.gradient(z, x, seed=1).numpy().any()
+        in_a_thread(compiled_device.run, square(x, z).dispatch(3))
+        compiled_device.run(square(y, y).dispatch(3))
+    assert harmless.gradient(y, x, seed=1).numpy() == pytest.approx(4 * x.numpy() ** 3)
+    with pytest.raises(ValueError, match="has used the loss"):
+        harmless.gradient(z, x, seed=1)
     with lc.Tape() as spoiled:
         compiled_device.run(square(x, y).dispatch(3))
-        in_a_thread(z, y)
+        in_a_thread(compiled_device.run, square(z, y).dispatch(3))
     with pytest.raises(RuntimeError, match="another Python thread"):
         spoiled.gradient(y, x, seed=1)
+
+
+@lc.kernel
+def dot(x, y, loss):
+    i = lc.dispatch_id().x
+    lc.atomic_add(loss, 0, x[i] * y[i])
+
+
+def squared(device, x):
+    y = device.create_buffer(lc.f64, len(x))
+    device.run(square(x, y).dispatch(len(x)))
+    return y
+
+
+IN_ANOTHER_THREAD = {
+    "launch": squared,
+    "through a dropped buffer": lambda device, x: lc.patterns.evaluate(squared(device, x), device),
+    "host": lambda device, x: device.from_numpy(x.numpy() ** 2),
+    "launch, then host": lambda device, x: device.from_numpy(squared(device, x).numpy()),
+}
+
+
+@pytest.mark.parametrize("work", IN_ANOTHER_THREAD.values(), ids=IN_ANOTHER_THREAD)
+def test_what_another_thread_computes_from_a_source_must_be_a_declared_constant(compiled_device, work):
+    def gradient(context, is_from_the_source=True):
+        def compute():
+            with context(tape):
+                return work(compiled_device, x if is_from_the_source else other)
+
+        x, other, loss = (compiled_device.from_numpy(items) for items in ([1.0, 2, 3], [1.0, 2, 3], [0.0]))
+        with lc.Tape() as tape:
+            compiled_device.run(dot(x, in_a_thread(compute), loss).dispatch(3))
+        return tape.gradient(loss, x).numpy().tolist()
+
+    assert gradient(lc.Tape.detached) == gradient(nullcontext, is_from_the_source=False) == [1, 4, 9]
+    with pytest.raises(RuntimeError, match=r"test_tape\.py:\d+ (another Python thread|the host read)"):
+        gradient(nullcontext)
+
+
+def test_threads_with_tapes_of_their_own_share_a_source(compiled_device):
+    def train(meanwhile):
+        loss = compiled_device.create_buffer(lc.f64, 1)
+        with lc.Tape() as tape:
+            y = squared(compiled_device, x)
+            others = meanwhile()
+            compiled_device.run(dot(x, y, loss).dispatch(3))
+        return [*others, loss[0], *tape.gradient(loss, x).numpy()]
+
+    x = compiled_device.from_numpy([1.0, 2, 3])
+    assert train(lambda: in_a_thread(train, list)) == [36, 3, 12, 27] * 2
 
 
 def test_a_dropped_tape_is_gone_at_once(compiled_device):
@@ -353,19 +411,6 @@ def test_a_dropped_tape_is_gone_at_once(compiled_device):
         assert len(observers.registered) == before
     finally:
         gc.enable()
-
-
-def test_torch_function(compiled_device):
-    torch = pytest.importorskip("torch")
-
-    def launch(x, v, stiffness, steps):
-        return simulate(compiled_device, x, v, stiffness, steps), v, compiled_device.create_buffer(lc.i32, 1)
-
-    function = lc.autodiff.torch_function(launch)
-    x, v, stiffness = (torch.rand(n, dtype=torch.float64, device=compiled_device.name) + 1 for n in (8, 4, 1))
-    before = x.clone()
-    inputs = x[::2].requires_grad_(), v, stiffness.requires_grad_(), 3
-    assert torch.autograd.gradcheck(function.apply, inputs, nondet_tol=1e-12) and torch.equal(x, before)
 
 
 @pytest.mark.parametrize("lanes", [1, 2, 16, 64])
@@ -467,18 +512,20 @@ def test_a_field_is_not_copied_by_the_host(compiled_device):
         tape.gradient(second, first, seed=1)
 
 
-def test_a_write_through_a_shared_buffer_is_noticed():
+def test_a_write_through_a_shared_buffer_is_undone_or_noticed():
     device = lc.Device("cpu")
-    for is_shared_early in (False, True):
-        x, y = device.from_numpy([1.0, 2]), device.create_buffer(lc.f64, 2)
-        early = np.asarray(x) if is_shared_early else None
-        with lc.Tape() as tape:
-            device.run(square(x, y).dispatch(2))
-        shared = early if is_shared_early else np.asarray(x)
-        assert tape.gradient(y, x, seed=1).numpy().tolist() == [2, 4]
-        shared[:] = 10
-        with pytest.raises(RuntimeError, match="another library"):
-            tape.gradient(y, x, seed=1)
+    shared_early, shared_late = (device.from_numpy([1.0, 2]) for _ in range(2))
+    early = np.asarray(shared_early)
+    with lc.Tape() as first:
+        y = squared(device, shared_late)
+    with lc.Tape() as second:
+        z = squared(device, shared_early)
+    assert second.gradient(z, shared_early, seed=1).numpy().tolist() == [2, 4]
+    early[:] = np.asarray(shared_late)[:] = 10
+    assert first.gradient(y, shared_late, seed=1).numpy().tolist() == [2, 4] and shared_late[0] == 10
+    device.run(square(shared_early, shared_early).dispatch(2))
+    with pytest.raises(RuntimeError, match="another library"):
+        second.gradient(z, shared_early, seed=1)
 
 
 def test_a_jit_function_is_refused_on_a_tape():
@@ -488,11 +535,134 @@ def test_a_jit_function_is_refused_on_a_tape():
     assert total(np.ones(2)) == 2
 
 
-def test_a_loss_or_a_source_that_the_tape_never_saw_warns(compiled_device):
+def test_each_loss_and_source_must_have_been_used(compiled_device):
     x, y, other = (noise(compiled_device, 2) for _ in range(3))
     with lc.Tape() as tape:
         compiled_device.run(square(x, y).dispatch(2))
-    for loss, source, what in (other, x, "loss"), (y, other, "sources"):
-        with pytest.warns(RuntimeWarning, match=what):
-            assert not tape.gradient(loss, source, seed=1).numpy().any()
-    assert tape.gradient([y, y], x, seed=1).numpy() == pytest.approx(4 * x.numpy())
+    for loss, sources, cause in [
+        (other, x, "the loss"),
+        ([y, other], x, "loss 1"),
+        (y, other, "the source.*allow_unused=True"),
+        (y, {"x": x, "other": other}, r"source 1, of shape \(2,\)"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            tape.gradient(loss, sources, seed=1)
+    by_x, by_other = tape.gradient([y, y], [x, other], seed=1, allow_unused=True)
+    assert by_x.numpy() == pytest.approx(4 * x.numpy()) and not by_other.numpy().any()
+
+
+square_each = lc.vectorize(lambda x: x * x)
+
+
+def gradient_of_a_cube(squares, context=nullcontext):
+    x, loss = np.array([1.0, 2, 3]), np.zeros(1)
+    with lc.Tape() as tape:
+        with context(tape):
+            y = squares(x)
+        lc.Device("cpu").run(dot(x, y, loss).dispatch(3))
+    assert loss[0] == 36
+    return tape.gradient(loss, x).numpy().tolist()
+
+
+def assigned(y):
+    z = np.empty(3)
+    z[:] = y
+    return z
+
+
+def copied_into_a_buffer(y):
+    buffer = lc.Device("cpu").create_buffer(lc.f64, 3)
+    buffer.copy_from(y)
+    return buffer
+
+
+READS = {
+    "method": lambda y: y.copy(),
+    "operator": lambda y: y + 0,
+    "reflected operator": lambda y: np.ones(3) * y,
+    "ufunc": np.abs,
+    "function": lambda y: np.concatenate([y[:1], y[1:]]),
+    "np.array": np.array,
+    "np.asarray": lambda y: np.asarray(y).copy(),
+    "assignment": assigned,
+    "another array's method": lambda y: np.eye(3).dot(y),
+    "elements": lambda y: np.array([y[0], y[1], y[2]]),
+    "iteration": lambda y: np.array([*y]),
+    "fancy index": lambda y: y[[0, 1, 2]],
+    "copy module": copy.copy,
+    "pickle": lambda y: pickle.loads(pickle.dumps(y)),
+    "dlpack": lambda y: np.from_dlpack(y).copy(),
+    "a view that is dropped": lambda y: lc.view(y).numpy(),
+    "from_numpy": lc.Device("cpu").from_numpy,
+    "copy_from": copied_into_a_buffer,
+    "lc.grad": lambda y: np.array([lc.grad(lambda t: t * y[k])(1.0) for k in range(3)]),
+}
+
+
+@pytest.mark.parametrize("read", READS.values(), ids=READS)
+def test_a_result_notices_when_the_host_reads_it(read):
+    assert gradient_of_a_cube(lambda x: read(square_each(x)), lc.Tape.detached) == [1, 4, 9]
+    with pytest.raises(RuntimeError, match="the host read"):
+        gradient_of_a_cube(lambda x: read(square_each(x)))
+
+
+def as_a_pattern(x):
+    return lc.patterns.evaluate(lc.patterns.map(lambda v: v * v, x), lc.Device("cpu"), np.zeros(3))
+
+
+CUT = {
+    "out": lambda x: square_each(x, out=np.zeros(3)).copy(),
+    "pattern": lambda x: as_a_pattern(x).copy(),
+    "number": lambda x: np.array([square_each(x[k, ...]) for k in range(3)]),
+    "source to a buffer": lambda x: square_each(lc.Device("cpu").from_numpy(x)),
+    "view of a source": lambda x: lc.view(x[:]).numpy() ** 2,
+    "another thread": lambda x: in_a_thread(square_each, x).copy(),
+}
+
+
+@pytest.mark.parametrize("squares", CUT.values(), ids=CUT)
+def test_no_function_of_ours_cuts_a_gradient_silently(squares):
+    with pytest.raises(RuntimeError, match="the host read"):
+        gradient_of_a_cube(squares)
+
+
+def test_a_gradient_passes_through_views_of_a_result():
+    def viewed(x):
+        y = square_each(x[::-1])
+        assert np.zeros_like(y).shape == y.shape == (len(y),) and str(y) == "[9. 4. 1.]"
+        return y.reshape(1, 3).T[::-1, 0]
+
+    def through_complex_numbers(x):
+        return lc.vectorize(lambda z: z.imag)(lc.vectorize(lambda v: v * v * 1j)(x))
+
+    for squares in square_each, as_a_pattern, viewed, through_complex_numbers:
+        assert gradient_of_a_cube(squares) == [3, 12, 27]
+
+
+def test_a_result_serves_as_an_array_after_its_tape():
+    with lc.Tape():
+        y = square_each(np.array([1.0, 2]))
+    assert y.sum() == lc.jit(lambda a: a.sum())(y) == 5 and np.array_equal(y, [1, 4]) and 4 in y
+    assert type(square_each(y)) is np.ndarray
+
+
+def test_a_tape_keeps_the_array_that_it_has_summed():
+    x = np.array([1.0, 2])
+    with lc.Tape() as tape:
+        alive = weakref.ref(constant := np.ones(5))
+        assert lc.algorithms.sum(constant, lc.Device("cpu")) == 5
+        del constant
+        y = square_each(x)
+    assert alive() is not None and tape.gradient(y, x, seed=1).numpy().tolist() == [2, 4]
+
+
+def test_a_launch_disturbs_only_the_tapes_that_need_its_array(compiled_device, monkeypatch):
+    releases, release, tapes = [], Recording.release, []
+    monkeypatch.setattr(Recording, "release", lambda *args: (releases.append(None), release(*args)))
+    x, before = compiled_device.from_numpy([1.0]), len(observers.registered)
+    for n in range(40):
+        x[0] = n
+        with lc.Tape() as tape:
+            tapes.append((tape, squared(compiled_device, x)))
+    assert len(releases) == 39 and len(observers.registered) <= before + 1
+    assert [tape.gradient(y, x)[0] for tape, y in tapes] == [2 * n for n in range(40)]

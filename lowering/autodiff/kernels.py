@@ -126,6 +126,11 @@ class Differentiable:
 
         return set(filter(is_filled, self.writes - self.reads))
 
+    def always_stored(self, region: Region) -> int:
+        """The bytes that each thread stores to this array, outside any branch or loop."""
+        nodes = (node for node in self._entry.body if isinstance(node, Instr) and node.op is ops.STORE)
+        return sum(moved_value(node).type.size for node in nodes if node.attr.region is region)
+
     def require_differentiable(self) -> None:
         if obstacle := self._obstacle:
             raise NotDifferentiable(*obstacle)

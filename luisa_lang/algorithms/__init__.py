@@ -15,6 +15,7 @@ from luisa_lang.algorithms import radix
 from luisa_lang.library import elementwise
 from luisa_lang.patterns import evaluation, folds, reduction, sizes
 from luisa_lang.patterns.views import Pattern, pattern
+from luisa_lang.runtime import observers
 from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.interop import as_array, view
 from luisa_lang.runtime.kernel import kernel
@@ -55,7 +56,7 @@ def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device |
         return patterns.map(convert, _flat(source)) if convert else _flat(source)
 
     require_host()
-    if (array := as_array(xs)) is None:
+    if (array := as_array(xs)) is None or observers.is_recording():  # a tape must keep the array alive
         return patterns.evaluate(patterns.reduce(function, initial, program(xs)), _device_for(device, xs))
     device = device or device_of(array)
     stream, key = device.stream, (function, array.key, array.words, array.memory.gpu)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.numbers import IR_TYPES, raw_of
+from luisa_lang.autodiff.adjoints import float_array
 from luisa_lang.autodiff.functions import jvp, vjp
 from luisa_lang.autodiff.tape import Tape
 from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_numbers, shaped_like
@@ -111,9 +112,8 @@ def _check_launches(
         values = np.asarray(result).copy()
         step, tolerance = _limits([x.dtype.base.itemsize for x in (*sources, result)], step, tolerance)
         seed = random.uniform(0.5, 1.5, values.shape)
-        for n, (source, gradient) in enumerate(
-            zip(sources, tape.gradient(result, sources, seed), strict=True)
-        ):
+        gradients = tape._derivatives([float_array(result, "the result")], sources, [seed])
+        for n, (source, gradient) in enumerate(zip(sources, gradients, strict=True)):
             directions = [random.uniform(-1, 1, gradient.numpy().shape) for _ in range(_DIRECTIONS)]
             found = np.array([(gradient.numpy() * direction).sum() for direction in directions])
             changes = (moved(source, step * x) - moved(source, -step * x) for x in directions)

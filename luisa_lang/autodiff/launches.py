@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.values.deferred import Tape
 from bytecode_frontend.values.numbers import IR_TYPES
-from lowering.autodiff.activity import Contents
+from lowering.autodiff.activity import Contents, moved_value
 from lowering.autodiff.kernels import Differentiable
 from lowering.autodiff.shadows import Shadow
 from lowering.ir.nodes import Function, Input, Module, Region, Space
@@ -70,6 +71,11 @@ class Launch:
         array, (x, y, z) = self.arrays[region], self.size
         if len(array.span) < max(_MIN_NARROWED_BYTES, _MIN_BYTES_A_THREAD * x * y * z):
             return array.span
+        spans = self.stored(region) or [array.span]
+        return range(min(span.start for span in spans), max(span.stop for span in spans))
+
+    def stored(self, region: Region) -> list[range]:
+        """For each store to this array, the addresses that it can reach."""
         with compiling():
             prover, stores = self.kernel.stores
             words = zip(self._module.inputs, self.command.bound.words, strict=False)
@@ -79,13 +85,19 @@ class Launch:
                 if isinstance(item, Input) and item in prover.inputs
             }
             ranges = prover.intervals(self.size, given)
-        ends = [
-            array.words[0] + store.attr.displacement + offset
-            for store in stores
-            if store.attr.region is region
-            for offset in ranges.of(store.args[0])
-        ]
-        return range(max(min(ends), array.span.start), min(max(ends) + I64.size, array.span.stop))
+        array, spans = self.arrays[region], []
+        for store in stores:
+            if store.attr.region is region:
+                low, high = (array.words[0] + store.attr.displacement + x for x in ranges.of(store.args[0]))
+                high += moved_value(store).type.size
+                spans.append(range(max(low, array.span.start), min(high, array.span.stop)))
+        return spans
+
+    def fills(self, region: Region) -> bool:
+        """Whether it surely stores to every byte of this array."""
+        if region not in self.kernel.only_filled or self.command.bound.domain or not self.is_private(region):
+            return False
+        return self.kernel.always_stored(region) * math.prod(self.size) == len(self.arrays[region].span)
 
     def again(self) -> Command:
         """Without printing."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from luisa_lang.autodiff.launches import Launch
@@ -11,7 +11,7 @@ from luisa_lang.autodiff.watching import Watch
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.memory import intersect
+from luisa_lang.runtime.memory import united
 from luisa_lang.runtime.observers import Afterwards
 from luisa_lang.runtime.stream import Stream
 
@@ -46,6 +46,9 @@ class Recording:
         self.streams: dict[Stream, int] = {}  # each with how many faults it had raised
         self.watch, self._journal = Watch(device), Journal(Arena(device))
         self._saved = Spans()  # in the last stretch
+        self._used = Spans()
+        self._overwritten: list[Buffer[Any]] = []
+        self._moves: list[Callable[[], bool]] = []
 
     @property
     def nbytes(self) -> int:
@@ -60,6 +63,8 @@ class Recording:
             if any(array.memory.gpu is not self.device._gpu for _, array in bound.arrays):
                 raise TypeError(f"all arrays on a tape must be on one device, here {self.device.name}")
             launch = self.launches[key] = Launch(command)
+            for array in launch.arrays.values():
+                self._used.add(array.span)
         if stream not in self.streams:
             self.streams[stream] = stream._faults
         if foreign := launch.foreign:
@@ -69,6 +74,7 @@ class Recording:
 
     def add_overwrite(self, array: Buffer[Any]) -> Afterwards:
         step, stream = Overwrite(array), self.device.stream
+        self._overwritten.append(array)
         self._add(stream, step, [])
         refresh = self.watch.before_writing(stream, step.writes)
         stream.synchronize()
@@ -96,14 +102,25 @@ class Recording:
                 self.stretches[-1].saves.append(self._journal.arena.save(stream, span))
                 self._saved.add(span)
 
-    def has_used(self, span: range) -> bool:
-        return any(
-            intersect(span, x.span) for launch in self.launches.values() for x in launch.arrays.values()
-        )
+    def arrays(self) -> list[Buffer[Any]]:
+        """Those of all steps."""
+        launched = (array for launch in self.launches.values() for _, array in launch.command.bound.arrays)
+        return [*launched, *self._overwritten]
 
-    def protect(self, stream: Stream, writes: list[range]) -> Afterwards:
-        """From a write after the recording."""
-        if saves := self._journal.step(stream, [], writes):
-            self.later += saves
-            self.streams.setdefault(stream, stream._faults)
-        return self.watch.before_writing(stream, writes) if self.watch.nbytes else None
+    def has_used(self, span: range) -> bool:
+        """Whether a kernel has."""
+        return self._used.touches(span)
+
+    def finish(self) -> list[range]:
+        """Gives the spans that must be released before anything changes them."""
+        arrays = self.arrays()
+        self._moves = [array.memory.has_moved for array in arrays if array.memory.has_moved]
+        return united(array.span for array in arrays if array.span)
+
+    def release(self, stream: Stream, span: range) -> None:
+        """Copy this memory if a derivative needs it. From then on, anything may change it."""
+        if any(has_moved() for has_moved in self._moves):
+            return  # it may have been freed, and there will be no gradient
+        self.watch.stop(stream, span)
+        self.later += self._journal.step(stream, [], [span])
+        self.streams.setdefault(stream, stream._faults)

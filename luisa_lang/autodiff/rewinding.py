@@ -30,11 +30,7 @@ class Rewind:
     ) -> None:
         self._recording, self._device, self._stream = recording, recording.device, recording.device.stream
         launches = recording.launches.values()
-        arrays = [array for launch in launches for _, array in launch.command.bound.arrays]
-        arrays += (
-            step.array for steps, _ in recording.stretches for step in steps if isinstance(step, Overwrite)
-        )
-        self.adjoints = Adjoints(self._device, [*arrays, *sources, *losses])
+        self.adjoints = Adjoints(self._device, [*recording.arrays(), *sources, *losses])
         self._varying, useful = self._reached(launches, sources, losses)
         self._active = self._varying & useful
         self._commands: dict[Launch, Command | None] = {}

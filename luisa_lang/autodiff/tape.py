@@ -3,30 +3,37 @@
 from __future__ import annotations
 
 import threading
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
 
 from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.values import pytrees
-from luisa_lang.autodiff.adjoints import float_array, memory_of
+from luisa_lang.autodiff.adjoints import Array, float_array, memory_of
+from luisa_lang.autodiff.keeping import keep
 from luisa_lang.autodiff.leaks import Leaks
 from luisa_lang.autodiff.recording import Recording
 from luisa_lang.autodiff.rewinding import Rewind
 from luisa_lang.autodiff.tracing import refusals
+from luisa_lang.autodiff.trees import leaves_of
+from luisa_lang.fields.declaring import Field
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device, device_of, shared_device
+from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.observers import Afterwards
+from luisa_lang.runtime.recorded import note_reading
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.threads import require_host
 
+_is_detached = ContextVar("detached", default=False)
 
-class Tape:
+
+class Tape(observers.Observer):
     """Records what this Python thread launches in its `with` block.
 
     With `checkpoints` it keeps the arrays only now and then, and `gradient` runs the kernels again.
@@ -37,7 +44,7 @@ class Tape:
         self._recording: Recording | None = None  # once its device is known
         self._thread: int | None = None  # while it records
         self._is_used, self._problem, self._working_bytes = False, "", 0
-        self._leaks, self._is_detached = Leaks(), False
+        self._leaks = Leaks()
 
     def __enter__(self) -> Self:
         require_host()
@@ -49,7 +56,11 @@ class Tape:
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._thread, problem, self._problem = None, self._problem, "its block ended with an exception"
+        observers.unregister(self)
+        self._leaks.finish(self._has_used)
         if error is None:
+            if self._recording:
+                keep(self._recording)
             streams = self._recording.streams if self._recording else {}
             faults = [stream.synchronize()._faults - before for stream, before in streams.items()]
             self._problem = "one of its kernels faulted" if any(faults) else problem
@@ -61,15 +72,21 @@ class Tape:
 
     @contextmanager
     def detached(self) -> Iterator[None]:
-        """What the host reads in this block is meant as a constant. Launches are recorded as ever."""
-        before, self._is_detached = self._is_detached, True
+        """What this thread's host code reads in the block is meant as a constant.
+
+        The recording thread's launches are recorded as ever. Another thread's give constants.
+        """
+        token = _is_detached.set(True)
         try:
             yield
         finally:
-            self._is_detached = before
+            _is_detached.reset(token)
 
-    def _is_recording(self) -> bool:
+    def is_recording(self) -> bool:
         return self._thread == threading.get_ident()
+
+    def _has_used(self, span: range) -> bool:
+        return self._recording is not None and self._recording.has_used(span)
 
     def _on(self, array: Buffer[Any]) -> Recording:
         if self._recording is None:
@@ -80,103 +97,126 @@ class Tape:
         return self._recording
 
     def launching(self, stream: Stream, command: Command) -> Afterwards:
-        if not (arrays := command.bound.arrays):
+        if not (arrays := [array for _, array in command.bound.arrays]):
             return None
-        if self._is_recording():
-            self._leaks.step()
-            if getattr(stream, "_gpu", None) is not arrays[0][1].memory.gpu:
-                raise TypeError("on a tape, a kernel's arrays must be on the device that runs it")
-            return self._on(arrays[0][1]).add_launch(stream, command)
-        program = command.bound.compiled.program
-        return self._outside(
-            stream, [array.span for at, array in arrays if program.inputs[at] in program.written]
-        )
+        if not self.is_recording():
+            self._in_another_thread(arrays, command.bound.written_arrays())
+            return None
+        self._leaks.step()
+        if getattr(stream, "_gpu", None) is not arrays[0].memory.gpu:
+            raise TypeError("on a tape, a kernel's arrays must be on the device that runs it")
+        return self._on(arrays[0]).add_launch(stream, command)
 
     def overwriting(self, array: Buffer[Any], source: object) -> Afterwards:
-        is_recording = self._is_recording()
-        if is_recording and isinstance(source, Buffer):
+        if self.is_recording() and isinstance(source, Buffer):
             raise TypeError("no gradient passes through the host; on a tape, copy a buffer with a kernel")
-        if isinstance(source, np.ndarray):
-            owner = source.base if isinstance(source.base, np.ndarray) else source
-            self.reading(range(*np.lib.array_utils.byte_bounds(source)), owner)
+        if hasattr(source, "__array__") and not isinstance(
+            source, Buffer | Field
+        ):  # those tell of it themselves
+            note_reading(np.asarray(source))
         if not array.span or (self._recording and array.memory.gpu is not self._recording.device._gpu):
             return None
+        if not self.is_recording():
+            self._in_another_thread([array], [array])
+            return None
         array.memory.wait()
-        if is_recording:
-            self._leaks.step()
-            return self._on(array).add_overwrite(array)
-        stream = self._recording and self._recording.device.stream
-        afterwards = stream and self._outside(stream, [array.span])
-        if stream:
-            stream.synchronize()
-        return afterwards or None
+        self._leaks.step()
+        return self._on(array).add_overwrite(array)
 
-    def reading(self, span: range, owner: object) -> None:
-        if self._is_recording() and not self._is_detached:
-            self._leaks.add(span, owner)
+    def _in_another_thread(self, used: list[Buffer[Any]], written: list[Buffer[Any]]) -> None:
+        if self._thread is None:  # the block has just ended
+            return
+        if any(self._has_used(array.span) for array in written if array.span):
+            self._problem = "another Python thread wrote to its arrays meanwhile"
+        if not _is_detached.get():
+            self._leaks.derive(used, written, is_taped=observers.is_recording())
+
+    def reading(self, span: range, memory: Memory) -> None:
+        if not _is_detached.get():
+            self._leaks.read(span, memory)
 
     def lending(self, array: Buffer[Any]) -> None:
         self.reading(array.span, array.memory)
-        if (recording := self._recording) and recording.has_used(array.span):
+        if array.span and (recording := self._recording) and recording.has_used(array.span):
             array.memory.wait()
             recording.watch.look(recording.device.stream, [array])
             recording.device.stream.synchronize()
 
     def interpreting(self, name: str) -> None:
-        if self._is_recording():
+        if self.is_recording():
             raise TypeError(
                 f"{name} is an @lc.jit function, which computes partly on the host, where no gradient "
                 "passes; on a tape, use kernels, patterns or lc.vectorize"
             )
 
-    def _outside(self, stream: Stream, writes: list[range]) -> Afterwards:
-        if self._recording is None:
-            return None
-        if self._thread is not None and any(map(self._recording.has_used, writes)):
-            self._problem = "another Python thread wrote to its arrays meanwhile"
-        return self._recording.protect(stream, writes)
-
-    def gradient(self, loss: Any, sources: Any, seed: Any = None) -> Any:
+    def gradient(self, loss: Any, sources: Any, seed: Any = None, *, allow_unused: bool = False) -> Any:
         """A buffer for each source: the loss's derivative with respect to its values when the tape began.
 
-        `loss` has one number, or else `seed` has a weight for each. Both may be lists.
+        `loss` has one number, or else `seed` has a weight for each. Both may be lists. A source that no
+        recorded kernel has used is an error, or with `allow_unused` has a gradient of zeros.
         """
-        require_host()
-        if any(isinstance(tape, Tape) and tape._is_recording() for tape in observers.listening()):
-            raise RuntimeError("a gradient cannot be taken while a tape records; end its `with` block first")
-        if self._problem or not self._is_used:
-            raise RuntimeError(
-                f"this tape has no gradient: {self._problem or 'it has not recorded anything'}"
-            )
+        self._require_finished()
         is_several = isinstance(loss, list | tuple)
         losses = [float_array(each, "a loss") for each in (loss if is_several else [loss])]
         seeds = seed if is_several and isinstance(seed, list | tuple) else [seed] * len(losses)
         if len(seeds) != len(losses) or not losses:
             raise ValueError(f"{len(losses)} losses were given, with {len(seeds)} seeds")
         sources = pytrees.rebuild(sources, lambda source: float_array(source, "a gradient's source"))
-        starts, ends = [*map(memory_of, pytrees.leaves(sources))], [*map(memory_of, losses)]
-        recording = self._on(ends[0])
-        if any(array.memory.gpu is not recording.device._gpu for array in (*starts, *ends)):
-            raise TypeError(
-                f"the loss and the sources must be on this tape's device, {recording.device.name}"
+        starts = leaves_of(sources)
+        self._require_one_device([*losses, *starts])
+        if name := self._unused("loss", losses):
+            raise ValueError(f"no kernel on this tape has used {name}; compute it with kernels in the block")
+        if not allow_unused and (name := self._unused("source", starts)):
+            raise ValueError(
+                f"no kernel on this tape has used {name}, and no gradient passes through a copy of it; give "
+                "the array itself to the kernels, or pass allow_unused=True for a gradient of zeros"
             )
-        for arrays, what in (ends, "loss"), (starts, "sources"):
-            if any(x.span for x in arrays) and not any(recording.has_used(x.span) for x in arrays):
-                warnings.warn(f"no kernel on this tape has used the {what}", RuntimeWarning, stacklevel=2)
-        for stream in recording.streams:
+        gradients = iter(self._derivatives(losses, starts, seeds))
+        return pytrees.rebuild(sources, lambda _: next(gradients))
+
+    def _require_finished(self) -> None:
+        require_host()
+        if observers.is_recording():
+            raise RuntimeError("a gradient cannot be taken while a tape records; end its `with` block first")
+        if self._problem or not self._is_used:
+            raise RuntimeError(
+                f"this tape has no gradient: {self._problem or 'it has not recorded anything'}"
+            )
+
+    def _require_one_device(self, arrays: Sequence[Array]) -> None:
+        device = self._on(memory_of(arrays[0])).device
+        if any(memory_of(array).memory.gpu is not device._gpu for array in arrays):
+            raise TypeError(f"the loss and the sources must be on this tape's device, {device.name}")
+
+    def _unused(self, noun: str, arrays: Sequence[Array]) -> str:
+        """Names the first that no kernel has used, if there is one."""
+        for number, array in enumerate(arrays):
+            if (span := memory_of(array).span) and not self._has_used(span):
+                return f"the {noun}" if len(arrays) == 1 else f"{noun} {number}, of shape {array.shape}"
+        return ""
+
+    def _derivatives(
+        self, losses: Sequence[Array], sources: Sequence[Array], seeds: Sequence[Any]
+    ) -> list[Buffer[Any]]:
+        """Here a loss that no kernel has used is a constant, unless the host may have computed it."""
+        self._require_finished()
+        self._require_one_device([*losses, *sources])
+        starts, ends = [*map(memory_of, sources)], [*map(memory_of, losses)]
+        recording = self._on(ends[0])
+        for stream in [*recording.streams]:
             stream.synchronize()
-        for array in (array for launch in recording.launches.values() for array in launch.arrays.values()):
+        for array in recording.arrays():
             array.memory.wait()
         try:
             with observers.muted(), refusals():
                 recording.watch.require_unchanged(recording.device.stream)
                 rewind = Rewind(recording, starts, ends)
-                self._leaks.require_constant(rewind.depends_on_a_source)
-                for each, weights in zip(losses, seeds, strict=True):
-                    rewind.seed(each, weights)
+                self._leaks.require_constant(rewind.depends_on_a_source, bool(self._unused("loss", losses)))
+                for loss, weights in zip(losses, seeds, strict=True):
+                    rewind.seed(loss, weights)
                 rewind.run()
                 self._working_bytes = rewind.nbytes
-                return pytrees.rebuild(sources, rewind.adjoints.result)
+                return [*map(rewind.adjoints.result, sources)]
         except Exception as error:
             hide_internals(error)
             raise

@@ -29,6 +29,7 @@ class Watch:
     def __init__(self, device: Device) -> None:
         self._device, self._flag, self.nbytes = device, device.create_buffer(i32, 1), 0
         self._copies: dict[range, tuple[int, Command]] = {}
+        self._has_looked = False
 
     def look(self, stream: Stream, arrays: Iterable[Buffer[Any]]) -> None:
         """Before a launch that uses these."""
@@ -37,6 +38,7 @@ class Watch:
                 self._compare(stream, [span])
                 continue
             now: Buffer[Any] = Buffer(u8, Memory(array, span.start, gpu=array.memory.gpu), (len(span),), (1,))
+            now.memory.has_moved, self._has_looked = array.memory.has_moved, True
             then = self._device._create_unfilled(u8, now.shape)
             command = compare_with_tape(now, then, self._flag).dispatch(
                 min(len(span), _ROW), -(-len(span) // _ROW)
@@ -55,14 +57,25 @@ class Watch:
 
         return refresh
 
+    def stop(self, stream: Stream, span: range) -> None:
+        """Look at the arrays within this span one last time."""
+        spans = [watched for watched in self._copies if intersect(watched, span)]
+        self._compare(stream, spans)
+        for watched in spans:
+            del self._copies[watched]
+            self.nbytes -= len(watched)
+
     def _compare(self, stream: Stream, spans: Iterable[range]) -> None:
+        stream = (
+            stream if self._device._gpu else self._device.stream
+        )  # not the "python" device's, which is slow
         with observers.muted():
             for span in spans:
                 stream.submit(self._copies[span][1])
 
     def require_unchanged(self, stream: Stream) -> None:
         self._compare(stream, self._copies)
-        if self._copies and self._flag[0]:
+        if self._has_looked and self._flag[0]:
             raise RuntimeError(
                 "an array that this tape has recorded was since changed by another library, so the gradient "
                 "would be wrong; change it with a kernel, or through lc.view(array)"

@@ -32,6 +32,7 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.query import Query
+from luisa_lang.runtime.recorded import note_reading, returned, unwrapped
 from luisa_lang.threads import running
 
 runs_natively(__name__)
@@ -86,7 +87,7 @@ class Vectorized:
         return signatures.call(lambda args: self.py_func(*args), signature, numbers, signatures.on_host)
 
     def _call(self, args: Sequence[Any], out: Any) -> Any:
-        given, target = [*map(_operand, args)], None if out is None else describe(out)
+        given, target = [*map(_operand, args)], None if out is None else describe(unwrapped(out))
         if out is not None and target is None:
             raise TypeError(f"`out` must be an array, not a {type(out).__name__}")
         pairs = zip([*args, out], [*given, target], strict=True)
@@ -97,12 +98,15 @@ class Vectorized:
         if target is not None:
             _require_room(target, shape, dtype)
             self._store(target, [_apart_from(target, value) for value in given], device)
-            return out
+            return returned(out)
         if on_gpu:
             self._store(made := device._create_unfilled(arrays.element_of(dtype), shape), given, device)
             return like(on_gpu[0][0], made)
         self._store(_operand(result := np.empty(shape, dtype)), given, device)
-        return result if shape else result[()]
+        if shape:
+            return returned(result)
+        note_reading(result)
+        return result[()]
 
     def _store(self, out: Buffer[Any], given: Sequence[Any], device: Device) -> None:
         if device._gpu is None:
@@ -172,7 +176,7 @@ def _unknown(number: Any) -> Any:
 def _operand(value: Any) -> Any:
     if scalars.is_scalar(value) and not isinstance(value, np.ndarray):
         return to_argument(value)
-    array = describe(value)
+    array = describe(unwrapped(value))
     return describe(np.asarray(value)) if array is None else array
 
 

@@ -20,6 +20,7 @@ from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.memory import intersect
+from luisa_lang.runtime.recorded import returned
 from luisa_lang.threads import dispatch_id, require_host
 from luisa_lang.types.layout import Compound
 
@@ -69,7 +70,7 @@ def evaluate(expression: Any, device: Device, out: Any = None) -> Any:
     if out is not None and _is_clobbered(source, target, bound.arrays, len(lengths) == 1):
         return evaluate(as_pattern(evaluate(source, device)), device, out)
     device.run(bound.dispatch(lengths[::-1] or 1))
-    return target if out is None else out
+    return target if out is None else each(returned, out)
 
 
 def _without_scans(source: Any, device: Device) -> Any:
@@ -162,4 +163,4 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
             )
         )
     device.run([*commands, last.dispatch(WARP_SIZE, warps)])
-    return target if out is None else out
+    return target if out is None else each(returned, out)

@@ -79,6 +79,10 @@ class BoundKernel:
         bound.arrays = self.arrays + [(len(self.words) + at, array) for at, array in walk.arrays]
         return bound
 
+    def written_arrays(self) -> list[Buffer[Any]]:
+        program = self.compiled.program
+        return [array for at, array in self.arrays if program.inputs[at] in program.written]
+
     def ir(self) -> str:
         """The kernel after instantiation, before any target's passes."""
         with compiling():
@@ -136,6 +140,13 @@ class Command:
         self.bound, self.size = bound, size
         self.is_submitted = False
         self._plan: Plan | None = None
+
+    def accept(self) -> None:
+        """A stream calls this at each submission, before anything touches the arrays."""
+        self.is_submitted = True
+        for _, array in self.bound.arrays:
+            if array.memory.has_moved:
+                array.memory.require_in_place()
 
     def plan(self) -> Plan:
         if self._plan is None:

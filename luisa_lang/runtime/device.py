@@ -30,6 +30,7 @@ from luisa_lang.runtime.foreign_streams import wrap
 from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.python.stream import PythonStream
+from luisa_lang.runtime.recorded import note_reading
 from luisa_lang.runtime.recycling import unfilled
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.layout import dtype_of, element_type, size_of
@@ -142,6 +143,7 @@ class Device:
             dtype = wanted if bool(wanted.fields) == bool(dtype.fields) else dtype
         source = view(np.require(converted(given, dtype), requirements=["C", "A"]), type)
         buffer = self.create_buffer(source.element, source.shape)
+        note_reading(given)
         buffer.memory.transfer(buffer.span.start, source.span.start, buffer.nbytes)
         return buffer
 

@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
 from lowering.cuda.gpu import DEFAULT_STREAM, gpu_holding, open_gpu
-from luisa_lang.runtime import dlpack
+from luisa_lang.runtime import dlpack, loans
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.recorded import RecordedArray, unwrapped
 from luisa_lang.types.layout import dtype_of, element_type, size_of
 from luisa_lang.types.strided import dense_strides
 from luisa_lang.types.struct import element_for
@@ -43,6 +44,8 @@ def as_array(value: Any) -> Buffer[Any] | None:
 def _reader_for(kind: type) -> Callable[[Any], Buffer[Any] | None] | None:
     if issubclass(kind, np.ndarray):
         return _from_numpy
+    if kind is RecordedArray:
+        return lambda value: as_array(unwrapped(value))
     if issubclass(kind, np.generic | type):  # they have the attributes, but are numbers and classes
         return None
     if not any(hasattr(kind, name) for name in _PROTOCOLS):
@@ -63,9 +66,12 @@ def _from_protocols(array: Any) -> Buffer[Any]:
     has_dlpack = hasattr(array, "__dlpack__")
     interface = getattr(array, "__cuda_array_interface__", None)
     if interface is not None and ("stream" in interface or not has_dlpack):
-        return _from_cuda_interface(array, interface)
+        return loans.follow_interface(
+            _from_cuda_interface(array, interface), array, "__cuda_array_interface__"
+        )
     if (interface := getattr(array, "__array_interface__", None)) is not None:
-        return _from_numpy(np.asarray(array).view(_dtype_in(interface, array)))
+        buffer = _from_numpy(np.asarray(array).view(_dtype_in(interface, array)))
+        return loans.follow_interface(buffer, array, "__array_interface__")
     if has_dlpack:
         return _from_dlpack(array)
     raise TypeError(f"this {type(array).__name__} does not share its memory; pass it as a NumPy array")
@@ -75,7 +81,7 @@ def _from_numpy(array: NDArray[Any]) -> Buffer[Any]:
     if type(array) is not np.ndarray and _is_masked(array):
         raise TypeError(_MASKED)
     address, is_read_only = array.__array_interface__["data"]
-    memory = Memory(array, address, not is_read_only)
+    memory = loans.pin(Memory(array, address, not is_read_only), array)
     return Buffer(element_for(array.dtype), memory, array.shape, array.strides)
 
 
@@ -113,9 +119,9 @@ def _from_torch(tensor: Any) -> Buffer[Any]:
         fix = "resolve_neg" if tensor.is_neg() else "resolve_conj"
         raise TypeError(f"this tensor's memory has not been negated or conjugated yet; pass tensor.{fix}()")
     if not tensor.is_cuda:
-        return _from_dlpack(tensor, is_writable=True)
+        return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
     with sys.modules["torch"].cuda.device_of(tensor):  # it exports only from the current GPU
-        return _from_dlpack(tensor, is_writable=True)
+        return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
 
 
 def _from_jax(array: Any) -> Buffer[Any]:

@@ -46,9 +46,11 @@ class Memory:
         "address",
         "device",
         "gpu",
+        "has_moved",
         "is_lent",
         "is_mapped",
         "is_writable",
+        "lender",
         "owner",
         "users",
     )
@@ -59,18 +61,34 @@ class Memory:
         self.device: Any = None  # the `Device` that allocated it, if one did
         self.is_mapped = False  # it is the host's, though a GPU can reach it
         self.is_lent = False  # to another library, which may write to it at any time
+        self.lender: Callable[[], object] | None = None  # a weak reference to the other library's allocation
+        self.has_moved: Callable[[], bool] | None = None  # if that library can free it; see `loans`
         self.users: set[Work] = set()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an address cannot be copied or pickled")
 
+    @property
+    def allocation(self) -> object:
+        """The object that stands for these addresses. Many views of it may come and go."""
+        return self.lender() if self.lender else self
+
+    def require_in_place(self) -> None:
+        if self.has_moved and self.has_moved():
+            raise RuntimeError(
+                "an array has been resized or given other memory since this command, view or tape took it; "
+                "call the kernel or lc.view again with the array as it is now"
+            )
+
     def wait(self) -> None:
+        self.require_in_place()
         while self.users:
             self.users.pop().synchronize()
 
     def precede(self, stream: int) -> None:
         """Have a CUDA stream wait for the work on this memory of a GPU, while the host goes on."""
         assert self.gpu
+        self.require_in_place()
         users: list[Any] = list(self.users)
         for earlier in (DEFAULT_STREAM, *(user.__cuda_stream__()[1] for user in users)):
             self.gpu.order(earlier, stream)

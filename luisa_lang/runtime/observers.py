@@ -2,40 +2,78 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
 Afterwards = Callable[[], object] | None
 
 
-class Observer(Protocol):
-    def launching(self, stream: Any, command: Any) -> Afterwards: ...
+class Observer:
+    """It ignores each event that a subclass does not take up."""
 
-    def overwriting(self, array: Any, source: object) -> Afterwards: ...
+    def is_recording(self) -> bool:
+        """Whether it records what this thread launches."""
+        return False
 
-    def reading(self, span: range, owner: object) -> None: ...
+    def launching(self, stream: Any, command: Any) -> Afterwards:
+        return None
 
-    def lending(self, array: Any) -> None: ...
+    def overwriting(self, array: Any, source: object) -> Afterwards:
+        return None
 
-    def interpreting(self, name: str) -> None: ...
+    def reading(self, span: range, memory: Any) -> None:
+        return None
 
+    def lending(self, array: Any) -> None:
+        return None
+
+    def interpreting(self, name: str) -> None:
+        return None
+
+
+T = TypeVar("T", bound=Observer)
 
 registered: list[weakref.ref[Observer]] = []
 _is_muted = ContextVar("unobserved", default=False)
+_creating = threading.Lock()
 
 
 def register(observer: Observer) -> None:
-    """For as long as it lives."""
-    registered.append(weakref.ref(observer, registered.remove))
+    """Until it is dropped or unregistered."""
+    registered.append(weakref.ref(observer, _forget))
+
+
+def unregister(observer: Observer) -> None:
+    _forget(weakref.ref(observer))
+
+
+def _forget(reference: weakref.ref[Observer]) -> None:
+    with suppress(ValueError):
+        registered.remove(reference)
+
+
+def shared(kind: type[T]) -> T:
+    """The registered observer of this class, which is made if there is none."""
+    with _creating:
+        for reference in registered[:]:
+            if isinstance(observer := reference(), kind):
+                return observer
+        register(made := kind())
+        return made
 
 
 def listening() -> list[Observer]:
     if not registered or _is_muted.get():
         return []
     return [observer for reference in registered[:] if (observer := reference())]
+
+
+def is_recording() -> bool:
+    return bool(registered) and any(observer.is_recording() for observer in listening())
 
 
 @contextmanager
@@ -47,9 +85,9 @@ def muted() -> Iterator[None]:
         _is_muted.reset(token)
 
 
-def reading(span: range, owner: object) -> None:
+def reading(span: range, memory: object) -> None:
     for observer in listening():
-        observer.reading(span, owner)
+        observer.reading(span, memory)
 
 
 @contextmanager

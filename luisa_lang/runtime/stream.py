@@ -35,7 +35,7 @@ class Stream(ABC):
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
         is_watched = profiling.open_profiles or (observers.registered and observers.listening())
         if type(commands) is Command and not is_watched:
-            commands.is_submitted = True
+            commands.accept()
             if 0 not in commands.size:
                 with self._lock:
                     self._launch(commands)
@@ -44,6 +44,7 @@ class Stream(ABC):
         with self._lock:
             if Routine in map(type, batch):
                 batch = [step for item in batch for step in self._steps(item)]
+            _accept(batch)
             try:
                 self._run(batch)
             except KeyboardInterrupt:
@@ -147,6 +148,16 @@ class Stream(ABC):
         kernels, self._pending = self._pending, []
         yield
         kernels.clear()
+
+
+def _accept(batch: list[Any]) -> None:
+    try:
+        for command in batch:
+            if type(command) is Command:
+                command.accept()
+    except RuntimeError:
+        checked(batch)  # so that the rest do not warn that they were never submitted
+        raise
 
 
 def checked(batch: list[Any]) -> list[Command]:
