@@ -666,3 +666,30 @@ def test_a_launch_disturbs_only_the_tapes_that_need_its_array(compiled_device, m
             tapes.append((tape, squared(compiled_device, x)))
     assert len(releases) == 39 and len(observers.registered) <= before + 1
     assert [tape.gradient(y, x)[0] for tape, y in tapes] == [2 * n for n in range(40)]
+
+
+def test_floats_that_are_viewed_as_integers_are_refused():
+    def as_bits(x):
+        y, z = np.zeros(3), np.zeros(3)
+        square_each(x, out=y)
+        lc.vectorize(lambda n: n)(y.view(np.int64), out=z.view(np.int64))
+        return z
+
+    def beside_integers(x):
+        records = np.ones(3, [("value", "f8"), ("count", "i8")])
+        return lc.vectorize(lambda v, n: v * n)(square_each(x, out=records["value"]), records["count"])
+
+    with pytest.raises(lc.CompileError, match="viewed as integers"):
+        gradient_of_a_cube(as_bits)
+    assert gradient_of_a_cube(beside_integers) == [3, 12, 27]
+
+
+def test_a_gradient_inside_a_recorded_kernel_may_read_a_source(device):
+    @lc.kernel
+    def slope(x, y):
+        y[0] = lc.grad(lambda t: t * x[0] ** 2)(lc.f64(1))
+
+    x, y = device.from_numpy([3.0]), device.create_buffer(lc.f64, 1)
+    with lc.Tape() as tape:
+        device.run(slope(x, y).dispatch(1), square(y, y).dispatch(1))
+    assert tape.gradient(y, x)[0] == 108

@@ -102,7 +102,7 @@ def anywhere(function: Callable[..., Any], *args: Any) -> Any:
     answer, changed = bound.compiled.instance.answer
     if changed:
         _require_separate(changed, args, bound.compiled.instance.guards)
-    for _, array in bound.arrays[1:]:  # the result is the host's, so no tape follows them into it
+    for _, array in () if thread else bound.arrays[1:]:  # no tape follows them into a result on the host
         observers.reading(array.span, array.memory)
     with observers.muted():
         _CPU.run(bound.dispatch(size))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -30,9 +31,11 @@ class Rewind:
     ) -> None:
         self._recording, self._device, self._stream = recording, recording.device, recording.device.stream
         launches = recording.launches.values()
-        self.adjoints = Adjoints(self._device, [*recording.arrays(), *sources, *losses])
+        arrays = [*recording.arrays(), *sources, *losses]
+        self.adjoints = Adjoints(self._device, arrays)
         self._varying, useful = self._reached(launches, sources, losses)
         self._active = self._varying & useful
+        self._require_floats_as_floats(arrays)
         self._commands: dict[Launch, Command | None] = {}
         self._final, self._scratch = Arena(self._device), Arena(self._device)
         self._uses = Counter(step for steps, _ in recording.stretches for step in steps)
@@ -83,6 +86,20 @@ class Rewind:
             [(self.adjoints.group(x.span), True) for x in side if x.span] for side in (sources, losses)
         )
         return reached(first, onward), reached(last, back)
+
+    def _require_floats_as_floats(self, arrays: Iterable[Buffer[Any]]) -> None:
+        """Another library can view floats as integers, through which no derivative would pass."""
+        integers, floats = [], []
+        for array in {(x.key, x.words): x for x in arrays if x.span}.values():
+            if array.dtype.base.kind == "f":
+                floats.append(array)
+            elif array.dtype.base.kind in "iu" and array.memory.device is None:
+                integers += [array] if self.depends_on_a_source(array.span) else []
+        for a, b in itertools.product(integers, floats):
+            if intersect(a.span, b.span) and np.shares_memory(a._at_its_address(), b._at_its_address()):
+                raise NotDifferentiable(
+                    "an array of floats that is viewed as integers", "Pass the floats.", None
+                )
 
     def depends_on_a_source(self, span: range) -> bool:
         group = self.adjoints.group(range(span.stop - 1, span.stop))
