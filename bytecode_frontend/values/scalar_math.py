@@ -186,14 +186,15 @@ def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any
 def _hypot(*coordinates: Any) -> Any:
     if len(coordinates) == 1:
         return _as_in_math(ops.ABS)(*coordinates)
-    size = functools.reduce(_as_in_math(ops.HYPOT), coordinates)
-    return size if len(coordinates) == 2 else seams.as_length(size, coordinates)
+    numbers = [_for_math(x, _math_kind(*coordinates)) for x in coordinates]
+    return functools.reduce(_as_in_math(ops.HYPOT), seams.largest_first(numbers) if numbers[2:] else numbers)
 
 
 def _split(x: Any) -> tuple[Any, Any]:
     whole = _as_in_math(ops.TRUNC)(x)
-    fraction = select(is_infinite(whole), 0.0, _for_math(x, number_kind(whole)) - whole)
-    return seams.with_derivative_of(_as_in_math(ops.COPYSIGN)(fraction, whole), fraction), whole
+    side = seams.unit_sign(whole)
+    size = select(is_infinite(whole), 0.0, _for_math(x, number_kind(whole)) * side - whole * side)
+    return with_weakness(size * side, weakness(whole)), whole
 
 
 def _ldexp(x: Any, exponent: Any) -> Any:

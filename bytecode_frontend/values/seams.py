@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -48,10 +47,11 @@ def sinc(angle: Any) -> Any:
     )
 
 
-def as_length(size: Any, coordinates: Sequence[Any]) -> Any:
-    """`size` came from nested `hypot`s, of which an inner one may be at its cusp while the whole is not."""
-    kind = number_kind(size)
-    scale = with_derivative_of(select((size > 0) & (size < math.inf), size, 1), 0)
-    scaled = [primitive(ops.DIV, kind, cast(x, kind), scale) for x in coordinates]
-    total = functools.reduce(operator.add, (primitive(ops.MUL, kind, x, x) for x in scaled))
-    return with_derivative_of(size, primitive(ops.MUL, kind, primitive(ops.SQRT, kind, total), scale))
+def largest_first(numbers: Sequence[Any]) -> list[Any]:
+    """In this order, no inner one of nested `hypot`s is at its cusp unless the whole is."""
+    largest, rest = numbers[0], []
+    for number in numbers[1:]:
+        is_larger = abs(number) > abs(largest)
+        rest.append(select(is_larger, largest, number))
+        largest = select(is_larger, number, largest)
+    return [largest, *rest]

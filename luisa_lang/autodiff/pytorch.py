@@ -140,7 +140,7 @@ def torch_function(launch: Callable[..., Any], checkpoints: bool = False) -> Any
         step = _Step(launch, checkpoints, wanted if is_enabled else [])
         # Only the saved tensor holds the step, so autograd frees it after `backward`, or retains it.
         with torch.autograd.graph.saved_tensors_hooks(lambda x: (x.detach(), step), lambda saved: saved[0]):
-            *tensors, _ = super(function, function).apply(step, *args)
+            *tensors, _ = recorded.apply(step, *args)
         if is_enabled and not wanted:
             step.require_constant()
         return tuple(tensors) if step.is_several else tensors[0]
@@ -150,5 +150,5 @@ def torch_function(launch: Callable[..., Any], checkpoints: bool = False) -> Any
         return torch.compiler.disable(run)(*args) if torch.compiler.is_compiling() else run(*args)
 
     name = getattr(launch, "__name__", "Launch")
-    function = _function(name, forward=_forward, backward=_backward, apply=apply)
-    return function
+    recorded = _function(name, forward=_forward, backward=_backward)
+    return type(name, (recorded,), {"apply": staticmethod(apply)})

@@ -31,7 +31,7 @@ def svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N], 
     return _guarded_svd(m)
 
 
-def _guarded_svd(m: Any) -> Any:
+def _guarded_svd(m: Any) -> tuple[Any, Any, Any]:
     """A column of `u` or `v` has a derivative only if no other singular value is as large as its own."""
     u, sigma, v = _svd(m)
     noise = sigma[0] * _NOISE[kind_of(sigma[0])]
