@@ -282,7 +282,7 @@ REFUSED = {
     "atomic max": ("lc.atomic_max(y, 0, x[i])  #", "atomic_max"),
     "warp": ("y[i] = lc.warp_active_sum(x[i])  #", "warp operations"),
     "bits": ("y[i] = lc.bitcast(lc.f64, lc.bitcast(lc.i64, x[i]) + 1)  #", "taken as bits"),
-    "f16": ("half[i] = x[i]  #\n y[i] = half[i]", "f16"),
+    "f16": ("half[i] = x[i]  #\n y[i] = half[i + count[0]]", "f16"),
     "quantized": ("fixed[i] = x[i]  #\n y[i] = fixed[i]", "quantized"),
     "sparse": ("sparse[i] = x[i]  #\n y[i] = sparse[i]", "sparse"),
 }
