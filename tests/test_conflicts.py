@@ -75,7 +75,7 @@ def test_arguments_that_overlap_and_a_large_dispatch(compiled_device):
     a, shift = compiled_device.create_buffer(lc.f32, 1 << 22), kernel("a[i] = b[i] + 1")
     compiled_device.run([shift(a, a).dispatch(len(a)), shift(a[::2], a[1::2]).dispatch(len(a) // 2)])
     assert a[:4].numpy().tolist() == [2, 1, 2, 1]
-    with pytest.raises(lc.CompileError, match="`a`, which overlaps `b`"):
+    with pytest.raises(lc.CompileError, match=r"`a` \(which overlaps `b`\)"):
         compiled_device.run(shift(a[1:], a[:-1]).dispatch(len(a) - 1))
 
 
@@ -193,6 +193,15 @@ def test_a_loop_in_doubt_runs_serially(monkeypatch):
     with pytest.warns(lc.KernelWarning, match=r"runs serially: it is too long.*lc.owned\(a\)"):
         serial = loop(body)(*arguments())[0]
     assert (loop(body.replace("a[", "lc.owned(a)["))(*arguments())[0] == serial).all()
+
+
+def test_shortest_paths_are_not_refused(compiled_device):
+    paths = loop("for i in lc.prange(n):\n g[i, :] = np.minimum(g[i, :], g[i, h] + g[h, :])")
+    with pytest.warns(lc.KernelWarning, match="runs serially: depending on the data"):
+        assert (paths(*arguments())[1] == paths.py_func(*arguments())[1]).all()
+    distances = compiled_device.from_numpy(np.array([[0, 1, 9], [1, 0, 1], [9, 1, 0]]))
+    compiled_device.run(kernel("a[y, i] = min(a[y, i], a[y, b] + a[b, i])")(distances, 1).dispatch(3, 3))
+    assert distances[0, 2] == 2
 
 
 def test_the_solver_never_denies_a_solution():

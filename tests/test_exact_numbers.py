@@ -118,6 +118,11 @@ def test_low_bits_are_exact(call, function):
     assert call(function, 2**61 + 12345, out="i8") == function(2**61 + 12345)
 
 
+def test_the_host_keeps_ints_whole():
+    assert lc.max(2**70, 0) == lc.where(True, 2**70, 0) == math.ceil(lc.f32(2**70)) == 2**70
+    assert outcome(math.floor, lc.f32(math.nan)) is ValueError
+
+
 def test_a_large_u64(call):
     number = np.uint64(2**63 + 5)
     assert call(lambda x, n: int(x) % n, number, 1000) == 813
@@ -171,6 +176,8 @@ WRAPPED = {
     "compared": lambda a: -a < a,
     "printed": lambda a: print(a * 2) or 0,
     "cast too late": lambda a: lc.i32(a + a),
+    "from a tuple": lambda a: (a, a + a)[a // 200] // 3,
+    "from a list": lambda a: [a + a, *[a] * 20][a // 201] // 3,
     "an index": lambda a: lc.Array[lc.f32, 256]()[a + a],
 }
 

@@ -130,7 +130,7 @@ def test_the_reference_rules_hold(layout):
     def swap():
         field[1], field[2] = field[2], field[1]
 
-    with pytest.warns(lc.KernelWarning, match="replaced"):
+    with pytest.raises(lc.CompileError, match="would not swap"):
         swap()
     with pytest.raises(lc.CompileError, match=r"lc\.copy"):
         stale(np.zeros(1))

@@ -12,7 +12,7 @@ from bytecode_frontend.evaluation import containers
 from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.machine import Restart, machine
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import coerce, number_kind
+from bytecode_frontend.values.arithmetic import coerce, exact, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, settle
 from bytecode_frontend.values.markers import runs_natively
@@ -26,6 +26,7 @@ from bytecode_frontend.values.places import (
     local_place,
 )
 from bytecode_frontend.values.python_rules import joined
+from lowering.passes.promote import MAX_SELECTED_CELLS
 
 runs_natively(__name__)
 
@@ -40,7 +41,7 @@ class NumberList(Symbolic):
         self._kind, self._key, self._count, self._stride = kind, key, len(numbers), IR_TYPES[kind].size
         cells = [(index * self._stride, kind) for index in range(self._count)]
         is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
-        values = None if is_zero else [coerce(joined(number, kind), kind) for number in numbers]
+        values = None if is_zero else [_as_item(number, kind) for number in numbers]
         self._place = local_place(cells, self._count * self._stride, values)
 
     def describe(self) -> str:
@@ -59,7 +60,7 @@ class NumberList(Symbolic):
     def __setitem__(self, index: Any, value: Any) -> None:
         if (kind := machine().dialect.promote(self._kind, number_kind(value))) is not self._kind:
             raise _move_to_memory(self._key, kind)
-        self._at(index).store(kind, coerce(joined(value, kind), kind))
+        self._at(index).store(kind, _as_item(value, kind))
 
     def __len__(self) -> int:
         return self._count
@@ -80,6 +81,12 @@ class NumberList(Symbolic):
         return pytrees.adopt(list(self))
 
     __copy__ = copy
+
+
+def _as_item(number: Any, kind: Kind) -> Any:
+    """Memory keeps no note that an integer has wrapped, so it must not have."""
+    item = coerce(joined(number, kind), kind)
+    return exact(item) if IR_TYPES[kind].is_integer else item
 
 
 def _common_kind(*numbers: Any) -> Kind:
@@ -133,6 +140,8 @@ def _pick(items: Sequence[Any], position: Any) -> Any:
     first = items[0]
     if all(kind_of(item) and not isinstance(item, enum.Enum) for item in items):
         kind = _common_kind(*items)
+        if len(items) <= MAX_SELECTED_CELLS and any(map(is_run_time, items)):
+            return select_among(position, [coerce(joined(item, kind), kind) for item in items])
         size = IR_TYPES[kind].size
         return _table(items, kind).indexed(position * size, len(items) * size).load(kind)
     if isinstance(first, Reference) and all(type(item) is type(first) for item in items):

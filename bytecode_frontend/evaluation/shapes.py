@@ -15,7 +15,7 @@ from typing import Any, cast
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Conflict, PartlyBound
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import ir_of, operand, run_time, select
+from bytecode_frontend.values.arithmetic import ir_of, operand, run_time, select_among
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, identity
 from bytecode_frontend.values.handles import Handle
@@ -353,10 +353,7 @@ def options_of(value: Any) -> list[Any]:
 
 def chosen(value: Any, numbers: list[Any]) -> Any:
     """The number that belongs to the option that `value` is."""
-    result = numbers[0]
-    for index, number in enumerate(numbers[1:], start=1):
-        result = select(value.index == index, number, result)
-    return result
+    return select_among(value.index, numbers) if isinstance(value, Choice) else numbers[0]
 
 
 @dataclass(eq=False)

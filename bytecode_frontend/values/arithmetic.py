@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -109,7 +109,8 @@ def cast(value: Any, kind: Kind) -> Any:
     """A conversion: integers wrap, and floats truncate and saturate."""
     source = number_kind(value)
     if not isinstance(value, Number):
-        return make(kind, IR_TYPES[kind].convert(raw_of(value)))
+        is_exact = kind is int and not IR_TYPES[source].is_float
+        return int(raw_of(value)) if is_exact else make(kind, IR_TYPES[kind].convert(raw_of(value)))
     if kind is f32 and source is f32 and value.is_weak is True:
         return _marked(ops.CAST, value)
     result = Number(current().builder.convert(value.ir, IR_TYPES[kind]), kind)
@@ -219,6 +220,8 @@ def primitive(op: ops.Op, kind: Kind, *args: Any, attr: str | None = None) -> An
     result = bool if op in ops.COMPARISONS else kind
     if not any(isinstance(arg, Number) for arg in args):
         known = (raw_of(arg if type(arg) is kind else coerce(arg, kind)) for arg in args)
+        if kind is int and op.compute and not op.needs_type:  # on the host, an int has no bounds
+            return op.compute(*known)
         return make(result, op.evaluate(IR_TYPES[kind], *known))
     context = current()
     must_be_exact = kind is int and op in _MAY_OUTGROW and context.options.checked and context.follows_python
@@ -232,6 +235,13 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
         return coerce(if_true if condition else if_false, kind)
     arms = (operand(arm, kind) for arm in (if_true, if_false))
     return Number(current().builder.emit(ops.SELECT, cast(condition, bool).ir, *arms), kind)
+
+
+def select_among(index: Any, numbers: Sequence[Any]) -> Any:
+    result = numbers[0]
+    for position, number in enumerate(numbers[1:], start=1):
+        result = select(index == position, number, result)
+    return result
 
 
 def fault_if(condition: Any, error: Callable[[], Exception]) -> None:

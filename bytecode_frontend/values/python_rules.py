@@ -191,7 +191,9 @@ def _divide_unsigned(compute: Callable[..., Any], unsigned: Number, a: Any, b: A
 
 def to_int(x: Any) -> Any:
     """As `int(x)`."""
-    if is_run_time(x) and IR_TYPES[x.kind].is_float:
+    if not is_run_time(x):
+        return derive(int, x) if isinstance(x, Deferred) else int(x)
+    if IR_TYPES[x.kind].is_float:
         _require_integral_range(x, -(2.0**63), 2.0**63, "a run-time int")
     return cast(x, int)
 
@@ -202,7 +204,7 @@ def as_element(x: Any, kind: Kind) -> Any:
     if not source.is_float:
         return coerce(x if type.holds(source.min, source.max) else cast(x, int), kind)
     if not is_run_time(x):
-        return coerce(derive(int, x) if isinstance(x, Deferred) else int(x), kind)
+        return coerce(to_int(x), kind)
     below = min(type.min - 1.0, math.nextafter(type.min, -math.inf))
     _require_integral_range(cast(x, float), below, type.max + 1.0, str(type))
     return cast(x, kind)

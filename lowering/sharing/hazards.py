@@ -80,13 +80,19 @@ class Hazards:
     def is_certain(self, pair: Pair) -> bool:
         """Whether a meeting that the inspector finds is a race, whatever the data are."""
         write, other, survey = pair.first, pair.second, self._survey
-        if not survey.is_certain(other):
+        if not survey.is_certain(other) or (other.node.op is ops.LOAD and self._may_keep(write)):
             return False
         # As in `if x > best[0]: best[0] = x`, which is a race if it ever stores. A loop can run in order.
         is_conditional_update = other.offset is write.offset and write.node.args[1] in survey.varying
         return survey.is_certain(write) or (
             is_conditional_update and not self._is_loop and other.node in survey.dependencies(write.around)
         )
+
+    def _may_keep(self, write: Use) -> bool:
+        """Whether data may make it leave its element alone, as Floyd and Warshall's `min` does in row k."""
+        number = self._numbers.get(write.node)
+        is_choice = number is not None and self._updates[number].op in (ops.MIN, ops.MAX)
+        return is_choice and not self._survey.dependencies([write.offset]).isdisjoint(self._survey.particular)
 
 
 def _determined_by(offset: Value) -> set[Value]:

@@ -169,21 +169,21 @@ def _displacement(grid: Grid) -> int:
     return 0 if grid.level.hops else _displacement(grid.parent) + grid.level.offset + grid.level.header
 
 
+def _cell_of(place: FieldPlace, activates: bool, grid: Grid) -> Place:
+    cell = Cells(grid, place.arrays).cell(place.coordinates, activates)
+    if not (grid.sparse and isinstance(cell, KernelPlace)):
+        return cell
+    indices = [ir_of(coordinate) for coordinate in place.coordinates]
+    offset = current().builder.emit(ops.ELEMENT, cell.offset, *indices, type=cell.offset.type, attr=grid)
+    return replace(cell, offset=offset)
+
+
 class _Found:
     """The memory for one access. It goes down to each node once."""
 
     def __init__(self, place: FieldPlace, activates: bool) -> None:
         self._whole = place
-        self._cell = functools.cache(functools.partial(self._find_cell, activates))
-
-    def _find_cell(self, activates: bool, grid: Grid) -> Place:
-        coordinates = self._whole.coordinates
-        cell = Cells(grid, self._whole.arrays).cell(coordinates, activates)
-        if not (grid.sparse and isinstance(cell, KernelPlace)):
-            return cell
-        indices = [ir_of(coordinate) for coordinate in coordinates]
-        offset = current().builder.emit(ops.ELEMENT, cell.offset, *indices, type=cell.offset.type, attr=grid)
-        return replace(cell, offset=offset)
+        self._cell = functools.cache(functools.partial(_cell_of, place, activates))
 
     def spot(self, at: int) -> Spot:
         return self._whole.layout.spots[self._whole.displacement + at]

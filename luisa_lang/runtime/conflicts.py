@@ -36,9 +36,11 @@ def is_spread(array: Buffer[object]) -> bool:
 
 
 def _subject(conflict: Conflict) -> str:
-    first, second = (use.region.name for use in conflict.pair[:2])
+    written, other = (use.region.name for use in conflict.pair[:2])
     return (
-        "a shared array" if not first else f"`{first}`" + f", which overlaps `{second}`" * (first != second)
+        "a shared array"
+        if not written
+        else f"`{written}`" + f" (which overlaps `{other}`)" * (written != other)
     )
 
 
