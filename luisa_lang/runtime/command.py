@@ -95,6 +95,10 @@ class BoundKernel:
         bound.arrays = self.arrays + [(len(self.words) + at, array) for at, array in walk.arrays]
         return bound
 
+    def written_arrays(self) -> list[Buffer[Any]]:
+        program = self.compiled.program
+        return [array for at, array in self.arrays if program.inputs[at] in program.written]
+
     def ir(self) -> str:
         """The kernel after instantiation, before any target's passes."""
         with compiling():
@@ -159,6 +163,13 @@ class Command:
         if self.conflict and self.conflict.is_certain:
             self.is_submitted = True
             raise refusal(self.conflict, self.bound.compiled.program.options.is_parallel_loop)
+
+    def accept(self) -> None:
+        """A stream calls this at each submission, before anything touches the arrays."""
+        self.is_submitted = True
+        for _, array in self.bound.arrays:
+            if array.memory.has_moved:
+                array.memory.require_in_place()
 
     def plan(self) -> Plan:
         if self.conflict:
