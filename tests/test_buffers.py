@@ -301,7 +301,7 @@ def test_a_function_writes_through_a_row(device):
         (lambda a: a[::-2], lc.float4),
         (lambda a: a.ravel(), lc.float2),
         (lambda a: a.reshape(3, 3, 4), lc.float4),
-        (lambda a: a.reshape(9, 2, 2), lc.float2x2),
+        (lambda a: a.reshape(9, 2, 2).mT, lc.float2x2),
     ],
 )
 def test_view_regroups_without_a_copy(run, part, type):

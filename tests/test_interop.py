@@ -66,8 +66,17 @@ class Altered(OnlyDlpack):
         return capsule
 
 
+def from_dlpack(array, **options):
+    """NumPy before 2.2.5 makes every such array read-only, whatever its capsule says."""
+    taken = np.from_dlpack(array, **options)
+    if np.from_dlpack(np.zeros(1)).flags.writeable:
+        return taken
+    interface = taken.__array_interface__ | {"data": (taken.ctypes.data, False)}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=taken))
+
+
 each_producer = pytest.mark.parametrize("wrap", [OnlyInterface, InTheInstance, OnlyDlpack])
-each_consumer = pytest.mark.parametrize("take", [np.asarray, np.from_dlpack, lambda b: b.__array__()])
+each_consumer = pytest.mark.parametrize("take", [np.asarray, from_dlpack, lambda b: b.__array__()])
 each_layout = pytest.mark.parametrize("part", LAYOUTS.values(), ids=LAYOUTS)
 
 
@@ -227,7 +236,7 @@ def test_copies_are_still_copies():
     for made in (
         buffer.numpy(),
         np.array(buffer),
-        np.from_dlpack(buffer, copy=True),
+        from_dlpack(buffer, copy=True),
         np.asarray(buffer, "f8"),
     ):
         made[...] = -1
@@ -316,7 +325,7 @@ def test_a_capsule_s_consumer_waits_for_the_default_stream_and_the_buffer_s_own(
 def test_numpy_gets_a_gpu_buffer_only_as_a_copy(pretended):
     array = grid()
     buffer = pretended[0](array)
-    for made in (np.asarray(buffer), np.from_dlpack(buffer, device="cpu")):
+    for made in (np.asarray(buffer), from_dlpack(buffer, device="cpu")):
         assert_array_equal(made, array)
         assert not np.shares_memory(made, array)
     with pytest.raises(ValueError, match="copying"):

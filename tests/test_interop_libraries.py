@@ -182,3 +182,11 @@ def test_jit_and_vectorize_answer_in_the_gpu_library_of_their_arguments(gpu, lib
 def test_jit_takes_a_tensor_on_the_host(torch):
     values = torch.arange(5.0)
     assert centred(values).tolist() == [-2, -1, 0, 1, 2] and not values.any()
+
+
+def test_torch_is_refused_a_reversed_view():
+    torch = pytest.importorskip("torch")
+    buffer = lc.Device("cpu").from_numpy(np.arange(3))
+    with pytest.raises(BufferError, match="flip the tensor"):
+        torch.from_dlpack(buffer[::-1])
+    assert torch.from_dlpack(buffer).flip(0).tolist() == [2, 1, 0]

@@ -20,13 +20,9 @@ def matrices(device):
 
     def make(papers, dtype="f8"):
         array = np.array(papers, dtype)
-        return device.from_numpy(array.swapaxes(1, 2).copy(), lc.Matrix[array.dtype, *array.shape[1:]])
+        return device.from_numpy(array, lc.Matrix[array.dtype, *array.shape[1:]])
 
     return make
-
-
-def on_paper(stored):
-    return np.swapaxes(stored, -1, -2)
 
 
 def test_names_and_layout():
@@ -59,7 +55,7 @@ def test_construction(each):
         return [*by_columns, *by_rows, *whole, lc.float2x2(x * 5), lc.mat2(5), lc.float2x2(), lc.mat2()]
 
     wanted = [[[1, 3], [2, 4]]] * 3 + [[[1, 2], [3, 4]]] * 6 + [[[5, 0], [0, 5]]] * 2 + [[[0, 0], [0, 0]]] * 2
-    assert on_paper(each(built, [1], out=lc.Array[lc.float2x2, 13])).tolist() == [wanted]
+    assert each(built, [1], out=lc.Array[lc.float2x2, 13]) == [wanted]
 
 
 @pytest.mark.parametrize("n", [2, 3, 4])
@@ -80,7 +76,7 @@ def test_algebra(each, matrices, n):
 
     a, b = np.random.default_rng(n).normal(size=(2, 5, n, n))
     got = each(results, matrices(a), matrices(b), out=lc.Array[lc.Matrix[lc.f64, n, n], 17])
-    np.testing.assert_allclose(on_paper(got), list(map(wanted, a, b)), rtol=1e-10, atol=1e-12)
+    np.testing.assert_allclose(got, list(map(wanted, a, b)), rtol=1e-10, atol=1e-12)
 
 
 def test_other_sizes(each, matrices):
@@ -88,7 +84,7 @@ def test_other_sizes(each, matrices):
     got = each(
         lambda x, y: lc.transpose(x @ y), matrices(a, "i4"), matrices(b, "i4"), out=lc.Matrix[lc.i32, 5, 2]
     )
-    assert got == (a @ b).tolist()
+    assert got == (a @ b).mT.tolist()
 
 
 def test_references_and_updates(each, matrices):
@@ -114,7 +110,7 @@ def test_references_and_updates(each, matrices):
 
     papers, rows, columns = np.tile([[1.0, 2], [3, 4]], (4, 1, 1)), [0, 0, 1, 1], [0, 1, 0, 1]
     got = each(changed, matrices(papers), rows, columns, out=lc.double2x2)
-    assert np.array_equal(on_paper(got), list(map(wanted, papers, rows, columns)))
+    assert np.array_equal(got, list(map(wanted, papers, rows, columns)))
 
 
 def test_equality_is_of_the_whole(each, matrices):
@@ -173,13 +169,13 @@ def decomposed(device, each, matrices, kind, function):
     """The inputs and three results for each, all in f64, with the inputs' scales and the error allowed."""
     dtype, n = np.dtype(kind).base, len(kind())
     papers = hard_matrices(n, dtype, 1 if device.name == "python" else 1000)
-    got = on_paper(each(function, matrices(papers, dtype), out=lc.Array[kind, 3]))
+    got = np.array(each(function, matrices(papers, dtype), out=lc.Array[kind, 3]))
     scale = np.maximum(abs(papers).max(axis=(1, 2), keepdims=True), np.finfo(dtype).tiny).astype("f8")
     return papers / scale, scale, got.swapaxes(0, 1), 32 * np.finfo(dtype).eps
 
 
 def assert_rotations(r, tolerance):
-    assert abs(r @ on_paper(r) - np.eye(r.shape[-1])).max() < tolerance
+    assert abs(r @ np.array(r) - np.eye(r.shape[-1])).max() < tolerance
     assert abs(np.linalg.det(r) - 1).max() < tolerance
 
 
@@ -192,7 +188,7 @@ def test_svd(device, each, matrices, kind):
     m, scale, (u, columns, v), tolerance = decomposed(device, each, matrices, kind, parts)
     sigma = (columns / scale)[:, :, 0]
     assert_rotations(np.concatenate([u, v]), tolerance)
-    assert abs(u * sigma[:, None] @ on_paper(v) - m).max() < tolerance
+    assert abs(u * sigma[:, None] @ np.array(v) - m).max() < tolerance
     assert abs(abs(sigma) - np.linalg.svd(m, compute_uv=False)).max() < 2 * tolerance  # NumPy rounds too
     assert (sigma[:, :-1] >= 0).all()
     assert (abs(sigma[:, :-1]) >= abs(sigma[:, 1:])).all()
@@ -204,7 +200,7 @@ def test_polar_decompose(device, each, matrices, kind):
         device, each, matrices, kind, lambda m: [*lc.polar_decompose(m), m]
     )
     assert_rotations(r, tolerance)
-    assert np.array_equal(s, on_paper(s))
+    assert np.array_equal(s, np.array(s))
     assert abs(r @ (s / scale) - m).max() < tolerance
     # The nearest rotation leaves the singular values, the least with the sign of the determinant.
     sigma = np.linalg.svd(m, compute_uv=False)

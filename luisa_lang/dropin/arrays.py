@@ -130,6 +130,11 @@ class NumpyView(Methods, KernelView):
         view = self._part(self._place, self.shape[::-1], self.strides[::-1])
         return self._derive(view, self._axes[::-1], self._fixed)
 
+    def __getattr__(self, name: str) -> Any:
+        """A field is also an attribute, as in an `np.recarray`."""
+        is_field = not hasattr(np.ndarray, name) and name in getattr(self.element, "_fields", ())
+        return self._field(name) if is_field else super().__getattr__(name)
+
     def fill(self, value: Any) -> None:
         self[...] = value
 

@@ -23,6 +23,8 @@ from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.staging import ALIGNMENT, overlapping
+from luisa_lang.types.layout import dtype_of
+from luisa_lang.types.ndarrays import as_on_paper
 
 _SEE_ONLY_THE_LAYOUT: set[Any] = {len, isinstance, np.shape, np.ndim, np.size, np.transpose}
 _SEE_ONLY_THE_LAYOUT |= {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
@@ -114,9 +116,9 @@ class Mirrors(Placement):
                 if array.memory.gpu is not self.device._gpu:
                     raise TypeError(f"an argument is on another GPU than {self.device.name}")
                 array.memory.wait()
-                made[key] = np.ndarray(
-                    array.shape, array.dtype, storage, array.words[0] - span.start + start, array.strides
-                )
+                first = array.words[0] - span.start + start
+                stored = np.ndarray(array.shape, dtype_of(array.element), storage, first, array.strides)
+                made[key] = as_on_paper(stored)
                 made[key].flags.writeable = array.memory.is_writable
         for leaf in pytrees.leaves(arguments):
             if id(leaf) in foreign and foreign[id(leaf)].memory.gpu:

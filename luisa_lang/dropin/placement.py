@@ -35,8 +35,6 @@ class NumpyBuffer(Buffer[Any]):
 
 def describe(value: Any) -> NumpyBuffer | None:
     """None if `value` is not an array."""
-    if isinstance(value, np.matrix):
-        raise TypeError("a compiled loop cannot take an np.matrix; pass np.asarray(...) of it")
     element = COMPLEX_ELEMENTS.get(value.dtype) if isinstance(value, np.ndarray) else None
     buffer = as_array(value.real if element else value)
     if buffer is None or type(buffer) is NumpyBuffer:

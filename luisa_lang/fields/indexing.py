@@ -26,6 +26,7 @@ from luisa_lang.fields.layouts import Grid, Layout
 from luisa_lang.fields.places import FieldPlace
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound, Element
+from luisa_lang.types.ndarrays import copied_dtype
 
 runs_natively(__name__)
 
@@ -60,7 +61,7 @@ class Elements(Indexable):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return layout.dtype_of(self.element)
+        return copied_dtype(self.element)
 
     @property
     def shape(self) -> tuple[int, ...]:

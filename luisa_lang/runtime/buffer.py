@@ -15,7 +15,7 @@ from lowering.ir.nodes import Input, Region
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.exports import Exported
 from luisa_lang.runtime.memory import Memory
-from luisa_lang.types import layout
+from luisa_lang.types import layout, ndarrays
 from luisa_lang.types.layout import Element, alignment_of, dtype_of, size_of
 from luisa_lang.types.strided import Form, KernelView, Strided, dense_strides, offset_kind
 
@@ -64,7 +64,7 @@ class Buffer(Strided, Exported, Generic[T]):
 
     def embed(self) -> KernelView:
         strides = dense_strides(self.shape, size_of(self.element))
-        place = constant_place(self.numpy().tobytes() or bytes(8), "an array that was made at compile time")
+        place = constant_place(self._stored().tobytes() or bytes(8), "an array that was made at compile time")
         return KernelView(Form(self.element, strides, False, i32, i32), place, self.shape, strides)
 
     def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> Buffer[T]:
@@ -72,7 +72,7 @@ class Buffer(Strided, Exported, Generic[T]):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return dtype_of(self.element)
+        return ndarrays.copied_dtype(self.element)
 
     @property
     def nbytes(self) -> int:
@@ -106,24 +106,27 @@ class Buffer(Strided, Exported, Generic[T]):
         return f"<lc.Buffer[{self.element.__name__}] of shape {self.shape} on {where}>"
 
     def numpy(self) -> NDArray[Any]:
-        """A copy. The components of vectors, and a matrix's columns and rows, are further dimensions."""
+        """A copy. The components of vectors, and a matrix's rows and columns, are further dimensions."""
+        return ndarrays.copy_of(self._stored(), self.element)
+
+    def _stored(self) -> NDArray[Any]:
+        """The elements as they lie in memory, to be read at once."""
         observers.reading(self.span, self.memory)
-        return self._on_host(is_read=True)[0].copy(order="C")
+        return self._on_host(is_read=True)[0]
 
     def copy_from(self, source: Any) -> None:
         """Take the contents of an array that has the shape of `numpy()`. Numbers are converted."""
         array, wanted = np.asarray(source), self.shape + self.dtype.shape
         if array.shape != wanted:
             raise ValueError(f"cannot copy an array of shape {array.shape} into one of shape {wanted}")
-        if np.ma.is_masked(source):
-            raise TypeError("a buffer cannot hold an array's mask; use array.filled(...)")
+        require_unmasked(source)
         self._assign(array, source)
 
     def fill(self, value: Any) -> None:
         """Store one value in every element."""
         one = HostPlace(bytearray(size_of(self.element)))
         layout.store(self.element, one, raw_of(value))
-        self._assign(np.frombuffer(one.read(size_of(self.element)), self.dtype)[0])
+        self._assign(np.ndarray((), dtype_of(self.element), one.read(size_of(self.element))))
 
     def _assign(self, values: Any, source: object = None) -> None:
         self.memory.require_writable()
@@ -132,7 +135,7 @@ class Buffer(Strided, Exported, Generic[T]):
 
     def _write(self, values: Any) -> None:
         array, staging = self._on_host(is_read=self.nbytes != len(self.span))
-        array[...] = converted(np.asarray(values), array.dtype)
+        ndarrays.assign(array, np.asarray(values))
         if staging is not None:
             self.memory.transfer(self.span.start, staging.ctypes.data, len(self.span))
 
@@ -140,28 +143,23 @@ class Buffer(Strided, Exported, Generic[T]):
         """The elements, and the bytes that they were copied to if they are a GPU's."""
         self.memory.wait()
         if not self.span:
-            return np.empty(self.shape, self.dtype), None
+            return np.empty(self.shape, dtype_of(self.element)), None
         staging = np.empty(len(self.span), np.uint8) if self.memory.gpu else None
         if staging is not None and is_read:
             self.memory.transfer(staging.ctypes.data, self.span.start, len(self.span))
         data = self.memory.mapped(self.span) if staging is None else staging
-        return np.ndarray(
-            self.shape, self.dtype, data, self.words[0] - self.span.start, self.strides
-        ), staging
+        first = self.words[0] - self.span.start
+        return np.ndarray(self.shape, dtype_of(self.element), data, first, self.strides), staging
 
 
 KernelView.host_type = Buffer
 Memory.as_bytes = lambda memory, span: Buffer(u8, memory, (span.stop - span.start,), (1,), span.start)
 
 
-def converted(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """As a kernel's store converts: floats saturate as integers, and NaN gives 0."""
-    if array.dtype.kind != "f" or dtype.kind not in "iu":
-        return array.astype(dtype, casting="same_kind" if array.dtype.kind == "c" else "unsafe", copy=False)
-    limits, wide = np.iinfo(dtype), array.astype(np.float64)
-    is_high = wide >= float(limits.max + 1)
-    within = np.where(is_high | np.isnan(wide), 0, np.maximum(wide, limits.min)).astype(dtype)
-    return np.where(is_high, dtype.type(limits.max), within)
+def require_unmasked(array: object) -> None:
+    """`np.ma.is_masked` fails on a structured array."""
+    if isinstance(array, np.ma.MaskedArray) and b"\1" in np.ma.getmask(array).tobytes():
+        raise TypeError("a buffer cannot hold an array's mask; use array.filled(...)")
 
 
 _UNALIGNED = "this array's memory is not aligned for {}; pass a copy of it"

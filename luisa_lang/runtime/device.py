@@ -22,7 +22,7 @@ from lowering.cuda.gpu import Gpu, open_gpu
 from lowering.cuda.launching import create_stream
 from lowering.cuda.numba_adapter import CudaUnavailable
 from luisa_lang.runtime import numba_arrays  # noqa: F401
-from luisa_lang.runtime.buffer import Buffer, converted
+from luisa_lang.runtime.buffer import Buffer, require_unmasked
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.cpu import CpuStream
 from luisa_lang.runtime.cuda import CudaStream
@@ -33,6 +33,7 @@ from luisa_lang.runtime.python.stream import PythonStream
 from luisa_lang.runtime.recycling import unfilled
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.layout import dtype_of, element_type, size_of
+from luisa_lang.types.ndarrays import dense, from_columns, laid_out
 from luisa_lang.types.strided import dense_strides
 
 runs_natively(__name__)
@@ -135,12 +136,9 @@ class Device:
     def from_numpy(self, array: Any, type: Any = None) -> Buffer[Any]:
         """A buffer with a copy of the array. With a `type`, numbers are converted and regrouped into it."""
         _require_host()
-        given = np.asanyarray(array)
-        dtype = given.dtype.newbyteorder("=")
-        if type is not None:
-            wanted = dtype_of(element_type(type)).base
-            dtype = wanted if bool(wanted.fields) == bool(dtype.fields) else dtype
-        source = view(np.require(converted(given, dtype), requirements=["C", "A"]), type)
+        require_unmasked(array)
+        given = np.asarray(array)
+        source = view(dense(given) if type is None else laid_out(given, element_type(type)), type)
         buffer = self.create_buffer(source.element, source.shape)
         buffer.memory.transfer(buffer.span.start, source.span.start, buffer.nbytes)
         return buffer
@@ -156,10 +154,15 @@ shared_device = functools.cache(Device)
 
 
 def _restore(device: Device, array: Any, element: type) -> Buffer[Any]:
-    return device.from_numpy(array, element)
+    """A pickle has each matrix as it lies in memory, by column and then row."""
+    return device.from_numpy(from_columns(array, dtype_of(element).base), element)
 
 
-copyreg.pickle(Buffer, lambda buffer: (_restore, (device_of(buffer), buffer.numpy(), buffer.element)))
+def _reduce(buffer: Buffer[Any]) -> tuple[Any, ...]:
+    return _restore, (device_of(buffer), buffer._stored().copy(), buffer.element)
+
+
+copyreg.pickle(Buffer, _reduce)
 
 
 def _require_host() -> None:

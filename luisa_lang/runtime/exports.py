@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numba
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from lowering.cuda.gpu import DEFAULT_STREAM
 from luisa_lang.runtime import dlpack, observers
 from luisa_lang.runtime.memory import Memory
+from luisa_lang.types.layout import Element
+from luisa_lang.types.ndarrays import as_on_paper, axes_of
 from luisa_lang.types.strided import dense_strides
 
 
@@ -25,22 +28,23 @@ class Exported:
     """A buffer's side of the protocols. Vectors and matrices add axes, as in `numpy()`."""
 
     __slots__ = ()
+    element: Element
     memory: Memory
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     span: range
     words: tuple[int, ...]
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
+    def _stored(self) -> NDArray[Any]:
         raise NotImplementedError
 
-    def numpy(self) -> NDArray[Any]:
-        raise NotImplementedError
+    @property
+    def _base(self) -> np.dtype[Any]:
+        return axes_of(self.element).base
 
     def _interface(self) -> dict[str, Any]:
-        base, inner = self.dtype.base, self.dtype.shape
-        shape, strides = self.shape + inner, self.strides + dense_strides(inner, base.itemsize)
+        base, inner_shape, inner_strides = axes_of(self.element)
+        shape, strides = self.shape + inner_shape, self.strides + inner_strides
         return {
             "version": 3,
             "data": (self.words[0], not self.memory.is_writable),
@@ -51,7 +55,7 @@ class Exported:
 
     def _at_its_address(self) -> NDArray[Any]:
         """If that is a GPU's, the array serves only as a description, and must not be read or printed."""
-        return np.asarray(_Described(self._interface(), self.memory)).view(self.dtype.base)
+        return np.asarray(_Described(self._interface(), self.memory)).view(self._base)
 
     def _lend(self) -> None:
         self.memory.is_lent = True
@@ -65,13 +69,13 @@ class Exported:
             return np.array(self._at_its_address(), dtype, copy=copy)
         if copy is False:
             raise ValueError("a GPU's buffer becomes a NumPy array only by copying")
-        return np.asarray(self.numpy(), dtype)
+        return np.array(as_on_paper(self._stored()), dtype, order="C")
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
         if self.memory.gpu:
             raise AttributeError("a GPU's buffer has no __array_interface__")
-        base = self.dtype.base
+        base = self._base
         if base.fields and np.dtype(base.descr) != base:
             # NumPy would make fields of the padding. Without this attribute it asks `__array__`.
             raise AttributeError("a buffer of padded structs has no __array_interface__; use np.asarray")
@@ -87,7 +91,7 @@ class Exported:
         self._lend()
         self.memory.wait()
         self.memory.gpu.synchronize(DEFAULT_STREAM)  # which allocates and clears it
-        interface = self._interface() | {"descr": self.dtype.base.descr, "stream": None}
+        interface = self._interface() | {"descr": self._base.descr, "stream": None}
         return interface if self.span else interface | {"data": (0, not self.memory.is_writable)}
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -105,11 +109,15 @@ class Exported:
         gpu, here = self.memory.gpu, self.__dlpack_device__()
         if gpu is None and stream not in (None, dlpack.UNORDERED):
             raise BufferError("this buffer is on the CPU, so a CUDA stream cannot use it")
-        if self.dtype.base.fields:
+        if self._base.fields:
             raise BufferError("DLPack has no structs; np.asarray and @cuda.jit take them as records")
+        consumer = sys._getframe(1).f_globals.get("__name__", "")  # no argument tells who asks
+        if consumer.startswith("torch.") and min(self.strides, default=0) < 0:  # it would end the process
+            raise BufferError(
+                "PyTorch has no negative strides; take the buffer unreversed, and flip the tensor"
+            )
         target = here if dl_device is None else tuple(dl_device)
-        given = {"max_version": max_version, "copy": copy}  # NumPy 2.0 takes neither
-        options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        options: dict[str, Any] = {"max_version": max_version, "copy": copy}
         if target == (dlpack.CPU, 0):
             if gpu and copy is False:
                 raise BufferError("a GPU's buffer reaches the CPU only by copying")
@@ -128,9 +136,9 @@ class Exported:
         return capsule
 
     def _numba_array_type(self) -> Any:
-        flags, element = self._at_its_address().flags, numba.from_dtype(self.dtype.base)
-        layout = "C" if flags.c_contiguous else "F" if flags.f_contiguous else "A"
-        return numba.types.Array(element, len(self.shape) + self.dtype.ndim, layout, not flags.writeable)
+        array = self._at_its_address()
+        layout = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else "A"
+        return numba.types.Array(numba.from_dtype(self._base), array.ndim, layout, not array.flags.writeable)
 
     @property
     def _numba_type_(self) -> Any:

@@ -6,6 +6,7 @@ Whatever work a GPU's array is waiting for is put before the default stream, for
 from __future__ import annotations
 
 import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -20,14 +21,28 @@ from lowering.cuda.gpu import DEFAULT_STREAM, gpu_holding, open_gpu
 from luisa_lang.runtime import dlpack
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
-from luisa_lang.types.layout import dtype_of, element_type, size_of
+from luisa_lang.types.layout import Element, cells_of, dtype_of, element_type, size_of
+from luisa_lang.types.ndarrays import Axes, axes_of, copied_dtype, is_matrix
 from luisa_lang.types.strided import dense_strides
 from luisa_lang.types.struct import element_for
 
 runs_natively(__name__)
 
 _PROTOCOLS = frozenset({"__array_interface__", "__cuda_array_interface__", "__dlpack__"})
-_MASKED = "a kernel cannot see an array's mask; pass array.filled(...), and the mask apart"
+_MASKED = "compiled code cannot see or set an array's mask; pass array.filled(...), and the mask apart"
+_SCATTERED = "the numbers of an element must be adjacent, as np.ascontiguousarray makes them"
+_BY_ROWS = (
+    "a matrix must lie column by column, as in np.ascontiguousarray(array.mT).mT. "
+    "To copy the array instead, use device.from_numpy(array, type)"
+)
+
+_HARMLESS_CLASSES = (np.memmap, np.recarray)
+_HARMLESS_OVERRIDES = {
+    "__new__", "__init__", "__init_subclass__", "__class_getitem__", "__doc__", "__module__", "__hash__",
+    "__array_finalize__", "__array_priority__", "__repr__", "__str__",
+    "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__copy__", "__deepcopy__",
+}  # fmt: skip
+"""What a subclass of `ndarray` may define without changing what indexing and arithmetic give."""
 
 
 def as_array(value: Any) -> Buffer[Any] | None:
@@ -42,6 +57,7 @@ def as_array(value: Any) -> Buffer[Any] | None:
 @functools.lru_cache(maxsize=1024)
 def _reader_for(kind: type) -> Callable[[Any], Buffer[Any] | None] | None:
     if issubclass(kind, np.ndarray):
+        _require_plain(kind)
         return _from_numpy
     if issubclass(kind, np.generic | type):  # they have the attributes, but are numbers and classes
         return None
@@ -72,16 +88,21 @@ def _from_protocols(array: Any) -> Buffer[Any]:
 
 
 def _from_numpy(array: NDArray[Any]) -> Buffer[Any]:
-    if type(array) is not np.ndarray and _is_masked(array):
-        raise TypeError(_MASKED)
     address, is_read_only = array.__array_interface__["data"]
     memory = Memory(array, address, not is_read_only)
     return Buffer(element_for(array.dtype), memory, array.shape, array.strides)
 
 
-def _is_masked(array: NDArray[Any]) -> bool:
-    """`np.ma.is_masked` fails on a structured array."""
-    return isinstance(array, np.ma.MaskedArray) and b"\1" in np.ma.getmask(array).tobytes()
+def _require_plain(kind: type) -> None:
+    """Compiled code sees only an array's memory, so a subclass must mean no more than that."""
+    if issubclass(kind, np.ma.MaskedArray):
+        raise TypeError(_MASKED)
+    for cls in kind.__mro__[: kind.__mro__.index(np.ndarray)]:
+        overrides = sorted((vars(cls).keys() & dir(np.ndarray)) - _HARMLESS_OVERRIDES)
+        if overrides and cls not in _HARMLESS_CLASSES:
+            name = "__getitem__" if "__getitem__" in overrides else overrides[0]
+            cause = f"compiled code would ignore the `{name}` that {cls.__name__} defines"
+            raise TypeError(f"{cause}; pass np.asarray(array) to use it as a plain array")
 
 
 def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer[Any]:
@@ -155,30 +176,29 @@ def view(array: Any, type: Any = None) -> Buffer[Any]:
         raise TypeError("lc.view takes a buffer, a NumPy array or another library's array, on the host")
     if type is None:
         return source
-    element = element_type(type)
-    base, shape, strides = source.dtype.base, source.shape + source.dtype.shape, source.strides
-    strides += dense_strides(source.dtype.shape, base.itemsize)
-    wanted = dtype_of(element)
+    element, own = element_type(type), axes_of(source.element)
+    base, shape, strides = own.base, source.shape + own.shape, source.strides + own.strides
     problem = f"cannot view an array of {base} with shape {shape} as {element.__name__}"
-    kinds = {dtype_of(kind) for _, kind in getattr(element, "_cells", ())}
-    inner = wanted.shape if base == wanted.base else (size_of(element) // base.itemsize,)
-    if base != wanted.base and kinds != {base}:
-        raise TypeError(f"{problem}: it needs {wanted.base}, so convert the array with .astype(...)")
-    outer = len(shape) - len(inner)
-    if outer < 0 or shape[outer:] != inner:
-        shape, strides, outer = *_split_last(shape, strides, inner, problem), len(shape)
-    if 0 not in shape and strides[outer:] != dense_strides(inner, base.itemsize):
-        raise ValueError(
-            f"{problem}: the numbers of an element must be adjacent, as np.ascontiguousarray makes them"
-        )
+    wanted = _axes_in(base, element, problem)
+    outer = len(shape) - len(wanted.shape)
+    if outer < 0 or shape[outer:] != wanted.shape:
+        if len(shape) != 1 or shape[0] % math.prod(wanted.shape) or is_matrix(dtype_of(element).base):
+            raise ValueError(f"{problem}: its shape must end in {wanted.shape}")
+        shape, outer = (shape[0] // math.prod(wanted.shape), *wanted.shape), 1  # cut into elements
+        strides = dense_strides(shape, strides[0])
+    axes = zip(wanted.shape, wanted.strides, strides[outer:], strict=True)
+    if 0 not in shape and any(length > 1 and needed != found for length, needed, found in axes):
+        raise ValueError(f"{problem}: {_BY_ROWS if is_matrix(dtype_of(element).base) else _SCATTERED}")
     return Buffer(element, source.memory, shape[:outer], strides[:outer], source._place.offset)
 
 
-def _split_last(
-    shape: tuple[int, ...], strides: tuple[int, ...], inner: tuple[int, ...], problem: str
-) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """A flat array of numbers is cut into elements."""
-    count = int(np.prod(inner))
-    if len(shape) != 1 or shape[0] % count:
-        raise ValueError(f"{problem}: its shape must end in {inner}")
-    return (shape[0] // count, *inner), (strides[0] * count, *dense_strides(inner, strides[0]))
+def _axes_in(base: np.dtype[Any], element: Element, problem: str) -> Axes:
+    """Those that one element takes up in an array of `base`. A struct of one number type may be a row."""
+    wanted = axes_of(element)
+    if base == wanted.base:
+        return wanted
+    if {dtype_of(kind) for _, kind in cells_of(element)} == {base}:
+        return Axes(base, (size_of(element) // base.itemsize,), (base.itemsize,))
+    if base == copied_dtype(element).base:
+        raise TypeError(f"{problem}: its matrices lie by rows, so use device.from_numpy(array, type)")
+    raise TypeError(f"{problem}: it needs {wanted.base}, so convert the array with .astype(...)")

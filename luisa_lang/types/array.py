@@ -22,6 +22,7 @@ from luisa_lang.types.layout import (
     subtype,
     type_maker,
 )
+from luisa_lang.types.ndarrays import copied_dtype, copy_of
 from luisa_lang.types.vector import Vector, items_of
 
 runs_natively(__name__)
@@ -37,7 +38,6 @@ class Array(Compound, Indexable, Generic[T, N]):
     _noun = "array"
     _element: ClassVar[Element]
     _count: ClassVar[int]
-    dtype: ClassVar[np.dtype[Any]]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
         if is_generic(parameters):
@@ -88,7 +88,8 @@ class Array(Compound, Indexable, Generic[T, N]):
         return map(self.__getitem__, range(self._count))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array(np.frombuffer(host_bytes(self) or b"", dtype_of(self._element)), dtype)
+        stored = np.frombuffer(host_bytes(self) or b"", dtype_of(self._element))
+        return np.asarray(copy_of(stored, self._element), dtype)
 
     def __bool__(self) -> bool:
         raise TypeError("an array is neither true nor false; test an element")
@@ -104,7 +105,17 @@ class Array(Compound, Indexable, Generic[T, N]):
 def array_type(element: Element, count: int) -> type[Array[Any, Any]]:
     name = f"Array[{element.__name__}, {count}]"
     cls: type[Array[Any, Any]] = subtype(name, Array, _element=element, _count=count)
-    base = dtype_of(element)
-    cls.dtype = np.dtype((base.base, (count, *base.shape)))
-    cls._lay_out(((index * base.itemsize, element) for index in range(count)), cls.dtype)
+    cls.dtype, stored = (_repeated(each, count) for each in (copied_dtype(element), dtype_of(element)))
+    cls._lay_out(((index * size_of(element), element) for index in range(count)), stored)
+    return cls
+
+
+def _repeated(dtype: np.dtype[Any], count: int) -> np.dtype[Any]:
+    return np.dtype((dtype.base, (count, *dtype.shape)))
+
+
+@type_maker
+def table_type(row: Element, count: int) -> type[Array[Any, Any]]:
+    """A NumPy record's field of two dimensions. A matrix takes its items as rows, as it would from NumPy."""
+    cls: type[Array[Any, Any]] = subtype(f"Array[{row.__name__}, {count}]", array_type(row, count), ndim=2)
     return cls

@@ -32,7 +32,8 @@ class Compound(Reference):
     __slots__ = ()
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
     __array_priority__ = 1000  # so that `np.float32(2) * v` is ours to compute
-    _dtype: ClassVar[np.dtype[Any]]
+    dtype: ClassVar[np.dtype[Any]]  # of a copy in NumPy
+    _dtype: ClassVar[np.dtype[Any]]  # of its bytes; see `ndarrays`
     _alignment: ClassVar[int]
 
     @classmethod

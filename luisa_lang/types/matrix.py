@@ -25,6 +25,7 @@ from luisa_lang.types.layout import (
     subtype,
     type_maker,
 )
+from luisa_lang.types.ndarrays import COLUMNS
 from luisa_lang.types.vector import Vector, c_name, flatten, items_of, stored_kind, vector_of, vector_type
 
 runs_natively(__name__)
@@ -45,7 +46,6 @@ class Matrix(Compound, Generic[T, R, C]):
     _kind: ClassVar[Kind]
     _height: ClassVar[int]
     _width: ClassVar[int]
-    dtype: ClassVar[np.dtype[Any]]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any, Any]) -> Any:
         if is_generic(parameters):
@@ -237,8 +237,9 @@ def matrix_type(kind: Kind, height: int, width: int) -> type[Matrix[Any, Any, An
     is_named = kind in (f32, f64) and 2 <= height == width <= 4
     name = f"{c_name(kind)}{height}x{width}" if is_named else f"Matrix[{kind.__name__}, {height}, {width}]"
     cls: type[Matrix[Any, Any, Any]] = subtype(name, Matrix, _kind=kind, _height=height, _width=width)
-    cls.dtype = np.dtype((IR_TYPES[kind].code, (width, height)))
-    cls._lay_out(((index * column._size, column) for index in range(width)), cls.dtype)
+    cls.dtype = np.dtype((IR_TYPES[kind].code, (height, width)))
+    stored = np.dtype([(COLUMNS, IR_TYPES[kind].code, (width, height))], align=True)
+    cls._lay_out(((index * column._size, column) for index in range(width)), stored)
     return cls
 
 

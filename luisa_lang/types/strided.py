@@ -20,6 +20,7 @@ from lowering.ir.nodes import Const, Input, Region, Space
 from lowering.ir.types import I32, I64
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element
+from luisa_lang.types.ndarrays import copied_dtype
 from luisa_lang.types.vector import Vector
 
 runs_natively(__name__)
@@ -162,7 +163,7 @@ class KernelView(Strided, KernelArray):
 
     @property
     def dtype(self) -> Any:
-        return layout.dtype_of(self.element)
+        return copied_dtype(self.element)
 
     def _position(self, index: Any, axis: int) -> Any:
         kind = kind_of(index)

@@ -20,7 +20,7 @@ from bytecode_frontend.values.numbers import kind_for_dtype, raw_of
 from bytecode_frontend.values.places import Place, Reference
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
-from luisa_lang.types.array import Array, array_type
+from luisa_lang.types.array import Array, array_type, table_type
 from luisa_lang.types.layout import (
     Compound,
     Element,
@@ -32,6 +32,8 @@ from luisa_lang.types.layout import (
     size_of,
     type_maker,
 )
+from luisa_lang.types.matrix import matrix_type
+from luisa_lang.types.ndarrays import copied_dtype, is_matrix
 from luisa_lang.types.vector import vector_type
 
 runs_natively(__name__)
@@ -160,17 +162,19 @@ def _align(offset: int, alignment: int) -> int:
 
 
 def _define(cls: type, fields: dict[str, Field], size: int) -> type[Struct]:
-    formats, offsets = [dtype_of(f.element) for f in fields.values()], [f.offset for f in fields.values()]
-    dtype = np.dtype(
-        {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}, align=True
-    )
+    def record(dtype_of_field: Callable[[Element], np.dtype[Any]]) -> np.dtype[Any]:
+        formats = [dtype_of_field(field.element) for field in fields.values()]
+        offsets = [field.offset for field in fields.values()]
+        described = {"names": list(fields), "formats": formats, "offsets": offsets, "itemsize": size}
+        return np.dtype(described, align=True)  # type: ignore[call-overload, no-any-return]
+
     default = [value for field in fields.values() for value in field.default]
     is_zero = all(repr(raw_of(value)) in ("0", "0.0", "False") for value in default)  # -0.0 is not
-    members = {"dtype": dtype, "__match_args__": tuple(fields), "_fields": fields, **fields}
+    members = {"dtype": record(copied_dtype), "__match_args__": tuple(fields), "_fields": fields, **fields}
     members |= {"_default": None if is_zero else default}
     members |= {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
     made: type[Struct] = type(cls.__name__, (cls,) if issubclass(cls, Struct) else (cls, Struct), members)
-    made._lay_out([(field.offset, field.element) for field in fields.values()], dtype)
+    made._lay_out([(field.offset, field.element) for field in fields.values()], record(dtype_of))
     return made
 
 
@@ -194,11 +198,14 @@ def element_for(dtype: np.dtype[Any]) -> Element:
             f"the dtype {dtype} has a foreign byte order; use array.astype(array.dtype.newbyteorder('='))"
         )
     if dtype.shape:
-        element = element_for(dtype.base)
-        for count in reversed(dtype.shape):
-            is_vector = count <= 4 and not issubclass(element, Compound)
-            element = vector_type(element, count) if is_vector else array_type(element, count)
-        return element
+        count, *inner = dtype.shape
+        item = element_for(np.dtype((dtype.base, tuple(inner))))
+        if len(inner) == 1 and not dtype.base.names:
+            return table_type(item, count)
+        is_vector = count <= 4 and not issubclass(item, Compound)
+        return vector_type(item, count) if is_vector else array_type(item, count)
+    if is_matrix(dtype):
+        return matrix_type(element_for(dtype[0].base), *reversed(dtype[0].shape))
     if not dtype.fields:
         if kind := kind_for_dtype(dtype):
             return kind

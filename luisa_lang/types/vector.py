@@ -41,7 +41,6 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
     _noun = "vector"
     _kind: ClassVar[Kind]
     _count: ClassVar[int]
-    dtype: ClassVar[np.dtype[Any]]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
         if is_generic(parameters):
