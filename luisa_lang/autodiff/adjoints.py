@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from bytecode_frontend.values.numbers import IR_TYPES, i64, u64
@@ -85,13 +86,19 @@ class Adjoints:
             and given.memory.gpu is self._device._gpu
             and given.dtype.base == loss.dtype.base
         ):
-            given = given if given.element is loss.element or not given.size else view(given, loss.element)
+            with suppress(ValueError):  # its matrices may lie by rows, and are then copied
+                given = (
+                    given if given.element is loss.element or not given.size else view(given, loss.element)
+                )
         if (
             given is None
             or given.memory.gpu is not self._device._gpu
             or (given.element, given.shape) != (loss.element, loss.shape)
         ):
-            given = self._device.create_buffer(loss.element, loss.shape)
+            seed, given = (
+                seed if given is None else given,
+                self._device.create_buffer(loss.element, loss.shape),
+            )
             is_array = isinstance(seed, list | Field) or as_array(seed) is not None
             given.copy_from(seed) if is_array else given.fill(1 if seed is None else seed)
         is_changing = any(intersect(given.span, span) for span in self.spans)  # as the tape is rewound
