@@ -7,16 +7,17 @@ While instantiating, `Inputs` walks them in the same order, and declares what wi
 from __future__ import annotations
 
 import collections
+import ctypes
 import enum
 import functools
 import hashlib
 import inspect
 from array import ArrayType
-from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Sequence, ValuesView
+from collections.abc import Callable, Hashable, ItemsView, Iterable, KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import PurePath
-from types import BuiltinFunctionType, FunctionType, MethodType, NoneType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, MethodType, MethodWrapperType, NoneType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -50,6 +51,8 @@ _OTHER_CONTAINERS = (
     KeysView,
     ValuesView,
     ItemsView,
+    MappingProxyType,
+    ctypes.Array,
 )
 
 
@@ -133,15 +136,20 @@ def static_key(value: Any) -> object:
         return identity(value)
     if isinstance(value, Reference):
         return type(value), host_bytes(value)
-    if isinstance(value, np.ndarray):
-        return value.dtype, value.shape, hashlib.blake2b(value.tobytes()).digest()
+    if isinstance(value, memoryview):
+        return _ById(value), value.tobytes()
+    if isinstance(value, np.ndarray | np.void):
+        mask = value.mask.tobytes() if isinstance(value, np.ma.MaskedArray) else None
+        return type(value), value.dtype, value.shape, hashlib.blake2b(value.tobytes()).digest(), mask
+    if _is_method_of_data(value):
+        return type(value), value, raw_key(value.__self__)
     if type(value) in (tuple, slice):
         return type(value), *map(
             static_key, value if type(value) is tuple else (value.start, value.stop, value.step)
         )
     if isinstance(value, _OTHER_CONTAINERS):
-        items = value.items() if isinstance(value, dict) else value
-        return _ById(value), *(static_key(x) if kind_of(x) or type(x) is tuple else _ById(x) for x in items)
+        items = value.items() if isinstance(value, Mapping) else value
+        return _ById(value), *(static_key(x) if kind_of(x) or _can_change(x) else _ById(x) for x in items)
     return (type(value), value) if isinstance(value, _EQUAL_BY_VALUE) else _ById(value)
 
 
@@ -283,7 +291,9 @@ class Inputs:
             flat = Flat(self._as_array)
             flat.shared = {key: number for number, key in enumerate(self._shared)}
             is_raw = is_raw and any(
-                isinstance(x, Bundle) or self._as_array(x) or _is_local_function(x, role)
+                isinstance(x, Bundle | np.ndarray)
+                or self._as_array(x) is not None
+                or _is_local_function(x, role)
                 for x in pytrees.leaves(value)
             )
             if is_raw:
@@ -331,9 +341,9 @@ class Inputs:
             return self.tape.add_word(position, value, self.declared[position].name)
         return source.value if isinstance(source, Const) else self.tape.numbers[source]
 
-    def watch(self, read: Callable[[], Any], label: str) -> None:
+    def watch(self, read: Callable[[], Any], label: str, with_large_arrays: bool = False) -> None:
         """Guard what compile-time code may read by itself, unless that code turns out to change it."""
-        if not any(map(_is_bulky, pytrees.leaves(read()))):
+        if with_large_arrays or not any(map(_is_bulky, pytrees.leaves(read()))):
             self._watched.append(Guard(read, [raw_key(read())], label, _NEVER, [], is_raw=True))
 
     def finish(self) -> list[Guard]:
@@ -432,4 +442,12 @@ def _is_bulky(leaf: object) -> bool:
 
 
 def _can_change(leaf: object) -> bool:
-    return isinstance(leaf, (Reference, Bundle, *_OTHER_CONTAINERS))
+    return isinstance(
+        leaf, (Reference, Bundle, np.void, memoryview, *_OTHER_CONTAINERS)
+    ) or _is_method_of_data(leaf)
+
+
+def _is_method_of_data(value: Any) -> bool:
+    """Whether it is bound to an object whose contents are compiled in, as `table.get` is."""
+    is_bound = isinstance(value, MethodType | BuiltinFunctionType | MethodWrapperType)
+    return is_bound and isinstance(value.__self__, (Reference, *_OTHER_CONTAINERS))

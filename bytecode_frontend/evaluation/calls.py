@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 from collections.abc import Hashable
 from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -26,14 +27,18 @@ from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import Deferred, derive
 from bytecode_frontend.values.markers import DeviceFunction, is_library
-from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Kind, Number, kind_for_dtype, kind_of
 from bytecode_frontend.values.places import Reference
 from bytecode_frontend.values.text import noun
 
 _CONTAINERS = (list, dict, set, tuple)
+_READ_OBJECTS = (sorted, list.sort, str.format, str.format_map, ascii)
+"""These run the methods of the objects that they are given, or read their attributes."""
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -51,10 +56,14 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     )
     if is_comptime and key not in STRUCTURAL and not is_on_our_container:
         return compile_time.run_once(function, *map(_collected, args), **kwargs)
+    if type(function) is np.vectorize:
+        return _call_vectorized(function, args, kwargs)
     for form in (given,) if function is given[0] else (given, unwrapped):
         for special in (state.dialect.call, *foreign_calls):
             if (result := special(*form)) is not NotImplemented:
                 return result
+    if function is operator.call and args:
+        return call(*args, **kwargs)
     if key in HANDLERS:
         return HANDLERS[key](*args, **kwargs)
     if isinstance(function, DeviceFunction):
@@ -85,6 +94,31 @@ def _unwrap(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
     return function, args, kwargs
 
 
+def _call_vectorized(wrapper: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`np.vectorize`, of numbers. Its function gets Python's numbers, after a call that finds the dtype."""
+    if kwargs or wrapper.signature or wrapper.excluded or not all(map(kind_of, args)):
+        cause = "compiled code calls an np.vectorize object only with numbers, given by position"
+        raise CompileError(cause, "Call the function that it wraps, in a loop.")
+    function, types = attributes.load(wrapper, "pyfunc"), attributes.load(wrapper, "otypes")
+    if types:
+        kind = kind_for_dtype(np.dtype(types[0])) if len(types) == 1 else None
+    else:
+        kind = kind_of(call(function, *(cast(arg, _numpy_kind(number_kind(arg))) for arg in args)))
+    if kind is None:
+        raise CompileError("in compiled code, an np.vectorize object must give one real number")
+    return cast(
+        call(function, *(cast(arg, _python_kind(number_kind(arg))) for arg in args)), _numpy_kind(kind)
+    )
+
+
+def _numpy_kind(kind: Kind) -> Kind:
+    return TYPED.get(IR_TYPES[kind], kind)
+
+
+def _python_kind(kind: Kind) -> Kind:
+    return float if IR_TYPES[kind].is_float else bool if IR_TYPES[kind].is_bool else int
+
+
 def _collected(value: Any) -> Any:
     return iteration.collect(value) if isinstance(value, iteration.Generator | iteration.Counted) else value
 
@@ -92,6 +126,8 @@ def _collected(value: Any) -> Any:
 def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, enum.Enum) and len(args) == 1:
         return to_enum(cls, *args)
+    if cls is np.vectorize:  # it only keeps its function
+        return pytrees.adopt(natives.run(cls, *args, **kwargs))
     new, init = cls.__new__, attributes.find(cls.__mro__, "__init__")
     if issubclass(cls, BaseException):  # only its type and its message leave the kernel
         return natives.run(cls, *args, **kwargs)
@@ -121,6 +157,10 @@ def _call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     owner = getattr(function, "__objclass__", None)
     if owner is not None and function.__name__ in natives.MUTATORS and function is not object.__init__:
         containers.change(args[0])
+    if any(function is reader for reader in _READ_OBJECTS) and kwargs.get("key") is None:
+        natives.watch_objects(x for x in pytrees.reachable([args, kwargs]) if attributes.belongs_to_host(x))
+    if "key" in kwargs and owner is list:
+        kwargs = {**kwargs, "key": _evaluated(kwargs["key"])}
     if is_ours or owner in _CONTAINERS or (isinstance(function, type) and issubclass(function, Reference)):
         return natives.run(function, *args, **kwargs)
     return _call_pure(function, args, kwargs)
@@ -131,6 +171,7 @@ def _call_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     module = natives.module_of(function)
     computes = module in ("math", "cmath", "numpy") or isinstance(function, np.ufunc)
     if computes and not natives.has_run_time([args, kwargs]):
+        _guard_operands(function, pytrees.leaves([args, kwargs]))
         if any(type(arg) is Deferred for arg in args) and all(map(kind_of, args)) and not kwargs:
             return derive(function, *args)
         args, kwargs = natives.on_host((args, kwargs))
@@ -140,10 +181,29 @@ def _call_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         raise CompileError(f"`{name}` is not available for run-time values", fix)
     elif args and isinstance(args[0], Deferred) and hasattr(function, "__objclass__"):
         args = natives.on_host(args)  # a method of `int` or `float` takes no stand-in
-    if isinstance(kwargs.get("key"), FunctionType):
-        kwargs = {**kwargs, "key": closure_of(kwargs["key"])}
+    if module == "itertools" or function is sorted:
+        args, kwargs = tuple(map(_evaluated, args)), {name: _evaluated(x) for name, x in kwargs.items()}
     result = natives.run(function, *args, **kwargs)
     if computes:
         return machine().inputs.constant(result)
     is_new = function in (object.__new__, functools.partial) or pytrees.is_record(result)
     return pytrees.adopt(result) if is_new else result
+
+
+def _evaluated(callback: Any) -> Any:
+    """For native code to call, so that the evaluator sees what it reads."""
+    is_callback = callable(callback) and not isinstance(callback, Closure | type | BuiltinFunctionType)
+    return (
+        functools.partial(call, callback) if is_callback or type(callback) is FunctionArgument else callback
+    )
+
+
+def _guard_operands(function: Any, operands: list[Any]) -> None:
+    """NumPy or `math` is about to compute with these, once."""
+    for operand in operands:
+        if natives.is_evaluated(operand.__func__ if isinstance(operand, MethodType) else operand):
+            cause = f"`{getattr(function, '__name__', function)}` would call a function only while compiling"
+            raise CompileError(
+                cause, "Call that function yourself, or put this call inside lc.comptime(...)."
+            )
+    natives.watch_objects(filter(attributes.belongs_to_host, [function, *operands]))

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import enum
 import functools
+import operator
 from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import advice, containers
+from bytecode_frontend.evaluation import advice, containers, host_state
 from bytecode_frontend.evaluation.functions import AnyCell, ArgumentCell, Closure
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
@@ -33,6 +34,7 @@ _IMPURE_IN_NUMPY = (
     "save",
     "from",
     "genfrom",
+    "get",
     "set",
     "memmap",
     "copyto",
@@ -44,6 +46,7 @@ MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "
 MUTATORS |= {"setdefault", "add", "discard", "__setitem__", "__delitem__", "__setattr__", "__next__"}
 MUTATORS |= {"__init__", *(f"__i{name}__" for name in ("add", "mul", "or", "and", "sub", "xor"))}
 MUTATORS |= {f"{name}_update" for name in ("difference", "intersection", "symmetric_difference")}
+_SEE_NO_STATE = (getattr, bool, operator.setitem, object.__setattr__, list.append)
 
 
 def is_evaluated(function: object) -> bool:
@@ -59,6 +62,8 @@ def module_of(function: object) -> str:
 
 
 def is_pure(function: Any) -> bool:
+    if isinstance(function, np.ufunc):  # one from `np.frompyfunc` runs the user's code
+        return not function.__name__.endswith("(vectorized)")
     if isinstance(function, type):
         is_simple = function in _PURE_TYPES or function is functools.partial
         if is_simple or issubclass(function, BaseException | enum.Enum | Reference):
@@ -75,7 +80,7 @@ def is_pure(function: Any) -> bool:
     if module == "numpy":
         return not getattr(function, "__name__", "").startswith(_IMPURE_IN_NUMPY)
     is_builtin = any(function is builtin for builtin in _PURE_BUILTINS)
-    return is_builtin or module in _PURE_MODULES or is_library(module) or isinstance(function, np.ufunc)
+    return is_builtin or module in _PURE_MODULES or is_library(module)
 
 
 def is_symbolic(value: object) -> bool:
@@ -95,11 +100,32 @@ def has_run_time(value: object) -> bool:
     return any(is_symbolic(part) and type(part) is not Deferred for part in pytrees.reachable(value))
 
 
+@functools.lru_cache(maxsize=1024)
+def _hides_its_reads(cls: type) -> bool:
+    """Whether native code reads the state of such an object, as in `poly1d(x)` or through `__index__`."""
+    if is_library(cls.__module__) or issubclass(cls, np.ndarray | np.generic | np.dtype | enum.Enum):
+        return False
+    is_number_like = any(
+        is_evaluated(getattr(cls, f"__{name}__", None)) for name in ("index", "int", "float")
+    )
+    return is_number_like or cls is SimpleNamespace or any(module_of(base) == "numpy" for base in cls.__mro__)
+
+
+def watch_objects(values: Any) -> None:
+    """Guard all the state of the host's objects among `values`, before native code reads it."""
+    owned = machine().owned
+    for value in values:
+        if not (id(value) in owned or is_symbolic(value) or isinstance(value, Closure | type)):
+            host_state.watch(value, with_large_arrays=True)
+
+
 def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call native code. If it fails over a run-time value, that is a `CompileError` too."""
     for arg in args:
         if isinstance(arg, Iterator):  # it may be advanced
             containers.change(arg)
+        elif _hides_its_reads(type(arg)) and function not in _SEE_NO_STATE:  # type: ignore[arg-type]
+            watch_objects([arg])
     try:
         result = function(*args, **kwargs)
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
