@@ -21,6 +21,7 @@ from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Options
 from luisa_lang.dropin.complexes import Complex, parts
+from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.runtime.instances import CompiledInstances
 
 _READS = ("load_local", "save_local", "delete_local", "load_cell", "make_cell")
@@ -42,9 +43,11 @@ class SameAs(NamedTuple):
 class LoopKernel(CompiledInstances):
     """Its keyword arguments are the variables, and others whose names begin with a dot."""
 
-    def __init__(self, function: FunctionType, node: Loop, depth: int, options: Options) -> None:
+    def __init__(
+        self, function: FunctionType, node: Loop, depth: int, options: Options, rules: type[NumpyRules]
+    ) -> None:
         super().__init__(function, options)
-        self.node, self.depth, code = node, depth, function.__code__
+        self.node, self.depth, self.rules, code = node, depth, rules, function.__code__
         self.assigned = [*dict.fromkeys(op.arg for op in node.assigned)]
         read = {op.arg for op in node.operations if op.name in _READS}
         self._read = sorted((read & {*node.latch[0].live, *code.co_cellvars}) - {*code.co_freevars})

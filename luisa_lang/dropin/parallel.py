@@ -32,7 +32,6 @@ from luisa_lang.dropin.lessons import (
     axes,
 )
 from luisa_lang.dropin.loop_kernel import LoopKernel
-from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.sharing import SharingFrame
 from luisa_lang.library.random import Random
 from luisa_lang.types.array import array_type
@@ -43,7 +42,7 @@ class ParallelFrame(SharingFrame):
     def __init__(
         self, kernel: LoopKernel, inputs: Inputs, arguments: dict[str, Any], lessons: Lessons
     ) -> None:
-        super().__init__(kernel, NumpyRules(False, self._source), inputs, arguments, lessons)
+        super().__init__(kernel, kernel.rules(False, self._source), inputs, arguments, lessons)
         self._form: Form = arguments[".form"]
         self._ranges = [[self.given[name] for name in names] for names in BOUNDS[: self._form.levels]]
         self._nest = [kernel.node]

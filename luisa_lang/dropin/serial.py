@@ -18,7 +18,6 @@ from lowering.ir.nodes import Value
 from luisa_lang.dropin.draws import Generator
 from luisa_lang.dropin.handing_back import MAX_WORDS, Launch, Outputs, Reader, parts_of
 from luisa_lang.dropin.loop_kernel import Below, LoopFrame, LoopKernel, PerThread
-from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import CPU, Placement, describe, shares_memory
 from luisa_lang.dropin.sources import Source, rebuilt
 from luisa_lang.runtime.command import BoundKernel, Command
@@ -38,7 +37,7 @@ class _Answer(NamedTuple):
 
 class _SerialFrame(LoopFrame):
     def __init__(self, kernel: LoopKernel, inputs: Inputs, arguments: dict[str, Any]) -> None:
-        super().__init__(kernel, NumpyRules(arguments[".overlap"], self._borrow), inputs, arguments)
+        super().__init__(kernel, kernel.rules(arguments[".overlap"], self._borrow), inputs, arguments)
         self.machine.answer = self._answer = _Answer([], set())
         self._end = self.paths.open()
 
