@@ -18,6 +18,8 @@ from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.interpreter import Interpreter
 from lowering.ir.nodes import Options
 from luisa_lang.dropin.launching import Launches, ParallelLoop
+from luisa_lang.dropin.numba_rules import NumbaTypes, with_numba_types
+from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import CPU, Placement, touch
 from luisa_lang.dropin.ranges import PRANGES, ndrange
 from luisa_lang.dropin.refusals import HOST_LOOPS, NeedsHost
@@ -36,9 +38,14 @@ class Subject:
     """A decorated function, and what has been found out about its loops."""
 
     def __init__(
-        self, function: FunctionType, options: Options, is_parallel: bool, has_host_loops: bool
+        self,
+        function: FunctionType,
+        options: Options,
+        is_parallel: bool,
+        has_host_loops: bool,
+        rules: type[NumpyRules],
     ) -> None:
-        self.function, self.options = function, options
+        self.function, self.options, self.rules = function, options, rules
         self.is_parallel, self.has_host_loops = is_parallel, has_host_loops
         self.loops: dict[Loop, _Plan] = {}
 
@@ -115,7 +122,7 @@ def _grid_for(function: Any, args: list[Any], made: Any) -> _Grid | None:
 class _Plan:
     def __init__(self, host: Host, node: Loop) -> None:
         subject, inner = host.subject, [*loops_in(node.body)]
-        arguments = subject.function, node, len(host.stack), subject.options
+        arguments = subject.function, node, len(host.stack), subject.options, subject.rules
         self.serial, self.parallel = SerialLoop(*arguments), ParallelLoop(*arguments)
         nested = {id(op) for loop in inner for op in loop.operations}
         own = [op for op in node.operations if id(op) not in nested]
@@ -135,6 +142,8 @@ class Host(Interpreter):
         self._launches: Launches = {}
         if placement.compute:
             self.compute = placement.compute  # type: ignore[method-assign]
+        if subject.rules is NumbaTypes:
+            self.compute = with_numba_types(self.compute)  # type: ignore[method-assign]
 
     def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(function, Hosted):

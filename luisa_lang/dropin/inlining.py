@@ -30,12 +30,18 @@ def as_declared(value: Any, dtype: np.dtype[Any]) -> Any:
     )
 
 
+def as_fitted(value: Any, dtype: np.dtype[Any]) -> Any:
+    """A Python `int` must fit."""
+    return scalars.as_dtype(value, dtype) if kind_of(value) is int else as_declared(value, dtype)
+
+
 def call_inline(
     function: FunctionType,
     rules: type[NumpyRules],
     declared: Sequence[Signature],
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    argument: signatures.Convert = as_fitted,
 ) -> Any:
     caller, closure = machine().dialect, closure_of(function)
     closure.dialect = (
@@ -47,7 +53,9 @@ def call_inline(
     if declared:
         values = closure.bind(args, kwargs)
         signature = signatures.choose(declared, values, function.__name__)
-        result = signatures.call(lambda args: inline(closure, args, {}), signature, values, as_declared)
+        result = signatures.call(
+            lambda args: inline(closure, args, {}), signature, values, argument, as_declared
+        )
     else:
         result = inline(closure, args, kwargs)
     if isinstance(caller, NumpyRules):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from types import FunctionType, MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
@@ -40,6 +40,8 @@ _WITHOUT_EFFECT = {"cache", "nogil", "nopython", "boundscheck", "error_model"}
 _WITHOUT_EFFECT |= {"inline", "forceinline", "debug", "identity"}
 """Numba's options. Code is always cached, checked and inlined, and runs without the GIL."""
 
+_FAST_MATH = {"nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"}
+
 _WORDS = {"a kernel": "a compiled loop", "the kernel": "the loop", "kernels": "compiled loops"}
 _WORDS |= {"a buffer": "an array"}
 """The compiler's, and those for someone who has written no kernel."""
@@ -51,7 +53,25 @@ _device_named = functools.cache(Device)
 def options_for(decorator: str, fastmath: Any, checked: bool, others: dict[str, Any]) -> Options:
     if unknown := sorted(others.keys() - _WITHOUT_EFFECT):
         raise TypeError(f"@lc.{decorator} has no option `{unknown[0]}`")
-    return Options(bool(checked), bool(fastmath), fuse_multiply_add=bool(fastmath), is_coarse=True)
+    flags = _fast_math_flags(fastmath)
+    return Options(bool(checked), flags == _FAST_MATH, fuse_multiply_add="contract" in flags, is_coarse=True)
+
+
+def _fast_math_flags(given: Any) -> set[str]:
+    """What Numba's `fastmath` allows: it is a bool, a set of LLVM's flags, or a dict from those to bools."""
+    if not isinstance(given, Set | dict):
+        if given not in (True, False, None):
+            raise TypeError(f"fastmath is a bool, or a set or dict of flags, not {given!r}")
+        return _FAST_MATH if given else set()
+    if unknown := sorted(set(given) - _FAST_MATH - {"fast"}):
+        raise ValueError(f"fastmath has no flag {unknown[0]!r}; it has fast, {', '.join(sorted(_FAST_MATH))}")
+    flags = {flag for flag in given if not isinstance(given, dict) or given[flag]}
+    return _FAST_MATH if "fast" in flags else flags
+
+
+def rules_for(declared: list[signatures.Signature]) -> type[NumpyRules]:
+    """A function with a signature was written for Numba."""
+    return numba_rules.NumbaTypes if declared else NumpyRules
 
 
 def device_for(given: Device | str | None) -> Device | None:
@@ -79,8 +99,8 @@ class Jit(Hosted, Generic[P, R]):
     ) -> None:
         functools.update_wrapper(self, function)
         self.py_func = cast("Callable[P, R]", function)
-        self.subject, self._device = Subject(function, options, parallel, host_loops), device
-        self._signature, self.signatures = signature, signatures.parse(signature)
+        self._signature, self.signatures, self._device = signature, signatures.parse(signature), device
+        self.subject = Subject(function, options, parallel, host_loops, rules_for(self.signatures))
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R
@@ -126,7 +146,10 @@ class Jit(Hosted, Generic[P, R]):
         return self._with_signature(Host(self.subject, placement).call, args, kwargs)
 
     def _undecorated(self, *args: Any, **kwargs: Any) -> Any:
-        return self._with_signature(lambda args, kwargs: self.subject.function(*args, **kwargs), args, kwargs)
+        function = self.subject.function
+        if not self.signatures:
+            return function(*args, **kwargs)
+        return self._with_signature(lambda args, _: numba_rules.interpreted(function, args), args, kwargs)
 
     def _with_signature(
         self, call: Callable[[Any, Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -136,7 +159,7 @@ class Jit(Hosted, Generic[P, R]):
         bound = inspect.signature(self.subject.function).bind(*args, **kwargs)
         bound.apply_defaults()
         signature = signatures.choose(self.signatures, bound.args, self.__name__)
-        return signatures.call(lambda args: call(args, {}), signature, bound.args, signatures.on_host)
+        return signatures.call_on_host(lambda args: call(args, {}), signature, bound.args)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -181,7 +204,7 @@ def in_python_thread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
 def _call_jit(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if not isinstance(function, Jit):
         return NotImplemented
-    return call_inline(function.subject.function, NumpyRules, function.signatures, args, kwargs)
+    return call_inline(function.subject.function, function.subject.rules, function.signatures, args, kwargs)
 
 
 foreign_calls.extend([_call_jit, numba_rules.call_numba])

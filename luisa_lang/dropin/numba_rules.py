@@ -1,11 +1,11 @@
-"""Calls from compiled code to Numba's functions, which are inlined and typed as Numba would."""
+"""Numba's types: for its own functions, which compiled code inlines, and for ours that have a signature."""
 
 from __future__ import annotations
 
 import functools
 import operator
 import sys
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from types import FunctionType
 from typing import Any
 
@@ -16,6 +16,7 @@ from numba.core.registry import cpu_target
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.natives import is_symbolic
+from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, fault_if, run_time
 from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Scalar, kind_of, u64
@@ -23,11 +24,19 @@ from luisa_lang.dropin import scalars, signatures
 from luisa_lang.dropin.complexes import is_complex, to_complex
 from luisa_lang.dropin.draws import DRAWS
 from luisa_lang.dropin.inlining import as_declared, call_inline
-from luisa_lang.dropin.numpy_rules import NumpyRules
+from luisa_lang.dropin.numpy_rules import OPERATORS, NumpyRules
 from luisa_lang.dropin.scalars import Dtype
 
+_NUMBERS = (int, float, complex, np.number, np.bool)
+_OPERATOR_NAMES = {
+    id(function): name
+    for name in OPERATORS.keys() - {"matmul"}
+    for spelling in (f"__{name}__", f"__i{name}__")
+    if (function := getattr(operator, spelling, None))
+}
 
-class NumbaRules(NumpyRules):
+
+class NumbaTypes(NumpyRules):
     """Python's numbers have 64 bits, and Numba itself is asked for the types of operators."""
 
     def dtype_of(self, value: Any) -> Dtype:
@@ -41,6 +50,10 @@ class NumbaRules(NumpyRules):
     def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
         dtypes = _operator_dtypes(name, *map(self.dtype_of, operands))
         return dtypes or super().dtypes_for_operator(name, operands)
+
+
+class NumbaRules(NumbaTypes):
+    """For Numba's own functions."""
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, Hashable) and not is_symbolic(function) and function in DRAWS:
@@ -68,7 +81,7 @@ def _operator_dtypes(name: str, *dtypes: np.dtype[Any]) -> list[np.dtype[Any]] |
     context = cpu_target.typing_context
     context.refresh()
     found = context.resolve_function_type(
-        abs if name == "abs" else getattr(operator, f"__{name}__"), [*map(numba.from_dtype, dtypes)], {}
+        abs if name == "abs" else getattr(operator, f"__{name}__"), [*map(signatures.numba_type, dtypes)], {}
     )
     if found is None:
         return None
@@ -76,6 +89,32 @@ def _operator_dtypes(name: str, *dtypes: np.dtype[Any]) -> list[np.dtype[Any]] |
     if name in ("neg", "invert"):  # Numba widens only afterwards
         return [dtypes[0], result]
     return [*([result] * len(taken) if result.kind != "b" else taken), result]
+
+
+def with_numba_types(compute: Callable[..., Any]) -> Callable[..., Any]:
+    """An interpreter's `compute`, in which operators on NumPy's scalars have the types of `NumbaTypes`."""
+
+    def typed(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        name = _OPERATOR_NAMES.get(id(function))
+        if (
+            name
+            and all(isinstance(x, _NUMBERS) for x in args)
+            and any(isinstance(x, np.generic) for x in args)
+        ):
+            dtypes = _operator_dtypes(name, *(np.dtype(scalars.dtype_of(x)) for x in args))
+            if dtypes and (dtypes[-1].kind != "b" or any(dtype.kind == "f" for dtype in dtypes)):
+                with np.errstate(over="ignore"):
+                    return dtypes[-1].type(function(*map(signatures.cast_on_host, args, dtypes)))
+        return compute(function, *args, **kwargs)
+
+    return typed
+
+
+def interpreted(function: FunctionType, args: tuple[Any, ...]) -> Any:
+    """Call a function that has a signature, without compiling anything."""
+    interpreter = Interpreter(function)
+    interpreter.compute = with_numba_types(interpreter.compute)  # type: ignore[method-assign]
+    return interpreter.call(args, {})
 
 
 def _as_python(value: Any) -> Any:
@@ -107,8 +146,10 @@ def call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     declared = (
         signatures.parse([found.signature for found in function.overloads.values()]) if is_closed else []
     )
-    result = call_inline(function.py_func, _RaisingRules if raises else NumbaRules, declared, args, kwargs)
-    return result if isinstance(machine().dialect, NumbaRules) else pytrees.map_leaves(_as_python, result)
+    result = call_inline(
+        function.py_func, _RaisingRules if raises else NumbaRules, declared, args, kwargs, as_declared
+    )
+    return result if isinstance(machine().dialect, NumbaTypes) else pytrees.map_leaves(_as_python, result)
 
 
 Scalar._numba_type_ = property(lambda number: numba.from_dtype(number.dtype))  # type: ignore[attr-defined]  # for the "python" device

@@ -24,8 +24,9 @@ from luisa_lang import pickling
 from luisa_lang.dropin import arrays, elementwise, expressions, scalars, signatures
 from luisa_lang.dropin.complexes import Complex, is_complex, parts
 from luisa_lang.dropin.inlining import call_inline
-from luisa_lang.dropin.jit import device_for, options_for, python_function
+from luisa_lang.dropin.jit import device_for, options_for, python_function, rules_for
 from luisa_lang.dropin.loop_kernel import to_argument
+from luisa_lang.dropin.numba_rules import interpreted
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import CPU, describe, like, overlap
 from luisa_lang.runtime.buffer import Buffer
@@ -82,10 +83,11 @@ class Vectorized:
     def _as_cpython(self, numbers: Sequence[Any]) -> Any:
         if not self.signatures:
             return self.py_func(*numbers)
-        signature = signatures.choose(self.signatures, numbers, self.__name__, elementwise=True)
-        return signatures.call(lambda args: self.py_func(*args), signature, numbers, signatures.on_host)
+        signature = signatures.choose_loop(self.signatures, numbers, self.__name__)
+        return signatures.call_on_host(functools.partial(interpreted, self.py_func), signature, numbers)
 
     def _call(self, args: Sequence[Any], out: Any) -> Any:
+        _refuse_labelled(args)
         given, target = [*map(_operand, args)], None if out is None else describe(out)
         if out is not None and target is None:
             raise TypeError(f"`out` must be an array, not a {type(out).__name__}")
@@ -121,10 +123,8 @@ class Vectorized:
             raise CompileError("in compiled code a vectorized function takes no `out`", "Assign its result.")
         args, kwargs = self._positional(args, kwargs), {}
         if not any(map(arrays.is_array, args)):
-            declared = self.signatures and [
-                signatures.choose(self.signatures, args, self.__name__, elementwise=True)
-            ]
-            result = call_inline(self.py_func, NumpyRules, declared, args, kwargs)
+            declared = self.signatures and [signatures.choose_loop(self.signatures, args, self.__name__)]
+            result = call_inline(self.py_func, rules_for(declared), declared, args, kwargs)
             if not scalars.is_scalar(result):
                 raise CompileError(f"`{self.__name__}` must return a number, not {text.noun(result)}")
             return result
@@ -174,6 +174,15 @@ def _operand(value: Any) -> Any:
         return to_argument(value)
     array = describe(value)
     return describe(np.asarray(value)) if array is None else array
+
+
+def _refuse_labelled(args: Sequence[Any]) -> None:
+    """A ufunc lets the likes of pandas's series combine by their own rules, such as by label."""
+    foreign = (x for x in args if not isinstance(x, np.ndarray) and getattr(type(x), "__array_ufunc__", None))
+    own = [x for x in foreign if not scalars.is_scalar(x) and describe(x) is None]
+    if len(own) > 1:
+        cause = f"a vectorized function would ignore how a {type(own[0]).__name__} lines up with another"
+        raise TypeError(f"{cause}; pass np.asarray(...) of each to combine them by position")
 
 
 def _example(value: Any) -> Any:
@@ -233,6 +242,8 @@ def vectorize(
     **others: Any,
 ) -> Any:
     """Make a function of numbers apply to each element of arrays, which are broadcast as in NumPy."""
+    if target not in ("cpu", "parallel", "cuda"):
+        raise ValueError(f'the target is "cpu", "parallel" or "cuda", not {target!r}')
     options = options_for("vectorize", fastmath, checked, others)
     has_signature = function is not None and signatures.is_signature(function)
 
