@@ -137,3 +137,10 @@ def test_refusals(device):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2"])
+def test_a_prefix_sum_of_narrow_integers_does_not_wrap(compiled_device, dtype):
+    values = np.full(1000, 100).astype(dtype)
+    sums = algorithms.prefix_sum(compiled_device.from_numpy(values))
+    np.testing.assert_array_equal(sums.numpy(), np.cumsum(values), strict=True)

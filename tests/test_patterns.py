@@ -1,5 +1,6 @@
 """Patterns, compared with NumPy."""
 
+import itertools
 import operator
 import re
 
@@ -252,11 +253,46 @@ def test_a_fault_in_a_reduction_leaves_the_next_one_right(compiled_device):
     assert total() == 10_000
 
 
-@pytest.mark.parametrize("fold", [P.reduce, P.scan])
-def test_a_function_that_is_not_associative_warns(fold):
-    wrong = {P.reduce: lambda total, x: total + x * x, P.scan: lambda a, b: max(a, abs(b))}[fold]
-    with pytest.warns(lc.KernelWarning, match="must be associative"):
-        P.evaluate(fold(wrong, 0, numbers(5)), lc.Device("cpu"))
+NOT_ASSOCIATIVE = {
+    "squares": (lambda total, x: total + x * x, 0, "i8"),
+    "magnitudes": (lambda a, b: max(a, -b), 0, "i8"),
+    "a hash": (lambda h, x: (h * 31 + x) % 1009, 7, "i8"),
+    "a moving average": (lambda mean, x: 0.9 * mean + 0.1 * x, 0.0, "f8"),
+    "only for large totals": (lambda total, x: total + (x if x < 20 else 0), 0, "i8"),
+    "a guess divides by zero": (lambda a, x: 1 + (a + x) % 5 + 100 // a, 1, "i8"),
+    "a fraction to start with": (lambda a, x: int(a * 2) % 1000 + x, 0.5, "i8"),
+}
+
+
+@pytest.mark.parametrize("name", NOT_ASSOCIATIVE)
+def test_a_function_that_is_not_associative_folds_in_order(compiled_device, name):
+    function, initial, dtype = NOT_ASSOCIATIVE[name]
+    for length in (5, 3000):
+        values = np.random.default_rng(0).integers(-9, 9, length).astype(dtype)
+        wanted = list(itertools.accumulate(values.tolist(), function, initial=initial))[1:]
+        buffer = compiled_device.from_numpy(values)
+        found = P.evaluate(P.reduce(function, initial, buffer), compiled_device)
+        assert float(found) == pytest.approx(wanted[-1], rel=1e-12)
+        P.evaluate(P.scan(function, initial, buffer), compiled_device, out=buffer)
+        np.testing.assert_allclose(buffer.numpy(), wanted, rtol=1e-12, atol=1e-12)
+
+
+def test_a_fold_whose_result_is_of_another_type_than_its_elements(device):
+    moments = P.reduce(
+        lambda m, x: m + lc.double2(x, x * x), lc.double2(), device.from_numpy(np.arange(1100.0))
+    )
+    assert list(P.evaluate(moments, device)) == [sum(range(1100)), sum(x * x for x in range(1100))]
+
+
+def test_an_associative_function_stays_parallel(launches):
+    cpu, values = lc.Device("cpu"), np.random.default_rng(0).normal(size=50_000).astype("f4")
+    maps = P.map(lambda x: (lc.f32(0.99), x), values)
+    _, found = P.evaluate(P.reduce(compose, (1, 0), maps), cpu)
+    assert float(found) == pytest.approx(np.polyval(values.astype("f8"), float(np.float32(0.99))), abs=1e-3)
+    assert [size for size, _, _ in launches] == [48, 1, 49]  # and no pass in order after those
+    launches.clear()
+    P.evaluate(P.reduce(lambda a, b: a + b, 0, lc.view(values, lc.float2)), cpu)
+    assert len(launches) == 1
 
 
 def test_mistakes_with_reductions():

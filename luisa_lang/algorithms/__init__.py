@@ -50,6 +50,11 @@ def _widened(item: Any) -> Any:
     return u64(item) if IR_TYPES[kind].is_integer and not IR_TYPES[kind].is_signed else i64(item)
 
 
+def _widened_if_narrow(item: Any) -> Any:
+    kind = kind_of(item)
+    return _widened(item) if kind is not None and IR_TYPES[kind].bits < 32 else item
+
+
 def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device | None) -> Any:
     def program(source: Any) -> Pattern:
         return patterns.map(convert, _flat(source)) if convert else _flat(source)
@@ -92,8 +97,9 @@ def max(xs: Any, device: Device | None = None) -> Any:
 
 
 def prefix_sum(xs: Any, device: Device | None = None, out: Any = None) -> Any:
-    """A buffer of the sums up to and including each element, in the elements' own type."""
-    return patterns.evaluate(patterns.scan(operator.add, 0, xs), _device_for(device, xs, out), out)
+    """A buffer of the sums up to and including each element. Narrow integers add up in 64 bits."""
+    sums = patterns.scan(operator.add, 0, patterns.map(_widened_if_narrow, xs))
+    return patterns.evaluate(sums, _device_for(device, xs, out), out)
 
 
 def _as_count(flag: Any) -> Any:

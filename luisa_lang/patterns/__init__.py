@@ -52,7 +52,7 @@ def snd(pair: Any) -> Any:
 
 
 def reduce(f: Callable[[Any, Any], Any], init: Any, xs: Any) -> Any:
-    """`f(... f(f(init, xs[0]), xs[1]) ...)`. Outermost it is parallel, and `f` must be associative."""
+    """`f(... f(f(init, xs[0]), xs[1]) ...)`. Outermost it is parallel if `f` is associative."""
     source = pattern(xs)
     if not threads.is_in_kernel():
         return Reduction(f, init, source)
@@ -62,7 +62,7 @@ def reduce(f: Callable[[Any, Any], Any], init: Any, xs: Any) -> Any:
 
 
 def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any) -> Pattern:
-    """What `reduce` has after each element. Outermost it is parallel, and `f` must be associative."""
+    """What `reduce` has after each element. Outermost it is parallel if `f` is associative."""
     return views.Scan(f, init, pattern(xs))
 
 

@@ -1,33 +1,51 @@
-"""Catches the usual mistake in a parallel fold: a function such as `total + x * x`."""
+"""Tells whether a fold may be regrouped, which a parallel one is."""
 
-import math
-from contextlib import suppress
+from __future__ import annotations
+
+import operator
 from typing import Any
 
-from bytecode_frontend.errors import warn
-from bytecode_frontend.values.numbers import IR_TYPES
-from luisa_lang.patterns.folds import Combine
-from luisa_lang.patterns.outputs import Output
+import numpy as np
+from numpy.typing import NDArray
 
-_tried: set[object] = set()
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.values import pytrees
+from luisa_lang.library import elementwise
+from luisa_lang.patterns import folds, sizes
+from luisa_lang.runtime.query import Query
+
+_ASSOCIATIVE = (operator.add, elementwise.min, elementwise.max)
+_MAX_ROUNDING = 1e-3
 
 
-def warn_unless_associative(function: Combine, outputs: Any) -> None:
-    """Try a function of numbers, once, on three of them."""
-    if not (isinstance(outputs, Output) and (kind := outputs.element) in IR_TYPES):
-        return
-    key = getattr(function, "__code__", None) or getattr(function, "__qualname__", None), kind
-    if key in _tried:
-        return
-    _tried.add(key)
-    # Integers may be indices, or flags.
-    a, b, c = map(kind, (0.5, -3, 2) if IR_TYPES[kind].is_float else (1, 1, 1))
-    left = right = math.nan
-    with suppress(ArithmeticError, ValueError, TypeError, LookupError, AssertionError):  # not in its domain
-        left, right = float(function(function(a, b), c)), float(function(a, function(b, c)))
-    if abs(left - right) > 1e-3 * abs(left):
-        warn(
-            f"an outermost reduce or scan is parallel, so its function must be associative, but "
-            f"f(f({a}, {b}), {c}) is {left:g} and f({a}, f({b}, {c})) is {right:g}. "
-            "Transform the elements with patterns.map, and only combine them in f."
-        )
+def is_associative(function: folds.Combine, like: Any) -> bool:
+    """Whether it surely is, for the elements of the arrays in `like`."""
+    try:
+        return sizes.is_among(function, _ASSOCIATIVE) or bool(_is_one_operation(function, like))
+    except (TypeError, CompileError):  # its two arguments cannot be of one type
+        return False
+
+
+@Query
+def _is_one_operation(function: folds.Combine, like: Any) -> Any:
+    a, b = sizes.stored_as(folds.read(like, 0), like), sizes.stored_as(folds.read(like, 1), like)
+    return sizes.is_commutative(sizes.stored_as(function(a, b), like), a, b)
+
+
+def agree(guessed: Any, found: Any, steps: int) -> bool:
+    """Whether two series of results are equal, but for the rounding of so many steps between each two."""
+    pairs = zip(pytrees.leaves(guessed), pytrees.leaves(found), strict=True)
+    return all(_agree(a.numpy(), b.numpy()[: len(a)], steps) for a, b in pairs)
+
+
+def _agree(guessed: NDArray[Any], found: NDArray[Any], steps: int) -> bool:
+    if found.dtype.names:
+        return all(_agree(guessed[name], found[name], steps) for name in found.dtype.names)
+    if found.dtype.kind != "f":
+        return np.array_equal(guessed, found)
+    # A result that happens to be small still has the rounding of the terms before it.
+    size = np.abs(np.nan_to_num(found.astype(np.float64), posinf=0, neginf=0))
+    scale = np.maximum(np.maximum(size, np.median(size, axis=0)), np.concatenate([size[:1], size[:-1]]))
+    limits = np.finfo(found.dtype)
+    error = min(steps * float(limits.eps), _MAX_ROUNDING) * scale + float(limits.tiny)
+    return bool(np.isclose(guessed, found, rtol=0, atol=error, equal_nan=True).all())

@@ -10,11 +10,11 @@ from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import deep_copy
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import WARP_SIZE
-from luisa_lang.patterns import folds
-from luisa_lang.patterns.associativity import warn_unless_associative
+from luisa_lang.patterns import folds, speculation
+from luisa_lang.patterns.associativity import is_associative
 from luisa_lang.patterns.outputs import Output, describe, describe_fold, each
 from luisa_lang.patterns.reduction import Reduction, prepare
-from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, is_rows, pattern
+from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, as_pattern, is_rows, pattern
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.interop import view
@@ -97,11 +97,6 @@ def room_for(source: Pattern, count: int, device: Device) -> tuple[Pattern, Any]
     return source, each(lambda output: device._create_unfilled(output.element, (count,)), outputs)
 
 
-def as_pattern(arrays: Any) -> Pattern:
-    """The pattern that gave this result."""
-    return Zip(tuple(map(as_pattern, arrays))) if isinstance(arrays, tuple) else Source(arrays)
-
-
 def _target(outputs: Any, out: Any, device: Device) -> Any:
     def given(output: Output, array: Any) -> Buffer[Any]:
         buffer = view(array)
@@ -140,7 +135,6 @@ def _pointwise(source: Pattern) -> list[Any]:
 
 def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern, out: Any) -> Any:
     elements, length = describe_fold(function, initial, source)
-    warn_unless_associative(function, elements)
     outputs = each(lambda output: output._replace(shape=(length,)), elements)
     target = _target(outputs, out, device)
     if not all(pytrees.leaves(each(lambda array, output: array.element is output.element, target, outputs))):
@@ -148,9 +142,16 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
     (warps, run), carries, commands = folds.divide(length), None, []
     if warps > 1:
         carries = each(lambda output: device._create_unfilled(output.element, (warps - 1,)), elements)
-    last = folds.scan_each_run(function, initial, source, i32(run), carries, target)
+    is_regrouped = is_associative(function, target)
+    if is_regrouped:
+        last = folds.scan_each_run(function, initial, source, i32(run), carries, target)
+    else:
+        last = speculation.fold_each_run(function, initial, source, i32(run), None, None, target)
     if out is not None and _is_clobbered(source, target, last.arrays, is_flat=False):
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
+    if not is_regrouped:
+        speculation.scan(device, function, initial, source, length, target)
+        return target if out is None else out
     if carries is not None:
         totals = each(lambda array: device._create_unfilled(array.element, array.shape), carries)
         device.stream.submit(

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import deep_copy
 from lowering.ir.nodes import WARP_SIZE
-from luisa_lang.patterns import folds, sizes
-from luisa_lang.patterns.associativity import warn_unless_associative
+from luisa_lang.patterns import folds, sizes, speculation
+from luisa_lang.patterns.associativity import is_associative
 from luisa_lang.patterns.outputs import describe_fold, each
 from luisa_lang.patterns.views import Pattern
 from luisa_lang.runtime.buffer import Buffer
@@ -68,10 +68,11 @@ def prepare(
 ) -> Callable[[Stream], Any]:
     """A function that runs the reduction. Without an initial value, an empty source gives None."""
     outputs, length = describe_fold(function, initial, source)
-    warn_unless_associative(function, outputs)
     scratch = _scratch(device, outputs)
     if not length:
         return lambda stream: None if initial is None else sizes.stored_as(initial, scratch[0])
+    if not is_associative(function, scratch[1]):
+        return lambda stream: speculation.reduce(device, function, initial, source, length, scratch[1])
     warps, run = folds.divide(length)
     return partial(
         _run,

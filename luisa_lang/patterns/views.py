@@ -314,3 +314,8 @@ def _zero_unless(condition: Any, item: Any) -> Any:
     if is_rows(item):
         return Map(lambda part: _zero_unless(condition, part), pattern(item))
     return sizes.zero_unless(condition, item)
+
+
+def as_pattern(arrays: Any) -> Pattern:
+    """The pattern that gave this result."""
+    return Zip(tuple(map(as_pattern, arrays))) if isinstance(arrays, tuple) else Source(arrays)
