@@ -348,3 +348,33 @@ def test_a_jit_function_goes_by_name_to_a_pool():
     assert pickle.loads(pickle.dumps(triangle)) is triangle
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         assert list(pool.map(triangle, [4, 100])) == [6, 4950]
+
+
+@pytest.mark.parametrize(
+    ("gain", "change"),
+    [
+        ("GAIN", "global GAIN; GAIN = value"),
+        ("GAIN", "Setter().apply(value)"),
+        ("GAIN", "globals()['GAIN'] = value"),
+        ("SETTINGS['gain']", "SETTINGS['gain'] = value"),
+        ("VECTOR.x", "VECTOR.x = value"),
+    ],
+)
+def test_a_kernel_sees_what_its_own_task_changes(gain, change):
+    setter = "class Setter:\n  def apply(self, value):\n    global GAIN; GAIN = value" * ("Setter" in change)
+    cells = {"__name__": "__main__", "lc": lc, "np": np}
+    source = f"""
+        GAIN, SETTINGS, VECTOR = 1, dict(gain=1), lc.float2(1)
+
+        @lc.kernel
+        def store(out):
+            out[0] = {gain}
+
+        def task(value):
+            {change}
+            lc.Device("cpu").run(store(out := np.zeros(1)).dispatch(1))
+            return out[0]
+    """
+    exec(textwrap.dedent(source) + setter, cells)
+    message = cloudpickle.dumps(cells["task"])
+    assert [pickle.loads(message)(value) for value in (2, 3, 4)] == [2, 3, 4]

@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import contextvars
+import dataclasses
 import dis
 import functools
+import gc
 import hashlib
 import io
 import marshal
 import pickle
 from collections.abc import Callable
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType, NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bytecode_frontend.values.markers import is_library
+from bytecode_frontend.values.numbers import Scalar
 from luisa_lang.types.strided import Strided
+
+_READS, _WRITES = ("LOAD_GLOBAL", "LOAD_NAME"), ("STORE_GLOBAL", "DELETE_GLOBAL")
+_MAX_WRAPPING = 4
+_IMMUTABLE = (
+    NoneType, Number, Scalar, np.number, np.bool, str, bytes, range, np.dtype, Enum, PurePath,
+    type, ModuleType, FunctionType, BuiltinFunctionType, np.ufunc, type(np.sum),
+)  # fmt: skip
 
 _is_running = contextvars.ContextVar("is_fingerprinting", default=False)
 
@@ -26,7 +40,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(value: Any, is_copied: Callable[[FunctionType], bool]) -> Fingerprint | None:
-    """None if nothing may stand in for `value`, as when it refers to an array that a kernel could change."""
+    """None if nothing may stand in for `value`, as when it refers to something that a task could change."""
     data, token = io.BytesIO(), _is_running.set(True)
     try:
         (pickler := _Pickler(data, is_copied)).dump(value)
@@ -48,6 +62,7 @@ class _Pickler(pickle.Pickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self._is_copied = is_copied
         self.shared: dict[Any, int] = {}
+        self._assigned: dict[int, set[str]] = {}  # by the id of a module's globals
 
     def persistent_id(self, value: Any) -> object:
         if type(value) is str:
@@ -59,10 +74,61 @@ class _Pickler(pickle.Pickler):
         return None
 
     def reducer_override(self, value: Any) -> Any:
-        if _is_writable_array(value):
+        if _is_writable_array(value) or (type(value) is FunctionType and self._can_change(value)):
             raise pickle.PicklingError
         parts = _parts(value)
         return NotImplemented if parts is None else (type(value), (), parts)  # as state, parts may be cyclic
+
+    def _can_change(self, function: FunctionType) -> bool:
+        """Whether the code that travels with it could change what it reads."""
+        namespace, names = function.__globals__, _names(function.__code__, _READS)
+        if id(namespace) not in self._assigned:
+            self._assigned[id(namespace)] = _assigned_globals(namespace)
+        cells = [cell.cell_contents for cell in function.__closure__ or () if cell != CellType()]
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        read = [namespace[name] for name in names if name in namespace]
+        is_assigned = not self._assigned[id(namespace)].isdisjoint(names)
+        return is_assigned or not all(map(_is_immutable, (*read, *cells, *defaults)))
+
+
+def _is_immutable(value: Any) -> bool:
+    """Functions count as such, since each is looked at in its turn."""
+    if isinstance(value, tuple | frozenset):
+        return all(map(_is_immutable, value))
+    if isinstance(value, functools.partial):
+        return _is_immutable((value.func, *value.args, *value.keywords.values()))
+    if isinstance(value, MethodType):
+        return _is_immutable(value.__self__)
+    if isinstance(value, np.ndarray):
+        return not value.flags.writeable
+    if getattr(getattr(type(value), "__dataclass_params__", None), "frozen", False):
+        return all(_is_immutable(getattr(value, field.name)) for field in dataclasses.fields(value))
+    is_decorated = is_library(type(value).__module__) and hasattr(value, "__wrapped__")
+    return is_decorated or isinstance(value, _IMMUTABLE)
+
+
+def _assigned_globals(namespace: dict[str, Any]) -> set[str]:
+    """Those that a function of this module declares `global` and assigns, be it a method or decorated."""
+    names: set[str] = set()
+    level = [value for value in namespace.values() if callable(value)]
+    for _ in range(_MAX_WRAPPING):
+        for value in level:
+            if type(value) is FunctionType and value.__globals__ is namespace:
+                names.update(_names(value.__code__, _WRITES))
+                if "globals" in _names(value.__code__, _READS):
+                    names.update(namespace)
+        level = [part for value in level for part in _wrapped_by(value, namespace.get("__name__", ""))]
+    return names
+
+
+def _wrapped_by(value: Any, module: str) -> list[Any]:
+    if isinstance(value, type):
+        return list(vars(value).values()) if value.__module__ == module else []
+    if type(value) is FunctionType:
+        return [part for part in gc.get_referents(*value.__closure__ or ()) if callable(part)]
+    held = gc.get_referents(value) if callable(value) or hasattr(type(value), "__get__") else []
+    attributes = (item for part in held if type(part) is dict for item in part.values())
+    return [part for part in (*held, *attributes) if callable(part) and not isinstance(part, type)]
 
 
 def _is_writable_array(value: Any) -> bool:
@@ -76,7 +142,7 @@ def _parts(value: Any) -> list[Any] | None:
     match value:
         case FunctionType():
             namespace = value.__globals__
-            read = {name: namespace[name] for name in _names(value.__code__) if name in namespace}
+            read = {name: namespace[name] for name in _names(value.__code__, _READS) if name in namespace}
             return [
                 value.__code__,
                 read,
@@ -99,8 +165,8 @@ def _parts(value: Any) -> list[Any] | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names(code: CodeType) -> tuple[str, ...]:
-    """The globals that it reads, and its inner functions do."""
-    own = (step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    inner = (name for item in code.co_consts if isinstance(item, CodeType) for name in _names(item))
-    return (*own, *inner)
+def _names(code: CodeType, operations: tuple[str, ...]) -> tuple[str, ...]:
+    """The globals that it uses with these operations, and its inner functions do."""
+    own = (step.argval for step in dis.get_instructions(code) if step.opname in operations)
+    inner = (item for item in code.co_consts if isinstance(item, CodeType))
+    return (*own, *(name for item in inner for name in _names(item, operations)))
