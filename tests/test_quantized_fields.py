@@ -249,3 +249,25 @@ def test_one_of_several_racing_stores_wins(compiled_device):
 
     compiled_device.run(claim().dispatch(64))
     assert owner[0] % 100 == 0
+
+
+@pytest.mark.parametrize(("signed", "low", "high"), [(True, -4, 3), (False, 0, 7)])
+def test_a_python_int_must_fit(device, signed, low, high):
+    @lc.kernel
+    def store(field, values):
+        field[0] = int(values[0])
+
+    root, field = F.Root(), F.field(F.quant.int(3, signed))
+    root.dense("i", 1).place(field)
+    root.allocate(device)
+
+    def in_kernel(value):
+        device.run(store(field, device.from_numpy([value])).dispatch(1))
+
+    for assign in in_kernel, lambda value: field.__setitem__(0, value), field.fill:
+        for value in low, high:
+            assign(value)
+            assert field[0] == value
+        for value in low - 1, high + 1:
+            with pytest.raises(OverflowError, match="out of range"):
+                assign(value)

@@ -1,5 +1,7 @@
 """Activation among racing threads, lists, the reuse of blocks, and running out of them."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -412,3 +414,25 @@ def test_a_chunked_list_runs_out(device):
     assert sorted(items.numpy()[:, 0]) == [*range(8)]
     with pytest.raises(ValueError, match="power of two"):
         F.ChunkedList(device, lc.f32, chunk=12)
+
+
+def test_python_threads_share_a_trees_active_cells(compiled_device):
+    @lc.kernel
+    def count(visits):
+        lc.atomic_add(visits, lc.dispatch_id().x, 1)
+
+    root, field = F.Root(), F.field(lc.i32)
+    root.pointer("i", 512).bitmasked("i", 32).place(field)
+    root.allocate(compiled_device)
+    field.copy_from(is_active := np.arange(512 * 32) % 3 == 0)
+    cells = field.active()
+
+    def visit(_):
+        visits = compiled_device.create_buffer(lc.i32, len(field))
+        for _ in range(100):
+            compiled_device.run(count(visits).dispatch(cells))
+        return visits.numpy()
+
+    with ThreadPoolExecutor(3) as pool:
+        for visits in pool.map(visit, range(3)):
+            assert np.array_equal(visits, 100 * is_active)

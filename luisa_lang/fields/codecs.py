@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode_frontend.values.arithmetic import cast, ir_of, select
+from bytecode_frontend.values.arithmetic import cast, check, fault_if, ir_of, select
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import Kind, Number, f32, f64, i32, i64, u32, u64
+from bytecode_frontend.values.numbers import Kind, Number, f32, f64, i32, i64, kind_of, u32, u64
 from bytecode_frontend.values.scalar_math import bitcast
 from lowering.ir import ops
 from luisa_lang.library import elementwise
@@ -52,6 +52,10 @@ class Quantized(ABC):
 @dataclass(frozen=True)
 class Int(Quantized):
     def encode(self, value: Any) -> Any:
+        if kind_of(value) is int:  # it must fit, as in a buffer
+            top = 1 << self.bits - self.signed
+            for is_outside in (check(ops.LT, value, -top * self.signed), check(ops.LT, top - 1, value)):
+                fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {self.bits} bits"))
         return low_bits(cast(value, unsigned_for(self.bits)), self.bits)
 
     def decode(self, code: Any) -> Any:

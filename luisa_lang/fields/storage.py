@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -36,6 +37,7 @@ class Storage:
         self._counts = device.create_buffer(i32, len(self._sparse))
         self._listings: dict[Grid, tuple[Listing, list[Command]]] = {}
         self._domains: dict[Grid, Domain] = {}
+        self._listing_lock = threading.RLock()
         self._clearings: dict[Draft, list[Command]] = {}
         self._tended = None
         if self._pooled:  # it must not refer to this object, or the memory would wait for the cycle collector
@@ -94,7 +96,11 @@ class Storage:
             walk = unwatched(visiting.visit_active_cells(shape, listing).dispatch(size))
             x, y, z, *_ = *grid.shape, 1, 1, 1
             self._domains[grid] = Domain(
-                (x, y, z), before, walk, functools.partial(_positions, shape, listing, size)
+                (x, y, z),
+                before,
+                walk,
+                functools.partial(_positions, shape, listing, size),
+                self._listing_lock if listing else None,
             )
         return self._domains[grid]
 

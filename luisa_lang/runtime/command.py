@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Domain:
     before: Sequence[Command]
     walk: Command  # see `Visiting`
     positions: Callable[[], Iterable[Triple]]  # the same, as CPython finds them
+    lock: threading.RLock | None = None  # if `before` fills memory that other domains use too
 
 
 class BoundKernel:

@@ -7,7 +7,7 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
 from luisa_lang.runtime import observers, profiling
@@ -41,8 +41,11 @@ class Stream(ABC):
                     self._launch(commands)
             return self
         batch = list(commands) if isinstance(commands, Iterable) else [commands]
-        with self._lock:
+        with self._lock, ExitStack() as held:
             if Routine in map(type, batch):
+                domains = (item.bound.domain for item in batch if type(item) is Routine)
+                for lock in sorted({domain.lock for domain in domains if domain and domain.lock}, key=id):
+                    held.enter_context(lock)
                 batch = [step for item in batch for step in self._steps(item)]
             try:
                 self._run(batch)
