@@ -39,6 +39,8 @@ _OPERATOR_NAMES = {
 class NumbaTypes(NumpyRules):
     """Python's numbers have 64 bits, and Numba itself is asked for the types of operators."""
 
+    follows_python = False
+
     def dtype_of(self, value: Any) -> Dtype:
         return np.dtype(super().dtype_of(value))
 
