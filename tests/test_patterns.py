@@ -291,7 +291,7 @@ def test_an_associative_function_stays_parallel(launches):
     assert float(found) == pytest.approx(np.polyval(values.astype("f8"), float(np.float32(0.99))), abs=1e-3)
     assert [size for size, _, _ in launches] == [48, 1, 49]  # and no pass in order after those
     launches.clear()
-    P.evaluate(P.reduce(lambda a, b: a + b, 0, lc.view(values, lc.float2)), cpu)
+    P.evaluate(P.reduce(lambda a, b: (a[0] + b[0], lc.max(a[1], b[1])), (0, 0), P.zip(values, values)), cpu)
     assert len(launches) == 1
 
 

@@ -51,11 +51,14 @@ class Quantized(ABC):
 
 @dataclass(frozen=True)
 class Int(Quantized):
-    def encode(self, value: Any) -> Any:
-        if kind_of(value) is int:  # it must fit, as in a buffer
+    def require_room(self, value: Any) -> None:
+        """A Python `int` must fit, as in a buffer."""
+        if kind_of(value) is int:
             top = 1 << self.bits - self.signed
             for is_outside in (check(ops.LT, value, -top * self.signed), check(ops.LT, top - 1, value)):
                 fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {self.bits} bits"))
+
+    def encode(self, value: Any) -> Any:
         return low_bits(cast(value, unsigned_for(self.bits)), self.bits)
 
     def decode(self, code: Any) -> Any:

@@ -164,9 +164,8 @@ class Field(HostElements):
         require_host()
         place = HostPlace(bytearray(size_of(self.element)))
         layout.store(self.element, place, raw_of(value))
-        self._tree.storage.run(
-            [transfers.fill_field(self, layout.load(self.element, place)).dispatch(self.active())]
-        )
+        stored = value if type(value) is int else layout.load(self.element, place)  # its bits may be too few
+        self._tree.storage.run([transfers.fill_field(self, stored).dispatch(self.active())])
 
     def __repr__(self) -> str:
         is_allocated = self._declaration.tree and self._declaration.tree.allocated

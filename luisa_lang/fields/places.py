@@ -20,6 +20,7 @@ from lowering.ir import ops
 from lowering.ir.nodes import Atomic
 from luisa_lang.fields import updates
 from luisa_lang.fields.cells import Arrays, Cells, Coordinates, moved, slot_of, split
+from luisa_lang.fields.codecs import Int
 from luisa_lang.fields.control import either, when
 from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.layouts import Grid, Layout, Packed, Spot
@@ -95,12 +96,16 @@ class FieldPlace(Indirect):
         return [values[at] if at in values else found.place(at).load(kind) for at, kind in parts]
 
     def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
-        given = {at: convert(value, kind) for (at, kind), value in zip(parts, values, strict=True)}
         if self._must_select():
-            for at, kind in parts:
+            for (at, kind), value in zip(parts, values, strict=True):
                 for is_meant, place in self.at(at)._options(kind):
-                    when(is_meant, functools.partial(place.store, kind, given[at]))
+                    when(is_meant, functools.partial(place.store, kind, value))
             return
+        for (at, _), value in zip(parts, values, strict=True):
+            packed = self.layout.spots[self.displacement + at].packed
+            if packed and isinstance(type := packed.codec.types[packed.member], Int):
+                type.require_room(value)
+        given = {at: convert(value, kind) for (at, kind), value in zip(parts, values, strict=True)}
         changes = self._changes(given, dict(zip(given, sources, strict=False)))
         found = _Found(self, activates=True)
         for word, members in found.words(parts):

@@ -22,7 +22,7 @@ MAX_LENGTH = 2**31 - 2**21
 """Indices are i32, with room for a step past the end."""
 
 _MAX_SPECIALISED = 32
-_COMMUTATIVE = {ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR}
+_COMMUTATIVE = {ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR}  # and associative
 
 
 def known(size: Any) -> Any:
@@ -106,17 +106,9 @@ def is_among(function: object, functions: tuple[object, ...]) -> bool:
     return any(function is other for other in functions)
 
 
-def _numbers_in(item: Any) -> list[Any]:
-    parts = (leaf._scalars() if isinstance(leaf, Compound) else [leaf] for leaf in pytrees.leaves(item))
-    return [number for part in parts for number in part]
-
-
 def is_commutative(result: Any, a: Any, b: Any) -> bool:
-    """Whether each number of `result` is seen to be one operation on those of `a` and `b`.
-
-    All such operations are commutative and associative.
-    """
-    for made, x, y in zip(*map(_numbers_in, (result, a, b)), strict=True):
+    """Whether each number of `result` is seen to be one commutative operation on those of `a` and `b`."""
+    for made, x, y in zip(*map(pytrees.leaves, (result, a, b)), strict=True):
         if not (isinstance(made, Number) and isinstance(made.ir, Instr) and made.ir.op in _COMMUTATIVE):
             return False
         if set(made.ir.args) != {x.ir, y.ir}:
