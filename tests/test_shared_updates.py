@@ -28,6 +28,16 @@ def test_one_total(device):
     assert total[0] == 89
 
 
+def test_the_assembly_and_the_explanation_show_it():
+    @lc.kernel
+    def count(cell, counts):
+        counts[cell[lc.dispatch_id().x]] += 1
+        cell[lc.dispatch_id().x] += 1
+
+    bound = count(np.zeros(4, int), np.zeros(4, int))
+    assert bound.explain().count("atomic:") == 1 and "lock" in bound.assembly()
+
+
 @lc.struct
 class Cell:
     count: lc.i32
@@ -195,6 +205,21 @@ def test_gradient(compiled_device):
     assert (tape.gradient(loss, x).numpy() == 4 * np.bincount(CELLS, values**2)[CELLS] * values).all()
 
 
+def test_histograms_and_row_sums_in_a_parallel_loop(compiled_device):
+    @lc.jit(device=compiled_device)
+    def gather(a):
+        bins, blocks, rows = np.zeros(8, int), np.zeros(len(a) // 4), np.zeros(3)
+        for i in lc.prange(len(a)):
+            bins[int(a[i])] += 1
+            blocks[i // 4] += a[i]
+        for i, j in lc.ndrange(3, len(a)):
+            rows[i] += a[j] * i
+        return bins, blocks, rows
+
+    for ours, expected in zip(gather(CELLS * 1.0), gather.py_func(CELLS * 1.0), strict=True):
+        assert (ours == expected).all()
+
+
 def test_rows_slices_and_triangles_in_a_parallel_loop(compiled_device):
     @lc.jit(device=compiled_device)
     def scatter(x, label, k):
@@ -242,4 +267,4 @@ def test_fields(device, element, node):
         [deposit(device.from_numpy(CELLS[:256]), field).dispatch(256), own := double(field).dispatch(8)]
     )
     assert (field.numpy() == np.outer(np.bincount(CELLS[:256]), [4, 0])).all()
-    assert not own.bound.compiled.atomic_lines
+    assert not own.bound.compiled.made_atomic
