@@ -198,10 +198,10 @@ def test_structs_in_arrays_and_as_arguments():
         bodies[i].frame = bodies[i].push(model.position)
 
     model = Body(True, lc.double3(1, 2, 3), lc.float2x2(1, 2, 3, 4))
-    found, wanted = np.zeros(5, np.dtype(Body)), np.zeros(5, np.dtype(Body))
-    run_dispatch(update, (lc.view(found, Body), model), 5)
-    lc.Device("python").run(update(lc.view(wanted, Body), model).dispatch(5))
-    assert np.array_equal(found, wanted) and found["tag"].tolist() == [2, 3, 4, 5, 6]
+    found, wanted = (lc.Device("cpu").create_buffer(Body, 5) for _ in range(2))
+    run_dispatch(update, (found, model), 5)
+    lc.Device("python").run(update(wanted, model).dispatch(5))
+    assert np.array_equal(found.numpy(), wanted.numpy()) and found.numpy()["tag"].tolist() == [2, 3, 4, 5, 6]
 
 
 def test_writes_to_a_compound_reach_the_caller():

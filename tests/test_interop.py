@@ -71,7 +71,8 @@ def from_dlpack(array, **options):
     taken = np.from_dlpack(array, **options)
     if np.from_dlpack(np.zeros(1)).flags.writeable:
         return taken
-    interface = taken.__array_interface__ | {"data": (taken.ctypes.data, False)}
+    is_writable = bool(options) or dlpack.contents(dlpack.request(array, None)).is_writable  # those copy
+    interface = taken.__array_interface__ | {"data": (taken.ctypes.data, not is_writable)}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=taken))
 
 

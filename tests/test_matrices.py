@@ -175,7 +175,7 @@ def decomposed(device, each, matrices, kind, function):
 
 
 def assert_rotations(r, tolerance):
-    assert abs(r @ np.array(r) - np.eye(r.shape[-1])).max() < tolerance
+    assert abs(r @ r.mT - np.eye(r.shape[-1])).max() < tolerance
     assert abs(np.linalg.det(r) - 1).max() < tolerance
 
 
@@ -188,7 +188,7 @@ def test_svd(device, each, matrices, kind):
     m, scale, (u, columns, v), tolerance = decomposed(device, each, matrices, kind, parts)
     sigma = (columns / scale)[:, :, 0]
     assert_rotations(np.concatenate([u, v]), tolerance)
-    assert abs(u * sigma[:, None] @ np.array(v) - m).max() < tolerance
+    assert abs(u * sigma[:, None] @ v.mT - m).max() < tolerance
     assert abs(abs(sigma) - np.linalg.svd(m, compute_uv=False)).max() < 2 * tolerance  # NumPy rounds too
     assert (sigma[:, :-1] >= 0).all()
     assert (abs(sigma[:, :-1]) >= abs(sigma[:, 1:])).all()
@@ -200,7 +200,7 @@ def test_polar_decompose(device, each, matrices, kind):
         device, each, matrices, kind, lambda m: [*lc.polar_decompose(m), m]
     )
     assert_rotations(r, tolerance)
-    assert np.array_equal(s, np.array(s))
+    assert np.array_equal(s, s.mT)
     assert abs(r @ (s / scale) - m).max() < tolerance
     # The nearest rotation leaves the singular values, the least with the sign of the determinant.
     sigma = np.linalg.svd(m, compute_uv=False)

@@ -243,7 +243,7 @@ def test_fields_of_a_buffer_on_the_host(device):
     buffer[0] = buffer[1]
     array = buffer.numpy()
     assert array["inner"]["b"].tolist() == [0.7, 0.7]
-    assert array["m"][0].tolist() == [[0, 0], [3, 0]] and array["items"][0, 2].tolist() == [4, 4, 4]
+    assert array["m"][0].tolist() == [[0, 3], [0, 0]] and array["items"][0, 2].tolist() == [4, 4, 4]
 
 
 def test_text():
