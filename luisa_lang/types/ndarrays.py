@@ -48,7 +48,8 @@ def copied_dtype(element: Element) -> np.dtype[Any]:
 def copy_of(stored: NDArray[Any], element: Element) -> NDArray[Any]:
     """In C order, with all matrices as on paper."""
     source = as_on_paper(stored)
-    copy = np.empty(source.shape, copied_dtype(element).base)
+    dtype = copied_dtype(element).base
+    copy = (np.zeros if dtype.names else np.empty)(source.shape, dtype)  # so that padding is zeros
     assign(copy, source)
     return copy
 
