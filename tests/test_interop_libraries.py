@@ -190,3 +190,23 @@ def test_torch_is_refused_a_reversed_view():
     with pytest.raises(BufferError, match="flip the tensor"):
         torch.from_dlpack(buffer[::-1])
     assert torch.from_dlpack(buffer).flip(0).tolist() == [2, 1, 0]
+
+
+@pytest.mark.parametrize("writer", ["kernel", "host"])
+def test_autograd_notices_a_write_to_a_tensor_that_it_saved(writer):
+    torch, cpu = pytest.importorskip("torch"), lc.Device("cpu")
+
+    @lc.kernel
+    def assign(target, source):
+        target[0] = source[0]
+
+    x = torch.tensor([3.0], requires_grad=True)
+    loss = (x * x).sum()
+    cpu.run(assign(torch.zeros(1), x.detach()).dispatch(1))
+    assert torch.autograd.grad(loss, x, retain_graph=True)[0].item() == 6
+    if writer == "kernel":
+        cpu.run(assign(x.detach(), torch.zeros(1)).dispatch(1))
+    else:
+        lc.view(x.detach())[0] = 0
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

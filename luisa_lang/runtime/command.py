@@ -169,9 +169,12 @@ class Command:
     def accept(self) -> None:
         """A stream calls this at each submission, before anything touches the arrays."""
         self.is_submitted = True
-        for _, array in self.bound.arrays:
+        for at, array in self.bound.arrays:
             if array.memory.has_moved:
                 array.memory.require_in_place()
+                program = self.bound.compiled.program
+                if array.memory.on_write and program.inputs[at] in program.written:
+                    array.memory.on_write()
 
     def plan(self) -> Plan:
         if self.conflict:

@@ -5,8 +5,10 @@ A reference to an array is not enough: `resize` frees the memory of an array tha
 
 from __future__ import annotations
 
+import sys
 import weakref
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from numpy import ndarray
@@ -37,6 +39,8 @@ def follow_tensor(buffer: Buffer[Any], tensor: Any) -> Buffer[Any]:
     if buffer.span:
         buffer.memory.has_moved = lambda: address_now() != address or size_now() < size
         buffer.memory.lender = weakref.ref(storage)
+        if not tensor.is_inference():  # so that autograd refuses a tensor that it saved before our write
+            buffer.memory.on_write = partial(sys.modules["torch"].autograd.graph.increment_version, tensor)
     return buffer
 
 

@@ -52,6 +52,7 @@ class Memory:
         "is_mapped",
         "is_writable",
         "lender",
+        "on_write",
         "owner",
         "users",
     )
@@ -64,6 +65,7 @@ class Memory:
         self.is_lent = False  # to another library, which may write to it at any time
         self.lender: Callable[[], object] | None = None  # a weak reference to the other library's allocation
         self.has_moved: Callable[[], bool] | None = None  # if that library can free it; see `loans`
+        self.on_write: Callable[[], object] | None = None  # tells that library of each write of ours
         self.users: set[Work] = set()
 
     def __reduce__(self) -> NoReturn:
@@ -124,8 +126,11 @@ class Memory:
             self.transfer(self.address + span.start, ctypes.addressof(source), len(data))
 
     def require_writable(self) -> None:
+        """Called before each write by the host."""
         if not self.is_writable:
             raise ValueError("this array is read-only")
+        if self.on_write:
+            self.on_write()
 
     def mapped(self, span: range) -> memoryview:
         """These addresses of the host's memory, for as long as this object lives."""
