@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 import sys
+import threading
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -41,6 +42,7 @@ class Domain:
     before: Sequence[Command]
     walk: Command  # see `Visiting`
     positions: Callable[[], Iterable[Triple]]  # the same, as CPython finds them
+    lock: threading.RLock | None = None  # if `before` fills memory that other domains use too
 
 
 class BoundKernel:
@@ -167,9 +169,12 @@ class Command:
     def accept(self) -> None:
         """A stream calls this at each submission, before anything touches the arrays."""
         self.is_submitted = True
-        for _, array in self.bound.arrays:
+        for at, array in self.bound.arrays:
             if array.memory.has_moved:
                 array.memory.require_in_place()
+                program = self.bound.compiled.program
+                if array.memory.on_write and program.inputs[at] in program.written:
+                    array.memory.on_write()
 
     def plan(self) -> Plan:
         if self.conflict:
