@@ -345,6 +345,12 @@ def test_what_goes_on_into_an_f64_is_computed_in_f64(call, compiled_device):
         assert out.numpy()[3].tolist() == [3.5 * spacing / 2, 0.5 * spacing / 2]
 
 
+def test_a_matrix_written_by_rows_keeps_f64(call):
+    assert type(lc.mat2(np.eye(2))) is lc.double2x2 and type(lc.mat2([0.1, 0], [0, 1])) is lc.float2x2
+    for x in (np.float64(0.1), 0.1):
+        assert call(lambda x: (lc.mat2([x, 0.3], [0, 1]) @ lc.double2(1, 2)).x, x) == 0.1 + 0.6
+
+
 def test_math_of_an_f32_stays_an_f32():
     @lc.kernel
     def wave(x):

@@ -64,7 +64,8 @@ def test_every_operation_has_a_rule():
         ops.NOTE,
         ops.PAUSE,
     }
-    exported -= {ops.TIMES, ops.STAND_IN}  # gone before any back end
+    exported -= {ops.TIMES, ops.STAND_IN, ops.CAST, ops.EXACT, ops.INEXACT_IF}  # gone before any back end
+    exported -= {*ops.OVERFLOW_TESTS.values(), *ops.HINTS}  # expanded; only in loops and fields
     assert RULES.keys() | STATEMENTS.keys() == exported
 
 

@@ -156,6 +156,31 @@ def test_only_what_may_be_shared_is_atomic(name):
     assert is_atomic(command) == (name not in OWN) and command.conflict is None
 
 
+def test_a_promise_made_on_the_host(device):
+    @lc.kernel
+    def scale(x, order):
+        x[order[lc.dispatch_id().x]] *= 2
+
+    @lc.jit
+    def shift(x):
+        x = lc.owned(x)
+        for i in lc.prange(1, len(x)):
+            if x[i] < 0:
+                x[i] = x[i - 1]
+        return x
+
+    x, order = device.from_numpy(np.arange(4.0)), device.from_numpy(np.array([2, 0, 3, 1]))
+    device.run(promised := scale(lc.owned(x), order).dispatch(4))
+    assert (
+        x.numpy().tolist() == [0, 2, 4, 6]
+        and not is_atomic(promised)
+        and is_atomic(scale(x, order).dispatch(4))
+    )
+    assert shift(np.array([1, -1, 2, -1])).tolist() == [1, 1, 2, 2]
+    with pytest.raises(TypeError, match="takes an array"):
+        lc.owned(3)
+
+
 def test_arrays_that_overlap(compiled_device):
     @lc.kernel
     def both(a, b):

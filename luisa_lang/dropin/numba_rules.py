@@ -65,9 +65,6 @@ class NumbaRules(NumbaTypes):
     def for_math(self, argument: Any) -> Any:
         return argument
 
-    def review(self, *_: object) -> None:
-        pass
-
 
 class _RaisingRules(NumbaRules):
     """With Numba's default `error_model` on the CPU."""

@@ -2,12 +2,12 @@
 
 from typing import Any, TypeVar
 
-import numpy as np
-
-from bytecode_frontend.values.context import active
+from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.places import KernelArray
+from bytecode_frontend.values.places import Indexable, KernelArray
 from bytecode_frontend.values.text import noun
+from luisa_lang.runtime.interop import as_array, promise_owned
+from luisa_lang.threads import running
 
 runs_natively(__name__)
 
@@ -15,15 +15,19 @@ A = TypeVar("A")
 
 
 def owned(array: A) -> A:
-    """Promises that no thread of this launch uses an element of the array that another writes.
+    """The array, with the promise that no thread uses an element of it that another writes.
 
     Updates of it are then plain loads and stores, and no conflict is looked for.
     """
     given: Any = array
-    if not (isinstance(given, KernelArray) or np.ndim(getattr(given, "shape", 0))):
-        raise TypeError(f"lc.owned takes an array, not {noun(array)}")
-    if (context := active()) and isinstance(given, KernelArray):
-        context.require_inlining()  # a function's parameter stands for other arrays in other calls
+    if isinstance(given, KernelArray):
+        current().require_inlining()  # a function's parameter stands for other arrays in other calls
         for region in given._regions():
             region.is_owned = True
-    return array
+        return array
+    if isinstance(given, Indexable) and running.get():
+        return array
+    if active() or as_array(given) is None:
+        raise TypeError(f"lc.owned takes an array, or in a kernel also a field, not {noun(array)}")
+    promised: A = promise_owned(array)
+    return promised

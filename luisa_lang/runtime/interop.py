@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,9 @@ _HARMLESS_OVERRIDES = {
     "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__copy__", "__deepcopy__",
 }  # fmt: skip
 """What a subclass of `ndarray` may define without changing what indexing and arithmetic give."""
+
+
+_promised: set[int] = set()  # the ids of the NumPy arrays that `lc.owned` has given
 
 
 def as_array(value: Any) -> Buffer[Any] | None:
@@ -96,7 +100,27 @@ def _from_protocols(array: Any) -> Buffer[Any]:
 def _from_numpy(array: NDArray[Any]) -> Buffer[Any]:
     address, is_read_only = array.__array_interface__["data"]
     memory = loans.pin(Memory(array, address, not is_read_only), array)
-    return Buffer(element_for(array.dtype), memory, array.shape, array.strides)
+    buffer: Buffer[Any] = Buffer(element_for(array.dtype), memory, array.shape, array.strides)
+    return _as_owned(buffer) if id(array) in _promised else buffer
+
+
+def promise_owned(array: Any) -> Any:
+    """Another object for the same elements, which kernels take as `lc.owned`. NumPy's stays NumPy's."""
+    if isinstance(array, np.ndarray):
+        twin = array.view()
+        _promised.add(id(twin))
+        weakref.finalize(twin, _promised.discard, id(twin))
+        return twin
+    buffer = as_array(array)
+    assert buffer is not None
+    return _as_owned(
+        Buffer(buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place.offset)
+    )
+
+
+def _as_owned(buffer: Buffer[Any]) -> Buffer[Any]:
+    buffer.key = buffer.key._replace(is_owned=True)
+    return buffer
 
 
 def _require_plain(kind: type) -> None:

@@ -3,8 +3,14 @@
 import builtins
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
+import numpy as np
+
+from bytecode_frontend.values import numbers
+from bytecode_frontend.values.arithmetic import operand, run_time
+from bytecode_frontend.values.context import active
 from bytecode_frontend.values.markers import runs_natively
-from bytecode_frontend.values.numbers import kind_of
+from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.pytrees import map_leaves
 from luisa_lang.types.matrix import Matrix
 from luisa_lang.types.vector import Vector
 
@@ -121,21 +127,39 @@ uvec4 = uint4
 
 
 def mat2(*rows: Any) -> float2x2:
-    """A `float2x2`, written row by row."""
-    return _by_rows(float2x2, rows)
+    """A `float2x2`, written row by row, or a `double2x2` if an entry is an f64."""
+    return _by_rows(float2x2, double2x2, rows)
 
 
 def mat3(*rows: Any) -> float3x3:
-    """A `float3x3`, written row by row."""
-    return _by_rows(float3x3, rows)
+    """As `mat2`."""
+    return _by_rows(float3x3, double3x3, rows)
 
 
 def mat4(*rows: Any) -> float4x4:
-    """A `float4x4`, written row by row."""
-    return _by_rows(float4x4, rows)
+    """As `mat2`."""
+    return _by_rows(float4x4, double4x4, rows)
 
 
-def _by_rows(cls: type[M], given: tuple[Any, ...]) -> M:
+def _by_rows(single: type[M], double: type[M], given: tuple[Any, ...]) -> M:
     """Nothing, one number and one matrix mean what they do to the constructor."""
-    is_whole = not given or (len(given) == 1 and (isinstance(given[0], Matrix) or kind_of(given[0])))
-    return cls(*given) if is_whole else cls.from_rows(*given)
+    cls = double if any(map(_has_f64, given)) else single
+    if not given or (len(given) == 1 and (isinstance(given[0], Matrix) or kind_of(given[0]))):
+        return cls(*given)
+    return cls.from_rows(*(map_leaves(_as_provisional, given) if cls is single and active() else given))
+
+
+def _has_f64(part: Any) -> builtins.bool:
+    if isinstance(part, tuple | list):
+        return any(map(_has_f64, part))
+    dtype = getattr(part, "dtype", None)
+    return kind_of(part) is numbers.f64 or (dtype is not None and dtype.base == np.float64)
+
+
+def _as_provisional(entry: Any) -> Any:
+    """So that a Python float is whole again in a product with f64 numbers."""
+    return (
+        Number(operand(run_time(entry), numbers.f32), numbers.f32)
+        if kind_of(entry) is builtins.float
+        else entry
+    )

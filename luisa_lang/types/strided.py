@@ -132,6 +132,7 @@ class Form(NamedTuple):
     is_writable: bool
     offsets: Kind  # i32 if every byte is within 2^31 of the first element
     positions: Kind  # i32 if every dimension is below 2^31
+    is_owned: bool = False  # see `lc.owned`
 
 
 class KernelView(Strided, KernelArray):
@@ -158,7 +159,7 @@ class KernelView(Strided, KernelArray):
             for n, known in enumerate(form.strides)
             if known is None
         ]
-        region.strides = strides
+        region.strides, region.is_owned = strides, form.is_owned
         numbers = [Number(length, int) for length in lengths]
         numbers += [Number(stride, form.offsets) for stride in strides]
         view = cls._from_parts(form, KernelPlace(region, Const(stride_type, 0)), numbers)
