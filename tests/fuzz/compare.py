@@ -3,29 +3,20 @@
 import contextlib
 import functools
 import io
-import linecache
 import re
 import traceback
 import warnings
 from typing import NamedTuple
 
-import numpy as np
-
 import luisa_lang as lc
 from tests.cpp_runner import run_dispatch
 from tests.fuzz import inputs
+from tests.fuzz.cases import Case
 from tests.fuzz.inputs import Argument
+from tests.fuzz.judge import judge
+from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, array_difference, general, load, settings
 
-CPU_WIDTHS = {"cpu-1": 1, "cpu-8": 8, "cpu-native": None, "cpu-64": 64}
-TARGETS = (*CPU_WIDTHS, "cpp", "cuda")
-_FILE = "fuzzed.py"
 _FAULTS = (IndexError, ZeroDivisionError, AssertionError, ValueError, OverflowError)
-
-
-class Verdict(NamedTuple):
-    status: str  # "agreed", "fault" (which all raised alike), "refused" or "mismatch"
-    cause: str = ""  # the same for programs that fail in the same way
-    detail: str = ""
 
 
 class Fault(NamedTuple):
@@ -41,43 +32,24 @@ class Outcome(NamedTuple):
 
 
 def check(program, targets):
-    """`targets` is a list of names from `TARGETS`."""
-    with _settings(fuse_multiply_add=False, show_internals=True), warnings.catch_warnings():
+    """`targets` is a list of names from `verdicts.TARGETS`."""
+    with settings(fuse_multiply_add=False, show_internals=True, cache_dir=None), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            return _check(program, targets)
+            return (judge if isinstance(program, Case) else _check)(program, targets)
         except lc.CompileError as error:
-            return Verdict("refused", _general(error.cause), str(error))
+            return Verdict("refused", general(error.cause), str(error))
         except ChildProcessError as error:  # g++, or its sanitizer
             complaint = str(error).partition("error: ")[2] or "the program failed"
-            return Verdict("mismatch", f"cpp: {_general(complaint)}", str(error))
+            return Verdict("mismatch", f"cpp: {general(complaint)}", str(error))
         except Exception as error:
             frame = traceback.extract_tb(error.__traceback__)[-1]
-            cause = f"{type(error).__name__} in {frame.name}: {_general(str(error))}"
+            cause = f"{type(error).__name__} in {frame.name}: {general(str(error))}"
             return Verdict("mismatch", cause, "".join(traceback.format_exception(error, limit=-6)))
 
 
-def _general(message):
-    """The first line, without the names and numbers of one program."""
-    return re.sub(r"`[^`]*`|\b[a-z]?\d+\b", "_", message.partition("\n")[0])[:120]
-
-
-@contextlib.contextmanager
-def _settings(**values):
-    before = {name: getattr(lc.settings, name) for name in values}
-    try:
-        for name, value in values.items():
-            setattr(lc.settings, name, value)
-        yield
-    finally:
-        for name, value in before.items():
-            setattr(lc.settings, name, value)
-
-
 def _check(program, targets):
-    namespace = {"__name__": "fuzzed"}
-    linecache.cache[_FILE] = (0, None, program.source.splitlines(keepends=True), _FILE)  # errors quote it
-    exec(compile(program.source, _FILE, "exec"), namespace)
+    namespace = load(program.source)
     kernel, has_faulted = namespace["kernel"], False
     for number, call in enumerate(program.calls):
         given = inputs.arguments(program, namespace, call)
@@ -106,7 +78,7 @@ def _on_python(kernel, values, size):
 
 
 def _on_cpu(kernel, values, size, width):
-    with _settings(simd_width=width):
+    with settings(simd_width=width):
         lc.Device("cpu").run(kernel(*_host_values(values)).dispatch(size))
 
 
@@ -161,21 +133,8 @@ def _difference(expected, found):
     if expected.fault:
         return None
     for name, array in expected.arrays.items():
-        if text := _array_difference(name, array, found.arrays[name]):
+        if text := array_difference(name, array, found.arrays[name]):
             return "results differ", text
     if found.printed != expected.printed:
         return "printed text differs", f"CPython has {expected.printed!r}, the target {found.printed!r}"
     return None
-
-
-def _array_difference(name, expected, found):
-    """Bit for bit, except that all NaNs are equal."""
-    if fields := expected.dtype.names:
-        texts = (_array_difference(f"{name}.{field}", expected[field], found[field]) for field in fields)
-        return next(filter(None, texts), None)
-    bits = f"u{expected.itemsize}"
-    wrong = (expected.view(bits) != found.view(bits)) & ~((expected != expected) & (found != found))
-    if not wrong.any():
-        return None
-    at = tuple(np.argwhere(wrong)[0].tolist())
-    return f"{name}{list(at)} is {found[at]}, but {expected[at]} in CPython ({wrong.sum()} elements differ)"

@@ -16,6 +16,10 @@ def bits(kind):
     return int(kind[1:])
 
 
+def is_narrow(kind):
+    return kind in INTEGERS and bits(kind) < 32
+
+
 def limits(kind):
     size = 1 << bits(kind)
     return (-size // 2, size // 2 - 1) if kind in SIGNED else (0, size - 1)

@@ -2,15 +2,20 @@
 
 They keep clear of the language's silent differences from CPython: both arms of a choice have one
 kind, Python's own numbers stay small, only exactly rounded functions appear, and nothing looks at
-the sign of a NaN, or of a zero that `lc.min` or `lc.max` chose.
+the sign of a NaN, or of a zero that `lc.min` or `lc.max` chose. Casts ask for the wrapping of narrow
+integers, which is otherwise a fault, and for the rounding of an f32 that integers gave.
 """
 
-from tests.fuzz.kinds import FLOATS, INTEGERS, SIGNED, TYPED, UNSIGNED, absorbed_by, bits, limits
+from tests.fuzz.kinds import FLOATS, INTEGERS, SIGNED, TYPED, UNSIGNED, absorbed_by, bits, is_narrow, limits
 from tests.fuzz.scope import Writer
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _FRACTIONS = ("0.0", "0.1", "0.5", "1.0", "1.5", "2.0", "3.25", "(-0.0)", "(-0.75)", "(-2.0)")
 _ROUNDINGS = ("lc.floor", "lc.ceil", "lc.trunc", "lc.round", "lc.fract", "lc.sign", "lc.sqrt")
+
+
+def wrapping(kind, text):
+    return f"lc.{kind}({text})" if is_narrow(kind) else text
 
 
 class Numbers(Writer):
@@ -160,13 +165,14 @@ class Numbers(Writer):
                 items = f"({self.number(kind, 0)}, {self.number(kind, 0)})"
                 name = self.declare(kind, "e", False)
                 generator = f"{self.number(kind, depth)} for {name} in {items}"
-            return f"sum({generator})" if dice.chance(0.5) else f"max([{generator}])"
+            return wrapping(kind, f"sum({generator})") if dice.chance(0.5) else f"max([{generator}])"
         a = self.number(kind, depth)
         if form == "unary":
-            return f"({dice.pick(['-', '-', '+', 'abs', *'~~' * (kind in INTEGERS)])}({a}))"
+            return wrapping(kind, f"({dice.pick(['-', '-', '+', 'abs', *'~~' * (kind in INTEGERS)])}({a}))")
         if form == "reflected":
-            return f"({self.operand(kind, depth)} {dice.pick('+-*/' if kind in FLOATS else '+-*&|^')} {a})"
-        return "({} {} {})".format(a, *self.operation(kind, depth))
+            left, symbol = self.operand(kind, depth), dice.pick("+-*/" if kind in FLOATS else "+-*&|^")
+            return wrapping(kind, f"({left} {symbol} {a})")
+        return wrapping(kind, "({} {} {})".format(a, *self.operation(kind, depth)))
 
     def _integer_special(self, kind, depth):
         dice, size = self.dice, bits(kind)
@@ -197,7 +203,7 @@ class Numbers(Writer):
         if form == "quotient":
             source = dice.pick([each for each in INTEGERS if (bits(each) == 64) == (kind == "f64")])
             right = f"/ {self.operand(source, depth)}" if dice.chance(0.6) else f"* {self.literal('float')}"
-            return f"({self.number(source, depth)} {right})"
+            return f"lc.{kind}({self.number(source, depth)} {right})"
         if form == "dot" and self.vector in self.compounds and self.vector.kind == kind:
             return f"lc.dot({self.readable(self.vector, depth)}, {self.readable(self.vector, depth)})"
         a = self.number(kind, depth)

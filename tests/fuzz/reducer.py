@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 _LOOP_STEP = re.compile(r"\s*(passes\d+ \+= 1|if passes\d+ > .*)")  # without these a loop never ends
+_KEPT = ("import", "@lc.kernel", "@lc.jit", "@lc.vectorize", "def kernel", "def function", "def calls")
 _CONSTANTS = {"bool": ["True", "False"], "int": ["1"], "float": ["1.0"]}
 
 
@@ -24,7 +25,8 @@ def reduce(program, is_interesting):
         for text in sorted(program.expressions, key=len, reverse=True):
             if not text.isidentifier() and not text.isdigit() and text in program.source:
                 any(attempt(program.source.replace(text, other)) for other in _simpler(program, text))
-    attempt(_without_unused_parameters(program.source))
+    if "def kernel(" in program.source:
+        attempt(_without_unused_parameters(program.source))
     return program
 
 
@@ -43,7 +45,7 @@ def _indent(line):
 def _without_statement(lines, number):
     """Sources in which the statement at a line is gone, or has left only its body."""
     line = lines[number] if number < len(lines) else ""
-    if not line or line.startswith(("import", "@lc.kernel", "def kernel")) or _LOOP_STEP.fullmatch(line):
+    if not line or line.startswith(_KEPT) or _LOOP_STEP.fullmatch(line):
         return
     if line.strip() == "break" and _LOOP_STEP.fullmatch(lines[number - 1]):
         return

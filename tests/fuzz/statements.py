@@ -1,7 +1,8 @@
 """Statements, each a list of lines. Every loop ends after a few passes."""
 
 from tests.fuzz.inputs import ROW_LENGTH, SHARED_MINIMUM
-from tests.fuzz.kinds import FLOATS, INTEGERS, Sequence, bits, is_number, spell
+from tests.fuzz.kinds import FLOATS, INTEGERS, Sequence, bits, is_narrow, is_number, spell
+from tests.fuzz.numbers import wrapping
 from tests.fuzz.places import Places
 from tests.fuzz.scope import Helper, Scope
 
@@ -78,10 +79,16 @@ class Statements(Places):
             return self._define()
         name, kind, _ = variable
         if kind in INTEGERS + FLOATS and self.dice.chance(0.55):
-            return ["{} {}= {}".format(name, *self.operation(kind, self.dice.between(0, 2)))]
+            return self._augmented(name, kind, self.dice.between(0, 2))
         if kind == "int" and self.dice.chance(0.4):
             return [f"{name} {self.dice.pick('+-')}= {self.dice.between(1, 3)}"]
         return [f"{name} = {self.storable(kind, self.dice.between(1, 3))}"]
+
+    def _augmented(self, variable, kind, depth):
+        symbol, operand = self.operation(kind, depth)
+        if is_narrow(kind):
+            return [f"{variable} = {wrapping(kind, f'{variable} {symbol} {operand}')}"]
+        return [f"{variable} {symbol}= {operand}"]
 
     def _unpack(self):
         if not (variable := self._number_variable()):
@@ -98,9 +105,11 @@ class Statements(Places):
     def _store(self):
         kind = self.dice.pick(self.stored_kinds())
         target = self.place(kind, 1, is_written=True)
-        if self.dice.chance(0.5):
-            return ["{} {}= {}".format(target, *self.operation(kind, 1))]
         converts = not target.startswith("list")
+        if self.dice.chance(0.5):
+            if not converts:
+                return self._augmented(target, kind, 1)
+            return ["{} {}= {}".format(target, *self.operation(kind, 1))]
         return [f"{target} = {self.converted(kind, 2) if converts else self.number(kind)}"]
 
     def result(self, kind):

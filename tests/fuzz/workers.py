@@ -4,10 +4,12 @@ import faulthandler
 import multiprocessing
 import queue
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.fuzz.compare import Verdict, check
-from tests.fuzz.programs import generate
+from tests.fuzz.compare import check
+from tests.fuzz.families import generate
+from tests.fuzz.verdicts import Verdict
 
 _PROGRAMS_PER_PROCESS = 500  # machine code is never freed
 
@@ -21,12 +23,14 @@ def _serve(connection):
             request = connection.recv()
         except EOFError:
             return
-        connection.send(check(*request))
+        start = time.process_time()
+        connection.send((check(*request), time.process_time() - start))
 
 
 class Worker:
     def __init__(self, timeout):
         self.timeout = timeout
+        self.seconds = 0.0  # of CPU time, for the last program
         self._process = self._connection = None
         self._served = 0
 
@@ -35,11 +39,12 @@ class Worker:
             self.close()
         if self._process is None:
             self._start()
-        self._served += 1
+        self._served, self.seconds = self._served + 1, 0.0
         try:
             self._connection.send((program, targets))
             if self._connection.poll(self.timeout):
-                return self._connection.recv()
+                verdict, self.seconds = self._connection.recv()
+                return verdict
             verdict = Verdict("mismatch", "hang", f"no answer in {self.timeout} s")
         except (EOFError, ConnectionError):
             self._process.join()
@@ -63,22 +68,26 @@ class Worker:
         self._process, self._served = None, 0
 
 
-def check_seeds(seeds, targets_for, jobs=1, timeout=60):
-    """Each seed with its verdict, in order. `targets_for(seed)` names the targets to compare."""
+def check_all(programs, targets_for, jobs=1, timeout=60):
+    """For each family and seed in order, those two, the verdict and its CPU time.
+
+    `targets_for(seed)` names the targets to compare.
+    """
     workers, idle = [Worker(timeout) for _ in range(jobs)], queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)
 
-    def check_seed(seed):
-        worker = idle.get()
+    def check_one(program):
+        (family, seed), worker = program, idle.get()
         try:
-            return seed, worker.check(generate(seed), targets_for(seed))
+            verdict = worker.check(generate(family, seed), targets_for(seed))
+            return family, seed, verdict, worker.seconds
         finally:
             idle.put(worker)
 
     threads = ThreadPoolExecutor(jobs)
     try:
-        yield from threads.map(check_seed, seeds)
+        yield from threads.map(check_one, programs)
     finally:
         threads.shutdown(cancel_futures=True)
         for worker in workers:
