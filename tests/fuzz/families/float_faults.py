@@ -17,7 +17,7 @@ def generate(seed):
     form = dice.weighted({"kernel": 4, "serial": 2, "prange": 2, "vectorize": 1})
     if dice.chance(0.15):
         return _join(dice, form)
-    kind = dice.pick(["f64", "f64", "f32"])
+    kind = "f64" if form == "vectorize" else dice.pick(["f64", "f32"])  # its result has the arguments' type
     body = ["x, y = float(a), float(b)"]
     calls = [_arrays(dice, kind, danger) for danger in (0, 0.1, 0.1, 0.3, 1)]
     if dice.chance(0.2):

@@ -102,7 +102,8 @@ class _Writer:
         name = dice.pick(self.assignable)
         type = self.type_of(name)
         if form == "assign":
-            return [f"{name} {dice.pick(['=', '+=', '-='])} {self.of_type(type, 2)}"]
+            bound = " % 1000003" * (type is int)  # or repeated squaring would stall CPython
+            return [f"{name} {dice.pick(['=', '+=', '-='])} {self.of_type(type, 2)}{bound}"]
         if form == "store":
             target = dice.pick(["out[i]", f"rows[i, {dice.between(-1, _WIDTH - 1)}]"])
             return [f"{target} {dice.pick(['=', '=', '+=', '*='])} {self.of_type(self.type_of(target), 2)}"]
