@@ -59,12 +59,21 @@ def for_each(form, body):
 
 def elementwise(form, body, result, out_kind, calls, **rules):
     """`body` computes `result` from the numbers a, b and c. Each call is three arrays and their length."""
+    helper = ["@lc.func"] * (form == "kernel") + ["def same(number):", "    return number"]
+    helpers = [helper] * any("same(" in line for line in body)
     if form == "vectorize":
         lines = [f"yield {', '.join(arrays)}" for arrays, _ in calls]
-        return case(form, "a, b, c", [*body, f"return {result}"], lines, **rules)
+        return case(form, "a, b, c", [*body, f"return {result}"], lines, helpers, **rules)
     body = for_each(form, ["a, b, c = xs[i], ys[i], zs[i]", *body, f"out[i] = {result}"])
     lines = [f"yield {zeros(length, out_kind)}, {', '.join(arrays)}" for arrays, length in calls]
-    return case(form, "out, xs, ys, zs", body, lines, **rules)
+    return case(form, "out, xs, ys, zs", body, lines, helpers, **rules)
+
+
+def carried(dice, form, name):
+    """Lines that pass a variable through a call or a container, and leave its value as it is."""
+    ways = [[f"{name} = same({name})"], [f"pair = ({name}, 0)", f"{name}, _ = pair"]]
+    ways += [[f"items = [{name}] * 2", f"{name} = items[int(b) & 1]"]] * (form == "kernel")
+    return dice.pick(ways)
 
 
 def array(values, kind):

@@ -21,7 +21,7 @@ _OPERATORS = {"Add": "add", "Sub": "sub", "Mult": "mul", "Div": "truediv", "Floo
 _OPERATORS |= {"Mod": "mod", "Pow": "pow", "LShift": "lshift", "RShift": "rshift", "MatMult": "matmul"}
 _OPERATORS |= {"BitAnd": "and", "BitOr": "or", "BitXor": "xor"}
 _OPERATORS |= {"USub": "neg", "UAdd": "pos", "Invert": "invert", "Not": "not"}
-_WRAPPING = {"add", "sub", "mul", "pow", "neg"}
+_WRAPPING = {"add", "sub", "mul", "pow", "neg", "abs"}
 _PROPAGATING = {"add", "sub", "mul", "neg", "lshift", "or", "xor", "invert"}
 
 _INTEGERS = (lc.i8, lc.u8, lc.i16, lc.u16, lc.i32, lc.u32, lc.i64, lc.u64)
@@ -137,6 +137,8 @@ class Trace:
             return lc.int3(*self._thread, 0)
         if function is lc.dispatch_size:
             return lc.int3(*self._size, 1)
+        if function is abs:
+            return self.operate("abs", *arguments)
         self._launch += function in (lc.prange, lc.ndrange)
         if function in _BITS:
             return function(self._converted(arguments[0], _BITS[function]))

@@ -1,18 +1,30 @@
 """Python ints that leave 64 bits. The result is exact or a fault, and exact where only low bits are used."""
 
-from tests.fuzz.cases import Overflow, array, case, elementwise, for_each
+from tests.fuzz.cases import Overflow, array, carried, case, elementwise, for_each
 from tests.fuzz.dice import Dice
 from tests.fuzz.numbers import COMPARISONS
 
 _CONSTANTS = (3, 31, 1000003, 2654435761, 2**32, 6364136223846793005, 2**62, 2**63 - 1, -7, -(2**63))
-_EDGES = (2**31, 2**32 - 1, 3037000499, 3037000500, 2**62, 2**63 - 1, -(2**62), -(2**63), 2**21, -1)
+_EDGES = (
+    2**31,
+    2**32 - 1,
+    3037000499,
+    3037000500,
+    2**62,
+    2**63 - 1,
+    -(2**62),
+    -(2**63),
+    2**21,
+    -1,
+    2**31 - 1,
+)
 _NAMES = ("x", "y", "z")
 
 
 def generate(seed):
     dice = Dice(f"big integers {seed}")
     form = dice.weighted({"kernel": 4, "serial": 2, "prange": 2, "vectorize": 1})
-    kinds = [dice.pick(["i64", "i64", "i64", "u64", "i32", "u32"]) for _ in _NAMES]
+    kinds = [dice.pick(["i64", "i64", "i64", "u64", "i32", "i32", "u32", "u32"]) for _ in _NAMES]
     calls = [_arrays(dice, kinds, danger) for danger in (0, 0.1, 0.5)]
     if form in ("serial", "prange") and dice.chance(0.25):
         return _reduction(dice, form, calls)
@@ -20,7 +32,7 @@ def generate(seed):
     number = _modular if uses_low_bits else _any
     body = ["x, y, z = int(a), int(b), int(c)"]
     for _ in range(dice.between(0, 2)):
-        body += _statement(dice, number)
+        body += _statement(dice, form, number)
     value = number(dice, 2)
     if not uses_low_bits:
         result = dice.pick([value, value, f"{value} % 1000003", f"{value} & 0xFFFF"])
@@ -63,16 +75,29 @@ def _any(dice, depth):
     ]
     forms += [f"({a} << ({b} & 63))", f"(3 ** ({b} & 63))", f"abs({a})", f"min({a}, {b})", f"max({a}, {b})"]
     forms += [f"int({a} {dice.pick(COMPARISONS)} {b})", f"pow({a}, 5, 10000000019)", f"divmod({a}, -1)[0]"]
+    forms += [
+        f"({a} // {dice.pick([2, -1, -3])})",
+        f"({a} % {dice.pick([2**32, 2**62, -8])})",
+        f"len(range({a} & 7))",
+    ]
     return dice.pick([*forms, f"int(float({a}))", f"({a} & 0xFFFFFFFF)", f"sum(({a}, {b}))"])
 
 
-def _statement(dice, number):
+def _statement(dice, form, number):
     name = dice.pick(_NAMES)
-    form = dice.pick(["assign", "branch", "loop"])
-    if form == "loop":  # the value's length grows by a bounded factor in each pass
+    sort = dice.pick(["assign", "branch", "branch", "loop", "carry"])
+    if sort == "carry":
+        return carried(dice, form, name)
+    if sort == "loop":  # the value's length grows by a bounded factor in each pass
         return [f"for k in range(int(c) % {dice.between(2, 5)}):", f"    {name} = {number(dice, 1)} + k"]
     line = f"{name} {dice.pick(['=', '+=', '*=', '^='])} {number(dice, dice.between(1, 2))}"
-    return [line] if form == "assign" else ["if b % 3 == 1:", f"    {line}"]
+    if sort == "assign":
+        return [line]
+    # A bound tells range analysis something. Where only low bits may be used, it is on an input.
+    subject = name if number is _any else f"int({dice.pick('abc')} >> 1)"
+    bound = abs(dice.pick(_EDGES[:6]))
+    tests = ["b % 3 == 1", f"{subject} {dice.pick(COMPARISONS)} {bound}", f"-{bound} <= {subject} <= {bound}"]
+    return [f"if {dice.pick(tests)}:", f"    {line}"]
 
 
 def _reduction(dice, form, calls):

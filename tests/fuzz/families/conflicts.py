@@ -10,11 +10,17 @@ _SIZES = (2, 4, 7, 8, 16, 19)
 def generate(seed):
     dice = Dice(f"conflicts {seed}")
     form = dice.pick(["kernel", "prange"])
-    pattern = dice.pick([_line, _line, _line, _pairs, _flattened, _grid, _grid, _triangle, _rows])
+    pattern = dice.pick(
+        [_line, _line, _line, _line, _line, _pairs, _flattened, _grid, _grid, _triangle, _rows]
+    )
     is_grid, has_rows = pattern in (_flattened, _grid), pattern in (_grid, _triangle, _rows)
     body = pattern(dice, form)
     if form == "kernel":
-        ids = ["i, j = lc.dispatch_id().y, lc.dispatch_id().x"] if is_grid else ["i = lc.dispatch_id().x"]
+        ids = (
+            ["i, j = lc.dispatch_id().y, lc.dispatch_id().x"]
+            if is_grid
+            else [f"i = {dice.pick(['', '', 'int', 'lc.i64'])}(lc.dispatch_id().x)"]
+        )
         body = ids + body
     elif is_grid and dice.chance(0.5):
         body = ["for i, j in lc.ndrange(n, out.shape[1]):", *indented(body)]
@@ -31,7 +37,8 @@ def generate(seed):
 
 def _statement(dice, target, source):
     return dice.pick(
-        [f"a[{target}] = a[{source}] * 3 + i", f"a[{target}] += a[{source}]"] * 2 + [f"a[{target}] = i"]
+        [f"a[{target}] = a[{source}] * 3 + i", f"a[{target}] += a[{source}]"] * 2
+        + [f"a[{target}] = i", f"a[{target}] += i + 1"]
     )
 
 
@@ -54,11 +61,28 @@ def _line(dice, form):
         "3 * i % n",
         "0",
     ]
-    indices = near if dice.chance(0.5) else far + ["i * (i + 1) // 2", "-1 - i", "i + 8"]
+    far += ["i * (i + 1) // 2", "-1 - i", "i + 8"]
+    indices = dice.pick([near, far, [_formula(dice, 2) for _ in range(2)]])
     lines = [_statement(dice, dice.pick(indices), dice.pick(indices)) for _ in range(dice.pick([1, 1, 2]))]
     return _guarded(
         dice.pick([None, None, None, "i % 2 == 0", "i & 1", "i < n // 2", "i == 1", "i % 3 == 2"]), lines
     )
+
+
+def _formula(dice, depth):
+    """It may be negative, or out of range."""
+    if depth == 0:
+        return "i"
+    a, constant = _formula(dice, depth - 1), dice.pick([1, 2, 2, 3, 4, 5, 8, "n"])
+    if dice.chance(0.6):
+        return f"({a} {dice.pick([*'++-**%&|^', '//'])} {constant})"
+    b = _formula(dice, dice.between(0, depth - 1))
+    forms = [f"({a} {symbol} {b})" for symbol in "+-^"] + [
+        f"({constant} - {a})",
+        f"({a} >> 1)",
+        f"({a} << 1)",
+    ]
+    return dice.pick([*forms, f"abs({a} - {constant})", f"min({a}, {constant})", f"({a} if i & 1 else {b})"])
 
 
 def _pairs(dice, form):

@@ -1,6 +1,6 @@
 """Narrow integers that wrap. To observe the wrapped value is a fault, and to keep its low bits is not."""
 
-from tests.fuzz.cases import Overflow, array, case, cast, elementwise, for_each
+from tests.fuzz.cases import Overflow, array, carried, case, cast, elementwise, for_each
 from tests.fuzz.dice import Dice
 from tests.fuzz.kinds import bits, limits
 from tests.fuzz.numbers import COMPARISONS
@@ -16,7 +16,7 @@ def generate(seed):
         return _accumulation(dice, form, calls)
     body = [f"w = {_number(dice, 'abc', dice.between(1, 2))}"]
     for _ in range(dice.between(0, 2)):
-        body += _statement(dice)
+        body += _statement(dice, form)
     if dice.chance(0.4):
         return elementwise(form, body, *_ending(dice, form, kind), calls, overflow=Overflow.NEVER)
     if form == "kernel" and dice.chance(0.1):
@@ -26,7 +26,10 @@ def generate(seed):
 
 def _number(dice, names, depth):
     if depth == 0:
-        return dice.pick(names)
+        name = dice.pick(names)  # the last three tell range analysis something
+        return dice.pick(
+            [name] * 7 + [f"({name} & {dice.pick([15, 127])})", f"({name} >> 1)", f"({name} % 17)"]
+        )
     a, b = _number(dice, names, depth - 1), _number(dice, names, dice.between(0, depth - 1))
     if dice.chance(0.25):
         return dice.pick([f"(-{a})", f"(~{a})", f"({a} ** 2)", f"({a} << 1)", f"({a} if b > c else {b})"])
@@ -34,10 +37,19 @@ def _number(dice, names, depth):
     return "(" + f" {dice.pick('+++--***|^')} ".join(operands) + ")"
 
 
-def _statement(dice):
+def _statement(dice, form):
     """It keeps the earlier `w` alive."""
+    if dice.chance(0.25):
+        return carried(dice, form, "w")
     line = f"w {dice.pick('++-*^')}= {_number(dice, 'abc', dice.between(0, 1))}"
-    header = dice.pick([None, "if a > c:", "for _ in range(int(b) % 3):"])
+    header = dice.pick(
+        [
+            None,
+            "if a > c:",
+            f"if {dice.pick('abc')} < {dice.pick([12, 64, 127])}:",
+            "for _ in range(int(b) % 3):",
+        ]
+    )
     return [header, f"    {line}"] if header else [line]
 
 
@@ -66,6 +78,7 @@ def _observation(dice, form):
         "w >> 1",
     ]
     integers += [f"int(w {dice.pick(COMPARISONS)} c)", "1 if w > 5 else 2", "min(w, c)", "max(c, w)"]
+    integers += ["int(abs(w))", "(5, 6, 7)[w % 3]"]
     floats = ["float(w)", "w / 2", "w * 0.5", f"{cast(form, 'f32')}(w)"]
     if dice.chance(0.75):
         return dice.pick(integers), "i64"

@@ -51,6 +51,8 @@ def _update(dice, form, layout, group):
     symbol = dice.pick(group)
     spellings = [[f"{target} {symbol}= {value}"]] * 3 + [[f"{target} = {target} {symbol} {value}"]]
     spellings += [[f"{target} = {value} {symbol} {target}"]] * (symbol != "-")
+    spellings += [[f"{target} = {target} + {value} - values[0]"]] * (group == "+-")
+    spellings += [[f"old = {target}", f"{target} = old {symbol} {value}"]] * (target not in wholes)
     spellings += [[f"view = {target}", f"view {symbol}= {value}"]] * (target in wholes)
     return dice.pick(spellings)
 
