@@ -69,11 +69,14 @@ def elementwise(form, body, result, out_kind, calls, **rules):
     return case(form, "out, xs, ys, zs", body, lines, helpers, **rules)
 
 
-def carried(dice, form, name):
-    """Lines that pass a variable through a call or a container, and leave its value as it is."""
+def carried(dice, name, may_use_list):
+    """Lines that pass a variable through a call or a container, and leave its value as it is.
+
+    Nothing promises that a store to a list accepts an overflowed value.
+    """
     ways = [[f"{name} = same({name})"], [f"pair = ({name}, 0)", f"{name}, _ = pair"]]
-    ways += [[f"items = [{name}] * 2", f"{name} = items[int(b) & 1]"]] * (form == "kernel")
-    return dice.pick(ways)
+    ways += [[f"items = [{name}] * 2", f"{name} = items[int(b) & 1]"]] * may_use_list
+    return dice.pick([*ways, [f"{name} = ({name}, {name})[int(b) & 1]"]])
 
 
 def array(values, kind):

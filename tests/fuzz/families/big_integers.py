@@ -87,7 +87,7 @@ def _statement(dice, form, number):
     name = dice.pick(_NAMES)
     sort = dice.pick(["assign", "branch", "branch", "loop", "carry"])
     if sort == "carry":
-        return carried(dice, form, name)
+        return carried(dice, name, may_use_list=form == "kernel" and number is _any)
     if sort == "loop":  # the value's length grows by a bounded factor in each pass
         return [f"for k in range(int(c) % {dice.between(2, 5)}):", f"    {name} = {number(dice, 1)} + k"]
     line = f"{name} {dice.pick(['=', '+=', '*=', '^='])} {number(dice, dice.between(1, 2))}"

@@ -15,9 +15,10 @@ def generate(seed):
     if form in ("serial", "prange") and dice.chance(0.25):
         return _accumulation(dice, form, calls)
     body = [f"w = {_number(dice, 'abc', dice.between(1, 2))}"]
+    uses_low_bits = dice.chance(0.4)
     for _ in range(dice.between(0, 2)):
-        body += _statement(dice, form)
-    if dice.chance(0.4):
+        body += _statement(dice, may_use_list=form == "kernel" and not uses_low_bits)
+    if uses_low_bits:
         return elementwise(form, body, *_ending(dice, form, kind), calls, overflow=Overflow.NEVER)
     if form == "kernel" and dice.chance(0.1):
         return elementwise(form, [*body, "print(w)"], "0", kind, calls, overflow=Overflow.REQUIRED)
@@ -37,10 +38,10 @@ def _number(dice, names, depth):
     return "(" + f" {dice.pick('+++--***|^')} ".join(operands) + ")"
 
 
-def _statement(dice, form):
+def _statement(dice, may_use_list):
     """It keeps the earlier `w` alive."""
     if dice.chance(0.25):
-        return carried(dice, form, "w")
+        return carried(dice, "w", may_use_list)
     line = f"w {dice.pick('++-*^')}= {_number(dice, 'abc', dice.between(0, 1))}"
     header = dice.pick(
         [

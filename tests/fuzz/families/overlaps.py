@@ -1,7 +1,6 @@
 """Two arrays that are views of one, perhaps after a call in which they were not.
 
-A kernel's threads each keep to their own row. The iterations of a `prange` may meet in the shared memory,
-and must then run in order.
+Where threads meet in the shared memory, a kernel must be refused, and a `prange` must run in order.
 """
 
 from tests.fuzz.cases import Overflow, array, case, for_each, zeros
@@ -14,7 +13,7 @@ _ROWS = 9
 def generate(seed):
     dice = Dice(f"overlaps {seed}")
     form, kind = dice.pick(["kernel", "serial", "prange"]), dice.pick(["i64", "u32", "f32", "f64"])
-    has_rows = form == "kernel" or dice.chance(0.4)
+    has_rows = dice.chance(0.7 if form == "kernel" else 0.4)
     statements = [_statement(dice, form, has_rows) for _ in range(dice.between(1, 3))]
     body = ["kept = " + _element(dice, has_rows), *(line for lines in statements for line in lines)]
     body.append(f"out[i] = kept - {_element(dice, has_rows)}")
@@ -27,7 +26,8 @@ def generate(seed):
         other = "memory" if is_shared else array(values, kind)
         out = zeros(_ROWS if has_rows else _LENGTH - 1, kind)
         calls += [f"memory = {array(values, kind)}", f"yield {out}, memory{first}, {other}{second}"]
-    return case(form, "out, a, b", for_each(form, body), calls, overflow=Overflow.NEVER)
+    rules = {"overflow": Overflow.NEVER, "may_conflict": form == "kernel" and not has_rows}
+    return case(form, "out, a, b", for_each(form, body), calls, **rules)
 
 
 def _slice(dice):
