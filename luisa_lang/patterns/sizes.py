@@ -22,7 +22,7 @@ MAX_LENGTH = 2**31 - 2**21
 """Indices are i32, with room for a step past the end."""
 
 _MAX_SPECIALISED = 32
-_COMMUTATIVE = {ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR}
+_COMMUTATIVE = {ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR}  # and associative
 
 
 def known(size: Any) -> Any:
