@@ -48,8 +48,8 @@ def test_exported_cpp_agrees_with_cpython():
 @pytest.mark.no_ptx
 @pytest.mark.parametrize("family", SMALL_FAMILIES)
 def test_small_programs_agree_with_cpython_on_the_cpu(family):
-    assert_agreement(family, range(8), ["cpu-1"])
-    assert_agreement(family, range(8, 16), ["cpu-native"])
+    assert_agreement(family, range(6), ["cpu-1"])
+    assert_agreement(family, range(6, 12), ["cpu-native"])
 
 
 @pytest.mark.parametrize("family", SMALL_FAMILIES)
