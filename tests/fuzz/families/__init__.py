@@ -15,7 +15,7 @@ FAMILIES = {
     "updates": updates.generate,
     "conflicts": conflicts.generate,
 }
-SHARES = dict.fromkeys(FAMILIES, 3) | {"kernels": 1, "overlaps": 2}  # those take longer to compile
+SHARES = dict.fromkeys(FAMILIES, 3) | {"kernels": 1, "jit": 2, "overlaps": 2, "updates": 2}  # slower ones
 
 
 def generate(family, seed):
