@@ -231,6 +231,11 @@ def test_jit_and_vectorize_check_i32_too(compiled_device):
     assert (lc.vectorize(lambda a: np.int32(a + a))(large) == large + large).all()
 
 
+def test_a_signature_does_not_turn_the_checks_off():
+    assert outcome(lc.jit("i8(i8)")(factorial), 25) is OverflowError
+    assert outcome(lc.vectorize(["f8(f8)"])(lambda x: math.sqrt(x)), np.array([-1.0])) is ValueError
+
+
 def test_a_function_of_numbas_keeps_its_rules(call):
     import numba
 

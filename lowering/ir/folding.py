@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeGuard
 
 from lowering.ir import ops
+from lowering.ir.float_bounds import is_never_infinite, is_non_negative, is_positive
 from lowering.ir.nodes import Const, Inexact, Instr, Value
-from lowering.ir.signs import is_non_negative, is_positive
 from lowering.ir.types import BOOL, Scalar, Type
 
 if TYPE_CHECKING:
@@ -107,11 +107,17 @@ def _less(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
     return Const(BOOL, False) if equals(b, 0) and is_non_negative(a) else None
 
 
-@_rule(ops.LE, ops.EQ)
+@_rule(ops.LE)
 def _at_most(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
     if a is b and not a.type.is_float:
         return Const(BOOL, True)
     return Const(BOOL, False) if equals(b, 0) and is_positive(a) else None
+
+
+@_rule(ops.EQ)
+def _equal(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+    is_ruled_out = equals(b, math.inf) and is_never_infinite(a)
+    return Const(BOOL, False) if is_ruled_out else _at_most(builder, type, a, b)
 
 
 @_rule(ops.INEXACT_IF)

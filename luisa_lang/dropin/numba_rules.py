@@ -39,8 +39,6 @@ _OPERATOR_NAMES = {
 class NumbaTypes(NumpyRules):
     """Python's numbers have 64 bits, and Numba itself is asked for the types of operators."""
 
-    follows_python = False
-
     def dtype_of(self, value: Any) -> Dtype:
         return np.dtype(super().dtype_of(value))
 
@@ -56,6 +54,8 @@ class NumbaTypes(NumpyRules):
 
 class NumbaRules(NumbaTypes):
     """For Numba's own functions."""
+
+    follows_python = False
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, Hashable) and not is_symbolic(function) and function in DRAWS:
