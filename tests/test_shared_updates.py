@@ -214,6 +214,44 @@ def test_a_store_in_between_keeps_its_meaning(device):
     assert a.numpy().tolist() == [1, 1, 1]
 
 
+@lc.struct
+class Particle:
+    cell: lc.int2
+    age: lc.i32
+
+
+def test_an_index_that_is_read_again_and_a_choice_of_arrays(device):
+    @lc.kernel
+    def deposit(particles, grid, counts):
+        i = lc.dispatch_id().x
+        particles[i].age += 1
+        grid[particles[i].cell] += 1
+        counts[i % 3][particles[i].age] += 1
+        counts[i % 3][0] += 1
+
+    particles, grid = device.create_buffer(Particle, 96), device.create_buffer(lc.i32, (1, 1))
+    counts = [device.create_buffer(lc.i32, 2) for _ in range(3)]
+    device.run(deposit(particles, grid, counts).dispatch(96))
+    assert grid[0, 0] == 96 and [each.numpy().tolist() for each in counts] == [[32, 32]] * 3
+
+
+def test_an_update_that_waits_for_other_threads(device):
+    @lc.kernel
+    def add(total, own, is_split):
+        own[lc.dispatch_id().x] += lc.warp_active_sum(1)
+        if is_split:
+            count = lc.warp_active_sum(1)
+            total[0] += count
+        else:
+            total[0] += lc.warp_active_sum(1)
+
+    total, own = device.create_buffer(lc.i32, 1), device.create_buffer(lc.i32, 64)
+    with pytest.raises(lc.CompileError, match="on a line of its own"):
+        add(total, own, False).dispatch(64)
+    device.run(add(total, own, True).dispatch(64))
+    assert total[0] == own.numpy().sum() == 64 * 32
+
+
 def test_gradient(compiled_device):
     @lc.kernel
     def deposit(cell, x, grid):

@@ -12,6 +12,7 @@ from lowering.sharing.updates import Update
 
 
 def with_atomics(entry: Function, updates: Collection[Update]) -> Function:
+    """None of them may be interrupted."""
     by_store = {update.store: update for update in updates}
     return rewrite(entry, lambda function: _MakeAtomic(function, by_store))
 
@@ -38,7 +39,7 @@ class _MakeAtomic(Rewriter):
         if type.bits >= 32 and op is ops.ADD:
             self._atomic(update, "add", self._result(update, Const(type, -0.0)))
         elif type.bits >= 32 and type.is_integer and op not in (None, ops.MUL) and len(steps) == 1:
-            self._atomic(update, str(op), *self.all([x for x in steps[0].args if x is not update.load]))
+            self._atomic(update, str(op), *self.all([x for x in steps[0].args if x is not update.old]))
         else:
             self._compare_and_swap(update)
         return None
@@ -46,7 +47,7 @@ class _MakeAtomic(Rewriter):
     def _result(self, update: Update, old: Value) -> Value:
         operands = [arg for step in update.steps for arg in step.args]
         values = dict(zip(operands, self.all(operands), strict=True))
-        return applied(self.builder, update.steps, values | {update.load: old})
+        return applied(self.builder, update.steps, values | {update.old: old})
 
     def _atomic(self, update: Update, kind: str, *operands: Value) -> Value:
         access = update.store.attr._replace(atomic=Atomic(kind))

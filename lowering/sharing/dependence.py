@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import Const, Instr, Space, Triple, Value
+from lowering.ir.nodes import Const, Instr, Region, Space, Triple, Value
 from lowering.passes.ranges import Ranges
 from lowering.sharing.model import Model, Variable
 from lowering.sharing.solver import Either, Form, Formula, is_impossible
@@ -35,6 +35,7 @@ class Dependence:
         strides = [stride for region in survey.uses for stride in region.strides]
         self._strided = survey.dependents(strides) - {*strides}
         self._outlines: dict[Value, Subscripts] = {}
+        self._owned: dict[Region, set[int]] = {}
         self._proofs: dict[Hashable, bool] = {}
         self.wanted: set[Value] = set()
         """See `Model.wanted`."""
@@ -42,7 +43,12 @@ class Dependence:
     def _model(self, space: Space) -> Model:
         return Model(self._survey, self._ranges, self._block, is_one_block=space is Space.SHARED)
 
-    def evident_axes(self, uses: Sequence[Use]) -> set[int]:
+    def owned_axes(self, region: Region) -> set[int]:
+        if region not in self._owned:
+            self._owned[region] = self._evident_axes(self._survey.uses[region])
+        return self._owned[region]
+
+    def _evident_axes(self, uses: Sequence[Use]) -> set[int]:
         """Along these, each thread has its own part of one array: all these uses index it by the thread."""
         if not all(map(self._is_separable, uses)) or len({*map(_container, uses)}) > 1:
             return set()
@@ -61,7 +67,8 @@ class Dependence:
     def open_axes(self, pair: Pair, axes: Collection[int]) -> set[int]:
         """Those of `axes` along which two threads may differ, and yet meet."""
         first, second, distance = pair
-        left = {*axes} - (self.evident_axes([first, second]) if distance is None else set())
+        left = {*axes} - self.owned_axes(first.region) if distance is None else {*axes}
+        left -= self._evident_axes([first, second]) if left and distance is None else set()
         ours, theirs = _container(first), _container(second)
         if ours is not theirs:
             return set() if ours and theirs else left

@@ -13,7 +13,7 @@ from lowering.sharing.updates import Update, is_synchronising
 class Hazards:
     def __init__(self, survey: Survey, updates: Sequence[Update], is_loop: bool) -> None:
         self._survey, self._updates, self._is_loop = survey, updates, is_loop
-        self._numbers = {update.store: number for number, update in enumerate(updates)}
+        self._numbers: dict[Node, int] = {update.store: number for number, update in enumerate(updates)}
         visible = {barrier.node for barrier in survey.barriers}  # the inspector follows these
         self._is_synchronised = any(
             is_synchronising(x) and x not in visible for x in instructions(survey.function)
@@ -26,10 +26,12 @@ class Hazards:
 
     def _is_seen(self, update: Update) -> bool:
         """Whether the loaded value goes anywhere but into the store, and into checks."""
-        pending, seen = list[Value]([update.load]), set[Node]()
+        pending, seen = [update.old], set[Node]()
         while pending:
             for user in self._users[pending.pop()]:
-                if user is update.store or user in seen or (isinstance(user, If) and is_fault(user)):
+                if user in self._numbers and self._updates[self._numbers[user]].old is update.old:
+                    continue
+                if user in seen or (isinstance(user, If) and is_fault(user)):
                     continue
                 if not isinstance(user, Instr) or user.op.effect not in (ops.Effect.PURE, ops.Effect.FAULT):
                     return True

@@ -1,6 +1,9 @@
 """Recognises the stores that update an element from its own value, as `a[k] += v` does."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import NamedTuple
 
 from lowering.ir import ops
@@ -13,6 +16,7 @@ from lowering.ir.nodes import (
     Function,
     If,
     Instr,
+    Jump,
     Loop,
     Node,
     Region,
@@ -21,82 +25,35 @@ from lowering.ir.nodes import (
     instructions,
 )
 from lowering.passes.effects import effects, is_write, may_wait
+from lowering.sharing.formulas import formula
+from lowering.sharing.survey import Path, is_fault
 
-_MAX_STEPS = 12
 _NEARBY_LOADS = 64  # as many as a large compound has scalars
-_OPERATORS = {ops.MUL, ops.DIV, ops.FLOORDIV, ops.MOD, ops.POW, ops.IPOW, ops.SHL, ops.SHR, ops.SELECT}
-_OPERATORS |= {ops.ADD, ops.SUB, ops.AND, ops.OR, ops.XOR, ops.MIN, ops.MAX, ops.NE}
 
 
 class Update(NamedTuple):
     load: Instr
+    old: Value  # the load, or what it has become at a join
     store: Instr
-    steps: Sequence[Instr]  # from the loaded value to the stored one; none if it is only put back
+    steps: Sequence[Instr]  # from the old value to the stored one; none if it is only put back
     op: ops.Op | None  # updates with the same one commute, up to rounding
     crossed: Collection[Region]  # the other arrays that are written between the two
+    is_interrupted: bool  # the thread waits for others between the two, so it cannot be made atomic
 
 
 def is_synchronising(node: Instr) -> bool:
     """Whether other threads' accesses may be ordered by it."""
+    return _is_waiting(node) or may_wait(node)
+
+
+def _is_waiting(node: Instr) -> bool:
     if node.op is ops.ATOMIC:
-        return may_wait(node) or bool(node.attr.atomic.order != "relaxed")
+        return bool(node.attr.atomic.order != "relaxed")
     return node.op in (ops.FENCE, ops.PAUSE) or node.op.effect is ops.Effect.CONVERGENT
 
 
 def updates(function: Function) -> list[Update]:
-    return list(_Finder(function).body(function.body, []))
-
-
-def formula(load: Value, stored: Value) -> tuple[list[Instr], ops.Op | None] | None:
-    """The steps and the operation, if the one is a sum with the other, or a single operator on it."""
-    if (steps := _sum_with(load, stored, _MAX_STEPS)) is not None:
-        return (steps, ops.ADD) if not steps or any(step.op is not ops.CONVERT for step in steps) else None
-    steps = steps_between(load, stored)
-    own = [step for step in steps if step.op is not ops.CONVERT]
-    if not own or len(steps) > _MAX_STEPS or own[-1].op not in _OPERATORS or len({x.site for x in own}) > 1:
-        return None
-    is_one_kind = all(x.type.is_bool or x.type.is_float == load.type.is_float for x in steps)
-    return steps, _commuting(own, {load, *steps}) if is_one_kind else None
-
-
-def _sum_with(load: Value, value: Value, depth: int) -> list[Instr] | None:
-    if value is load:
-        return []
-    is_like = value.type.is_float == load.type.is_float and value.type.bits >= max(load.type.bits, 8)
-    if not (depth and is_like and isinstance(value, Instr) and value.serial > load.serial):
-        return None
-    for arg in value.args[: {ops.ADD: 2, ops.SUB: 1, ops.CONVERT: 1}.get(value.op, 0)]:
-        if (steps := _sum_with(load, arg, depth - 1)) is not None:
-            return None if value.args.count(arg) > 1 else [*steps, value]
-    return None
-
-
-def steps_between(load: Value, stored: Value) -> list[Instr]:
-    later, pending = set[Instr](), [stored]
-    while pending:
-        value = pending.pop()
-        if isinstance(value, Instr) and value.op.effect is ops.Effect.PURE and value.serial > load.serial:
-            pending += () if value in later else value.args
-            later.add(value)
-    steps: list[Instr] = []
-    for node in sorted(later, key=lambda node: node.serial):
-        steps += [node] if any(arg is load or arg in steps for arg in node.args) else []
-    return steps
-
-
-def _commuting(steps: Sequence[Instr], changing: Collection[Value]) -> ops.Op | None:
-    last = steps[-1]
-    if last.op is ops.SELECT:  # as Python's and NumPy's functions choose between floats
-        test, *arms = last.args
-        if made_by(test, ops.LT) and {*test.args} == {*arms}:
-            return ops.MIN if test.args[0] is arms[0] else ops.MAX
-        return next((step.op for step in steps if step.op in (ops.MIN, ops.MAX)), None)
-    taken = [arg in changing for arg in last.args]
-    if len(steps) > 1 or all(taken):
-        return None
-    if last.op is ops.DIV:
-        return ops.MUL if taken[0] else None
-    return last.op if last.op in (ops.MUL, ops.AND, ops.OR, ops.XOR, ops.MIN, ops.MAX) else None
+    return list(_Finder(function).body(function.body, (), []))
 
 
 def _is_sparse(access: Instr) -> bool:
@@ -107,59 +64,99 @@ def _is_sparse(access: Instr) -> bool:
     return made_by(offset, ops.ELEMENT)
 
 
+def _line(node: Instr) -> object:
+    return node.site and (node.site.position.file, node.site.position.line)
+
+
+@dataclass(eq=False)
+class _Current:
+    """A value that this thread has not overwritten in its element."""
+
+    load: Instr
+    value: Value
+    path: Path = ()  # on which that is so, if it has come through a join
+    crossed: set[Region] = field(default_factory=set)
+    is_interrupted: bool = False
+
+
 class _Finder:
     def __init__(self, function: Function) -> None:
         self._written = effects(function)[function].writes
         self._equal: dict[tuple[Value, Value], bool] = {}
+        self._writes: Counter[Region] = Counter()  # so far
+        self._versions: dict[Value, int] = {}  # for each load, those before it
+        self._arriving: dict[Block | Loop, tuple[int, list[_Current]]] = {}
 
-    def body(self, nodes: Sequence[Node], loads: list[tuple[Instr, set[Region]]]) -> Iterator[Update]:
-        """`loads` still have the value of their element, and each has the arrays written since."""
+    def body(self, nodes: Sequence[Node], path: Path, known: list[_Current]) -> Iterator[Update]:
         for node in nodes:
-            if isinstance(node, If):
-                inner = list(loads)
-                yield from self.body(node.body, inner)
-                loads[:] = [load for load in loads if load in inner]
+            if isinstance(node, Instr):
+                yield from self._instr(node, path, known)
+            elif isinstance(node, If):
+                inner = list(known)
+                yield from self.body(node.body, (*path, (node.condition, True)), inner)
+                known[:] = [current for current in known if current in inner]
+                path = path if is_fault(node) else (*path, (node.condition, False))
             elif isinstance(node, Block):
-                yield from self.body(node.body, loads)
-            elif isinstance(node, Loop):
-                yield from self.body(node.body, [])
-                self._forget_all(node, loads)
-            elif isinstance(node, Call):
-                self._forget_all(node, loads)
-            elif isinstance(node, Instr):
-                yield from self._instr(node, loads)
+                self._arriving[node] = len(path), []
+                yield from self.body(node.body, path, known)
+                known += self._arriving.pop(node)[1]
+            elif isinstance(node, Jump):
+                self._jump(node, path, known)
+            else:
+                self._skip(node, known)
+                yield from self.body(node.body, path, []) if isinstance(node, Loop) else ()
 
-    def _instr(self, node: Instr, loads: list[tuple[Instr, set[Region]]]) -> Iterator[Update]:
-        if is_synchronising(node):
-            loads[:] = [x for x in loads if _is_sparse(x[0]) and node.op is not ops.BARRIER]
-        if not isinstance(node.attr, Access) or node.attr.region.space not in (Space.GLOBAL, Space.SHARED):
+    def _jump(self, node: Jump, path: Path, known: list[_Current]) -> None:
+        """A choice between arrays loads in one branch and stores in another, under the same conditions."""
+        if isinstance(node.target, Block):
+            depth, arriving = self._arriving[node.target]
+            for result, arg in zip(node.target.results, node.args, strict=True):
+                loads = (current for current in known if current.value is current.load is arg)
+                arriving += (replace(current, value=result, path=path[depth:]) for current in loads)
+
+    def _instr(self, node: Instr, path: Path, known: list[_Current]) -> Iterator[Update]:
+        for current in known if _is_waiting(node) else ():
+            current.is_interrupted |= node.op is ops.BARRIER or not _is_sparse(current.load)
+        if not isinstance(node.attr, Access):
             return
         region = node.attr.region
+        self._writes[region] += is_write(node)
+        self._versions[node] = self._writes[region]
+        if region.space not in (Space.GLOBAL, Space.SHARED):
+            return
         if node.op is ops.LOAD and region in self._written and not region.is_owned:
-            loads[:] = [*loads[-_NEARBY_LOADS:], (node, set())]
-        for load, crossed in loads if node.op is ops.STORE else ():
-            if load.type is node.args[1].type and self._distance(load, node) == 0:
-                if found := formula(load, node.args[1]):
-                    yield Update(load, node, *found, frozenset(crossed))
-                    break
+            known[:] = [*known[-_NEARBY_LOADS:], _Current(node, node)]
+        if node.op is ops.STORE:
+            yield from islice(filter(None, (self._update(current, node, path) for current in known)), 1)
         if is_write(node):
-            loads[:] = [(load, crossed) for load, crossed in loads if self._is_apart(load, node)]
-            for _, crossed in loads:
-                crossed.add(region)
+            known[:] = [current for current in known if self._is_apart(current.load, node)]
+            for current in known:
+                current.crossed.add(region)
 
-    def _forget_all(self, node: Loop | Call, loads: list[tuple[Instr, set[Region]]]) -> None:
-        if loads:
-            part = Function("", body=[node])
-            written = effects(part)[part].writes
-            waits = any(map(is_synchronising, instructions(part)))
-            stores = [x for x in instructions(part) if is_write(x) and _is_sparse(x)]
-            loads[:] = [
-                (load, crossed)
-                for load, crossed in loads
-                if (not stores if _is_sparse(load) else not waits and load.attr.region not in written)
-            ]
-            for _, crossed in loads:
-                crossed |= written
+    def _update(self, current: _Current, store: Instr, path: Path) -> Update | None:
+        load, old, value = current.load, current.value, store.args[1]
+        if load.type is not value.type or self._distance(load, store) != 0:
+            return None
+        is_on_path = all(any(a is b and self._is_equal(x, y) for y, b in path) for x, a in current.path)
+        # Over two lines, a read before a barrier and a write after it are just that.
+        is_meant = not current.is_interrupted or _line(load) == _line(store)
+        found = formula(old, value) if is_on_path and is_meant else None
+        return found and Update(load, old, store, *found, frozenset(current.crossed), current.is_interrupted)
+
+    def _skip(self, node: Loop | Call, known: list[_Current]) -> None:
+        part = Function("", body=[node])
+        written = effects(part)[part].writes
+        self._writes.update(written)
+        inside = list(instructions(part)) if known else []
+        has_sparse_stores = any(is_write(x) and _is_sparse(x) for x in inside)
+        known[:] = [
+            current
+            for current in known
+            if not (has_sparse_stores if _is_sparse(current.load) else current.load.attr.region in written)
+        ]
+        for current in known:
+            current.crossed |= written
+            current.is_interrupted |= not _is_sparse(current.load) and any(map(_is_waiting, inside))
 
     def _distance(self, a: Instr, b: Instr) -> int | None:
         """In bytes, if they are parts of one element."""
@@ -182,7 +179,7 @@ class _Finder:
             return a.attr is b.attr and all(map(self._is_equal, a.args[1:], b.args[1:]))
         if (a, b) not in self._equal:
             if a.op is ops.LOAD:
-                is_like = a.attr[:2] == b.attr[:2] and a.attr.region not in self._written
+                is_like = a.attr[:2] == b.attr[:2] and self._versions[a] == self._versions[b]
             else:
                 is_like = a.op.effect in (ops.Effect.PURE, ops.Effect.PINNED)
             self._equal[a, b] = is_like and all(map(self._is_equal, a.args, b.args))

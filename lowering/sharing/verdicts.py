@@ -9,7 +9,7 @@ A question goes through these stages until one answers it, each with more knowle
 """
 
 import itertools
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lowering.ir import ops
@@ -110,7 +110,7 @@ class Sharing:
         asked = (axis for axis in (1, 2) if mentions(self.entry, {THREAD[axis], GROUP[axis], MEMBER[axis]}))
         questions = self._open(frozenset([0, *asked]), frozenset()).questions
         left = _unsettled(questions, self._general, gives_up=False)
-        return self._always | {question.update for question in left if question.update is not None}
+        return self._made_atomic(left)
 
     def inputs(self, size: Triple, overlaps: Overlaps) -> list[Input]:
         """The numbers of a launch that its verdict may depend on."""
@@ -150,7 +150,7 @@ class Sharing:
         if all(use.node.op is ops.LOAD for use in (*firsts, *seconds)):
             return
         axes = frozenset(axis for axis in axes if a.space is Space.GLOBAL or self._options.block[axis] > 1)
-        if distance is None and axes <= self._general.evident_axes(firsts):
+        if distance is None and axes <= self._general.owned_axes(a):
             return
         pairs = (
             itertools.combinations_with_replacement(firsts, 2)
@@ -160,15 +160,14 @@ class Sharing:
         for first, second in sorted(pairs, key=lambda pair: pair[0] is not pair[1]):
             forward, backward = Pair(first, second, distance), Pair(second, first, distance and -distance)
             for pair in (forward, backward)[: 1 + (first is not second)]:
-                if (
-                    update := self._hazards.contended_update(pair)
-                ) is not None and update not in self._always:
+                update = self._hazards.contended_update(pair)
+                if update is not None and update not in self._always:
                     yield _Question(pair, axes, update)
             if self._hazards.may_conflict(pair := backward if first.node.op is not ops.STORE else forward):
                 yield _Question(pair, axes, None)
 
     def _case(self, questions: list[_Question]) -> _Case:
-        survey, uses = self._survey, _uses(questions)
+        survey, uses = self._survey, _uses(question.pair for question in questions)
         if not uses:
             return _Case([], None, [])
         conditions = (condition for use in uses for condition, _ in use.path)
@@ -179,7 +178,7 @@ class Sharing:
             [x for x in needed if isinstance(x, Value) and not x.type.is_float],
         )
         inputs = {x for x in prover.inputs if not x.type.is_float}
-        compared = _uses([question for question in questions if question.update is None])
+        compared = _uses(question.pair for question in questions if question.update is None)
         inputs |= {x for x in inspected(survey, compared) - survey.varying - {*SIZE} if isinstance(x, Input)}
         return _Case(questions, prover, list(inputs))
 
@@ -196,12 +195,15 @@ class Sharing:
                     ranges = prover.intervals(size, {item: (n, n) for item, n in given.items()})
                     self._known[key] = Dependence(self._survey, ranges, self._options.block)
                 questions = list(_unsettled(questions, self._known[key], gives_up=False))
-        atomic = self._always | {question.update for question in questions if question.update is not None}
+        atomic = self._made_atomic(questions)
         aliases = {pair for a, b, _ in overlaps if a is not b for pair in ((a, b), (b, a))}
         # A write between the load and the store may be to that very element, and then it is no update.
         atomic -= {n for n in atomic if not aliases.isdisjoint(self._crossings(self.updates[n]))}
         pairs = [question.pair for question in questions if question.update is None]
         return Verdict(atomic, self._find_conflict(pairs, size, numbers))
+
+    def _made_atomic(self, left: Iterable[_Question]) -> frozenset[int]:
+        return self._always | {question.update for question in left if question.update is not None}
 
     @staticmethod
     def _crossings(update: Update) -> Iterator[tuple[Region, Region]]:
@@ -214,7 +216,7 @@ class Sharing:
         pairs = sorted(pairs, key=lambda pair: not hazards.is_certain(pair))
         if not pairs or (self._inspections >= _MAX_SAMPLES and not is_loop):
             return None
-        uses = list({use.node: use for pair in pairs for use in (pair.first, pair.second)}.values())
+        uses = _uses(pairs)
         for budget in dict.fromkeys([_INSPECTED[False], _INSPECTED[is_loop]]):
             inspector = Inspector(self._survey, uses, (size, self._options.block, numbers), budget)
             for pair in pairs:
@@ -226,8 +228,8 @@ class Sharing:
         return Conflict(pairs[0], None, False) if is_loop else None
 
 
-def _uses(questions: Collection[_Question]) -> list[Use]:
-    return list({use.node: use for pair, _, _ in questions for use in (pair.first, pair.second)}.values())
+def _uses(pairs: Iterable[Pair]) -> list[Use]:
+    return list({use.node: use for pair in pairs for use in (pair.first, pair.second)}.values())
 
 
 def _unsettled(questions: Iterable[_Question], dependence: Dependence, gives_up: bool) -> Iterator[_Question]:

@@ -23,11 +23,11 @@ from lowering.passes.blocks import Cooperation, ExpandBlocks, mentions
 from lowering.passes.promote import Promote
 from lowering.passes.prune import Prune
 from lowering.program import Program, inlined, run
-from lowering.sharing.atomics import with_atomics
 from lowering.sharing.verdicts import Sharing
 from luisa_lang.export.parameters import Captured, Parameters
 from luisa_lang.export.prologue import Prologue
 from luisa_lang.functions import plain_function
+from luisa_lang.runtime.conflicts import made_atomic
 from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.kernel import Kernel
 
@@ -107,7 +107,7 @@ def _with_shared_updates(entry: Function, options: Options) -> Function:
     """Calls stay calls, unless an update must become atomic."""
     sharing = Sharing(inlined(run(entry, Prune)), options)
     updates = [sharing.updates[number] for number in sharing.atomic_in_any_launch()]
-    return with_atomics(sharing.entry, updates) if updates else entry
+    return made_atomic(sharing.entry, updates) if updates else entry
 
 
 def evaluate(subject: Subject, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

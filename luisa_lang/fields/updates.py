@@ -18,7 +18,7 @@ from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import Cell, Storage
 from lowering.ir.nodes import Instr, Node
 from lowering.sharing.atomics import applied
-from lowering.sharing.updates import formula
+from lowering.sharing.formulas import formula
 
 runs_natively(__name__)
 

@@ -16,7 +16,8 @@ from bytecode_frontend.values.numbers import Number, i32, u8, u32
 from bytecode_frontend.values.places import KernelArray, Place, Reference
 from lowering.ir.nodes import Instr, Node, walk
 from lowering.sharing.atomics import applied
-from lowering.sharing.updates import is_synchronising, steps_between
+from lowering.sharing.formulas import steps_between
+from lowering.sharing.updates import is_synchronising
 from luisa_lang.functions import evaluated
 from luisa_lang.heap import items
 from luisa_lang.heap.probing import MAX_KEY_LENGTH, READY, Probing

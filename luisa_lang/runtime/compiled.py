@@ -23,12 +23,11 @@ from lowering.facts import NOTHING, Facts
 from lowering.ir.nodes import WARP_SIZE, Site, Triple
 from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program
-from lowering.sharing.atomics import with_atomics
 from lowering.sharing.updates import Update
 from lowering.sharing.verdicts import Conflict, Verdict
 from lowering.visits import Visiting
 from luisa_lang.runtime import disk_cache, profiling
-from luisa_lang.runtime.conflicts import overlaps_among
+from luisa_lang.runtime.conflicts import made_atomic, overlaps_among
 from luisa_lang.runtime.launch_facts import Placed, launch_facts
 
 MAX_SHARED_BYTES = 48 * 1024  # what every CUDA GPU gives a block
@@ -124,7 +123,7 @@ class Compiled:
     def _variant(self, numbers: frozenset[int]) -> Compiled:
         sharing = self.program.sharing
         updates = [sharing.updates[number] for number in numbers]
-        module = replace(self.instance.module, entry=with_atomics(sharing.entry, updates))
+        module = replace(self.instance.module, entry=made_atomic(sharing.entry, updates))
         variant = Compiled(self.function, replace(self.instance, module=module))
         variant.made_atomic = updates
         return variant

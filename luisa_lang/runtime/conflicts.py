@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from bytecode_frontend.errors import CompileError, brief
 from lowering.ir import ops
-from lowering.ir.nodes import Input, Region, Space
+from lowering.ir.nodes import Function, Input, Region, Space
+from lowering.sharing.atomics import with_atomics
+from lowering.sharing.updates import Update
 from lowering.sharing.verdicts import Conflict, Overlaps
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.launch_facts import Placed
@@ -69,6 +71,15 @@ def refusal(conflict: Conflict, is_loop: bool) -> CompileError:
         if conflict.pair.first.region.space is Space.SHARED:
             fix = "Put lc.sync_block() between the two, or give each thread its own element."
     return CompileError(cause, fix, conflict.pair.first.node.site, _other_line(conflict))
+
+
+def made_atomic(entry: Function, updates: Sequence[Update]) -> Function:
+    for update in updates:
+        if update.is_interrupted:
+            cause = "other threads may update this element while this one waits for them, within its update"
+            fix = "Compute the operand first, on a line of its own."
+            raise CompileError(cause, fix, update.store.site)
+    return with_atomics(entry, updates)
 
 
 def doubt(conflict: Conflict) -> str:
