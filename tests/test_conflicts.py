@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from lowering.sharing import verdicts
+from lowering.sharing import dependence, verdicts
 from lowering.sharing.solver import Form, is_impossible
 
 
@@ -33,6 +33,7 @@ REFUSED_KERNELS = {
     "pairs": ("a[i // 2] = i", r"threads \(\d+, 0, 0\) and"),
     "a sum that is read": ("a[0] += 1\nb[i] = a[0]", "reads an element of `a`"),
     "a counter": ("slot = a[0]\na[0] = slot + 1\nb[i] = slot", "reads an element of `a`"),
+    "a running minimum": ("a[i] = min(a[i], a[i - 1])", "reads an element of `a`"),
     "a reset": ("if i == 0:\n a[0] = 0\nlc.atomic_add(a, 0, 1)", "both write"),
     "updates that do not commute": ("a[0] += 1\na[0] *= 2", "both write"),
     "a recurrence": ("a[0] = a[0] * 2 + b[i]", "`a`"),
@@ -52,6 +53,7 @@ def test_a_kernel_is_refused(compiled_device, body, cause):
 HARMLESS_KERNELS = {
     "one value": "a[0] = 1",
     "the same element's value": "j = min(i, 40)\na[j] = b[j] * 2",
+    "one value that is read twice": "a[i] = b[0]\na[63 - i] = b[0]",
     "a flag": "if b[i] > 3:\n a[0] = 1",
     "a single match": "if b[i] == 7:\n a[0] = i",
     "one thread": "if i == 5:\n a[0] = b[i]",
@@ -193,6 +195,50 @@ def test_a_loop_in_doubt_runs_serially(monkeypatch):
     with pytest.warns(lc.KernelWarning, match=r"runs serially: it is too long.*lc.owned\(a\)"):
         serial = loop(body)(*arguments())[0]
     assert (loop(body.replace("a[", "lc.owned(a)["))(*arguments())[0] == serial).all()
+
+
+def test_scratch_space_of_a_length_from_data(launches):
+    shared = loop("for i in lc.prange(n):\n for j in range(int(g[0, i]) % 3):\n  a[j] = i\n  g[1, i] += a[j]")
+    with pytest.warns(lc.KernelWarning, match="runs serially"):
+        assert (shared(*arguments())[1] == shared.py_func(*arguments())[1]).all()
+    rows = loop("for i in lc.prange(n):\n for j in range(int(g[0, i]) % 3):\n  a[i * h + j] = i")
+    assert (rows(*arguments())[0] == rows.py_func(*arguments())[0]).all() and launches[-1] == (64, 1, 1)
+
+
+def test_a_counter_that_picks_slots(device):
+    def fill(i, cells, counts, lists):
+        if cells[i] >= 0:
+            k = cells[i]
+            lists[k, counts[k]] = i
+            counts[k] += 1
+
+    def in_a_loop(cells, counts, lists):
+        for i in lc.prange(len(cells)):
+            fill(i, cells, counts, lists)
+        return lists
+
+    def arrays():
+        return np.arange(64) % 4, np.zeros(4, int), np.zeros((4, 16), int)
+
+    in_threads = lc.kernel(lambda *given: fill(lc.dispatch_id().x, *given))
+    with pytest.raises(lc.DataRaceError if device.name == "python" else lc.CompileError, match="atomic_add"):
+        device.run(in_threads(*map(device.from_numpy, arrays())).dispatch(64))
+    with pytest.warns(lc.KernelWarning, match="runs serially"):
+        assert (lc.jit(in_a_loop)(*arrays()) == in_a_loop(*arrays())).all()
+
+
+def test_one_proof_serves_a_time_loop(monkeypatch):
+    proofs, prove = [], dependence.is_impossible
+    monkeypatch.setattr(dependence, "is_impossible", lambda formulas: proofs.append(1) or prove(formulas))
+    eliminate = loop(
+        "for i in lc.prange(h + 1, n):\n for j in range(h, n):\n  g[i, j] = g[i, j] * g[h, j] + 1"
+    )
+    for h in range(12):
+        eliminate(*arguments(h))
+    before = len(proofs)
+    for h in range(12, 28):
+        assert (eliminate(*arguments(h))[1] == eliminate.py_func(*arguments(h))[1]).all()
+    assert len(proofs) == before > 0
 
 
 def test_shortest_paths_are_not_refused(compiled_device):

@@ -192,6 +192,7 @@ WRAPPING = {
     "advice to widen": lambda a: (lc.i32(a) + a) / 2,
     "advice to cast": lambda a: lc.u8(a + a) / 2,
     "mask": lambda a: (a * 31 + 7) & 15,
+    "mask of all bits": lambda a: ((a + a) & 0xFF) / 2,
     "no wrap": lambda a: (a + 55) // 2,
     "vectors": lambda a: (lc.ubyte2(a) + a).x,
     "i32": lambda a: lc.i32(a) * 2**30 // 3,
@@ -251,6 +252,7 @@ RAISING = {name: (getattr(math, name), 1) for name in UNARY.split()}
 RAISING |= {name: (getattr(math, name), 2) for name in ("pow", "fmod", "remainder", "atan2")}
 RAISING |= {name: (getattr(operator, name), 2) for name in ("truediv", "floordiv", "mod")}
 RAISING |= {"**": (operator.pow, 2), "log to a base": (math.log, 2), "square": (lambda x: x**2, 1)}
+RAISING |= {"fsum": (lambda x, y: math.fsum((x, y)), 2)}
 RAISING |= {"ldexp": (lambda x: math.ldexp(x, 1000), 1)}
 
 
@@ -305,7 +307,32 @@ def test_integer_fmod_and_the_sign_of_zero():
 
 # An f32 that the user did not ask for
 
+
+def softmax(x):
+    total = 0.0
+    for k in range(2):
+        total += math.exp(x - k)
+    return math.exp(x) / total if total > 0 else -1
+
+
+@lc.func
+def exponential(x):
+    return math.exp(x)
+
+
+def likelihood(x):
+    product = 1.0
+    for _ in range(20):
+        product *= math.sqrt(x)
+    return math.log(product)
+
+
 BEYOND_F32 = {
+    "a sum in a loop": (softmax, -100),
+    "a sum that would be zero": (softmax, -120),
+    "a product in a loop": (likelihood, 2.0**-20),
+    "a function's result": (lambda x: exponential(x) * exponential(-x - 30) * 1e13, -110),
+    "cancellation": (lambda x: math.log(1 - 1 / (1 + math.exp(-x))), 25),
     "ratio": (lambda x: math.exp(x) / math.exp(x - 1), 100),
     "ratio of small numbers": (lambda x: math.exp(x) / math.exp(x - 1), -200),
     "logistic": (lambda x: 1 / (1 + math.exp(x)), 95),

@@ -252,6 +252,39 @@ def test_an_update_that_waits_for_other_threads(device):
     assert total[0] == own.numpy().sum() == 64 * 32
 
 
+def test_tuple_assignments_and_formulas_of_integers(compiled_device):
+    @lc.kernel
+    def deposit(cell, pairs, forces, capped):
+        i = lc.dispatch_id().x
+        k, other = cell[i], 8 + cell[i] % 2
+        pairs[k, 0], pairs[k, 1] = pairs[k, 0] + 1, pairs[k, 1] + 2
+        forces[k], forces[other] = forces[k] + 1, forces[other] - 1
+        capped[k] = min(capped[k] + 1, 520)
+
+    arrays = [compiled_device.create_buffer(lc.i32, shape) for shape in ((8, 2), 10, 8)]
+    compiled_device.run(deposit(compiled_device.from_numpy(CELLS), *arrays).dispatch(N))
+    pairs, forces, capped = (array.numpy() for array in arrays)
+    assert (pairs == np.outer(COUNTS, [1, 2])).all() and (capped == np.minimum(COUNTS, 520)).all()
+    assert forces.tolist() == [*COUNTS, *-np.bincount(CELLS % 2)]
+
+
+def test_what_cannot_be_atomic_in_a_loop():
+    @lc.jit
+    def rotate(z, cell):
+        for i in lc.prange(len(cell)):
+            z[cell[i]] *= 1j
+
+    @lc.jit
+    def assemble(z, elements):
+        for i in lc.prange(len(elements)):
+            z[elements[i]] += 1
+
+    with pytest.raises(lc.CompileError, match="mixes its components"):
+        rotate(np.ones(8, complex), CELLS)
+    with pytest.raises(lc.CompileError, match="indexes only with integers and slices"):
+        assemble(np.ones(8), CELLS.reshape(-1, 4))
+
+
 def test_gradient(compiled_device):
     @lc.kernel
     def deposit(cell, x, grid):

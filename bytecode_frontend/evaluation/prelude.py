@@ -148,6 +148,8 @@ def compensated_total(items: Iterable[Any], /) -> float:
     result = lost = 0.0
     for item in items:
         before, number = result, float(item)
+        if math.isinf(number) and before == -number:
+            raise ValueError("-inf + inf in fsum")
         result += number
         lost += (before - result) + number if abs(before) >= abs(number) else (number - result) + before
     return result + lost if math.isfinite(result) else result

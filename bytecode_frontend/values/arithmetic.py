@@ -42,7 +42,7 @@ from lowering.ir.types import F32, F64, I64
 
 BIG_INT = Inexact(
     "a Python int has outgrown the 64 bits that it has at run time",
-    "Use floats, or if only its low bits matter, a mask or a cast such as lc.u64(...)",
+    "Use floats. If only its low bits matter, mask it in the loop that computes it, as in `& 0xFFFFFFFF`",
 )
 
 _MAY_OUTGROW = {*ops.OVERFLOW_TESTS, ops.NEG, ops.ABS, ops.FLOORDIV}
@@ -333,6 +333,15 @@ def _bitwise(op: ops.Op, symbol: str) -> Callable[..., Any]:
     return lambda a, b: primitive(op, _integer_kind(symbol, a, b), a, b)
 
 
+def _mask(a: Any, b: Any) -> Any:
+    """One of all the bits is folded away, and so must be marked as the cast that it is."""
+    result = _bitwise(ops.AND, "&")(a, b)
+    is_whole = any(
+        not isinstance(x, Number) and raw_of(x) == IR_TYPES[number_kind(result)].max for x in (a, b)
+    )
+    return explicit_cast(result, result.kind) if is_whole and is_run_time(result) else result
+
+
 def _when_run(condition: Any, operand: Any) -> Any:
     """An operation on a run-time number fails only if a thread reaches it."""
     return run_time(condition) if condition is True and is_run_time(operand) else condition
@@ -417,7 +426,7 @@ BINARY: dict[str, Callable[..., Any]] = {
     "mod": _division(ops.MOD),
     "divmod": lambda a, b: (a // b, a % b),
     "pow": power,
-    "and": _bitwise(ops.AND, "&"),
+    "and": _mask,
     "or": _bitwise(ops.OR, "|"),
     "xor": _bitwise(ops.XOR, "^"),
     "lshift": _shift(ops.SHL, "<<"),

@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from lowering.ir import ops
+from lowering.ir.float_bounds import is_non_negative
+from lowering.ir.folding import made_by
 from lowering.ir.nodes import Const, Instr, Value
 from lowering.passes.companions import DataFlow
 
@@ -18,6 +20,7 @@ class Exponents(NamedTuple):
 
 _ANY_F32 = Exponents(-149, 128)
 _UNBOUNDED = Exponents(-math.inf, math.inf)
+_FADED = -160  # a little below the range, which halving any f32 would reach
 _HARMLESS_FACTOR = 10  # up to this exponent, what has underflowed stays negligible
 
 
@@ -55,13 +58,31 @@ _RULES: dict[ops.Op, Callable[..., Exponents]] = {
 _KEEP_NEGLIGIBLE = {ops.ADD, ops.SUB, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.SELECT}
 
 
+def _may_cancel(value: Value) -> bool:
+    """As `1 - p` does, to a zero that an f64 would not have."""
+    return made_by(value, ops.SUB) or (made_by(value, ops.ADD) and not is_non_negative(value))
+
+
 class Magnitudes:
     def __init__(self, flow: DataFlow, provisional: Collection[Value]) -> None:
         self._exponents: dict[Value, Exponents] = {}
         self._of_math: set[Value] = set()  # the others come from typed integers, and follow IEEE's rules
-        for node in flow.instrs:
-            if node in provisional:
-                self._visit(node)
+        self.fading: set[Value] = set()
+        """What a join gives, if a number that has underflowed may come through it."""
+        joins = {join: sources for join, sources in flow.sources.items() if join in provisional}
+        while True:
+            for node in flow.instrs:
+                if node in provisional:
+                    self._visit(node)
+            found = {join for join, sources in joins.items() if self._may_have_faded(sources)}
+            if found == self.fading:
+                break
+            self.fading = found
+            self._of_math |= found
+            self._exponents.update(dict.fromkeys(found, Exponents(-math.inf, _ANY_F32.high)))
+
+    def _may_have_faded(self, values: Sequence[Value]) -> bool:
+        return any(self._of(x).low < _FADED for x in self._parts([(value, True) for value in values])[1])
 
     def _visit(self, node: Instr) -> None:
         if node.attr is ops.PROVISIONAL:
@@ -82,19 +103,22 @@ class Magnitudes:
 
     def risks(self, values: Sequence[Value], comparison: Instr | None) -> tuple[list[Value], list[Value]]:
         """The parts of their formulas that may overflow, and those whose underflow would be magnified."""
+        is_close_call = comparison is not None and not any(map(self._is_threshold, values))
+        return self._parts([(value, is_close_call) for value in values])
+
+    def _parts(self, pending: list[tuple[Value, bool]]) -> tuple[list[Value], list[Value]]:
         large: dict[Value, None] = {}
         small: dict[Value, None] = {}
-        is_close_call = comparison is not None and not any(map(self._is_threshold, values))
-        pending, seen = [(value, is_close_call) for value in values], set()
+        seen = set()
         while pending:
             value, is_magnified = item = pending.pop()
-            if item in seen or value not in self._of_math or not isinstance(value, Instr):
+            if item in seen or value not in self._of_math:
                 continue
             seen.add(item)
             low, high = self._of(value)
             large.update({value: None} if high > _ANY_F32.high else {})
-            small.update({value: None} if low < _ANY_F32.low and is_magnified else {})
-            if value.attr is not ops.PROVISIONAL:
+            small.update({value: None} if is_magnified and (low < _ANY_F32.low or _may_cancel(value)) else {})
+            if isinstance(value, Instr) and value.attr is not ops.PROVISIONAL:
                 pending += ((arg, is_magnified or self._magnifies(value, arg)) for arg in value.args)
         return list(large), list(small)
 

@@ -86,7 +86,9 @@ class _Twins(Companions):
             elif value in self._unrounded:
                 made[value] = self.builder.convert(self._unrounded[value](), F64)
             elif not (isinstance(value, Instr) and value in self.accompanied):
-                carried = self.companions.get(value) if follows_joins else None
+                carried = (
+                    self.companions.get(value) if follows_joins or value in self._magnitudes.fading else None
+                )
                 made[value] = carried or self.builder.convert(new, F64)
             else:
                 args = [self._twin(arg, made, follows_joins) for arg in value.args]

@@ -71,8 +71,10 @@ class Prover:
         defined = self.intervals(size, inputs).defined
         return frozenset(check for check in self._checks if defined.get(check) == FALSE)
 
-    def intervals(self, size: Triple, inputs: Mapping[Input, Interval]) -> Ranges:
+    def intervals(self, size: Triple | None, inputs: Mapping[Input, Interval]) -> Ranges:
         given: dict[Value, Interval] = {**inputs}  # type: ignore[dict-item]
+        if size is None:
+            return Ranges(self._slice, given)
         for thread, extent, n in zip(THREAD, SIZE, size, strict=True):
             given[thread], given[extent] = (0, n - 1), (n, n)
         for group, member, n, side in zip(GROUP, MEMBER, size, self._block, strict=True):

@@ -7,12 +7,12 @@ from lowering.ir.builder import Builder
 from lowering.ir.nodes import Atomic, Const, Function, Instr, Value
 from lowering.ir.rewriter import Rewriter, rewrite
 from lowering.ir.terms import Term
-from lowering.ir.types import BOOL, UNSIGNED, Type
+from lowering.ir.types import BOOL, I64, UNSIGNED, Type
 from lowering.sharing.updates import Update
 
 
 def with_atomics(entry: Function, updates: Collection[Update]) -> Function:
-    """None of them may be interrupted."""
+    """None of them may have an obstacle."""
     by_store = {update.store: update for update in updates}
     return rewrite(entry, lambda function: _MakeAtomic(function, by_store))
 
@@ -33,16 +33,28 @@ class _MakeAtomic(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if (update := self._updates.get(node)) is None:
             return super().instr(node, args)
+        builder, done = self.builder, self.builder.label()
+        for other in update.overwrites:  # as in `a[i], a[j] = a[i] + 1, a[j] + 1`, where i may be j
+            with builder.when(self._address(other).equals(self._address(node)).value):
+                super().instr(node, args)
+                builder.jump(done)
+        if update.steps:
+            self._update(update)
+        builder.jump(done)
+        builder.land(done)
+        return None
+
+    def _address(self, store: Instr) -> Term:
+        return Term(self.builder, self.all(store.args)[0]).to(I64) + int(store.attr.displacement)
+
+    def _update(self, update: Update) -> None:
         type, op, steps = update.load.type, update.op, update.steps
-        if not steps:
-            return None
         if type.bits >= 32 and op is ops.ADD:
             self._atomic(update, "add", self._result(update, Const(type, -0.0)))
         elif type.bits >= 32 and type.is_integer and op not in (None, ops.MUL) and len(steps) == 1:
             self._atomic(update, str(op), *self.all([x for x in steps[0].args if x is not update.old]))
         else:
             self._compare_and_swap(update)
-        return None
 
     def _result(self, update: Update, old: Value) -> Value:
         operands = [arg for step in update.steps for arg in step.args]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Const, Instr, Region, Space, Triple, Value
-from lowering.passes.ranges import Ranges
 from lowering.sharing.model import Model, Variable
+from lowering.sharing.premises import Premises
 from lowering.sharing.solver import Either, Form, Formula, is_impossible
 from lowering.sharing.survey import Survey, Use
 
@@ -27,10 +27,8 @@ class Pair(NamedTuple):
 
 
 class Dependence:
-    """Under what `ranges` knows: nothing of a launch, or some of its numbers."""
-
-    def __init__(self, survey: Survey, ranges: Ranges, block: Triple) -> None:
-        self._survey, self._ranges, self._block = survey, ranges, block
+    def __init__(self, survey: Survey, premises: Premises, block: Triple) -> None:
+        self._survey, self._premises, self._block = survey, premises, block
         self._models = {space: self._model(space) for space in (Space.GLOBAL, Space.SHARED)}
         strides = [stride for region in survey.uses for stride in region.strides]
         self._strided = survey.dependents(strides) - {*strides}
@@ -41,7 +39,7 @@ class Dependence:
         """See `Model.wanted`."""
 
     def _model(self, space: Space) -> Model:
-        return Model(self._survey, self._ranges, self._block, is_one_block=space is Space.SHARED)
+        return Model(self._survey, self._premises, self._block, is_one_block=space is Space.SHARED)
 
     def owned_axes(self, region: Region) -> set[int]:
         if region not in self._owned:
@@ -116,7 +114,7 @@ class Dependence:
             for thread in (0, 1) if first.region.space is Space.SHARED else ():
                 model.group(axis, thread)
             differ = Either([[x < y]] if first.node is second.node else [[x < y], [x > y]])
-            yield axis, is_impossible([differ, *model.squares(), *model.facts, *meeting])
+            yield axis, is_impossible([differ, *model.orders(), *model.squares(), *model.facts, *meeting])
         self.wanted |= model.wanted
 
     def _outline(self, use: Use) -> Subscripts:

@@ -12,12 +12,15 @@ _OPERATORS |= {ops.ADD, ops.SUB, ops.AND, ops.OR, ops.XOR, ops.MIN, ops.MAX, ops
 
 
 def formula(load: Value, stored: Value) -> tuple[list[Instr], ops.Op | None] | None:
-    """The steps and the operation, if the one is a sum with the other, or a single operator on it."""
+    """The steps and the operation, if what is stored is a sum with the load, or a short formula of it."""
     if (steps := _sum_with(load, stored, _MAX_STEPS)) is not None:
         return (steps, ops.ADD) if not steps or any(step.op is not ops.CONVERT for step in steps) else None
     steps = steps_between(load, stored)
     own = [step for step in steps if step.op is not ops.CONVERT]
-    if not own or len(steps) > _MAX_STEPS or own[-1].op not in _OPERATORS or len({x.site for x in own}) > 1:
+    if not own or len(steps) > _MAX_STEPS:
+        return None
+    # A longer formula of floats is nearly always for a thread's own element, and must stay differentiable.
+    if load.type.is_float and (own[-1].op not in _OPERATORS or len({x.site for x in own}) > 1):
         return None
     is_one_kind = all(x.type.is_bool or x.type.is_float == load.type.is_float for x in steps)
     return steps, _commuting(own, {load, *steps}) if is_one_kind else None
@@ -52,8 +55,10 @@ def _commuting(steps: Sequence[Instr], changing: Collection[Value]) -> ops.Op | 
     last = steps[-1]
     if last.op is ops.SELECT:  # as Python's and NumPy's functions choose between floats
         test, *arms = last.args
-        if made_by(test, ops.LT) and {*test.args} == {*arms}:
+        if made_by(test, ops.LT) and {*test.args} == {*arms} and len(steps) == 2:
             return ops.MIN if test.args[0] is arms[0] else ops.MAX
+        if len({step.site for step in steps}) > 1:
+            return None
         return next((step.op for step in steps if step.op in (ops.MIN, ops.MAX)), None)
     taken = [arg in changing for arg in last.args]
     if len(steps) > 1 or all(taken):

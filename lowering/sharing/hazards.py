@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lowering.ir import ops
-from lowering.ir.nodes import Const, If, Instr, Node, Value, instructions, operands, walk
+from lowering.ir.nodes import GROUP, Const, If, Instr, Node, Space, Value, instructions, operands, walk
 from lowering.sharing.dependence import Pair
 from lowering.sharing.survey import Survey, Use, is_fault
 from lowering.sharing.updates import Update, is_synchronising
@@ -38,6 +38,20 @@ class Hazards:
                 seen.add(user)
                 pending.append(user)
         return any(arg in seen and arg not in update.steps for step in update.steps for arg in step.args)
+
+    def slot_taken(self, update: Update) -> Pair | None:
+        """A read of a counter that picks an element, as in `out[count[k]] = x; count[k] += 1`."""
+        survey, store = self._survey, update.store
+        if self._is_synchronised or survey.barriers or update.op is not ops.ADD or update.load.type.is_float:
+            return None
+        place = store.args[0], store.attr.displacement
+        uses = [
+            use for use in survey.uses.get(store.attr.region, ()) if (use.offset, use.bytes.start) == place
+        ]
+        stores = (use for each in survey.uses.values() for use in each if use.node.op is ops.STORE)
+        indices = survey.dependencies(use.offset for use in stores if use.offset in survey.data)
+        reads = (read for read in uses if read.node.op is ops.LOAD and read.node in indices)
+        return next((Pair(write, read) for read in reads for write in uses if write.node is store), None)
 
     def contended_update(self, pair: Pair) -> int | None:
         """The first, if it is an update that must be atomic when it meets the second."""
@@ -73,16 +87,23 @@ class Hazards:
         x, y = a.node.args[1], b.node.args[1]
         if isinstance(x, Const) and isinstance(y, Const):
             return x.type is y.type and bool(x.value == y.value)
-        if x is not y:
+        if not self._is_equal(x, y):
             return False
         # As `out[j] = f(j)` does, whichever threads have that j.
         stops = _determined_by(a.offset) if a.offset is b.offset else set()
-        return self._survey.dependencies([x], stops).isdisjoint(self._survey.particular)
+        particular = self._survey.particular - ({*GROUP} if a.region.space is Space.SHARED else set())
+        return self._survey.dependencies([x], stops).isdisjoint(particular)
+
+    def _is_equal(self, x: Value, y: Value) -> bool:
+        """Also two loads of one number that no thread changes."""
+        if x is y or not (isinstance(x, Instr) and isinstance(y, Instr)) or x in self._survey.varying:
+            return x is y
+        return (x.op, x.type, x.attr) == (y.op, y.type, y.attr) and all(map(self._is_equal, x.args, y.args))
 
     def is_certain(self, pair: Pair) -> bool:
         """Whether a meeting that the inspector finds is a race, whatever the data are."""
         write, other, survey = pair.first, pair.second, self._survey
-        if not survey.is_certain(other) or (other.node.op is ops.LOAD and self._may_keep(write)):
+        if not survey.is_certain(other) or (other.node.op is ops.LOAD and self._may_keep(write, other)):
             return False
         # As in `if x > best[0]: best[0] = x`, which is a race if it ever stores. A loop can run in order.
         is_conditional_update = other.offset is write.offset and write.node.args[1] in survey.varying
@@ -90,11 +111,15 @@ class Hazards:
             is_conditional_update and not self._is_loop and other.node in survey.dependencies(write.around)
         )
 
-    def _may_keep(self, write: Use) -> bool:
-        """Whether data may make it leave its element alone, as Floyd and Warshall's `min` does in row k."""
-        number = self._numbers.get(write.node)
-        is_choice = number is not None and self._updates[number].op in (ops.MIN, ops.MAX)
-        return is_choice and not self._survey.dependencies([write.offset]).isdisjoint(self._survey.particular)
+    def _may_keep(self, write: Use, read: Use) -> bool:
+        """Whether data may make it leave alone a row that all read, as Floyd and Warshall's `min` does."""
+        number, survey = self._numbers.get(write.node), self._survey
+        if number is None or self._updates[number].op not in (ops.MIN, ops.MAX):
+            return False
+        written, seen = (
+            survey.dependencies([use.offset]) & {*survey.agents.values()} for use in (write, read)
+        )
+        return seen < written
 
 
 def _determined_by(offset: Value) -> set[Value]:

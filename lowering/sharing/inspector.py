@@ -164,7 +164,7 @@ class Inspector:
                 self._loop(node, active)
 
     def _loop(self, node: Loop, active: Any) -> None:
-        """If data decides how often it runs, no known value changes from pass to pass."""
+        """If data decides how often it runs, only its first pass is followed."""
         self._pass(node, node.args, active)
         while (active := self._arrived.pop(node, None)) is not None:
             self._spend(len(active))

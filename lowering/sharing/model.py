@@ -11,7 +11,7 @@ from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Instr, Jump, Loop, Triple, Value
 from lowering.passes.loops import moves
-from lowering.passes.ranges import Ranges
+from lowering.sharing.premises import Premises
 from lowering.sharing.solver import Either, Form, Formula
 from lowering.sharing.survey import Path, Survey
 
@@ -31,10 +31,9 @@ def _square(root: Variable) -> Form:
 
 
 class Model:
-    """`ranges` has the launch's numbers, as far as they are to be used."""
-
-    def __init__(self, survey: Survey, ranges: Ranges, block: Triple, is_one_block: bool) -> None:
-        self._survey, self._ranges, self._block, self._is_one_block = survey, ranges, block, is_one_block
+    def __init__(self, survey: Survey, premises: Premises, block: Triple, is_one_block: bool) -> None:
+        self._survey, self._premises, self._block, self._is_one_block = survey, premises, block, is_one_block
+        self._ranges = premises.ranges
         self.facts: list[Formula] = []
         self.wanted: set[Value] = set()
         """Numbers of the launch that would make the description more exact."""
@@ -53,11 +52,23 @@ class Model:
             exact = self._exact(value, variable, thread) if self._depth < _MAX_DEPTH else None
             self._depth -= 1
             form = self._forms[variable] = exact or Form.of(variable)
-            self.facts += [form >= low, form <= high]
+            if exact is None or made_by(value, ops.VALID) or variable._replace(role="wraps") in exact.terms:
+                self.facts += [form >= low, form <= high]  # for a plain sum they follow from its terms'
         return self._forms[variable]
 
     def holds(self, path: Path, thread: int) -> list[Formula]:
         return [formula for condition, truth in path for formula in self._test(condition, truth, thread)]
+
+    def orders(self) -> Iterator[Formula]:
+        """The premises about those of the launch's numbers that it has met."""
+        met = {variable.source for variable in self._forms if isinstance(variable, Variable)}
+        for low, high, gap, is_exact in self._premises.orders:
+            points = [self._ranges.of(x)[0] == self._ranges.of(x)[1] for x in (low, high)]
+            if all(x in met or is_point for x, is_point in zip((low, high), points, strict=True)) and not all(
+                points
+            ):
+                difference = self.form(high, 0) - self.form(low, 0)
+                yield difference.equals(gap) if is_exact else difference >= gap
 
     def product(self, a: Value, b: Value, thread: int) -> Form | None:
         x, y = self.form(a, thread), self.form(b, thread)
@@ -122,7 +133,7 @@ class Model:
         position, latch, step = loop.params.index(param), loop.body[-1], self._constant(move)
         assert isinstance(latch, Jump)
         moved = latch.args[position]
-        if step is None or not made_by(moved, ops.ADD) or self._ranges.may_wrap(moved):
+        if step is None or not made_by(moved, ops.ADD) or self._premises.may_wrap(moved):
             return None
         passes = Form.of(Variable(loop, "passes", thread))
         self.facts.append(passes >= 0)
@@ -139,11 +150,10 @@ class Model:
             self.facts.append(result < self.form(args[1], thread))
         elif op is ops.VALID:
             position = self.form(args[0], thread)
-            self._constant(args[1])
             self.facts.append(position < self.form(args[1], thread))
             return position
-        elif op is ops.SELECT and (decided := self._ranges.operands.get(node, [(0, 1)])[0])[0] == decided[1]:
-            return self.form(args[2 - decided[0]], thread)
+        elif op is ops.SELECT and (choice := self._premises.choice(node)) is not None:
+            return self.form(args[1] if choice else args[2], thread)
         elif op is ops.SELECT:
             self._choose(result, args[0], self.form(args[1], thread), self.form(args[2], thread), thread)
         elif op is ops.CONVERT and args[0].type.is_bool:
@@ -156,7 +166,7 @@ class Model:
             return self._by_constant(node, thread)
         elif (linear := self._linear(node, thread)) is not None:
             wraps = Form.of(variable._replace(role="wraps")) * (1 << node.type.bits)
-            return linear - wraps if self._ranges.may_wrap(node) else linear
+            return linear - wraps if self._premises.may_wrap(node) else linear
         return None
 
     def _choose(self, result: Form, condition: Value, if_true: Form, if_false: Form, thread: int) -> None:

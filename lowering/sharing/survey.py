@@ -159,7 +159,7 @@ class Survey:
             self._inputs[node].append(test)
         self._changing += node.params
         for param, start in zip(node.params, node.args, strict=True):
-            self._inputs[param] += [start, node]
+            self._inputs[param].append(start)
             self.loops[param] = node
 
     def _jump(self, node: Jump, path: Path, around: tuple[Block | Loop, ...]) -> None:

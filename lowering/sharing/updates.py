@@ -1,5 +1,6 @@
 """Recognises the stores that update an element from its own value, as `a[k] += v` does."""
 
+import enum
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -25,10 +26,18 @@ from lowering.ir.nodes import (
     instructions,
 )
 from lowering.passes.effects import effects, is_write, may_wait
-from lowering.sharing.formulas import formula
+from lowering.passes.linear import linear
+from lowering.sharing.formulas import formula, steps_between
 from lowering.sharing.survey import Path, is_fault
 
 _NEARBY_LOADS = 64  # as many as a large compound has scalars
+
+
+class Obstacle(enum.Enum):
+    """Why an update cannot be made atomic."""
+
+    WAITS = enum.auto()  # for other threads, between its load and its store
+    MIXES = enum.auto()  # the element's components, as a complex product does
 
 
 class Update(NamedTuple):
@@ -38,7 +47,8 @@ class Update(NamedTuple):
     steps: Sequence[Instr]  # from the old value to the stored one; none if it is only put back
     op: ops.Op | None  # updates with the same one commute, up to rounding
     crossed: Collection[Region]  # the other arrays that are written between the two
-    is_interrupted: bool  # the thread waits for others between the two, so it cannot be made atomic
+    overwrites: Sequence[Instr]  # stores between the two, which may turn out to be to the same element
+    obstacle: Obstacle | None
 
 
 def is_synchronising(node: Instr) -> bool:
@@ -64,18 +74,20 @@ def _is_sparse(access: Instr) -> bool:
     return made_by(offset, ops.ELEMENT)
 
 
-def _line(node: Instr) -> object:
-    return node.site and (node.site.position.file, node.site.position.line)
+def _start(node: Instr) -> object:
+    """An augmented assignment's operator has the position of the whole statement."""
+    return node.site and node.site.position._replace(end_column=None)
 
 
 @dataclass(eq=False)
 class _Current:
-    """A value that this thread has not overwritten in its element."""
+    """A loaded value, and what has happened since."""
 
     load: Instr
     value: Value
     path: Path = ()  # on which that is so, if it has come through a join
     crossed: set[Region] = field(default_factory=set)
+    overwrites: list[Instr] = field(default_factory=list)
     is_interrupted: bool = False
 
 
@@ -85,11 +97,13 @@ class _Finder:
         self._equal: dict[tuple[Value, Value], bool] = {}
         self._writes: Counter[Region] = Counter()  # so far
         self._versions: dict[Value, int] = {}  # for each load, those before it
+        self._homes: dict[Instr, Sequence[Node]] = {}
         self._arriving: dict[Block | Loop, tuple[int, list[_Current]]] = {}
 
     def body(self, nodes: Sequence[Node], path: Path, known: list[_Current]) -> Iterator[Update]:
         for node in nodes:
             if isinstance(node, Instr):
+                self._homes[node] = nodes
                 yield from self._instr(node, path, known)
             elif isinstance(node, If):
                 inner = list(known)
@@ -127,21 +141,37 @@ class _Finder:
         if node.op is ops.LOAD and region in self._written and not region.is_owned:
             known[:] = [*known[-_NEARBY_LOADS:], _Current(node, node)]
         if node.op is ops.STORE:
-            yield from islice(filter(None, (self._update(current, node, path) for current in known)), 1)
-        if is_write(node):
-            known[:] = [current for current in known if self._is_apart(current.load, node)]
-            for current in known:
-                current.crossed.add(region)
+            yield from islice(
+                filter(None, (self._update(current, node, path, known) for current in known)), 1
+            )
+        for current in known if is_write(node) else ():
+            current.crossed.add(region)
+            current.overwrites = current.overwrites + [node] * (not self._is_apart(current.load, node))
 
-    def _update(self, current: _Current, store: Instr, path: Path) -> Update | None:
+    def _update(self, current: _Current, store: Instr, path: Path, known: list[_Current]) -> Update | None:
         load, old, value = current.load, current.value, store.args[1]
         if load.type is not value.type or self._distance(load, store) != 0:
             return None
         is_on_path = all(any(a is b and self._is_equal(x, y) for y, b in path) for x, a in current.path)
-        # Over two lines, a read before a barrier and a write after it are just that.
-        is_meant = not current.is_interrupted or _line(load) == _line(store)
-        found = formula(old, value) if is_on_path and is_meant else None
-        return found and Update(load, old, store, *found, frozenset(current.crossed), current.is_interrupted)
+        if not (is_on_path and all(self._can_compare(other, store) for other in current.overwrites)):
+            return None
+        if (found := formula(old, value)) is None:
+            return None
+        steps, obstacle = found[0], Obstacle.WAITS if current.is_interrupted else None
+        parts = [
+            x.value for x in known if x is not current and self._distance(x.load, store) not in (None, 0)
+        ]
+        if found[1] is None and any(steps_between(part, value) for part in parts):
+            obstacle = Obstacle.MIXES
+        # Written otherwise than as `a[k] op= v`, it is just a read and a later write.
+        if obstacle and not (steps and _start(steps[-1]) == _start(store)):
+            return None
+        return Update(load, old, store, *found, frozenset(current.crossed), current.overwrites, obstacle)
+
+    def _can_compare(self, other: Instr, store: Instr) -> bool:
+        """Whether the store can tell at run time if it goes to the same number as an earlier one."""
+        is_like = other.op is ops.STORE and other.args[1].type is store.args[1].type and not _is_sparse(store)
+        return is_like and self._homes[other] is self._homes[store] and self._distance(other, store) != 0
 
     def _skip(self, node: Loop | Call, known: list[_Current]) -> None:
         part = Function("", body=[node])
@@ -167,6 +197,8 @@ class _Finder:
         if load.attr.region is not write.attr.region or (_is_sparse(load) and not _is_sparse(write)):
             return True
         distance = self._distance(load, write)
+        if distance is None and not (gap := linear((write.args[0], 1), (load.args[0], -1))).terms:
+            distance = gap.constant + write.attr.displacement - load.attr.displacement
         return distance is not None and not -write.args[-1].type.size < distance < load.type.size
 
     def _is_equal(self, a: Value, b: Value) -> bool:

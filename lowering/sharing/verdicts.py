@@ -3,8 +3,8 @@
 A question goes through these stages until one answers it, each with more knowledge and at more cost:
 
 1. a proof for all launches;
-2. a proof for the launch's size, lengths and factors, which mostly stay the same;
-3. a proof for all its integers;
+2. a proof for all that have this one's factors, and the same pattern in their other integers;
+3. a proof for its very size and integers;
 4. for a conflict, the inspector.
 """
 
@@ -21,6 +21,7 @@ from lowering.ir.nodes import (
     Call,
     Function,
     Input,
+    Instr,
     Options,
     Region,
     Space,
@@ -37,6 +38,7 @@ from lowering.passes.ranges import Ranges
 from lowering.sharing.dependence import Dependence, Pair
 from lowering.sharing.hazards import Hazards
 from lowering.sharing.inspector import Inspector, Meeting, inspected
+from lowering.sharing.premises import Premises, pattern_of
 from lowering.sharing.survey import Survey, Use
 from lowering.sharing.updates import Update, updates
 
@@ -55,6 +57,7 @@ class Conflict(NamedTuple):
     pair: Pair
     meeting: Meeting | None  # None if it could not be found out
     is_certain: bool  # data has no say in it
+    is_counter: bool = False  # see `Hazards.slot_taken`
 
 
 class Verdict(NamedTuple):
@@ -74,6 +77,7 @@ class _Case(NamedTuple):
     questions: list[_Question]
     prover: Prover | None  # it finds the intervals that they need
     inputs: list[Input]
+    instrs: list[Instr]
 
 
 class Sharing:
@@ -89,7 +93,7 @@ class Sharing:
         visible = {
             use.node: use for region, uses in survey.uses.items() if region not in hidden for use in uses
         }
-        self._general = Dependence(survey, Ranges(entry.body), options.block)
+        self._general = Dependence(survey, Premises(Ranges(entry.body)), options.block)
         self._always = frozenset(
             number
             for number, update in enumerate(self.updates)
@@ -102,7 +106,10 @@ class Sharing:
         ]
         self._cases: dict[Hashable, _Case] = {}
         self._inspections = 0  # that have found nothing
-        self._known: dict[Hashable, Dependence] = {}
+        self._proven: dict[Hashable, list[_Question]] = {}  # what stage 2 has left
+        self._doubts: dict[
+            Prover | None, Conflict
+        ] = {}  # such a loop stays serial, and is not looked at again
         self._verdicts: dict[Hashable, Verdict] = {}
 
     def atomic_in_any_launch(self) -> frozenset[int]:
@@ -122,7 +129,7 @@ class Sharing:
         if key not in self._verdicts:
             if len(self._verdicts) >= _MAX_REMEMBERED:
                 self._verdicts.clear()
-                self._known.clear()
+                self._proven.clear()
             self._verdicts[key] = self._judge(size, overlaps, numbers)
         return self._verdicts[key]
 
@@ -169,7 +176,7 @@ class Sharing:
     def _case(self, questions: list[_Question]) -> _Case:
         survey, uses = self._survey, _uses(question.pair for question in questions)
         if not uses:
-            return _Case([], None, [])
+            return _Case([], None, [], [])
         conditions = (condition for use in uses for condition, _ in use.path)
         needed = survey.dependencies([*(use.offset for use in uses), *conditions, *survey.agents.values()])
         prover = Prover(
@@ -180,27 +187,50 @@ class Sharing:
         inputs = {x for x in prover.inputs if not x.type.is_float}
         compared = _uses(question.pair for question in questions if question.update is None)
         inputs |= {x for x in inspected(survey, compared) - survey.varying - {*SIZE} if isinstance(x, Input)}
-        return _Case(questions, prover, list(inputs))
+        return _Case(questions, prover, list(inputs), [x for x in needed if isinstance(x, Instr)])
 
     def _judge(self, size: Triple, overlaps: Overlaps, numbers: Mapping[Input, Scalar]) -> Verdict:
         axes = self._axes(size)
         if not axes:
             return Verdict()
-        questions, prover, _ = self._open(axes, overlaps)
-        integers = {item: int(n) for item, n in numbers.items() if not item.type.is_float}
-        wanted = self._survey.dependencies(self._general.wanted)
-        for given in ({item: n for item, n in integers.items() if item in wanted}, integers):
-            if prover and questions:
-                if (key := (prover, size, tuple(given.items()))) not in self._known:
-                    ranges = prover.intervals(size, {item: (n, n) for item, n in given.items()})
-                    self._known[key] = Dependence(self._survey, ranges, self._options.block)
-                questions = list(_unsettled(questions, self._known[key], gives_up=False))
+        case = self._open(axes, overlaps)
+        questions = self._prove(case, size, numbers)
         atomic = self._made_atomic(questions)
         aliases = {pair for a, b, _ in overlaps if a is not b for pair in ((a, b), (b, a))}
         # A write between the load and the store may be to that very element, and then it is no update.
         atomic -= {n for n in atomic if not aliases.isdisjoint(self._crossings(self.updates[n]))}
+        for number in atomic:
+            if pair := self._hazards.slot_taken(self.updates[number]):
+                return Verdict(
+                    atomic, Conflict(pair, None, not self._options.is_parallel_loop, is_counter=True)
+                )
         pairs = [question.pair for question in questions if question.update is None]
-        return Verdict(atomic, self._find_conflict(pairs, size, numbers))
+        conflict = self._doubts.get(case.prover) or self._find_conflict(pairs, size, numbers)
+        if conflict and conflict.meeting and not conflict.is_certain:
+            self._doubts[case.prover] = conflict
+        return Verdict(atomic, conflict)
+
+    def _prove(self, case: _Case, size: Triple, numbers: Mapping[Input, Scalar]) -> list[_Question]:
+        """Stages 2 and 3. Gives what is still open."""
+        questions, prover = case.questions, case.prover
+        if prover is None or prover in self._doubts:
+            return questions
+        integers = {item: int(n) for item, n in numbers.items() if not item.type.is_float}
+        exact = prover.intervals(size, {item: (n, n) for item, n in integers.items()})
+        integers |= dict(zip(SIZE, size, strict=True))
+        wanted = self._survey.dependencies(self._general.wanted)
+        factors = {item: (n, n) for item, n in integers.items() if item in wanted}
+        pattern = pattern_of({**integers}, exact, case.instrs)  # type: ignore[dict-item]
+        if (key := (prover, tuple(factors.items()), pattern)) not in self._proven:
+            self._proven[key] = self._left(questions, Premises(prover.intervals(None, factors), pattern))
+        return self._left(self._proven[key], Premises(exact))
+
+    def _left(self, questions: list[_Question], premises: Premises) -> list[_Question]:
+        if not questions:
+            return []
+        return list(
+            _unsettled(questions, Dependence(self._survey, premises, self._options.block), gives_up=False)
+        )
 
     def _made_atomic(self, left: Iterable[_Question]) -> frozenset[int]:
         return self._always | {question.update for question in left if question.update is not None}

@@ -121,6 +121,8 @@ class NumpyRules(Dialect):
             raise TypeError(
                 f"cannot store the {dtype} result of `{ufunc.__name__}` in an array of {target.dtype}"
             )
+        if not isinstance(target, NumpyView):  # such as `a[indices]`, which is a copy
+            return expressions.converted(result, target.dtype)
         target[...] = result
         return target
 

@@ -9,12 +9,23 @@ from bytecode_frontend.errors import CompileError, brief
 from lowering.ir import ops
 from lowering.ir.nodes import Function, Input, Region, Space
 from lowering.sharing.atomics import with_atomics
-from lowering.sharing.updates import Update
+from lowering.sharing.updates import Obstacle, Update
 from lowering.sharing.verdicts import Conflict, Overlaps
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.launch_facts import Placed
 from luisa_lang.runtime.memory import overlaps
 from luisa_lang.types.layout import size_of
+
+_OBSTACLES = {
+    Obstacle.WAITS: (
+        "other threads may update this element while this one waits for them, within its update",
+        "Compute the operand first, on a line of its own.",
+    ),
+    Obstacle.MIXES: (
+        "others may update this element too, and a product that mixes its components cannot be atomic",
+        "If no two use one element, index lc.owned(array). Otherwise use a serial loop.",
+    ),
+}
 
 
 def overlaps_among(inputs: Sequence[Input | Region], arrays: Sequence[Placed]) -> Overlaps:
@@ -54,7 +65,10 @@ def _other_line(conflict: Conflict) -> str:
 
 def refusal(conflict: Conflict, is_loop: bool) -> CompileError:
     subject, is_read = _subject(conflict), conflict.pair.second.node.op is ops.LOAD
-    if is_loop:
+    if conflict.is_counter:
+        cause = f"threads may share this counter in {subject}, and would then read the same number from it"
+        fix = "Take it with slot = lc.atomic_add(array, index, 1), or if none is shared use lc.owned(array)."
+    elif is_loop:
         cause = f"several iterations of this parallel loop write one element of {subject}"
         fix = "Use `range`, or give each iteration its own element, or make the array inside the loop."
         if is_read:
@@ -68,17 +82,15 @@ def refusal(conflict: Conflict, is_loop: bool) -> CompileError:
         if is_read:
             cause = f"thread {other} reads an element of {subject} that thread {writer} writes"
             fix = "Write to a second array, or in a second kernel, or use an atomic such as lc.atomic_max."
-        if conflict.pair.first.region.space is Space.SHARED:
+        if is_read and conflict.pair.first.region.space is Space.SHARED:
             fix = "Put lc.sync_block() between the two, or give each thread its own element."
     return CompileError(cause, fix, conflict.pair.first.node.site, _other_line(conflict))
 
 
 def made_atomic(entry: Function, updates: Sequence[Update]) -> Function:
     for update in updates:
-        if update.is_interrupted:
-            cause = "other threads may update this element while this one waits for them, within its update"
-            fix = "Compute the operand first, on a line of its own."
-            raise CompileError(cause, fix, update.store.site)
+        if update.obstacle:
+            raise CompileError(*_OBSTACLES[update.obstacle], update.store.site)
     return with_atomics(entry, updates)
 
 
@@ -86,7 +98,7 @@ def doubt(conflict: Conflict) -> str:
     """Why a parallel loop runs serially."""
     subject = _subject(conflict)
     reason = f"depending on the data, an iteration may write an element of {subject} that another uses"
-    if conflict.meeting is None:
+    if conflict.meeting is None and not conflict.is_counter:
         reason = f"it is too long to test whether its iterations keep to their own elements of {subject}"
     name = conflict.pair.first.region.name
     return (

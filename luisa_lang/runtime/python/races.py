@@ -17,6 +17,7 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.types.layout import cells_of, size_of
 
 _NEVER = I64.max
+_RIVALS = {"reads": "updates", "updates": "reads"}  # a sum is not whole while others add to it
 _clock = itertools.count(1).__next__
 
 
@@ -47,7 +48,7 @@ class Touch(NamedTuple):
     block: History
     time: int
     epoch: int
-    verb: str  # "reads", "writes" or "atomically uses"
+    verb: str  # "reads", "writes", "updates" or "atomically uses"
     site: Site | None
 
     def comes_before(self, later: Touch) -> bool:
@@ -71,17 +72,19 @@ class Watched:
         self.name, self.span = name, array.span
         self.grain = min(size_of(kind) for _, kind in cells_of(array.element))
         self._written: dict[int, Touch] = {}
-        self._used: dict[int, list[Touch]] = {}  # since then, by reads and atomics
+        self._used: dict[int, dict[str, list[Touch]]] = {}  # since then, by their verbs
 
     def conflict(self, address: int, size: int, touch: Touch) -> Touch | None:
         """Note a touch, and give an earlier one that it races with."""
         for cell in range(address // self.grain, -(-(address + size) // self.grain)):
             earlier = [self._written[cell]] if cell in self._written else []
             if touch.verb == "writes":
-                earlier += self._used.pop(cell, ())
+                earlier += itertools.chain(*self._used.pop(cell, {}).values())
                 self._written[cell] = touch
             else:
-                self._used[cell] = _witnesses(self._used.get(cell, ()), touch)
+                used = self._used.setdefault(cell, {})
+                earlier += used.get(_RIVALS.get(touch.verb, ""), ())
+                used[touch.verb] = _witnesses(used.get(touch.verb, ()), touch)
             for other in earlier:
                 if not other.comes_before(touch):
                     return other
