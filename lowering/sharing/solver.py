@@ -61,8 +61,9 @@ class Form:
         return Constraint(self - other, is_equality=True)
 
     def replacing(self, variable: Hashable, value: Form) -> Form:
-        factor = self.terms.get(variable)
-        return self + (value - Form.of(variable)) * factor if factor else self
+        if not (factor := self.terms.get(variable)):
+            return self
+        return Form({x: n for x, n in self.terms.items() if x != variable}, self.constant) + value * factor
 
 
 class Constraint(NamedTuple):

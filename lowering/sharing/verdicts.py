@@ -177,7 +177,7 @@ class Sharing:
         survey, uses = self._survey, _uses(question.pair for question in questions)
         if not uses:
             return _Case([], None, [], [])
-        conditions = (condition for use in uses for condition, _ in use.path)
+        conditions = (condition for use in uses for condition, _ in use.path if condition not in survey.data)
         needed = survey.dependencies([*(use.offset for use in uses), *conditions, *survey.agents.values()])
         prover = Prover(
             self.entry,
@@ -215,7 +215,9 @@ class Sharing:
         questions, prover = case.questions, case.prover
         if prover is None or prover in self._doubts:
             return questions
-        integers = {item: int(n) for item, n in numbers.items() if not item.type.is_float}
+        integers = {
+            item: int(n) for item, n in numbers.items() if item in prover.inputs and item.type.is_integer
+        }
         exact = prover.intervals(size, {item: (n, n) for item, n in integers.items()})
         integers |= dict(zip(SIZE, size, strict=True))
         wanted = self._survey.dependencies(self._general.wanted)
