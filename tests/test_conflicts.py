@@ -105,9 +105,10 @@ def test_barriers_order_only_a_block(compiled_device):
 
 def test_swapping_compounds(device):
     points = device.from_numpy(np.float32([[1, 2], [3, 4]]), lc.float2)
-    for body in "a[0], a[1] = a[1], a[0]", "kept = a[0]\na[0] = a[1]\na[1] = kept":
+    in_place = "a[int(b[0])], a[int(b[1])] = a[int(b[1])], a[int(b[0])]"
+    for body in in_place, "a[0], a[1] = a[1], a[0]", "kept = a[0]\na[0] = a[1]\na[1] = kept":
         with pytest.raises(lc.CompileError, match=r"(?s)would not swap.*lc.copy"):
-            kernel(body)(points, 0)
+            kernel(body)(points, device.from_numpy(np.arange(2)))
     device.run(kernel("a[0], a[1] = a[1], lc.copy(a[0])")(points, 0).dispatch(1))
     assert points.numpy().tolist() == [[3, 4], [1, 2]]
 

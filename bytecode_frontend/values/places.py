@@ -23,6 +23,7 @@ from bytecode_frontend.values.context import Symbolic, active, current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of, make, raw_of, u64
 from lowering.ir import ops
+from lowering.ir.folding import is_same_formula
 from lowering.ir.nodes import Access, Const, Region, Site, Space, Value
 from lowering.ir.types import I32
 
@@ -52,7 +53,7 @@ class Storage(Region):
     is_tended: bool = False  # the layer above has work to do after a kernel that writes it
     shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
     initial: dict[int | None, Any] = field(default_factory=dict)  # of a new compound, by displacement
-    copied_at: int = 0  # the tick of the latest `=` from a compound in it
+    last_copy: tuple[int, Place, Place] | None = None  # the latest `=` from a compound in it: when, to, from
     written_at: int = 0  # the tick of the latest store
     replaced: dict[tuple[Hashable, type], tuple[int, Site | None]] = field(default_factory=dict)
 
@@ -354,13 +355,14 @@ class Reference:
 
     def _refuse_swap(self, source: Reference) -> None:
         """In `a[i], a[j] = a[j], a[i]`, the second store would copy what the first has just put there."""
-        site, home = source._replacement(), self._place.home
-        if site and home and home.copied_at > source._born:
+        if not (home := self._place.home) or not home.last_copy:
+            return
+        tick, target, origin = home.last_copy
+        is_mirrored = _is_alike(source._place, target) and _is_alike(self._place, origin)
+        is_on_path = not any(tick in arm for arm in current().bypassed)
+        if tick > source._born and (source._replacement() or (is_mirrored and is_on_path)):
             cause = f"this would not swap the two {self._noun}s: both would end up with one value"
-            fix = "Copy one first, as in a[i], a[j] = a[j], lc.copy(a[i])."
-            raise CompileError(
-                cause, fix, detail=f"It stores a reference to what was replaced at {brief(site)}."
-            )
+            raise CompileError(cause, "Copy one first, as in a[i], a[j] = a[j], lc.copy(a[i]).")
 
     def _assign(self, source: Reference) -> None:
         """Take the value of a compound of the same layout, as `=` on a field or element does."""
@@ -372,11 +374,18 @@ class Reference:
             sources = [getattr(origin.at(at), "cell", None) for at, _ in source._cells]
             place.store_all(self._cells, source._scalars(), sources)
             if origin.home:
-                origin.home.copied_at = current().tick()
+                origin.home.last_copy = current().tick(), place, origin
             if home := place.home:
                 key, context = (place.identity, type(self)), current()
                 home.replaced[key] = (context.tick(), context.builder.site)
                 context.journal.append(lambda: home.replaced.pop(key, None))
+
+
+def _is_alike(a: Place, b: Place) -> bool:
+    """Also where an index is read anew for each, as in `a[pair[0]]`."""
+    if not (isinstance(a, KernelPlace) and isinstance(b, KernelPlace)):
+        return False
+    return a.region is b.region and a.displacement == b.displacement and is_same_formula(a.offset, b.offset)
 
 
 def by_value(value: Any) -> Any:

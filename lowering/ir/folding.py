@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeGuard
@@ -43,6 +44,19 @@ def made_by(value: Value, op: ops.Op) -> TypeGuard[Instr]:
 
 def equals(value: Value, number: Scalar) -> bool:
     return isinstance(value, Const) and value.value == number
+
+
+def is_same_formula(a: Value, b: Value) -> bool:
+    """It takes two loads from one address to be equal, and so is right only if nothing is stored between."""
+
+    @functools.cache
+    def is_same(x: Value, y: Value) -> bool:
+        if isinstance(x, Instr) and isinstance(y, Instr) and x is not y:
+            is_like = (x.op, x.type, x.attr) == (y.op, y.type, y.attr) and x.op is not ops.ATOMIC
+            return is_like and all(map(is_same, x.args, y.args))
+        return x is y or (isinstance(x, Const) and x.type is y.type and equals(y, x.value))
+
+    return is_same(a, b)
 
 
 def _rule(*targets: ops.Op) -> Callable[[Rule], Rule]:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from lowering.ir import ops
+from lowering.ir.folding import is_same_formula
 from lowering.ir.nodes import GROUP, Const, If, Instr, Node, Space, Value, instructions, operands, walk
 from lowering.sharing.dependence import Pair
 from lowering.sharing.survey import Survey, Use, is_fault
@@ -85,20 +86,12 @@ class Hazards:
 
     def _store_the_same(self, a: Use, b: Use) -> bool:
         x, y = a.node.args[1], b.node.args[1]
-        if isinstance(x, Const) and isinstance(y, Const):
-            return x.type is y.type and bool(x.value == y.value)
-        if not self._is_equal(x, y):
+        if x is not y and (x in self._survey.varying or not is_same_formula(x, y)):
             return False
         # As `out[j] = f(j)` does, whichever threads have that j.
         stops = _determined_by(a.offset) if a.offset is b.offset else set()
         particular = self._survey.particular - ({*GROUP} if a.region.space is Space.SHARED else set())
         return self._survey.dependencies([x], stops).isdisjoint(particular)
-
-    def _is_equal(self, x: Value, y: Value) -> bool:
-        """Also two loads of one number that no thread changes."""
-        if x is y or not (isinstance(x, Instr) and isinstance(y, Instr)) or x in self._survey.varying:
-            return x is y
-        return (x.op, x.type, x.attr) == (y.op, y.type, y.attr) and all(map(self._is_equal, x.args, y.args))
 
     def is_certain(self, pair: Pair) -> bool:
         """Whether a meeting that the inspector finds is a race, whatever the data are."""

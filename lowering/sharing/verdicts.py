@@ -265,11 +265,11 @@ def _uses(pairs: Iterable[Pair]) -> list[Use]:
 
 
 def _unsettled(questions: Iterable[_Question], dependence: Dependence, gives_up: bool) -> Iterator[_Question]:
-    """If it `gives_up`, one failure leaves an array's other questions to the next stage."""
+    """After one failure an array's other conflicts are left to the next stage, and if it `gives_up`, all."""
     failed: set[Region] = set()
     for pair, axes, update in questions:
-        if pair.first.region in failed:
+        if pair.first.region in failed and (gives_up or update is None):
             yield _Question(pair, axes, update)
         elif left := dependence.open_axes(pair, axes):
-            failed.update([pair.first.region] if gives_up else [])
+            failed.update([pair.first.region] if gives_up or update is None else [])
             yield _Question(pair, frozenset(left), update)
