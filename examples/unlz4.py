@@ -99,7 +99,7 @@ def read_header(packed, file, frame):
         raise ValueError(f"the frame at offset {frame.at} needs a dictionary, which is not supported")
     frame.flags, frame.block_limit = flags, 256 << 2 * (sizes >> 4)
     if flags & CONTENT_SIZE:
-        frame.size = file.read(packed, 8, "header")
+        frame.size = lc.i64(file.read(packed, 8, "header"))
     if xxhash32(packed, start, file.at) >> 8 & 255 != file.read(packed, 1, "header"):
         raise ValueError(f"wrong checksum of the header at offset {start}")
 

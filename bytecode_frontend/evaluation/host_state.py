@@ -84,7 +84,8 @@ def _named_by(value: Any, names: set[str]) -> Iterator[tuple[str, Callable[[], A
 
 
 def _attributes(instance: object) -> Iterator[tuple[str, Callable[[], Any]]]:
-    for name in list(getattr(instance, "__dict__", ())):
+    attributes = getattr(instance, "__dict__", None)  # a proxy's `__getattr__` may answer with anything
+    for name in list(attributes) if isinstance(attributes, dict) else ():
         yield name, partial(_own_attribute, instance, name)
     for cls in (base for base in type(instance).__mro__ if "__slots__" in vars(base)):
         for name, member in vars(cls).items():
@@ -111,5 +112,6 @@ def _is_users(definition: Any) -> bool:
 
 
 def _is_fixed(module: str) -> bool:
-    """Ours or Python's own. Their objects hold caches, locks and streams, which are no input of a kernel."""
-    return is_library(module) or module.partition(".")[0] in sys.stdlib_module_names
+    """Ours, Numba's or Python's. Their objects hold caches, locks and streams, not a kernel's inputs."""
+    package = module.partition(".")[0]
+    return is_library(module) or package == "numba" or package in sys.stdlib_module_names

@@ -88,7 +88,7 @@ class Vectorized:
         return signatures.call_on_host(functools.partial(interpreted, self.py_func), signature, numbers)
 
     def _call(self, args: Sequence[Any], out: Any) -> Any:
-        _refuse_labelled(args)
+        _refuse_labelled([*map(unwrapped, args)])
         given, target = [*map(_operand, args)], None if out is None else describe(unwrapped(out))
         if out is not None and target is None:
             raise TypeError(f"`out` must be an array, not a {type(out).__name__}")

@@ -59,7 +59,7 @@ def _run(command: Command) -> None:
         require_at_most(command, _MAX_WAITING_THREADS, 'on the "python" device')
     updating = (node.site for update in bound.compiled.made_atomic for node in (update.load, update.store))
     atomic_lines = {(site.position.file, site.position.line) for site in updating if site}
-    captures = bound.compiled.build(Captures, lambda: Captures(bound.compiled.instance))
+    captures = command.plan().prepared.setdefault(Captures, Captures(bound.compiled.instance))
     size = bound.domain.extent if bound.domain else command.size
     watched = races.watch(written) if settings.detect_races else None
     with (
