@@ -116,7 +116,7 @@ def test_a_tie_between_lossy_conversions_is_refused():
     assert same(int(2.5)) == 2
 
 
-@pytest.mark.parametrize("flags", [{"nsz"}, {"reassoc": False}, {"nnan", "ninf", "contract"}, set()], ids=str)
+@pytest.mark.parametrize("flags", [{"nsz"}, {"reassoc": False}, {"nnan", "ninf", "contract"}, set()])
 def test_fastmath_allows_no_more_than_its_flags(flags):
     def total(values):
         s = 0.0
