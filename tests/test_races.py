@@ -30,6 +30,17 @@ def test_a_scatter_that_is_no_update(settings):
     assert grid[0] == 5
 
 
+def test_what_an_update_adds_may_be_read_by_all():
+    @lc.kernel
+    def deposit(a, slots):
+        a[slots[lc.dispatch_id().x]] += a[2]
+        a[3 + lc.dispatch_id().x] = a[2]
+
+    a = np.array([0, 0, 7, 0, 0, 0])
+    PYTHON.run(deposit(a, np.array([0, 1, 0])).dispatch(3))
+    assert a.tolist() == [14, 7, 7, 7, 7, 7]
+
+
 def test_a_missing_barrier_names_both_lines():
     @lc.kernel(block_size=4)
     def shift(out, waits):

@@ -271,15 +271,10 @@ class Thread:
             return
         time, site = races.advance(self._history), _site(sys._getframe())
         is_update = site is not None and (site.position.file, site.position.line) in block.launch.atomic_lines
-        verb = (
-            "atomically uses"
-            if self._is_atomic
-            else "updates"
-            if is_update
-            else "writes"
-            if written
-            else "reads"
-        )
+        if self._is_atomic or (is_update and not written):  # which may be the first half of the update
+            verb = "atomically uses"
+        else:
+            verb = "updates" if is_update else "writes" if written else "reads"
         touch = races.Touch(self.position, self._history, block.history, time, block.history.now, verb, site)
         if other := watched.conflict(address, size, touch):
             cause = f"data race on {watched.name}: thread {other.position} {other.verb} an element at"

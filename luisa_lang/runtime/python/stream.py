@@ -59,7 +59,8 @@ def _run(command: Command) -> None:
         require_at_most(command, _MAX_WAITING_THREADS, 'on the "python" device')
     updating = (node.site for update in bound.compiled.made_atomic for node in (update.load, update.store))
     atomic_lines = {(site.position.file, site.position.line) for site in updating if site}
-    captures = command.plan().prepared.setdefault(Captures, Captures(bound.compiled.instance))
+    prepared = bound.compiled.plan(command.size, bound.words, bound.arrays).prepared
+    captures = prepared.setdefault(Captures, Captures(bound.compiled.instance))
     size = bound.domain.extent if bound.domain else command.size
     watched = races.watch(written) if settings.detect_races else None
     with (

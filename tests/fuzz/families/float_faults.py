@@ -21,7 +21,10 @@ def generate(seed):
     body = ["x, y = float(a), float(b)"]
     calls = [_arrays(dice, kind, danger) for danger in (0, 0.1, 0.1, 0.3, 1)]
     if dice.chance(0.2):
-        return elementwise(form, body, f"{dice.pick(_ROUNDINGS)}({dice.pick('ax')})", "i64", calls)
+        rounding, number = dice.pick(_ROUNDINGS), dice.pick("ax")
+        if (rounding, kind) == ("math.trunc", "f32"):  # NumPy's f32 has no `__trunc__`
+            number = "x"
+        return elementwise(form, body, f"{rounding}({number})", "i64", calls)
     body.append(f"r = {_operation(dice, form)}")
     if dice.chance(0.25):  # what is not reached must not fault
         body[-1:] = ["r = 0.0", f"if {dice.pick(['x > 0', 'y != 0', 'c > 0.5'])}:", f"    {body[-1]}"]
