@@ -81,6 +81,14 @@ def test_arguments_that_overlap_and_a_large_dispatch(compiled_device):
         compiled_device.run(shift(a[1:], a[:-1]).dispatch(len(a) - 1))
 
 
+def test_arguments_that_overlap_where_data_decides(compiled_device):
+    x, lower = compiled_device.from_numpy(np.arange(9.0)), kernel("if a[i] > b[i]:\n    a[i] -= 3")
+    with pytest.raises(lc.CompileError, match=r"`a` \(which overlaps `b`\)"):
+        compiled_device.run(lower(x[1:], x[:-1]).dispatch(8))
+    compiled_device.run([lower(x, x).dispatch(9), lower(x[1::2], x[:-1:2]).dispatch(4)])
+    assert x.numpy().tolist() == [0, -2, 2, 0, 4, 2, 6, 4, 8]
+
+
 def test_barriers_order_only_a_block(compiled_device):
     @lc.kernel(block_size=32)
     def rotate(out, barriers):

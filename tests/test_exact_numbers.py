@@ -280,6 +280,12 @@ def test_floats_that_are_no_int(call, function):
     assert outcome(call, int, np.float32("nan")) is ValueError
 
 
+@pytest.mark.parametrize("kind", [float, np.float32])
+def test_the_floats_at_the_ends_of_an_int(call, kind):
+    assert call(int, kind(-(2.0**63)), out="i8") == -(2**63)
+    assert outcome(call, int, kind(2.0**63)) is outcome(call, int, kind(-(2.0**63) * 1.01)) is OverflowError
+
+
 def test_a_container_finds_the_nan_that_it_holds(call):
     assert call(lambda x: (x in (1.0, x)) + ((x, 1) == (x, 1)) + (x + 0 in (x,)) * 4, math.nan) == 2
 

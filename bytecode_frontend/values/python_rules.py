@@ -51,7 +51,7 @@ from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Inexact
 from lowering.ir.terms import Term
-from lowering.ir.types import U64
+from lowering.ir.types import U64, Type
 from lowering.passes.overflow_tests import overflows
 
 NARROW = frozenset({i8, u8, i16, u16})
@@ -194,7 +194,7 @@ def to_int(x: Any) -> Any:
     if not is_run_time(x):
         return derive(int, x) if isinstance(x, Deferred) else int(x)
     if IR_TYPES[x.kind].is_float:
-        _require_integral_range(x, -(2.0**63), 2.0**63, "a run-time int")
+        _require_integral_range(x, IR_TYPES[int], "a run-time int")
     return cast(x, int)
 
 
@@ -205,17 +205,16 @@ def as_element(x: Any, kind: Kind) -> Any:
         return coerce(x if type.holds(source.min, source.max) else cast(x, int), kind)
     if not is_run_time(x):
         return coerce(to_int(x), kind)
-    below = min(type.min - 1.0, math.nextafter(type.min, -math.inf))
-    _require_integral_range(cast(x, float), below, type.max + 1.0, str(type))
+    _require_integral_range(cast(x, float), type, str(type))
     return cast(x, kind)
 
 
-def _require_integral_range(x: Any, below: float, above: float, what: str) -> None:
-    """A float must lie strictly between these."""
+def _require_integral_range(x: Any, type: Type, what: str) -> None:
+    """A float's integral part must fit `type`."""
     context = current()
     if context.follows_python and context.options.checked:
-        is_within = abs(x) < above if below == -above else (below < x) & (x < above)
-        is_outside = logical_not(is_within).ir
+        is_above_min = x >= float(type.min) if type.min - 1.0 == type.min else x > type.min - 1.0
+        is_outside = logical_not(is_above_min & (x < type.max + 1.0)).ir
         if context.builder.decided(is_outside) is not False:
             with context.builder.when(is_outside):
                 raise_if(x != x, ValueError, "cannot convert float NaN to integer")

@@ -94,8 +94,11 @@ class Hazards:
         return self._survey.dependencies([x], stops).isdisjoint(particular)
 
     def is_certain(self, pair: Pair) -> bool:
-        """Whether a meeting that the inspector finds is a race, whatever the data are."""
+        """Whether a meeting that the inspector finds counts as a race, whatever the data are."""
         write, other, survey = pair.first, pair.second, self._survey
+        # A kernel's conditions are written to keep threads apart in one array, not in two that overlap.
+        if write.region is not other.region and not self._is_loop:
+            return True
         if not survey.is_certain(other) or (other.node.op is ops.LOAD and self._may_keep(write, other)):
             return False
         # As in `if x > best[0]: best[0] = x`, which is a race if it ever stores. A loop can run in order.

@@ -46,6 +46,8 @@ def _exact(value):
 
 
 def _is_huge(value):
+    if type(value) is tuple:
+        return any(map(_is_huge, value))
     return type(value) is int and not -(2**63) <= value < 2**63
 
 
@@ -117,6 +119,8 @@ class Trace:
         if type(result) is complex:
             raise ValueError("a negative number to a fractional power")
         self.has_overflowed |= _is_huge(result)
+        if self._case.form == "prange" and in_place and name == "sub" and type(operands[1]) is int:
+            self.has_overflowed |= _is_huge(-operands[1])  # a thread's share of a reduction starts from 0
         wrapped = [operand for operand in operands if isinstance(operand, Wrapped)]
         if name == "and" or self._case.overflow is Overflow.NEVER:
             return result

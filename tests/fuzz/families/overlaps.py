@@ -17,15 +17,18 @@ def generate(seed):
     statements = [_statement(dice, form, has_rows) for _ in range(dice.between(1, 3))]
     body = ["kept = " + _element(dice, has_rows), *(line for lines in statements for line in lines)]
     body.append(f"out[i] = kept - {_element(dice, has_rows)}")
-    calls = []
+    calls, has_two_steps = [], False
     for is_shared in dice.pick([[True], [True], [False, True], [True, True]]):
         shape = (_ROWS, 3 * _LENGTH) if has_rows else (3 * _LENGTH,)
         values = f"np.arange({shape[0] * shape[-1] if has_rows else shape[0]}).reshape({shape}) * 7 % 23"
         first, second = (f"[{':, ' * has_rows}{_slice(dice)}]" for _ in range(2))
         second = first if dice.chance(0.2) else second
+        has_two_steps |= first.endswith(":2]") != second.endswith(":2]")
         other = "memory" if is_shared else array(values, kind)
         out = zeros(_ROWS if has_rows else _LENGTH - 1, kind)
         calls += [f"memory = {array(values, kind)}", f"yield {out}, memory{first}, {other}{second}"]
+    if has_two_steps:  # NumPy then assigns a row to one that it overlaps without reading all of it first
+        body = [f"{line} + 0" if " = " in line and ":" in line and line[-1] == "]" else line for line in body]
     rules = {"overflow": Overflow.NEVER, "may_conflict": form == "kernel" and not has_rows}
     return case(form, "out, a, b", for_each(form, body), calls, **rules)
 
