@@ -41,9 +41,20 @@ def judge(case, targets):
                 )
                 warned += found.warnings  # one may be given only once for a function
                 status, cause, detail = _verdict(case, trace, expected, found._replace(warnings=warned))
+                if status == "mismatch" and _is_possible_overlap(case, namespace, number, found.error):
+                    status, cause = "refused", "threads may meet through an overlap"
                 cause = f"{target}: {cause}" if status == "mismatch" else cause
                 verdicts.append(Verdict(status, cause, detail and f"call {number}: {detail}"))
     return min(verdicts, key=lambda v: (_PRECEDENCE.index(v.status), not v.cause), default=Verdict("skipped"))
+
+
+def _is_possible_overlap(case, namespace, number, error):
+    """Whether overlapping arguments were refused for a conflict that other data would bring about."""
+    if not (case.form == "kernel" and isinstance(error, lc.CompileError) and "which overlaps" in error.cause):
+        return False
+    trace = Trace(case, takes_every_branch=True)
+    _outcome(case, namespace, number, "python", trace.run)
+    return trace.conflict == "harmful"
 
 
 def _applies(case, trace, target):

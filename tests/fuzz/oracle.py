@@ -54,7 +54,8 @@ def _is_huge(value):
 class Trace:
     """What happened in one call."""
 
-    def __init__(self, case):
+    def __init__(self, case, takes_every_branch=False):
+        self._takes_every_branch = takes_every_branch
         self.errors = set()  # the types that threads raised
         self.has_overflowed = False  # a Python int left 64 bits, or a narrow integer wrapped
         self.has_observed = False  # such a value was used where its high bits matter
@@ -105,6 +106,9 @@ class Trace:
         except FAULTS as error:
             self.errors.add(type(error))
         self._thread = None
+
+    def test(self, condition):
+        return self._takes_every_branch or condition
 
     def observe(self, value):
         if isinstance(value, tuple):
@@ -224,6 +228,11 @@ class _Rewriter(ast.NodeTransformer):
         if is_parallel:
             counters = ast.parse(ast.unparse(node.target), mode="eval").body
             node.body = [ast.With([ast.withitem(_hook("thread", counters))], node.body)]
+        return node
+
+    def visit_If(self, node):
+        self.generic_visit(node)
+        node.test = _hook("test", node.test)
         return node
 
     def visit_BinOp(self, node):
