@@ -8,7 +8,7 @@ from pathlib import PurePath
 from types import FunctionType
 from typing import Any
 
-from bytecode_frontend.values.markers import is_library
+from bytecode_frontend.markers import is_library
 from lowering.ir.nodes import Position, Site
 
 _MAX_CALLERS_SHOWN = 8

@@ -11,26 +11,33 @@ from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any
 
-from bytecode_frontend import references
 from bytecode_frontend.errors import CompileError, KernelWarning, locate, site_of
-from bytecode_frontend.evaluation import calls
+from bytecode_frontend.evaluation import calls, references
+from bytecode_frontend.evaluation.finishing import finish
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import closure_of
-from bytecode_frontend.evaluation.machine import Lessons, Machine, Restart, machine
+from bytecode_frontend.evaluation.machine import Evaluator, Restart, RestartState, machine
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.finishing import finish
-from bytecode_frontend.inputs import AsArray, Flat, Guard, History, Inputs, Role, raw_key
-from bytecode_frontend.references import Separation
+from bytecode_frontend.evaluation.references import Separation
+from bytecode_frontend.evaluation.spinning import spinning_loops
+from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
-from bytecode_frontend.spinning import spinning_loops
+from bytecode_frontend.signature.inputs import (
+    AsArray,
+    FlatArguments,
+    Guard,
+    Inputs,
+    NumberHistory,
+    Role,
+    raw_key,
+)
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.context import Facility, activate
-from bytecode_frontend.values.deferred import Deferred, Tape
-from bytecode_frontend.values.markers import is_library
+from bytecode_frontend.values.context import Resource, activate
+from bytecode_frontend.values.deferred import Deferred, Formulas
 from bytecode_frontend.values.text import without_placeholders
-from lowering.cpu.numba_adapter import numba_lock
+from lowering.analysis.cooperation import Cooperation
+from lowering.backends.cpu.numba_adapter import numba_lock
 from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
-from lowering.passes.blocks import Cooperation
 
 Body = Callable[[Inputs], Sequence[Value]]
 """Declares the arguments, evaluates the call, and gives the results."""
@@ -43,11 +50,11 @@ _FRAMES_PER_CALL = 100
 class Instance:
     module: Module
     guards: list[Guard]
-    tape: Tape
+    tape: Formulas
     separations: list[Separation]
     answer: Any  # see `query_body`
-    facilities: Sequence[Facility] = ()  # their regions are the module's last inputs
-    evaluated: Collection[FunctionType] = ()  # see `Machine`, also for the next
+    facilities: Sequence[Resource] = ()  # their regions are the module's last inputs
+    evaluated: Collection[FunctionType] = ()  # see `Evaluator`, also for the next
     comptime_calls: Collection[Position] = ()
 
     def reads_the_same(self) -> bool:
@@ -56,7 +63,7 @@ class Instance:
             return all(guard.slot is None and guard.read() is guard.fixed for guard in self.guards)
         return False
 
-    def complete(self, flat: Flat) -> str | None:
+    def complete(self, flat: FlatArguments) -> str | None:
         """Add what the kernel reads from the host to its arguments, or say what has changed too much."""
         for read, key, label, fixed, numbers, is_raw, slot in self.guards:
             try:
@@ -94,12 +101,12 @@ def compiling() -> Iterator[None]:
 
 
 def instantiate(
-    function: FunctionType, body: Body, options: Options, as_array: AsArray, history: History
+    function: FunctionType, body: Body, options: Options, as_array: AsArray, history: NumberHistory
 ) -> Instance:
-    lessons = Lessons()
+    lessons = RestartState()
     with compiling():
         while True:
-            state = Machine(options, Inputs(as_array, history), lessons, calls.call)
+            state = Evaluator(options, Inputs(as_array, history), lessons, calls.call)
             try:
                 with activate(state):
                     instance = _attempt(state, function.__code__.co_name, body)
@@ -116,7 +123,7 @@ def instantiate(
             return instance
 
 
-def _attempt(state: Machine, name: str, body: Body) -> Instance:
+def _attempt(state: Evaluator, name: str, body: Body) -> Instance:
     entry, inputs = Function(name, body=state.builder.body), state.inputs
     with suppress(PathEnded):
         entry.results = list(body(inputs))
@@ -152,7 +159,7 @@ def kernel_body(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
     def body(inputs: Inputs) -> Sequence[Value]:
         declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
         keywords = {name: inputs.argument(value, name) for name, value in kwargs.items()}
-        closure, facilities = closure_of(function), dict[type, Facility]()
+        closure, facilities = closure_of(function), dict[type, Resource]()
         machine().facilities = facilities
         result = inline(closure, declared, keywords, returns_nothing)
         if closure.is_generator:
@@ -178,7 +185,7 @@ def query_body(function: FunctionType, args: tuple[Any, ...]) -> Body:
     return body
 
 
-def _report(state: Machine) -> None:
+def _report(state: Evaluator) -> None:
     for show in state.printed:
         show()
     for text, site in dict.fromkeys(state.warnings):

@@ -10,12 +10,20 @@ from types import CellType, FunctionType
 from typing import Any
 
 from bytecode_frontend.decoding.decoder import Operation
-from bytecode_frontend.decoding.structure import Branch, Goto, Loop, Node, Scope, Target, structure
+from bytecode_frontend.decoding.structure import (
+    Branch,
+    Goto,
+    LabelledScope,
+    Node,
+    SourceLoop,
+    Target,
+    structure,
+)
 from bytecode_frontend.errors import CompileError, locate
 from bytecode_frontend.evaluation import matching
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.stack import Stack
-from bytecode_frontend.evaluation.variables import UNBOUND, Conflict
+from bytecode_frontend.evaluation.variables import UNBOUND, Unjoinable
 from bytecode_frontend.values.arithmetic import python_operator
 from lowering.ir.nodes import Position, Site
 
@@ -69,15 +77,15 @@ class Interpreter(Stack):
                     return self.run(node.arm)
             elif type(node) is Goto:
                 return node.target
-            elif type(node) is Scope:
+            elif type(node) is LabelledScope:
                 if (target := self.run(node.body)) != node.target:
                     return target
-            elif type(node) is Loop:
+            elif type(node) is SourceLoop:
                 self.position = node.position
                 return self.loop(node)
         return None
 
-    def loop(self, node: Loop) -> Target | None:
+    def loop(self, node: SourceLoop) -> Target | None:
         stack, depth = self.stack, node.iterable_depth
         if node.exhausted is None:
             while (target := self.run(node.body)) == node.latch:
@@ -108,13 +116,13 @@ class Interpreter(Stack):
     def do_load_special(self, name: str) -> None:
         self.do_refuse("`with`")
 
-    # Variables. One that a compiled loop could not hand back holds a `Conflict`.
+    # Variables. One that a compiled loop could not hand back holds a `Unjoinable`.
 
     @staticmethod
     def _checked(name: str, value: Any) -> Any:
         if value is UNBOUND:
             raise UnboundLocalError(f"`{name}` is read before it is assigned")
-        if type(value) is Conflict:
+        if type(value) is Unjoinable:
             raise value.error(f"`{name}`")
         return value
 

@@ -6,7 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from lowering.facts import Facts
+from lowering.analysis.accumulators import Accumulator, accumulators
+from lowering.analysis.cooperation import Cooperation, mentions
+from lowering.analysis.effects import effects
+from lowering.analysis.facts import Facts
+from lowering.analysis.proofs import Prover
+from lowering.analysis.sharing.verdicts import Sharing
 from lowering.ir import ops
 from lowering.ir.nodes import (
     GROUP,
@@ -28,11 +33,9 @@ from lowering.ir.nodes import (
 from lowering.ir.rewriter import Rewriter, rewrite
 from lowering.ir.types import Scalar
 from lowering.ir.verifier import verify
-from lowering.passes.accumulators import Accumulator, accumulators
-from lowering.passes.blocks import Cooperation, ExpandBlocks, confine, mentions
+from lowering.passes.blocks import ExpandBlocks, confine
 from lowering.passes.converge import Converge
 from lowering.passes.derivatives import SettleDerivatives, has_derivatives
-from lowering.passes.effects import effects
 from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions, LocateFaults
 from lowering.passes.fuse import Fuse
 from lowering.passes.halves import Halves, has_halves
@@ -42,10 +45,8 @@ from lowering.passes.indices import CheapenChecks
 from lowering.passes.inline import Inline
 from lowering.passes.narrow import Narrow
 from lowering.passes.promote import Promote
-from lowering.passes.proofs import Prover
 from lowering.passes.prune import Prune
 from lowering.passes.versions import VersionLoops
-from lowering.sharing.verdicts import Sharing
 
 Pass = Callable[[Function], Rewriter]
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from lowering.facts import Facts
+from lowering.analysis.facts import Facts
 from lowering.ir.nodes import SIZE, THREAD, Call, Const, Function, Module, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import I32, Scalar

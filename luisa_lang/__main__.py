@@ -1,6 +1,6 @@
 """`python -m luisa_lang` lists the devices, and says why one cannot be used."""
 
-from lowering.cuda.numba_adapter import CudaUnavailable, gpu_count
+from lowering.backends.cuda.numba_adapter import CudaUnavailable, gpu_count
 from luisa_lang import Device, __version__
 
 

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any, ParamSpec, TypeVar, cast
 
-from bytecode_frontend.evaluation.dialects import LANGUAGE
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import closure_of
+from bytecode_frontend.markers import DeviceFunction, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.markers import DeviceFunction, runs_natively
 from bytecode_frontend.values.numbers import from_numpy
 from bytecode_frontend.values.places import KernelArray, Reference, by_value
-from luisa_lang import pickling
+from luisa_lang.interop import pickling
 from luisa_lang.types.strided import Strided
 
 runs_natively(__name__)
@@ -37,10 +37,10 @@ def _marked(function: Any, is_traced: bool) -> Any:
         return type(function)(_marked(function.__func__, is_traced))
     if active():
         return function  # defined inside a kernel, it is inlined as any closure is
-    return _Function(plain_function(function, "trace" if is_traced else "func"), is_traced)
+    return MarkedFunction(plain_function(function, "trace" if is_traced else "func"), is_traced)
 
 
-class _Function(DeviceFunction[..., Any]):
+class MarkedFunction(DeviceFunction[..., Any]):
     __slots__ = ("_type",)  # not in `__dict__`, from where `functools.wraps` would copy it to a wrapper
     _type: object
 
@@ -53,13 +53,13 @@ class _Function(DeviceFunction[..., Any]):
         super().__init__(plain, on_host, is_traced)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        return pickling.by_name_or_value(self, _Function, (self.function, self.is_traced))
+        return pickling.by_name_or_value(self, MarkedFunction, (self.function, self.is_traced))
 
     @property
     def _numba_type_(self) -> object:
         """What Numba asks of an object that it does not know."""
         if not hasattr(self, "_type"):
-            from luisa_lang.numba_calls.inference import CalleeType  # only Numba's users pay for it
+            from luisa_lang.interop.numba.inference import CalleeType  # only Numba's users pay for it
 
             self._type = CalleeType(self)
         return self._type

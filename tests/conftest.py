@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from lowering.cuda import numba_adapter
+from lowering.backends.cuda import numba_adapter
 from luisa_lang.runtime.cpu import CpuStream
 
 HAS_GPU = lc.Device().name == "cuda"

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from bytecode_frontend.decoding.decoder import NULL, Step
+from bytecode_frontend.decoding.decoder import NULL, Instruction
 
 _PYTEST_GLOBALS = ("@pytest_ar", "@py_builtins")
 
 
-def drop(steps: Sequence[Step]) -> None:
+def drop(steps: Sequence[Instruction]) -> None:
     """Go on after a failed assertion as after one that holds: from its last test's other target."""
     passed = {}
     for step in sorted(steps, key=lambda step: step.index):
@@ -19,9 +19,9 @@ def drop(steps: Sequence[Step]) -> None:
         step.successors = [passed.get(successor, successor) for successor in step.successors]
 
 
-def restore(steps: Sequence[Step]) -> None:
+def restore(steps: Sequence[Instruction]) -> None:
     """In a test module, a failed assertion first builds an explanation. Skip to its `raise`."""
-    skipped: set[Step] = set()
+    skipped: set[Instruction] = set()
     for step in steps:
         if step.operation.name == "branch" and step not in skipped:
             for index, target in enumerate(step.successors):
@@ -31,7 +31,7 @@ def restore(steps: Sequence[Step]) -> None:
                     step.successors[index] = _plain_failure(explanation)
 
 
-def _globals_ahead(step: Step) -> Iterator[Step]:
+def _globals_ahead(step: Instruction) -> Iterator[Instruction]:
     seen = set()
     while len(step.successors) == 1 and step not in seen:
         seen.add(step)
@@ -40,7 +40,7 @@ def _globals_ahead(step: Step) -> Iterator[Step]:
         step = step.successors[0]
 
 
-def _until_raise(first: Step) -> Iterator[Step]:
+def _until_raise(first: Instruction) -> Iterator[Instruction]:
     pending, seen = [first], {first}
     while pending:
         yield (step := pending.pop())
@@ -48,9 +48,11 @@ def _until_raise(first: Step) -> Iterator[Step]:
         seen.update(step.successors)
 
 
-def _plain_failure(explanation: list[Step]) -> Step:
-    def step(name: str, arg: object, *successors: Step) -> Step:
-        return Step(last.operation._replace(name=name, arg=arg), explanation[0].index, list(successors))
+def _plain_failure(explanation: list[Instruction]) -> Instruction:
+    def step(name: str, arg: object, *successors: Instruction) -> Instruction:
+        return Instruction(
+            last.operation._replace(name=name, arg=arg), explanation[0].index, list(successors)
+        )
 
     last = next(each for each in explanation if each.operation.name == "raise")
     formatter = next((each for each in explanation if each.operation[:2] == _FORMATTER), None)

@@ -33,7 +33,7 @@ class Operation(NamedTuple):
 
 
 @dataclass(eq=False)
-class Step:
+class Instruction:
     """An operation, and what may follow it.
 
     `branch` is followed by its true and false targets; `iterate` by the loop's body and its exit.
@@ -41,10 +41,10 @@ class Step:
 
     operation: Operation
     index: int  # of its block in CPython's layout
-    successors: list[Step] = field(default_factory=list)
+    successors: list[Instruction] = field(default_factory=list)
 
 
-def decode(code: CodeType) -> Step:
+def decode(code: CodeType) -> Instruction:
     """The first step. Exception handlers cannot be reached from it."""
     if not (3, 11) <= _VERSION <= (3, 15):
         raise CompileError(
@@ -52,7 +52,9 @@ def decode(code: CodeType) -> Step:
         )
     graph = ControlFlowGraph.from_bytecode(Bytecode.from_code(code))
     position = Position(code.co_filename, code.co_name, code.co_firstlineno)
-    starts = {id(block): Step(Operation("nothing", None, position), n) for n, block in enumerate(graph)}
+    starts = {
+        id(block): Instruction(Operation("nothing", None, position), n) for n, block in enumerate(graph)
+    }
     lines = Counter(instr.lineno for block in graph for instr in block if isinstance(instr, Instr))
     for block in graph:
         last = starts[id(block)]
@@ -60,7 +62,7 @@ def decode(code: CodeType) -> Step:
             is_one_line_try = isinstance(instr, TryBegin) and getattr(before, "name", "") != "NOP"
             position = _position(after if is_one_line_try else instr, position)
             for name, arg in [("break", None)] if _is_break(instr, lines) else translate(instr):
-                step = Step(Operation(name, arg, position), last.index)
+                step = Instruction(Operation(name, arg, position), last.index)
                 last.successors, last = [step] if last.operation.name not in _FINAL else [], step
         following = [starts[id(block.next_block)]] if block.next_block is not None else []
         target = block.get_jump()
@@ -95,9 +97,11 @@ def _position(instr: object, previous: Position) -> Position:
     return previous._replace(line=at.lineno, column=at.col_offset, end_column=end)
 
 
-def _targets(block: BasicBlock, jump: Step, target: Step, following: list[Step]) -> list[Step]:
-    def popping(successor: Step) -> Step:
-        return Step(jump.operation._replace(name="pop", arg=None), successor.index, [successor])
+def _targets(
+    block: BasicBlock, jump: Instruction, target: Instruction, following: list[Instruction]
+) -> list[Instruction]:
+    def popping(successor: Instruction) -> Instruction:
+        return Instruction(jump.operation._replace(name="pop", arg=None), successor.index, [successor])
 
     name = [instr.name for instr in block if isinstance(instr, Instr)][-1]
     if not following:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from bytecode_frontend.decoding import assertions
-from bytecode_frontend.decoding.decoder import Operation, Step
+from bytecode_frontend.decoding.decoder import Instruction, Operation
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ class BasicBlock:
         return self.operations[-1].name
 
 
-def build(entry: Step, keep_assertions: bool) -> list[BasicBlock]:
+def build(entry: Instruction, keep_assertions: bool) -> list[BasicBlock]:
     """The blocks, in reverse postorder."""
     _redirect(entry, _past_nothing)
     assertions.restore(_steps(entry))
@@ -52,16 +52,16 @@ def reverse_postorder(entry: T, successors: Callable[[T], Sequence[T]]) -> list[
     return order[::-1]
 
 
-def _steps(entry: Step) -> list[Step]:
+def _steps(entry: Instruction) -> list[Instruction]:
     return reverse_postorder(entry, lambda step: step.successors)
 
 
-def _redirect(entry: Step, target: Callable[[Step], Step]) -> None:
+def _redirect(entry: Instruction, target: Callable[[Instruction], Instruction]) -> None:
     for step in _steps(entry):
         step.successors = [target(successor) for successor in step.successors]
 
 
-def _past_nothing(step: Step) -> Step:
+def _past_nothing(step: Instruction) -> Instruction:
     seen = set()
     while step.operation.name == "nothing" and step not in seen:  # `while True: pass` is all nothing
         seen.add(step)
@@ -69,7 +69,7 @@ def _past_nothing(step: Step) -> Step:
     return step
 
 
-def _merge_copies(entry: Step) -> None:
+def _merge_copies(entry: Instruction) -> None:
     """Merge steps that have one source position and, however far one follows them, do the same.
 
     Some versions copy a `while` test to the end of its loop, or a short exit to the end of each
@@ -84,7 +84,7 @@ def _merge_copies(entry: Step) -> None:
     sizes = Counter(classes.values())
     suspects = [step for step in steps if sizes[classes[step]] > 1]
 
-    def behaviour(step: Step) -> Hashable:
+    def behaviour(step: Instruction) -> Hashable:
         return classes[step], *(classes[successor] for successor in step.successors)
 
     count = 0
@@ -94,23 +94,23 @@ def _merge_copies(entry: Step) -> None:
     _redirect(entry, lambda step: last[classes[step]])
 
 
-def _number(steps: Iterable[Step], key: Callable[[Step], Hashable]) -> dict[Step, int]:
+def _number(steps: Iterable[Instruction], key: Callable[[Instruction], Hashable]) -> dict[Instruction, int]:
     numbers: dict[Hashable, int] = {}
     return {step: numbers.setdefault(key(step), len(numbers)) for step in steps}
 
 
-def _returns_none(step: Step) -> bool:
+def _returns_none(step: Instruction) -> bool:
     name, arg, _ = step.operation
     return name == "const" and arg is None and step.successors[0].operation.name == "return"
 
 
-def _group(entry: Step) -> list[BasicBlock]:
+def _group(entry: Instruction) -> list[BasicBlock]:
     steps = _steps(entry)
     predecessors = defaultdict(list)
     for step in steps:
         for successor in step.successors:
             predecessors[successor].append(step)
-    blocks: dict[Step, BasicBlock] = {}
+    blocks: dict[Instruction, BasicBlock] = {}
     tests = {step.operation.position.line for step in steps if step.operation.name == "branch"}
     # What follows a `for` loop's only `break` is no part of the loop.
     bodies = [
@@ -132,7 +132,7 @@ def _group(entry: Step) -> list[BasicBlock]:
     return list(dict.fromkeys(blocks.values()))
 
 
-def _may_end_arm(step: Step, following: Step, tests: set[int]) -> bool:
+def _may_end_arm(step: Instruction, following: Instruction, tests: set[int]) -> bool:
     """See `arms`. `tests` has the lines with a branch."""
     line = step.operation.position.line
     return step.operation.name == "break" or (line in tests and following.operation.position.line != line)

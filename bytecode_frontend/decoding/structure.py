@@ -25,7 +25,7 @@ Target = tuple[BasicBlock, str]
 
 
 @dataclass(eq=False)
-class Scope:
+class LabelledScope:
     """`body` leaves it with `Goto(target)`, or leaves an enclosing scope."""
 
     target: Target
@@ -47,7 +47,7 @@ class Branch:
 
 
 @dataclass(eq=False)
-class Loop:
+class SourceLoop:
     latch: Target
     body: list[Node]
     operations: list[Operation]  # all that are inside it
@@ -60,7 +60,7 @@ class Loop:
         return [op for op in self.operations if op.name in ("store_local", "store_cell")]
 
 
-Node = Operation | Scope | Goto | Branch | Loop
+Node = Operation | LabelledScope | Goto | Branch | SourceLoop
 
 
 @dataclass(eq=False)
@@ -70,13 +70,13 @@ class Structure:
     loop_variables: frozenset[str]
 
 
-def loops_in(nodes: Iterable[Node]) -> Iterator[Loop]:
+def loops_in(nodes: Iterable[Node]) -> Iterator[SourceLoop]:
     """The outermost ones."""
     for node in nodes:
-        if isinstance(node, Loop):
+        if isinstance(node, SourceLoop):
             yield node
-        elif isinstance(node, Scope | Branch):
-            yield from loops_in(node.body if isinstance(node, Scope) else node.arm)
+        elif isinstance(node, LabelledScope | Branch):
+            yield from loops_in(node.body if isinstance(node, LabelledScope) else node.arm)
 
 
 _structures: dict[tuple[int, bool], Structure] = {}
@@ -186,20 +186,20 @@ class _Nesting:
             else:
                 followers, following = self.after_block[block], self._code(block, inner)
             for follower in followers:
-                inner = [Scope((follower, "start"), inner + self.tree(following))]
+                inner = [LabelledScope((follower, "start"), inner + self.tree(following))]
                 following = follower
             nodes += inner
             block, is_entered = following, False
         return nodes
 
-    def _loop(self, header: BasicBlock) -> Loop:
+    def _loop(self, header: BasicBlock) -> SourceLoop:
         members = sorted(self.loops[header], key=self.order.__getitem__)
         operations = [op for block in members for op in block.operations]
         first = header.operations[0]
         exhausted = self._edge(header, header.successors[1]) if header.ending == "iterate" else None
         depth = first.arg if exhausted else 0
         body = self.tree(header, is_entered=True)
-        return Loop((header, "latch"), body, operations, first.position, exhausted, depth)
+        return SourceLoop((header, "latch"), body, operations, first.position, exhausted, depth)
 
     def _code(self, block: BasicBlock, nodes: list[Node]) -> BasicBlock | None:
         """Append the block's code. Gives the block that follows it directly, if one does."""

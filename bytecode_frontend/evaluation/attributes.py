@@ -13,9 +13,9 @@ import numpy as np
 
 from bytecode_frontend.evaluation import advice, containers, natives, strings
 from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.markers import DeviceFunction, is_library
 from bytecode_frontend.values.numbers import Number, Operators, kind_of
 from bytecode_frontend.values.places import Reference
 

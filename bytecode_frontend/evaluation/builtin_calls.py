@@ -25,11 +25,11 @@ from bytecode_frontend.evaluation import (
 from bytecode_frontend.evaluation.machine import Restart, by_cases, machine
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.markers import comptime
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import BINARY, COMPARISONS, UNARY, cast, python_operator
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.numbers import IR_TYPES, Number
 from bytecode_frontend.values.places import KernelArray, Reference, deep_copy
 

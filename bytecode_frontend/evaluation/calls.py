@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.dialects.language import foreign_calls
 from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.evaluation import (
     advice,
@@ -22,16 +23,15 @@ from bytecode_frontend.evaluation import (
     natives,
 )
 from bytecode_frontend.evaluation.builtin_calls import HANDLERS, STRUCTURAL, to_enum
-from bytecode_frontend.evaluation.dialects import foreign_calls
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.variables import Choice
-from bytecode_frontend.inputs import FunctionArgument
+from bytecode_frontend.markers import DeviceFunction, is_library
+from bytecode_frontend.signature.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import Deferred, derive
-from bytecode_frontend.values.markers import DeviceFunction, is_library
 from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Kind, Number, kind_for_dtype, kind_of
 from bytecode_frontend.values.places import Reference
 from bytecode_frontend.values.text import noun

@@ -12,21 +12,20 @@ from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any
 
-from bytecode_frontend import references
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError, brief
-from bytecode_frontend.evaluation import natives
-from bytecode_frontend.evaluation.dialects import LANGUAGE
+from bytecode_frontend.evaluation import natives, references
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.machine import LimitError, NeedsInlining, machine
 from bytecode_frontend.evaluation.paths import PathEnded, Paths
-from bytecode_frontend.inputs import FunctionArgument, static_key
+from bytecode_frontend.markers import DeviceFunction
+from bytecode_frontend.signature.inputs import FunctionArgument, static_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.markers import DeviceFunction
 from bytecode_frontend.values.numbers import Number, Scalar
 from bytecode_frontend.values.places import KernelArray, KernelPlace, Reference, Storage, by_value
 from lowering.ir import ops
@@ -43,7 +42,7 @@ def call(marked: DeviceFunction[..., Any], args: tuple[Any, ...], kwargs: dict[s
     if marked.is_traced:
         return inline(closure, args, kwargs, functools.partial(_trace_return, []))
     try:
-        return _call_function(closure, Signature(closure.bind(args, kwargs)), marked)
+        return _call_function(closure, CallSignature(closure.bind(args, kwargs)), marked)
     except NeedsInlining:
         return inline(closure, args, kwargs, _return_by_value)
 
@@ -67,7 +66,7 @@ def _trace_return(seen: list[Site | None], frame: Frame, value: Any) -> Any:
     return value
 
 
-class Signature:
+class CallSignature:
     """A call's arguments, taken apart into what selects the function and what is passed to it."""
 
     def __init__(self, arguments: list[Any]) -> None:
@@ -142,12 +141,12 @@ def _shareable(value: Any) -> Any:
 
 
 @dataclass
-class _Compiled:
+class _CompiledFunction:
     function: Function
     returned: Any  # as the function saw it
 
 
-def _call_function(closure: Closure, signature: Signature, marked: object) -> Any:
+def _call_function(closure: Closure, signature: CallSignature, marked: object) -> Any:
     state = machine()
     key: object = (marked, *signature.key)
     if (key, None) in state.functions:  # it has a `print` or `raise` whose meaning depends on the caller
@@ -164,7 +163,7 @@ def _call_function(closure: Closure, signature: Signature, marked: object) -> An
     return _receive(compiled.returned, iter(results))
 
 
-def _compile(closure: Closure, signature: Signature, key: object) -> object:
+def _compile(closure: Closure, signature: CallSignature, key: object) -> object:
     """Gives the key under which the outcome is stored."""
     state, asked = machine(), []
     builder, paths, depth, journal = state.builder, state.paths, state.depth, len(state.journal)
@@ -194,7 +193,7 @@ def _compile(closure: Closure, signature: Signature, key: object) -> object:
     return key
 
 
-def _evaluate(closure: Closure, signature: Signature) -> _Compiled:
+def _evaluate(closure: Closure, signature: CallSignature) -> _CompiledFunction:
     if closure.is_generator:
         raise NeedsInlining
     returned = Frame(closure, _return_by_value).evaluate(signature.arguments)
@@ -208,7 +207,7 @@ def _evaluate(closure: Closure, signature: Signature) -> _Compiled:
     if any(side in function.regions for separation in separations for side in separation.regions):
         raise NeedsInlining
     machine().separations += separations
-    return _Compiled(function, returned)
+    return _CompiledFunction(function, returned)
 
 
 def _send(value: Any) -> Iterator[Value]:

@@ -10,7 +10,16 @@ from typing import Any
 
 from bytecode_frontend.decoding.decoder import Operation
 from bytecode_frontend.decoding.graph import BasicBlock
-from bytecode_frontend.decoding.structure import Branch, Goto, Loop, Node, Scope, Target, loops_in, structure
+from bytecode_frontend.decoding.structure import (
+    Branch,
+    Goto,
+    LabelledScope,
+    Node,
+    SourceLoop,
+    Target,
+    loops_in,
+    structure,
+)
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, operators
 from bytecode_frontend.evaluation.functions import Closure
@@ -18,10 +27,10 @@ from bytecode_frontend.evaluation.machine import LimitError, machine
 from bytecode_frontend.evaluation.operations import Operations
 from bytecode_frontend.evaluation.paths import Exit, PathEnded
 from bytecode_frontend.evaluation.variables import Choice, PartlyBound, Variable, binding_in
+from bytecode_frontend.markers import comptime, is_bounded
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
-from bytecode_frontend.values.markers import comptime, is_bounded
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelArray
 from lowering.ir.nodes import Position, Site
@@ -111,7 +120,7 @@ class Frame(Operations):
                     self._branch(node)
                 elif isinstance(node, Goto):
                     self._goto(node.target)
-                elif isinstance(node, Scope):
+                elif isinstance(node, LabelledScope):
                     self._scope(node.target, node.body)
                 else:
                     self._loop(node)
@@ -181,7 +190,7 @@ class Frame(Operations):
 
     # Loops
 
-    def _loop(self, node: Loop) -> None:
+    def _loop(self, node: SourceLoop) -> None:
         self._at(node.position)
         for variable in self._dead_at(node.latch[0]):
             self.paths.state.pop(variable, None)
@@ -213,7 +222,7 @@ class Frame(Operations):
         self.stack[:] = stack
         self.run(node.exhausted)
 
-    def _splits_by_array(self, node: Loop) -> bool:
+    def _splits_by_array(self, node: SourceLoop) -> bool:
         """If arrays may have been swapped, an innermost loop gets a copy for each, and no test inside."""
         used = {op.arg for op in node.operations if op.name == "load_local"} - {
             op.arg for op in node.assigned
@@ -237,7 +246,9 @@ class Frame(Operations):
             return True
         return self.closure.is_comprehension and iteration.has_known_length(source)
 
-    def _counted_loop(self, node: Loop, source: iteration.Counted, one_pass: Callable[[Any], None]) -> None:
+    def _counted_loop(
+        self, node: SourceLoop, source: iteration.Counted, one_pass: Callable[[Any], None]
+    ) -> None:
         counter, stack = Variable("counter", 0), list(self.stack)
         self.paths.bind(counter, source.start)
         dead = self._dead_at(node.latch[0].successors[1])
@@ -264,13 +275,13 @@ class Frame(Operations):
 
         self._repeat(node, [counter, *self._assigned(node)], counted_pass)
 
-    def _repeat(self, node: Loop, assigned: list[Variable], one_pass: Callable[[], object]) -> None:
+    def _repeat(self, node: SourceLoop, assigned: list[Variable], one_pass: Callable[[], object]) -> None:
         entry = self.paths.state
         shapes = self.paths.repeat(assigned, one_pass)
         if not self.closure.is_library:
             self.dialect.review(node, {v.name: (binding_in(entry, v).value, shapes[v]) for v in shapes})
 
-    def _assigned(self, node: Loop) -> list[Variable]:
+    def _assigned(self, node: SourceLoop) -> list[Variable]:
         held = (
             self.locals[name] if kind == "store_local" else self.held(name) for kind, name, _ in node.assigned
         )

@@ -11,12 +11,12 @@ from types import CellType, CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from bytecode_frontend.decoding.hooks import unhooked
-from bytecode_frontend.evaluation.dialects import Dialect
+from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import Variable
-from bytecode_frontend.inputs import FunctionArgument
+from bytecode_frontend.markers import is_library, runs_natively
+from bytecode_frontend.signature.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import is_library, runs_natively
 
 runs_natively(__name__)
 

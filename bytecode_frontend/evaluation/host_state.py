@@ -14,8 +14,8 @@ import numpy as np
 
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND
+from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import DeviceFunction, is_library
 
 _WRAPPERS = {
     MethodType: ("__func__", "__self__"),

@@ -11,12 +11,12 @@ from bytecode_frontend.evaluation import advice, containers, natives, prelude, s
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, settle
 from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Number, kind_of
 from bytecode_frontend.values.places import Indexable, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum

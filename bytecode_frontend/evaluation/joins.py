@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from bytecode_frontend.evaluation.references import Alias, Origin
 from bytecode_frontend.evaluation.shapes import Clash, Copies, Shape, is_same, shape_of
-from bytecode_frontend.evaluation.variables import Binding, Conflict, State, Variable, binding_in
-from bytecode_frontend.references import Alias, Origin
+from bytecode_frontend.evaluation.variables import Binding, State, Unjoinable, Variable, binding_in
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.places import Reference
@@ -15,7 +15,7 @@ from lowering.ir import ops
 from lowering.ir.nodes import Region, Space, Value
 
 
-class Column(NamedTuple):
+class JoinedVariable(NamedTuple):
     """A variable, and how it crosses a join."""
 
     variable: Variable
@@ -29,14 +29,16 @@ def differing(states: Sequence[State]) -> Iterable[tuple[Variable, list[Binding]
             yield variable, bindings
 
 
-def column(variable: Variable, bindings: Sequence[Binding], states: Sequence[State], since: int) -> Column:
+def column(
+    variable: Variable, bindings: Sequence[Binding], states: Sequence[State], since: int
+) -> JoinedVariable:
     conflict = rivalry(variable, bindings, states, since)
-    return Column(variable, Clash(conflict) if conflict else shape_of([b.value for b in bindings]))
+    return JoinedVariable(variable, Clash(conflict) if conflict else shape_of([b.value for b in bindings]))
 
 
 def rivalry(
     variable: Variable, bindings: Sequence[Binding], states: Sequence[State], since: int
-) -> Conflict | None:
+) -> Unjoinable | None:
     """The error for a name that paths, parted `since`, have each bound to another persistent object."""
     if not variable.name or sum(_region(binding.value) is not None for binding in bindings) < 2:
         return None
@@ -53,14 +55,14 @@ def rivalry(
     if len(rivals) < 2:
         return None
     first, second = sorted(rivals[:2], key=lambda binding: binding.site.position[2:3] if binding.site else ())
-    return Conflict(lambda _: Origin(variable.name, first.value._noun, second.site).rival_error(first.site))
+    return Unjoinable(lambda _: Origin(variable.name, first.value._noun, second.site).rival_error(first.site))
 
 
 def _region(value: Any) -> Region | None:
     return value._place.home if isinstance(value, Reference) else None
 
 
-def send(columns: Iterable[Column], state: State) -> list[Value]:
+def send(columns: Iterable[JoinedVariable], state: State) -> list[Value]:
     """What one path passes to the join. Notes which compounds are copied on the way."""
     builder, sent, aliases = current().builder, [], []
     site = builder.site
@@ -78,7 +80,7 @@ def send(columns: Iterable[Column], state: State) -> list[Value]:
     return sent
 
 
-def receive(columns: Iterable[Column], values: Sequence[Value], state: State) -> State:
+def receive(columns: Iterable[JoinedVariable], values: Sequence[Value], state: State) -> State:
     """`state`, with what has come through the join."""
     remaining, joined = iter(values), dict(state)
     for variable, shape in columns:

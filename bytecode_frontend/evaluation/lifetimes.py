@@ -5,7 +5,7 @@ from typing import Any
 
 from bytecode_frontend.evaluation.liveness import reached
 from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.evaluation.variables import Conflict
+from bytecode_frontend.evaluation.variables import Unjoinable
 
 
 def expire(is_gone: Callable[[Any], bool], error: Callable[[str], Exception]) -> None:
@@ -15,4 +15,4 @@ def expire(is_gone: Callable[[Any], bool], error: Callable[[str], Exception]) ->
         raise error("this value")
     for variable, binding in list(paths.state.items()):
         if any(map(is_gone, reached(binding.value, {}))):
-            paths.bind(variable, Conflict(error))
+            paths.bind(variable, Unjoinable(error))

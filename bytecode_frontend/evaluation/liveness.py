@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from bytecode_frontend.evaluation.variables import Conflict, State, Variable, binding_in
+from bytecode_frontend.evaluation.variables import State, Unjoinable, Variable, binding_in
 from bytecode_frontend.values.context import Context
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace
 
-_DEAD_ENDS = (type, ModuleType, Context, Number, KernelPlace, Conflict)
+_DEAD_ENDS = (type, ModuleType, Context, Number, KernelPlace, Unjoinable)
 
 
 def reached(roots: Any, state: State) -> Iterator[Any]:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.dialects import LANGUAGE
 from bytecode_frontend.evaluation.paths import Paths
+from bytecode_frontend.evaluation.references import Separation
 from bytecode_frontend.evaluation.variables import Choice
-from bytecode_frontend.inputs import Inputs
-from bytecode_frontend.references import Separation
 from bytecode_frontend.settings import settings
+from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.numbers import Kind
 from lowering.ir.nodes import Options, Position, Site
@@ -40,7 +40,7 @@ class Restart(Exception):
 
 
 @dataclass
-class Lessons:
+class RestartState:
     """What outlasts a restart. The keys come from `Context.occurrence`."""
 
     comptime_results: dict[Hashable, Any] = field(default_factory=dict)
@@ -49,8 +49,10 @@ class Lessons:
     long_joins: set[Hashable] = field(default_factory=set)  # of a number of strings that is known too late
 
 
-class Machine(Context):
-    def __init__(self, options: Options, inputs: Inputs, lessons: Lessons, call: Callable[..., Any]) -> None:
+class Evaluator(Context):
+    def __init__(
+        self, options: Options, inputs: Inputs, lessons: RestartState, call: Callable[..., Any]
+    ) -> None:
         super().__init__(options)
         self.inputs, self.lessons = inputs, lessons
         self.call = call
@@ -110,7 +112,7 @@ class Machine(Context):
             raise LimitError(cause, "Use a run-time loop, or raise lc.settings.max_unrolled_iterations.")
 
 
-machine = cast(Callable[[], Machine], current)
+machine = cast(Callable[[], Evaluator], current)
 
 
 def by_cases(function: F) -> F:

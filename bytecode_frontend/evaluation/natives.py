@@ -16,11 +16,11 @@ from bytecode_frontend.evaluation import advice, containers, host_state
 from bytecode_frontend.evaluation.functions import AnyCell, ArgumentCell, Closure
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
-from bytecode_frontend.inputs import FunctionArgument
+from bytecode_frontend.markers import DeviceFunction, is_library, is_native
+from bytecode_frontend.signature.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, settle
-from bytecode_frontend.values.markers import DeviceFunction, is_library, is_native
 from bytecode_frontend.values.numbers import from_numpy
 from bytecode_frontend.values.places import Reference
 from bytecode_frontend.values.text import Text, hide_placeholders

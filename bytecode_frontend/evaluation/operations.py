@@ -27,11 +27,11 @@ from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.stack import Stack
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
+from bytecode_frontend.markers import comptime
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import fault_if
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.numbers import kind_of
 from lowering.ir.nodes import Site
 

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins
-from bytecode_frontend.evaluation.joins import Column
+from bytecode_frontend.evaluation.joins import JoinedVariable
 from bytecode_frontend.evaluation.liveness import alive
-from bytecode_frontend.evaluation.shapes import Copy, Numbers, Same, Shape
+from bytecode_frontend.evaluation.shapes import CopiedCompound, Numbers, Same, Shape
 from bytecode_frontend.evaluation.variables import (
     UNBOUND,
     Binding,
-    Conflict,
     PartlyBound,
     State,
+    Unjoinable,
     Variable,
     binding_in,
 )
@@ -83,7 +83,7 @@ class Paths:
             error = UnboundLocalError(f"`{name}` has no value, because {variable.if_unbound}")
             fault_if(logical_not(value.is_bound), lambda: error)
             value = value.value
-        if isinstance(value, Conflict):
+        if isinstance(value, Unjoinable):
             raise value.error(f"`{name}`")
         if value is UNBOUND:
             raise CompileError(
@@ -162,7 +162,7 @@ class Paths:
         self.state = joins.receive(columns, builder.land(exit.label), states[-1])
         operands = [self.state.pop(slot).value for slot in slots]
         for operand in operands:
-            if isinstance(operand, Conflict):
+            if isinstance(operand, Unjoinable):
                 raise operand.error("this result")
         return operands
 
@@ -199,7 +199,9 @@ class Paths:
                 self.loop_depth -= 1
                 return shapes
             shapes |= widened
-            known |= {v.name: shape for v, shape in widened.items() if isinstance(shape, Numbers | Copy)}
+            known |= {
+                v.name: shape for v, shape in widened.items() if isinstance(shape, Numbers | CopiedCompound)
+            }
             context.builder.rewind(mark)
             context.undo(journal)
         cause = f"`{next(iter(widened)).name}` is another object on each pass of this run-time loop"
@@ -209,7 +211,7 @@ class Paths:
         self, entry: State, shapes: dict[Variable, Shape], start: int, evaluate: Callable[[], object]
     ) -> dict[Variable, Shape]:
         """Gives the shapes that have turned out too narrow."""
-        builder, columns = current().builder, [Column(*item) for item in shapes.items()]
+        builder, columns = current().builder, [JoinedVariable(*item) for item in shapes.items()]
         site, widened = builder.site, {}
         with builder.loop(joins.send(columns, entry)) as loop, self.inside(), suppress(PathEnded):
             header = joins.receive(columns, loop.params, entry)

@@ -8,8 +8,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.arithmetic import is_number, is_one_object
-from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.scalar_math import python_extremum
 
 MISSING: Any = type("Missing", (), {})()

@@ -11,11 +11,11 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers
 from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.machine import Restart, machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import coerce, exact, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, settle
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, raw_of
 from bytecode_frontend.values.places import (
     KernelPlace,

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Conflict, PartlyBound
+from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Unjoinable
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, operand, run_time, select_among
 from bytecode_frontend.values.context import current
@@ -98,14 +98,14 @@ class Same(Shape):
             return Maybe(None)
         if isinstance(value, PartlyBound):
             return Maybe(Same(value.value).loosened(), is_bound_by_any_pass=False)
-        if isinstance(value, Conflict):
+        if isinstance(value, Unjoinable):
             return Clash(value)
         if special := current().shape_for(value):
             return cast(Shape, special)
         if (kind := kind_of(value)) and not isinstance(value, enum.Enum):
             return Numbers(kind, known_weakness([value]))
         if isinstance(value, Reference):
-            return Copy(type(value))
+            return CopiedCompound(type(value))
         if isinstance(value, KernelArray):
             return View(value)
         if isinstance(value, Handle):
@@ -113,15 +113,15 @@ class Same(Shape):
         if isinstance(value, Text) and (shape := _as_strings(value)):
             return shape
         if parts := pytrees.take_apart(value):
-            return Tree(parts[0], [Same(child) for child in parts[1]])
+            return Container(parts[0], [Same(child) for child in parts[1]])
         return Cases(value.options if isinstance(value, Choice) else [value])
 
 
-class Plain(Shape):
+class BoundShape(Shape):
     """A shape for values that every path has."""
 
     def widen(self, value: Any) -> Shape:
-        if isinstance(value, Conflict):
+        if isinstance(value, Unjoinable):
             return Clash(value)
         if value is UNBOUND or isinstance(value, PartlyBound):
             return Maybe(self.loosened()).widen(value)
@@ -142,7 +142,7 @@ def known_weakness(values: Sequence[Any], *earlier: bool | None) -> bool | None:
 
 
 @dataclass(eq=False)
-class Numbers(Plain):
+class Numbers(BoundShape):
     """Python numbers that join typed ones take their type, and a flag says when one has."""
 
     kind: Kind
@@ -181,7 +181,7 @@ class Numbers(Plain):
         return with_weakness(number, Number(next(values), bool) if self._has_flag else bool(self.is_weak))
 
 
-class Copy(Plain):
+class CopiedCompound(BoundShape):
     """Different compounds become one new one. `references` later checks that nothing can tell."""
 
     def __init__(self, type: type[Reference]) -> None:
@@ -211,7 +211,7 @@ class Copy(Plain):
 
 
 @dataclass(eq=False)
-class View(Plain):
+class View(BoundShape):
     """Like parts of one array, such as its rows. Different arrays are cases."""
 
     example: KernelArray
@@ -245,7 +245,7 @@ class View(Plain):
 
 
 @dataclass(eq=False)
-class Handles(Plain):
+class Handles(BoundShape):
     type: type[Handle]
     count: int
 
@@ -273,8 +273,8 @@ def _as_strings(*values: Any) -> Shape | None:
 
 
 @dataclass(eq=False)
-class Tree(Plain):
-    node: pytrees.Node
+class Container(BoundShape):
+    node: pytrees.TreeDef
     children: list[Shape]
 
     @property
@@ -291,7 +291,9 @@ class Tree(Plain):
             return None
         children = [child.widen(item) for child, item in zip(self.children, parts[1], strict=True)]
         clashes = [child for child in children if isinstance(child, Clash)]
-        return clashes[0] if clashes else self if children == self.children else Tree(self.node, children)
+        return (
+            clashes[0] if clashes else self if children == self.children else Container(self.node, children)
+        )
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         pytrees.freeze(value, "a run-time choice has copied")  # the copy would miss a change
@@ -302,14 +304,14 @@ class Tree(Plain):
         return pytrees.frozen(self.node.build([child.receive(values) for child in self.children]), _CHOSEN)
 
     def loosened(self) -> Shape:
-        return Tree(self.node, [child.loosened() for child in self.children])
+        return Container(self.node, [child.loosened() for child in self.children])
 
 
 _CHOSEN = "depends on a run-time condition"
 
 
 @dataclass(eq=False)
-class Cases(Plain):
+class Cases(BoundShape):
     options: list[Any]
 
     @property
@@ -389,7 +391,7 @@ class Maybe(Shape):
 
 @dataclass(eq=False)
 class Clash(Shape):
-    conflict: Conflict
+    conflict: Unjoinable
 
     def receive(self, values: Iterator[Value]) -> Any:
         return self.conflict
@@ -400,4 +402,4 @@ def _clash(one: str, other: str) -> Clash:
     if "None" in (one, other):
         fix = "A run-time choice cannot be None. Use a flag, or a value that stands for nothing, such as -1."
     cause = f"would be {one} or {other}, depending on a run-time condition"
-    return Clash(Conflict(lambda name: CompileError(f"{name} {cause}", fix)))
+    return Clash(Unjoinable(lambda name: CompileError(f"{name} {cause}", fix)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bytecode_frontend.evaluation.machine import Restart, machine
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.text import String, Text
 
 runs_natively(__name__)

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.text import placeholder
-from lowering.ir.nodes import Field, Site
+from lowering.ir.nodes import MessageField, Site
 
 runs_natively(__name__)
 
@@ -60,7 +60,7 @@ class PartlyBound:
 
 
 @dataclass(eq=False)
-class Conflict:
+class Unjoinable:
     """Values that cannot be joined. That is an error only if the name is read."""
 
     error: Callable[[str], Exception]  # given the name, as a message would show it
@@ -77,7 +77,7 @@ class Choice(Symbolic):
 
     def _text(self, show: Callable[[Any], str]) -> str:
         return placeholder(
-            Field(self.index.ir.type, "", tuple(map(show, self.options))), lambda: self.index.ir
+            MessageField(self.index.ir.type, "", tuple(map(show, self.options))), lambda: self.index.ir
         )
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]

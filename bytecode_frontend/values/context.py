@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Field, Options, Region, Site, Value
+from lowering.ir.nodes import MessageField, Options, Region, Site, Value
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Owned:
     sources: tuple[object, ...] = ()  # the iterators that advance when this one does
 
 
-class Facility:
+class Resource:
     """What a launch supplies besides the arguments, if the kernel turns out to use it."""
 
     purpose: str  # what needs it, in the user's terms
@@ -36,7 +36,7 @@ class Facility:
         """Emit what each thread does last."""
 
 
-F = TypeVar("F", bound=Facility)
+F = TypeVar("F", bound=Resource)
 
 
 class Context:
@@ -44,7 +44,9 @@ class Context:
         self.options = options
         self.builder = Builder()
         self.tick = itertools.count(1).__next__
-        self.fields: list[tuple[Field, Callable[[], Value], Callable[[], str] | None]] = []  # see `text`
+        self.fields: list[
+            tuple[MessageField, Callable[[], Value], Callable[[], str] | None]
+        ] = []  # see `text`
         self.strings: list[Any] = []  # likewise
         self.facilities: dict[type, Any] | None = None  # None if nothing will launch this code
         self.owned: dict[int, Owned] = {}  # by id

@@ -22,7 +22,7 @@ _SMALL = (-(1 << 30), 1 << 30)
 class Deferred(Number):
     __slots__ = ("slot", "tape", "value")
 
-    def __init__(self, tape: Tape, slot: int, value: Any) -> None:
+    def __init__(self, tape: Formulas, slot: int, value: Any) -> None:
         self.tape, self.slot, self.value = tape, slot, value
         self.kind, self.is_weak = kind_of(value) or int, False
 
@@ -76,25 +76,25 @@ def derive(function: Callable[..., Any], *args: Any) -> Any:
             return tuple(derive(lambda *xs, i=i: function(*xs)[i], *args) for i in range(len(value)))
         return function(*map(settle, args))
     slots = tuple((index, arg.slot) for index, arg in enumerate(args) if isinstance(arg, Deferred))
-    step = _Step(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value))
+    step = _Derivation(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value))
     key = (function, slots, *(identity(arg) if kind_of(arg) else id(arg) for arg in step.args))
     result = tape.result_of(key, step, value, tape.labels[slots[0][1]])
     return result.settle() if kind is bool else result  # a branch on it must keep one arm
 
 
-class _Step(NamedTuple):
+class _Derivation(NamedTuple):
     function: Callable[..., Any] | None  # None takes the launch's word whose position is the argument
     args: list[Any]
     slots: tuple[tuple[int, int], ...]  # which arguments come from which slots
     result: type
 
 
-class Tape:
+class Formulas:
     """Slots from 0 up are the kernel's Python numbers, and those from -1 down are the results of steps."""
 
     def __init__(self) -> None:
         self.count = 0
-        self.steps: list[_Step] = []
+        self.steps: list[_Derivation] = []
         self._results: dict[object, Deferred] = {}
         self._words: list[int] = []
         self._last: tuple[bytes, list[Any]] = (b"", [])
@@ -114,9 +114,9 @@ class Tape:
         """A number that is passed anyway, such as an array's length."""
         if position not in self._words:
             self._words.append(position)
-        return self.result_of(position, _Step(None, [position], (), type(value)), value, label)
+        return self.result_of(position, _Derivation(None, [position], (), type(value)), value, label)
 
-    def result_of(self, key: object, step: _Step, value: Any, label: str) -> Deferred:
+    def result_of(self, key: object, step: _Derivation, value: Any, label: str) -> Deferred:
         if key not in self._results:
             self.steps.append(step)
             self._results[key], self.labels[-len(self.steps)] = Deferred(self, -len(self.steps), value), label

@@ -34,7 +34,7 @@ Cell = tuple[Region, int | None]
 """One scalar of a region, or of each of its elements. None stands for any of them."""
 
 
-class Remark(NamedTuple):
+class AccessNote(NamedTuple):
     """What the analyses of the frontend need to know of a load or store."""
 
     position: int | None  # the second half of its `Cell`
@@ -108,12 +108,12 @@ class Place(ABC):
     def load_all(self, parts: Parts, **remark: Any) -> list[Any]: ...
 
     def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
-        """See `Remark` for the sources."""
+        """See `AccessNote` for the sources."""
         for (at, kind), value in zip(parts, values, strict=True):
             self.at(at).store(kind, value)
 
 
-class Memory(Protocol):
+class HostBytes(Protocol):
     def __getitem__(self, span: slice, /) -> Any: ...
     def __setitem__(self, span: slice, data: bytes, /) -> None: ...
 
@@ -122,7 +122,7 @@ class Memory(Protocol):
 class HostPlace(Place):
     """Bytes that Python can reach. While compiling, they are constants."""
 
-    memory: Memory
+    memory: HostBytes
     offset: int = 0
 
     def at(self, displacement: int) -> HostPlace:
@@ -166,7 +166,7 @@ class KernelPlace(Place):
     offset: Value = _ZERO
     displacement: int = 0
     is_exact: bool = True  # the displacement says which scalar of the object or element this is
-    indices: tuple[Value, ...] | None = None  # see `Remark`
+    indices: tuple[Value, ...] | None = None  # see `AccessNote`
 
     @property
     def cell(self) -> Cell:
@@ -203,7 +203,7 @@ class KernelPlace(Place):
 
     def access(self, **remark: Any) -> Access:
         return Access(
-            self.region, self.displacement, None, Remark(self.cell[1], indices=self.indices, **remark)
+            self.region, self.displacement, None, AccessNote(self.cell[1], indices=self.indices, **remark)
         )
 
     def load(self, kind: Kind, **remark: Any) -> Number:

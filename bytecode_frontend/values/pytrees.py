@@ -11,8 +11,8 @@ from types import BuiltinFunctionType, MethodType
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
+from bytecode_frontend.markers import is_library
 from bytecode_frontend.values.context import Owned, active, current
-from bytecode_frontend.values.markers import is_library
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def register(cls: type) -> None:
     _sort_of.cache_clear()
 
 
-class Node(NamedTuple):
+class TreeDef(NamedTuple):
     type: type[Any]
     keys: tuple[Hashable, ...] | int  # a length, for a sequence
 
@@ -61,21 +61,21 @@ def is_record(value: Any) -> bool:
     return _sort_of(value.__class__) == "record"
 
 
-def split(value: Any) -> tuple[Node, list[Any]] | None:
+def split(value: Any) -> tuple[TreeDef, list[Any]] | None:
     """A container's shape and children, or None for a leaf."""
     cls: type = type(value)
     sort = _sort_of(cls)
     if sort is None:
         return None
     if sort == "sequence":
-        return Node(cls, len(value)), list(value)
+        return TreeDef(cls, len(value)), list(value)
     items = value if sort == "dict" else getattr(value, "__dict__", None)
     if items is None:
         items = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return Node(cls, tuple(items)), list(items.values())
+    return TreeDef(cls, tuple(items)), list(items.values())
 
 
-def take_apart(value: Any) -> tuple[Node, list[Any]] | None:
+def take_apart(value: Any) -> tuple[TreeDef, list[Any]] | None:
     """As `split`, where the children become part of the kernel."""
     if is_record(value) and (context := active()):
         context.guard_contents(value)
@@ -87,7 +87,7 @@ def children(value: Any) -> list[Any]:
     return parts[1] if parts else []
 
 
-def walk(value: Any) -> Iterator[tuple[Any, Node | None]]:
+def walk(value: Any) -> Iterator[tuple[Any, TreeDef | None]]:
     """Each container with its shape, and each leaf with None. A container is entered only once."""
     pending, seen = [value], set()
     while pending:

@@ -21,7 +21,7 @@ from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import IR_TYPES, Number, format_number, kind_of
 from lowering.ir import ops
-from lowering.ir.nodes import MAX_FAULT_FIELDS, Field, Message, Value
+from lowering.ir.nodes import MAX_FAULT_FIELDS, Message, MessageField, Value
 from lowering.ir.types import BOOL, F64
 
 _MARK = f"<{secrets.token_hex(8)}:"  # random, so that no text of the user's can pass for a placeholder
@@ -58,7 +58,7 @@ class Text(Symbolic):
         self.template = template
         self.strings = [current().strings[int(index)] for index in _STRING.findall(template)]
 
-    def pieces(self) -> Iterator[str | String | tuple[Field, Value]]:
+    def pieces(self) -> Iterator[str | String | tuple[MessageField, Value]]:
         for between, string in zip(_STRING.split(self.template)[::2], [*self.strings, ""], strict=True):
             for position, piece in enumerate(_PLACEHOLDER.split(between)):
                 field, value, _ = current().fields[int(piece)] if position % 2 else (None, None, None)
@@ -114,7 +114,9 @@ def without_placeholders(text: str) -> str:
     return _STRING.sub("<run-time string>", _PLACEHOLDER.sub("<run-time value>", text))
 
 
-def placeholder(field: Field, value: Callable[[], Value], settled: Callable[[], str] | None = None) -> str:
+def placeholder(
+    field: MessageField, value: Callable[[], Value], settled: Callable[[], str] | None = None
+) -> str:
     fields = current().fields
     fields.append((field, value, settled))
     return f"{_MARK}{len(fields) - 1}>"
@@ -124,7 +126,7 @@ def _format(number: Number, spec: str = "") -> str:
     type = F64 if number.is_weak is True else IR_TYPES[number.kind]
     format_number(type, type.convert(0), spec)  # a bad specification is an error now, not later
     settled = (lambda: format(number.settle(), spec)) if isinstance(number, Deferred) else None
-    return placeholder(Field(type, spec), lambda: current().builder.convert(number.ir, type), settled)
+    return placeholder(MessageField(type, spec), lambda: current().builder.convert(number.ir, type), settled)
 
 
 Number.__format__ = Number.__repr__ = _format  # type: ignore[assignment]
@@ -171,7 +173,7 @@ def noun(value: object) -> str:
 def _message(template: str, error: type[BaseException] | None) -> tuple[Message, list[Value]]:
     context, pieces = current(), _PLACEHOLDER.split(template)
     fields = [context.fields[int(index)] for index in pieces[1::2]]
-    parts: list[str | Field] = list(pieces)
+    parts: list[str | MessageField] = list(pieces)
     parts[1::2] = [field for field, _, _ in fields]
     return Message(tuple(filter(None, parts)), context.builder.site, error), [
         value() for _, value, _ in fields
@@ -212,14 +214,14 @@ def render(message: Message, words: Sequence[bytes]) -> str:
     """A message's text, given one 8-byte word for each of its fields."""
     remaining, pieces = iter(words), []
     for part in message.parts:
-        if isinstance(part, Field):
+        if isinstance(part, MessageField):
             (raw,) = part.type.codec.unpack_from(next(remaining))
             part = shown(part, raw)
         pieces.append(part)
     return "".join(pieces)
 
 
-def shown(field: Field, raw: Any) -> str:
+def shown(field: MessageField, raw: Any) -> str:
     if field.spec == PACKED:
         codes = (raw >> shift & (1 << PACKED_BITS) - 1 for shift in range(0, raw.bit_length(), PACKED_BITS))
         return "".join(chr(code - 1) for code in codes)

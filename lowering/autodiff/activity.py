@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
+from lowering.analysis.effects import effects
+from lowering.analysis.liveness import sources
 from lowering.autodiff.rules import STEPS
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Call, Function, Instr, Region, Site, Space, Value, functions, walk
-from lowering.passes.effects import effects
 from lowering.passes.inline import Inline
 from lowering.passes.promote import Promote
-from lowering.passes.prune import Prune, sources
+from lowering.passes.prune import Prune
 
 T = TypeVar("T", bound=Hashable)
 
@@ -22,7 +23,7 @@ class NotDifferentiable(Exception):
         self.cause, self.fix, self.site = f"{what} cannot be differentiated", fix, site
 
 
-class Contents(NamedTuple):
+class ActiveMemory(NamedTuple):
     """The floats of a region, or all else in it."""
 
     region: Region
@@ -53,8 +54,8 @@ def moved_value(access: Instr) -> Value:
     return access.args[-1] if len(access.args) > 1 else access
 
 
-def contents_of(access: Instr) -> Contents:
-    return Contents(access.attr.region, moved_value(access).type.is_float)
+def contents_of(access: Instr) -> ActiveMemory:
+    return ActiveMemory(access.attr.region, moved_value(access).type.is_float)
 
 
 def _carriers(node: Instr) -> list[Value]:
@@ -107,7 +108,7 @@ class Flows:
 
 
 def _read_by(call: Call) -> set[Hashable]:
-    return set(map(Contents, effects(call.function)[call.function].at(call).reads))
+    return set(map(ActiveMemory, effects(call.function)[call.function].at(call).reads))
 
 
 def is_own(region: Region, function: Function) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lowering.analysis.effects import effects, is_write
 from lowering.autodiff import memory
 from lowering.autodiff.activity import NotDifferentiable, prepared
 from lowering.autodiff.memory import ZERO
@@ -23,8 +24,7 @@ from lowering.ir.nodes import (
     operands,
     walk,
 )
-from lowering.passes.effects import effects, is_write
-from lowering.passes.inline import Copy
+from lowering.passes.inline import CopyFunction
 
 
 def closed(
@@ -49,7 +49,7 @@ def closed(
     twins = {
         region: memory.like(region) for region in outer if region.space is Space.LOCAL and region in written
     }
-    copy = Copy(open_function, {region: twins.get(region, region) for region in outer})
+    copy = CopyFunction(open_function, {region: twins.get(region, region) for region in outer})
     copy.values.update((value, Value(value.type)) for value in free)
     all_params = [*params, *copy.all(free)]
     for region, twin in twins.items():

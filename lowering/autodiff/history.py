@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 
+from lowering.analysis.loops import Count, count, defined_in, even_moves
 from lowering.autodiff import memory
 from lowering.autodiff.memory import ZERO
 from lowering.autodiff.needs import needed
@@ -18,7 +19,6 @@ from lowering.ir.builder import Builder
 from lowering.ir.nodes import Access, Const, Instr, Jump, Loop, Region, Space, Value, walk
 from lowering.ir.terms import Term
 from lowering.ir.types import I32, I64
-from lowering.passes.loops import Count, count, defined_in, even_moves
 
 HISTORY = "history"
 """The name of the regions that hold the slots."""
@@ -28,7 +28,7 @@ _ENOUGH_BITS = 24
 _MAX_DIGIT_BITS = 7
 
 
-class History:
+class Checkpoints:
     def __init__(
         self, loop: Loop, active: Collection[Hashable], changing: Collection[Region], loops: int
     ) -> None:

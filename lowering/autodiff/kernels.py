@@ -6,8 +6,17 @@ import itertools
 from collections.abc import Collection, Mapping
 from functools import cached_property
 
+from lowering.analysis.effects import effects, is_write
+from lowering.analysis.proofs import Prover
 from lowering.autodiff import recall
-from lowering.autodiff.activity import Contents, Flows, NotDifferentiable, contents_of, moved_value, prepared
+from lowering.autodiff.activity import (
+    ActiveMemory,
+    Flows,
+    NotDifferentiable,
+    contents_of,
+    moved_value,
+    prepared,
+)
 from lowering.autodiff.needs import needed
 from lowering.autodiff.ownership import owned_axes
 from lowering.autodiff.recall import Aliases, Dependences, Log, may_meet
@@ -33,9 +42,7 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import F16, I64
-from lowering.passes.effects import effects, is_write
 from lowering.passes.narrow import Narrow
-from lowering.passes.proofs import Prover
 from lowering.passes.prune import Prune
 
 
@@ -57,24 +64,24 @@ class Differentiable:
         self._flows = Flows(self._entry)
 
     @cached_property
-    def flows(self) -> list[tuple[Contents, Contents]]:
+    def flows(self) -> list[tuple[ActiveMemory, ActiveMemory]]:
         """Pairs of arrays' contents, the second of which changes with the first."""
-        every = [Contents(region, are_floats) for region in self._aliases for are_floats in (True, False)]
+        every = [ActiveMemory(region, are_floats) for region in self._aliases for are_floats in (True, False)]
         varied = {start: self._flows.varied([start]) for start in every}
         return [(start, end) for start in every for end in every if end != start and end in varied[start]]
 
     @cached_property
     def needed(self) -> set[Region]:
         """The arrays that the backward kernel may read."""
-        floats = self._flows.varied(map(Contents, self._aliases))
-        active = {x for x in floats if (x.are_floats if isinstance(x, Contents) else x.type.is_float)}  # type: ignore[attr-defined]
+        floats = self._flows.varied(map(ActiveMemory, self._aliases))
+        active = {x for x in floats if (x.are_floats if isinstance(x, ActiveMemory) else x.type.is_float)}  # type: ignore[attr-defined]
         if self.log or self._obstacle:
             return self.reads
         called = (
             effects(f)[f].reads for node in walk(self._entry.body) if (f := getattr(node, "function", None))
         )
         return self.reads & needed(
-            self._entry.body, active | {*map(Contents, self._aliases)}, for_checks=True
+            self._entry.body, active | {*map(ActiveMemory, self._aliases)}, for_checks=True
         ).union(*called)
 
     @cached_property
@@ -142,7 +149,7 @@ class Differentiable:
         if obstacle := self._obstacle:
             raise NotDifferentiable(*obstacle)
 
-    def backward(self, contents: Collection[Contents], shadows: Mapping[Region, Shadow]) -> Function:
+    def backward(self, contents: Collection[ActiveMemory], shadows: Mapping[Region, Shadow]) -> Function:
         """It reads the arrays as they were before the kernel, and changes only the shadows of these."""
         active = self._flows.active(contents, contents)
         for node in walk(self._entry.body):

@@ -13,7 +13,7 @@ ZERO = Const(I32, 0)
 _MAX_UNROLLED = 16
 
 
-class Variable:
+class LocalCell:
     def __init__(self, type: Type) -> None:
         self.type, self._access = type, Access(Region(Space.LOCAL, size=type.size, cells=[(0, type)]))
 

@@ -6,6 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
+from lowering.analysis.liveness import sources
 from lowering.autodiff.activity import contents_of, reached
 from lowering.autodiff.rules import RULES, Gate
 from lowering.ir import ops
@@ -13,7 +14,6 @@ from lowering.ir.builder import Builder
 from lowering.ir.nodes import Access, Call, Function, If, Instr, Jump, Node, Space, Value, walk
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, F64
-from lowering.passes.prune import sources
 
 
 def always_fails(body: Sequence[Node]) -> bool:

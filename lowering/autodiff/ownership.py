@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
+from lowering.analysis.loops import unconverted
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import THREAD, Access, Const, Function, Instr, Region, Value, walk
-from lowering.passes.loops import unconverted
 
 
 def owned_axes(function: Function) -> dict[Region, set[int]]:

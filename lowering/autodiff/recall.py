@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.autodiff.memory import Variable, only_if
+from lowering.analysis.effects import is_write
+from lowering.autodiff.memory import LocalCell, only_if
 from lowering.ir import ops
 from lowering.ir.nodes import (
     SIZE,
@@ -33,7 +34,6 @@ from lowering.ir.nodes import (
 from lowering.ir.rewriter import Rewriter, received
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I64
-from lowering.passes.effects import is_write
 from lowering.passes.promote import Promote
 from lowering.passes.prune import Prune
 
@@ -124,9 +124,9 @@ class Dependences:
 
 
 class _Stored(NamedTuple):
-    is_latest: Variable  # it has run, and no other has gone to its address since
-    address: Variable
-    value: Variable
+    is_latest: LocalCell  # it has run, and no other has gone to its address since
+    address: LocalCell
+    value: LocalCell
 
 
 def _address(offset: Term, node: Instr) -> Term:
@@ -138,7 +138,7 @@ class _Logging(Rewriter):
 
     def __init__(self, dependences: Dependences, log: Log) -> None:
         super().__init__(dependences.function)
-        self._logged, self._log, self._next = set(dependences.logged), log, Variable(I64)
+        self._logged, self._log, self._next = set(dependences.logged), log, LocalCell(I64)
         (x, y, z), (width, height, _) = (
             [Term(self.builder, n).to(I64) for n in row] for row in (THREAD, SIZE)
         )
@@ -157,7 +157,9 @@ class _Recall(_Logging):
         super().__init__(dependences, log)
         self._earlier = {load: x for load, x in dependences.earlier.items() if load not in self._logged}
         stores = dict.fromkeys(store for stores in self._earlier.values() for store in stores)
-        self._stored = {x: _Stored(Variable(BOOL), Variable(I64), Variable(x.args[1].type)) for x in stores}
+        self._stored = {
+            x: _Stored(LocalCell(BOOL), LocalCell(I64), LocalCell(x.args[1].type)) for x in stores
+        }
         self._rivals: dict[Instr, dict[Instr, None]] = defaultdict(dict)
         for candidates in self._earlier.values():
             for store in candidates:
@@ -192,7 +194,7 @@ def recalling(dependences: Dependences, log: Log) -> Function:
     return Prune(Promote(_Recall(dependences, log).run()).run()).run()
 
 
-class _Record(_Logging):
+class _LoggedStore(_Logging):
     def __init__(self, dependences: Dependences, log: Log, kept: Collection[Hashable]) -> None:
         super().__init__(dependences, log)
         self._kept = kept
@@ -229,6 +231,6 @@ def recording(dependences: Dependences, log: Log) -> Function:
 
     It makes the writes that some load may follow.
     """
-    return _Record(
+    return _LoggedStore(
         dependences, log, {write for writes in dependences.earlier.values() for write in writes}
     ).run()

@@ -10,10 +10,11 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
+from lowering.analysis.effects import is_write
 from lowering.autodiff import memory
-from lowering.autodiff.activity import Contents, Flows, is_own, prepared
-from lowering.autodiff.history import History
-from lowering.autodiff.memory import ZERO, Variable
+from lowering.autodiff.activity import ActiveMemory, Flows, is_own, prepared
+from lowering.autodiff.history import Checkpoints
+from lowering.autodiff.memory import ZERO, LocalCell
 from lowering.autodiff.needs import always_fails, is_active
 from lowering.autodiff.rules import RULES, times
 from lowering.autodiff.shadows import Shadow
@@ -37,7 +38,6 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.terms import Term
 from lowering.ir.types import I64, Type
-from lowering.passes.effects import is_write
 from lowering.passes.promote import Promote
 from lowering.passes.prune import Prune
 
@@ -83,7 +83,7 @@ class Reverse:
     ) -> None:
         """`shadows` are those of the global regions."""
         self._active, self._shadows = active, dict(shadows)
-        self._adjoints: dict[Hashable, Variable] = {}
+        self._adjoints: dict[Hashable, LocalCell] = {}
         self._busy: set[Node] = set()
         self._not_taken: set[Node] = set()
         self._find_busy(function.body)
@@ -97,9 +97,9 @@ class Reverse:
                 changing = {
                     region for region, last in last_stores.items() if last > at and is_own(region, function)
                 }
-                histories[node] = History(node, active, changing, loops)
+                histories[node] = Checkpoints(node, active, changing, loops)
         self._locals = [
-            region for region in last_stores if is_own(region, function) and Contents(region) in active
+            region for region in last_stores if is_own(region, function) and ActiveMemory(region) in active
         ]
         self.trace = Trace(function, histories)
         self.builder = self.trace.builder
@@ -139,9 +139,9 @@ class Reverse:
 
         return Term(self.builder, again(value, _MAX_FORMULA_DEPTH))
 
-    def _variable(self, key: Hashable, type: Type) -> Variable:
+    def _variable(self, key: Hashable, type: Type) -> LocalCell:
         if key not in self._adjoints:
-            self._adjoints[key] = Variable(type)
+            self._adjoints[key] = LocalCell(type)
         return self._adjoints[key]
 
     def adjoint(self, value: Value) -> Term:

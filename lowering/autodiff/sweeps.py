@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from lowering.analysis.effects import is_write
 from lowering.autodiff import memory
 from lowering.autodiff.activity import is_own
-from lowering.autodiff.history import History
-from lowering.autodiff.memory import ZERO, Variable
+from lowering.autodiff.history import Checkpoints
+from lowering.autodiff.memory import ZERO, LocalCell
 from lowering.autodiff.needs import always_fails
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
@@ -16,7 +17,6 @@ from lowering.ir.nodes import Access, Block, Const, Function, If, Instr, Jump, L
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I64
-from lowering.passes.effects import is_write
 
 
 @dataclass
@@ -24,10 +24,10 @@ class Trace:
     """What the latest copy of each node has left for the reverse sweep, which `Promote` carries there."""
 
     function: Function
-    histories: Mapping[Loop, History]
+    histories: Mapping[Loop, Checkpoints]
     builder: Builder = field(default_factory=Builder)
     values: dict[Value, Value] = field(default_factory=dict)
-    passed: dict[Block, Variable] = field(default_factory=dict)  # whether control came to its end
+    passed: dict[Block, LocalCell] = field(default_factory=dict)  # whether control came to its end
     passes: dict[Loop, Value] = field(default_factory=dict)  # how many were completed
 
 
@@ -53,7 +53,7 @@ class Sweep(Rewriter):
     def block(self, node: Block) -> None:
         super().block(node)
         if self._is_traced and may_be_bypassed(node):
-            flag = self._trace.passed[node] = Variable(BOOL)
+            flag = self._trace.passed[node] = LocalCell(BOOL)
             if self.builder.reachable:
                 flag.set(self.builder, Const(BOOL, True))
 

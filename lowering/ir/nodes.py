@@ -117,7 +117,7 @@ class Access(NamedTuple):
     remark: Hashable = None  # for the frontend's analyses
 
 
-class Field(NamedTuple):
+class MessageField(NamedTuple):
     """Where a run-time number appears in a message."""
 
     type: Type
@@ -127,7 +127,7 @@ class Field(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Message:
-    parts: tuple[str | Field, ...]
+    parts: tuple[str | MessageField, ...]
     site: Site | None
     error: type[BaseException] | None = None  # what a fault raises
 

@@ -1,1 +1,1 @@
-"""Transformations and analyses of the IR. `lowering.program` puts them in order."""
+"""Passes, which rewrite the IR. `pipeline` puts them in order."""

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from lowering.analysis.liveness import sources
 from lowering.ir.nodes import Block, Call, Const, Function, Instr, Loop, Value, functions, walk
 from lowering.ir.rewriter import Rewriter, received
 from lowering.ir.types import Type
-from lowering.passes.prune import sources
 
 
 class DataFlow:

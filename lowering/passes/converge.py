@@ -12,6 +12,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from lowering.analysis.cooperation import input_strides
+from lowering.analysis.lanes import Lanes, Stride, analyser
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
 from lowering.ir.nodes import (
@@ -37,8 +39,6 @@ from lowering.ir.nodes import (
 from lowering.ir.rewriter import Rewriter, received
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I32, U32, Type
-from lowering.passes.blocks import input_strides
-from lowering.passes.lanes import Lanes, Stride, analyser
 
 DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() - 1))
 """The steps of a reduction or a prefix sum. Every device takes them in this order, and gets the same bits."""
@@ -46,7 +46,7 @@ DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() - 1))
 _ZERO = Const(I32, 0)
 
 
-class _Variable:
+class _Spill:
     """`Promote` turns it back into values."""
 
     def __init__(self, builder: Builder, initial: Value) -> None:
@@ -83,9 +83,9 @@ class Converge(Rewriter):
         ]
         is_doubtful = any(node in barriers for node in walk(doubtful))
         self._checked = barriers if is_doubtful else []  # they can meet one another, so all or none
-        self._active: _Variable | None = None
-        self._variables: dict[Block | Loop, list[_Variable]] = {}
-        self._arrived: dict[Block, _Variable] = {}
+        self._active: _Spill | None = None
+        self._variables: dict[Block | Loop, list[_Spill]] = {}
+        self._arrived: dict[Block, _Spill] = {}
         self._skip: Label | None = None
 
     def _mark(self, body: Sequence[Node]) -> bool:
@@ -107,7 +107,7 @@ class Converge(Rewriter):
     def body(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if node in self._roots and self.builder.reachable:
-                self._active = _Variable(self.builder, Const(BOOL, True))
+                self._active = _Spill(self.builder, Const(BOOL, True))
                 self._together([node], self._active)
                 self._active = None
             else:
@@ -115,7 +115,7 @@ class Converge(Rewriter):
 
     # Control as data
 
-    def _together(self, nodes: Sequence[Node], active: _Variable) -> None:
+    def _together(self, nodes: Sequence[Node], active: _Spill) -> None:
         for is_around, run in itertools.groupby(nodes, self._around.__contains__):
             if not is_around:
                 with self._unless(~active.get()) as self._skip:
@@ -141,22 +141,22 @@ class Converge(Rewriter):
             self.builder.jump(done)
         self.builder.land(done)
 
-    def _branch_together(self, node: If, active: _Variable) -> None:
+    def _branch_together(self, node: If, active: _Spill) -> None:
         before, condition = active.get(), Term(self.builder, *self.all([node.condition]))
         active.set((before & condition).value)
         with self._unless(self._ballot(before & condition).equals(0)):
             self._together(node.body, active)
         active.set((before & ~condition).value)
 
-    def _block_together(self, node: Block, active: _Variable) -> None:
-        self._variables[node] = [_Variable(self.builder, Const(result.type, 0)) for result in node.results]
-        self._arrived[node] = _Variable(self.builder, Const(BOOL, False))
+    def _block_together(self, node: Block, active: _Spill) -> None:
+        self._variables[node] = [_Spill(self.builder, Const(result.type, 0)) for result in node.results]
+        self._arrived[node] = _Spill(self.builder, Const(BOOL, False))
         self._together(node.body, active)
         active.set(self._arrived[node].get().value)
         self._take(node)
 
-    def _loop_together(self, node: Loop, active: _Variable) -> None:
-        self._variables[node] = [_Variable(self.builder, arg) for arg in self.all(node.args)]
+    def _loop_together(self, node: Loop, active: _Spill) -> None:
+        self._variables[node] = [_Spill(self.builder, arg) for arg in self.all(node.args)]
         done = self.builder.label()
         with self.builder.loop([]) as loop:
             with self.builder.when(self._ballot(active.get()).equals(0).value):

@@ -1,5 +1,6 @@
 """Works out before a loop whether the index checks in it can fail."""
 
+from lowering.analysis.loops import Count, unconverted
 from lowering.ir import ops
 from lowering.ir.folding import equals, made_by
 from lowering.ir.nodes import Block, Const, If, Instr, Loop, Value, walk
@@ -7,7 +8,6 @@ from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.passes.indices import wrapped_index
-from lowering.passes.loops import Count, unconverted
 
 _HARMLESS = (ops.Effect.PURE, ops.Effect.PINNED, ops.Effect.READ, ops.Effect.FAULT)
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from lowering.analysis.linear import linear
 from lowering.ir import ops
 from lowering.ir.nodes import (
     Access,
@@ -26,7 +27,6 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.rewriter import Rewriter, received
 from lowering.ir.types import BOOL, I32, Type
-from lowering.passes.linear import linear
 
 _MAX_ELEMENTS = 16  # of one array
 _SHARES_MEMORY = (ops.Effect.ATOMIC, ops.Effect.CONVERGENT)

@@ -18,14 +18,14 @@ class Inline(Rewriter):
         if not self._wanted(node.function, callee):
             super().call(node)
             return
-        copy = Copy(callee, dict(zip(callee.regions, node.regions, strict=True)))
+        copy = CopyFunction(callee, dict(zip(callee.regions, node.regions, strict=True)))
         copy.builder = self.builder
         copy.values.update(zip(callee.params, self.all(node.args), strict=True))
         copy.body(callee.body)
         self.values.update(zip(node.results, copy.all(callee.results), strict=True))
 
 
-class Copy(Rewriter):
+class CopyFunction(Rewriter):
     """One inlined copy, with the caller's regions and local regions of its own."""
 
     def __init__(self, function: Function, regions: dict[Region, Region]) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
+from lowering.analysis.intervals import FALSE
+from lowering.analysis.ranges import Ranges, has_rule
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import MEMBER, Const, Function, Instr, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED, Type
-from lowering.passes.intervals import FALSE
-from lowering.passes.ranges import Ranges, has_rule
 
 _WIDTH_INDEPENDENT = {ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS, ops.MIN, ops.MAX, ops.AND, ops.OR}
 _WIDTH_INDEPENDENT |= {ops.FLOORDIV, ops.MOD, *ops.COMPARISONS}

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from lowering.analysis.ranges import Ranges
 from lowering.ir import ops
 from lowering.ir.nodes import Call, Const, Function, If, Inexact, Instr, Message, Node, Site, Value, walk
 from lowering.ir.rewriter import rewrite
@@ -16,7 +17,6 @@ from lowering.ir.terms import Term
 from lowering.ir.types import BOOL
 from lowering.passes.companions import Companions, DataFlow
 from lowering.passes.overflow_tests import overflows
-from lowering.passes.ranges import Ranges
 
 _WHOLE = math.inf
 """As a count of bits: the number itself."""
@@ -34,7 +34,7 @@ def has_marks(node: Instr) -> bool:
 
 
 def check_overflow(entry: Function) -> Function:
-    analysis = _Analysis(entry)
+    analysis = _DemandedBits(entry)
     return rewrite(entry, lambda function: _Flags(function, analysis))
 
 
@@ -80,7 +80,7 @@ def _bits_read(node: Instr, position: int, demand: float) -> float:
     return type.bits if op in (ops.STORE, ops.ATOMIC) and position and type.bits < 64 else _WHOLE
 
 
-class _Analysis:
+class _DemandedBits:
     def __init__(self, entry: Function) -> None:
         self.entry, self.flow = entry, DataFlow(entry)
         self.origins = set(self._origins())
@@ -160,7 +160,7 @@ def _line(site: Site | None) -> str:
 class _Flags(Companions):
     type = BOOL
 
-    def __init__(self, function: Function, analysis: _Analysis) -> None:
+    def __init__(self, function: Function, analysis: _DemandedBits) -> None:
         super().__init__(function, analysis.flagged, analysis.returned)
         self._analysis = analysis
 

@@ -1,40 +1,9 @@
 """Removes what no effect depends on."""
 
-from collections import defaultdict
-
-from lowering.ir import ops
-from lowering.ir.nodes import Block, Call, Function, If, Instr, Jump, Loop, Value, operands, walk
-from lowering.ir.rewriter import Rewriter, received
+from lowering.analysis.liveness import live_values
+from lowering.ir.nodes import Function, Instr, Value
+from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import Type
-
-_REMOVABLE = (ops.Effect.PURE, ops.Effect.PINNED, ops.Effect.READ)
-
-
-def sources(function: Function) -> dict[Value, list[Value]]:
-    """For each result of a block and parameter of a loop, the values that it can receive."""
-    found = defaultdict(list)
-    for node in walk(function.body):
-        if isinstance(node, Jump | Loop):
-            target: Block | Loop = node.target if isinstance(node, Jump) else node
-            for param, arg in zip(received(target), node.args, strict=True):
-                found[param].append(arg)
-    return found
-
-
-def live_values(function: Function) -> set[Value]:
-    """The operations with an effect, and all that they depend on."""
-    incoming, pending = sources(function), list(function.results)
-    for node in walk(function.body):
-        if isinstance(node, If | Call):
-            pending += operands(node)
-        elif isinstance(node, Instr) and node.op.effect not in _REMOVABLE:
-            pending.append(node)
-    live: set[Value] = set()
-    while pending:
-        if (value := pending.pop()) not in live:
-            live.add(value)
-            pending += value.args if isinstance(value, Instr) else incoming.get(value, ())
-    return live
 
 
 class Prune(Rewriter):

@@ -3,6 +3,7 @@
 This serves the indices that no launch can decide, such as `range(starts[row], starts[row + 1])`.
 """
 
+from lowering.analysis.loops import count, is_innermost
 from lowering.ir import ops
 from lowering.ir.builder import Label
 from lowering.ir.nodes import Const, Function, If, Instr, Jump, Loop, Value, walk
@@ -10,7 +11,6 @@ from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, UNSIGNED
 from lowering.passes.forecasts import Forecast, PutOff
-from lowering.passes.loops import count, is_innermost
 
 _MAX_NODES = 300
 

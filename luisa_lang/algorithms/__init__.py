@@ -12,14 +12,14 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import IR_TYPES, i32, i64, kind_of, u64
 from luisa_lang import patterns
 from luisa_lang.algorithms import radix
-from luisa_lang.library import elementwise
+from luisa_lang.intrinsics.threads import dispatch_id, require_host
+from luisa_lang.math import elementwise
 from luisa_lang.patterns import evaluation, folds, reduction, sizes
 from luisa_lang.patterns.views import Pattern, pattern
 from luisa_lang.runtime import observers
+from luisa_lang.runtime.arrays import as_array, view
 from luisa_lang.runtime.device import Device, device_of
-from luisa_lang.runtime.interop import as_array, view
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import dispatch_id, require_host
 
 __all__ = ["compact", "max", "min", "prefix_sum", "sort", "sum"]
 

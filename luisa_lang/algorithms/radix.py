@@ -9,18 +9,18 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.numbers import IR_TYPES, TYPED, i32, u16, u32
 from lowering.ir.nodes import WARP_SIZE
 from lowering.ir.types import UNSIGNED
 from luisa_lang import patterns
-from luisa_lang.library.atomics import atomic_add
-from luisa_lang.library.cooperation import shared, sync_block, warp_ballot, warp_prefix_sum, warp_read_lane
-from luisa_lang.library.elementwise import bitcast, ctz, popcount, where
+from luisa_lang.intrinsics.atomics import atomic_add
+from luisa_lang.intrinsics.cooperation import shared, sync_block, warp_ballot, warp_prefix_sum, warp_read_lane
+from luisa_lang.intrinsics.threads import block_id, thread_id
+from luisa_lang.math.elementwise import bitcast, ctz, popcount, where
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import block_id, thread_id
 
 _BITS = 8
 _DIGITS = _THREADS = 1 << _BITS  # each thread of a block keeps the books for one digit

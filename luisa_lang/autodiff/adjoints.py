@@ -14,13 +14,13 @@ from luisa_lang.fields import transfers
 from luisa_lang.fields.cells import Arrays
 from luisa_lang.fields.declaring import Field
 from luisa_lang.fields.indexing import HostElements
+from luisa_lang.intrinsics.threads import dispatch_id
+from luisa_lang.runtime.arrays import as_array, view
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.interop import as_array, view
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.memory import intersect, united
 from luisa_lang.runtime.staging import ALIGNMENT
-from luisa_lang.threads import dispatch_id
 from luisa_lang.types.layout import cells_of
 
 _ROW = 1 << 30

@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.references import Origin, Separation
+from bytecode_frontend.evaluation.references import Origin, Separation
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.places import HostPlace, KernelPlace, Reference
+from lowering.analysis.effects import effects, is_write
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Access, Call, Const, Function, Instr, Region, Space, Value, walk
-from lowering.passes.effects import effects, is_write
 
 runs_natively(__name__)
 
@@ -35,12 +35,12 @@ def aliased() -> CompileError:
     )
 
 
-class _Separation(Separation):
+class _RequiredSeparation(Separation):
     def error(self) -> CompileError:
         return aliased()
 
 
-class _Bytes(NamedTuple):
+class _ByteRange(NamedTuple):
     """Of a region. Without an offset, any of them."""
 
     region: Region
@@ -48,11 +48,11 @@ class _Bytes(NamedTuple):
     start: int = 0
     size: int = 0
 
-    def may_meet(self, other: _Bytes) -> bool:
+    def may_meet(self, other: _ByteRange) -> bool:
         if self.region is not other.region:
             if self.region.space is other.region.space is Space.GLOBAL:  # each launch compares the arrays
                 machine().separations.append(
-                    _Separation((self.region, other.region), Origin("", "", None), None)
+                    _RequiredSeparation((self.region, other.region), Origin("", "", None), None)
                 )
             return False
         if self.offset is None or other.offset is None:
@@ -65,22 +65,22 @@ class _Bytes(NamedTuple):
         return -other.size < gap < self.size
 
 
-def _bytes_of(compound: Reference) -> _Bytes | None:
+def _bytes_of(compound: Reference) -> _ByteRange | None:
     if isinstance(place := compound._place, KernelPlace):
-        return _Bytes(place.region, place.offset, place.displacement, compound._size)
-    return _Bytes(place.home) if place.home else None
+        return _ByteRange(place.region, place.offset, place.displacement, compound._size)
+    return _ByteRange(place.home) if place.home else None
 
 
-def _accesses(function: Function) -> Iterator[tuple[_Bytes, bool]]:
+def _accesses(function: Function) -> Iterator[tuple[_ByteRange, bool]]:
     """Each with whether it is a write."""
     called = effects(function)
     for node in walk(function.body):
         if isinstance(node, Call):
             reads, writes = called[node.function].at(node)
-            yield from ((_Bytes(region), region in writes) for region in reads | writes)
+            yield from ((_ByteRange(region), region in writes) for region in reads | writes)
         elif isinstance(node, Instr) and isinstance(node.attr, Access):
             size = (node.args[-1] if is_write(node) else node).type.size
-            yield _Bytes(node.attr.region, node.args[0], node.attr.displacement, size), is_write(node)
+            yield _ByteRange(node.attr.region, node.args[0], node.attr.displacement, size), is_write(node)
 
 
 def objects_in(tree: Any) -> list[Any]:

@@ -15,8 +15,8 @@ from luisa_lang.autodiff.functions import jvp, vjp
 from luisa_lang.autodiff.tape import Tape
 from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_numbers, shaped_like
 from luisa_lang.fields.declaring import Field
+from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.interop import as_array
 
 _DIRECTIONS = 3
 

@@ -9,16 +9,16 @@ from contextlib import contextmanager
 from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from bytecode_frontend import references
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.device_functions import Signature
+from bytecode_frontend.evaluation import references
+from bytecode_frontend.evaluation.device_functions import CallSignature
 from bytecode_frontend.evaluation.machine import NeedsInlining, machine
 from bytecode_frontend.evaluation.paths import PathEnded, Paths
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy
 from bytecode_frontend.values.places import Reference, by_value
 from bytecode_frontend.values.text import noun
@@ -101,7 +101,7 @@ class custom_vjp(Generic[P, R]):
                 f"`{self.__name__}` has no derivative yet", f"Give it one with @{self.__name__}.defvjp."
             )
         try:
-            signature = Signature([_passed(leaf) for leaf in leaves])
+            signature = CallSignature([_passed(leaf) for leaf in leaves])
         except NeedsInlining:
             raise CompileError(
                 "an @lc.custom_vjp function takes only numbers, compounds and arrays"
@@ -112,7 +112,7 @@ class custom_vjp(Generic[P, R]):
         function, returned = state.functions[key]
         return returned.receive(iter(state.builder.call(function, list(signature.regions), signature.args)))
 
-    def _define(self, key: object, args: tuple[Any, ...], signature: Signature) -> None:
+    def _define(self, key: object, args: tuple[Any, ...], signature: CallSignature) -> None:
         """The function is known before its rule is evaluated, which may call it."""
         state, regions = machine(), list[Region](signature.regions.values())
 

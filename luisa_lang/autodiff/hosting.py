@@ -10,21 +10,21 @@ import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.inputs import Guard
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import Guard
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import HostPlace, Reference, by_value, host_bytes
 from lowering.ir.nodes import Triple
 from luisa_lang.autodiff import aliasing
 from luisa_lang.autodiff.trees import leaves_of
+from luisa_lang.intrinsics.threads import running, visit
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.command import Domain, unwatched
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.instances import flatten
 from luisa_lang.runtime.kernel import Kernel, kernel
-from luisa_lang.threads import running, visit
 from luisa_lang.types import layout
 from luisa_lang.types.named import int3
 

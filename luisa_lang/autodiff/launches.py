@@ -8,20 +8,20 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
-from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import Instance, compiling
-from bytecode_frontend.values.deferred import Tape
+from bytecode_frontend.signature.inputs import FlatArguments
+from bytecode_frontend.values.deferred import Formulas
 from bytecode_frontend.values.numbers import IR_TYPES
-from lowering.autodiff.activity import Contents, moved_value
+from lowering.autodiff.activity import ActiveMemory, moved_value
 from lowering.autodiff.kernels import Differentiable
 from lowering.autodiff.shadows import Shadow
 from lowering.ir.nodes import Function, Input, Module, Region, Space
 from lowering.ir.types import I64
+from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import BoundKernel, Command, unwatched
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.conflicts import is_spread
-from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.staging import overlapping
 from luisa_lang.types.layout import cells_of, size_of
 
@@ -39,7 +39,7 @@ class Adjoint(NamedTuple):
     is_unfilled: bool = False
 
 
-class Launch:
+class RecordedLaunch:
     def __init__(self, command: Command) -> None:
         self.command, bound = command, command.bound
         self._module = module = bound.compiled.instance.module
@@ -126,7 +126,7 @@ class Launch:
         return is_plain and self.size[0] > 1 and self.is_private(region)
 
     def backward(
-        self, contents: frozenset[Contents], adjoints: Mapping[Region, Adjoint], log: Extra
+        self, contents: frozenset[ActiveMemory], adjoints: Mapping[Region, Adjoint], log: Extra
     ) -> Command:
         forms = {}
         for region, (array, is_seed, is_unfilled) in adjoints.items():
@@ -167,12 +167,12 @@ class Launch:
             inputs += [self.kernel.log.capacity] if self.kernel.log else []
             function, instance = (
                 bound.compiled.function,
-                Instance(Module(entry, inputs, module.options), [], Tape(), [], None),
+                Instance(Module(entry, inputs, module.options), [], Formulas(), [], None),
             )
             code = function.__code__.replace(co_name=f"{function.__name__}_{name}")
             return Compiled(FunctionType(code, function.__globals__, closure=function.__closure__), instance)
 
-        flat = Flat(as_array)
+        flat = FlatArguments(as_array)
         flat.words, flat.arrays = bound.words[: len(module.inputs)], list(self._own)
         for array in extra:
             flat.arrays.append((len(flat.words), array))

@@ -11,12 +11,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from bytecode_frontend.values.text import noun
-from luisa_lang.autodiff.taint import Call, Taint
+from luisa_lang.autodiff.taint import Taint, TaintedCall
 from luisa_lang.autodiff.tape import Tape
 from luisa_lang.runtime import observers
+from luisa_lang.runtime.arrays import view
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import device_of
-from luisa_lang.runtime.interop import view
 
 _CARRIED = (
     "the result of {} depends on a buffer that an earlier call computed from a tensor that requires grad, "
@@ -41,12 +41,12 @@ def _as_buffer(tensor: Any) -> Buffer[Any]:
     return copy
 
 
-class _Step:
+class _RecordedCall:
     """One call, with all that its backward pass needs."""
 
     def __init__(self, launch: Callable[..., Any], checkpoints: bool, wanted: list[int]) -> None:
         self._launch, self._wanted = launch, wanted  # the positions of the arguments that require grad
-        self._tape, self._call = Tape(checkpoints), Call()
+        self._tape, self._call = Tape(checkpoints), TaintedCall()
         self.name = getattr(launch, "__name__", "Launch")
 
     def forward(self, args: Sequence[Any]) -> list[Any]:
@@ -92,7 +92,7 @@ def _as_tensor(buffer: Buffer[Any]) -> Any:
     return tensor
 
 
-def _forward(context: Any, step: _Step, *args: Any) -> tuple[Any, ...]:
+def _forward(context: Any, step: _RecordedCall, *args: Any) -> tuple[Any, ...]:
     """The last output is an empty tensor that is saved, and that stands for the step in the graph."""
     tensors, anchor = step.forward(args), _torch().empty(0)
     context.mark_non_differentiable(*(tensor for tensor in tensors if not tensor.is_floating_point()))
@@ -137,7 +137,7 @@ def torch_function(launch: Callable[..., Any], checkpoints: bool = False) -> Any
     def run(*args: Any) -> Any:
         is_enabled = torch.is_grad_enabled()
         wanted = [at for at, x in enumerate(args) if isinstance(x, torch.Tensor) and x.requires_grad]
-        step = _Step(launch, checkpoints, wanted if is_enabled else [])
+        step = _RecordedCall(launch, checkpoints, wanted if is_enabled else [])
         # Only the saved tensor holds the step, so autograd frees it after `backward`, or retains it.
         with torch.autograd.graph.saved_tensors_hooks(lambda x: (x.detach(), step), lambda saved: saved[0]):
             *tensors, _ = recorded.apply(step, *args)

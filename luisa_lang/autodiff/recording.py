@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from luisa_lang.autodiff.launches import Launch
+from luisa_lang.autodiff.launches import RecordedLaunch
 from luisa_lang.autodiff.saving import Arena, Journal, Saved
 from luisa_lang.autodiff.watching import Watch
 from luisa_lang.runtime.buffer import Buffer
@@ -28,7 +28,7 @@ class Overwrite:
         self.written: list[Saved] = []  # with checkpoints
 
 
-Step = Launch | Overwrite
+Step = RecordedLaunch | Overwrite
 
 
 class Stretch(NamedTuple):
@@ -41,7 +41,7 @@ class Stretch(NamedTuple):
 class Recording:
     def __init__(self, device: Device, has_checkpoints: bool) -> None:
         self.device, self.has_checkpoints = device, has_checkpoints
-        self.launches: dict[Hashable, Launch] = {}
+        self.launches: dict[Hashable, RecordedLaunch] = {}
         self.stretches: list[Stretch] = []
         self.later: list[Saved] = []  # from before writes that are not part of it
         self.streams: dict[Stream, int] = {}  # each with how many faults it had raised
@@ -63,7 +63,7 @@ class Recording:
                 raise TypeError(f"a kernel that uses {uses} cannot be on a tape; run it before or after")
             if any(array.memory.gpu is not self.device._gpu for _, array in bound.arrays):
                 raise TypeError(f"all arrays on a tape must be on one device, here {self.device.name}")
-            launch = self.launches[key] = Launch(command)
+            launch = self.launches[key] = RecordedLaunch(command)
             for array in launch.arrays.values():
                 self._used.add(array.span)
         if stream not in self.streams:

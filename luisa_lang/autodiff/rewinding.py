@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.values.numbers import i64
-from lowering.autodiff.activity import Contents, NotDifferentiable, reached
+from lowering.autodiff.activity import ActiveMemory, NotDifferentiable, reached
 from lowering.ir.nodes import Region
 from luisa_lang.autodiff.adjoints import Adjoints, Array
-from luisa_lang.autodiff.launches import Adjoint, Extra, Launch
+from luisa_lang.autodiff.launches import Adjoint, Extra, RecordedLaunch
 from luisa_lang.autodiff.recording import Overwrite, Recording, Step, Stretch
 from luisa_lang.autodiff.saving import Arena, Journal, Saved, restore
 from luisa_lang.runtime.buffer import Buffer
@@ -36,7 +36,7 @@ class Rewind:
         self._varying, useful = self._reached(launches, sources, losses)
         self._active = self._varying & useful
         self._require_floats_as_floats(arrays)
-        self._commands: dict[Launch, Command | None] = {}
+        self._commands: dict[RecordedLaunch, Command | None] = {}
         self._final, self._scratch = Arena(self._device), Arena(self._device)
         self._uses = Counter(step for steps, _ in recording.stretches for step in steps)
         self._sources, self._losses = sources, losses
@@ -55,7 +55,7 @@ class Rewind:
             return False
         steps = self._uses
         users = [step for step in steps if any(intersect(loss.span, x) for x in (*step.writes, *step.reads))]
-        if len(users) != 1 or steps[users[0]] != 1 or not isinstance(launch := users[0], Launch):
+        if len(users) != 1 or steps[users[0]] != 1 or not isinstance(launch := users[0], RecordedLaunch):
             return False
         regions = [region for region, array in launch.arrays.items() if intersect(loss.span, array.span)]
         is_same = (
@@ -69,11 +69,14 @@ class Rewind:
     def nbytes(self) -> int:
         return self._final.nbytes + self._scratch.nbytes
 
-    def _key(self, launch: Launch, contents: Contents) -> Key:
+    def _key(self, launch: RecordedLaunch, contents: ActiveMemory) -> Key:
         return self.adjoints.group(launch.arrays[contents.region].span), contents.are_floats
 
     def _reached(
-        self, launches: Iterable[Launch], sources: Sequence[Buffer[Any]], losses: Sequence[Buffer[Any]]
+        self,
+        launches: Iterable[RecordedLaunch],
+        sources: Sequence[Buffer[Any]],
+        losses: Sequence[Buffer[Any]],
     ) -> tuple[set[Key], set[Key]]:
         """Those that a source leads to, and those that lead to a loss, in any order of the launches."""
         onward, back = defaultdict(set), defaultdict(set)
@@ -150,18 +153,20 @@ class Rewind:
         if command := self._commands[step]:
             self._stream.submit(command)
 
-    def _backward(self, launch: Launch, saves: list[Saved]) -> Command | None:
-        every = (Contents(region, are_floats) for region in launch.arrays for are_floats in (True, False))
+    def _backward(self, launch: RecordedLaunch, saves: list[Saved]) -> Command | None:
+        every = (ActiveMemory(region, are_floats) for region in launch.arrays for are_floats in (True, False))
         contents = frozenset(each for each in every if self._key(launch, each) in self._active)
         if launch.kernel.writes.isdisjoint(region for region, _ in contents):
             return None
         adjoints = {
-            region: self._adjoint(launch, region) for region in launch.arrays if Contents(region) in contents
+            region: self._adjoint(launch, region)
+            for region in launch.arrays
+            if ActiveMemory(region) in contents
         }
         launch.kernel.require_differentiable()
         return launch.backward(contents, adjoints, self._log(launch, saves))
 
-    def _adjoint(self, launch: Launch, region: Region) -> Adjoint:
+    def _adjoint(self, launch: RecordedLaunch, region: Region) -> Adjoint:
         array = launch.arrays[region]
         if array.span in self._seeds:
             return Adjoint(self._seeds[array.span], is_seed=True)
@@ -169,7 +174,7 @@ class Rewind:
             return Adjoint(self.adjoints.of(array, is_cleared=False), is_unfilled=True)
         return Adjoint(self.adjoints.of(array))
 
-    def _log(self, launch: Launch, saves: list[Saved]) -> Extra:
+    def _log(self, launch: RecordedLaunch, saves: list[Saved]) -> Extra:
         """Runs the kernel twice: to count the entries, and to write them."""
         if (log := launch.kernel.log) is None:
             return []

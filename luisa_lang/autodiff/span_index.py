@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Entry(Generic[T]):
+class SpanEntry(Generic[T]):
     def __init__(self, index: SpanIndex[T], span: range, owner: object, value: T) -> None:
         self.span, self.value = span, value
         self._life = weakref.finalize(owner, id, index)  # which keeps the index alive meanwhile
@@ -29,7 +29,7 @@ class Entry(Generic[T]):
         return found[0] if found else None
 
 
-def _start(entry: Entry[Any]) -> int:
+def _start(entry: SpanEntry[Any]) -> int:
     return entry.span.start
 
 
@@ -37,7 +37,7 @@ class SpanIndex(Generic[T]):
     """Spans of about one size are sorted by their starts, so those that meet an address lie together."""
 
     def __init__(self) -> None:
-        self._by_size: dict[int, list[Entry[T]]] = defaultdict(list)
+        self._by_size: dict[int, list[SpanEntry[T]]] = defaultdict(list)
         self._lock, self._until_sweep = threading.Lock(), 0
 
     def add(self, span: range, owner: object, value: T) -> None:
@@ -50,11 +50,13 @@ class SpanIndex(Generic[T]):
                     entries[:] = [entry for entry in entries if entry.owner is not None]
                 self._until_sweep = 1 + sum(map(len, self._by_size.values()))
             self._until_sweep -= 1
-            bisect.insort(self._by_size[len(span).bit_length()], Entry(self, span, owner, value), key=_start)
+            bisect.insort(
+                self._by_size[len(span).bit_length()], SpanEntry(self, span, owner, value), key=_start
+            )
 
-    def find(self, span: range) -> list[Entry[T]]:
+    def find(self, span: range) -> list[SpanEntry[T]]:
         """The entries that intersect it."""
-        found: list[Entry[T]] = []
+        found: list[SpanEntry[T]] = []
         with self._lock:
             for bits, entries in self._by_size.items() if span else ():
                 first = bisect.bisect_left(entries, span.start - (1 << bits), key=_start)
@@ -63,5 +65,5 @@ class SpanIndex(Generic[T]):
                 found += (entry for entry in near if entry.span.stop > span.start)
         return found
 
-    def entries(self) -> list[Entry[T]]:
+    def entries(self) -> list[SpanEntry[T]]:
         return self.find(range(1 << 64))

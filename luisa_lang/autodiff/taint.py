@@ -13,7 +13,7 @@ from typing import Any
 
 from bytecode_frontend.values.numbers import f32
 from lowering.ir.nodes import Region
-from luisa_lang.autodiff.launches import Launch
+from luisa_lang.autodiff.launches import RecordedLaunch
 from luisa_lang.autodiff.span_index import SpanIndex
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
@@ -23,21 +23,21 @@ from luisa_lang.runtime.stream import Stream
 _WORD = 4
 
 
-class Call:
+class TaintedCall:
     def __init__(self) -> None:
         self.token = object()
         self.inherited: dict[range, Buffer[Any]] = {}
         """Tainted memory from before the call that it has used. As f32, a float's words are 0 if it is."""
 
 
-_running: ContextVar[Call | None] = ContextVar("call", default=None)
+_running: ContextVar[TaintedCall | None] = ContextVar("call", default=None)
 
 
 class Taint(SpanIndex[object], observers.Observer):
     """Memory that depends on a tensor that requires grad, with the token of the call that wrote it."""
 
     @contextmanager
-    def calling(self, call: Call, inputs: Iterable[Buffer[Any]]) -> Iterator[None]:
+    def calling(self, call: TaintedCall, inputs: Iterable[Buffer[Any]]) -> Iterator[None]:
         token = _running.set(call)
         try:
             for array in inputs:
@@ -66,14 +66,14 @@ class Taint(SpanIndex[object], observers.Observer):
             for array in bound.written_arrays():
                 self._mark(array, [array.span])
             return
-        launch = Launch(command)
+        launch = RecordedLaunch(command)
         read = {x for x, array in launch.arrays.items() if x in launch.kernel.reads and self.use(array)}
         flows = launch.kernel.flows
         reached = {b.region for a, b in flows if a.region in read and a.are_floats and b.are_floats}
         for region in launch.kernel.writes & launch.arrays.keys():
             self._write(launch, region, is_tainted=region in reached or region in read)
 
-    def _write(self, launch: Launch, region: Region, is_tainted: bool) -> None:
+    def _write(self, launch: RecordedLaunch, region: Region, is_tainted: bool) -> None:
         array = launch.arrays[region]
         if self.find(array.span) and launch.fills(region):
             self._clear(array.span)

@@ -20,6 +20,7 @@ from luisa_lang.autodiff.rewinding import Rewind
 from luisa_lang.autodiff.tracing import refusals
 from luisa_lang.autodiff.trees import leaves_of
 from luisa_lang.fields.declaring import Field
+from luisa_lang.intrinsics.threads import require_host
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
@@ -28,7 +29,6 @@ from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.observers import Afterwards
 from luisa_lang.runtime.recorded import note_reading
 from luisa_lang.runtime.stream import Stream
-from luisa_lang.threads import require_host
 
 _is_detached = ContextVar("detached", default=False)
 

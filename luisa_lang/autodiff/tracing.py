@@ -7,16 +7,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from bytecode_frontend import references
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import natives
+from bytecode_frontend.evaluation import natives, references
 from bytecode_frontend.evaluation.machine import NeedsInlining, machine
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.variables import binding_in
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, ir_of, number_kind, run_time
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import Indexable, Reference
 from bytecode_frontend.values.text import noun
@@ -26,7 +25,7 @@ from lowering.autodiff.forward import with_tangents
 from lowering.autodiff.modes import with_gradient
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Function, Value, serials
-from lowering.passes.inline import Copy
+from lowering.passes.inline import CopyFunction
 from luisa_lang.autodiff import aliasing
 from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_numbers, matching, shaped_like
 
@@ -127,7 +126,7 @@ class _Traced:
                 with aliasing.guarded(primals, copies, others, builder):
                     self.returned = Returned(function(*copies))
         except PathEnded:  # it always faults
-            copy = Copy(Function("", body=builder.body), {})
+            copy = CopyFunction(Function("", body=builder.body), {})
             copy.builder, copy.values = machine().builder, dict(zip(self.params, args, strict=True))
             copy.body(builder.body)
             raise

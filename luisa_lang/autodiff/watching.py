@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from bytecode_frontend.values.numbers import i32, i64, u8
+from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command, unwatched
@@ -13,7 +14,6 @@ from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.memory import Memory, intersect
 from luisa_lang.runtime.stream import Stream
-from luisa_lang.threads import dispatch_id, dispatch_size
 
 _ROW = 1 << 16
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.shapes import is_same
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, ir_of
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import WEAK, f32, f64, i32, kind_of, numpy_bool
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.python_rules import as_element
@@ -23,7 +23,7 @@ from luisa_lang.dropin.formulas import at_call, distance
 from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound, Element
-from luisa_lang.types.strided import Form, KernelView, span_of
+from luisa_lang.types.strided import ArrayType, KernelView, span_of
 from luisa_lang.types.struct import element_for, struct
 
 runs_natively(__name__)
@@ -99,7 +99,7 @@ class NumpyView(Methods, KernelView):
     host_type = np.ndarray
 
     def __init__(
-        self, form: Form, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
+        self, form: ArrayType, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
     ) -> None:
         super().__init__(form, place, shape, strides)
         self._axes = [Axis(number) for number in range(len(shape))]
@@ -107,7 +107,7 @@ class NumpyView(Methods, KernelView):
         self.original: tuple[Any, NumpyView] | None = None  # see `joins.Contents`
 
     @classmethod
-    def declare(cls, form: Form, name: str) -> tuple[KernelView, list[Input | Region]]:
+    def declare(cls, form: ArrayType, name: str) -> tuple[KernelView, list[Input | Region]]:
         view, inputs = super().declare(form, name)
         assert isinstance(view, NumpyView)
         view._fixed, view._place.region.shape = {}, view.shape

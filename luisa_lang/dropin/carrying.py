@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import Restart
-from bytecode_frontend.evaluation.variables import UNBOUND, Conflict, Variable, binding_in
-from bytecode_frontend.inputs import Inputs
+from bytecode_frontend.evaluation.variables import UNBOUND, Unjoinable, Variable, binding_in
+from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.arithmetic import cast, exact, number_kind
 from bytecode_frontend.values.numbers import IR_TYPES, Number
 from lowering.ir.nodes import SIZE, THREAD, Function, Site
@@ -58,7 +58,7 @@ class CarryingFrame(LoopFrame):
                 is_counter = name in self.structure.loop_variables
                 self.paths.bind(
                     self.variable(name),
-                    UNBOUND if is_counter else Conflict(functools.partial(self._is_carried, name)),
+                    UNBOUND if is_counter else Unjoinable(functools.partial(self._is_carried, name)),
                 )
 
     def _is_reduced(self, name: str) -> bool:
@@ -66,7 +66,7 @@ class CarryingFrame(LoopFrame):
 
     def _is_carried(self, name: str, _: str) -> Exception:
         """It has been read before this iteration assigned it."""
-        if isinstance(self.given[name], Conflict):
+        if isinstance(self.given[name], Unjoinable):
             lost: Exception = self.given[name].error(f"`{name}`")
             return lost
         if isinstance(self.given[name], NumpyView):

@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from lowering.analysis.effects import effects
+from lowering.analysis.linear import Linear, linear
+from lowering.analysis.liveness import sources
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Call, Function, Instr, Node, Region, Space, Value, walk
-from lowering.passes.effects import effects
-from lowering.passes.linear import Linear, linear
-from lowering.passes.prune import sources
 from luisa_lang.dropin.formulas import at_call
 
 

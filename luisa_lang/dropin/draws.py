@@ -14,8 +14,8 @@ import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import runs_natively
 from luisa_lang.dropin import sampling
 from luisa_lang.dropin.refusals import needs_host
 

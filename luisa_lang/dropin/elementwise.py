@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.values.arithmetic import exact
 from luisa_lang.dropin.placement import NumpyBuffer
+from luisa_lang.intrinsics.threads import dispatch_id
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.kernel import Kernel, kernel
-from luisa_lang.threads import dispatch_id
 
 _MIN_ROW = 16
 _MAX_ROW = 1 << 30

@@ -11,8 +11,8 @@ import numpy as np
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.sequences import NumberList
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic, current
-from bytecode_frontend.values.markers import runs_natively
 from lowering.ir.nodes import Space
 from luisa_lang.dropin import lengths, scalars, whole
 from luisa_lang.dropin.arrays import Methods, NumpyView, is_array

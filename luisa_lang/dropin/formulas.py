@@ -8,9 +8,9 @@ from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import TYPED, Number
+from lowering.analysis.linear import linear
+from lowering.analysis.loops import count
 from lowering.ir.nodes import Loop, Value
-from lowering.passes.linear import linear
-from lowering.passes.loops import count
 
 _MANY_PASSES = 64
 

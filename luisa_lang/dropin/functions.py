@@ -10,8 +10,8 @@ import numpy as np
 
 from bytecode_frontend.evaluation import operators
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, number_kind, select
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import f32, f64
 from luisa_lang.dropin import complexes, expressions, lengths, scalars, scratch, whole
 from luisa_lang.dropin.arrays import NumpyView, is_array

@@ -12,8 +12,8 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.sequences import NumberList
-from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Conflict, PartlyBound
-from bytecode_frontend.inputs import FunctionArgument
+from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Unjoinable
+from bytecode_frontend.signature.inputs import FunctionArgument
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import exact, number_kind, run_time
 from bytecode_frontend.values.context import Symbolic
@@ -61,14 +61,14 @@ class Outputs:
             is_bound, read = self.value(value.is_bound), self.variable(name, value.value)
             return lambda launch: read(launch) if is_bound(launch) else UNBOUND
         try:
-            if isinstance(value, Conflict):
+            if isinstance(value, Unjoinable):
                 raise value.error(f"`{name}`")
             return self.value(value)
         except NeedsHost:
             raise
         except CompileError as error:
             error.site, kept = error.site or machine().builder.site, error
-            return _constant(Conflict(lambda _: kept))
+            return _constant(Unjoinable(lambda _: kept))
 
     def value(self, value: Any) -> Reader:
         if (position := self._given.get(id(value))) is not None and isinstance(value, Symbolic | list | dict):

@@ -13,7 +13,7 @@ import numba
 import numpy as np
 
 from bytecode_frontend.decoding.decoder import Operation
-from bytecode_frontend.decoding.structure import Loop, Target, loops_in, structure
+from bytecode_frontend.decoding.structure import SourceLoop, Target, loops_in, structure
 from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.interpreter import Interpreter
 from lowering.ir.nodes import Options
@@ -47,7 +47,7 @@ class Subject:
     ) -> None:
         self.function, self.options, self.rules = function, options, rules
         self.is_parallel, self.has_host_loops = is_parallel, has_host_loops
-        self.loops: dict[Loop, _Plan] = {}
+        self.loops: dict[SourceLoop, _Plan] = {}
 
     def has_parallel_loop(self, callers: tuple[Subject, ...] = ()) -> bool:
         function = self.function
@@ -120,7 +120,7 @@ def _grid_for(function: Any, args: list[Any], made: Any) -> _Grid | None:
 
 
 class _Plan:
-    def __init__(self, host: Host, node: Loop) -> None:
+    def __init__(self, host: Host, node: SourceLoop) -> None:
         subject, inner = host.subject, [*loops_in(node.body)]
         arguments = subject.function, node, len(host.stack), subject.options, subject.rules
         self.serial, self.parallel = SerialLoop(*arguments), ParallelLoop(*arguments)
@@ -158,7 +158,7 @@ class Host(Interpreter):
         self._grid = None if keywords else _grid_for(function, args, result)
         return result
 
-    def loop(self, node: Loop) -> Target | None:
+    def loop(self, node: SourceLoop) -> Target | None:
         if (plan := self.subject.loops.get(node)) is None:
             plan = self.subject.loops[node] = _Plan(self, node)
         if node.exhausted is None:
@@ -196,7 +196,7 @@ class Host(Interpreter):
         self._most_work = max(self._most_work, math.inf if work is None else work)
         return work is not None
 
-    def _serial(self, plan: _Plan, node: Loop, source: Source | None) -> Target | None:
+    def _serial(self, plan: _Plan, node: SourceLoop, source: Source | None) -> Target | None:
         if plan.has_parallel:
             return self._around_parallel(plan, node, source)
         if plan.appends:
@@ -215,7 +215,7 @@ class Host(Interpreter):
                 return run()
         return self._interpret(node, refusal.cause)
 
-    def _around_parallel(self, plan: _Plan, node: Loop, source: Source | None) -> Target | None:
+    def _around_parallel(self, plan: _Plan, node: SourceLoop, source: Source | None) -> Target | None:
         """If many passes each do less than it costs to launch them, the rest become one serial loop."""
         if source is not None and source[0] != "range":
             return super().loop(node)
@@ -247,7 +247,7 @@ class Host(Interpreter):
     def _shapes(self) -> object:
         return tuple(value.shape for value in map(self.held, self.locals) if isinstance(value, np.ndarray))
 
-    def _interpret(self, node: Loop, cause: str) -> Target | None:
+    def _interpret(self, node: SourceLoop, cause: str) -> Target | None:
         self._warn(f"this loop is interpreted, and only those inside it are compiled: {cause}")
         return super().loop(node)
 
@@ -262,6 +262,6 @@ class Host(Interpreter):
             warnings.warn_explicit(text, KernelWarning, file, line, registry=registry)
 
 
-def _is_comprehension(node: Loop) -> bool:
+def _is_comprehension(node: SourceLoop) -> bool:
     """Some versions of Python make it a loop of the function itself."""
     return any(op.name == "grow" and op.arg[2] > 1 for op in node.operations)

@@ -11,14 +11,13 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
 
+from bytecode_frontend.dialects.language import foreign_calls
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.dialects import foreign_calls
 from bytecode_frontend.instantiate import hide_internals
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Scalar, from_numpy
 from lowering.ir.nodes import Options
-from luisa_lang import pickling
 from luisa_lang.dropin import numba_rules, signatures
 from luisa_lang.dropin.host import Host, Hosted, Subject
 from luisa_lang.dropin.inlining import call_inline
@@ -26,10 +25,11 @@ from luisa_lang.dropin.mirrors import Mirrors
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import Placement
 from luisa_lang.functions import plain_function
+from luisa_lang.interop import pickling
+from luisa_lang.intrinsics.threads import running
 from luisa_lang.runtime import observers
+from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.device import Device, device_of
-from luisa_lang.runtime.interop import as_array
-from luisa_lang.threads import running
 
 runs_natively(__name__)
 

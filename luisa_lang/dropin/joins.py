@@ -10,21 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.evaluation.dialects import Dialect
+from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.evaluation.shapes import (
+    BoundShape,
     Cases,
     Clash,
     Copies,
     Maybe,
     Numbers,
-    Plain,
     Shape,
     View,
     chosen,
     known_weakness,
     options_of,
 )
-from bytecode_frontend.evaluation.variables import Conflict
+from bytecode_frontend.evaluation.variables import Unjoinable
 from bytecode_frontend.values.arithmetic import ir_of, number_kind
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
@@ -101,7 +101,7 @@ def _holds(type: Type, number: Any) -> bool:
 
 
 @dataclass(eq=False)
-class Arrays(Plain):
+class Arrays(BoundShape):
     """As usual, until a loop turns out to carry an array that each pass makes anew."""
 
     usual: Shape
@@ -140,7 +140,7 @@ class Arrays(Plain):
 
 
 @dataclass(eq=False)
-class Contents(Plain):
+class Contents(BoundShape):
     """A short array goes as its elements. So that no write can tell, the copy and its sources take none."""
 
     shape: list[Any]
@@ -211,7 +211,7 @@ def _too_varied(views: list[NumpyView]) -> Shape:
         cause = f"{name} is another array on each pass, and not a new one of up to {_MAX_COPIED} elements"
         return needs_host(cause)
 
-    return Clash(Conflict(error))
+    return Clash(Unjoinable(error))
 
 
 def _exact_shape(view: NumpyView) -> list[Any]:

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytecode_frontend.errors import CompileError, KernelWarning
-from bytecode_frontend.evaluation.variables import Conflict
-from bytecode_frontend.inputs import Inputs
+from bytecode_frontend.evaluation.variables import Unjoinable
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.interpreter import Interpreter
+from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.deferred import identity
 from bytecode_frontend.values.numbers import kind_of, u8, u64
-from lowering.cpu.widths import few_threads
+from lowering.backends.cpu.widths import few_threads
 from lowering.ir import ops
 from lowering.ir.nodes import Site, Value
 from lowering.ir.types import I32
@@ -154,12 +154,12 @@ class ParallelLoop(LoopKernel):
         return _Launch(command, room, lessons.weight * math.prod(counts) if device is CPU else math.inf)
 
     @functools.cached_property
-    def _lost(self) -> dict[str, Conflict]:
+    def _lost(self) -> dict[str, Unjoinable]:
         def error(site: Site, name: str) -> Exception:
             cause = f"{name} is read after this parallel loop, each of whose iterations has its own"
             return CompileError(cause, "Store it in an array, or reduce it with +=, *=, min or max.", site)
 
-        return {op.arg: Conflict(functools.partial(error, Site(op.position))) for op in self.node.assigned}
+        return {op.arg: Unjoinable(functools.partial(error, Site(op.position))) for op in self.node.assigned}
 
 
 def _needs_order(command: Command) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from bytecode_frontend.evaluation.iteration import make_range
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import fault_if, run_time
 from bytecode_frontend.values.deferred import settle
-from bytecode_frontend.values.markers import runs_natively
 from luisa_lang.dropin.formulas import at_call
 
 runs_natively(__name__)

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.decoding.structure import Loop
+from bytecode_frontend.decoding.structure import SourceLoop
+from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.frame import Frame
 from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable
-from bytecode_frontend.inputs import Inputs
 from bytecode_frontend.interpreter import Interpreter
+from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Options
 from luisa_lang.dropin.complexes import Complex, parts
@@ -44,7 +44,7 @@ class LoopKernel(CompiledInstances):
     """Its keyword arguments are the variables, and others whose names begin with a dot."""
 
     def __init__(
-        self, function: FunctionType, node: Loop, depth: int, options: Options, rules: type[NumpyRules]
+        self, function: FunctionType, node: SourceLoop, depth: int, options: Options, rules: type[NumpyRules]
     ) -> None:
         super().__init__(function, options)
         self.node, self.depth, self.rules, code = node, depth, rules, function.__code__

@@ -11,20 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.decoding.structure import Loop
+from bytecode_frontend.decoding.structure import SourceLoop
+from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, math_calls, natives
-from bytecode_frontend.evaluation.dialects import Dialect
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.shapes import Numbers, Shape, options_of, shape_of
 from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import python_rules, pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import WEAK, Kind, f32, i32, kind_of, promote
 from bytecode_frontend.values.scalar_math import UFUNCS, python_extremum
-from luisa_lang import threads
 from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
 from luisa_lang.dropin.arrays import NumpyView, is_array
 from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, to_complex
@@ -32,6 +31,7 @@ from luisa_lang.dropin.expressions import Expression
 from luisa_lang.dropin.functions import FUNCTIONS, dtype_of, elementwise
 from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.dropin.scalars import Dtype, is_scalar, is_weak
+from luisa_lang.intrinsics import threads
 
 runs_natively(__name__)
 
@@ -85,7 +85,7 @@ class NumpyRules(Dialect):
             return by_cases(expressions.named)(value)
         return value
 
-    def review(self, loop: Loop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
+    def review(self, loop: SourceLoop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
         joins.refuse_twins(shape for _, shape in carried.values())
 
     # Operators

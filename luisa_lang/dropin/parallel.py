@@ -6,19 +6,19 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NoReturn
 
-from bytecode_frontend.decoding.structure import Loop, Target, loops_in
+from bytecode_frontend.decoding.structure import SourceLoop, Target, loops_in
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, joins
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.evaluation.machine import Restart
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.shapes import is_same
-from bytecode_frontend.evaluation.variables import Conflict, binding_in
-from bytecode_frontend.inputs import Inputs
+from bytecode_frontend.evaluation.variables import Unjoinable, binding_in
+from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.deferred import Deferred
+from lowering.analysis.loops import is_innermost
 from lowering.ir import nodes, ops
 from lowering.ir.nodes import Function
-from lowering.passes.loops import is_innermost
 from luisa_lang.dropin.complexes import parts
 from luisa_lang.dropin.dependences import Dependences
 from luisa_lang.dropin.draws import Generator
@@ -33,7 +33,7 @@ from luisa_lang.dropin.lessons import (
 )
 from luisa_lang.dropin.loop_kernel import LoopKernel
 from luisa_lang.dropin.sharing import SharingFrame
-from luisa_lang.library.random import Random
+from luisa_lang.math.random import Random
 from luisa_lang.types.array import array_type
 from luisa_lang.types.named import f64
 
@@ -68,7 +68,7 @@ class ParallelFrame(SharingFrame):
         self._confirm_reductions(kernel)
         self._weigh(kernel)
 
-    def _declared(self, node: Loop, items: list[Any], ordinal: Any) -> None:
+    def _declared(self, node: SourceLoop, items: list[Any], ordinal: Any) -> None:
         """The levels of its own iterable."""
         if len(items) == len(self._ranges):
             self._begin_random(ordinal)
@@ -81,7 +81,7 @@ class ParallelFrame(SharingFrame):
 
         self._level(node, start, step, count, deeper)
 
-    def _pass(self, node: Loop, item: Any) -> None:
+    def _pass(self, node: SourceLoop, item: Any) -> None:
         stack, exits, self._exits, self._reduced = list(self.stack), self._exits, {}, self._carried()
         try:
             self.push(item)
@@ -108,7 +108,7 @@ class ParallelFrame(SharingFrame):
 
     # Inner loops
 
-    def _loop(self, node: Loop) -> None:
+    def _loop(self, node: SourceLoop) -> None:
         if node not in self._nest[1 : 1 + MAX_LEVELS - len(self._ranges)]:
             super()._loop(node)
             return
@@ -135,7 +135,7 @@ class ParallelFrame(SharingFrame):
         self._reduced = self._carried()
         self.run(node.exhausted or ())
 
-    def _inner_pass(self, node: Loop, item: Any) -> None:
+    def _inner_pass(self, node: SourceLoop, item: Any) -> None:
         before, own = dict(self.paths.state), self._assigned(node)
         with self.paths.inside() as start:
             self._pass(node, item)
@@ -144,12 +144,12 @@ class ParallelFrame(SharingFrame):
             if not (is_local or is_same(old.value, new.value)):  # as by a helper's `nonlocal`
                 raise self._retreat()
 
-    def _forget(self, node: Loop) -> None:
+    def _forget(self, node: SourceLoop) -> None:
         """Its threads cannot hand values on, to each other or to the code after it."""
         for variable in self._assigned(node):
-            is_from_host = isinstance(binding_in(self.paths.state, variable).value, Conflict)
+            is_from_host = isinstance(binding_in(self.paths.state, variable).value, Unjoinable)
             if not (is_from_host or self._is_reduced(variable.name)):
-                self.paths.bind(variable, Conflict(lambda _: self._retreat()))
+                self.paths.bind(variable, Unjoinable(lambda _: self._retreat()))
 
     def _require_nothing_reduced(self) -> None:
         pairs = zip(self._reduced, self._carried(), strict=True)

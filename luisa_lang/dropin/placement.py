@@ -12,10 +12,10 @@ import numpy as np
 
 from lowering.ir.nodes import Input, Region
 from luisa_lang.dropin.arrays import COMPLEX_ELEMENTS, NumpyView
+from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.interop import as_array
 from luisa_lang.runtime.memory import intersect
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.strided import KernelView

@@ -11,7 +11,7 @@ import numba
 
 from bytecode_frontend.evaluation import iteration
 from bytecode_frontend.evaluation.iteration import Counted
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
 
 runs_natively(__name__)
 

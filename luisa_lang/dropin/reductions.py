@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
+from lowering.analysis.liveness import live_values, sources
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import (
@@ -26,7 +27,6 @@ from lowering.ir.nodes import (
     walk,
 )
 from lowering.ir.rewriter import received
-from lowering.passes.prune import live_values, sources
 
 UFUNCS: dict[ops.Op, np.ufunc] = {
     ops.ADD: np.add,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import python_rules
 from bytecode_frontend.values.arithmetic import cast, coerce, logical_not, number_kind, primitive
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import WEAK, Kind, kind_for_dtype, kind_of, numpy_bool
 from bytecode_frontend.values.scalar_math import UFUNCS
 from lowering.ir import ops

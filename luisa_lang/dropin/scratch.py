@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.evaluation.sequences import NumberList
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import fault_if
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, i32
 from bytecode_frontend.values.places import MAX_LOCAL_BYTES, KernelPlace, Storage
 from lowering.ir.nodes import Space
@@ -22,7 +22,7 @@ from luisa_lang.dropin.arrays import Axis, NumpyView, element_of, is_array
 from luisa_lang.dropin.formulas import at_call
 from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.types import layout
-from luisa_lang.types.strided import Form, dense_strides
+from luisa_lang.types.strided import ArrayType, dense_strides
 
 runs_natively(__name__)
 
@@ -54,7 +54,7 @@ def scratch(shape: Sequence[Any], dtype: np.dtype[Any], bounds: Sequence[Any] | 
     region = Scratch(Space.LOCAL, size=size, cells=cells)
     current().journal.append(functools.partial(setattr, region, "is_discarded", True))
     strides = dense_strides(room, dtype.itemsize)
-    view = NumpyView(Form(element, strides, True, i32, i32), KernelPlace(region), tuple(shape), strides)
+    view = NumpyView(ArrayType(element, strides, True, i32, i32), KernelPlace(region), tuple(shape), strides)
     return view._derive(view, [Axis(n, bound=bound) for n, bound in enumerate(bounds)], {})
 
 

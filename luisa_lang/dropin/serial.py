@@ -10,9 +10,9 @@ import numpy as np
 
 from bytecode_frontend.decoding.structure import Target
 from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
-from bytecode_frontend.inputs import Inputs
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.interpreter import Interpreter
+from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.numbers import i32
 from lowering.ir.nodes import Value
 from luisa_lang.dropin.draws import Generator

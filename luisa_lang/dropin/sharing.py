@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from bytecode_frontend.decoding.structure import Loop
+from bytecode_frontend.decoding.structure import SourceLoop
 from bytecode_frontend.evaluation.variables import Variable
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.numbers import Number
@@ -20,7 +20,9 @@ class SharingFrame(CarryingFrame):
     _levels: list[Level]
     _is_looped: bool
 
-    def _level(self, node: Loop, start: Any, step: Any, count: Any, run: Callable[[Any, Any], None]) -> None:
+    def _level(
+        self, node: SourceLoop, start: Any, step: Any, count: Any, run: Callable[[Any, Any], None]
+    ) -> None:
         """`run` is given the counter, and how many iterations come before."""
         number = len(self._levels)
 
@@ -55,7 +57,7 @@ class SharingFrame(CarryingFrame):
 
             self._share(node, (count + lanes - 1) // lanes, 1 if len(self._axes) == 1 else None, in_lanes)
 
-    def _share(self, node: Loop, count: Any, axis: int | None, run: Callable[[Any], None]) -> None:
+    def _share(self, node: SourceLoop, count: Any, axis: int | None, run: Callable[[Any], None]) -> None:
         """A loop over this thread's part of `count`, which the threads along `axis` divide among them."""
         first, end = 0, run_time(count)
         if axis is not None:

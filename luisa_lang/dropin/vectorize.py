@@ -11,16 +11,15 @@ from typing import Any, overload
 
 import numpy as np
 
+from bytecode_frontend.dialects.language import foreign_calls
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.dialects import foreign_calls
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.instantiate import hide_internals
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import text
 from bytecode_frontend.values.arithmetic import number_kind, run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, Scalar, from_numpy
 from lowering.ir.nodes import Options, Value
-from luisa_lang import pickling
 from luisa_lang.dropin import arrays, elementwise, expressions, scalars, signatures
 from luisa_lang.dropin.complexes import Complex, is_complex, parts
 from luisa_lang.dropin.inlining import call_inline
@@ -29,12 +28,13 @@ from luisa_lang.dropin.loop_kernel import to_argument
 from luisa_lang.dropin.numba_rules import interpreted
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import CPU, describe, like, overlap
+from luisa_lang.interop import pickling
+from luisa_lang.intrinsics.threads import running
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.query import Query
 from luisa_lang.runtime.recorded import note_reading, returned, unwrapped
-from luisa_lang.threads import running
 
 runs_natively(__name__)
 

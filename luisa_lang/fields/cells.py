@@ -10,10 +10,10 @@ import math
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
-from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import cast, run_time
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32, i64, u8, u16, u32, u64
 from bytecode_frontend.values.places import KernelArray, KernelPlace, Place, checked_index
 from lowering.ir.nodes import Atomic
@@ -22,8 +22,8 @@ from luisa_lang.fields import chunks
 from luisa_lang.fields.control import fail_if, for_each, when
 from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid, Level, Links
-from luisa_lang.library import elementwise
-from luisa_lang.library.atomics import on_scalar
+from luisa_lang.intrinsics.atomics import on_scalar
+from luisa_lang.math import elementwise
 from luisa_lang.types.array import array_type
 from luisa_lang.types.vector import Vector
 

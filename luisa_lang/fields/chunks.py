@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.values.numbers import i32
 from luisa_lang.functions import evaluated, func
-from luisa_lang.library.atomics import (
+from luisa_lang.intrinsics.atomics import (
     atomic_add,
     atomic_compare_exchange,
     atomic_load,

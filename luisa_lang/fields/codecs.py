@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, check, fault_if, ir_of, select
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Kind, Number, f32, f64, i32, i64, kind_of, u32, u64
 from bytecode_frontend.values.scalar_math import bitcast
 from lowering.ir import ops
-from luisa_lang.library import elementwise
+from luisa_lang.math import elementwise
 
 runs_natively(__name__)
 

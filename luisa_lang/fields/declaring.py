@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.numbers import i64, raw_of
 from bytecode_frontend.values.places import HostPlace
 from luisa_lang.fields import transfers
@@ -22,8 +22,8 @@ from luisa_lang.fields.indexing import HostElements, KernelField, part_of
 from luisa_lang.fields.layouts import Layout, layout_of
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.storage import Storage
+from luisa_lang.intrinsics.threads import require_host
 from luisa_lang.runtime.command import Domain
-from luisa_lang.threads import require_host
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound, Element, cells_of, element_type, size_of
 from luisa_lang.types.matrix import Matrix

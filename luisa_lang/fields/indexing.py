@@ -9,10 +9,10 @@ from typing import Any, Self
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import run_time
 from bytecode_frontend.values.deferred import is_run_time, settle
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.places import (
     HostPlace,
     Indexable,

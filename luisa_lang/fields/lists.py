@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import Indexable, KernelArray, Place, checked_index
 from luisa_lang.fields import chunks, pools
 from luisa_lang.fields.cells import moved
 from luisa_lang.fields.chunks import UNIT, Shelf
 from luisa_lang.fields.pools import Pool
-from luisa_lang.library.atomics import atomic_store
+from luisa_lang.intrinsics.atomics import atomic_store
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.types import layout

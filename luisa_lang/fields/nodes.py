@@ -8,8 +8,8 @@ import operator
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
-from bytecode_frontend.inputs import Bundle
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import noun
 from lowering.ir.types import I32
@@ -19,10 +19,10 @@ from luisa_lang.fields.drafts import AXES, Draft, Sort
 from luisa_lang.fields.packing import BitpackedFields, claim, own_words
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.storage import Storage
+from luisa_lang.intrinsics.threads import require_host
 from luisa_lang.runtime.command import Domain
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.stream import Stream
-from luisa_lang.threads import require_host
 
 runs_natively(__name__)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32, i64
 from bytecode_frontend.values.places import HostPlace, KernelPlace
 from bytecode_frontend.values.text import noun
@@ -15,8 +15,8 @@ from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.indexing import Elements
 from luisa_lang.fields.layouts import Grid
 from luisa_lang.fields.places import FieldPlace
+from luisa_lang.intrinsics.threads import is_in_kernel
 from luisa_lang.runtime.device import device_of
-from luisa_lang.threads import is_in_kernel
 from luisa_lang.types import layout
 
 runs_natively(__name__)

@@ -11,9 +11,9 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert, ir_of, select
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
 from bytecode_frontend.values.places import Cell, KernelPlace, Parts, Place, Storage
 from lowering.ir import ops
@@ -25,7 +25,7 @@ from luisa_lang.fields.control import either, when
 from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.layouts import Grid, Layout, Packed, Spot
 from luisa_lang.fields.words import Word
-from luisa_lang.library.atomics import Indirect, on_scalar
+from luisa_lang.intrinsics.atomics import Indirect, on_scalar
 from luisa_lang.types.layout import cells_of
 
 runs_natively(__name__)

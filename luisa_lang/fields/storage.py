@@ -18,7 +18,7 @@ from luisa_lang.fields.layouts import Grid
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.teams import Group, Listing
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.command import Command, Domain, Tended, unwatched
+from luisa_lang.runtime.command import Command, Domain, MaintainedBuffer, unwatched
 from luisa_lang.runtime.device import Device
 from luisa_lang.types.named import int3, uint4
 
@@ -42,7 +42,9 @@ class Storage:
         self._tended = None
         if self._pooled:  # it must not refer to this object, or the memory would wait for the cycle collector
             plain = [self._plain(grid) for grid in self._sparse if grid.level.hops]
-            self._tended = Tended(self._pooled[2], functools.cache(functools.partial(_sweep, device, plain)))
+            self._tended = MaintainedBuffer(
+                self._pooled[2], functools.cache(functools.partial(_sweep, device, plain))
+            )
 
     def arrays(self, *grids: Grid) -> Arrays:
         """What it takes to read and write their cells."""

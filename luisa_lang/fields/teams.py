@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import i32, u32
-from lowering.cpu.numba_adapter import thread_count
+from lowering.backends.cpu.numba_adapter import thread_count
 from lowering.ir.nodes import WARP_SIZE, Triple
 from luisa_lang.fields.cells import Coordinates, digits_of, joined
 from luisa_lang.fields.cells import divided as divided

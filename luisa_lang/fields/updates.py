@@ -11,14 +11,14 @@ import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of, select
 from bytecode_frontend.values.context import Context, current
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import Cell, Storage
+from lowering.analysis.sharing.formulas import formula
 from lowering.ir.nodes import Instr, Node
-from lowering.sharing.atomics import applied
-from lowering.sharing.formulas import formula
+from lowering.passes.atomics import applied
 
 runs_natively(__name__)
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from luisa_lang.fields import chunks
 from luisa_lang.fields.chunks import COUNT, FREE, UNIT, Shelf
+from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import dispatch_id, dispatch_size
 
 
 def _zero(units: Any, block: Any, shelf: Shelf) -> None:

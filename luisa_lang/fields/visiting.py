@@ -10,9 +10,9 @@ from typing import Any
 from bytecode_frontend.values.numbers import i32, u32
 from luisa_lang.fields import teams
 from luisa_lang.fields.teams import Group
-from luisa_lang.library.atomics import atomic_add
+from luisa_lang.intrinsics.atomics import atomic_add
+from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size, visit
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import dispatch_id, dispatch_size, visit
 
 
 def active_cells(thread: Any, size: Any, grid: Any, listing: Any, turns: int) -> Iterator[tuple[Any, Any]]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32, i64
 from bytecode_frontend.values.places import KernelPlace, Place
 from lowering.ir.nodes import Atomic
@@ -15,7 +15,7 @@ from luisa_lang.fields.cells import UNSIGNED
 from luisa_lang.fields.codecs import low_bits, unsigned_for
 from luisa_lang.fields.control import until_it_holds, when
 from luisa_lang.fields.layouts import Packed
-from luisa_lang.library.atomics import UPDATES, on_scalar, uninterrupted
+from luisa_lang.intrinsics.atomics import UPDATES, on_scalar, uninterrupted
 
 runs_natively(__name__)
 

@@ -1,7 +1,7 @@
 """Each thread's heap, and the containers that live there."""
 
-from bytecode_frontend.evaluation.dialects import foreign_calls
-from bytecode_frontend.values.markers import bounds_its_numbers
+from bytecode_frontend.dialects.language import foreign_calls
+from bytecode_frontend.markers import bounds_its_numbers
 from luisa_lang.heap.builtin_calls import call_with_containers
 from luisa_lang.heap.containers import Dict, List
 from luisa_lang.heap.scopes import heap_scope, malloc

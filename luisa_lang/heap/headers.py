@@ -6,11 +6,11 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.places import Indexable, checked_index
 from luisa_lang.heap import items, memory
 from luisa_lang.heap.items import Item

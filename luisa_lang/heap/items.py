@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert, number_kind
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, kind_of
 from bytecode_frontend.values.text import String, noun
 from luisa_lang.heap import memory

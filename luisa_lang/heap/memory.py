@@ -9,18 +9,18 @@ from collections.abc import Callable
 from typing import Any
 
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64
 from bytecode_frontend.values.places import KernelPlace, Storage
 from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import emit_fault
 from lowering.ir.nodes import SIZE, THREAD, Space
-from luisa_lang.runtime.facilities import Supplies, Supply
+from luisa_lang.runtime.resources import LaunchContext, LaunchResource
 from luisa_lang.types.layout import Element, size_of
-from luisa_lang.types.strided import Form, KernelView
+from luisa_lang.types.strided import ArrayType, KernelView
 
 runs_natively(__name__)
 
@@ -30,7 +30,7 @@ _USED, _REACH = 0, WORD  # both start as 0; see `pin` for the second
 _MARGIN = 64  # around it all, since a load may be moved ahead of its test
 
 
-class Heap(Supply):
+class Heap(LaunchResource):
     purpose = "the heap (run-time strings, lists, maps and lc.malloc)"
 
     def __init__(self) -> None:
@@ -45,7 +45,7 @@ class Heap(Supply):
             self._constants[data] = self._lowest = self._lowest - aligned(len(data))
         return self._constants[data]
 
-    def open(self, launch: Supplies) -> list[int]:
+    def open(self, launch: LaunchContext) -> list[int]:
         if (total := launch.threads * self.size) > settings.max_heap_bytes:
             raise MemoryError(
                 f"{launch.threads:,} threads with heap_size={self.size} need {total:,} bytes. Lower one of "
@@ -98,7 +98,7 @@ def view(element: Element, at: Any, shape: tuple[Any, ...]) -> KernelView:
     for length in reversed(shape):
         strides.insert(0, size)
         size = size * length
-    form = Form(element, (*[None] * (len(shape) - 1), strides[-1]), True, i64, i32)
+    form = ArrayType(element, (*[None] * (len(shape) - 1), strides[-1]), True, i64, i32)
     return KernelView(form, place(at), shape, tuple(strides))
 
 

@@ -6,10 +6,10 @@ from typing import Any, NoReturn
 
 from bytecode_frontend.errors import compile_error_like
 from bytecode_frontend.evaluation.prelude import MISSING
-from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.markers import comptime
 from luisa_lang.heap import items
 from luisa_lang.heap.hashing import code_of, hash_of
-from luisa_lang.library.atomics import atomic_add, atomic_compare_exchange, atomic_load, atomic_store
+from luisa_lang.intrinsics.atomics import atomic_add, atomic_compare_exchange, atomic_load, atomic_store
 
 _EMPTY, _BUSY, READY = 0, 1, 2
 """A slot's state. The length of a string key is added to the last."""

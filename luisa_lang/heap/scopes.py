@@ -13,17 +13,17 @@ import numpy as np
 from bytecode_frontend.errors import CompileError, brief
 from bytecode_frontend.evaluation.lifetimes import expire
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, number_kind, run_time, select
 from bytecode_frontend.values.context import Symbolic, active, current
 from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir.nodes import Triple, serials
 from luisa_lang.heap import memory, moving
-from luisa_lang.runtime.interop import view
-from luisa_lang.threads import HostThread, running
+from luisa_lang.intrinsics.threads import HostThread, running
+from luisa_lang.runtime.arrays import view
 from luisa_lang.types.layout import dtype_of, element_type, size_of
 
 runs_natively(__name__)

@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.context import Symbolic, current
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, i32, u8, u32
 from bytecode_frontend.values.places import KernelArray, Place, Reference
+from lowering.analysis.sharing.formulas import steps_between
+from lowering.analysis.sharing.updates import is_synchronising
 from lowering.ir.nodes import Instr, Node, walk
-from lowering.sharing.atomics import applied
-from lowering.sharing.formulas import steps_between
-from lowering.sharing.updates import is_synchronising
+from lowering.passes.atomics import applied
 from luisa_lang.functions import evaluated
 from luisa_lang.heap import items
 from luisa_lang.heap.probing import MAX_KEY_LENGTH, READY, Probing

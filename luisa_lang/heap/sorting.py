@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.arithmetic import is_number
-from bytecode_frontend.values.markers import comptime
 from bytecode_frontend.values.numbers import IR_TYPES
 from luisa_lang.functions import func
 from luisa_lang.heap import items

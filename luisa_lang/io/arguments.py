@@ -8,9 +8,9 @@ from typing import Any
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import natives
 from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Number, f64, i64, make
 from bytecode_frontend.values.text import String, Text, noun, shown
 from lowering.ir.nodes import Space
@@ -19,7 +19,7 @@ from luisa_lang.heap.headers import ListHeader
 from luisa_lang.io import wire
 from luisa_lang.io.sites import Reader
 from luisa_lang.io.spans import NOT_DENSE, Use, use_of
-from luisa_lang.library.elementwise import bitcast
+from luisa_lang.math.elementwise import bitcast
 from luisa_lang.types.layout import size_of
 from luisa_lang.types.strided import KernelView
 

@@ -9,12 +9,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.inputs import Bundle
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import u8
 from bytecode_frontend.values.places import KernelArray
+from luisa_lang.intrinsics.threads import running
 from luisa_lang.io import spans
 from luisa_lang.io.methods import Methods
 from luisa_lang.io.operations import Grants, Resources
@@ -24,9 +25,8 @@ from luisa_lang.io.sessions import Session
 from luisa_lang.io.spans import Use
 from luisa_lang.io.stand_in import KernelHost
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.facilities import Unanswered
 from luisa_lang.runtime.memory import Memory
-from luisa_lang.threads import running
+from luisa_lang.runtime.resources import Unanswered
 
 runs_natively(__name__)
 

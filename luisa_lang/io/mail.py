@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.places import Storage
 from lowering.ir.nodes import Region, Space
 from luisa_lang.io import wire
 from luisa_lang.io.arguments import Arguments
 from luisa_lang.io.server import Server
 from luisa_lang.io.sites import Asking, Call, Question
-from luisa_lang.runtime.facilities import Supplies, Supply
+from luisa_lang.runtime.resources import LaunchContext, LaunchResource
 from luisa_lang.types.strided import words_of
 
 runs_natively(__name__)
 
 
-class Mail(Supply):
+class Mail(LaunchResource):
     purpose = "an io.Host"
 
     def __init__(self) -> None:
@@ -46,7 +46,7 @@ class Mail(Supply):
         arguments = Arguments((ticket, timeout))
         return self._add(Asking(current().builder.site, arguments.read, result, question), arguments)
 
-    def open(self, launch: Supplies) -> list[int]:
+    def open(self, launch: LaunchContext) -> list[int]:
         return Server(launch, self._sites, self._lends).addresses
 
 

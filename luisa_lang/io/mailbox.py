@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from lowering.cpu.signals import Signals
-from lowering.cuda.gpu import Gpu
+from lowering.backends.cpu.signals import Signals
+from lowering.backends.cuda.gpu import Gpu
 from luisa_lang.heap.memory import WORD
 from luisa_lang.io import wire
 from luisa_lang.runtime import disk_cache

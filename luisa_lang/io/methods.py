@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.markers import comptime
 from luisa_lang.io.operations import Completed, Stat
 from luisa_lang.io.requests import Request
 from luisa_lang.io.spans import Use

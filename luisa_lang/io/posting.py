@@ -8,12 +8,12 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.handles import Handle
 from luisa_lang.heap import memory
 from luisa_lang.heap.memory import WORD
+from luisa_lang.intrinsics.atomics import atomic_add, atomic_load, atomic_store
+from luisa_lang.intrinsics.threads import pause
 from luisa_lang.io import results, wire
 from luisa_lang.io.mail import mail
 from luisa_lang.io.sites import Question
-from luisa_lang.library.atomics import atomic_add, atomic_load, atomic_store
-from luisa_lang.runtime.facilities import Relayed
-from luisa_lang.threads import pause
+from luisa_lang.runtime.resources import Relayed
 
 
 def _claim(site: int) -> tuple[Any, Any]:

@@ -8,14 +8,14 @@ import time
 from typing import Any, ClassVar, Generic, TypeVar
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES
+from luisa_lang.intrinsics.threads import running
 from luisa_lang.io.operations import Order
 from luisa_lang.io.posting import KernelRequest
 from luisa_lang.io.service import COLLECTED, Job, seconds
-from luisa_lang.threads import running
 from luisa_lang.types.layout import subtype, type_maker
 
 runs_natively(__name__)

@@ -20,8 +20,8 @@ from luisa_lang.io.service import COLLECTED, Job, seconds
 from luisa_lang.io.sessions import Session
 from luisa_lang.io.sites import Asking, Call, Message, Question
 from luisa_lang.io.spans import Span, Use, channels
-from luisa_lang.runtime.facilities import HasEnded, Supplies, Unanswered
 from luisa_lang.runtime.reports import add_place
+from luisa_lang.runtime.resources import HasEnded, LaunchContext, Unanswered
 
 MAX_THREADS = 1 << 20
 
@@ -35,7 +35,7 @@ _EAGER_SECONDS, _LONGEST_NAP = 0.0003, 0.001
 
 
 class Server:
-    def __init__(self, launch: Supplies, sites: Mapping[int, Call | Asking], lends: bool) -> None:
+    def __init__(self, launch: LaunchContext, sites: Mapping[int, Call | Asking], lends: bool) -> None:
         self._launch, self._sites = launch, sites
         bound, threads = launch.command.bound, launch.threads
         if threads > MAX_THREADS:

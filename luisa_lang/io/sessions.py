@@ -11,8 +11,8 @@ from typing import Any
 from lowering.ir.nodes import Site, Triple
 from luisa_lang.io.operations import Order
 from luisa_lang.io.service import Job, Service
-from luisa_lang.runtime.facilities import Unanswered
 from luisa_lang.runtime.reports import add_place
+from luisa_lang.runtime.resources import Unanswered
 
 _USELESS_WITHOUT_A_WAITER = ("accept", "connect", "input", "read_input", "receive", "sleep")
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import Scalar
-from lowering.cuda.gpu import Gpu
-from lowering.cuda.launching import SideChannel
-from luisa_lang.runtime.interop import as_array
+from lowering.backends.cuda.gpu import Gpu
+from lowering.backends.cuda.launching import SideChannel
+from luisa_lang.runtime.arrays import as_array
 from luisa_lang.types.layout import size_of
 from luisa_lang.types.strided import dense_strides
 

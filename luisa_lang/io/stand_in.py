@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.markers import runs_natively
 from lowering.ir.nodes import Region
 from luisa_lang.io import posting
 from luisa_lang.io.arguments import Arguments

@@ -6,7 +6,7 @@ Each function takes patterns, buffers, arrays or lists. See `evaluate`.
 from collections.abc import Callable
 from typing import Any
 
-from luisa_lang import threads
+from luisa_lang.intrinsics import threads
 from luisa_lang.patterns import views
 from luisa_lang.patterns.evaluation import bind, evaluate
 from luisa_lang.patterns.reduction import Reduction

@@ -10,18 +10,18 @@ from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import deep_copy
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import WARP_SIZE
+from luisa_lang.intrinsics.threads import dispatch_id, require_host
 from luisa_lang.patterns import folds, speculation
 from luisa_lang.patterns.associativity import is_associative
 from luisa_lang.patterns.outputs import Output, describe, describe_fold, each
 from luisa_lang.patterns.reduction import Reduction, prepare
 from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, as_pattern, is_rows, pattern
+from luisa_lang.runtime.arrays import view
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.memory import intersect
 from luisa_lang.runtime.recorded import returned
-from luisa_lang.threads import dispatch_id, require_host
 from luisa_lang.types.layout import Compound
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from luisa_lang.intrinsics.threads import dispatch_id
 from luisa_lang.patterns import folds, sizes
 from luisa_lang.patterns.views import Pattern, is_rows, pattern
 from luisa_lang.runtime.query import Query
-from luisa_lang.threads import dispatch_id
 
 _MAX_PARALLEL_DIMENSIONS = 3
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, fault_if, number_kind, select
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.deferred import is_run_time, settle
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Number, f64, i64, kind_of
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops
 from lowering.ir.nodes import Instr
-from luisa_lang.library import elementwise
+from luisa_lang.math import elementwise
 from luisa_lang.types.layout import Compound, Element
 
 runs_natively(__name__)

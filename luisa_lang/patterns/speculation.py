@@ -13,13 +13,13 @@ from typing import Any
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import deep_copy
+from luisa_lang.intrinsics.threads import dispatch_id
 from luisa_lang.patterns import folds, sizes
 from luisa_lang.patterns.associativity import agree
 from luisa_lang.patterns.outputs import each
 from luisa_lang.patterns.views import Pattern, as_pattern
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.threads import dispatch_id
 
 _OUTSIDE_ITS_DOMAIN = (ArithmeticError, AssertionError, CompileError, LookupError, TypeError, ValueError)
 """A guess gives the function arguments that the fold in order never would."""

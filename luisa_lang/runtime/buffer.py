@@ -17,7 +17,7 @@ from luisa_lang.runtime.exports import Exported
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types import layout, ndarrays
 from luisa_lang.types.layout import Element, alignment_of, dtype_of, size_of
-from luisa_lang.types.strided import Form, KernelView, Strided, dense_strides, offset_kind
+from luisa_lang.types.strided import ArrayType, KernelView, Strided, dense_strides, offset_kind
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ class Buffer(Strided, Exported, Generic[T]):
     def embed(self) -> KernelView:
         strides = dense_strides(self.shape, size_of(self.element))
         place = constant_place(self._stored().tobytes() or bytes(8), "an array that was made at compile time")
-        return KernelView(Form(self.element, strides, False, i32, i32), place, self.shape, strides)
+        return KernelView(ArrayType(self.element, strides, False, i32, i32), place, self.shape, strides)
 
     def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> Buffer[T]:
         return Buffer(self.element, self.memory, shape, strides, place.offset)
@@ -168,7 +168,7 @@ _UNALIGNED = "this array's memory is not aligned for {}; pass a copy of it"
 @functools.lru_cache(maxsize=4096)
 def _describe(
     element: type, shape: tuple[int, ...], strides: tuple[int, ...], is_writable: bool
-) -> tuple[Form, tuple[int, ...], tuple[int, int], int]:
+) -> tuple[ArrayType, tuple[int, ...], tuple[int, int], int]:
     """The form, the words after the address, the bytes that it reaches, and its alignment."""
     size, alignment, is_empty = size_of(element), alignment_of(element), 0 in shape
     # The stride of a single item means nothing, and must not select another instantiation.
@@ -185,7 +185,7 @@ def _describe(
         if len(shape) > 1 and strides[-2] == shape[-1] * size and 1 < shape[-1] <= _MAX_KNOWN_ROW:
             known[-2] = strides[-2]
     longest = max(shape, default=0)
-    form = Form(
+    form = ArrayType(
         element, tuple(known), is_writable, offset_kind(max(high - low, longest)), offset_kind(longest)
     )
     passed = (stride for stride, fixed in zip(strides, known, strict=True) if fixed is None)

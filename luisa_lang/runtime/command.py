@@ -12,16 +12,16 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from bytecode_frontend.errors import KernelWarning
-from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import compiling
+from bytecode_frontend.signature.inputs import FlatArguments
 from bytecode_frontend.values.places import deep_copy
-from lowering.cuda import numba_adapter
-from lowering.facts import NOTHING
+from lowering.analysis.facts import NOTHING
+from lowering.backends.cuda import numba_adapter
 from lowering.ir.nodes import Input, Region, Triple
 from lowering.ir.printer import show
 from lowering.ir.types import I32
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.compiled import Compiled, Plan
+from luisa_lang.runtime.compiled import Compiled, LaunchPlan
 from luisa_lang.runtime.conflicts import refusal
 from luisa_lang.runtime.explanation import explain
 from luisa_lang.runtime.launch_facts import launch_facts
@@ -50,7 +50,9 @@ class BoundKernel:
 
     __slots__ = ("arguments", "arrays", "compiled", "domain", "words")
 
-    def __init__(self, compiled: Compiled, flat: Flat, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, compiled: Compiled, flat: FlatArguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         self.compiled, self.words = compiled, flat.words
         self.arrays: list[tuple[int, Buffer[Any]]] = flat.arrays
         self.domain: Domain | None = None
@@ -69,15 +71,15 @@ class BoundKernel:
             type(width) is type(height) is type(depth) is int and 0 <= width | height | depth < _PLAIN_SIDE
         )
         if not is_plain and type(width) is Domain and height == depth == 1:
-            return Routine(self._settled(width.extent)[0]._over(width), width.walk.size, width.before)
+            return CommandSequence(self._settled(width.extent)[0]._over(width), width.walk.size, width.before)
         size = (width, height, depth) if is_plain else _size(width, height, depth)
         program = self.compiled.program
         if program.cooperation and program.cooperation.has_barriers and 0 not in size:
             _require_whole_blocks(size, program.options.block)
         bound, plan = self._settled(size)
-        return Routine(bound, size, (), plan) if self.compiled.tended else Command(bound, size, plan)
+        return CommandSequence(bound, size, (), plan) if self.compiled.tended else Command(bound, size, plan)
 
-    def _settled(self, size: Triple) -> tuple[BoundKernel, Plan | None]:
+    def _settled(self, size: Triple) -> tuple[BoundKernel, LaunchPlan | None]:
         """With atomics for the updates that the threads of this size may share."""
         if not self.compiled.may_race or 0 in size:
             return self, None
@@ -155,7 +157,7 @@ class Command:
 
     __slots__ = ("__weakref__", "_plan", "bound", "conflict", "is_submitted", "size")
 
-    def __init__(self, bound: BoundKernel, size: Triple, plan: Plan | None = None) -> None:
+    def __init__(self, bound: BoundKernel, size: Triple, plan: LaunchPlan | None = None) -> None:
         self.bound, self.size = bound, size
         self.is_submitted = False
         self.conflict = plan.conflict if plan else None  # between its threads
@@ -176,7 +178,7 @@ class Command:
                 if array.memory.on_write and program.inputs[at] in program.written:
                     array.memory.on_write()
 
-    def plan(self) -> Plan:
+    def plan(self) -> LaunchPlan:
         if self.conflict:
             self.refuse_conflict()
         if self._plan is None:
@@ -198,23 +200,23 @@ class Command:
             warnings.warn(text, KernelWarning, stacklevel=2)
 
 
-class Routine(Command):
+class CommandSequence(Command):
     """A dispatch that needs others before or after it."""
 
     __slots__ = ("steps", "upkeeps")
 
     def __init__(
-        self, bound: BoundKernel, size: Triple, before: Sequence[Command], plan: Plan | None = None
+        self, bound: BoundKernel, size: Triple, before: Sequence[Command], plan: LaunchPlan | None = None
     ) -> None:
         super().__init__(bound, size, plan)
         self.upkeeps: list[Sequence[Command]] = []
         for at, array in bound.arrays if bound.compiled.tended else ():
-            if at in bound.compiled.tended and isinstance(array, Tended):
+            if at in bound.compiled.tended and isinstance(array, MaintainedBuffer):
                 self.upkeeps.append(array.upkeep())
         self.steps = [*before, unwatched(Command(bound, size, plan)), *itertools.chain(*self.upkeeps)]
 
 
-class Tended(Buffer[Any]):
+class MaintainedBuffer(Buffer[Any]):
     """Its upkeep runs after each kernel that may write it, and again if a fault may have skipped it."""
 
     __slots__ = ("upkeep",)

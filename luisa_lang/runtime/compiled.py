@@ -13,18 +13,18 @@ from typing import Any, TypeVar
 
 from bytecode_frontend.errors import CompileError, site_of
 from bytecode_frontend.instantiate import Instance, compiling
+from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
-from bytecode_frontend.values.markers import is_library
-from lowering.cpu.kernel import CpuKernel
-from lowering.cpu.widths import WIDTHS
-from lowering.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
-from lowering.cuda.numba_adapter import DEFAULT_CAPABILITY
-from lowering.facts import NOTHING, Facts
+from lowering.analysis.facts import NOTHING, Facts
+from lowering.analysis.sharing.updates import Update
+from lowering.analysis.sharing.verdicts import Conflict, Verdict
+from lowering.backends.cpu.kernel import CpuKernel
+from lowering.backends.cpu.widths import WIDTHS
+from lowering.backends.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
+from lowering.backends.cuda.numba_adapter import DEFAULT_CAPABILITY
+from lowering.backends.llvm.target import launch_codec
 from lowering.ir.nodes import WARP_SIZE, Site, Triple
-from lowering.llvm.target import launch_codec
 from lowering.program import MAX_STACK_BYTES, Program
-from lowering.sharing.updates import Update
-from lowering.sharing.verdicts import Conflict, Verdict
 from lowering.visits import Visiting
 from luisa_lang.runtime import disk_cache, profiling
 from luisa_lang.runtime.conflicts import made_atomic, overlaps_among
@@ -41,7 +41,7 @@ programs: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionar
 _numbers = itertools.count(1)
 
 
-class Plan:
+class LaunchPlan:
     """What is the same in all launches of one size, over the same memory."""
 
     __slots__ = ("conflict", "facts", "prepared", "variant")
@@ -76,11 +76,11 @@ class Compiled:
         programs[self.number] = program
         self.codec = launch_codec(program.inputs)
         self._built: dict[Hashable, Any] = {}
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans: dict[Hashable, LaunchPlan] = {}
         self._deciding: set[int] = set()  # the positions of the words that tell plans apart
         self._deciding_words: Callable[[Sequence[Any]], Hashable] | None = None
 
-    def plan(self, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> Plan:
+    def plan(self, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> LaunchPlan:
         if self._deciding_words is None:
             lengths = [at + n for at, array in arrays for n in range(len(array.words))]
             self._decide_by([*lengths, *self.program.deciding_inputs])
@@ -92,7 +92,7 @@ class Compiled:
             atomic, conflict = self._verdict(size, words, arrays)
             variant = self._with_atomics(atomic) if atomic else None
             facts = NOTHING if variant else launch_facts(self.program, size, words, arrays)
-            plan = self._plans[size, self._deciding_words(words)] = Plan(facts, variant, conflict)
+            plan = self._plans[size, self._deciding_words(words)] = LaunchPlan(facts, variant, conflict)
         return plan
 
     def _decide_by(self, positions: Sequence[int]) -> None:

@@ -6,11 +6,11 @@ import itertools
 from collections.abc import Sequence
 
 from bytecode_frontend.errors import CompileError, brief
+from lowering.analysis.sharing.updates import Obstacle, Update
+from lowering.analysis.sharing.verdicts import Conflict, Overlaps
 from lowering.ir import ops
 from lowering.ir.nodes import Function, Input, Region, Space
-from lowering.sharing.atomics import with_atomics
-from lowering.sharing.updates import Obstacle, Update
-from lowering.sharing.verdicts import Conflict, Overlaps
+from lowering.passes.atomics import with_atomics
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.launch_facts import Placed
 from luisa_lang.runtime.memory import overlaps

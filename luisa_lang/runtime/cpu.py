@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 
 from bytecode_frontend.settings import settings
-from lowering.cpu import numba_adapter, scheduler
-from lowering.llvm.target import INTERRUPTED
+from lowering.backends.cpu import numba_adapter, scheduler
+from lowering.backends.llvm.target import INTERRUPTED
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.facilities import Supplies
 from luisa_lang.runtime.private_sums import SPACING, PrivateSums
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
+from luisa_lang.runtime.resources import LaunchContext
 from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
 
 _MAX_WAITING_THREADS = 1 << 20
@@ -82,7 +82,7 @@ class CpuStream(Stream):
 
     def _run_supplied(self, command: Command, run: Callable[..., object], token: int) -> None:
         compiled = command.bound.compiled
-        with self._supplying(Supplies(command, None, None)) as launch:
+        with self._supplying(LaunchContext(command, None, None)) as launch:
             words = compiled.codec.pack(*self._header, token, *command.size, *launch.words)
             if compiled.program.pauses:
                 launch.has_faulted = lambda: bool(self._status.value)

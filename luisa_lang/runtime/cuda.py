@@ -10,18 +10,18 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from bytecode_frontend.settings import settings
-from lowering.cuda.gpu import Function, Gpu
-from lowering.cuda.kernel import USUAL_BLOCK, CudaKernel
-from lowering.cuda.launching import GpuStream, Graph, Grid
-from lowering.facts import Facts
+from lowering.analysis.facts import Facts
+from lowering.backends.cuda.gpu import Gpu, LoadedKernel
+from lowering.backends.cuda.kernel import USUAL_BLOCK, CudaKernel
+from lowering.backends.cuda.launching import GpuStream, Graph, LaunchGrid
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.compiled import Compiled
-from luisa_lang.runtime.facilities import Supplies
 from luisa_lang.runtime.graphs import Graphs, Recorded
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.ordering import Backlog, Footprint, combined, footprint_of, host_turns, scoreboard
 from luisa_lang.runtime.reports import FAULT_BYTES, WORD
+from luisa_lang.runtime.resources import LaunchContext
 from luisa_lang.runtime.staging import Staging
 from luisa_lang.runtime.stream import Stream, checked, require_at_most
 
@@ -34,7 +34,7 @@ _attended: list[None] = []  # an item for each launch that a thread is serving
 
 
 class _Prepared(NamedTuple):
-    grids: list[Grid]
+    grids: list[LaunchGrid]
     footprint: Footprint
 
 
@@ -57,13 +57,13 @@ class CudaStream(Stream):
     def _prepare(self, command: Command) -> _Prepared:
         compiled, plan, gpu = command.bound.compiled, command.plan(), self._gpu
         kernel, function = compiled.build((gpu, plan.facts), lambda: self._load(compiled, plan.facts))
-        grids = [Grid(function, *shape) for shape in kernel.grids(command.size)]
+        grids = [LaunchGrid(function, *shape) for shape in kernel.grids(command.size)]
         if compiled.needs_all_threads:
             _require_resident(gpu, command, grids)
         prepared = plan.prepared[gpu] = _Prepared(grids, footprint_of(command.bound, function))
         return prepared
 
-    def _load(self, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, Function]:
+    def _load(self, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, LoadedKernel]:
         """Left to itself the assembler spares registers, so that large blocks can share a multiprocessor."""
         gpu, options = self._gpu, compiled.program.options
         self._unload_dropped()
@@ -122,13 +122,13 @@ class CudaStream(Stream):
             token = reports.token(compiled.number, len(self._pending))
         self._hold_arrays(command)
         if compiled.supplies:
-            self._run_supplied(Supplies(command, self._gpu, staging), prepared, token)
+            self._run_supplied(LaunchContext(command, self._gpu, staging), prepared, token)
         else:
             words = staging.words if staging else command.bound.words
             packed = compiled.codec.pack(*self._header, token, *command.size, *words)
             self._enqueue(prepared.footprint, self._stream.launch, prepared.grids, packed)
 
-    def _run_supplied(self, launch: Supplies, prepared: _Prepared, token: int) -> None:
+    def _run_supplied(self, launch: LaunchContext, prepared: _Prepared, token: int) -> None:
         command, compiled, stream = launch.command, launch.command.bound.compiled, self._stream
         with self._scoreboard.lock:
             self._wait_for_hazards(prepared.footprint)
@@ -248,7 +248,7 @@ def _old_objects_kept() -> Iterator[None]:
             gc.unfreeze()
 
 
-def _require_resident(gpu: Gpu, command: Command, grids: list[Grid]) -> None:
+def _require_resident(gpu: Gpu, command: Command, grids: list[LaunchGrid]) -> None:
     if not gpu.attribute("COOPERATIVE_LAUNCH"):
         cause = f"{gpu.name} has no cooperative launches, which lc.sync_grid() needs"
         raise ValueError(f"{cause}; end the kernel there, and do the rest in a second one")

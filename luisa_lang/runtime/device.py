@@ -14,20 +14,19 @@ from typing import Any, TypeVar, overload
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.markers import runs_natively
-from lowering.cpu import numba_adapter as cpu_adapter
-from lowering.cpu.widths import native_lanes
-from lowering.cuda.gpu import Gpu, open_gpu
-from lowering.cuda.launching import create_stream
-from lowering.cuda.numba_adapter import CudaUnavailable
-from luisa_lang.runtime import numba_arrays  # noqa: F401
+from lowering.backends.cpu import numba_adapter as cpu_adapter
+from lowering.backends.cpu.widths import native_lanes
+from lowering.backends.cuda.gpu import Gpu, open_gpu
+from lowering.backends.cuda.launching import create_stream
+from lowering.backends.cuda.numba_adapter import CudaUnavailable
+from luisa_lang.runtime.arrays import view
 from luisa_lang.runtime.buffer import Buffer, require_unmasked
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.cpu import CpuStream
 from luisa_lang.runtime.cuda import CudaStream
 from luisa_lang.runtime.foreign_streams import wrap
-from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.python.stream import PythonStream
 from luisa_lang.runtime.recorded import note_reading

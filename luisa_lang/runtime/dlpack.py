@@ -54,7 +54,7 @@ class _Versioned(ctypes.Structure):
     )
 
 
-class Contents(NamedTuple):
+class Tensor(NamedTuple):
     address: int
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -70,7 +70,7 @@ def request(array: Any, stream: int | None) -> object:
         return array.__dlpack__(stream=stream)
 
 
-def contents(capsule: object) -> Contents:
+def contents(capsule: object) -> Tensor:
     tensor, flags = _open(capsule)
     dtype, shape = _dtype(tensor), tuple(tensor.shape[: tensor.ndim])
     if tensor.strides:  # they wrap as in C, since CuPy divides a negative one as if it were unsigned
@@ -78,7 +78,7 @@ def contents(capsule: object) -> Contents:
     else:
         strides = dense_strides(shape, dtype.itemsize)
     is_writable = None if flags is None else not flags & (_READ_ONLY | _COPIED)  # a copy would lose stores
-    return Contents(tensor.data + tensor.byte_offset, dtype, shape, strides, is_writable)
+    return Tensor(tensor.data + tensor.byte_offset, dtype, shape, strides, is_writable)
 
 
 def place_on_gpu(capsule: object, index: int, address: int) -> None:

@@ -3,10 +3,10 @@
 import linecache
 
 from bytecode_frontend.errors import brief
-from lowering.facts import Facts
+from lowering.analysis.cooperation import input_strides
+from lowering.analysis.facts import Facts
+from lowering.backends.llvm.remarks import remarks
 from lowering.ir.nodes import WARP_SIZE, Site
-from lowering.llvm.remarks import remarks
-from lowering.passes.blocks import input_strides
 from luisa_lang.runtime.compiled import Compiled
 
 _ATOMIC = "atomic: other threads may update this element too"

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from lowering.cuda.gpu import DEFAULT_STREAM
+from lowering.backends.cuda.gpu import DEFAULT_STREAM
 from luisa_lang.runtime import dlpack, observers
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.layout import Element
@@ -143,7 +143,7 @@ class Exported:
 
     @property
     def _numba_type_(self) -> Any:
-        """For `@cuda.jit`. A CPU's buffer gets its type in `numba_arrays`."""
+        """For `@cuda.jit`. A CPU's buffer gets its type in `interop.numba.arrays`."""
         if not self.memory.gpu:
             raise AttributeError("a buffer on the CPU has no _numba_type_")
         return self._numba_array_type()

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Iterable
 from typing import Any, Self
 
-from lowering.cuda.gpu import PER_THREAD_STREAM, Gpu
-from lowering.cuda.launching import GpuStream, NonBlockingStream
+from lowering.backends.cuda.gpu import PER_THREAD_STREAM, Gpu
+from lowering.backends.cuda.launching import GpuStream, NonBlockingStream
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.cuda import CudaStream
 

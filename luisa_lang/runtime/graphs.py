@@ -4,7 +4,7 @@ import weakref
 from collections import deque
 from typing import NamedTuple
 
-from lowering.cuda.launching import Graph
+from lowering.backends.cuda.launching import Graph
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.ordering import Footprint
 

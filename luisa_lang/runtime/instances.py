@@ -10,7 +10,6 @@ from types import FunctionType
 from typing import Any, Generic, TypeVar
 
 from bytecode_frontend.errors import CompileError, warn
-from bytecode_frontend.inputs import AsArray, Flat, History, Role
 from bytecode_frontend.instantiate import (
     Body,
     Instance,
@@ -19,13 +18,14 @@ from bytecode_frontend.instantiate import (
     hide_internals,
     instantiate,
 )
+from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
-from bytecode_frontend.values.markers import is_library
+from bytecode_frontend.signature.inputs import AsArray, FlatArguments, NumberHistory, Role
 from lowering.ir.nodes import Options
-from luisa_lang.pickling.classes import tolerate_copies
+from luisa_lang.interop.pickling.classes import tolerate_copies
 from luisa_lang.runtime import profiling
+from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.compiled import Compiled
-from luisa_lang.runtime.interop import as_array
 
 T = TypeVar("T")
 Args = tuple[Any, ...]
@@ -36,19 +36,19 @@ _MAX_INSTANCES = 64  # of one signature
 _RECOMPILES_BEFORE_WARNING = 16
 
 
-def flatten(args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) -> Flat:
-    flat = Flat(as_array)
+def flatten(args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) -> FlatArguments:
+    flat = FlatArguments(as_array)
     flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)
     return flat
 
 
-def _is_python_object(flat: Flat) -> bool:
+def _is_python_object(flat: FlatArguments) -> bool:
     return not flat.shared and (len(flat.key) > 1 or not flat.words)
 
 
 @dataclass
-class _Signature(Generic[T]):
-    history: History = field(default_factory=History)
+class _Specializations(Generic[T]):
+    history: NumberHistory = field(default_factory=NumberHistory)
     instances: tuple[tuple[Instance, T], ...] = ()
 
 
@@ -57,7 +57,7 @@ class Instances(ABC, Generic[T]):
 
     def __init__(self, function: FunctionType, options: Options) -> None:
         self.function, self.options = function, options
-        self._signatures: dict[Hashable, _Signature[T]] = {}
+        self._signatures: dict[Hashable, _Specializations[T]] = {}
         self._last_arguments: dict[str, list[object]] = {}
         self._causes: Counter[str] = Counter()
 
@@ -67,9 +67,11 @@ class Instances(ABC, Generic[T]):
     @abstractmethod
     def _product(self, instance: Instance) -> T: ...
 
-    def _find(self, args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) -> tuple[T, Flat]:
+    def _find(
+        self, args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array
+    ) -> tuple[T, FlatArguments]:
         """What serves these arguments, and all that must be passed to it."""
-        flat, cause = Flat(as_array), None
+        flat, cause = FlatArguments(as_array), None
         flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)  # `flatten`, without the call
         key = (*flat.key, *kwargs) if kwargs else tuple(flat.key)
         signature = self._signatures.get(key)
@@ -100,7 +102,7 @@ class Instances(ABC, Generic[T]):
         with compiling(), profiling.compilation(self.function):
             if len(self._signatures) >= _MAX_SIGNATURES:
                 del self._signatures[next(iter(self._signatures))]
-            signature = self._signatures.setdefault(key, _Signature())
+            signature = self._signatures.setdefault(key, _Specializations())
             instance = instantiate(
                 self.function, self._body(args, kwargs), options, as_array, signature.history
             )

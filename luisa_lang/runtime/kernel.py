@@ -13,11 +13,11 @@ from bytecode_frontend.instantiate import (
     Body,
     kernel_body,
 )
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.markers import runs_natively
 from lowering.ir.nodes import Options
-from luisa_lang import pickling
 from luisa_lang.functions import plain_function
+from luisa_lang.interop import pickling
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.instances import Args, CompiledInstances
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from lowering.cpu.widths import few_threads
-from lowering.cuda import block_sums
-from lowering.facts import ALIGNMENT, Facts, is_large, most_lanes
+from lowering.analysis.facts import ALIGNMENT, Facts, is_large, most_lanes
+from lowering.backends.cpu.widths import few_threads
+from lowering.backends.cuda import block_sums
 from lowering.ir.nodes import Triple
 from lowering.program import Program
 from luisa_lang.runtime.buffer import Buffer

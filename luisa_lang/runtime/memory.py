@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any, ClassVar, NoReturn, Protocol, TypeVar
 
-from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
+from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu
+from luisa_lang.intrinsics.threads import running
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.ordering import Footprint, precede_default_stream
-from luisa_lang.threads import running
 
 T = TypeVar("T")
 

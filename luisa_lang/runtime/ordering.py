@@ -13,9 +13,9 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from lowering.cuda.gpu import DEFAULT_STREAM, Gpu
-from lowering.cuda.launching import GpuStream
-from luisa_lang import threads
+from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu
+from lowering.backends.cuda.launching import GpuStream
+from luisa_lang.intrinsics import threads
 from luisa_lang.runtime.spans import Spans
 
 if TYPE_CHECKING:

@@ -10,12 +10,12 @@ import numpy as np
 from bytecode_frontend.values.numbers import i32
 from lowering.ir.nodes import Region
 from lowering.ir.types import Type
-from luisa_lang.library.atomics import atomic_add
+from luisa_lang.intrinsics.atomics import atomic_add
+from luisa_lang.intrinsics.threads import dispatch_id
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.memory import Memory
-from luisa_lang.threads import dispatch_id
 from luisa_lang.types.struct import element_for
 
 _MAX_BYTES = 1 << 27  # of all copies together; a stream keeps them for its next launch

@@ -13,9 +13,9 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from bytecode_frontend.values import pytrees
+from luisa_lang.intrinsics.threads import running
 from luisa_lang.runtime import loans, observers
 from luisa_lang.runtime.memory import Memory
-from luisa_lang.threads import running
 
 _DESCRIPTIONS = frozenset({"dtype", "shape", "ndim", "size", "strides", "itemsize", "nbytes", "flags"})
 _VIEWS = frozenset({"T", "mT", "real", "imag"})

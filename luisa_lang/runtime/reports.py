@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bytecode_frontend.errors import locate
 from bytecode_frontend.values.text import render
-from lowering.ir.nodes import MAX_FAULT_FIELDS, Field, Message, Site
+from lowering.ir.nodes import MAX_FAULT_FIELDS, Message, MessageField, Site
 from luisa_lang.runtime.compiled import programs
 
 WORD = 8
@@ -18,7 +18,7 @@ _HEAD = struct.Struct("=qqi4xi4xi4x")  # token, message, and the thread's x, y a
 FAULT_BYTES = _HEAD.size + WORD * MAX_FAULT_FIELDS
 
 
-class Record(NamedTuple):
+class Report(NamedTuple):
     token: int
     thread: tuple[int, int, int]
     message: Message
@@ -30,13 +30,13 @@ def token(program: int, launch: int) -> int:
     return launch * _PROGRAMS + program
 
 
-def _records(data: bytes) -> Iterator[Record]:
+def _records(data: bytes) -> Iterator[Report]:
     at = 0
     while at + _HEAD.size <= len(data) and any(data[at : at + WORD]):
         token, number, x, y, z = _HEAD.unpack_from(data, at)
         message, at = programs[token % _PROGRAMS].messages[number], at + _HEAD.size
-        end = at + WORD * sum(isinstance(part, Field) for part in message.parts)
-        yield Record(
+        end = at + WORD * sum(isinstance(part, MessageField) for part in message.parts)
+        yield Report(
             token, (x, y, z), message, render(message, [data[n : n + WORD] for n in range(at, end, WORD)])
         )
         at = end

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bytecode_frontend.errors import warn
-from lowering.cuda.gpu import Gpu
+from lowering.backends.cuda.gpu import Gpu
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.launch_facts import Placed
 from luisa_lang.runtime.memory import overlaps

@@ -11,12 +11,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
 from luisa_lang.runtime import observers, profiling
-from luisa_lang.runtime.command import BoundKernel, Command, Routine, unwatched
+from luisa_lang.runtime.command import BoundKernel, Command, CommandSequence, unwatched
 from luisa_lang.runtime.compiled import Compiled
-from luisa_lang.runtime.facilities import Relayed, Supplies
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.ordering import Backlog, Footprint, footprint_of, host_scoreboard, host_turns
+from luisa_lang.runtime.resources import LaunchContext, Relayed
 
 _ADVICE = {Kernel: "call it with its arguments, then `.dispatch(size)`", BoundKernel: "add `.dispatch(size)`"}
 
@@ -46,8 +46,8 @@ class Stream(ABC):
             return self
         batch = list(commands) if isinstance(commands, Iterable) else [commands]
         with self._lock, ExitStack() as held:
-            if Routine in map(type, batch):
-                domains = (item.bound.domain for item in batch if type(item) is Routine)
+            if CommandSequence in map(type, batch):
+                domains = (item.bound.domain for item in batch if type(item) is CommandSequence)
                 for lock in sorted({domain.lock for domain in domains if domain and domain.lock}, key=id):
                     held.enter_context(lock)
                 batch = [step for item in batch for step in self._steps(item)]
@@ -60,7 +60,7 @@ class Stream(ABC):
         return self
 
     def _steps(self, item: Any) -> list[Any]:
-        if type(item) is not Routine:
+        if type(item) is not CommandSequence:
             return [item]
         self._upkeeps.update((id(upkeep), upkeep) for upkeep in item.upkeeps)
         return unwatched(item).steps
@@ -110,7 +110,7 @@ class Stream(ABC):
         raise error
 
     @contextmanager
-    def _supplying(self, launch: Supplies) -> Iterator[Supplies]:
+    def _supplying(self, launch: LaunchContext) -> Iterator[LaunchContext]:
         """What is inside runs the launch to its end, whatever happens."""
         try:
             with launch:

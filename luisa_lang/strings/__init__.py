@@ -1,7 +1,7 @@
 """Run-time `str` and `bytes`. They have no public names: importing this gives them to the compiler."""
 
-from bytecode_frontend.evaluation.dialects import foreign_calls
-from bytecode_frontend.values.markers import bounds_its_numbers
+from bytecode_frontend.dialects.language import foreign_calls
+from bytecode_frontend.markers import bounds_its_numbers
 from bytecode_frontend.values.text import String
 from luisa_lang.strings.builtin_calls import call_with_strings
 from luisa_lang.strings.methods import Bytes, Str

@@ -9,12 +9,12 @@ from bytecode_frontend.errors import compile_error_like
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.shapes import chosen, options_of
 from bytecode_frontend.evaluation.variables import Choice
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import TYPED, Kind, Number
 from bytecode_frontend.values.places import Indexable, checked_index
 from bytecode_frontend.values.text import String, Text, noun
-from lowering.ir.nodes import Field, Value
+from lowering.ir.nodes import MessageField, Value
 from luisa_lang.heap import memory
 from luisa_lang.strings import writers
 from luisa_lang.types.strided import KernelView, span_of
@@ -116,5 +116,5 @@ def _is_number(piece: Any) -> bool:
     return isinstance(piece, tuple) and not piece[0].choices
 
 
-def _number(field: Field, value: Value) -> Number:
+def _number(field: MessageField, value: Value) -> Number:
     return Number(value, TYPED.get(field.type, bool))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import operator
 from typing import Any
 
+from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.arithmetic import run_time
-from bytecode_frontend.values.markers import comptime
 from luisa_lang.heap import items, memory
 from luisa_lang.strings import numerals, writers
 from luisa_lang.strings.methods import Bytes, Str

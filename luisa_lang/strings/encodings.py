@@ -6,7 +6,7 @@ import codecs
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.markers import comptime
 from luisa_lang.functions import func
 
 _UTF8 = 0x110000

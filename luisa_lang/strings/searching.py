@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.markers import comptime
 from luisa_lang.functions import func
 from luisa_lang.strings import tables
 

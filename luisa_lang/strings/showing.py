@@ -6,10 +6,10 @@ import re
 from typing import Any
 
 from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.text import PACKED, String, Text, placeholder
-from lowering.ir.nodes import Field
+from lowering.ir.nodes import MessageField
 from lowering.ir.types import BOOL, I64
 from luisa_lang.strings import packing, writers
 from luisa_lang.strings.base import Characters
@@ -22,14 +22,14 @@ _SPEC = re.compile(r"(?:(.)?([<>^]))?(0)?(\d*)(?:\.(\d+))?s?", re.DOTALL)
 class Shown(Characters):
     def _record(self, first: Any) -> str:
         words = machine().call(packing.words_from, self, run_time(first))
-        return "".join(placeholder(Field(I64, PACKED), lambda word=word: word.ir) for word in words)  # type: ignore[misc]
+        return "".join(placeholder(MessageField(I64, PACKED), lambda word=word: word.ir) for word in words)  # type: ignore[misc]
 
     def _print(self) -> None:
         machine().call(packing.print_records, self)
 
     def _abridged(self) -> str:
         is_cut = self._length() > 2 * packing.CHARACTERS
-        dots = placeholder(Field(BOOL, "", ("", "...")), lambda: is_cut.ir)
+        dots = placeholder(MessageField(BOOL, "", ("", "...")), lambda: is_cut.ir)
         return self._record(0) + self._record(packing.CHARACTERS) + dots
 
     def _quoted(self) -> Text:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.values.markers import comptime
+from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.numbers import u32
 from luisa_lang.functions import func
 from luisa_lang.heap import memory

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.places import Indexable, Place, Reference, checked_index, host_bytes
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout

@@ -11,8 +11,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import logical_not, number_kind
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, boolean, f32, i32, kind_for_dtype
 from bytecode_frontend.values.places import HostPlace, Place, Reference, host_bytes
 

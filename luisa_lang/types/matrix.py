@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, f32, f64, kind_of, raw_of
 from bytecode_frontend.values.places import Indexable, Place, Reference, checked_index
 from bytecode_frontend.values.text import noun

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import numbers
 from bytecode_frontend.values.arithmetic import operand, run_time
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.pytrees import map_leaves
 from luisa_lang.types.matrix import Matrix

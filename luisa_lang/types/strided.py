@@ -8,14 +8,14 @@ import operator
 from typing import Any, NamedTuple, Self
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, fault_if, ir_of, run_time, select
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of
 from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Place, Storage, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import noun
-from lowering.facts import OFFSET_SLACK
+from lowering.analysis.facts import OFFSET_SLACK
 from lowering.ir.nodes import Const, Input, Region, Space
 from lowering.ir.types import I32, I64
 from luisa_lang.types import layout
@@ -124,7 +124,7 @@ def span_of(index: slice, length: Any) -> tuple[Any, Any, Any]:
     return select(count > 0, first, 0), count, step
 
 
-class Form(NamedTuple):
+class ArrayType(NamedTuple):
     """What a kernel is compiled for. The rest of an array's description is passed at launch."""
 
     element: Element
@@ -140,13 +140,13 @@ class KernelView(Strided, KernelArray):
     _place: KernelPlace
 
     def __init__(
-        self, form: Form, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
+        self, form: ArrayType, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
     ) -> None:
         self._form, self._place, self.element = form, place, form.element
         self.shape, self.strides = tuple(map(run_time, shape)), strides
 
     @classmethod
-    def declare(cls, form: Form, name: str) -> tuple[KernelView, list[Input | Region]]:
+    def declare(cls, form: ArrayType, name: str) -> tuple[KernelView, list[Input | Region]]:
         region = Storage(
             Space.GLOBAL, name, read_only="" if form.is_writable else f"`{name}`, a read-only array"
         )
@@ -207,7 +207,9 @@ class KernelView(Strided, KernelArray):
 
 def words_of(region: Storage, first: Any = 0) -> KernelView:
     """For a library's own memory, whose indices need no checks."""
-    return _Words(Form(i64, (8,), True, i64, i64), KernelPlace(region, ir_of(first * 8)), (I64.max,), (8,))
+    return _Words(
+        ArrayType(i64, (8,), True, i64, i64), KernelPlace(region, ir_of(first * 8)), (I64.max,), (8,)
+    )
 
 
 class _Words(KernelView):

@@ -14,8 +14,8 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import kind_for_dtype, raw_of
 from bytecode_frontend.values.places import Place, Reference
 from bytecode_frontend.values.text import noun
@@ -44,7 +44,7 @@ _CLASS_VARIABLE = re.compile(r"(\w+\.)*ClassVar\b")
 
 
 @dataclasses.dataclass(frozen=True)
-class Field:
+class StructField:
     element: Element
     offset: int
     default: list[Any]  # its scalars in a new struct
@@ -61,7 +61,7 @@ class Struct(Compound):
 
     __slots__ = ()
     _noun = "struct"
-    _fields: ClassVar[dict[str, Field]]
+    _fields: ClassVar[dict[str, StructField]]
     _default: ClassVar[list[Any] | None]  # the scalars of a new one, unless all are zero
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
@@ -116,7 +116,7 @@ def struct(cls: type[T]) -> type[T]:
             raise TypeError(f"{cls.__name__} cannot have a field named `{name}`, as that name is taken")
         if name not in fields:
             offset = _align(end, alignment_of(element))
-            fields[name], end = Field(element, offset, _default_of(element)), offset + size_of(element)
+            fields[name], end = StructField(element, offset, _default_of(element)), offset + size_of(element)
     for name in fields.keys() & vars(cls).keys():
         fields[name] = _with_default(fields[name], vars(cls)[name], f"{cls.__name__}.{name}")
     if not fields:
@@ -150,7 +150,7 @@ def _default_of(element: Element) -> list[Any]:
     return (element._default if issubclass(element, Struct) else None) or [0] * len(cells_of(element))
 
 
-def _with_default(field: Field, value: Any, name: str) -> Field:
+def _with_default(field: StructField, value: Any, name: str) -> StructField:
     try:
         return dataclasses.replace(field, default=layout.scalars_for(field.element, value))
     except TypeError as error:
@@ -161,7 +161,7 @@ def _align(offset: int, alignment: int) -> int:
     return -(-offset // alignment) * alignment
 
 
-def _define(cls: type, fields: dict[str, Field], size: int) -> type[Struct]:
+def _define(cls: type, fields: dict[str, StructField], size: int) -> type[Struct]:
     def record(dtype_of_field: Callable[[Element], np.dtype[Any]]) -> np.dtype[Any]:
         formats = [dtype_of_field(field.element) for field in fields.values()]
         offsets = [field.offset for field in fields.values()]
@@ -178,7 +178,7 @@ def _define(cls: type, fields: dict[str, Field], size: int) -> type[Struct]:
     return made
 
 
-class _Record(Struct):
+class _PytreeRecord(Struct):
     """An element of a structured array, whose fields also answer to NumPy's `record["mass"]`."""
 
     __slots__ = ()
@@ -215,8 +215,8 @@ def element_for(dtype: np.dtype[Any]) -> Element:
         raise TypeError(
             f"the fields of the dtype {dtype} are not aligned; make it with np.dtype(..., align=True)"
         )
-    fields = {name: Field(part, at, _default_of(part)) for name, (part, at) in parts.items()}
-    return _define(Made("record", (_Record,), {}), fields, dtype.itemsize)
+    fields = {name: StructField(part, at, _default_of(part)) for name, (part, at) in parts.items()}
+    return _define(Made("record", (_PytreeRecord,), {}), fields, dtype.itemsize)
 
 
 @dataclass_transform()

@@ -3,7 +3,7 @@
 import itertools
 from typing import Any
 
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
 
 runs_natively(__name__)
 

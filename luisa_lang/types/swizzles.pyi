@@ -1,4 +1,4 @@
-# Written by `python -m tests.test_typing`.
+# Written by `python -m tests.project.test_typing`.
 from typing import Any, Generic, Literal, TypeVar
 
 from luisa_lang.types.vector import Vector

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overloa
 
 import numpy as np
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, kind_of, raw_of
 from bytecode_frontend.values.places import Indexable, KernelArray, Parts, Place, Reference, checked_index
 from bytecode_frontend.values.text import noun

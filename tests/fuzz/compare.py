@@ -9,12 +9,12 @@ import warnings
 from typing import NamedTuple
 
 import luisa_lang as lc
-from tests.cpp_runner import run_dispatch
 from tests.fuzz import inputs
 from tests.fuzz.cases import Case
 from tests.fuzz.inputs import Argument
 from tests.fuzz.judge import judge
 from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, array_difference, general, load, settings
+from tests.support.cpp_runner import run_dispatch
 
 _FAULTS = (IndexError, ZeroDivisionError, AssertionError, ValueError, OverflowError)
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 import luisa_lang as lc
-from tests.cpp_runner import run_dispatch
 from tests.fuzz.cases import Overflow
 from tests.fuzz.oracle import FAULTS, Trace
 from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, array_difference, general, load, settings
+from tests.support.cpp_runner import run_dispatch
 
 _PRECEDENCE = ("mismatch", "refused", "fault", "agreed")
 

@@ -16,13 +16,13 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from bytecode_frontend.errors import brief, locate
-from bytecode_frontend.values.markers import is_library
+from bytecode_frontend.markers import is_library
 from lowering.ir.nodes import WARP_SIZE, Position, Site, Triple
 from lowering.program import Program
-from luisa_lang import threads
+from luisa_lang.intrinsics import threads
 from luisa_lang.runtime import reports
+from luisa_lang.runtime.arrays import view
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.interop import view
 from luisa_lang.runtime.python import races
 from luisa_lang.runtime.python.progress import Progress, Stamp
 from luisa_lang.types.layout import dtype_of
@@ -33,7 +33,7 @@ T = TypeVar("T")
 _ATOMICS_A_TURN = 64
 
 
-class Launch(ExitStack):
+class PythonLaunch(ExitStack):
     def __init__(
         self,
         run: Callable[[], object],
@@ -54,7 +54,7 @@ class Launch(ExitStack):
         self.arrivals, self.has_left = 0, False  # at `lc.sync_grid`, and from the kernel
 
 
-class Fault(Exception):
+class ThreadFault(Exception):
     """Carries a thread's exception to the stream."""
 
     def __init__(self, error: BaseException, site: Site | None, position: Triple) -> None:
@@ -76,13 +76,13 @@ class _Waiting(NamedTuple):
     combine: Combine | None  # None at a barrier
 
 
-class Block:
-    def __init__(self, launch: Launch, positions: Sequence[Triple]) -> None:
-        self.launch, self.history = launch, races.History()
+class PythonBlock:
+    def __init__(self, launch: PythonLaunch, positions: Sequence[Triple]) -> None:
+        self.launch, self.history = launch, races.AccessHistory()
         self.arrays: dict[object, Buffer[Any]] = {}
         self.watched = None if launch.watched is None else list(launch.watched)
         self.paused = threading.Semaphore(0)
-        self.fault: Fault | None = None
+        self.fault: ThreadFault | None = None
         self.is_over = False
         self._threads = [Thread(self, position) for position in positions]
         self._ready = self._threads
@@ -140,7 +140,9 @@ class Block:
         if waiting and (
             len(waiting) < math.prod(self.launch.block) or len({w.stamp for _, w in waiting}) > 1
         ):
-            raise Fault(RuntimeError(threads.MISSED_BARRIER), waiting[0][1].site, waiting[0][0].position)
+            raise ThreadFault(
+                RuntimeError(threads.MISSED_BARRIER), waiting[0][1].site, waiting[0][0].position
+            )
         self.history.now += 1
         return [thread for thread, _ in waiting]
 
@@ -148,8 +150,8 @@ class Block:
 class Thread:
     """See `threads.HostThread`."""
 
-    def __init__(self, block: Block, position: Triple) -> None:
-        self._block, self._history = block, races.History()
+    def __init__(self, block: PythonBlock, position: Triple) -> None:
+        self._block, self._history = block, races.AccessHistory()
         self.position, self.size, self.block = position, block.launch.size, block.launch.block
         (x, y, z), (width, height, depth) = position, self.block
         self.index = x % width + width * (y % height + height * (z % depth))
@@ -173,7 +175,7 @@ class Thread:
                 self._block.launch.run()
             self._block.launch.has_left = True
         except Exception as error:
-            raise Fault(error, _failing_site(error), self.position) from None
+            raise ThreadFault(error, _failing_site(error), self.position) from None
         finally:
             threads.running.reset(token)
 
@@ -189,7 +191,7 @@ class Thread:
     def _run_apart(self) -> None:
         try:
             self.run()
-        except Fault as fault:
+        except ThreadFault as fault:
             self._block.fault = fault
         except _Abandoned:
             pass

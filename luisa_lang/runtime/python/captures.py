@@ -21,13 +21,13 @@ import numpy as np
 
 from bytecode_frontend.decoding.hooks import hooked, unhooked
 from bytecode_frontend.evaluation.natives import module_of
-from bytecode_frontend.inputs import Flat
 from bytecode_frontend.instantiate import Instance
+from bytecode_frontend.markers import is_library
+from bytecode_frontend.signature.inputs import FlatArguments
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.markers import is_library
 from bytecode_frontend.values.numbers import boolean, from_numpy
 from lowering.ir.nodes import Position
-from luisa_lang.runtime.interop import as_array
+from luisa_lang.runtime.arrays import as_array
 
 Span = tuple[str, tuple[int, int], tuple[int, int]]
 """A file, and the line and column at which an expression starts and ends."""
@@ -51,7 +51,7 @@ class Captures:
         self._copies: dict[int, CodeType] = {}  # by the id of the original, which each keeps alive
 
     @contextmanager
-    def converted(self, run: Callable[[], object], given: Flat) -> Iterator[Callable[[], object]]:
+    def converted(self, run: Callable[[], object], given: FlatArguments) -> Iterator[Callable[[], object]]:
         """Gives what a thread calls in place of `run`."""
         every = {*self._instance.evaluated, *given.functions}
         functions = [function for function in every if not is_library(function.__globals__.get("__name__"))]
@@ -167,7 +167,7 @@ class _Conversion:
 _conversion: ContextVar[_Conversion | None] = ContextVar("conversion", default=None)
 
 
-class _Hook:
+class _Converter:
     def __or__(self, value: Any) -> Any:
         conversion = _conversion.get()
         return conversion.convert(value, sys._getframe(1)) if conversion else value
@@ -176,7 +176,7 @@ class _Hook:
         return "_HOOK"
 
 
-_HOOK = _Hook()
+_HOOK = _Converter()
 
 
 def _is_converted(leaf: Any) -> bool:

@@ -14,8 +14,8 @@ from types import CodeType, FrameType
 from typing import Any
 
 from bytecode_frontend.decoding.decoder import Operation
-from bytecode_frontend.decoding.structure import Branch, Loop, Node, Scope, structure
-from bytecode_frontend.values.markers import is_native_module
+from bytecode_frontend.decoding.structure import Branch, LabelledScope, Node, SourceLoop, structure
+from bytecode_frontend.markers import is_native_module
 
 Stamp = tuple[tuple[int, int], ...]
 """Orders the points of a kernel's run. Each pair is a line, and a pass or an offset."""
@@ -25,10 +25,10 @@ def _lines(nodes: Sequence[Node], loops: list[tuple[int, frozenset[int]]]) -> It
     for node in nodes:
         if isinstance(node, Operation) and node.name != "return_none":
             yield node.position.line
-        elif isinstance(node, Scope | Branch):
+        elif isinstance(node, LabelledScope | Branch):
             yield from [node.position.line] if isinstance(node, Branch) else []
-            yield from _lines(node.body if isinstance(node, Scope) else node.arm, loops)
-        elif isinstance(node, Loop):
+            yield from _lines(node.body if isinstance(node, LabelledScope) else node.arm, loops)
+        elif isinstance(node, SourceLoop):
             inside = frozenset([node.position.line, *_lines(node.body, loops)])
             loops.append((node.position.line, inside))
             yield from inside

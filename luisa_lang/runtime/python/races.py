@@ -28,7 +28,7 @@ class DataRaceError(RuntimeError):
 
 
 @dataclass(eq=False)
-class History:
+class AccessHistory:
     """Of a block, whose time is counted in barriers, or of a thread."""
 
     now: int = 0
@@ -44,8 +44,8 @@ class History:
 
 class Touch(NamedTuple):
     position: Triple
-    thread: History
-    block: History
+    thread: AccessHistory
+    block: AccessHistory
     time: int
     epoch: int
     verb: str  # "reads", "writes", "updates" or "atomically uses"
@@ -60,7 +60,7 @@ class Touch(NamedTuple):
         )
 
 
-def advance(thread: History) -> int:
+def advance(thread: AccessHistory) -> int:
     thread.now = _clock()
     return thread.now
 

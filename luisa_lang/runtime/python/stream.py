@@ -8,16 +8,16 @@ import time
 from collections.abc import Iterator
 
 from bytecode_frontend.errors import warn
-from bytecode_frontend.inputs import Flat
 from bytecode_frontend.settings import settings
+from bytecode_frontend.signature.inputs import FlatArguments
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Triple
 from luisa_lang.runtime.command import BoundKernel, Command
-from luisa_lang.runtime.facilities import Unanswered
 from luisa_lang.runtime.instances import flatten
 from luisa_lang.runtime.python import races
-from luisa_lang.runtime.python.block import Block, Fault, Launch
+from luisa_lang.runtime.python.block import PythonBlock, PythonLaunch, ThreadFault
 from luisa_lang.runtime.python.captures import Captures, as_in_kernel
+from luisa_lang.runtime.resources import Unanswered
 from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
 
 _MAX_WAITING_THREADS = 1 << 13  # each is a thread of the system
@@ -34,7 +34,7 @@ class PythonStream(Stream):
         if not self._fault:
             try:
                 _run(command)
-            except (Fault, Unanswered) as fault:
+            except (ThreadFault, Unanswered) as fault:
                 self._fault = fault.error
         if self._fault:
             self._hold(command)
@@ -65,18 +65,18 @@ def _run(command: Command) -> None:
     watched = races.watch(written) if settings.detect_races else None
     with (
         captures.converted(functools.partial(bound.compiled.function, *args, **kwargs), given) as run,
-        Launch(run, size, program, watched, atomic_lines) as launch,
+        PythonLaunch(run, size, program, watched, atomic_lines) as launch,
     ):
-        _take_turns(Block(launch, positions) for positions in _blocks(command))
+        _take_turns(PythonBlock(launch, positions) for positions in _blocks(command))
     if settings.detect_races:
         command.refuse_conflict()  # such as reading a sum that others still add to
     for text in launch.harmless.values():
         warn(text)
 
 
-def _take_turns(blocks: Iterator[Block]) -> None:
+def _take_turns(blocks: Iterator[PythonBlock]) -> None:
     """A block starts when those before it have ended or paused."""
-    alive: list[Block] = []
+    alive: list[PythonBlock] = []
     try:
         for block in blocks:
             alive.append(block)
@@ -92,7 +92,7 @@ def _take_turns(blocks: Iterator[Block]) -> None:
             block.abandon()
 
 
-def _advance(alive: list[Block]) -> None:
+def _advance(alive: list[PythonBlock]) -> None:
     if not sum(block.advance() for block in alive):
         time.sleep(_NAP)
     alive[:] = [block for block in alive if block.is_paused]
@@ -114,7 +114,7 @@ def _grid(first: Triple, end: Triple, step: Triple) -> Iterator[Triple]:
     return ((x, y, z) for z, y in itertools.product(zs, ys) for x in xs)
 
 
-def _read_again(bound: BoundKernel) -> Flat:
+def _read_again(bound: BoundKernel) -> FlatArguments:
     """Compiled code has the globals of the call, but CPython reads them as it goes."""
     flat = flatten(*bound.arguments)
     inputs, changed = bound.compiled.program.inputs, bound.compiled.instance.complete(flat)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, format_number, raw_of
 
 runs_natively(__name__)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, boolean, format_number, i32
 
 runs_natively(__name__)

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from bytecode_frontend.values.markers import runs_natively
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.places import KernelPlace
 from luisa_lang.types.array import Array
 from luisa_lang.types.layout import size_of
 from luisa_lang.types.named import i32
-from luisa_lang.types.strided import Form, KernelView
+from luisa_lang.types.strided import ArrayType, KernelView
 
 runs_natively(__name__)
 
@@ -18,4 +18,4 @@ def of_any_length(array: Any) -> Any:
         return array
     strides = (size_of(array._element),)
     place = KernelPlace(array._place.region, array._place.offset, array._place.displacement, is_exact=False)
-    return KernelView(Form(array._element, strides, True, i32, i32), place, (len(array),), strides)
+    return KernelView(ArrayType(array._element, strides, True, i32, i32), place, (len(array),), strides)

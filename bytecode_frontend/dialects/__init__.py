@@ -1,0 +1,1 @@
+"""The sets of rules under which code can be evaluated."""

@@ -1,0 +1,54 @@
+"""Whose rules a function's code follows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from bytecode_frontend.values.numbers import Kind, promote
+
+if TYPE_CHECKING:
+    from bytecode_frontend.decoding.structure import SourceLoop
+    from bytecode_frontend.evaluation.shapes import Shape
+
+
+class Dialect:
+    """The language's own. A layer above adds others, such as NumPy's, which callees inherit."""
+
+    if_unbound = ""
+    """As `Variable.if_unbound`, for any variable."""
+
+    follows_python = True
+    """See `Context.follows_python`."""
+
+    def spelled(self, type_name: str) -> str:
+        return f"lc.{type_name}"
+
+    def promote(self, a: Kind, b: Kind) -> Kind:
+        """The kind of a run-time choice."""
+        return promote(a, b)
+
+    def shape_for(self, value: Any) -> Shape | None:
+        """How `value` crosses a join, if not as usual."""
+        return None
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        """An operator, named as in the `operator` module. NotImplemented leaves it to the usual rules."""
+        return NotImplemented
+
+    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Likewise, a call."""
+        return NotImplemented
+
+    def named(self, value: Any) -> Any:
+        """`value`, as a variable takes it."""
+        return value
+
+    def review(self, loop: SourceLoop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
+        """Look at what a run-time loop has turned out to carry, and at the values that it started from."""
+
+
+LANGUAGE = Dialect()
+
+foreign_calls: list[Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]] = []
+"""As `Dialect.call`, in every dialect, for the functions of other compilers."""

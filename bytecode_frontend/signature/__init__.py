@@ -1,0 +1,1 @@
+"""A call's arguments, and the guards on what a function reads from the host."""

@@ -1,0 +1,1 @@
+"""Analyses, which answer questions about the IR and leave it unchanged."""

@@ -1,0 +1,139 @@
+"""What it would mean if two accesses reached one element from different threads."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lowering.analysis.sharing.dependence import Pair
+from lowering.analysis.sharing.survey import Survey, Use, is_fault
+from lowering.analysis.sharing.updates import Update, is_synchronising
+from lowering.ir import ops
+from lowering.ir.folding import is_same_formula
+from lowering.ir.nodes import GROUP, Const, If, Instr, Node, Space, Value, instructions, operands, walk
+
+
+class Hazards:
+    def __init__(self, survey: Survey, updates: Sequence[Update], is_loop: bool) -> None:
+        self._survey, self._updates, self._is_loop = survey, updates, is_loop
+        self._numbers: dict[Node, int] = {update.store: number for number, update in enumerate(updates)}
+        visible = {barrier.node for barrier in survey.barriers}  # the inspector follows these
+        self._is_synchronised = any(
+            is_synchronising(x) and x not in visible for x in instructions(survey.function)
+        )
+        self._users: dict[Value, list[Node]] = defaultdict(list)
+        for node in walk(survey.function.body) if updates else ():
+            for value in operands(node):
+                self._users[value].append(node)
+        self._only_updated = {update.load for update in updates if not self._is_seen(update)}
+
+    def _is_seen(self, update: Update) -> bool:
+        """Whether the loaded value goes anywhere but into the store, and into checks."""
+        pending, seen = [update.old], set[Node]()
+        while pending:
+            for user in self._users[pending.pop()]:
+                if user in self._numbers and self._updates[self._numbers[user]].old is update.old:
+                    continue
+                if user in seen or (isinstance(user, If) and is_fault(user)):
+                    continue
+                if not isinstance(user, Instr) or user.op.effect not in (ops.Effect.PURE, ops.Effect.FAULT):
+                    return True
+                seen.add(user)
+                pending.append(user)
+        return any(arg in seen and arg not in update.steps for step in update.steps for arg in step.args)
+
+    def slot_taken(self, update: Update) -> Pair | None:
+        """A read of a counter that picks an element, as in `out[count[k]] = x; count[k] += 1`."""
+        survey, store = self._survey, update.store
+        if self._is_synchronised or survey.barriers or update.op is not ops.ADD or update.load.type.is_float:
+            return None
+        place = store.args[0], store.attr.displacement
+        uses = [
+            use for use in survey.uses.get(store.attr.region, ()) if (use.offset, use.bytes.start) == place
+        ]
+        stores = (use for each in survey.uses.values() for use in each if use.node.op is ops.STORE)
+        indices = survey.dependencies(use.offset for use in stores if use.offset in survey.data)
+        reads = (read for read in uses if read.node.op is ops.LOAD and read.node in indices)
+        return next((Pair(write, read) for read in reads for write in uses if write.node is store), None)
+
+    def contended_update(self, pair: Pair) -> int | None:
+        """The first, if it is an update that must be atomic when it meets the second."""
+        first, second = pair.first.node, pair.second.node
+        is_rival = second in self._numbers or (second.op is ops.ATOMIC and len(second.args) > 1)
+        return (
+            self._numbers.get(first)
+            if is_rival and second.args[1].type.is_float == first.args[-1].type.is_float
+            else None
+        )
+
+    def may_conflict(self, pair: Pair) -> bool:
+        """Whether the result could depend on their order, through indices that do not come from data."""
+        write, other, data = pair.first, pair.second, self._survey.data
+        if (
+            write.node.op is not ops.STORE
+            or self._is_synchronised
+            or not data.isdisjoint([write.offset, other.offset])
+        ):
+            return False
+        if not (self._is_loop or self.is_certain(pair)):  # a kernel has no order to fall back on
+            return False
+        ours, theirs = (self._numbers.get(use.node) for use in (write, other))
+        if other.node.op is ops.LOAD:
+            return other.node not in self._only_updated
+        if ours is not None and theirs is not None:
+            return self._updates[ours].op is None or self._updates[ours].op is not self._updates[theirs].op
+        if other.node.op is ops.ATOMIC:
+            return ours is None
+        return not self._store_the_same(write, other)
+
+    def _store_the_same(self, a: Use, b: Use) -> bool:
+        x, y = a.node.args[1], b.node.args[1]
+        if x is not y and (x in self._survey.varying or not is_same_formula(x, y)):
+            return False
+        # As `out[j] = f(j)` does, whichever threads have that j.
+        stops = _determined_by(a.offset) if a.offset is b.offset else set()
+        particular = self._survey.particular - ({*GROUP} if a.region.space is Space.SHARED else set())
+        return self._survey.dependencies([x], stops).isdisjoint(particular)
+
+    def is_certain(self, pair: Pair) -> bool:
+        """Whether a meeting that the inspector finds counts as a race, whatever the data are."""
+        write, other, survey = pair.first, pair.second, self._survey
+        # A kernel's conditions are written to keep threads apart in one array, not in two that overlap.
+        if write.region is not other.region and not self._is_loop:
+            return True
+        if not survey.is_certain(other) or (other.node.op is ops.LOAD and self._may_keep(write, other)):
+            return False
+        # As in `if x > best[0]: best[0] = x`, which is a race if it ever stores. A loop can run in order.
+        is_conditional_update = other.offset is write.offset and write.node.args[1] in survey.varying
+        return survey.is_certain(write) or (
+            is_conditional_update and not self._is_loop and other.node in survey.dependencies(write.around)
+        )
+
+    def _may_keep(self, write: Use, read: Use) -> bool:
+        """Whether data may make it leave alone a row that all read, as Floyd and Warshall's `min` does."""
+        number, survey = self._numbers.get(write.node), self._survey
+        if number is None or self._updates[number].op not in (ops.MIN, ops.MAX):
+            return False
+        written, seen = (
+            survey.dependencies([use.offset]) & {*survey.agents.values()} for use in (write, read)
+        )
+        return seen < written
+
+
+def _determined_by(offset: Value) -> set[Value]:
+    """The indices in an offset, and what they are one-to-one functions of, if none of them is negative."""
+    found, pending = set(), [(offset, False)]
+    while pending:
+        value, is_index = pending.pop()
+        found.update([value] if is_index else [])
+        if isinstance(value, Instr) and not value.type.is_float:
+            moving = [arg for arg in value.args if not isinstance(arg, Const)]
+            if value.op is ops.VALID:
+                pending.append((value.args[0], True))
+            elif (
+                value.op is ops.SELECT
+                and isinstance(value.args[0], Instr)
+                and value.args[0].attr is ops.CHECK
+            ):
+                pending.append((value.args[2], is_index))
+            elif value.op in (ops.ADD, ops.SUB, ops.MUL, ops.CONVERT) and (len(moving) == 1 or not is_index):
+                pending += ((arg, is_index) for arg in moving)
+    return found

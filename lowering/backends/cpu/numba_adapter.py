@@ -1,0 +1,160 @@
+"""All that kernels need of Numba's CPU target, whose entry points are semi-private."""
+
+import functools
+import gc
+import hashlib
+import itertools
+import mmap
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+import llvmlite.binding as llvm
+import numba
+from llvmlite.binding.newpassmanagers import NewPassManager
+from numba.core import codegen, config
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.misc import appdirs
+from numba.np.ufunc import parallel
+
+from lowering.backends.llvm.target import Fetch
+
+_KEPT_UNUSED = 64
+"""So many recent functions stay loaded, for a program that defines the same kernel again and again."""
+_SPARE_MAPPINGS = 8
+_USES_OF_A_PASS_BUILDER = 32
+"""llvmlite leaks 1.5 KB with each builder, but each use leaves a callback that slows the later ones."""
+
+_PIPELINES = {
+    False: {"opt": 1, "loop_vectorize": False, "slp_vectorize": False},
+    True: {"opt": 3, "loop_vectorize": True, "slp_vectorize": False},
+}
+"""By whether the code is serial. For gangs, higher levels take longer and give no faster code."""
+
+user_cache_dir: Callable[[str], str] = appdirs.user_cache_dir
+
+numba_lock: AbstractContextManager[object] = global_compiler_lock
+"""It is our compiler's too: each calls the other, so with two locks they could wait for one another."""
+
+
+@functools.cache
+def _codegen() -> codegen.JITCPUCodegen:
+    return cpu_target.target_context.codegen()
+
+
+@functools.cache
+def features() -> frozenset[str]:
+    """The instruction sets that code is generated for, as `NUMBA_CPU_FEATURES` may have limited them."""
+    return frozenset(flag[1:] for flag in _codegen().magic_tuple()[2].split(",") if flag.startswith("+"))
+
+
+def processor() -> str:
+    return str(_codegen().magic_tuple()[1])
+
+
+class ThreadPool(NamedTuple):
+    layer: str
+    parallel_for: int  # the addresses of two functions
+    thread_count: int
+
+
+@functools.cache
+def start_threads() -> ThreadPool:
+    """Only for parallel work: once GNU OpenMP has been started, Numba aborts in a forked child's loops."""
+    numba.get_num_threads()
+    addresses = map(llvm.address_of_symbol, ("numba_parallel_for", "get_num_threads"))
+    return ThreadPool(str(numba.threading_layer()), *addresses)
+
+
+def thread_count() -> int:
+    """Asking Numba would start its threads. Until they are started, nobody can have set their number."""
+    return int(numba.get_num_threads() if parallel._is_initialized else parallel.NUM_THREADS)
+
+
+class MachineCode:
+    """A loaded function, whose `address` is valid while this object lives.
+
+    An engine frees its memory only as a whole, and Numba's lasts for ever, so each function has its own.
+    """
+
+    def __init__(self, object_code: bytes) -> None:
+        machine = llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(jit=True)
+        with llvm.parse_assembly("") as empty:
+            engine = llvm.create_mcjit_compiler(empty, machine, config.USE_LLVMLITE_MEMORY_MANAGER)
+            engine.remove_module(empty)  # or it would be compiled, which takes longer than all the rest
+        if config.ENABLE_PROFILING:
+            engine.enable_jit_events()
+        engine.add_object_file(llvm.ObjectFileRef.from_data(object_code))
+        engine.finalize_object()
+        self._engine, self.address = engine, int(engine.get_function_address("entry"))
+
+
+_loaded: WeakValueDictionary[bytes, MachineCode] = WeakValueDictionary()
+_recent: deque[MachineCode] = deque(maxlen=_KEPT_UNUSED)
+_optimisations = itertools.count()
+
+
+def load(text: str, fetch: Fetch, is_serial: bool = False) -> MachineCode:
+    """The function `@entry` of this LLVM text."""
+
+    def compile_text() -> bytes:
+        with _optimised(text, is_serial) as module:
+            return bytes(_codegen()._tm.emit_object(module))
+
+    with global_compiler_lock:
+        compiler = _codegen().magic_tuple(), numba.__version__, llvm.llvm_version_info, _PIPELINES[is_serial]
+        source = f"{compiler}\n{text}"
+        key = hashlib.sha256(source.encode()).digest()
+        if (code := _loaded.get(key)) is None:
+            _make_room()
+            code = _loaded[key] = MachineCode(fetch(source, compile_text))
+        _recent.append(code)
+        return code
+
+
+def _make_room() -> None:
+    """LLVM does not check whether the system has given it a mapping, and would crash."""
+    if not _can_map():
+        _recent.clear()
+        gc.collect()
+        if not _can_map():
+            raise MemoryError(
+                "there is no room for more machine code, as this process has used up its memory or its "
+                "mappings; drop kernels that are no longer needed, or on Linux raise vm.max_map_count"
+            )
+
+
+def _can_map() -> bool:
+    try:
+        return bool([mmap.mmap(-1, mmap.PAGESIZE) for _ in range(_SPARE_MAPPINGS)])
+    except OSError:
+        return False
+
+
+def assembly(text: str, is_serial: bool) -> str:
+    with global_compiler_lock, _optimised(text, is_serial) as module:
+        return str(_codegen()._tm.emit_assembly(module))
+
+
+@functools.lru_cache(maxsize=len(_PIPELINES))
+def _pass_builder(is_serial: bool, generation: int) -> llvm.PassBuilder:
+    return _codegen()._pass_builder(**_PIPELINES[is_serial])
+
+
+@contextmanager
+def _optimised(text: str, is_serial: bool) -> Iterator[llvm.ModuleRef]:
+    """In a context of its own, since a context keeps every constant and type that it has seen."""
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.data_layout, module.triple = _codegen()._data_layout, llvm.get_process_triple()
+        module.verify()
+        builder = _pass_builder(is_serial, next(_optimisations) // _USES_OF_A_PASS_BUILDER)
+        passes = builder.getModulePassManager()
+        try:
+            passes.run(module, builder)
+        finally:
+            NewPassManager._dispose(passes)  # `close` finds the empty `_dispose` of another base class
+            passes.detach()
+        yield module

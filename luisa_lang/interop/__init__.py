@@ -1,0 +1,1 @@
+"""Working with other libraries, languages and processes."""

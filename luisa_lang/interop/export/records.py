@@ -1,0 +1,41 @@
+"""The language's types as C structs of the same layout."""
+
+from bytecode_frontend.values.numbers import IR_TYPES
+from lowering.backends.cpp.interface import CStruct, Member
+from lowering.ir.types import Type
+from luisa_lang.types.array import Array
+from luisa_lang.types.layout import Compound, Element, size_of
+from luisa_lang.types.matrix import Matrix
+from luisa_lang.types.struct import Struct
+from luisa_lang.types.vector import Vector
+
+_COMPONENTS = "xyzw"
+
+
+def c_type(element: Element) -> Type | CStruct:
+    if not issubclass(element, Compound):
+        return IR_TYPES[element]
+    name, size = element.__name__, size_of(element)
+    if issubclass(element, Struct):
+        members = (_member(key, field.offset, field.element) for key, field in element._fields.items())
+        return CStruct(name, size, tuple(members))
+    if issubclass(element, Array):
+        items = _member("items", 0, element)
+        return CStruct(name, size, (items,), isinstance(items.type, Type) or items.type.is_built_in)
+    assert issubclass(element, Vector | Matrix)
+    type = IR_TYPES[element._kind]
+    if issubclass(element, Matrix):
+        return CStruct(name, size, (Member("columns", 0, type, (element._width, element._height)),), True)
+    if element._count > len(_COMPONENTS):
+        return CStruct(name, size, (Member("items", 0, type, (element._count,)),), True)
+    return CStruct(
+        name, size, tuple(Member(_COMPONENTS[n], n * type.size, type) for n in range(element._count)), True
+    )
+
+
+def _member(name: str, offset: int, element: Element) -> Member:
+    counts = []
+    while issubclass(element, Array):
+        counts.append(element._count)
+        element = element._element
+    return Member(name, offset, c_type(element), tuple(counts))

@@ -1,0 +1,110 @@
+"""Instantiates a function for a caller that passes numbers and takes numbers back."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from bytecode_frontend.errors import CompileError, site_of
+from bytecode_frontend.instantiate import Instance, instantiate
+from bytecode_frontend.markers import DeviceFunction
+from bytecode_frontend.settings import settings
+from bytecode_frontend.signature.inputs import FlatArguments, Inputs, NumberHistory
+from bytecode_frontend.values.arithmetic import ir_of
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of
+from bytecode_frontend.values.places import KernelArray
+from bytecode_frontend.values.text import noun
+from lowering.backends.cpp.interface import ambient
+from lowering.ir.nodes import Input, Options, Region, Value
+from lowering.ir.types import Type
+from lowering.program import Program
+from luisa_lang.interop.export.instantiation import Subject, evaluate
+from luisa_lang.runtime.arrays import as_array
+from luisa_lang.runtime.buffer import Buffer
+
+Shape = Type | tuple["Shape", ...] | None
+"""What is returned. The program's results are its numbers, in order."""
+
+
+class ArgumentKinds(NamedTuple):
+    kinds: tuple[Kind, ...]
+    keywords: tuple[str, ...]  # of the last ones
+
+
+@dataclass(eq=False)
+class Callee:
+    marked: DeviceFunction[..., Any]
+    arguments: ArgumentKinds
+    instance: Instance
+    program: Program
+    result: Shape
+
+    def is_current(self) -> bool:
+        """Whether the globals and attributes that it read are as they were."""
+        return self.instance.complete(FlatArguments(_table)) is None
+
+
+def instantiate_callee(marked: DeviceFunction[..., Any], arguments: ArgumentKinds) -> Callee:
+    subject = Subject(marked, (), {})
+    function, inputs = subject.function(), [Input(IR_TYPES[kind], "argument") for kind in arguments.kinds]
+    result: Shape = None
+
+    def body(host: Inputs) -> Sequence[Value]:
+        nonlocal result
+        host.declared += inputs
+        numbers, count = list(map(Number, inputs, arguments.kinds)), len(inputs) - len(arguments.keywords)
+        keywords = dict(zip(arguments.keywords, numbers[count:], strict=True))
+        values: list[Value] = []
+        result = _shape(evaluate(subject, tuple(numbers[:count]), keywords), values)
+        return values
+
+    options = Options(fuse_multiply_add=settings.fuse_multiply_add)
+    instance = instantiate(function, body, options, _table, NumberHistory())
+    program = Program(instance.module)
+    entry = program.module.entry
+    if program.cooperation or not set(ambient(entry)[entry]) <= set(inputs):
+        cause = "a function that Numba calls is in no dispatch, so it has no thread ids, block or warp"
+        raise CompileError(cause, "Pass the position as an argument.", site_of(function))
+    for message in program.messages:
+        if message.error is None:
+            cause = "a function that Numba calls cannot print"
+            raise CompileError(cause, "Return the value, and print it in the caller.", message.site)
+    return Callee(marked, arguments, instance, program, result)
+
+
+def _shape(value: Any, values: list[Value]) -> Shape:
+    if value is None:
+        return None
+    if kind := kind_of(value):
+        values.append(ir_of(value))
+        return IR_TYPES[kind]
+    if type(value) is tuple:
+        return tuple(_shape(item, values) for item in value)
+    cause = f"a function that Numba calls cannot return {noun(value)}"
+    raise CompileError(cause, "Return a number, or a plain tuple of numbers.")
+
+
+@dataclass
+class _Table:
+    """A captured array. Nothing is passed for it, so it must be a constant."""
+
+    array: Buffer[Any]
+    words: tuple[int, ...] = ()
+
+    @property
+    def key(self) -> object:
+        return self.array.key, self.array.shape, self.array.key.is_writable or self.array.numpy().tobytes()
+
+    def declare(self, name: str) -> tuple[KernelArray, list[Input | Region]]:
+        if self.array.key.is_writable:
+            cause = f"a function that Numba calls cannot use the writable array `{name}`"
+            raise CompileError(cause, "Pass its elements, or make it a constant: flags.writeable = False.")
+        return self.embed(), []
+
+    def embed(self) -> KernelArray:
+        return self.array.embed()
+
+
+def _table(value: Any) -> _Table | None:
+    return None if (array := as_array(value)) is None else _Table(array)

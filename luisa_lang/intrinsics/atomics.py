@@ -1,0 +1,179 @@
+"""Atomic operations. Each takes a target and a key, which is an index or a field's name."""
+
+from __future__ import annotations
+
+import operator
+import typing
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
+
+import numpy as np
+
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values.arithmetic import convert, ir_of, select
+from bytecode_frontend.values.context import active
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
+from bytecode_frontend.values.places import KernelPlace, Parts, Place
+from bytecode_frontend.values.text import noun
+from lowering.ir import ops, types
+from lowering.ir.nodes import Atomic, Space
+from luisa_lang.intrinsics.threads import running
+from luisa_lang.math import elementwise
+from luisa_lang.runtime.arrays import as_array
+from luisa_lang.types import layout
+from luisa_lang.types.layout import Compound
+from luisa_lang.types.struct import Struct
+
+__all__ = [
+    "atomic_add", "atomic_and", "atomic_compare_exchange", "atomic_exchange", "atomic_load",
+    "atomic_max", "atomic_min", "atomic_or", "atomic_store", "atomic_sub", "atomic_xor", "fence",
+]  # fmt: skip
+
+runs_natively(__name__)
+
+_ORDERS = ("relaxed", "acquire", "release", "acq_rel", "seq_cst")
+_SEEN_BY_OTHERS = (Space.GLOBAL, Space.SHARED)
+_SCOPES = ("block", "device", "system")
+_MEANINGLESS = {"load": ("release", "acq_rel"), "store": ("acquire", "acq_rel"), "fence": ("relaxed",)}
+
+
+def _bits(value: Any, kind: Kind) -> Any:
+    return elementwise.bitcast(f"u{IR_TYPES[kind].size}", convert(value, kind))
+
+
+UPDATES: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "min": elementwise.min,
+    "max": elementwise.max,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+    "exchange": lambda old, new: new,
+    "store": lambda old, new: new,
+    "compare_exchange": lambda old, expected, new: select(old == expected, new, old),
+}
+
+
+class Indirect(Place):
+    """A place whose scalars are not simply at their displacements, and so has its own atomics."""
+
+    @abstractmethod
+    def atomically(self, atomic: Atomic, parts: Parts, operands: list[list[Any]]) -> list[Any]:
+        """Given the operands for each part. Gives what was there."""
+
+
+def uninterrupted(order: str) -> AbstractContextManager[None]:
+    """On the host, where no other thread can come between."""
+    return thread.atomically(order) if (thread := running.get()) else nullcontext()
+
+
+def _described(name: str, order: str, scope: str) -> Atomic:
+    orders = [each for each in _ORDERS if each not in _MEANINGLESS.get(name, ())]
+    for option, given, known in (("order", order, orders), ("scope", scope, _SCOPES)):
+        if given not in known:
+            raise ValueError(f"the {option} of an atomic {name} is one of {', '.join(known)}, not {given!r}")
+    return Atomic(name, order, scope)
+
+
+def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: str, scope: str) -> Any:
+    array = as_array(target) if isinstance(target, np.ndarray) else target  # as CPython runs the function
+    if not hasattr(array, "_locate"):
+        example = f"lc.atomic_{name}(a, i, ...)"
+        raise TypeError(
+            f"an atomic takes an array or struct, then a key, as in {example}, not {noun(target)}"
+        )
+    element, place = typing.cast(Any, array)._locate(key)
+    if issubclass(element, Struct):
+        example = f"lc.atomic_{name}(a[i], 'count', ...)"
+        raise TypeError(f"an atomic cannot act on a whole {element.__name__}; name a field, as in {example}")
+    atomic = _described("add" if name == "sub" else name, order, scope)
+    columns = [layout.scalars_for(element, operand) for operand in operands]
+    parts = layout.cells_of(element)
+    rows = [[convert(column[index], kind) for column in columns] for index, (_, kind) in enumerate(parts)]
+    rows = [[-row[0]] for row in rows] if name == "sub" else rows
+    if isinstance(place, Indirect):
+        olds = place.atomically(atomic, parts, rows)
+    else:
+        olds = [
+            on_scalar(atomic, kind, place.at(at), row) for (at, kind), row in zip(parts, rows, strict=True)
+        ]
+    return element._new(olds) if issubclass(element, Compound) else olds[0]
+
+
+def on_scalar(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:
+    type = IR_TYPES[kind]
+    if type.bits < 32 or (type.is_float and atomic.kind in ("and", "or", "xor")):
+        wanted = "an integer type" if type.is_float else "a type"
+        raise TypeError(f"there is no atomic {atomic.kind} of {type}; use {wanted} of 32 or 64 bits")
+    if type.is_float and atomic.kind == "compare_exchange":  # it compares bits, so that NaN matches itself
+        bits = [_bits(operand, kind) for operand in operands]
+        return elementwise.bitcast(kind, on_scalar(atomic, layout.element_type(f"u{type.size}"), place, bits))
+    context = active()
+    if context is None or not isinstance(place, KernelPlace) or place.region.space not in _SEEN_BY_OTHERS:
+        with uninterrupted(atomic.order):
+            old = place.load(kind)
+            if atomic.kind != "load":
+                place.store(kind, UPDATES[atomic.kind](old, *operands))
+        return old
+    if atomic.kind != "load":
+        place.require_writable()
+    access = place.access()._replace(atomic=atomic)
+    return Number(
+        context.builder.emit(ops.ATOMIC, place.offset, *map(ir_of, operands), type=type, attr=access), kind
+    )
+
+
+class _AtomicUpdate(Protocol):
+    def __call__(self, target: Any, key: Any, value: Any, *, order: str = ..., scope: str = ...) -> Any: ...
+
+
+def _update(name: str, doc: str) -> _AtomicUpdate:
+    def update(
+        target: Any, key: Any, value: Any = None, *, order: str = "relaxed", scope: str = "device"
+    ) -> Any:
+        if value is None:
+            raise TypeError(f"lc.atomic_{name} takes an array or struct, a key and a value, as in (a, i, 1)")
+        return _atomic(name, target, key, (value,), order, scope)
+
+    update.__name__ = update.__qualname__ = f"atomic_{name}"
+    update.__doc__ = f"{doc}, and returns what was there."
+    return update
+
+
+atomic_add = _update("add", "Adds `value`")
+atomic_sub = _update("sub", "Subtracts `value`")
+atomic_min = _update("min", "Keeps the lesser")
+atomic_max = _update("max", "Keeps the greater")
+atomic_and = _update("and", "Applies `&`")
+atomic_or = _update("or", "Applies `|`")
+atomic_xor = _update("xor", "Applies `^`")
+atomic_exchange = _update("exchange", "Stores `value`")
+
+
+def atomic_compare_exchange(
+    target: Any, key: Any, expected: Any, desired: Any, *, order: str = "relaxed", scope: str = "device"
+) -> Any:
+    """Stores `desired` if `expected` is there, and returns what was there."""
+    return _atomic("compare_exchange", target, key, (expected, desired), order, scope)
+
+
+def atomic_load(target: Any, key: Any, *, order: str = "relaxed", scope: str = "device") -> Any:
+    """Reads a value that other threads may be changing."""
+    return _atomic("load", target, key, (), order, scope)
+
+
+def atomic_store(target: Any, key: Any, value: Any, *, order: str = "relaxed", scope: str = "device") -> None:
+    """Writes a value that other threads may be reading."""
+    _atomic("store", target, key, (value,), order, scope)
+
+
+def fence(order: str = "seq_cst", scope: str = "device") -> None:
+    """Orders this thread's accesses before it against those after it."""
+    atomic = _described("fence", order, scope)
+    if context := active():
+        context.builder.emit(ops.FENCE, type=types.BOOL, attr=atomic)
+    elif thread := running.get():
+        with thread.atomically(order):
+            pass

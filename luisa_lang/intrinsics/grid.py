@@ -1,0 +1,41 @@
+"""`lc.sync_grid`, the barrier over a whole dispatch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values.context import active, current
+from bytecode_frontend.values.numbers import i64
+from bytecode_frontend.values.places import Storage
+from lowering.ir.nodes import Space
+from luisa_lang.heap.memory import thread_count
+from luisa_lang.intrinsics import threads, waiting
+from luisa_lang.intrinsics.atomics import atomic_store
+from luisa_lang.runtime.resources import LaunchContext, LaunchResource
+from luisa_lang.types.strided import words_of
+
+runs_natively(__name__)
+
+
+class _Barrier(LaunchResource):
+    purpose, needs_all_threads = "lc.sync_grid()", True
+
+    def __init__(self) -> None:
+        self.regions = (Storage(Space.GLOBAL, "grid", is_owned=True),)
+        self.words: Any = words_of(self.regions[0])
+
+    def finish(self) -> None:
+        atomic_store(self.words, waiting.HAS_LEFT, i64(1), order="release")
+
+    def open(self, launch: LaunchContext) -> list[int]:
+        return [launch.allocate(waiting.BARRIER_BYTES, cleared=waiting.BARRIER_BYTES)]
+
+
+def sync_grid() -> None:
+    """Wait for all threads of the dispatch. What each has written before, the others can read after."""
+    if active():
+        machine().call(waiting.meet, current().facility(_Barrier).words, thread_count())
+    else:
+        threads.host().meet_all()

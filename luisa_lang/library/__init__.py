@@ -1,1 +1,0 @@
-"""What kernels call, written over the types."""

@@ -1,0 +1,1 @@
+"""Math on numbers, vectors and matrices, and random numbers."""

@@ -1,0 +1,96 @@
+"""The manual's examples run and print what it shows, its links lead somewhere, and it names the whole API."""
+
+import dataclasses
+import re
+import sys
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+import luisa_lang as lc
+from luisa_lang.intrinsics import cooperation
+
+ROOT = Path(__file__).parents[2]
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+CODE_SPAN = re.compile(r"`([^`\n]+)`")
+LINK = re.compile(r"\]\(([^)\s]+)\)")
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def examples(text):
+    """Each Python block's first line and code, and the text block right after it, if there is one."""
+    blocks = list(BLOCK.finditer(text))
+    for block, following in zip(blocks, [*blocks[1:], None]):
+        if block[1] == "python":
+            is_output = (
+                following and following[1] == "text" and text[block.end() : following.start()].isspace()
+            )
+            yield text.count("\n", 0, block.start()) + 2, block[2], following[2] if is_output else None
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def names_in_code(page):
+    return set(re.findall(r"\w+", " ".join(CODE_SPAN.findall(prose(page)))))
+
+
+def test_output_belongs_to_the_block_right_before_it():
+    text = "```python\na\n```\n\n```text\nb\n```\n```python\nc\n```\nWords.\n```text\nd\n```\n"
+    assert list(examples(text)) == [(2, "a\n", "b\n"), (9, "c\n", None)]
+
+
+@each_page
+def test_examples(page, tmp_path, monkeypatch, capsys, settings):
+    module = ModuleType("example")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.chdir(tmp_path)
+    settings(**dataclasses.asdict(lc.settings))  # puts them back afterwards
+    for line, code, expected in examples(page.read_text(encoding="utf-8")):
+        exec(compile("\n" * (line - 1) + code, str(page), "exec"), vars(module))  # tracebacks quote the page
+        printed = capsys.readouterr().out
+        assert expected in (None, printed), f"{page.name}:{line} printed:\n{printed}"
+
+
+@each_page
+def test_links(page):
+    for link in LINK.findall(CODE_SPAN.sub("", prose(page))):
+        if re.match(r"\w+:", link):
+            continue
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        if anchor and target.suffix == ".md":
+            assert anchor in anchors(target), link
+
+
+def test_the_api_page_has_every_public_name():
+    public = {
+        name for name, value in vars(lc).items() if name[0] != "_" and not isinstance(value, ModuleType)
+    }
+    assert public - names_in_code(DOCS / "api.md") == set()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [lc.patterns, lc.algorithms, lc.fields, lc.autodiff, lc.io, cooperation],
+    ids=lambda layer: layer.__name__,
+)
+def test_each_layer_has_a_page_with_its_names(layer):
+    for page in (f"{layer.__name__.rpartition('.')[2]}.md", "api.md"):
+        assert set(layer.__all__) - names_in_code(DOCS / page) == set(), page
+
+
+def test_the_runtime_page_has_every_setting():
+    assert dataclasses.asdict(lc.settings).keys() - names_in_code(DOCS / "runtime.md") == set()
