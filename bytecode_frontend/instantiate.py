@@ -22,15 +22,10 @@ from bytecode_frontend.evaluation.references import Separation
 from bytecode_frontend.evaluation.spinning import spinning_loops
 from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
-from bytecode_frontend.signature.inputs import (
-    AsArray,
-    FlatArguments,
-    Guard,
-    Inputs,
-    NumberHistory,
-    Role,
-    raw_key,
-)
+from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
+from bytecode_frontend.signature.guards import Guard
+from bytecode_frontend.signature.inputs import Inputs, NumberHistory
+from bytecode_frontend.signature.keys import raw_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Resource, activate
 from bytecode_frontend.values.deferred import Deferred, Formulas

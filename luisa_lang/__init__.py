@@ -33,7 +33,7 @@ from luisa_lang.heap import SharedDict as SharedDict
 from luisa_lang.heap import heap_scope as heap_scope
 from luisa_lang.heap import malloc as malloc
 from luisa_lang.interop.export.compiler import Compiler as Compiler
-from luisa_lang.interop.numba import arrays as _numba_arrays  # noqa: F401
+from luisa_lang.interop.numba_calls import arrays as _numba_arrays  # noqa: F401
 from luisa_lang.intrinsics.atomics import *
 from luisa_lang.intrinsics.cooperation import *
 from luisa_lang.intrinsics.grid import sync_grid as sync_grid
@@ -68,5 +68,8 @@ from luisa_lang.types.struct import struct as struct
 from luisa_lang.types.vector import Vector as Vector
 
 __version__ = "0.1.0"
+
+# Without this, `import *` would bind the subpackage `math` over Python's own.
+__all__ = [name for name in dir() if name[0] != "_" and name not in ("math", "types")]
 
 _add_library(__name__)

@@ -59,7 +59,7 @@ class MarkedFunction(DeviceFunction[..., Any]):
     def _numba_type_(self) -> object:
         """What Numba asks of an object that it does not know."""
         if not hasattr(self, "_type"):
-            from luisa_lang.interop.numba.inference import CalleeType  # only Numba's users pay for it
+            from luisa_lang.interop.numba_calls.inference import CalleeType  # only Numba's users pay for it
 
             self._type = CalleeType(self)
         return self._type
@@ -88,7 +88,7 @@ def plain_function(function: Any, decorator: str) -> FunctionType:
 def copy(value: T) -> T:
     """A value that shares nothing with `value`: a compound, or a container of compounds and numbers."""
     if isinstance(value, Reference):
-        return value._copy()
+        return value._copy_()
     if isinstance(value, Strided | KernelArray):
         raise TypeError("lc.copy cannot copy an array of run-time length; use lc.Array, or another buffer")
     if parts := pytrees.take_apart(value):

@@ -133,7 +133,7 @@ def _index(value: Any) -> Any:
 
 def _copy(value: Any) -> Any:
     if isinstance(value, Reference):
-        return value._copy()
+        return value._copy_()
     if attributes.belongs_to_host(value):
         machine().guard_contents(value)
     return pytrees.adopt(natives.run(copy.copy, value))

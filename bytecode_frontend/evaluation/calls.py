@@ -28,7 +28,7 @@ from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import DeviceFunction, is_library
-from bytecode_frontend.signature.inputs import FunctionArgument
+from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import Deferred, derive

@@ -10,7 +10,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers, host_state, iteration, natives
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice
-from bytecode_frontend.signature.inputs import static_key
+from bytecode_frontend.signature.keys import static_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import COMPTIME_FIX, activate, active
 from bytecode_frontend.values.deferred import Deferred

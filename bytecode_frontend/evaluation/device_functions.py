@@ -20,19 +20,21 @@ from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.machine import LimitError, NeedsInlining, machine
 from bytecode_frontend.evaluation.paths import PathEnded, Paths
 from bytecode_frontend.markers import DeviceFunction
-from bytecode_frontend.signature.inputs import FunctionArgument, static_key
+from bytecode_frontend.signature.arguments import FunctionArgument
+from bytecode_frontend.signature.keys import static_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred
-from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.numbers import Number, Scalar
-from bytecode_frontend.values.places import KernelArray, KernelPlace, Reference, Storage, by_value
+from bytecode_frontend.values.places import KernelPlace, Reference, Storage, by_value
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Const, Function, Region, Site, Value
 
 _IN_PROGRESS, _INLINED = object(), object()
+_PASSED = "was passed to an @lc.func"
 
 
 def call(marked: DeviceFunction[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -74,7 +76,7 @@ class CallSignature:
         self.regions: dict[Region, Storage] = {}  # the caller's, and the parameter for each
         self.args: list[Value] = []
         self.params: list[Value] = []
-        self._seen: dict[int, tuple[int, Any]] = {}  # `f(v, v)` sees one object
+        self._seen: dict[int, tuple[int, Any, object]] = {}  # `f(v, v)` sees one object
         self.arguments = [self._parameter(value) for value in arguments]
 
     def _parameter(self, value: Any) -> Any:
@@ -83,22 +85,17 @@ class CallSignature:
             number = run_time(value)
             self.key.append((number.kind, len(number.words), number.is_weak is True))
             return number.rebuilt(map(self._pass, number.words))
+        if isinstance(value, KernelPlace):
+            return self._place(value)
         if id(value) in self._seen:
             self.key.append(self._seen[id(value)][0])
             return self._seen[id(value)][1]
-        if isinstance(value, Reference) and isinstance(value._place, KernelPlace):
+        if isinstance(value, Reference) and isinstance(value._place_, KernelPlace):
             self.key.append(type(value))
-            seen: Any = value._at(self._place(value._place))
-        elif isinstance(value, Handle):
-            self.key.append(type(value))
-            return type(value)(*(Number(self._pass(ir_of(word)), int) for word in value._words))
-        elif isinstance(value, KernelArray):
-            static, place, numbers = value._parts()
-            self.key.append(static)
-            seen = value._from_parts(static, self._place(place), [self._parameter(n) for n in numbers])
-        elif (parts := pytrees.split(value)) and (isinstance(value, tuple | list | dict) or _is_ours(value)):
-            self.key.append(parts[0])
-            seen = pytrees.frozen(parts[0].build(map(self._parameter, parts[1])), "was passed to an @lc.func")
+            seen: Any = value._at_(self._place(value._place_))
+        elif (not pytrees.is_record(value) or _is_ours(value)) and (flat := flatten(value)):
+            self.key.append(flat.structure)
+            seen = pytrees.frozen(flat.rebuild([*map(self._parameter, flat.parts)]), _PASSED)
             if isinstance(value, tuple):
                 return seen
         elif isinstance(value, FunctionArgument):
@@ -108,7 +105,7 @@ class CallSignature:
             self.key.append(value.slot if type(value) is Deferred else static_key(_shareable(value)))
             self.key.append(type(value))
             return value
-        self._seen[id(value)] = len(self.key), seen
+        self._seen[id(value)] = len(self.key), seen, value
         return seen
 
     def _pass(self, value: Value) -> Value:
@@ -210,30 +207,34 @@ def _evaluate(closure: Closure, signature: CallSignature) -> _CompiledFunction:
     return _CompiledFunction(function, returned)
 
 
+def _returned_parts(value: Any) -> Flattened | None:
+    """None for the host's own containers, which are returned as they are."""
+    return flatten(value) if isinstance(value, tuple | Composite) or _is_ours(value) else None
+
+
 def _send(value: Any) -> Iterator[Value]:
+    """The IR values that return `value` to the caller."""
     owned = machine().owned.get(id(value))
-    if owned and owned.frozen == "was passed to an @lc.func":
+    if owned and owned.frozen == _PASSED:
         raise NeedsInlining  # the caller must get its own object back
     if isinstance(value, Reference):
-        yield from map(ir_of, value._scalars())
-    elif isinstance(value, Handle):
-        yield from map(ir_of, value._words)
+        yield from map(ir_of, value._scalars_())
     elif isinstance(value, Number):
         yield from () if type(value) is Deferred else value.words
-    elif (parts := pytrees.split(value)) and (owned or isinstance(value, tuple)):
-        for child in parts[1]:
-            yield from _send(child)
-    elif isinstance(value, Symbolic) or _shareable(value) is not value:
+    elif flat := _returned_parts(value):
+        for part in flat.parts:
+            yield from _send(part)
+    elif isinstance(value, Symbolic | KernelPlace) or _shareable(value) is not value:
         raise NeedsInlining
 
 
 def _receive(value: Any, results: Iterator[Value]) -> Any:
+    """The caller's value, given the one that the function sent."""
     if isinstance(value, Reference):
-        return value._new([Number(next(results), kind) for _, kind in value._cells])
-    if isinstance(value, Handle):
-        return type(value)(*(Number(next(results), int) for _ in value._words))
+        return value._new_([Number(next(results), kind) for _, kind in value._cells_])
     if type(value) is Number:
         return value.rebuilt(results)
-    if (parts := pytrees.split(value)) and (_is_ours(value) or isinstance(value, tuple)):
-        return pytrees.adopt(parts[0].build([_receive(child, results) for child in parts[1]]))
+    if flat := _returned_parts(value):
+        rebuilt = flat.rebuild([_receive(part, results) for part in flat.parts])
+        return rebuilt if isinstance(value, Composite) else pytrees.adopt(rebuilt)
     return value

@@ -15,7 +15,7 @@ from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import Variable
 from bytecode_frontend.markers import is_library, runs_natively
-from bytecode_frontend.signature.inputs import FunctionArgument
+from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees
 
 runs_natively(__name__)

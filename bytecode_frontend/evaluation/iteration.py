@@ -48,14 +48,14 @@ class Counted(Symbolic):
     def is_over(self, counter: Any) -> Any:
         return counter >= self.stop if self.step > 0 else counter <= self.stop
 
-    def _length(self) -> Any:
+    def _length_(self) -> Any:
         return python_extremum(_steps(self.start, self.stop, self.step), 0, True)
 
     def at(self, position: Any) -> Any:
         return self.item(self.start + position * self.step)
 
     def __getitem__(self, index: Any) -> Any:
-        return self.at(cast(checked_index(index, self._length()), int))
+        return self.at(cast(checked_index(index, self._length_()), int))
 
 
 @dataclass(eq=False)
@@ -98,7 +98,7 @@ def counted(value: Any) -> Counted | None:
     if isinstance(value, range):
         return Counted(value.start, value.stop, value.step)
     if isinstance(value, Indexable | NumberList):
-        length = len(value) if isinstance(value, NumberList) else value._length()
+        length = len(value) if isinstance(value, NumberList) else value._length_()
         return Counted(0, length, 1, value.__getitem__)
     return None
 
@@ -129,7 +129,7 @@ def unrolled(value: Any) -> Iterator[Any]:
     """The items of anything but a generator, one at a time."""
     state, source = machine(), counted(value) if isinstance(value, Symbolic | Indexable) else None
     if source is not None:
-        if is_run_time(count := source._length()):
+        if is_run_time(count := source._length_()):
             cause = "this needs all the items at compile time, but their number is known only at run time"
             raise CompileError(cause, "Use a `for` loop, or a length that is a plain Python number.")
         state.require_unrollable(settle(count))
@@ -182,7 +182,7 @@ def make_enumerate(iterable: Any, start_at: Any = 0, /, **options: Any) -> Any:
     if isinstance(source, Generator):
         return machine().call(prelude.numbered, _again(source), first, **options)
     if (by_count := counted(source)) is not None:
-        return _iterator(by_count._length(), lambda position: (first + position, by_count.at(position)))
+        return _iterator(by_count._length_(), lambda position: (first + position, by_count.at(position)))
     return pytrees.adopt((first + position, item) for position, item in enumerate(_inner(source), **options))
 
 
@@ -190,7 +190,7 @@ def make_reversed(sequence: Any, /) -> Any:
     sequence = strings.spelled(sequence)
     if (source := counted(sequence)) is None or source.is_iterator:
         return natives.run(reversed, sequence)
-    count = source._length()
+    count = source._length_()
     return pytrees.adopt(Counted(count - 1, -1, -1, source.at, is_iterator=True))
 
 
@@ -202,7 +202,7 @@ def make_zip(*iterables: Any, strict: bool = False) -> Any:
     sources = [counted(column) for column in columns]
     if columns and all(source is not None for source in sources):
         known = [source for source in sources if source is not None]
-        count, *lengths = (source._length() for source in known)
+        count, *lengths = (source._length_() for source in known)
         for other in lengths:
             if strict:
                 fault_if(other != count, lambda: ValueError("zip() arguments have different lengths"))

@@ -55,11 +55,13 @@ def rivalry(
     if len(rivals) < 2:
         return None
     first, second = sorted(rivals[:2], key=lambda binding: binding.site.position[2:3] if binding.site else ())
-    return Unjoinable(lambda _: Origin(variable.name, first.value._noun, second.site).rival_error(first.site))
+    return Unjoinable(
+        lambda _: Origin(variable.name, first.value._noun_, second.site).rival_error(first.site)
+    )
 
 
 def _region(value: Any) -> Region | None:
-    return value._place.home if isinstance(value, Reference) else None
+    return value._place_.home if isinstance(value, Reference) else None
 
 
 def send(columns: Iterable[JoinedVariable], state: State) -> list[Value]:

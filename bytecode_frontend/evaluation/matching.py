@@ -8,7 +8,7 @@ from bytecode_frontend.evaluation import attributes
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import by_cases
 from bytecode_frontend.evaluation.sequences import NumberList
-from bytecode_frontend.signature.inputs import FunctionArgument
+from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelArray

@@ -17,7 +17,7 @@ from bytecode_frontend.evaluation.functions import AnyCell, ArgumentCell, Closur
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
 from bytecode_frontend.markers import DeviceFunction, is_library, is_native
-from bytecode_frontend.signature.inputs import FunctionArgument
+from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, settle
@@ -85,7 +85,7 @@ def is_pure(function: Any) -> bool:
 
 def is_symbolic(value: object) -> bool:
     """Whether this exists only in the kernel. Containers are not looked into."""
-    return isinstance(value, Symbolic) or (isinstance(value, Reference) and value._place.home is not None)
+    return isinstance(value, Symbolic) or (isinstance(value, Reference) and value._place_.home is not None)
 
 
 def type_name(value: object) -> str:

@@ -301,7 +301,7 @@ def _contents(cell: CellType, name: str) -> Any:
 def _unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
     value = strings.spelled(value)
     source = iteration.counted(value)
-    if source is not None and after is None and is_run_time(count := source._length()):
+    if source is not None and after is None and is_run_time(count := source._length_()):
         fault_if(count != before, lambda: ValueError(f"cannot unpack {count} values into {before} names"))
         return tuple(map(source.at, range(before)))
     if kind_of(value):

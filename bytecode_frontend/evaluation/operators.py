@@ -136,7 +136,7 @@ def length(value: Any) -> Any:
     value = strings.spelled(value)
     if method := special(value, "__len__"):
         return machine().call(method, value)
-    return value._length() if isinstance(value, Indexable | iteration.Counted) else natives.run(len, value)
+    return value._length_() if isinstance(value, Indexable | iteration.Counted) else natives.run(len, value)
 
 
 @by_cases
@@ -161,7 +161,7 @@ def is_identical(a: Any, b: Any) -> Any:
         )
     if a is not b and type(a) is type(b) and isinstance(a, Reference) and (_is_joined(a) or _is_joined(b)):
         raise CompileError(
-            f"which {a._noun} this is depends on a run-time condition", "Compare the values instead."
+            f"which {a._noun_} this is depends on a run-time condition", "Compare the values instead."
         )
     if a is not b and type(a) is type(b) and (_is_stand_in(a) or _is_stand_in(b)):
         cause = f"a kernel cannot tell which {type(a).__name__} this is, because it sees only the contents"
@@ -176,7 +176,7 @@ def _is_stand_in(value: object) -> bool:
 
 
 def _is_joined(value: Reference) -> bool:
-    return isinstance(value._place, KernelPlace) and value._place.region.stands_for_several
+    return isinstance(value._place_, KernelPlace) and value._place_.region.stands_for_several
 
 
 @by_cases

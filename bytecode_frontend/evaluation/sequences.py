@@ -42,13 +42,13 @@ class NumberList(Symbolic):
         cells = [(index * self._stride, kind) for index in range(self._count)]
         is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
         values = None if is_zero else [_as_item(number, kind) for number in numbers]
-        self._place = local_place(cells, self._count * self._stride, values)
+        self._place_ = local_place(cells, self._count * self._stride, values)
 
     def describe(self) -> str:
         return "a list that takes run-time stores"
 
     def _at(self, index: Any) -> KernelPlace:
-        return self._place.indexed(
+        return self._place_.indexed(
             checked_index(index, self._count) * self._stride, self._count * self._stride
         )
 
@@ -148,7 +148,7 @@ def _pick(items: Sequence[Any], position: Any) -> Any:
         contents = [host_bytes(item) for item in items]
         if all(contents):
             data = b"".join(filter(None, contents))
-            return first._at(_constants(data).indexed(position * first._size, len(data)))
+            return first._at_(_constants(data).indexed(position * first._size_, len(data)))
     elif isinstance(first, tuple) and (parts := pytrees.split(first)):
         if all(type(item) is type(first) and len(item) == len(first) for item in items):
             return parts[0].build([_pick(column, position) for column in zip(*items, strict=True)])
@@ -158,7 +158,7 @@ def _pick(items: Sequence[Any], position: Any) -> Any:
 def _table(numbers: Sequence[Any], kind: Kind) -> KernelPlace:
     numbers = [joined(number, kind) for number in numbers]
     if any(isinstance(number, Number) for number in numbers):
-        return NumberList(numbers, kind)._place
+        return NumberList(numbers, kind)._place_
     return _constants(b"".join(IR_TYPES[kind].codec.pack(raw_of(coerce(number, kind))) for number in numbers))
 
 

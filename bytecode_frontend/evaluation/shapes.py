@@ -18,11 +18,11 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, operand, run_time, select_among
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, identity
+from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, kind_of, promote
 from bytecode_frontend.values.places import (
     Cell,
-    KernelArray,
     KernelPlace,
     Reference,
     local_storage,
@@ -73,7 +73,7 @@ def is_same(a: Any, b: Any) -> bool:
             return bool(a.slot == b.slot)
         return a._ir is b._ir and a.kind is b.kind and is_same(a.is_weak, b.is_weak)
     if isinstance(a, Reference):
-        return a._place.is_same(b._place)
+        return a._place_.is_same(b._place_)
     if isinstance(a, str | bytes | range):
         return bool(a == b)
     return kind_of(a) is not None and identity(a) == identity(b)
@@ -106,14 +106,14 @@ class Same(Shape):
             return Numbers(kind, known_weakness([value]))
         if isinstance(value, Reference):
             return CopiedCompound(type(value))
-        if isinstance(value, KernelArray):
-            return View(value)
-        if isinstance(value, Handle):
-            return Handles(type(value), len(value._words))
-        if isinstance(value, Text) and (shape := _as_strings(value)):
+        if isinstance(value, KernelPlace):
+            return Offsets(value)
+        if isinstance(value, String | Text) and (shape := _as_strings(value)):
             return shape
-        if parts := pytrees.take_apart(value):
-            return Container(parts[0], [Same(child) for child in parts[1]])
+        if isinstance(value, Composite):
+            return Parts.of(value)
+        if flat := flatten(pytrees.guarded(value)):
+            return Container(value, flat, [*map(Same, flat.parts)])
         return Cases(value.options if isinstance(value, Choice) else [value])
 
 
@@ -186,11 +186,11 @@ class CopiedCompound(BoundShape):
 
     def __init__(self, type: type[Reference]) -> None:
         self.type = type
-        self.place = KernelPlace(local_storage(type._cells, type._size, stands_for_several=True))
+        self.place = KernelPlace(local_storage(type._cells_, type._size_, stands_for_several=True))
 
     @property
     def types(self) -> list[Type]:
-        return [IR_TYPES[kind] for _, kind in self.type._cells]
+        return [IR_TYPES[kind] for _, kind in self.type._cells_]
 
     @property
     def noun(self) -> str:
@@ -200,81 +200,79 @@ class CopiedCompound(BoundShape):
         return self if type(value) is self.type else None
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        for at, _ in self.type._cells:
-            copies += ((cell, self.place.at(at).cell, self.type._noun) for cell in value._place.at(at).cells)
-        return [*map(ir_of, value._place.load_all(self.type._cells, is_initial=True))]
+        for at, _ in self.type._cells_:
+            copies += (
+                (cell, self.place.at(at).cell, self.type._noun_) for cell in value._place_.at(at).cells
+            )
+        return [*map(ir_of, value._place_.load_all(self.type._cells_, is_initial=True))]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        for at, kind in self.type._cells:
+        for at, kind in self.type._cells_:
             self.place.at(at).store(kind, Number(next(values), kind), is_initial=True)
-        return self.type._at(self.place)
+        return self.type._at_(self.place)
 
 
 @dataclass(eq=False)
-class View(BoundShape):
-    """Like parts of one array, such as its rows. Different arrays are cases."""
+class Offsets(BoundShape):
+    """Places in one region, such as those of an array's rows."""
 
-    example: KernelArray
+    example: KernelPlace
+    noun = "an array"
 
     @property
     def types(self) -> list[Type]:
-        return [value.type for value in self.send(self.example, [])]
-
-    @property
-    def noun(self) -> str:
-        return "an array"
+        return [self.example.offset.type]
 
     def admit(self, value: Any) -> Shape | None:
-        if isinstance(value, KernelArray) and self._key(value) == self._key(self.example):
-            return self
-        return Cases([self.example]).admit(value)
+        is_alike = isinstance(value, KernelPlace) and self._key(value) == self._key(self.example)
+        return self if is_alike else None
 
     @staticmethod
-    def _key(array: KernelArray) -> object:
-        static, place, _ = array._parts()
-        return static, place.region, place.displacement, place.offset.type
+    def _key(place: KernelPlace) -> object:
+        return place.region, place.displacement, place.offset.type
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        _, place, numbers = value._parts()
-        return [place.offset, *map(ir_of, numbers)]
+        return [value.offset]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        static, place, numbers = self.example._parts()
-        place = replace(place, offset=next(values))
-        return self.example._from_parts(static, place, [Number(next(values), n.kind) for n in numbers])
+        return replace(self.example, offset=next(values))
 
 
 @dataclass(eq=False)
-class Handles(BoundShape):
-    type: type[Handle]
-    count: int
+class Strings(BoundShape):
+    """Run-time strings, and the text and constants that become such when they are joined."""
+
+    type: type[String]
 
     @property
     def types(self) -> list[Type]:
-        return [I64] * self.count
+        return [I64, I64]
 
     @property
     def noun(self) -> str:
         return f"a {self.type.host_type.__name__}"
 
     def admit(self, value: Any) -> Shape | None:
-        return self if self.type._admits(value) else None
+        return self if self.type._admits_(value) else None
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        return [ir_of(word) for word in self.type._from(value)._words]
+        return [*map(ir_of, self.type._from_(value)._words_)]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        return self.type(*(Number(next(values), int) for _ in range(self.count)))
+        return self.type(Number(next(values), int), Number(next(values), int))
 
 
 def _as_strings(*values: Any) -> Shape | None:
     classes = String.classes.values() if current().facilities is not None else ()
-    return next((Handles(cls, 2) for cls in classes if all(map(cls._admits, values))), None)
+    return next((Strings(cls) for cls in classes if all(map(cls._admits_, values))), None)
 
 
 @dataclass(eq=False)
 class Container(BoundShape):
-    node: pytrees.TreeDef
+    """Values of one structure, whose parts are joined one by one."""
+
+    example: Any
+    flat: Flattened
     children: list[Shape]
 
     @property
@@ -283,28 +281,51 @@ class Container(BoundShape):
 
     @property
     def noun(self) -> str:
-        return self.node.noun
+        structure = self.flat.structure
+        return structure.noun if isinstance(structure, pytrees.TreeDef) else noun(self.example)
 
     def admit(self, value: Any) -> Shape | None:
-        parts = pytrees.take_apart(value)
-        if parts is None or parts[0] != self.node:
+        flat = flatten(pytrees.guarded(value))
+        if flat is None or flat.structure != self.flat.structure:
             return None
-        children = [child.widen(item) for child, item in zip(self.children, parts[1], strict=True)]
-        clashes = [child for child in children if isinstance(child, Clash)]
-        return (
-            clashes[0] if clashes else self if children == self.children else Container(self.node, children)
-        )
+        children = [child.widen(part) for child, part in zip(self.children, flat.parts, strict=True)]
+        if clashes := [child for child in children if isinstance(child, Clash)]:
+            return clashes[0]
+        return self if children == self.children else replace(self, children=children)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         pytrees.freeze(value, "a run-time choice has copied")  # the copy would miss a change
-        pairs = zip(self.children, pytrees.children(value), strict=True)
-        return [sent for child, item in pairs for sent in child.send(item, copies)]
+        flat = flatten(value)
+        assert flat is not None
+        pairs = zip(self.children, flat.parts, strict=True)
+        return [sent for child, part in pairs for sent in child.send(part, copies)]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        return pytrees.frozen(self.node.build([child.receive(values) for child in self.children]), _CHOSEN)
+        return pytrees.frozen(self.flat.rebuild([child.receive(values) for child in self.children]), _CHOSEN)
 
     def loosened(self) -> Shape:
-        return Container(self.node, [child.loosened() for child in self.children])
+        return replace(self, children=[child.loosened() for child in self.children])
+
+
+@dataclass(eq=False)
+class Parts(Container):
+    """Composites. Those whose parts cannot be joined, such as rows of different arrays, are cases."""
+
+    seen: list[Any]
+
+    @classmethod
+    def of(cls, value: Composite) -> Parts:
+        flat = flatten(value)
+        assert flat is not None
+        return cls(value, flat, [Same(part).loosened() for part in flat.parts], [value])
+
+    def admit(self, value: Any) -> Shape | None:
+        joined = super().admit(value)
+        if not isinstance(joined, Parts):
+            return Cases(self.seen).admit(value)
+        if not any(is_same(value, earlier) for earlier in self.seen):
+            self.seen.append(value)
+        return joined
 
 
 _CHOSEN = "depends on a run-time condition"

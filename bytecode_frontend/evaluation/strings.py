@@ -23,7 +23,7 @@ def as_run_time(value: Any) -> Any:
         lessons.spells_named_text = True
         raise Restart
     cls = String.classes.get(str if type(value) is Text else type(value))
-    return cls._from(value) if cls else value
+    return cls._from_(value) if cls else value
 
 
 def named(value: Any) -> Any:

@@ -5,17 +5,20 @@ from __future__ import annotations
 from typing import Any, ClassVar, Self
 
 from bytecode_frontend.values.context import Symbolic
-from lowering.ir.nodes import serials
+from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.numbers import Number, raw_of
+from lowering.ir.nodes import Const, serials
+from lowering.ir.types import I64
 
 
-class Handle(Symbolic):
+class Handle(Symbolic, Composite):
     """Those of one class join, and pass through an `@lc.func`, as their integers do."""
 
     host_type: ClassVar[type]  # its class when CPython runs the kernel
 
     def __init__(self, *words: Any, born: int | None = None) -> None:
-        self._words = words
-        self._born = next(serials) if born is None else born  # what it refers to is no newer than this
+        self._words_ = words
+        self._born_ = next(serials) if born is None else born  # what it refers to is no newer than this
 
     @property
     def type_name(self) -> str:
@@ -24,12 +27,19 @@ class Handle(Symbolic):
     def describe(self) -> str:
         return f"a run-time {self.type_name}"
 
+    def _flatten_(self) -> tuple[None, list[Number]]:
+        words = (x.ir if isinstance(x, Number) else Const(I64, raw_of(x)) for x in self._words_)
+        return None, [Number(word, int) for word in words]
+
+    def _rebuild_(self, parts: list[Any]) -> Self:
+        return type(self)(*parts)
+
     @classmethod
-    def _admits(cls, value: Any) -> bool:
+    def _admits_(cls, value: Any) -> bool:
         return type(value) is cls
 
     @classmethod
-    def _from(cls, value: Any) -> Self:
+    def _from_(cls, value: Any) -> Self:
         """Given what it admits. This may run just ahead of a jump, so it must not evaluate inline."""
         assert isinstance(value, cls)
         return value

@@ -21,6 +21,7 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import Symbolic, active, current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of, make, raw_of, u64
 from lowering.ir import ops
 from lowering.ir.folding import is_same_formula
@@ -305,74 +306,74 @@ def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
 class Reference:
     """A compound value: a type's worth of scalars at a place. Copies of this object share them."""
 
-    __slots__ = ("_born", "_place")
-    _place: Place
-    _born: int
-    _noun: ClassVar[str]
-    _size: ClassVar[int]
-    _cells: ClassVar[Sequence[tuple[int, Kind]]]
+    __slots__ = ("_born_", "_place_")
+    _place_: Place
+    _born_: int
+    _noun_: ClassVar[str]
+    _size_: ClassVar[int]
+    _cells_: ClassVar[Sequence[tuple[int, Kind]]]
 
     @classmethod
-    def _at(cls, place: Place) -> Self:
+    def _at_(cls, place: Place) -> Self:
         self = object.__new__(cls)
-        object.__setattr__(self, "_place", place)
-        object.__setattr__(self, "_born", context.tick() if (context := active()) else 0)
+        object.__setattr__(self, "_place_", place)
+        object.__setattr__(self, "_born_", context.tick() if (context := active()) else 0)
         return self
 
     @classmethod
-    def _new(cls, values: Sequence[Any] | None = None) -> Self:
+    def _new_(cls, values: Sequence[Any] | None = None) -> Self:
         """A new object with these scalars, or zeros."""
         if active():
-            return cls._at(local_place(cls._cells, cls._size, values))
-        place = HostPlace(bytearray(cls._size))
-        for (at, kind), value in zip(cls._cells, values or (), strict=values is not None):
+            return cls._at_(local_place(cls._cells_, cls._size_, values))
+        place = HostPlace(bytearray(cls._size_))
+        for (at, kind), value in zip(cls._cells_, values or (), strict=values is not None):
             place.at(at).store(kind, value)
-        return cls._at(place)
+        return cls._at_(place)
 
-    def _scalars(self) -> list[Any]:
-        return self._read().load_all(self._cells)
+    def _scalars_(self) -> list[Any]:
+        return self._read_().load_all(self._cells_)
 
-    def _copy(self) -> Self:
-        return self._new(self._scalars())
+    def _copy_(self) -> Self:
+        return self._new_(self._scalars_())
 
     def _replacement(self) -> Site | None:
         """Where `=` has replaced what this reference was taken to be."""
-        place = self._place
+        place = self._place_
         if (home := place.home) and home.replaced:
             tick, site = home.replaced.get((place.identity, type(self)), (0, None))
-            if tick > self._born and not any(tick in arm for arm in current().bypassed):
+            if tick > self._born_ and not any(tick in arm for arm in current().bypassed):
                 return site
         return None
 
-    def _read(self) -> Place:
+    def _read_(self) -> Place:
         """The place, for reading."""
         if site := self._replacement():
             current().warn(
                 f"this reads a reference whose target was replaced at {brief(site)}, so it sees the new "
                 f"{type(self).__name__}. To keep the old one, take lc.copy(...) of it first"
             )
-        return self._place
+        return self._place_
 
     def _refuse_swap(self, source: Reference) -> None:
         """In `a[i], a[j] = a[j], a[i]`, the second store would copy what the first has just put there."""
-        if not (home := self._place.home) or not home.last_copy:
+        if not (home := self._place_.home) or not home.last_copy:
             return
         tick, target, origin = home.last_copy
-        is_mirrored = _is_alike(source._place, target) and _is_alike(self._place, origin)
+        is_mirrored = _is_alike(source._place_, target) and _is_alike(self._place_, origin)
         is_on_path = not any(tick in arm for arm in current().bypassed)
-        if tick > source._born and (source._replacement() or (is_mirrored and is_on_path)):
-            cause = f"this would not swap the two {self._noun}s: both would end up with one value"
+        if tick > source._born_ and (source._replacement() or (is_mirrored and is_on_path)):
+            cause = f"this would not swap the two {self._noun_}s: both would end up with one value"
             raise CompileError(cause, "Copy one first, as in a[i], a[j] = a[j], lc.copy(a[i]).")
 
-    def _assign(self, source: Reference) -> None:
+    def _assign_(self, source: Reference) -> None:
         """Take the value of a compound of the same layout, as `=` on a field or element does."""
-        place, origin = self._place, source._place
+        place, origin = self._place_, source._place_
         if isinstance(place, HostPlace):
-            place.write(b"" if active() else _packed(self, source._scalars()))
+            place.write(b"" if active() else _packed(self, source._scalars_()))
         elif not place.is_same(origin):
             self._refuse_swap(source)
-            sources = [getattr(origin.at(at), "cell", None) for at, _ in source._cells]
-            place.store_all(self._cells, source._scalars(), sources)
+            sources = [getattr(origin.at(at), "cell", None) for at, _ in source._cells_]
+            place.store_all(self._cells_, source._scalars_(), sources)
             if origin.home:
                 origin.home.last_copy = current().tick(), place, origin
             if home := place.home:
@@ -399,21 +400,21 @@ def deep_copy(value: Any) -> Any:
 
 
 def _copy_leaf(leaf: Any) -> Any:
-    return leaf._copy() if isinstance(leaf, Reference) else leaf
+    return leaf._copy_() if isinstance(leaf, Reference) else leaf
 
 
 def _packed(like: Reference, scalars: Sequence[Any]) -> bytes:
-    data = bytearray(like._size)
-    for (at, kind), scalar in zip(like._cells, scalars, strict=True):
+    data = bytearray(like._size_)
+    for (at, kind), scalar in zip(like._cells_, scalars, strict=True):
         IR_TYPES[kind].codec.pack_into(data, at, raw_of(convert(scalar, kind)))
     return bytes(data)
 
 
 def host_bytes(value: Reference) -> bytes | None:
     """The contents of a compound on the host."""
-    if isinstance(value._place, HostPlace):
-        return value._place.read(value._size)
-    return None if value._place.home else _packed(value, value._scalars())
+    if isinstance(value._place_, HostPlace):
+        return value._place_.read(value._size_)
+    return None if value._place_.home else _packed(value, value._scalars_())
 
 
 class Indexable:
@@ -421,14 +422,14 @@ class Indexable:
 
     __slots__ = ()
 
-    def _length(self) -> Any:
+    def _length_(self) -> Any:
         raise NotImplementedError
 
     def __getitem__(self, index: Any) -> Any:
         raise NotImplementedError
 
 
-class KernelArray(Indexable, Symbolic):
+class KernelArray(Indexable, Symbolic, Composite):
     """An array while compiling: a place, and run-time numbers that give its shape."""
 
     host_type: ClassVar[type]  # its class when CPython runs the kernel
@@ -444,14 +445,6 @@ class KernelArray(Indexable, Symbolic):
 
     __ne__ = __eq__  # type: ignore[assignment]
 
-    def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
-        """What is known of it at compile time, its place, and its numbers."""
-        raise NotImplementedError
-
-    def _regions(self) -> list[Storage]:
+    def _regions_(self) -> list[Storage]:
         """Where its elements may lie."""
-        return [self._parts()[1].region]
-
-    @classmethod
-    def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:
         raise NotImplementedError

@@ -35,8 +35,11 @@ class TreeDef(NamedTuple):
         detail = f" of {self.keys}" if isinstance(self.keys, int) else f" with the keys {list(self.keys)}"
         return f"a {self.type.__name__}{'' if is_record else detail}"
 
-    def label(self, whole: str, key: Hashable) -> str:
-        return f"{whole}[{key!r}]" if isinstance(self.keys, int) or self.type is dict else f"{whole}.{key}"
+    def labels(self, whole: str) -> list[str]:
+        """The expression for each child, given that for the container."""
+        if isinstance(self.keys, int):
+            return [f"{whole}[{index}]" for index in range(self.keys)]
+        return [f"{whole}[{key!r}]" if self.type is dict else f"{whole}.{key}" for key in self.keys]
 
     def build(self, children: Iterable[Any]) -> Any:
         if isinstance(self.keys, int):
@@ -75,11 +78,16 @@ def split(value: Any) -> tuple[TreeDef, list[Any]] | None:
     return TreeDef(cls, tuple(items)), list(items.values())
 
 
-def take_apart(value: Any) -> tuple[TreeDef, list[Any]] | None:
-    """As `split`, where the children become part of the kernel."""
+def guarded(value: T) -> T:
+    """Note that all attributes of `value`, if it is a record, become part of the kernel."""
     if is_record(value) and (context := active()):
         context.guard_contents(value)
-    return split(value)
+    return value
+
+
+def take_apart(value: Any) -> tuple[TreeDef, list[Any]] | None:
+    """As `split`, where the children become part of the kernel."""
+    return split(guarded(value))
 
 
 def children(value: Any) -> list[Any]:
@@ -132,7 +140,8 @@ def adopt(value: T) -> T:
 
 def frozen(container: T, reason: str) -> T:
     """Note that this stand-in for another container was made by the compiler, and cannot be changed."""
-    if not isinstance(container, tuple):
+    cls: type = type(container)
+    if _sort_of(cls) and not issubclass(cls, tuple):
         current().owned[id(container)] = Owned(container, 0, reason)
     return container
 

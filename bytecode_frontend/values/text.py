@@ -41,10 +41,10 @@ class String(Handle):
         current().strings.append(self)
         return f"{_MARK}s{len(current().strings) - 1}>"
 
-    def _print(self) -> None:
+    def _print_(self) -> None:
         raise NotImplementedError
 
-    def _abridged(self) -> str:
+    def _abridged_(self) -> str:
         """Its start, as the placeholders of a few numbers."""
         raise NotImplementedError
 
@@ -86,7 +86,7 @@ class Text(Symbolic):
             return self.template
         field, value, settled = current().fields[int(single[1])] if single else (None, None, None)
         if not (field and value and padding) or field.spec:
-            return format(String.classes[str]._from(self), spec)
+            return format(String.classes[str]._from_(self), spec)
         if field.choices or field.type is BOOL:
             field = field._replace(choices=tuple(format(x, spec) for x in field.choices or ("False", "True")))
         else:
@@ -97,7 +97,7 @@ class Text(Symbolic):
         return self.template
 
     def __repr__(self) -> str:
-        return repr(String.classes[str]._from(self) if self.strings else self.template)
+        return repr(String.classes[str]._from_(self) if self.strings else self.template)
 
     def __add__(self, other: object) -> Any:
         return self.template + str(other) if isinstance(other, str | Text) else NotImplemented
@@ -191,7 +191,7 @@ def write(text: str | Text) -> None:
 def emit_print(template: str) -> None:
     for position, piece in enumerate(_STRING.split(template)):
         if position % 2:
-            current().strings[int(piece)]._print()
+            current().strings[int(piece)]._print_()
         elif piece:
             message, values = _message(piece, None)
             current().builder.emit(ops.PRINT, *values, type=BOOL, attr=message)
@@ -199,7 +199,7 @@ def emit_print(template: str) -> None:
 
 def emit_fault(error: BaseException) -> None:
     """End the thread, and have the host raise an exception like `error`."""
-    template = _STRING.sub(lambda at: current().strings[int(at[1])]._abridged(), error_text(error))
+    template = _STRING.sub(lambda at: current().strings[int(at[1])]._abridged_(), error_text(error))
     message, values = _message(template, type(error))
     if len(values) > MAX_FAULT_FIELDS:
         raise CompileError(f"an exception's message can hold at most {MAX_FAULT_FIELDS} run-time numbers")

@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
+from lowering.analysis.dataflow import DataFlow
 from lowering.ir import ops
 from lowering.ir.float_bounds import is_non_negative
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Const, Instr, Value
-from lowering.passes.companions import DataFlow
 
 
 class Exponents(NamedTuple):

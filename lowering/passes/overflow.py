@@ -9,13 +9,14 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
+from lowering.analysis.dataflow import DataFlow
 from lowering.analysis.ranges import Ranges
 from lowering.ir import ops
 from lowering.ir.nodes import Call, Const, Function, If, Inexact, Instr, Message, Node, Site, Value, walk
 from lowering.ir.rewriter import rewrite
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL
-from lowering.passes.companions import Companions, DataFlow
+from lowering.passes.companions import Companions
 from lowering.passes.overflow_tests import overflows
 
 _WHOLE = math.inf

@@ -11,13 +11,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from lowering.analysis.dataflow import DataFlow
 from lowering.analysis.magnitudes import Magnitudes
 from lowering.ir import ops
 from lowering.ir.nodes import Block, Call, Const, Function, Instr, Loop, Message, Value
 from lowering.ir.rewriter import rewrite
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, F32, F64
-from lowering.passes.companions import Companions, DataFlow
+from lowering.passes.companions import Companions
 
 Unrounded = Mapping[Value, Callable[[], Value]]
 """The constants and inputs that are Python numbers rounded to f32, and how to get each as it was."""

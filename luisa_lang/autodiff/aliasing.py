@@ -66,8 +66,8 @@ class _ByteRange(NamedTuple):
 
 
 def _bytes_of(compound: Reference) -> _ByteRange | None:
-    if isinstance(place := compound._place, KernelPlace):
-        return _ByteRange(place.region, place.offset, place.displacement, compound._size)
+    if isinstance(place := compound._place_, KernelPlace):
+        return _ByteRange(place.region, place.offset, place.displacement, compound._size_)
     return _ByteRange(place.home) if place.home else None
 
 
@@ -94,8 +94,8 @@ def is_shared(a: Any, b: Any) -> bool:
     """Whether a change to one of these objects may show in the other."""
     if not (isinstance(a, Reference) and isinstance(b, Reference)):
         return a is b
-    if isinstance(p := a._place, HostPlace) and isinstance(q := b._place, HostPlace):
-        return p.memory is q.memory and -b._size < q.offset - p.offset < a._size
+    if isinstance(p := a._place_, HostPlace) and isinstance(q := b._place_, HostPlace):
+        return p.memory is q.memory and -b._size_ < q.offset - p.offset < a._size_
     first, second = _bytes_of(a), _bytes_of(b)
     return first is not None and second is not None and first.may_meet(second)
 
@@ -110,7 +110,7 @@ def guarded(primals: Any, copies: Any, others: Any, builder: Builder) -> Iterato
     written = {where.region for where, is_store in accesses if is_store}
     for at, (original, copy) in enumerate(pairs):
         if isinstance(copy, Reference):
-            is_changed, own = copy._place.home in written, _bytes_of(original)
+            is_changed, own = copy._place_.home in written, _bytes_of(original)
             if own and any((is_changed or is_store) and own.may_meet(where) for where, is_store in accesses):
                 raise aliased()
         else:
@@ -135,6 +135,6 @@ def noting_changes(objects: Sequence[Any]) -> Iterator[list[int]]:
     finally:
         _changed.reset(token)
     for at, item in enumerate(objects):
-        home = item._place.home if isinstance(item, Reference) else None
+        home = item._place_.home if isinstance(item, Reference) else None
         if (home and home.written_at > start) or any(is_shared(item, other) for other in changed):
             found.append(at)

@@ -119,7 +119,7 @@ class custom_vjp(Generic[P, R]):
         def arguments() -> Any:
             seen = iter(signature.arguments)
             return pytrees.rebuild(
-                args, lambda x: x._new(next(seen)) if isinstance(x, Reference) else next(seen)
+                args, lambda x: x._new_(next(seen)) if isinstance(x, Reference) else next(seen)
             )
 
         function = Function(self.__name__, regions, signature.params)
@@ -147,7 +147,7 @@ class custom_vjp(Generic[P, R]):
 
 def _passed(leaf: Any) -> Any:
     if isinstance(leaf, Reference):
-        return tuple(map(run_time, leaf._scalars()))
+        return tuple(map(run_time, leaf._scalars_()))
     return run_time(leaf) if is_float(leaf) else leaf
 
 

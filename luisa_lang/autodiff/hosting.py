@@ -11,7 +11,7 @@ import numpy as np
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.inputs import Guard
+from bytecode_frontend.signature.guards import Guard
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.numbers import kind_of
@@ -23,7 +23,7 @@ from luisa_lang.intrinsics.threads import running, visit
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.command import Domain, unwatched
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.instances import flatten
+from luisa_lang.runtime.instances import flatten_call
 from luisa_lang.runtime.kernel import Kernel, kernel
 from luisa_lang.types import layout
 from luisa_lang.types.named import int3
@@ -58,7 +58,7 @@ def _store_call(out: Any, function: Callable[..., Any], args: Any) -> None:
             raise CompileError(
                 f"on the host, a derivative and its arguments take at most {_MAX_RESULT_BYTES:,} bytes"
             )
-        layout.store(element, out._place.at(offset), leaf)
+        layout.store(element, out._place_.at(offset), leaf)
         return functools.partial(_read, element, offset)
 
     with aliasing.noting_changes(aliasing.objects_in(args)) as changed:
@@ -82,7 +82,7 @@ def _visit(position: Any) -> None:
 
 def _require_separate(changed: list[int], args: Any, guards: list[Guard]) -> None:
     """The kernel has a copy of each object, so only the host knows which of them were one."""
-    functions, objects = flatten((args,), {}).functions, aliasing.objects_in(args)
+    functions, objects = flatten_call((args,), {}).functions, aliasing.objects_in(args)
     captured = tuple(x.read() if x.slot is None else x.read(functions[x.slot]) for x in guards)
     others = objects + aliasing.objects_in(captured)
     for at in changed:
@@ -108,6 +108,6 @@ def anywhere(function: Callable[..., Any], *args: Any) -> Any:
         _CPU.run(bound.dispatch(size))
     result, compounds = pytrees.rebuild(answer, lambda read: read(out.data))
     for given, left in zip(_compounds(args), compounds, strict=True):
-        if host_bytes(given._copy()) != host_bytes(left._copy()):  # a copy's padding is zeros
-            given._assign(left)
+        if host_bytes(given._copy_()) != host_bytes(left._copy_()):  # a copy's padding is zeros
+            given._assign_(left)
     return result

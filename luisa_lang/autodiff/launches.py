@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from bytecode_frontend.instantiate import Instance, compiling
-from bytecode_frontend.signature.inputs import FlatArguments
+from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values.deferred import Formulas
 from bytecode_frontend.values.numbers import IR_TYPES
 from lowering.autodiff.activity import ActiveMemory, moved_value

@@ -41,13 +41,13 @@ class Arena:
                 self.nbytes += self._chunks[-1].nbytes
             self._free = self._unused.pop().span
         copy, self._free = self._free.start, self._free[size:]
-        stream._copy(copy, span.start, len(span))
+        stream.copy_memory(copy, span.start, len(span))
         return Saved(span, copy)
 
 
 def restore(stream: Stream, saves: Iterable[Saved]) -> None:
     for span, copy in saves:
-        stream._copy(span.start, copy, len(span))
+        stream.copy_memory(span.start, copy, len(span))
 
 
 class Journal:

@@ -100,7 +100,7 @@ class Returned:
 
         def leaf(value: Any) -> Any:
             if isinstance(value, Reference):
-                return value._new([next(numbers) for _ in value._cells])
+                return value._new_([next(numbers) for _ in value._cells_])
             return next(numbers) if kind_of(value) else value
 
         return pytrees.rebuild(self.tree, leaf)

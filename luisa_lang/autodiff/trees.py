@@ -27,7 +27,7 @@ def leaves_of(tree: Any) -> list[Any]:
 
 
 def numbers_in(tree: Any) -> list[Any]:
-    found = (leaf._scalars() if isinstance(leaf, Reference) else [leaf] for leaf in leaves_of(tree))
+    found = (leaf._scalars_() if isinstance(leaf, Reference) else [leaf] for leaf in leaves_of(tree))
     return [number for numbers in found for number in numbers if kind_of(number)]
 
 
@@ -42,7 +42,7 @@ def map_numbers(
 
     def leaf(value: Any) -> Any:
         if isinstance(value, Reference):
-            return value._new([*map(function, value._scalars())])
+            return value._new_([*map(function, value._scalars_())])
         return function(value) if kind_of(value) else other(value)
 
     return pytrees.rebuild(tree, leaf)
@@ -61,7 +61,7 @@ def shaped_like(tree: Any, floats: Iterator[Any]) -> Any:
 
     def leaf(value: Any) -> Any:
         if isinstance(value, Reference):
-            return value._new([number(kind) for _, kind in value._cells])
+            return value._new_([number(kind) for _, kind in value._cells_])
         return number(kind) if (kind := kind_of(value)) else None
 
     return pytrees.rebuild(tree, leaf)

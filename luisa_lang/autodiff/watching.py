@@ -44,7 +44,7 @@ class Watch:
                 min(len(span), _ROW), -(-len(span) // _ROW)
             )
             self._copies[span], self.nbytes = (then.span.start, unwatched(command)), self.nbytes + len(span)
-            stream._copy(then.span.start, span.start, len(span))
+            stream.copy_memory(then.span.start, span.start, len(span))
 
     def before_writing(self, stream: Stream, written: list[range]) -> observers.Afterwards:
         if not (spans := [span for span in self._copies if any(intersect(span, other) for other in written)]):
@@ -53,7 +53,7 @@ class Watch:
 
         def refresh() -> None:
             for span in spans:
-                stream._copy(self._copies[span][0], span.start, len(span))
+                stream.copy_memory(self._copies[span][0], span.start, len(span))
 
         return refresh
 

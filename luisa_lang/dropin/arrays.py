@@ -110,12 +110,14 @@ class NumpyView(Methods, KernelView):
     def declare(cls, form: ArrayType, name: str) -> tuple[KernelView, list[Input | Region]]:
         view, inputs = super().declare(form, name)
         assert isinstance(view, NumpyView)
-        view._fixed, view._place.region.shape = {}, view.shape
+        view._fixed, view._place_.region.shape = {}, view.shape
         return view, inputs
 
     @classmethod
     def of(cls, view: KernelView) -> NumpyView:
-        return view if isinstance(view, NumpyView) else cls(view._form, view._place, view.shape, view.strides)
+        return (
+            view if isinstance(view, NumpyView) else cls(view._form, view._place_, view.shape, view.strides)
+        )
 
     @property
     def dtype(self) -> Any:
@@ -128,7 +130,7 @@ class NumpyView(Methods, KernelView):
 
     @property
     def T(self) -> NumpyView:
-        view = self._part(self._place, self.shape[::-1], self.strides[::-1])
+        view = self._part(self._place_, self.shape[::-1], self.strides[::-1])
         return self._derive(view, self._axes[::-1], self._fixed)
 
     def __getattr__(self, name: str) -> Any:
@@ -211,18 +213,18 @@ class NumpyView(Methods, KernelView):
         fields = getattr(self.element, "_fields", {})
         if name not in fields:
             raise ValueError(f"no field of name {name}")
-        form, place = self._form._replace(element=fields[name].element), self._place.at(fields[name].offset)
+        form, place = self._form._replace(element=fields[name].element), self._place_.at(fields[name].offset)
         return self._derive(NumpyView(form, place, self.shape, self.strides), self._axes, self._fixed)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._place.region.read_only == CARRIED:
+        if self._place_.region.read_only == CARRIED:
             raise needs_host(f"a compiled loop cannot change {CARRIED}")
         found = self._field(key) if isinstance(key, str) else self._find(key)
         if isinstance(found, NumpyView):
             machine().call(np.copyto, found, value, casting="unsafe")
         elif self.element in _COMPLEX_DTYPES:
             value = scalars.as_dtype(value, self.dtype)
-            layout.load(self.element, found)._update([value.real, value.imag])
+            layout.load(self.element, found)._update_([value.real, value.imag])
         elif issubclass(self.element, Compound):
             layout.store(self.element, found, value)
         elif self._checks_range_of(value):
@@ -237,7 +239,7 @@ class NumpyView(Methods, KernelView):
 
     def is_aligned_with(self, other: NumpyView) -> bool:
         """Each element of either is then the other's at the same position, or is not the other's at all."""
-        if self._place.is_same(other._place) and len(self.strides) == len(other.strides):
+        if self._place_.is_same(other._place_) and len(self.strides) == len(other.strides):
             if all(map(is_same, (*self.shape, *self.strides), (*other.shape, *other.strides))):
                 return True
         if self._fixed is None or other._fixed is None or self.ndim != other.ndim:
@@ -248,7 +250,7 @@ class NumpyView(Methods, KernelView):
     def elements(self, shape: Sequence[int]) -> list[Any]:
         """All of them, in order. It must have this shape."""
         offsets = (sum(map(self._offset, at, range(len(at))), i32(0)) for at in np.ndindex(*shape))
-        return [self._load(self._place.indexed(offset, None)) for offset in offsets]
+        return [self._load(self._place_.indexed(offset, None)) for offset in offsets]
 
 
 def _slice_bound(part: slice) -> Any:

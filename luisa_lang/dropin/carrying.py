@@ -51,7 +51,7 @@ class CarryingFrame(LoopFrame):
     ) -> None:
         super().__init__(kernel, dialect, inputs, arguments)
         self._lessons, self._partials = lessons, self.given[".partials"]
-        self._partials._place.region.is_owned = True
+        self._partials._place_.region.is_owned = True
         self._roots: list[Any] = []  # the carried numbers, as a thread's outermost loop has them
         for name in kernel.assigned:
             if name in self.given and not self._is_reduced(name):
@@ -102,10 +102,10 @@ class CarryingFrame(LoopFrame):
             offset = cast(
                 column * threads * SLOT + thread * IR_TYPES[kind].size, self._partials._form.offsets
             )
-            self._partials._place.indexed(offset, None).store(kind, exact(number))
+            self._partials._place_.indexed(offset, None).store(kind, exact(number))
 
     def _confirm_reductions(self, kernel: Function) -> None:
-        reductions, self._lessons.partials = Reductions(kernel, self._partials._place.region), []
+        reductions, self._lessons.partials = Reductions(kernel, self._partials._place_.region), []
         for name, root in zip(self._lessons.carried, self._roots, strict=True):
             for part in parts(root)[: 1 + is_complex(root)]:
                 if type(part) is not Number:

@@ -111,7 +111,8 @@ def _command(
         shape, steps = tuple(length for length, _ in kept), tuple(stride for _, stride in kept)
         operands.append(
             Operand(
-                NumpyBuffer(array.element, array.memory, shape, steps, array._place.offset + offset), has_axis
+                NumpyBuffer(array.element, array.memory, shape, steps, array._place_.offset + offset),
+                has_axis,
             )
         )
     out, remaining = operands[0].value, iter(operands[1:])

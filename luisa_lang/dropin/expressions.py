@@ -68,7 +68,7 @@ def operand(value: Any) -> Any:
     if isinstance(value, Expression) and value.named is not None:
         return value.named
     if isinstance(value, Expression):
-        regions: list[Any] = [view._place.region for view, _ in value.sources]
+        regions: list[Any] = [view._place_.region for view, _ in value.sources]
         if arrays_may_overlap() and any(region.space is Space.GLOBAL for region in regions):
             regions += machine().inputs.declared
         if any(getattr(region, "written_at", 0) > value.born for region in regions):
@@ -164,7 +164,7 @@ def assign(target: NumpyView, value: Any) -> None:
     if (
         isinstance(source, NumpyView)
         and source.is_aligned_with(target)
-        and source._place.is_same(target._place)
+        and source._place_.is_same(target._place_)
     ):
         return  # as the second half of `a[i] += b`
     source = apart_from(target, source)
@@ -184,7 +184,7 @@ def apart_from(target: Any, value: Any) -> Any:
 
 def _may_overtake(target: NumpyView, source: NumpyView, is_aligned: bool) -> bool:
     """Whether storing elements one by one could change one of the source's before it is read."""
-    own, other = target._place.region, source._place.region
+    own, other = target._place_.region, source._place_.region
     if own is other:
         return not (is_aligned and source.is_aligned_with(target))
     return own.space is other.space is Space.GLOBAL and arrays_may_overlap()

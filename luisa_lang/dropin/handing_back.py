@@ -13,7 +13,7 @@ from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Unjoinable
-from bytecode_frontend.signature.inputs import FunctionArgument
+from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import exact, number_kind, run_time
 from bytecode_frontend.values.context import Symbolic
@@ -52,7 +52,7 @@ class Outputs:
         self._place, self._count = place, 1
         self._given = {id(part): n for n, part in enumerate(given) if not isinstance(part, Number | Scalar)}
         self._wholes: dict[Region, int] = {
-            x._place.region: n for n, x in enumerate(given) if isinstance(x, NumpyView)
+            x._place_.region: n for n, x in enumerate(given) if isinstance(x, NumpyView)
         }
 
     def variable(self, name: str, value: Any) -> Reader:
@@ -104,8 +104,8 @@ class Outputs:
 
     def _array(self, array: NumpyView | Expression) -> Reader:
         dtype = array.dtype
-        if isinstance(array, NumpyView) and (position := self._wholes.get(array._place.region)) is not None:
-            place = array._place
+        if isinstance(array, NumpyView) and (position := self._wholes.get(array._place_.region)) is not None:
+            place = array._place_
             offset = Number(place.offset, array._form.offsets) + place.displacement
             layout = self.value((offset, array.shape, tuple(map(run_time, array.strides))))
             return lambda launch: _view(parts_of(launch.arguments)[position], dtype, *layout(launch))

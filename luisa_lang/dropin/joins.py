@@ -18,8 +18,8 @@ from bytecode_frontend.evaluation.shapes import (
     Copies,
     Maybe,
     Numbers,
+    Parts,
     Shape,
-    View,
     chosen,
     known_weakness,
     options_of,
@@ -111,7 +111,7 @@ class Arrays(BoundShape):
     def of(cls, value: Any) -> Arrays:
         """One whose layout no path computes stays itself, so that its shape stays known."""
         options = options_of(value)
-        return cls(Cases(options) if len(options) > 1 or _is_fixed(value) else View(value), options)
+        return cls(Cases(options) if len(options) > 1 or _is_fixed(value) else Parts.of(value), options)
 
     @property
     def types(self) -> list[Type]:
@@ -125,7 +125,7 @@ class Arrays(BoundShape):
         options = options_of(value)
         if not all(isinstance(option, NumpyView) for option in options):
             return None
-        if any(getattr(view._place.region, "is_discarded", False) for view in self.seen):
+        if any(getattr(view._place_.region, "is_discarded", False) for view in self.seen):
             return _contents_for([*self.seen, *options])
         wider = self.usual.widen(value)
         if isinstance(wider, Clash) or (isinstance(wider, Cases) and len(wider.options) > _MAX_CASES):
@@ -172,7 +172,7 @@ class Contents(BoundShape):
         count, rows = 1 + (self.dtype.kind == "c"), []
         for view in options_of(value):
             is_argument = view.original[0] if view.original else view is self.argument
-            self.made |= {view._place.region} if view._place.region.space is Space.LOCAL else set()
+            self.made |= {view._place_.region} if view._place_.region.space is Space.LOCAL else set()
             items = _freeze(view).elements(self.shape)
             rows.append([is_argument, *(part for item in items for part in parts(item)[:count])])
         return [ir_of(chosen(value, list(column))) for column in zip(*rows, strict=True)]
@@ -222,17 +222,17 @@ def _argument_in(view: NumpyView) -> int | None:
     """The id of the host's array that it may be."""
     if view.original:
         return id(view.original[1])
-    return id(view) if view._place.region.space is Space.GLOBAL else None
+    return id(view) if view._place_.region.space is Space.GLOBAL else None
 
 
 def _is_fixed(view: NumpyView) -> bool:
     """Whether no path computes its layout."""
-    _, place, numbers = view._parts()
+    _, (place, *numbers) = view._flatten_()
     return all(isinstance(x, Const | Input) for x in (place.offset, *(number._ir for number in numbers)))
 
 
 def _freeze(view: NumpyView) -> NumpyView:
-    region = view._place.region
+    region = view._place_.region
     current().journal.append(functools.partial(setattr, region, "read_only", region.read_only))
     region.read_only = region.read_only or arrays.CARRIED
     return view

@@ -181,7 +181,7 @@ class ParallelFrame(SharingFrame):
     # The end
 
     def _confirm_independence(self, kernel: Function) -> None:
-        dependences = Dependences(kernel, self._partials._place.region, self._levels)
+        dependences = Dependences(kernel, self._partials._place_.region, self._levels)
         joined = self._levels[len(self._ranges) :]
         if len(joined) < len(self._joining) or not all(map(dependences.are_independent, joined)):
             raise self._retreat()
@@ -202,5 +202,5 @@ def _count_if_long(span: Counted) -> Any:
     start, stop = at_call(span.start), at_call(span.stop)
     if start is None or stop is None:
         return None
-    count = Counted(start, stop, span.step)._length()
+    count = Counted(start, stop, span.step)._length_()
     return count if MIN_LANES <= count < 1 << 30 else None

@@ -53,13 +53,13 @@ def describe(value: Any) -> NumpyBuffer | None:
         buffer.__class__ = NumpyBuffer  # it is new
         return buffer  # type: ignore[return-value]
     return NumpyBuffer(
-        element or buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place.offset
+        element or buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place_.offset
     )
 
 
 def like(example: object, array: Buffer[Any]) -> Any:
     """A GPU's memory as an array of the library that `example` is from, if that can take it as it is."""
-    plain: Buffer[Any] = Buffer(array.element, array.memory, array.shape, array.strides, array._place.offset)
+    plain: Buffer[Any] = Buffer(array.element, array.memory, array.shape, array.strides, array._place_.offset)
     package = type(example).__module__.partition(".")[0]
     if package == "numba":
         return sys.modules["numba.cuda"].as_cuda_array(plain)

@@ -51,11 +51,11 @@ def grid(*extents: Any) -> Counted:
     def item(position: Any) -> tuple[Any, ...]:
         items = []
         for span in spans[:0:-1]:
-            position, rest = divmod(position, span._length())
+            position, rest = divmod(position, span._length_())
             items.append(span.at(rest))
         return (*(span.at(position) for span in spans[:1]), *items[::-1])
 
-    return Counted(0, math.prod(span._length() for span in spans), 1, item)
+    return Counted(0, math.prod(span._length_() for span in spans), 1, item)
 
 
 def span_for(*bounds: Any) -> Counted:

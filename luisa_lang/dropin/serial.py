@@ -62,7 +62,7 @@ class _SerialFrame(LoopFrame):
         self._leave(None)
 
     def _leave(self, target: Target | None) -> None:
-        kernel, exits, place = self.kernel, self._answer.exits, self.given[".outputs"]._place
+        kernel, exits, place = self.kernel, self._answer.exits, self.given[".outputs"]._place_
         outputs = Outputs(place, parts_of(self.given))
         needed = {*target[0].live, *self.closure.code.co_cellvars} if target else set()
         variables = {

@@ -11,9 +11,9 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import cast, run_time
 from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import Number, i32, i64, u8, u16, u32, u64
 from bytecode_frontend.values.places import KernelArray, KernelPlace, Place, checked_index
 from lowering.ir.nodes import Atomic
@@ -135,7 +135,7 @@ class Cells:
 
     def container(self, parent: Coordinates, activates: bool = False) -> Place:
         if self.grid.parent is None:
-            place: Place = self.arrays.static._place
+            place: Place = self.arrays.static._place_
             return place.at(-self.grid.origin)
         return self.of(self.grid.parent).cell(parent, activates).at(self.grid.level.offset)
 
@@ -150,7 +150,7 @@ class Cells:
         rest = slot
         for hop in level.hops:
             number, rest = divided(rest, hop.slots_per_link)
-            link = _Link._at(moved(place, number, LINK_BYTES))
+            link = _Link._at_(moved(place, number, LINK_BYTES))
             block = (
                 chunks.linked(link, self.arrays.books, hop.shelf)
                 if activates
@@ -165,7 +165,7 @@ class Cells:
         return moved(place, rest, level.cell_size)
 
     def block(self, address: Any) -> Place:
-        return moved(self.arrays.pool._place, address, chunks.UNIT)
+        return moved(self.arrays.pool._place_, address, chunks.UNIT)
 
     @staticmethod
     def _bit(container: Place, slot: Any) -> tuple[Place, Any]:
@@ -226,7 +226,7 @@ class Cells:
 
         def one(links: Links, number: Any) -> None:
             link = _nth(place.at(links.offset), links.repeats, number)
-            chunks.unlink(_Link._at(link), self.arrays.retired, links.shelf, is_contested)
+            chunks.unlink(_Link._at_(link), self.arrays.retired, links.shelf, is_contested)
 
         for links in runs:
             _spread(
@@ -236,7 +236,7 @@ class Cells:
     def clear_containers(self, block: Any, turn: Any, turns: Any) -> None:
         """All of them in a block, or in the root's cell."""
         offset, repeats, _ = self.grid.containers
-        first = (self.arrays.static._place if block is None else self.block(block)).at(offset)
+        first = (self.arrays.static._place_ if block is None else self.block(block)).at(offset)
         words = (*repeats, (self.grid.level.size // LINK_BYTES, LINK_BYTES))
         _spread(turn, self.grid.container_words, turns, lambda n: _nth(first, words, n).store(u32, 0), 1)
 
@@ -262,11 +262,13 @@ def _spread(turn: Any, count: int, turns: Any, action: Any, most_unrolled: int) 
         for_each(cast(turn, i32 if count < 1 << 30 else i64), count, turns, action)
 
 
-class HostCells(Cells, Bundle):
-    def _taken_apart(self) -> tuple[Hashable, list[Any]]:
+class HostCells(Cells, Composite):
+    _needs_launch_ = True
+
+    def _flatten_(self) -> tuple[Hashable, list[Any]]:
         return self.grid, self.arrays.present()
 
-    def _in_kernel(self, arrays: list[KernelArray]) -> KernelCells:
+    def _rebuild_(self, arrays: list[KernelArray]) -> KernelCells:
         return KernelCells(self.grid, Arrays(*arrays))
 
 

@@ -111,7 +111,7 @@ class Field(HostElements):
             )
         return found
 
-    def _taken_apart(self) -> tuple[Hashable, list[Any]]:
+    def _flatten_(self) -> tuple[Hashable, list[Any]]:
         return self._allocated[::2]
 
     def component(self, *key: Any) -> Field:

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import run_time
 from bytecode_frontend.values.deferred import is_run_time, settle
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.places import (
     HostPlace,
     Indexable,
     KernelArray,
-    KernelPlace,
     Place,
     Storage,
     checked_index,
@@ -40,7 +39,7 @@ def part_of(element: Element, key: tuple[Any, ...]) -> tuple[int, Element]:
         fix = "For a run-time component, write field[i][k]."
         raise CompileError("a field's .component(...) must be known at compile time", fix)
     key = tuple(map(settle, key))
-    part, place = element._at(HostPlace(bytearray()))._locate(key[0] if len(key) == 1 else key)
+    part, place = element._at_(HostPlace(bytearray()))._locate_(key[0] if len(key) == 1 else key)
     assert isinstance(place, HostPlace)
     return place.offset, part
 
@@ -84,7 +83,7 @@ class Elements(Indexable):
     def component(self, *key: Any) -> Elements:
         return self._like(self._layout.part(*part_of(self.element, key)), self._row)
 
-    def _length(self) -> int:
+    def _length_(self) -> int:
         if not self.shape:
             raise TypeError("a field without dimensions has no length")
         return self.shape[0]
@@ -102,7 +101,7 @@ class Elements(Indexable):
             raise TypeError("this needs a whole field, not a row of one")
         return (KernelCells if isinstance(self, KernelField) else HostCells)(self._grid(), self._arrays)
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         cell = coordinates_in(self._layout.first.grid, [*self._row, *indices_in(key)])
         # The host stores a compound's padding too, where another field may lie.
         is_plain = self._layout.is_whole and not (self._layout.is_padded and isinstance(self, HostElements))
@@ -114,13 +113,15 @@ class Elements(Indexable):
     def __getitem__(self, key: Any) -> Any:
         if len(indices := indices_in(key)) < self.ndim:
             return self._like(self._layout, [*self._row, *map(checked_index, indices, self.shape)])
-        return layout.load(*self._locate(key))
+        return layout.load(*self._locate_(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        layout.store(*self._locate(key), value)
+        layout.store(*self._locate_(key), value)
 
 
-class HostElements(Elements, Bundle):
+class HostElements(Elements, Composite):
+    _needs_launch_ = True
+
     def __init__(self, layout: Layout, arrays: Arrays, row: Sequence[Any] = ()) -> None:
         self._layout, self._arrays, self._row = layout, arrays, row
 
@@ -128,15 +129,15 @@ class HostElements(Elements, Bundle):
         return HostElements(layout, self._arrays, row)
 
     def __len__(self) -> int:
-        return self._length()
+        return self._length_()
 
     def __repr__(self) -> str:
         return f"<a row of an F.Field[{self.element.__name__}], of shape {self.shape}>"
 
-    def _taken_apart(self) -> tuple[Hashable, list[Any]]:
+    def _flatten_(self) -> tuple[Hashable, list[Any]]:
         return (self._layout, *self._row), self._arrays.present()
 
-    def _in_kernel(self, arrays: list[KernelArray]) -> KernelField:
+    def _rebuild_(self, arrays: list[KernelArray]) -> KernelField:
         return KernelField(self._layout, Arrays(*arrays), self._row)
 
 
@@ -159,29 +160,12 @@ class KernelField(Elements, KernelArray):
     def _like(self, layout: Layout, row: Sequence[Any]) -> KernelField:
         return KernelField(layout, self._arrays, row)
 
-    def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
-        """Its arrays are the kernel's own, which every function can reach, so the place goes unused."""
-        return (
-            _Static(self._layout, self._arrays, len(self._row)),
-            self._arrays.static._place,
-            list(self._row),
-        )
+    def _flatten_(self) -> tuple[Hashable, Sequence[Any]]:
+        """Its arrays are the kernel's own, which every function can reach, so they are not passed."""
+        return (self._layout, *map(id, self._arrays)), self._row
 
-    def _regions(self) -> list[Storage]:
-        return [array._place.region for array in self._arrays.present()]
+    def _rebuild_(self, parts: list[Any]) -> KernelField:
+        return self._like(self._layout, parts)
 
-    @classmethod
-    def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:
-        return cls(static.layout, static.arrays, numbers)
-
-
-class _Static:
-    def __init__(self, layout: Layout, arrays: Arrays, depth: int) -> None:
-        self.layout, self.arrays = layout, arrays
-        self._key = layout, depth, *map(id, arrays)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and other._key == self._key
+    def _regions_(self) -> list[Storage]:
+        return [array._place_.region for array in self._arrays.present()]

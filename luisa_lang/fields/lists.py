@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import Indexable, KernelArray, Place, checked_index
 from luisa_lang.fields import chunks, pools
@@ -31,7 +31,7 @@ class _Items(Indexable):
     def __init__(self, element: Element, shelf: Shelf, pool: Any, books: Any) -> None:
         self.element, self._shelf, self._pool, self._books = element, shelf, pool, books
 
-    def _length(self) -> Any:
+    def _length_(self) -> Any:
         return cast(chunks.length(self._books, self._shelf), int)
 
     def reserve(self) -> int:
@@ -48,7 +48,7 @@ class _Items(Indexable):
 
     def address(self, index: Any) -> int:
         """Of an item, in bytes from the start of the list's memory."""
-        chunk, within = self._split(checked_index(index, self._length()))
+        chunk, within = self._split(checked_index(index, self._length_()))
         address: int = cast(chunk, int) * UNIT + cast(within, int) * self._shelf.block_bytes
         return address
 
@@ -67,16 +67,16 @@ class _Items(Indexable):
 
     def _place(self, index: Any) -> Place:
         chunk, within = self._split(index)
-        return moved(moved(self._pool._place, chunk, UNIT), within, self._shelf.block_bytes)
+        return moved(moved(self._pool._place_, chunk, UNIT), within, self._shelf.block_bytes)
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
-        return self.element, self._place(checked_index(key, self._length()))
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
+        return self.element, self._place(checked_index(key, self._length_()))
 
     def __getitem__(self, key: Any) -> Any:
-        return layout.load(*self._locate(key))
+        return layout.load(*self._locate_(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        layout.store(*self._locate(key), value)
+        layout.store(*self._locate_(key), value)
 
 
 class _KernelList(_Items, Symbolic):
@@ -86,8 +86,10 @@ class _KernelList(_Items, Symbolic):
         return "a chunked list"
 
 
-class ChunkedList(_Items, Bundle):
+class ChunkedList(_Items, Composite):
     """It takes memory for `chunk` items at a time, a power of two, up to `pool_bytes`. Items never move."""
+
+    _needs_launch_ = True
 
     def __init__(
         self, device: Device, type: Any, chunk: int = 1024, pool_bytes: int = pools.DEFAULT_BYTES
@@ -99,7 +101,7 @@ class ChunkedList(_Items, Bundle):
         super().__init__(element, shelf, *self._plan.allocate(device)[:2])
 
     def __len__(self) -> int:
-        return int(self._length())
+        return int(self._length_())
 
     @property
     def nbytes(self) -> int:
@@ -117,10 +119,10 @@ class ChunkedList(_Items, Bundle):
         in_order = taken.numpy()[(starts - shelf.pool_start) // shelf.chunk_units]
         return np.reshape(in_order, (-1, *in_order.shape[2:]))[:count]
 
-    def _taken_apart(self) -> tuple[Any, list[Any]]:
+    def _flatten_(self) -> tuple[Any, list[Any]]:
         return (self.element, self._shelf), [self._pool, self._books]
 
-    def _in_kernel(self, arrays: list[KernelArray]) -> _KernelList:
+    def _rebuild_(self, arrays: list[KernelArray]) -> _KernelList:
         return _KernelList(self.element, self._shelf, *arrays)
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.inputs import Bundle
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import noun
 from lowering.ir.types import I32
@@ -32,8 +32,10 @@ _MAX_SLOTS = 1 << 30  # of a sparse container, which leaves room for racing thre
 _MIN_CHUNK = 16
 
 
-class Node(Bundle):
+class Node(Composite):
     """A level of a tree. Each method that is named after a node adds one to every cell of this."""
+
+    _needs_launch_ = True
 
     def __init__(self, tree: Tree, draft: Draft, extent: dict[int, int]) -> None:
         self._tree, self._draft, self._extent = tree, draft, extent
@@ -122,11 +124,11 @@ class Node(Bundle):
             raise TypeError("the root has no cells to index; use one of its nodes")
         return storage.cells(storage.plan.grids[self._draft])
 
-    def _taken_apart(self) -> tuple[Hashable, list[Any]]:
-        return self._cells._taken_apart()
+    def _flatten_(self) -> tuple[Hashable, list[Any]]:
+        return self._cells._flatten_()
 
-    def _in_kernel(self, arrays: list[KernelArray]) -> KernelCells:
-        return self._cells._in_kernel(arrays)
+    def _rebuild_(self, arrays: list[KernelArray]) -> KernelCells:
+        return self._cells._rebuild_(arrays)
 
     def __repr__(self) -> str:
         return f"<F.Node, {self._draft.sort.value}, of shape {self.shape}>"

@@ -74,7 +74,7 @@ class FieldPlace(Indirect):
         return cells
 
     def _region(self, grid: Grid) -> Storage | None:
-        place: Place = (self.arrays.pool if grid.is_pooled else self.arrays.static)._place
+        place: Place = (self.arrays.pool if grid.is_pooled else self.arrays.static)._place_
         return place.home
 
     # Accesses

@@ -43,7 +43,7 @@ class Header(Handle):
 
     @property
     def _at(self) -> Any:
-        return self._words[0]
+        return self._words_[0]
 
     def describe(self) -> str:
         return f"an lc.{type(self).__name__}"
@@ -72,7 +72,7 @@ class ListHeader(Header, Indexable):
     host_type, SIZE = list, 3 * memory.WORD
     _item: ClassVar[Item]
 
-    def _length(self) -> Any:
+    def _length_(self) -> Any:
         return self._count
 
     def _address(self, position: Any) -> Any:

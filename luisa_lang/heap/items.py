@@ -51,12 +51,12 @@ def converted(item: Item, value: Any) -> Any:
         number_kind(value)
         return convert(value, item)
     if issubclass(item, Compound):
-        return item._new(item._coerce(value)._scalars())
+        return item._new_(item._coerce_(value)._scalars_())
     handle = _handle(item)
     assert handle is not None
-    if not (handle._admits(value) if active() else is_item(item, value)):
+    if not (handle._admits_(value) if active() else is_item(item, value)):
         raise TypeError(f"expected {item.__name__}, not {noun(value)}")
-    return handle._from(value) if active() else value
+    return handle._from_(value) if active() else value
 
 
 def is_item(item: Item, value: Any) -> bool:
@@ -90,7 +90,7 @@ def item_of(value: Any) -> Item:
     if kind := kind_of(value):
         return kind
     for item, handle in String.classes.items():
-        if handle._admits(value):
+        if handle._admits_(value):
             return item
     raise TypeError(f"expected a number or a string, not {noun(value)}")
 
@@ -98,7 +98,7 @@ def item_of(value: Any) -> Item:
 def load(item: Item, at: Any) -> Any:
     if handle := _handle(item):
         return handle(*(memory.load(at + offset) for offset in range(0, size(item), memory.WORD)))
-    return memory.load(at, item) if item in IR_TYPES else item._at(memory.place(memory.load(at)))
+    return memory.load(at, item) if item in IR_TYPES else item._at_(memory.place(memory.load(at)))
 
 
 def store(item: Item, at: Any, value: Any, container: Any) -> None:
@@ -107,10 +107,10 @@ def store(item: Item, at: Any, value: Any, container: Any) -> None:
         memory.store(at, value, item)
         return
     if isinstance(value, Handle):
-        words = value._words
+        words = value._words_
     else:
         words = (memory.allocate(size_of(item)),)
-        for (offset, kind), number in zip(item._cells, value._scalars(), strict=True):
+        for (offset, kind), number in zip(item._cells_, value._scalars_(), strict=True):
             memory.store(words[0] + offset, number, kind)
     for position, word in enumerate(words):
         memory.store(at + position * memory.WORD, word)

@@ -104,4 +104,4 @@ class _Scope(Symbolic):
     def _is_inside(self, value: Any) -> bool:
         if isinstance(value, KernelPlace):
             return memory.is_heap(value.region) and value.offset.serial > self._began
-        return isinstance(value, Handle) and value._born > self._began
+        return isinstance(value, Handle) and value._born_ > self._began

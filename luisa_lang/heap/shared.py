@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.context import Symbolic, current
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import Number, i32, u8, u32
 from bytecode_frontend.values.places import KernelArray, Place, Reference
 from lowering.analysis.sharing.formulas import steps_between
@@ -30,14 +30,16 @@ _MAX_CAPACITY = 1 << 29
 
 
 class _Located(Probing):
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         """For the atomics. A new key starts at zero."""
-        found: tuple[Element, Place] = self._values._locate(evaluated(Probing._claim)(self, key))
+        found: tuple[Element, Place] = self._values._locate_(evaluated(Probing._claim)(self, key))
         return found
 
 
-class SharedDict(_Located, Bundle):
+class SharedDict(_Located, Composite):
     """For up to `capacity` keys: integers, or `str` or `bytes` of up to `key_length` characters."""
+
+    _needs_launch_ = True
 
     def __init__(self, device: Device, key: Any, value: Any, capacity: int, *, key_length: int = 32) -> None:
         self._key, self.capacity = items.key_type(key), operator.index(capacity)
@@ -53,7 +55,7 @@ class SharedDict(_Located, Bundle):
         self._values = device.create_buffer(element_type(value), slots)
         self._counts[1] = self.capacity
 
-    def _taken_apart(self) -> tuple[Hashable, Sequence[Any]]:
+    def _flatten_(self) -> tuple[Hashable, Sequence[Any]]:
         return (SharedDict, self._key, self._key_length), [
             self._states,
             self._counts,
@@ -61,7 +63,7 @@ class SharedDict(_Located, Bundle):
             self._values,
         ]
 
-    def _in_kernel(self, arrays: list[KernelArray]) -> Symbolic:
+    def _rebuild_(self, arrays: list[KernelArray]) -> Symbolic:
         return _InKernel(self._key, self._key_length, arrays)
 
     def __repr__(self) -> str:
@@ -123,9 +125,9 @@ class _InKernel(_Located, Symbolic):
         self._read = _Read(key, default, value, body, len(body))
         return value
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         self._read = None
-        return super()._locate(key)
+        return super()._locate_(key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         read, self._read = self._read, None

@@ -79,12 +79,12 @@ def _described(name: str, order: str, scope: str) -> Atomic:
 
 def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: str, scope: str) -> Any:
     array = as_array(target) if isinstance(target, np.ndarray) else target  # as CPython runs the function
-    if not hasattr(array, "_locate"):
+    if not hasattr(array, "_locate_"):
         example = f"lc.atomic_{name}(a, i, ...)"
         raise TypeError(
             f"an atomic takes an array or struct, then a key, as in {example}, not {noun(target)}"
         )
-    element, place = typing.cast(Any, array)._locate(key)
+    element, place = typing.cast(Any, array)._locate_(key)
     if issubclass(element, Struct):
         example = f"lc.atomic_{name}(a[i], 'count', ...)"
         raise TypeError(f"an atomic cannot act on a whole {element.__name__}; name a field, as in {example}")
@@ -99,7 +99,7 @@ def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: 
         olds = [
             on_scalar(atomic, kind, place.at(at), row) for (at, kind), row in zip(parts, rows, strict=True)
         ]
-    return element._new(olds) if issubclass(element, Compound) else olds[0]
+    return element._new_(olds) if issubclass(element, Compound) else olds[0]
 
 
 def on_scalar(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:

@@ -98,7 +98,7 @@ def _each_number(function: Callable[[Any], Any], value: Any) -> Any:
 
     def leaf(item: Any) -> Any:
         if isinstance(item, Reference):
-            return item._new([function(number) for number in item._scalars()])
+            return item._new_([function(number) for number in item._scalars_()])
         number_kind(item)
         return function(item)
 

@@ -22,7 +22,7 @@ def owned(array: A) -> A:
     given: Any = array
     if isinstance(given, KernelArray):
         current().require_inlining()  # a function's parameter stands for other arrays in other calls
-        for region in given._regions():
+        for region in given._regions_():
             region.is_owned = True
         return array
     if isinstance(given, Indexable) and running.get():

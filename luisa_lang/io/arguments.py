@@ -51,12 +51,12 @@ class Arguments:
             return self._array(value)
         if isinstance(value, String):
             text: Any = value
-            self.sent_ahead.append((text._at, text._length() * text._size))
+            self.sent_ahead.append((text._at, text._length_() * text._size))
             cls = value.host_type
             return lambda message: _decoded(next(message.strings), cls)
         if isinstance(value, ListHeader) and (item := value._item) in String.classes:
             self.sent_ahead.append(value)
-            count = self._number(value._length())
+            count = self._number(value._length_())
             return lambda message: [_decoded(next(message.strings), item) for _ in range(count(message))]
         if parts := pytrees.split(value):
             node, children = parts[0], [*map(self._reader, parts[1])]
@@ -84,7 +84,7 @@ class Arguments:
         return lambda message: shown(field, getattr(raw := number(message), "raw", raw))
 
     def _array(self, array: KernelView) -> Reader:
-        place, size = array._place, size_of(array.element)
+        place, size = array._place_, size_of(array.element)
         for length, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
             memory.fail_if((length > 1) & (stride != size), lambda: ValueError(NOT_DENSE))
             size = size * length

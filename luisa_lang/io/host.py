@@ -10,9 +10,9 @@ from typing import Any, Self
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.inputs import Bundle
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import u8
 from bytecode_frontend.values.places import KernelArray
 from luisa_lang.intrinsics.threads import running
@@ -33,11 +33,13 @@ runs_natively(__name__)
 _MAX_SLOTS = 1 << 16
 
 
-class Host(Methods, Bundle):
+class Host(Methods, Composite):
     """Serves the requests of kernels, and of ordinary Python. It allows only what is granted.
 
     `timeout` is for each wait, in seconds. `slots` is how many requests can be on their way to it at once.
     """
+
+    _needs_launch_ = True
 
     def __init__(
         self,
@@ -85,11 +87,11 @@ class Host(Methods, Bundle):
     def __reduce__(self) -> Any:
         raise TypeError("an io.Host belongs to its process; make another where it is needed")
 
-    def _taken_apart(self) -> tuple[Hashable, Sequence[Any]]:
+    def _flatten_(self) -> tuple[Hashable, Sequence[Any]]:
         return Host, [self._line]
 
-    def _in_kernel(self, arrays: list[KernelArray]) -> Symbolic:
-        return KernelHost(arrays[0]._parts()[1].region)
+    def _rebuild_(self, arrays: list[KernelArray]) -> Symbolic:
+        return KernelHost(arrays[0]._regions_()[0])
 
     def _limit(self) -> int:
         return thread.heap_size if (thread := running.get()) else sys.maxsize - 1

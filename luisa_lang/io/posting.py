@@ -106,7 +106,7 @@ class KernelRequest(Handle):
         return f"<io.{self.type_name}>"
 
     def _ask(self, question: Question, timeout: Any) -> Any:
-        return _reply_to(post(*mail().question(question, self._result, self._words[0], timeout)))
+        return _reply_to(post(*mail().question(question, self._result, self._words_[0], timeout)))
 
     def wait(self, timeout: Any = None) -> Any:
         box, inbox = mail().box, self._ask(Question.RESULT, timeout)

@@ -26,7 +26,7 @@ def svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N], 
     `u` and `v` are rotations. The vector `sigma` falls in magnitude, and its last component has the
     sign of the determinant.
     """
-    if not isinstance(m, Matrix) or m._height != m._width or (len(m), m._kind) not in _SWEEPS:
+    if not isinstance(m, Matrix) or m._height_ != m._width_ or (len(m), m._kind_) not in _SWEEPS:
         raise TypeError(f"only 2x2 and 3x3 matrices of floats can be decomposed, not a {type(m).__name__}")
     return _guarded_svd(m)
 
@@ -62,7 +62,7 @@ def _svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N],
     scale = each.max(*[abs(value) for column in m for value in column])
     scale = each.where(scale > 0, scale, 1)
     b, u, v = m / scale, m.identity(), m.identity()
-    for _ in range(_SWEEPS[len(m), m._kind]):  # one-sided Jacobi: make the columns of `b` orthogonal
+    for _ in range(_SWEEPS[len(m), m._kind_]):  # one-sided Jacobi: make the columns of `b` orthogonal
         for p, q in pairs:
             cosine, sine = _orthogonalising(b[p], b[q])
             _rotate((b, v), p, q, cosine, sine)

@@ -33,7 +33,7 @@ from lowering.ir import ops, types
 from luisa_lang.math.signatures import Keeping, Promoting, Real, Test, like
 from luisa_lang.types.layout import Compound, element_type
 from luisa_lang.types.matrix import Matrix
-from luisa_lang.types.vector import Vector, flatten, per_component, vector_of
+from luisa_lang.types.vector import Vector, all_components, per_component, vector_of
 
 __all__ = [
     "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "ceil",
@@ -211,10 +211,10 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
         return _where(condition, if_true, if_false)
     choose = functools.partial(arithmetic.select, cast(condition, bool))
     if isinstance(if_true, Matrix) and isinstance(if_false, Matrix):
-        return if_true._zip(choose, if_false)
+        return if_true._zip_(choose, if_false)
     if type(if_true) is not type(if_false):
         raise TypeError(f"lc.where() cannot choose between {noun(if_true)} and {noun(if_false)}")
-    return if_true._new(list(map(choose, if_true._scalars(), if_false._scalars())))
+    return if_true._new_(list(map(choose, if_true._scalars_(), if_false._scalars_())))
 
 
 def select(if_false: T, if_true: T, condition: Operand) -> T:
@@ -223,7 +223,7 @@ def select(if_false: T, if_true: T, condition: Operand) -> T:
 
 
 def _truths(value: Any) -> list[Any]:
-    return [cast(item, bool) for item in flatten([value])]
+    return [cast(item, bool) for item in all_components([value])]
 
 
 def any(value: float | Iterable[Any]) -> bool:
@@ -240,8 +240,8 @@ def bitcast(type: Any, x: Any) -> Any:
     """The same bits as a number or vector of another type, whose numbers are of the same size."""
     target = element_type(type)
     if isinstance(x, Vector):
-        kind = target._kind if issubclass(target, Vector) and len(x) == target._count else target
-        return vector_of([_bitcast(component, kind) for component in x._scalars()])
+        kind = target._kind_ if issubclass(target, Vector) and len(x) == target._count_ else target
+        return vector_of([_bitcast(component, kind) for component in x._scalars_()])
     return _bitcast(from_numpy(x), target)
 
 

@@ -34,9 +34,9 @@ def _components(name: str, *vectors: Any) -> list[list[Any]]:
 
 
 def _rows(name: str, m: Any, is_square: bool = True) -> list[list[Any]]:
-    if not isinstance(m, Matrix) or (is_square and m._height != m._width):
+    if not isinstance(m, Matrix) or (is_square and m._height_ != m._width_):
         raise TypeError(f"lc.{name}() takes a {'square ' * is_square}matrix, not {noun(m)}")
-    return m._rows()
+    return m._rows_()
 
 
 def dot(a: Vector[T, N], b: Vector[Any, N]) -> T:

@@ -87,4 +87,4 @@ def _run(command: Command, scratch: Scratch, stream: Stream) -> Any:
     except BaseException:
         scratch[2].fill(0)  # it stopped while counting
         raise
-    return each(lambda mailbox: deep_copy(layout.load(mailbox.element, mailbox._place)), scratch[0])
+    return each(lambda mailbox: deep_copy(layout.load(mailbox.element, mailbox._place_)), scratch[0])

@@ -78,7 +78,7 @@ def stored_as(item: Any, arrays: Any) -> Any:
         return tuple.__new__(type(arrays), map(stored_as, item, arrays))
     element = arrays.element
     return (
-        element._new(element._coerce(item)._scalars())
+        element._new_(element._coerce_(item)._scalars_())
         if issubclass(element, Compound)
         else cast(item, element)
     )
@@ -94,7 +94,7 @@ def where(condition: Any, if_true: Any, if_false: Any) -> Any:
 
 def zero_unless(condition: Any, item: Any) -> Any:
     return (
-        where(condition, item, item._new()) if isinstance(item, Compound) else select(condition, item, False)
+        where(condition, item, item._new_()) if isinstance(item, Compound) else select(condition, item, False)
     )
 
 

@@ -114,7 +114,7 @@ def promise_owned(array: Any) -> Any:
     buffer = as_array(array)
     assert buffer is not None
     return _as_owned(
-        Buffer(buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place.offset)
+        Buffer(buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place_.offset)
     )
 
 
@@ -219,7 +219,7 @@ def view(array: Any, type: Any = None) -> Buffer[Any]:
     axes = zip(wanted.shape, wanted.strides, strides[outer:], strict=True)
     if 0 not in shape and any(length > 1 and needed != found for length, needed, found in axes):
         raise ValueError(f"{problem}: {_BY_ROWS if is_matrix(dtype_of(element).base) else _SCATTERED}")
-    return Buffer(element, source.memory, shape[:outer], strides[:outer], source._place.offset)
+    return Buffer(element, source.memory, shape[:outer], strides[:outer], source._place_.offset)
 
 
 def _axes_in(base: np.dtype[Any], element: Element, problem: str) -> Axes:

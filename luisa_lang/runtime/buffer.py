@@ -28,8 +28,8 @@ _MAX_KNOWN_ROW = 4
 class Buffer(Strided, Exported, Generic[T]):
     """An array on a device, from `Device.create_buffer`, `Device.from_numpy` or `lc.view`."""
 
-    __slots__ = ("__weakref__", "_place", "element", "key", "memory", "shape", "span", "strides", "words")
-    _place: HostPlace
+    __slots__ = ("__weakref__", "_place_", "element", "key", "memory", "shape", "span", "strides", "words")
+    _place_: HostPlace
 
     def __init__(
         self,
@@ -41,7 +41,7 @@ class Buffer(Strided, Exported, Generic[T]):
     ) -> None:
         self.element, self.memory, self.shape, self.strides = element, memory, shape, strides
         kind: type = element
-        self._place, address = HostPlace(memory, offset), memory.address + offset
+        self._place_, address = HostPlace(memory, offset), memory.address + offset
         self.key, words, (low, high), alignment = _describe(kind, shape, strides, memory.is_writable)
         self.words, self.span = (address, *words), range(address + low, address + high)
         if address % alignment and self.span:
@@ -60,7 +60,7 @@ class Buffer(Strided, Exported, Generic[T]):
         size = size_of(self.element)
         if self.ndim == 1 or self.strides != dense_strides(self.shape, size):
             return self
-        return self._part(self._place, (self.size,), (size,))
+        return self._part(self._place_, (self.size,), (size,))
 
     def embed(self) -> KernelView:
         strides = dense_strides(self.shape, size_of(self.element))
@@ -96,7 +96,7 @@ class Buffer(Strided, Exported, Generic[T]):
             self._part(place, *zip(*axes, strict=True)).fill(value)
 
     def __len__(self) -> int:
-        return int(self._length())
+        return int(self._length_())
 
     def __iter__(self) -> Iterator[T]:
         return (self[index] for index in range(len(self)))

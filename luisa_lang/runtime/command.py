@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 from bytecode_frontend.errors import KernelWarning
 from bytecode_frontend.instantiate import compiling
-from bytecode_frontend.signature.inputs import FlatArguments
+from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values.places import deep_copy
 from lowering.analysis.facts import NOTHING
 from lowering.backends.cuda import numba_adapter
@@ -222,12 +222,12 @@ class MaintainedBuffer(Buffer[Any]):
     __slots__ = ("upkeep",)
 
     def __init__(self, plain: Buffer[Any], upkeep: Callable[[], Sequence[Command]]) -> None:
-        super().__init__(plain.element, plain.memory, plain.shape, plain.strides, plain._place.offset)
+        super().__init__(plain.element, plain.memory, plain.shape, plain.strides, plain._place_.offset)
         self.upkeep = upkeep
 
     def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
         view, inputs = super().declare(name)
-        view._place.region.is_tended = True
+        view._place_.region.is_tended = True
         return view, inputs
 
 

@@ -147,7 +147,7 @@ class CudaStream(Stream):
             finally:
                 stream.synchronize()
 
-    def _copy(self, destination: int, source: int, size: int) -> None:
+    def copy_memory(self, destination: int, source: int, size: int) -> None:
         read, written = (range(start, start + size) for start in (source, destination))
         self._pending.append(None)
         self._enqueue(Footprint([read], [written]), self._stream.copy, destination, source, size)

@@ -143,7 +143,7 @@ class Exported:
 
     @property
     def _numba_type_(self) -> Any:
-        """For `@cuda.jit`. A CPU's buffer gets its type in `interop.numba.arrays`."""
+        """For `@cuda.jit`. A CPU's buffer gets its type in `interop.numba_calls.arrays`."""
         if not self.memory.gpu:
             raise AttributeError("a buffer on the CPU has no _numba_type_")
         return self._numba_array_type()

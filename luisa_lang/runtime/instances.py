@@ -20,7 +20,8 @@ from bytecode_frontend.instantiate import (
 )
 from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
-from bytecode_frontend.signature.inputs import AsArray, FlatArguments, NumberHistory, Role
+from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
+from bytecode_frontend.signature.inputs import NumberHistory
 from lowering.ir.nodes import Options
 from luisa_lang.interop.pickling.classes import tolerate_copies
 from luisa_lang.runtime import profiling
@@ -36,7 +37,7 @@ _MAX_INSTANCES = 64  # of one signature
 _RECOMPILES_BEFORE_WARNING = 16
 
 
-def flatten(args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) -> FlatArguments:
+def flatten_call(args: Args, kwargs: dict[str, Any], as_array: AsArray = as_array) -> FlatArguments:
     flat = FlatArguments(as_array)
     flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)
     return flat
@@ -72,17 +73,19 @@ class Instances(ABC, Generic[T]):
     ) -> tuple[T, FlatArguments]:
         """What serves these arguments, and all that must be passed to it."""
         flat, cause = FlatArguments(as_array), None
-        flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)  # `flatten`, without the call
+        flat.extend(
+            (*args, *kwargs.values()) if kwargs else args, _ARGUMENT
+        )  # `flatten_call`, without the call
         key = (*flat.key, *kwargs) if kwargs else tuple(flat.key)
         signature = self._signatures.get(key)
         for instance, product in signature.instances if signature else ():
             if (changed := instance.complete(flat)) is None:
                 return product, flat
-            flat, cause = flatten(args, kwargs, as_array), cause or changed
+            flat, cause = flatten_call(args, kwargs, as_array), cause or changed
         try:
             for _ in range(2):  # the first reading may itself change something, as in a `defaultdict`
                 instance, product = self._add(key, args, kwargs, as_array)
-                flat = flatten(args, kwargs, as_array)
+                flat = flatten_call(args, kwargs, as_array)
                 self._count([cause] if cause else self._changed_arguments(args, kwargs, as_array))
                 if (cause := instance.complete(flat)) is None:
                     return product, flat
@@ -120,7 +123,7 @@ class Instances(ABC, Generic[T]):
     def _changed_arguments(self, args: Args, kwargs: dict[str, Any], as_array: AsArray) -> list[str]:
         """Those that are Python objects, and differ from the last instantiation's."""
         named = dict(zip(argument_names(self.function, len(args)), args, strict=False)) | kwargs
-        flats = {name: flatten((value,), {}, as_array) for name, value in named.items()}
+        flats = {name: flatten_call((value,), {}, as_array) for name, value in named.items()}
         keys = {name: flat.key for name, flat in flats.items() if _is_python_object(flat)}
         last, self._last_arguments = self._last_arguments, keys
         return [name for name, key in keys.items() if last.get(name, key) != key]

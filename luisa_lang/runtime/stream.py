@@ -150,7 +150,7 @@ class Stream(ABC):
     @abstractmethod
     def _finish(self) -> None: ...
 
-    def _copy(self, destination: int, source: int, size: int) -> None:
+    def copy_memory(self, destination: int, source: int, size: int) -> None:
         """Between addresses on its device, in order with its commands."""
         ctypes.memmove(destination, source, size)
 

@@ -29,20 +29,20 @@ class Characters(String, Indexable):
 
     @property
     def _at(self) -> Any:
-        return self._words[0]
+        return self._words_[0]
 
-    def _length(self) -> Any:
-        return run_time(self._words[1])
+    def _length_(self) -> Any:
+        return run_time(self._words_[1])
 
     def _code(self, position: Any) -> Any:
         """Unchecked."""
         return cast(memory.load(self._at + position * self._size, self._kind), int)
 
     def _part(self, first: Any, beyond: Any) -> Self:
-        return type(self)(self._at + first * self._size, beyond - first, born=self._born)
+        return type(self)(self._at + first * self._size, beyond - first, born=self._born_)
 
     def _codes(self) -> KernelView:
-        return memory.view(self._kind, self._at, (self._length(),))
+        return memory.view(self._kind, self._at, (self._length_(),))
 
     @classmethod
     def _put(cls, at: Any, code: Any) -> Any:
@@ -59,9 +59,9 @@ class Characters(String, Indexable):
 
     def __getitem__(self, index: Any) -> Any:
         if not isinstance(index, slice):
-            position = cast(checked_index(index, self._length()), int)
+            position = cast(checked_index(index, self._length_()), int)
             return self._part(position, position + 1) if self.host_type is str else self._code(position)
-        first, count, step = span_of(index, self._length())
+        first, count, step = span_of(index, self._length_())
         if index.step is None:
             return self._part(first, first + count)
         return self._written(writers.put_strided, self, run_time(first), count, run_time(step))
@@ -69,31 +69,33 @@ class Characters(String, Indexable):
     # From what the evaluator has
 
     @classmethod
-    def _admits(cls, value: Any) -> bool:
+    def _admits_(cls, value: Any) -> bool:
         classes = (cls, cls.host_type, *([Text] if cls.host_type is str else []))
         return all(isinstance(option, classes) for option in options_of(value))
 
     @classmethod
-    def _from(cls, value: Any) -> Self:
-        if not cls._admits(value):
+    def _from_(cls, value: Any) -> Self:
+        if not cls._admits_(value):
             raise compile_error_like(TypeError)(f"expected {cls.host_type.__name__}, not {noun(value)}")
         if isinstance(value, cls):
             return value
         if isinstance(value, Choice):
-            columns = zip(*(cls._from(option)._words for option in value.options), strict=True)
+            columns = zip(*(cls._from_(option)._words_ for option in value.options), strict=True)
             return cls(*(chosen(value, list(column)) for column in columns), born=0)
         if isinstance(value, Text):
             first, *rest = _pieces(value)
-            return cls._piece(first) if not rest and not _is_number(first) else cls._from("")._extended(value)
+            return (
+                cls._piece(first) if not rest and not _is_number(first) else cls._from_("")._extended(value)
+            )
         data = value.encode("utf-32-le", "surrogatepass") if isinstance(value, str) else value
         return cls(memory.heap().constant(data), len(value), born=0)
 
     @classmethod
     def _piece(cls, piece: Any) -> Self:
         if not isinstance(piece, tuple):
-            return cls._from(piece)
+            return cls._from_(piece)
         field, value = piece
-        return cls._from(Choice(_number(field, value), list(field.choices)))
+        return cls._from_(Choice(_number(field, value), list(field.choices)))
 
     def _extended(self, other: Any) -> Self:
         """`self + other`. The last string in the heap grows where it is, so that a loop of `+=` is linear."""

@@ -16,7 +16,7 @@ _HEX_DIGITS = "0123456789abcdef0123456789ABCDEF"
 
 
 def _string(value: Any) -> Any:
-    return Str._from(value) if isinstance(value, str) else Bytes._from(value)
+    return Str._from_(value) if isinstance(value, str) else Bytes._from_(value)
 
 
 def to_code(character: Any, /) -> Any:
@@ -28,7 +28,7 @@ def to_code(character: Any, /) -> Any:
 def to_character(code: Any, /) -> Any:
     code = operator.index(code)
     memory.fail_if(not 0 <= code < 0x110000, lambda: ValueError("chr() arg not in range(0x110000)"))
-    return Str._written(writers.put_code, run_time(code), Str._from(""))
+    return Str._written(writers.put_code, run_time(code), Str._from_(""))
 
 
 def to_int(given: Any, /, base: int = 10) -> Any:
@@ -54,11 +54,11 @@ def to_float(given: Any, /) -> Any:
 
 
 def to_ascii(value: Any, /) -> Any:
-    return Str._written(writers.put_ascii, Str._from(repr(value)))
+    return Str._written(writers.put_ascii, Str._from_(repr(value)))
 
 
 def from_hex(string: Any, /) -> Any:
-    text, position = Str._from(string), 0
+    text, position = Str._from_(string), 0
     result = Bytes._allocated(len(text) // 2)._part(0, 0)
     while position < len(text):
         if text[position] in " \t\n\r\v\f":
@@ -76,14 +76,14 @@ def from_hex(string: Any, /) -> Any:
 
 def to_bytes(source: Any, *args: Any, **kwargs: Any) -> Any:
     if isinstance(source, str) and (args or kwargs):
-        return Str._from(source).encode(*args, **kwargs)
+        return Str._from_(source).encode(*args, **kwargs)
     if isinstance(source, str):
         raise TypeError("string argument without an encoding")
     if isinstance(source, bytes):
         return source
     if items.is_number_in([source]):
         memory.fail_if(source < 0, lambda: ValueError("negative count"))
-        return Bytes._from(b"\0") * source
+        return Bytes._from_(b"\0") * source
     result = Bytes._allocated(0)
     for value in source:
         memory.fail_if(not 0 <= operator.index(value) < 256, _beyond_a_byte)

@@ -16,7 +16,7 @@ from luisa_lang.strings.showing import Shown
 
 def _comparison(holds: Callable[[Any, Any], Any]) -> Any:
     def compare(self: Methods, other: Any) -> Any:
-        return holds(searching.order(self, self._from(other)), 0) if self._admits(other) else NotImplemented
+        return holds(searching.order(self, self._from_(other)), 0) if self._admits_(other) else NotImplemented
 
     return compare
 
@@ -39,12 +39,12 @@ class Methods(Shown):
     _line_breaks: Any
 
     def __len__(self) -> Any:
-        return self._length()
+        return self._length_()
 
     def __eq__(self, other: Any) -> Any:  # type: ignore[override]
-        if not self._admits(other):
+        if not self._admits_(other):
             return False
-        other = self._from(other)
+        other = self._from_(other)
         return len(self) == len(other) and searching.matches(self, _number(0), other)
 
     def __ne__(self, other: Any) -> Any:  # type: ignore[override]
@@ -57,7 +57,7 @@ class Methods(Shown):
         return self._extended(other)
 
     def __radd__(self, other: Any) -> Self:
-        return self._from(other)._extended(self)
+        return self._from_(other)._extended(self)
 
     def __mul__(self, times: Any) -> Self:
         times = min(max(_number(times), 0), memory.heap().size + 1)
@@ -74,7 +74,7 @@ class Methods(Shown):
     # Searching
 
     def _needle(self, part: Any) -> Self:
-        return self._from(part)
+        return self._from_(part)
 
     def _bounds(self, start: Any, end: Any) -> tuple[Any, Any]:
         start, end = _number(0 if start is None else start), _number(len(self) if end is None else end)
@@ -102,7 +102,7 @@ class Methods(Shown):
     def _has_at_edge(self, parts: Any, bounds: tuple[Any, Any], is_at_end: bool) -> Any:
         start, end = bounds
         for part in parts if isinstance(parts, tuple) else (parts,):
-            wanted = self._from(part)
+            wanted = self._from_(part)
             first = end - len(wanted) if is_at_end else start
             if end - start >= len(wanted) and searching.matches(self, first, wanted):
                 return True
@@ -117,26 +117,26 @@ class Methods(Shown):
     # Parts, which take no room
 
     def lstrip(self, characters: Any = None, /) -> Self:
-        among = None if characters is None else self._from(characters)
+        among = None if characters is None else self._from_(characters)
         return self._part(searching.skip(self, _number(0), 1, among, True), len(self))
 
     def rstrip(self, characters: Any = None, /) -> Self:
-        among = None if characters is None else self._from(characters)
+        among = None if characters is None else self._from_(characters)
         return self._part(0, searching.skip(self, len(self), -1, among, True))
 
     def strip(self, characters: Any = None, /) -> Self:
         return self.lstrip(characters).rstrip(characters)
 
     def removeprefix(self, prefix: Any, /) -> Self:
-        prefix = self._from(prefix)
+        prefix = self._from_(prefix)
         return self._part(len(prefix) if self.startswith(prefix) else 0, len(self))
 
     def removesuffix(self, suffix: Any, /) -> Self:
-        suffix = self._from(suffix)
+        suffix = self._from_(suffix)
         return self._part(0, len(self) - (len(suffix) if self.endswith(suffix) else 0))
 
     def _separator(self, separator: Any) -> Self:
-        found = self._from(separator)
+        found = self._from_(separator)
         memory.fail_if(len(found) == 0, lambda: ValueError("empty separator"))
         return found
 
@@ -172,13 +172,13 @@ class Methods(Shown):
         return parts
 
     def splitlines(self, keepends: Any = False) -> Any:
-        return self._listed(splitting.put_lines, self._from(self._line_breaks), bool(keepends))
+        return self._listed(splitting.put_lines, self._from_(self._line_breaks), bool(keepends))
 
     def join(self, parts: Iterable[Any], /) -> Self:
         """It doubles its room when the parts come from a generator that takes memory in between."""
         result, room, is_first = self._allocated(0), 0, True
         for given in parts:
-            part = self._from(given)
+            part = self._from_(given)
             separator, is_first = self._part(0, 0 if is_first else len(self)), False
             count = len(result) + len(separator) + len(part)
             if count > room and result._at + room * self._size == memory.top():
@@ -196,13 +196,13 @@ class Methods(Shown):
     # New strings
 
     def replace(self, old: Any, new: Any, count: Any = -1, /) -> Self:
-        return self._written(writers.put_replaced, self, self._from(old), self._from(new), _number(count))
+        return self._written(writers.put_replaced, self, self._from_(old), self._from_(new), _number(count))
 
     upper, lower, swapcase = _in_case("upper"), _in_case("lower"), _in_case("swapcase")
     capitalize, title = _in_case("capitalize"), _in_case("title")
 
     def _padded(self, before: Any, after: Any, fill: Any) -> Self:
-        fill = self._from(self._space if fill is None else fill)
+        fill = self._from_(self._space if fill is None else fill)
         memory.fail_if(len(fill) != 1, lambda: TypeError("the fill must be exactly one character long"))
         result = self._allocated(before + len(self) + after)
         writers.put_padded(result._at, self, fill._code(0), _number(before), _number(after))
@@ -287,7 +287,7 @@ class Str(Methods):
         return searching.count_passing(self, "isprintable") == len(self)
 
     def encode(self, encoding: str = "utf-8", errors: str = "strict") -> Any:
-        return encodings.encode(self, Bytes._from(b""), encoding, errors)
+        return encodings.encode(self, Bytes._from_(b""), encoding, errors)
 
 
 class Bytes(Methods):
@@ -296,12 +296,12 @@ class Bytes(Methods):
 
     def _needle(self, part: Any) -> Self:
         if not is_number(part):
-            return self._from(part)
+            return self._from_(part)
         memory.fail_if(not 0 <= part < 256, lambda: ValueError("byte must be in range(0, 256)"))
-        return self._from(bytes(range(256)))._part(_number(part), _number(part) + 1)
+        return self._from_(bytes(range(256)))._part(_number(part), _number(part) + 1)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> Any:
-        return encodings.decode(self, Str._from(""), encoding, errors)
+        return encodings.decode(self, Str._from_(""), encoding, errors)
 
     def hex(self) -> Any:
-        return Str._written(writers.put_hex, self, Str._from(""))
+        return Str._written(writers.put_hex, self, Str._from_(""))

@@ -24,11 +24,11 @@ class Shown(Characters):
         words = machine().call(packing.words_from, self, run_time(first))
         return "".join(placeholder(MessageField(I64, PACKED), lambda word=word: word.ir) for word in words)  # type: ignore[misc]
 
-    def _print(self) -> None:
+    def _print_(self) -> None:
         machine().call(packing.print_records, self)
 
-    def _abridged(self) -> str:
-        is_cut = self._length() > 2 * packing.CHARACTERS
+    def _abridged_(self) -> str:
+        is_cut = self._length_() > 2 * packing.CHARACTERS
         dots = placeholder(MessageField(BOOL, "", ("", "...")), lambda: is_cut.ir)
         return self._record(0) + self._record(packing.CHARACTERS) + dots
 
@@ -37,7 +37,7 @@ class Shown(Characters):
         return Text(f"{'b' * (self.host_type is bytes)}'{self._placeholder()}'")
 
     def __repr__(self) -> str:
-        like: Any = String.classes[str]._from("")
+        like: Any = String.classes[str]._from_("")
         return str(like._written(writers.put_repr, self, like))
 
     def __str__(self) -> str:

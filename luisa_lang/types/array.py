@@ -35,9 +35,9 @@ class Array(Compound, Indexable, Generic[T, N]):
     """`Array[T, N]` is the type of N values of type T, as a local or a field."""
 
     __slots__ = ()
-    _noun = "array"
-    _element: ClassVar[Element]
-    _count: ClassVar[int]
+    _noun_ = "array"
+    _element_: ClassVar[Element]
+    _count_: ClassVar[int]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
         if is_generic(parameters):
@@ -48,48 +48,50 @@ class Array(Compound, Indexable, Generic[T, N]):
         """Zero-filled, or from its items, given one by one or in a sequence."""
         cls._require_parameters("lc.Array[lc.f32, 8]()")
         if len(items) == 1 and isinstance(items[0], Iterable | Indexable):
-            is_the_item = cls._count == 1 and isinstance(items[0], cls._element)
-            items = items if is_the_item else tuple(items_of(items[0], cls._count))
-        if items and len(items) != cls._count:
-            raise TypeError(f"an {cls.__name__} has {cls._count} items, but {len(items)} were given")
-        return cls._new([value for item in items for value in layout.scalars_for(cls._element, item)] or None)
+            is_the_item = cls._count_ == 1 and isinstance(items[0], cls._element_)
+            items = items if is_the_item else tuple(items_of(items[0], cls._count_))
+        if items and len(items) != cls._count_:
+            raise TypeError(f"an {cls.__name__} has {cls._count_} items, but {len(items)} were given")
+        return cls._new_(
+            [value for item in items for value in layout.scalars_for(cls._element_, item)] or None
+        )
 
     @classmethod
-    def _coerce(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: Any) -> Reference:
         if not isinstance(value, Indexable | Vector | tuple | list | np.ndarray):
             raise TypeError(f"cannot store {noun(value)} in an {cls.__name__}")
-        return value if type(value) is cls else cls(items_of(value, cls._count))
+        return value if type(value) is cls else cls(items_of(value, cls._count_))
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         if isinstance(key, tuple | Vector):
             first, *rest = key
             if not rest:
-                return self._locate(first)
+                return self._locate_(first)
             part = self[first]
             if not isinstance(part, Compound):
                 raise TypeError(f"an {type(self).__name__} takes one index, not {len(key)}")
-            return part._locate(rest[0] if len(rest) == 1 else tuple(rest))
-        offset = checked_index(key, self._count) * size_of(self._element)
-        return self._element, self._read().indexed(offset, self._size)
+            return part._locate_(rest[0] if len(rest) == 1 else tuple(rest))
+        offset = checked_index(key, self._count_) * size_of(self._element_)
+        return self._element_, self._read_().indexed(offset, self._size_)
 
     def __getitem__(self, key: Any) -> T:
-        item: T = layout.load(*self._locate(key))
+        item: T = layout.load(*self._locate_(key))
         return item
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        layout.store(*self._locate(key), value)
+        layout.store(*self._locate_(key), value)
 
-    def _length(self) -> int:
-        return self._count
+    def _length_(self) -> int:
+        return self._count_
 
-    __len__ = _length
+    __len__ = _length_
 
     def __iter__(self) -> Iterator[T]:
-        return map(self.__getitem__, range(self._count))
+        return map(self.__getitem__, range(self._count_))
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        stored = np.frombuffer(host_bytes(self) or b"", dtype_of(self._element))
-        return np.asarray(copy_of(stored, self._element), dtype)
+        stored = np.frombuffer(host_bytes(self) or b"", dtype_of(self._element_))
+        return np.asarray(copy_of(stored, self._element_), dtype)
 
     def __bool__(self) -> bool:
         raise TypeError("an array is neither true nor false; test an element")
@@ -104,9 +106,9 @@ class Array(Compound, Indexable, Generic[T, N]):
 @type_maker
 def array_type(element: Element, count: int) -> type[Array[Any, Any]]:
     name = f"Array[{element.__name__}, {count}]"
-    cls: type[Array[Any, Any]] = subtype(name, Array, _element=element, _count=count)
+    cls: type[Array[Any, Any]] = subtype(name, Array, _element_=element, _count_=count)
     cls.dtype, stored = (_repeated(each, count) for each in (copied_dtype(element), dtype_of(element)))
-    cls._lay_out(((index * size_of(element), element) for index in range(count)), stored)
+    cls._lay_out_(((index * size_of(element), element) for index in range(count)), stored)
     return cls
 
 

@@ -33,35 +33,35 @@ class Compound(Reference):
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
     __array_priority__ = 1000  # so that `np.float32(2) * v` is ours to compute
     dtype: ClassVar[np.dtype[Any]]  # of a copy in NumPy
-    _dtype: ClassVar[np.dtype[Any]]  # of its bytes; see `ndarrays`
-    _alignment: ClassVar[int]
+    _dtype_: ClassVar[np.dtype[Any]]  # of its bytes; see `ndarrays`
+    _alignment_: ClassVar[int]
 
     @classmethod
-    def _lay_out(cls, members: Iterable[tuple[int, Element]], dtype: np.dtype[Any]) -> None:
+    def _lay_out_(cls, members: Iterable[tuple[int, Element]], dtype: np.dtype[Any]) -> None:
         if dtype.itemsize > _MAX_TYPE_BYTES:
             cause = f"{cls.__name__} would take {dtype.itemsize:,} bytes, above the limit for one value"
             raise ValueError(f"{cause} ({_MAX_TYPE_BYTES:,}); keep that much data in a buffer")
-        cls._cells = [(offset + at, kind) for offset, member in members for at, kind in cells_of(member)]
-        cls._dtype, cls._size = dtype, dtype.itemsize
-        cls._alignment = max((IR_TYPES[kind].size for _, kind in cls._cells), default=1)
+        cls._cells_ = [(offset + at, kind) for offset, member in members for at, kind in cells_of(member)]
+        cls._dtype_, cls._size_ = dtype, dtype.itemsize
+        cls._alignment_ = max((IR_TYPES[kind].size for _, kind in cls._cells_), default=1)
 
     @classmethod
     def _require_parameters(cls, example: str) -> None:
-        if not hasattr(cls, "_size"):
+        if not hasattr(cls, "_size_"):
             raise TypeError(f"lc.{cls.__name__} needs a type and a size in brackets, as in {example}")
 
     @classmethod
-    def _coerce(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: Any) -> Reference:
         """`value` with this type's scalars, though perhaps of other number types, for a store."""
         raise NotImplementedError
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         """The type and place of a part."""
         raise NotImplementedError
 
-    def _update(self, values: Sequence[Any]) -> Self:
+    def _update_(self, values: Sequence[Any]) -> Self:
         """Change the scalars in place."""
-        self._place.store_all(self._cells, values)
+        self._place_.store_all(self._cells_, values)
         return self
 
     def __eq__(self, other: Any) -> Any:
@@ -70,7 +70,7 @@ class Compound(Reference):
         return self._equals(other)
 
     def _equals(self, other: Compound) -> Any:
-        return functools.reduce(operator.and_, map(operator.eq, self._scalars(), other._scalars()))
+        return functools.reduce(operator.and_, map(operator.eq, self._scalars_(), other._scalars_()))
 
     def __ne__(self, other: Any) -> Any:
         equal = self.__eq__(other)
@@ -81,7 +81,7 @@ class Compound(Reference):
 
 
 def _from_bytes(cls: type[Compound], data: bytes) -> Compound:
-    return cls._at(HostPlace(bytearray(data)))
+    return cls._at_(HostPlace(bytearray(data)))
 
 
 class Made(type):
@@ -121,7 +121,7 @@ def subtype(name: str, base: type, **members: Any) -> Any:
 
 def element_type(given: Any) -> Element:
     """The type that an annotation or an argument stands for."""
-    if isinstance(given, type) and issubclass(given, Compound) and hasattr(given, "_size"):
+    if isinstance(given, type) and issubclass(given, Compound) and hasattr(given, "_size_"):
         return given
     if isinstance(given, type) and (given in IR_TYPES or given is boolean):
         return {int: i32, float: f32, boolean: bool}.get(given, given)
@@ -147,19 +147,19 @@ def count_in(given: Any) -> int:
 
 
 def cells_of(element: Element) -> Sequence[tuple[int, Kind]]:
-    return element._cells if issubclass(element, Compound) else [(0, element)]
+    return element._cells_ if issubclass(element, Compound) else [(0, element)]
 
 
 def dtype_of(element: Element) -> np.dtype[Any]:
-    return element._dtype if issubclass(element, Compound) else _DTYPES[element]
+    return element._dtype_ if issubclass(element, Compound) else _DTYPES[element]
 
 
 def alignment_of(element: Element) -> int:
-    return element._alignment if issubclass(element, Compound) else IR_TYPES[element].size
+    return element._alignment_ if issubclass(element, Compound) else IR_TYPES[element].size
 
 
 def size_of(element: Element) -> int:
-    return element._size if issubclass(element, Compound) else IR_TYPES[element].size
+    return element._size_ if issubclass(element, Compound) else IR_TYPES[element].size
 
 
 def sizeof(type: Any) -> int:
@@ -169,18 +169,18 @@ def sizeof(type: Any) -> int:
 
 def load(element: Element, place: Place) -> Any:
     """A number's value, or a reference to a compound."""
-    return element._at(place) if issubclass(element, Compound) else place.load(element)
+    return element._at_(place) if issubclass(element, Compound) else place.load(element)
 
 
 def store(element: Element, place: Place, value: Any) -> None:
     if issubclass(element, Compound):
-        element._at(place)._assign(element._coerce(value))
+        element._at_(place)._assign_(element._coerce_(value))
     else:
         place.store(element, value)
 
 
 def scalars_for(element: Element, value: Any) -> list[Any]:
     if issubclass(element, Compound):
-        return element._coerce(value)._scalars()
+        return element._coerce_(value)._scalars_()
     number_kind(value)
     return [value]

@@ -26,7 +26,15 @@ from luisa_lang.types.layout import (
     type_maker,
 )
 from luisa_lang.types.ndarrays import COLUMNS
-from luisa_lang.types.vector import Vector, c_name, flatten, items_of, stored_kind, vector_of, vector_type
+from luisa_lang.types.vector import (
+    Vector,
+    all_components,
+    c_name,
+    items_of,
+    stored_kind,
+    vector_of,
+    vector_type,
+)
 
 runs_natively(__name__)
 
@@ -42,10 +50,10 @@ class Matrix(Compound, Generic[T, R, C]):
     """`Matrix[T, R, C]` has R rows and C columns of T. `m[c]` is a column, `m[r, c]` an element."""
 
     __slots__ = ()
-    _noun = "matrix"
-    _kind: ClassVar[Kind]
-    _height: ClassVar[int]
-    _width: ClassVar[int]
+    _noun_ = "matrix"
+    _kind_: ClassVar[Kind]
+    _height_: ClassVar[int]
+    _width_: ClassVar[int]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any, Any]) -> Any:
         if is_generic(parameters):
@@ -57,27 +65,27 @@ class Matrix(Compound, Generic[T, R, C]):
         cls._require_parameters("lc.Matrix[lc.f32, 2, 2](...), or lc.mat2(...)")
         match columns:
             case [Matrix() as other]:
-                return cls.from_rows(other._rows())
+                return cls.from_rows(other._rows_())
             case [array] if _is_table(array):  # as on paper, like `np.asarray(m)`
                 return cls.from_rows(array)
             case [number] if kind_of(number):
                 columns = tuple(
-                    number if r == c else 0 for c in range(cls._width) for r in range(cls._height)
+                    number if r == c else 0 for c in range(cls._width_) for r in range(cls._height_)
                 )
-        lines = _lines(cls, columns, cls._width, cls._height, "columns") if columns else ()
-        return cls._new([cast(value, cls._kind) for column in lines for value in column] or None)
+        lines = _lines(cls, columns, cls._width_, cls._height_, "columns") if columns else ()
+        return cls._new_([cast(value, cls._kind_) for column in lines for value in column] or None)
 
     @classmethod
     def from_rows(cls, *rows: Any) -> Self:
-        lines = _lines(cls, rows, cls._height, cls._width, "rows")
-        return cls._new([cast(row[c], cls._kind) for c in range(cls._width) for row in lines])
+        lines = _lines(cls, rows, cls._height_, cls._width_, "rows")
+        return cls._new_([cast(row[c], cls._kind_) for c in range(cls._width_) for row in lines])
 
     @classmethod
     def identity(cls) -> Self:
         return cls(1)
 
     @classmethod
-    def _coerce(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: Any) -> Reference:
         if isinstance(value, Matrix) and cls._matches(value):
             return value
         if _is_table(value):
@@ -86,43 +94,43 @@ class Matrix(Compound, Generic[T, R, C]):
 
     @classmethod
     def _matches(cls, other: Matrix[Any, Any, Any]) -> bool:
-        return (other._height, other._width) == (cls._height, cls._width)
+        return (other._height_, other._width_) == (cls._height_, cls._width_)
 
-    def _rows(self) -> list[list[Any]]:
-        scalars = self._scalars()
-        return [scalars[row :: self._height] for row in range(self._height)]
+    def _rows_(self) -> list[list[Any]]:
+        scalars = self._scalars_()
+        return [scalars[row :: self._height_] for row in range(self._height_)]
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         if isinstance(key, tuple | Vector):
             if len(key) != 2:
                 raise TypeError(f"a matrix takes a row and a column, not {len(key)} indices")
             row, column = key
             part: Vector[Any, Any] = self[column]
-            return part._locate(row)
-        element = vector_type(self._kind, self._height)
-        return element, self._read().indexed(checked_index(key, self._width) * element._size, self._size)
+            return part._locate_(row)
+        element = vector_type(self._kind_, self._height_)
+        return element, self._read_().indexed(checked_index(key, self._width_) * element._size_, self._size_)
 
     @overload
     def __getitem__(self, key: int) -> Vector[T, R]: ...
     @overload
     def __getitem__(self, key: tuple[int, int] | Vector[int, Any]) -> T: ...
     def __getitem__(self, key: Any) -> Any:
-        return layout.load(*self._locate(key))
+        return layout.load(*self._locate_(key))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        layout.store(*self._locate(key), value)
+        layout.store(*self._locate_(key), value)
 
     def __len__(self) -> int:
-        return self._width
+        return self._width_
 
     def __iter__(self) -> Iterator[Vector[T, R]]:
-        return (self[index] for index in range(self._width))
+        return (self[index] for index in range(self._width_))
 
     def __bool__(self) -> bool:
         raise TypeError(f"a {type(self).__name__} is neither true nor false")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array([list(map(raw_of, row)) for row in self._rows()], dtype or dtype_of(self._kind))
+        return np.array([list(map(raw_of, row)) for row in self._rows_()], dtype or dtype_of(self._kind_))
 
     def __format__(self, spec: str) -> str:
         return f"({', '.join(format(column, spec) for column in self)})"
@@ -134,19 +142,19 @@ class Matrix(Compound, Generic[T, R, C]):
         return f"{type(self).__name__}{self}"
 
     def _map(self, function: Callable[[Any], Any]) -> Matrix[Any, R, C]:
-        return matrix_of([list(map(function, row)) for row in self._rows()])
+        return matrix_of([list(map(function, row)) for row in self._rows_()])
 
-    def _zip(self, function: Callable[[Any, Any], Any], other: Matrix[Any, R, C]) -> Matrix[Any, R, C]:
+    def _zip_(self, function: Callable[[Any, Any], Any], other: Matrix[Any, R, C]) -> Matrix[Any, R, C]:
         if not self._matches(other):
             raise TypeError(f"a {type(other).__name__} does not match a {type(self).__name__}")
-        pairs = zip(self._rows(), other._rows(), strict=True)
+        pairs = zip(self._rows_(), other._rows_(), strict=True)
         return matrix_of([list(map(function, mine, theirs)) for mine, theirs in pairs])
 
     def __add__(self, other: Matrix[Any, R, C]) -> Matrix[T, R, C]:
-        return self._zip(operator.add, other) if isinstance(other, Matrix) else NotImplemented
+        return self._zip_(operator.add, other) if isinstance(other, Matrix) else NotImplemented
 
     def __sub__(self, other: Matrix[Any, R, C]) -> Matrix[T, R, C]:
-        return self._zip(operator.sub, other) if isinstance(other, Matrix) else NotImplemented
+        return self._zip_(operator.sub, other) if isinstance(other, Matrix) else NotImplemented
 
     def __neg__(self) -> Matrix[T, R, C]:
         return self._map(operator.neg)
@@ -180,20 +188,20 @@ class Matrix(Compound, Generic[T, R, C]):
     def __matmul__(self, other: Any) -> Any:
         if not isinstance(other, Matrix | Vector):
             return NotImplemented
-        if self._width != (other._height if isinstance(other, Matrix) else len(other)):
+        if self._width_ != (other._height_ if isinstance(other, Matrix) else len(other)):
             raise TypeError(f"cannot multiply a {type(self).__name__} by a {type(other).__name__}")
         if isinstance(other, Vector):
-            components = other._scalars()
-            return vector_of([inner(row, components) for row in self._rows()])
-        columns = [column._scalars() for column in other]
-        return matrix_of([[inner(row, column) for column in columns] for row in self._rows()])
+            components = other._scalars_()
+            return vector_of([inner(row, components) for row in self._rows_()])
+        columns = [column._scalars_() for column in other]
+        return matrix_of([[inner(row, column) for column in columns] for row in self._rows_()])
 
     def __rmatmul__(self, other: Vector[Any, R]) -> Vector[T, C]:
         if not isinstance(other, Vector):
             return NotImplemented
-        if len(other) != self._height:
+        if len(other) != self._height_:
             raise TypeError(f"cannot multiply a {type(other).__name__} by a {type(self).__name__}")
-        return vector_of([inner(other._scalars(), column._scalars()) for column in self])
+        return vector_of([inner(other._scalars_(), column._scalars_()) for column in self])
 
     def __eq__(self, other: Any) -> Any:
         return self._equals(other) if isinstance(other, Matrix) and self._matches(other) else NotImplemented
@@ -202,7 +210,7 @@ class Matrix(Compound, Generic[T, R, C]):
 def _in_place(name: str) -> Callable[..., Any]:
     def method(self: Matrix[Any, Any, Any], other: Any) -> Any:
         result = getattr(self, f"__{name}__")(other)
-        return result if result is NotImplemented else self._update(self._coerce(result)._scalars())
+        return result if result is NotImplemented else self._update_(self._coerce_(result)._scalars_())
 
     return method
 
@@ -225,7 +233,7 @@ def _lines(cls: type, given: Sequence[Any], count: int, length: int, name: str) 
         given = items_of(given[0], count if _is_table(given[0]) else count * length)
     if all(map(kind_of, given)):
         given = [given[start : start + length] for start in range(0, len(given), length)]
-    lines = [flatten([line], length) for line in given]
+    lines = [all_components([line], length) for line in given]
     if len(lines) != count or any(len(line) != length for line in lines):
         raise TypeError(f"a {cls.__name__} takes {count} {name} of {length} numbers")
     return lines
@@ -236,13 +244,13 @@ def matrix_type(kind: Kind, height: int, width: int) -> type[Matrix[Any, Any, An
     column = vector_type(kind, height)
     is_named = kind in (f32, f64) and 2 <= height == width <= 4
     name = f"{c_name(kind)}{height}x{width}" if is_named else f"Matrix[{kind.__name__}, {height}, {width}]"
-    cls: type[Matrix[Any, Any, Any]] = subtype(name, Matrix, _kind=kind, _height=height, _width=width)
+    cls: type[Matrix[Any, Any, Any]] = subtype(name, Matrix, _kind_=kind, _height_=height, _width_=width)
     cls.dtype = np.dtype((IR_TYPES[kind].code, (height, width)))
     stored = np.dtype([(COLUMNS, IR_TYPES[kind].code, (width, height))], align=True)
-    cls._lay_out(((index * column._size, column) for index in range(width)), stored)
+    cls._lay_out_(((index * column._size_, column) for index in range(width)), stored)
     return cls
 
 
 def matrix_of(rows: Rows) -> Matrix[Any, Any, Any]:
     values = [value for column in zip(*rows, strict=True) for value in column]
-    return matrix_type(stored_kind(values), len(rows), len(rows[0]))._new(values)
+    return matrix_type(stored_kind(values), len(rows), len(rows[0]))._new_(values)

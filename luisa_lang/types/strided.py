@@ -31,7 +31,7 @@ class Strided(Indexable):
     element: Element
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]  # in bytes
-    _place: Place
+    _place_: Place
 
     def _position(self, index: Any, axis: int) -> Any:
         return checked_index(index, self.shape[axis])
@@ -50,7 +50,7 @@ class Strided(Indexable):
     def size(self) -> Any:
         return math.prod(self.shape)
 
-    def _length(self) -> Any:
+    def _length_(self) -> Any:
         if not self.shape:
             raise TypeError("an array without dimensions has no length")
         return self.shape[0]
@@ -73,10 +73,12 @@ class Strided(Indexable):
                 axes.append((count, self.strides[axis] * step))
             else:
                 offsets.append(self._offset(self._position(index, axis), axis))
-        place = self._place.indexed(functools.reduce(operator.add, offsets), None) if offsets else self._place
+        place = (
+            self._place_.indexed(functools.reduce(operator.add, offsets), None) if offsets else self._place_
+        )
         return place, axes + list(zip(self.shape, self.strides, strict=True))[len(indices) :]
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         place, axes = self._select(key)
         if axes:
             raise TypeError(
@@ -89,7 +91,7 @@ class Strided(Indexable):
         return self._part(place, *zip(*axes, strict=True)) if axes else layout.load(self.element, place)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        layout.store(*self._locate(key), value)
+        layout.store(*self._locate_(key), value)
 
 
 def span_of(index: slice, length: Any) -> tuple[Any, Any, Any]:
@@ -136,13 +138,13 @@ class ArrayType(NamedTuple):
 
 
 class KernelView(Strided, KernelArray):
-    __slots__ = ("_form", "_place", "element", "shape", "strides")
-    _place: KernelPlace
+    __slots__ = ("_form", "_place_", "element", "shape", "strides")
+    _place_: KernelPlace
 
     def __init__(
         self, form: ArrayType, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
     ) -> None:
-        self._form, self._place, self.element = form, place, form.element
+        self._form, self._place_, self.element = form, place, form.element
         self.shape, self.strides = tuple(map(run_time, shape)), strides
 
     @classmethod
@@ -162,7 +164,7 @@ class KernelView(Strided, KernelArray):
         region.strides, region.is_owned = strides, form.is_owned
         numbers = [Number(length, int) for length in lengths]
         numbers += [Number(stride, form.offsets) for stride in strides]
-        view = cls._from_parts(form, KernelPlace(region, Const(stride_type, 0)), numbers)
+        view = cls._assembled(form, [KernelPlace(region, Const(stride_type, 0)), *numbers])
         return view, [region, *lengths, *strides]
 
     @property
@@ -187,16 +189,23 @@ class KernelView(Strided, KernelArray):
     def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> KernelView:
         return type(self)(self._form, place, shape, strides)
 
-    def _parts(self) -> tuple[Any, KernelPlace, list[Any]]:
+    def _regions_(self) -> list[Storage]:
+        return [self._place_.region]
+
+    def _flatten_(self) -> tuple[ArrayType, list[Any]]:
         known = tuple(None if isinstance(stride, Number) else stride for stride in self.strides)
         passed = [stride for stride in self.strides if isinstance(stride, Number)]
-        return self._form._replace(strides=known), self._place, [*self.shape, *passed]
+        return self._form._replace(strides=known), [self._place_, *self.shape, *passed]
+
+    def _rebuild_(self, parts: list[Any]) -> Self:
+        return self._assembled(self._flatten_()[0], parts)
 
     @classmethod
-    def _from_parts(cls, static: Any, place: KernelPlace, numbers: list[Any]) -> Self:
-        passed = iter(numbers[len(static.strides) :])
-        strides = tuple(next(passed) if known is None else known for known in static.strides)
-        return cls(static, place, tuple(numbers[: len(strides)]), strides)
+    def _assembled(cls, form: ArrayType, parts: list[Any]) -> Self:
+        place, *numbers = parts
+        passed = iter(numbers[len(form.strides) :])
+        strides = tuple(next(passed) if known is None else known for known in form.strides)
+        return cls(form, place, tuple(numbers[: len(strides)]), strides)
 
     def __bool__(self) -> bool:  # type: ignore[override]
         raise TypeError("an array is neither true nor false; test an element, or its length")

@@ -50,22 +50,22 @@ class StructField:
     default: list[Any]  # its scalars in a new struct
 
     def __get__(self, instance: Struct | None, owner: type | None = None) -> Any:
-        return self if instance is None else layout.load(self.element, instance._read().at(self.offset))
+        return self if instance is None else layout.load(self.element, instance._read_().at(self.offset))
 
     def __set__(self, instance: Struct, value: Any) -> None:
-        layout.store(self.element, instance._place.at(self.offset), value)
+        layout.store(self.element, instance._place_.at(self.offset), value)
 
 
 class Struct(Compound):
     """The last base of every struct, so that the user's own methods come first."""
 
     __slots__ = ()
-    _noun = "struct"
+    _noun_ = "struct"
     _fields: ClassVar[dict[str, StructField]]
     _default: ClassVar[list[Any] | None]  # the scalars of a new one, unless all are zero
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
-        return cls._new(cls._default)
+        return cls._new_(cls._default)
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         name = type(self).__name__
@@ -80,15 +80,15 @@ class Struct(Compound):
             self._fields[field].__set__(self, value)
 
     @classmethod
-    def _coerce(cls, value: Any) -> Reference:
-        if isinstance(value, Struct) and value._dtype == cls._dtype:
+    def _coerce_(cls, value: Any) -> Reference:
+        if isinstance(value, Struct) and value._dtype_ == cls._dtype_:
             return value
         raise TypeError(f"cannot store {noun(value)} in a {cls.__name__}")
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         if not isinstance(key, str) or key not in self._fields:
             raise AttributeError(f"a {type(self).__name__} has no field `{key}`")
-        return self._fields[key].element, self._read().at(self._fields[key].offset)
+        return self._fields[key].element, self._read_().at(self._fields[key].offset)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not hasattr(getattr(type(self), name, None), "__set__"):
@@ -105,7 +105,7 @@ def struct(cls: type[T]) -> type[T]:
     inherited = [base for base in cls.__bases__ if issubclass(base, Struct)]
     if len(inherited) > 1:
         raise TypeError(f"{cls.__name__} can inherit fields from one struct only; make the others fields")
-    fields, end = (dict(inherited[0]._fields), inherited[0]._size) if inherited else ({}, 0)
+    fields, end = (dict(inherited[0]._fields), inherited[0]._size_) if inherited else ({}, 0)
     for name, annotation in _annotations(cls).items():
         try:
             element = element_type(_resolved(annotation, sys._getframe(1)))
@@ -122,7 +122,7 @@ def struct(cls: type[T]) -> type[T]:
     if not fields:
         raise TypeError(f"{cls.__name__} has no fields; annotate them, as in `mass: lc.f32`")
     made = _define(cls, fields, _align(end, max(alignment_of(field.element) for field in fields.values())))
-    if inherited and end > inherited[0]._size and "__init__" not in vars(cls):
+    if inherited and end > inherited[0]._size_ and "__init__" not in vars(cls):
         made.__init__ = Struct.__init__  # type: ignore[method-assign]  # the base's knows nothing of new fields
     if made.__eq__ is not Compound.__eq__ and made.__ne__ is Compound.__ne__:
         made.__ne__ = object.__ne__  # type: ignore[method-assign]  # so that the evaluator sees the user's `==`
@@ -146,7 +146,7 @@ def _resolved(annotation: Any, frame: FrameType) -> Any:
 def _default_of(element: Element) -> list[Any]:
     """A field without a default of its own is zero, except that structs in it have theirs."""
     if issubclass(element, Array):
-        return _default_of(element._element) * element._count
+        return _default_of(element._element_) * element._count_
     return (element._default if issubclass(element, Struct) else None) or [0] * len(cells_of(element))
 
 
@@ -174,7 +174,7 @@ def _define(cls: type, fields: dict[str, StructField], size: int) -> type[Struct
     members |= {"_default": None if is_zero else default}
     members |= {name: getattr(cls, name) for name in ("__module__", "__qualname__", "__doc__")}
     made: type[Struct] = type(cls.__name__, (cls,) if issubclass(cls, Struct) else (cls, Struct), members)
-    made._lay_out([(field.offset, field.element) for field in fields.values()], record(dtype_of))
+    made._lay_out_([(field.offset, field.element) for field in fields.values()], record(dtype_of))
     return made
 
 
@@ -184,10 +184,10 @@ class _PytreeRecord(Struct):
     __slots__ = ()
 
     def __getitem__(self, name: str) -> Any:
-        return layout.load(*self._locate(name))
+        return layout.load(*self._locate_(name))
 
     def __setitem__(self, name: str, value: Any) -> None:
-        layout.store(*self._locate(name), value)
+        layout.store(*self._locate_(name), value)
 
 
 @type_maker
@@ -226,7 +226,7 @@ def pytree(cls: type[T]) -> type[T]:
         for name, annotation in _annotations(cls).items():
             default = vars(cls).get(name, dataclasses.MISSING)
             if isinstance(default, Compound):  # each instance has its own
-                setattr(cls, name, dataclasses.field(default_factory=default._copy))
+                setattr(cls, name, dataclasses.field(default_factory=default._copy_))
             elif default is dataclasses.MISSING:
                 zero = _zero_maker(annotation, sys._getframe(1)) or functools.partial(_missing, cls, name)
                 setattr(cls, name, dataclasses.field(default_factory=zero))
@@ -253,7 +253,7 @@ def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:
         element = given if given in (int, float) else element_type(given)
     except (NameError, TypeError):  # any annotation is allowed, also one that is defined later
         return None
-    return functools.partial(element._new, element._default) if issubclass(element, Struct) else element
+    return functools.partial(element._new_, element._default) if issubclass(element, Struct) else element
 
 
 def _missing(cls: type, name: str) -> NoReturn:

@@ -38,9 +38,9 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
     """`Vector[T, N]` is the type of N numbers of type T, such as `float3`."""
 
     __slots__ = ()
-    _noun = "vector"
-    _kind: ClassVar[Kind]
-    _count: ClassVar[int]
+    _noun_ = "vector"
+    _kind_: ClassVar[Kind]
+    _count_: ClassVar[int]
 
     def __class_getitem__(cls, parameters: tuple[Any, Any]) -> Any:
         if is_generic(parameters):
@@ -50,38 +50,38 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
     def __new__(cls, *parts: Any) -> Self:
         """From nothing, one number, or any mix of numbers, vectors and sequences."""
         cls._require_parameters("lc.Vector[lc.f32, 2](...), or lc.float2(...)")
-        values = flatten(parts, cls._count)
+        values = all_components(parts, cls._count_)
         if len(parts) == 1 and kind_of(parts[0]):
-            values *= cls._count
-        if parts and len(values) != cls._count:
-            raise TypeError(f"a {cls.__name__} has {cls._count} components, but {len(values)} were given")
-        return cls._new([arithmetic.cast(value, cls._kind) for value in values] or None)
+            values *= cls._count_
+        if parts and len(values) != cls._count_:
+            raise TypeError(f"a {cls.__name__} has {cls._count_} components, but {len(values)} were given")
+        return cls._new_([arithmetic.cast(value, cls._kind_) for value in values] or None)
 
     @classmethod
-    def _coerce(cls, value: Any) -> Reference:
-        if isinstance(value, Vector) and value._count == cls._count:
+    def _coerce_(cls, value: Any) -> Reference:
+        if isinstance(value, Vector) and value._count_ == cls._count_:
             return value
-        values = components(value, cls._count)
+        values = components(value, cls._count_)
         if values is None:
             raise TypeError(f"cannot store {noun(value)} in a {cls.__name__}")
-        return cls._new(values)
+        return cls._new_(values)
 
-    def _locate(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: Any) -> tuple[Element, Place]:
         if isinstance(key, str) and key in POSITIONS and len(key) == 1:
             (key,) = self._positions(key)
-        size = IR_TYPES[self._kind].size
-        return self._kind, self._read().indexed(checked_index(key, self._count) * size, self._size)
+        size = IR_TYPES[self._kind_].size
+        return self._kind_, self._read_().indexed(checked_index(key, self._count_) * size, self._size_)
 
     def _positions(self, swizzle: str) -> tuple[int, ...]:
-        if max(POSITIONS[swizzle]) >= self._count:
+        if max(POSITIONS[swizzle]) >= self._count_:
             raise AttributeError(f"a {type(self).__name__} has no component `{swizzle}`")
         return POSITIONS[swizzle]
 
     def _named(self, swizzle: str) -> Parts:
-        return [self._cells[position] for position in self._positions(swizzle)]
+        return [self._cells_[position] for position in self._positions(swizzle)]
 
     def _swizzle(self, name: str) -> Any:
-        values = self._read().load_all(self._named(name))
+        values = self._read_().load_all(self._named(name))
         return values[0] if len(name) == 1 else vector_of(values)
 
     def _set_swizzle(self, name: str, value: Any) -> None:
@@ -90,7 +90,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
         values = [value] if len(name) == 1 else components(value, len(name))
         if values is None:
             raise TypeError(f"cannot assign {noun(value)} to `{name}`")
-        self._read().store_all(self._named(name), values)
+        self._read_().store_all(self._named(name), values)
 
     @overload
     def __getitem__(self, index: int) -> T: ...
@@ -98,26 +98,26 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
     def __getitem__(self, index: slice) -> Vector[T, Any]: ...
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return vector_of(self._scalars()[index])
-        return self._locate(index)[1].load(self._kind)
+            return vector_of(self._scalars_()[index])
+        return self._locate_(index)[1].load(self._kind_)
 
     def __setitem__(self, index: int, value: float) -> None:
-        self._locate(index)[1].store(self._kind, value)
+        self._locate_(index)[1].store(self._kind_, value)
 
     def __len__(self) -> int:
-        return self._count
+        return self._count_
 
     def __iter__(self) -> Iterator[T]:
-        return (self[index] for index in range(self._count))
+        return (self[index] for index in range(self._count_))
 
     def __bool__(self) -> bool:
         raise TypeError(f"a {type(self).__name__} is neither true nor false; use lc.any(...) or lc.all(...)")
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
-        return np.array([raw_of(value) for value in self._scalars()], dtype or dtype_of(self._kind))
+        return np.array([raw_of(value) for value in self._scalars_()], dtype or dtype_of(self._kind_))
 
     def __format__(self, spec: str) -> str:
-        return f"({', '.join(format(value, spec) for value in self._scalars())})"
+        return f"({', '.join(format(value, spec) for value in self._scalars_())})"
 
     def __str__(self) -> str:
         return format(self)
@@ -156,9 +156,9 @@ def c_name(kind: Kind) -> str:
 def vector_type(kind: Kind, count: int) -> type[Vector[Any, Any]]:
     short_name = f"{c_name(kind)}{count}"
     name = short_name if 2 <= count <= 4 else f"Vector[{kind.__name__}, {count}]"
-    cls: type[Vector[Any, Any]] = subtype(name, Vector, _kind=kind, _count=count)
+    cls: type[Vector[Any, Any]] = subtype(name, Vector, _kind_=kind, _count_=count)
     cls.dtype = np.dtype((dtype_of(kind), (count,)))
-    cls._lay_out(((index * IR_TYPES[kind].size, kind) for index in range(count)), cls.dtype)
+    cls._lay_out_(((index * IR_TYPES[kind].size, kind) for index in range(count)), cls.dtype)
     return cls
 
 
@@ -166,7 +166,7 @@ def items_of(sequence: Any, count: int) -> list[Any]:
     """Its items. An array's length may be known only at run time, and must then be `count`."""
     if not isinstance(sequence, Indexable):
         return list(sequence)
-    length = sequence._length()
+    length = sequence._length_()
     arithmetic.fault_if(
         arithmetic.check(ops.NE, length, count),
         lambda: TypeError(f"an array of length {length} was given for {count} items"),
@@ -174,12 +174,12 @@ def items_of(sequence: Any, count: int) -> list[Any]:
     return [sequence[index] for index in range(count)]
 
 
-def flatten(parts: Iterable[Any], count: int | None = None) -> list[Any]:
+def all_components(parts: Iterable[Any], count: int | None = None) -> list[Any]:
     """The numbers in `parts`. An array of run-time length gives what the others leave of `count`."""
     parts = list(parts)
     arrays = [part for part in parts if isinstance(part, KernelArray)]
     if len(arrays) == 1 and count is not None:
-        missing = count - len(flatten(part for part in parts if part is not arrays[0]))
+        missing = count - len(all_components(part for part in parts if part is not arrays[0]))
         parts = [items_of(part, missing) if part is arrays[0] else part for part in parts]
     return [number for part in parts for number in _numbers_in(part)]
 
@@ -189,7 +189,7 @@ def _numbers_in(part: Any) -> list[Any]:
         return [part]
     if isinstance(part, str | bytes) or not hasattr(part, "__iter__"):
         raise TypeError(f"expected numbers, not {noun(part)}")
-    return flatten(part)
+    return all_components(part)
 
 
 def components(value: Any, count: int) -> list[Any] | None:
@@ -198,7 +198,7 @@ def components(value: Any, count: int) -> list[Any] | None:
         return [value] * count
     if not isinstance(value, Vector | Indexable | tuple | list | np.ndarray):
         return None
-    values = value._scalars() if isinstance(value, Vector) else items_of(value, count)
+    values = value._scalars_() if isinstance(value, Vector) else items_of(value, count)
     if len(values) != count:
         raise TypeError(f"{noun(value)} does not match a vector of {count} components")
     return values
@@ -210,12 +210,12 @@ def stored_kind(values: Sequence[Any]) -> Kind:
 
 
 def vector_of(values: Sequence[Any]) -> Vector[Any, Any]:
-    return vector_type(stored_kind(values), len(values))._new(values)
+    return vector_type(stored_kind(values), len(values))._new_(values)
 
 
 def per_component(function: Callable[..., Any], *args: Any) -> list[Any] | None:
     """The results for each component, or None if an argument is not a number, a vector or a sequence."""
-    count = next(arg._count for arg in args if isinstance(arg, Vector))
+    count = next(arg._count_ for arg in args if isinstance(arg, Vector))
     columns = [components(arg, count) for arg in args]
     known = [column for column in columns if column is not None]
     return [function(*row) for row in zip(*known, strict=True)] if len(known) == len(args) else None
@@ -232,7 +232,7 @@ def _operator(function: Callable[..., Any], is_reflected: bool = False) -> Calla
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: Vector[Any, Any], other: Any) -> Any:
         results = per_component(function, self, other)
-        return NotImplemented if results is None else self._update(results)
+        return NotImplemented if results is None else self._update_(results)
 
     return method
 

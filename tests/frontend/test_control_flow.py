@@ -296,7 +296,7 @@ def test_deep_nesting_is_not_exponential(compiled_device):
 
     class Probe(lc.int2):
         __slots__ = ()
-        _new = classmethod(lambda cls, values: attempts.append(1) or lc.int2._new(values))
+        _new = classmethod(lambda cls, values: attempts.append(1) or lc.int2._new_(values))
 
     names = {"lc": lc, "count": lambda: 1, "Probe": Probe}
     exec("\n".join(lines), names)

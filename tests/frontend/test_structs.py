@@ -282,7 +282,7 @@ def define():
     [
         ((), {}, "has no fields"),
         ((), {"__annotations__": {"items": list}}, "`items` of Bad.*@lc.pytree"),
-        ((), {"__annotations__": {"_place": int}}, "name is taken"),
+        ((), {"__annotations__": {"_place_": int}}, "name is taken"),
         ((), {"__annotations__": {"x": float}, "x": None}, "default of Bad.x"),
         ((), {"__annotations__": {"v": lc.float3}, "v": (1, 2)}, "default of Bad.v"),
         ((Padded,), {"__annotations__": {"a": float}}, "name is taken"),

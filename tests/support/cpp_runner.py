@@ -115,7 +115,7 @@ def _bytes_for(parameter):
         return lc.view(np.array([example], parameter.type.code))
     if example is None:
         return lc.view(np.zeros(-(-parameter.type.size // 8), "u8").view("u1")[: parameter.type.size])
-    place, size = example._place, parameter.type.size
+    place, size = example._place_, parameter.type.size
     if isinstance(place.memory, bytearray):
         return lc.view(np.frombuffer(place.memory, "u1", size, place.offset))
     start = place.memory.address + place.offset

@@ -9,6 +9,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of
+from bytecode_frontend.values.flattening import Composite, flatten
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, i64, kind_of, raw_of
 from bytecode_frontend.values.places import KernelArray, KernelPlace, Storage
 from bytecode_frontend.values.text import noun
@@ -55,12 +56,13 @@ class Parameters:
             return self.array(array, name)
         if isinstance(value, Compound):
             reason = f"`{name}`, an argument that is copied at the call" * self._is_kernel
-            return value._at(self._pointer(name, type(value), value, reason, is_copied=self._is_kernel))
-        if (parts := pytrees.split(value)) is None:
+            return value._at_(self._pointer(name, type(value), value, reason, is_copied=self._is_kernel))
+        if (flat := flatten(value)) is None:
             return self._inputs.argument(value, name)
-        node, children = parts
-        seen = map(self.argument, children, _labels(node, name))
-        return pytrees.frozen(node.build(seen), "was made outside it")
+        if isinstance(value, Composite):
+            self._inputs.require_passable(value, name)
+        seen = [*map(self.argument, flat.parts, flat.labels(name))]
+        return pytrees.frozen(flat.rebuild(seen), "was made outside it")
 
     def array(self, array: Buffer[Any], name: str) -> KernelView:
         form, size = array.key, size_of(array.element)
@@ -138,19 +140,15 @@ def _is_dense(array: Buffer[Any]) -> bool:
     return 0 in array.shape or all(length == 1 or stride == dense for length, stride, dense in axes)
 
 
-def _labels(node: pytrees.TreeDef, whole: str) -> list[str]:
-    return [node.label(whole, key) for key in (range(node.keys) if isinstance(node.keys, int) else node.keys)]
-
-
 def _leaves(value: Any, name: str) -> list[tuple[str, Any]]:
     if (parts := pytrees.split(value)) is None:
         return [(name, value)]
-    return [leaf for found in map(_leaves, parts[1], _labels(parts[0], name)) for leaf in found]
+    return [leaf for found in map(_leaves, parts[1], parts[0].labels(name)) for leaf in found]
 
 
 def _scalars(value: Any) -> list[Any]:
     if isinstance(value, Compound):
-        return value._scalars()
+        return value._scalars_()
     if not kind_of(value):
         cause = f"an exported function cannot return {noun(value)}"
         raise CompileError(cause, "Return numbers, vectors, matrices and structs, or a tuple of them.")

@@ -23,19 +23,19 @@ def c_type(element: Element) -> Type | CStruct:
         items = _member("items", 0, element)
         return CStruct(name, size, (items,), isinstance(items.type, Type) or items.type.is_built_in)
     assert issubclass(element, Vector | Matrix)
-    type = IR_TYPES[element._kind]
+    type = IR_TYPES[element._kind_]
     if issubclass(element, Matrix):
-        return CStruct(name, size, (Member("columns", 0, type, (element._width, element._height)),), True)
-    if element._count > len(_COMPONENTS):
-        return CStruct(name, size, (Member("items", 0, type, (element._count,)),), True)
+        return CStruct(name, size, (Member("columns", 0, type, (element._width_, element._height_)),), True)
+    if element._count_ > len(_COMPONENTS):
+        return CStruct(name, size, (Member("items", 0, type, (element._count_,)),), True)
     return CStruct(
-        name, size, tuple(Member(_COMPONENTS[n], n * type.size, type) for n in range(element._count)), True
+        name, size, tuple(Member(_COMPONENTS[n], n * type.size, type) for n in range(element._count_)), True
     )
 
 
 def _member(name: str, offset: int, element: Element) -> Member:
     counts = []
     while issubclass(element, Array):
-        counts.append(element._count)
-        element = element._element
+        counts.append(element._count_)
+        element = element._element_
     return Member(name, offset, c_type(element), tuple(counts))

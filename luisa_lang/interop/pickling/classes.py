@@ -9,7 +9,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from bytecode_frontend.evaluation.attributes import find
-from bytecode_frontend.signature.inputs import Guard
+from bytecode_frontend.signature.guards import Guard
 from luisa_lang.interop.pickling import is_copied_by_cloudpickle
 from luisa_lang.interop.pickling.fingerprints import fingerprint
 

@@ -23,7 +23,7 @@ from bytecode_frontend.decoding.hooks import hooked, unhooked
 from bytecode_frontend.evaluation.natives import module_of
 from bytecode_frontend.instantiate import Instance
 from bytecode_frontend.markers import is_library
-from bytecode_frontend.signature.inputs import FlatArguments
+from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import boolean, from_numpy
 from lowering.ir.nodes import Position

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 from bytecode_frontend.errors import warn
 from bytecode_frontend.settings import settings
-from bytecode_frontend.signature.inputs import FlatArguments
+from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Triple
 from luisa_lang.runtime.command import BoundKernel, Command
-from luisa_lang.runtime.instances import flatten
+from luisa_lang.runtime.instances import flatten_call
 from luisa_lang.runtime.python import races
 from luisa_lang.runtime.python.block import PythonBlock, PythonLaunch, ThreadFault
 from luisa_lang.runtime.python.captures import Captures, as_in_kernel
@@ -116,7 +116,7 @@ def _grid(first: Triple, end: Triple, step: Triple) -> Iterator[Triple]:
 
 def _read_again(bound: BoundKernel) -> FlatArguments:
     """Compiled code has the globals of the call, but CPython reads them as it goes."""
-    flat = flatten(*bound.arguments)
+    flat = flatten_call(*bound.arguments)
     inputs, changed = bound.compiled.program.inputs, bound.compiled.instance.complete(flat)
     pairs = zip(inputs, flat.words, bound.words, strict=False)
     if changed := changed or next(

@@ -14,8 +14,10 @@ runs_natively(__name__)
 
 def of_any_length(array: Any) -> Any:
     """The same elements, with a length that is no longer part of the type."""
-    if not isinstance(array, Array) or not isinstance(array._place, KernelPlace):
+    if not isinstance(array, Array) or not isinstance(array._place_, KernelPlace):
         return array
-    strides = (size_of(array._element),)
-    place = KernelPlace(array._place.region, array._place.offset, array._place.displacement, is_exact=False)
-    return KernelView(ArrayType(array._element, strides, True, i32, i32), place, (len(array),), strides)
+    strides = (size_of(array._element_),)
+    place = KernelPlace(
+        array._place_.region, array._place_.offset, array._place_.displacement, is_exact=False
+    )
+    return KernelView(ArrayType(array._element_, strides, True, i32, i32), place, (len(array),), strides)

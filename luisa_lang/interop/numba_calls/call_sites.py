@@ -9,10 +9,10 @@ from numba.core import cgutils
 
 from bytecode_frontend.instantiate import compiling
 from lowering.ir.nodes import Message, MessageField
-from luisa_lang.interop.numba import cpu_adapter, cuda_adapter
-from luisa_lang.interop.numba.caching import Stamp
-from luisa_lang.interop.numba.instantiation import Callee
-from luisa_lang.interop.numba.machine_code import FIRST_FIELD_WORD, NUMBER_WORD
+from luisa_lang.interop.numba_calls import cpu_adapter, cuda_adapter
+from luisa_lang.interop.numba_calls.caching import Stamp
+from luisa_lang.interop.numba_calls.instantiation import Callee
+from luisa_lang.interop.numba_calls.machine_code import FIRST_FIELD_WORD, NUMBER_WORD
 
 _WORD = ir.IntType(64)
 

@@ -16,8 +16,8 @@ from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.markers import DeviceFunction
 from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Kind
 from lowering.ir.types import Type
-from luisa_lang.interop.numba.call_sites import emit_call
-from luisa_lang.interop.numba.instantiation import ArgumentKinds, Callee, Shape, instantiate_callee
+from luisa_lang.interop.numba_calls.call_sites import emit_call
+from luisa_lang.interop.numba_calls.instantiation import ArgumentKinds, Callee, Shape, instantiate_callee
 
 _KINDS: dict[Any, Kind] = {getattr(types, kind.dtype.name): kind for kind in TYPED.values()}
 _KINDS[types.boolean] = bool

@@ -9,8 +9,8 @@ from numba.core import cgutils
 
 from lowering.ir.nodes import Message, Position
 from lowering.program import Program
-from luisa_lang.interop.numba import machine_code
-from luisa_lang.interop.numba.caching import Stamp, StampedText
+from luisa_lang.interop.numba_calls import machine_code
+from luisa_lang.interop.numba_calls.caching import Stamp, StampedText
 
 
 def link(context: Any, program: Program, stamp: Stamp) -> str:

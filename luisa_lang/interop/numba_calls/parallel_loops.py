@@ -13,7 +13,7 @@ from numba.core import callconv, cgutils
 from numba.np.ufunc.wrappers import _GufuncWrapper
 from numba.parfors import parfor_lowering
 
-from luisa_lang.interop.numba.caching import Stamp
+from luisa_lang.interop.numba_calls.caching import Stamp
 
 _CODE, _EXCEPTION = range(2)
 _SLOT = ir.LiteralStructType([callconv.errcode_t, callconv.excinfo_ptr_t])

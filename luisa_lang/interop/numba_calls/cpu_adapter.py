@@ -13,8 +13,8 @@ from bytecode_frontend.errors import locate
 from bytecode_frontend.values.text import render
 from lowering.ir.nodes import Message
 from lowering.program import Program
-from luisa_lang.interop.numba import machine_code, parallel_loops
-from luisa_lang.interop.numba.caching import Stamp
+from luisa_lang.interop.numba_calls import machine_code, parallel_loops
+from luisa_lang.interop.numba_calls.caching import Stamp
 from luisa_lang.runtime.reports import WORD, exception
 
 

@@ -10,7 +10,8 @@ from bytecode_frontend.errors import CompileError, site_of
 from bytecode_frontend.instantiate import Instance, instantiate
 from bytecode_frontend.markers import DeviceFunction
 from bytecode_frontend.settings import settings
-from bytecode_frontend.signature.inputs import FlatArguments, Inputs, NumberHistory
+from bytecode_frontend.signature.arguments import FlatArguments
+from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of
 from bytecode_frontend.values.places import KernelArray

@@ -13,8 +13,8 @@ from typing import Any
 from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.markers import DeviceFunction
 from lowering.program import Program
-from luisa_lang.interop.numba import machine_code
-from luisa_lang.interop.numba.instantiation import ArgumentKinds, Callee, instantiate_callee
+from luisa_lang.interop.numba_calls import machine_code
+from luisa_lang.interop.numba_calls.instantiation import ArgumentKinds, Callee, instantiate_callee
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,152 @@
+"""Takes a call's arguments apart, into a key that selects an instantiation and the words that are passed."""
+
+from __future__ import annotations
+
+import enum
+import inspect
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any, Protocol
+
+import numpy as np
+
+from bytecode_frontend.decoding.hooks import unhooked
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.markers import is_native
+from bytecode_frontend.signature.keys import ById, static_key
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.flattening import Composite, Flattened, flatten
+from bytecode_frontend.values.numbers import Scalar, kind_of, raw_of
+from bytecode_frontend.values.places import KernelArray, Reference
+from lowering.ir.nodes import Input, Region
+
+_MAX_VARYING_ITEMS = 64
+"""A longer sequence of Python numbers is a table: a change to it selects another instantiation."""
+_MAX_NESTING = 50
+
+
+class ArrayArgument(Protocol):
+    @property
+    def key(self) -> object: ...
+
+    @property
+    def words(self) -> tuple[int, ...]:
+        """The first is its address."""
+
+    def declare(self, name: str) -> tuple[KernelArray, list[Input | Region]]:
+        """The array as the kernel sees it, and an input for each word."""
+
+    def embed(self) -> KernelArray:
+        """Its present contents, as part of the kernel's code."""
+
+
+AsArray = Callable[[Any], ArrayArgument | None]
+"""How the layer above recognises arrays."""
+
+
+class Role(enum.Enum):
+    ARGUMENT = enum.auto()  # its typed numbers and compounds are passed, and are otherwise constants
+    CLOSED_OVER = enum.auto()  # by a `FunctionArgument`
+    CAPTURED = enum.auto()
+
+
+class FunctionArgument(Symbolic):
+    """A lambda or inner function that is passed to a kernel. It may be a new object at each call.
+
+    Its code selects the instantiation, and what it closes over is read from each call's own function.
+    """
+
+    type_name = "function"
+
+    def __init__(self, slot: int, function: FunctionType) -> None:
+        self.slot, self.function = slot, function
+
+    def describe(self) -> str:
+        return "a function"
+
+
+def is_local_function(value: Any, role: Role) -> bool:
+    if type(value) is not FunctionType or role is Role.CAPTURED or is_native(value):
+        return False
+    return bool(value.__code__.co_flags & inspect.CO_NESTED) or value.__name__ == "<lambda>"
+
+
+def _is_table(value: Any) -> bool:
+    return (
+        type(value) in (list, tuple)
+        and len(value) > _MAX_VARYING_ITEMS
+        and all(type(x) in (int, float) for x in value)
+    )
+
+
+class FlatArguments:
+    __slots__ = ("arrays", "as_array", "functions", "has_mutable", "key", "numbers", "shared", "words")
+
+    def __init__(self, as_array: AsArray) -> None:
+        self.as_array = as_array
+        self.key: list[object] = []
+        self.numbers: list[Any] = []  # Python's own
+        self.words: list[Any] = []
+        self.arrays: list[tuple[int, Any]] = []  # each with the position of its first word
+        self.functions: list[FunctionType] = []  # see `FunctionArgument`
+        self.shared: dict[int, int] = {}  # numbers the arrays of composites, by id
+        self.has_mutable = False
+
+    def extend(self, values: Iterable[Any], role: Role, depth: int = 0) -> None:
+        for value in values:
+            kind = type(value)
+            if kind is float or kind is int:
+                self.key.append(kind)
+                self.numbers.append(value)
+            elif (array := self.as_array(value)) is not None:
+                self.key.append(array.key)
+                self.arrays.append((len(self.words), array))
+                self.words += array.words
+            else:
+                self._add(value, role, depth)
+
+    def _add(self, value: Any, role: Role, depth: int) -> None:
+        kind = type(value)
+        if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (typed := kind_of(value)):
+            self.key.append((Scalar, typed))
+            self.words.append(raw_of(value))
+        elif role is Role.ARGUMENT and isinstance(value, Reference):
+            self.key.append((Reference, kind))
+            self.words += map(raw_of, value._scalars_())
+            self.has_mutable = True
+        elif is_local_function(value, role):
+            code, has_no_defaults = (
+                unhooked(value.__code__),
+                (not value.__defaults__, not value.__kwdefaults__),
+            )
+            self.key += ById(code), id(value.__globals__), *has_no_defaults
+            self.functions.append(value)
+        elif (flat := flatten_input(value, role, depth)) is None:
+            self.has_mutable |= kind is list
+            self.key.append(static_key(tuple(value) if _is_table(value) else value))
+        elif isinstance(value, Composite):
+            self.key.append(flat.structure)
+            for part in flat.parts:
+                self._add_part(part, role, depth + 1)
+        else:
+            self.key.append(flat.structure)
+            self.has_mutable |= kind is not tuple
+            self.extend(flat.parts, role, depth + 1)
+
+    def _add_part(self, part: Any, role: Role, depth: int) -> None:
+        """An array that composites share is passed once, so the kernel knows that nothing overlaps it."""
+        if id(part) not in self.shared:
+            self.extend((part,), role, depth)
+            if self.as_array(part) is None:
+                return
+            self.shared[id(part)] = len(self.shared)
+        self.key.append(self.shared[id(part)])
+
+
+def flatten_input(value: Any, role: Role, depth: int = 0) -> Flattened | None:
+    """A captured object stays whole, and only the attributes that are read are guarded."""
+    if _is_table(value) or not (role is Role.ARGUMENT or isinstance(value, tuple | list | dict | Composite)):
+        return None
+    if depth > _MAX_NESTING:
+        raise CompileError(f"a kernel's data is nested more than {_MAX_NESTING} deep, or contains itself")
+    return flatten(value)
