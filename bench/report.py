@@ -1,4 +1,4 @@
-"""Rewrites the results in docs/performance.md, and its chart, from saved runs."""
+"""Rewrites the results in docs/reference/performance.md, and its chart, from saved runs."""
 
 import argparse
 import sys
@@ -8,7 +8,7 @@ from pathlib import Path
 from bench.comparison import Comparison, merged
 from bench.tables import lines
 
-PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+PAGE = Path(__file__).parent.parent / "docs" / "reference" / "performance.md"
 BEGIN, END = "<!-- begin results -->", "<!-- end results -->"
 
 

@@ -244,6 +244,6 @@ def test_the_example_runs_without_python(tmp_path, monkeypatch):
 
 
 def test_the_manual_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "export.md").read_text(), re.S)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guide/export.md").read_text(), re.S)
     assert blocks
     exec("\n".join(blocks), {})

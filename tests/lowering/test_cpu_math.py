@@ -1,4 +1,4 @@
-"""The CPU's math library against wider arithmetic. Run as a script, it prints docs/accuracy.md's table."""
+"""The CPU's math against wider arithmetic. As a script, it prints the table of docs/reference/accuracy.md."""
 
 import decimal
 import functools
@@ -158,7 +158,7 @@ def worst_ulps(name, type, args, **options):
 
 
 def worst_fast_error(name, count, seed=0):
-    """The relative error, where docs/accuracy.md promises one."""
+    """The relative error, where docs/reference/accuracy.md promises one."""
     args = random_arguments(name, F32, count, seed)
     exact = reference(name, args)
     promised = (abs(args[0]) >= 2.0**-126) & (abs(exact) > 2.0**-125) & (abs(exact) < 3.4e38)

@@ -19,7 +19,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 CODE_SPAN = re.compile(r"`([^`\n]+)`")
 LINK = re.compile(r"\]\(([^)\s]+)\)")
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def examples(text):
@@ -79,7 +79,7 @@ def test_the_api_page_has_every_public_name():
     public = {
         name for name, value in vars(lc).items() if name[0] != "_" and not isinstance(value, ModuleType)
     }
-    assert public - names_in_code(DOCS / "api.md") == set()
+    assert public - names_in_code(DOCS / "reference/api.md") == set()
 
 
 @pytest.mark.parametrize(
@@ -88,9 +88,9 @@ def test_the_api_page_has_every_public_name():
     ids=lambda layer: layer.__name__,
 )
 def test_each_layer_has_a_page_with_its_names(layer):
-    for page in (f"{layer.__name__.rpartition('.')[2]}.md", "api.md"):
+    for page in (f"guide/{layer.__name__.rpartition('.')[2]}.md", "reference/api.md"):
         assert set(layer.__all__) - names_in_code(DOCS / page) == set(), page
 
 
 def test_the_runtime_page_has_every_setting():
-    assert dataclasses.asdict(lc.settings).keys() - names_in_code(DOCS / "runtime.md") == set()
+    assert dataclasses.asdict(lc.settings).keys() - names_in_code(DOCS / "reference/runtime.md") == set()

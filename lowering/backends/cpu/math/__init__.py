@@ -1,6 +1,7 @@
 """Formulas for the functions that LLVM would otherwise call lane by lane.
 
-`docs/accuracy.md` lists their errors. A formula's own use of an operation of `ops.LIBM` is such a call.
+`docs/reference/accuracy.md` lists their errors. A formula's own use of an operation of `ops.LIBM` is such a
+call.
 """
 
 from collections.abc import Callable
