@@ -1,4 +1,4 @@
-"""Draws the speed-ups: a panel for each target of each run, and in it a mark for each peer."""
+"""Draws the speed-ups: a panel for the main run of each target, and in it a mark for each peer."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from bench.comparison import Comparison, Row
 from bench.peers import OURS, PEERS
-from bench.tables import TARGETS, speed_ups
+from bench.tables import TARGETS, main_run_first, speed_ups
 
 STYLES = {
     peer.name: {"color": f"C{index}", "marker": "osD^vPX"[index % 7]} for index, peer in enumerate(PEERS)
@@ -18,10 +18,10 @@ STYLES = {
 def draw(comparisons: list[Comparison], path: Path) -> bool:
     """False if there is nothing to draw."""
     panels = [
-        (f"{TARGETS[target]}: {hardware}", rows)
-        for comparison in comparisons
-        for target, hardware in comparison.hardware.items()
-        if (rows := comparison.select("speed", target))
+        (f"{label}: {main.hardware[target]}", rows)
+        for target, label in TARGETS.items()
+        for main in main_run_first(comparisons, target)[:1]
+        if (rows := main.select("speed", target))
     ]
     if not panels:
         return False

@@ -2,6 +2,8 @@
 
 import json
 import platform
+import shutil
+import subprocess
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -43,12 +45,14 @@ class Comparison:
     """Of all runs, so a measurement may be here several times."""
     programs: dict[str, str] = field(default_factory=dict)
     """The section of each program written for Numba, measured or not."""
+    commit: str | None = None
+    """The commit that was measured, if it is known."""
 
     @classmethod
     def begin(cls, workloads: list[str], programs: dict[str, str]) -> Self:
         peers = {peer.label: peer.version for peer in PEERS}
         versions = {"Python": platform.python_version(), OURS: lc.__version__, **peers}
-        return cls(workloads, versions, programs=programs)
+        return cls(workloads, versions, programs=programs, commit=current_commit())
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -77,6 +81,19 @@ class Comparison:
         return [*map(median_run, self.runs(section, target))]
 
 
+def current_commit() -> str | None:
+    """The commit that luisa-lang is imported from, or None if it is not in a git checkout."""
+    package = Path(lc.__file__).parent
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(["git", *arguments], cwd=package, capture_output=True, text=True).stdout.strip()
+
+    if not shutil.which("git") or not git("ls-files", "__init__.py"):
+        return None
+    is_changed = git("status", "--porcelain", ".", "../bytecode_frontend", "../lowering")
+    return git("rev-parse", "--short", "HEAD") + (" with local changes" if is_changed else "")
+
+
 def median_run(rows: list[Row]) -> Row:
     """The row with the median ratio. Of two in the middle, it is the less favourable."""
     measured = [row for row in rows if row.ratio] or rows
@@ -85,9 +102,9 @@ def median_run(rows: list[Row]) -> Row:
 
 
 def merged(comparisons: list[Comparison]) -> list[Comparison]:
-    """Those with the same hardware and versions are runs of one comparison."""
+    """Those with the same hardware, versions and commit are runs of one comparison."""
     groups: dict[str, Comparison] = {}
     for each in comparisons:
-        key = json.dumps([each.hardware, each.versions], sort_keys=True)
+        key = json.dumps([each.hardware, each.versions, each.commit], sort_keys=True)
         groups[key] = replace(each, rows=groups[key].rows + each.rows) if key in groups else each
     return list(groups.values())

@@ -18,7 +18,7 @@ def rewrite(page: Path, comparisons: list[Comparison]) -> None:
     if not found:
         raise ValueError(f"{page} must have {BEGIN} and then {END}")
     image = _chart_lines(comparisons, page.with_suffix(".svg"))
-    tables = [line for comparison in comparisons for line in lines(comparison)]
+    tables = lines(*comparisons)
     page.write_text("\n".join([before + BEGIN, "", *image, *tables, END + after]), encoding="utf-8")
 
 

@@ -28,7 +28,9 @@ def main() -> None:
             if not summary.exists():
                 raise SystemExit("this run has measured nothing")
             runs.append(Comparison.load(summary))
-        (together,) = merged(runs)
+        together, *others = merged(runs)
+        if others:
+            raise SystemExit("the commit or a package has changed between two runs")
         together.save(options.file)  # each time, so that being cut short leaves the runs so far
     print(*lines(together), sep="\n")
     sys.exit(status)

@@ -1,7 +1,7 @@
 """A comparison as Markdown, for the terminal and for the manual."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from bench.comparison import Comparison, Row
 from bench.peers import OURS, PEERS
@@ -36,30 +36,58 @@ SECTIONS = {
 """A title, and the headings of our figure, of theirs, and of the ratio."""
 
 
-def lines(comparison: Comparison) -> Iterator[str]:
-    for target, hardware in comparison.hardware.items():
-        yield from (f"### {TARGETS[target]}: {hardware or 'missing'}", "")
-        if hardware:
-            yield from _target_lines(comparison, target)
+def lines(*comparisons: Comparison) -> Iterator[str]:
+    """One section for each target. A table that is not from the section's main run says where it is from."""
+    for target, label in TARGETS.items():
+        if measured := main_run_first(comparisons, target):
+            yield from _target_lines(measured, target)
+        elif any(target in comparison.hardware for comparison in comparisons):
+            yield from (f"## {label}", "", "The device is missing.", "")
 
 
-def _target_lines(comparison: Comparison, target: str) -> Iterator[str]:
+def main_run_first(comparisons: Sequence[Comparison], target: str) -> list[Comparison]:
+    """Those that have the target. The main one has the most speed-ups over peers."""
+    measured = [comparison for comparison in comparisons if comparison.hardware.get(target)]
+    return sorted(measured, key=lambda comparison: -len(comparison.select("speed", target)))
+
+
+def _target_lines(comparisons: list[Comparison], target: str) -> Iterator[str]:
+    main = comparisons[0]
+    yield from (f"## {TARGETS[target]}", "", f"Measured on {_origin(main, target)}", "")
+    titles = {"speed": "Speed-up over each peer"} | {name: title for name, (title, *_) in SECTIONS.items()}
+    for section, title in titles.items():
+        sources = [comparison for comparison in comparisons if comparison.select(section, target)]
+        if sources:
+            yield from (f"### {title}", "")
+        for source in sources:
+            caption = _runs(source, section, target).capitalize()
+            if source is main:
+                yield from (f"{caption}.", "")
+            else:
+                yield from (f"{caption}, **not this section's main one**, on {_origin(source, target)}", "")
+            yield from _table_lines(source, section, target)
+
+
+def _origin(comparison: Comparison, target: str) -> str:
+    """The hardware, the commit and the versions."""
     others = {peer.label for peer in PEERS if peer.target != target} - {"Numba"}
     versions = (f"{name} {v or 'missing'}" for name, v in comparison.versions.items() if name not in others)
-    yield from (", ".join(versions) + ".", "")
-    if rows := comparison.select("speed", target):
-        yield from (f"Speed-up over each peer ({_runs(comparison, 'speed', target)}):", "")
+    commit = f"commit {comparison.commit}" if comparison.commit else "an unknown commit"
+    return f"{comparison.hardware[target]}, at {commit}: {', '.join(versions)}."
+
+
+def _table_lines(comparison: Comparison, section: str, target: str) -> Iterator[str]:
+    rows = comparison.select(section, target)
+    if section == "speed":
         yield from _markdown(_speed_table(rows, comparison.workloads))
         if notes := [f"{row.name} `{row.note}`" for row in rows if row.note]:
             yield from (f"ISPC's fastest targets: {', '.join(notes)}.", "")
-    for section, (title, *headings) in SECTIONS.items():
-        if rows := comparison.select(section, target):
-            yield from (f"{title} ({_runs(comparison, section, target)}):", "")
-            table = _pair_table(rows, *headings)
-            if names := [name for name, its in comparison.programs.items() if its == section]:
-                table += _mean_and_worst(rows, names)
-            yield from _markdown(table)
-            yield from (line for row in rows if row.note for line in (row.note, ""))
+        return
+    table = _pair_table(rows, *SECTIONS[section][1:])
+    if names := [name for name, its in comparison.programs.items() if its == section]:
+        table += _mean_and_worst(rows, names)
+    yield from _markdown(table)
+    yield from (line for row in rows if row.note for line in (row.note, ""))
 
 
 def _runs(comparison: Comparison, section: str, target: str) -> str:
@@ -136,6 +164,8 @@ def _megabytes(count: float) -> str:
 
 
 def _markdown(table: Table) -> Iterator[str]:
+    """A row with nothing but its label is left out."""
+    table = [row for row in table if any(row[1:])]
     first, *widths = (max(4, *map(len, column)) for column in zip(*table, strict=True))
     rule = ["-" * first, *("-" * (width - 1) + ":" for width in widths)]
     for label, *cells in [table[0], rule, *table[1:]]:

@@ -55,7 +55,7 @@ def test_the_table_of_speed_ups(comparison):
 
 def test_leaving_out_a_loss_gives_no_mean(comparison):
     del comparison.rows[0]
-    assert not any(cells(comparison)["geometric mean of all 6"])
+    assert "geometric mean of all 6" not in cells(comparison)
 
 
 def test_the_tables_of_pairs(comparison):
@@ -75,7 +75,7 @@ def test_the_programs_written_for_numba_have_a_mean_and_a_worst(comparison):
     assert table["jacobi"] == ["64", "1.00 ms", "8.00 ms", "8.00x"]
     assert (table["geometric mean of all 2"][-1], table["worst"][-1]) == ("2.00x", "0.50x")
     del comparison.rows[1]
-    assert not any(cells(comparison)["geometric mean of all 2"])
+    assert "geometric mean of all 2" not in cells(comparison)
 
 
 @pytest.mark.parametrize(
@@ -92,13 +92,21 @@ def test_several_runs_show_the_median_and_never_the_better_of_two(comparison, se
     elsewhere = replace(comparison, hardware={"cpu": "Another processor"})
     together, apart = merged([*runs, elsewhere])
     assert cells(together)["case"][-1] == shown and apart == elsewhere
-    assert any(line.endswith(f"(median of {len(ratios)} runs):") for line in lines(together))
+    assert f"Median of {len(ratios)} runs." in lines(together)
+
+
+def test_a_table_from_another_commit_says_so(comparison):
+    older = replace(comparison, commit="abc", rows=[Row("io", "cpu", "case", "rival", 1, 1, 2)])
+    text = [line for line in lines(*merged([older, comparison])) if line]
+    assert text.count("## CPU") == 1 and "at an unknown commit" in text[1]
+    caption = text[text.index("### I/O from kernels") + 1]
+    assert "not this section's main one" in caption and "at commit abc" in caption
 
 
 def test_the_manual_shows_all_saved_results():
-    saved = merged([*map(Comparison.load, sorted((report.PAGE.parents[1] / "bench/results").glob("*.json")))])
+    saved = merged([*map(Comparison.load, sorted((report.PAGE.parents[2] / "bench/results").glob("*.json")))])
     page = report.PAGE.read_text("utf-8")
-    assert saved and all("\n".join(lines(comparison)) in page for comparison in saved)
+    assert saved and "\n".join(lines(*saved)) in page
 
 
 def test_two_checkouts_are_compared_by_their_median_turn(capsys):
@@ -118,9 +126,12 @@ def test_two_checkouts_are_compared_by_their_median_turn(capsys):
 
 def test_hardware_versions_and_what_is_missing(comparison):
     text = [line for line in lines(comparison) if line]
-    assert text[:2] == ["### CPU: Some processor", "Numba 1.2, Warp missing."]
+    assert text[:2] == [
+        "## CPU",
+        "Measured on Some processor, at an unknown commit: Numba 1.2, Warp missing.",
+    ]
     assert "ISPC's fastest targets: saxpy `avx2-i32x8`." in text
-    assert text[-1] == "### GPU: missing"
+    assert text[-2:] == ["## GPU", "The device is missing."]
 
 
 def test_a_package_that_is_absent_has_no_version():
