@@ -50,7 +50,7 @@ class CompileError(Exception):
 
     def __str__(self) -> str:
         return "\n".join(
-            [self.cause, *locate(self.site, self.detail), *([f"  {self.fix}"] if self.fix else [])]
+            [self.cause, *traceback_lines(self.site, self.detail), *([f"  {self.fix}"] if self.fix else [])]
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -68,7 +68,7 @@ def site_of(function: FunctionType) -> Site:
     return Site(Position(code.co_filename, code.co_name, code.co_firstlineno))
 
 
-def locate(site: Site | None, detail: str = "") -> list[str]:
+def traceback_lines(site: Site | None, detail: str = "") -> list[str]:
     """Lines that show a position, and the calls that led to it."""
     if site is None:
         return []
@@ -83,13 +83,13 @@ def locate(site: Site | None, detail: str = "") -> list[str]:
         lines[0] += f", columns {position.column + 1}-{position.end_column}"
     callers = []
     while (site := site.caller) is not None:
-        callers.append(f"Called from {brief(site)}, in {site.position.function}.")
+        callers.append(f"Called from {file_and_line(site)}, in {site.position.function}.")
     if len(callers) > _MAX_CALLERS_SHOWN:
         callers[_MAX_CALLERS_SHOWN - 2 : -1] = [f"({len(callers) - _MAX_CALLERS_SHOWN + 1} more calls)"]
     return lines + [f"  {line}" for line in (detail, *callers) if line]
 
 
-def brief(site: Site) -> str:
+def file_and_line(site: Site) -> str:
     return f"{PurePath(site.position.file).name}:{site.position.line}"
 
 

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from types import FrameType, FunctionType
 from typing import Any
 
-from bytecode_frontend.errors import CompileError, KernelWarning, locate, site_of
-from bytecode_frontend.evaluation import calls, references
+from bytecode_frontend.errors import CompileError, KernelWarning, site_of, traceback_lines
+from bytecode_frontend.evaluation import alias_analysis, calls
+from bytecode_frontend.evaluation.alias_analysis import Separation
+from bytecode_frontend.evaluation.evaluator import Evaluator, Restart, RestartState, evaluator
 from bytecode_frontend.evaluation.finishing import finish
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import closure_of
-from bytecode_frontend.evaluation.machine import Evaluator, Restart, RestartState, machine
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.references import Separation
-from bytecode_frontend.evaluation.spinning import spinning_loops
+from bytecode_frontend.evaluation.spin_loops import spin_loops
 from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
@@ -98,10 +98,10 @@ def compiling() -> Iterator[None]:
 def instantiate(
     function: FunctionType, body: Body, options: Options, as_array: AsArray, history: NumberHistory
 ) -> Instance:
-    lessons = RestartState()
+    restart_state = RestartState()
     with compiling():
         while True:
-            state = Evaluator(options, Inputs(as_array, history), lessons, calls.call)
+            state = Evaluator(options, Inputs(as_array, history), restart_state, calls.call)
             try:
                 with activate(state):
                     instance = _attempt(state, function.__code__.co_name, body)
@@ -122,12 +122,12 @@ def _attempt(state: Evaluator, name: str, body: Body) -> Instance:
     entry, inputs = Function(name, body=state.builder.body), state.inputs
     with suppress(PathEnded):
         entry.results = list(body(inputs))
-    separations = state.separations + references.check(entry)
+    separations = state.separations + alias_analysis.check(entry)
     if state.loop_without_columns and (cooperation := Cooperation.of(entry)) and cooperation.has_warps:
         cause = "without source columns, the lanes that are active around this `while` loop are unknown"
         fix = "Run Python without -X no_debug_ranges, and delete the .pyc files that were made with it."
         raise CompileError(cause, fix, state.loop_without_columns)
-    for site in spinning_loops(entry):
+    for site in spin_loops(entry):
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
     entry = finish(entry, state.unrounded, state.options.checked)
@@ -155,7 +155,7 @@ def kernel_body(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
         declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
         keywords = {name: inputs.argument(value, name) for name, value in kwargs.items()}
         closure, facilities = closure_of(function), dict[type, Resource]()
-        machine().facilities = facilities
+        evaluator().facilities = facilities
         result = inline(closure, declared, keywords, returns_nothing)
         if closure.is_generator:
             result.run(yields_nothing, False)
@@ -172,7 +172,7 @@ def query_body(function: FunctionType, args: tuple[Any, ...]) -> Body:
     def body(inputs: Inputs) -> Sequence[Value]:
         declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
         result = inline(closure_of(function), declared, {})
-        machine().answer = pytrees.map_leaves(
+        evaluator().answer = pytrees.map_leaves(
             lambda x: inputs.tape.input_for(x) if type(x) is Deferred else x, result
         )
         return ()
@@ -195,7 +195,7 @@ def _locate(error: Exception, site: Site | None) -> None:
     else:
         error.args = tuple(without_placeholders(arg) if isinstance(arg, str) else arg for arg in error.args)
         if site:
-            error.add_note("\n".join(["Raised while the kernel was compiled:", *locate(site)]))
+            error.add_note("\n".join(["Raised while the kernel was compiled:", *traceback_lines(site)]))
 
 
 def is_internal(frame: FrameType) -> bool:

@@ -19,7 +19,7 @@ from bytecode_frontend.decoding.structure import (
     Target,
     structure,
 )
-from bytecode_frontend.errors import CompileError, locate
+from bytecode_frontend.errors import CompileError, traceback_lines
 from bytecode_frontend.evaluation import matching
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.stack import Stack
@@ -59,7 +59,9 @@ class Interpreter(Stack):
             error.site = error.site or Site(self.position)
             raise
         except Exception as error:
-            error.add_note("\n".join(locate(Site(self.position))))  # it has no frame in the traceback
+            error.add_note(
+                "\n".join(traceback_lines(Site(self.position)))
+            )  # it has no frame in the traceback
             raise
         return self.result
 

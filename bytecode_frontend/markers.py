@@ -10,7 +10,7 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 _native_modules: set[str] = set()
-_bounded_packages: list[str] = []
+_unchecked_packages: list[str] = []
 _library_packages = {"bytecode_frontend"}
 
 
@@ -31,13 +31,13 @@ def add_library(package: str) -> None:
     _library_packages.add(package)
 
 
-def bounds_its_numbers(package: str) -> None:
+def skip_arithmetic_checks(package: str) -> None:
     """This library keeps its own lengths and addresses in range, so its arithmetic needs no checks."""
-    _bounded_packages.append(package + ".")
+    _unchecked_packages.append(package + ".")
 
 
-def is_bounded(module: str) -> bool:
-    return module.startswith(tuple(_bounded_packages))
+def skips_arithmetic_checks(module: str) -> bool:
+    return module.startswith(tuple(_unchecked_packages))
 
 
 def is_native(function: FunctionType) -> bool:

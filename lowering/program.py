@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from lowering.analysis.accumulators import Accumulator, accumulators
-from lowering.analysis.cooperation import Cooperation, mentions
+from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.effects import effects
 from lowering.analysis.facts import Facts
 from lowering.analysis.proofs import Prover
@@ -35,18 +35,18 @@ from lowering.ir.types import Scalar
 from lowering.ir.verifier import verify
 from lowering.passes.blocks import ExpandBlocks, confine
 from lowering.passes.converge import Converge
+from lowering.passes.dead_code import Prune
 from lowering.passes.derivatives import SettleDerivatives, has_derivatives
 from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions, LocateFaults
+from lowering.passes.float16 import Halves, has_halves
 from lowering.passes.fuse import Fuse
-from lowering.passes.halves import Halves, has_halves
 from lowering.passes.hoist import HoistLoads
-from lowering.passes.holding import HoldElements
-from lowering.passes.indices import CheapenChecks
+from lowering.passes.index_checks import CheapenChecks
 from lowering.passes.inline import Inline
+from lowering.passes.loop_versioning import VersionLoops
 from lowering.passes.narrow import Narrow
-from lowering.passes.promote import Promote
-from lowering.passes.prune import Prune
-from lowering.passes.versions import VersionLoops
+from lowering.passes.register_promotion import HoldElements
+from lowering.passes.scalar_replacement import Promote
 
 Pass = Callable[[Function], Rewriter]
 
@@ -238,7 +238,7 @@ class Program:
         if ops.PRINT in used:
             passes.append(partial(ExpandPrints, numbers=self.numbers))
         if self.cooperation is None:
-            if mentions(self._inlined, {*GROUP, *MEMBER}):
+            if uses_any(self._inlined, {*GROUP, *MEMBER}):
                 passes.append(partial(ExpandBlocks, block=block))
             return run(self._inlined, *passes, Prune)
         axes = () if self.cooperation.has_barriers else range(3)  # with barriers, other launches are refused

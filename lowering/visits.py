@@ -8,10 +8,10 @@ from lowering.analysis.facts import Facts
 from lowering.ir.nodes import SIZE, THREAD, Call, Const, Function, Module, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import I32, Scalar
+from lowering.passes.dead_code import Prune
 from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, Expansions
 from lowering.passes.inline import Inline
-from lowering.passes.promote import Promote
-from lowering.passes.prune import Prune
+from lowering.passes.scalar_replacement import Promote
 from lowering.program import Program, run
 
 VISIT = Function("visit", params=[Value(I32) for _ in THREAD])

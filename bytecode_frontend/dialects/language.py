@@ -21,7 +21,7 @@ class Dialect:
     follows_python = True
     """See `Context.follows_python`."""
 
-    def spelled(self, type_name: str) -> str:
+    def cast_name(self, type_name: str) -> str:
         return f"lc.{type_name}"
 
     def promote(self, a: Kind, b: Kind) -> Kind:
@@ -40,7 +40,7 @@ class Dialect:
         """Likewise, a call."""
         return NotImplemented
 
-    def named(self, value: Any) -> Any:
+    def on_assignment(self, value: Any) -> Any:
         """`value`, as a variable takes it."""
         return value
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.evaluation import advice, containers, natives, strings
-from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
@@ -36,7 +36,9 @@ def special(value: object, name: str) -> Any:
 def _guarded(cls: type, name: str) -> Any:
     if _is_fixed(cls):
         return find(cls.__mro__, name)
-    return machine().inputs.capture(cls, (name,), partial(find, cls.__mro__, name), f"{cls.__name__}.{name}")
+    return evaluator().inputs.capture(
+        cls, (name,), partial(find, cls.__mro__, name), f"{cls.__name__}.{name}"
+    )
 
 
 def _is_fixed(owner: Any) -> bool:
@@ -46,7 +48,7 @@ def _is_fixed(owner: Any) -> bool:
 
 
 def belongs_to_host(value: object) -> bool:
-    is_ours = isinstance(value, _VALUES) or id(value) in machine().owned or _is_fixed(value)
+    is_ours = isinstance(value, _VALUES) or id(value) in evaluator().owned or _is_fixed(value)
     return not (is_ours or (kind_of(value) and _is_fixed(type(value))))
 
 
@@ -64,8 +66,8 @@ def _has(value: Any, name: str) -> bool:
 
 @by_cases
 def load(value: Any, name: str) -> Any:
-    value = natives.pinned(strings.spelled(value) if hasattr(str, name) else value)
-    state, receiver, classes = machine(), value, type(value).__mro__
+    value = natives.pinned(strings.materialize(value) if hasattr(str, name) else value)
+    state, receiver, classes = evaluator(), value, type(value).__mro__
     if isinstance(value, super) and not isinstance(receiver := value.__self__, type):  # type: ignore[attr-defined]
         classes = type(receiver).__mro__
         classes = classes[classes.index(value.__thisclass__) + 1 :]  # type: ignore[attr-defined]
@@ -116,7 +118,7 @@ def load(value: Any, name: str) -> Any:
 @by_cases
 def store(target: Any, name: str, value: Any) -> None:
     if method := special(target, "__setattr__"):
-        machine().call(method, target, name, value)
+        evaluator().call(method, target, name, value)
     else:
         store_plainly(target, name, value)
 
@@ -125,9 +127,9 @@ def store_plainly(target: Any, name: str, value: Any) -> None:
     """As `object.__setattr__`."""
     found = find(type(target).__mro__, name)
     if isinstance(found, property) and natives.is_evaluated(found.fset):
-        machine().call(found.fset, target, value)
+        evaluator().call(found.fset, target, value)
     elif setter := special(found, "__set__"):
-        machine().call(setter, found, target, value)
+        evaluator().call(setter, found, target, value)
     elif isinstance(target, Reference | Symbolic):
         if not hasattr(found, "__set__"):
             raise advice.no_attribute(target, name)

@@ -22,7 +22,7 @@ from bytecode_frontend.evaluation import (
     prelude,
     strings,
 )
-from bytecode_frontend.evaluation.machine import Restart, by_cases, machine
+from bytecode_frontend.evaluation.evaluator import Restart, by_cases, evaluator
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import comptime
@@ -37,11 +37,11 @@ Handler = Callable[..., Any]
 
 
 def _print(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False) -> None:
-    state = machine()
+    state = evaluator()
     pieces = [str(operators.to_text(value)) for value in values]
     line = text.Text(str(" " if sep is None else sep).join(pieces) + str("\n" if end is None else end))
-    if line.is_settled() and not state.paths.is_controlled():
-        state.printed.append(partial(print, line.settled(), end="", file=file, flush=flush))
+    if line.is_specializable() and not state.paths.is_controlled():
+        state.printed.append(partial(print, line.specialized(), end="", file=file, flush=flush))
         state.journal.append(state.printed.pop)
     elif file is not None:
         raise CompileError("a kernel prints only to `sys.stdout`", "Leave out `file`.")
@@ -51,7 +51,7 @@ def _print(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flus
 
 def _str(value: Any = "", *args: Any, **kwargs: Any) -> Any:
     if args or kwargs:
-        return machine().call(attributes.load(value, "decode"), *args, **kwargs)
+        return evaluator().call(attributes.load(value, "decode"), *args, **kwargs)
     return operators.to_text(value)
 
 
@@ -68,12 +68,12 @@ def _has_attribute(value: Any, name: str) -> Any:
         return True
     if not attributes.belongs_to_host(value):
         return hasattr(value, name)
-    return machine().inputs.capture(value, (name, hasattr), partial(hasattr, value, name), name)
+    return evaluator().inputs.capture(value, (name, hasattr), partial(hasattr, value, name), name)
 
 
 def _next(iterator: Any, *default: Any) -> Any:
     if isinstance(iterator, Symbolic):
-        return machine().call(prelude.first, iterator, *default)
+        return evaluator().call(prelude.first, iterator, *default)
     return natives.run(next, iterator, *default)
 
 
@@ -85,7 +85,7 @@ def _iter(iterable: Any) -> Any:
     if isinstance(source, iteration.Generator) or (
         counted is not None and not iteration.has_known_length(counted)
     ):
-        return machine().call(prelude.each, iterable)
+        return evaluator().call(prelude.each, iterable)
     return pytrees.adopt(iteration.unrolled(source))
 
 
@@ -100,15 +100,15 @@ def _collection(cls: type) -> Handler:
 
 def _join(separator: Any, parts: Any) -> Any:
     """The result stays text if the number of parts is known."""
-    state = machine()
-    if (key := state.occurrence("join")) in state.lessons.long_joins:
+    state = evaluator()
+    if (key := state.occurrence("join")) in state.restart_state.long_joins:
         return state.call(attributes.load(strings.as_run_time(separator), "join"), parts)
     try:
         items = iteration.collect(parts)
     except CompileError:
         if state.facilities is None:
             raise
-        state.lessons.long_joins.add(key)
+        state.restart_state.long_joins.add(key)
         raise Restart from None
     shown = [str(part) if matching.type_of(part) is str else part for part in map(_one_text, items)]
     return natives.run(str.join, separator, shown)
@@ -119,8 +119,8 @@ def _one_text(value: Any) -> Any:
 
 
 def _get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
-    if is_run_time(key := strings.spelled(key)) or isinstance(key, text.String):
-        return machine().call(prelude.look_up, table, key, default)
+    if is_run_time(key := strings.materialize(key)) or isinstance(key, text.String):
+        return evaluator().call(prelude.look_up, table, key, default)
     return by_cases(lambda known: table.get(natives.on_host(known), default))(key)
 
 
@@ -135,7 +135,7 @@ def _copy(value: Any) -> Any:
     if isinstance(value, Reference):
         return value._copy_()
     if attributes.belongs_to_host(value):
-        machine().guard_contents(value)
+        evaluator().guard_contents(value)
     return pytrees.adopt(natives.run(copy.copy, value))
 
 
@@ -143,7 +143,7 @@ def _deep_copy(value: Any) -> Any:
     seen = set()
     for item, node in pytrees.walk(value):
         is_rebuilt = isinstance(item, Reference) or (node and not isinstance(item, tuple))
-        is_shared = not node and (id(item) in machine().owned or isinstance(item, NumberList | KernelArray))
+        is_shared = not node and (id(item) in evaluator().owned or isinstance(item, NumberList | KernelArray))
         if is_shared or (is_rebuilt and id(item) in seen):
             what = text.noun(item) + ("" if is_shared else " that is held twice")
             cause = f"`copy.deepcopy` cannot copy {what} in a kernel"
@@ -155,7 +155,9 @@ def _deep_copy(value: Any) -> Any:
 def _search(original: Handler, function: Handler) -> Handler:
     def call(*args: Any) -> Any:
         return (
-            machine().call(function, *args) if natives.is_symbolic_in(args) else natives.run(original, *args)
+            evaluator().call(function, *args)
+            if natives.is_symbolic_in(args)
+            else natives.run(original, *args)
         )
 
     return call
@@ -167,7 +169,7 @@ def to_enum(cls: type[enum.Enum], value: Any) -> Any:
         return natives.run(cls, value)
     members = list(cls)
     return operators.load_item(
-        members, machine().call(prelude.position_of, [m.value for m in members], value)
+        members, evaluator().call(prelude.position_of, [m.value for m in members], value)
     )
 
 
@@ -209,7 +211,7 @@ HANDLERS: dict[Any, Handler] = {
     reversed: iteration.make_reversed,
     iter: _iter,
     next: _next,
-    map: lambda function, *columns: machine().call(prelude.mapped, function, iteration.make_zip(*columns)),
+    map: lambda function, *columns: evaluator().call(prelude.mapped, function, iteration.make_zip(*columns)),
     filter: math_calls.evaluated(prelude.filtered),
     any: math_calls.evaluated(prelude.is_any),
     all: math_calls.evaluated(prelude.is_all),

@@ -23,9 +23,9 @@ from bytecode_frontend.evaluation import (
     natives,
 )
 from bytecode_frontend.evaluation.builtin_calls import HANDLERS, STRUCTURAL, to_enum
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
-from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.signature.arguments import FunctionArgument
@@ -42,7 +42,7 @@ _READ_OBJECTS = (sorted, list.sort, str.format, str.format_map, ascii)
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    state = machine()
+    state = evaluator()
     is_comptime, state.is_comptime = state.is_comptime, False
     if type(function) is Choice:
         return by_cases(lambda chosen: call(chosen, *args, **kwargs))(function)
@@ -83,9 +83,9 @@ def _unwrap(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         return _unwrap(function.__func__, (function.__self__, *args), kwargs)
     if isinstance(function, functools.partial):
         bound, keywords = function.args, function.keywords
-        if id(function) not in machine().owned:
+        if id(function) not in evaluator().owned:
             read = functools.partial(lambda made: (made.args, made.keywords), function)
-            bound, keywords = machine().inputs.capture(function, "args", read, "the arguments of a partial")
+            bound, keywords = evaluator().inputs.capture(function, "args", read, "the arguments of a partial")
         return _unwrap(function.func, (*bound, *args), keywords | kwargs)
     if isinstance(function, BuiltinFunctionType | MethodWrapperType):
         receiver = function.__self__
@@ -185,7 +185,7 @@ def _call_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         args, kwargs = tuple(map(_evaluated, args)), {name: _evaluated(x) for name, x in kwargs.items()}
     result = natives.run(function, *args, **kwargs)
     if computes:
-        return machine().inputs.constant(result)
+        return evaluator().inputs.constant(result)
     is_new = function in (object.__new__, functools.partial) or pytrees.is_record(result)
     return pytrees.adopt(result) if is_new else result
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers, host_state, iteration, natives
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice
 from bytecode_frontend.signature.keys import static_key
 from bytecode_frontend.values import pytrees
@@ -21,7 +21,7 @@ from bytecode_frontend.values.text import Text, noun
 
 def known(value: Any) -> Any:
     """`lc.comptime(value)`. A loop over the result is unrolled."""
-    state = machine()
+    state = evaluator()
     if isinstance(value, iteration.Generator | iteration.Counted):
         return iteration.collect(value)
     if isinstance(value, Deferred | Text | tuple):
@@ -38,7 +38,7 @@ def known(value: Any) -> Any:
 
 def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """When a loop or the whole kernel is evaluated again, the result is replayed."""
-    state = machine()
+    state = evaluator()
     function, args, kwargs = on_host = natives.on_host((function, args, kwargs))
     host_state.watch(on_host, with_large_arrays=False)
     if natives.has_run_time(on_host):
@@ -47,7 +47,7 @@ def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return containers.adopt_result(result, on_host)
     # A loop's next evaluation may have wider types, and so give the same call other arguments.
     plain = [static_key(x) for x in pytrees.leaves(on_host) if kind_of(x) or isinstance(x, str | type)]
-    key, results = (state.occurrence("comptime"), *plain), state.lessons.comptime_results
+    key, results = (state.occurrence("comptime"), *plain), state.restart_state.comptime_results
     if key not in results:
         with activate(None):
             results[key] = from_numpy(function(*args, **kwargs))
@@ -63,4 +63,4 @@ def _outside_the_kernel(items: Iterator[Any]) -> Iterator[Any]:
             item = next(items, UNBOUND)
         if item is UNBOUND:
             return
-        yield machine().inputs.constant(item) if active() else item
+        yield evaluator().inputs.constant(item) if active() else item

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.values import pytrees
 
 T = TypeVar("T")
@@ -17,10 +17,10 @@ T = TypeVar("T")
 
 def adopt_result(value: T, operands: Any) -> T:
     """The result of native code is new, unless it was among its operands."""
-    if isinstance(value, list | dict | set | Iterator) and id(value) not in machine().owned:
+    if isinstance(value, list | dict | set | Iterator) and id(value) not in evaluator().owned:
         parts = list(pytrees.reachable(operands))
         if not any(value is part for part in parts):
-            owned = machine().owned[id(pytrees.adopt(value))]
+            owned = evaluator().owned[id(pytrees.adopt(value))]
             if isinstance(value, Iterator):
                 owned.sources = tuple(part for part in parts if isinstance(part, Iterator))
     return value
@@ -28,7 +28,7 @@ def adopt_result(value: T, operands: Any) -> T:
 
 def change(value: object, instead: Callable[[], Exception] | None = None) -> None:
     """Raise, now or at a later join, if `value` cannot be changed here. `instead` gives another error."""
-    state, name = machine(), "iterator" if isinstance(value, Iterator) else type(value).__name__
+    state, name = evaluator(), "iterator" if isinstance(value, Iterator) else type(value).__name__
     owned, site = state.owned.get(id(value)), state.builder.site
     if owned is None or owned.frozen:
         reason = owned.frozen if owned else "was made outside it"

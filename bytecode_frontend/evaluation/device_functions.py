@@ -13,11 +13,11 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from bytecode_frontend.dialects.language import LANGUAGE
-from bytecode_frontend.errors import CompileError, brief
-from bytecode_frontend.evaluation import natives, references
+from bytecode_frontend.errors import CompileError, file_and_line
+from bytecode_frontend.evaluation import alias_analysis, natives
+from bytecode_frontend.evaluation.evaluator import LimitError, NeedsInlining, evaluator
 from bytecode_frontend.evaluation.frame import Frame, inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
-from bytecode_frontend.evaluation.machine import LimitError, NeedsInlining, machine
 from bytecode_frontend.evaluation.paths import PathEnded, Paths
 from bytecode_frontend.markers import DeviceFunction
 from bytecode_frontend.signature.arguments import FunctionArgument
@@ -62,9 +62,9 @@ def _trace_return(seen: list[Site | None], frame: Frame, value: Any) -> Any:
         )
     if other := next((earlier for earlier in seen if earlier != site), None):
         cause = f"`{name}` is an @lc.trace function, so run-time conditions cannot choose between its returns"
-        raise CompileError(cause, fix, detail=f"The other is at {brief(other)}.")
+        raise CompileError(cause, fix, detail=f"The other is at {file_and_line(other)}.")
     seen.append(site)
-    frame.machine.journal.append(seen.pop)
+    frame.evaluator.journal.append(seen.pop)
     return value
 
 
@@ -117,16 +117,14 @@ class CallSignature:
         region = place.region
         if region not in self.regions:
             self.regions[region] = replace(region, replaced={}, is_parameter=True)
-        offset = machine().builder.emit(ops.ADD, place.offset, Const(place.offset.type, place.displacement))
+        offset = evaluator().builder.emit(ops.ADD, place.offset, Const(place.offset.type, place.displacement))
         position = list(self.regions).index(region)
-        self.key.append(
-            (position, region.space, bool(region.read_only), region.stands_for_several, offset.type)
-        )
+        self.key.append((position, region.space, bool(region.read_only), region.is_join_copy, offset.type))
         return KernelPlace(self.regions[region], self._pass(offset), is_exact=False)
 
 
 def _is_ours(value: object) -> bool:
-    return id(value) in machine().owned
+    return id(value) in evaluator().owned
 
 
 def _shareable(value: Any) -> Any:
@@ -144,7 +142,7 @@ class _CompiledFunction:
 
 
 def _call_function(closure: Closure, signature: CallSignature, marked: object) -> Any:
-    state = machine()
+    state = evaluator()
     key: object = (marked, *signature.key)
     if (key, None) in state.functions:  # it has a `print` or `raise` whose meaning depends on the caller
         key = (key, state.paths.is_controlled())
@@ -162,7 +160,7 @@ def _call_function(closure: Closure, signature: CallSignature, marked: object) -
 
 def _compile(closure: Closure, signature: CallSignature, key: object) -> object:
     """Gives the key under which the outcome is stored."""
-    state, asked = machine(), []
+    state, asked = evaluator(), []
     builder, paths, depth, journal = state.builder, state.paths, state.depth, len(state.journal)
     is_controlled = bool(paths.arms) or any(exit.arrivals for exit in paths.exits)
 
@@ -199,11 +197,11 @@ def _evaluate(closure: Closure, signature: CallSignature) -> _CompiledFunction:
         raise NeedsInlining  # the caller must get one object, not a copy for each mention
     results = list(_send(returned))
     function = Function(closure.code.co_name, [*signature.regions.values()], signature.params)
-    function.body, function.results = machine().builder.body, results
-    separations = references.check(function)
+    function.body, function.results = evaluator().builder.body, results
+    separations = alias_analysis.check(function)
     if any(side in function.regions for separation in separations for side in separation.regions):
         raise NeedsInlining
-    machine().separations += separations
+    evaluator().separations += separations
     return _CompiledFunction(function, returned)
 
 
@@ -214,7 +212,7 @@ def _returned_parts(value: Any) -> Flattened | None:
 
 def _send(value: Any) -> Iterator[Value]:
     """The IR values that return `value` to the caller."""
-    owned = machine().owned.get(id(value))
+    owned = evaluator().owned.get(id(value))
     if owned and owned.frozen == _PASSED:
         raise NeedsInlining  # the caller must get its own object back
     if isinstance(value, Reference):

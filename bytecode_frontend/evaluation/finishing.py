@@ -5,7 +5,7 @@ from lowering.ir.nodes import Function, Instr, functions, instructions
 from lowering.ir.rewriter import rewrite
 from lowering.ir.types import F32, F64
 from lowering.passes import overflow, precision
-from lowering.passes.promote import Promote
+from lowering.passes.scalar_replacement import Promote
 
 
 def finish(entry: Function, unrounded: precision.Unrounded, checked: bool) -> Function:

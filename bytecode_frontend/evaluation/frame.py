@@ -22,12 +22,12 @@ from bytecode_frontend.decoding.structure import (
 )
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, operators
+from bytecode_frontend.evaluation.evaluator import LimitError, evaluator
 from bytecode_frontend.evaluation.functions import Closure
-from bytecode_frontend.evaluation.machine import LimitError, machine
 from bytecode_frontend.evaluation.operations import Operations
 from bytecode_frontend.evaluation.paths import Exit, PathEnded
 from bytecode_frontend.evaluation.variables import Choice, PartlyBound, Variable, binding_in
-from bytecode_frontend.markers import comptime, is_bounded
+from bytecode_frontend.markers import comptime, skips_arithmetic_checks
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
@@ -50,7 +50,10 @@ def inline(
         raise CompileError("`async` is not available in kernels")
     if not closure.is_generator:
         return Frame(closure, on_return).evaluate(values)
-    caller, closure = machine().builder.site, replace(closure, dialect=closure.dialect or machine().dialect)
+    caller, closure = (
+        evaluator().builder.site,
+        replace(closure, dialect=closure.dialect or evaluator().dialect),
+    )
 
     def run(consume: Callable[[Any], object], unrolls: bool) -> None:
         frame = Frame(closure)
@@ -67,32 +70,32 @@ def _is_one_of_two_arrays(value: Any) -> bool:
 
 class Frame(Operations):
     def __init__(self, closure: Closure, on_return: OnReturn | None = None) -> None:
-        self.structure = structure(closure.code, machine().options.checked)
+        self.structure = structure(closure.code, evaluator().options.checked)
         super().__init__(closure, self.structure)
-        self.builder = self.machine.builder
+        self.builder = self.evaluator.builder
         self.caller = self.builder.site
         self.on_return = on_return
-        self._is_bounded = is_bounded(closure.globals.get("__name__") or "")
+        self._skips_checks = skips_arithmetic_checks(closure.globals.get("__name__") or "")
         self.consume: Callable[[Any], object] | None = None  # of a generator
         self.unrolls = False  # all of its items are wanted at compile time
         self.loops_outside = self.paths.loop_depth
         self._exits: dict[Target | None, Exit] = {}  # None is the function's end
 
     def evaluate(self, arguments: Sequence[Any]) -> Any:
-        state, code, site = self.machine, self.closure.code, self.builder.site
+        state, code, site = self.evaluator, self.closure.code, self.builder.site
         if state.depth >= settings.max_call_depth:
             cause = f"calls are nested more than {settings.max_call_depth} deep"
             raise LimitError(
                 cause, "Recursion must end at compile time. Use a loop, or raise lc.settings.max_call_depth."
             )
-        callers_rules, state.dialect = (state.dialect, state.is_bounded), self.dialect
+        callers_rules, state.dialect = (state.dialect, state.skips_checks), self.dialect
         self.receiver = arguments[0] if arguments else None
         bound = [
             *zip(code.co_varnames, arguments, strict=False),
             *zip(code.co_freevars, self.closure.cells, strict=True),
         ]
         for name, value in bound:
-            self.paths.bind(self.locals[name], self.named(value), site)
+            self.paths.bind(self.locals[name], self.on_assignment(value), site)
         state.depth += 1
         self.paths.stacks.append(self.stack)
         end = self._exits[None] = self.paths.open()
@@ -105,7 +108,7 @@ class Frame(Operations):
         (result,) = self.paths.land(end)
         for cell in self.cells:  # a closure may outlive the call
             cell.resting = self.paths.state.pop(cell, cell.resting)
-        self.builder.site, (state.dialect, state.is_bounded) = site, callers_rules
+        self.builder.site, (state.dialect, state.skips_checks) = site, callers_rules
         return result
 
     def run(self, nodes: Sequence[Node]) -> None:
@@ -126,7 +129,7 @@ class Frame(Operations):
                     self._loop(node)
 
     def _at(self, position: Position) -> None:
-        self.machine.dialect, self.machine.is_bounded = self.dialect, self._is_bounded
+        self.evaluator.dialect, self.evaluator.skips_checks = self.dialect, self._skips_checks
         # Inside a library or a comprehension, the user's own line is what errors should show.
         if self.closure.is_library:
             self.builder.site = self.caller
@@ -166,7 +169,7 @@ class Frame(Operations):
     def do_call(self, count: int) -> None:
         below_arguments = self.stack[-count - 2 :][:2]
         if any(x is comptime for x in below_arguments) and not self.closure.is_library and self.builder.site:
-            self.machine.comptime_calls.add(self.builder.site.position)
+            self.evaluator.comptime_calls.add(self.builder.site.position)
         super().do_call(count)
 
     # Leaving
@@ -204,7 +207,7 @@ class Frame(Operations):
 
         if node.exhausted is None:
             if node.position.column is None and not self.closure.is_library:
-                self.machine.loop_without_columns = self.builder.site
+                self.evaluator.loop_without_columns = self.builder.site
             self._repeat(node, self._assigned(node), one_pass)
             return
         source, stack[-node.iterable_depth] = iteration.start(stack[-node.iterable_depth]), None

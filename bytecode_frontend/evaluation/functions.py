@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.decoding.hooks import unhooked
 from bytecode_frontend.dialects.language import Dialect
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.variables import Variable
 from bytecode_frontend.markers import is_library, runs_natively
 from bytecode_frontend.signature.arguments import FunctionArgument
@@ -29,7 +29,7 @@ class ArgumentCell(NamedTuple):
 
     def read(self, is_raw: bool) -> Any:
         position, name = self.position, self.argument.function.__code__.co_freevars[self.position]
-        return machine().inputs.capture(
+        return evaluator().inputs.capture(
             self.argument, name, lambda f: f.__closure__[position].cell_contents, name, is_raw
         )
 
@@ -58,7 +58,7 @@ class Closure:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """For native code that calls back, as `sorted` does."""
-        return machine().call(self, *args, **kwargs)
+        return evaluator().call(self, *args, **kwargs)
 
     def to_function(self, cell: Callable[[AnyCell], CellType]) -> FunctionType:
         function = FunctionType(self.code, self.globals, None, self.defaults, tuple(map(cell, self.cells)))
@@ -89,7 +89,7 @@ class Closure:
 def _closure_of_argument(argument: FunctionArgument) -> Closure:
     def part(name: str) -> Any:
         label = f"{function.__name__}.{name}"
-        return getattr(function, name) and machine().inputs.capture(
+        return getattr(function, name) and evaluator().inputs.capture(
             argument, name, operator.attrgetter(name), label
         )
 
@@ -109,13 +109,13 @@ def closure_of(function: FunctionType | FunctionArgument) -> Closure:
         value = getattr(function, name)
         if closure.is_library or value is None:
             return value
-        return machine().inputs.capture(
+        return evaluator().inputs.capture(
             function, name, partial(getattr, function, name), f"{function.__name__}.{name}"
         )
 
     if not closure.is_library:
-        machine().evaluated.add(function)
+        evaluator().evaluated.add(function)
         label = f"{function.__name__}.__code__"  # notebooks reload a function by replacing this
-        machine().inputs.capture(function, "__code__", lambda: unhooked(function.__code__), label)
+        evaluator().inputs.capture(function, "__code__", lambda: unhooked(function.__code__), label)
     closure.defaults, closure.keyword_defaults = part("__defaults__"), part("__kwdefaults__")
     return closure

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.variables import UNBOUND
 from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
@@ -31,12 +31,12 @@ _WRAPPERS = {
 def watch(root: Any, with_large_arrays: bool) -> None:
     """Instantiate the kernel again when something that `root` leads to has changed."""
     for label, read in _sources(root):
-        machine().inputs.watch(read, label, with_large_arrays)
+        evaluator().inputs.watch(read, label, with_large_arrays)
 
 
 def _sources(root: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
     """The attributes of objects, and the globals and cells that the user's own code reaches by name."""
-    pending, seen, names = [root], machine().watched, set[str]()
+    pending, seen, names = [root], evaluator().watched, set[str]()
     while pending:
         for value, _ in pytrees.walk(pending.pop()):
             if isinstance(value, FunctionType):

@@ -8,14 +8,14 @@ from typing import Any
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import advice, containers, natives, prelude, strings
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.deferred import is_run_time, settle
+from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import IR_TYPES, Number, kind_of
 from bytecode_frontend.values.places import Indexable, checked_index
@@ -93,7 +93,7 @@ def counted(value: Any) -> Counted | None:
     """`value` as a run-time loop goes through it, if one does."""
     if isinstance(value, Counted):
         return value
-    if id(value) in machine().to_unroll:
+    if id(value) in evaluator().to_unroll:
         return None
     if isinstance(value, range):
         return Counted(value.start, value.stop, value.step)
@@ -105,7 +105,7 @@ def counted(value: Any) -> Counted | None:
 
 def start(value: Any) -> Any:
     """What to go through for `value`. An iterator of ours is used up by this."""
-    state, value = machine(), strings.spelled(value)
+    state, value = evaluator(), strings.materialize(value)
     if natives.is_evaluated(method := getattr(type(value), "__iter__", None)):
         if (iterator := state.call(method, value)) is value:
             raise CompileError("a kernel cannot call `__next__`", "Write `__iter__` as a generator.")
@@ -127,12 +127,12 @@ def start(value: Any) -> Any:
 
 def unrolled(value: Any) -> Iterator[Any]:
     """The items of anything but a generator, one at a time."""
-    state, source = machine(), counted(value) if isinstance(value, Symbolic | Indexable) else None
+    state, source = evaluator(), counted(value) if isinstance(value, Symbolic | Indexable) else None
     if source is not None:
         if is_run_time(count := source._length_()):
             cause = "this needs all the items at compile time, but their number is known only at run time"
             raise CompileError(cause, "Use a `for` loop, or a length that is a plain Python number.")
-        state.require_unrollable(settle(count))
+        state.require_unrollable(specialize(count))
         items: Iterator[Any] = map(source.at, range(count))
     else:
         if isinstance(value, range):
@@ -163,9 +163,9 @@ def collect(value: Any) -> list[Any]:
         )
         items.append(item)
 
-    machine().paths.stacks.append([items])  # it is needed after every join
+    evaluator().paths.stacks.append([items])  # it is needed after every join
     value.run(append, True)
-    machine().paths.stacks.pop()
+    evaluator().paths.stacks.pop()
     return items
 
 
@@ -180,14 +180,14 @@ def _iterator(count: Any, item: Callable[[Any], Any]) -> Counted:
 def make_enumerate(iterable: Any, start_at: Any = 0, /, **options: Any) -> Any:
     first, source = cast(options.pop("start", start_at), int), start(iterable)
     if isinstance(source, Generator):
-        return machine().call(prelude.numbered, _again(source), first, **options)
+        return evaluator().call(prelude.numbered, _again(source), first, **options)
     if (by_count := counted(source)) is not None:
         return _iterator(by_count._length_(), lambda position: (first + position, by_count.at(position)))
     return pytrees.adopt((first + position, item) for position, item in enumerate(_inner(source), **options))
 
 
 def make_reversed(sequence: Any, /) -> Any:
-    sequence = strings.spelled(sequence)
+    sequence = strings.materialize(sequence)
     if (source := counted(sequence)) is None or source.is_iterator:
         return natives.run(reversed, sequence)
     count = source._length_()
@@ -197,7 +197,7 @@ def make_reversed(sequence: Any, /) -> Any:
 def make_zip(*iterables: Any, strict: bool = False) -> Any:
     others = iterables[1:]
     if any(map(_may_grow, others)) and not strict and all(counted(other) is not None for other in others):
-        return machine().call(prelude.zipped, 0, iterables)
+        return evaluator().call(prelude.zipped, 0, iterables)
     columns = [start(iterable) for iterable in iterables]
     sources = [counted(column) for column in columns]
     if columns and all(source is not None for source in sources):
@@ -220,7 +220,7 @@ def make_zip(*iterables: Any, strict: bool = False) -> Any:
         _again(column) if index == leader else _indexable(column) if source is None else source
         for index, (column, source) in enumerate(zip(columns, sources, strict=True))
     ]
-    return machine().call(prelude.zipped, leader, prepared)
+    return evaluator().call(prelude.zipped, leader, prepared)
 
 
 def _may_grow(value: Any) -> bool:
@@ -238,7 +238,7 @@ def _indexable(source: Any) -> Any:
 
 def _use_up(iterator: object) -> None:
     pytrees.freeze(iterator, "is used up")
-    for source in machine().owned[id(iterator)].sources:
+    for source in evaluator().owned[id(iterator)].sources:
         _use_up(source)
 
 
@@ -250,5 +250,5 @@ def _again(source: Any) -> Any:
 def _inner(source: Any) -> Iterator[Any]:
     """The items for another iterator, which counts them itself."""
     for item in unrolled(source):
-        machine().count_unrolled(-1)
+        evaluator().count_unrolled(-1)
         yield item

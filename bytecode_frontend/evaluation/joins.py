@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from bytecode_frontend.evaluation.references import Alias, Origin
+from bytecode_frontend.evaluation.alias_analysis import Alias, Origin
 from bytecode_frontend.evaluation.shapes import Clash, Copies, Shape, is_same, shape_of
 from bytecode_frontend.evaluation.variables import Binding, State, Unjoinable, Variable, binding_in
 from bytecode_frontend.values import pytrees

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.liveness import reached
-from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import Unjoinable
 
 
 def expire(is_gone: Callable[[Any], bool], error: Callable[[str], Exception]) -> None:
     """From here on, reading a variable that holds such a value raises `error`, given its name."""
-    paths = machine().paths
+    paths = evaluator().paths
     if any(map(is_gone, reached(paths.stacks, {}))):
         raise error("this value")
     for variable, binding in list(paths.state.items()):

@@ -5,8 +5,8 @@ from types import FunctionType
 from typing import Any
 
 from bytecode_frontend.evaluation import attributes
+from bytecode_frontend.evaluation.evaluator import by_cases
 from bytecode_frontend.evaluation.functions import Closure
-from bytecode_frontend.evaluation.machine import by_cases
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values.handles import Handle

@@ -11,7 +11,7 @@ import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import attributes, natives, operators, prelude
-from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.values import pytrees, scalar_math
 from bytecode_frontend.values.arithmetic import explicit_cast
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
@@ -23,7 +23,7 @@ Handler = Callable[..., Any]
 
 
 def evaluated(function: Handler, *first: Any) -> Handler:
-    return lambda *args, **kwargs: machine().call(function, *first, *args, **kwargs)
+    return lambda *args, **kwargs: evaluator().call(function, *first, *args, **kwargs)
 
 
 def _unless_known(original: Handler, handler: Handler) -> Handler:
@@ -52,20 +52,20 @@ def _on_numbers(original: Handler, function: Handler, method: str = "") -> Handl
     @by_cases
     def call(*args: Any, **kwargs: Any) -> Any:
         if method and args and (own := attributes.special(args[0], method)):
-            return machine().call(own, *args, **kwargs)
+            return evaluator().call(own, *args, **kwargs)
         if original is math.dist or any(isinstance(arg, Number) for arg in pytrees.leaves(args)):
             return natives.run(function, *args, **kwargs)
         if args and isinstance(args[0], Reference) and not hasattr(args[0], method):
             cause = f"`{original.__name__}` takes a number, not a {type(args[0]).__name__}"
             raise CompileError(cause, "The functions of `lc` work on each component.")
-        return machine().inputs.constant(natives.run(original, *args, **kwargs))
+        return evaluator().inputs.constant(natives.run(original, *args, **kwargs))
 
     return _unless_known(original, call)
 
 
 def _cast(kind: Kind, value: Any) -> Any:
     """As NumPy's scalar types convert: a Python number must fit an integer."""
-    if kind_of(value) in (int, float) and IR_TYPES[kind].is_integer and machine().follows_python:
+    if kind_of(value) in (int, float) and IR_TYPES[kind].is_integer and evaluator().follows_python:
         return as_element(value, kind)
     return explicit_cast(value, kind)
 
@@ -73,7 +73,7 @@ def _cast(kind: Kind, value: Any) -> Any:
 def _power(base: Any, exp: Any, mod: Any = None) -> Any:
     if mod is None:
         return operators.binary("pow", base, exp)
-    return machine().call(prelude.modular_power, base, exp, mod)
+    return evaluator().call(prelude.modular_power, base, exp, mod)
 
 
 _SPECIAL_METHODS = {int: "__int__", float: "__float__", round: "__round__"}

@@ -13,14 +13,14 @@ import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import advice, containers, host_state
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.functions import AnyCell, ArgumentCell, Closure
-from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
 from bytecode_frontend.markers import DeviceFunction, is_library, is_native
 from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.deferred import Deferred, settle
+from bytecode_frontend.values.deferred import Deferred, specialize
 from bytecode_frontend.values.numbers import from_numpy
 from bytecode_frontend.values.places import Reference
 from bytecode_frontend.values.text import Text, hide_placeholders
@@ -113,7 +113,7 @@ def _hides_its_reads(cls: type) -> bool:
 
 def watch_objects(values: Any) -> None:
     """Guard all the state of the host's objects among `values`, before native code reads it."""
-    owned = machine().owned
+    owned = evaluator().owned
     for value in values:
         if not (id(value) in owned or is_symbolic(value) or isinstance(value, Closure | type)):
             host_state.watch(value, with_large_arrays=True)
@@ -139,7 +139,7 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 def pinned(value: Any) -> Any:
     """A function argument as the object that it is, for more than calling it."""
-    return machine().inputs.pin(value) if isinstance(value, FunctionArgument) else value
+    return evaluator().inputs.pin(value) if isinstance(value, FunctionArgument) else value
 
 
 def on_host(value: Any) -> Any:
@@ -147,10 +147,10 @@ def on_host(value: Any) -> Any:
 
     def cell(source: AnyCell) -> CellType:
         if isinstance(source, ArgumentCell):
-            return (machine().inputs.pin(source.argument).__closure__ or ())[source.position]
+            return (evaluator().inputs.pin(source.argument).__closure__ or ())[source.position]
         if isinstance(source, CellType):
             return source
-        held = binding_in(machine().paths.state, source).value
+        held = binding_in(evaluator().paths.state, source).value
         return (
             CellType() if held is UNBOUND else CellType(held if isinstance(held, Closure) else on_host(held))
         )
@@ -159,7 +159,7 @@ def on_host(value: Any) -> Any:
         if isinstance(item, MethodType):
             return MethodType(item.__func__, on_host(item.__self__))
         if isinstance(item, Text):
-            return item.settled()
-        return item.to_function(cell) if isinstance(item, Closure) else settle(pinned(item))
+            return item.specialized()
+        return item.to_function(cell) if isinstance(item, Closure) else specialize(pinned(item))
 
     return pytrees.map_leaves(leaf, value)

@@ -22,8 +22,8 @@ from bytecode_frontend.evaluation import (
     sequences,
     strings,
 )
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
-from bytecode_frontend.evaluation.machine import by_cases, machine
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.stack import Stack
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
@@ -50,13 +50,13 @@ class Operations(Stack):
 
     def __init__(self, closure: Closure, structure: Structure) -> None:
         super().__init__()
-        self.closure, self.machine = closure, machine()
-        self.dialect = closure.dialect or self.machine.dialect
-        self.paths = self.machine.paths
+        self.closure, self.evaluator = closure, evaluator()
+        self.dialect = closure.dialect or self.evaluator.dialect
+        self.paths = self.evaluator.paths
         self.value_site: Site | None = None  # of the expression on top of the stack
         self.cells: list[Variable] = []
         self.receiver: Any = None  # the first argument, for `super()`
-        code, born = closure.code, self.machine.tick()
+        code, born = closure.code, self.evaluator.tick()
         excuses = dict.fromkeys(structure.loop_variables, "its loop never ran")
         self.locals = {
             name: Variable(name, born, name in structure.read, excuses.get(name, self.dialect.if_unbound))
@@ -72,14 +72,14 @@ class Operations(Stack):
 
     # Variables
 
-    def named(self, value: Any) -> Any:
-        return sequences.named(value if self.closure.is_library else strings.named(value))
+    def on_assignment(self, value: Any) -> Any:
+        return sequences.on_assignment(value if self.closure.is_library else strings.on_assignment(value))
 
     def do_load_local(self, name: str) -> None:
         self.push(self.paths.read(self.locals[name]))
 
     def do_store_local(self, name: str) -> None:
-        self.paths.bind(self.locals[name], self.named(self.stack.pop()), self.value_site)
+        self.paths.bind(self.locals[name], self.on_assignment(self.stack.pop()), self.value_site)
 
     def do_save_local(self, name: str) -> None:
         self.push(self.held(name))
@@ -90,7 +90,7 @@ class Operations(Stack):
         self.paths.bind(self.locals[name], UNBOUND)
 
     def do_make_cell(self, name: str) -> None:
-        cell = Variable(name, self.machine.tick(), if_unbound=self.locals[name].if_unbound)
+        cell = Variable(name, self.evaluator.tick(), if_unbound=self.locals[name].if_unbound)
         self.cells.append(cell)
         self.paths.bind(cell, self.held(name))
         self.paths.bind(self.locals[name], cell)
@@ -109,7 +109,7 @@ class Operations(Stack):
             raise CompileError(
                 f"a kernel cannot assign `{name}`, a variable of the host", "Write to a buffer instead."
             )
-        self.paths.bind(cell, self.named(self.stack.pop()), self.value_site)
+        self.paths.bind(cell, self.on_assignment(self.stack.pop()), self.value_site)
 
     def do_delete_cell(self, name: str) -> None:
         self.push(UNBOUND)
@@ -125,7 +125,7 @@ class Operations(Stack):
     def _capture(self, owner: object, name: str, read: Callable[[], Any]) -> Any:
         if self.closure.is_library:
             return read()
-        return self.machine.inputs.capture(owner, name, read, name, is_raw=self.is_comptime)
+        return self.evaluator.inputs.capture(owner, name, read, name, is_raw=self.is_comptime)
 
     def do_import(self, name: str) -> None:
         level, names = self.take(2)
@@ -137,7 +137,7 @@ class Operations(Stack):
     # Attributes and items
 
     def do_load_attribute(self, name: str) -> None:
-        self.machine.is_comptime = self.is_comptime
+        self.evaluator.is_comptime = self.is_comptime
         self.push(attributes.load(self.stack.pop(), name))
 
     def do_load_special(self, name: str) -> None:
@@ -152,7 +152,7 @@ class Operations(Stack):
         attributes.store(target, name, value)
 
     def do_load_item(self, _: None) -> None:
-        self.machine.is_comptime = self.is_comptime
+        self.evaluator.is_comptime = self.is_comptime
         self.apply(operators.load_item, 2)
 
     def do_store_item(self, _: None) -> None:
@@ -264,7 +264,7 @@ class Operations(Stack):
 
     def do_call_super(self, _: None) -> None:
         function, cls, receiver = self.take(3)
-        self.push(self.machine.call(function, cls, receiver))
+        self.push(self.evaluator.call(function, cls, receiver))
 
     def items_of(self, iterable: Any) -> list[Any]:
         return iteration.collect(iterable)
@@ -273,8 +273,8 @@ class Operations(Stack):
         if function is super and not args:
             self.do_load_cell("__class__")
             args = [self.stack.pop(), self.receiver]
-        self.machine.is_comptime = self.is_comptime
-        return self.machine.call(function, *args, **keywords)
+        self.evaluator.is_comptime = self.is_comptime
+        return self.evaluator.call(function, *args, **keywords)
 
     # Errors
 
@@ -299,7 +299,7 @@ def _contents(cell: CellType, name: str) -> Any:
 
 @by_cases
 def _unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
-    value = strings.spelled(value)
+    value = strings.materialize(value)
     source = iteration.counted(value)
     if source is not None and after is None and is_run_time(count := source._length_()):
         fault_if(count != before, lambda: ValueError(f"cannot unpack {count} values into {before} names"))
@@ -307,7 +307,7 @@ def _unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
     if kind_of(value):
         raise compile_error_like(TypeError)(f"cannot unpack {text.noun(value)}")
     items = iteration.collect(value)
-    machine().count_unrolled(-len(items))
+    evaluator().count_unrolled(-len(items))
     least = before + (after or 0)
     if len(items) < least or (after is None and len(items) > least):
         error = compile_error_like(ValueError) if natives.has_run_time(items) else ValueError
@@ -326,7 +326,9 @@ def _raise(error: Any) -> None:
     if not isinstance(error, BaseException):
         raise TypeError("exceptions must derive from BaseException")
     message = text.hide_placeholders(text.error_text(error))
-    if machine().paths.is_controlled() or (isinstance(message, text.Text) and not message.is_settled()):
+    if evaluator().paths.is_controlled() or (
+        isinstance(message, text.Text) and not message.is_specializable()
+    ):
         text.emit_fault(error)
         raise PathEnded
     error.args = natives.on_host(error.args)

@@ -9,11 +9,11 @@ from typing import Any
 from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.evaluation import containers, iteration, natives, prelude, sequences, strings
 from bytecode_frontend.evaluation.attributes import special
-from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, logical_not, python_operator
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.deferred import Deferred, is_run_time, settle
+from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Reference
@@ -37,7 +37,7 @@ def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
         attempts.reverse()
     for receiver, name, other in attempts:
         method = special(receiver, name) or getattr(type(receiver), name, None)
-        result = machine().call(method, receiver, other) if method else NotImplemented
+        result = evaluator().call(method, receiver, other) if method else NotImplemented
         if result is not NotImplemented:
             return result
     if forward in ("__eq__", "__ne__"):
@@ -47,33 +47,33 @@ def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
 
 @by_cases
 def binary(name: str, a: Any, b: Any) -> Any:
-    if (result := machine().dialect.operate(name, a, b)) is not NotImplemented:
+    if (result := evaluator().dialect.operate(name, a, b)) is not NotImplemented:
         return result
     if not (kind_of(a) and kind_of(b)):
         if name == "mul" and (is_run_time(a) or is_run_time(b)):
             a, b = strings.as_run_time(a), strings.as_run_time(b)
         elif name == "mul":
-            a, b = strings.spelled(a), strings.spelled(b)
+            a, b = strings.materialize(a), strings.materialize(b)
         if (result := _methods(a, b, f"__{name}__", f"__r{name}__")) is not NotImplemented:
             return result
         if name == "mod" and isinstance(a, str):
             return natives.run(percent, a, b)
         if name == "mul" and (isinstance(a, list | tuple | str) or isinstance(b, list | tuple | str)):
-            a, b = settle(a), settle(b)
+            a, b = specialize(a), specialize(b)
     return natives.run(python_operator(name), a, b)
 
 
 @by_cases
 def in_place(name: str, a: Any, b: Any) -> Any:
-    if (result := machine().dialect.operate("i" + name, a, b)) is not NotImplemented:
+    if (result := evaluator().dialect.operate("i" + name, a, b)) is not NotImplemented:
         return result
     if method := special(a, f"__i{name}__"):
-        if (result := machine().call(method, a, b)) is not NotImplemented:
+        if (result := evaluator().call(method, a, b)) is not NotImplemented:
             return result
     elif hasattr(type(a), f"__i{name}__") and not special(b, f"__r{name}__"):
         if isinstance(a, _IN_PLACE_CONTAINERS):
             containers.change(a)
-            b = iteration.collect(b) if isinstance(a, list) and name == "add" else settle(b)
+            b = iteration.collect(b) if isinstance(a, list) and name == "add" else specialize(b)
         elif not isinstance(a, Reference | Symbolic):
             containers.change(a)
         return natives.run(python_operator("i" + name), a, b)
@@ -82,18 +82,18 @@ def in_place(name: str, a: Any, b: Any) -> Any:
 
 @by_cases
 def unary(name: str, a: Any) -> Any:
-    if (result := machine().dialect.operate(name, a)) is not NotImplemented:
+    if (result := evaluator().dialect.operate(name, a)) is not NotImplemented:
         return result
     method = special(a, f"__{name}__")
-    return machine().call(method, a) if method else natives.run(python_operator(name), a)
+    return evaluator().call(method, a) if method else natives.run(python_operator(name), a)
 
 
 @by_cases
 def compare(name: str, a: Any, b: Any) -> Any:
-    if (result := machine().dialect.operate(name, a, b)) is not NotImplemented:
+    if (result := evaluator().dialect.operate(name, a, b)) is not NotImplemented:
         return result
     if not (kind_of(a) and kind_of(b)):
-        a, b = (natives.pinned(strings.spelled(value)) for value in (a, b))
+        a, b = (natives.pinned(strings.materialize(value)) for value in (a, b))
         a, b = (list(value) if isinstance(value, sequences.NumberList) else value for value in (a, b))
         if name == "ne" and special(a, "__eq__") and _is_default(a, "__ne__"):
             return negate(compare("eq", a, b))
@@ -102,7 +102,7 @@ def compare(name: str, a: Any, b: Any) -> Any:
         if name in ("eq", "ne") and type(a) is type(b) and _is_default(a, "__eq__") and pytrees.is_record(a):
             return is_identical(a, b) == (name == "eq")
         if any(isinstance(a, cls) and isinstance(b, cls) for cls in (tuple, list)) and _is_opaque([a, b]):
-            return machine().call(prelude.compare_sequences, python_operator(name), a, b)
+            return evaluator().call(prelude.compare_sequences, python_operator(name), a, b)
     return natives.run(python_operator(name), a, b)
 
 
@@ -118,9 +118,9 @@ def truth(value: Any) -> Any:
         return cast(value, bool)
     if natives.is_evaluated(value):
         return True
-    value = strings.spelled(value)
+    value = strings.materialize(value)
     if method := special(value, "__bool__"):
-        return truth(machine().call(method, value))
+        return truth(evaluator().call(method, value))
     if special(value, "__len__") or isinstance(value, iteration.Counted):
         return truth(length(value))
     return natives.run(bool, value)
@@ -133,9 +133,9 @@ def negate(value: Any) -> Any:
 
 @by_cases
 def length(value: Any) -> Any:
-    value = strings.spelled(value)
+    value = strings.materialize(value)
     if method := special(value, "__len__"):
-        return machine().call(method, value)
+        return evaluator().call(method, value)
     return value._length_() if isinstance(value, Indexable | iteration.Counted) else natives.run(len, value)
 
 
@@ -143,7 +143,7 @@ def length(value: Any) -> Any:
 def is_identical(a: Any, b: Any) -> Any:
     if a is not None and b is not None:
         a, b = natives.pinned(a), natives.pinned(b)
-    a, b = (settle(value) if kind_of(other) else value for value, other in ((a, b), (b, a)))
+    a, b = (specialize(value) if kind_of(other) else value for value, other in ((a, b), (b, a)))
     if isinstance(a, Number) or isinstance(b, Number):
         if kind_of(a) is not kind_of(b):
             return False
@@ -171,20 +171,20 @@ def is_identical(a: Any, b: Any) -> Any:
 
 def _is_stand_in(value: object) -> bool:
     """Whether the compiler may have rebuilt this container, as it does for arguments and at joins."""
-    owned = machine().owned.get(id(value))
+    owned = evaluator().owned.get(id(value))
     return isinstance(value, tuple) or (owned is not None and owned.born == 0)
 
 
 def _is_joined(value: Reference) -> bool:
-    return isinstance(value._place_, KernelPlace) and value._place_.region.stands_for_several
+    return isinstance(value._place_, KernelPlace) and value._place_.region.is_join_copy
 
 
 @by_cases
 def contains(container: Any, item: Any) -> Any:
-    container, item = strings.spelled(container), strings.spelled(item)
+    container, item = strings.materialize(container), strings.materialize(item)
     container = strings.as_run_time(container) if isinstance(item, String) else container
     if method := special(container, "__contains__"):
-        return truth(machine().call(method, container, item))
+        return truth(evaluator().call(method, container, item))
     if isinstance(container, range | iteration.Counted) and isinstance(item, Number):
         span = iteration.counted(container[:] if isinstance(container, range) else container)
         if span is not None and span.item is iteration.Counted.item:
@@ -192,13 +192,13 @@ def contains(container: Any, item: Any) -> Any:
             return has_begun & negate(span.is_over(item)) & ((item - span.start) % span.step == 0)
     is_ours = isinstance(container, Symbolic | Reference) or special(container, "__iter__")
     if is_ours or _is_opaque([item, list(container) if isinstance(container, dict) else container]):
-        return machine().call(prelude.contains, container, item)
+        return evaluator().call(prelude.contains, container, item)
     return natives.run(operator.contains, container, item)
 
 
 @by_cases
 def load_item(container: Any, key: Any) -> Any:
-    state, container, key = machine(), strings.spelled(container), strings.spelled(key)
+    state, container, key = evaluator(), strings.materialize(container), strings.materialize(key)
     if isinstance(key, slice) and natives.has_run_time(key):
         container = strings.as_run_time(container)
     if method := special(container, "__getitem__"):
@@ -230,7 +230,7 @@ def load_item(container: Any, key: Any) -> Any:
 @by_cases
 def store_item(container: Any, key: Any, value: Any) -> None:
     if method := special(container, "__setitem__"):
-        machine().call(method, container, key, value)
+        evaluator().call(method, container, key, value)
     elif type(container) is list and not isinstance(key, slice):
         sequences.store(container, key, value)
     else:
@@ -242,7 +242,7 @@ def store_item(container: Any, key: Any, value: Any) -> None:
 
 def delete_item(container: Any, key: Any) -> None:
     if isinstance(container, Handle) and (method := special(container, "__delitem__")):
-        machine().call(method, container, key)
+        evaluator().call(method, container, key)
         return
     if isinstance(container, Symbolic | Reference):
         raise compile_error_like(TypeError)(f"the elements of {noun(container)} cannot be deleted")
@@ -256,16 +256,16 @@ def to_text(value: Any, convert: Any = str) -> Any:
     has_own_str = convert is str and not _is_default(value, "__str__")
     method = special(value, "__str__" if has_own_str else "__repr__")
     if method and not pytrees.is_record(value):  # a dataclass's `repr` guards against recursion with `try`
-        return machine().call(method, value)
+        return evaluator().call(method, value)
     for record in (item for item, _ in pytrees.walk(value) if pytrees.is_record(item)):
-        machine().guard_contents(record)
+        evaluator().guard_contents(record)
     return natives.run(convert, value)
 
 
 def format_value(value: Any, spec: Any = "") -> Any:
-    spec = spec.settled() if isinstance(spec, Text) else spec
+    spec = spec.specialized() if isinstance(spec, Text) else spec
     if method := special(value, "__format__"):
-        return machine().call(method, value, spec)
+        return evaluator().call(method, value, spec)
     if isinstance(spec, Text):
         raise CompileError("a format specification must be known at compile time")
     return to_text(value) if _is_default(value, "__format__") else natives.run(format, value, spec)

@@ -9,13 +9,13 @@ from typing import Any
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers
+from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.liveness import alive
-from bytecode_frontend.evaluation.machine import Restart, machine
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import coerce, exact, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, settle
+from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, specialize
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, raw_of
 from bytecode_frontend.values.places import (
     KernelPlace,
@@ -26,7 +26,7 @@ from bytecode_frontend.values.places import (
     local_place,
 )
 from bytecode_frontend.values.python_rules import joined
-from lowering.passes.promote import MAX_SELECTED_CELLS
+from lowering.passes.scalar_replacement import MAX_SELECTED_CELLS
 
 runs_natively(__name__)
 
@@ -58,7 +58,7 @@ class NumberList(Symbolic):
         return self._at(index).load(self._kind)
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        if (kind := machine().dialect.promote(self._kind, number_kind(value))) is not self._kind:
+        if (kind := evaluator().dialect.promote(self._kind, number_kind(value))) is not self._kind:
             raise _move_to_memory(self._key, kind)
         self._at(index).store(kind, _as_item(value, kind))
 
@@ -90,24 +90,24 @@ def _as_item(number: Any, kind: Kind) -> Any:
 
 
 def _common_kind(*numbers: Any) -> Kind:
-    return functools.reduce(machine().dialect.promote, map(number_kind, numbers))
+    return functools.reduce(evaluator().dialect.promote, map(number_kind, numbers))
 
 
 def _move_to_memory(key: Any, kind: Kind) -> Exception:
-    machine().lessons.list_kinds[key] = kind
+    evaluator().restart_state.list_kinds[key] = kind
     return Restart()
 
 
-def named(value: Any) -> Any:
+def on_assignment(value: Any) -> Any:
     """`value`, as a variable takes it. A list's first name is the place to move it to memory."""
-    state = machine()
-    value = state.dialect.named(value)
+    state = evaluator()
+    value = state.dialect.on_assignment(value)
     owned = state.owned.get(id(value)) if type(value) is list else None
     if owned is None or owned.frozen:
         return value
     is_first = owned.key is None
     owned.key = owned.key or state.occurrence("list")
-    kind = state.lessons.list_kinds.get(owned.key)
+    kind = state.restart_state.list_kinds.get(owned.key)
     if not (kind and all(map(kind_of, value))):
         return value
     if not is_first or id(value) in alive(state.paths.stacks, state.paths.state):
@@ -117,8 +117,10 @@ def named(value: Any) -> Any:
 
 
 def store(items: list[Any], index: Any, value: Any) -> None:
-    owned = machine().owned.get(id(items))
-    is_movable = owned is not None and owned.key is not None and owned.key not in machine().lessons.list_kinds
+    owned = evaluator().owned.get(id(items))
+    is_movable = (
+        owned is not None and owned.key is not None and owned.key not in evaluator().restart_state.list_kinds
+    )
 
     def move() -> Exception:
         return _move_to_memory(owned and owned.key, _common_kind(*items, value))
@@ -128,7 +130,7 @@ def store(items: list[Any], index: Any, value: Any) -> None:
     if is_run_time(index):
         cause = "a store at a run-time index needs a list of numbers that a variable holds"
         raise move() if is_movable else CompileError(cause, "For anything else, use lc.Array[T, N].")
-    items[settle(index)] = value
+    items[specialize(index)] = value
 
 
 def pick(items: Sequence[Any], index: Number) -> Any:
@@ -152,7 +154,7 @@ def _pick(items: Sequence[Any], position: Any) -> Any:
     elif isinstance(first, tuple) and (parts := pytrees.split(first)):
         if all(type(item) is type(first) and len(item) == len(first) for item in items):
             return parts[0].build([_pick(column, position) for column in zip(*items, strict=True)])
-    return machine().paths.split(position, len(items), items.__getitem__)
+    return evaluator().paths.split(position, len(items), items.__getitem__)
 
 
 def _table(numbers: Sequence[Any], kind: Kind) -> KernelPlace:
@@ -168,5 +170,5 @@ _constants = functools.lru_cache(maxsize=64)(constant_place)  # a table that is 
 def pick_deferred(items: Sequence[Any], index: Deferred) -> Any:
     """The item at an index that is known at each call, and so keeps its own type."""
     if any(isinstance(item, Number) for item in items):
-        return items[index.settle()]
+        return items[index.specialize()]
     return derive(tuple(items).__getitem__, index)

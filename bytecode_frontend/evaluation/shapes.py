@@ -17,7 +17,7 @@ from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound,
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, operand, run_time, select_among
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.deferred import Deferred, identity
+from bytecode_frontend.values.deferred import Deferred, constant_key
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, kind_of, promote
@@ -76,7 +76,7 @@ def is_same(a: Any, b: Any) -> bool:
         return a._place_.is_same(b._place_)
     if isinstance(a, str | bytes | range):
         return bool(a == b)
-    return kind_of(a) is not None and identity(a) == identity(b)
+    return kind_of(a) is not None and constant_key(a) == constant_key(b)
 
 
 @dataclass(eq=False)
@@ -186,7 +186,7 @@ class CopiedCompound(BoundShape):
 
     def __init__(self, type: type[Reference]) -> None:
         self.type = type
-        self.place = KernelPlace(local_storage(type._cells_, type._size_, stands_for_several=True))
+        self.place = KernelPlace(local_storage(type._cells_, type._size_, is_join_copy=True))
 
     @property
     def types(self) -> list[Type]:

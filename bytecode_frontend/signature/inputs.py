@@ -27,7 +27,7 @@ from bytecode_frontend.signature.arguments import (
 from bytecode_frontend.signature.guards import NEVER, Guard
 from bytecode_frontend.signature.keys import can_change, raw_key
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.deferred import Deferred, Formulas, derive, identity
+from bytecode_frontend.values.deferred import Deferred, Formulas, constant_key, derive
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.places import KernelArray, Reference, local_place
@@ -159,7 +159,7 @@ class Inputs:
     def _declare(self, value: Any, label: str, path: object, role: Role) -> Any:
         if type(value) in (float, int):
             history = self._history
-            if history.last.setdefault(path, identity(value)) != identity(value):
+            if history.last.setdefault(path, constant_key(value)) != constant_key(value):
                 history.varying.add(path)
             return self.tape.add(value, label, is_varying=path in history.varying)
         if (array := self._as_array(value)) is not None:

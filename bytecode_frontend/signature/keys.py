@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.deferred import identity
+from bytecode_frontend.values.deferred import constant_key
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import Reference, host_bytes
@@ -54,7 +54,7 @@ class ById:
 def static_key(value: Any) -> object:
     """Equal for two values only if either can stand for the other at compile time."""
     if kind_of(value):
-        return identity(value)
+        return constant_key(value)
     if isinstance(value, Reference):
         return type(value), host_bytes(value)
     if isinstance(value, memoryview):

@@ -98,7 +98,7 @@ def passed(value: Any) -> Any:
     """A deferred int as a run-time one, or as a constant if 64 bits would wrap it."""
     if not isinstance(value, Deferred) or value.kind is not int:
         return value
-    return run_time(value) if I64.holds(value.value, value.value) else value.settle()
+    return run_time(value) if I64.holds(value.value, value.value) else value.specialize()
 
 
 # Conversions
@@ -384,7 +384,7 @@ _MULTIPLIED_EXPONENTS = frozenset({-1, 0, 0.5, 1, 2, 3, 4, 5})
 
 def power(base: Any, exponent: Any) -> Any:
     if isinstance(exponent, Deferred) and derive(_MULTIPLIED_EXPONENTS.__contains__, exponent):
-        exponent = exponent.settle()
+        exponent = exponent.specialize()
     kind, known = arithmetic_kind(base, exponent), None if isinstance(exponent, Number) else raw_of(exponent)
     if kind is int and isinstance(is_negative := exponent < 0, bool) and is_negative:
         kind = float

@@ -65,7 +65,7 @@ class Context:
         """Whether the code being evaluated raises where CPython does, and its ints must not wrap."""
         raise NotImplementedError
 
-    def spelled(self, type_name: str) -> str:
+    def cast_name(self, type_name: str) -> str:
         """How that code writes a cast to a type, such as `i32`."""
         raise NotImplementedError
 

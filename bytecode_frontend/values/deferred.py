@@ -30,7 +30,7 @@ class Deferred(Number):
     def ir(self) -> Value:
         return current().builder.convert(self.tape.input_for(self), IR_TYPES[self.kind])
 
-    def settle(self) -> Any:
+    def specialize(self) -> Any:
         """The value, on which this instantiation now depends."""
         self.tape.expected[self.slot] = self.value
         return self.value
@@ -39,19 +39,19 @@ class Deferred(Number):
         return bool(derive(bool, self))
 
     def __index__(self) -> int:  # type: ignore[override]
-        return int(self.settle().__index__())
+        return int(self.specialize().__index__())
 
     def __int__(self) -> int:  # type: ignore[override]
-        return int(self.settle())
+        return int(self.specialize())
 
     def __float__(self) -> float:  # type: ignore[override]
-        return float(self.settle())
+        return float(self.specialize())
 
     def __hash__(self) -> int:  # type: ignore[override]
-        return hash(self.settle())
+        return hash(self.specialize())
 
 
-def identity(value: Any) -> object:
+def constant_key(value: Any) -> object:
     """Tells 1 from 1.0 and 0.0 from -0.0, and finds NaN equal to itself."""
     raw = raw_of(value)
     return type(value), raw.hex() if isinstance(raw, float) else raw if kind_of(value) else repr(value)
@@ -62,8 +62,8 @@ def is_run_time(value: object) -> bool:
     return type(value) is Number
 
 
-def settle(value: Any) -> Any:
-    return value.settle() if isinstance(value, Deferred) else value
+def specialize(value: Any) -> Any:
+    return value.specialize() if isinstance(value, Deferred) else value
 
 
 def derive(function: Callable[..., Any], *args: Any) -> Any:
@@ -74,12 +74,12 @@ def derive(function: Callable[..., Any], *args: Any) -> Any:
     if kind is not bool and type(value) not in IR_TYPES:
         if type(value) is tuple and all(map(kind_of, value)):  # as from `divmod`
             return tuple(derive(lambda *xs, i=i: function(*xs)[i], *args) for i in range(len(value)))
-        return function(*map(settle, args))
+        return function(*map(specialize, args))
     slots = tuple((index, arg.slot) for index, arg in enumerate(args) if isinstance(arg, Deferred))
     step = _Derivation(function, [None if isinstance(a, Deferred) else a for a in args], slots, type(value))
-    key = (function, slots, *(identity(arg) if kind_of(arg) else id(arg) for arg in step.args))
+    key = (function, slots, *(constant_key(arg) if kind_of(arg) else id(arg) for arg in step.args))
     result = tape.result_of(key, step, value, tape.labels[slots[0][1]])
-    return result.settle() if kind is bool else result  # a branch on it must keep one arm
+    return result.specialize() if kind is bool else result  # a branch on it must keep one arm
 
 
 class _Derivation(NamedTuple):
@@ -108,7 +108,7 @@ class Formulas:
         number = Deferred(self, self.count, value)
         self.labels[self.count] = label
         self.count += 1
-        return number if is_varying else number.settle()
+        return number if is_varying else number.specialize()
 
     def add_word(self, position: int, value: Any, label: str) -> Deferred:
         """A number that is passed anyway, such as an array's length."""
@@ -164,7 +164,7 @@ class Formulas:
         for slot, expected in self.expected.items():
             value = slots[slot]
             is_same = value is expected or (slot >= 0 and value == expected != 0)  # the key has its type
-            if not is_same and identity(value) != identity(expected):
+            if not is_same and constant_key(value) != constant_key(expected):
                 return self.labels[slot]
         for slot, input in self.inputs.items():
             words.append(slots[slot] if slot >= 0 else raw_of(slots[slot]))

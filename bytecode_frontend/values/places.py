@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
-from bytecode_frontend.errors import CompileError, brief
+from bytecode_frontend.errors import CompileError, file_and_line
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import (
     cast,
@@ -49,7 +49,7 @@ class Storage(Region):
     """A region, with what the frontend knows of it."""
 
     read_only: str = ""  # why it cannot be written
-    stands_for_several: bool = False  # it is the copy that a join has made
+    is_join_copy: bool = False  # it is the copy that a join has made
     is_parameter: bool = False
     is_tended: bool = False  # the layer above has work to do after a kernel that writes it
     shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
@@ -235,12 +235,12 @@ def constant_place(data: bytes, what: str = _HOST_VALUE) -> KernelPlace:
     return KernelPlace(Storage(Space.CONSTANT, size=len(data), data=data, read_only=what))
 
 
-def local_storage(cells: Sequence[tuple[int, Kind]], size: int, stands_for_several: bool = False) -> Storage:
+def local_storage(cells: Sequence[tuple[int, Kind]], size: int, is_join_copy: bool = False) -> Storage:
     if size > MAX_LOCAL_BYTES:
         cause = f"a value made in a kernel can take at most {MAX_LOCAL_BYTES:,} bytes, not {size:,}"
         raise CompileError(cause, "Keep it in a buffer.")
     typed = [(at, IR_TYPES[kind]) for at, kind in cells]
-    return Storage(Space.LOCAL, size=size, cells=typed, stands_for_several=stands_for_several)
+    return Storage(Space.LOCAL, size=size, cells=typed, is_join_copy=is_join_copy)
 
 
 def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[Any] | None) -> KernelPlace:
@@ -349,8 +349,8 @@ class Reference:
         """The place, for reading."""
         if site := self._replacement():
             current().warn(
-                f"this reads a reference whose target was replaced at {brief(site)}, so it sees the new "
-                f"{type(self).__name__}. To keep the old one, take lc.copy(...) of it first"
+                f"this reads a reference whose target was replaced at {file_and_line(site)}, so it sees "
+                f"the new {type(self).__name__}. To keep the old one, take lc.copy(...) of it first"
             )
         return self._place_
 

@@ -147,7 +147,7 @@ def _wraps(name: str, kind: Kind, args: tuple[Any, ...]) -> Number:
 
 
 def _narrow(kind: Kind) -> Inexact:
-    name = current().spelled
+    name = current().cast_name
     wide = name("i32" if IR_TYPES[kind].bits == 8 else "i64")
     return Inexact(
         f"{kind.__name__} arithmetic has wrapped, and the result is used as a number",

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.values import math_errors, seams
+from bytecode_frontend.values import math_errors, piecewise
 from bytecode_frontend.values.arithmetic import (
     arithmetic_kind,
     cast,
@@ -188,12 +188,14 @@ def _hypot(*coordinates: Any) -> Any:
     if len(coordinates) == 1:
         return _as_in_math(ops.ABS)(*coordinates)
     numbers = [_for_math(x, _math_kind(*coordinates)) for x in coordinates]
-    return functools.reduce(_as_in_math(ops.HYPOT), seams.largest_first(numbers) if numbers[2:] else numbers)
+    return functools.reduce(
+        _as_in_math(ops.HYPOT), piecewise.largest_first(numbers) if numbers[2:] else numbers
+    )
 
 
 def _split(x: Any) -> tuple[Any, Any]:
     whole = _as_in_math(ops.TRUNC)(x)
-    side = seams.unit_sign(whole)
+    side = piecewise.unit_sign(whole)
     size = select(is_infinite(whole), 0.0, _for_math(x, number_kind(whole)) * side - whole * side)
     return with_weakness(size * side, weakness(whole)), whole
 
@@ -218,7 +220,7 @@ def _frexp(x: Any) -> tuple[Any, Any]:
 
 
 def _remainder(x: Any, y: Any) -> Any:
-    a, b = cast(x, float) * seams.unit_sign(cast(x, float)), abs(cast(y, float))
+    a, b = cast(x, float) * piecewise.unit_sign(cast(x, float)), abs(cast(y, float))
     rest = real(ops.FMOD)(a, b)
     is_odd = real(ops.FMOD)(a, 2 * b) >= b
     nearest = select((rest > b - rest) | ((rest == b - rest) & is_odd), rest - b, rest)
@@ -281,7 +283,7 @@ MATH: dict[Function, Function] = {
     np.fix: lambda x: rounding(ops.TRUNC)(_typed(x)),
     np.where: lambda condition, a, b: _typed(select(condition, a, b)),
     np.isclose: _numpy_is_close,
-    np.sinc: lambda x: seams.sinc(_typed(x) * math.pi),
+    np.sinc: lambda x: piecewise.sinc(_typed(x) * math.pi),
     math.nextafter: _next_after,
     math.ulp: _ulp,
     **{getattr(math, op.name): _as_in_math(op, getattr(math, op.name)) for op in ops.LIBM - {ops.TGAMMA}},
@@ -353,7 +355,7 @@ UFUNCS: dict[Any, Function] = {
     np.reciprocal: lambda x: cast(1 / x, number_kind(x)),
     np.heaviside: lambda x, at_zero: select(x == 0, at_zero, select(is_nan(x), x, x > 0)) * 1.0,
     np.float_power: lambda a, b: real(ops.POW)(cast(a, f64), cast(b, f64)),
-    np.logaddexp: seams.log_add_exp,
+    np.logaddexp: piecewise.log_add_exp,
     np.square: lambda x: x * x,
     np.isnan: is_nan,
     np.isinf: is_infinite,

@@ -68,30 +68,32 @@ class Text(Symbolic):
     def describe(self) -> str:
         return "a string that holds run-time values"
 
-    def is_settled(self) -> bool:
+    def is_specializable(self) -> bool:
         """Whether the numbers in it are only deferred."""
         numbers = (current().fields[int(index)] for index in _PLACEHOLDER.findall(self.template))
-        return not self.strings and all(settled for _, _, settled in numbers)
+        return not self.strings and all(specialized for _, _, specialized in numbers)
 
-    def settled(self) -> str | Text:
+    def specialized(self) -> str | Text:
         """The plain string, if it can be known."""
         fields: list[Any] = current().fields
         return (
-            _PLACEHOLDER.sub(lambda at: fields[int(at[1])][2](), self.template) if self.is_settled() else self
+            _PLACEHOLDER.sub(lambda at: fields[int(at[1])][2](), self.template)
+            if self.is_specializable()
+            else self
         )
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         single, padding = _PLACEHOLDER.fullmatch(self.template), re.fullmatch(r"(.?[<>^])?([1-9]\d*)", spec)
         if not spec:
             return self.template
-        field, value, settled = current().fields[int(single[1])] if single else (None, None, None)
+        field, value, specialized = current().fields[int(single[1])] if single else (None, None, None)
         if not (field and value and padding) or field.spec:
             return format(String.classes[str]._from_(self), spec)
         if field.choices or field.type is BOOL:
             field = field._replace(choices=tuple(format(x, spec) for x in field.choices or ("False", "True")))
         else:
             field = field._replace(spec=(padding[1] or "<") + padding[2])
-        return placeholder(field, value, settled and (lambda: format(settled(), spec)))
+        return placeholder(field, value, specialized and (lambda: format(specialized(), spec)))
 
     def __str__(self) -> str:
         return self.template
@@ -115,18 +117,20 @@ def without_placeholders(text: str) -> str:
 
 
 def placeholder(
-    field: MessageField, value: Callable[[], Value], settled: Callable[[], str] | None = None
+    field: MessageField, value: Callable[[], Value], specialized: Callable[[], str] | None = None
 ) -> str:
     fields = current().fields
-    fields.append((field, value, settled))
+    fields.append((field, value, specialized))
     return f"{_MARK}{len(fields) - 1}>"
 
 
 def _format(number: Number, spec: str = "") -> str:
     type = F64 if number.is_weak is True else IR_TYPES[number.kind]
     format_number(type, type.convert(0), spec)  # a bad specification is an error now, not later
-    settled = (lambda: format(number.settle(), spec)) if isinstance(number, Deferred) else None
-    return placeholder(MessageField(type, spec), lambda: current().builder.convert(number.ir, type), settled)
+    specialized = (lambda: format(number.specialize(), spec)) if isinstance(number, Deferred) else None
+    return placeholder(
+        MessageField(type, spec), lambda: current().builder.convert(number.ir, type), specialized
+    )
 
 
 Number.__format__ = Number.__repr__ = _format  # type: ignore[assignment]
@@ -216,12 +220,12 @@ def render(message: Message, words: Sequence[bytes]) -> str:
     for part in message.parts:
         if isinstance(part, MessageField):
             (raw,) = part.type.codec.unpack_from(next(remaining))
-            part = shown(part, raw)
+            part = format_field(part, raw)
         pieces.append(part)
     return "".join(pieces)
 
 
-def shown(field: MessageField, raw: Any) -> str:
+def format_field(field: MessageField, raw: Any) -> str:
     if field.spec == PACKED:
         codes = (raw >> shift & (1 << PACKED_BITS) - 1 for shift in range(0, raw.bit_length(), PACKED_BITS))
         return "".join(chr(code - 1) for code in codes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from lowering.analysis.lanes import Stride
+from lowering.analysis.uniformity import Stride
 from lowering.ir import ops
 from lowering.ir.nodes import (
     LANE,
@@ -37,12 +37,12 @@ class Cooperation(NamedTuple):
         passed = [r for f in functions(entry) for node in walk(f.body) for r in getattr(node, "regions", ())]
         parameters = {region for function in functions(entry) for region in function.regions}
         shared = dict.fromkeys(r for r in regions + passed if r.space is Space.SHARED and r not in parameters)
-        has_warps = bool(convergent - {ops.BARRIER}) or mentions(entry, {LANE})
+        has_warps = bool(convergent - {ops.BARRIER}) or uses_any(entry, {LANE})
         found = Cooperation(ops.BARRIER in convergent, has_warps, tuple(shared))
         return found if any(found) else None
 
 
-def mentions(entry: Function, values: set[object]) -> bool:
+def uses_any(entry: Function, values: set[object]) -> bool:
     return any(
         not values.isdisjoint(
             [*function.results, *(x for node in walk(function.body) for x in operands(node))]

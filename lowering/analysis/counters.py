@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from lowering.analysis.intervals import Interval
-from lowering.analysis.liveness import sources
-from lowering.analysis.loops import unconverted
+from lowering.analysis.liveness import phi_inputs
+from lowering.analysis.loops import strip_widening
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Function, Instr, Node, Value
 from lowering.ir.types import I64
@@ -21,7 +21,7 @@ class Counters:
 
     @cached_property
     def _sources(self) -> dict[Value, list[Value]]:
-        return sources(Function("", body=list(self._body)))
+        return phi_inputs(Function("", body=list(self._body)))
 
     def limits(self, param: Value) -> Interval:
         """Those of its type, unless it starts small and only takes small steps."""
@@ -50,5 +50,5 @@ def _stepped(value: Value) -> tuple[Value, int] | None:
 
 
 def _magnitude(value: Value) -> int:
-    value = unconverted(value)
+    value = strip_widening(value)
     return abs(int(value.value)) if isinstance(value, Const) else max(-value.type.min, value.type.max)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 
-from lowering.analysis.liveness import sources
+from lowering.analysis.liveness import phi_inputs
 from lowering.ir.nodes import Call, Function, Instr, Value, functions, walk
 
 
@@ -18,7 +18,7 @@ class DataFlow:
         """What each parameter or result can receive. A function with its own derivative passes nothing on."""
         self.users: dict[Value, list[Value]] = defaultdict(list)
         for function in self.functions:
-            self.sources.update(sources(function))
+            self.sources.update(phi_inputs(function))
             for node in walk(function.body):
                 if isinstance(node, Instr):
                     self.instrs.append(node)

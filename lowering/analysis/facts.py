@@ -38,7 +38,7 @@ class Facts(NamedTuple):
     """Arrays of which each CPU worker, or GPU block, has a copy to add to. See `passes.accumulators`."""
 
 
-NOTHING = Facts()
+NO_FACTS = Facts()
 
 
 def is_large(size: Triple) -> bool:

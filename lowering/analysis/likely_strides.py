@@ -2,8 +2,8 @@
 
 import functools
 
-from lowering.analysis.lanes import Lanes, Stride
-from lowering.analysis.liveness import sources
+from lowering.analysis.liveness import phi_inputs
+from lowering.analysis.uniformity import Stride, Uniformity
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Instr, Value
 
@@ -12,8 +12,8 @@ _LIKE_THE_FIRST = (ops.VALID, ops.CONVERT, ops.REM, ops.ABS)
 
 
 class LikelyStrides:
-    def __init__(self, lanes: Lanes) -> None:
-        self._lanes, self._sources = lanes, sources(lanes.function)
+    def __init__(self, lanes: Uniformity) -> None:
+        self._lanes, self._sources = lanes, phi_inputs(lanes.function)
         self.stride = functools.cache(self._guess)
 
     def _guess(self, value: Value, depth: int = _MAX_DEPTH) -> Stride:

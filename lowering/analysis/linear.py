@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import NamedTuple
 
-from lowering.analysis.loops import unconverted
+from lowering.analysis.loops import strip_widening
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Instr, Value
 
@@ -22,7 +22,7 @@ def linear(*weighted: tuple[Value, int], atoms: Collection[Value] = ()) -> Linea
     constant, pending = 0, [(value, factor, _MAX_DEPTH) for value, factor in weighted]
     while pending:
         value, factor, depth = pending.pop()
-        value = value if value in atoms else unconverted(value)
+        value = value if value in atoms else strip_widening(value)
         op, args = (value.op, value.args) if isinstance(value, Instr) else (None, ())
         if isinstance(value, Const):
             constant += factor * value.value

@@ -4,25 +4,25 @@ from collections import defaultdict
 
 from lowering.ir import ops
 from lowering.ir.nodes import Block, Call, Function, If, Instr, Jump, Loop, Value, operands, walk
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 
 _REMOVABLE = (ops.Effect.PURE, ops.Effect.PINNED, ops.Effect.READ)
 
 
-def sources(function: Function) -> dict[Value, list[Value]]:
+def phi_inputs(function: Function) -> dict[Value, list[Value]]:
     """For each result of a block and parameter of a loop, the values that it can receive."""
     found = defaultdict(list)
     for node in walk(function.body):
         if isinstance(node, Jump | Loop):
             target: Block | Loop = node.target if isinstance(node, Jump) else node
-            for param, arg in zip(received(target), node.args, strict=True):
+            for param, arg in zip(phis(target), node.args, strict=True):
                 found[param].append(arg)
     return found
 
 
 def live_values(function: Function) -> set[Value]:
     """The operations with an effect, and all that they depend on."""
-    incoming, pending = sources(function), list(function.results)
+    incoming, pending = phi_inputs(function), list(function.results)
     for node in walk(function.body):
         if isinstance(node, If | Call):
             pending += operands(node)

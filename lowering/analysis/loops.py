@@ -9,7 +9,7 @@ from lowering.ir.nodes import Call, Const, Function, If, Instr, Jump, Loop, Valu
 _FEW_PASSES = 1024
 
 
-class Count(NamedTuple):
+class CountedLoop(NamedTuple):
     """A loop's first `if` leaves it once `counter`, which rises by one, has reached `limit`."""
 
     counter: Value
@@ -26,25 +26,25 @@ def defined_in(loop: Loop) -> set[object]:
     return found
 
 
-def moves(loop: Loop) -> dict[Value, Value]:
+def induction_steps(loop: Loop) -> dict[Value, Value]:
     """What each pass adds to an integer parameter, where that is one addition."""
     latch, found = loop.body[-1], {}
     if isinstance(latch, Jump) and latch.target is loop:
-        for param, moved in zip(loop.params, map(unconverted, latch.args), strict=True):
-            if param.type.is_integer and made_by(moved, ops.ADD) and unconverted(moved.args[0]) is param:
-                found[param] = unconverted(moved.args[1])
+        for param, moved in zip(loop.params, map(strip_widening, latch.args), strict=True):
+            if param.type.is_integer and made_by(moved, ops.ADD) and strip_widening(moved.args[0]) is param:
+                found[param] = strip_widening(moved.args[1])
     return found
 
 
-def steps(loop: Loop) -> dict[Value, int]:
+def constant_steps(loop: Loop) -> dict[Value, int]:
     """The moves by a constant."""
-    return {param: step.value for param, step in moves(loop).items() if isinstance(step, Const)}
+    return {param: step.value for param, step in induction_steps(loop).items() if isinstance(step, Const)}
 
 
-def even_moves(loop: Loop) -> dict[Value, Value]:
+def invariant_steps(loop: Loop) -> dict[Value, Value]:
     """Those that are the same in each pass."""
     inside = defined_in(loop)
-    return {param: step for param, step in moves(loop).items() if step not in inside}
+    return {param: step for param, step in induction_steps(loop).items() if step not in inside}
 
 
 def is_counted(loop: Loop) -> bool:
@@ -54,34 +54,38 @@ def is_counted(loop: Loop) -> bool:
         test = test.args[0]
     if not (isinstance(test, Instr) and test.op in (ops.LT, ops.LE)):
         return False
-    return not even_moves(loop).keys().isdisjoint(map(unconverted, test.args))
+    return not invariant_steps(loop).keys().isdisjoint(map(strip_widening, test.args))
 
 
-def count(loop: Loop) -> Count | None:
+def counted_loop(loop: Loop) -> CountedLoop | None:
     test = next((node for node in loop.body if isinstance(node, If)), None)
     if test is None:
         return None
     if made_by(test.condition, ops.LE):
-        limit, counter = map(unconverted, test.condition.args)
+        limit, counter = map(strip_widening, test.condition.args)
     elif made_by(test.condition, ops.NOT) and made_by(test.condition.args[0], ops.LT):
-        counter, limit = map(unconverted, test.condition.args[0].args)
+        counter, limit = map(strip_widening, test.condition.args[0].args)
     else:
         return None
-    if steps(loop).get(counter) != 1:
+    if constant_steps(loop).get(counter) != 1:
         return None
     fits = (
         counter.type.holds(limit.value, limit.value)
         if isinstance(limit, Const)
         else is_exact(limit.type, counter.type)
     )
-    return Count(counter, loop.args[loop.params.index(counter)], limit, test) if fits else None
+    return CountedLoop(counter, loop.args[loop.params.index(counter)], limit, test) if fits else None
 
 
 def increments(function: Function) -> set[Value]:
     """The additions that advance a signed counter which is below its limit, and so cannot overflow."""
     found: set[Value] = set()
     for loop in walk(function.body):
-        if isinstance(loop, Loop) and (counted := count(loop)) and isinstance(latch := loop.body[-1], Jump):
+        if (
+            isinstance(loop, Loop)
+            and (counted := counted_loop(loop))
+            and isinstance(latch := loop.body[-1], Jump)
+        ):
             moved = latch.args[loop.params.index(counted.counter)]
             if moved.type.is_signed and moved in loop.body[loop.body.index(counted.test) :]:
                 found.add(moved)
@@ -102,21 +106,21 @@ def is_innermost(loop: Loop) -> bool:
     return not any(isinstance(node, Loop | Call) for node in walk(loop.body))
 
 
-def is_brief(loop: Loop) -> bool:
+def has_small_trip_count(loop: Loop) -> bool:
     """Whether it counts between two constants that are close, with no loop or call inside."""
-    match count(loop):
-        case Count(start=Const(value=start), limit=Const(value=limit)):
+    match counted_loop(loop):
+        case CountedLoop(start=Const(value=start), limit=Const(value=limit)):
             return limit - start <= _FEW_PASSES and is_innermost(loop)
     return False
 
 
-def is_bounded(loop: Loop) -> bool:
+def has_32_bit_trip_count(loop: Loop) -> bool:
     """Whether it counts in 32 bits, with no loop or call inside."""
-    counted = count(loop)
+    counted = counted_loop(loop)
     return counted is not None and counted.counter.type.bits <= 32 and is_innermost(loop)
 
 
-def unconverted(value: Value) -> Value:
+def strip_widening(value: Value) -> Value:
     """Looks through widening."""
     while made_by(value, ops.CONVERT) and is_exact(value.args[0].type, value.type):
         value = value.args[0]

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from lowering.analysis.intervals import FALSE, Interval
-from lowering.analysis.liveness import sources
+from lowering.analysis.liveness import phi_inputs
 from lowering.analysis.ranges import Ranges, has_rule
 from lowering.ir import ops
 from lowering.ir.nodes import (
@@ -30,7 +30,7 @@ from lowering.ir.nodes import (
     Value,
     walk,
 )
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 
 
 class Prover:
@@ -93,7 +93,7 @@ class Prover:
                 if (arm := self._cut(node.body)) or node.condition in self._relevant:
                     kept.append(If(node.condition, arm))
             elif isinstance(node, Block | Loop):
-                values = self._select(node, received(node))
+                values = self._select(node, phis(node))
                 copy = (
                     Block([], values)
                     if isinstance(node, Block)
@@ -105,7 +105,7 @@ class Prover:
         return kept
 
     def _select(self, target: Block | Loop, args: Sequence[Value]) -> list[Value]:
-        return [arg for arg, param in zip(args, received(target), strict=True) if param in self._relevant]
+        return [arg for arg, param in zip(args, phis(target), strict=True) if param in self._relevant]
 
 
 def _extended(span: Interval, number: int, bounds: Interval) -> Interval:
@@ -118,7 +118,7 @@ def _extended(span: Interval, number: int, bounds: Interval) -> Interval:
 
 def _relevant(function: Function, checks: Sequence[Value]) -> set[Value]:
     """What the checks are computed from, and the conditions that bound any of that."""
-    incoming = sources(function)
+    incoming = phi_inputs(function)
     bounded_by = defaultdict(list)
     for node in walk(function.body):
         if isinstance(node, If):

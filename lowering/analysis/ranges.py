@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from lowering.analysis.counters import Counters
 from lowering.analysis.intervals import EITHER, FALSE, RULES, TRUE, Interval, union
-from lowering.analysis.loops import steps
+from lowering.analysis.loops import constant_steps
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
 from lowering.ir.nodes import Block, Const, If, Input, Instr, Jump, Loop, Node, Value
@@ -99,7 +99,7 @@ class Ranges:
         first = [self.of(arg) for arg in node.args]
         for param, interval in zip(node.params, first, strict=True):
             self._assumed[param] = union(interval, self._assumed.get(param, interval))
-        for param, step in steps(node).items():
+        for param, step in constant_steps(node).items():
             low, high = first[node.params.index(param)]
             self._steps[param] = (low, step if low == high and step > 0 else 1)
         while True:

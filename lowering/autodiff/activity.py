@@ -7,13 +7,13 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 from lowering.analysis.effects import effects
-from lowering.analysis.liveness import sources
+from lowering.analysis.liveness import phi_inputs
 from lowering.autodiff.rules import STEPS
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Call, Function, Instr, Region, Site, Space, Value, functions, walk
+from lowering.passes.dead_code import Prune
 from lowering.passes.inline import Inline
-from lowering.passes.promote import Promote
-from lowering.passes.prune import Prune
+from lowering.passes.scalar_replacement import Promote
 
 T = TypeVar("T", bound=Hashable)
 
@@ -74,7 +74,7 @@ class Flows:
         self.function = function
         self._forward: dict[Hashable, list[Hashable]] = defaultdict(list)
         self._backward: dict[Hashable, list[Hashable]] = defaultdict(list)
-        for param, args in sources(function).items():
+        for param, args in phi_inputs(function).items():
             self._add(args, [param])
         for node in walk(function.body):
             if isinstance(node, Call):

@@ -13,7 +13,7 @@ from lowering.autodiff.reverse import with_pullback
 from lowering.autodiff.rules import RULES, times
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Block, Call, Const, Function, Instr, Loop, Region, Value
-from lowering.ir.rewriter import Rewriter, received
+from lowering.ir.rewriter import Rewriter, phis
 from lowering.ir.terms import Term
 
 
@@ -58,14 +58,14 @@ class _Forward(Rewriter):
         return result
 
     def send(self, target: Block | Loop, args: Sequence[Value]) -> list[Value]:
-        pairs = zip(args, received(target), strict=True)
+        pairs = zip(args, phis(target), strict=True)
         return [
             *(self.tangent(arg).value for arg, to in pairs if to in self._active),
             *super().send(target, args),
         ]
 
     def receive(self, target: Block | Loop, values: Sequence[Value]) -> None:
-        active = [value for value in received(target) if value in self._active]
+        active = [value for value in phis(target) if value in self._active]
         self.tangents.update(zip(active, values, strict=False))
         super().receive(target, values[len(active) :])
 

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from lowering.analysis.effects import effects, is_write
 from lowering.analysis.proofs import Prover
-from lowering.autodiff import recall
+from lowering.autodiff import store_forwarding
 from lowering.autodiff.activity import (
     ActiveMemory,
     Flows,
@@ -17,11 +17,11 @@ from lowering.autodiff.activity import (
     moved_value,
     prepared,
 )
-from lowering.autodiff.needs import needed
+from lowering.autodiff.needed_values import needed
 from lowering.autodiff.ownership import owned_axes
-from lowering.autodiff.recall import Aliases, Dependences, Log, may_meet
 from lowering.autodiff.reverse import Reverse, finished
 from lowering.autodiff.shadows import Shadow
+from lowering.autodiff.store_forwarding import Aliases, Dependences, Log, may_meet
 from lowering.autodiff.sweeps import Sweep
 from lowering.ir import ops
 from lowering.ir.nodes import (
@@ -42,8 +42,8 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import F16, I64
+from lowering.passes.dead_code import Prune
 from lowering.passes.narrow import Narrow
-from lowering.passes.prune import Prune
 
 
 class Differentiable:
@@ -59,7 +59,9 @@ class Differentiable:
         log = Log(Region(Space.GLOBAL, "starts"), Region(Space.GLOBAL, "entries"), Input(I64, "capacity"))
         self.log = log if self._dependences.logged else None
         self._entry = (
-            recall.recalling(self._dependences, log) if self._dependences.earlier else self._original
+            store_forwarding.recalling(self._dependences, log)
+            if self._dependences.earlier
+            else self._original
         )
         self._flows = Flows(self._entry)
 
@@ -170,7 +172,7 @@ class Differentiable:
 
     def recording(self) -> Function:
         assert self.log is not None
-        return recall.recording(self._dependences, self.log)
+        return store_forwarding.recording(self._dependences, self.log)
 
     def silent(self) -> Function:
         return _Silent(self._original).run()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lowering.autodiff.activity import is_own
+from lowering.autodiff.checkpoints import HISTORY
 from lowering.autodiff.forward import with_tangents
-from lowering.autodiff.history import HISTORY
 from lowering.autodiff.reverse import with_pullback
 from lowering.autodiff.rules import times
 from lowering.ir import ops

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
-from lowering.analysis.loops import unconverted
+from lowering.analysis.loops import strip_widening
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import THREAD, Access, Const, Function, Instr, Region, Value, walk
@@ -29,17 +29,17 @@ def _pattern(offset: Value) -> frozenset[tuple[int, Hashable]]:
             if isinstance(term, Const):
                 continue
             return frozenset()
-        index, stride = map(unconverted, term.args)
-        index = unconverted(index.args[0]) if made_by(index, ops.VALID) else index
+        index, stride = map(strip_widening, term.args)
+        index = strip_widening(index.args[0]) if made_by(index, ops.VALID) else index
         key = stride.value if isinstance(stride, Const) else stride
-        if index in THREAD and made_by(unconverted(term.args[0]), ops.VALID):
+        if index in THREAD and made_by(strip_widening(term.args[0]), ops.VALID):
             owned.add((THREAD.index(index), key))
         others.append(key)
     return frozenset((axis, key) for axis, key in owned if others.count(key) == 1)
 
 
 def _terms(offset: Value) -> Iterator[Value]:
-    if made_by(offset := unconverted(offset), ops.ADD):
+    if made_by(offset := strip_widening(offset), ops.ADD):
         for arg in offset.args:
             yield from _terms(arg)
     else:

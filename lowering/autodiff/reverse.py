@@ -13,9 +13,9 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from lowering.analysis.effects import is_write
 from lowering.autodiff import memory
 from lowering.autodiff.activity import ActiveMemory, Flows, is_own, prepared
-from lowering.autodiff.history import Checkpoints
+from lowering.autodiff.checkpoints import Checkpoints
 from lowering.autodiff.memory import ZERO, LocalCell
-from lowering.autodiff.needs import always_fails, is_active
+from lowering.autodiff.needed_values import always_fails, is_active
 from lowering.autodiff.rules import RULES, times
 from lowering.autodiff.shadows import Shadow
 from lowering.autodiff.sweeps import Again, Sweep, Trace
@@ -38,8 +38,8 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.terms import Term
 from lowering.ir.types import I64, Type
-from lowering.passes.promote import Promote
-from lowering.passes.prune import Prune
+from lowering.passes.dead_code import Prune
+from lowering.passes.scalar_replacement import Promote
 
 _MAX_FORMULA_DEPTH = 12
 

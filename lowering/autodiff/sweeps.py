@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from lowering.analysis.effects import is_write
 from lowering.autodiff import memory
 from lowering.autodiff.activity import is_own
-from lowering.autodiff.history import Checkpoints
+from lowering.autodiff.checkpoints import Checkpoints
 from lowering.autodiff.memory import ZERO, LocalCell
-from lowering.autodiff.needs import always_fails
+from lowering.autodiff.needed_values import always_fails
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
 from lowering.ir.nodes import Access, Block, Const, Function, If, Instr, Jump, Loop, Value, walk

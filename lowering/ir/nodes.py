@@ -247,7 +247,7 @@ def operands(node: Node) -> Sequence[Value]:
     return (node.condition,) if isinstance(node, If) else node.args
 
 
-def leaves(node: Node) -> bool:
+def is_terminator(node: Node) -> bool:
     """Whether control never reaches the node after this one."""
     return isinstance(node, Jump | Loop) or (isinstance(node, Instr) and node.op is ops.FAIL)
 

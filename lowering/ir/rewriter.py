@@ -99,16 +99,16 @@ class Rewriter:
 
     def send(self, target: Block | Loop, args: Sequence[Value]) -> list[Value]:
         """What a jump to `target` passes."""
-        pairs = zip(self.all(args), map(self.carrier, received(target)), strict=True)
+        pairs = zip(self.all(args), map(self.carrier, phis(target)), strict=True)
         return [self.builder.convert(arg, type) for arg, type in pairs if type]
 
     def receive(self, target: Block | Loop, values: Sequence[Value]) -> None:
         """Take over what `send` passed."""
-        for old, new in zip(filter(self.carrier, received(target)), values, strict=True):
+        for old, new in zip(filter(self.carrier, phis(target)), values, strict=True):
             self.values[old] = self.builder.convert(new, old.type)
 
 
-def received(target: Block | Loop) -> list[Value]:
+def phis(target: Block | Loop) -> list[Value]:
     return target.results if isinstance(target, Block) else target.params
 
 

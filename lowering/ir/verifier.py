@@ -17,10 +17,10 @@ from lowering.ir.nodes import (
     Space,
     Value,
     functions,
-    leaves,
+    is_terminator,
     operands,
 )
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 from lowering.ir.types import BOOL, I32, I64
 
 
@@ -54,7 +54,7 @@ class _Verifier:
 
     def nodes(self, body: Sequence[Node]) -> None:
         for node in body:
-            self.require(node is body[-1] or not leaves(node), "unreachable code")
+            self.require(node is body[-1] or not is_terminator(node), "unreachable code")
             self.use(operands(node))
             match node:
                 case Instr():
@@ -64,7 +64,7 @@ class _Verifier:
                     self.require(node.target in self.targets, "a jump to no enclosing block")
                     is_latch = isinstance(node.target, Block) or node.target.body is body
                     self.require(is_latch, "a loop repeats from elsewhere than its end")
-                    self.match(node.args, received(node.target))
+                    self.match(node.args, phis(node.target))
                 case Call():
                     self.match(node.args, node.function.params)
                     self.match(node.results, node.function.results)
@@ -75,7 +75,7 @@ class _Verifier:
                     self.nested(node)
 
     def nested(self, node: Block | Loop | If) -> None:
-        self.require(node.body and leaves(node.body[-1]), "a body falls through")
+        self.require(node.body and is_terminator(node.body[-1]), "a body falls through")
         visible, targets = len(self.visible), len(self.targets)
         if isinstance(node, If):
             self.require(node.condition.type is BOOL, "a condition is not a bool")

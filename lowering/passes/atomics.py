@@ -17,7 +17,7 @@ def with_atomics(entry: Function, updates: Collection[Update]) -> Function:
     return rewrite(entry, lambda function: _MakeAtomic(function, by_store))
 
 
-def applied(builder: Builder, steps: Sequence[Instr], values: dict[Value, Value]) -> Value:
+def emit_formula(builder: Builder, steps: Sequence[Instr], values: dict[Value, Value]) -> Value:
     """Emits an update's formula again. `values` has what is to be used in place of its operands."""
     for step in steps:
         args = (values.get(arg, arg) for arg in step.args)
@@ -59,7 +59,7 @@ class _MakeAtomic(Rewriter):
     def _result(self, update: Update, old: Value) -> Value:
         operands = [arg for step in update.steps for arg in step.args]
         values = dict(zip(operands, self.all(operands), strict=True))
-        return applied(self.builder, update.steps, values | {update.old: old})
+        return emit_formula(self.builder, update.steps, values | {update.old: old})
 
     def _atomic(self, update: Update, kind: str, *operands: Value) -> Value:
         access = update.store.attr._replace(atomic=Atomic(kind))

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from lowering.ir.nodes import Block, Call, Const, Function, Loop, Value
-from lowering.ir.rewriter import Rewriter, received
+from lowering.ir.rewriter import Rewriter, phis
 from lowering.ir.types import Type
 
 
@@ -41,10 +41,10 @@ class Companions(Rewriter):
         )
 
     def send(self, target: Block | Loop, args: Sequence[Value]) -> list[Value]:
-        return [*super().send(target, args), *map(self.companion, self._chosen(received(target), args))]
+        return [*super().send(target, args), *map(self.companion, self._chosen(phis(target), args))]
 
     def receive(self, target: Block | Loop, values: Sequence[Value]) -> None:
-        takers = received(target)
+        takers = phis(target)
         super().receive(target, values[: len(takers)])
         self.companions.update(zip(self._chosen(takers, takers), values[len(takers) :], strict=True))
 

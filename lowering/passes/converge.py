@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from lowering.analysis.cooperation import input_strides
-from lowering.analysis.lanes import Lanes, Stride, analyser
+from lowering.analysis.uniformity import Stride, Uniformity, uniformity_analysis
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
 from lowering.ir.nodes import (
@@ -36,11 +36,11 @@ from lowering.ir.nodes import (
     Value,
     walk,
 )
-from lowering.ir.rewriter import Rewriter, received
+from lowering.ir.rewriter import Rewriter, phis
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I32, U32, Type
 
-DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() - 1))
+SHUFFLE_DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() - 1))
 """The steps of a reduction or a prefix sum. Every device takes them in this order, and gets the same bits."""
 
 _ZERO = Const(I32, 0)
@@ -75,9 +75,9 @@ class Converge(Rewriter):
         in_block: dict[Value, Stride] = dict.fromkeys(
             [LANE, *(ids[axis] for ids in (THREAD, MEMBER) for axis in axes)]
         )
-        in_warp = analyser(input_strides(block, WARP_SIZE))(function, ())
+        in_warp = uniformity_analysis(input_strides(block, WARP_SIZE))(function, ())
         self._roots = set(self._parting(function.body, in_warp))
-        doubtful = list(self._parting(function.body, analyser(in_block)(function, ())))
+        doubtful = list(self._parting(function.body, uniformity_analysis(in_block)(function, ())))
         barriers = [
             node for node in walk(function.body) if isinstance(node, Instr) and node.op is ops.BARRIER
         ]
@@ -95,7 +95,7 @@ class Converge(Rewriter):
         self._around.update(found)
         return bool(found)
 
-    def _parting(self, body: Sequence[Node], lanes: Lanes) -> Iterator[Node]:
+    def _parting(self, body: Sequence[Node], lanes: Uniformity) -> Iterator[Node]:
         """The outermost nodes in which these lanes may part. Nothing jumps out of them."""
         for node in body:
             if node in self._around and isinstance(node, Block | Loop | If):
@@ -167,7 +167,7 @@ class Converge(Rewriter):
         self.builder.land(done)
 
     def _take(self, node: Block | Loop) -> None:
-        self.values.update(zip(received(node), (v.get().value for v in self._variables[node]), strict=True))
+        self.values.update(zip(phis(node), (v.get().value for v in self._variables[node]), strict=True))
 
     def jump(self, node: Jump) -> None:
         if node.target not in self._variables:
@@ -196,8 +196,8 @@ class Converge(Rewriter):
         if node.op is ops.SHUFFLE:
             return super().instr(node, args)
         combine = node.attr if node.op is ops.WARP_REDUCE else ops.ADD
-        value, lane = value.unless(~active, identity(combine, value.type)), Term(self.builder, LANE)
-        for distance in DISTANCES:
+        value, lane = value.unless(~active, reduction_identity(combine, value.type)), Term(self.builder, LANE)
+        for distance in SHUFFLE_DISTANCES:
             if node.op is ops.WARP_REDUCE:
                 value = value.apply(combine, self._shuffle(value, lane ^ distance))
             else:
@@ -228,7 +228,7 @@ class Converge(Rewriter):
             self.builder.fail(node.attr, [])
 
 
-def identity(op: ops.Op, type: Type) -> float:
+def reduction_identity(op: ops.Op, type: Type) -> float:
     """What an inactive lane contributes."""
     if type.is_float:
         return -0.0 if op is ops.ADD else math.nan

@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.evaluation.references import Origin, Separation
+from bytecode_frontend.evaluation.alias_analysis import Origin, Separation
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.places import HostPlace, KernelPlace, Reference
@@ -51,7 +51,7 @@ class _ByteRange(NamedTuple):
     def may_meet(self, other: _ByteRange) -> bool:
         if self.region is not other.region:
             if self.region.space is other.region.space is Space.GLOBAL:  # each launch compares the arrays
-                machine().separations.append(
+                evaluator().separations.append(
                     _RequiredSeparation((self.region, other.region), Origin("", "", None), None)
                 )
             return False
@@ -129,7 +129,7 @@ def noting_changes(objects: Sequence[Any]) -> Iterator[list[int]]:
     """Gives the positions of the objects that are changed in the block, or whose copies are."""
     found: list[int] = []
     changed: list[Any] = []
-    token, start = _changed.set(changed), machine().tick()
+    token, start = _changed.set(changed), evaluator().tick()
     try:
         yield found
     finally:

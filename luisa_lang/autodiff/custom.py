@@ -10,9 +10,9 @@ from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import references
+from bytecode_frontend.evaluation import alias_analysis
 from bytecode_frontend.evaluation.device_functions import CallSignature
-from bytecode_frontend.evaluation.machine import NeedsInlining, machine
+from bytecode_frontend.evaluation.evaluator import NeedsInlining, evaluator
 from bytecode_frontend.evaluation.paths import PathEnded, Paths
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
@@ -22,7 +22,7 @@ from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy
 from bytecode_frontend.values.places import Reference, by_value
 from bytecode_frontend.values.text import noun
-from lowering.autodiff.closing import require_pure
+from lowering.autodiff.outlining import require_pure
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Function, Region, Value
 from luisa_lang.autodiff.tracing import Returned, own_builder, refusals
@@ -42,7 +42,7 @@ def detach(value: T) -> T:
     def constant(number: Any) -> Any:
         if not (is_run_time(number) and is_float(number)):
             return number
-        copy = machine().builder.emit(ops.STAND_IN, number.ir, Const(number.ir.type, 0))
+        copy = evaluator().builder.emit(ops.STAND_IN, number.ir, Const(number.ir.type, 0))
         return Number(copy, number.kind, number.is_weak)
 
     def other(leaf: Any) -> Any:
@@ -95,7 +95,7 @@ class custom_vjp(Generic[P, R]):
         return self if instance is None else MethodType(self, instance)
 
     def _emit(self, args: tuple[Any, ...]) -> Any:
-        state, leaves = machine(), leaves_of(args)
+        state, leaves = evaluator(), leaves_of(args)
         if self._rule is None:
             raise CompileError(
                 f"`{self.__name__}` has no derivative yet", f"Give it one with @{self.__name__}.defvjp."
@@ -114,7 +114,7 @@ class custom_vjp(Generic[P, R]):
 
     def _define(self, key: object, args: tuple[Any, ...], signature: CallSignature) -> None:
         """The function is known before its rule is evaluated, which may call it."""
-        state, regions = machine(), list[Region](signature.regions.values())
+        state, regions = evaluator(), list[Region](signature.regions.values())
 
         def arguments() -> Any:
             seen = iter(signature.arguments)
@@ -140,7 +140,7 @@ class custom_vjp(Generic[P, R]):
 
     def _adjoints(self, args: tuple[Any, ...], cotangent: Any) -> Any:
         assert self._rule is not None
-        (rule, backward), call = self._rule, machine().call
+        (rule, backward), call = self._rule, evaluator().call
         given = call(backward, call(rule, *args)[1], cotangent) if backward else call(rule, *args, cotangent)
         return (given,) if len(args) == 1 and not (type(given) is tuple and len(given) == 1) else given
 
@@ -153,7 +153,7 @@ def _passed(leaf: Any) -> Any:
 
 @contextmanager
 def _filling(function: Function) -> Iterator[None]:
-    state = machine()
+    state = evaluator()
     paths, state.paths = state.paths, Paths()
     try:
         with own_builder() as builder:
@@ -163,6 +163,6 @@ def _filling(function: Function) -> Iterator[None]:
     finally:
         state.paths = paths
     function.body = builder.body
-    references.check(function)
+    alias_analysis.check(function)
     with refusals():
         require_pure(function)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.guards import Guard
 from bytecode_frontend.values import pytrees
@@ -63,7 +63,7 @@ def _store_call(out: Any, function: Callable[..., Any], args: Any) -> None:
 
     with aliasing.noting_changes(aliasing.objects_in(args)) as changed:
         result = function(*args)
-    machine().answer = pytrees.rebuild((result, _compounds(args)), store), changed
+    evaluator().answer = pytrees.rebuild((result, _compounds(args)), store), changed
 
 
 def _read(element: Any, offset: int, data: Any) -> Any:

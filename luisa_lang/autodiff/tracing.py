@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import natives, references
-from bytecode_frontend.evaluation.machine import NeedsInlining, machine
+from bytecode_frontend.evaluation import alias_analysis, natives
+from bytecode_frontend.evaluation.evaluator import NeedsInlining, evaluator
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.variables import binding_in
 from bytecode_frontend.markers import runs_natively
@@ -20,9 +20,9 @@ from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import Indexable, Reference
 from bytecode_frontend.values.text import noun
 from lowering.autodiff.activity import NotDifferentiable
-from lowering.autodiff.closing import closed
 from lowering.autodiff.forward import with_tangents
 from lowering.autodiff.modes import with_gradient
+from lowering.autodiff.outlining import closed
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Function, Value, serials
 from lowering.passes.inline import CopyFunction
@@ -43,7 +43,7 @@ def refusals() -> Iterator[None]:
 @contextmanager
 def own_builder() -> Iterator[Builder]:
     """After an error, its position is left for the report."""
-    state = machine()
+    state = evaluator()
     outer, inner = state.builder, Builder()
     state.builder, inner.site = inner, outer.site
     try:
@@ -61,7 +61,7 @@ def own_builder() -> Iterator[Builder]:
 @contextmanager
 def _sealed() -> Iterator[None]:
     """No value may leave but through the result, as the code that computes it is going to be replaced."""
-    state = machine()
+    state = evaluator()
     start, before = state.tick(), dict(state.paths.state)
     containers = [owned for owned in state.owned.values() if not owned.frozen]
     for owned in containers:
@@ -127,10 +127,10 @@ class _Traced:
                     self.returned = Returned(function(*copies))
         except PathEnded:  # it always faults
             copy = CopyFunction(Function("", body=builder.body), {})
-            copy.builder, copy.values = machine().builder, dict(zip(self.params, args, strict=True))
+            copy.builder, copy.values = evaluator().builder, dict(zip(self.params, args, strict=True))
             copy.body(builder.body)
             raise
-        machine().separations += references.check(Function("", body=builder.body))
+        evaluator().separations += alias_analysis.check(Function("", body=builder.body))
         with refusals():
             self.function, free = closed(builder.body, self.params, self.returned.results, since)
         self._args = args + free
@@ -139,7 +139,9 @@ class _Traced:
         """Gives the value, and the IR's further results."""
         with refusals():
             function = transform(self.function, self.params)
-        results = iter(machine().builder.call(function, function.regions, [*self._args, *map(ir_of, seeds)]))
+        results = iter(
+            evaluator().builder.call(function, function.regions, [*self._args, *map(ir_of, seeds)])
+        )
         return self.returned.receive(results), results
 
     def forward(self, tangents: Sequence[Any]) -> tuple[Any, Any]:
@@ -154,7 +156,7 @@ class _Traced:
 def _calling(function: Any, primals: Any) -> _Traced:
     if type(primals) not in (tuple, list):
         raise TypeError(f"the primals are a tuple of the function's arguments, not {noun(primals)}")
-    return _Traced(lambda *args: machine().call(function, *args), tuple(primals))
+    return _Traced(lambda *args: evaluator().call(function, *args), tuple(primals))
 
 
 def jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -188,7 +190,7 @@ def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple
 
     def of_chosen(*primals: Any) -> Any:
         replaced = {n % len(args): primal for n, primal in zip(chosen, primals, strict=True)}
-        value = machine().call(function, *(replaced.get(*item) for item in enumerate(args)), **kwargs)
+        value = evaluator().call(function, *(replaced.get(*item) for item in enumerate(args)), **kwargs)
         if not kind_of(value):
             raise TypeError(
                 f"a gradient is of a function that returns a number, not {noun(value)}; use lc.vjp"

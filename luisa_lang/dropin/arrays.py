@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, ir_of
@@ -74,11 +74,11 @@ class Methods:
 
     def __getattr__(self, name: str) -> Any:
         if name in ("real", "imag"):
-            return machine().call(getattr(np, name), self)
+            return evaluator().call(getattr(np, name), self)
         if name == "flatten":
-            return lambda: machine().call(np.ndarray.flatten, self)
+            return lambda: evaluator().call(np.ndarray.flatten, self)
         if name in _METHODS:
-            return lambda *args, **kwargs: machine().call(getattr(np, name), self, *args, **kwargs)
+            return lambda *args, **kwargs: evaluator().call(getattr(np, name), self, *args, **kwargs)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         raise needs_host(f"a compiled loop does not have an array's `{name}`")
@@ -144,7 +144,7 @@ class NumpyView(Methods, KernelView):
     def sort(self) -> None:
         if self.ndim != 1:
             raise needs_host("a compiled loop sorts only arrays of one dimension")
-        machine().call(whole.sort, self)
+        evaluator().call(whole.sort, self)
 
     @staticmethod
     def _derive(view: Any, axes: list[Axis], fixed: dict[int, Any] | None) -> NumpyView:
@@ -199,7 +199,7 @@ class NumpyView(Methods, KernelView):
         if isinstance(key, str):
             return self._field(key)
         if is_array(key) and key.dtype.kind in "iu" and self.ndim == 1:
-            return machine().call(np.take, self, key)
+            return evaluator().call(np.take, self, key)
         found = self._find(key)
         return found if isinstance(found, NumpyView) else self._load(found)
 
@@ -221,7 +221,7 @@ class NumpyView(Methods, KernelView):
             raise needs_host(f"a compiled loop cannot change {CARRIED}")
         found = self._field(key) if isinstance(key, str) else self._find(key)
         if isinstance(found, NumpyView):
-            machine().call(np.copyto, found, value, casting="unsafe")
+            evaluator().call(np.copyto, found, value, casting="unsafe")
         elif self.element in _COMPLEX_DTYPES:
             value = scalars.as_dtype(value, self.dtype)
             layout.load(self.element, found)._update_([value.real, value.imag])
@@ -235,7 +235,7 @@ class NumpyView(Methods, KernelView):
     def _checks_range_of(self, value: Any) -> bool:
         """NumPy lets only one of its own numbers wrap, and only into an unsigned element."""
         kinds = "iu" if kind_of(value) in WEAK else "i" if kind_of(value) else ""
-        return self.dtype.kind in kinds and machine().follows_python
+        return self.dtype.kind in kinds and evaluator().follows_python
 
     def is_aligned_with(self, other: NumpyView) -> bool:
         """Each element of either is then the other's at the same position, or is not the other's at all."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import Restart
+from bytecode_frontend.evaluation.evaluator import Restart
 from bytecode_frontend.evaluation.variables import UNBOUND, Unjoinable, Variable, binding_in
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.arithmetic import cast, exact, number_kind

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from luisa_lang.dropin import sampling
@@ -30,7 +30,7 @@ class Generator(threading.local):
         self.state, self.spare = np.zeros(sampling.TWISTER_WORDS + 1, np.uint32), np.zeros(2)
 
     def source(self) -> sampling.Source:
-        state, spare = machine().inputs.capture(
+        state, spare = evaluator().inputs.capture(
             self, "state", lambda: (self.state, self.spare), "the generator"
         )
         return pytrees.adopt(partial(sampling.twister_word, state)), spare
@@ -88,4 +88,4 @@ def draw(provider: Provider | None, function: Any, args: tuple[Any, ...], kwargs
         inspect.signature(algorithm).bind(None, *args, **kwargs)
     except TypeError:
         raise needs_host("a compiled loop draws random numbers one at a time") from None
-    return machine().call(algorithm, provider(generator), *args, **kwargs)
+    return evaluator().call(algorithm, provider(generator), *args, **kwargs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic, current
@@ -50,7 +50,7 @@ class Expression(Methods, Symbolic):
 
 
 def arrays_may_overlap() -> bool:
-    return getattr(machine().dialect, "arrays_overlap", True)
+    return getattr(evaluator().dialect, "arrays_overlap", True)
 
 
 def named(array: Any) -> Any:
@@ -70,7 +70,7 @@ def operand(value: Any) -> Any:
     if isinstance(value, Expression):
         regions: list[Any] = [view._place_.region for view, _ in value.sources]
         if arrays_may_overlap() and any(region.space is Space.GLOBAL for region in regions):
-            regions += machine().inputs.declared
+            regions += evaluator().inputs.declared
         if any(getattr(region, "written_at", 0) > value.born for region in regions):
             cause = "an array is changed after this expression of it, and before the expression is used"
             raise CompileError(cause, "Give the expression to a variable first.")
@@ -129,7 +129,7 @@ def stored(array: Any) -> NumpyView:
     """A copy in scratch space."""
     array = operand(array)
     copy = scratch(array.shape, array.dtype, array.bounds)
-    machine().call(whole.assign, copy, Reader(array))
+    evaluator().call(whole.assign, copy, Reader(array))
     return copy
 
 
@@ -140,7 +140,7 @@ def size_bound(array: Any) -> Any:
 
 def flattened(array: Any) -> NumpyView:
     array = operand(array)
-    result: NumpyView = machine().call(
+    result: NumpyView = evaluator().call(
         whole.flatten, scratch((array.size,), array.dtype, (size_bound(array),)), Reader(array)
     )
     return result
@@ -170,7 +170,7 @@ def assign(target: NumpyView, value: Any) -> None:
     source = apart_from(target, source)
     if is_array(source) and source.dtype != target.dtype and target.dtype.kind == "i":
         source = converted(source, target.dtype)  # unlike a store of one number, this never raises
-    machine().call(whole.assign, target, Reader(source, target.shape))
+    evaluator().call(whole.assign, target, Reader(source, target.shape))
 
 
 def apart_from(target: Any, value: Any) -> Any:

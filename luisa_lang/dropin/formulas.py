@@ -9,7 +9,7 @@ from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import TYPED, Number
 from lowering.analysis.linear import linear
-from lowering.analysis.loops import count
+from lowering.analysis.loops import counted_loop
 from lowering.ir.nodes import Loop, Value
 
 _MANY_PASSES = 64
@@ -37,7 +37,7 @@ def distance(start: Any, stop: Any) -> Any:
 
 def is_long(loop: Loop) -> bool:
     """Whether the call knows that it makes enough passes to fill a few vectors."""
-    counted = count(loop)
+    counted = counted_loop(loop)
     bounds: list[Any] = (
         [value_at_call(value) for value in (counted.start, counted.limit)] if counted else [None]
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.evaluation import operators
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, number_kind, select
 from bytecode_frontend.values.numbers import f32, f64
@@ -23,7 +23,7 @@ runs_natively(__name__)
 
 
 def _call(function: Any, *args: Any) -> Any:
-    return machine().call(function, *args)
+    return evaluator().call(function, *args)
 
 
 def dtype_of(value: Any) -> scalars.Dtype:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.functions import Closure
-from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Unjoinable
 from bytecode_frontend.signature.arguments import FunctionArgument
@@ -67,7 +67,7 @@ class Outputs:
         except NeedsHost:
             raise
         except CompileError as error:
-            error.site, kept = error.site or machine().builder.site, error
+            error.site, kept = error.site or evaluator().builder.site, error
             return _constant(Unjoinable(lambda _: kept))
 
     def value(self, value: Any) -> Reader:
@@ -87,7 +87,7 @@ class Outputs:
             return _made(parts[0].build, [*map(self.value, parts[1])])
         if (
             isinstance(value, Symbolic | Reference | Closure | FunctionArgument)
-            or id(value) in machine().owned
+            or id(value) in evaluator().owned
         ):
             raise needs_host(f"a compiled loop cannot hand back {text.noun(value)}")
         return _constant(value)

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import closure_of
-from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, explicit_cast
 from bytecode_frontend.values.numbers import kind_of, numpy_bool
@@ -43,7 +43,7 @@ def call_inline(
     kwargs: dict[str, Any],
     argument: signatures.Convert = as_fitted,
 ) -> Any:
-    caller, closure = machine().dialect, closure_of(function)
+    caller, closure = evaluator().dialect, closure_of(function)
     closure.dialect = (
         rules(caller.arrays_overlap, caller.generator) if isinstance(caller, NumpyRules) else rules()
     )

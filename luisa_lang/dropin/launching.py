@@ -16,7 +16,7 @@ from bytecode_frontend.evaluation.variables import Unjoinable
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.signature.inputs import Inputs
-from bytecode_frontend.values.deferred import identity
+from bytecode_frontend.values.deferred import constant_key
 from bytecode_frontend.values.numbers import kind_of, u8, u64
 from lowering.backends.cpu.widths import few_threads
 from lowering.ir import ops
@@ -80,7 +80,7 @@ def _key(variables: dict[str, Any]) -> Hashable:
         if type(value) is np.ndarray:
             key.append((id(value), value.shape))
         elif kind_of(value):
-            key.append((type(value), identity(value)))
+            key.append((type(value), constant_key(value)))
         else:
             return None
     return tuple(key)

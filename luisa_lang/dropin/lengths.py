@@ -7,7 +7,7 @@ from typing import Any
 from bytecode_frontend.evaluation.iteration import make_range
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import fault_if, run_time
-from bytecode_frontend.values.deferred import settle
+from bytecode_frontend.values.deferred import specialize
 from luisa_lang.dropin.formulas import at_call
 
 runs_natively(__name__)
@@ -19,7 +19,7 @@ _MAX_UNROLLED = 4
 
 def exact(length: Any, most: int = MAX_EXACT) -> int | None:
     known = at_call(length)
-    return int(settle(known)) if known is not None and known <= most else None
+    return int(specialize(known)) if known is not None and known <= most else None
 
 
 def capacity(bound: Any) -> int:

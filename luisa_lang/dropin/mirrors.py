@@ -24,7 +24,7 @@ from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.staging import ALIGNMENT, overlapping
 from luisa_lang.types.layout import dtype_of
-from luisa_lang.types.ndarrays import as_on_paper
+from luisa_lang.types.ndarrays import row_major_view
 
 _SEE_ONLY_THE_LAYOUT: set[Any] = {len, isinstance, np.shape, np.ndim, np.size, np.transpose}
 _SEE_ONLY_THE_LAYOUT |= {np.empty_like, np.zeros_like, np.ones_like, np.full_like}
@@ -118,7 +118,7 @@ class Mirrors(Placement):
                 array.memory.wait()
                 first = array.words[0] - span.start + start
                 stored = np.ndarray(array.shape, dtype_of(array.element), storage, first, array.strides)
-                made[key] = as_on_paper(stored)
+                made[key] = row_major_view(stored)
                 made[key].flags.writeable = array.memory.is_writable
         for leaf in pytrees.leaves(arguments):
             if id(leaf) in foreign and foreign[id(leaf)].memory.gpu:

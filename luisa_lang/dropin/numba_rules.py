@@ -14,7 +14,7 @@ import numpy as np
 from numba.core.registry import cpu_target
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.natives import is_symbolic
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.values import pytrees
@@ -59,7 +59,7 @@ class NumbaRules(NumbaTypes):
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(function, Hashable) and not is_symbolic(function) and function in DRAWS:
-            machine().warn("here a function of Numba's draws from the host's generator, not from Numba's")
+            evaluator().warn("here a function of Numba's draws from the host's generator, not from Numba's")
         return super().call(function, args, kwargs)
 
     def for_math(self, argument: Any) -> Any:
@@ -128,7 +128,7 @@ def _as_python(value: Any) -> Any:
 
 def call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if function is getattr(getattr(sys.modules.get("numba.cuda"), "local", None), "array", NotImplemented):
-        return machine().call(np.zeros, *args, **kwargs)
+        return evaluator().call(np.zeros, *args, **kwargs)
     module = (function if isinstance(function, type | FunctionType) else type(function)).__module__ or ""
     if not module.startswith("numba."):
         return NotImplemented
@@ -148,7 +148,7 @@ def call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     result = call_inline(
         function.py_func, _RaisingRules if raises else NumbaRules, declared, args, kwargs, as_declared
     )
-    return result if isinstance(machine().dialect, NumbaTypes) else pytrees.map_leaves(_as_python, result)
+    return result if isinstance(evaluator().dialect, NumbaTypes) else pytrees.map_leaves(_as_python, result)
 
 
 Scalar._numba_type_ = property(lambda number: numba.from_dtype(number.dtype))  # type: ignore[attr-defined]  # for the "python" device

@@ -15,7 +15,7 @@ from bytecode_frontend.decoding.structure import SourceLoop
 from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, math_calls, natives
-from bytecode_frontend.evaluation.machine import by_cases, machine
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.shapes import Numbers, Shape, options_of, shape_of
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
@@ -59,7 +59,7 @@ class NumpyRules(Dialect):
 
     # Types
 
-    def spelled(self, type_name: str) -> str:
+    def cast_name(self, type_name: str) -> str:
         return f"np.{'uint' if type_name[0] == 'u' else 'int'}{type_name[1:]}"
 
     def dtype_of(self, value: Any) -> Dtype:
@@ -78,9 +78,9 @@ class NumpyRules(Dialect):
             return joins.Arrays.of(value)
         return None
 
-    def named(self, value: Any) -> Any:
+    def on_assignment(self, value: Any) -> Any:
         if type(value) is tuple:
-            return pytrees.map_leaves(self.named, value)
+            return pytrees.map_leaves(self.on_assignment, value)
         if any(isinstance(option, Expression) for option in options_of(value)):
             return by_cases(expressions.named)(value)
         return value
@@ -140,7 +140,7 @@ class NumpyRules(Dialect):
         is_numpys = isinstance(function, np.ufunc) or natives.module_of(function) == "numpy"
         if is_numpys or function in _HANDLERS or function in FUNCTIONS or function in complexes.CMATH:
             if any(isinstance(arg, Choice) for arg in args):
-                return by_cases(functools.partial(machine().call, function))(*args, **kwargs)
+                return by_cases(functools.partial(evaluator().call, function))(*args, **kwargs)
             return self._call(function, args, kwargs)
         if (
             function in math_calls.HANDLERS

@@ -9,8 +9,8 @@ from typing import Any, NoReturn
 from bytecode_frontend.decoding.structure import SourceLoop, Target, loops_in
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, joins
+from bytecode_frontend.evaluation.evaluator import Restart
 from bytecode_frontend.evaluation.iteration import Counted
-from bytecode_frontend.evaluation.machine import Restart
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.evaluation.variables import Unjoinable, binding_in
@@ -58,7 +58,7 @@ class ParallelFrame(SharingFrame):
 
     def evaluate_loop(self) -> None:
         node = self.kernel.node
-        self._lessons.counts, self.machine.answer = [], self._lessons
+        self._lessons.counts, self.evaluator.answer = [], self._lessons
         self.stack[-node.iterable_depth] = None
         with suppress(PathEnded):
             self._declared(node, [], 0)
@@ -125,7 +125,7 @@ class ParallelFrame(SharingFrame):
         iteration.start(self.stack[-node.iterable_depth])
         self.stack[-node.iterable_depth], number = None, self._joining.index(node)
         self._lessons.counts[number:] = [
-            self.machine.inputs.tape.input_for(count) if type(count) is Deferred else count
+            self.evaluator.inputs.tape.input_for(count) if type(count) is Deferred else count
         ]
         self._forget(node)
         self._level(
@@ -168,7 +168,7 @@ class ParallelFrame(SharingFrame):
         if self._random is None:
             self._lessons.generator = generator
             raise Restart
-        self.machine.warn(
+        self.evaluator.warn(
             "a parallel loop draws other random numbers than CPython would: each iteration has a sequence "
             f"seeded from `{generator.module.__name__}`. With lc.Random(seed, i), CPython draws the same ones"
         )
@@ -191,7 +191,9 @@ class ParallelFrame(SharingFrame):
         loops = (node for node in nodes.walk(kernel.body) if isinstance(node, nodes.Loop) and node.params)
         own = [loop for loop in loops if loop.params[0].serial in self._levels[-1].serials]
         are_long = all(map(is_long, filter(is_innermost, own)))
-        self.machine.options = replace(self.machine.options, has_long_loops=are_long, is_parallel_loop=True)
+        self.evaluator.options = replace(
+            self.evaluator.options, has_long_loops=are_long, is_parallel_loop=True
+        )
         is_regrouped = any(x.dtype.kind == "f" and x.op in (ops.ADD, ops.MUL) for x in lessons.partials)
         if not (own or is_regrouped or lessons.generator or any(node.op in ops.LIBM for node in instrs)):
             lessons.weight = len(instrs)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.errors import CompileError
-from lowering.analysis.liveness import live_values, sources
+from lowering.analysis.liveness import live_values, phi_inputs
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import (
@@ -26,7 +26,7 @@ from lowering.ir.nodes import (
     operands,
     walk,
 )
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 
 UFUNCS: dict[ops.Op, np.ufunc] = {
     ops.ADD: np.add,
@@ -55,7 +55,7 @@ class Reductions:
     """Of a kernel that stores each thread's partial results in `partials`."""
 
     def __init__(self, kernel: Function, partials: Region) -> None:
-        self._partials, self._sources = partials, sources(kernel)
+        self._partials, self._sources = partials, phi_inputs(kernel)
         self._users: dict[Value, list[Node]] = defaultdict(list)
         self._loops: dict[Value, Loop] = {}
         live = live_values(kernel)
@@ -114,7 +114,7 @@ class Reductions:
 def _fed_by(user: Node, value: Value) -> Sequence[Value]:
     if isinstance(user, Jump | Loop):
         target = user.target if isinstance(user, Jump) else user
-        return [param for param, arg in zip(received(target), user.args, strict=True) if arg is value]
+        return [param for param, arg in zip(phis(target), user.args, strict=True) if arg is value]
     return [user] if isinstance(user, Instr) and user.op not in (ops.LT, ops.STORE) else []
 
 

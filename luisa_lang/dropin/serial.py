@@ -38,7 +38,7 @@ class _Answer(NamedTuple):
 class _SerialFrame(LoopFrame):
     def __init__(self, kernel: LoopKernel, inputs: Inputs, arguments: dict[str, Any]) -> None:
         super().__init__(kernel, kernel.rules(arguments[".overlap"], self._borrow), inputs, arguments)
-        self.machine.answer = self._answer = _Answer([], set())
+        self.evaluator.answer = self._answer = _Answer([], set())
         self._end = self.paths.open()
 
     def _borrow(self, generator: Generator) -> Any:
@@ -72,7 +72,7 @@ class _SerialFrame(LoopFrame):
         }
         place.store(i32, len(exits))
         exits.append(_Exit(target, outputs.value(tuple(self.stack)), variables))
-        self.machine.journal.append(exits.pop)
+        self.evaluator.journal.append(exits.pop)
         self.paths.state = {}
         self.paths.leave(self._end, [])
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bytecode_frontend.dialects.language import foreign_calls
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import text
@@ -132,7 +132,7 @@ class Vectorized:
             if not scalars.is_scalar(result):
                 raise CompileError(f"`{self.__name__}` must return a number, not {text.noun(result)}")
             return result
-        if not isinstance(machine().dialect, NumpyRules):
+        if not isinstance(evaluator().dialect, NumpyRules):
             raise CompileError("a kernel cannot apply a function to a whole array", "Pass an element.")
         operands = [*map(expressions.operand, args)]
         dtype = self.dtype_for([x.dtype if arrays.is_array(x) else x for x in operands])
@@ -142,7 +142,7 @@ class Vectorized:
 
     def dtype_for(self, examples: Sequence[Any]) -> np.dtype[Any]:
         """Of the result, while compiling. A Python float takes the type of the operands' floats."""
-        state, found = machine(), []
+        state, found = evaluator(), []
         examples = [scalars.as_dtype(0, x) if isinstance(x, np.dtype) else x for x in examples]
         numbers = tuple(Complex(*map(_unknown, parts(x))) if is_complex(x) else _unknown(x) for x in examples)
         mark, journal, skipped = state.builder.mark(), len(state.journal), state.paths.open()

@@ -11,7 +11,7 @@ import numpy as np
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import run_time
-from bytecode_frontend.values.deferred import is_run_time, settle
+from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.places import (
     HostPlace,
@@ -38,7 +38,7 @@ def part_of(element: Element, key: tuple[Any, ...]) -> tuple[int, Element]:
     if any(map(is_run_time, key)):
         fix = "For a run-time component, write field[i][k]."
         raise CompileError("a field's .component(...) must be known at compile time", fix)
-    key = tuple(map(settle, key))
+    key = tuple(map(specialize, key))
     part, place = element._at_(HostPlace(bytearray()))._locate_(key[0] if len(key) == 1 else key)
     assert isinstance(place, HostPlace)
     return place.offset, part

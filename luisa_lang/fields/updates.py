@@ -16,9 +16,9 @@ from bytecode_frontend.values.arithmetic import ir_of, select
 from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import Cell, Storage
-from lowering.analysis.sharing.formulas import formula
+from lowering.analysis.sharing.update_formulas import update_formula
 from lowering.ir.nodes import Instr, Node
-from lowering.passes.atomics import applied
+from lowering.passes.atomics import emit_formula
 
 runs_natively(__name__)
 
@@ -50,7 +50,7 @@ def change_by(
     for load in _loads.get(context, {}).pop(part, ()):
         if (
             load.body is context.builder.body
-            and (found := formula(load.number.ir, ir_of(value)))
+            and (found := update_formula(load.number.ir, ir_of(value)))
             and found[0]
         ):
             return functools.partial(_changed, load, found[0], coordinates, value)
@@ -60,5 +60,5 @@ def change_by(
 def _changed(load: _Load, steps: Sequence[Instr], coordinates: Sequence[Any], value: Any, old: Any) -> Any:
     """Whether the load was of the same element is left to the optimiser, which nearly always can tell."""
     is_same = functools.reduce(operator.and_, map(operator.eq, load.coordinates, coordinates), True)
-    new = applied(current().builder, steps, {load.number.ir: ir_of(old)})
+    new = emit_formula(current().builder, steps, {load.number.ir: ir_of(old)})
     return select(is_same, Number(new, load.number.kind), value)

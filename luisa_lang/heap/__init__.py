@@ -1,7 +1,7 @@
 """Each thread's heap, and the containers that live there."""
 
 from bytecode_frontend.dialects.language import foreign_calls
-from bytecode_frontend.markers import bounds_its_numbers
+from bytecode_frontend.markers import skip_arithmetic_checks
 from luisa_lang.heap.builtin_calls import call_with_containers
 from luisa_lang.heap.containers import Dict, List
 from luisa_lang.heap.scopes import heap_scope, malloc
@@ -10,4 +10,4 @@ from luisa_lang.heap.shared import SharedDict
 __all__ = ["Dict", "List", "SharedDict", "heap_scope", "malloc"]
 
 foreign_calls.append(call_with_containers)
-bounds_its_numbers(__name__)
+skip_arithmetic_checks(__name__)

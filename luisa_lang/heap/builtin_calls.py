@@ -6,7 +6,7 @@ import copy
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.prelude import MISSING
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.text import String
@@ -24,7 +24,7 @@ def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str,
     if function is copy.deepcopy and holds_container(args):
         raise CompileError("`copy.deepcopy` cannot copy an lc.List or lc.Dict in a kernel", "Use `.copy()`.")
     if function is list.__add__ and isinstance(args[1], ListHeader):
-        return machine().call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
+        return evaluator().call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
     if function is isinstance and args and isinstance(args[0], Header) and _names_ours(args[1:]):
         raise CompileError(
             "a kernel cannot tell an lc.List or lc.Dict from Python's", "Ask for `list` or `dict`."
@@ -32,7 +32,7 @@ def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str,
     if len(args) != 1 or not isinstance(args[0], Header | View | String):
         return NotImplemented
     if function is min or function is max:
-        return machine().call(_extremum, function is max, *args, **kwargs)
+        return evaluator().call(_extremum, function is max, *args, **kwargs)
     if function is not list and function is not sorted:
         return NotImplemented
     if (item := _item(args[0])) not in String.classes:  # a list of Python's would take any number as it is
@@ -40,9 +40,9 @@ def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str,
             f"in a kernel, `{function.__name__}` makes a list of run-time length only of strings",
             "Write lc.List[T](...) with the items' type, and call its `sort` if you need to.",
         )
-    made = machine().call(List[item], *args)  # type: ignore[valid-type]
+    made = evaluator().call(List[item], *args)  # type: ignore[valid-type]
     if function is sorted or kwargs:
-        machine().call(made.sort if function is sorted else list, **kwargs)
+        evaluator().call(made.sort if function is sorted else list, **kwargs)
     return made
 
 

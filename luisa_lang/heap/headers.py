@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, ClassVar, NoReturn, Self
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
@@ -56,13 +56,13 @@ class Header(Handle):
 
     def copy(self) -> Self:
         """`lc.copy` and `copy.copy` call it natively."""
-        copied: Self = machine().call(self._copied)
+        copied: Self = evaluator().call(self._copied)
         return copied
 
     __copy__ = copy
 
     def __repr__(self) -> str:
-        return str(machine().call(self._shown))
+        return str(evaluator().call(self._shown))
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         return object.__format__(self, spec)
@@ -95,7 +95,7 @@ class ListHeader(Header, Indexable):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return machine().call(self._sliced, *self._span(index))
+            return evaluator().call(self._sliced, *self._span(index))
         return self._get(self._position(index))
 
 
@@ -142,7 +142,7 @@ class View(Symbolic):
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return str(machine().call(self._shown))
+        return str(evaluator().call(self._shown))
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         return object.__format__(self, spec)

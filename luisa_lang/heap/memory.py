@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
@@ -163,7 +163,7 @@ def written_by(writer: Callable[..., Any], *args: Any) -> tuple[Any, Any]:
     A fault inside a shared function would show the line of its first use, so the test is made here.
     """
     at = aligned(top())
-    claim(beyond := machine().call(writer, at, *args))
+    claim(beyond := evaluator().call(writer, at, *args))
     return at, beyond - at
 
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.errors import CompileError, brief
+from bytecode_frontend.errors import CompileError, file_and_line
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.lifetimes import expire
-from bytecode_frontend.evaluation.machine import machine
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, number_kind, run_time, select
 from bytecode_frontend.values.context import Symbolic, active, current
@@ -52,7 +52,7 @@ def malloc(type: Any, shape: Any) -> Any:
         memory.fail_if(length < 0, lambda: ValueError(_NEGATIVE))
         count = python_extremum(count * python_extremum(length, beyond, False), beyond, False)
     at = memory.allocate(count, size_of(element))
-    machine().call(moving.clear, at, run_time(count * size_of(element)))
+    evaluator().call(moving.clear, at, run_time(count * size_of(element)))
     return memory.view(element, at, lengths)
 
 
@@ -95,7 +95,7 @@ class _Scope(Symbolic):
         is_pinned = (reach := memory.reach()) > memory.end() - self._top
         memory.set_top(select(is_pinned, memory.top(), self._top))
         memory.set_reach(python_extremum(reach, self._reach, True))
-        where = f"the lc.heap_scope() at {brief(self._site)}" if self._site else "an lc.heap_scope()"
+        where = f"the lc.heap_scope() at {file_and_line(self._site)}" if self._site else "an lc.heap_scope()"
         fix = "Make it before the scope, or append it to an lc.List that was made before."
         expire(
             self._is_inside, lambda name: CompileError(f"{name} was made in {where}, which has ended", fix)

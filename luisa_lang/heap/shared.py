@@ -14,10 +14,10 @@ from bytecode_frontend.values.context import Symbolic, current
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import Number, i32, u8, u32
 from bytecode_frontend.values.places import KernelArray, Place, Reference
-from lowering.analysis.sharing.formulas import steps_between
+from lowering.analysis.sharing.update_formulas import steps_between
 from lowering.analysis.sharing.updates import is_synchronising
 from lowering.ir.nodes import Instr, Node, walk
-from lowering.passes.atomics import applied
+from lowering.passes.atomics import emit_formula
 from luisa_lang.functions import evaluated
 from luisa_lang.heap import items
 from luisa_lang.heap.probing import MAX_KEY_LENGTH, READY, Probing
@@ -146,6 +146,6 @@ class _InKernel(_Located, Symbolic):
         steps = steps_between(old.ir, new.ir)
 
         def change(now: Any) -> Number:
-            return Number(applied(current().builder, steps, {old.ir: ir_of(now)}), new.kind)
+            return Number(emit_formula(current().builder, steps, {old.ir: ir_of(now)}), new.kind)
 
         return change if steps else None

@@ -29,7 +29,7 @@ from bytecode_frontend.values.numbers import IR_TYPES, Number, i32, u32
 from bytecode_frontend.values.places import KernelPlace, Reference, Storage, clear
 from lowering.ir import ops
 from lowering.ir.nodes import LANE, WARP_SIZE, Message, Space
-from lowering.passes.converge import DISTANCES, identity
+from lowering.passes.converge import SHUFFLE_DISTANCES, reduction_identity
 from luisa_lang.intrinsics import threads
 from luisa_lang.types.layout import element_type, size_of
 from luisa_lang.types.strided import ArrayType, KernelView, dense_strides
@@ -127,13 +127,15 @@ def warp_active_all(condition: Any) -> Any:
 
 def _filled(lanes: Lanes, op: ops.Op) -> list[Any]:
     kind = arithmetic_kind(*lanes.values())
-    return [coerce(lanes.get(lane, identity(op, IR_TYPES[kind])), kind) for lane in range(WARP_SIZE)]
+    return [
+        coerce(lanes.get(lane, reduction_identity(op, IR_TYPES[kind])), kind) for lane in range(WARP_SIZE)
+    ]
 
 
 def _reduce(op: ops.Op, value: Any) -> Any:
     def on_host(lanes: Lanes) -> Lanes:
         values = _filled(lanes, op)
-        for distance in DISTANCES:
+        for distance in SHUFFLE_DISTANCES:
             values = [primitive(op, type(x), x, values[lane ^ distance]) for lane, x in enumerate(values)]
         return dict(enumerate(values))
 
@@ -167,7 +169,7 @@ def warp_prefix_sum(value: Any) -> Any:
     def on_host(lanes: Lanes) -> Lanes:
         values = _filled(lanes, ops.ADD)
         kind = type(values[0])
-        for distance in DISTANCES:
+        for distance in SHUFFLE_DISTANCES:
             values[distance:] = [
                 primitive(ops.ADD, kind, *pair) for pair in zip(values, values[distance:], strict=False)
             ]

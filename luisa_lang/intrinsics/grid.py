@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.numbers import i64
@@ -36,6 +36,6 @@ class _Barrier(LaunchResource):
 def sync_grid() -> None:
     """Wait for all threads of the dispatch. What each has written before, the others can read after."""
     if active():
-        machine().call(waiting.meet, current().facility(_Barrier).words, thread_count())
+        evaluator().call(waiting.meet, current().facility(_Barrier).words, thread_count())
     else:
         threads.host().meet_all()

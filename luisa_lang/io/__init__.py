@@ -1,10 +1,10 @@
 """Files, processes, sockets and C libraries, for running kernels."""
 
-from bytecode_frontend.markers import bounds_its_numbers
+from bytecode_frontend.markers import skip_arithmetic_checks
 from luisa_lang.io.host import Host
 from luisa_lang.io.operations import Block, Completed, Stat
 from luisa_lang.io.requests import Request
 
 __all__ = ["Block", "Completed", "Host", "Request", "Stat"]
 
-bounds_its_numbers(__name__)
+skip_arithmetic_checks(__name__)

@@ -12,7 +12,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, run_time
 from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Number, f64, i64, make
-from bytecode_frontend.values.text import String, Text, noun, shown
+from bytecode_frontend.values.text import String, Text, format_field, noun
 from lowering.ir.nodes import Space
 from luisa_lang.heap import memory
 from luisa_lang.heap.headers import ListHeader
@@ -81,7 +81,7 @@ class Arguments:
             return self._reader(piece)
         field, value = piece
         number = self._number(Number(value, TYPED.get(field.type, bool)))
-        return lambda message: shown(field, getattr(raw := number(message), "raw", raw))
+        return lambda message: format_field(field, getattr(raw := number(message), "raw", raw))
 
     def _array(self, array: KernelView) -> Reader:
         place, size = array._place_, size_of(array.element)

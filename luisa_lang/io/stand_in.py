@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic
 from lowering.ir.nodes import Region
@@ -28,10 +28,10 @@ class KernelHost(Methods, Symbolic):
         return "an io.Host"
 
     def _limit(self) -> int:
-        return machine().options.heap_size
+        return evaluator().options.heap_size
 
     def _request(self, name: str, result: Any, *args: Any, use: Use = Use.READ) -> Any:
-        box, call, arguments = mail(), machine().call, Arguments(args, use)
+        box, call, arguments = mail(), evaluator().call, Arguments(args, use)
         for part in arguments.sent_ahead:
             call(posting.post_bytes, *part) if isinstance(part, tuple) else call(posting.post_strings, part)
         ticket = call(posting.post, *box.call(self._line, name, result, arguments))

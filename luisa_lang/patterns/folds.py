@@ -13,7 +13,7 @@ from typing import Any
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.numbers import i32
 from lowering.ir.nodes import WARP_SIZE
-from lowering.passes.converge import DISTANCES
+from lowering.passes.converge import SHUFFLE_DISTANCES
 from luisa_lang.intrinsics.atomics import atomic_add, atomic_store, fence
 from luisa_lang.intrinsics.cooperation import warp_lane_id, warp_read_lane
 from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size
@@ -73,7 +73,7 @@ class _Warp:
         return sizes.is_commutative(self.combine(a, b), a, b)
 
     def scan_lanes(self, item: Any) -> Any:
-        for distance in DISTANCES:
+        for distance in SHUFFLE_DISTANCES:
             lower = warp_read_lane(item, (self.lane - distance) & _LAST_LANE)
             item = sizes.where(self.lane >= distance, self.combine(lower, item), item)
         return item

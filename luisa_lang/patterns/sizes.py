@@ -8,7 +8,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, fault_if, number_kind, select
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.deferred import is_run_time, settle
+from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.numbers import IR_TYPES, Number, f64, i64, kind_of
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops
@@ -36,7 +36,7 @@ def known(size: Any) -> Any:
 def specialised(size: Any) -> Any:
     """As `known`, and a constant if it is small, so that a loop over it can be unrolled."""
     size = known(size)
-    return size if is_run_time(size) or size > _MAX_SPECIALISED else settle(size)
+    return size if is_run_time(size) or size > _MAX_SPECIALISED else specialize(size)
 
 
 def is_unrolled(size: Any) -> bool:
@@ -47,7 +47,7 @@ def refuse_if(condition: Any, template: str, *sizes: Any) -> None:
     """Before anything runs, unless it depends on run-time values."""
     fault_if(
         condition,
-        lambda: ValueError(template.format(*(sizes if is_run_time(condition) else map(settle, sizes)))),
+        lambda: ValueError(template.format(*(sizes if is_run_time(condition) else map(specialize, sizes)))),
     )
 
 

@@ -15,7 +15,7 @@ from bytecode_frontend.errors import KernelWarning
 from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values.places import deep_copy
-from lowering.analysis.facts import NOTHING
+from lowering.analysis.facts import NO_FACTS
 from lowering.backends.cuda import numba_adapter
 from lowering.ir.nodes import Input, Region, Triple
 from lowering.ir.printer import show
@@ -116,10 +116,11 @@ class BoundKernel:
     def assembly(self, target: str = "cpu") -> str:
         """This machine's assembly for "cpu", or PTX for "cuda", with every check in place."""
         if target == "cpu":
-            return self.compiled.for_any_launch().for_cpu(NOTHING).assembly()
+            return self.compiled.for_any_launch().for_cpu(NO_FACTS).assembly()
         if target == "cuda":
             return numba_adapter.ptx(
-                self.compiled.for_any_launch().for_cuda(NOTHING).text, self.compiled.program.options.fast_math
+                self.compiled.for_any_launch().for_cuda(NO_FACTS).text,
+                self.compiled.program.options.fast_math,
             )
         raise ValueError(f'the target must be "cpu" or "cuda", not {target!r}')
 

@@ -15,7 +15,7 @@ from bytecode_frontend.errors import CompileError, site_of
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
-from lowering.analysis.facts import NOTHING, Facts
+from lowering.analysis.facts import NO_FACTS, Facts
 from lowering.analysis.sharing.updates import Update
 from lowering.analysis.sharing.verdicts import Conflict, Verdict
 from lowering.backends.cpu.kernel import CpuKernel
@@ -91,7 +91,7 @@ class Compiled:
                 self._plans.clear()
             atomic, conflict = self._verdict(size, words, arrays)
             variant = self._with_atomics(atomic) if atomic else None
-            facts = NOTHING if variant else launch_facts(self.program, size, words, arrays)
+            facts = NO_FACTS if variant else launch_facts(self.program, size, words, arrays)
             plan = self._plans[size, self._deciding_words(words)] = LaunchPlan(facts, variant, conflict)
         return plan
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from bytecode_frontend.errors import CompileError, brief
+from bytecode_frontend.errors import CompileError, file_and_line
 from lowering.analysis.sharing.updates import Obstacle, Update
 from lowering.analysis.sharing.verdicts import Conflict, Overlaps
 from lowering.ir import ops
@@ -60,7 +60,7 @@ def _subject(conflict: Conflict) -> str:
 def _other_line(conflict: Conflict) -> str:
     write, other = (use.node for use in conflict.pair[:2])
     verb = "read" if other.op is ops.LOAD else "also written"
-    return f"It is {verb} at {brief(other.site)}." if other.site and other is not write else ""
+    return f"It is {verb} at {file_and_line(other.site)}." if other.site and other is not write else ""
 
 
 def refusal(conflict: Conflict, is_loop: bool) -> CompileError:

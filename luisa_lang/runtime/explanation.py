@@ -2,7 +2,7 @@
 
 import linecache
 
-from bytecode_frontend.errors import brief
+from bytecode_frontend.errors import file_and_line
 from lowering.analysis.cooperation import input_strides
 from lowering.analysis.facts import Facts
 from lowering.backends.llvm.remarks import remarks
@@ -34,7 +34,7 @@ def explain(compiled: Compiled, facts: Facts, target: str) -> str:
     lines = [f"{compiled.function.__name__} {heading}"]
     for place, (site, texts) in sorted(by_line.items(), key=lambda item: item[0]):
         lines += [
-            f"{brief(site)}: {linecache.getline(*place).strip()}".rstrip(),
+            f"{file_and_line(site)}: {linecache.getline(*place).strip()}".rstrip(),
             *(f"    {text}" for text in texts),
         ]
     return "\n".join(lines if by_line else [*lines, "No gathers, divergence, checks in loops or f64."])

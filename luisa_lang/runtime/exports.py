@@ -13,7 +13,7 @@ from lowering.backends.cuda.gpu import DEFAULT_STREAM
 from luisa_lang.runtime import dlpack, observers
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.layout import Element
-from luisa_lang.types.ndarrays import as_on_paper, axes_of
+from luisa_lang.types.ndarrays import axes_of, row_major_view
 from luisa_lang.types.strided import dense_strides
 
 
@@ -69,7 +69,7 @@ class Exported:
             return np.array(self._at_its_address(), dtype, copy=copy)
         if copy is False:
             raise ValueError("a GPU's buffer becomes a NumPy array only by copying")
-        return np.array(as_on_paper(self._stored()), dtype, order="C")
+        return np.array(row_major_view(self._stored()), dtype, order="C")
 
     @property
     def __array_interface__(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from bytecode_frontend.errors import locate
+from bytecode_frontend.errors import traceback_lines
 from bytecode_frontend.values.text import render
 from lowering.ir.nodes import MAX_FAULT_FIELDS, Message, MessageField, Site
 from luisa_lang.runtime.compiled import programs
@@ -77,8 +77,8 @@ class _Verbatim(str):
 
 
 def add_place(error: BaseException, site: Site | None, thread: tuple[int, int, int]) -> None:
-    error.add_note("\n".join(locate(site, f"In thread {thread}.")))
+    error.add_note("\n".join(traceback_lines(site, f"In thread {thread}.")))
 
 
 def describe(text: str, site: Site | None, thread: tuple[int, int, int]) -> str:
-    return _Verbatim("\n".join([text, *locate(site, f"In thread {thread}.")]))
+    return _Verbatim("\n".join([text, *traceback_lines(site, f"In thread {thread}.")]))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from bytecode_frontend.errors import compile_error_like
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.shapes import chosen, options_of
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
@@ -99,7 +99,7 @@ class Characters(String, Indexable):
 
     def _extended(self, other: Any) -> Self:
         """`self + other`. The last string in the heap grows where it is, so that a loop of `+=` is linear."""
-        call, pieces = machine().call, _pieces(other) if isinstance(other, Text) else [other]
+        call, pieces = evaluator().call, _pieces(other) if isinstance(other, Text) else [other]
         at, cursor = call(writers.reopen, self)
         for piece in pieces:
             if _is_number(piece):

@@ -7,8 +7,8 @@ from types import BuiltinFunctionType
 from typing import Any
 
 from bytecode_frontend.evaluation import natives, operators
-from bytecode_frontend.evaluation.machine import machine
-from bytecode_frontend.evaluation.strings import as_run_time, spelled
+from bytecode_frontend.evaluation.evaluator import evaluator
+from bytecode_frontend.evaluation.strings import as_run_time, materialize
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import Deferred, is_run_time
@@ -37,12 +37,12 @@ _AS_TEXT = (str.format, str.join)  # the evaluator's own, which need no heap
 def call_with_strings(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """See `dialects.foreign_calls`."""
     if (function is str.__add__ or function is bytes.__add__) and isinstance(args[1], String):
-        return machine().call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
+        return evaluator().call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
     if not args or not isinstance(function, type | BuiltinFunctionType | type(str.find)):
         return NotImplemented
     if function in _OF_STRINGS and isinstance(args[0], String | Text):
-        text = spelled(args[0])
-        return machine().call(
+        text = materialize(args[0])
+        return evaluator().call(
             function if type(text) is str else _OF_STRINGS[function], text, *args[1:], **kwargs
         )
     if function in _FORMATS and is_run_time(args[0]):
@@ -50,11 +50,11 @@ def call_with_strings(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
     if function is ascii and not _holds_strings(args):
         return NotImplemented  # printing numbers needs no heap
     if function in _OF_ANYTHING and _needs_the_heap(args):
-        return machine().call(_OF_ANYTHING[function], *args, **kwargs)
+        return evaluator().call(_OF_ANYTHING[function], *args, **kwargs)
     owner = getattr(function, "__objclass__", None)
     if owner in String.classes and function not in _AS_TEXT and _needs_the_heap([args, kwargs]):
         if method := getattr(String.classes[owner], function.__name__, None):
-            return machine().call(method, as_run_time(args[0]), *args[1:], **kwargs)
+            return evaluator().call(method, as_run_time(args[0]), *args[1:], **kwargs)
     return NotImplemented
 
 
@@ -65,4 +65,6 @@ def _holds_strings(value: Any) -> bool:
 def _needs_the_heap(value: Any) -> bool:
     """A choice among constants does not, nor a number that is known at each call."""
     parts = (part for part in pytrees.reachable(value) if natives.is_symbolic(part))
-    return not all(isinstance(x, Choice | Deferred) or (type(x) is Text and x.is_settled()) for x in parts)
+    return not all(
+        isinstance(x, Choice | Deferred) or (type(x) is Text and x.is_specializable()) for x in parts
+    )

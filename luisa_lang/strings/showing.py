@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from bytecode_frontend.evaluation.machine import machine
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import run_time
 from bytecode_frontend.values.text import PACKED, String, Text, placeholder
@@ -21,11 +21,11 @@ _SPEC = re.compile(r"(?:(.)?([<>^]))?(0)?(\d*)(?:\.(\d+))?s?", re.DOTALL)
 
 class Shown(Characters):
     def _record(self, first: Any) -> str:
-        words = machine().call(packing.words_from, self, run_time(first))
+        words = evaluator().call(packing.words_from, self, run_time(first))
         return "".join(placeholder(MessageField(I64, PACKED), lambda word=word: word.ir) for word in words)  # type: ignore[misc]
 
     def _print_(self) -> None:
-        machine().call(packing.print_records, self)
+        evaluator().call(packing.print_records, self)
 
     def _abridged_(self) -> str:
         is_cut = self._length_() > 2 * packing.CHARACTERS
@@ -49,4 +49,4 @@ class Shown(Characters):
             return str(self)
         fill, align, zero, width, precision = found.groups("")
         text: Any = self[: int(precision)] if precision else self
-        return str(machine().call(text._aligned, int(width or 0), fill or zero or " ", align or "<"))
+        return str(evaluator().call(text._aligned, int(width or 0), fill or zero or " ", align or "<"))

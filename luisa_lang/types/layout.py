@@ -84,7 +84,7 @@ def _from_bytes(cls: type[Compound], data: bytes) -> Compound:
     return cls._at_(HostPlace(bytearray(data)))
 
 
-class Made(type):
+class GeneratedType(type):
     """The class of types that a function makes, such as `Array[f32, 8]`. A pickle calls it again."""
 
 
@@ -95,7 +95,7 @@ def type_maker(function: F) -> F:
     @functools.wraps(function)
     def make(*args: Any) -> type:
         cls = function(*args)
-        if isinstance(cls, Made) and "_recipe" not in vars(cls):
+        if isinstance(cls, GeneratedType) and "_recipe" not in vars(cls):
             cls._recipe = make, args  # type: ignore[attr-defined]
             if not cls.__name__.isidentifier() or cls.__module__ != "luisa_lang":
                 _make_findable(cls)
@@ -112,11 +112,11 @@ def _make_findable(cls: type) -> None:
         globals()[cls.__qualname__] = cls
 
 
-copyreg.pickle(Made, lambda cls: vars(cls).get("_recipe", cls.__qualname__))
+copyreg.pickle(GeneratedType, lambda cls: vars(cls).get("_recipe", cls.__qualname__))
 
 
 def subtype(name: str, base: type, **members: Any) -> Any:
-    return Made(name, (base,), {"__slots__": (), "__module__": "luisa_lang", **members})
+    return GeneratedType(name, (base,), {"__slots__": (), "__module__": "luisa_lang", **members})
 
 
 def element_type(given: Any) -> Element:

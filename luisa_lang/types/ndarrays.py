@@ -1,7 +1,7 @@
 """How NumPy sees elements. A matrix is stored by columns, but NumPy indexes it by row and then column.
 
 A dtype cannot say that by itself, as its subarrays are in C order. So the dtype of a matrix's bytes is a
-record of one field, which nobody can mistake for the matrix, and `as_on_paper` makes a transposed view of it.
+record of one field, which nobody can mistake for the matrix. `row_major_view` gives its transposed view.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ def is_matrix(dtype: np.dtype[Any]) -> bool:
     return dtype.names == (COLUMNS,)
 
 
-def as_on_paper(stored: NDArray[Any]) -> NDArray[Any]:
+def row_major_view(stored: NDArray[Any]) -> NDArray[Any]:
     """A view in which matrices have rows and columns. Those inside structs stay records."""
     return stored[COLUMNS].mT if is_matrix(stored.dtype) else stored
 
@@ -36,7 +36,7 @@ class Axes(NamedTuple):
 
 
 def axes_of(element: Element) -> Axes:
-    example = as_on_paper(np.empty((), dtype_of(element)))
+    example = row_major_view(np.empty((), dtype_of(element)))
     return Axes(example.dtype, example.shape, example.strides)
 
 
@@ -47,7 +47,7 @@ def copied_dtype(element: Element) -> np.dtype[Any]:
 
 def copy_of(stored: NDArray[Any], element: Element) -> NDArray[Any]:
     """In C order, with all matrices as on paper."""
-    source = as_on_paper(stored)
+    source = row_major_view(stored)
     dtype = copied_dtype(element).base
     copy = (np.zeros if dtype.names else np.empty)(source.shape, dtype)  # so that padding is zeros
     assign(copy, source)
@@ -56,12 +56,12 @@ def copy_of(stored: NDArray[Any], element: Element) -> NDArray[Any]:
 
 def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
     """`target[...] = source`, whichever way either holds its matrices. Numbers are converted."""
-    target, source = as_on_paper(target), as_on_paper(source)
+    target, source = row_major_view(target), row_major_view(source)
     if not (target.dtype.names and source.dtype.names) or target.dtype == source.dtype:
         target[...] = converted(source, target.dtype)
         return
     for name, other in _paired(target.dtype, source.dtype):
-        part, values = as_on_paper(target[name]), as_on_paper(source[other])
+        part, values = row_major_view(target[name]), row_major_view(source[other])
         wanted, found = part.shape[target.ndim :], values.shape[source.ndim :]
         if wanted != found:
             raise ValueError(f"the field `{name}` has the shape {wanted}, and cannot take one of {found}")

@@ -24,7 +24,7 @@ from luisa_lang.types.array import Array, array_type, table_type
 from luisa_lang.types.layout import (
     Compound,
     Element,
-    Made,
+    GeneratedType,
     alignment_of,
     cells_of,
     dtype_of,
@@ -216,7 +216,7 @@ def element_for(dtype: np.dtype[Any]) -> Element:
             f"the fields of the dtype {dtype} are not aligned; make it with np.dtype(..., align=True)"
         )
     fields = {name: StructField(part, at, _default_of(part)) for name, (part, at) in parts.items()}
-    return _define(Made("record", (_PytreeRecord,), {}), fields, dtype.itemsize)
+    return _define(GeneratedType("record", (_PytreeRecord,), {}), fields, dtype.itemsize)
 
 
 @dataclass_transform()

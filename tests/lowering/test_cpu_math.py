@@ -9,7 +9,7 @@ import re
 import numpy as np
 import pytest
 
-from lowering.analysis.facts import NOTHING
+from lowering.analysis.facts import NO_FACTS
 from lowering.backends.cpu import scheduler
 from lowering.backends.cpu.kernel import CpuKernel
 from lowering.backends.cpu.math import expansions, reals
@@ -41,7 +41,7 @@ def compiled(name, type, fast_math=False, width=None, constants=(None, None)):
     ]
     builder.store(offset, builder.emit(op, *args), Access(result))
     program = Program(Module(Function(name, body=builder.body), regions, Options(fast_math=fast_math)))
-    return CpuKernel(program, NOTHING, width), launch_codec(regions)
+    return CpuKernel(program, NO_FACTS, width), launch_codec(regions)
 
 
 def launch(kernel, codec, args):

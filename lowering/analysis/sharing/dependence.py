@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.analysis.sharing.model import Model, Unknown
+from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess
+from lowering.analysis.sharing.constraints import ConstraintModel, Unknown
 from lowering.analysis.sharing.premises import Premises
 from lowering.analysis.sharing.solver import Either, Formula, LinearForm, is_impossible
-from lowering.analysis.sharing.survey import Survey, Use
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Const, Instr, Region, Space, Triple, Value
@@ -20,14 +20,14 @@ Subscripts = Mapping[Hashable, LinearForm]
 
 
 class Pair(NamedTuple):
-    first: Use
-    second: Use
+    first: MemoryAccess
+    second: MemoryAccess
     distance: int | None = None
     """From the first's array to the second's, in bytes. None if they are one, whose elements lie apart."""
 
 
 class Dependence:
-    def __init__(self, survey: Survey, premises: Premises, block: Triple) -> None:
+    def __init__(self, survey: AccessGraph, premises: Premises, block: Triple) -> None:
         self._survey, self._premises, self._block = survey, premises, block
         self._models = {space: self._model(space) for space in (Space.GLOBAL, Space.SHARED)}
         strides = [stride for region in survey.uses for stride in region.strides]
@@ -36,17 +36,17 @@ class Dependence:
         self._owned: dict[Region, set[int]] = {}
         self._proofs: dict[Hashable, bool] = {}
         self.wanted: set[Value] = set()
-        """See `Model.wanted`."""
+        """See `ConstraintModel.wanted`."""
 
-    def _model(self, space: Space) -> Model:
-        return Model(self._survey, self._premises, self._block, is_one_block=space is Space.SHARED)
+    def _model(self, space: Space) -> ConstraintModel:
+        return ConstraintModel(self._survey, self._premises, self._block, is_one_block=space is Space.SHARED)
 
     def owned_axes(self, region: Region) -> set[int]:
         if region not in self._owned:
             self._owned[region] = self._evident_axes(self._survey.uses[region])
         return self._owned[region]
 
-    def _evident_axes(self, uses: Sequence[Use]) -> set[int]:
+    def _evident_axes(self, uses: Sequence[MemoryAccess]) -> set[int]:
         """Along these, each thread has its own part of one array: all these uses index it by the thread."""
         if not all(map(self._is_separable, uses)) or len({*map(_container, uses)}) > 1:
             return set()
@@ -72,7 +72,7 @@ class Dependence:
             return set() if ours and theirs else left
         return self._unproven(pair, left)
 
-    def is_scattered(self, use: Use) -> bool:
+    def is_scattered(self, use: MemoryAccess) -> bool:
         """Whether data says where it goes, with no part that moves with the thread itself."""
         survey = self._survey
         if use.offset not in survey.data:
@@ -117,18 +117,20 @@ class Dependence:
             yield axis, is_impossible([differ, *model.orders(), *model.squares(), *model.facts, *meeting])
         self.wanted |= model.wanted
 
-    def _outline(self, use: Use) -> Subscripts:
+    def _outline(self, use: MemoryAccess) -> Subscripts:
         if use.offset not in self._outlines:
             model = self._models[use.region.space]
             self._outlines[use.offset] = self._subscripts(model, use, 0, self._is_separable(use))
             self.wanted |= model.wanted
         return self._outlines[use.offset]
 
-    def _is_separable(self, use: Use) -> bool:
+    def _is_separable(self, use: MemoryAccess) -> bool:
         """Whether each stride shows in its offset, and none is hidden in a choice."""
         return all(self._strided.isdisjoint(factors) for _, factors in _products(use.offset))
 
-    def _subscripts(self, model: Model, use: Use, thread: int, is_separate: bool) -> Subscripts:
+    def _subscripts(
+        self, model: ConstraintModel, use: MemoryAccess, thread: int, is_separate: bool
+    ) -> Subscripts:
         found: dict[Hashable, LinearForm] = defaultdict(lambda: LinearForm({}))
         for scale, factors in _products(use.offset):
             if factors and made_by(element := factors[0], ops.ELEMENT):
@@ -148,7 +150,7 @@ class Dependence:
         return found
 
 
-def _container(use: Use) -> object:
+def _container(use: MemoryAccess) -> object:
     """Of a sparse element, whose offset only stands for its indices."""
     factors = (factor for _, factors in _products(use.offset) for factor in factors)
     return next((factor.attr for factor in factors if made_by(factor, ops.ELEMENT)), None)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess, is_fault
 from lowering.analysis.sharing.dependence import Pair
-from lowering.analysis.sharing.survey import Survey, Use, is_fault
 from lowering.analysis.sharing.updates import Update, is_synchronising
 from lowering.ir import ops
 from lowering.ir.folding import is_same_formula
@@ -12,7 +12,7 @@ from lowering.ir.nodes import GROUP, Const, If, Instr, Node, Space, Value, instr
 
 
 class Hazards:
-    def __init__(self, survey: Survey, updates: Sequence[Update], is_loop: bool) -> None:
+    def __init__(self, survey: AccessGraph, updates: Sequence[Update], is_loop: bool) -> None:
         self._survey, self._updates, self._is_loop = survey, updates, is_loop
         self._numbers: dict[Node, int] = {update.store: number for number, update in enumerate(updates)}
         visible = {barrier.node for barrier in survey.barriers}  # the inspector follows these
@@ -84,7 +84,7 @@ class Hazards:
             return ours is None
         return not self._store_the_same(write, other)
 
-    def _store_the_same(self, a: Use, b: Use) -> bool:
+    def _store_the_same(self, a: MemoryAccess, b: MemoryAccess) -> bool:
         x, y = a.node.args[1], b.node.args[1]
         if x is not y and (x in self._survey.varying or not is_same_formula(x, y)):
             return False
@@ -107,7 +107,7 @@ class Hazards:
             is_conditional_update and not self._is_loop and other.node in survey.dependencies(write.around)
         )
 
-    def _may_keep(self, write: Use, read: Use) -> bool:
+    def _may_keep(self, write: MemoryAccess, read: MemoryAccess) -> bool:
         """Whether data may make it leave alone a row that all read, as Floyd and Warshall's `min` does."""
         number, survey = self._numbers.get(write.node), self._survey
         if number is None or self._updates[number].op not in (ops.MIN, ops.MAX):

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess, Vertex, is_fault
 from lowering.analysis.sharing.dependence import Pair
-from lowering.analysis.sharing.survey import Survey, Use, Vertex, is_fault
 from lowering.analysis.sharing.vectorized import compute
 from lowering.ir import ops
 from lowering.ir.nodes import (
@@ -29,14 +29,14 @@ from lowering.ir.nodes import (
     Triple,
     Value,
 )
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 from lowering.ir.types import Scalar
 
 _STEPS_AN_ACCESS = 64
 _COST_OF_A_STEP = 1000  # as if it were for so many more threads
 
 
-class Meeting(NamedTuple):
+class Collision(NamedTuple):
     threads: tuple[Triple, Triple]
 
 
@@ -53,7 +53,7 @@ class _OverBudget(Exception):
     pass
 
 
-def inspected(survey: Survey, uses: Sequence[Use]) -> set[Vertex]:
+def inspected(survey: AccessGraph, uses: Sequence[MemoryAccess]) -> set[Vertex]:
     """All that must be computed for these."""
     starts: list[Vertex] = [
         vertex for use in (*uses, *survey.barriers) for vertex in (*use.node.args, *use.around)
@@ -66,8 +66,8 @@ class Inspector:
 
     def __init__(
         self,
-        survey: Survey,
-        uses: Sequence[Use],
+        survey: AccessGraph,
+        uses: Sequence[MemoryAccess],
         launch: tuple[Triple, Triple, Mapping[Input, Scalar]],
         budget: int,
     ) -> None:
@@ -96,7 +96,7 @@ class Inspector:
             self._body(survey.function.body, np.ones(len(self._positions[0]), bool))
             self.is_complete = len(self._positions[0]) == math.prod(size)
 
-    def meeting(self, pair: Pair) -> Meeting | None:
+    def meeting(self, pair: Pair) -> Collision | None:
         """Two threads that reach the same bytes, unless all that they do there is to store one value."""
         first, second, distance = pair
         if not (self._parts[first.node] and self._parts[second.node]):
@@ -121,7 +121,7 @@ class Inspector:
 
     def _meeting(
         self, a: _AccessTrace, b: _AccessTrace, sizes: tuple[int, int], parties: Any
-    ) -> Meeting | None:
+    ) -> Collision | None:
         """Between threads of different `parties`."""
         order = np.argsort(a.offsets)
         starts, threads = a.offsets[order], a.threads[order]
@@ -134,7 +134,9 @@ class Inspector:
             return None
         at = int(np.argmax(is_met))
         rivals, other = threads[low[at] : high[at]], b.threads[at]
-        return Meeting((self._position(rivals[parties[rivals] != parties[other]][0]), self._position(other)))
+        return Collision(
+            (self._position(rivals[parties[rivals] != parties[other]][0]), self._position(other))
+        )
 
     def _position(self, thread: int) -> Triple:
         x, y, z = (int(positions[thread]) for positions in self._positions)
@@ -176,9 +178,7 @@ class Inspector:
 
     def _pass(self, target: Block | Loop, args: Sequence[Value], active: Any) -> None:
         earlier = self._arrived.get(target)
-        passed = {
-            x: self._of(arg) for x, arg in zip(received(target), args, strict=True) if self._is_known(x)
-        }
+        passed = {x: self._of(arg) for x, arg in zip(phis(target), args, strict=True) if self._is_known(x)}
         for taker, new in passed.items():
             self._values[taker] = new if earlier is None else np.where(active, new, self._values[taker])
         self._arrived[target] = active if earlier is None else earlier | active

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from lowering.analysis.effects import effects, is_write, may_wait
 from lowering.analysis.linear import linear
-from lowering.analysis.sharing.formulas import formula, steps_between
-from lowering.analysis.sharing.survey import Path, is_fault
+from lowering.analysis.sharing.access_graph import Path, is_fault
+from lowering.analysis.sharing.update_formulas import steps_between, update_formula
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import (
@@ -155,7 +155,7 @@ class _Finder:
         is_on_path = all(any(a is b and self._is_equal(x, y) for y, b in path) for x, a in current.path)
         if not (is_on_path and all(self._can_compare(other, store) for other in current.overwrites)):
             return None
-        if (found := formula(old, value)) is None:
+        if (found := update_formula(old, value)) is None:
             return None
         steps, obstacle = found[0], Obstacle.WAITS if current.is_interrupted else None
         parts = [

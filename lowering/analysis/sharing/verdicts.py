@@ -12,15 +12,15 @@ import itertools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.analysis.cooperation import mentions
+from lowering.analysis.cooperation import uses_any
 from lowering.analysis.effects import effects
 from lowering.analysis.proofs import Prover
 from lowering.analysis.ranges import Ranges
+from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess
 from lowering.analysis.sharing.dependence import Dependence, Pair
 from lowering.analysis.sharing.hazards import Hazards
-from lowering.analysis.sharing.inspector import Inspector, Meeting, inspected
+from lowering.analysis.sharing.inspector import Collision, Inspector, inspected
 from lowering.analysis.sharing.premises import Premises, pattern_of
-from lowering.analysis.sharing.survey import Survey, Use
 from lowering.analysis.sharing.updates import Update, updates
 from lowering.ir import ops
 from lowering.ir.nodes import (
@@ -55,7 +55,7 @@ class Conflict(NamedTuple):
     """Two threads may use one element, and the first writes it."""
 
     pair: Pair
-    meeting: Meeting | None  # None if it could not be found out
+    meeting: Collision | None  # None if it could not be found out
     is_certain: bool  # data has no say in it
     is_counter: bool = False  # see `Hazards.slot_taken`
 
@@ -85,7 +85,7 @@ class Sharing:
 
     def __init__(self, entry: Function, options: Options) -> None:
         self.entry, self._options, summary = entry, options, effects(entry)
-        self._survey = survey = Survey(entry, summary[entry].writes)
+        self._survey = survey = AccessGraph(entry, summary[entry].writes)
         self.updates: list[Update] = [update for function in functions(entry) for update in updates(function)]
         self._hazards = Hazards(survey, self.updates, options.is_parallel_loop)
         calls = (node for node in walk(entry.body) if isinstance(node, Call))
@@ -114,7 +114,7 @@ class Sharing:
 
     def atomic_in_any_launch(self) -> frozenset[int]:
         """If its arrays do not overlap, and it extends only along x and the axes that it asks about."""
-        asked = (axis for axis in (1, 2) if mentions(self.entry, {THREAD[axis], GROUP[axis], MEMBER[axis]}))
+        asked = (axis for axis in (1, 2) if uses_any(self.entry, {THREAD[axis], GROUP[axis], MEMBER[axis]}))
         questions = self._open(frozenset([0, *asked]), frozenset()).questions
         left = _unsettled(questions, self._general, gives_up=False)
         return self._made_atomic(left)
@@ -260,7 +260,7 @@ class Sharing:
         return Conflict(pairs[0], None, False) if is_loop else None
 
 
-def _uses(pairs: Iterable[Pair]) -> list[Use]:
+def _uses(pairs: Iterable[Pair]) -> list[MemoryAccess]:
     return list({use.node: use for pair in pairs for use in (pair.first, pair.second)}.values())
 
 

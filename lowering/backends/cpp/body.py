@@ -26,11 +26,11 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
-    leaves,
+    is_terminator,
     operands,
     walk,
 )
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 
 _MAX_ELSE_DEPTH = 8
 """Deeper than this, early exits stay `goto`s: compilers limit nesting, and readers do too."""
@@ -73,7 +73,7 @@ class BodyWriter:
         """`give_up` is the statement that follows a fault, and `finish` delivers the results."""
         self._give_up, function = give_up, self.function
         lines = list(self._nodes(function.body, _Where()))
-        if not any(map(leaves, function.body[-1:])):
+        if not any(map(is_terminator, function.body[-1:])):
             lines += finish(self.all(function.results))
         return indented(self._memory + lines)
 
@@ -145,7 +145,7 @@ class BodyWriter:
 
     def _jump(self, node: Jump, where: _Where) -> Iterator[str]:
         target = node.target
-        moves = {to: arg for to, arg in zip(received(target), node.args, strict=True) if to is not arg}
+        moves = {to: arg for to, arg in zip(phis(target), node.args, strict=True) if to is not arg}
         sources = {to: self.of(arg) for to, arg in moves.items()}
         for to, arg in moves.items():
             if arg in moves:  # all are assigned at once, as in `a, b = b, a`

@@ -22,7 +22,7 @@ from lowering.ir.nodes import (
     Instr,
     Region,
     Triple,
-    leaves,
+    is_terminator,
 )
 from lowering.ir.types import BOOL, I32, I64
 
@@ -60,7 +60,7 @@ class Coroutine(FunctionEmitter):
         frame = out.call("llvm.ptrmask.p0.i64", "ptr", f"ptr {beyond}", f"i64 {-_FRAME_ALIGNMENT}")
         self._frame = "ptr " + out.call("llvm.coro.begin", "ptr", f"token {token}", f"ptr {frame}")
         Control(self.gang, self.operation, self.give_up).body(self.function.body)
-        if not any(map(leaves, self.function.body[-1:])):
+        if not any(map(is_terminator, self.function.body[-1:])):
             out.goto(self.give_up)
         out.start(self.give_up)
         out.goto("%suspend")

@@ -11,8 +11,8 @@ from lowering.backends.cpu import blocks, numba_adapter, waiting
 from lowering.backends.cpu.math import expansions
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cpu.widths import gang_width
+from lowering.backends.llvm.access_groups import access_groups, spacing
 from lowering.backends.llvm.emitter import Ambient, Emitter
-from lowering.backends.llvm.runs import runs, spacing
 from lowering.backends.llvm.target import HEADER, Fetch, uncached
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
 from lowering.ir.nodes import (
@@ -74,7 +74,9 @@ def _masks_cost_time(emitter: Emitter) -> bool:
         emitter.analyse(emitter.entry, ()),
         [n for n in walk(emitter.entry.body) if isinstance(n, Loop)],
     )
-    return not loops or any(spacing(lanes, run) != 0 for loop in loops for run in runs(loop.body).values())
+    return not loops or any(
+        spacing(lanes, run) != 0 for loop in loops for run in access_groups(loop.body).values()
+    )
 
 
 def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> None:

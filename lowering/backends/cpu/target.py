@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from lowering.analysis.facts import Facts
-from lowering.analysis.lanes import Stride
-from lowering.analysis.loops import is_bounded, is_brief
+from lowering.analysis.loops import has_32_bit_trip_count, has_small_trip_count
+from lowering.analysis.uniformity import Stride
 from lowering.backends.cpu import numba_adapter
 from lowering.backends.cpu.widths import native_lanes
 from lowering.backends.llvm.arithmetic import convert
@@ -115,7 +115,7 @@ class CpuTarget(Target):
 
     def polls(self, loop: Loop) -> bool:
         """For Ctrl-C. That keeps LLVM from vectorising a serial loop, so one that is soon over does not."""
-        return not (is_brief(loop) or (self.is_serial and is_bounded(loop)))
+        return not (has_small_trip_count(loop) or (self.is_serial and has_32_bit_trip_count(loop)))
 
 
 def _ordering(atomic: Atomic) -> str:

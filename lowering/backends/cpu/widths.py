@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from lowering.analysis.lanes import Lanes, analyser
 from lowering.analysis.linear import linear
-from lowering.analysis.loops import count, is_innermost, running_sums
+from lowering.analysis.loops import counted_loop, is_innermost, running_sums
+from lowering.analysis.uniformity import Uniformity, uniformity_analysis
 from lowering.backends.cpu import numba_adapter
-from lowering.backends.llvm.runs import runs, spacing, stored_type
+from lowering.backends.llvm.access_groups import access_groups, spacing, stored_type
 from lowering.ir import ops
 from lowering.ir.nodes import (
     THREAD,
@@ -59,7 +59,7 @@ def gang_width(entry: Function, options: Options, wanted: int | None, most: int,
 
 def _best_width(entry: Function, options: Options) -> int:
     """Several registers a value hide latency, until they no longer fit and spill."""
-    lanes, cost = analyser({THREAD[0]: 1})(entry, ()), sum(map(size, functions(entry)))
+    lanes, cost = uniformity_analysis({THREAD[0]: 1})(entry, ()), sum(map(size, functions(entry)))
     loops = [node for node in walk(entry.body) if isinstance(node, Loop)]
     innermost = [*filter(is_innermost, loops)]
     if options.is_coarse and options.has_long_loops and innermost:
@@ -79,20 +79,20 @@ def _best_width(entry: Function, options: Options) -> int:
     return native_lanes() * (2 if cost <= _MAX_NODES[2] else 1)
 
 
-def _only_gathers(loop: Loop, lanes: Lanes) -> bool:
+def _only_gathers(loop: Loop, lanes: Uniformity) -> bool:
     """Lanes then gain nothing from each other, and lose time waiting for the one with the most passes."""
     if loop not in lanes.thinned:
         return False
-    gathers = sum(len(run) for run in runs(loop.body).values() if spacing(lanes, run) is None)
+    gathers = sum(len(run) for run in access_groups(loop.body).values() if spacing(lanes, run) is None)
     inside = (node for node in walk(loop.body) if isinstance(node, Instr) and node.op is not ops.LOAD)
     return sum(node.type.is_float for node in inside) < gathers * _FLOAT_OPERATIONS_FOR_A_GATHER
 
 
-def _walks_along_rows(loop: Loop, lanes: Lanes) -> bool:
+def _walks_along_rows(loop: Loop, lanes: Uniformity) -> bool:
     """Lanes would gather what one thread finds side by side, for arithmetic that LLVM can vectorise."""
-    inside, counted = [*walk(loop.body)], count(loop)
+    inside, counted = [*walk(loop.body)], counted_loop(loop)
     is_plain = sum(isinstance(node, If) for node in inside) == 1 and len(inside) <= _MAX_NODES_BOUND_BY_MEMORY
-    gathers = [run[0] for run in runs(loop.body).values() if spacing(lanes, run) is None]
+    gathers = [run[0] for run in access_groups(loop.body).values() if spacing(lanes, run) is None]
     if not (counted and is_plain and gathers):
         return False
     steps = (
@@ -101,12 +101,12 @@ def _walks_along_rows(loop: Loop, lanes: Lanes) -> bool:
     return all(step in (None, stored_type(node).size) for step, node in zip(steps, gathers, strict=True))
 
 
-def _pressure(hot: Sequence[Loop | Function], lanes: Lanes) -> int:
+def _pressure(hot: Sequence[Loop | Function], lanes: Uniformity) -> int:
     """The most varying values that are alive at once in any of these."""
     return max(max(_alive(part, lanes), default=0) for part in hot)
 
 
-def _alive(part: Loop | Function, lanes: Lanes) -> Iterator[int]:
+def _alive(part: Loop | Function, lanes: Uniformity) -> Iterator[int]:
     """Going backward. What comes from before a loop is alive all through it."""
     nodes: list[Node] = list(walk(part.body))
     made: dict[Node, Sequence[Value]] = {

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from lowering.analysis.alignment import alignment
 from lowering.analysis.facts import ALIGNMENT, OFFSET_SLACK, Facts
-from lowering.analysis.lanes import Lanes, analyser
+from lowering.analysis.uniformity import Uniformity, uniformity_analysis
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
 from lowering.ir.folding import made_by
@@ -32,7 +32,7 @@ from lowering.ir.nodes import (
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import I32
-from lowering.passes.prune import Prune
+from lowering.passes.dead_code import Prune
 from lowering.program import run
 
 _MAX_FACTOR = 4
@@ -41,7 +41,7 @@ _STRIDES = (0, 1, 2, 4, 8)  # with others, a warp's wide accesses would have gap
 
 def coarsen(entry: Function, facts: Facts) -> tuple[Function, int]:
     """For a short kernel. The result's `THREAD[0]` counts groups of so many neighbours."""
-    lanes, steps = analyser({THREAD[0]: 1})(entry, ()), list(_spine(entry.body))
+    lanes, steps = uniformity_analysis({THREAD[0]: 1})(entry, ()), list(_spine(entry.body))
     accesses = [node for node in steps if isinstance(node, Instr) and isinstance(node.attr, Access)]
     strides = [lanes.stride(node.args[0]) for node in accesses]
     linear = [stride for stride in strides if stride is not None and stride in _STRIDES]
@@ -64,7 +64,7 @@ def _spine(body: Sequence[Node]) -> Iterator[Node]:
         yield from nodes
 
 
-def _can_go_side_by_side(steps: list[Node], lanes: Lanes) -> bool:
+def _can_go_side_by_side(steps: list[Node], lanes: Uniformity) -> bool:
     has_stored = False
     for node in steps:
         if isinstance(node, Instr) and node.op in (ops.LOAD, ops.STORE):
@@ -108,7 +108,7 @@ def _only_computes(node: Node) -> bool:
     )
 
 
-def _is_guard(condition: Value, lanes: Lanes) -> bool:
+def _is_guard(condition: Value, lanes: Uniformity) -> bool:
     """Neighbours disagree on it only at an edge."""
     if lanes.stride(condition) == 0 or not isinstance(condition, Instr):
         return lanes.stride(condition) == 0
@@ -118,7 +118,7 @@ def _is_guard(condition: Value, lanes: Lanes) -> bool:
 
 
 class _AccessGroup:
-    def __init__(self, entry: Function, lanes: Lanes, factor: int) -> None:
+    def __init__(self, entry: Function, lanes: Uniformity, factor: int) -> None:
         self._entry, self._lanes, self._factor, self._builder = entry, lanes, factor, Builder()
         self.leaders: list[tuple[Instr, int]] = []
         """An access at each address from which the group's are counted, and how many bytes those span."""

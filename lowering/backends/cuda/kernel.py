@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from lowering.analysis.facts import Facts
-from lowering.analysis.lanes import Lanes, analyser
-from lowering.analysis.loops import count, is_brief
+from lowering.analysis.loops import counted_loop, has_small_trip_count
+from lowering.analysis.uniformity import Uniformity, uniformity_analysis
 from lowering.backends.cuda import block_sums
 from lowering.backends.cuda.coarsening import coarsen
 from lowering.backends.cuda.target import CudaTarget
@@ -64,7 +64,7 @@ class CudaKernel:
         self, program: Program, facts: Facts, capability: tuple[int, int], is_bounded: bool = True
     ) -> None:
         self.form = _form(program, facts)
-        lanes = analyser({THREAD[0]: 1})(self.form.entry, ())
+        lanes = uniformity_analysis({THREAD[0]: 1})(self.form.entry, ())
         loops = [node for node in walk(self.form.entry.body) if isinstance(node, Loop)]
         unrolled = [loop for loop in loops if not program.cooperation and _waits_for_loads(loop, lanes)]
         # Paths part least in a warp that is nearly square. Memory is quickest along a row.
@@ -117,17 +117,17 @@ def _warp_sums(entry: Function) -> set[Instr]:
     ]
     if not sums:
         return set()
-    lanes = analyser(dict.fromkeys([*THREAD, *MEMBER, LANE]))(entry, ())
+    lanes = uniformity_analysis(dict.fromkeys([*THREAD, *MEMBER, LANE]))(entry, ())
     return {node for node in sums if lanes.stride(node.args[0]) == 0}
 
 
-def _waits_for_loads(loop: Loop, lanes: Lanes) -> bool:
+def _waits_for_loads(loop: Loop, lanes: Uniformity) -> bool:
     """A short, straight loop that a warp takes together. Unrolled far, it has many loads under way."""
     inside = list(walk(loop.body))
     effects = {node.op.effect for node in inside if isinstance(node, Instr)}
     is_straight = sum(not isinstance(node, Instr | Jump) for node in inside) == 1
     only_reads = effects - {ops.Effect.PURE, ops.Effect.PINNED} == {ops.Effect.READ}
-    is_long = count(loop) is not None and not is_brief(loop) and loop not in lanes.thinned
+    is_long = counted_loop(loop) is not None and not has_small_trip_count(loop) and loop not in lanes.thinned
     return is_straight and only_reads and is_long and len(inside) <= _MAX_UNROLLED_NODES
 
 

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 
 from lowering.analysis.alignment import alignment
+from lowering.backends.llvm.access_groups import AccessGroup, positions, spacing
 from lowering.backends.llvm.arithmetic import RULES
 from lowering.backends.llvm.gang import Gang
 from lowering.backends.llvm.interleaving import Interleaving
 from lowering.backends.llvm.memory import add_side_by_side, scalar_pointer
-from lowering.backends.llvm.runs import Run, positions, spacing
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name, vector
 from lowering.ir import ops
 from lowering.ir.nodes import Atomic, Instr, Space
 from lowering.ir.types import I32, I64
 
 
-def atomic(gang: Gang, run: Run) -> list[Operand]:
+def atomic(gang: Gang, run: AccessGroup) -> list[Operand]:
     first, target = run[0], gang.target
     is_dense = positions(run)[-1] == len(run) - 1
     is_private = first.attr.region in target.facts.private
@@ -62,7 +62,7 @@ def _add_privately(out: Writer, pointer: str, addend: Operand) -> None:
     out.do(f"store {RULES[ops.ADD](out, old, addend)}, {pointer}, align {size}")
 
 
-def _add_totals(gang: Gang, run: Run, is_private: bool) -> None:
+def _add_totals(gang: Gang, run: AccessGroup, is_private: bool) -> None:
     """All lanes add to one place, so their numbers are added up first, for all components together."""
     out, type, count, width = gang.out, run[0].type, len(run), gang.width
 
@@ -94,7 +94,7 @@ def _add_totals(gang: Gang, run: Run, is_private: bool) -> None:
         )
 
 
-def _add_vectors(gang: Gang, run: Run, add: Callable[[Writer, str, Operand], None]) -> None:
+def _add_vectors(gang: Gang, run: AccessGroup, add: Callable[[Writer, str, Operand], None]) -> None:
     """Each lane makes one addition of a short vector."""
     out, type, count = gang.out, run[0].type, len(run)
     kind, addends = type_name(type, count), [node.args[1] for node in run]

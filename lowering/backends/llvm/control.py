@@ -17,9 +17,9 @@ from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, constant
 from lowering.ir import ops
 from lowering.ir.nodes import Block, Call, If, Instr, Jump, Loop, Node, Value
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 from lowering.ir.types import BOOL, I32
-from lowering.passes.indices import is_slow_path
+from lowering.passes.index_checks import is_slow_path
 
 _MAX_SPECULATED = 8
 """This many pure operations cost less than finding out whether any lane needs them."""
@@ -94,7 +94,7 @@ class Control:
             gang.mask, self._may_be_empty = gang.restrict(out.binary("xor", condition, gang.full)), True
 
     def _open(self, node: Block | Loop) -> _JumpTarget:
-        variables = [self.out.variable(value.type, self.gang.width_of(value)) for value in received(node)]
+        variables = [self.out.variable(value.type, self.gang.width_of(value)) for value in phis(node)]
         mask = self.out.variable(BOOL, self.gang.width) if node in self.lanes.thinned else None
         label = self._labels[node] = _JumpTarget(self.out.fresh(type(node).__name__.lower()), variables, mask)
         return label
@@ -102,7 +102,7 @@ class Control:
     def _arrive(self, node: Block | Loop) -> None:
         label = self._labels[node]
         self.out.start(label.name)
-        self.gang.values.update(zip(received(node), map(self.out.get, label.variables), strict=True))
+        self.gang.values.update(zip(phis(node), map(self.out.get, label.variables), strict=True))
         if label.mask is not None:
             self.gang.mask = self.out.get(label.mask)
 

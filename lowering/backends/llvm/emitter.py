@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from lowering.analysis.lanes import Lanes, analyser, in_each_lane
 from lowering.analysis.loops import increments, running_sums
+from lowering.analysis.uniformity import Uniformity, in_each_lane, uniformity_analysis
 from lowering.backends.llvm import arithmetic, atomics, memory
+from lowering.backends.llvm.access_groups import ACCESSES, AccessGroup, access_groups
 from lowering.backends.llvm.control import Control
 from lowering.backends.llvm.gang import Gang, pointer_type
-from lowering.backends.llvm.runs import ACCESSES, Run, runs
 from lowering.backends.llvm.target import FAULT, FAULTED, STATUS, Target
 from lowering.backends.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
 from lowering.ir import ops
@@ -30,7 +30,7 @@ from lowering.ir.nodes import (
     Space,
     Value,
     functions,
-    leaves,
+    is_terminator,
     operands,
     walk,
 )
@@ -49,7 +49,7 @@ class Emitter:
         self.entry, self.numbers, self.target = entry, numbers, target
         self.module = ModuleText()
         self.ambient = _ambient(entry)
-        self.analyse = analyser(target.strides)
+        self.analyse = uniformity_analysis(target.strides)
         self._emitted: set[str] = set()
 
     def width_of(self, item: Input) -> int:
@@ -76,7 +76,7 @@ class Emitter:
     def call(
         self,
         out: Writer,
-        callee: Lanes,
+        callee: Uniformity,
         mask: Operand | None,
         args: Sequence[str],
         ambient: Mapping[Ambient, str],
@@ -97,7 +97,7 @@ class Emitter:
             x._replace(name=out.name(f"extractvalue {kind} {returned}, {i}")) for i, x in enumerate(results)
         ]
 
-    def results(self, lanes: Lanes) -> list[Operand]:
+    def results(self, lanes: Uniformity) -> list[Operand]:
         """Zeros of the types that a function returns."""
         widths = (self.target.lanes if lanes.stride(x) is None else 1 for x in lanes.function.results)
         zeros = (constant(x.type, 0, width) for x, width in zip(lanes.function.results, widths, strict=True))
@@ -129,14 +129,14 @@ def _ambient(entry: Function) -> list[Ambient]:
 
 
 class FunctionEmitter:
-    def __init__(self, emitter: Emitter, lanes: Lanes) -> None:
+    def __init__(self, emitter: Emitter, lanes: Uniformity) -> None:
         self.emitter, self.function = emitter, lanes.function
         self.out = Writer(emitter.module)
         self.gang = Gang(self.out, emitter.target, lanes)
         self.give_up = self.out.fresh("give_up")
         self.ambient = {item: self.out.fresh("input") for item in emitter.ambient}
         self._increments = increments(self.function)
-        self._runs = runs(self.function.body)
+        self._runs = access_groups(self.function.body)
         may_regroup = emitter.target.is_serial and emitter.target.options.fast_math
         self._regrouped = running_sums(self.function) if may_regroup else set()
 
@@ -145,7 +145,7 @@ class FunctionEmitter:
         params = self.parameters(is_masked)
         Control(gang, self.operation, self.give_up).body(self.function.body)
         kind, returned = _struct(self.emitter.results(gang.lanes)), "undef"
-        if not any(map(leaves, self.function.body[-1:])):
+        if not any(map(is_terminator, self.function.body[-1:])):
             for index, value in enumerate([constant(BOOL, True), *map(gang.held, self.function.results)]):
                 returned = out.name(f"insertvalue {kind} {returned}, {value}, {index}")
             out.do(f"ret {kind} {returned}")
@@ -201,7 +201,7 @@ class FunctionEmitter:
                 node, [gang.operand(arg, gang.width_of(node)) for arg in node.args]
             )
 
-    def _access(self, run: Run) -> None:
+    def _access(self, run: AccessGroup) -> None:
         if run[0].op is ops.STORE:
             memory.store(self.gang, run)
         else:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 
-from lowering.analysis.lanes import Lanes
 from lowering.analysis.likely_strides import LikelyStrides
+from lowering.analysis.uniformity import Uniformity
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name, vector
 from lowering.ir.nodes import Const, Region, Value, operands, walk
@@ -22,7 +22,7 @@ def pointer_type(target: Target, region: Region, pointee: str = "i8") -> str:
 
 
 class Gang:
-    def __init__(self, out: Writer, target: Target, lanes: Lanes) -> None:
+    def __init__(self, out: Writer, target: Target, lanes: Uniformity) -> None:
         self.out, self.target, self.lanes = out, target, lanes
         self.width = target.lanes
         self.full = constant(BOOL, True, self.width)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from lowering.analysis.alignment import alignment
-from lowering.analysis.lanes import MAX_EXACT_STRIDE
+from lowering.analysis.uniformity import MAX_EXACT_STRIDE
+from lowering.backends.llvm.access_groups import AccessGroup, positions, spacing, stored_type
 from lowering.backends.llvm.arithmetic import RULES, convert
 from lowering.backends.llvm.gang import Gang, pointer_type
 from lowering.backends.llvm.interleaving import Interleaving
-from lowering.backends.llvm.runs import Run, positions, spacing, stored_type
 from lowering.backends.llvm.text import Operand, constant, suffix, type_name, vector
 from lowering.ir import ops
 from lowering.ir.folding import made_by
@@ -19,7 +19,7 @@ from lowering.ir.nodes import Instr, Region, Space, Value
 from lowering.ir.types import BOOL, I64, Type
 
 
-def load(gang: Gang, run: Run) -> list[Operand]:
+def load(gang: Gang, run: AccessGroup) -> list[Operand]:
     def read(spacing: int | None) -> list[Operand]:
         return [value for part in _parts(run, spacing) for value in _Address(gang, part, spacing).load()]
 
@@ -27,7 +27,7 @@ def load(gang: Gang, run: Run) -> list[Operand]:
     return [gang.out.compare("ne", x, x.like(0)) if node.type is BOOL else x for node, x in values]
 
 
-def store(gang: Gang, run: Run) -> None:
+def store(gang: Gang, run: AccessGroup) -> None:
     def write(spacing: int | None) -> list[Operand]:
         for part in _parts(run, spacing):
             values = (_stored(gang, node, is_uniform=spacing == 0) for node in part)
@@ -37,7 +37,7 @@ def store(gang: Gang, run: Run) -> None:
     _in_the_best_way(gang, run, write)
 
 
-def add_side_by_side(gang: Gang, run: Run, spacing: int) -> None:
+def add_side_by_side(gang: Gang, run: AccessGroup, spacing: int) -> None:
     """Atomic additions to memory that no other gang sees, at lanes that lie so far apart."""
     for part in _parts(run, spacing):
         address = _Address(gang, part, spacing)
@@ -45,7 +45,9 @@ def add_side_by_side(gang: Gang, run: Run, spacing: int) -> None:
         address.store([RULES[ops.ADD](gang.out, old, gang.vector(node.args[1])) for old, node in pairs])
 
 
-def _in_the_best_way(gang: Gang, run: Run, access: Callable[[int | None], list[Operand]]) -> list[Operand]:
+def _in_the_best_way(
+    gang: Gang, run: AccessGroup, access: Callable[[int | None], list[Operand]]
+) -> list[Operand]:
     """If the lanes will probably lie side by side, and all be active, it looks whether they do."""
     known = spacing(gang.lanes, run) if gang.width > 1 else 0
     likely = gang.guesses and run[0].attr.region.space is not Space.LOCAL and spacing(gang.guesses, run)
@@ -61,7 +63,7 @@ def _in_the_best_way(gang: Gang, run: Run, access: Callable[[int | None], list[O
     return access(known)
 
 
-def _parts(run: Run, spacing: int | None) -> list[Run]:
+def _parts(run: AccessGroup, spacing: int | None) -> list[AccessGroup]:
     """A run stays together if it lies within one record of an array that the lanes step through."""
     return [run] if (spacing or 0) > positions(run)[-1] else [[node] for node in run]
 
@@ -120,7 +122,7 @@ def _is_elements(gang: Gang, offset: Value) -> bool:
 
 
 class _Address:
-    def __init__(self, gang: Gang, run: Run, spacing: int | None) -> None:
+    def __init__(self, gang: Gang, run: AccessGroup, spacing: int | None) -> None:
         self.gang, self.out, self.type, self.positions = gang, gang.out, stored_type(run[0]), positions(run)
         self.region, self.displacement = run[0].attr.region, run[0].attr.displacement
         self.offset = run[0].args[0]

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.analysis.lanes import Lanes, Stride, analyser
 from lowering.analysis.likely_strides import LikelyStrides
-from lowering.backends.llvm.runs import Run, runs, spacing
+from lowering.analysis.uniformity import Stride, Uniformity, uniformity_analysis
+from lowering.backends.llvm.access_groups import AccessGroup, access_groups, spacing
 from lowering.ir import ops
 from lowering.ir.nodes import (
     THREAD,
@@ -23,7 +23,7 @@ from lowering.ir.nodes import (
     walk,
 )
 from lowering.ir.types import F64
-from lowering.passes.indices import is_slow_path
+from lowering.passes.index_checks import is_slow_path
 
 
 class Remark(NamedTuple):
@@ -32,7 +32,7 @@ class Remark(NamedTuple):
 
 
 def remarks(entry: Function, strides: Mapping[Value, Stride] | None = None) -> list[Remark]:
-    pending = [(analyser(strides or {THREAD[0]: 1})(entry, ()), False)]
+    pending = [(uniformity_analysis(strides or {THREAD[0]: 1})(entry, ()), False)]
     found: list[Remark] = []
     for lanes, is_in_loop in pending:
         reader = _Reader(lanes)
@@ -51,10 +51,10 @@ def _staying(loop: Loop) -> set[Block]:
 
 
 class _Reader:
-    def __init__(self, lanes: Lanes) -> None:
-        self._lanes, self._runs = lanes, runs(lanes.function.body)
+    def __init__(self, lanes: Uniformity) -> None:
+        self._lanes, self._runs = lanes, access_groups(lanes.function.body)
         self._guesses = LikelyStrides(lanes)
-        self.calls: dict[tuple[Lanes, bool], None] = {}
+        self.calls: dict[tuple[Uniformity, bool], None] = {}
 
     def body(self, nodes: Sequence[Node], is_in_loop: bool, inner: set[Block]) -> Iterator[Remark]:
         for node in nodes:
@@ -84,7 +84,7 @@ class _Reader:
         is_arithmetic = node.op.domain is not None and node.args[0].type is F64
         return "computes in f64" if is_arithmetic else None
 
-    def _about_accesses(self, run: Run) -> str | None:
+    def _about_accesses(self, run: AccessGroup) -> str | None:
         op, region = run[0].op, run[0].attr.region
         name = f"`{region.name}`" if region.space is Space.GLOBAL else f"a {region.space.value} array"
         if op is ops.ATOMIC or spacing(self._lanes, run) is not None:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from lowering.analysis.facts import Facts
-from lowering.analysis.lanes import Stride
+from lowering.analysis.uniformity import Stride
 from lowering.backends.llvm.text import Operand, Writer
 from lowering.ir import ops
 from lowering.ir.nodes import (

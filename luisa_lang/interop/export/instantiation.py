@@ -17,13 +17,13 @@ from bytecode_frontend.markers import DeviceFunction
 from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.values.places import by_value
-from lowering.analysis.cooperation import Cooperation, mentions
+from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.sharing.verdicts import Sharing
 from lowering.backends.cpp.interface import Export, ambient
 from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Function, Module, Options, Position, Site, Value
 from lowering.passes.blocks import ExpandBlocks
-from lowering.passes.promote import Promote
-from lowering.passes.prune import Prune
+from lowering.passes.dead_code import Prune
+from lowering.passes.scalar_replacement import Promote
 from lowering.program import Program, inlined, run
 from luisa_lang.functions import plain_function
 from luisa_lang.interop.export.parameters import Captured, Parameters
@@ -95,7 +95,7 @@ def export(subject: Subject, examples: Sequence[Any], name: str) -> Export:
         raise CompileError(cause, "Run it on a device.")
     entry = (
         run(entry, partial(ExpandBlocks, block=options.block))
-        if mentions(entry, {*GROUP, *MEMBER})
+        if uses_any(entry, {*GROUP, *MEMBER})
         else entry
     )
     program = Program(Module(replace(run(entry, prologue), name=name), inputs, options))

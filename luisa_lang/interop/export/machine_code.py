@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from lowering.analysis.facts import NOTHING
+from lowering.analysis.facts import NO_FACTS
 from lowering.backends.cpp.interface import Export, Unsupported, can_fault
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cuda import numba_adapter
@@ -28,7 +28,7 @@ class _Cpu(CpuTarget):
 
 class _Gpu(CudaTarget):
     def __init__(self, export: Export) -> None:
-        super().__init__(export.program.options, NOTHING, numba_adapter.DEFAULT_CAPABILITY)
+        super().__init__(export.program.options, NO_FACTS, numba_adapter.DEFAULT_CAPABILITY)
         self._has_status = _reports(export)
         if not export.is_kernel:
             self.spaces = {}  # its caller may pass the address of a local
@@ -40,7 +40,7 @@ class _Gpu(CudaTarget):
 def llvm(exports: Sequence[Export]) -> str:
     module = _Module()
     for export in exports:
-        entry = _Entry(export, _Cpu(export.program.options, NOTHING, 1), module)
+        entry = _Entry(export, _Cpu(export.program.options, NO_FACTS, 1), module)
         entry.serial_kernel() if export.is_kernel else entry.function()
     return _legend(exports, ";") + str(module)
 
@@ -94,7 +94,7 @@ class _Entry:
     def __init__(self, export: Export, target: Target, module: ModuleText) -> None:
         program = export.program
         self._export, self._out = export, Writer(module)
-        self._emitter = emitter = Emitter(program.lower(NOTHING), program.numbers, target)
+        self._emitter = emitter = Emitter(program.lower(NO_FACTS), program.numbers, target)
         emitter.module = module
         self._passed: list[Ambient] = [parameter.source for parameter in export.parameters]
         self._passed += [*SIZE] * export.is_kernel + [STATUS] * _reports(export)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.references import Separation
+from bytecode_frontend.evaluation.alias_analysis import Separation
 from bytecode_frontend.values.arithmetic import ir_of
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Function, Message

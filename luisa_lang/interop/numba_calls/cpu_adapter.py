@@ -9,7 +9,7 @@ import llvmlite.binding as llvm
 from numba import types
 from numba.core import callconv
 
-from bytecode_frontend.errors import locate
+from bytecode_frontend.errors import traceback_lines
 from bytecode_frontend.values.text import render
 from lowering.ir.nodes import Message
 from lowering.program import Program
@@ -51,7 +51,7 @@ class _RaisedFault(Exception):
 
     def __new__(cls, message: Message, *words: int) -> Any:
         text = render(message, [word.to_bytes(WORD, sys.byteorder) for word in words])
-        return exception(message, "\n".join([text, *locate(message.site)]))
+        return exception(message, "\n".join([text, *traceback_lines(message.site)]))
 
 
 parallel_loops.install(marker=_RaisedFault.__module__)  # the code has a pickle of that class

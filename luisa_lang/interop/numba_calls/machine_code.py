@@ -6,7 +6,7 @@ It takes the arguments and room for a fault's record, and returns whether it fin
 import hashlib
 from typing import NamedTuple
 
-from lowering.analysis.facts import NOTHING
+from lowering.analysis.facts import NO_FACTS
 from lowering.backends.cpu.math import expansions
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cuda.errata import corrected_in_advance
@@ -48,13 +48,13 @@ class _Gpu(_Alone, CudaTarget):
 
 
 def for_cpu(program: Program) -> Code:
-    return _code(program, program.lower(NOTHING, expansions(False)), _Cpu(program.options, NOTHING, 1))
+    return _code(program, program.lower(NO_FACTS, expansions(False)), _Cpu(program.options, NO_FACTS, 1))
 
 
 def for_cuda(program: Program) -> Code:
-    target = _Gpu(program.options, NOTHING, DEFAULT_CAPABILITY)
+    target = _Gpu(program.options, NO_FACTS, DEFAULT_CAPABILITY)
     target.spaces = {}  # the record is a local of the caller
-    name, text = _code(program, program.lower(NOTHING), target)
+    name, text = _code(program, program.lower(NO_FACTS), target)
     return Code(name, corrected_in_advance(text))
 
 

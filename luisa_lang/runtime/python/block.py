@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bytecode_frontend.errors import brief, locate
+from bytecode_frontend.errors import file_and_line, traceback_lines
 from bytecode_frontend.markers import is_library
 from lowering.ir.nodes import WARP_SIZE, Position, Site, Triple
 from lowering.program import Program
@@ -282,11 +282,13 @@ class Thread:
             cause = f"data race on {watched.name}: thread {other.position} {other.verb} an element at"
             fix = "  Use an atomic such as lc.atomic_add, or put lc.sync_block() between the two."
             if verb == other.verb and written == ctypes.string_at(address, size):
-                first, second = (at and brief(at) for at in (other.site, site))
+                first, second = (at and file_and_line(at) for at in (other.site, site))
                 text = f"{cause} {first}, and thread {self.position} writes the same value at {second}"
                 block.launch.harmless.setdefault((other.site, site), text)
                 return
-            raise races.DataRaceError("\n".join([cause, *locate(other.site), fix, f"Another {verb} it at"]))
+            raise races.DataRaceError(
+                "\n".join([cause, *traceback_lines(other.site), fix, f"Another {verb} it at"])
+            )
 
 
 def _site(frame: FrameType | None) -> Site | None:

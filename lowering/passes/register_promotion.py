@@ -25,7 +25,7 @@ from lowering.ir.nodes import (
     Value,
     walk,
 )
-from lowering.ir.rewriter import Rewriter, received
+from lowering.ir.rewriter import Rewriter, phis
 from lowering.ir.types import BOOL, I32, Type
 
 _MAX_ELEMENTS = 16  # of one array
@@ -73,7 +73,7 @@ class HoldElements(Rewriter):
         # A function's parameters may be one array.
         if not {*by_region}.isdisjoint(self.function.regions):
             return []
-        moving = {*loop.params, *(x for n in inside if isinstance(n, Block | Loop) for x in received(n))}
+        moving = {*loop.params, *(x for n in inside if isinstance(n, Block | Loop) for x in phis(n))}
         for node in inside:
             if isinstance(node, Instr) and (node.op is ops.LOAD or not moving.isdisjoint(node.args)):
                 moving.add(node)

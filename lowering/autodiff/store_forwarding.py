@@ -31,11 +31,11 @@ from lowering.ir.nodes import (
     Value,
     walk,
 )
-from lowering.ir.rewriter import Rewriter, received
+from lowering.ir.rewriter import Rewriter, phis
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I64
-from lowering.passes.promote import Promote
-from lowering.passes.prune import Prune
+from lowering.passes.dead_code import Prune
+from lowering.passes.scalar_replacement import Promote
 
 _MAX_CHOICES = 16
 WORD = 8
@@ -102,7 +102,7 @@ class Dependences:
         self._moving.update(loop.params)
         for node in inside:
             if isinstance(node, Block | Loop):
-                self._moving.update(received(node))
+                self._moving.update(phis(node))
             elif isinstance(node, Instr):
                 is_volatile = isinstance(node.attr, Access) and self.aliases.get(node.attr.region) in (
                     None,

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from bytecode_frontend.errors import CompileError, brief, quote
+from bytecode_frontend.errors import CompileError, file_and_line, quote
 from bytecode_frontend.values.places import AccessNote, Cell, Storage
 from lowering.analysis.effects import effects, is_write
 from lowering.ir import ops
@@ -51,7 +51,9 @@ class Origin(NamedTuple):
         )
 
     def write_error(self, write: Site | None, condition: str = "") -> CompileError:
-        return self._error(f"The write at {write and brief(write)} would have to change both{condition}.")
+        return self._error(
+            f"The write at {write and file_and_line(write)} would have to change both{condition}."
+        )
 
 
 class Alias(NamedTuple):
@@ -159,7 +161,7 @@ class _AliasAnalysis:
         assert isinstance(region, Storage) and isinstance(remark, AccessNote)
         cell = (region, remark.position)
         if remark.is_initial:
-            is_new_object = node.op is ops.STORE and not region.stands_for_several
+            is_new_object = node.op is ops.STORE and not region.is_join_copy
             return _forget(facts, {region}) if is_new_object else facts
         if node.op is not ops.STORE:
             self._read(cell, facts)

@@ -10,10 +10,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Sequence
 
-from lowering.analysis.loops import Count, count, defined_in, even_moves
+from lowering.analysis.loops import CountedLoop, counted_loop, defined_in, invariant_steps
 from lowering.autodiff import memory
 from lowering.autodiff.memory import ZERO
-from lowering.autodiff.needs import needed
+from lowering.autodiff.needed_values import needed
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Access, Const, Instr, Jump, Loop, Region, Space, Value, walk
@@ -36,7 +36,7 @@ class Checkpoints:
         inside = list(walk(loop.body))
         self.needed = needed([loop], active)
         own = defined_in(loop)
-        self.steps = even_moves(loop)
+        self.steps = invariant_steps(loop)
         """What each pass adds to a counter, which therefore need not be kept."""
         self.params = [param for param in loop.params if param in self.needed and param not in self.steps]
         accesses = [node for node in inside if isinstance(node, Instr) and isinstance(node.attr, Access)]
@@ -125,9 +125,9 @@ def _base(slots: int, wanted_bits: int) -> tuple[int, int]:
     return 1, max(slots - 2, 1)
 
 
-def _only_counts(loop: Loop, inside: Collection[object]) -> Count | None:
+def _only_counts(loop: Loop, inside: Collection[object]) -> CountedLoop | None:
     """If a pass begins with the test of a counter, and nothing else ends the loop."""
-    counted = count(loop)
+    counted = counted_loop(loop)
     if counted is None or counted.limit in inside or not counted.counter.type.is_signed:
         return None
     *leaving, last = counted.test.body

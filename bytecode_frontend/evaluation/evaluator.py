@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 
 from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.alias_analysis import Separation
 from bytecode_frontend.evaluation.paths import Paths
-from bytecode_frontend.evaluation.references import Separation
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.inputs import Inputs
@@ -51,15 +51,15 @@ class RestartState:
 
 class Evaluator(Context):
     def __init__(
-        self, options: Options, inputs: Inputs, lessons: RestartState, call: Callable[..., Any]
+        self, options: Options, inputs: Inputs, restart_state: RestartState, call: Callable[..., Any]
     ) -> None:
         super().__init__(options)
-        self.inputs, self.lessons = inputs, lessons
+        self.inputs, self.restart_state = inputs, restart_state
         self.call = call
         """Calls anything. Nearly every operation may need it, and it needs them all."""
         self.paths = Paths()
         self.dialect = LANGUAGE  # of the code being evaluated
-        self.is_bounded = False  # likewise; see `markers.bounds_its_numbers`
+        self.skips_checks = False  # likewise; see `markers.bounds_its_numbers`
         self._kernel_builder = self.builder
         self.depth = 0
         self.is_comptime = False  # inside the parentheses of `lc.comptime`
@@ -75,10 +75,10 @@ class Evaluator(Context):
 
     @property
     def follows_python(self) -> bool:
-        return self.dialect.follows_python and not (self.is_bounded or self.suspensions)
+        return self.dialect.follows_python and not (self.skips_checks or self.suspensions)
 
-    def spelled(self, type_name: str) -> str:
-        return self.dialect.spelled(type_name)
+    def cast_name(self, type_name: str) -> str:
+        return self.dialect.cast_name(type_name)
 
     def is_in_loop(self) -> bool:
         return self.paths.loop_depth > 0
@@ -112,7 +112,7 @@ class Evaluator(Context):
             raise LimitError(cause, "Use a run-time loop, or raise lc.settings.max_unrolled_iterations.")
 
 
-machine = cast(Callable[[], Evaluator], current)
+evaluator = cast(Callable[[], Evaluator], current)
 
 
 def by_cases(function: F) -> F:
@@ -127,6 +127,6 @@ def by_cases(function: F) -> F:
         def case(index: int) -> Any:
             return wrapper(*(choice.options[index] if arg is choice else arg for arg in args), **kwargs)
 
-        return machine().paths.split(choice.index, len(choice.options), case)
+        return evaluator().paths.split(choice.index, len(choice.options), case)
 
     return cast(F, wrapper)

@@ -1,13 +1,13 @@
 """Works out before a loop whether the index checks in it can fail."""
 
-from lowering.analysis.loops import Count, unconverted
+from lowering.analysis.loops import CountedLoop, strip_widening
 from lowering.ir import ops
 from lowering.ir.folding import equals, made_by
 from lowering.ir.nodes import Block, Const, If, Instr, Loop, Value, walk
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
-from lowering.passes.indices import wrapped_index
+from lowering.passes.index_checks import wrapped_index
 
 _HARMLESS = (ops.Effect.PURE, ops.Effect.PINNED, ops.Effect.READ, ops.Effect.FAULT)
 
@@ -18,7 +18,7 @@ PutOff = dict[Instr, tuple[If, Value]]
 class Forecast:
     """`checks` are false on every pass unless `may_fail` holds, which is computed before the loop."""
 
-    def __init__(self, rewriter: Rewriter, loop: Loop, counted: Count) -> None:
+    def __init__(self, rewriter: Rewriter, loop: Loop, counted: CountedLoop) -> None:
         self._rewriter, self._builder, self._counter = rewriter, rewriter.builder, counted.counter
         inside = list(walk(loop.body))
         results = (value for node in inside if isinstance(node, Block) for value in node.results)
@@ -90,7 +90,7 @@ class Forecast:
 
     def _as_given(self, index: Value) -> Value:
         """Without the wrapping of a negative index, where that is ruled out."""
-        while made_by(index := unconverted(index), ops.SELECT) and index.args[0] in self.checks:
+        while made_by(index := strip_widening(index), ops.SELECT) and index.args[0] in self.checks:
             index = index.args[2]
         return index
 
@@ -107,7 +107,7 @@ class Forecast:
 
     def _rising(self, value: Value, depth: int = 4) -> Term | None:
         """Its value on the first pass, if it grows by one on each."""
-        if unconverted(value) is self._counter:
+        if strip_widening(value) is self._counter:
             return self._start.to(value.type)
         if not (depth and isinstance(value, Instr) and value.op in (ops.ADD, ops.SUB)):
             return None

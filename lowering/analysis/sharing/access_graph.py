@@ -33,7 +33,7 @@ Vertex = Value | Block | Loop
 """A block stands for the way that control takes through it, and a loop for its number of passes."""
 
 
-class Use(NamedTuple):
+class MemoryAccess(NamedTuple):
     """A load, a store or an atomic."""
 
     node: Instr
@@ -61,13 +61,13 @@ def is_fault(node: If) -> bool:
     return isinstance(last, Instr) and last.op is ops.FAIL
 
 
-class Survey:
+class AccessGraph:
     def __init__(self, function: Function, written: Collection[Region]) -> None:
         self.function, self._written = function, written
-        self.uses: dict[Region, list[Use]] = defaultdict(list)
+        self.uses: dict[Region, list[MemoryAccess]] = defaultdict(list)
         self.arrivals: dict[Value, list[tuple[Path, Value]]] = defaultdict(list)
         """For a block's result, each value that it can take, with the conditions inside the block."""
-        self.barriers: list[Use] = []
+        self.barriers: list[MemoryAccess] = []
         self.loops: dict[Value, Loop] = {}  # by their parameters
         self.agents: dict[int, Value] = dict(enumerate(THREAD))
         """For each axis, what tells one thread from another, or one iteration of a parallel loop."""
@@ -97,7 +97,7 @@ class Survey:
     def dependencies(self, starts: Iterable[Vertex], stops: Collection[Vertex] = ()) -> set[Vertex]:
         return _reached(starts, self._inputs, stops)
 
-    def is_certain(self, use: Use) -> bool:
+    def is_certain(self, use: MemoryAccess) -> bool:
         """Whether data has no say in which threads come to it."""
         return self.data.isdisjoint(use.around)
 
@@ -141,10 +141,10 @@ class Survey:
         if node.op is ops.ITERATION:
             self._iterations[node.attr] = node
         if node.op is ops.BARRIER:
-            self.barriers.append(Use(node, path, around))
+            self.barriers.append(MemoryAccess(node, path, around))
         if isinstance(node.attr, Access):
             region = node.attr.region
-            self.uses[region].append(Use(node, path, around))
+            self.uses[region].append(MemoryAccess(node, path, around))
             self._changing += [node] if region in self._written else []
         is_plain = node.op.effect in (ops.Effect.PURE, ops.Effect.PINNED)
         if not (is_plain or (node.op is ops.LOAD and node.attr.region.space is not Space.LOCAL)):

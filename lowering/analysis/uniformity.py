@@ -23,23 +23,23 @@ from lowering.ir.nodes import (
     Space,
     Value,
 )
-from lowering.ir.rewriter import received
+from lowering.ir.rewriter import phis
 from lowering.ir.types import I32, Scalar
 
 Stride = int | None
 """By how much a value grows from one active lane to the next: 0 if it is uniform, None if it varies."""
 
-Analyser = Callable[[Function, tuple[Stride, ...]], "Lanes"]
+UniformityAnalysis = Callable[[Function, tuple[Stride, ...]], "Uniformity"]
 
 MAX_EXACT_STRIDE = 1 << 16
 
 
-def analyser(inputs: Mapping[Value, Stride]) -> Analyser:
+def uniformity_analysis(inputs: Mapping[Value, Stride]) -> UniformityAnalysis:
     """Given the inputs that differ between lanes. With none, there is only one lane."""
 
     @functools.cache
-    def analyse(function: Function, params: tuple[Stride, ...]) -> Lanes:
-        return Lanes(function, params, analyse, inputs)
+    def analyse(function: Function, params: tuple[Stride, ...]) -> Uniformity:
+        return Uniformity(function, params, analyse, inputs)
 
     return analyse
 
@@ -61,12 +61,12 @@ def in_each_lane(value: Value, depth: int = 8) -> list[Scalar] | None:
     return list(map(compute, *columns))
 
 
-class Lanes:
+class Uniformity:
     def __init__(
         self,
         function: Function,
         params: Sequence[Stride],
-        analyse: Analyser,
+        analyse: UniformityAnalysis,
         inputs: Mapping[Value, Stride],
     ) -> None:
         self.divergent: set[Block] = set()
@@ -85,7 +85,7 @@ class Lanes:
     def stride(self, value: Value) -> Stride:
         return self._strides.get(value, 0)
 
-    def callee(self, call: Call) -> Lanes:
+    def callee(self, call: Call) -> Uniformity:
         """Each function has a version for each pattern of uniform arguments."""
         return self._analyse(call.function, tuple(0 if self.stride(arg) == 0 else None for arg in call.args))
 
@@ -130,7 +130,7 @@ class Lanes:
         self._pass(target, jump.args, together)
 
     def _pass(self, target: Block | Loop, args: Sequence[Value], together: bool) -> None:
-        for param, arg in zip(received(target), args, strict=True):
+        for param, arg in zip(phis(target), args, strict=True):
             self._set(param, self.stride(arg) if together else None)
 
     def _instr(self, node: Instr) -> Stride:

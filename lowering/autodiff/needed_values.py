@@ -6,7 +6,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
-from lowering.analysis.liveness import sources
+from lowering.analysis.liveness import phi_inputs
 from lowering.autodiff.activity import contents_of, reached
 from lowering.autodiff.rules import RULES, Gate
 from lowering.ir import ops
@@ -48,7 +48,7 @@ def is_active(node: Node, active: Collection[Hashable]) -> bool:
 def needed(body: Sequence[Node], active: Collection[Hashable], for_checks: bool = False) -> set[Hashable]:
     """The values and regions that it takes to reverse `body`, and to run it again up to any point."""
     edges: dict[Hashable, list[Hashable]] = defaultdict(list)
-    for param, args in sources(Function("", body=list(body))).items():
+    for param, args in phi_inputs(Function("", body=list(body))).items():
         edges[param] += args
     for node in walk(body):
         if isinstance(node, Call):

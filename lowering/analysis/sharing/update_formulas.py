@@ -11,7 +11,7 @@ _OPERATORS = {ops.MUL, ops.DIV, ops.FLOORDIV, ops.MOD, ops.POW, ops.IPOW, ops.SH
 _OPERATORS |= {ops.ADD, ops.SUB, ops.AND, ops.OR, ops.XOR, ops.MIN, ops.MAX, ops.NE}
 
 
-def formula(load: Value, stored: Value) -> tuple[list[Instr], ops.Op | None] | None:
+def update_formula(load: Value, stored: Value) -> tuple[list[Instr], ops.Op | None] | None:
     """The steps and the operation, if what is stored is a sum with the load, or a short formula of it."""
     if (steps := _sum_with(load, stored, _MAX_STEPS)) is not None:
         return (steps, ops.ADD) if not steps or any(step.op is not ops.CONVERT for step in steps) else None

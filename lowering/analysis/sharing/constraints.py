@@ -7,10 +7,10 @@ and wrapping. Any other operation gives a variable of which only the bounds are 
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
-from lowering.analysis.loops import moves
+from lowering.analysis.loops import induction_steps
+from lowering.analysis.sharing.access_graph import AccessGraph, Path
 from lowering.analysis.sharing.premises import Premises
 from lowering.analysis.sharing.solver import Either, Formula, LinearForm
-from lowering.analysis.sharing.survey import Path, Survey
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Instr, Jump, Loop, Triple, Value
@@ -30,8 +30,8 @@ def _square(root: Unknown) -> LinearForm:
     return LinearForm.of(root._replace(role=("triangular", root.role))) * 2 - LinearForm.of(root)
 
 
-class Model:
-    def __init__(self, survey: Survey, premises: Premises, block: Triple, is_one_block: bool) -> None:
+class ConstraintModel:
+    def __init__(self, survey: AccessGraph, premises: Premises, block: Triple, is_one_block: bool) -> None:
         self._survey, self._premises, self._block, self._is_one_block = survey, premises, block, is_one_block
         self._ranges = premises.ranges
         self.facts: list[Formula] = []
@@ -132,7 +132,7 @@ class Model:
 
     def _counter(self, param: Value, thread: int) -> LinearForm | None:
         loop = self._survey.loops[param]
-        if (move := moves(loop).get(param)) is None:
+        if (move := induction_steps(loop).get(param)) is None:
             return None
         position, latch, step = loop.params.index(param), loop.body[-1], self._constant(move)
         assert isinstance(latch, Jump)

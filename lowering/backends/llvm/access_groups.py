@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from lowering.analysis.lanes import Lanes
 from lowering.analysis.likely_strides import LikelyStrides
+from lowering.analysis.uniformity import Uniformity
 from lowering.ir import ops
 from lowering.ir.nodes import Block, If, Instr, Loop, Node, Space, walk
 from lowering.ir.types import BOOL, U8, Type
 
-Run = list[Instr]
+AccessGroup = list[Instr]
 """Accesses of one kind and type, at one offset, in the order of their displacements."""
 
 ACCESSES = (ops.LOAD, ops.STORE, ops.ATOMIC)
@@ -17,12 +17,12 @@ _MAX_SPACING = 4
 """Up to this many scalars apart, as in an array of `float4`, wide accesses and shuffles beat a gather."""
 
 
-def runs(nodes: Sequence[Node]) -> dict[Instr, Run]:
+def access_groups(nodes: Sequence[Node]) -> dict[Instr, AccessGroup]:
     """Each access is in one run, which is listed under its last: nothing before that needs it."""
-    found: dict[Instr, Run] = {}
+    found: dict[Instr, AccessGroup] = {}
     nested = (node.body for node in walk(nodes) if isinstance(node, Block | If | Loop))
     for body in (nodes, *nested):
-        run: Run = []
+        run: AccessGroup = []
         for node in body:
             if not (isinstance(node, Instr) and _may_pass(node, run)):
                 run = []
@@ -37,12 +37,12 @@ def stored_type(access: Instr) -> Type:
     return U8 if type is BOOL else type
 
 
-def positions(run: Run) -> list[int]:
+def positions(run: AccessGroup) -> list[int]:
     """How many scalars each lies from the first."""
     return [(node.attr.displacement - run[0].attr.displacement) // stored_type(node).size for node in run]
 
 
-def spacing(lanes: Lanes | LikelyStrides, run: Run) -> int | None:
+def spacing(lanes: Uniformity | LikelyStrides, run: AccessGroup) -> int | None:
     """How many scalars apart a gang's neighbouring lanes access memory. None if they must gather."""
     stride, size = lanes.stride(run[0].args[0]), stored_type(run[0]).size
     if run[0].attr.region.space is Space.LOCAL:
@@ -53,7 +53,7 @@ def spacing(lanes: Lanes | LikelyStrides, run: Run) -> int | None:
     )
 
 
-def _may_pass(node: Instr, run: Run) -> bool:
+def _may_pass(node: Instr, run: AccessGroup) -> bool:
     """Whether `run` can wait until `node`, or take it in."""
     if not run or len(run) >= _LONGEST or any(arg in run for arg in node.args):
         return False

@@ -8,7 +8,7 @@ from lowering.ir.nodes import Call, Function, Instr, Loop, Site, Space, function
 _CAN_WAIT = ("load", "exchange", "compare_exchange")
 
 
-def spinning_loops(entry: Function) -> Iterator[Site | None]:
+def spin_loops(entry: Function) -> Iterator[Site | None]:
     for loop in (
         node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop)
     ):

@@ -3,14 +3,14 @@
 This serves the indices that no launch can decide, such as `range(starts[row], starts[row + 1])`.
 """
 
-from lowering.analysis.loops import count, is_innermost
+from lowering.analysis.loops import counted_loop, is_innermost
 from lowering.ir import ops
 from lowering.ir.builder import Label
 from lowering.ir.nodes import Const, Function, If, Instr, Jump, Loop, Value, walk
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, UNSIGNED
-from lowering.passes.forecasts import Forecast, PutOff
+from lowering.passes.check_prediction import Forecast, PutOff
 
 _MAX_NODES = 300
 
@@ -23,7 +23,7 @@ class VersionLoops(Rewriter):
         self._is_hopeful = is_hopeful
 
     def loop(self, node: Loop) -> None:
-        builder, counted = self.builder, count(node)
+        builder, counted = self.builder, counted_loop(node)
         if counted and is_innermost(node) and len(list(walk(node.body))) <= _MAX_NODES:
             forecast = Forecast(self, node, counted)
             put_off = forecast.put_off() if self._is_hopeful else {}
