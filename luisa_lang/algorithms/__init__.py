@@ -12,8 +12,8 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import IR_TYPES, i32, i64, kind_of, u64
 from luisa_lang import patterns
 from luisa_lang.algorithms import radix
+from luisa_lang.intrinsics import elementwise
 from luisa_lang.intrinsics.threads import dispatch_id, require_host
-from luisa_lang.math import elementwise
 from luisa_lang.patterns import evaluation, folds, reduction, sizes
 from luisa_lang.patterns.views import Pattern, pattern
 from luisa_lang.runtime import observers

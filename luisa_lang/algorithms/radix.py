@@ -16,8 +16,8 @@ from lowering.ir.types import UNSIGNED
 from luisa_lang import patterns
 from luisa_lang.intrinsics.atomics import atomic_add
 from luisa_lang.intrinsics.cooperation import shared, sync_block, warp_ballot, warp_prefix_sum, warp_read_lane
+from luisa_lang.intrinsics.elementwise import bitcast, ctz, popcount, where
 from luisa_lang.intrinsics.threads import block_id, thread_id
-from luisa_lang.math.elementwise import bitcast, ctz, popcount, where
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel

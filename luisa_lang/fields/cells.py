@@ -22,8 +22,8 @@ from luisa_lang.fields import chunks
 from luisa_lang.fields.control import fail_if, for_each, when
 from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid, Level, Links
+from luisa_lang.intrinsics import elementwise
 from luisa_lang.intrinsics.atomics import on_scalar
-from luisa_lang.math import elementwise
 from luisa_lang.types.array import array_type
 from luisa_lang.types.vector import Vector
 

@@ -15,7 +15,7 @@ from bytecode_frontend.values.context import current
 from bytecode_frontend.values.numbers import Kind, Number, f32, f64, i32, i64, kind_of, u32, u64
 from bytecode_frontend.values.scalar_math import bitcast
 from lowering.ir import ops
-from luisa_lang.math import elementwise
+from luisa_lang.intrinsics import elementwise
 
 runs_natively(__name__)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 from luisa_lang.fields.cells import UNSIGNED
 from luisa_lang.intrinsics.atomics import atomic_add
+from luisa_lang.intrinsics.elementwise import bitcast
 from luisa_lang.intrinsics.threads import dispatch_id
-from luisa_lang.math.elementwise import bitcast
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.types.layout import cells_of, scalars_for, size_of
 

@@ -13,11 +13,12 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, i32, i64
 from bytecode_frontend.values.places import KernelPlace, Storage
 from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import emit_fault
-from lowering.ir.nodes import SIZE, THREAD, Space
+from lowering.ir.nodes import Space
+from luisa_lang.intrinsics.threads import thread_count, thread_index
 from luisa_lang.runtime.resources import LaunchContext, LaunchResource
 from luisa_lang.types.layout import Element, size_of
 from luisa_lang.types.strided import ArrayType, KernelView
@@ -68,16 +69,6 @@ def is_heap(region: object) -> bool:
 
 def aligned(address: Any) -> Any:
     return (address + WORD - 1) & -WORD
-
-
-def thread_index() -> Any:
-    (x, y, z), (width, height, _) = ([cast(Number(n, i32), int) for n in ids] for ids in (THREAD, SIZE))
-    return x + width * (y + height * z)
-
-
-def thread_count() -> Any:
-    width, height, depth = (cast(Number(n, i32), int) for n in SIZE)
-    return width * height * depth
 
 
 def place(at: Any) -> KernelPlace:

@@ -1,1 +1,1 @@
-"""The built-in functions that speak to the machine: thread ids, atomics, barriers, warps and printing."""
+"""The built-in functions that are operations of the IR: math, thread ids, atomics, barriers and warps."""

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-import typing
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Protocol
-
-import numpy as np
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert, ir_of, select
@@ -19,9 +17,8 @@ from bytecode_frontend.values.places import KernelPlace, Parts, Place
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops, types
 from lowering.ir.nodes import Atomic, Space
+from luisa_lang.intrinsics import elementwise
 from luisa_lang.intrinsics.threads import running
-from luisa_lang.math import elementwise
-from luisa_lang.runtime.arrays import as_array
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound
 from luisa_lang.types.struct import Struct
@@ -77,14 +74,20 @@ def _described(name: str, order: str, scope: str) -> Atomic:
     return Atomic(name, order, scope)
 
 
+@functools.singledispatch
+def as_target(target: Any) -> Any:
+    """The object whose elements an atomic acts on. The runtime adds NumPy's arrays, which CPython sees."""
+    return target
+
+
 def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: str, scope: str) -> Any:
-    array = as_array(target) if isinstance(target, np.ndarray) else target  # as CPython runs the function
+    array = as_target(target)
     if not hasattr(array, "_locate_"):
         example = f"lc.atomic_{name}(a, i, ...)"
         raise TypeError(
             f"an atomic takes an array or struct, then a key, as in {example}, not {noun(target)}"
         )
-    element, place = typing.cast(Any, array)._locate_(key)
+    element, place = array._locate_(key)
     if issubclass(element, Struct):
         example = f"lc.atomic_{name}(a[i], 'count', ...)"
         raise TypeError(f"an atomic cannot act on a whole {element.__name__}; name a field, as in {example}")

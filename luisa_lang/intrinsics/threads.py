@@ -105,6 +105,18 @@ def index_in_block() -> Any:
     return x + width * (y + height * z)
 
 
+def thread_index() -> Any:
+    """In compiled code, this thread's number among all those of the dispatch."""
+    (x, y, z), (width, height, _) = ([cast(Number(n, i32), int) for n in ids] for ids in (THREAD, SIZE))
+    return x + width * (y + height * z)
+
+
+def thread_count() -> Any:
+    """In compiled code, the number of threads in the dispatch."""
+    width, height, depth = (cast(Number(n, i32), int) for n in SIZE)
+    return width * height * depth
+
+
 def visit(position: Iterable[Any]) -> None:
     """In the walk of a `Domain`: here runs the kernel that is dispatched."""
     current().builder.call(VISIT, [], [ir_of(cast(index, i32)) for index in position])

@@ -16,10 +16,10 @@ from bytecode_frontend.values.text import String, Text, format_field, noun
 from lowering.ir.nodes import Space
 from luisa_lang.heap import memory
 from luisa_lang.heap.headers import ListHeader
+from luisa_lang.intrinsics.elementwise import bitcast
 from luisa_lang.io import wire
 from luisa_lang.io.sites import Reader
 from luisa_lang.io.spans import NOT_DENSE, Use, use_of
-from luisa_lang.math.elementwise import bitcast
 from luisa_lang.types.layout import size_of
 from luisa_lang.types.strided import KernelView
 

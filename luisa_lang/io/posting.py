@@ -9,7 +9,7 @@ from bytecode_frontend.values.handles import Handle
 from luisa_lang.heap import memory
 from luisa_lang.heap.memory import WORD
 from luisa_lang.intrinsics.atomics import atomic_add, atomic_load, atomic_store
-from luisa_lang.intrinsics.threads import pause
+from luisa_lang.intrinsics.threads import pause, thread_index
 from luisa_lang.io import results, wire
 from luisa_lang.io.mail import mail
 from luisa_lang.io.sites import Question
@@ -28,7 +28,7 @@ def _claim(site: int) -> tuple[Any, Any]:
             break
         pauses = pause(min(pauses, ahead + 1))  # all later ones wait for it, so it must not oversleep
     slot = wire.RING + ticket % own[wire.SLOTS] * wire.SLOT_WORDS
-    box[slot + wire.SITE], box[slot + wire.THREAD] = site, memory.thread_index()
+    box[slot + wire.SITE], box[slot + wire.THREAD] = site, thread_index()
     return ticket, slot
 
 
@@ -65,7 +65,7 @@ def post_strings(strings: Any) -> None:
 def _reply_to(ticket: Any) -> Any:
     """Where it begins, once it has come."""
     box, own, pauses = mail().box, mail().own, 0
-    inbox = wire.RING + own[wire.SLOTS] * wire.SLOT_WORDS + memory.thread_index() * own[wire.INBOX_WORDS]
+    inbox = wire.RING + own[wire.SLOTS] * wire.SLOT_WORDS + thread_index() * own[wire.INBOX_WORDS]
     while (answered := atomic_load(box, inbox, order="acquire", scope="system")) != ticket + 1:
         if answered == wire.STOP:
             raise Relayed

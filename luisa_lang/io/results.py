@@ -9,8 +9,8 @@ from typing import Any
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.numbers import IR_TYPES, f64
 from lowering.ir.types import I64
+from luisa_lang.intrinsics.elementwise import bitcast
 from luisa_lang.io.operations import Completed, Stat
-from luisa_lang.math.elementwise import bitcast
 from luisa_lang.strings.methods import Bytes, Str
 
 

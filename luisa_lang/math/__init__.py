@@ -1,1 +1,1 @@
-"""Math on numbers, vectors and matrices, and random numbers."""
+"""Geometry, matrix decompositions and random numbers. Math on single numbers is in `intrinsics`."""

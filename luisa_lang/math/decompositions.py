@@ -7,7 +7,7 @@ from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.numbers import f32, f64, kind_of
 from luisa_lang.autodiff.custom import custom_vjp
 from luisa_lang.functions import copy, func
-from luisa_lang.math import elementwise as each
+from luisa_lang.intrinsics import elementwise as each
 from luisa_lang.math.geometry import determinant, dot, inverse, length_squared, matrix_trace, transpose
 from luisa_lang.types.matrix import Matrix
 from luisa_lang.types.vector import Vector, vector_of

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar, overload
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.text import noun
-from luisa_lang.math import elementwise as each
+from luisa_lang.intrinsics import elementwise as each
 from luisa_lang.types.matrix import Matrix, inner, matrix_of
 from luisa_lang.types.vector import Vector, vector_of
 

@@ -5,7 +5,7 @@ import math
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import number_kind
 from bytecode_frontend.values.numbers import IR_TYPES
-from luisa_lang.math.elementwise import cos, log, sqrt
+from luisa_lang.intrinsics.elementwise import cos, log, sqrt
 from luisa_lang.types.named import f32, i32, u32, u64, uint4
 from luisa_lang.types.struct import struct
 

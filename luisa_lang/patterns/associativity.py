@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values import pytrees
-from luisa_lang.math import elementwise
+from luisa_lang.intrinsics import elementwise
 from luisa_lang.patterns import folds, sizes
 from luisa_lang.runtime.query import Query
 

@@ -14,10 +14,10 @@ from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.numbers import i32
 from lowering.ir.nodes import WARP_SIZE
 from lowering.passes.converge import SHUFFLE_DISTANCES
+from luisa_lang.intrinsics import elementwise
 from luisa_lang.intrinsics.atomics import atomic_add, atomic_store, fence
 from luisa_lang.intrinsics.cooperation import warp_lane_id, warp_read_lane
 from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size
-from luisa_lang.math import elementwise
 from luisa_lang.patterns import sizes
 from luisa_lang.patterns.views import Pattern
 from luisa_lang.runtime.kernel import kernel

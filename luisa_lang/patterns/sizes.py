@@ -13,7 +13,7 @@ from bytecode_frontend.values.numbers import IR_TYPES, Number, f64, i64, kind_of
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops
 from lowering.ir.nodes import Instr
-from luisa_lang.math import elementwise
+from luisa_lang.intrinsics import elementwise
 from luisa_lang.types.layout import Compound, Element
 
 runs_natively(__name__)

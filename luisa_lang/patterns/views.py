@@ -15,7 +15,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import i32
 from bytecode_frontend.values.places import checked_index
 from bytecode_frontend.values.text import noun
-from luisa_lang.math import elementwise
+from luisa_lang.intrinsics import elementwise
 from luisa_lang.patterns import sizes
 from luisa_lang.types.array import Array
 from luisa_lang.types.strided import Strided

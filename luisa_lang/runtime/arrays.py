@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active
 from lowering.backends.cuda.gpu import DEFAULT_STREAM, gpu_holding, open_gpu
+from luisa_lang.intrinsics.atomics import as_target
 from luisa_lang.runtime import dlpack, loans
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
@@ -57,6 +58,9 @@ def as_array(value: Any) -> Buffer[Any] | None:
     kind: type = type(value)
     reader = _reader_for(kind)
     return reader(value) if reader else None
+
+
+as_target.register(np.ndarray, as_array)
 
 
 @functools.lru_cache(maxsize=1024)

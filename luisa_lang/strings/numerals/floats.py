@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.values.numbers import f16
 from luisa_lang.functions import func
-from luisa_lang.math.elementwise import bitcast, where
+from luisa_lang.intrinsics.elementwise import bitcast, where
 from luisa_lang.strings.numerals.padding import frame, is_separator
 from luisa_lang.strings.numerals.rounding import Digits, rounded, shortest
 from luisa_lang.strings.numerals.specs import FIXED, GENERAL, SCIENTIFIC, SHORTEST, Spec, at_run_time

@@ -4,7 +4,7 @@ from typing import Any
 
 from bytecode_frontend.values.numbers import IR_TYPES
 from luisa_lang.functions import func
-from luisa_lang.math.elementwise import where
+from luisa_lang.intrinsics.elementwise import where
 from luisa_lang.strings.numerals.padding import frame, is_separator
 from luisa_lang.strings.numerals.specs import Spec
 from luisa_lang.types.named import i32, u32, u64

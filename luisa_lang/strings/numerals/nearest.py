@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from luisa_lang.math.elementwise import clz, where
+from luisa_lang.intrinsics.elementwise import clz, where
 from luisa_lang.strings.numerals.wide import digit, scale
 from luisa_lang.types.array import array_type
 from luisa_lang.types.named import i32, u8, u64

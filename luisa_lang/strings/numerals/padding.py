@@ -3,7 +3,7 @@
 from typing import Any
 
 from bytecode_frontend.markers import comptime
-from luisa_lang.math.elementwise import where
+from luisa_lang.intrinsics.elementwise import where
 from luisa_lang.strings.numerals.specs import Spec
 from luisa_lang.types.named import i32
 

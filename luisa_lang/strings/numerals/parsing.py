@@ -3,7 +3,7 @@
 from typing import Any
 
 from luisa_lang.functions import func
-from luisa_lang.math.elementwise import bitcast, where
+from luisa_lang.intrinsics.elementwise import bitcast, where
 from luisa_lang.strings.numerals import host
 from luisa_lang.strings.numerals.nearest import INFINITY, KEPT, Digits, nearest
 from luisa_lang.strings.numerals.wide import put

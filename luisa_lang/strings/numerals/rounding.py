@@ -6,7 +6,7 @@ which has no zero at either end, and its units are at `point`. Zero has no digit
 
 from typing import Any
 
-from luisa_lang.math.elementwise import where
+from luisa_lang.intrinsics.elementwise import where
 from luisa_lang.strings.numerals.wide import get, multiply, put, scale
 from luisa_lang.types.array import array_type
 from luisa_lang.types.named import i32, u8, u64

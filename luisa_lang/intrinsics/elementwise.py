@@ -30,7 +30,7 @@ from bytecode_frontend.values.numbers import (
 from bytecode_frontend.values.scalar_math import extremum, real, rounding
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops, types
-from luisa_lang.math.signatures import Keeping, Promoting, Real, Test, like
+from luisa_lang.intrinsics.signatures import Keeping, Promoting, Real, Test, like
 from luisa_lang.types.layout import Compound, element_type
 from luisa_lang.types.matrix import Matrix
 from luisa_lang.types.vector import Vector, all_components, per_component, vector_of

@@ -10,7 +10,6 @@ from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.numbers import i64
 from bytecode_frontend.values.places import Storage
 from lowering.ir.nodes import Space
-from luisa_lang.heap.memory import thread_count
 from luisa_lang.intrinsics import threads, waiting
 from luisa_lang.intrinsics.atomics import atomic_store
 from luisa_lang.runtime.resources import LaunchContext, LaunchResource
@@ -36,6 +35,6 @@ class _Barrier(LaunchResource):
 def sync_grid() -> None:
     """Wait for all threads of the dispatch. What each has written before, the others can read after."""
     if active():
-        evaluator().call(waiting.meet, current().facility(_Barrier).words, thread_count())
+        evaluator().call(waiting.meet, current().facility(_Barrier).words, threads.thread_count())
     else:
         threads.host().meet_all()
