@@ -7,6 +7,7 @@ from luisa_lang import autodiff as autodiff
 from luisa_lang import fields as fields
 from luisa_lang import io as io
 from luisa_lang import patterns as patterns
+from luisa_lang import pickles as pickles
 from luisa_lang import strings as _strings  # noqa: F401
 from luisa_lang.dropin.jit import jit as jit
 from luisa_lang.dropin.ranges import ndrange as ndrange
@@ -18,6 +19,8 @@ from luisa_lang.heap import SharedDict as SharedDict
 from luisa_lang.heap import heap_scope as heap_scope
 from luisa_lang.heap import malloc as malloc
 from luisa_lang.interop.numba_calls import arrays as _numba_arrays  # noqa: F401
+from luisa_lang.interop.pickling.migration import install_old_names as _install_old_names
+from luisa_lang.interop.pickling.naming import publish as _publish
 from luisa_lang.language import *
 from luisa_lang.math.decompositions import polar_decompose as polar_decompose
 from luisa_lang.math.decompositions import svd as svd
@@ -30,3 +33,5 @@ __version__ = "0.1.0"
 __all__ = [name for name in dir() if name[0] != "_" and name not in ("math", "types")]
 
 _add_library(__name__)
+_publish(__name__, ["algorithms", "autodiff", "fields", "fields.quant", "io", "patterns", "pickles"])
+_install_old_names()

@@ -12,7 +12,6 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.numbers import from_numpy
 from bytecode_frontend.values.places import KernelArray, Reference, by_value
-from luisa_lang.interop import pickling
 from luisa_lang.types.strided import Strided
 
 runs_natively(__name__)
@@ -51,9 +50,6 @@ class MarkedFunction(DeviceFunction[..., Any]):
             return result if is_traced else by_value(result)
 
         super().__init__(plain, on_host, is_traced)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return pickling.by_name_or_value(self, MarkedFunction, (self.function, self.is_traced))
 
     @property
     def _numba_type_(self) -> object:

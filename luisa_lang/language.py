@@ -42,6 +42,6 @@ from luisa_lang.types.array import Array as Array
 from luisa_lang.types.layout import sizeof as sizeof
 from luisa_lang.types.matrix import Matrix as Matrix
 from luisa_lang.types.named import *
-from luisa_lang.types.struct import pytree as pytree
-from luisa_lang.types.struct import struct as struct
+from luisa_lang.types.structs import pytree as pytree
+from luisa_lang.types.structs import struct as struct
 from luisa_lang.types.vector import Vector as Vector

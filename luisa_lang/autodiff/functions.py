@@ -9,11 +9,16 @@ from luisa_lang.autodiff.hosting import anywhere
 T = TypeVar("T")
 
 
+def value_and_grad_at(f: Callable[..., Any], argnums: int | Sequence[int], args: Any, kwargs: Any) -> Any:
+    """The only global of the closures below, which cloudpickle copies with the names of their globals."""
+    return anywhere(tracing.value_and_grad, f, argnums, args, kwargs)
+
+
 def value_and_grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..., tuple[Any, Any]]:
     """A function that gives `f`'s number, and its gradient for one argument or for a tuple of them."""
 
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        return anywhere(tracing.value_and_grad, f, argnums, args, kwargs)
+        return value_and_grad_at(f, argnums, args, kwargs)
 
     return value_and_gradient
 
@@ -22,7 +27,7 @@ def grad(f: Callable[..., Any], argnums: int | Sequence[int] = 0) -> Callable[..
     """As `value_and_grad`, without the value."""
 
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        return anywhere(tracing.value_and_grad, f, argnums, args, kwargs)[1]
+        return value_and_grad_at(f, argnums, args, kwargs)[1]
 
     return gradient
 

@@ -24,7 +24,7 @@ from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound, Element
 from luisa_lang.types.strided import ArrayType, KernelView, span_of
-from luisa_lang.types.struct import element_for, struct
+from luisa_lang.types.structs import element_for, struct
 
 runs_natively(__name__)
 

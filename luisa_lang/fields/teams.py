@@ -16,7 +16,7 @@ from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.layouts import MASK_BITS, Grid
 from luisa_lang.runtime.device import Device
 from luisa_lang.types.named import int3
-from luisa_lang.types.struct import struct
+from luisa_lang.types.structs import struct
 
 runs_natively(__name__)
 

@@ -21,7 +21,7 @@ from luisa_lang.intrinsics import elementwise
 from luisa_lang.intrinsics.threads import running
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound
-from luisa_lang.types.struct import Struct
+from luisa_lang.types.structs import Struct
 
 __all__ = [
     "atomic_add", "atomic_and", "atomic_compare_exchange", "atomic_exchange", "atomic_load",

@@ -7,7 +7,7 @@ from bytecode_frontend.values.arithmetic import number_kind
 from bytecode_frontend.values.numbers import IR_TYPES
 from luisa_lang.intrinsics.elementwise import cos, log, sqrt
 from luisa_lang.types.named import f32, i32, u32, u64, uint4
-from luisa_lang.types.struct import struct
+from luisa_lang.types.structs import struct
 
 runs_natively(__name__)
 

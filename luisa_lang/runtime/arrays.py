@@ -27,7 +27,7 @@ from luisa_lang.runtime.recorded import RecordedArray, unwrapped
 from luisa_lang.types.layout import Element, cells_of, dtype_of, element_type, size_of
 from luisa_lang.types.ndarrays import Axes, axes_of, copied_dtype, is_matrix
 from luisa_lang.types.strided import dense_strides
-from luisa_lang.types.struct import element_for
+from luisa_lang.types.structs import element_for
 
 runs_natively(__name__)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import math
 import operator
@@ -32,8 +31,8 @@ from luisa_lang.runtime.python.stream import PythonStream
 from luisa_lang.runtime.recorded import note_reading
 from luisa_lang.runtime.recycling import unfilled
 from luisa_lang.runtime.stream import Stream
-from luisa_lang.types.layout import dtype_of, element_type, size_of
-from luisa_lang.types.ndarrays import dense, from_columns, laid_out
+from luisa_lang.types.layout import element_type, size_of
+from luisa_lang.types.ndarrays import dense, laid_out
 from luisa_lang.types.strided import dense_strides
 
 runs_natively(__name__)
@@ -152,18 +151,6 @@ def device_of(array: Buffer[Any]) -> Device:
 
 
 shared_device = functools.cache(Device)
-
-
-def _restore(device: Device, array: Any, element: type) -> Buffer[Any]:
-    """A pickle has each matrix as it lies in memory, by column and then row."""
-    return device.from_numpy(from_columns(array, dtype_of(element).base), element)
-
-
-def _reduce(buffer: Buffer[Any]) -> tuple[Any, ...]:
-    return _restore, (device_of(buffer), buffer._stored().copy(), buffer.element)
-
-
-copyreg.pickle(Buffer, _reduce)
 
 
 def _require_host() -> None:

@@ -23,10 +23,10 @@ from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
 from bytecode_frontend.signature.inputs import NumberHistory
 from lowering.ir.nodes import Options
-from luisa_lang.interop.pickling.classes import tolerate_copies
 from luisa_lang.runtime import profiling
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.compiled import Compiled
+from luisa_lang.runtime.copied_classes import tolerate_copies
 
 T = TypeVar("T")
 Args = tuple[Any, ...]

@@ -17,7 +17,6 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active
 from lowering.ir.nodes import Options
 from luisa_lang.functions import plain_function
-from luisa_lang.interop import pickling
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.instances import Args, CompiledInstances
 
@@ -46,9 +45,6 @@ class Kernel(CompiledInstances):
 
     def _body(self, args: Args, kwargs: dict[str, Any]) -> Body:
         return kernel_body(self.function, args, kwargs)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        return pickling.by_name_or_value(self, Kernel, (self.function, self.options))
 
     @property
     def dispatch(self) -> NoReturn:

@@ -16,7 +16,7 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.memory import Memory
-from luisa_lang.types.struct import element_for
+from luisa_lang.types.structs import element_for
 
 _MAX_BYTES = 1 << 27  # of all copies together; a stream keeps them for its next launch
 _MIN_ADDITIONS = 1 << 13  # fewer take less time than a second launch

@@ -66,11 +66,11 @@ def fault(data: bytes) -> BaseException:
 def exception(message: Message, text: str) -> BaseException:
     cls = message.error or RuntimeError
     error = cls.__new__(cls)  # the user's own constructor may take anything
-    error.args = (_Verbatim(text),)
+    error.args = (Verbatim(text),)
     return error
 
 
-class _Verbatim(str):
+class Verbatim(str):
     """`KeyError` shows the `repr` of its message."""
 
     __repr__ = str.__str__
@@ -81,4 +81,4 @@ def add_place(error: BaseException, site: Site | None, thread: tuple[int, int, i
 
 
 def describe(text: str, site: Site | None, thread: tuple[int, int, int]) -> str:
-    return _Verbatim("\n".join([text, *traceback_lines(site, f"In thread {thread}.")]))
+    return Verbatim("\n".join([text, *traceback_lines(site, f"In thread {thread}.")]))

@@ -14,14 +14,21 @@ _LIMITS = {"utf-8": _UTF8, "ascii": 0x80, "iso8859-1": 0x100}
 _SURROGATES = range(0xD800, 0xE000)
 
 
-class _Plain(UnicodeError):
+class PlainUnicodeError(UnicodeError):
     """A fault has only its message, and not the fields from which Python's classes make theirs."""
 
     __init__, __str__ = BaseException.__init__, BaseException.__str__
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return unicode_error, (isinstance(self, UnicodeDecodeError), *self.args), vars(self)
 
-_DecodeError = type("UnicodeDecodeError", (_Plain, UnicodeDecodeError), {"__module__": "builtins"})
-_EncodeError = type("UnicodeEncodeError", (_Plain, UnicodeEncodeError), {"__module__": "builtins"})
+
+_DecodeError = type("UnicodeDecodeError", (PlainUnicodeError, UnicodeDecodeError), {"__module__": "builtins"})
+_EncodeError = type("UnicodeEncodeError", (PlainUnicodeError, UnicodeEncodeError), {"__module__": "builtins"})
+
+
+def unicode_error(is_decoding: bool, *args: object) -> object:
+    return (_DecodeError if is_decoding else _EncodeError)(*args)
 
 
 def _limit(encoding: str, errors: str) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copyreg
 import functools
 import operator
 import typing
@@ -77,10 +76,10 @@ class Compound(Reference):
         return equal if equal is NotImplemented else logical_not(equal)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_bytes, (type(self), host_bytes(self))
+        return from_bytes, (type(self), host_bytes(self))
 
 
-def _from_bytes(cls: type[Compound], data: bytes) -> Compound:
+def from_bytes(cls: type[Compound], data: bytes) -> Compound:
     return cls._at_(HostPlace(bytearray(data)))
 
 
@@ -97,8 +96,7 @@ def type_maker(function: F) -> F:
         cls = function(*args)
         if isinstance(cls, GeneratedType) and "_recipe" not in vars(cls):
             cls._recipe = make, args  # type: ignore[attr-defined]
-            if not cls.__name__.isidentifier() or cls.__module__ != "luisa_lang":
-                _make_findable(cls)
+            _make_findable(cls)
         return cls
 
     return typing.cast(F, make)
@@ -110,9 +108,6 @@ def _make_findable(cls: type) -> None:
     if globals().setdefault(cls.__qualname__, cls) is not cls:
         cls.__qualname__ = f"{cls.__name__} at {id(cls):#x}"
         globals()[cls.__qualname__] = cls
-
-
-copyreg.pickle(GeneratedType, lambda cls: vars(cls).get("_recipe", cls.__qualname__))
 
 
 def subtype(name: str, base: type, **members: Any) -> Any:

@@ -60,7 +60,7 @@ def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
     if not (target.dtype.names and source.dtype.names) or target.dtype == source.dtype:
         target[...] = converted(source, target.dtype)
         return
-    for name, other in _paired(target.dtype, source.dtype):
+    for name, other in paired_fields(target.dtype, source.dtype):
         part, values = row_major_view(target[name]), row_major_view(source[other])
         wanted, found = part.shape[target.ndim :], values.shape[source.ndim :]
         if wanted != found:
@@ -68,7 +68,7 @@ def assign(target: NDArray[Any], source: NDArray[Any]) -> None:
         assign(part, values)
 
 
-def _paired(target: np.dtype[Any], source: np.dtype[Any]) -> Iterable[tuple[str, str]]:
+def paired_fields(target: np.dtype[Any], source: np.dtype[Any]) -> Iterable[tuple[str, str]]:
     """Fields go by name if both have the same names, and otherwise by position."""
     names, given = target.names or (), source.names or ()
     if len(names) != len(given):
@@ -99,18 +99,6 @@ def laid_out(array: NDArray[Any], element: Element) -> NDArray[Any]:
         return dense(converted(array, base) if is_alike else array)
     assign(stored := np.zeros(shape, base), array)
     return stored
-
-
-def from_columns(stored: NDArray[Any], like: np.dtype[Any]) -> NDArray[Any]:
-    """`stored` may have plain subarrays, by column and then row, where `like` has matrices."""
-    if is_matrix(like):
-        return stored if stored.dtype.names else stored.mT
-    if not like.names or stored.dtype == like:
-        return stored
-    result = np.zeros(stored.shape, like)
-    for name, other in _paired(like, stored.dtype):
-        assign(result[name], from_columns(stored[other], like[name].base))
-    return result
 
 
 def dense(array: NDArray[Any]) -> NDArray[Any]:

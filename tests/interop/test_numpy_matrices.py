@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import sys
 from pathlib import Path
 
 import numba
@@ -227,7 +228,8 @@ def test_gradients_and_their_seeds(compiled_device):
         assert_array_equal(found, seed @ np.array([[1, 2, 0], [0, 1, 0], [0, 0, 1]]).T)
 
 
-def test_pickles_of_the_first_release():
+def test_pickles_of_the_first_release(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tests.test_numpy_matrices", sys.modules[__name__])  # where `Body` was
     values = pickle.loads((STORED / "first_release.pickle").read_bytes())
     assert values["points"].element is lc.float3
     assert values["points"].numpy().tolist() == [[0, 1, 2], [3, 4, 5]]

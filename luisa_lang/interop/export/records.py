@@ -6,7 +6,7 @@ from lowering.ir.types import Type
 from luisa_lang.types.array import Array
 from luisa_lang.types.layout import Compound, Element, size_of
 from luisa_lang.types.matrix import Matrix
-from luisa_lang.types.struct import Struct
+from luisa_lang.types.structs import Struct
 from luisa_lang.types.vector import Vector
 
 _COMPONENTS = "xyzw"

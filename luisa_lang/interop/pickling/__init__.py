@@ -6,10 +6,15 @@ import sys
 import threading
 import traceback
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
-from luisa_lang.interop.pickling.fingerprints import fingerprint, is_fingerprinting
+from luisa_lang.runtime.fingerprints import (
+    fingerprint,
+    is_copied_by_cloudpickle,
+    is_fingerprinting,
+    is_found_by_name,
+)
 
 _MAX_REMEMBERED = 256
 
@@ -26,13 +31,14 @@ def by_name_or_value(value: Any, rebuild: Callable[..., Any], args: tuple[Any, .
     if is_fingerprinting():
         return rebuild, args
     is_copied = _copying_rule()
-    if _is_found_by_name(value) and not is_copied(value):
+    if is_found_by_name(value) and not is_copied(value):
         return str(value.__qualname__)
     key = fingerprint((rebuild, args), is_copied)
-    return (rebuild, args) if key is None else (_receive, (rebuild, args, key))
+    return (rebuild, args) if key is None else (receive, (rebuild, args, tuple(key)))
 
 
-def _receive(rebuild: Callable[..., Any], args: tuple[Any, ...], key: Hashable) -> Any:
+def receive(rebuild: Callable[..., Any], args: tuple[Any, ...], key: Hashable) -> Any:
+    """`rebuild(*args)`, or the object that arrived earlier with the same fingerprint."""
     made = rebuild(*args)
     with _lock:
         kept = _received.setdefault(key, made)
@@ -53,16 +59,3 @@ def _copying_rule() -> Callable[[Any], bool]:
             modules = frame.f_globals["list_registry_pickle_by_value"]()
             return lambda function: is_copied_by_cloudpickle(function, modules)
     return lambda function: False
-
-
-def is_copied_by_cloudpickle(value: Any, modules: Iterable[str] = ()) -> bool:
-    """`modules` are those that were given to `register_pickle_by_value`."""
-    packages = tuple(f"{module}." for module in ("__main__", *modules))
-    return f"{value.__module__}.".startswith(packages) or not _is_found_by_name(value)
-
-
-def _is_found_by_name(value: Any) -> bool:
-    found: Any = sys.modules.get(value.__module__)
-    for name in value.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is value

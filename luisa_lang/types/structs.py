@@ -121,7 +121,9 @@ def struct(cls: type[T]) -> type[T]:
         fields[name] = _with_default(fields[name], vars(cls)[name], f"{cls.__name__}.{name}")
     if not fields:
         raise TypeError(f"{cls.__name__} has no fields; annotate them, as in `mass: lc.f32`")
-    made = _define(cls, fields, _align(end, max(alignment_of(field.element) for field in fields.values())))
+    made = define_struct(
+        cls, fields, _align(end, max(alignment_of(field.element) for field in fields.values()))
+    )
     if inherited and end > inherited[0]._size_ and "__init__" not in vars(cls):
         made.__init__ = Struct.__init__  # type: ignore[method-assign]  # the base's knows nothing of new fields
     if made.__eq__ is not Compound.__eq__ and made.__ne__ is Compound.__ne__:
@@ -161,7 +163,7 @@ def _align(offset: int, alignment: int) -> int:
     return -(-offset // alignment) * alignment
 
 
-def _define(cls: type, fields: dict[str, StructField], size: int) -> type[Struct]:
+def define_struct(cls: type, fields: dict[str, StructField], size: int) -> type[Struct]:
     def record(dtype_of_field: Callable[[Element], np.dtype[Any]]) -> np.dtype[Any]:
         formats = [dtype_of_field(field.element) for field in fields.values()]
         offsets = [field.offset for field in fields.values()]
@@ -216,7 +218,7 @@ def element_for(dtype: np.dtype[Any]) -> Element:
             f"the fields of the dtype {dtype} are not aligned; make it with np.dtype(..., align=True)"
         )
     fields = {name: StructField(part, at, _default_of(part)) for name, (part, at) in parts.items()}
-    return _define(GeneratedType("record", (_PytreeRecord,), {}), fields, dtype.itemsize)
+    return define_struct(GeneratedType("record", (_PytreeRecord,), {}), fields, dtype.itemsize)
 
 
 @dataclass_transform()
@@ -226,16 +228,19 @@ def pytree(cls: type[T]) -> type[T]:
         for name, annotation in _annotations(cls).items():
             default = vars(cls).get(name, dataclasses.MISSING)
             if isinstance(default, Compound):  # each instance has its own
-                setattr(cls, name, dataclasses.field(default_factory=default._copy_))
+                copy = functools.partial(new_value, type(default), default._scalars_())
+                setattr(cls, name, dataclasses.field(default_factory=copy))
             elif default is dataclasses.MISSING:
-                zero = _zero_maker(annotation, sys._getframe(1)) or functools.partial(_missing, cls, name)
+                zero = _zero_maker(annotation, sys._getframe(1)) or functools.partial(
+                    missing_field, cls, name
+                )
                 setattr(cls, name, dataclasses.field(default_factory=zero))
         dataclasses.dataclass(cls, eq=False)
-    cls._lc_registration = _Registration(cls)  # type: ignore[attr-defined]
+    cls._lc_registration = PytreeRegistration(cls)  # type: ignore[attr-defined]
     return cls
 
 
-class _Registration:
+class PytreeRegistration:
     """As an attribute of the class, it registers it again wherever cloudpickle takes a copy."""
 
     def __init__(self, cls: type) -> None:
@@ -243,7 +248,7 @@ class _Registration:
         pytrees.register(cls)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Registration, (self._class,)
+        return PytreeRegistration, (self._class,)
 
 
 def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:
@@ -253,8 +258,13 @@ def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:
         element = given if given in (int, float) else element_type(given)
     except (NameError, TypeError):  # any annotation is allowed, also one that is defined later
         return None
-    return functools.partial(element._new_, element._default) if issubclass(element, Struct) else element
+    return functools.partial(new_value, element, element._default) if issubclass(element, Struct) else element
 
 
-def _missing(cls: type, name: str) -> NoReturn:
+def new_value(cls: type[Compound], scalars: list[Any] | None) -> Compound:
+    """A field's default. cloudpickle can name this function, whereas it would copy a method."""
+    return cls._new_(scalars)
+
+
+def missing_field(cls: type, name: str) -> NoReturn:
     raise TypeError(f"{cls.__name__}() needs a value for `{name}`")

@@ -10,8 +10,7 @@ from typing import Any
 
 from bytecode_frontend.evaluation.attributes import find
 from bytecode_frontend.signature.guards import Guard
-from luisa_lang.interop.pickling import is_copied_by_cloudpickle
-from luisa_lang.interop.pickling.fingerprints import fingerprint
+from luisa_lang.runtime.fingerprints import fingerprint, is_copied_by_cloudpickle
 
 
 def tolerate_copies(guards: Sequence[Guard]) -> list[Guard]:

@@ -11,7 +11,8 @@ import hashlib
 import io
 import marshal
 import pickle
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
@@ -53,6 +54,19 @@ def fingerprint(value: Any, is_copied: Callable[[FunctionType], bool]) -> Finger
 
 def is_fingerprinting() -> bool:
     return _is_running.get()
+
+
+def is_copied_by_cloudpickle(value: Any, modules: Iterable[str] = ()) -> bool:
+    """`modules` are those that were given to `register_pickle_by_value`."""
+    packages = tuple(f"{module}." for module in ("__main__", *modules))
+    return f"{value.__module__}.".startswith(packages) or not is_found_by_name(value)
+
+
+def is_found_by_name(value: Any) -> bool:
+    found: Any = sys.modules.get(value.__module__)
+    for name in value.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is value
 
 
 class _Pickler(pickle.Pickler):
