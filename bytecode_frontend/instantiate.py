@@ -7,17 +7,16 @@ import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from types import FrameType, FunctionType
 from typing import Any
 
 from bytecode_frontend.errors import CompileError, KernelWarning, site_of, traceback_lines
 from bytecode_frontend.evaluation import alias_analysis, calls
 from bytecode_frontend.evaluation.alias_analysis import Separation
-from bytecode_frontend.evaluation.evaluator import Evaluator, Restart, RestartState, evaluator
+from bytecode_frontend.evaluation.evaluator import Evaluator, Restart, RestartState
 from bytecode_frontend.evaluation.finishing import finish
-from bytecode_frontend.evaluation.frame import Frame, inline
-from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.spin_loops import spin_loops
 from bytecode_frontend.markers import is_library
@@ -26,13 +25,13 @@ from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
 from bytecode_frontend.signature.guards import Guard
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.signature.keys import raw_key
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.context import Resource, activate
-from bytecode_frontend.values.deferred import Deferred, Formulas
+from bytecode_frontend.values.context import activate
+from bytecode_frontend.values.deferred import Formulas
 from bytecode_frontend.values.text import without_placeholders
 from lowering.analysis.cooperation import Cooperation
 from lowering.backends.cpu.numba_adapter import numba_lock
-from lowering.ir.nodes import Function, Module, Options, Position, Site, Value
+from lowering.ir.nodes import Function, Module, Options, Position, Refusals, Site, Value
+from lowering.program import Program
 
 Body = Callable[[Inputs], Sequence[Value]]
 """Declares the arguments, evaluates the call, and gives the results."""
@@ -48,9 +47,12 @@ class Instance:
     tape: Formulas
     separations: list[Separation]
     answer: Any  # see `query_body`
-    facilities: Sequence[Resource] = ()  # their regions are the module's last inputs
     evaluated: Collection[FunctionType] = ()  # see `Evaluator`, also for the next
     comptime_calls: Collection[Position] = ()
+
+    @cached_property
+    def program(self) -> Program:
+        return Program(self.module)
 
     def reads_the_same(self) -> bool:
         """Whether all that it reads from the host is surely as it was when it was made."""
@@ -98,6 +100,8 @@ def compiling() -> Iterator[None]:
 def instantiate(
     function: FunctionType, body: Body, options: Options, as_array: AsArray, history: NumberHistory
 ) -> Instance:
+    """Kernels, `jit`, export and calls from Numba all come here. They differ in `body` and `as_array`."""
+    options = replace(options, fuse_multiply_add=options.fuse_multiply_add and settings.fuse_multiply_add)
     restart_state = RestartState()
     with compiling():
         while True:
@@ -131,53 +135,20 @@ def _attempt(state: Evaluator, name: str, body: Body) -> Instance:
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
     entry = finish(entry, state.unrounded, state.options.checked)
-    facilities = [*(state.facilities or {}).values()]
-    supplied = [region for facility in facilities for region in facility.regions]
-    module = Module(entry, [*inputs.declared, *inputs.tape.inputs.values(), *supplied], state.options)
+    resources = [*(state.facilities or {}).values()]
+    supplied = [region for resource in resources for region in resource.regions]
+    module = Module(
+        entry, [*inputs.declared, *inputs.tape.inputs.values(), *supplied], state.options, resources
+    )
     seen = state.evaluated, state.comptime_calls
-    return Instance(module, inputs.finish(), inputs.tape, separations, state.answer, facilities, *seen)
+    return Instance(module, inputs.finish(), inputs.tape, separations, state.answer, *seen)
 
 
-def argument_names(function: FunctionType, count: int) -> list[str]:
-    code = function.__code__
-    return [*code.co_varnames[: code.co_argcount], *(f"args[{index}]" for index in range(count))]
-
-
-def kernel_body(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Body:
-    def returns_nothing(frame: Frame, value: Any) -> None:
-        if value is not None:
-            raise CompileError("a kernel cannot return a value", "Write it to a buffer.")
-
-    def yields_nothing(item: object) -> None:
-        raise CompileError("a kernel cannot be a generator", "Write its items to a buffer.")
-
-    def body(inputs: Inputs) -> Sequence[Value]:
-        declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
-        keywords = {name: inputs.argument(value, name) for name, value in kwargs.items()}
-        closure, facilities = closure_of(function), dict[type, Resource]()
-        evaluator().facilities = facilities
-        result = inline(closure, declared, keywords, returns_nothing)
-        if closure.is_generator:
-            result.run(yields_nothing, False)
-        for facility in list(facilities.values()):
-            facility.finish()
-        return ()
-
-    return body
-
-
-def query_body(function: FunctionType, args: tuple[Any, ...]) -> Body:
-    """What the function returns becomes the instance's `answer`, with an input for each deferred number."""
-
-    def body(inputs: Inputs) -> Sequence[Value]:
-        declared = tuple(map(inputs.argument, args, argument_names(function, len(args))))
-        result = inline(closure_of(function), declared, {})
-        evaluator().answer = pytrees.map_leaves(
-            lambda x: inputs.tape.input_for(x) if type(x) is Deferred else x, result
-        )
-        return ()
-
-    return body
+def refuse_effects(program: Program, refusals: Refusals, function: FunctionType) -> None:
+    """Raise if the program has an effect that its caller cannot give a meaning to."""
+    for effect, (cause, fix) in refusals.items():
+        if effect in program.effects:
+            raise CompileError(cause, fix, program.effects[effect] or site_of(function))
 
 
 def _report(state: Evaluator) -> None:

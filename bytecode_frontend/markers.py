@@ -70,3 +70,10 @@ class DeviceFunction(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<lc.{'trace' if self.is_traced else 'func'} {self.__name__}>"
+
+
+def plain_function(function: Any, decorator: str) -> FunctionType:
+    function = function.function if isinstance(function, DeviceFunction) else function
+    if not isinstance(function, FunctionType):
+        raise TypeError(f"@lc.{decorator} takes a Python function, not a {type(function).__name__}")
+    return function

@@ -1,10 +1,8 @@
-"""The order of the passes, from the frontend's module to what a back end receives."""
+"""A kernel between the frontend and a back end: what is known of it, and its code for a launch's facts."""
 
-import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from lowering.analysis.accumulators import Accumulator, accumulators
 from lowering.analysis.cooperation import Cooperation, uses_any
@@ -15,59 +13,45 @@ from lowering.analysis.sharing.verdicts import Sharing
 from lowering.ir import ops
 from lowering.ir.nodes import (
     GROUP,
+    LANE,
     MEMBER,
+    SIZE,
+    THREAD,
     Access,
     Call,
     Function,
     Input,
     Instr,
-    Loop,
     Message,
     Module,
     Region,
+    SideEffect,
+    Site,
     Space,
     functions,
     instructions,
     walk,
 )
-from lowering.ir.rewriter import Rewriter, rewrite
 from lowering.ir.types import Scalar
-from lowering.ir.verifier import verify
-from lowering.passes.blocks import ExpandBlocks, confine
-from lowering.passes.converge import Converge
-from lowering.passes.dead_code import Prune
-from lowering.passes.derivatives import SettleDerivatives, has_derivatives
-from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions, LocateFaults
-from lowering.passes.float16 import Halves, has_halves
-from lowering.passes.fuse import Fuse
-from lowering.passes.hoist import HoistLoads
-from lowering.passes.index_checks import CheapenChecks
-from lowering.passes.inline import Inline
-from lowering.passes.loop_versioning import VersionLoops
-from lowering.passes.narrow import Narrow
-from lowering.passes.register_promotion import HoldElements
-from lowering.passes.scalar_replacement import Promote
-
-Pass = Callable[[Function], Rewriter]
+from lowering.passes.blocks import ExpandBlocks
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.pipeline import (
+    MachineNeeds,
+    Pipeline,
+    Step,
+    inline_calls,
+    legalization,
+    run,
+    step,
+    to_ssa,
+)
 
 MAX_STACK_BYTES = 256 * 1024
 """For local memory: half of the smallest stack that a platform gives a thread, or a GPU allows."""
 
-MAX_INLINED_NODES = 600
-"""A larger function with several calls stays a function, which keeps the code linear in the source."""
 
 _MAX_REMEMBERED_LAUNCHES = 256
-
-
-def run(entry: Function, *passes: Pass) -> Function:
-    for step in passes:
-        entry = rewrite(entry, step)
-    verify(entry)
-    return entry
-
-
-def size(function: Function) -> int:
-    return sum(1 for _ in walk(function.body))
+_PLAIN = MachineNeeds()
 
 
 def local_bytes(entry: Function) -> int:
@@ -83,32 +67,12 @@ def local_bytes(entry: Function) -> int:
     return total
 
 
-def inlined(entry: Function, keeps_derivatives: bool = False) -> Function:
-    """With the calls of small or single-use functions replaced, unless those bring a derivative to keep."""
-    written = functions(entry)
-    if len(written) == 1:
-        return entry
-    calls = Counter(node.function for f in written for node in walk(f.body) if isinstance(node, Call))
-
-    def is_wanted(old: Function, new: Function) -> bool:
-        return not (keeps_derivatives and old.pullback) and (
-            calls[old] == 1 or size(new) <= MAX_INLINED_NODES
-        )
-
-    done: dict[Function, Function] = {}
-    for function in written:
-        inline = Inline(function, is_wanted)
-        inline.callees = done
-        done[function] = Prune(Promote(inline.run()).run()).run()
-    return run(done[entry])
-
-
 class Program:
     def __init__(self, module: Module) -> None:
-        self.inputs, self.options = module.inputs, module.options
-        self._source = entry = run(module.entry, Promote, Prune)
-        entry = run(entry, SettleDerivatives, Prune) if has_derivatives(entry) else entry
-        self.module = replace(module, entry=run(entry, Halves) if has_halves(entry) else entry)
+        self.inputs, self.options, self.resources = module.inputs, module.options, module.resources
+        self.source = replace(module, entry=run(module.entry, *to_ssa()))
+        """The kernel in SSA form. It can still be differentiated."""
+        self.module = replace(module, entry=run(self.source.entry, *legalization(self.source.entry)))
         """The kernel as it was written, each function still a function."""
         attrs = (node.attr for node in instructions(self.module.entry))
         self.messages = list(dict.fromkeys(attr for attr in attrs if isinstance(attr, Message)))
@@ -120,16 +84,29 @@ class Program:
         self._proven: dict[tuple[object, ...], Facts] = {}
 
     @cached_property
-    def _inlined(self) -> Function:
-        return inlined(self.module.entry)
+    def inlined(self) -> Function:
+        return inline_calls(self.module.entry)
 
     @cached_property
     def sharing(self) -> Sharing:
         """It looks at code that can still be differentiated."""
-        is_plain = self.module.entry is self._source and not any(f.pullback for f in functions(self._source))
+        entry = self.source.entry
+        is_plain = self.module.entry is entry and not any(f.pullback for f in functions(entry))
         return Sharing(
-            self._inlined if is_plain else inlined(self._source, keeps_derivatives=True), self.options
+            self.inlined if is_plain else inline_calls(entry, keeps_derivatives=True), self.options
         )
+
+    @cached_property
+    def effects(self) -> dict[SideEffect, Site | None]:
+        """What it does besides computing and using its arrays, each with a place where it does so."""
+        entry, found = self.module.entry, dict[SideEffect, Site | None]()
+        if self.cooperation:
+            found[SideEffect.COOPERATES] = None
+        if uses_any(entry, {*THREAD, *SIZE, *GROUP, *MEMBER, LANE}):
+            found[SideEffect.READS_POSITION] = None
+        if self.prints:
+            found[SideEffect.PRINTS] = next(message.site for message in self.messages if not message.error)
+        return found
 
     @cached_property
     def written(self) -> set[Region]:
@@ -158,18 +135,18 @@ class Program:
 
     @cached_property
     def _prover(self) -> tuple[Prover, list[tuple[int, Input]]]:
-        prover = Prover(self._inlined, self.options.block)
+        prover = Prover(self.inlined, self.options.block)
         inputs = enumerate(self.inputs)
         return prover, [(i, item) for i, item in inputs if isinstance(item, Input) and item in prover.inputs]
 
     @cached_property
     def local_bytes(self) -> int:
         """At most this much of a thread's own memory stays memory."""
-        return local_bytes(self._inlined)
+        return local_bytes(self.inlined)
 
     @cached_property
     def accumulators(self) -> dict[Region, Accumulator]:
-        return accumulators(self._inlined)
+        return accumulators(self.inlined)
 
     @property
     def deciding_inputs(self) -> list[int]:
@@ -191,57 +168,20 @@ class Program:
             self._proven[key] = proven
         return proven
 
-    def _in_loops(self) -> Iterator[Instr]:
-        loops = (n for f in functions(self._inlined) for n in walk(f.body) if isinstance(n, Loop))
-        return (node for loop in loops for node in walk(loop.body) if isinstance(node, Instr))
-
     @cached_property
-    def _may_fail_in_loops(self) -> bool:
-        return any(node.attr is ops.CHECK for node in self._in_loops())
-
-    @cached_property
-    def _stores_in_loops(self) -> bool:
-        return any(node.op is ops.STORE and node.attr.region in self.written for node in self._in_loops())
-
-    def _simplifications(self, facts: Facts, is_hopeful: bool = False) -> list[Pass]:
-        narrow = partial(Narrow, proven=facts.checks, block=self.options.block)
-        # Threads that cooperate must stay in one copy of a loop.
-        versions: list[Pass] = (
-            []
-            if self.cooperation or self.pauses or not self._may_fail_in_loops
-            else [partial(VersionLoops, is_hopeful=is_hopeful)]
-        )
-        held: list[Pass] = [HoldElements, Promote] if facts.is_disjoint and self._stores_in_loops else []
-        return [narrow, HoistLoads, *versions, *held, CheapenChecks, partial(Fuse, options=self.options)]
+    def _pipeline(self) -> Pipeline:
+        return Pipeline(self.inlined, self.options, self.cooperation, self.written)
 
     def simplify(self, facts: Facts) -> Function:
-        """As far as `lower` goes with operations that are all the user's own."""
-        blocks: list[Pass] = [] if self.cooperation else [partial(ExpandBlocks, block=self.options.block)]
-        return run(self._inlined, *self._simplifications(facts), *blocks, Prune)
+        """The optimised kernel, whose operations are all still the user's own."""
+        blocks = step(ExpandBlocks, when=not self.cooperation, block=self.options.block)
+        return run(self.inlined, *self._pipeline.optimization(facts, _PLAIN), blocks, EliminateDeadCode)
 
-    def lower(
-        self, facts: Facts, expansions: Expansions | None = None, lanes: int = 1, is_hopeful: bool = False
-    ) -> Function:
-        """The kernel for a machine, which may bring formulas for the operations that it lacks.
+    def steps(self, facts: Facts, machine: MachineNeeds = _PLAIN) -> list[Step]:
+        """The passes that `lower` applies to the inlined kernel."""
+        pipeline = self._pipeline
+        return [*pipeline.optimization(facts, machine), *pipeline.lowering(facts, machine, self.numbers)]
 
-        If threads cooperate, it is given whole blocks, rounded up to a multiple of `lanes`.
-        `is_hopeful` is for `VersionLoops`.
-        """
-        block = self.options.block
-        used = {node.op for node in instructions(self._inlined)}
-        passes = self._simplifications(facts, is_hopeful)
-        if ops.FAIL in used:
-            passes.append(LocateFaults)
-        for table in (PYTHON_ARITHMETIC, expansions or {}):
-            if not used.isdisjoint({*table, *PYTHON_ARITHMETIC}):
-                passes.append(partial(Expand, table=table))
-        if ops.PRINT in used:
-            passes.append(partial(ExpandPrints, numbers=self.numbers))
-        if self.cooperation is None:
-            if uses_any(self._inlined, {*GROUP, *MEMBER}):
-                passes.append(partial(ExpandBlocks, block=block))
-            return run(self._inlined, *passes, Prune)
-        axes = () if self.cooperation.has_barriers else range(3)  # with barriers, other launches are refused
-        ragged = [axis for axis in axes if block[axis] > 1 and not facts.whole_blocks[axis]]
-        entry = confine(run(self._inlined, *passes, Prune), block, ragged, math.prod(block) % lanes != 0)
-        return run(Converge(entry, block).run(), Promote, Prune)
+    def lower(self, facts: Facts, machine: MachineNeeds = _PLAIN) -> Function:
+        """The kernel as a back end receives it."""
+        return run(self.inlined, *self.steps(facts, machine))

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 
 from lowering.analysis.facts import Facts
 from lowering.ir.nodes import SIZE, THREAD, Call, Const, Function, Module, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import I32, Scalar
-from lowering.passes.dead_code import Prune
-from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, Expansions
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.expand import PYTHON_ARITHMETIC, Expand
 from lowering.passes.inline import Inline
-from lowering.passes.scalar_replacement import Promote
-from lowering.program import Program, run
+from lowering.passes.pipeline import MachineNeeds, run, step
+from lowering.passes.scalar_replacement import PromoteLocals
+from lowering.program import Program
 
 VISIT = Function("visit", params=[Value(I32) for _ in THREAD])
 """Stands for the kernel, at a position."""
@@ -26,18 +26,16 @@ class Visiting(Program):
 
     def __init__(self, kernel: Module, walk: Module, extent: Triple) -> None:
         super().__init__(replace(kernel, inputs=[*kernel.inputs, *walk.inputs]))
-        self._walk, self._extent = Promote(walk.entry).run(), extent
+        self._walk, self._extent = PromoteLocals(walk.entry).run(), extent
 
     def prove(self, extent: Triple, arguments: Sequence[Scalar]) -> Facts:
         return super().prove(self._extent, arguments)
 
-    def lower(
-        self, facts: Facts, expansions: Expansions | None = None, lanes: int = 1, is_hopeful: bool = False
-    ) -> Function:
-        kernel = super().lower(facts, expansions, lanes, is_hopeful)
+    def lower(self, facts: Facts, machine: MachineNeeds = MachineNeeds()) -> Function:  # noqa: B008
+        kernel = super().lower(facts, machine)
         joined = Inline(Expand(self._walk, PYTHON_ARITHMETIC).run(), lambda *_: True)
-        joined.callees = {VISIT: run(kernel, partial(_PassPosition, extent=self._extent))}
-        return run(joined.run(), Prune)
+        joined.callees = {VISIT: run(kernel, step(_PassPosition, extent=self._extent))}
+        return run(joined.run(), EliminateDeadCode)
 
 
 class _PassPosition(Rewriter):

@@ -18,6 +18,7 @@ from luisa_lang.heap import List as List
 from luisa_lang.heap import SharedDict as SharedDict
 from luisa_lang.heap import heap_scope as heap_scope
 from luisa_lang.heap import malloc as malloc
+from luisa_lang.interop import arrays as _foreign_arrays  # noqa: F401
 from luisa_lang.interop.numba_calls import arrays as _numba_arrays  # noqa: F401
 from luisa_lang.interop.pickling.migration import install_old_names as _install_old_names
 from luisa_lang.interop.pickling.naming import publish as _publish

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import closure_of
-from bytecode_frontend.markers import DeviceFunction, runs_natively
+from bytecode_frontend.markers import DeviceFunction, plain_function, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.numbers import from_numpy
@@ -72,13 +72,6 @@ def evaluated(function: Callable[P, R]) -> Callable[P, R]:
         return cast(R, inline(closure, args, kwargs))
 
     return call
-
-
-def plain_function(function: Any, decorator: str) -> FunctionType:
-    function = function.function if isinstance(function, DeviceFunction) else function
-    if not isinstance(function, FunctionType):
-        raise TypeError(f"@lc.{decorator} takes a Python function, not a {type(function).__name__}")
-    return function
 
 
 def copy(value: T) -> T:

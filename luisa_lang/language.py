@@ -30,13 +30,13 @@ from luisa_lang.runtime.buffer import Buffer as Buffer
 from luisa_lang.runtime.command import BoundKernel as BoundKernel
 from luisa_lang.runtime.command import Command as Command
 from luisa_lang.runtime.device import Device as Device
+from luisa_lang.runtime.devices.python.races import DataRaceError as DataRaceError
 from luisa_lang.runtime.grid import sync_grid as sync_grid
 from luisa_lang.runtime.kernel import Kernel as Kernel
 from luisa_lang.runtime.kernel import kernel as kernel
 from luisa_lang.runtime.ownership import owned as owned
 from luisa_lang.runtime.profiling import Profile as Profile
 from luisa_lang.runtime.profiling import profile as profile
-from luisa_lang.runtime.python.races import DataRaceError as DataRaceError
 from luisa_lang.runtime.stream import Stream as Stream
 from luisa_lang.types.array import Array as Array
 from luisa_lang.types.layout import sizeof as sizeof

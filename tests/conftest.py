@@ -10,7 +10,8 @@ import pytest
 
 import luisa_lang as lc
 from lowering.backends.cuda import numba_adapter
-from luisa_lang.runtime.cpu import CpuStream
+from lowering.backends.cuda.backend import BACKEND as CUDA
+from luisa_lang.runtime.devices.cpu import CpuStream
 
 HAS_GPU = lc.Device().name == "cuda"
 COMPILED = ["cpu", "cuda"] if HAS_GPU else ["cpu"]
@@ -54,11 +55,7 @@ def compile_to_ptx_too(request, monkeypatch):
     launch = CpuStream._launch
 
     def launch_and_compile(stream, command):
-        compiled = command.bound.compiled
-        ptx = numba_adapter.ptx(
-            compiled.for_cuda(command.plan().facts).text, compiled.program.options.fast_math
-        )
-        assert ".entry" in ptx
+        assert ".entry" in command.code(CUDA).assembly()
         launch(stream, command)
 
     monkeypatch.setattr(CpuStream, "_launch", launch_and_compile)

@@ -5,7 +5,7 @@ from lowering.ir.nodes import Function, Instr, functions, instructions
 from lowering.ir.rewriter import rewrite
 from lowering.ir.types import F32, F64
 from lowering.passes import overflow, precision
-from lowering.passes.scalar_replacement import Promote
+from lowering.passes.scalar_replacement import PromoteLocals
 
 
 def finish(entry: Function, unrounded: precision.Unrounded, checked: bool) -> Function:
@@ -27,7 +27,7 @@ def _finish(entry: Function, unrounded: precision.Unrounded, checked: bool) -> F
     if any(map(overflow.has_marks, instructions(entry))):
         entry = overflow.check_overflow(entry)
     if any(map(precision.has_marks, instructions(entry))):
-        entry = rewrite(entry, Promote) if any(map(_can_show, instructions(entry))) else entry
+        entry = rewrite(entry, PromoteLocals) if any(map(_can_show, instructions(entry))) else entry
         entry = precision.restore_precision(entry, unrounded, checked)
     return entry
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import MessageField, Options, Region, Site, Value
+from lowering.ir.nodes import MessageField, Options, Resource, Site, Value
 
 
 @dataclass
@@ -24,16 +24,6 @@ class Owned:
     frozen: str = ""  # why it cannot be changed
     key: Hashable = None  # of a list, once a variable has held it
     sources: tuple[object, ...] = ()  # the iterators that advance when this one does
-
-
-class Resource:
-    """What a launch supplies besides the arguments, if the kernel turns out to use it."""
-
-    purpose: str  # what needs it, in the user's terms
-    regions: tuple[Region, ...]
-
-    def finish(self) -> None:
-        """Emit what each thread does last."""
 
 
 F = TypeVar("F", bound=Resource)

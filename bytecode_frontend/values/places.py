@@ -51,7 +51,6 @@ class Storage(Region):
     read_only: str = ""  # why it cannot be written
     is_join_copy: bool = False  # it is the copy that a join has made
     is_parameter: bool = False
-    is_tended: bool = False  # the layer above has work to do after a kernel that writes it
     shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
     initial: dict[int | None, Any] = field(default_factory=dict)  # of a new compound, by displacement
     last_copy: tuple[int, Place, Place] | None = None  # the latest `=` from a compound in it: when, to, from

@@ -3,7 +3,20 @@
 from typing import NamedTuple
 
 from lowering.ir import ops
-from lowering.ir.nodes import Access, Call, Function, Instr, Region, Space, functions, walk
+from lowering.ir.nodes import (
+    Access,
+    Call,
+    Function,
+    Input,
+    Instr,
+    Region,
+    Space,
+    Value,
+    functions,
+    instructions,
+    operands,
+    walk,
+)
 
 
 class Effects(NamedTuple):
@@ -44,3 +57,27 @@ def is_write(node: Instr) -> bool:
 def may_wait(node: Instr) -> bool:
     """Whether a loop around it may be waiting for another thread."""
     return node.op is ops.ATOMIC and node.attr.atomic.kind in ("load", "exchange", "compare_exchange")
+
+
+def can_fault(function: Function) -> bool:
+    return any(node.op is ops.FAIL for node in instructions(function))
+
+
+def ambient(entry: Function) -> dict[Function, list[Input | Region]]:
+    """The inputs and arrays that each function, or one that it calls, uses without being passed them."""
+    found: dict[Function, list[Input | Region]] = {}
+    for function in functions(entry):
+        mentioned: list[Value | Region] = []
+        for node in walk(function.body):
+            mentioned += operands(node)
+            if isinstance(node, Call):
+                mentioned += [*node.regions, *found[node.function]]
+            elif isinstance(node, Instr) and isinstance(node.attr, Access):
+                mentioned.append(node.attr.region)
+        found[function] = [
+            item
+            for item in dict.fromkeys([*mentioned, *function.results])
+            if isinstance(item, Input)
+            or (isinstance(item, Region) and item.space is Space.GLOBAL and item not in function.regions)
+        ]
+    return found

@@ -11,9 +11,9 @@ from lowering.analysis.liveness import phi_inputs
 from lowering.autodiff.rules import STEPS
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Call, Function, Instr, Region, Site, Space, Value, functions, walk
-from lowering.passes.dead_code import Prune
+from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.inline import Inline
-from lowering.passes.scalar_replacement import Promote
+from lowering.passes.scalar_replacement import PromoteLocals
 
 T = TypeVar("T", bound=Hashable)
 
@@ -36,7 +36,7 @@ def prepared(entry: Function) -> Function:
     for function in functions(entry):
         inline = Inline(function, lambda old, new: old.pullback is None)
         inline.callees = done
-        done[function] = Prune(Promote(inline.run()).run()).run()
+        done[function] = EliminateDeadCode(PromoteLocals(inline.run()).run()).run()
     return done[entry]
 
 

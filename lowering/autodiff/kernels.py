@@ -42,8 +42,8 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import F16, I64
-from lowering.passes.dead_code import Prune
-from lowering.passes.narrow import Narrow
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.narrow import NarrowIntegers
 
 
 class Differentiable:
@@ -51,7 +51,9 @@ class Differentiable:
 
     def __init__(self, module: Module, aliases: Aliases) -> None:
         self.module, self._aliases = module, aliases
-        self._original = Prune(Narrow(prepared(module.entry), (), module.options.block).run()).run()
+        self._original = EliminateDeadCode(
+            NarrowIntegers(prepared(module.entry), (), module.options.block).run()
+        ).run()
         self.reads, self.writes = (
             {*side} & aliases.keys() for side in effects(self._original)[self._original]
         )

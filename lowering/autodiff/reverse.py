@@ -38,8 +38,8 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.terms import Term
 from lowering.ir.types import I64, Type
-from lowering.passes.dead_code import Prune
-from lowering.passes.scalar_replacement import Promote
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.scalar_replacement import PromoteLocals
 
 _MAX_FORMULA_DEPTH = 12
 
@@ -67,14 +67,14 @@ def with_pullback(function: Function, inputs: Sequence[Value]) -> Function:
     )
 
 
-class _PromoteAdjoints(Promote):
+class _PromoteAdjoints(PromoteLocals):
     def unset(self, type: Type) -> Value:
         """Adding to -0.0 changes nothing, so the first addition to each adjoint folds away."""
         return Const(type, -0.0)
 
 
 def finished(function: Function) -> Function:
-    return Prune(_PromoteAdjoints(function).run()).run()
+    return EliminateDeadCode(_PromoteAdjoints(function).run()).run()
 
 
 class Reverse:

@@ -34,8 +34,8 @@ from lowering.ir.nodes import (
 from lowering.ir.rewriter import Rewriter, phis
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I64
-from lowering.passes.dead_code import Prune
-from lowering.passes.scalar_replacement import Promote
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.scalar_replacement import PromoteLocals
 
 _MAX_CHOICES = 16
 WORD = 8
@@ -191,7 +191,7 @@ class _Recall(_Logging):
 
 def recalling(dependences: Dependences, log: Log) -> Function:
     """It still has its stores, but none of its values depends on them."""
-    return Prune(Promote(_Recall(dependences, log).run()).run()).run()
+    return EliminateDeadCode(PromoteLocals(_Recall(dependences, log).run()).run()).run()
 
 
 class _LoggedStore(_Logging):

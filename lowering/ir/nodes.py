@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -98,6 +98,7 @@ class Region:
     data: bytes = b""  # of a constant region
     serial: int = field(default_factory=serials.__next__)
     is_lent: bool = False  # the host may write it while the kernel runs
+    is_maintained: bool = False  # commands of the host must follow a launch that writes it
     is_owned: bool = False  # no thread uses what another writes, unless atomics or barriers order them
     strides: Sequence[Value] = ()  # of an array, those that are passed at launch
 
@@ -207,11 +208,35 @@ class Options:
         return self.block_size or (256, 1, 1)
 
 
+class Resource:
+    """Memory or a service, such as a heap, that a launch must supply besides the arguments."""
+
+    purpose: str  # what needs it, in the user's terms
+    regions: tuple[Region, ...]
+    needs_all_threads = False  # all threads of the dispatch must run at once
+
+    def finish(self) -> None:
+        """Emit what each thread does last."""
+
+
+class SideEffect(enum.Enum):
+    """What not every caller can give a meaning to."""
+
+    PRINTS = enum.auto()
+    COOPERATES = enum.auto()  # through shared memory, barriers or warps
+    READS_POSITION = enum.auto()  # of its thread, in a dispatch
+
+
+Refusals = Mapping[SideEffect, tuple[str, str]]
+"""The effects that a caller cannot take, each with the cause and the advice of its error."""
+
+
 @dataclass(eq=False)
 class Module:
     entry: Function
     inputs: list[Input | Region]  # in the order of the launch's arguments
     options: Options = Options()
+    resources: Sequence[Resource] = ()  # their regions are the last inputs
 
 
 # What every launch supplies.
@@ -269,3 +294,7 @@ def functions(entry: Function) -> list[Function]:
 def instructions(entry: Function) -> Iterator[Instr]:
     """The operations of `entry` and of all that it calls."""
     return (node for function in functions(entry) for node in walk(function.body) if isinstance(node, Instr))
+
+
+def count_nodes(function: Function) -> int:
+    return sum(1 for _ in walk(function.body))

@@ -29,13 +29,13 @@ class ExpandBlocks(Rewriter):
             self.values[member] = position.apply(ops.REM, side).to(I32).value
 
 
-def confine(entry: Function, block: Triple, ragged_axes: list[int], is_padded: bool) -> Function:
+def skip_surplus_threads(entry: Function, block: Triple, ragged: list[int], is_padded: bool) -> Function:
     """Blocks are launched whole, so threads beyond the dispatch or the block must skip the kernel."""
-    if not ragged_axes and not is_padded:
+    if not ragged and not is_padded:
         return entry
     copy = Rewriter(entry)
     builder = copy.builder
-    limits: list[tuple[Value, Value]] = [(THREAD[axis], SIZE[axis]) for axis in ragged_axes]
+    limits: list[tuple[Value, Value]] = [(THREAD[axis], SIZE[axis]) for axis in ragged]
     limits += [(MEMBER[2], Const(I32, block[2]))] * is_padded
     is_outside, done = Term(builder, Const(BOOL, False)), builder.label()
     for position, limit in limits:

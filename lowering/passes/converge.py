@@ -65,7 +65,12 @@ def _is_convergent(node: Node) -> bool:
     return isinstance(node, Instr) and node.op.effect is ops.Effect.CONVERGENT
 
 
-class Converge(Rewriter):
+def converge(entry: Function, block: Triple) -> Function:
+    """Barriers and warp operations are always inlined, so only the kernel's own body is rewritten."""
+    return _Converge(entry, block).run()
+
+
+class _Converge(Rewriter):
     def __init__(self, function: Function, block: Triple) -> None:
         super().__init__(function)
         self._threads = math.prod(block)

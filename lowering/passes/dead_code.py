@@ -6,7 +6,7 @@ from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import Type
 
 
-class Prune(Rewriter):
+class EliminateDeadCode(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._live = live_values(function)

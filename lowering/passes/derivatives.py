@@ -44,7 +44,7 @@ def _stretches(nodes: Sequence[Node]) -> Iterator[tuple[list[Node], list[Instr]]
     yield stretch, list(following.values())
 
 
-class SettleDerivatives(Rewriter):
+class ExpandDerivatives(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._uses = Counter(value for node in walk(function.body) for value in operands(node))

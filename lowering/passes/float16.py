@@ -20,7 +20,7 @@ def has_halves(entry: Function) -> bool:
     return any(value.type is F16 for node in instructions(entry) for value in (node, *node.args))
 
 
-class Halves(Rewriter):
+class WidenHalves(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         computes = node.op is ops.CONVERT or node.op.domain is not None
         if not (computes and any(value.type is F16 for value in (node, *args))):

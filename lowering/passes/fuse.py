@@ -10,7 +10,7 @@ from lowering.ir.rewriter import Rewriter
 _MAX_REGROUPED = 3
 
 
-class Fuse(Rewriter):
+class FuseArithmetic(Rewriter):
     def __init__(self, function: Function, options: Options) -> None:
         super().__init__(function)
         self._options = options

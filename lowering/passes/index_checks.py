@@ -10,7 +10,7 @@ from lowering.ir.terms import Term
 from lowering.ir.types import I32, UNSIGNED
 
 
-class CheapenChecks(Rewriter):
+class CombineIndexChecks(Rewriter):
     """It looks for what the frontend's `checked_index` has left: a wrapped position, and a test of it."""
 
     def __init__(self, function: Function) -> None:

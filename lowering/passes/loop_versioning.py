@@ -16,17 +16,17 @@ _MAX_NODES = 300
 
 
 class VersionLoops(Rewriter):
-    """If it `is_hopeful`, a loop that only reads also puts off its other index checks until it ends."""
+    """If it `defers_checks`, a loop that only reads also puts off its other index checks until it ends."""
 
-    def __init__(self, function: Function, is_hopeful: bool) -> None:
+    def __init__(self, function: Function, defers_checks: bool) -> None:
         super().__init__(function)
-        self._is_hopeful = is_hopeful
+        self._defers_checks = defers_checks
 
     def loop(self, node: Loop) -> None:
         builder, counted = self.builder, counted_loop(node)
         if counted and is_innermost(node) and len(list(walk(node.body))) <= _MAX_NODES:
             forecast = Forecast(self, node, counted)
-            put_off = forecast.put_off() if self._is_hopeful else {}
+            put_off = forecast.put_off() if self._defers_checks else {}
             if forecast.checks or put_off:
                 checked = builder.label()
                 with builder.when(builder.emit(ops.ANY, forecast.may_fail.value, attr=ops.CHECK)):

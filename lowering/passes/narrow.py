@@ -21,7 +21,7 @@ def _is_narrow(value: Value) -> bool:
     return value.type is I64 and made_by(value, ops.CONVERT) and value.args[0].type is I32
 
 
-class Narrow(Rewriter):
+class NarrowIntegers(Rewriter):
     def __init__(self, function: Function, proven: Collection[Instr], block: Triple) -> None:
         """`proven` holds the comparisons that the launch has shown to be false."""
         super().__init__(function)

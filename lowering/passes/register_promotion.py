@@ -38,7 +38,7 @@ class _Element(NamedTuple):
     cells: Region
 
 
-class HoldElements(Rewriter):
+class PromoteElements(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._held: dict[Instr, _Element] = {}

@@ -32,7 +32,7 @@ MAX_SELECTED_CELLS = 16
 Variable = Value | tuple[Region, int, Type]
 
 
-class Promote(Rewriter):
+class PromoteLocals(Rewriter):
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self._promoted = _promotable(function)

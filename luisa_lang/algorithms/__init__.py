@@ -31,7 +31,7 @@ def _device_for(device: Device | None, *sources: Any) -> Device:
     if device is not None:
         return device
     arrays = [array for array in map(as_array, pytrees.leaves(sources)) if array is not None]
-    arrays.sort(key=lambda array: (array.memory.gpu is None, array.memory.device is None))
+    arrays.sort(key=lambda array: (array.memory.space.is_host, array.memory.device is None))
     return device_of(arrays[0]) if arrays else Device()
 
 
@@ -64,7 +64,7 @@ def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device |
     if (array := as_array(xs)) is None or observers.is_recording():  # a tape must keep the array alive
         return patterns.evaluate(patterns.reduce(function, initial, program(xs)), _device_for(device, xs))
     device = device or device_of(array)
-    stream, key = device.stream, (function, array.key, array.words, array.memory.gpu)
+    stream, key = device.stream, (function, array.key, array.words, array.memory.space)
     plans = reduction.kept_for(stream).setdefault("plans", {})
     if key not in plans:
         if len(plans) >= _MAX_PLANS:

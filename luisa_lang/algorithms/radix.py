@@ -125,11 +125,11 @@ def scatter(source: Any, shift: Any, counts: Any, ends: Any, target: Any) -> Non
 def sort(device: Device, arrays: tuple[Buffer[Any], ...]) -> None:
     keys = arrays[0]
     tiles = -(-len(keys) // (_keys_per_thread(keys) * _THREADS))
-    counts, ends = (device._create_unfilled(i32, (_DIGITS * tiles,)) for _ in range(2))
+    counts, ends = (device.create_unfilled(i32, (_DIGITS * tiles,)) for _ in range(2))
     by_digit: list[Buffer[Any]] = [
         Buffer(i32, array.memory, (_DIGITS, tiles), (4 * tiles, 4)) for array in (counts, ends)
     ]
-    source, target = arrays, tuple(device._create_unfilled(array.element, array.shape) for array in arrays)
+    source, target = arrays, tuple(device.create_unfilled(array.element, array.shape) for array in arrays)
     for shift in range(0, IR_TYPES[keys.element].bits, _BITS):
         device.stream.submit(
             count_digits(source[0], i32(shift), by_digit[0]).dispatch(tiles * WARP_SIZE, _WARPS)

@@ -19,7 +19,7 @@ from luisa_lang.runtime.arrays import as_array, view
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.runtime.memory import intersect, united
+from luisa_lang.runtime.spans import intersect, united
 from luisa_lang.runtime.staging import ALIGNMENT
 from luisa_lang.types.layout import cells_of
 
@@ -66,7 +66,7 @@ class Adjoints:
         span = self.spans[group := self.group(array.span)]
         if group not in self._memory:
             count = -(-(len(span) + span.start % ALIGNMENT) // 8)
-            words = self._memory[group] = self._device._create_unfilled(u64, (count,))
+            words = self._memory[group] = self._device.create_unfilled(u64, (count,))
             if is_cleared:  # by a kernel, as the system would do it page by page
                 self._device.stream.submit(clear_adjoint(words, count > _ROW).dispatch(_rows_of(count)))
         offset = array.words[0] - span.start + span.start % ALIGNMENT
@@ -83,7 +83,7 @@ class Adjoints:
         given = as_array(seed)
         if (
             given is not None
-            and given.memory.gpu is self._device._gpu
+            and given.memory.space is self._device.space
             and given.dtype.base == loss.dtype.base
         ):
             with suppress(ValueError):  # its matrices may lie by rows, and are then copied
@@ -92,7 +92,7 @@ class Adjoints:
                 )
         if (
             given is None
-            or given.memory.gpu is not self._device._gpu
+            or given.memory.space is not self._device.space
             or (given.element, given.shape) != (loss.element, loss.shape)
         ):
             seed, given = (

@@ -14,7 +14,7 @@ from bytecode_frontend.evaluation import alias_analysis
 from bytecode_frontend.evaluation.device_functions import CallSignature
 from bytecode_frontend.evaluation.evaluator import NeedsInlining, evaluator
 from bytecode_frontend.evaluation.paths import PathEnded, Paths
-from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import active
@@ -27,7 +27,6 @@ from lowering.ir import ops
 from lowering.ir.nodes import Const, Function, Region, Value
 from luisa_lang.autodiff.tracing import Returned, own_builder, refusals
 from luisa_lang.autodiff.trees import is_float, leaves_of, map_numbers, matching, shaped_like
-from luisa_lang.functions import plain_function
 
 runs_natively(__name__)
 

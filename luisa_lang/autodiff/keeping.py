@@ -32,7 +32,7 @@ class Keeper(SpanIndex[None], observers.Observer):
         for entry in self.find(span):
             if (recording := entry.remove()) is None:
                 continue
-            if stream is not None and getattr(stream, "_gpu", None) is recording.device._gpu:
+            if stream is not None and stream.space is recording.device.space:
                 recording.release(stream, entry.span)
             else:
                 recording.release(recording.device.stream, entry.span)

@@ -180,4 +180,4 @@ class RecordedLaunch:
         flat.words += [capacity] if self.kernel.log else []
         compiled = bound.compiled.build((name, self._aliasing, key, *(len(x.words) for x in extra)), compile)
         derived = BoundKernel(compiled, flat, (), {})
-        return unwatched(Command(derived._over(bound.domain) if bound.domain else derived, self.command.size))
+        return unwatched(Command(derived.over(bound.domain) if bound.domain else derived, self.command.size))

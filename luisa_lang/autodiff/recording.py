@@ -11,9 +11,8 @@ from luisa_lang.autodiff.watching import Watch
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.memory import united
 from luisa_lang.runtime.observers import Afterwards
-from luisa_lang.runtime.spans import Spans
+from luisa_lang.runtime.spans import Spans, united
 from luisa_lang.runtime.stream import Stream
 
 
@@ -58,16 +57,16 @@ class Recording:
     def add_launch(self, stream: Stream, command: Command) -> Afterwards:
         bound = command.bound
         if (launch := self.launches.get(key := (bound.compiled, command.size, *bound.words))) is None:
-            if bound.compiled.supplies:
-                uses = bound.compiled.supplies[0].purpose
+            if bound.compiled.program.resources:
+                uses = bound.compiled.program.resources[0].purpose
                 raise TypeError(f"a kernel that uses {uses} cannot be on a tape; run it before or after")
-            if any(array.memory.gpu is not self.device._gpu for _, array in bound.arrays):
+            if any(array.memory.space is not self.device.space for _, array in bound.arrays):
                 raise TypeError(f"all arrays on a tape must be on one device, here {self.device.name}")
             launch = self.launches[key] = RecordedLaunch(command)
             for array in launch.arrays.values():
                 self._used.add(array.span)
         if stream not in self.streams:
-            self.streams[stream] = stream._faults
+            self.streams[stream] = stream.fault_count
         if foreign := launch.foreign:
             self.watch.look(stream, foreign)
         self._add(stream, launch, launch.reads if self.has_checkpoints else launch.needs)
@@ -124,4 +123,4 @@ class Recording:
             return  # it may have been freed, and there will be no gradient
         self.watch.stop(stream, span)
         self.later += self._journal.step(stream, [], [span])
-        self.streams.setdefault(stream, stream._faults)
+        self.streams.setdefault(stream, stream.fault_count)

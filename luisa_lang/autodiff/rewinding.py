@@ -19,7 +19,7 @@ from luisa_lang.autodiff.recording import Overwrite, Recording, Step, Stretch
 from luisa_lang.autodiff.saving import Arena, Journal, Saved, restore
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.memory import intersect, united
+from luisa_lang.runtime.spans import intersect, united
 
 Key = tuple[int, bool]
 """A group of arrays, and whether its floats are meant."""
@@ -99,7 +99,7 @@ class Rewind:
             elif array.dtype.base.kind in "iu" and array.memory.device is None:
                 integers += [array] if self.depends_on_a_source(array.span) else []
         for a, b in itertools.product(integers, floats):
-            if intersect(a.span, b.span) and np.shares_memory(a._at_its_address(), b._at_its_address()):
+            if intersect(a.span, b.span) and np.shares_memory(a.at_its_address(), b.at_its_address()):
                 raise NotDifferentiable(
                     "an array of floats that is viewed as integers", "Pass the floats.", None
                 )

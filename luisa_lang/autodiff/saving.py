@@ -35,7 +35,7 @@ class Arena:
         while len(self._free) < size:
             if not self._unused:
                 self._chunks.append(
-                    self._device._create_unfilled(u8, (size * (1 + self.nbytes // _GROWTH // size),))
+                    self._device.create_unfilled(u8, (size * (1 + self.nbytes // _GROWTH // size),))
                 )
                 self._unused.append(self._chunks[-1])
                 self.nbytes += self._chunks[-1].nbytes

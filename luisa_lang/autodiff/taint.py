@@ -62,7 +62,7 @@ class Taint(SpanIndex[object], observers.Observer):
         bound = command.bound
         if not any(self.find(array.span) for _, array in bound.arrays):
             return
-        if bound.compiled.supplies:  # there is no analysis of such a kernel
+        if bound.compiled.program.resources:  # there is no analysis of such a kernel
             for array in bound.written_arrays():
                 self._mark(array, [array.span])
             return

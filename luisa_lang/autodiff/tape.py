@@ -24,7 +24,7 @@ from luisa_lang.intrinsics.threads import require_host
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.device import Device, device_of, shared_device
+from luisa_lang.runtime.device import Device, compiled_device, device_of
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.observers import Afterwards
 from luisa_lang.runtime.recorded import note_reading
@@ -62,7 +62,7 @@ class Tape(observers.Observer):
             if self._recording:
                 keep(self._recording)
             streams = self._recording.streams if self._recording else {}
-            faults = [stream.synchronize()._faults - before for stream, before in streams.items()]
+            faults = [stream.synchronize().fault_count - before for stream, before in streams.items()]
             self._problem = "one of its kernels faulted" if any(faults) else problem
 
     @property
@@ -91,9 +91,7 @@ class Tape(observers.Observer):
     def _on(self, array: Buffer[Any]) -> Recording:
         if self._recording is None:
             device: Device = device_of(array)
-            self._recording = Recording(
-                shared_device("cpu") if device.name == "python" else device, self._has_checkpoints
-            )
+            self._recording = Recording(compiled_device(device), self._has_checkpoints)
         return self._recording
 
     def launching(self, stream: Stream, command: Command) -> Afterwards:
@@ -103,7 +101,7 @@ class Tape(observers.Observer):
             self._in_another_thread(arrays, command.bound.written_arrays())
             return None
         self._leaks.step()
-        if getattr(stream, "_gpu", None) is not arrays[0].memory.gpu:
+        if stream.space is not arrays[0].memory.space:
             raise TypeError("on a tape, a kernel's arrays must be on the device that runs it")
         return self._on(arrays[0]).add_launch(stream, command)
 
@@ -114,7 +112,7 @@ class Tape(observers.Observer):
             source, Buffer | Field
         ):  # those tell of it themselves
             note_reading(np.asarray(source))
-        if not array.span or (self._recording and array.memory.gpu is not self._recording.device._gpu):
+        if not array.span or (self._recording and array.memory.space is not self._recording.device.space):
             return None
         if not self.is_recording():
             self._in_another_thread([array], [array])
@@ -185,7 +183,7 @@ class Tape(observers.Observer):
 
     def _require_one_device(self, arrays: Sequence[Array]) -> None:
         device = self._on(memory_of(arrays[0])).device
-        if any(memory_of(array).memory.gpu is not device._gpu for array in arrays):
+        if any(memory_of(array).memory.space is not device.space for array in arrays):
             raise TypeError(f"the loss and the sources must be on this tape's device, {device.name}")
 
     def _unused(self, noun: str, arrays: Sequence[Array]) -> str:

@@ -12,7 +12,8 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command, unwatched
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.runtime.memory import Memory, intersect
+from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.spans import intersect
 from luisa_lang.runtime.stream import Stream
 
 _ROW = 1 << 16
@@ -37,9 +38,11 @@ class Watch:
             if (span := array.span) in self._copies:
                 self._compare(stream, [span])
                 continue
-            now: Buffer[Any] = Buffer(u8, Memory(array, span.start, gpu=array.memory.gpu), (len(span),), (1,))
+            now: Buffer[Any] = Buffer(
+                u8, Memory(array, span.start, space=array.memory.space), (len(span),), (1,)
+            )
             now.memory.has_moved, self._has_looked = array.memory.has_moved, True
-            then = self._device._create_unfilled(u8, now.shape)
+            then = self._device.create_unfilled(u8, now.shape)
             command = compare_with_tape(now, then, self._flag).dispatch(
                 min(len(span), _ROW), -(-len(span) // _ROW)
             )
@@ -67,7 +70,7 @@ class Watch:
 
     def _compare(self, stream: Stream, spans: Iterable[range]) -> None:
         stream = (
-            stream if self._device._gpu else self._device.stream
+            self._device.stream if stream.space.is_host else stream
         )  # not the "python" device's, which is slow
         with observers.muted():
             for span in spans:

@@ -14,7 +14,7 @@ import numpy as np
 from bytecode_frontend.dialects.language import foreign_calls
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import hide_internals
-from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import Scalar, from_numpy
 from lowering.ir.nodes import Options
@@ -24,7 +24,6 @@ from luisa_lang.dropin.inlining import call_inline
 from luisa_lang.dropin.mirrors import Mirrors
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import Placement
-from luisa_lang.functions import plain_function
 from luisa_lang.interop import pickling
 from luisa_lang.intrinsics.threads import running
 from luisa_lang.runtime import observers
@@ -124,7 +123,7 @@ class Jit(Hosted, Generic[P, R]):
             for x in leaves
             if not isinstance(x, np.ndarray) and (array := as_array(x)) is not None
         }
-        on_gpu = next((array for array in foreign.values() if array.memory.gpu), None)
+        on_gpu = next((array for array in foreign.values() if not array.memory.space.is_host), None)
         device = device_for(self._device) or (None if on_gpu is None else device_of(on_gpu))
         if device is None or device.name in ("cpu", "python"):
             if on_gpu is not None:

@@ -188,7 +188,7 @@ def _team(counts: list[int], levels: int, device: Device) -> list[int]:
 
 
 def _read(room: NumpyBuffer, size: int) -> Any:
-    if room.memory.gpu is None:
+    if room.memory.space.is_host:
         return np.frombuffer(room.memory.mapped(room.span), np.uint8, size)
     data = np.empty(size, np.uint8)
     room.memory.transfer(data.ctypes.data, room.span.start, size)

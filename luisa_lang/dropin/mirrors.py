@@ -104,7 +104,9 @@ class Mirrors(Placement):
     def take(self, arguments: Any, foreign: dict[int, Buffer[Any]]) -> Any:
         """With NumPy arrays for the `foreign` ones, which are given by id."""
         made = {
-            key: np.asarray(array) for key, array in foreign.items() if not (array.memory.gpu and array.span)
+            key: np.asarray(array)
+            for key, array in foreign.items()
+            if array.memory.space.is_host or not array.span
         }
         for span, members in overlapping([item for item in foreign.items() if item[0] not in made]):
             storage = np.empty(len(span) + ALIGNMENT, np.uint8)  # it takes no memory until the host needs it
@@ -113,7 +115,7 @@ class Mirrors(Placement):
             mirror = self._add(storage, _Mirror(own, members[0][1].memory, span.start - own.start))
             mirror.is_host_fresh, mirror.is_remote_fresh = False, True
             for key, array in members:
-                if array.memory.gpu is not self.device._gpu:
+                if array.memory.space is not self.device.space:
                     raise TypeError(f"an argument is on another GPU than {self.device.name}")
                 array.memory.wait()
                 first = array.words[0] - span.start + start
@@ -121,7 +123,7 @@ class Mirrors(Placement):
                 made[key] = row_major_view(stored)
                 made[key].flags.writeable = array.memory.is_writable
         for leaf in pytrees.leaves(arguments):
-            if id(leaf) in foreign and foreign[id(leaf)].memory.gpu:
+            if id(leaf) in foreign and not foreign[id(leaf)].memory.space.is_host:
                 self._stand_ins[id(made[id(leaf)])] = made[id(leaf)], leaf
         return pytrees.map_leaves(lambda leaf: made.get(id(leaf), leaf), arguments)
 
@@ -171,7 +173,7 @@ class Mirrors(Placement):
         if mirror := self._found(array):
             return mirror
         span = range(*byte_bounds(whole := _whole(array)))
-        remote = self.device._create_unfilled(u8, (len(span) + ALIGNMENT,)).memory
+        remote = self.device.create_unfilled(u8, (len(span) + ALIGNMENT,)).memory
         return self._add(whole, _Mirror(span, remote, remote.address + span.start % ALIGNMENT - span.start))
 
     # Kernels
@@ -190,7 +192,7 @@ class Mirrors(Placement):
             return local
         mirror = self._mirror_for(value)
         mirror.upload()
-        memory = Memory(mirror, local.words[0] + mirror.shift, local.memory.is_writable, mirror.remote.gpu)
+        memory = Memory(mirror, local.words[0] + mirror.shift, local.memory.is_writable, mirror.remote.space)
         memory.device = self.device
         return NumpyBuffer(local.element, memory, local.shape, local.strides)
 

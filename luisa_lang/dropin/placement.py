@@ -16,7 +16,7 @@ from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.memory import intersect
+from luisa_lang.runtime.spans import intersect
 from luisa_lang.runtime.stream import Stream
 from luisa_lang.types.strided import KernelView
 
@@ -25,7 +25,7 @@ class _Cpu(Device):
     def create_stream(self, foreign: Any = None) -> Stream:
         """Python threads that call functions on one array run at once, as they do in Numba."""
         stream = super().create_stream(foreign)
-        stream._takes_turns = False
+        stream.takes_turns = False
         return stream
 
 

@@ -93,7 +93,11 @@ class Vectorized:
         if out is not None and target is None:
             raise TypeError(f"`out` must be an array, not a {type(out).__name__}")
         pairs = zip([*args, out], [*given, target], strict=True)
-        on_gpu = [(value, array) for value, array in pairs if isinstance(array, Buffer) and array.memory.gpu]
+        on_gpu = [
+            (value, array)
+            for value, array in pairs
+            if isinstance(array, Buffer) and not array.memory.space.is_host
+        ]
         device = device_for(self._device) or (device_of(on_gpu[0][1]) if on_gpu else CPU)
         shape = np.broadcast_shapes(*(x.shape for x in (*given, target) if isinstance(x, Buffer)))
         dtype = self._query(self, tuple(map(_example, given)))
@@ -102,7 +106,7 @@ class Vectorized:
             self._store(target, [_apart_from(target, value) for value in given], device)
             return returned(out)
         if on_gpu:
-            self._store(made := device._create_unfilled(arrays.element_of(dtype), shape), given, device)
+            self._store(made := device.create_unfilled(arrays.element_of(dtype), shape), given, device)
             return like(on_gpu[0][0], made)
         self._store(_operand(result := np.empty(shape, dtype)), given, device)
         if shape:
@@ -111,11 +115,12 @@ class Vectorized:
         return result[()]
 
     def _store(self, out: Buffer[Any], given: Sequence[Any], device: Device) -> None:
-        if device._gpu is None:
+        if device.space.is_host:
             CPU.run(elementwise.commands(self._kernel, self, out, given))
             return
         target, *operands = (
-            _moved(x, device) if isinstance(x, Buffer) and not x.memory.gpu else x for x in (out, *given)
+            _moved(x, device) if isinstance(x, Buffer) and x.memory.space.is_host else x
+            for x in (out, *given)
         )
         device.run(elementwise.commands(self._kernel, self, target, operands))
         if target is not out:
@@ -217,7 +222,7 @@ def _apart_from(out: Buffer[Any], value: Any) -> Any:
         or not overlap(value, out)
     ):
         return value
-    copy = device_of(value)._create_unfilled(value.element, value.shape)
+    copy = device_of(value).create_unfilled(value.element, value.shape)
     device_of(copy).run(elementwise.copying(copy, value))
     return copy
 

@@ -28,7 +28,7 @@ _MAX_THREADS, _MAX_THREADS_FOR_A_BLOCK = 1 << 20, 1 << 12
 class Storage:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
-        self.runner = Device("cpu") if device.name == "python" else device
+        self.runner = device if device.driver.is_compiled else Device(device.space.name)
         """For the library's own work."""
         self._static = device.create_buffer(u8, plan.size)
         self._segments = {span.start: self._static[span.start : span.stop] for span in plan.segments}

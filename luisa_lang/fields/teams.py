@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.numbers import i32, u32
-from lowering.backends.cpu.numba_adapter import thread_count
 from lowering.ir.nodes import WARP_SIZE, Triple
 from luisa_lang.fields.cells import Coordinates, digits_of, joined
 from luisa_lang.fields.cells import divided as divided
@@ -20,8 +19,6 @@ from luisa_lang.types.structs import struct
 
 runs_natively(__name__)
 
-_GPU_THREADS = 1 << 19
-_ROWS_PER_CORE = 32
 _GROUPS_IN_GAPS = 1 << 18  # a write far past a list's end makes cells active that have no memory
 _MOST_LISTERS = 1 << 12  # for all lists of a dynamic node together, unless there are more lists
 
@@ -92,14 +89,7 @@ def team(grid: Grid, turns: int) -> Team:
 
 def rows_for(device: Device, width: int, most: int) -> int:
     """Enough rows of so many threads to fill the device."""
-    rows = (
-        1
-        if device.name == "python"
-        else _GPU_THREADS // width
-        if device._gpu
-        else _ROWS_PER_CORE * thread_count()
-    )
-    return max(min(rows, most), 1)
+    return max(min(device.driver.rows_to_fill(width), most), 1)
 
 
 def size_for(device: Device, grid: Grid, turns: int) -> Triple:

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 import numpy as np
 
 from lowering.backends.cpu.signals import Signals
-from lowering.backends.cuda.gpu import Gpu
 from luisa_lang.heap.memory import WORD
 from luisa_lang.io import wire
 from luisa_lang.runtime import disk_cache
+from luisa_lang.runtime.memory import AddressSpace
 
 _ALL_INBOXES = 1 << 21  # words. Each thread has a share of these, within the next two bounds
 _LEAST_DATA, _MOST_DATA = wire.BURST, 1 << 13
@@ -21,7 +21,7 @@ _ROUNDS = 64  # of one wait for a message
 _HEAD = struct.Struct(f"{wire.DATA - wire.STATUS}q")
 
 _signals = functools.cache(Signals)
-_spare: dict[Gpu, tuple[memoryview, int]] = {}  # pinning memory takes longer than a launch
+_spare: dict[AddressSpace, tuple[memoryview, int]] = {}  # pinning memory takes longer than a launch
 
 
 def inbox_words(threads: int, heap_size: int) -> int:
@@ -30,18 +30,17 @@ def inbox_words(threads: int, heap_size: int) -> int:
 
 
 @contextmanager
-def shared_memory(gpu: Gpu | None, size: int) -> Iterator[tuple[memoryview, int]]:
+def shared_memory(space: AddressSpace, size: int) -> Iterator[tuple[memoryview, int]]:
     """Zeros, and their address."""
-    if gpu is None:
-        storage = np.zeros(size, np.uint8)
-        yield storage.data, storage.ctypes.data
+    if space.is_host:
+        yield space.allocate_mapped(size)
         return
-    found = _spare.pop(gpu, None)
-    memory, address = found if found and len(found[0]) >= size else gpu.allocate_mapped(size)
+    found = _spare.pop(space, None)
+    memory, address = found if found and len(found[0]) >= size else space.allocate_mapped(size)
     np.asarray(memory)[:size] = 0
     yield memory[:size], address
     if size <= 2 * WORD * _ALL_INBOXES:
-        _spare[gpu] = memory, address
+        _spare[space] = memory, address
 
 
 class Mailbox:

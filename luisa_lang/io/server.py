@@ -46,9 +46,11 @@ class Server:
         self._services: dict[Region, Any] = {host: self._arrays[host][0].memory.owner for host in hosts}
         slots = min((service.slots for service in self._services.values()), default=1)
         inbox = inbox_words(threads, program.options.heap_size)
-        if lends and launch.gpu:
-            channels(launch.gpu)
-        memory, address = launch.enter_context(shared_memory(launch.gpu, Mailbox.size(slots, inbox, threads)))
+        if lends and not launch.space.is_host:
+            channels(launch.space)
+        memory, address = launch.enter_context(
+            shared_memory(launch.space, Mailbox.size(slots, inbox, threads))
+        )
         self._box, self._session = Mailbox(memory, address, slots, inbox), Session()
         self.addresses = [address, launch.allocate(3 * WORD, struct.pack("3q", 0, slots, inbox))]
         # By thread and ticket, until there is nothing more to tell.
@@ -130,7 +132,7 @@ class Server:
         first = array.words[0] + offset
         if size and not array.span.start <= first < first + size <= array.span.stop:
             raise IndexError(f"{size} bytes at {offset} lie outside `{region.name}`")
-        return Span(address + offset, size, use, self._launch.gpu, (array, self._launch.owner))
+        return Span(address + offset, size, use, self._launch.space, (array, self._launch.owner))
 
     def _position(self, thread: int) -> Triple:
         width, height, _ = self._launch.command.size

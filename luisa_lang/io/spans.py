@@ -17,9 +17,8 @@ import numpy as np
 
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import Scalar
-from lowering.backends.cuda.gpu import Gpu
-from lowering.backends.cuda.launching import SideChannel
 from luisa_lang.runtime.arrays import as_array
+from luisa_lang.runtime.memory import AddressSpace, Channel
 from luisa_lang.types.layout import size_of
 from luisa_lang.types.strided import dense_strides
 
@@ -38,22 +37,22 @@ class Use(enum.Enum):
 
 
 @functools.cache
-def channels(gpu: Gpu) -> queue.LifoQueue[SideChannel]:
+def channels(space: AddressSpace) -> queue.LifoQueue[Channel]:
     """They must be made before the launch, since making one waits for all running kernels."""
-    made: queue.LifoQueue[SideChannel] = queue.LifoQueue()
+    made: queue.LifoQueue[Channel] = queue.LifoQueue()
     for _ in range(_LANES):
-        made.put(SideChannel(gpu, _PIECE))
+        made.put(space.open_channel(_PIECE))
     return made
 
 
 @contextmanager
-def _channel(gpu: Gpu) -> Iterator[SideChannel]:
-    channel = channels(gpu).get()
+def _channel(space: AddressSpace) -> Iterator[Channel]:
+    channel = channels(space).get()
     try:
-        with gpu.current():
+        with space.current():
             yield channel
     finally:
-        channels(gpu).put(channel)
+        channels(space).put(channel)
 
 
 @functools.cache
@@ -68,15 +67,15 @@ class Span:
     address: int
     nbytes: int
     use: Use
-    gpu: Gpu | None
+    space: AddressSpace
     owner: object  # keeps it alive
 
-    def _in_pieces(self, move: Callable[[SideChannel | None, int, int], int]) -> int:
+    def _in_pieces(self, move: Callable[[Channel | None, int, int], int]) -> int:
         starts = range(0, self.nbytes, _PIECE)
         unclaimed = iter(starts)
 
         def lane() -> int:
-            with _channel(self.gpu) if self.gpu else nullcontext() as channel:
+            with nullcontext() if self.space.is_host else _channel(self.space) as channel:
                 return sum(move(channel, at, min(_PIECE, self.nbytes - at)) for at in unclaimed)
 
         if len(starts) < 2:
@@ -89,7 +88,7 @@ class Span:
         return memoryview((ctypes.c_char * self.nbytes).from_address(self.address)).cast("B")
 
     def fill(self, read: Read) -> int:
-        def move(channel: SideChannel | None, at: int, size: int) -> int:
+        def move(channel: Channel | None, at: int, size: int) -> int:
             if channel is None:
                 return read(self._mapped()[at : at + size], at)
             channel.upload(self.address + at, count := read(channel.memory[:size], at))
@@ -98,11 +97,11 @@ class Span:
         return self._in_pieces(move)
 
     def contents(self) -> memoryview:
-        if self.gpu is None and self.nbytes:
+        if self.space.is_host and self.nbytes:
             return self._mapped()
         copy = memoryview(bytearray(self.nbytes))
 
-        def move(channel: SideChannel | None, at: int, size: int) -> int:
+        def move(channel: Channel | None, at: int, size: int) -> int:
             assert channel
             copy[at : at + size] = channel.download(self.address + at, size)
             return size
@@ -115,7 +114,7 @@ class Span:
             piece[:] = data[at : at + len(piece)]
             return len(piece)
 
-        if self.gpu:
+        if not self.space.is_host:
             self.fill(read)
 
 
@@ -129,7 +128,9 @@ def lent(value: Any, use: Use) -> Any:
     array.memory.wait()
     if use is Use.FILL:
         array.memory.require_writable()
-    return Span(array.words[0], array.nbytes, use_of(use, array.memory.is_writable), array.memory.gpu, array)
+    return Span(
+        array.words[0], array.nbytes, use_of(use, array.memory.is_writable), array.memory.space, array
+    )
 
 
 def any_in(args: Any) -> bool:

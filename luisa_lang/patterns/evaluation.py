@@ -20,8 +20,8 @@ from luisa_lang.runtime.arrays import view
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel
-from luisa_lang.runtime.memory import intersect
 from luisa_lang.runtime.recorded import returned
+from luisa_lang.runtime.spans import intersect
 from luisa_lang.types.layout import Compound
 
 
@@ -95,7 +95,7 @@ def room_for(source: Pattern, count: int, device: Device) -> tuple[Pattern, Any]
         raise TypeError(
             "the elements must be numbers, compounds or tuples, not rows; lc.view(...) regroups rows"
         )
-    return source, each(lambda output: device._create_unfilled(output.element, (count,)), outputs)
+    return source, each(lambda output: device.create_unfilled(output.element, (count,)), outputs)
 
 
 def _target(outputs: Any, out: Any, device: Device) -> Any:
@@ -109,7 +109,7 @@ def _target(outputs: Any, out: Any, device: Device) -> Any:
         return buffer
 
     if out is None:
-        return each(lambda output: device._create_unfilled(*output), outputs)
+        return each(lambda output: device.create_unfilled(*output), outputs)
     return each(given, outputs, out)
 
 
@@ -142,7 +142,7 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
     (warps, run), carries, commands = folds.divide(length), None, []
     if warps > 1:
-        carries = each(lambda output: device._create_unfilled(output.element, (warps - 1,)), elements)
+        carries = each(lambda output: device.create_unfilled(output.element, (warps - 1,)), elements)
     is_regrouped = is_associative(function, target)
     if is_regrouped:
         last = folds.scan_each_run(function, initial, source, i32(run), carries, target)
@@ -154,7 +154,7 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
         speculation.scan(device, function, initial, source, length, target)
         return target if out is None else out
     if carries is not None:
-        totals = each(lambda array: device._create_unfilled(array.element, array.shape), carries)
+        totals = each(lambda array: device.create_unfilled(array.element, array.shape), carries)
         device.stream.submit(
             folds.total_each_run(function, source, i32(run), totals).dispatch(WARP_SIZE, warps - 1)
         )

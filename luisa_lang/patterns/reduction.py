@@ -55,8 +55,8 @@ def _scratch(device: Device, outputs: Any) -> Scratch:
     kept = kept_for(device.stream)
     if outputs not in kept:
         kept[outputs] = (
-            each(lambda output: device._create_mailbox(output.element), outputs),
-            each(lambda output: device._create_unfilled(output.element, (folds.SCRATCH,)), outputs),
+            each(lambda output: device.create_mapped(output.element), outputs),
+            each(lambda output: device.create_unfilled(output.element, (folds.SCRATCH,)), outputs),
             device.create_buffer(i32, folds.SCRATCH // folds.FAN_IN),
         )
     scratch: Scratch = kept[outputs]

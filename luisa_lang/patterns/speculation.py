@@ -84,4 +84,4 @@ def _in_parallel(
 
 
 def _room(device: Device, like: Any, count: int) -> Any:
-    return each(lambda array: device._create_unfilled(array.element, (count,)), like)
+    return each(lambda array: device.create_unfilled(array.element, (count,)), like)

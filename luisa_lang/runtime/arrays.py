@@ -1,26 +1,20 @@
-"""Other libraries' arrays as buffers, without a copy.
-
-Whatever work a GPU's array is waiting for is put before the default stream, for which all of ours waits.
-"""
+"""Recognises arrays, and views them as buffers without a copy."""
 
 from __future__ import annotations
 
 import functools
 import math
-import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.format import descr_to_dtype
 from numpy.typing import NDArray
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active
-from lowering.backends.cuda.gpu import DEFAULT_STREAM, gpu_holding, open_gpu
 from luisa_lang.intrinsics.atomics import as_target
-from luisa_lang.runtime import dlpack, loans
+from luisa_lang.runtime import loans
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.recorded import RecordedArray, unwrapped
@@ -31,8 +25,7 @@ from luisa_lang.types.structs import element_for
 
 runs_natively(__name__)
 
-_PROTOCOLS = frozenset({"__array_interface__", "__cuda_array_interface__", "__dlpack__"})
-_MASKED = "compiled code cannot see or set an array's mask; pass array.filled(...), and the mask apart"
+MASKED = "compiled code cannot see or set an array's mask; pass array.filled(...), and the mask apart"
 _SCATTERED = "the numbers of an element must be adjacent, as np.ascontiguousarray makes them"
 _BY_ROWS = (
     "a matrix must lie column by column, as in np.ascontiguousarray(array.mT).mT. "
@@ -51,6 +44,11 @@ _HARMLESS_OVERRIDES = {
 _promised: set[int] = set()  # the ids of the NumPy arrays that `lc.owned` has given
 
 
+Reader = Callable[[Any], Buffer[Any] | None]
+foreign_readers: list[Callable[[type], Reader | None]] = []
+"""Each gives the reader for a class of another library's arrays. `interop.arrays` adds to it."""
+
+
 def as_array(value: Any) -> Buffer[Any] | None:
     """None if `value` is not an array."""
     if isinstance(value, Buffer):
@@ -64,44 +62,18 @@ as_target.register(np.ndarray, as_array)
 
 
 @functools.lru_cache(maxsize=1024)
-def _reader_for(kind: type) -> Callable[[Any], Buffer[Any] | None] | None:
+def _reader_for(kind: type) -> Reader | None:
     if issubclass(kind, np.ndarray):
         _require_plain(kind)
-        return _from_numpy
+        return view_of_numpy
     if kind is RecordedArray:
         return lambda value: as_array(unwrapped(value))
     if issubclass(kind, np.generic | type):  # they have the attributes, but are numbers and classes
         return None
-    if not any(hasattr(kind, name) for name in _PROTOCOLS):
-        return _from_attributes if kind.__dictoffset__ else None
-    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
-    if "torch" in packages:
-        return _from_torch
-    return _from_jax if packages & {"jax", "jaxlib"} else _from_protocols
+    return next(filter(None, (find(kind) for find in foreign_readers)), None)
 
 
-def _from_attributes(value: Any) -> Buffer[Any] | None:
-    """A wrapper may keep an interface in the instance."""
-    return None if getattr(value, "__dict__", {}).keys().isdisjoint(_PROTOCOLS) else _from_protocols(value)
-
-
-def _from_protocols(array: Any) -> Buffer[Any]:
-    """The interfaces come first, since they can describe structs. But only version 3 names a stream."""
-    has_dlpack = hasattr(array, "__dlpack__")
-    interface = getattr(array, "__cuda_array_interface__", None)
-    if interface is not None and ("stream" in interface or not has_dlpack):
-        return loans.follow_interface(
-            _from_cuda_interface(array, interface), array, "__cuda_array_interface__"
-        )
-    if (interface := getattr(array, "__array_interface__", None)) is not None:
-        buffer = _from_numpy(np.asarray(array).view(_dtype_in(interface, array)))
-        return loans.follow_interface(buffer, array, "__array_interface__")
-    if has_dlpack:
-        return _from_dlpack(array)
-    raise TypeError(f"this {type(array).__name__} does not share its memory; pass it as a NumPy array")
-
-
-def _from_numpy(array: NDArray[Any]) -> Buffer[Any]:
+def view_of_numpy(array: NDArray[Any]) -> Buffer[Any]:
     address, is_read_only = array.__array_interface__["data"]
     memory = loans.pin(Memory(array, address, not is_read_only), array)
     buffer: Buffer[Any] = Buffer(element_for(array.dtype), memory, array.shape, array.strides)
@@ -130,77 +102,13 @@ def _as_owned(buffer: Buffer[Any]) -> Buffer[Any]:
 def _require_plain(kind: type) -> None:
     """Compiled code sees only an array's memory, so a subclass must mean no more than that."""
     if issubclass(kind, np.ma.MaskedArray):
-        raise TypeError(_MASKED)
+        raise TypeError(MASKED)
     for cls in kind.__mro__[: kind.__mro__.index(np.ndarray)]:
         overrides = sorted((vars(cls).keys() & dir(np.ndarray)) - _HARMLESS_OVERRIDES)
         if overrides and cls not in _HARMLESS_CLASSES:
             name = "__getitem__" if "__getitem__" in overrides else overrides[0]
             cause = f"compiled code would ignore the `{name}` that {cls.__name__} defines"
             raise TypeError(f"{cause}; pass np.asarray(array) to use it as a plain array")
-
-
-def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer[Any]:
-    dtype, shape = _dtype_in(interface, array), tuple(map(int, interface["shape"]))
-    element, (address, is_read_only) = element_for(dtype), interface["data"]
-    gpu = gpu_holding(address)
-    if address and (stream := interface.get("stream")):
-        gpu.order(stream, DEFAULT_STREAM)
-    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
-    return Buffer(element, Memory(array, address or 0, not is_read_only, gpu), shape, strides)
-
-
-def _dtype_in(interface: dict[str, Any], array: Any) -> np.dtype[Any]:
-    if interface.get("mask") is not None:
-        raise TypeError(_MASKED)
-    dtype: np.dtype[Any] = np.dtype(interface["typestr"])
-    if dtype.kind != "V":
-        return dtype
-    if isinstance(own := getattr(array, "dtype", None), np.dtype):  # Numba gives no "descr"
-        return own
-    return descr_to_dtype(interface["descr"]) if interface.get("descr", [("",)])[0][0] else dtype
-
-
-def _from_torch(tensor: Any) -> Buffer[Any]:
-    """Its CUDA interface names no stream, and no protocol tells of a lazy negation."""
-    if tensor.requires_grad:
-        raise TypeError("this tensor requires grad, and autograd cannot see a kernel; pass tensor.detach()")
-    if tensor.is_neg() or tensor.is_conj():
-        fix = "resolve_neg" if tensor.is_neg() else "resolve_conj"
-        raise TypeError(f"this tensor's memory has not been negated or conjugated yet; pass tensor.{fix}()")
-    if not tensor.is_cuda:
-        return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
-    with sys.modules["torch"].cuda.device_of(tensor):  # it exports only from the current GPU
-        return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
-
-
-def _from_jax(array: Any) -> Buffer[Any]:
-    """It is immutable, whatever its capsule says, and only DLPack waits until it has been computed."""
-    if isinstance(array, sys.modules["jax"].core.Tracer):
-        raise TypeError("a JAX tracer has no memory; launch the kernel outside jax.jit, grad and vmap")
-    if array.is_deleted():
-        raise TypeError("this JAX array has been deleted or donated")
-    return _from_dlpack(array, is_writable=False)
-
-
-def _from_dlpack(array: Any, is_writable: bool | None = None) -> Buffer[Any]:
-    """Unless the caller knows better, it is writable only if its capsule says so."""
-    try:
-        kind, index = array.__dlpack_device__()
-        is_on_gpu = kind in (dlpack.CUDA, dlpack.MANAGED)
-        if not is_on_gpu and kind not in (dlpack.CPU, dlpack.PINNED):
-            raise BufferError(f"it is neither on the CPU nor on a CUDA GPU, but on the device {kind!r}")
-        capsule = dlpack.request(array, DEFAULT_STREAM if is_on_gpu else None)
-        found = dlpack.contents(capsule)
-        if not found.address and 0 not in found.shape:
-            raise BufferError("it has no memory")
-    except (BufferError, RuntimeError, ValueError) as error:  # producers do not agree on one
-        raise TypeError(f"a kernel cannot use this {type(array).__name__}: {error}") from error
-    element = element_for(found.dtype)
-    gpu = open_gpu(index) if kind == dlpack.CUDA else gpu_holding(found.address) if is_on_gpu else None
-    memory = Memory(
-        capsule, found.address, bool(found.is_writable if is_writable is None else is_writable), gpu
-    )
-    return Buffer(element, memory, found.shape, found.strides)
 
 
 def view(array: Any, type: Any = None) -> Buffer[Any]:

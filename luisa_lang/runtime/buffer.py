@@ -52,7 +52,7 @@ class Buffer(Strided, Exported, Generic[T]):
 
     def borrowed(self) -> Buffer[T]:
         """The same addresses, without keeping their memory alive."""
-        memory = Memory(None, self.words[0], self.memory.is_writable, self.memory.gpu)
+        memory = Memory(None, self.words[0], self.memory.is_writable, self.memory.space)
         return Buffer(self.element, memory, self.shape, self.strides)
 
     def flattened(self) -> Buffer[T]:
@@ -64,7 +64,7 @@ class Buffer(Strided, Exported, Generic[T]):
 
     def embed(self) -> KernelView:
         strides = dense_strides(self.shape, size_of(self.element))
-        place = constant_place(self._stored().tobytes() or bytes(8), "an array that was made at compile time")
+        place = constant_place(self.stored().tobytes() or bytes(8), "an array that was made at compile time")
         return KernelView(ArrayType(self.element, strides, False, i32, i32), place, self.shape, strides)
 
     def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> Buffer[T]:
@@ -102,14 +102,14 @@ class Buffer(Strided, Exported, Generic[T]):
         return (self[index] for index in range(len(self)))
 
     def __repr__(self) -> str:
-        where = "cuda" if self.memory.gpu else "cpu"
+        where = self.memory.space.name.partition(":")[0]
         return f"<lc.Buffer[{self.element.__name__}] of shape {self.shape} on {where}>"
 
     def numpy(self) -> NDArray[Any]:
         """A copy. The components of vectors, and a matrix's rows and columns, are further dimensions."""
-        return ndarrays.copy_of(self._stored(), self.element)
+        return ndarrays.copy_of(self.stored(), self.element)
 
-    def _stored(self) -> NDArray[Any]:
+    def stored(self) -> NDArray[Any]:
         """The elements as they lie in memory, to be read at once."""
         observers.reading(self.span, self.memory)
         return self._on_host(is_read=True)[0]
@@ -144,7 +144,7 @@ class Buffer(Strided, Exported, Generic[T]):
         self.memory.wait()
         if not self.span:
             return np.empty(self.shape, dtype_of(self.element)), None
-        staging = np.empty(len(self.span), np.uint8) if self.memory.gpu else None
+        staging = None if self.memory.space.is_host else np.empty(len(self.span), np.uint8)
         if staging is not None and is_read:
             self.memory.transfer(staging.ctypes.data, self.span.start, len(self.span))
         data = self.memory.mapped(self.span) if staging is None else staging

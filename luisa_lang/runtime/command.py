@@ -15,8 +15,8 @@ from bytecode_frontend.errors import KernelWarning
 from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values.places import deep_copy
-from lowering.analysis.facts import NO_FACTS
-from lowering.backends.cuda import numba_adapter
+from lowering.analysis.facts import NO_FACTS, Facts
+from lowering.backends.interface import Backend, Code, KernelCode, launching_backend
 from lowering.ir.nodes import Input, Region, Triple
 from lowering.ir.printer import show
 from lowering.ir.types import I32
@@ -24,8 +24,9 @@ from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.compiled import Compiled, LaunchPlan
 from luisa_lang.runtime.conflicts import refusal
 from luisa_lang.runtime.explanation import explain
-from luisa_lang.runtime.launch_facts import launch_facts
-from luisa_lang.runtime.memory import intersect
+from luisa_lang.runtime.launch_facts import facts_for, launch_facts
+from luisa_lang.runtime.ordering import Footprint
+from luisa_lang.runtime.spans import intersect
 from luisa_lang.types.strided import KernelView
 
 C = TypeVar("C", bound="Command")
@@ -71,13 +72,15 @@ class BoundKernel:
             type(width) is type(height) is type(depth) is int and 0 <= width | height | depth < _PLAIN_SIDE
         )
         if not is_plain and type(width) is Domain and height == depth == 1:
-            return CommandSequence(self._settled(width.extent)[0]._over(width), width.walk.size, width.before)
+            return CommandSequence(self._settled(width.extent)[0].over(width), width.walk.size, width.before)
         size = (width, height, depth) if is_plain else _size(width, height, depth)
         program = self.compiled.program
         if program.cooperation and program.cooperation.has_barriers and 0 not in size:
             _require_whole_blocks(size, program.options.block)
         bound, plan = self._settled(size)
-        return CommandSequence(bound, size, (), plan) if self.compiled.tended else Command(bound, size, plan)
+        return (
+            CommandSequence(bound, size, (), plan) if self.compiled.maintained else Command(bound, size, plan)
+        )
 
     def _settled(self, size: Triple) -> tuple[BoundKernel, LaunchPlan | None]:
         """With atomics for the updates that the threads of this size may share."""
@@ -92,7 +95,7 @@ class BoundKernel:
         bound.compiled = plan.variant
         return bound, plan
 
-    def _over(self, domain: Domain) -> BoundKernel:
+    def over(self, domain: Domain) -> BoundKernel:
         bound, walk = object.__new__(BoundKernel), domain.walk.bound
         bound.compiled, bound.domain = self.compiled.visiting(walk.compiled, domain.extent), domain
         bound.words, bound.arguments = self.words + walk.words, self.arguments
@@ -111,18 +114,13 @@ class BoundKernel:
     def explain(self, target: str = "cpu") -> str:
         """By source line, where it gathers, diverges, keeps a check inside a loop or computes in f64."""
         compiled = self.compiled.for_any_launch()
-        return explain(compiled, launch_facts(compiled.program, _ANY_SIZE, self.words, self.arrays), target)
+        backend, program = launching_backend(target), compiled.program
+        facts = launch_facts(program, _ANY_SIZE, self.words, self.arrays)
+        return explain(compiled, backend, facts_for(backend, program, facts, _ANY_SIZE, self.arrays))
 
     def assembly(self, target: str = "cpu") -> str:
         """This machine's assembly for "cpu", or PTX for "cuda", with every check in place."""
-        if target == "cpu":
-            return self.compiled.for_any_launch().for_cpu(NO_FACTS).assembly()
-        if target == "cuda":
-            return numba_adapter.ptx(
-                self.compiled.for_any_launch().for_cuda(NO_FACTS).text,
-                self.compiled.program.options.fast_math,
-            )
-        raise ValueError(f'the target must be "cpu" or "cuda", not {target!r}')
+        return self.compiled.for_any_launch().code(launching_backend(target), NO_FACTS).assembly()
 
 
 def _size(width: Any, height: Any, depth: Any) -> Triple:
@@ -187,10 +185,30 @@ class Command:
             self._plan = bound.compiled.plan(self.size, bound.words, bound.arrays)
         return self._plan
 
+    def code(self, backend: Backend[Code]) -> Code:
+        """What a back end makes of this launch."""
+        return self.bound.compiled.code(backend, self.facts(backend))
+
+    def footprint(self, code: object = None) -> Footprint:
+        """The addresses that it reads and writes."""
+        program = self.bound.compiled.program
+        reads: list[range] = []
+        writes: list[range] = []
+        for at, array in self.bound.arrays:
+            if array.span:
+                (writes if program.inputs[at] in program.written else reads).append(array.span)
+        return Footprint(reads, writes, code)
+
+    def facts(self, backend: Backend[KernelCode]) -> Facts:
+        """What this launch tells a back end."""
+        bound = self.bound
+        return facts_for(backend, bound.compiled.program, self.plan().facts, self.size, bound.arrays)
+
     def explain(self, target: str = "cpu") -> str:
         """As the bound kernel's, without the checks that this size rules out."""
         self.is_submitted = True  # it may have been made only for this
-        return explain(self.bound.compiled, self.plan().facts, target)
+        backend = launching_backend(target)
+        return explain(self.bound.compiled, backend, self.facts(backend))
 
     def __del__(self) -> None:
         if not self.is_submitted and sys.exc_info()[0] is None and not sys.is_finalizing():
@@ -211,8 +229,8 @@ class CommandSequence(Command):
     ) -> None:
         super().__init__(bound, size, plan)
         self.upkeeps: list[Sequence[Command]] = []
-        for at, array in bound.arrays if bound.compiled.tended else ():
-            if at in bound.compiled.tended and isinstance(array, MaintainedBuffer):
+        for at, array in bound.arrays if bound.compiled.maintained else ():
+            if at in bound.compiled.maintained and isinstance(array, MaintainedBuffer):
                 self.upkeeps.append(array.upkeep())
         self.steps = [*before, unwatched(Command(bound, size, plan)), *itertools.chain(*self.upkeeps)]
 
@@ -228,7 +246,7 @@ class MaintainedBuffer(Buffer[Any]):
 
     def declare(self, name: str) -> tuple[KernelView, list[Input | Region]]:
         view, inputs = super().declare(name)
-        view._place_.region.is_tended = True
+        view._place_.region.is_maintained = True
         return view, inputs
 
 

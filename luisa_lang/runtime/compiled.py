@@ -18,10 +18,7 @@ from bytecode_frontend.settings import settings
 from lowering.analysis.facts import NO_FACTS, Facts
 from lowering.analysis.sharing.updates import Update
 from lowering.analysis.sharing.verdicts import Conflict, Verdict
-from lowering.backends.cpu.kernel import CpuKernel
-from lowering.backends.cpu.widths import WIDTHS
-from lowering.backends.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel
-from lowering.backends.cuda.numba_adapter import DEFAULT_CAPABILITY
+from lowering.backends.interface import Backend, Code
 from lowering.backends.llvm.target import launch_codec
 from lowering.ir.nodes import WARP_SIZE, Site, Triple
 from lowering.program import MAX_STACK_BYTES, Program
@@ -63,13 +60,11 @@ class Compiled:
         """Only in a kernel that `may_race` are shared updates and conflicts looked for."""
         self.function, self.instance, self.may_race = function, instance, may_race
         self.made_atomic: list[Update] = []
-        self.program = program = program or Program(instance.module)
-        flagged = [(at, item) for at, item in enumerate(program.inputs) if getattr(item, "is_tended", False)]
-        self.tended = [at for at, region in flagged if region in program.written]
+        self.program = program = program or instance.program
+        written = (at for at, item in enumerate(program.inputs) if item in program.written)
+        self.maintained = [at for at in written if getattr(program.inputs[at], "is_maintained", False)]
         """The positions of the arrays that need their upkeep after each launch."""
-        self.supplies: list[Any] = [*instance.facilities]
-        """See `facilities`."""
-        self.needs_all_threads = any(supply.needs_all_threads for supply in self.supplies)
+        self.needs_all_threads = any(resource.needs_all_threads for resource in program.resources)
         _require_within_limits(program, site_of(function))
         self.is_users = not is_library(function.__module__)
         self.number = next(_numbers)
@@ -138,36 +133,22 @@ class Compiled:
 
     def visiting(self, walk: Compiled, extent: Triple) -> Compiled:
         """See `Visiting`."""
-        if self.program.cooperation or self.supplies:
-            uses = self.supplies[0].purpose if self.supplies else "barriers, warps or shared memory"
+        if self.program.cooperation or self.program.resources:
+            uses = (
+                self.program.resources[0].purpose
+                if self.program.resources
+                else "barriers, warps or shared memory"
+            )
             raise ValueError(f"threads that use {uses} need a dispatch of a plain size")
         modules = self.instance.module, walk.instance.module
         return self.build(
             (walk, extent), lambda: Compiled(self.function, self.instance, Visiting(*modules, extent))
         )
 
-    def for_cpu(self, facts: Facts) -> CpuKernel:
-        """Threads with heaps seldom do the same, so they are not put in lockstep."""
-        aligned = facts.aligned if self.program.adds_floats else frozenset()  # nothing else gains from it
-        width, facts = settings.simd_width, facts._replace(aligned=aligned, is_large=False)
-        facts = facts._replace(most_lanes=1) if self.supplies else facts
-        if width is not None and width not in WIDTHS:
-            raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {width!r}")
+    def code(self, backend: Backend[Code], facts: Facts) -> Code:
+        width = settings.simd_width
         return self.build(
-            ("cpu", facts, width), lambda: CpuKernel(self.program, facts, width, disk_cache.fetch)
-        )
-
-    def for_cuda(
-        self, facts: Facts, capability: tuple[int, int] = DEFAULT_CAPABILITY, is_bounded: bool = True
-    ) -> CudaKernel:
-        facts = facts._replace(most_lanes=1)
-        if (count := len(self.program.inputs)) > MAX_ARGUMENT_WORDS:
-            raise ValueError(
-                f"a CUDA kernel takes at most {MAX_ARGUMENT_WORDS} numbers, not {count}; use a buffer"
-            )
-        return self.build(
-            ("cuda", facts, capability, is_bounded),
-            lambda: CudaKernel(self.program, facts, capability, is_bounded),
+            (backend, facts, width), lambda: backend.compile(self.program, facts, width, disk_cache.fetch)
         )
 
 

@@ -13,7 +13,7 @@ from lowering.ir.nodes import Function, Input, Region, Space
 from lowering.passes.atomics import with_atomics
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.launch_facts import Placed
-from luisa_lang.runtime.memory import overlaps
+from luisa_lang.runtime.spans import overlaps
 from luisa_lang.types.layout import size_of
 
 _OBSTACLES = {

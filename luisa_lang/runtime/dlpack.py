@@ -11,6 +11,7 @@ from luisa_lang.types.strided import dense_strides
 
 CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13  # kinds of device
 VERSION = (1, 0)
+DEFAULT_STREAM = 1
 UNORDERED = -1  # as a consumer's stream
 
 _READ_ONLY, _COPIED = 1, 2

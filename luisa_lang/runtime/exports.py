@@ -9,7 +9,6 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from lowering.backends.cuda.gpu import DEFAULT_STREAM
 from luisa_lang.runtime import dlpack, observers
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.layout import Element
@@ -35,7 +34,7 @@ class Exported:
     span: range
     words: tuple[int, ...]
 
-    def _stored(self) -> NDArray[Any]:
+    def stored(self) -> NDArray[Any]:
         raise NotImplementedError
 
     @property
@@ -53,7 +52,7 @@ class Exported:
             "strides": strides if self.span and strides != dense_strides(shape, base.itemsize) else None,
         }
 
-    def _at_its_address(self) -> NDArray[Any]:
+    def at_its_address(self) -> NDArray[Any]:
         """If that is a GPU's, the array serves only as a description, and must not be read or printed."""
         return np.asarray(_Described(self._interface(), self.memory)).view(self._base)
 
@@ -63,17 +62,17 @@ class Exported:
             observer.lending(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        if self.memory.gpu is None:
+        if self.memory.space.is_host:
             self._lend()
             self.memory.wait()
-            return np.array(self._at_its_address(), dtype, copy=copy)
+            return np.array(self.at_its_address(), dtype, copy=copy)
         if copy is False:
             raise ValueError("a GPU's buffer becomes a NumPy array only by copying")
-        return np.array(row_major_view(self._stored()), dtype, order="C")
+        return np.array(row_major_view(self.stored()), dtype, order="C")
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        if self.memory.gpu:
+        if not self.memory.space.is_host:
             raise AttributeError("a GPU's buffer has no __array_interface__")
         base = self._base
         if base.fields and np.dtype(base.descr) != base:
@@ -86,17 +85,15 @@ class Exported:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Some consumers ignore a stream, and the others wait for it on the host, so we wait here."""
-        if not self.memory.gpu:
+        if self.__dlpack_device__()[0] != dlpack.CUDA:
             raise AttributeError("a buffer on the CPU has no __cuda_array_interface__")
         self._lend()
-        self.memory.wait()
-        self.memory.precede(DEFAULT_STREAM, self.span)
-        self.memory.gpu.synchronize(DEFAULT_STREAM)  # which allocates and clears it
+        self.memory.space.lend(self.memory, self.span, None)
         interface = self._interface() | {"descr": self._base.descr, "stream": None}
         return interface if self.span else interface | {"data": (0, not self.memory.is_writable)}
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (dlpack.CUDA, self.memory.gpu.index) if self.memory.gpu else (dlpack.CPU, 0)
+        return self.memory.space.dlpack_device
 
     def __dlpack__(
         self,
@@ -107,8 +104,8 @@ class Exported:
         copy: bool | None = None,
     ) -> Any:
         """NumPy makes the capsules: its deleter is safe on any thread, and while Python shuts down."""
-        gpu, here = self.memory.gpu, self.__dlpack_device__()
-        if gpu is None and stream not in (None, dlpack.UNORDERED):
+        space, here = self.memory.space, self.__dlpack_device__()
+        if space.is_host and stream not in (None, dlpack.UNORDERED):
             raise BufferError("this buffer is on the CPU, so a CUDA stream cannot use it")
         if self._base.fields:
             raise BufferError("DLPack has no structs; np.asarray and @cuda.jit take them as records")
@@ -120,37 +117,37 @@ class Exported:
         target = here if dl_device is None else tuple(dl_device)
         options: dict[str, Any] = {"max_version": max_version, "copy": copy}
         if target == (dlpack.CPU, 0):
-            if gpu and copy is False:
+            if not space.is_host and copy is False:
                 raise BufferError("a GPU's buffer reaches the CPU only by copying")
-            if gpu and max_version:
+            if not space.is_host and max_version:
                 options["copy"] = True  # so that the capsule says that it is one
             return self.__array__().__dlpack__(**options)
-        if gpu is None or target != here or copy:
+        if space.is_host or target != here or copy:
             raise BufferError("a buffer is shared on its own device, or copied to the CPU")
         if stream is not None and (not isinstance(stream, int) or stream < dlpack.UNORDERED):
             raise ValueError(f"a CUDA stream is given by its handle, not as {stream!r}")
         self._lend()
         if stream != dlpack.UNORDERED:
-            self.memory.precede(stream or DEFAULT_STREAM, self.span)
-        capsule = self._at_its_address().__dlpack__(**options)
-        dlpack.place_on_gpu(capsule, gpu.index, self.words[0] if self.span else 0)
+            space.lend(self.memory, self.span, stream or dlpack.DEFAULT_STREAM)
+        capsule = self.at_its_address().__dlpack__(**options)
+        dlpack.place_on_gpu(capsule, here[1], self.words[0] if self.span else 0)
         return capsule
 
-    def _numba_array_type(self) -> Any:
-        array = self._at_its_address()
+    def numba_array_type(self) -> Any:
+        array = self.at_its_address()
         layout = "C" if array.flags.c_contiguous else "F" if array.flags.f_contiguous else "A"
         return numba.types.Array(numba.from_dtype(self._base), array.ndim, layout, not array.flags.writeable)
 
     @property
     def _numba_type_(self) -> Any:
         """For `@cuda.jit`. A CPU's buffer gets its type in `interop.numba_calls.arrays`."""
-        if not self.memory.gpu:
+        if self.__dlpack_device__()[0] != dlpack.CUDA:
             raise AttributeError("a buffer on the CPU has no _numba_type_")
-        return self._numba_array_type()
+        return self.numba_array_type()
 
     @property
     def __cuda_memory__(self) -> bool:
         """Whether it is Numba's own. `@cuda.jit` asks this first, and would launch on a CPU's address."""
-        if not self.memory.gpu:
+        if self.__dlpack_device__()[0] != dlpack.CUDA:
             raise TypeError("this buffer is on the CPU; numba.cuda copies np.asarray(buffer) to a GPU")
         return False

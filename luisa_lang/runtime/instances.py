@@ -5,21 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any, Generic, TypeVar
 
+from bytecode_frontend.bodies import argument_names
 from bytecode_frontend.errors import CompileError, warn
-from bytecode_frontend.instantiate import (
-    Body,
-    Instance,
-    argument_names,
-    compiling,
-    hide_internals,
-    instantiate,
-)
+from bytecode_frontend.instantiate import Body, Instance, compiling, hide_internals, instantiate
 from bytecode_frontend.markers import is_library
-from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
 from bytecode_frontend.signature.inputs import NumberHistory
 from lowering.ir.nodes import Options
@@ -99,15 +92,12 @@ class Instances(ABC, Generic[T]):
     def _add(
         self, key: Hashable, args: Args, kwargs: dict[str, Any], as_array: AsArray
     ) -> tuple[Instance, T]:
-        options = replace(
-            self.options, fuse_multiply_add=self.options.fuse_multiply_add and settings.fuse_multiply_add
-        )
         with compiling(), profiling.compilation(self.function):
             if len(self._signatures) >= _MAX_SIGNATURES:
                 del self._signatures[next(iter(self._signatures))]
             signature = self._signatures.setdefault(key, _Specializations())
             instance = instantiate(
-                self.function, self._body(args, kwargs), options, as_array, signature.history
+                self.function, self._body(args, kwargs), self.options, as_array, signature.history
             )
             entry = instance, self._product(instance)
             signature.instances = (entry, *signature.instances[: _MAX_INSTANCES - 1])

@@ -8,15 +8,12 @@ from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, NoReturn, overload
 
+from bytecode_frontend.bodies import as_launched, kernel_body
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.instantiate import (
-    Body,
-    kernel_body,
-)
-from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.instantiate import Body
+from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values.context import active
 from lowering.ir.nodes import Options
-from luisa_lang.functions import plain_function
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.instances import Args, CompiledInstances
 
@@ -44,7 +41,7 @@ class Kernel(CompiledInstances):
         return BoundKernel(compiled, flat, args, kwargs)
 
     def _body(self, args: Args, kwargs: dict[str, Any]) -> Body:
-        return kernel_body(self.function, args, kwargs)
+        return kernel_body(self.function, as_launched(self.function, args, kwargs))
 
     @property
     def dispatch(self) -> NoReturn:

@@ -1,42 +1,80 @@
-"""Memory that arrays lie in: the host's, or a GPU's."""
+"""Memory that arrays lie in: the host's, or a device's own."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
-from typing import Any, ClassVar, NoReturn, Protocol, TypeVar
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, ClassVar, NoReturn, Protocol
 
-from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu
+import numpy as np
+
 from luisa_lang.intrinsics.threads import running
-from luisa_lang.runtime import observers
-from luisa_lang.runtime.ordering import Footprint, precede_default_stream
+from luisa_lang.runtime import dlpack, observers
+from luisa_lang.runtime.recycling import unfilled
 
-T = TypeVar("T")
+_CACHE_LINE = 64
 
 
 class Work(Protocol):
     def synchronize(self) -> object: ...
 
 
-def intersect(a: range, b: range) -> bool:
-    return max(a.start, b.start) < min(a.stop, b.stop)
+class Channel(Protocol):
+    """Copies to and from a device while a kernel runs there, through `memory`."""
+
+    memory: memoryview
+
+    def upload(self, destination: int, size: int) -> None: ...
+
+    def download(self, source: int, size: int) -> memoryview: ...
 
 
-def overlaps(items: Iterable[T], span_of: Callable[[T], range]) -> list[tuple[range, list[T]]]:
-    """Groups of them, by address. Those that only touch stay apart, as they may be different allocations."""
-    groups: list[tuple[range, list[T]]] = []
-    for item in sorted(items, key=lambda item: span_of(item).start):
-        span, members = span_of(item), [item]
-        if groups and span.start < groups[-1][0].stop:
-            earlier, others = groups.pop()
-            span, members = range(earlier.start, max(earlier.stop, span.stop)), others + members
-        groups.append((span, members))
-    return groups
+class AddressSpace:
+    """Where memory lies. This is the host's. A device that has memory of its own has a subclass.
+
+    The streams named here are other libraries' handles, as DLPack passes them.
+    """
+
+    name = "cpu"
+    """The device that works on this memory unless another is chosen."""
+    is_host = True
+    """Whether Python can read and write these addresses directly."""
+    dlpack_device = dlpack.CPU, 0
+
+    def allocate(self, size: int, is_cleared: bool = True) -> Memory:
+        storage = np.zeros(size + _CACHE_LINE, np.uint8) if is_cleared else unfilled(size + _CACHE_LINE)
+        address = storage.__array_interface__["data"][0]
+        return Memory(storage, address + -address % _CACHE_LINE)
+
+    def allocate_mapped(self, size: int) -> tuple[memoryview, int]:
+        """Zeros in the host's memory that running kernels can reach, and their address for those."""
+        storage = np.zeros(size, np.uint8)
+        return storage.data, storage.ctypes.data
+
+    def clear(self, address: int, size: int) -> None:
+        ctypes.memset(address, 0, size)
+
+    def transfer(self, destination: int, source: int, size: int) -> None:
+        """Copy to or from the host, after the commands that use those addresses, and wait for the copy."""
+        ctypes.memmove(destination, source, size)
+
+    def open_channel(self, size: int) -> Channel:
+        """Not needed if it `is_host`. Use the channel inside `current()`."""
+        raise NotImplementedError
+
+    def current(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def lend(self, memory: Memory, span: range, stream: int | None) -> None:
+        """Have that stream wait for our work on these addresses. Without one, the host waits."""
+        memory.wait()
+
+    def borrow(self, stream: int) -> None:
+        """Have all our later work wait for what is now on that stream."""
 
 
-def united(spans: Iterable[range]) -> list[range]:
-    return [span for span, _ in overlaps(set(spans), lambda span: span)]
+HOST = AddressSpace()
 
 
 class Memory:
@@ -46,7 +84,6 @@ class Memory:
         "__weakref__",
         "address",
         "device",
-        "gpu",
         "has_moved",
         "is_lent",
         "is_mapped",
@@ -54,14 +91,17 @@ class Memory:
         "lender",
         "on_write",
         "owner",
+        "space",
         "users",
     )
     as_bytes: ClassVar[Callable[[Memory, slice], Any]]  # a buffer of this part
 
-    def __init__(self, owner: object, address: int, is_writable: bool = True, gpu: Gpu | None = None) -> None:
-        self.owner, self.address, self.is_writable, self.gpu = owner, address, is_writable, gpu
+    def __init__(
+        self, owner: object, address: int, is_writable: bool = True, space: AddressSpace = HOST
+    ) -> None:
+        self.owner, self.address, self.is_writable, self.space = owner, address, is_writable, space
         self.device: Any = None  # the `Device` that allocated it, if one did
-        self.is_mapped = False  # it is the host's, though a GPU can reach it
+        self.is_mapped = False  # it is the host's, though its device can reach it
         self.is_lent = False  # to another library, which may write to it at any time
         self.lender: Callable[[], object] | None = None  # a weak reference to the other library's allocation
         self.has_moved: Callable[[], bool] | None = None  # if that library can free it; see `loans`
@@ -88,24 +128,10 @@ class Memory:
         while self.users:
             self.users.pop().synchronize()
 
-    def precede(self, stream: int, span: range) -> None:
-        """Have a CUDA stream wait for the work on this part of a GPU's memory, while the host goes on."""
-        assert self.gpu
-        self.require_in_place()
-        precede_default_stream(self.gpu, Footprint((), [span]))  # it may be used through another array
-        users: list[Any] = list(self.users)
-        for earlier in (DEFAULT_STREAM, *(user.__cuda_stream__()[1] for user in users)):
-            self.gpu.order(earlier, stream)
-
     def transfer(self, destination: int, source: int, size: int) -> None:
         """Copy between addresses, one of which is in this memory."""
         self.wait()
-        if self.gpu is None or self.is_mapped:
-            ctypes.memmove(destination, source, size)
-        else:
-            read, written = (range(start, start + size) for start in (source, destination))
-            precede_default_stream(self.gpu, Footprint([read], [written]))
-            self.gpu.copy(destination, source, size)
+        (HOST if self.is_mapped else self.space).transfer(destination, source, size)
 
     def __getitem__(self, span: slice) -> bytes:
         if thread := running.get():

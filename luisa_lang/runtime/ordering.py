@@ -11,31 +11,16 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu
-from lowering.backends.cuda.launching import GpuStream
 from luisa_lang.intrinsics import threads
 from luisa_lang.runtime.spans import Spans
-
-if TYPE_CHECKING:
-    from luisa_lang.runtime.command import BoundKernel, Command
 
 
 class Footprint(NamedTuple):
     reads: Iterable[range]
     writes: Iterable[range]
     code: object = None  # it must stay loaded until the work has ended
-
-
-def footprint_of(bound: BoundKernel, code: object = None) -> Footprint:
-    program = bound.compiled.program
-    reads: list[range] = []
-    writes: list[range] = []
-    for at, array in bound.arrays:
-        if array.span:
-            (writes if program.inputs[at] in program.written else reads).append(array.span)
-    return Footprint(reads, writes, code)
 
 
 def combined(footprints: list[Footprint]) -> Footprint:
@@ -58,10 +43,18 @@ class _Accesses:
         return touches_a_write or any(map(self._reads.touches, footprint.writes))
 
 
+class Queue(Protocol):
+    """A device's own stream, whose work goes on after `submit` has returned."""
+
+    handle: int
+
+    def has_ended(self) -> bool: ...
+
+
 class Backlog:
     """What a stream has been given since it was last synchronised. It keeps no array alive."""
 
-    def __init__(self, stream: Any, queue: GpuStream | None = None) -> None:
+    def __init__(self, stream: Any, queue: Queue | None = None) -> None:
         self.stream, self.queue = weakref.ref(stream), queue
         self.thread = 0  # the Python thread that gave it the latest command
         self.footprints: list[Footprint] = []
@@ -87,7 +80,7 @@ class Backlog:
 
 
 class Scoreboard:
-    """The backlogs of one GPU, or of the host. Hold its lock from finding hazards until the launch."""
+    """The backlogs of one address space. Hold its lock from finding hazards until the launch."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
@@ -110,36 +103,26 @@ class Scoreboard:
             backlog.clear()
 
 
-_scoreboards: dict[int, Scoreboard] = {}
+class Launchable(Protocol):
+    def footprint(self) -> Footprint: ...
 
 
-def scoreboard(gpu_index: int) -> Scoreboard:
-    return _scoreboards.get(gpu_index) or _scoreboards.setdefault(gpu_index, Scoreboard())
-
-
-def precede_default_stream(gpu: Gpu, footprint: Footprint) -> None:
-    """Have CUDA's default stream, on which the host copies, wait for the commands that conflict."""
-    board = scoreboard(gpu.index)
-    if board.busy:
-        with board.lock:
-            for earlier in board.hazards(gpu, footprint):
-                assert earlier.queue
-                gpu.order(earlier.queue.handle, DEFAULT_STREAM)
+L = TypeVar("L", bound=Launchable)
 
 
 class Turns:
     """Launches that run on their Python thread, and wait there for earlier ones that conflict."""
 
     def __init__(self) -> None:
-        self._running: dict[object, Command] = {}  # by their streams, in the order of their arrival
+        self._running: dict[object, Launchable] = {}  # by their streams, in the order of their arrival
         self._changed = threading.Condition()
 
-    def run(self, stream: object, launch: Callable[[Command], None], command: Command) -> None:
+    def run(self, stream: object, launch: Callable[[L], None], command: L) -> None:
         running = self._running
         try:
             running[stream] = command
             if len(running) > 1 and not threads.running.get():  # a debugger in a kernel cannot wait for it
-                self._wait(stream, footprint_of(command.bound))
+                self._wait(stream, command.footprint())
             launch(command)
         finally:
             running.pop(stream, None)
@@ -156,7 +139,7 @@ class Turns:
         for other, command in self._running.copy().items():
             if other is stream:
                 break
-            accesses.add(footprint_of(command.bound))
+            accesses.add(command.footprint())
         return accesses
 
 

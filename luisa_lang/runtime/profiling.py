@@ -65,13 +65,13 @@ class Profile:
     def _of(self, function: FunctionType) -> KernelTimes:
         return self._kernels.setdefault(function.__code__, KernelTimes(function.__name__))
 
-    def _launched(self, function: FunctionType, timer: Timer) -> None:
+    def add_launch(self, function: FunctionType, timer: Timer) -> None:
         with self._lock:
             self._of(function).launches += 1
             self._unread.append((self._of(function), timer))
             self._read(keep=_MAX_UNREAD)
 
-    def _compiled(self, function: FunctionType, seconds: float) -> None:
+    def add_compilation(self, function: FunctionType, seconds: float) -> None:
         with self._lock:
             self._of(function).compile_time += seconds
 
@@ -98,7 +98,7 @@ def profile() -> Iterator[Profile]:
 
 def launched(function: FunctionType, timer: Timer) -> None:
     for opened in list(open_profiles):
-        opened._launched(function, timer)
+        opened.add_launch(function, timer)
 
 
 def clock() -> float:
@@ -115,4 +115,4 @@ def compilation(function: FunctionType) -> Iterator[None]:
         seconds = clock() - start
         _compiling.seconds = getattr(_compiling, "seconds", 0.0) + seconds
         for opened in list(open_profiles):
-            opened._compiled(function, seconds)
+            opened.add_compilation(function, seconds)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from bytecode_frontend.instantiate import Body, Instance, query_body
+from bytecode_frontend.bodies import query_body
+from bytecode_frontend.instantiate import Body, Instance
+from bytecode_frontend.markers import plain_function
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Input, Options
-from luisa_lang.functions import plain_function
 from luisa_lang.runtime.instances import Args, Instances
 
 

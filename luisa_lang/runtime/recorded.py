@@ -42,37 +42,37 @@ def returned(result: Any) -> Any:
 
 def unwrapped(value: Any) -> Any:
     """For kernels, which a tape follows."""
-    return value._array if type(value) is RecordedArray else value
+    return value._array_ if type(value) is RecordedArray else value
 
 
 def _read(value: Any) -> Any:
     if type(value) is RecordedArray:
-        note_reading(value._array)
+        note_reading(value._array_)
     return unwrapped(value)
 
 
 class RecordedArray(NDArrayOperatorsMixin):
     """It behaves as its NumPy array does, and tells the tape when the host reads it."""
 
-    __slots__ = ("_array",)
+    __slots__ = ("_array_",)
 
     def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
+        self._array_ = array
 
     def _view_or_copy(self, result: Any) -> Any:
-        if isinstance(result, np.ndarray) and np.may_share_memory(result, self._array):
+        if isinstance(result, np.ndarray) and np.may_share_memory(result, self._array_):
             return RecordedArray(result)
-        note_reading(self._array)
+        note_reading(self._array_)
         return result
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._array, name)
+        found = getattr(self._array_, name)
         if name in _VIEW_METHODS:
             return lambda *args, **kwargs: self._view_or_copy(found(*args, **kwargs))
         if name in _VIEWS:
             return self._view_or_copy(found)
         if name not in _DESCRIPTIONS:
-            note_reading(self._array)
+            note_reading(self._array_)
         return found
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -90,13 +90,13 @@ class RecordedArray(NDArrayOperatorsMixin):
         return getattr(function, "__wrapped__", function)(*args, **kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._view_or_copy(self._array[key])
+        return self._view_or_copy(self._array_[key])
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._array[key] = value
+        self._array_[key] = value
 
     def __len__(self) -> int:
-        return len(self._array)
+        return len(self._array_)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -117,7 +117,7 @@ class RecordedArray(NDArrayOperatorsMixin):
         return np.array, (_read(self),)
 
     def __repr__(self) -> str:
-        return repr(self._array)
+        return repr(self._array_)
 
     def __str__(self) -> str:
-        return str(self._array)
+        return str(self._array_)

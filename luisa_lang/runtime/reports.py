@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from bytecode_frontend.errors import traceback_lines
 from bytecode_frontend.values.text import render
+from lowering.backends.llvm.target import WORD
 from lowering.ir.nodes import MAX_FAULT_FIELDS, Message, MessageField, Site
 from luisa_lang.runtime.compiled import programs
 
-WORD = 8
 _PROGRAMS = 1 << 32
 _HEAD = struct.Struct("=qqi4xi4xi4x")  # token, message, and the thread's x, y and z
 FAULT_BYTES = _HEAD.size + WORD * MAX_FAULT_FIELDS

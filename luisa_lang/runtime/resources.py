@@ -11,10 +11,9 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from bytecode_frontend.values.context import Resource
-from lowering.backends.cuda.gpu import Gpu
+from lowering.ir.nodes import Resource
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.memory import AddressSpace, Memory
 from luisa_lang.runtime.staging import Staging
 
 HasEnded = Callable[[], bool]
@@ -32,8 +31,6 @@ class Unanswered(Exception):
 
 
 class LaunchResource(Resource):
-    needs_all_threads = False  # they must all run at once
-
     def open(self, launch: LaunchContext) -> list[int]:
         """An address for each of its regions."""
         raise NotImplementedError
@@ -42,9 +39,9 @@ class LaunchResource(Resource):
 class LaunchContext(ExitStack):
     """Of one launch."""
 
-    def __init__(self, command: Command, gpu: Gpu | None, staging: Staging | None) -> None:
+    def __init__(self, command: Command, space: AddressSpace, staging: Staging | None) -> None:
         super().__init__()
-        self.command, self.gpu, self.owner = command, gpu, staging
+        self.command, self.space, self.owner = command, space, staging
         self.words = list(staging.words if staging else command.bound.words)
         self.threads = math.prod(command.size)
         self.attend: Callable[[HasEnded], object] = lambda has_ended: None
@@ -54,17 +51,15 @@ class LaunchContext(ExitStack):
         self._kept: list[Memory] = []
 
     def open(self) -> None:
-        for supply in self.command.bound.compiled.supplies:
-            self.words += supply.open(self)
+        for resource in self.command.bound.compiled.program.resources:
+            assert isinstance(resource, LaunchResource)
+            self.words += resource.open(self)
 
     def allocate(self, size: int, start: bytes = b"", cleared: int = 0) -> int:
         """Memory on the device that begins with `start`, and then so many zeros."""
-        if gpu := self.gpu:
-            memory = Memory(*gpu.allocate(size, is_cleared=False), gpu=gpu)
-            gpu.call(gpu.driver.cuMemsetD8Async, memory.address + len(start), 0, cleared, 0)
-        else:
-            storage = np.zeros(size + 1, np.uint8)  # pages that are never touched cost nothing
-            memory = Memory(storage, storage.ctypes.data)
+        # On the host, fresh zeros cost nothing until they are touched.
+        memory = self.space.allocate(size, is_cleared=self.space.is_host)
+        self.space.clear(memory.address + len(start), cleared)
         source = np.frombuffer(start, np.uint8)
         memory.transfer(memory.address, source.ctypes.data, len(start))
         self._kept.append(memory)

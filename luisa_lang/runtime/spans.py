@@ -1,6 +1,10 @@
 """Sets of addresses, kept as sorted intervals."""
 
 import bisect
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Spans:
@@ -27,3 +31,23 @@ class Spans:
     def covers(self, span: range) -> bool:
         at = bisect.bisect_right(self._edges, span.start)
         return at % 2 == 1 and span.stop <= self._edges[at]
+
+
+def intersect(a: range, b: range) -> bool:
+    return max(a.start, b.start) < min(a.stop, b.stop)
+
+
+def overlaps(items: Iterable[T], span_of: Callable[[T], range]) -> list[tuple[range, list[T]]]:
+    """Groups of them, by address. Those that only touch stay apart, as they may be different allocations."""
+    groups: list[tuple[range, list[T]]] = []
+    for item in sorted(items, key=lambda item: span_of(item).start):
+        span, members = span_of(item), [item]
+        if groups and span.start < groups[-1][0].stop:
+            earlier, others = groups.pop()
+            span, members = range(earlier.start, max(earlier.stop, span.stop)), others + members
+        groups.append((span, members))
+    return groups
+
+
+def united(spans: Iterable[range]) -> list[range]:
+    return [span for span, _ in overlaps(set(spans), lambda span: span)]

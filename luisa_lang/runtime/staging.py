@@ -1,12 +1,12 @@
-"""Lets a GPU run over arrays that are in the host's memory."""
+"""Lets a device with memory of its own run over arrays that are in the host's memory."""
 
 from __future__ import annotations
 
 from bytecode_frontend.errors import warn
-from lowering.backends.cuda.gpu import Gpu
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.launch_facts import Placed
-from luisa_lang.runtime.memory import overlaps
+from luisa_lang.runtime.memory import AddressSpace
+from luisa_lang.runtime.spans import overlaps
 
 ALIGNMENT = 256  # of the GPU's allocations
 
@@ -14,26 +14,28 @@ ALIGNMENT = 256  # of the GPU's allocations
 class Staging:
     """Copies of a command's host arrays on the GPU. Arrays that overlap share one."""
 
-    def __init__(self, gpu: Gpu, command: Command) -> None:
-        self._gpu, self.words = gpu, list(command.bound.words)
+    def __init__(self, space: AddressSpace, command: Command) -> None:
+        self._space, self.words = space, list(command.bound.words)
         program = command.bound.compiled.program
         self._kept: list[object] = []
         self._written: list[tuple[range, int]] = []  # each with the distance to its copy
         on_host = [
-            (at, array) for at, array in command.bound.arrays if array.memory.gpu is not gpu and array.span
+            (at, array)
+            for at, array in command.bound.arrays
+            if array.memory.space is not space and array.span
         ]
         for at, array in on_host:
-            if array.memory.gpu is not None:
+            if not array.memory.space.is_host:
                 raise TypeError(f"`{program.inputs[at].name}` is on another GPU than this stream")
         if on_host:
             names = ", ".join(f"`{program.inputs[at].name}`" for at, _ in on_host)
             text = f"{names} must be copied to the GPU for each launch; use device.from_numpy(...)"
             warn(text)
         for span, members in overlapping(on_host):
-            owner, address = gpu.allocate(len(span) + ALIGNMENT)
-            shift = address + span.start % ALIGNMENT - span.start
-            gpu.copy(span.start + shift, span.start, len(span))
-            self._kept.append(owner)
+            copy = space.allocate(len(span) + ALIGNMENT)
+            shift = copy.address + span.start % ALIGNMENT - span.start
+            space.transfer(span.start + shift, span.start, len(span))
+            self._kept.append(copy)
             for at, array in members:
                 self.words[at] += shift
                 if program.inputs[at] in program.written:
@@ -41,7 +43,7 @@ class Staging:
 
     def copy_back(self) -> None:
         for span, shift in self._written:
-            self._gpu.copy(span.start, span.start + shift, len(span))
+            self._space.transfer(span.start, span.start + shift, len(span))
 
 
 def overlapping(arrays: list[Placed]) -> list[tuple[range, list[Placed]]]:

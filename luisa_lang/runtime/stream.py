@@ -14,8 +14,8 @@ from luisa_lang.runtime import observers, profiling
 from luisa_lang.runtime.command import BoundKernel, Command, CommandSequence, unwatched
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.kernel import Kernel
-from luisa_lang.runtime.memory import Memory
-from luisa_lang.runtime.ordering import Backlog, Footprint, footprint_of, host_scoreboard, host_turns
+from luisa_lang.runtime.memory import HOST, AddressSpace, Memory
+from luisa_lang.runtime.ordering import Backlog, Footprint, host_scoreboard, host_turns
 from luisa_lang.runtime.resources import LaunchContext, Relayed
 
 _ADVICE = {Kernel: "call it with its arguments, then `.dispatch(size)`", BoundKernel: "add `.dispatch(size)`"}
@@ -25,15 +25,16 @@ class Stream(ABC):
     """Runs commands in the order in which they are submitted, and after other streams' that conflict."""
 
     def __init__(self) -> None:
-        self._faults = 0
+        self.space: AddressSpace = HOST
+        self.fault_count = 0
         self._lock = threading.RLock()
         self._pending: list[Compiled | None] = []  # of the launches that `synchronize` has yet to answer for
         self._held: set[Memory] = set()
         self._upkeeps: dict[int, Sequence[Command]] = {}  # since the last `synchronize`; see `Tended`
         self._host_error: BaseException | None = None  # see `Relayed`
         self._scoreboard, self._backlog = host_scoreboard, Backlog(self)
-        self._upstream: set[Stream] = set()  # those that it has waited for, whose faults it raises too
-        self._takes_turns = True  # with the launches of other Python threads
+        self.upstream: set[Stream] = set()  # those that it has waited for, whose faults it raises too
+        self.takes_turns = True  # with the launches of other Python threads
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
@@ -80,7 +81,7 @@ class Stream(ABC):
                 action()
 
     def _make_up_for_a_fault(self) -> None:
-        self._faults += 1
+        self.fault_count += 1
         while self._upkeeps:
             self._launch_all(list(self._upkeeps.popitem()[1]))
 
@@ -94,12 +95,12 @@ class Stream(ABC):
                 self._make_up_for_a_fault()
                 raise
             self._upkeeps.clear()
-        while self._upstream:
-            if (other := self._upstream.pop())._may_have_faulted():
+        while self.upstream:
+            if (other := self.upstream.pop()).may_have_faulted():
                 other.synchronize()
         return self
 
-    def _may_have_faulted(self) -> bool:
+    def may_have_faulted(self) -> bool:
         return bool(self._pending)
 
     def _finish_with_host_error(self) -> None:
@@ -128,10 +129,10 @@ class Stream(ABC):
         """On the host a command ends before `submit` does, so only another thread's can be under way."""
         if host_scoreboard.busy:
             with host_scoreboard.lock:
-                self._follow(footprint_of(command.bound))
-        if self._upstream:
+                self._follow(command.footprint())
+        if self.upstream:
             self._hold(command)  # so that reading its arrays raises the fault
-        if self._takes_turns:
+        if self.takes_turns:
             host_turns.run(self, self._launch, command)
         else:
             self._launch(command)
@@ -141,7 +142,7 @@ class Stream(ABC):
         hazards = self._scoreboard.hazards(self._backlog, footprint)
         for earlier in hazards:
             if earlier.thread == threading.get_ident() and (other := earlier.stream()):
-                self._upstream |= {other, *other._upstream} - {self}
+                self.upstream |= {other, *other.upstream} - {self}
         return hazards
 
     @abstractmethod
@@ -167,7 +168,7 @@ class Stream(ABC):
     def _hold(self, command: Command) -> None:
         """For a command on the host that has left a fault or text to report."""
         with self._scoreboard.lock:
-            self._scoreboard.add(self._backlog, footprint_of(command.bound))
+            self._scoreboard.add(self._backlog, command.footprint())
         self._hold_arrays(command)
 
     def _hold_arrays(self, command: Command) -> None:
@@ -214,7 +215,7 @@ def checked(batch: list[Any]) -> list[Command]:
 
 def require_host_arrays(command: Command) -> None:
     for position, array in command.bound.arrays:
-        if array.memory.gpu is not None:
+        if not array.memory.space.is_host:
             name = command.bound.compiled.program.inputs[position].name
             raise TypeError(
                 f"`{name}` is on a GPU, but this stream runs on the CPU; copy it, or use a CUDA stream"

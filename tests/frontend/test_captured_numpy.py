@@ -176,7 +176,7 @@ def test_other_threads_and_later_calls_do_not_notice(monkeypatch):
 
     code, seen, out = third.__code__, [], np.zeros(1)
     pause_between = lc.kernel(block_size=1)(pause_between.function)
-    monkeypatch.setattr("luisa_lang.runtime.python.block.Thread.barrier", barrier)
+    monkeypatch.setattr("luisa_lang.runtime.devices.python.block.Thread.barrier", barrier)
     lc.Device("python").run((bound := pause_between(out)).dispatch(1))
     assert (out[0], seen) == (THIRD, [1 / 3, bound.compiled])
     assert third.__code__ is code

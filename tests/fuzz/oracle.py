@@ -77,7 +77,7 @@ class Trace:
             results = []
             for position, row in enumerate(zip(*arguments, strict=True)):
                 with self.thread(position):
-                    results.append(self._stored(function(*row), np.dtype(np.int64)))
+                    results.append(self.stored(function(*row), np.dtype(np.int64)))
             return results
         with self.thread(None):
             return self.observe(function(*arguments))
@@ -163,7 +163,7 @@ class Trace:
 
     def store(self, array, index, value, sort="store"):
         self._record(value, "load" if sort == "store" else sort)
-        array[index := self.observe(index)] = self._stored(value, getattr(array, "dtype", None))
+        array[index := self.observe(index)] = self.stored(value, getattr(array, "dtype", None))
         self._record(array, sort, index)
 
     def update(self, array, index, name, operand):
@@ -173,7 +173,7 @@ class Trace:
     def target(self, array):
         return _Target(self, array)
 
-    def _stored(self, value, dtype):
+    def stored(self, value, dtype):
         bits = 8 * dtype.itemsize if dtype is not None and dtype.kind in "iu" else float("inf")
         self.has_observed |= bits == 64 and _is_huge(value)
         return self._converted(value, bits)

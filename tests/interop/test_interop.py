@@ -15,7 +15,8 @@ import luisa_lang as lc
 from lowering.backends.cuda import numba_adapter
 from luisa_lang.runtime import dlpack
 from luisa_lang.runtime.arrays import as_array
-from luisa_lang.runtime.foreign_streams import handle_of
+from luisa_lang.runtime.devices.cuda.foreign_streams import handle_of
+from luisa_lang.runtime.devices.cuda.memory import CudaSpace
 from tests.support.interop_cases import (
     DTYPES,
     LAYOUTS,
@@ -293,7 +294,7 @@ def pretended():
 
     def make(array):
         buffer = lc.view(array)
-        buffer.memory.gpu = gpu
+        buffer.memory.space = CudaSpace(gpu)
         return buffer
 
     return make, orders

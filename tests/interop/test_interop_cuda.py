@@ -189,7 +189,7 @@ def test_a_kernel_waits_for_an_array_s_stream_and_the_host_does_not(gpu, side):
         producer.submit(late_fill(side.array, value))
         with side.current():
             gpu.stream.submit(copy(out, side.array).dispatch(4))
-        assert value == 1 or not producer._stream.is_idle()
+        assert value == 1 or not producer.queue.is_idle()
         assert list(out) == [value] * 4
         producer.synchronize()
 
@@ -202,7 +202,7 @@ def test_a_consumer_s_stream_comes_after_pending_work(gpu, side, cupy):
         producer.submit(late_fill(buffer, value))
         with side.current():
             shared = side.library.from_dlpack(buffer)
-            assert value <= 2 or not producer._stream.is_idle()
+            assert value <= 2 or not producer.queue.is_idle()
             assert shared.tolist() == [value] * 4
         producer.submit(late_fill(buffer, -value))
         assert cupy.asarray(buffer).tolist() == [-value] * 4
@@ -213,7 +213,7 @@ def test_a_wrapped_stream_is_the_library_s_own(gpu, side):
         stream, out = gpu.create_stream(foreign), gpu.create_buffer(lc.f32, 4)
         stream.submit(late_fill(out, 3))
         foreign.synchronize()
-        assert stream._stream.is_idle() and list(out.borrowed()) == [3] * 4
+        assert stream.queue.is_idle() and list(out.borrowed()) == [3] * 4
         with pytest.raises(IndexError):
             stream.submit(double(out).dispatch(5)).synchronize()
 

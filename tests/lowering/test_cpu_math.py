@@ -13,7 +13,8 @@ from lowering.analysis.facts import NO_FACTS
 from lowering.backends.cpu import scheduler
 from lowering.backends.cpu.kernel import CpuKernel
 from lowering.backends.cpu.math import expansions, reals
-from lowering.backends.llvm.target import launch_codec, uncached
+from lowering.backends.interface import uncached
+from lowering.backends.llvm.target import launch_codec
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import THREAD, Access, Const, Function, Module, Options, Region, Space

@@ -70,10 +70,10 @@ def stopped_early(x, first, last, shift):
     "function",
     [plain, shifted, fixed, falling, indirect, indirect_with_other_exits, counted_by_hand, stopped_early],
 )
-@pytest.mark.parametrize("is_hopeful", [False, True])
-def test_every_range_gives_cpythons_sum_or_its_error(compiled_device, monkeypatch, function, is_hopeful):
-    if is_hopeful:  # so that the CPU runs the GPU's form
-        monkeypatch.setattr(Program, "lower", functools.partialmethod(Program.lower, is_hopeful=True))
+@pytest.mark.parametrize("defers_checks", [False, True])
+def test_every_range_gives_cpythons_sum_or_its_error(compiled_device, monkeypatch, function, defers_checks):
+    if defers_checks:  # so that the CPU runs the GPU's form
+        monkeypatch.setattr(Program, "lower", functools.partialmethod(Program.lower, defers_checks=True))
 
     @lc.kernel
     def apply(x, cases, out):

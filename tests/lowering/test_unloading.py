@@ -13,7 +13,7 @@ import pytest
 import luisa_lang as lc
 from bench import many_kernels
 from lowering.backends.cpu import numba_adapter
-from lowering.backends.llvm.target import uncached
+from lowering.backends.interface import uncached
 from luisa_lang.runtime import instances
 
 pytestmark = pytest.mark.no_ptx

@@ -8,6 +8,7 @@ import pytest
 import luisa_lang as lc
 from lowering.analysis.facts import LARGE
 from lowering.backends.cuda import numba_adapter
+from lowering.backends.cuda.backend import BACKEND as CUDA
 from lowering.backends.cuda.coarsening import coarsen
 from lowering.program import Program
 
@@ -90,8 +91,8 @@ def coarse(compiled_device, monkeypatch, settings):
     """Runs a command, and gives how many neighbours each GPU thread takes. The CPU runs that form too."""
 
     def run(command):
-        compiled, facts = command.bound.compiled, command.plan().facts
-        factor = compiled.for_cuda(facts).form.threads[0]
+        compiled, facts = command.bound.compiled, command.facts(CUDA)
+        factor = command.code(CUDA).form.threads[0]
         with monkeypatch.context() as patch:
             if compiled_device.name == "cpu" and factor > 1:
                 settings(simd_width=1)
@@ -150,7 +151,7 @@ def test_a_fault_names_the_thread_and_not_its_group(compiled_device, coarse, bad
 
     x = compiled_device.from_numpy(np.float32(np.arange(LARGE + 2) != bad))
     command = verify(x, compiled_device.create_buffer(lc.f32, len(x))).dispatch(len(x))
-    assert command.bound.compiled.for_cuda(command.plan().facts).form.threads == (4, 1)
+    assert command.code(CUDA).form.threads == (4, 1)
     with pytest.raises(AssertionError, match=rf"thread \({bad}, 0, 0\)"):
         coarse(command)
 
@@ -160,7 +161,7 @@ def test_the_ptx_has_sixteen_byte_accesses():
     cpu = lc.Device("cpu")
     command = lc.kernel(saxpy)(*(cpu.create_buffer(lc.f32, LARGE) for _ in "xy")).dispatch(LARGE)
     cpu.run(command)
-    ptx = numba_adapter.ptx(command.bound.compiled.for_cuda(command.plan().facts).text, False)
+    ptx = command.code(CUDA).assembly()
     assert sorted(re.findall(r"(\w+\.global\S*)\.v4", ptx)) == sorted(
         ["ld.global", "ld.global.nc", "st.global"]
     )
@@ -180,7 +181,7 @@ def test_blocks_add_up_small_arrays_in_shared_memory(compiled_device, shape):
     counts, sums = compiled_device.from_numpy(np.ones(100, "i4")), compiled_device.create_buffer(lc.float2, 3)
     command = tally(compiled_device.from_numpy(image), counts[::2], sums).dispatch(shape[::-1])
     compiled_device.run(command)
-    assert len(command.bound.compiled.for_cuda(command.plan().facts).form.shared) == 2
+    assert len(command.code(CUDA).form.shared) == 2
     expected = np.ones(100, "i4")
     expected[::2] += np.bincount(image[image != 7], minlength=50)
     assert np.array_equal(counts.numpy(), expected)

@@ -5,6 +5,7 @@ import pytest
 
 import luisa_lang as lc
 from lowering.analysis.facts import NO_FACTS
+from lowering.backends.cpu.backend import BACKEND as CPU
 from lowering.backends.cuda import numba_adapter
 
 
@@ -321,7 +322,7 @@ def test_the_cpu_keeps_its_vectors():
         x[lc.dispatch_id().x] = tile[t] + tile[t + 1]
 
     bound = smooth(np.zeros(64, "f4"))
-    assert "llvm.sqrt.v32f32" in bound.compiled.for_cpu(NO_FACTS).llvm
+    assert "llvm.sqrt.v32f32" in bound.compiled.code(CPU, NO_FACTS).llvm
 
 
 def test_a_barrier_can_make_a_chosen_copy_stale(device):

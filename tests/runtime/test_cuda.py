@@ -137,14 +137,14 @@ def test_dropped_kernels_are_unloaded_while_others_run(gpu):
     for n in range(40):
         command = adder(n)(total).dispatch(1)
         gpu.create_stream().submit([slow_count(total, 10_000).dispatch(1), command])
-        functions.append(weakref.ref(command.plan().prepared[gpu._gpu].grids[0].function))
+        functions.append(weakref.ref(command.plan().prepared[gpu.space.gpu].grids[0].function))
         del command
         if n % 8 == 7:
             gc.collect()
     assert list(total) == [400_000, sum(range(40))]
     gc.collect()
     gpu.run(slow_count(total, 1).dispatch(1))
-    assert functions[0]() is None and not gpu._gpu.dropped_modules
+    assert functions[0]() is None and not gpu.space.gpu.dropped_modules
 
 
 def test_a_stream_keeps_temporary_arrays_alive(gpu):

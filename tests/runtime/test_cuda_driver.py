@@ -9,7 +9,7 @@ import luisa_lang as lc
 from lowering.backends.cuda import gpu as gpu_module
 from lowering.backends.cuda import numba_adapter
 from luisa_lang.__main__ import main
-from luisa_lang.runtime import cuda as cuda_streams
+from luisa_lang.runtime.devices.cuda import stream as cuda_streams
 from tests.support.mock_driver import MockDriver, foreign_array
 
 
@@ -17,7 +17,6 @@ from tests.support.mock_driver import MockDriver, foreign_array
 def driver(monkeypatch):
     mock = MockDriver(pytest.importorskip("cuda.bindings.driver"))
     mock.install(monkeypatch)
-    monkeypatch.setattr("luisa_lang.__main__.gpu_count", lambda: 1)
     return mock
 
 

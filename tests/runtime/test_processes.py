@@ -286,7 +286,8 @@ def test_without_the_names_that_only_posix_has(tmp_path):
 
         import luisa_lang as lc
         from lowering.backends.cpu import system
-        from lowering.analysis.facts import NOTHING
+        from lowering.backends.interface import backends
+        from lowering.analysis.facts import NO_FACTS
         from luisa_lang import io
 
         @lc.kernel
@@ -301,7 +302,7 @@ def test_without_the_names_that_only_posix_has(tmp_path):
         for name, function in stand_ins.items():
             llvm.add_symbol(name, ctypes.cast(function, ctypes.c_void_p).value)
         lc.Device("cpu").run((bound := nap(io.Host())).dispatch(2))
-        text = bound.compiled.for_cpu(NOTHING).llvm
+        text = bound.compiled.code(backends()["cpu"], NO_FACTS).llvm
         print(bool(yields), "@Sleep" in text, "sched_yield" in text, "usleep" in text)
         try:
             io.Host(read=["."])

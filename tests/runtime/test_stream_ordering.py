@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from luisa_lang.runtime.cpu import CpuStream
+from luisa_lang.runtime.devices.cpu import CpuStream
 
 
 @lc.kernel

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lowering.backends.cuda import gpu, numba_adapter
-from luisa_lang.runtime import ordering
 
 
 class Work(NamedTuple):
@@ -37,13 +36,12 @@ class MockDriver:
             "describe_current": lambda: ("Mock GPU", self.capability, 1 << 30),
             "create_stream": lambda: (None, next(self._handles)),
             "mapped_array": lambda size: np.zeros(size, np.uint8),
+            "gpu_count": lambda: 1,
             "cubin": lambda *args: b"",
         }
         for name, function in replaced.items():
             monkeypatch.setattr(numba_adapter, name, function)
-        monkeypatch.setattr(gpu, "gpu_count", lambda: 1)
         monkeypatch.setattr(gpu, "_opened", {})
-        monkeypatch.setattr(ordering, "_scoreboards", {})
 
     def __getattr__(self, name):
         real = getattr(self._bindings, name)

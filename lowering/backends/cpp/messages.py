@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from lowering.backends.cpp.expressions import type_name
-from lowering.backends.cpp.interface import Unsupported
 from lowering.backends.cpp.names import string
+from lowering.backends.interface import Unsupported
 from lowering.ir.nodes import Message, MessageField, Site
 from lowering.ir.types import F16, I32
 

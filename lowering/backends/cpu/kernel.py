@@ -11,19 +11,22 @@ from lowering.backends.cpu import blocks, numba_adapter, waiting
 from lowering.backends.cpu.math import expansions
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cpu.widths import gang_width
+from lowering.backends.interface import Fetch, uncached
 from lowering.backends.llvm.access_groups import access_groups, spacing
 from lowering.backends.llvm.emitter import Ambient, Emitter
-from lowering.backends.llvm.target import HEADER, Fetch, uncached
+from lowering.backends.llvm.target import HEADER
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
 from lowering.ir.nodes import (
     SIZE,
     THREAD,
     Loop,
+    count_nodes,
     functions,
     walk,
 )
 from lowering.ir.types import I32, I64
-from lowering.program import Program, size
+from lowering.passes.pipeline import MachineNeeds
+from lowering.program import Program
 
 _MAX_NODES_FOR_TWO_BODIES = 400
 _MAX_NODES_UNROLLED = 16  # of a kernel without lanes, whose threads would cost less than counting them
@@ -36,9 +39,9 @@ class CpuKernel:
         options, cooperation, words = program.options, program.cooperation, [*HEADER, *program.inputs]
         is_ganged = cooperation and not program.pauses
         lanes = blocks.gang_width(cooperation, options.block) if cooperation and is_ganged else 1
-        entry = program.lower(facts, expansions(options.fast_math), lanes)
+        entry = program.lower(facts, MachineNeeds(expansions(options.fast_math), lanes))
         entry = waiting.GiveWay(entry).run() if program.pauses else entry
-        self.cost = sum(map(size, functions(entry)))
+        self.cost = sum(map(count_nodes, functions(entry)))
         loops = [node for f in functions(entry) for node in walk(f.body) if isinstance(node, Loop)]
         self.has_loops = bool(loops)
         self.width = lanes
@@ -63,6 +66,11 @@ class CpuKernel:
         self._is_serial = emitter.target.is_serial
         self.llvm = str(emitter.module)
         self.code = numba_adapter.load(self.llvm, fetch, self._is_serial)
+
+    def describe(self) -> str:
+        if self.width > 1:
+            return f"on the CPU, {self.width} threads in lockstep"
+        return "on the CPU, a thread at a time on each core"
 
     def assembly(self) -> str:
         return numba_adapter.assembly(self.llvm, self._is_serial)
@@ -119,7 +127,9 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
         )
         out.proceed_if(finished, "%done")
         out.set(next_x, out.binary("add", x, lanes))
-        out.goto(top, _unrolled(out) if width == 1 and size(emitter.entry) <= _MAX_NODES_UNROLLED else "")
+        out.goto(
+            top, _unrolled(out) if width == 1 and count_nodes(emitter.entry) <= _MAX_NODES_UNROLLED else ""
+        )
         out.start(after)
 
     if two_bodies or width == 1:

@@ -20,7 +20,7 @@ from numba.core.registry import cpu_target
 from numba.misc import appdirs
 from numba.np.ufunc import parallel
 
-from lowering.backends.llvm.target import Fetch
+from lowering.backends.interface import Fetch
 
 _KEPT_UNUSED = 64
 """So many recent functions stay loaded, for a program that defines the same kernel again and again."""

@@ -14,7 +14,8 @@ from concurrent.futures import ThreadPoolExecutor
 from lowering.backends.cpu import numba_adapter
 from lowering.backends.cpu.background import Attend, Launcher, Task, on_new_thread, supervise
 from lowering.backends.cpu.kernel import CpuKernel
-from lowering.backends.llvm.target import INTERRUPTED, Fetch
+from lowering.backends.interface import Fetch
+from lowering.backends.llvm.target import INTERRUPTED
 from lowering.ir.nodes import Triple
 
 _MIN_PARALLEL_COST = 40_000

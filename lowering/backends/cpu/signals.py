@@ -3,7 +3,7 @@
 import ctypes
 
 from lowering.backends.cpu import numba_adapter, system
-from lowering.backends.llvm.target import Fetch
+from lowering.backends.interface import Fetch
 
 _LOOKS = 256  # in a round, after which it yields its core
 

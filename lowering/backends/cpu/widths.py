@@ -17,12 +17,13 @@ from lowering.ir.nodes import (
     Node,
     Options,
     Value,
+    count_nodes,
     functions,
     instructions,
     operands,
     walk,
 )
-from lowering.program import MAX_STACK_BYTES, size
+from lowering.program import MAX_STACK_BYTES
 
 WIDTHS = (1, 2, 4, 8, 16, 32, 64)
 
@@ -59,7 +60,7 @@ def gang_width(entry: Function, options: Options, wanted: int | None, most: int,
 
 def _best_width(entry: Function, options: Options) -> int:
     """Several registers a value hide latency, until they no longer fit and spill."""
-    lanes, cost = uniformity_analysis({THREAD[0]: 1})(entry, ()), sum(map(size, functions(entry)))
+    lanes, cost = uniformity_analysis({THREAD[0]: 1})(entry, ()), sum(map(count_nodes, functions(entry)))
     loops = [node for node in walk(entry.body) if isinstance(node, Loop)]
     innermost = [*filter(is_innermost, loops)]
     if options.is_coarse and options.has_long_loops and innermost:

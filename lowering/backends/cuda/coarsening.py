@@ -32,8 +32,8 @@ from lowering.ir.nodes import (
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import I32
-from lowering.passes.dead_code import Prune
-from lowering.program import run
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.pipeline import run
 
 _MAX_FACTOR = 4
 _STRIDES = (0, 1, 2, 4, 8)  # with others, a warp's wide accesses would have gaps
@@ -51,7 +51,7 @@ def coarsen(entry: Function, facts: Facts) -> tuple[Function, int]:
     group = _AccessGroup(entry, lanes, factor)
     coarse = group.build(steps)
     is_wide = all(alignment(node, facts.aligned) >= min(width, ALIGNMENT) for node, width in group.leaders)
-    return (run(coarse, Prune), factor) if is_wide else (entry, 1)
+    return (run(coarse, EliminateDeadCode), factor) if is_wide else (entry, 1)
 
 
 def _spine(body: Sequence[Node]) -> Iterator[Node]:

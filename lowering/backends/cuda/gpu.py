@@ -9,9 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from lowering.backends.cuda import numba_adapter
-from lowering.backends.cuda.kernel import ENTRY
-from lowering.backends.cuda.numba_adapter import CudaUnavailable, gpu_count
-from lowering.backends.llvm.target import Fetch, uncached
+from lowering.backends.cuda.numba_adapter import ENTRY, CudaUnavailable
+from lowering.backends.interface import Fetch, uncached
 
 DEFAULT_STREAM, PER_THREAD_STREAM = 1, 2
 """The driver's handles for its implicit streams. 0 also names the first."""
@@ -60,7 +59,7 @@ class Gpu:
         self.selected = numba_adapter.select(index)
         with self.selected:
             self.name, self.capability, memory = numba_adapter.describe_current()
-            self._handle = checked(self.driver.cuCtxGetCurrent())
+            self.context = checked(self.driver.cuCtxGetCurrent())
         self._require_features()
         self._run_empty_kernel()
         self._pool = self._create_pool(memory // _SHARE_KEPT_IN_POOL)
@@ -93,7 +92,7 @@ class Gpu:
     def call(self, function: Any, *args: Any) -> Any:
         """Call the driver in this device's context, whichever the calling thread has."""
         driver = self.driver
-        driver.cuCtxPushCurrent(self._handle)
+        driver.cuCtxPushCurrent(self.context)
         try:
             return checked(function(*args))
         finally:
@@ -102,7 +101,7 @@ class Gpu:
     @contextmanager
     def current(self) -> Iterator[None]:
         """For many calls of the driver in a row."""
-        self.driver.cuCtxPushCurrent(self._handle)
+        self.driver.cuCtxPushCurrent(self.context)
         try:
             yield
         finally:
@@ -158,7 +157,7 @@ class Gpu:
             self.call(driver.cuEventDestroy, event)  # the driver keeps it until it has happened
 
     def has_stream(self, stream: int) -> bool:
-        return int(self.call(self.driver.cuStreamGetCtx, stream)) == int(self._handle)
+        return int(self.call(self.driver.cuStreamGetCtx, stream)) == int(self.context)
 
     def is_non_blocking(self, stream: int) -> bool:
         """Whether it and the default stream ignore each other."""
@@ -238,7 +237,7 @@ def open_gpu(index: int) -> Gpu:
 
 def _try_to_open(index: int) -> Gpu | str:
     try:
-        count = gpu_count()
+        count = numba_adapter.gpu_count()
         return Gpu(index) if index < count else f"there is no cuda:{index}; this machine has {count} GPU(s)"
     except CudaUnavailable as error:
         return str(error)
@@ -247,4 +246,4 @@ def _try_to_open(index: int) -> Gpu | str:
 
 
 def gpu_holding(address: int | None) -> Gpu:
-    return open_gpu(open_gpu(0).ordinal_of(address) if address and gpu_count() > 1 else 0)
+    return open_gpu(open_gpu(0).ordinal_of(address) if address and numba_adapter.gpu_count() > 1 else 0)

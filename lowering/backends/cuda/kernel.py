@@ -8,8 +8,9 @@ from typing import NamedTuple
 from lowering.analysis.facts import Facts
 from lowering.analysis.loops import counted_loop, has_small_trip_count
 from lowering.analysis.uniformity import Uniformity, uniformity_analysis
-from lowering.backends.cuda import block_sums
+from lowering.backends.cuda import block_sums, numba_adapter
 from lowering.backends.cuda.coarsening import coarsen
+from lowering.backends.cuda.numba_adapter import ENTRY
 from lowering.backends.cuda.target import CudaTarget
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import HEADER
@@ -30,13 +31,13 @@ from lowering.ir.nodes import (
     Loop,
     Region,
     Triple,
+    count_nodes,
     walk,
 )
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
+from lowering.passes.pipeline import MachineNeeds
 from lowering.program import Program
-from lowering.program import size as count_nodes
 
-ENTRY = "luisa_kernel"
 MAX_ARGUMENT_WORDS = 4000
 """CUDA passes at most 32,764 bytes to a kernel."""
 MAX_LAUNCH_BYTES = 8 * (len(HEADER) + MAX_ARGUMENT_WORDS)
@@ -58,12 +59,12 @@ class ThreadMapping(NamedTuple):
 
 
 class CudaKernel:
-    """If it `is_bounded`, the assembler knows the block's size, and takes all registers that this allows."""
+    width = WARP_SIZE
 
     def __init__(
         self, program: Program, facts: Facts, capability: tuple[int, int], is_bounded: bool = True
     ) -> None:
-        self.form = _form(program, facts)
+        self.form, self._fast_math = _form(program, facts), program.options.fast_math
         lanes = uniformity_analysis({THREAD[0]: 1})(self.form.entry, ())
         loops = [node for node in walk(self.form.entry.body) if isinstance(node, Loop)]
         unrolled = [loop for loop in loops if not program.cooperation and _waits_for_loads(loop, lanes)]
@@ -76,12 +77,18 @@ class CudaKernel:
             program, self.form, Emitter(self.form.entry, program.numbers, target), is_bounded
         )
 
-    def grids(self, size: Triple) -> list[tuple[tuple[int, ...], bytes]]:
+    def describe(self) -> str:
+        return f"on CUDA, {WARP_SIZE} threads in a warp"
+
+    def assembly(self) -> str:
+        return numba_adapter.ptx(self.text, self._fast_math)
+
+    def grids(self, count_nodes: Triple) -> list[tuple[tuple[int, ...], bytes]]:
         """For each launch that the dispatch takes, the sizes of its grid and block, and its origin."""
-        (across, down), (width, height, depth) = self.form.threads, size
-        size = -(-width // across), -(-height // down), depth
-        block = self.form.block or _block_for(size, self._warp_width)
-        counts = [-(-extent // side) for extent, side in zip(size, block, strict=True)]
+        (across, down), (width, height, depth) = self.form.threads, count_nodes
+        count_nodes = -(-width // across), -(-height // down), depth
+        block = self.form.block or _block_for(count_nodes, self._warp_width)
+        counts = [-(-extent // side) for extent, side in zip(count_nodes, block, strict=True)]
         return [
             ((counts[0], height, depth, *block), struct.pack("=ii", y, z))
             for height, y in _pieces(counts[1], block[1])
@@ -90,7 +97,7 @@ class CudaKernel:
 
 
 def _form(program: Program, facts: Facts) -> ThreadMapping:
-    entry, options = program.lower(facts, is_hopeful=True), program.options
+    entry, options = program.lower(facts, MachineNeeds(defers_checks=True)), program.options
     if program.cooperation:
         return ThreadMapping(entry, options.block, shared=program.cooperation.shared)
     is_short = count_nodes(entry) <= _MAX_SHORT_NODES and not any(
@@ -143,9 +150,8 @@ def _nvvm_text(program: Program, form: ThreadMapping, emitter: Emitter, is_bound
             )
     origins = ("0", *(out.name(f"trunc i64 {out.name(f'lshr i64 %origin, {n}')} to i32") for n in (0, 32)))
     for axis, (origin, side) in enumerate(zip(origins, program.options.block, strict=True)):
-        group, count, member = (_special(out, f"{name}.{'xyz'[axis]}") for name in ("ctaid", "ntid", "tid"))
-        index_in_grid = out.binary("add", out.binary("mul", group, count), member)
-        position = out.binary("add", index_in_grid, Operand(origin, I32))
+        index_in_launch, group, member = index_in_grid(out, "xyz"[axis])
+        position = out.binary("add", index_in_launch, Operand(origin, I32))
         if form.shared is None:
             out.proceed_if(out.compare("ult", position, Operand(ambient[SIZE[axis]], I32)), "%done")
         first_group = out.binary("udiv", Operand(origin, I32), group.like(side))
@@ -192,6 +198,12 @@ def _shared_memory(out: Writer, regions: tuple[Region, ...], block: Triple) -> d
     return addresses
 
 
+def index_in_grid(out: Writer, axis: str) -> tuple[Operand, Operand, Operand]:
+    """Along an axis: the thread's index in the grid, its block's index, and its index in that block."""
+    group, count, member = (_special(out, f"{name}.{axis}") for name in ("ctaid", "ntid", "tid"))
+    return out.binary("add", out.binary("mul", group, count), member), group, member
+
+
 def _special(out: Writer, register: str) -> Operand:
     return Operand(out.call(f"llvm.nvvm.read.ptx.sreg.{register}", "i32"), I32)
 
@@ -209,9 +221,9 @@ def _pieces(blocks: int, side: int) -> Iterator[tuple[int, int]]:
         yield min(_MAX_GRID_HEIGHT, blocks - first), first * side
 
 
-def _block_for(size: Triple, warp_width: int) -> Triple:
+def _block_for(count_nodes: Triple, warp_width: int) -> Triple:
     """At least so many threads along x, and then tiles, for locality."""
-    width, height, depth = (1 << (extent - 1).bit_length() for extent in size)
+    width, height, depth = (1 << (extent - 1).bit_length() for extent in count_nodes)
     y = min(height, USUAL_BLOCK // min(width, warp_width))
     x = min(width, USUAL_BLOCK // y)
     return x, y, min(depth, 64, USUAL_BLOCK // (x * y))

@@ -55,14 +55,14 @@ class Graph:
 
 class Event:
     def __init__(self, gpu: Gpu, stream: Any) -> None:
-        self._gpu, self._handle = gpu, gpu.call(gpu.driver.cuEventCreate, 0)
-        gpu.when_dropped(self, gpu.driver.cuEventDestroy, self._handle)
-        gpu.call(gpu.driver.cuEventRecord, self._handle, stream)
+        self._gpu, self.handle = gpu, gpu.call(gpu.driver.cuEventCreate, 0)
+        gpu.when_dropped(self, gpu.driver.cuEventDestroy, self.handle)
+        gpu.call(gpu.driver.cuEventRecord, self.handle, stream)
 
     def seconds_since(self, start: "Event") -> float:
         gpu = self._gpu
-        gpu.call(gpu.driver.cuEventSynchronize, self._handle)
-        return float(gpu.call(gpu.driver.cuEventElapsedTime, start._handle, self._handle)) / 1e3
+        gpu.call(gpu.driver.cuEventSynchronize, self.handle)
+        return float(gpu.call(gpu.driver.cuEventElapsedTime, start.handle, self.handle)) / 1e3
 
 
 class GpuStream:
@@ -109,7 +109,7 @@ class GpuStream:
 
     def has_ended(self) -> bool:
         """As `is_idle`, but true after an error too, which `synchronize` then raises."""
-        self.gpu.driver.cuCtxPushCurrent(self.gpu._handle)
+        self.gpu.driver.cuCtxPushCurrent(self.gpu.context)
         (outcome,) = self.gpu.driver.cuStreamQuery(self._handle)
         self.gpu.driver.cuCtxPopCurrent()
         return bool(outcome.name != "CUDA_ERROR_NOT_READY")

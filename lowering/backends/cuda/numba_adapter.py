@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from lowering.backends.cuda import errata
-from lowering.backends.cuda.kernel import ENTRY
-from lowering.backends.llvm.target import Fetch
+from lowering.backends.interface import DeviceUnavailable, Fetch
 
+ENTRY = "luisa_kernel"
 DEFAULT_CAPABILITY = (9, 0)
 """What PTX is generated for when there is no GPU to ask."""
 
 
-class CudaUnavailable(RuntimeError):
+class CudaUnavailable(DeviceUnavailable):
     """Says why, and what to install."""
 
 

@@ -2,7 +2,7 @@
 
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from lowering.analysis.facts import Facts
 from lowering.analysis.uniformity import Stride
@@ -25,6 +25,9 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.types import Type
 
+WORD = 8
+"""The bytes that each number takes in a launch's arguments, and in a record."""
+
 STATUS = Region(Space.GLOBAL, "status")
 """A 32-bit word: 0 while all is well. Whoever changes it to `FAULTED` fills in `FAULT`."""
 FAULTED, INTERRUPTED = 1, 2
@@ -34,14 +37,6 @@ FAULT = Region(Space.GLOBAL, "fault")
 
 HEADER: tuple[Input | Region, ...] = (STATUS, FAULT, LOG, LOG_CAPACITY, TOKEN, *SIZE)
 """The first words of every launch. The program's inputs follow."""
-
-
-Fetch = Callable[[str, Callable[[], bytes]], bytes]
-"""A cache of machine code: given all that the code depends on, and how to make it."""
-
-
-def uncached(source: str, make: Callable[[], bytes]) -> bytes:
-    return make()
 
 
 def launch_codec(inputs: Sequence[Input | Region]) -> struct.Struct:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Never
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import compiling, hide_internals
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import COMPTIME_FIX
-from lowering.backends.cpp import source
-from lowering.backends.cpp.interface import Export, Unsupported
 from lowering.backends.cpp.names import symbol_problem
+from lowering.backends.exports import Export
+from lowering.backends.interface import Backend, Unsupported, backends
 from lowering.ir.printer import show
-from luisa_lang.interop.export import machine_code
 from luisa_lang.interop.export.instantiation import export, subject_of
 
 _PARTIAL_FIX = (
@@ -23,26 +22,23 @@ _PARTIAL_FIX = (
 )
 
 
-class _Backend(NamedTuple):
-    write: Callable[[Sequence[Export]], str]
-    check: Callable[[Export], object]  # raises `Unsupported`
+class _Listing(Backend[Never]):
+    format = "ir"
 
-
-_BACKENDS = {
-    "cpp": _Backend(source.source, lambda one: source.source([one])),
-    "ir": _Backend(lambda exports: "\n".join(show(one.program.module) for one in exports), lambda one: None),
-    "llvm": _Backend(machine_code.llvm, machine_code.refuse_printing),
-    "ptx": _Backend(machine_code.ptx, machine_code.refuse_printing),
-}
+    def export(self, exports: Sequence[Export]) -> str:
+        return "\n".join(show(one.program.module) for one in exports)
 
 
 class Compiler:
     """Compiles functions and kernels ahead of time, to "cpp", "ir", "llvm" or "ptx"."""
 
     def __init__(self, backend: str = "cpp") -> None:
-        if backend not in _BACKENDS:
-            raise ValueError(f"the backend must be one of {', '.join(map(repr, _BACKENDS))}, not {backend!r}")
-        self.backend = backend
+        formats = {each.format: each for each in (_Listing(), *backends().values()) if each.format}
+        if backend not in formats:
+            raise ValueError(
+                f"the backend must be one of {', '.join(map(repr, sorted(formats)))}, not {backend!r}"
+            )
+        self.backend, self._writer = backend, formats[backend]
         self._exports: dict[str, Export] = {}
 
     def compile(
@@ -59,8 +55,8 @@ class Compiler:
             raise ValueError(f"the name {name!r} {problem}; choose another with compile(..., name=...)")
         try:
             with compiling():
-                exported = export(subject, example_inputs, name)
-                _BACKENDS[self.backend].check(exported)
+                exported = export(subject, example_inputs, name, self._writer.export_refusals)
+                self._writer.check(exported)
         except Unsupported as refusal:
             raise CompileError(refusal.cause, refusal.fix, refusal.site) from None
         except Exception as error:
@@ -74,13 +70,13 @@ class Compiler:
 
     def output(self, path: str | os.PathLike[str] | None = None) -> str:
         """All that has been compiled, as text, which is also written to `path` if there is one."""
-        return self._write(_BACKENDS[self.backend].write, path)
+        return self._write(self._writer.export, path)
 
     def header(self, path: str | os.PathLike[str] | None = None) -> str:
         """As `output`, for the declarations alone, which both C and C++ can include."""
-        if self.backend != "cpp":
+        if self._writer.header is None:
             raise ValueError(f'only the "cpp" backend has a header, not {self.backend!r}')
-        return self._write(source.header, path)
+        return self._write(self._writer.header, path)
 
     def _write(self, write: Callable[[Sequence[Export]], str], path: str | os.PathLike[str] | None) -> str:
         if not self._exports:

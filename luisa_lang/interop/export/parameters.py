@@ -13,7 +13,7 @@ from bytecode_frontend.values.flattening import Composite, flatten
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, i64, kind_of, raw_of
 from bytecode_frontend.values.places import KernelArray, KernelPlace, Storage
 from bytecode_frontend.values.text import noun
-from lowering.backends.cpp.interface import Parameter
+from lowering.backends.exports import Parameter
 from lowering.ir.nodes import Const, Input, Region, Space, Value
 from lowering.ir.types import I64, Type
 from luisa_lang.interop.export.records import c_type

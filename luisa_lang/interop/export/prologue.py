@@ -15,9 +15,11 @@ from luisa_lang.interop.export.parameters import Extent, Parameters
 
 
 class Prologue(Rewriter):
-    def __init__(self, function: Function, parameters: Parameters, separations: Sequence[Separation]) -> None:
+    def __init__(
+        self, function: Function, kernel: Function, parameters: Parameters, separations: Sequence[Separation]
+    ) -> None:
         super().__init__(function)
-        self._parameters, self._separations = parameters, separations
+        self._parameters, self._separations = parameters, separations if function is kernel else ()
 
     def run(self) -> Function:
         for input, (factors, scale) in self._parameters.products.items():

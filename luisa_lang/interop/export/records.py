@@ -1,7 +1,7 @@
 """The language's types as C structs of the same layout."""
 
 from bytecode_frontend.values.numbers import IR_TYPES
-from lowering.backends.cpp.interface import CStruct, Member
+from lowering.backends.exports import CStruct, Member
 from lowering.ir.types import Type
 from luisa_lang.types.array import Array
 from luisa_lang.types.layout import Compound, Element, size_of

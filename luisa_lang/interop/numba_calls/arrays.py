@@ -21,10 +21,10 @@ class BufferArray(types.Array):  # type: ignore[misc]
 
 
 def _type_of(buffer: Buffer[Any], context: Any) -> BufferArray | None:
-    if buffer.memory.gpu:
+    if not buffer.memory.space.is_host:
         raise TypeError("this buffer is on a GPU, but @njit code runs on the CPU; pass buffer.numpy()")
     # Numba would freeze a copy of a global one.
-    return BufferArray(buffer._numba_array_type()) if context.purpose is Purpose.argument else None
+    return BufferArray(buffer.numba_array_type()) if context.purpose is Purpose.argument else None
 
 
 def _unbox(kind: BufferArray, buffer: Any, c: Any) -> Any:

@@ -12,8 +12,8 @@ from typing import Any
 
 from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.markers import DeviceFunction
+from lowering.backends.interface import backends
 from lowering.program import Program
-from luisa_lang.interop.numba_calls import machine_code
 from luisa_lang.interop.numba_calls.instantiation import ArgumentKinds, Callee, instantiate_callee
 
 
@@ -42,7 +42,7 @@ class StampedText(str):
 
 def _digest(program: Program) -> str:
     with compiling():
-        code = machine_code.for_cpu(program)
+        code = backends()["cpu"].link(program)
     return hashlib.sha256(f"{code.text}{[*program.messages]}".encode()).hexdigest()
 
 

@@ -8,11 +8,11 @@ from numba import types
 from numba.core import cgutils
 
 from bytecode_frontend.instantiate import compiling
+from lowering.backends.llvm.wrappers import FIRST_FIELD_WORD, NUMBER_WORD
 from lowering.ir.nodes import Message, MessageField
 from luisa_lang.interop.numba_calls import cpu_adapter, cuda_adapter
 from luisa_lang.interop.numba_calls.caching import Stamp
 from luisa_lang.interop.numba_calls.instantiation import Callee
-from luisa_lang.interop.numba_calls.machine_code import FIRST_FIELD_WORD, NUMBER_WORD
 
 _WORD = ir.IntType(64)
 

@@ -11,23 +11,25 @@ from numba.core import callconv
 
 from bytecode_frontend.errors import traceback_lines
 from bytecode_frontend.values.text import render
+from lowering.backends.interface import LinkedCode, backends
+from lowering.backends.llvm.target import WORD
 from lowering.ir.nodes import Message
 from lowering.program import Program
-from luisa_lang.interop.numba_calls import machine_code, parallel_loops
+from luisa_lang.interop.numba_calls import parallel_loops
 from luisa_lang.interop.numba_calls.caching import Stamp
-from luisa_lang.runtime.reports import WORD, exception
+from luisa_lang.runtime.reports import exception
 
 
 def link(context: Any, program: Program, stamp: Stamp) -> str:
     """Add the function to the library that is being built, and give its name."""
-    code = machine_code.for_cpu(program)
+    code = backends()["cpu"].link(program)
     context.add_linking_libs([_library(context.codegen(), code)])
     context.environment.consts.append(stamp)  # it is pickled with the caller, and with its callers
     return code.name
 
 
 @functools.cache
-def _library(codegen: Any, code: machine_code.Code) -> Any:
+def _library(codegen: Any, code: LinkedCode) -> Any:
     library = codegen.create_library(code.name)
     library.add_llvm_module(llvm.parse_assembly(str(library.create_ir_module(code.name)) + code.text))
     library.finalize()

@@ -7,21 +7,21 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
+from lowering.backends.interface import LinkedCode, backends
 from lowering.ir.nodes import Message, Position
 from lowering.program import Program
-from luisa_lang.interop.numba_calls import machine_code
 from luisa_lang.interop.numba_calls.caching import Stamp, StampedText
 
 
 def link(context: Any, program: Program, stamp: Stamp) -> str:
     """Add the function to the library that is being built, and give its name."""
-    code = machine_code.for_cuda(program)
+    code = backends()["cuda"].link(program)
     context.add_linking_libs([_library(context, code, stamp)])
     return code.name
 
 
 @functools.cache
-def _library(context: Any, code: machine_code.Code, stamp: Stamp) -> Any:
+def _library(context: Any, code: LinkedCode, stamp: Stamp) -> Any:
     library = context.codegen().create_library(code.name)
     library.add_ir_module(_LinkedModule(str(context.create_module(code.name)), code, stamp))
     library.finalize()
@@ -34,7 +34,7 @@ class _LinkedModule:
     is_declaration = False
     linkage = "linkonce_odr"
 
-    def __init__(self, header: str, code: machine_code.Code, stamp: Stamp) -> None:
+    def __init__(self, header: str, code: LinkedCode, stamp: Stamp) -> None:
         self._header, self._text, self._stamp, self.functions = header, code.text, stamp, [self]
 
     def __str__(self) -> str:

@@ -17,7 +17,12 @@ from bytecode_frontend.markers import DeviceFunction
 from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Kind
 from lowering.ir.types import Type
 from luisa_lang.interop.numba_calls.call_sites import emit_call
-from luisa_lang.interop.numba_calls.instantiation import ArgumentKinds, Callee, Shape, instantiate_callee
+from luisa_lang.interop.numba_calls.instantiation import (
+    ArgumentKinds,
+    Callee,
+    ResultShape,
+    instantiate_callee,
+)
 
 _KINDS: dict[Any, Kind] = {getattr(types, kind.dtype.name): kind for kind in TYPED.values()}
 _KINDS[types.boolean] = bool
@@ -73,7 +78,7 @@ class CalleeType(types.Callable, types.Dummy):  # type: ignore[misc]
         return callee
 
 
-def _numba_type(shape: Shape) -> Any:
+def _numba_type(shape: ResultShape) -> Any:
     if shape is None:
         return types.none
     if isinstance(shape, Type):

@@ -2,30 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bytecode_frontend.errors import CompileError, site_of
-from bytecode_frontend.instantiate import Instance, instantiate
-from bytecode_frontend.markers import DeviceFunction
-from bytecode_frontend.settings import settings
+from bytecode_frontend.bodies import Arguments, function_body
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.instantiate import Instance, instantiate, refuse_effects
+from bytecode_frontend.markers import DeviceFunction, plain_function
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of
 from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import noun
-from lowering.backends.cpp.interface import ambient
-from lowering.ir.nodes import Input, Options, Region, Value
+from lowering.ir.nodes import Input, Options, Region, SideEffect, Value
 from lowering.ir.types import Type
 from lowering.program import Program
-from luisa_lang.interop.export.instantiation import Subject, evaluate
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 
-Shape = Type | tuple["Shape", ...] | None
+ResultShape = Type | tuple["ResultShape", ...] | None
 """What is returned. The program's results are its numbers, in order."""
+
+
+_IN_NO_DISPATCH = (
+    "a function that Numba calls is in no dispatch, so it has no thread ids, block or warp",
+    "Pass the position as an argument.",
+)
+_REFUSALS = {
+    SideEffect.COOPERATES: _IN_NO_DISPATCH,
+    SideEffect.READS_POSITION: _IN_NO_DISPATCH,
+    SideEffect.PRINTS: (
+        "a function that Numba calls cannot print",
+        "Return the value, and print it in the caller.",
+    ),
+}
 
 
 class ArgumentKinds(NamedTuple):
@@ -39,7 +50,7 @@ class Callee:
     arguments: ArgumentKinds
     instance: Instance
     program: Program
-    result: Shape
+    result: ResultShape
 
     def is_current(self) -> bool:
         """Whether the globals and attributes that it read are as they were."""
@@ -47,34 +58,26 @@ class Callee:
 
 
 def instantiate_callee(marked: DeviceFunction[..., Any], arguments: ArgumentKinds) -> Callee:
-    subject = Subject(marked, (), {})
-    function, inputs = subject.function(), [Input(IR_TYPES[kind], "argument") for kind in arguments.kinds]
-    result: Shape = None
+    function = plain_function(marked, "func")
+    inputs = [Input(IR_TYPES[kind], "argument") for kind in arguments.kinds]
+    result: ResultShape = None
 
-    def body(host: Inputs) -> Sequence[Value]:
-        nonlocal result
+    def declare(host: Inputs) -> Arguments:
         host.declared += inputs
         numbers, count = list(map(Number, inputs, arguments.kinds)), len(inputs) - len(arguments.keywords)
-        keywords = dict(zip(arguments.keywords, numbers[count:], strict=True))
-        values: list[Value] = []
-        result = _shape(evaluate(subject, tuple(numbers[:count]), keywords), values)
+        return tuple(numbers[:count]), dict(zip(arguments.keywords, numbers[count:], strict=True))
+
+    def send(value: Any) -> list[Value]:
+        nonlocal result
+        result = _shape(value, values := list[Value]())
         return values
 
-    options = Options(fuse_multiply_add=settings.fuse_multiply_add)
-    instance = instantiate(function, body, options, _table, NumberHistory())
-    program = Program(instance.module)
-    entry = program.module.entry
-    if program.cooperation or not set(ambient(entry)[entry]) <= set(inputs):
-        cause = "a function that Numba calls is in no dispatch, so it has no thread ids, block or warp"
-        raise CompileError(cause, "Pass the position as an argument.", site_of(function))
-    for message in program.messages:
-        if message.error is None:
-            cause = "a function that Numba calls cannot print"
-            raise CompileError(cause, "Return the value, and print it in the caller.", message.site)
-    return Callee(marked, arguments, instance, program, result)
+    instance = instantiate(function, function_body(marked, declare, send), Options(), _table, NumberHistory())
+    refuse_effects(instance.program, _REFUSALS, function)
+    return Callee(marked, arguments, instance, instance.program, result)
 
 
-def _shape(value: Any, values: list[Value]) -> Shape:
+def _shape(value: Any, values: list[Value]) -> ResultShape:
     if value is None:
         return None
     if kind := kind_of(value):

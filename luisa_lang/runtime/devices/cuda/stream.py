@@ -11,16 +11,18 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.settings import settings
 from lowering.analysis.facts import Facts
+from lowering.backends.cuda.backend import BACKEND, CudaBackend
 from lowering.backends.cuda.gpu import Gpu, LoadedKernel
 from lowering.backends.cuda.kernel import USUAL_BLOCK, CudaKernel
 from lowering.backends.cuda.launching import GpuStream, Graph, LaunchGrid
+from lowering.backends.llvm.target import WORD
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.compiled import Compiled
-from luisa_lang.runtime.graphs import Graphs, Recorded
-from luisa_lang.runtime.memory import Memory
-from luisa_lang.runtime.ordering import Backlog, Footprint, combined, footprint_of, host_turns, scoreboard
-from luisa_lang.runtime.reports import FAULT_BYTES, WORD
+from luisa_lang.runtime.devices.cuda.graphs import Graphs, Recorded
+from luisa_lang.runtime.devices.cuda.memory import space_of
+from luisa_lang.runtime.ordering import Backlog, Footprint, combined, host_turns
+from luisa_lang.runtime.reports import FAULT_BYTES
 from luisa_lang.runtime.resources import LaunchContext
 from luisa_lang.runtime.staging import Staging
 from luisa_lang.runtime.stream import Stream, checked, require_at_most
@@ -42,25 +44,26 @@ class CudaStream(Stream):
     def __init__(self, stream: GpuStream) -> None:
         super().__init__()
         gpu = self._gpu = stream.gpu
-        self._stream = stream
-        self._status = Memory(*gpu.allocate(WORD), gpu=gpu)
+        self.queue, space = stream, space_of(gpu)
+        self.space, self._status = space, space.allocate(WORD)
         self._fault, fault_address = gpu.allocate_mapped(FAULT_BYTES)  # the host reads it for free
         self._log, self._has_printed = self._status, False
         self._header = self._status.address, fault_address, 0, 0
         self._graphs = Graphs()
-        self._scoreboard, self._backlog = scoreboard(gpu.index), Backlog(self, stream)
+        self._scoreboard, self._backlog = space.scoreboard, Backlog(self, stream)
 
     def __cuda_stream__(self) -> tuple[int, int]:
         """The protocol's version, and the driver's handle."""
-        return 0, self._stream.handle
+        return 0, self.queue.handle
 
     def _prepare(self, command: Command) -> _Prepared:
         compiled, plan, gpu = command.bound.compiled, command.plan(), self._gpu
-        kernel, function = compiled.build((gpu, plan.facts), lambda: self._load(compiled, plan.facts))
+        facts = command.facts(BACKEND)
+        kernel, function = compiled.build((gpu, facts), lambda: self._load(compiled, facts))
         grids = [LaunchGrid(function, *shape) for shape in kernel.grids(command.size)]
         if compiled.needs_all_threads:
             _require_resident(gpu, command, grids)
-        prepared = plan.prepared[gpu] = _Prepared(grids, footprint_of(command.bound, function))
+        prepared = plan.prepared[gpu] = _Prepared(grids, command.footprint(function))
         return prepared
 
     def _load(self, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, LoadedKernel]:
@@ -68,11 +71,11 @@ class CudaStream(Stream):
         gpu, options = self._gpu, compiled.program.options
         self._unload_dropped()
         if (threads := math.prod(options.block)) > USUAL_BLOCK:
-            kernel = compiled.for_cuda(facts, gpu.capability, is_bounded=False)
+            kernel = compiled.code(CudaBackend(gpu.capability, is_bounded=False), facts)
             function = gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
             if gpu.most_threads(function) >= threads:
                 return kernel, function
-        kernel = compiled.for_cuda(facts, gpu.capability)
+        kernel = compiled.code(CudaBackend(gpu.capability), facts)
         return kernel, gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
 
     def _unload_dropped(self) -> None:
@@ -94,12 +97,12 @@ class CudaStream(Stream):
     def _wait_for_hazards(self, footprint: Footprint) -> None:
         for earlier in self._follow(footprint):
             assert earlier.queue
-            self._gpu.order(earlier.queue.handle, self._stream.handle)
+            self._gpu.order(earlier.queue.handle, self.queue.handle)
 
     def _launch(self, command: Command) -> None:
-        gpu = self._gpu
+        space = self.space
         for _, array in command.bound.arrays:
-            if array.memory.gpu is not gpu and array.span:
+            if array.memory.space is not space and array.span:
                 host_turns.run(self, self._launch_staged, command)
                 return
         self._start(command, None)
@@ -107,9 +110,9 @@ class CudaStream(Stream):
     _launch_in_order = _launch  # `_enqueue` sees to the order
 
     def _launch_staged(self, command: Command) -> None:
-        staging = Staging(self._gpu, command)
+        staging = Staging(self.space, command)
         self._start(command, staging)
-        self._stream.synchronize()
+        self.queue.synchronize()
         staging.copy_back()
 
     def _start(self, command: Command, staging: Staging | None) -> None:
@@ -121,15 +124,15 @@ class CudaStream(Stream):
             self._open_log()
             token = reports.token(compiled.number, len(self._pending))
         self._hold_arrays(command)
-        if compiled.supplies:
-            self._run_supplied(LaunchContext(command, self._gpu, staging), prepared, token)
+        if compiled.program.resources:
+            self._run_supplied(LaunchContext(command, self.space, staging), prepared, token)
         else:
             words = staging.words if staging else command.bound.words
             packed = compiled.codec.pack(*self._header, token, *command.size, *words)
-            self._enqueue(prepared.footprint, self._stream.launch, prepared.grids, packed)
+            self._enqueue(prepared.footprint, self.queue.launch, prepared.grids, packed)
 
     def _run_supplied(self, launch: LaunchContext, prepared: _Prepared, token: int) -> None:
-        command, compiled, stream = launch.command, launch.command.bound.compiled, self._stream
+        command, compiled, stream = launch.command, launch.command.bound.compiled, self.queue
         with self._scoreboard.lock:
             self._wait_for_hazards(prepared.footprint)
         stream.synchronize()
@@ -150,7 +153,7 @@ class CudaStream(Stream):
     def copy_memory(self, destination: int, source: int, size: int) -> None:
         read, written = (range(start, start + size) for start in (source, destination))
         self._pending.append(None)
-        self._enqueue(Footprint([read], [written]), self._stream.copy, destination, source, size)
+        self._enqueue(Footprint([read], [written]), self.queue.copy, destination, source, size)
 
     def _launch_all(self, commands: list[Any]) -> None:
         """From its second submission on, a list is one CUDA graph."""
@@ -161,7 +164,7 @@ class CudaStream(Stream):
         if len(self._pending) >= max(_MAX_PENDING, 2 * len(commands)):
             self._drain()
         try:
-            self._enqueue(recorded.footprint, self._stream.replay, recorded.graph)
+            self._enqueue(recorded.footprint, self.queue.replay, recorded.graph)
         finally:  # while the GPU works
             for command in commands:
                 self._hold_arrays(command)
@@ -180,8 +183,10 @@ class CudaStream(Stream):
 
     def _is_self_contained(self, command: Command) -> bool:
         """The host has no part in its launch."""
-        is_on_gpu = all(array.memory.gpu is self._gpu for _, array in command.bound.arrays)
-        return is_on_gpu and not (command.bound.compiled.program.prints or command.bound.compiled.supplies)
+        is_on_gpu = all(array.memory.space is self.space for _, array in command.bound.arrays)
+        return is_on_gpu and not (
+            command.bound.compiled.program.prints or command.bound.compiled.program.resources
+        )
 
     def _packed(self, command: Command) -> bytes:
         compiled = command.bound.compiled
@@ -189,36 +194,36 @@ class CudaStream(Stream):
 
     def _launch_timed(self, command: Command) -> profiling.Timer:
         self._prepare(command)
-        start = self._stream.record()
+        start = self.queue.record()
         self._launch(command)
-        end = self._stream.record()
+        end = self.queue.record()
         return lambda: end.seconds_since(start)
 
     def _open_log(self) -> None:
         capacity = settings.print_buffer_bytes // WORD
         if not self._has_printed and (self._log is self._status or self._header[3] != capacity):
-            self._log = Memory(*self._gpu.allocate(WORD * (capacity + 1)), gpu=self._gpu)
+            self._log = self.space.allocate(WORD * (capacity + 1))
             self._header = *self._header[:2], self._log.address, capacity
         self._has_printed = True
 
     def _drain(self) -> None:
         """Synchronise, unless a fault is waiting: that is for the user's own call to raise."""
-        self._stream.synchronize()
+        self.queue.synchronize()
         if not self._has_error_waiting():
-            self._upstream.clear()
+            self.upstream.clear()
             self._finish()
 
     def _has_faulted(self) -> bool:
         return self._fault[:WORD] != _NO_FAULT
 
-    def _may_have_faulted(self) -> bool:
+    def may_have_faulted(self) -> bool:
         return self._has_faulted() or self._host_error is not None
 
     def _has_error_waiting(self) -> bool:
-        return any(stream._may_have_faulted() for stream in (self, *self._upstream))
+        return any(stream.may_have_faulted() for stream in (self, *self.upstream))
 
     def _finish(self) -> None:
-        self._stream.synchronize()
+        self.queue.synchronize()
         with self._releasing():
             self._unload_dropped()
             fault = bytes(self._fault) if self._has_faulted() else None

@@ -23,8 +23,8 @@ from luisa_lang.intrinsics import threads
 from luisa_lang.runtime import reports
 from luisa_lang.runtime.arrays import view
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.python import races
-from luisa_lang.runtime.python.progress import Progress, Stamp
+from luisa_lang.runtime.devices.python import races
+from luisa_lang.runtime.devices.python.progress import Progress, Stamp
 from luisa_lang.types.layout import dtype_of
 
 Combine = Callable[[dict[int, Any]], dict[int, Any]]

@@ -1,4 +1,4 @@
-"""The CPU's streams. A command runs on all cores while it is being submitted."""
+"""The CPU. A command runs on all cores while it is being submitted."""
 
 from __future__ import annotations
 
@@ -10,18 +10,45 @@ import numpy as np
 
 from bytecode_frontend.settings import settings
 from lowering.backends.cpu import numba_adapter, scheduler
-from lowering.backends.llvm.target import INTERRUPTED
-from luisa_lang.runtime import disk_cache, profiling, reports
+from lowering.backends.cpu.backend import BACKEND
+from lowering.backends.cpu.widths import native_lanes
+from lowering.backends.llvm.target import INTERRUPTED, WORD
+from luisa_lang.runtime import disk_cache, dlpack, profiling, reports
 from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.driver import Driver
+from luisa_lang.runtime.memory import HOST, AddressSpace
 from luisa_lang.runtime.private_sums import SPACING, PrivateSums
-from luisa_lang.runtime.reports import FAULT_BYTES, WORD
+from luisa_lang.runtime.reports import FAULT_BYTES
 from luisa_lang.runtime.resources import LaunchContext
 from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
 
 _MAX_WAITING_THREADS = 1 << 20
+_ROWS_PER_CORE = 32
 _NO_SCRATCH = np.zeros(0, np.uint8)
 
 Prepared = tuple[Callable[..., object], PrivateSums | None]
+
+
+class CpuDriver(Driver):
+    preference = 1
+
+    @classmethod
+    def find_space(cls, device: tuple[int, int], address: int | None) -> AddressSpace | None:
+        return HOST if device[0] in (dlpack.CPU, dlpack.PINNED) else None
+
+    def describe(self) -> str:
+        return (
+            f"{numba_adapter.processor()}, {numba_adapter.thread_count()} threads, {native_lanes()} f32 lanes"
+        )
+
+    def create_stream(self) -> Stream:
+        return CpuStream()
+
+    def rows_to_fill(self, width: int) -> int:
+        return _ROWS_PER_CORE * numba_adapter.thread_count()
+
+
+DRIVER = CpuDriver
 
 
 class CpuStream(Stream):
@@ -38,14 +65,14 @@ class CpuStream(Stream):
 
     def _prepare(self, command: Command) -> Prepared:
         compiled, plan, sums = command.bound.compiled, command.plan(), None
-        facts = plan.facts
-        if compiled.program.accumulators and not compiled.supplies:
+        facts = command.facts(BACKEND)
+        if compiled.program.accumulators and not compiled.program.resources:
             sums = PrivateSums(command, facts.is_disjoint, numba_adapter.thread_count())
             facts, sums = facts._replace(private=frozenset(sums.regions)), sums if sums.regions else None
         if compiled.program.pauses:
             require_at_most(command, _MAX_WAITING_THREADS, "on the CPU")
-            return partial(scheduler.run_waiting, compiled.for_cpu(facts), command.size), None
-        job = partial(scheduler.prepare, compiled.for_cpu(facts), command.size, disk_cache.fetch)
+            return partial(scheduler.run_waiting, compiled.code(BACKEND, facts), command.size), None
+        job = partial(scheduler.prepare, compiled.code(BACKEND, facts), command.size, disk_cache.fetch)
         with profiling.compilation(compiled.function):  # the first one starts the scheduler
             run = job(sums.workers, sums.stride) if sums else job()
         prepared = plan.prepared[settings.simd_width] = run, sums
@@ -54,7 +81,7 @@ class CpuStream(Stream):
     def _launch(self, command: Command) -> None:
         bound = command.bound
         for _, array in bound.arrays:
-            if array.memory.gpu:
+            if array.memory.space is not HOST:
                 require_host_arrays(command)
         if self._status.value or self._host_error:  # it is skipped, so reading its arrays must raise that
             self._hold(command)
@@ -68,7 +95,7 @@ class CpuStream(Stream):
                 self._open_log(settings.print_buffer_bytes // WORD)
             token, printed = reports.token(compiled.number, len(self._pending)), self._log[0]
         try:
-            if compiled.supplies:
+            if compiled.program.resources:
                 self._run_supplied(command, run, token)
             elif sums is None:
                 run(compiled.codec.pack(*self._header, token, *command.size, *bound.words))
@@ -82,7 +109,7 @@ class CpuStream(Stream):
 
     def _run_supplied(self, command: Command, run: Callable[..., object], token: int) -> None:
         compiled = command.bound.compiled
-        with self._supplying(LaunchContext(command, None, None)) as launch:
+        with self._supplying(LaunchContext(command, HOST, None)) as launch:
             words = compiled.codec.pack(*self._header, token, *command.size, *launch.words)
             if compiled.program.pauses:
                 launch.has_faulted = lambda: bool(self._status.value)

@@ -9,7 +9,7 @@ from typing import Any, Self
 from lowering.backends.cuda.gpu import PER_THREAD_STREAM, Gpu
 from lowering.backends.cuda.launching import GpuStream, NonBlockingStream
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.cuda import CudaStream
+from luisa_lang.runtime.devices.cuda.stream import CudaStream
 
 _busy: set[_Independent] = set()
 
@@ -18,7 +18,7 @@ class _Independent(CudaStream):
     """The default stream, which frees memory, does not wait for it. So it must outlive its work."""
 
     def __init__(self, stream: NonBlockingStream) -> None:
-        _busy.difference_update([other for other in list(_busy) if other._stream.is_idle()])
+        _busy.difference_update([other for other in list(_busy) if other.queue.is_idle()])
         super().__init__(stream)
 
     def submit(self, commands: Command | Iterable[Command]) -> Self:
@@ -29,7 +29,7 @@ class _Independent(CudaStream):
                 _busy.add(self)
 
     def _finish(self) -> None:
-        self._stream.synchronize()
+        self.queue.synchronize()
         _busy.discard(self)
         super()._finish()
 

@@ -13,10 +13,10 @@ from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Triple
 from luisa_lang.runtime.command import BoundKernel, Command
+from luisa_lang.runtime.devices.python import races
+from luisa_lang.runtime.devices.python.block import PythonBlock, PythonLaunch, ThreadFault
+from luisa_lang.runtime.devices.python.captures import Captures, as_in_kernel
 from luisa_lang.runtime.instances import flatten_call
-from luisa_lang.runtime.python import races
-from luisa_lang.runtime.python.block import PythonBlock, PythonLaunch, ThreadFault
-from luisa_lang.runtime.python.captures import Captures, as_in_kernel
 from luisa_lang.runtime.resources import Unanswered
 from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
 

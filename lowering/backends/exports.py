@@ -1,0 +1,63 @@
+"""How a function looks from C. Every exported form follows this description."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from lowering.ir.nodes import (
+    Function,
+    Input,
+    Region,
+)
+from lowering.ir.types import I64, Type
+from lowering.passes import overflow_tests
+from lowering.passes.expand import Expand
+from lowering.passes.pipeline import run, step
+from lowering.program import Program
+
+
+class Member(NamedTuple):
+    name: str
+    offset: int
+    type: Type | CStruct
+    counts: tuple[int, ...] = ()  # the dimensions, if it is an array
+
+
+class CStruct(NamedTuple):
+    name: str
+    size: int
+    members: tuple[Member, ...]
+    is_built_in: bool = False  # its name says all there is to know of its layout
+
+
+@dataclass(eq=False)
+class Parameter:
+    """A number if `source` is an input, and a pointer to `type` if it is a region."""
+
+    name: str
+    type: Type | CStruct
+    source: Input | Region
+    example: Any = None  # what it was for the example inputs; None for a result
+    is_copied: bool = False  # a kernel sees the compound as it was at the call
+    address: Input = field(init=False)  # a pointer as a number, for the checks of overlap
+
+    def __post_init__(self) -> None:
+        self.address = Input(I64, f"{self.name} address")
+
+
+@dataclass(eq=False)
+class Export:
+    name: str
+    parameters: list[Parameter]
+    program: Program
+    is_kernel: bool
+
+    @cached_property
+    def entry(self) -> Function:
+        return run(self.program.module.entry, step(Expand, table=overflow_tests.FORMULAS))
+
+    @property
+    def result(self) -> Type | None:
+        return self.entry.results[0].type if self.entry.results else None

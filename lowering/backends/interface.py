@@ -1,0 +1,106 @@
+"""What every back end offers. One overrides only the methods for the things that it can do."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import json
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from types import MappingProxyType
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from lowering.analysis.facts import Facts
+from lowering.backends.exports import Export
+from lowering.ir.nodes import Refusals, Region, Site, Triple
+from lowering.program import Program
+
+Fetch = Callable[[str, Callable[[], bytes]], bytes]
+"""A cache of machine code: given all that the code depends on, and how to make it."""
+
+
+def uncached(source: str, make: Callable[[], bytes]) -> bytes:
+    return make()
+
+
+class Unsupported(Exception):
+    """A program does something that this back end cannot express."""
+
+    def __init__(self, cause: str, fix: str, site: Site | None) -> None:
+        super().__init__(cause)
+        self.cause, self.fix, self.site = cause, fix, site
+
+
+class DeviceUnavailable(RuntimeError):
+    """The hardware or its software is missing. The message says what to install."""
+
+
+class KernelCode(Protocol):
+    """A kernel that has been compiled for a launch."""
+
+    @property
+    def width(self) -> int:
+        """How many threads run in lockstep."""
+
+    def describe(self) -> str:
+        """How its threads run, for the heading of `explain()`."""
+
+    def assembly(self) -> str: ...
+
+
+class LinkedCode(NamedTuple):
+    """The LLVM text of a function, to be linked into its caller's module."""
+
+    name: str
+    text: str
+
+
+Code = TypeVar("Code", bound=KernelCode, covariant=True)
+
+
+class Backend(Generic[Code]):
+    can_launch = False
+    """Whether it has `specialize` and `compile`."""
+    format = ""
+    """Its name in `lc.Compiler`, if it has `export`."""
+    export_refusals: Refusals = MappingProxyType({})
+    header: Callable[[Sequence[Export]], str] | None = None
+    """Writes the declarations alone."""
+
+    def specialize(self, program: Program, facts: Facts, size: Triple, spans: Mapping[Region, int]) -> Facts:
+        """The facts that matter to it, so that other launches share the code.
+
+        `spans` has the size in bytes of each array that starts at its lowest address.
+        """
+        return facts
+
+    def compile(self, program: Program, facts: Facts, simd_width: int | None, fetch: Fetch) -> Code:
+        raise NotImplementedError
+
+    def check(self, export: Export) -> None:
+        """Raise `Unsupported` if `export` cannot be written."""
+
+    def export(self, exports: Sequence[Export]) -> str:
+        """One file with all these functions."""
+        raise NotImplementedError
+
+    def link(self, program: Program) -> LinkedCode:
+        """For a caller that Numba compiles. See `llvm.wrappers.linked_function`."""
+        raise NotImplementedError
+
+
+@functools.cache
+def backends() -> dict[str, Backend[KernelCode]]:
+    """By the name of its folder, the `BACKEND` of each that has a `backend.py`."""
+    folders = (info.name for info in pkgutil.iter_modules([str(Path(__file__).parent)]) if info.ispkg)
+    modules = {name: f"{__package__}.{name}.backend" for name in folders}
+    return {name: importlib.import_module(path).BACKEND for name, path in modules.items() if find_spec(path)}
+
+
+def launching_backend(name: str) -> Backend[KernelCode]:
+    known = {key: backend for key, backend in backends().items() if backend.can_launch}
+    if name not in known:
+        raise ValueError(f"the target must be {' or '.join(map(json.dumps, known))}, not {name!r}")
+    return known[name]

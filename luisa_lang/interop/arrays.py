@@ -1,0 +1,124 @@
+"""Other libraries' arrays as buffers, without a copy.
+
+Whatever work a GPU's array is waiting for is put before the default stream, for which all of ours waits.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype
+
+from bytecode_frontend.markers import runs_natively
+from luisa_lang.runtime import dlpack, loans
+from luisa_lang.runtime.arrays import MASKED, Reader, foreign_readers, view_of_numpy
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.driver import space_for
+from luisa_lang.runtime.memory import Memory
+from luisa_lang.types.strided import dense_strides
+from luisa_lang.types.structs import element_for
+
+runs_natively(__name__)
+
+_PROTOCOLS = frozenset({"__array_interface__", "__cuda_array_interface__", "__dlpack__"})
+
+
+def _reader_for(kind: type) -> Reader | None:
+    if not any(hasattr(kind, name) for name in _PROTOCOLS):
+        return _from_attributes if kind.__dictoffset__ else None
+    packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
+    if "torch" in packages:
+        return _from_torch
+    return _from_jax if packages & {"jax", "jaxlib"} else _from_protocols
+
+
+foreign_readers.append(_reader_for)
+
+
+def _from_attributes(value: Any) -> Buffer[Any] | None:
+    """A wrapper may keep an interface in the instance."""
+    return None if getattr(value, "__dict__", {}).keys().isdisjoint(_PROTOCOLS) else _from_protocols(value)
+
+
+def _from_protocols(array: Any) -> Buffer[Any]:
+    """The interfaces come first, since they can describe structs. But only version 3 names a stream."""
+    has_dlpack = hasattr(array, "__dlpack__")
+    interface = getattr(array, "__cuda_array_interface__", None)
+    if interface is not None and ("stream" in interface or not has_dlpack):
+        return loans.follow_interface(
+            _from_cuda_interface(array, interface), array, "__cuda_array_interface__"
+        )
+    if (interface := getattr(array, "__array_interface__", None)) is not None:
+        buffer = view_of_numpy(np.asarray(array).view(_dtype_in(interface, array)))
+        return loans.follow_interface(buffer, array, "__array_interface__")
+    if has_dlpack:
+        return _from_dlpack(array)
+    raise TypeError(f"this {type(array).__name__} does not share its memory; pass it as a NumPy array")
+
+
+def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer[Any]:
+    dtype, shape = _dtype_in(interface, array), tuple(map(int, interface["shape"]))
+    element, (address, is_read_only) = element_for(dtype), interface["data"]
+    space = space_for((dlpack.MANAGED, 0), address)  # as with managed memory, only the address tells where
+    assert space is not None
+    if address and (stream := interface.get("stream")):
+        space.borrow(stream)
+    strides = tuple(map(int, interface.get("strides") or dense_strides(shape, dtype.itemsize)))
+    return Buffer(element, Memory(array, address or 0, not is_read_only, space), shape, strides)
+
+
+def _dtype_in(interface: dict[str, Any], array: Any) -> np.dtype[Any]:
+    if interface.get("mask") is not None:
+        raise TypeError(MASKED)
+    dtype: np.dtype[Any] = np.dtype(interface["typestr"])
+    if dtype.kind != "V":
+        return dtype
+    if isinstance(own := getattr(array, "dtype", None), np.dtype):  # Numba gives no "descr"
+        return own
+    return descr_to_dtype(interface["descr"]) if interface.get("descr", [("",)])[0][0] else dtype
+
+
+def _from_torch(tensor: Any) -> Buffer[Any]:
+    """Its CUDA interface names no stream, and no protocol tells of a lazy negation."""
+    if tensor.requires_grad:
+        raise TypeError("this tensor requires grad, and autograd cannot see a kernel; pass tensor.detach()")
+    if tensor.is_neg() or tensor.is_conj():
+        fix = "resolve_neg" if tensor.is_neg() else "resolve_conj"
+        raise TypeError(f"this tensor's memory has not been negated or conjugated yet; pass tensor.{fix}()")
+    if not tensor.is_cuda:
+        return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
+    with sys.modules["torch"].cuda.device_of(tensor):  # it exports only from the current GPU
+        return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
+
+
+def _from_jax(array: Any) -> Buffer[Any]:
+    """It is immutable, whatever its capsule says, and only DLPack waits until it has been computed."""
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise TypeError("a JAX tracer has no memory; launch the kernel outside jax.jit, grad and vmap")
+    if array.is_deleted():
+        raise TypeError("this JAX array has been deleted or donated")
+    return _from_dlpack(array, is_writable=False)
+
+
+def _from_dlpack(array: Any, is_writable: bool | None = None) -> Buffer[Any]:
+    """Unless the caller knows better, it is writable only if its capsule says so."""
+    try:
+        device = kind, _ = array.__dlpack_device__()
+        if kind not in (dlpack.CPU, dlpack.PINNED, dlpack.CUDA, dlpack.MANAGED):
+            raise BufferError(f"it is neither on the CPU nor on a CUDA GPU, but on the device {kind!r}")
+        capsule = dlpack.request(
+            array, None if kind in (dlpack.CPU, dlpack.PINNED) else dlpack.DEFAULT_STREAM
+        )
+        found = dlpack.contents(capsule)
+        if not found.address and 0 not in found.shape:
+            raise BufferError("it has no memory")
+    except (BufferError, RuntimeError, ValueError) as error:  # producers do not agree on one
+        raise TypeError(f"a kernel cannot use this {type(array).__name__}: {error}") from error
+    element = element_for(found.dtype)
+    space = space_for(device, found.address)
+    assert space is not None
+    is_writable = bool(found.is_writable if is_writable is None else is_writable)
+    memory = Memory(capsule, found.address, is_writable, space)
+    return Buffer(element, memory, found.shape, found.strides)

@@ -1,0 +1,89 @@
+"""What every kind of device offers, and how the kinds are found."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import itertools
+import pkgutil
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import ClassVar
+
+from lowering.backends.interface import DeviceUnavailable
+from luisa_lang.runtime.memory import HOST, AddressSpace
+from luisa_lang.runtime.stream import Stream
+
+
+class Driver(ABC):
+    """One open device. Its constructor raises `DeviceUnavailable` unless it can run a kernel."""
+
+    preference: ClassVar[int] = 0
+    """`lc.Device()` takes the usable kind with the highest."""
+    is_numbered: ClassVar[bool] = False
+    """Whether a machine may have several, which are then named as "cuda:1" is."""
+    is_compiled: ClassVar[bool] = True
+    """Otherwise it is slow, and a library runs its own kernels on the CPU instead."""
+    space: AddressSpace = HOST
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    @classmethod
+    def count(cls) -> int:
+        return 1
+
+    @classmethod
+    def find_space(cls, device: tuple[int, int], address: int | None) -> AddressSpace | None:
+        """Where another library's array lies, given its DLPack device, if that is of this kind."""
+        return None
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The hardware."""
+
+    @abstractmethod
+    def create_stream(self) -> Stream: ...
+
+    def wrap_stream(self, foreign: object) -> Stream | None:
+        """A stream that puts its commands on another library's, if this device has such a thing."""
+        return None
+
+    def rows_to_fill(self, width: int) -> int:
+        """How many rows of so many threads keep all of the hardware busy."""
+        return 1
+
+
+@functools.cache
+def drivers() -> dict[str, type[Driver]]:
+    """By the name of its module in `devices`."""
+    package = importlib.import_module(f"{__package__}.devices")
+    names = sorted(info.name for info in pkgutil.iter_modules(package.__path__))
+    return {name: importlib.import_module(f"{package.__name__}.{name}").DRIVER for name in names}
+
+
+def open_driver(name: str) -> Driver:
+    kind, colon, index = name.partition(":")
+    driver = drivers().get(kind)
+    if driver is None or (colon and not (driver.is_numbered and index.isdecimal())):
+        spelled = ((f'"{key}"', f'"{key}:N"')[: 1 + each.is_numbered] for key, each in drivers().items())
+        *others, last = itertools.chain(*spelled)
+        raise ValueError(f"there is no device {name!r}; the devices are {', '.join(others)} and {last}")
+    return driver(int(index or 0))
+
+
+def default_name() -> str:
+    *preferred, last = sorted(
+        (name for name, driver in drivers().items() if driver.preference),
+        key=lambda name: -drivers()[name].preference,
+    )
+    for name in preferred:
+        with suppress(DeviceUnavailable):
+            open_driver(name)
+            return name
+    return last
+
+
+def space_for(device: tuple[int, int], address: int | None) -> AddressSpace | None:
+    """Where another library's array lies, given its DLPack device. None if no driver can reach it."""
+    return next(filter(None, (driver.find_space(device, address) for driver in drivers().values())), None)
