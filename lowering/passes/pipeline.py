@@ -6,9 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from bytecode_frontend.values.arithmetic import cast
 from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.facts import Facts
 from lowering.ir import ops
@@ -56,11 +55,12 @@ class Step(NamedTuple):
     is_wanted: bool
 
 
-def step(kind: Callable[..., Rewriter | Function], when: object = True, **settings: object) -> Step:
+def step(kind: Callable[..., Any], when: object = True, **settings: object) -> Step:
     """A `Rewriter` class is applied to every function. A plain function is given the kernel's entry."""
     bound = partial(kind, **settings)
-    apply = partial(rewrite, rewriter=bound) if isinstance(kind, type) else bound  # type: ignore[arg-type]
-    return Step(kind.__name__, cast(Callable[[Function], Function], apply), bool(when))
+    return Step(
+        kind.__name__, partial(rewrite, rewriter=bound) if isinstance(kind, type) else bound, bool(when)
+    )
 
 
 def run(entry: Function, *steps: Step | type[Rewriter]) -> Function:
