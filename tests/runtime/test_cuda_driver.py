@@ -120,7 +120,7 @@ def as_graph(stream, kernel, values):
 
 def as_copy(stream, kernel, values):
     ends = [lc.view(values).span.start, lc.Device("cuda").create_buffer(lc.i32, 4).span.start]
-    return lambda: stream._copy_(*ends[:: 1 if kernel is write else -1], lc.view(values).nbytes)
+    return lambda: stream.copy_memory(*ends[:: 1 if kernel is write else -1], lc.view(values).nbytes)
 
 
 def as_transfer(stream, kernel, values):
