@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import errno
 import threading
 from collections.abc import Callable
@@ -158,9 +159,10 @@ class Service:
         loop.close()
 
     def on_loop(self, action: Callable[[], object]) -> None:
+        """The loop keeps a context. It gets an empty one, as a kernel's refers to the host."""
         with self._shutting:
             if not self._is_shut:
-                self._running_loop().call_soon_threadsafe(action)
+                contextvars.Context().run(lambda: self._running_loop().call_soon_threadsafe(action))
 
     def _spawn(self, job: Job, afterwards: Callable[[], object]) -> None:
         async def run() -> Any:

@@ -612,6 +612,17 @@ def test_a_fault_cancels_what_other_threads_wait_for(device, make_host):
     assert_is_usable(device, host)
 
 
+def test_a_host_is_collected_although_a_kernel_has_started_its_event_loop(device):
+    @lc.kernel
+    def nap(host):
+        host.sleep(0.001).wait()
+
+    device.run(nap(host := io.Host()).dispatch(1))
+    reference = weakref.ref(host)
+    del host
+    assert eventually(lambda: (gc.collect(), reference())[1] is None)
+
+
 def descriptors():
     return set(os.listdir("/dev/fd"))
 
