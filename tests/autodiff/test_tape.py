@@ -17,40 +17,13 @@ from luisa_lang import fields as F
 from luisa_lang.autodiff import check
 from luisa_lang.autodiff.recording import Recording
 from luisa_lang.runtime import observers
+from tests.support.taped_programs import simulate, square, squared, step
 
 both_ways = pytest.mark.parametrize("checkpoints", [False, True])
 
 
 def noise(device, *shape, seed=0):
     return device.from_numpy(np.random.default_rng([seed, *shape]).uniform(0.5, 1.5, shape))
-
-
-@lc.kernel
-def step(x, v, stiffness):
-    i = lc.dispatch_id().x
-    v[i] -= 0.1 * stiffness[0] * lc.sin(x[i])
-    if x[i] < 0.6:
-        v[i] *= 0.9
-    x[i] += 0.1 * v[i]
-
-
-@lc.kernel
-def energy(x, loss):
-    lc.atomic_add(loss, 0, x[lc.dispatch_id().x] ** 2)
-
-
-@lc.kernel
-def square(x, y):
-    i = lc.dispatch_id().x
-    y[i] = x[i] * x[i]
-
-
-def simulate(device, x, v, stiffness, steps=20):
-    loss = device.create_buffer(lc.f64, 1)
-    for _ in range(steps):
-        device.run(step(x, v, stiffness).dispatch(len(x)))
-    device.run(energy(x, loss).dispatch(len(x)))
-    return loss
 
 
 def test_buffers_that_are_overwritten_in_place(device):
@@ -353,12 +326,6 @@ def test_another_thread_may_read_the_arrays_but_not_write_them(compiled_device):
 def dot(x, y, loss):
     i = lc.dispatch_id().x
     lc.atomic_add(loss, 0, x[i] * y[i])
-
-
-def squared(device, x):
-    y = device.create_buffer(lc.f64, len(x))
-    device.run(square(x, y).dispatch(len(x)))
-    return y
 
 
 IN_ANOTHER_THREAD = {

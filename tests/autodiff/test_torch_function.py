@@ -7,7 +7,7 @@ import pytest
 import luisa_lang as lc
 from luisa_lang import fields as F
 from luisa_lang.runtime import observers
-from tests.autodiff.test_tape import simulate, squared
+from tests.support.taped_programs import simulate, squared
 
 torch = pytest.importorskip("torch")
 

@@ -10,7 +10,7 @@ import pytest
 
 import luisa_lang as lc
 from examples.grep import Grep
-from tests.examples.test_unlz4 import DEFAULT, TEXT
+from tests.support.lz4_frames import DEFAULT, TEXT
 from tests.support.scripts import ENVIRONMENT, ROOT
 
 FILES = {

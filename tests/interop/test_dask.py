@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.interop.test_pickling import EXPECTED, notebook
+from tests.support.notebook import EXPECTED, notebook
 from tests.support.scripts import ENVIRONMENT, ROOT
 
 pytest.importorskip("distributed")

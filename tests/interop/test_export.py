@@ -14,21 +14,9 @@ from lowering.backends.cpp.body import STATEMENTS
 from lowering.backends.cpp.expressions import RULES
 from lowering.ir import ops
 from tests.support.cpp_runner import call, run_dispatch
+from tests.support.edge_values import FLOATS, INTEGERS, edges
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
-
-INTEGERS = ["i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8"]
-FLOATS = ["f4", "f8"]
-
-
-def edges(dtype):
-    if np.dtype(dtype).kind == "f":
-        info = np.finfo(dtype)
-        plain = [0.0, 0.1, 0.5, 1, 2.5, 7, 300, 2.0**31, 2.0**63, 2.0**64, info.max, info.smallest_subnormal]
-        return np.array([*plain, *(-x for x in plain), math.inf, -math.inf, math.nan], dtype)
-    info = np.iinfo(dtype)
-    values = {info.min, info.min + 1, -7, -1, 0, 1, 2, 7, info.bits - 1, info.bits, info.max - 1, info.max}
-    return np.array(sorted(x for x in values if x >= info.min), dtype)
 
 
 def agrees(kernel, args, size, **tolerance):

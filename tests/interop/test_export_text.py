@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.interop.test_export import FLOATS, edges
 from tests.support.cpp_runner import call, run_dispatch
+from tests.support.edge_values import FLOATS, edges
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 

@@ -1,5 +1,6 @@
 """Machine code on disk: found again, never stale, bounded, and harmless when it is broken."""
 
+import importlib
 import os
 import runpy
 import subprocess
@@ -223,7 +224,9 @@ def test_a_later_process_hits_unless_the_kernel_or_a_global_has_changed(compiled
 
 def test_it_is_on_unless_the_variable_is_empty(monkeypatch):
     def at_import():
-        return runpy.run_path(sys.modules[type(lc.settings).__module__].__file__)["settings"].cache_dir
+        return runpy.run_path(importlib.import_module("bytecode_frontend.settings").__file__)[
+            "settings"
+        ].cache_dir
 
     monkeypatch.setenv("LUISA_CACHE_DIR", "")
     assert at_import() is None
