@@ -14,7 +14,7 @@ from bytecode_frontend.markers import DeviceFunction, plain_function
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import Deferred
-from bytecode_frontend.values.places import by_value
+from bytecode_frontend.values.references import by_value
 from lowering.ir.nodes import Resource, Value
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

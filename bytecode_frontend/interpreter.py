@@ -24,7 +24,7 @@ from bytecode_frontend.evaluation import matching
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.stack import Stack
 from bytecode_frontend.evaluation.variables import UNBOUND, Unjoinable
-from bytecode_frontend.values.arithmetic import python_operator
+from bytecode_frontend.values.number_operators import python_operator
 from lowering.ir.nodes import Position, Site
 
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR

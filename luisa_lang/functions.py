@@ -10,8 +10,9 @@ from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.markers import DeviceFunction, plain_function, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import from_numpy
-from bytecode_frontend.values.places import KernelArray, Reference, by_value
+from bytecode_frontend.values.references import Reference, by_value
 from luisa_lang.types.strided import Strided
 
 runs_natively(__name__)

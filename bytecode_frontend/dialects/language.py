@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from bytecode_frontend.decoding.structure import SourceLoop
+from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.numbers import Kind, promote
-
-if TYPE_CHECKING:
-    from bytecode_frontend.decoding.structure import SourceLoop
-    from bytecode_frontend.evaluation.shapes import Shape
 
 
 class Dialect:

@@ -10,8 +10,9 @@ from typing import Any
 from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import kind_of
-from bytecode_frontend.values.places import KernelArray, Reference
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 
 _METHODS_AS_FUNCTIONS = {"norm": "length", "norm_sqr": "length_squared", "normalized": "normalize"}

@@ -11,13 +11,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from bytecode_frontend.errors import CompileError, file_and_line, quote
-from bytecode_frontend.values.places import AccessNote, Cell, Storage
+from bytecode_frontend.values.places import AccessNote, Storage
 from lowering.analysis.effects import effects, is_write
 from lowering.ir import ops
 from lowering.ir.nodes import (
     Access,
     Block,
     Call,
+    Cell,
     Function,
     If,
     Instr,

@@ -17,7 +17,7 @@ from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.numbers import Number, Operators, kind_of
-from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.references import Reference
 
 _VALUES = (Symbolic, Reference, tuple, list, dict, set, str, bytes, range, slice, super, MethodType)
 

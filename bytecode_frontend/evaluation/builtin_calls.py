@@ -27,11 +27,13 @@ from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values import pytrees, text
-from bytecode_frontend.values.arithmetic import BINARY, COMPARISONS, UNARY, cast, python_operator
+from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.indexing import KernelArray
+from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY, python_operator
 from bytecode_frontend.values.numbers import IR_TYPES, Number
-from bytecode_frontend.values.places import KernelArray, Reference, deep_copy
+from bytecode_frontend.values.references import Reference, deep_copy
 
 Handler = Callable[..., Any]
 

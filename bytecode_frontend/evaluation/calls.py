@@ -33,7 +33,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import Deferred, derive
 from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Kind, Number, kind_for_dtype, kind_of
-from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 
 _CONTAINERS = (list, dict, set, tuple)

@@ -14,8 +14,9 @@ from bytecode_frontend.signature.keys import static_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import COMPTIME_FIX, activate, active
 from bytecode_frontend.values.deferred import Deferred
+from bytecode_frontend.values.indexing import Indexable
 from bytecode_frontend.values.numbers import Number, from_numpy, kind_of
-from bytecode_frontend.values.places import Indexable, Reference
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import Text, noun
 
 

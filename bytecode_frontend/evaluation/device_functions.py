@@ -28,7 +28,8 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.numbers import Number, Scalar
-from bytecode_frontend.values.places import KernelPlace, Reference, Storage, by_value
+from bytecode_frontend.values.places import KernelPlace, Storage
+from bytecode_frontend.values.references import Reference, by_value
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Const, Function, Region, Site, Value

@@ -16,6 +16,7 @@ from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.context import Context, current
+from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.numbers import Kind
 from lowering.ir.nodes import Options, Position, Site
 
@@ -87,7 +88,7 @@ class Evaluator(Context):
         if self.builder is not self._kernel_builder:
             raise NeedsInlining
 
-    def shape_for(self, value: Any) -> Any:
+    def shape_for(self, value: object) -> Shape | None:
         return self.dialect.shape_for(value)
 
     def known_at_call(self, number: Any) -> Any:

@@ -31,8 +31,8 @@ from bytecode_frontend.markers import comptime, skips_arithmetic_checks
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import Number
-from bytecode_frontend.values.places import KernelArray
 from lowering.ir.nodes import Position, Site
 
 OnReturn = Callable[["Frame", Any], Any]

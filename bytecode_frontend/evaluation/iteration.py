@@ -17,8 +17,8 @@ from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_ki
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.indexing import Indexable, checked_index
 from bytecode_frontend.values.numbers import IR_TYPES, Number, kind_of
-from bytecode_frontend.values.places import Indexable, checked_index
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
 

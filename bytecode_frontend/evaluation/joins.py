@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from bytecode_frontend.evaluation.alias_analysis import Alias, Origin
-from bytecode_frontend.evaluation.shapes import Clash, Copies, Shape, is_same, shape_of
+from bytecode_frontend.evaluation.shapes import Clash, is_same, shape_of
 from bytecode_frontend.evaluation.variables import Binding, State, Unjoinable, Variable, binding_in
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.join_shape import Copies, Shape
+from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
 from lowering.ir.nodes import Region, Space, Value
 

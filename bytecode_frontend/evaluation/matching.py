@@ -10,8 +10,8 @@ from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import Number
-from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import Text
 
 _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)

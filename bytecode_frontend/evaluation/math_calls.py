@@ -12,12 +12,14 @@ import numpy as np
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import attributes, natives, operators, prelude
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
-from bytecode_frontend.values import pytrees, scalar_math
+from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import explicit_cast
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
+from bytecode_frontend.values.math_functions import MATH
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_for_dtype, kind_of
-from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.numpy_functions import FUNCTIONS
 from bytecode_frontend.values.python_rules import as_element
+from bytecode_frontend.values.references import Reference
 
 Handler = Callable[..., Any]
 
@@ -98,7 +100,7 @@ if hasattr(math, "sumprod"):
     _IN_THE_PRELUDE[math.sumprod] = evaluated(prelude.sum_of_products)
 
 HANDLERS: dict[Any, Handler] = {
-    **{f: _on_numbers(f, ours, _SPECIAL_METHODS.get(f, "")) for f, ours in scalar_math.MATH.items()},
+    **{f: _on_numbers(f, ours, _SPECIAL_METHODS.get(f, "")) for f, ours in (MATH | FUNCTIONS).items()},
     **{cls: _on_numbers(cls, partial(_cast, kind)) for cls, kind in _NUMPY_TYPES.items()},
     **{function: _unless_known(function, handler) for function, handler in _IN_THE_PRELUDE.items()},
 }

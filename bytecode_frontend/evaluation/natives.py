@@ -22,7 +22,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, specialize
 from bytecode_frontend.values.numbers import from_numpy
-from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import Text, hide_placeholders
 
 _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "fractions", "typing"}

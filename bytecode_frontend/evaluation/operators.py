@@ -11,12 +11,15 @@ from bytecode_frontend.evaluation import containers, iteration, natives, prelude
 from bytecode_frontend.evaluation.attributes import special
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, logical_not, python_operator
+from bytecode_frontend.values.arithmetic import cast, logical_not
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.indexing import Indexable, KernelArray
+from bytecode_frontend.values.number_operators import python_operator
 from bytecode_frontend.values.numbers import Number, kind_of
-from bytecode_frontend.values.places import Indexable, KernelArray, KernelPlace, Reference
+from bytecode_frontend.values.places import KernelPlace
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import String, Text, noun, percent
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}

@@ -12,7 +12,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins
 from bytecode_frontend.evaluation.joins import JoinedVariable
 from bytecode_frontend.evaluation.liveness import alive
-from bytecode_frontend.evaluation.shapes import CopiedCompound, Numbers, Same, Shape
+from bytecode_frontend.evaluation.shapes import CopiedCompound, Numbers, Same
 from bytecode_frontend.evaluation.variables import (
     UNBOUND,
     Binding,
@@ -24,6 +24,7 @@ from bytecode_frontend.evaluation.variables import (
 )
 from bytecode_frontend.values.arithmetic import fault_if, logical_not
 from bytecode_frontend.values.context import current
+from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.numbers import Number, kind_of
 from lowering.ir.builder import Label
 from lowering.ir.nodes import Jump, Site

@@ -16,16 +16,11 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import coerce, exact, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, specialize
+from bytecode_frontend.values.indexing import checked_index
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, raw_of
-from bytecode_frontend.values.places import (
-    KernelPlace,
-    Reference,
-    checked_index,
-    constant_place,
-    host_bytes,
-    local_place,
-)
+from bytecode_frontend.values.places import KernelPlace, constant_place, local_place
 from bytecode_frontend.values.python_rules import joined
+from bytecode_frontend.values.references import Reference, host_bytes
 from lowering.passes.scalar_replacement import MAX_SELECTED_CELLS
 
 runs_natively(__name__)

@@ -10,7 +10,7 @@ import enum
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Unjoinable
@@ -20,42 +20,16 @@ from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, constant_key
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.join_shape import Copies, Shape
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, kind_of, promote
-from bytecode_frontend.values.places import (
-    Cell,
-    KernelPlace,
-    Reference,
-    local_storage,
-)
+from bytecode_frontend.values.places import KernelPlace, local_storage
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import String, Text, noun
 from lowering.ir.nodes import Const, Value
 from lowering.ir.types import BOOL, I32, I64, Type
 
 MAX_CASES = 64
-
-Copies = list[tuple[Cell, Cell, str]]
-"""Each copied scalar: its source, its copy, and what the whole is called."""
-
-
-class Shape:
-    @property
-    def types(self) -> list[Type]:
-        return []
-
-    def widen(self, value: Any) -> Shape:
-        """This very object, if it can already carry `value`."""
-        return self
-
-    def send(self, value: Any, copies: Copies) -> list[Value]:
-        return []
-
-    def receive(self, values: Iterator[Value]) -> Any:
-        raise NotImplementedError
-
-    def loosened(self) -> Shape:
-        """A shape that relies on nothing that its first value's path has defined."""
-        return self
 
 
 def shape_of(values: Sequence[Any]) -> Shape:
@@ -101,7 +75,7 @@ class Same(Shape):
         if isinstance(value, Unjoinable):
             return Clash(value)
         if special := current().shape_for(value):
-            return cast(Shape, special)
+            return special
         if (kind := kind_of(value)) and not isinstance(value, enum.Enum):
             return Numbers(kind, known_weakness([value]))
         if isinstance(value, Reference):

@@ -16,8 +16,9 @@ from bytecode_frontend.markers import is_native
 from bytecode_frontend.signature.keys import ById, static_key
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import Scalar, kind_of, raw_of
-from bytecode_frontend.values.places import KernelArray, Reference
+from bytecode_frontend.values.references import Reference
 from lowering.ir.nodes import Input, Region
 
 _MAX_VARYING_ITEMS = 64

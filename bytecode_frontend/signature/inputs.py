@@ -29,8 +29,10 @@ from bytecode_frontend.signature.keys import can_change, raw_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import Deferred, Formulas, constant_key, derive
 from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, kind_of, raw_of
-from bytecode_frontend.values.places import KernelArray, Reference, local_place
+from bytecode_frontend.values.places import local_place
+from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Input, Instr, Region, Value
 from lowering.ir.types import Type

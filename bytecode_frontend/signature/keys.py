@@ -18,7 +18,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import constant_key
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.numbers import kind_of
-from bytecode_frontend.values.places import Reference, host_bytes
+from bytecode_frontend.values.references import Reference, host_bytes
 
 _EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype, PurePath)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.values.join_shape import Shape
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import MessageField, Options, Resource, Site, Value
 
@@ -72,7 +73,7 @@ class Context:
         """What is about to be emitted must lie in the kernel's own body."""
         raise NotImplementedError
 
-    def shape_for(self, value: Any) -> Any:
+    def shape_for(self, value: object) -> Shape | None:
         """See `Dialect.shape_for`."""
         raise NotImplementedError
 

@@ -15,9 +15,6 @@ from typing import Any
 from bytecode_frontend.values import text
 from bytecode_frontend.values.arithmetic import (
     BIG_INT,
-    BINARY,
-    COMPARISONS,
-    UNARY,
     cast,
     check,
     coerce,
@@ -27,12 +24,12 @@ from bytecode_frontend.values.arithmetic import (
     logical_not,
     number_kind,
     primitive,
-    python_operator,
     run_time,
     select,
 )
 from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
+from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY, python_operator
 from bytecode_frontend.values.numbers import (
     IR_TYPES,
     WEAK,

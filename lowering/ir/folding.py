@@ -5,21 +5,26 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeGuard
+from typing import Protocol, TypeGuard
 
 from lowering.ir import ops
 from lowering.ir.float_bounds import is_never_infinite, is_non_negative, is_positive
 from lowering.ir.nodes import Const, Inexact, Instr, Value
 from lowering.ir.types import BOOL, Scalar, Type
 
-if TYPE_CHECKING:
-    from lowering.ir.builder import Builder
-
 Rule = Callable[..., Value | None]
 RULES: dict[ops.Op, Rule] = {}
 
 
-def fold(builder: Builder, op: ops.Op, type: Type, args: Sequence[Value], attr: object) -> Value | None:
+class Emits(Protocol):
+    """What a rule needs of the builder that applies it."""
+
+    def emit(self, op: ops.Op, *args: Value) -> Value: ...
+
+    def convert(self, value: Value, type: Type) -> Value: ...
+
+
+def fold(builder: Emits, op: ops.Op, type: Type, args: Sequence[Value], attr: object) -> Value | None:
     """A simpler value that equals the operation, if there is one."""
     if attr is ops.PROVISIONAL:
         return None
@@ -72,7 +77,7 @@ def _is_negative_zero(value: Value) -> bool:
 
 
 @_rule(ops.TIMES)
-def _times(builder: Builder, type: Type, weight: Value, partial: Value) -> Value | None:
+def _times(builder: Emits, type: Type, weight: Value, partial: Value) -> Value | None:
     if equals(weight, 0):
         return Const(type, -0.0)
     is_finite = isinstance(partial, Const) and math.isfinite(partial.value)
@@ -80,79 +85,79 @@ def _times(builder: Builder, type: Type, weight: Value, partial: Value) -> Value
 
 
 @_rule(ops.ADD, ops.OR, ops.XOR)
-def _with_zero(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _with_zero(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     if type.is_float:  # -0.0 + 0.0 is not -0.0
         return a if _is_negative_zero(b) else b if _is_negative_zero(a) else None
     return a if equals(b, 0) else b if equals(a, 0) else None
 
 
 @_rule(ops.SUB)
-def _subtract(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _subtract(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     return a if type.is_integer and equals(b, 0) else None
 
 
 @_rule(ops.SHL, ops.SHR)
-def _shift(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _shift(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     return a if equals(a, 0) or equals(b, 0) else None
 
 
 @_rule(ops.MUL)
-def _multiply(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _multiply(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     if type.is_integer and (equals(a, 0) or equals(b, 0)):
         return Const(type, 0)
     return a if equals(b, 1) else b if equals(a, 1) else None
 
 
 @_rule(ops.DIV)
-def _divide(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _divide(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     if isinstance(b, Const) and abs(math.frexp(b.value)[0]) == 0.5 and 1e-30 < abs(b.value) < 1e30:
         return builder.emit(ops.MUL, a, Const(type, 1 / b.value))
     return None
 
 
 @_rule(ops.AND)
-def _and(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _and(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     ones = type.convert(-1)
     return a if equals(b, ones) or equals(a, 0) else b if equals(a, ones) or equals(b, 0) else None
 
 
 @_rule(ops.LT)
-def _less(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _less(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     return Const(BOOL, False) if equals(b, 0) and is_non_negative(a) else None
 
 
 @_rule(ops.LE)
-def _at_most(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _at_most(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     if a is b and not a.type.is_float:
         return Const(BOOL, True)
     return Const(BOOL, False) if equals(b, 0) and is_positive(a) else None
 
 
 @_rule(ops.EQ)
-def _equal(builder: Builder, type: Type, a: Value, b: Value) -> Value | None:
+def _equal(builder: Emits, type: Type, a: Value, b: Value) -> Value | None:
     is_ruled_out = equals(b, math.inf) and is_never_infinite(a)
     return Const(BOOL, False) if is_ruled_out else _at_most(builder, type, a, b)
 
 
 @_rule(ops.INEXACT_IF)
-def _inexact_if(builder: Builder, type: Type, a: Value, condition: Value) -> Value | None:
+def _inexact_if(builder: Emits, type: Type, a: Value, condition: Value) -> Value | None:
     return a if equals(condition, False) else None
 
 
 @_rule(ops.NOT)
-def _not(builder: Builder, type: Type, a: Value) -> Value | None:
+def _not(builder: Emits, type: Type, a: Value) -> Value | None:
     return a.args[0] if made_by(a, ops.NOT) else None
 
 
 @_rule(ops.SELECT)
-def _select(builder: Builder, type: Type, condition: Value, a: Value, b: Value) -> Value | None:
+def _select(builder: Emits, type: Type, condition: Value, a: Value, b: Value) -> Value | None:
     if isinstance(condition, Const):
         return a if condition.value else b
     return a if a is b else None
 
 
 @_rule(ops.VALID)
-def _valid(builder: Builder, type: Type, position: Value, length: Value) -> Value | None:
+def _valid(builder: Emits, type: Type, position: Value, length: Value) -> Value | None:
     is_known = (
         isinstance(position, Const) and isinstance(length, Const) and 0 <= position.value < length.value
     )
@@ -160,7 +165,7 @@ def _valid(builder: Builder, type: Type, position: Value, length: Value) -> Valu
 
 
 @_rule(ops.BITCAST)
-def _bitcast(builder: Builder, type: Type, a: Value) -> Value | None:
+def _bitcast(builder: Emits, type: Type, a: Value) -> Value | None:
     if a.type is type:
         return a
     if isinstance(a, Const):
@@ -170,7 +175,7 @@ def _bitcast(builder: Builder, type: Type, a: Value) -> Value | None:
 
 
 @_rule(ops.CONVERT)
-def _convert(builder: Builder, type: Type, a: Value) -> Value | None:
+def _convert(builder: Emits, type: Type, a: Value) -> Value | None:
     if a.type is type:
         return a
     if isinstance(a, Const):

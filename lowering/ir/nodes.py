@@ -103,6 +103,10 @@ class Region:
     strides: Sequence[Value] = ()  # of an array, those that are passed at launch
 
 
+Cell = tuple[Region, int | None]
+"""One scalar of a region, or of each of its elements, by its displacement. None stands for any of them."""
+
+
 class Atomic(NamedTuple):
     kind: str  # add, min, max, and, or, xor, exchange, compare_exchange, load, store or fence
     order: str = "relaxed"  # or acquire, release, acq_rel, seq_cst

@@ -3,16 +3,7 @@
 from __future__ import annotations
 
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    MEMBER,
-    SIZE,
-    THREAD,
-    Const,
-    Function,
-    Triple,
-    Value,
-)
+from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Const, Function, Triple, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I32, U32

@@ -74,10 +74,7 @@ def run(entry: Function, *steps: Step | type[Rewriter]) -> Function:
 
 def to_ssa() -> list[Step]:
     """Analyses and differentiation start from the result of these."""
-    return [
-        step(PromoteLocals),
-        step(EliminateDeadCode),
-    ]
+    return [step(PromoteLocals), step(EliminateDeadCode)]
 
 
 def legalization(entry: Function) -> list[Step]:

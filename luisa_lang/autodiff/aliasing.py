@@ -17,7 +17,8 @@ from bytecode_frontend.evaluation.alias_analysis import Origin, Separation
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.places import HostPlace, KernelPlace, Reference
+from bytecode_frontend.values.places import HostPlace, KernelPlace
+from bytecode_frontend.values.references import Reference
 from lowering.analysis.effects import effects, is_write
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Access, Call, Const, Function, Instr, Region, Space, Value, walk

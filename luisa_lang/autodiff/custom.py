@@ -20,7 +20,7 @@ from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy
-from bytecode_frontend.values.places import Reference, by_value
+from bytecode_frontend.values.references import Reference, by_value
 from bytecode_frontend.values.text import noun
 from lowering.autodiff.outlining import require_pure
 from lowering.ir import ops

@@ -15,7 +15,8 @@ from bytecode_frontend.signature.guards import Guard
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.numbers import kind_of
-from bytecode_frontend.values.places import HostPlace, Reference, by_value, host_bytes
+from bytecode_frontend.values.places import HostPlace
+from bytecode_frontend.values.references import Reference, by_value, host_bytes
 from lowering.ir.nodes import Triple
 from luisa_lang.autodiff import aliasing
 from luisa_lang.autodiff.trees import leaves_of

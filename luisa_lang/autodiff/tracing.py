@@ -16,8 +16,9 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, ir_of, number_kind, run_time
 from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.indexing import Indexable
 from bytecode_frontend.values.numbers import Number, kind_of
-from bytecode_frontend.values.places import Indexable, Reference
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from lowering.autodiff.activity import NotDifferentiable
 from lowering.autodiff.forward import with_tangents

@@ -9,7 +9,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, convert
 from bytecode_frontend.values.numbers import IR_TYPES, kind_of
-from bytecode_frontend.values.places import Reference
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
 

@@ -18,7 +18,8 @@ from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import exact, number_kind, run_time
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, raw_of
-from bytecode_frontend.values.places import KernelPlace, Reference
+from bytecode_frontend.values.places import KernelPlace
+from bytecode_frontend.values.references import Reference
 from lowering.ir.nodes import Region
 from luisa_lang.dropin import expressions, lengths, scalars
 from luisa_lang.dropin.arrays import NumpyView

@@ -15,11 +15,9 @@ from bytecode_frontend.evaluation.shapes import (
     BoundShape,
     Cases,
     Clash,
-    Copies,
     Maybe,
     Numbers,
     Parts,
-    Shape,
     chosen,
     known_weakness,
     options_of,
@@ -28,6 +26,7 @@ from bytecode_frontend.evaluation.variables import Unjoinable
 from bytecode_frontend.values.arithmetic import ir_of, number_kind
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.join_shape import Copies, Shape
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, f64, i64, kind_of
 from lowering.ir.nodes import Const, Input, Region, Space, Value
 from lowering.ir.types import BOOL, Type

@@ -16,14 +16,16 @@ from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, math_calls, natives
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
-from bytecode_frontend.evaluation.shapes import Numbers, Shape, options_of, shape_of
+from bytecode_frontend.evaluation.shapes import Numbers, options_of, shape_of
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import python_rules, pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.numbers import WEAK, Kind, f32, i32, kind_of, promote
-from bytecode_frontend.values.scalar_math import UFUNCS, python_extremum
+from bytecode_frontend.values.numpy_functions import UFUNCS
+from bytecode_frontend.values.scalar_math import python_extremum
 from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
 from luisa_lang.dropin.arrays import NumpyView, is_array
 from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, to_complex

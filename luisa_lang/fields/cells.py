@@ -14,8 +14,9 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, run_time
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.indexing import KernelArray, checked_index
 from bytecode_frontend.values.numbers import Number, i32, i64, u8, u16, u32, u64
-from bytecode_frontend.values.places import KernelArray, KernelPlace, Place, checked_index
+from bytecode_frontend.values.places import KernelPlace, Place
 from lowering.ir.nodes import Atomic
 from lowering.ir.types import I32
 from luisa_lang.fields import chunks

@@ -13,14 +13,8 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import run_time
 from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.places import (
-    HostPlace,
-    Indexable,
-    KernelArray,
-    Place,
-    Storage,
-    checked_index,
-)
+from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
+from bytecode_frontend.values.places import HostPlace, Place, Storage
 from luisa_lang.fields.cells import Arrays, Cells, HostCells, KernelCells, coordinates_in, indices_in
 from luisa_lang.fields.layouts import Grid, Layout
 from luisa_lang.fields.places import FieldPlace

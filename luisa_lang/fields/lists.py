@@ -12,8 +12,9 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
 from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.places import Indexable, KernelArray, Place, checked_index
+from bytecode_frontend.values.places import Place
 from luisa_lang.fields import chunks, pools
 from luisa_lang.fields.cells import moved
 from luisa_lang.fields.chunks import UNIT, Shelf

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.places import KernelArray
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.text import noun
 from lowering.ir.types import I32
 from luisa_lang.fields.cells import HostCells, KernelCells

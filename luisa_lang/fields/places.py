@@ -15,9 +15,9 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert, ir_of, select
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
-from bytecode_frontend.values.places import Cell, KernelPlace, Parts, Place, Storage
+from bytecode_frontend.values.places import KernelPlace, Parts, Place, Storage
 from lowering.ir import ops
-from lowering.ir.nodes import Atomic
+from lowering.ir.nodes import Atomic, Cell
 from luisa_lang.fields import updates
 from luisa_lang.fields.cells import Arrays, Cells, Coordinates, moved, slot_of, split
 from luisa_lang.fields.codecs import Int

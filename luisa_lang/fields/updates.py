@@ -15,9 +15,9 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of, select
 from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.numbers import Number
-from bytecode_frontend.values.places import Cell, Storage
+from bytecode_frontend.values.places import Storage
 from lowering.analysis.sharing.update_formulas import update_formula
-from lowering.ir.nodes import Instr, Node
+from lowering.ir.nodes import Cell, Instr, Node
 from lowering.passes.atomics import emit_formula
 
 runs_natively(__name__)

@@ -11,7 +11,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.places import Indexable, checked_index
+from bytecode_frontend.values.indexing import Indexable, checked_index
 from luisa_lang.heap import items, memory
 from luisa_lang.heap.items import Item
 from luisa_lang.types.layout import subtype

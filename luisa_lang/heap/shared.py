@@ -12,8 +12,10 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.context import Symbolic, current
 from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import Number, i32, u8, u32
-from bytecode_frontend.values.places import KernelArray, Place, Reference
+from bytecode_frontend.values.places import Place
+from bytecode_frontend.values.references import Reference
 from lowering.analysis.sharing.update_formulas import steps_between
 from lowering.analysis.sharing.updates import is_synchronising
 from lowering.ir.nodes import Instr, Node, walk

@@ -26,7 +26,8 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import Context, active
 from bytecode_frontend.values.numbers import IR_TYPES, Number, i32, u32
-from bytecode_frontend.values.places import KernelPlace, Reference, Storage, clear
+from bytecode_frontend.values.places import KernelPlace, Storage, clear
+from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
 from lowering.ir.nodes import LANE, WARP_SIZE, Message, Space
 from lowering.passes.converge import SHUFFLE_DISTANCES, reduction_identity

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values import arithmetic, scalar_math
+from bytecode_frontend.values import arithmetic, number_operators, scalar_math
 from bytecode_frontend.values.arithmetic import cast, deferrable, number_kind, primitive
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.numbers import (
@@ -102,7 +102,9 @@ trunc = _keeping("trunc", rounding(ops.TRUNC), "Rounds toward zero, and keeps th
 round = _keeping("round", rounding(ops.ROUND), "Rounds to the nearest, halves to even, and keeps the type.")
 abs = _keeping("abs", builtins.abs, "The magnitude.")
 sign = _keeping("sign", scalar_math.sign, "1 or -1, or the argument itself if it is zero or NaN.")
-pow: Promoting = _lifted("pow", 2, deferrable(arithmetic.power), "`x ** y`, with IEEE's special results.")
+pow: Promoting = _lifted(
+    "pow", 2, deferrable(number_operators.power), "`x ** y`, with IEEE's special results."
+)
 isnan: Test = _lifted("isnan", 1, scalar_math.is_nan, "Whether it is NaN.")
 isinf: Test = _lifted("isinf", 1, scalar_math.is_infinite, "Whether it is infinite.")
 clz = _bits(ops.CLZ, "The number of zero bits above the highest one.")

@@ -13,8 +13,8 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active
 from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import u8
-from bytecode_frontend.values.places import KernelArray
 from luisa_lang.intrinsics.threads import running
 from luisa_lang.io import spans
 from luisa_lang.io.methods import Methods

@@ -7,7 +7,7 @@ from typing import Any
 
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.places import deep_copy
+from bytecode_frontend.values.references import deep_copy
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import WARP_SIZE
 from luisa_lang.intrinsics.threads import dispatch_id, require_host

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.places import deep_copy
+from bytecode_frontend.values.references import deep_copy
 from lowering.ir.nodes import WARP_SIZE
 from luisa_lang.patterns import folds, sizes, speculation
 from luisa_lang.patterns.associativity import is_associative

@@ -12,7 +12,7 @@ from typing import Any
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.places import deep_copy
+from bytecode_frontend.values.references import deep_copy
 from luisa_lang.intrinsics.threads import dispatch_id
 from luisa_lang.patterns import folds, sizes
 from luisa_lang.patterns.associativity import agree

@@ -12,8 +12,8 @@ import numpy as np
 
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.indexing import checked_index
 from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.places import checked_index
 from bytecode_frontend.values.text import noun
 from luisa_lang.intrinsics import elementwise
 from luisa_lang.patterns import sizes

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from bytecode_frontend.errors import KernelWarning
 from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.signature.arguments import FlatArguments
-from bytecode_frontend.values.places import deep_copy
+from bytecode_frontend.values.references import deep_copy
 from lowering.analysis.facts import NO_FACTS, Facts
 from lowering.backends.interface import Backend, Code, KernelCode, launching_backend
 from lowering.ir.nodes import Input, Region, Triple

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.places import Indexable, KernelArray
+from bytecode_frontend.values.indexing import Indexable, KernelArray
 from bytecode_frontend.values.text import noun
 from luisa_lang.intrinsics.threads import running
 from luisa_lang.runtime.arrays import as_array, promise_owned

@@ -11,8 +11,8 @@ from bytecode_frontend.evaluation.shapes import chosen, options_of
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, run_time
+from bytecode_frontend.values.indexing import Indexable, checked_index
 from bytecode_frontend.values.numbers import TYPED, Kind, Number
-from bytecode_frontend.values.places import Indexable, checked_index
 from bytecode_frontend.values.text import String, Text, noun
 from lowering.ir.nodes import MessageField, Value
 from luisa_lang.heap import memory

@@ -8,7 +8,9 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.places import Indexable, Place, Reference, checked_index, host_bytes
+from bytecode_frontend.values.indexing import Indexable, checked_index
+from bytecode_frontend.values.places import Place
+from bytecode_frontend.values.references import Reference, host_bytes
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
 from luisa_lang.types.layout import (

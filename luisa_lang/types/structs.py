@@ -17,7 +17,8 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.numbers import kind_for_dtype, raw_of
-from bytecode_frontend.values.places import Place, Reference
+from bytecode_frontend.values.places import Place
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
 from luisa_lang.types.array import Array, array_type, table_type

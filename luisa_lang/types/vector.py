@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overloa
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values import arithmetic
+from bytecode_frontend.values import arithmetic, number_operators
+from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, kind_of, raw_of
-from bytecode_frontend.values.places import Indexable, KernelArray, Parts, Place, Reference, checked_index
+from bytecode_frontend.values.places import Parts, Place
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops
 from luisa_lang.types.layout import (
@@ -242,11 +244,11 @@ def _invert(value: Any) -> Any:
 
 
 def _install() -> None:
-    for name in (*arithmetic.COMPARISONS, *arithmetic.UNARY):
-        function = _invert if name == "invert" else arithmetic.python_operator(name)
+    for name in (*number_operators.COMPARISONS, *number_operators.UNARY):
+        function = _invert if name == "invert" else number_operators.python_operator(name)
         setattr(Vector, f"__{name}__", _operator(function))
-    for name in arithmetic.BINARY.keys() - {"divmod"}:
-        function = arithmetic.python_operator(name)
+    for name in number_operators.BINARY.keys() - {"divmod"}:
+        function = number_operators.python_operator(name)
         setattr(Vector, f"__{name}__", _operator(function))
         setattr(Vector, f"__r{name}__", _operator(function, is_reflected=True))
         setattr(Vector, f"__i{name}__", _in_place(function))

@@ -10,8 +10,9 @@ from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.flattening import Composite, flatten
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, i64, kind_of, raw_of
-from bytecode_frontend.values.places import KernelArray, KernelPlace, Storage
+from bytecode_frontend.values.places import KernelPlace, Storage
 from bytecode_frontend.values.text import noun
 from lowering.backends.exports import Parameter
 from lowering.ir.nodes import Const, Input, Region, Space, Value

@@ -12,8 +12,8 @@ from bytecode_frontend.markers import DeviceFunction, plain_function
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.values.arithmetic import ir_of
+from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of
-from bytecode_frontend.values.places import KernelArray
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Input, Options, Region, SideEffect, Value
 from lowering.ir.types import Type
