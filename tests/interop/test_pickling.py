@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.support.notebook import EXPECTED, NOTEBOOK, notebook
 from tests.support.scripts import ROOT, run_script
 
 cloudpickle = pytest.importorskip("cloudpickle")

@@ -1,4 +1,4 @@
-"""What tests share lies in `tests/support`, so that each test file can be read, moved or deleted by itself."""
+"""What tests share lies in `tests/support`, so that each test file can be moved or deleted by itself."""
 
 import ast
 
