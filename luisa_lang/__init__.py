@@ -4,6 +4,7 @@
 from bytecode_frontend.markers import add_library as _add_library
 from luisa_lang import algorithms as algorithms
 from luisa_lang import autodiff as autodiff
+from luisa_lang import extend as extend
 from luisa_lang import fields as fields
 from luisa_lang import io as io
 from luisa_lang import patterns as patterns

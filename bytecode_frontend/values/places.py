@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.arithmetic import cast, convert, ir_of
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, make, raw_of
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, make, raw_of
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Cell, Const, Region, Site, Space, Value
 from lowering.ir.types import I32
@@ -75,6 +75,10 @@ class Place(ABC):
     def is_same(self, other: Place) -> bool:
         return self.home is not None and self.home is other.home and self.identity == other.identity
 
+    def split_offset(self) -> tuple[Any, int]:
+        """The bytes from the start of its memory: a number that may be a run-time one, plus a constant."""
+        raise NotImplementedError
+
     @abstractmethod
     def at(self, displacement: int) -> Place: ...
 
@@ -87,6 +91,10 @@ class Place(ABC):
 
     @abstractmethod
     def store(self, kind: Kind, value: Any) -> None: ...
+
+    def initialize(self, kind: Kind, value: Any) -> None:
+        """A store that no reference can observe, as the memory is new or is a library's own."""
+        self.store(kind, value)
 
     @abstractmethod
     def load_all(self, parts: Parts, **remark: Any) -> list[Any]: ...
@@ -108,6 +116,9 @@ class HostPlace(Place):
 
     memory: HostBytes
     offset: int = 0
+
+    def split_offset(self) -> tuple[Any, int]:
+        return 0, self.offset
 
     def at(self, displacement: int) -> HostPlace:
         return HostPlace(self.memory, self.offset + displacement)
@@ -170,6 +181,9 @@ class KernelPlace(Place):
             return None, self.offset.value + self.displacement
         return self.offset, self.displacement
 
+    def split_offset(self) -> tuple[Any, int]:
+        return Number(self.offset, i32 if self.offset.type is I32 else i64), self.displacement
+
     def at(self, displacement: int) -> KernelPlace:
         return KernelPlace(
             self.region, self.offset, self.displacement + displacement, self.is_exact, self.indices
@@ -198,6 +212,9 @@ class KernelPlace(Place):
             self.require_writable()
             self.region.written_at = current().tick()
         current().builder.store(self.offset, ir_of(convert(value, kind)), self.access(**remark))
+
+    def initialize(self, kind: Kind, value: Any) -> None:
+        self.store(kind, value, is_initial=True)
 
     def load_all(self, parts: Parts, **remark: Any) -> list[Any]:
         return [self.at(at).load(kind, **remark) for at, kind in parts]

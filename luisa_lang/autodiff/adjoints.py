@@ -9,11 +9,8 @@ from typing import Any
 
 from bytecode_frontend.values.numbers import IR_TYPES, i64, u64
 from bytecode_frontend.values.text import noun
+from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.autodiff.trees import add_floats
-from luisa_lang.fields import transfers
-from luisa_lang.fields.cells import Arrays
-from luisa_lang.fields.declaring import Field
-from luisa_lang.fields.indexing import HostElements
 from luisa_lang.intrinsics.threads import dispatch_id
 from luisa_lang.runtime.arrays import as_array, view
 from luisa_lang.runtime.buffer import Buffer
@@ -25,23 +22,21 @@ from luisa_lang.types.layout import cells_of
 
 _ROW = 1 << 30
 
-Array = Buffer[Any] | Field
+Array = Buffer[Any] | DifferentiableArray
 
 
 def float_array(given: Any, what: str) -> Array:
-    array = given if isinstance(given, Field) else as_array(given)
+    array = given if isinstance(given, DifferentiableArray) else as_array(given)
     if array is None:
         raise TypeError(f"{what} must be a buffer, an array or a field, not {noun(given)}")
-    if isinstance(array, Field) and (array._layout.is_sparse or array._declaration.quantized):
-        raise TypeError(f"{what} cannot be a sparse or quantized field")
+    memory_of(array, what)
     if not any(IR_TYPES[kind].is_float for _, kind in cells_of(array.element)):
         raise TypeError(f"{what} must hold floats, not {array.element.__name__}")
     return array
 
 
-def memory_of(array: Array) -> Buffer[Any]:
-    found: Buffer[Any] = array._arrays.static if isinstance(array, Field) else array
-    return found
+def memory_of(array: Array, what: str = "this") -> Buffer[Any]:
+    return array._storage_(what) if isinstance(array, DifferentiableArray) else array
 
 
 class Adjoints:
@@ -74,7 +69,7 @@ class Adjoints:
 
     def _elements(self, array: Array) -> Any:
         adjoint = self.of(memory_of(array))
-        return HostElements(array._layout, Arrays(adjoint)) if isinstance(array, Field) else adjoint
+        return array._over_(adjoint) if isinstance(array, DifferentiableArray) else adjoint
 
     def weights(self, loss: Array, seed: Any) -> Buffer[Any]:
         """The seed, as a buffer of the loss's type and shape."""
@@ -99,7 +94,7 @@ class Adjoints:
                 seed if given is None else given,
                 self._device.create_buffer(loss.element, loss.shape),
             )
-            is_array = isinstance(seed, list | Field) or as_array(seed) is not None
+            is_array = isinstance(seed, list | DifferentiableArray) or as_array(seed) is not None
             given.copy_from(seed) if is_array else given.fill(1 if seed is None else seed)
         is_changing = any(intersect(given.span, span) for span in self.spans)  # as the tape is rewound
         return self._copy(given) if is_changing else given
@@ -116,10 +111,10 @@ class Adjoints:
         self._device.stream.submit(add_seed(target, given, loss.size > _ROW).dispatch(_rows_of(loss.size)))
 
     def result(self, source: Array) -> Buffer[Any]:
-        if not isinstance(source, Field):
+        if not isinstance(source, DifferentiableArray):
             return self.of(source)
         out = self._device.create_buffer(source.element, source.shape)
-        self._device.run(transfers.read_field(self._elements(source), out).dispatch(source.shape[::-1] or 1))
+        self._device.run(source._gather_(self.of(memory_of(source)), out))
         return out
 
 

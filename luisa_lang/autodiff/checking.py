@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.numbers import IR_TYPES, raw_of
 from luisa_lang.autodiff.adjoints import float_array
+from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.autodiff.functions import jvp, vjp
 from luisa_lang.autodiff.tape import Tape
 from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_numbers, shaped_like
-from luisa_lang.fields.declaring import Field
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 
@@ -30,7 +30,7 @@ def check(
 
     If some are arrays of floats, `f` launches kernels and returns a buffer, and a tape is checked.
     """
-    arrays = [x if isinstance(x, Field) else as_array(x) for x in leaves_of(args)]
+    arrays = [x if isinstance(x, DifferentiableArray) else as_array(x) for x in leaves_of(args)]
     sources = [array for array in arrays if array is not None and array.dtype.base.kind == "f"]
     if sources:
         _check_launches(
@@ -94,7 +94,9 @@ def _check_launches(
     tolerance: float | None,
 ) -> None:
     """Along random directions, one source at a time. The arrays are left as they were."""
-    writable = [array for array in arrays if isinstance(array, Field) or array.memory.is_writable]
+    writable = [
+        array for array in arrays if isinstance(array, DifferentiableArray) or array.memory.is_writable
+    ]
     originals, random = [array.numpy() for array in writable], np.random.default_rng(0)
 
     def reset() -> None:

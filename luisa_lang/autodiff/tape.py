@@ -13,13 +13,13 @@ import numpy as np
 from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.values import pytrees
 from luisa_lang.autodiff.adjoints import Array, float_array, memory_of
+from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.autodiff.keeping import keep
 from luisa_lang.autodiff.leaks import Leaks
 from luisa_lang.autodiff.recording import Recording
 from luisa_lang.autodiff.rewinding import Rewind
 from luisa_lang.autodiff.tracing import refusals
 from luisa_lang.autodiff.trees import leaves_of
-from luisa_lang.fields.declaring import Field
 from luisa_lang.intrinsics.threads import require_host
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
@@ -109,7 +109,7 @@ class Tape(observers.Observer):
         if self.is_recording() and isinstance(source, Buffer):
             raise TypeError("no gradient passes through the host; on a tape, copy a buffer with a kernel")
         if hasattr(source, "__array__") and not isinstance(
-            source, Buffer | Field
+            source, Buffer | DifferentiableArray
         ):  # those tell of it themselves
             note_reading(np.asarray(source))
         if not array.span or (self._recording and array.memory.space is not self._recording.device.space):

@@ -8,32 +8,23 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import cast, run_time
-from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.indexing import KernelArray, checked_index
-from bytecode_frontend.values.numbers import Number, i32, i64, u8, u16, u32, u64
-from bytecode_frontend.values.places import KernelPlace, Place
-from lowering.ir.nodes import Atomic
-from lowering.ir.types import I32
+from luisa_lang import extend
+from luisa_lang import language as lc
+from luisa_lang.extend import Composite, KernelArray, Number, Place, Symbolic, cast, run_time, runs_natively
 from luisa_lang.fields import chunks
 from luisa_lang.fields.control import fail_if, for_each, when
-from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid, Level, Links
-from luisa_lang.intrinsics import elementwise
-from luisa_lang.intrinsics.atomics import on_scalar
-from luisa_lang.types.array import array_type
-from luisa_lang.types.vector import Vector
+from luisa_lang.fields.specs import NodeKind
+from luisa_lang.language import Array, Vector, i32, i64, u8, u16, u32, u64
 
 runs_natively(__name__)
 
 Coordinates = Sequence[Any]
 
 UNSIGNED = {1: u8, 2: u16, 4: u32, 8: u64}
-_Link = array_type(i32, 1)
+_Link = Array[i32, Literal[1]]
 _MAX_UNROLLED = 8
 
 
@@ -51,9 +42,9 @@ class Arrays(NamedTuple):
 
 def moved(place: Place, count: Any, size: int, extent: int | None = None) -> Place:
     """By `count` times `size` bytes. See `Place.indexed`."""
-    if not isinstance(place, KernelPlace):
+    if place.home is None:
         return place.at(int(count) * size)
-    return place.indexed(cast(run_time(count), i32 if place.offset.type is I32 else i64) * size, extent)
+    return place.indexed(cast(run_time(count), place.split_offset()[0].kind) * size, extent)
 
 
 def divided(number: Any, divisor: int) -> tuple[Any, Any]:
@@ -87,7 +78,7 @@ def coordinates_in(grid: Grid, indices: Sequence[Any]) -> Coordinates:
     if len(indices) != len(grid.axes):
         hint = "; a vector counts as its components, so use its .x or .xy" * (len(indices) > len(grid.axes))
         raise IndexError(f"{len(indices)} indices were given for {len(grid.axes)} dimension(s){hint}")
-    checked = dict(zip(grid.axes, map(checked_index, indices, grid.shape), strict=True))
+    checked = dict(zip(grid.axes, map(extend.checked_index, indices, grid.shape), strict=True))
     return [checked.get(axis, 0) for axis in range(3)]
 
 
@@ -115,11 +106,11 @@ def slot_of(level: Level, digits: Sequence[Any]) -> Any:
 
 
 def _relaxed(name: str, place: Place, operand: Any, kind: type = i32) -> Any:
-    return on_scalar(Atomic(name), kind, place, [cast(operand, kind)])
+    return extend.AtomicOperation(name).apply(place, kind, cast(operand, kind))
 
 
 class Cells:
-    """Those of one node."""
+    """The cells of one node."""
 
     def __init__(self, grid: Grid, arrays: Arrays) -> None:
         self.grid, self.arrays = grid, arrays
@@ -128,7 +119,7 @@ class Cells:
     def shape(self) -> tuple[int, ...]:
         return self.grid.shape
 
-    def _node(self) -> Self:
+    def _node_(self) -> Self:
         return self
 
     def of(self, grid: Grid) -> Self:
@@ -143,25 +134,21 @@ class Cells:
     def cell(self, cell: Coordinates, activates: bool = False) -> Place:
         level, (parent, digits) = self.grid.level, split(self.grid, cell)
         place = container = self.container(parent, activates)
-        if not level.sort.is_sparse:
+        if not level.kind.is_sparse:
             for n, digit in enumerate(digits if level.cell_size else ()):
                 place = moved(place, digit, math.prod(level.extents[n + 1 :]) * level.cell_size)
             return place
         place, slot = container.at(level.header), slot_of(level, digits)
         rest = slot
-        for hop in level.hops:
-            number, rest = divided(rest, hop.slots_per_link)
+        for table in level.tables:
+            number, rest = divided(rest, table.slots_per_link)
             link = _Link._at_(moved(place, number, LINK_BYTES))
-            block = (
-                chunks.linked(link, self.arrays.books, hop.shelf)
-                if activates
-                else elementwise.max(link[0], 0)
-            )
+            block = chunks.linked(link, self.arrays.books, table.slab) if activates else lc.max(link[0], 0)
             place = self.block(block)
-        if activates and level.sort is Sort.BITMASKED:
+        if activates and level.kind is NodeKind.BITMASKED:
             word, bit = self._bit(container, slot)
             when(word.load(u32) & bit == 0, lambda: _relaxed("or", word, bit, u32))
-        if activates and level.sort is Sort.DYNAMIC:
+        if activates and level.kind is NodeKind.DYNAMIC:
             when(container.load(i32) <= slot, lambda: _relaxed("max", container, slot + 1))
         return moved(place, rest, level.cell_size)
 
@@ -178,15 +165,15 @@ class Cells:
     def used_slots(self, parent: Coordinates) -> Any:
         """No active cell lies beyond."""
         level = self.grid.level
-        is_list = level.sort is Sort.DYNAMIC
-        return elementwise.min(self.container(parent).load(i32), level.slots) if is_list else level.slots
+        is_list = level.kind is NodeKind.DYNAMIC
+        return lc.min(self.container(parent).load(i32), level.slots) if is_list else level.slots
 
     def mask(self, parent: Coordinates, first: Any, count: int) -> Any:
         """A bit for each active cell among these slots: one slot, or an aligned word's worth."""
-        sort, every = self.grid.level.sort, (1 << count) - 1
-        if sort is Sort.DYNAMIC:
-            return (u32(1) << cast(elementwise.max(self.used_slots(parent) - first, 0), u32)) - 1 & every
-        if sort is Sort.POINTER:
+        kind, every = self.grid.level.kind, (1 << count) - 1
+        if kind is NodeKind.DYNAMIC:
+            return (u32(1) << cast(lc.max(self.used_slots(parent) - first, 0), u32)) - 1 & every
+        if kind is NodeKind.POINTER:
             return cast(moved(self.container(parent), first, LINK_BYTES).load(i32) > 0, u32)
         word, _ = self._bit(self.container(parent), first)
         return word.load(u32) >> cast(first & MASK_BITS - 1, u32) & every
@@ -202,11 +189,11 @@ class Cells:
     def deactivate(self, parent: Coordinates, slot: Any) -> None:
         """A list is emptied whole. Under an inactive parent all is zero, so nothing is written."""
         level, container = self.grid.level, self.container(parent)
-        if level.sort is Sort.POINTER:
-            self.unlink(moved(container, slot, LINK_BYTES), [Links(0, (), level.hops[0].shelf)])
-        elif level.sort is Sort.DYNAMIC:
+        if level.kind is NodeKind.POINTER:
+            self.unlink(moved(container, slot, LINK_BYTES), [Links(0, (), level.tables[0].slab)])
+        elif level.kind is NodeKind.DYNAMIC:
             self.unlink(
-                container, [Links(level.header, ((level.hops[0].links, LINK_BYTES),), level.hops[0].shelf)]
+                container, [Links(level.header, ((level.tables[0].links, LINK_BYTES),), level.tables[0].slab)]
             )
             when(container.load(i32) != 0, lambda: _relaxed("store", container, 0))
         else:
@@ -227,7 +214,7 @@ class Cells:
 
         def one(links: Links, number: Any) -> None:
             link = _nth(place.at(links.offset), links.repeats, number)
-            chunks.unlink(_Link._at_(link), self.arrays.retired, links.shelf, is_contested)
+            chunks.unlink(_Link._at_(link), self.arrays.retired, links.slab, is_contested)
 
         for links in runs:
             _spread(

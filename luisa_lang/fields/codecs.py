@@ -9,13 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import cast, check, fault_if, ir_of, select
-from bytecode_frontend.values.context import current
-from bytecode_frontend.values.numbers import Kind, Number, f32, f64, i32, i64, kind_of, u32, u64
-from bytecode_frontend.values.scalar_math import bitcast
-from lowering.ir import ops
-from luisa_lang.intrinsics import elementwise
+from luisa_lang import language as lc
+from luisa_lang.extend import Element, Number, cast, kind_of, not_differentiable, require_range, runs_natively
+from luisa_lang.language import bitcast, f32, f64, i32, i64, u32, u64, where
 
 runs_natively(__name__)
 
@@ -23,11 +19,11 @@ _IEEE = {f32: (i32, 23, 127), f64: (i64, 52, 1023)}
 """The integer of its size, the bits of its fraction, and its bias."""
 
 
-def unsigned_for(bits: int) -> Kind:
+def unsigned_for(bits: int) -> Element:
     return u32 if bits <= 32 else u64
 
 
-def integer_for(magnitude_bits: int) -> Kind:
+def integer_for(magnitude_bits: int) -> Element:
     return i32 if magnitude_bits < 32 else i64 if magnitude_bits < 64 else u64
 
 
@@ -39,7 +35,7 @@ def low_bits(code: Any, count: int) -> Any:
 class Quantized(ABC):
     bits: int
     signed: bool
-    compute: Kind
+    compute: Element
     """The type that is read and stored."""
 
     @abstractmethod
@@ -55,8 +51,12 @@ class Int(Quantized):
         """A Python `int` must fit, as in a buffer."""
         if kind_of(value) is int:
             top = 1 << self.bits - self.signed
-            for is_outside in (check(ops.LT, value, -top * self.signed), check(ops.LT, top - 1, value)):
-                fault_if(is_outside, lambda: OverflowError(f"{value} is out of range for {self.bits} bits"))
+            require_range(
+                value,
+                -top * self.signed,
+                top - 1,
+                lambda: OverflowError(f"{value} is out of range for {self.bits} bits"),
+            )
 
     def encode(self, value: Any) -> Any:
         return low_bits(cast(value, unsigned_for(self.bits)), self.bits)
@@ -81,11 +81,11 @@ class Fixed(Quantized):
 
     def encode(self, value: Any) -> Any:
         # In f64, as an f32's own rounding would be a large part of a step.
-        nearest = elementwise.round(cast(value, f64) * (self._steps / self.max_value))
-        count = elementwise.clamp(cast(nearest, self._count.compute), -self._steps * self.signed, self._steps)
+        nearest = lc.round(cast(value, f64) * (self._steps / self.max_value))
+        count = lc.clamp(cast(nearest, self._count.compute), -self._steps * self.signed, self._steps)
         if isinstance(count, Number):  # so that a derivative is refused, as of a float's bits, and not just 0
-            bits = cast(bitcast(cast(value, f64), i64), count.kind)
-            count = Number(current().builder.emit(ops.STAND_IN, count.ir, ir_of(bits)), count.kind)
+            bits = cast(bitcast(i64, cast(value, f64)), count.kind)
+            count = not_differentiable(count, bits)
         return self._count.encode(count)
 
     def decode(self, code: Any) -> Any:
@@ -113,30 +113,30 @@ class Float(Quantized):
         """Its magnitude, up to the largest that has so many significant bits."""
         size = abs(value) if self.signed else value
         largest = math.ldexp(2 - 2.0 ** (1 - significant), self.bias)
-        return select(size > 0, elementwise.min(size, largest), 0)  # also of NaN
+        return where(size > 0, lc.min(size, largest), 0)  # also of NaN
 
     def exponent(self, size: Any) -> Any:
         """With this type's bias, and perhaps below its range."""
         integer, digits, bias = _IEEE[self.compute]
-        return cast(bitcast(size, integer) >> digits, i32) + (self.bias - bias)
+        return cast(bitcast(integer, size) >> digits, i32) + (self.bias - bias)
 
     def with_sign(self, code: Any, value: Any, at: int) -> Any:
-        return select(value < 0, code | 1 << at, code) if self.signed else code
+        return where(value < 0, code | 1 << at, code) if self.signed else code
 
     def signed_by(self, size: Any, code: Any, at: int) -> Any:
-        return select(code >> at & 1 != 0, -size, size) if self.signed else size
+        return where(code >> at & 1 != 0, -size, size) if self.signed else size
 
     def scaled(self, size: Any, power: Any) -> Any:
         """Times a power of two, in two steps, since the power itself may be out of range."""
         integer, digits, bias = _IEEE[self.compute]
         for part in (power >> 1, power - (power >> 1)):
-            size = size * bitcast(cast(part + bias, integer) << digits, self.compute)
+            size = size * bitcast(self.compute, cast(part + bias, integer) << digits)
         return size
 
     def encode(self, value: Any) -> Any:
         size, kind = self.size(value, self.digits + 1), unsigned_for(self.bits)
-        exponent = elementwise.max(self.exponent(size), 1)
-        count = elementwise.round(self.scaled(size, self.digits + self.bias - exponent))
+        exponent = lc.max(self.exponent(size), 1)
+        count = lc.round(self.scaled(size, self.digits + self.bias - exponent))
         # The count's leading bit, and a carry from rounding, each add one to the exponent.
         return self.with_sign(
             (cast(exponent - 1, kind) << self.digits) + cast(count, kind), value, self.bits - 1
@@ -144,8 +144,8 @@ class Float(Quantized):
 
     def decode(self, code: Any) -> Any:
         exponent, fraction = cast(low_bits(code >> self.digits, self.exp), i32), low_bits(code, self.digits)
-        count = cast(select(exponent > 0, fraction | 1 << self.digits, fraction), self.compute)
-        size = self.scaled(count, elementwise.max(exponent, 1) - (self.bias + self.digits))
+        count = cast(where(exponent > 0, fraction | 1 << self.digits, fraction), self.compute)
+        size = self.scaled(count, lc.max(exponent, 1) - (self.bias + self.digits))
         return self.signed_by(size, code, self.bits - 1)
 
 
@@ -168,7 +168,7 @@ class Codec(ABC):
 
 
 @dataclass(frozen=True)
-class Alone(Codec):
+class SingleNumber(Codec):
     type: Quantized
 
     @property
@@ -206,11 +206,11 @@ class SharedExponent(Codec):
         ]
 
         def counts(exponent: Any) -> list[Any]:
-            return [elementwise.round(m.scaled(size, m.digits - 1 + m.bias - exponent)) for m, size in sizes]
+            return [lc.round(m.scaled(size, m.digits - 1 + m.bias - exponent)) for m, size in sizes]
 
-        exponent = functools.reduce(elementwise.max, (member.exponent(size) for member, size in sizes), 0)
+        exponent = functools.reduce(lc.max, (member.exponent(size) for member, size in sizes), 0)
         carries = [n >= 2.0**m.digits for m, n in zip(self.members, counts(exponent), strict=True)]
-        exponent = exponent + elementwise.any(carries)
+        exponent = exponent + lc.any(carries)
         kind = unsigned_for(self.bits)
         code, at = cast(exponent, kind), self.members[0].exp
         for member, value, count in zip(self.members, values, counts(exponent), strict=True):

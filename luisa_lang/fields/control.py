@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from luisa_lang.functions import evaluated
+from luisa_lang.extend import evaluated
 
 
 @evaluated

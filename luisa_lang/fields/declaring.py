@@ -11,24 +11,17 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.numbers import i64, raw_of
-from bytecode_frontend.values.places import HostPlace
+from luisa_lang import extend
+from luisa_lang.extend import Compound, Domain, Element, cells_of, convert, require_host, runs_natively
 from luisa_lang.fields import transfers
 from luisa_lang.fields.cells import Arrays
 from luisa_lang.fields.codecs import Quantized
-from luisa_lang.fields.drafts import Draft, Piece, Sort
 from luisa_lang.fields.indexing import HostElements, KernelField, part_of
 from luisa_lang.fields.layouts import Layout, layout_of
 from luisa_lang.fields.planning import Plan
-from luisa_lang.fields.storage import Storage
-from luisa_lang.intrinsics.threads import require_host
-from luisa_lang.runtime.command import Domain
-from luisa_lang.types import layout
-from luisa_lang.types.layout import Compound, Element, cells_of, element_type, size_of
-from luisa_lang.types.matrix import Matrix
-from luisa_lang.types.named import int3
-from luisa_lang.types.vector import Vector
+from luisa_lang.fields.specs import Component, NodeKind, NodeSpec
+from luisa_lang.fields.storage import TreeMemory
+from luisa_lang.language import Buffer, Command, Matrix, Vector, i64, int3
 
 runs_natively(__name__)
 
@@ -37,15 +30,15 @@ class Tree:
     """What a root, its nodes and its fields share. It refers to none of them."""
 
     def __init__(self) -> None:
-        self.root = Draft(Sort.DENSE)
-        self.allocated: Storage | None = None
+        self.root = NodeSpec(NodeKind.DENSE)
+        self.allocated: TreeMemory | None = None
 
     @property
     def plan(self) -> Plan:
         return self.allocated.plan if self.allocated else Plan(self.root, None)
 
     @property
-    def storage(self) -> Storage:
+    def storage(self) -> TreeMemory:
         if self.allocated is None:
             raise RuntimeError("this tree has no memory yet; call root.allocate(device) first")
         return self.allocated
@@ -67,30 +60,30 @@ class Declaration:
     placed: set[int] = attribute(default_factory=set)  # the offsets of those scalars
 
 
-class Field(HostElements):
+class Field(HostElements, extend.DifferentiableArray):
     """Elements of one type, laid out as the tree says in which it is placed."""
 
-    _row = ()
+    _row_ = ()
 
-    def __init__(self, declaration: Declaration, piece: Piece) -> None:
-        self._declaration, self._piece = declaration, piece
+    def __init__(self, declaration: Declaration, piece: Component) -> None:
+        self.declaration, self.piece = declaration, piece
 
     @property
     def element(self) -> Element:
-        return self._piece.element
+        return self.piece.element
 
     @property
     def _tree(self) -> Tree:
-        if self._declaration.tree is None:
+        if self.declaration.tree is None:
             raise RuntimeError("this field is in no tree; pass it to node.place(...)")
-        return self._declaration.tree
+        return self.declaration.tree
 
     @property
-    def _layout(self) -> Layout:  # type: ignore[override]
+    def _layout_(self) -> Layout:  # type: ignore[override]
         return self._allocated[0] if self._tree.allocated else self._laid_out()
 
     @property
-    def _arrays(self) -> Arrays:  # type: ignore[override]
+    def _arrays_(self) -> Arrays:  # type: ignore[override]
         return self._allocated[1]
 
     @functools.cached_property
@@ -100,11 +93,11 @@ class Field(HostElements):
         return found, arrays, arrays.present()
 
     def _laid_out(self) -> Layout:
-        field, start, element = self._piece
-        spots = self._tree.plan.spots[field]
-        if any(start + at not in spots for at, _ in cells_of(element)):
+        field, start, element = self.piece
+        locations = self._tree.plan.locations[field]
+        if any(start + at not in locations for at, _ in cells_of(element)):
             raise RuntimeError("only some components of this field have been placed")
-        found = layout_of(element, tuple((at, spots[start + at]) for at, _ in cells_of(element)))
+        found = layout_of(element, tuple((at, locations[start + at]) for at, _ in cells_of(element)))
         if len(shapes := {(grid.axes, grid.shape): grid.shape for grid in found.grids}) > 1:
             raise ValueError(
                 f"a field's components must have the same axes and shape, not {[*shapes.values()]}"
@@ -114,10 +107,22 @@ class Field(HostElements):
     def _flatten_(self) -> tuple[Hashable, list[Any]]:
         return self._allocated[::2]
 
+    def _storage_(self, role: str) -> Buffer[Any]:
+        if self._layout_.is_sparse or self.declaration.quantized:
+            raise TypeError(f"{role} cannot be a sparse or quantized field")
+        static: Buffer[Any] = self._arrays_.static
+        return static
+
+    def _over_(self, storage: Buffer[Any]) -> HostElements:
+        return HostElements(self._layout_, Arrays(storage))
+
+    def _gather_(self, storage: Buffer[Any], out: Buffer[Any]) -> Command:
+        return transfers.read_field(self._over_(storage), out).dispatch(self.shape[::-1] or 1)
+
     def component(self, *key: Any) -> Field:
         """A vector's component, a matrix's column or `(row, column)`, or a struct's member, as a field."""
         at, element = part_of(self.element, key)
-        return Field(self._declaration, Piece(self._piece.field, self._piece.at + at, element))
+        return Field(self.declaration, Component(self.piece.field, self.piece.at + at, element))
 
     def active(self) -> Domain:
         """For `dispatch`: a thread for each cell that is active when the command starts."""
@@ -156,19 +161,17 @@ class Field(HostElements):
         staged = storage.device.create_buffer(self.element, self.shape)
         staged.copy_from(source)
         storage.run(
-            [transfers.write_field(self, staged, self._layout.is_sparse).dispatch(self.shape[::-1] or 1)]
+            [transfers.write_field(self, staged, self._layout_.is_sparse).dispatch(self.shape[::-1] or 1)]
         )
 
     def fill(self, value: Any) -> None:
         """Stores one value in every active cell."""
         require_host()
-        place = HostPlace(bytearray(size_of(self.element)))
-        layout.store(self.element, place, raw_of(value))
-        stored = value if type(value) is int else layout.load(self.element, place)  # its bits may be too few
+        stored = value if type(value) is int else convert(value, self.element)  # an int may not fit its bits
         self._tree.storage.run([transfers.fill_field(self, stored).dispatch(self.active())])
 
     def __repr__(self) -> str:
-        is_allocated = self._declaration.tree and self._declaration.tree.allocated
+        is_allocated = self.declaration.tree and self.declaration.tree.allocated
         where = (
             f"of shape {self.shape} on {self._tree.storage.device.name}" if is_allocated else "without memory"
         )
@@ -181,10 +184,10 @@ KernelField.host_type = Field
 def field(type: Any, *, components: int | tuple[int, int] | None = None) -> Field:
     """A field of any type. With `components` it is of vectors, or of matrices with those rows and columns."""
     quantized = type if isinstance(type, Quantized) else None
-    element = quantized.compute if quantized else element_type(type)
+    element = quantized.compute if quantized else extend.element_type(type)
     if components is not None:
         if issubclass(element, Compound):
             raise TypeError(f"components= needs a number type, not {element.__name__}")
         generic: Any = Matrix if isinstance(components, tuple) else Vector
         element = generic[element, *(components if isinstance(components, tuple) else [components])]
-    return Field(Declaration(quantized), Piece(object(), 0, element))
+    return Field(Declaration(quantized), Component(object(), 0, element))

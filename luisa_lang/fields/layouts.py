@@ -11,12 +11,11 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from luisa_lang.fields.chunks import Shelf
+from luisa_lang.extend import Element, cells_of
+from luisa_lang.fields.chunks import Slab
 from luisa_lang.fields.codecs import Codec
-from luisa_lang.fields.drafts import Sort
-from luisa_lang.types.layout import Element, cells_of, size_of
-from luisa_lang.types.matrix import Matrix
-from luisa_lang.types.vector import Vector
+from luisa_lang.fields.specs import NodeKind
+from luisa_lang.language import Matrix, Vector, sizeof
 
 LINK_BYTES = 4
 """A link is an i32: a block's address in the pool, or else 0 or less."""
@@ -26,19 +25,19 @@ _MAX_REMEMBERED = 4096
 
 
 class Links(NamedTuple):
-    """Evenly spread links to the blocks of one shelf."""
+    """Evenly spread links to the blocks of one slab."""
 
     offset: int
     repeats: tuple[tuple[int, int], ...]  # counts and strides
-    shelf: Shelf
+    slab: Slab
 
 
-class Hop(NamedTuple):
+class LinkTable(NamedTuple):
     """A table of links, and the blocks that they lead to."""
 
     links: int
     slots_per_link: int
-    shelf: Shelf
+    slab: Slab
     inside: tuple[Links, ...]  # of each block
 
 
@@ -48,13 +47,13 @@ class Level(NamedTuple):
     A container begins with its masks or its length. The cells follow, or a table that leads to them.
     """
 
-    sort: Sort
+    kind: NodeKind
     axes: tuple[int, ...]  # the last varies fastest
     extents: tuple[int, ...]
     offset: int  # in the parent's cell
     size: int
     header: int
-    hops: tuple[Hop, ...]
+    tables: tuple[LinkTable, ...]
     chunk: int  # cells that lie side by side
     cell_size: int
     cell_alignment: int
@@ -67,11 +66,11 @@ class Level(NamedTuple):
 
 
 class Containers(NamedTuple):
-    """Where those of a node lie: in each block of a shelf, or else in the root's cell."""
+    """Where the containers of a node lie: in each block of a slab, or else in the root's cell."""
 
     offset: int
     repeats: tuple[tuple[int, int], ...]  # counts and strides
-    shelf: Shelf | None
+    slab: Slab | None
 
 
 class Grid:
@@ -87,22 +86,22 @@ class Grid:
         )
         self.axes = tuple(sorted({axis for grid in self.path for axis in grid.level.axes}))
         self.shape = tuple(self.extent[axis] for axis in self.axes)
-        self.sparse = next((grid for grid in reversed(self.path) if grid.level.sort.is_sparse), None)
+        self.sparse = next((grid for grid in reversed(self.path) if grid.level.kind.is_sparse), None)
         """The one that decides whether a cell is active."""
-        self.is_pooled = any(grid.level.hops for grid in self.path)
-        self.containers = parent._within(level.offset) if parent else Containers(-origin, (), None)
+        self.is_pooled = any(grid.level.tables for grid in self.path)
+        self.containers = parent.containers_at(level.offset) if parent else Containers(-origin, (), None)
 
-    def _within(self, offset: int) -> Containers:
-        """Of a child at this offset in each cell."""
+    def containers_at(self, offset: int) -> Containers:
+        """The containers of a child that lies at this offset in each cell."""
         level = self.level
-        if level.hops:
-            return Containers(offset, ((level.chunk, level.cell_size),), level.hops[-1].shelf)
-        start, repeats, shelf = self.containers
-        return Containers(start + level.header + offset, (*repeats, (level.slots, level.cell_size)), shelf)
+        if level.tables:
+            return Containers(offset, ((level.chunk, level.cell_size),), level.tables[-1].slab)
+        start, repeats, slab = self.containers
+        return Containers(start + level.header + offset, (*repeats, (level.slots, level.cell_size)), slab)
 
     @property
     def container_words(self) -> int:
-        """In each such block."""
+        """How many words its containers take in each such block."""
         return math.prod(count for count, _ in self.containers.repeats) * self.level.size // LINK_BYTES
 
 
@@ -114,7 +113,7 @@ class Packed(NamedTuple):
     member: int  # of the codec
 
 
-class Spot(NamedTuple):
+class Location(NamedTuple):
     """Where one scalar lies in each cell."""
 
     grid: Grid
@@ -123,20 +122,24 @@ class Spot(NamedTuple):
 
 
 class Layout:
-    """Of a field."""
+    """Where each scalar of a field lies."""
 
-    def __init__(self, element: Element, spots: tuple[tuple[int, Spot], ...]) -> None:
-        self.element, self.spots = element, dict(spots)  # by their offsets in the element
-        self.first = spots[0][1]
-        self.grids = tuple(dict.fromkeys(spot.grid for _, spot in spots))
+    def __init__(self, element: Element, locations: tuple[tuple[int, Location], ...]) -> None:
+        self.element, self.locations = element, dict(locations)  # by their offsets in the element
+        self.first = locations[0][1]
+        self.grids = tuple(dict.fromkeys(location.grid for _, location in locations))
         self.is_sparse = any(grid.sparse for grid in self.grids)
-        self.is_whole = all(spot == (self.first.grid, self.first.offset + at, None) for at, spot in spots)
+        self.is_whole = all(
+            location == (self.first.grid, self.first.offset + at, None) for at, location in locations
+        )
         """The element lies as it would in a buffer."""
-        self.is_padded = sum(size_of(kind) for _, kind in cells_of(element)) < size_of(element)
+        self.is_padded = sum(sizeof(kind) for _, kind in cells_of(element)) < sizeof(element)
         self.stride = _stride(self) if issubclass(element, Vector | Matrix) else None
 
     def part(self, at: int, element: Element) -> Layout:
-        inside = ((n - at, spot) for n, spot in self.spots.items() if at <= n < at + size_of(element))
+        inside = (
+            (n - at, location) for n, location in self.locations.items() if at <= n < at + sizeof(element)
+        )
         return layout_of(element, tuple(inside))
 
 
@@ -146,18 +149,18 @@ layout_of: Callable[..., Layout] = functools.lru_cache(_MAX_REMEMBERED)(Layout)
 
 def _stride(layout: Layout) -> int | None:
     """The distance from each component to the next, if it is the same for all and in every cell."""
-    spots = list(layout.spots.values())
-    if any(spot.packed for spot in spots):
+    locations = list(layout.locations.values())
+    if any(location.packed for location in locations):
         return None
-    columns = zip(*(spot.grid.path for spot in spots), strict=False)
+    columns = zip(*(location.grid.path for location in locations), strict=False)
     common = sum(1 for _ in itertools.takewhile(lambda grids: len(set(grids)) == 1, columns))
     starts, insides = [], set()
-    for spot in spots:
-        below = [grid.level for grid in spot.grid.path[common:]]
-        if any(level.sort is not Sort.DENSE for level in below):
+    for location in locations:
+        below = [grid.level for grid in location.grid.path[common:]]
+        if any(level.kind is not NodeKind.DENSE for level in below):
             return None
-        start, *offsets = [*(level.offset for level in below), spot.offset]
+        start, *offsets = [*(level.offset for level in below), location.offset]
         starts.append(start)
         insides.add((*offsets, *((level.axes, level.extents, level.cell_size) for level in below)))
-    steps = {b - a for a, b in itertools.pairwise(starts)} or {size_of(layout.element)}
+    steps = {b - a for a, b in itertools.pairwise(starts)} or {sizeof(layout.element)}
     return steps.pop() if len(insides) == len(steps) == 1 else None

@@ -8,21 +8,14 @@ import operator
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.text import noun
-from lowering.ir.types import I32
+from luisa_lang.extend import KINDS, Composite, Domain, KernelArray, noun, require_host, runs_natively
 from luisa_lang.fields.cells import HostCells, KernelCells
 from luisa_lang.fields.declaring import Field, Tree
-from luisa_lang.fields.drafts import AXES, Draft, Sort
 from luisa_lang.fields.packing import BitpackedFields, claim, own_words
 from luisa_lang.fields.planning import Plan
-from luisa_lang.fields.storage import Storage
-from luisa_lang.intrinsics.threads import require_host
-from luisa_lang.runtime.command import Domain
-from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.stream import Stream
+from luisa_lang.fields.specs import AXES, NodeKind, NodeSpec
+from luisa_lang.fields.storage import TreeMemory
+from luisa_lang.language import Device, Stream, i32
 
 runs_natively(__name__)
 
@@ -37,8 +30,8 @@ class Node(Composite):
 
     _needs_launch_ = True
 
-    def __init__(self, tree: Tree, draft: Draft, extent: dict[int, int]) -> None:
-        self._tree, self._draft, self._extent = tree, draft, extent
+    def __init__(self, tree: Tree, spec: NodeSpec, extent: dict[int, int]) -> None:
+        self._tree, self._spec, self._extent = tree, spec, extent
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -47,82 +40,85 @@ class Node(Composite):
 
     def dense(self, axes: str, shape: Shape) -> Node:
         """Cells side by side. The last axis named varies fastest."""
-        return self._add(_draft(Sort.DENSE, axes, shape))
+        return self._add(_spec(NodeKind.DENSE, axes, shape))
 
     def bitmasked(self, axes: str, shape: Shape) -> Node:
         """As `dense`, with a bit that says whether each cell is active."""
-        return self._add(_draft(Sort.BITMASKED, axes, shape))
+        return self._add(_spec(NodeKind.BITMASKED, axes, shape))
 
     def pointer(self, axes: str, shape: Shape) -> Node:
         """Cells that have memory only while they are active."""
-        return self._add(_draft(Sort.POINTER, axes, shape))
+        return self._add(_spec(NodeKind.POINTER, axes, shape))
 
     def dynamic(self, axis: str, max_length: int, chunk: int | None = None) -> Node:
         """A list, which takes memory for `chunk` cells at a time."""
-        draft = _draft(Sort.DYNAMIC, axis, max_length)
-        if len(draft.axes) > 1:
+        spec = _spec(NodeKind.DYNAMIC, axis, max_length)
+        if len(spec.axes) > 1:
             raise ValueError(f"a dynamic node has one axis, not {axis!r}")
         if chunk is None:
-            chunk = max(1 << (draft.extents[0].bit_length() - 1) // 2, _MIN_CHUNK)
+            chunk = max(1 << (spec.extents[0].bit_length() - 1) // 2, _MIN_CHUNK)
         if operator.index(chunk) < 1:
             raise ValueError(f"a chunk has at least one cell, not {chunk}")
-        draft.chunk = min(operator.index(chunk), draft.extents[0])
-        return self._add(draft)
+        spec.chunk = min(operator.index(chunk), spec.extents[0])
+        return self._add(spec)
 
     def quant_array(self, axes: str, shape: Shape, max_num_bits: int = 32) -> Node:
         """Cells of quantized numbers, which together fit in one word."""
-        draft = _draft(Sort.QUANT_ARRAY, axes, shape)
-        words = BitpackedFields(max_num_bits, math.prod(draft.extents))
-        words._attach(self._tree)
-        draft.children.append(words._pack)
-        node = self._add(draft)
-        return _QuantArray(node._tree, draft, node._extent, words)
+        spec = _spec(NodeKind.QUANT_ARRAY, axes, shape)
+        words = BitpackedFields(max_num_bits, math.prod(spec.extents))
+        words.attach(self._tree)
+        spec.children.append(words.word)
+        return _QuantArray(self._tree, spec, self._attach(spec), words)
 
-    def _add(self, draft: Draft) -> Node:
+    def _add(self, spec: NodeSpec) -> Node:
+        return Node(self._tree, spec, self._attach(spec))
+
+    def _attach(self, spec: NodeSpec) -> dict[int, int]:
+        """Gives the extent of the new node."""
         self._tree.require_unallocated()
         extent = dict(self._extent)
-        for axis, count in zip(draft.axes, draft.extents, strict=True):
+        for axis, count in zip(spec.axes, spec.extents, strict=True):
             extent[axis] = extent.get(axis, 1) * count
-            if extent[axis] > I32.max:
+            if extent[axis] > KINDS[i32].max:
                 raise ValueError(f"a tree has fewer than 2^31 cells along an axis, not {extent[axis]:,}")
-        self._draft.children.append(draft)
-        return Node(self._tree, draft, extent)
+        self._spec.children.append(spec)
+        return extent
 
     def place(self, *fields: Field | BitpackedFields) -> Self:
         """Gives each of its cells an element of each of these."""
         self._tree.require_unallocated()
         for each in fields:
             if isinstance(each, BitpackedFields):
-                each._attach(self._tree)
-                self._draft.children.append(each._pack)
+                each.attach(self._tree)
+                self._spec.children.append(each.word)
             elif not isinstance(each, Field):
                 raise TypeError(f"a node takes fields and F.BitpackedFields, not {noun(each)}")
-            elif each._declaration.quantized:
+            elif each.declaration.quantized:
                 self.place(*own_words(each))
             else:
                 claim([each], self._tree)
-                self._draft.children.append(each._piece)
+                self._spec.children.append(each.piece)
         return self
 
     def active(self) -> Domain:
         """For `dispatch`: a thread for each cell that is active when the command starts."""
-        return self._tree.storage.domain(self._node().grid)
+        return self._tree.storage.domain(self._node_().grid)
 
     def deactivate_all(self, stream: Stream | None = None) -> None:
         """Deactivates every sparse cell at and below it. Given a stream, it only submits the work there."""
         require_host()
         storage = self._tree.storage
-        (storage.run if stream is None else stream.submit)(storage.clearing(self._draft))
+        (storage.run if stream is None else stream.submit)(storage.clearing(self._spec))
 
-    def _node(self) -> HostCells:
+    def _node_(self) -> HostCells:
         return self._cells
 
     @functools.cached_property
     def _cells(self) -> HostCells:
         storage = self._tree.storage
-        if self._draft is self._tree.root:
+        if self._spec is self._tree.root:
             raise TypeError("the root has no cells to index; use one of its nodes")
-        return storage.cells(storage.plan.grids[self._draft])
+        return storage.cells(storage.plan.grids[self._spec])
 
     def _flatten_(self) -> tuple[Hashable, list[Any]]:
         return self._cells._flatten_()
@@ -131,15 +127,15 @@ class Node(Composite):
         return self._cells._rebuild_(arrays)
 
     def __repr__(self) -> str:
-        return f"<F.Node, {self._draft.sort.value}, of shape {self.shape}>"
+        return f"<F.Node, {self._spec.kind.value}, of shape {self.shape}>"
 
 
 class _QuantArray(Node):
-    def __init__(self, tree: Tree, draft: Draft, extent: dict[int, int], words: BitpackedFields) -> None:
-        super().__init__(tree, draft, extent)
+    def __init__(self, tree: Tree, spec: NodeSpec, extent: dict[int, int], words: BitpackedFields) -> None:
+        super().__init__(tree, spec, extent)
         self._words = words
 
-    def _add(self, draft: Draft) -> Node:
+    def _attach(self, spec: NodeSpec) -> dict[int, int]:
         raise TypeError("a quant_array holds quantized fields, and no nodes")
 
     def place(self, *fields: Any) -> Self:
@@ -160,7 +156,7 @@ class Root(Node):
         self._tree.require_unallocated()
         if not isinstance(device, Device):
             raise TypeError(f"a tree is allocated on an lc.Device, not {noun(device)}")
-        self._tree.allocated = Storage(Plan(self._draft, pool_bytes), device)
+        self._tree.allocated = TreeMemory(Plan(self._spec, pool_bytes), device)
         return self
 
     @property
@@ -177,7 +173,7 @@ class Root(Node):
         return "<F.Root>"
 
 
-def _draft(sort: Sort, axes: str, shape: Shape) -> Draft:
+def _spec(kind: NodeKind, axes: str, shape: Shape) -> NodeSpec:
     if not (isinstance(axes, str) and axes and set(axes) <= set(AXES) and len(set(axes)) == len(axes)):
         raise ValueError(f'axes are different letters of "{AXES}", such as "ij", not {axes!r}')
     extents: Sequence[int] = [
@@ -185,6 +181,6 @@ def _draft(sort: Sort, axes: str, shape: Shape) -> Draft:
     ]
     if len(extents) != len(axes) or min(extents) < 1:
         raise ValueError(f"the shape must be a positive number, or one for each of {axes!r}, not {shape}")
-    if sort.is_sparse and math.prod(extents) > _MAX_SLOTS:
-        raise ValueError(f"a {sort.value} node has at most 2^30 cells in each of its parent's; nest two")
-    return Draft(sort, tuple(map(AXES.index, axes)), tuple(extents))
+    if kind.is_sparse and math.prod(extents) > _MAX_SLOTS:
+        raise ValueError(f"a {kind.value} node has at most 2^30 cells in each of its parent's; nest two")
+    return NodeSpec(kind, tuple(map(AXES.index, axes)), tuple(extents))

@@ -4,28 +4,22 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.numbers import Number, i32, i64
-from bytecode_frontend.values.places import HostPlace, KernelPlace
-from bytecode_frontend.values.text import noun
-from lowering.ir.types import I32
+from luisa_lang import extend
+from luisa_lang.extend import cast, cells_of, device_of, host_thread, noun, runs_natively, scalars_for
 from luisa_lang.fields.cells import Cells, Coordinates, coordinates_in, indices_in, joined, slot_of, split
-from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.indexing import Elements
 from luisa_lang.fields.layouts import Grid
 from luisa_lang.fields.places import FieldPlace
-from luisa_lang.intrinsics.threads import is_in_kernel
-from luisa_lang.runtime.device import device_of
-from luisa_lang.types import layout
+from luisa_lang.fields.specs import NodeKind
+from luisa_lang.language import i32
 
 runs_natively(__name__)
 
 
 def _cells(node: Any) -> Cells:
-    if not hasattr(type(node), "_node"):
+    if not hasattr(type(node), "_node_"):
         raise TypeError(f"expected a node or a field, not {noun(node)}")
-    cells: Cells = node._node()
+    cells: Cells = node._node_()
     return cells
 
 
@@ -37,9 +31,9 @@ def _elements(field: Any) -> Elements:
 
 def _list_at(grid: Grid, index: Any) -> Coordinates:
     """The parent's cell that holds it. An index along the list's own axis may be given too."""
-    if grid.parent is None or grid.level.sort is not Sort.DYNAMIC:
+    if grid.parent is None or grid.level.kind is not NodeKind.DYNAMIC:
         raise TypeError(
-            f"this needs a dynamic node, or a field placed in one, but this node is {grid.level.sort.value}"
+            f"this needs a dynamic node, or a field placed in one, but this node is {grid.level.kind.value}"
         )
     if len(indices := indices_in(index)) == len(grid.axes) != len(grid.parent.axes):
         return split(grid, coordinates_in(grid, indices))[0]
@@ -70,26 +64,26 @@ def deactivate(node: Any, index: Any) -> None:
     cells = _cells(node)
     grid, retired = cells.grid, cells.arrays.retired
     if isinstance(node, Elements) or grid.sparse is not grid:
-        given = "a field" if isinstance(node, Elements) else f"a {grid.level.sort.value} one"
+        given = "a field" if isinstance(node, Elements) else f"a {grid.level.kind.value} one"
         raise TypeError(f"only a pointer, bitmasked or dynamic node can deactivate a cell, not {given}")
-    if grid.level.sort is Sort.DYNAMIC:
+    if grid.level.kind is NodeKind.DYNAMIC:
         cells.deactivate(_list_at(grid, index), None)
     else:
         parent, digits = split(grid, coordinates_in(grid, indices_in(index)))
         cells.deactivate(parent, slot_of(grid.level, digits))
-    if retired is not None and not is_in_kernel():
+    if retired is not None and not (extend.is_compiling() or host_thread()):
         device_of(retired).run(retired.upkeep())
 
 
 def append(field: Any, index: Any, value: Any) -> int:
     """Adds to the list at this index of the other axes, and returns the position in it."""
     elements = _elements(field)
-    cells = elements._node()
-    parent, scalars = _list_at(cells.grid, index), layout.scalars_for(elements.element, value)
+    cells = elements._node_()
+    parent, scalars = _list_at(cells.grid, index), scalars_for(elements.element, value)
     slot: int = cells.append(parent)
-    place = FieldPlace(elements._layout, elements._arrays, joined(cells.grid.level, parent, slot))
+    place = FieldPlace(elements._layout_, elements._arrays_, joined(cells.grid.level, parent, slot))
     try:
-        place.store_all(layout.cells_of(elements.element), scalars)
+        place.store_all(cells_of(elements.element), scalars)
     except MemoryError:  # only where CPython runs this
         cells.container(parent).store(i32, slot)
         raise
@@ -109,12 +103,11 @@ def address(field: Any, index: Any) -> int:
     The pool counts as following the rest. All inactive blocks lie at its start.
     """
     elements = _elements(field)
-    (grid, offset, _), arrays = elements._layout.first, elements._arrays
-    place = Cells(grid, arrays).cell(coordinates_in(grid, [*elements._row, *indices_in(index)])).at(offset)
+    (grid, offset, _), arrays = elements._layout_.first, elements._arrays_
+    place = Cells(grid, arrays).cell(coordinates_in(grid, [*elements._row_, *indices_in(index)])).at(offset)
     start = grid.path[0].level.size if grid.is_pooled else 0
-    if isinstance(place, HostPlace):
-        return start + place.offset
-    assert isinstance(place, KernelPlace)
-    moved = cast(Number(place.offset, i32 if place.offset.type is I32 else i64), int)
-    total: int = moved + (place.displacement + (start if grid.is_pooled else grid.origin))
+    moving, constant = place.split_offset()
+    if place.home is None:
+        return start + constant
+    total: int = cast(moving, int) + (constant + (start if grid.is_pooled else grid.origin))
     return total

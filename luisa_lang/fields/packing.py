@@ -5,30 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from bytecode_frontend.values.text import noun
-from luisa_lang.fields.codecs import Alone, Codec, Float, Quantized, SharedExponent
+from luisa_lang.extend import cells_of, noun
+from luisa_lang.fields.codecs import Codec, Float, Quantized, SharedExponent, SingleNumber
 from luisa_lang.fields.declaring import Field, Tree
-from luisa_lang.fields.drafts import Pack, Piece
-from luisa_lang.types.layout import cells_of
+from luisa_lang.fields.specs import Component, WordSpec
 
 _WORD_BITS = (8, 16, 32, 64)
 
 
-def _scalars(field: Field) -> list[Piece]:
-    token, start, element = field._piece
-    return [Piece(token, start + at, kind) for at, kind in cells_of(element)]
+def _scalars(field: Field) -> list[Component]:
+    token, start, element = field.piece
+    return [Component(token, start + at, kind) for at, kind in cells_of(element)]
 
 
 def _join(fields: Sequence[Field], tree: Tree) -> None:
-    if any(field._declaration.tree not in (None, tree) for field in fields):
+    if any(field.declaration.tree not in (None, tree) for field in fields):
         raise ValueError("all components of a field must be placed in one tree")
     for field in fields:
-        field._declaration.tree = tree
+        field.declaration.tree = tree
 
 
 def claim(fields: Sequence[Field], tree: Tree | None) -> None:
     """Notes that they have been placed, though perhaps in a word that is in no tree yet."""
-    scalars = [(field._declaration, piece.at) for field in fields for piece in _scalars(field)]
+    scalars = [(field.declaration, piece.at) for field in fields for piece in _scalars(field)]
     if len(set(scalars)) < len(scalars) or any(at in declaration.placed for declaration, at in scalars):
         raise ValueError("a field, or a component of it, can be placed only once")
     if tree:
@@ -43,7 +42,7 @@ class BitpackedFields:
     def __init__(self, max_num_bits: int = 32, _cells: int = 1) -> None:
         if max_num_bits not in _WORD_BITS:
             raise ValueError(f"max_num_bits must be 8, 16, 32 or 64, not {max_num_bits}")
-        self._pack, self._cells = Pack(int(max_num_bits)), _cells
+        self.word, self._cells = WordSpec(int(max_num_bits)), _cells
         self._fields: list[Field] = []
         self._tree: Tree | None = None
 
@@ -52,18 +51,20 @@ class BitpackedFields:
         if self._tree:
             self._tree.require_unallocated()
         scalars = [(_type_of(field), piece) for field in fields for piece in _scalars(field)]
-        groups: list[tuple[Codec, list[Piece]]] = [(Alone(type), [piece]) for type, piece in scalars]
+        groups: list[tuple[Codec, list[Component]]] = [
+            (SingleNumber(type), [piece]) for type, piece in scalars
+        ]
         if shared_exponent and scalars:
             groups = [(_shared([type for type, _ in scalars]), [piece for _, piece in scalars])]
-        bits = self._cells * (self._pack.bits + sum(codec.bits for codec, _ in groups))
-        if bits > self._pack.word_bits:
-            raise ValueError(f"these fields need {bits} bits, but max_num_bits is {self._pack.word_bits}")
+        bits = self._cells * (self.word.bits + sum(codec.bits for codec, _ in groups))
+        if bits > self.word.word_bits:
+            raise ValueError(f"these fields need {bits} bits, but max_num_bits is {self.word.word_bits}")
         claim(fields, self._tree)
         self._fields += fields
-        self._pack.groups += groups
+        self.word.groups += groups
         return self
 
-    def _attach(self, tree: Tree) -> None:
+    def attach(self, tree: Tree) -> None:
         if self._tree:
             raise ValueError("an F.BitpackedFields can be placed only once")
         _join(self._fields, tree)
@@ -74,17 +75,17 @@ def own_words(field: Field) -> list[BitpackedFields]:
     """The smallest word that holds a quantized element, or else one for each of its numbers."""
     bits, scalars = _type_of(field).bits, _scalars(field)
     parts = (
-        [field] if bits * len(scalars) <= _WORD_BITS[-1] else [Field(field._declaration, x) for x in scalars]
+        [field] if bits * len(scalars) <= _WORD_BITS[-1] else [Field(field.declaration, x) for x in scalars]
     )
     size = next(size for size in _WORD_BITS if size >= bits * len(scalars) // len(parts))
     return [BitpackedFields(size).place(part) for part in parts]
 
 
 def _type_of(field: Field) -> Quantized:
-    if not isinstance(field, Field) or field._declaration.quantized is None:
+    if not isinstance(field, Field) or field.declaration.quantized is None:
         given = f"one of {field.element.__name__}" if isinstance(field, Field) else noun(field)
         raise TypeError(f"only a field of an F.quant type can be packed into a word, not {given}")
-    return field._declaration.quantized
+    return field.declaration.quantized
 
 
 def _shared(types: Sequence[Quantized]) -> SharedExponent:

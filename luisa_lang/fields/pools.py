@@ -1,14 +1,12 @@
-"""Shares out a pool, and the books that keep track of it, among shelves."""
+"""Shares out a pool, and the books that keep track of it, among slabs."""
 
 from __future__ import annotations
 
 import operator
 from typing import Any
 
-from bytecode_frontend.values.numbers import i32, i64, u8
-from luisa_lang.fields.chunks import TABLE, TAKEN, UNIT, Shelf
-from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.device import Device
+from luisa_lang.fields.chunks import TABLE, TAKEN, UNIT, Slab
+from luisa_lang.language import Buffer, Device, i32, i64, u8
 
 DEFAULT_BYTES = 256 << 20
 MAX_BYTES = 16 << 30  # with the block of zeros, its units still fit a link
@@ -26,10 +24,10 @@ class Pool:
         if not 0 < operator.index(size) <= MAX_BYTES:
             raise ValueError(f"pool_bytes must be from 1 to {MAX_BYTES:,}, not {size:,}")
         self.size, self.start = operator.index(size), aligned(max(zero_bytes, 1), ALIGNMENT)
-        self.shelves: list[Shelf] = []
+        self.slabs: list[Slab] = []
         self._books, self._retired = TAKEN + 1, 0
 
-    def add_shelf(self, block_bytes: int, blocks_per_chunk: int, frees: bool = True) -> Shelf:
+    def add_slab(self, block_bytes: int, blocks_per_chunk: int, frees: bool = True) -> Slab:
         chunk_bytes = aligned(block_bytes * blocks_per_chunk, UNIT)
         if chunk_bytes > self.size:
             raise MemoryError(f"a chunk of {chunk_bytes:,} bytes does not fit in pool_bytes={self.size:,}")
@@ -37,9 +35,9 @@ class Pool:
         stack = self._books + TABLE + capacity // blocks_per_chunk + 1  # a refused index has an entry too
         shift, start = blocks_per_chunk.bit_length() - 1, self.start // UNIT
         sizes = shift, chunk_bytes // UNIT, block_bytes, capacity
-        self.shelves.append(Shelf(self._books, *sizes, stack, self._retired, start, self.size))
+        self.slabs.append(Slab(self._books, *sizes, stack, self._retired, start, self.size))
         self._books, self._retired = stack + capacity * frees, self._retired + 1 + capacity * frees
-        return self.shelves[-1]
+        return self.slabs[-1]
 
     def allocate(self, device: Device) -> tuple[Buffer[Any], Buffer[Any], Buffer[Any]]:
         """The pool, the books, and the retired blocks."""

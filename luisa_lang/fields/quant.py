@@ -4,8 +4,9 @@ import builtins
 import math
 import operator
 
-from bytecode_frontend.values.numbers import Kind, f32, f64, u32
+from luisa_lang.extend import Element
 from luisa_lang.fields.codecs import Fixed, Float, Int, Quantized, integer_for
+from luisa_lang.language import f32, f64, u32
 
 __all__ = ["Quantized", "fixed", "float", "int"]
 
@@ -26,7 +27,7 @@ def int(bits: builtins.int, signed: bool = True) -> Quantized:
 
 
 def fixed(
-    bits: builtins.int, max_value: builtins.float, signed: bool = True, compute: Kind | None = None
+    bits: builtins.int, max_value: builtins.float, signed: bool = True, compute: Element | None = None
 ) -> Quantized:
     """Equal steps up to `max_value`, from its negative or from 0. It is an f32 if that has the digits."""
     bits, signed = _within("the bits of a fixed-point number", bits, 1 + bool(signed), 64), bool(signed)

@@ -8,41 +8,37 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from bytecode_frontend.values.numbers import i32, u8
-from lowering.ir.nodes import Triple
+from luisa_lang.extend import Domain, MaintainedBuffer
 from luisa_lang.fields import teams, upkeep, visiting
 from luisa_lang.fields.cells import Arrays, HostCells
-from luisa_lang.fields.chunks import UNIT, Shelf
-from luisa_lang.fields.drafts import Draft
+from luisa_lang.fields.chunks import UNIT, Slab
 from luisa_lang.fields.layouts import Grid
 from luisa_lang.fields.planning import Plan
+from luisa_lang.fields.specs import NodeSpec
 from luisa_lang.fields.teams import Group, Listing
-from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.command import Command, Domain, MaintainedBuffer, unwatched
-from luisa_lang.runtime.device import Device
-from luisa_lang.types.named import int3, uint4
+from luisa_lang.language import Buffer, Command, Device, i32, int3, u8, uint4
 
 _MAX_THREADS, _MAX_THREADS_FOR_A_BLOCK = 1 << 20, 1 << 12
 
 
-class Storage:
+class TreeMemory:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
         self.runner = device if device.driver.is_compiled else Device(device.space.name)
         """For the library's own work."""
         self._static = device.create_buffer(u8, plan.size)
         self._segments = {span.start: self._static[span.start : span.stop] for span in plan.segments}
-        self._pooled: tuple[Buffer[Any], ...] = plan.pool.allocate(device) if plan.pool.shelves else ()
+        self._pooled: tuple[Buffer[Any], ...] = plan.pool.allocate(device) if plan.pool.slabs else ()
         self._sparse = [grid for grid in plan.grids.values() if grid.sparse is grid]
         self._counts = device.create_buffer(i32, len(self._sparse))
         self._listings: dict[Grid, tuple[Listing, list[Command]]] = {}
         self._domains: dict[Grid, Domain] = {}
         self._listing_lock = threading.RLock()
-        self._clearings: dict[Draft, list[Command]] = {}
-        self._tended = None
+        self._clearings: dict[NodeSpec, list[Command]] = {}
+        self._retired = None
         if self._pooled:  # it must not refer to this object, or the memory would wait for the cycle collector
-            plain = [self._plain(grid) for grid in self._sparse if grid.level.hops]
-            self._tended = MaintainedBuffer(
+            plain = [self._plain(grid) for grid in self._sparse if grid.level.tables]
+            self._retired = MaintainedBuffer(
                 self._pooled[2], functools.cache(functools.partial(_sweep, device, plain))
             )
 
@@ -53,7 +49,7 @@ class Storage:
 
     def cells(self, grid: Grid) -> HostCells:
         """With what it takes to deactivate them too."""
-        return HostCells(grid, self._plain(grid).arrays._replace(retired=self._tended))
+        return HostCells(grid, self._plain(grid).arrays._replace(retired=self._retired))
 
     def _plain(self, grid: Grid) -> HostCells:
         return HostCells(grid, Arrays(self._segments[grid.origin], *self._pooled))
@@ -83,19 +79,19 @@ class Storage:
             listing = Listing(
                 self.device.create_buffer(Group, teams.most_groups(grid)), self._counts[at : at + 1]
             )
-            before = before or [unwatched(visiting.clear_listings(self._counts).dispatch(len(self._counts)))]
+            before = before or [_optional(visiting.clear_listings(self._counts).dispatch(len(self._counts)))]
             size = teams.size_for(self.device, grid.parent, teams.listers(grid))
             command = visiting.list_active_cells(
                 HostCells(grid, self.arrays(grid)), parents, listing
             ).dispatch(size)
-            self._listings[grid] = listing, [*before, unwatched(command)]
+            self._listings[grid] = listing, [*before, _optional(command)]
         return self._listings[grid]
 
     def domain(self, grid: Grid) -> Domain:
         if grid not in self._domains:
             (listing, before), shape = self._listing(grid), HostCells(grid, Arrays())
             size = teams.size_for(self.device, grid, 1) if listing else teams.whole_size(grid)
-            walk = unwatched(visiting.visit_active_cells(shape, listing).dispatch(size))
+            walk = _optional(visiting.visit_active_cells(shape, listing).dispatch(size))
             x, y, z, *_ = *grid.shape, 1, 1, 1
             self._domains[grid] = Domain(
                 (x, y, z),
@@ -106,32 +102,32 @@ class Storage:
             )
         return self._domains[grid]
 
-    def clearing(self, node: Draft) -> list[Command]:
+    def clearing(self, node: NodeSpec) -> list[Command]:
         """The commands that deactivate all at and below a node."""
         if node not in self._clearings:
-            is_sparse = node.sort.is_sparse
+            is_sparse = node.kind.is_sparse
             commands = self._clear(node) if is_sparse else [c for n in node.nodes() for c in self.clearing(n)]
-            self._clearings[node] = [*map(unwatched, commands)]
+            self._clearings[node] = [*map(_optional, commands)]
         return self._clearings[node]
 
-    def _clear(self, node: Draft) -> list[Command]:
-        grid, shelves = self.plan.grids[node], tuple(self._shelves(node))
-        words, around = grid.container_words, grid.containers.shelf
+    def _clear(self, node: NodeSpec) -> list[Command]:
+        grid, slabs = self.plan.grids[node], tuple(self._slabs(node))
+        words, around = grid.container_words, grid.containers.slab
         size = _team(self.device, around, words) if around else min(words, _MAX_THREADS)
         commands = [upkeep.clear_containers(HostCells(grid, self.arrays(grid))).dispatch(size)]
-        if shelves:
+        if slabs:
             pool, books, retired = self._pooled
-            for shelf in shelves:
+            for slab in slabs:
                 commands.append(
-                    upkeep.clean_all_blocks(_units(pool), books, shelf).dispatch(_team(self.device, shelf))
+                    upkeep.clean_all_blocks(_units(pool), books, slab).dispatch(_team(self.device, slab))
                 )
-            commands.append(upkeep.clear_shelves(books, retired, shelves).dispatch(1))
+            commands.append(upkeep.clear_shelves(books, retired, slabs).dispatch(1))
         return commands
 
-    def _shelves(self, node: Draft) -> Iterator[Shelf]:
-        yield from (hop.shelf for hop in self.plan.grids[node].level.hops)
+    def _slabs(self, node: NodeSpec) -> Iterator[Slab]:
+        yield from (table.slab for table in self.plan.grids[node].level.tables)
         for inner in node.nodes():
-            yield from self._shelves(inner)
+            yield from self._slabs(inner)
 
     def run(self, commands: list[Command]) -> None:
         """As an access by the host, which first waits for the kernels that use the tree."""
@@ -140,7 +136,15 @@ class Storage:
         self.runner.run(commands)
 
 
-def _positions(cells: HostCells, listing: Listing | None, size: Triple) -> Iterator[Triple]:
+def _optional(command: Command) -> Command:
+    """It may never be submitted, so that is no cause for a warning."""
+    command.is_submitted = True
+    return command
+
+
+def _positions(
+    cells: HostCells, listing: Listing | None, size: tuple[int, int, int]
+) -> Iterator[tuple[int, int, int]]:
     for z, y, x in itertools.product(*map(range, size[::-1])):
         for i, j, k in visiting.positions(int3(x, y, z), int3(size), cells, listing):
             yield int(i), int(j), int(k)
@@ -150,24 +154,24 @@ def _units(pool: Buffer[Any]) -> Buffer[Any]:
     return Buffer(uint4, pool.memory, (len(pool) // UNIT,), (UNIT,))
 
 
-def _team(device: Device, shelf: Shelf, items: int = 0) -> tuple[int, int]:
+def _team(device: Device, slab: Slab, items: int = 0) -> tuple[int, int]:
     """For so many items in each block, or else for its units."""
-    width = min(items or shelf.block_bytes // UNIT, _MAX_THREADS_FOR_A_BLOCK)
-    return width, teams.rows_for(device, width, shelf.capacity)
+    width = min(items or slab.block_bytes // UNIT, _MAX_THREADS_FOR_A_BLOCK)
+    return width, teams.rows_for(device, width, slab.capacity)
 
 
 def _sweep(device: Device, nodes: list[HostCells]) -> list[Command]:
     """The commands that make retired blocks free. Parents come before their children."""
     _, pool, books, retired = nodes[0].arrays
-    commands, shelves = [], []
+    commands, slabs = [], []
     for cells in nodes:
-        for depth, hop in enumerate(cells.grid.level.hops):
-            shelves.append(hop.shelf)
-            size = _team(device, hop.shelf)
-            if hop.inside:
+        for depth, table in enumerate(cells.grid.level.tables):
+            slabs.append(table.slab)
+            size = _team(device, table.slab)
+            if table.inside:
                 commands.append(upkeep.retire_inner_blocks(cells, depth).dispatch(size))
             commands.append(
-                upkeep.clean_retired_blocks(_units(pool), books, retired, hop.shelf).dispatch(size)
+                upkeep.clean_retired_blocks(_units(pool), books, retired, table.slab).dispatch(size)
             )
-    commands.append(upkeep.free_retired_blocks(books, retired, tuple(shelves)).dispatch(1))
-    return [*map(unwatched, commands)]
+    commands.append(upkeep.free_retired_blocks(books, retired, tuple(slabs)).dispatch(1))
+    return [*map(_optional, commands)]

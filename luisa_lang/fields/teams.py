@@ -5,17 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.numbers import i32, u32
-from lowering.ir.nodes import WARP_SIZE, Triple
+from luisa_lang.extend import cast, runs_natively
 from luisa_lang.fields.cells import Coordinates, digits_of, joined
 from luisa_lang.fields.cells import divided as divided
-from luisa_lang.fields.drafts import Sort
 from luisa_lang.fields.layouts import MASK_BITS, Grid
-from luisa_lang.runtime.device import Device
-from luisa_lang.types.named import int3
-from luisa_lang.types.structs import struct
+from luisa_lang.fields.specs import NodeKind
+from luisa_lang.language import Device, i32, int3, struct, u32, warp_lane_count
 
 runs_natively(__name__)
 
@@ -46,13 +41,13 @@ class Team(NamedTuple):
 
 def group_size(grid: Grid) -> int:
     level = grid.level
-    return min(MASK_BITS, level.slots) if level.is_last and level.sort is not Sort.POINTER else 1
+    return min(MASK_BITS, level.slots) if level.is_last and level.kind is not NodeKind.POINTER else 1
 
 
 def listers(grid: Grid) -> int:
     """How many threads look through one container."""
     groups = -(-grid.level.slots // group_size(grid))
-    if grid.parent is None or grid.level.sort is not Sort.DYNAMIC:
+    if grid.parent is None or grid.level.kind is not NodeKind.DYNAMIC:
         return groups
     return max(min(groups, _MOST_LISTERS // most_cells(grid.parent)), 1)
 
@@ -60,14 +55,14 @@ def listers(grid: Grid) -> int:
 def most_cells(grid: Grid) -> int:
     level = grid.level
     cells = level.slots * (most_cells(grid.parent) if grid.parent else 1)
-    return min(cells, level.hops[-1].shelf.capacity * level.chunk) if level.hops else cells
+    return min(cells, level.tables[-1].slab.capacity * level.chunk) if level.tables else cells
 
 
 def most_groups(grid: Grid) -> int:
     assert grid.parent is not None
     size, containers = group_size(grid), most_cells(grid.parent)
     in_memory = most_cells(grid) // size + containers * (size > 1)
-    gaps = _GROUPS_IN_GAPS * (grid.level.sort is Sort.DYNAMIC)
+    gaps = _GROUPS_IN_GAPS * (grid.level.kind is NodeKind.DYNAMIC)
     return min(containers * -(-grid.level.slots // size), in_memory + gaps)
 
 
@@ -84,7 +79,7 @@ def _inner(grid: Grid) -> list[int]:
 
 def team(grid: Grid, turns: int) -> Team:
     lanes = (group_size(grid.sparse) if grid.sparse else 1) * math.prod(_inner(grid)) * turns
-    return Team(lanes, max(WARP_SIZE // lanes, 1) if grid.sparse else 1)
+    return Team(lanes, max(warp_lane_count() // lanes, 1) if grid.sparse else 1)
 
 
 def rows_for(device: Device, width: int, most: int) -> int:
@@ -92,7 +87,7 @@ def rows_for(device: Device, width: int, most: int) -> int:
     return max(min(device.driver.rows_to_fill(width), most), 1)
 
 
-def size_for(device: Device, grid: Grid, turns: int) -> Triple:
+def size_for(device: Device, grid: Grid, turns: int) -> tuple[int, int, int]:
     lanes, groups = team(grid, turns)
     most = -(-most_groups(grid.sparse) // groups) if grid.sparse else 1
     return lanes * groups, rows_for(device, lanes * groups, most), 1
@@ -124,7 +119,7 @@ def position_of(grid: Grid, cell: Coordinates) -> tuple[Any, ...]:
     return (*(cell[axis] for axis in grid.axes), 0, 0, 0)[:3]
 
 
-def whole_size(grid: Grid) -> Triple:
+def whole_size(grid: Grid) -> tuple[int, int, int]:
     """A thread for every cell, with x along the axis that varies fastest in memory."""
     x, y, z, *_ = *(grid.extent[axis] for axis in _axes_in_memory(grid)[::-1]), 1, 1, 1
     return x, y, z

@@ -2,12 +2,9 @@
 
 from typing import Any
 
+from luisa_lang.extend import cells_of, scalars_for
 from luisa_lang.fields.cells import UNSIGNED
-from luisa_lang.intrinsics.atomics import atomic_add
-from luisa_lang.intrinsics.elementwise import bitcast
-from luisa_lang.intrinsics.threads import dispatch_id
-from luisa_lang.runtime.kernel import kernel
-from luisa_lang.types.layout import cells_of, scalars_for, size_of
+from luisa_lang.language import atomic_add, bitcast, dispatch_id, kernel, sizeof
 
 
 def _index(field: Any) -> tuple[Any, ...]:
@@ -18,7 +15,7 @@ def _index(field: Any) -> tuple[Any, ...]:
 def _is_not_zero(element: Any, value: Any) -> Any:
     found = False
     for (_, kind), scalar in zip(cells_of(element), scalars_for(element, value), strict=True):
-        found |= scalar if kind is bool else bitcast(UNSIGNED[size_of(kind)], scalar) != 0
+        found |= scalar if kind is bool else bitcast(UNSIGNED[sizeof(kind)], scalar) != 0
     return found
 
 

@@ -7,12 +7,10 @@ number stays on the device: a fixed team of threads shares out the list, so the 
 from collections.abc import Iterator
 from typing import Any
 
-from bytecode_frontend.values.numbers import i32, u32
+from luisa_lang.extend import Domain
 from luisa_lang.fields import teams
 from luisa_lang.fields.teams import Group
-from luisa_lang.intrinsics.atomics import atomic_add
-from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size, visit
-from luisa_lang.runtime.kernel import kernel
+from luisa_lang.language import atomic_add, dispatch_id, dispatch_size, i32, kernel, u32
 
 
 def active_cells(thread: Any, size: Any, grid: Any, listing: Any, turns: int) -> Iterator[tuple[Any, Any]]:
@@ -44,7 +42,7 @@ def positions(thread: Any, size: Any, cells: Any, listing: Any) -> Iterator[Any]
 @kernel(checked=False)
 def visit_active_cells(cells: Any, listing: Any) -> None:
     for position in positions(dispatch_id(), dispatch_size(), cells, listing):
-        visit(position)
+        Domain.visit(position)
 
 
 @kernel(checked=False)

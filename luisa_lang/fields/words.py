@@ -5,21 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.numbers import Number, i32, i64
-from bytecode_frontend.values.places import KernelPlace, Place
-from lowering.ir.nodes import Atomic
-from lowering.ir.types import I32
+from luisa_lang.extend import AtomicOperation, Place, cast, runs_natively
 from luisa_lang.fields.cells import UNSIGNED
 from luisa_lang.fields.codecs import low_bits, unsigned_for
 from luisa_lang.fields.control import until_it_holds, when
 from luisa_lang.fields.layouts import Packed
-from luisa_lang.intrinsics.atomics import UPDATES, on_scalar, uninterrupted
 
 runs_natively(__name__)
 
-_RELAXED = Atomic("exchange")
+_RELAXED = AtomicOperation("exchange")
 
 
 class Word:
@@ -38,9 +32,9 @@ class Word:
         if sum(len(group.codec.types) for group in groups) > len(values):  # others share an exponent
             self._change(lambda cell: self._replaced(cell, values), _RELAXED)
         elif self._has_one_cell and sum(group.codec.bits for group in groups) == self._cell_bits:
-            with uninterrupted("relaxed"):  # the "python" device cannot tell an update from a store
+            with _RELAXED.uninterrupted():  # the "python" device cannot tell an update from a store
                 self._place.store(self._stored, self._replaced(cast(0, self._kind), values))
-        elif isinstance(self._place, KernelPlace) and all(group.codec.bits == 1 for group in groups):
+        elif self._place.home and all(group.codec.bits == 1 for group in groups):
             self._flip(lambda cell: self._replaced(cell, values))
         else:
             self._change(lambda cell: self._replaced(cell, values), _RELAXED)
@@ -54,10 +48,10 @@ class Word:
 
         self._change(changed, _RELAXED)
 
-    def atomically(self, atomic: Atomic, operands: Mapping[Packed, list[Any]]) -> list[Any]:
+    def atomically(self, atomic: AtomicOperation, operands: Mapping[Packed, list[Any]]) -> list[Any]:
         def changed(cell: Any) -> Any:
             olds = zip(operands, _members(cell, operands), strict=True)
-            return self._replaced(cell, {at: UPDATES[atomic.kind](old, *operands[at]) for at, old in olds})
+            return self._replaced(cell, {at: atomic.result(old, *operands[at]) for at, old in olds})
 
         return _members(self._change(None if atomic.kind == "load" else changed, atomic), operands)
 
@@ -76,37 +70,37 @@ class Word:
         old = place.load(self._kind) >> shift
         new = change(old)
         cleared, raised = (old & ~new) << shift, (new & ~old) << shift
-        when(cleared != 0, lambda: on_scalar(Atomic("and"), self._kind, place, [~cleared]))
-        when(raised != 0, lambda: on_scalar(Atomic("or"), self._kind, place, [raised]))
+        when(cleared != 0, lambda: AtomicOperation("and").apply(place, self._kind, ~cleared))
+        when(raised != 0, lambda: AtomicOperation("or").apply(place, self._kind, raised))
 
-    def _change(self, change: Callable[[Any], Any] | None, atomic: Atomic) -> Any:
+    def _change(self, change: Callable[[Any], Any] | None, atomic: AtomicOperation) -> Any:
         """In one step. Gives the cell as it was."""
 
         def changed(word: Any, shift: Any) -> Any:
             assert change is not None
             return word ^ (word >> shift ^ change(word >> shift)) << shift
 
-        if not isinstance(self._place, KernelPlace):
-            with uninterrupted(atomic.order):
+        if not self._place.home:
+            with atomic.uninterrupted():
                 old = cast(self._place.load(self._stored), self._kind)
                 if change:
                     self._place.store(self._stored, changed(old, self._shift))
             return old >> self._shift
         (place, shift), swap = self._for_atomics(), atomic._replace(kind="compare_exchange")
         if change is None:
-            return on_scalar(atomic, self._kind, place, []) >> shift
+            return atomic.apply(place, self._kind) >> shift
         old = until_it_holds(
-            place.load(self._kind), lambda old: on_scalar(swap, self._kind, place, [old, changed(old, shift)])
+            place.load(self._kind), lambda old: swap.apply(place, self._kind, old, changed(old, shift))
         )
         return old >> shift
 
     def _for_atomics(self) -> tuple[Place, Any]:
         """They need 32 bits, so a narrower word is taken as part of the one around it."""
         place = self._place
-        assert isinstance(place, KernelPlace)
         if self._stored is self._kind:
             return place, self._shift
-        past = Number(place.offset, i32 if place.offset.type is I32 else i64) + place.displacement % 4 & 3
+        moving, constant = place.split_offset()
+        past = moving + constant % 4 & 3
         return place.indexed(-past, 4), self._shift + cast(past * 8, self._kind)
 
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.evaluator import evaluator
-from bytecode_frontend.evaluation.prelude import MISSING
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.text import String
+from luisa_lang.extend import StringHandle, call, tree_leaves
 from luisa_lang.heap.containers import Dict, List
-from luisa_lang.heap.headers import DictHeader, Header, ListHeader, View, holds_container
+from luisa_lang.heap.headers import DictHeader, Header, ListHeader, ViewHeader, holds_container
+from luisa_lang.heap.items import MISSING
+from luisa_lang.language import CompileError
 
 
 def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """See `dialects.foreign_calls`."""
+    """See `extend.intercept_calls`."""
     if any(isinstance(arg, List | Dict) for arg in args):
         raise CompileError(
             "an lc.List or lc.Dict that was made on the host is in no thread's heap",
@@ -24,39 +22,39 @@ def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str,
     if function is copy.deepcopy and holds_container(args):
         raise CompileError("`copy.deepcopy` cannot copy an lc.List or lc.Dict in a kernel", "Use `.copy()`.")
     if function is list.__add__ and isinstance(args[1], ListHeader):
-        return evaluator().call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
+        return call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
     if function is isinstance and args and isinstance(args[0], Header) and _names_ours(args[1:]):
         raise CompileError(
             "a kernel cannot tell an lc.List or lc.Dict from Python's", "Ask for `list` or `dict`."
         )
-    if len(args) != 1 or not isinstance(args[0], Header | View | String):
+    if len(args) != 1 or not isinstance(args[0], Header | ViewHeader | StringHandle):
         return NotImplemented
     if function is min or function is max:
-        return evaluator().call(_extremum, function is max, *args, **kwargs)
+        return call(_extremum, function is max, *args, **kwargs)
     if function is not list and function is not sorted:
         return NotImplemented
-    if (item := _item(args[0])) not in String.classes:  # a list of Python's would take any number as it is
+    if (
+        item := _item(args[0])
+    ) not in StringHandle.classes:  # a list of Python's would take any number as it is
         raise CompileError(
             f"in a kernel, `{function.__name__}` makes a list of run-time length only of strings",
             "Write lc.List[T](...) with the items' type, and call its `sort` if you need to.",
         )
-    made = evaluator().call(List[item], *args)  # type: ignore[valid-type]
+    made = call(List[item], *args)  # type: ignore[valid-type]
     if function is sorted or kwargs:
-        evaluator().call(made.sort if function is sorted else list, **kwargs)
+        call(made.sort if function is sorted else list, **kwargs)
     return made
 
 
 def _names_ours(classes: Any) -> bool:
-    options = (option for leaf in pytrees.leaves(classes) for option in getattr(leaf, "__args__", [leaf]))
+    options = (option for leaf in tree_leaves(classes) for option in getattr(leaf, "__args__", [leaf]))
     return any(isinstance(option, type) and issubclass(option, List | Dict) for option in options)
 
 
 def _item(source: Any) -> Any:
-    if isinstance(source, View):
-        return {"keys": source._table._key, "values": source._table._value}.get(source._part)
-    if isinstance(source, String):
+    if isinstance(source, StringHandle):
         return str if source.host_type is str else int
-    return source._key if isinstance(source, DictHeader) else source._item
+    return source._key_ if isinstance(source, DictHeader) else source._item_
 
 
 def _extremum(is_max: bool, source: Any, /, *, key: Any = None, default: Any = MISSING) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bytecode_frontend.values.numbers import u64
+from luisa_lang.language import u64
 
 _GOLDEN, _MIX = u64(0x9E3779B97F4A7C15), u64(0xD6E8FEB86659FD93)
 

@@ -1,21 +1,17 @@
-"""What lists and maps are while a kernel is compiled: the address of a few words."""
+"""What lists and maps are while a kernel is compiled: the address of a few words.
+
+Kernels see these objects, so the names that other modules of the heap use on them are spelled `_like_this_`.
+"""
 
 from __future__ import annotations
 
 from typing import Any, ClassVar, NoReturn, Self
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.evaluator import evaluator
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.indexing import Indexable, checked_index
+from luisa_lang import extend
+from luisa_lang.extend import Handle, Indexable, Symbolic, call, cast, runs_natively, span_of, subtype
 from luisa_lang.heap import items, memory
 from luisa_lang.heap.items import Item
-from luisa_lang.types.layout import subtype
-from luisa_lang.types.strided import span_of
+from luisa_lang.language import CompileError
 
 runs_natively(__name__)
 
@@ -35,11 +31,15 @@ class Header(Handle):
     _data, _count, _capacity = _word(0), _word(1), _word(2)
 
     @classmethod
-    def _new(cls) -> Self:
+    def _empty_(cls) -> Self:
         at = memory.allocate(cls.SIZE)
         for offset in range(0, cls.SIZE, memory.WORD):
             memory.store(at + offset, 0)
         return cls(at)
+
+    def _set_data_(self, data: Any, count: Any, capacity: Any) -> Self:
+        self._data, self._count, self._capacity = data, count, capacity
+        return self
 
     @property
     def _at(self) -> Any:
@@ -56,13 +56,13 @@ class Header(Handle):
 
     def copy(self) -> Self:
         """`lc.copy` and `copy.copy` call it natively."""
-        copied: Self = evaluator().call(self._copied)
+        copied: Self = call(self._copied)
         return copied
 
     __copy__ = copy
 
     def __repr__(self) -> str:
-        return str(evaluator().call(self._shown))
+        return str(call(self._shown))
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         return object.__format__(self, spec)
@@ -70,22 +70,22 @@ class Header(Handle):
 
 class ListHeader(Header, Indexable):
     host_type, SIZE = list, 3 * memory.WORD
-    _item: ClassVar[Item]
+    _item_: ClassVar[Item]
 
     def _length_(self) -> Any:
         return self._count
 
-    def _address(self, position: Any) -> Any:
-        return self._data + position * items.size(self._item)
+    def _address_(self, position: Any) -> Any:
+        return self._data + position * items.size(self._item_)
 
     def _position(self, index: Any) -> Any:
-        return cast(checked_index(index, self._count), int)
+        return cast(extend.checked_index(index, self._count), int)
 
-    def _get(self, position: Any) -> Any:
-        return items.load(self._item, self._address(position))
+    def _get_(self, position: Any) -> Any:
+        return items.load(self._item_, self._address_(position))
 
     def _set(self, position: Any, value: Any) -> None:
-        items.store(self._item, self._address(position), value, self._at)
+        items.store(self._item_, self._address_(position), value, self._at)
 
     def _sliced(self, first: Any, count: Any, step: Any) -> Self:
         raise NotImplementedError
@@ -95,36 +95,37 @@ class ListHeader(Header, Indexable):
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
-            return evaluator().call(self._sliced, *self._span(index))
-        return self._get(self._position(index))
+            return call(self._sliced, *self._span(index))
+        return self._get_(self._position(index))
 
 
 def list_of(base: type, item: Item) -> Any:
     """The one subclass that holds such items."""
     if (base, item) not in _lists:
-        _lists[base, item] = subtype(f"List[{item.__name__}]", base, _item=item)
+        _lists[base, item] = subtype(f"List[{item.__name__}]", base, _item_=item)
     return _lists[base, item]
 
 
 def holds_container(value: Any) -> bool:
-    return any(isinstance(part, Header) for part in pytrees.reachable(value))
+    return any(isinstance(part, Header) for part in extend.run_time_parts(value))
 
 
 class DictHeader(Header):
     """Its data is four arrays: keys and values in order of insertion, their links, and the chains' heads."""
 
     host_type, SIZE = dict, 5 * memory.WORD
-    _key: ClassVar[Item]
-    _value: ClassVar[Item]
+    _key_: ClassVar[Item]
+    _value_: ClassVar[Item]
     _used = _word(3)  # entries, deleted ones too
     _additions = _word(4)  # by which a loop notices a new key
 
 
-class View(Symbolic):
-    """Of a map's keys, values or items."""
+class ViewHeader(Symbolic):
+    """A view of a map's keys, values or items."""
 
-    def __init__(self, table: Any, part: str) -> None:
-        self._table, self._part = table, part
+    def __init__(self, table: DictHeader, part: str) -> None:
+        self._table: Any = table
+        self._part, self._item_ = part, {"keys": table._key_, "values": table._value_}.get(part)
 
     @property
     def type_name(self) -> str:
@@ -142,7 +143,7 @@ class View(Symbolic):
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        return str(evaluator().call(self._shown))
+        return str(call(self._shown))
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         return object.__format__(self, spec)

@@ -7,14 +7,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import convert, number_kind
-from bytecode_frontend.values.context import active
-from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.numbers import IR_TYPES, kind_of
-from bytecode_frontend.values.text import String, noun
+from luisa_lang import extend
+from luisa_lang.extend import KINDS, Handle, StringHandle, convert, is_compiling, kind_of, noun, runs_natively
 from luisa_lang.heap import memory
-from luisa_lang.types.layout import Compound, element_type, size_of
+from luisa_lang.language import sizeof
 
 runs_natively(__name__)
 
@@ -22,60 +18,63 @@ Item = type[Any]
 """A number's or compound's type, `str`, `bytes`, or a container's type."""
 
 
-def is_compiling() -> bool:
-    return active() is not None
+MISSING: Any = type("Missing", (), {})()
+"""Stands for a default that was not given."""
 
 
 def item_type(given: Any) -> Item:
-    return given if given is str or given is bytes or hasattr(given, "_in_kernel") else element_type(given)
+    return (
+        given
+        if given is str or given is bytes or hasattr(given, "_in_kernel_")
+        else extend.element_type(given)
+    )
 
 
 def key_type(given: Any) -> Item:
     item = item_type(given)
-    if item not in (str, bytes) and (item not in IR_TYPES or IR_TYPES[item].is_float):
+    if item not in (str, bytes) and (item not in KINDS or KINDS[item].is_float):
         raise TypeError(f"a key must be an integer type, str or bytes, not {item.__name__}")
     return item
 
 
 def _handle(item: Item) -> type[Handle] | None:
-    return String.classes.get(item) or getattr(item, "_in_kernel", None)
+    return StringHandle.classes.get(item) or getattr(item, "_in_kernel_", None)
 
 
 def size(item: Item) -> int:
-    return size_of(item) if item in IR_TYPES else memory.WORD * (2 if item in String.classes else 1)
+    return KINDS[item].size if item in KINDS else memory.WORD * (2 if item in StringHandle.classes else 1)
 
 
 def converted(item: Item, value: Any) -> Any:
     """`value` as a container keeps it. A compound is copied."""
-    if item in IR_TYPES:
-        number_kind(value)
+    if item in KINDS or issubclass(item, extend.Compound):
         return convert(value, item)
-    if issubclass(item, Compound):
-        return item._new_(item._coerce_(value)._scalars_())
     handle = _handle(item)
     assert handle is not None
-    if not (handle._admits_(value) if active() else is_item(item, value)):
+    if not (handle._admits_(value) if is_compiling() else is_item(item, value)):
         raise TypeError(f"expected {item.__name__}, not {noun(value)}")
-    return handle._from_(value) if active() else value
+    return handle._from_(value) if is_compiling() else value
 
 
 def is_item(item: Item, value: Any) -> bool:
-    """On the host, where `split` gives a plain list."""
-    return isinstance(value, item) or (type(value) is list and getattr(item, "_item", None) in String.classes)
+    """Whether a container on the host takes this. `str.split` gives a plain list there."""
+    return isinstance(value, item) or (
+        type(value) is list and getattr(item, "_item_", None) in StringHandle.classes
+    )
 
 
 def as_key(item: Item, value: Any) -> Any:
     """An integer keeps its type, so that one out of range is not taken for the key that it would wrap to."""
-    if item not in IR_TYPES:
+    if item not in KINDS:
         return converted(item, value)
-    if IR_TYPES[number_kind(value)].is_float:
+    if KINDS[extend.number_kind(value)].is_float:
         raise TypeError(f"a key must be an integer, not {noun(value)}")
     return value
 
 
 def as_new_key(item: Item, value: Any) -> Any:
     key = converted(item, value)
-    if item in IR_TYPES:
+    if item in KINDS:
         memory.fail_if(key != value, lambda: OverflowError(f"the key {value} does not fit {item.__name__}"))
     return key
 
@@ -89,27 +88,32 @@ def item_of(value: Any) -> Item:
     """The type that holds this number or string as it is."""
     if kind := kind_of(value):
         return kind
-    for item, handle in String.classes.items():
+    for item, handle in StringHandle.classes.items():
         if handle._admits_(value):
             return item
     raise TypeError(f"expected a number or a string, not {noun(value)}")
 
 
+def comma() -> Any:
+    """The separator of printed items, as a run-time string."""
+    return StringHandle.classes[str]._from_(", ")
+
+
 def load(item: Item, at: Any) -> Any:
     if handle := _handle(item):
         return handle(*(memory.load(at + offset) for offset in range(0, size(item), memory.WORD)))
-    return memory.load(at, item) if item in IR_TYPES else item._at_(memory.place(memory.load(at)))
+    return memory.load(at, item) if item in KINDS else item._at_(memory.place(memory.load(at)))
 
 
 def store(item: Item, at: Any, value: Any, container: Any) -> None:
     value = converted(item, value)
-    if item in IR_TYPES:
+    if item in KINDS:
         memory.store(at, value, item)
         return
     if isinstance(value, Handle):
         words = value._words_
     else:
-        words = (memory.allocate(size_of(item)),)
+        words = (memory.allocate(sizeof(item)),)
         for (offset, kind), number in zip(item._cells_, value._scalars_(), strict=True):
             memory.store(words[0] + offset, number, kind)
     for position, word in enumerate(words):
@@ -118,7 +122,7 @@ def store(item: Item, at: Any, value: Any, container: Any) -> None:
 
 
 def swap(item: Item, one: Any, other: Any) -> None:
-    kind = item if item in IR_TYPES else int
+    kind = item if item in KINDS else int
     for offset in range(0, size(item), memory.WORD):
         first, second = memory.load(one + offset, kind), memory.load(other + offset, kind)
         memory.store(one + offset, second, kind)

@@ -6,13 +6,11 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.strings import as_run_time
-from bytecode_frontend.values.numbers import i32
 from luisa_lang.heap import items, memory, sorting
 from luisa_lang.heap.headers import ListHeader, holds_container, list_of
 from luisa_lang.heap.moving import move
 from luisa_lang.heap.scopes import heap_scope
+from luisa_lang.language import CompileError, i32
 
 _LEAST_CAPACITY = 4
 
@@ -22,7 +20,7 @@ def _comparison(holds: Callable[[Any, Any], Any]) -> Any:
         if not isinstance(other, list):
             return NotImplemented
         if (count := self._agreeing(other)) < min(len(self), len(other)):
-            return holds(self._get(count), other[count])
+            return holds(self._get_(count), other[count])
         return holds(len(self), len(other))
 
     return compare
@@ -35,7 +33,7 @@ class KernelList(ListHeader):
     def __iter__(self) -> Iterator[Any]:
         position = 0
         while position < self._count:  # the loop may append
-            yield self._get(position)
+            yield self._get_(position)
             position += 1
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -64,7 +62,7 @@ class KernelList(ListHeader):
         """How many items at the start are equal."""
         count = 0
         for item in other:
-            if count == len(self) or self._get(count) != item:
+            if count == len(self) or self._get_(count) != item:
                 break
             count += 1
         return count
@@ -73,7 +71,7 @@ class KernelList(ListHeader):
         return self.copy().__iadd__(other) if isinstance(other, list) else NotImplemented
 
     def __radd__(self, other: Any) -> Self:
-        return self._new().__iadd__(other).__iadd__(self) if isinstance(other, list) else NotImplemented
+        return self._empty_().__iadd__(other).__iadd__(self) if isinstance(other, list) else NotImplemented
 
     def __iadd__(self, other: Any) -> Self:
         self.extend(other)
@@ -85,34 +83,34 @@ class KernelList(ListHeader):
     __rmul__ = __mul__
 
     def __imul__(self, times: Any) -> Self:
-        count, size = self._count, items.size(self._item)
-        total = count * min(max(operator.index(times), 0), memory.heap().size + 1)
+        count, size = self._count, items.size(self._item_)
+        total = count * min(max(operator.index(times), 0), memory.heap().heap_size + 1)
         data = memory.allocate(total, size)
         for first in range(0, total, max(count, 1)):
             move(data + first * size, self._data, count, size)
-        self._data, self._count, self._capacity = data, total, total
+        self._set_data_(data, total, total)
         memory.pin(self._at)
         return self
 
     def _shown(self) -> Any:
-        return f"[{as_run_time(', ').join(repr(item) for item in self)}]"
+        return f"[{items.comma().join(repr(item) for item in self)}]"
 
     def _copied(self) -> Self:
         return self._sliced(0, self._count, 1)
 
     def _sliced(self, first: Any, count: Any, step: Any) -> Self:
-        part, size = self._new(), items.size(self._item)
-        part._data, part._count, part._capacity = memory.allocate(count, size), count, count
+        part, size = self._empty_(), items.size(self._item_)
+        part._set_data_(memory.allocate(count, size), count, count)
         for position in range(count):
-            move(part._address(position), self._address(first + position * step), 1, size)
+            move(part._address_(position), self._address_(first + position * step), 1, size)
         return part
 
     def _make_room(self) -> None:
         """For one more. The last thing in the heap grows where it is."""
-        count, size = self._count, items.size(self._item)
+        count, size = self._count, items.size(self._item_)
         if count == self._capacity:
-            if count > 0 and self._address(count) == memory.top():
-                memory.claim(self._address(count + 1))
+            if count > 0 and self._address_(count) == memory.top():
+                memory.claim(self._address_(count + 1))
                 self._capacity = count + 1
             else:
                 self._capacity = max(2 * count, _LEAST_CAPACITY)
@@ -122,7 +120,7 @@ class KernelList(ListHeader):
             memory.pin(self._at)
 
     def append(self, value: Any, /) -> None:
-        value = items.converted(self._item, value)
+        value = items.converted(self._item_, value)
         self._make_room()
         self._set(self._count, value)
         self._count += 1
@@ -133,10 +131,12 @@ class KernelList(ListHeader):
             self.append(value)
 
     def insert(self, index: Any, value: Any, /) -> None:
-        value, index, count = items.converted(self._item, value), operator.index(index), self._count
+        value, index, count = items.converted(self._item_, value), operator.index(index), self._count
         position = min(max(index + count if index < 0 else index, 0), count)
         self._make_room()
-        move(self._address(position + 1), self._address(position), count - position, items.size(self._item))
+        move(
+            self._address_(position + 1), self._address_(position), count - position, items.size(self._item_)
+        )
         self._set(position, value)
         self._count += 1
 
@@ -144,13 +144,15 @@ class KernelList(ListHeader):
         if self._count == 0:
             raise IndexError("pop from empty list")
         position = self._position(index)
-        value = self._get(position)
+        value = self._get_(position)
         self._drop(position, 1)
         return value
 
     def _drop(self, first: Any, count: Any) -> None:
         self._count -= count
-        move(self._address(first), self._address(first + count), self._count - first, items.size(self._item))
+        move(
+            self._address_(first), self._address_(first + count), self._count - first, items.size(self._item_)
+        )
 
     def remove(self, value: Any, /) -> None:
         self.pop(self.index(value))
@@ -161,7 +163,7 @@ class KernelList(ListHeader):
     def index(self, value: Any, start: Any = 0, stop: Any = None, /) -> Any:
         first, count, _ = self._span(slice(start, stop))
         for position in range(first, first + count):
-            if self._get(position) == value:
+            if self._get_(position) == value:
                 return position
         raise ValueError("this value is not in the list")
 
@@ -170,7 +172,7 @@ class KernelList(ListHeader):
 
     def reverse(self) -> None:
         for position in range(self._count // 2):
-            items.swap(self._item, self._address(position), self._address(self._count - 1 - position))
+            items.swap(self._item_, self._address_(position), self._address_(self._count - 1 - position))
 
     def sort(self, *, key: Any = None, reverse: Any = False) -> None:
         if self._count == 0:
@@ -178,8 +180,8 @@ class KernelList(ListHeader):
         with heap_scope():
             keys = (self,) if key is None else self._keys(key)
             ranks = None
-            if key is not None or not sorting.are_ties_alike(self._item):
-                ranks = list_of(KernelList, i32)._new()
+            if key is not None or not sorting.are_ties_alike(self._item_):
+                ranks = list_of(KernelList, i32)._empty_()
                 ranks.extend(-position if reverse else position for position in range(self._count))
             sorting.sort(keys, ranks, None if key is None else self)
         if reverse:
@@ -187,10 +189,10 @@ class KernelList(ListHeader):
 
     def _keys(self, key: Callable[[Any], Any]) -> Any:
         """The items' keys, as one list for each part of a key."""
-        count, first = self._count, key(self._get(0))
+        count, first = self._count, key(self._get_(0))
         is_tuple = isinstance(first, tuple)
         columns = tuple(
-            [list_of(KernelList, items.item_of(part))._new() for part in (first if is_tuple else [first])]
+            [list_of(KernelList, items.item_of(part))._empty_() for part in (first if is_tuple else [first])]
         )
         for position in range(count):
             parts = key(self[position]) if position else first

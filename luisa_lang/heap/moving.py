@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from bytecode_frontend.values.numbers import Kind, u8, u16, u32, u64
-from luisa_lang.functions import func
+from luisa_lang.extend import Element
 from luisa_lang.heap.memory import WORD, load, store
+from luisa_lang.language import func, u8, u16, u32, u64
 
-_UNITS: dict[int, Kind] = {1: u8, 2: u16, 4: u32, WORD: u64}
+_UNITS: dict[int, Element] = {1: u8, 2: u16, 4: u32, WORD: u64}
 
 
 @func

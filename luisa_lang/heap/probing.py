@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any, NoReturn
 
-from bytecode_frontend.errors import compile_error_like
-from bytecode_frontend.evaluation.prelude import MISSING
-from bytecode_frontend.markers import comptime
+from luisa_lang.extend import compile_error_like, is_compiling
 from luisa_lang.heap import items
 from luisa_lang.heap.hashing import code_of, hash_of
-from luisa_lang.intrinsics.atomics import atomic_add, atomic_compare_exchange, atomic_load, atomic_store
+from luisa_lang.heap.items import MISSING
+from luisa_lang.language import atomic_add, atomic_compare_exchange, atomic_load, atomic_store, comptime
 
 _EMPTY, _BUSY, READY = 0, 1, 2
 """A slot's state. The length of a string key is added to the last."""
@@ -19,6 +18,8 @@ MAX_KEY_LENGTH = 1024
 
 
 class Probing:
+    """Open addressing with linear probing. `shared` calls `_claim_` and `_update_` from native code."""
+
     _key: type
     _key_length: int
     _states: Any
@@ -46,7 +47,7 @@ class Probing:
                 return slot
         return -1
 
-    def _claim(self, key: Any, value: Any = MISSING) -> Any:
+    def _claim_(self, key: Any, value: Any = MISSING) -> Any:
         """Its slot. If the key is new, others see it only together with its value."""
         value = value if value is MISSING else items.converted(self._values.element, value)
         key = items.as_new_key(self._key, items.as_key(self._key, key))
@@ -97,7 +98,7 @@ class Probing:
 
     def __iter__(self) -> NoReturn:
         cause = "an lc.SharedDict has no order to go through; on the host, call its `to_dict()`"
-        raise comptime(compile_error_like(TypeError))(cause) if items.is_compiling() else TypeError(cause)
+        raise comptime(compile_error_like(TypeError))(cause) if is_compiling() else TypeError(cause)
 
     def __contains__(self, key: Any) -> Any:
         return self._find(items.as_key(self._key, key)) >= 0
@@ -106,12 +107,12 @@ class Probing:
         return self.get(key, MISSING)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        self._values[self._claim(key, value)] = value
+        self._values[self._claim_(key, value)] = value
 
-    def _update(self, key: Any, value: Any, read_key: Any, default: Any, change: Any) -> None:
+    def _update_(self, key: Any, value: Any, read_key: Any, default: Any, change: Any) -> None:
         """Store `value`, which is `change(self.get(read_key, default))`."""
         is_update = items.as_key(self._key, key) == items.as_key(self._key, read_key)
-        slot = self._claim(key, value if default is MISSING or not is_update else default)
+        slot = self._claim_(key, value if default is MISSING or not is_update else default)
         if is_update:
             self._values[slot] = change(self._values[slot])
         else:
@@ -127,4 +128,4 @@ class Probing:
 
     def setdefault(self, key: Any, default: Any, /) -> Any:
         """All threads get the value of the one that came first."""
-        return self._values[self._claim(key, default)]
+        return self._values[self._claim_(key, default)]

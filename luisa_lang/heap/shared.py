@@ -3,28 +3,16 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import ir_of
-from bytecode_frontend.values.context import Symbolic, current
-from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.numbers import Number, i32, u8, u32
-from bytecode_frontend.values.places import Place
-from bytecode_frontend.values.references import Reference
-from lowering.analysis.sharing.update_formulas import steps_between
-from lowering.analysis.sharing.updates import is_synchronising
-from lowering.ir.nodes import Instr, Node, walk
-from lowering.passes.atomics import emit_formula
-from luisa_lang.functions import evaluated
+from luisa_lang import extend
+from luisa_lang.extend import Element, KernelArray, Place, RecentLoad, Symbolic, evaluated, runs_natively
 from luisa_lang.heap import items
 from luisa_lang.heap.probing import MAX_KEY_LENGTH, READY, Probing
-from luisa_lang.runtime.device import Device
-from luisa_lang.types.layout import Element, element_type
+from luisa_lang.language import Device, i32, u8, u32
 
 runs_natively(__name__)
 
@@ -34,11 +22,11 @@ _MAX_CAPACITY = 1 << 29
 class _Located(Probing):
     def _locate_(self, key: Any) -> tuple[Element, Place]:
         """For the atomics. A new key starts at zero."""
-        found: tuple[Element, Place] = self._values._locate_(evaluated(Probing._claim)(self, key))
+        found: tuple[Element, Place] = self._values._locate_(evaluated(Probing._claim_)(self, key))
         return found
 
 
-class SharedDict(_Located, Composite):
+class SharedDict(_Located, extend.Composite):
     """For up to `capacity` keys: integers, or `str` or `bytes` of up to `key_length` characters."""
 
     _needs_launch_ = True
@@ -54,16 +42,11 @@ class SharedDict(_Located, Composite):
         code = u32 if self._key is str else u8 if self._key is bytes else None
         self._states, self._counts = device.create_buffer(i32, slots), device.create_buffer(i32, 2)
         self._keys = device.create_buffer(code or self._key, (slots, key_length) if code else slots)
-        self._values = device.create_buffer(element_type(value), slots)
+        self._values = device.create_buffer(extend.element_type(value), slots)
         self._counts[1] = self.capacity
 
     def _flatten_(self) -> tuple[Hashable, Sequence[Any]]:
-        return (SharedDict, self._key, self._key_length), [
-            self._states,
-            self._counts,
-            self._keys,
-            self._values,
-        ]
+        return (self._key, self._key_length), [self._states, self._counts, self._keys, self._values]
 
     def _rebuild_(self, arrays: list[KernelArray]) -> Symbolic:
         return _InKernel(self._key, self._key_length, arrays)
@@ -92,19 +75,6 @@ class SharedDict(_Located, Composite):
         return dict(sorted(zip(keys, values, strict=True), key=operator.itemgetter(0)))
 
 
-class _Read(NamedTuple):
-    key: Any
-    default: Any
-    value: Any
-    body: list[Node]
-    position: int  # in `body`
-
-    def is_current(self) -> bool:
-        """Whether it is in the same pass and arm, and no other thread's write has been waited for since."""
-        since = (node for node in walk(self.body[self.position :]) if isinstance(node, Instr))
-        return self.body is current().builder.body and not any(map(is_synchronising, since))
-
-
 class _InKernel(_Located, Symbolic):
     """It finds `d[k] += v` and `d[k] = d.get(k, 0) + v`, whose load and store would each probe for a slot.
 
@@ -112,7 +82,7 @@ class _InKernel(_Located, Symbolic):
     """
 
     type_name = "SharedDict"
-    _read: _Read | None = None  # the latest, unless there has been a write since
+    _read: tuple[RecentLoad, Any, Any] | None = None  # the latest since any write, its key and its default
 
     def __init__(self, key: type, key_length: int, arrays: list[KernelArray]) -> None:
         self._key, self._key_length = key, key_length
@@ -123,8 +93,7 @@ class _InKernel(_Located, Symbolic):
 
     def get(self, key: Any, default: Any = None, /) -> Any:
         value = evaluated(Probing.get)(self, key, default)
-        body = current().builder.body
-        self._read = _Read(key, default, value, body, len(body))
+        self._read = RecentLoad(value), key, default
         return value
 
     def _locate_(self, key: Any) -> tuple[Element, Place]:
@@ -133,21 +102,11 @@ class _InKernel(_Located, Symbolic):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         read, self._read = self._read, None
-        if read and read.is_current():
-            if isinstance(value, Reference) and value is read.value and key is read.key:
+        if read and read[0].is_current():
+            load, read_key, default = read
+            if isinstance(value, extend.Compound) and value is load.value and key is read_key:
                 return  # it has been changed in place
-            if change := self._change(read.value, value):
-                evaluated(Probing._update)(self, key, value, read.key, read.default, change)
+            if extend.kind_of(load.value) is self._values.element and (change := load.change_to(value)):
+                evaluated(Probing._update_)(self, key, value, read_key, default, change)
                 return
         evaluated(Probing.__setitem__)(self, key, value)
-
-    def _change(self, old: Any, new: Any) -> Callable[[Any], Any] | None:
-        """The formula that leads from the one to the other, if there is one."""
-        if not (isinstance(old, Number) and old.kind is self._values.element and isinstance(new, Number)):
-            return None
-        steps = steps_between(old.ir, new.ir)
-
-        def change(now: Any) -> Number:
-            return Number(emit_formula(current().builder, steps, {old.ir: ir_of(now)}), new.kind)
-
-        return change if steps else None

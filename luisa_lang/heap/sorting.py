@@ -4,22 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.markers import comptime
-from bytecode_frontend.values.arithmetic import is_number
-from bytecode_frontend.values.numbers import IR_TYPES
-from luisa_lang.functions import func
+from luisa_lang.extend import KINDS, kind_of
 from luisa_lang.heap import items
+from luisa_lang.language import comptime, func
 
 
 def are_ties_alike(item: items.Item) -> bool:
     """Whether nothing can show the order of equal items. Of floats, 0.0 and -0.0 do."""
-    return comptime(not IR_TYPES[item].is_float if item in IR_TYPES else item in (str, bytes))
+    return comptime(not KINDS[item].is_float if item in KINDS else item in (str, bytes))
 
 
 def sort(keys: tuple[Any, ...], ranks: Any, values: Any) -> None:
     """`ranks` decide among equal keys, and `values` only move along. Either may be None."""
     for column in keys:
-        if any(is_number(key) and key != key for key in column):
+        if any(kind_of(key) and key != key for key in column):
             raise ValueError("a kernel cannot sort NaN, which has no place in the order")
     count = len(keys[0])
     for step in range(count + count // 2 - 1, 0, -1):  # it builds the heap, and then takes it apart
@@ -37,14 +35,14 @@ def sort(keys: tuple[Any, ...], ranks: Any, values: Any) -> None:
 def _swap(columns: tuple[Any, ...], one: Any, other: Any) -> None:
     for column in columns:
         if column is not None:
-            items.swap(column._item, column._address(one), column._address(other))
+            items.swap(column._item_, column._address_(one), column._address_(other))
 
 
 @func
 def _is_before(keys: tuple[Any, ...], ranks: Any, one: Any, other: Any) -> Any:
     for column in keys:
-        if column._get(one) < column._get(other):
+        if column._get_(one) < column._get_(other):
             return True
-        if ranks is not None and column._get(other) < column._get(one):
+        if ranks is not None and column._get_(other) < column._get_(one):
             return False
-    return ranks is not None and ranks._get(one) < ranks._get(other)
+    return ranks is not None and ranks._get_(one) < ranks._get_(other)

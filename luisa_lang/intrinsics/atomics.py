@@ -7,7 +7,7 @@ import operator
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert, ir_of, select
@@ -53,25 +53,57 @@ UPDATES: dict[str, Callable[..., Any]] = {
 }
 
 
-class Indirect(Place):
-    """A place whose scalars are not simply at their displacements, and so has its own atomics."""
+class AtomicOperation(NamedTuple):
+    """One of `UPDATES`, or "load"."""
+
+    kind: str
+    order: str = "relaxed"
+    scope: str = "device"
+
+    def apply(self, place: Place, kind: Kind, *operands: Any) -> Any:
+        """Carry it out on a number of 32 or 64 bits, and give what was there."""
+        type = IR_TYPES[kind]
+        if type.bits < 32 or (type.is_float and self.kind in ("and", "or", "xor")):
+            wanted = "an integer type" if type.is_float else "a type"
+            raise TypeError(f"there is no atomic {self.kind} of {type}; use {wanted} of 32 or 64 bits")
+        if type.is_float and self.kind == "compare_exchange":  # it compares bits, so that NaN matches itself
+            bits = [_bits(operand, kind) for operand in operands]
+            return elementwise.bitcast(kind, self.apply(place, layout.element_type(f"u{type.size}"), *bits))
+        context = active()
+        if context is None or not isinstance(place, KernelPlace) or place.region.space not in _SEEN_BY_OTHERS:
+            with self.uninterrupted():
+                old = place.load(kind)
+                if self.kind != "load":
+                    place.store(kind, self.result(old, *operands))
+            return old
+        if self.kind != "load":
+            place.require_writable()
+        access, given = place.access()._replace(atomic=Atomic(*self)), map(ir_of, operands)
+        return Number(context.builder.emit(ops.ATOMIC, place.offset, *given, type=type, attr=access), kind)
+
+    def result(self, old: Any, *operands: Any) -> Any:
+        """What it stores, given what was there."""
+        return UPDATES[self.kind](old, *operands)
+
+    def uninterrupted(self) -> AbstractContextManager[None]:
+        """Where CPython runs the kernel, the accesses inside the `with` block count as this operation."""
+        return thread.atomically(self.order) if (thread := running.get()) else nullcontext()
+
+
+class PlaceWithAtomics(Place):
+    """A place whose scalars are not simply at their displacements."""
 
     @abstractmethod
-    def atomically(self, atomic: Atomic, parts: Parts, operands: list[list[Any]]) -> list[Any]:
-        """Given the operands for each part. Gives what was there."""
+    def atomically(self, atomic: AtomicOperation, parts: Parts, operands: list[list[Any]]) -> list[Any]:
+        """Apply the operation to each part, with its own operands. Gives what was there."""
 
 
-def uninterrupted(order: str) -> AbstractContextManager[None]:
-    """On the host, where no other thread can come between."""
-    return thread.atomically(order) if (thread := running.get()) else nullcontext()
-
-
-def _described(name: str, order: str, scope: str) -> Atomic:
+def _described(name: str, order: str, scope: str) -> AtomicOperation:
     orders = [each for each in _ORDERS if each not in _MEANINGLESS.get(name, ())]
     for option, given, known in (("order", order, orders), ("scope", scope, _SCOPES)):
         if given not in known:
             raise ValueError(f"the {option} of an atomic {name} is one of {', '.join(known)}, not {given!r}")
-    return Atomic(name, order, scope)
+    return AtomicOperation(name, order, scope)
 
 
 @functools.singledispatch
@@ -96,36 +128,11 @@ def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: 
     parts = layout.cells_of(element)
     rows = [[convert(column[index], kind) for column in columns] for index, (_, kind) in enumerate(parts)]
     rows = [[-row[0]] for row in rows] if name == "sub" else rows
-    if isinstance(place, Indirect):
+    if isinstance(place, PlaceWithAtomics):
         olds = place.atomically(atomic, parts, rows)
     else:
-        olds = [
-            on_scalar(atomic, kind, place.at(at), row) for (at, kind), row in zip(parts, rows, strict=True)
-        ]
+        olds = [atomic.apply(place.at(at), kind, *row) for (at, kind), row in zip(parts, rows, strict=True)]
     return element._new_(olds) if issubclass(element, Compound) else olds[0]
-
-
-def on_scalar(atomic: Atomic, kind: Kind, place: Place, operands: list[Any]) -> Any:
-    type = IR_TYPES[kind]
-    if type.bits < 32 or (type.is_float and atomic.kind in ("and", "or", "xor")):
-        wanted = "an integer type" if type.is_float else "a type"
-        raise TypeError(f"there is no atomic {atomic.kind} of {type}; use {wanted} of 32 or 64 bits")
-    if type.is_float and atomic.kind == "compare_exchange":  # it compares bits, so that NaN matches itself
-        bits = [_bits(operand, kind) for operand in operands]
-        return elementwise.bitcast(kind, on_scalar(atomic, layout.element_type(f"u{type.size}"), place, bits))
-    context = active()
-    if context is None or not isinstance(place, KernelPlace) or place.region.space not in _SEEN_BY_OTHERS:
-        with uninterrupted(atomic.order):
-            old = place.load(kind)
-            if atomic.kind != "load":
-                place.store(kind, UPDATES[atomic.kind](old, *operands))
-        return old
-    if atomic.kind != "load":
-        place.require_writable()
-    access = place.access()._replace(atomic=atomic)
-    return Number(
-        context.builder.emit(ops.ATOMIC, place.offset, *map(ir_of, operands), type=type, attr=access), kind
-    )
 
 
 class _AtomicUpdate(Protocol):
@@ -176,7 +183,7 @@ def fence(order: str = "seq_cst", scope: str = "device") -> None:
     """Orders this thread's accesses before it against those after it."""
     atomic = _described("fence", order, scope)
     if context := active():
-        context.builder.emit(ops.FENCE, type=types.BOOL, attr=atomic)
-    elif thread := running.get():
-        with thread.atomically(order):
+        context.builder.emit(ops.FENCE, type=types.BOOL, attr=Atomic(*atomic))
+    else:
+        with atomic.uninterrupted():
             pass

@@ -51,10 +51,10 @@ class Arguments:
             return self._array(value)
         if isinstance(value, String):
             text: Any = value
-            self.sent_ahead.append((text._at, text._length_() * text._size))
+            self.sent_ahead.append((text._address_, text._length_() * text._width_))
             cls = value.host_type
             return lambda message: _decoded(next(message.strings), cls)
-        if isinstance(value, ListHeader) and (item := value._item) in String.classes:
+        if isinstance(value, ListHeader) and (item := value._item_) in String.classes:
             self.sent_ahead.append(value)
             count = self._number(value._length_())
             return lambda message: [_decoded(next(message.strings), item) for _ in range(count(message))]
@@ -92,10 +92,10 @@ class Arguments:
             cast(Number(place.offset, TYPED[place.offset.type]), int) + place.displacement,
             place.region,
         )
-        if self._use is Use.READ and memory.is_heap(region):
+        if self._use is Use.READ and memory.Heap.holds(place):
             self.sent_ahead.append((offset, size))
             return lambda message: bytes(next(message.strings))
-        if region.space is not Space.GLOBAL or memory.is_heap(region):
+        if region.space is not Space.GLOBAL or memory.Heap.holds(place):
             cause = "the host can reach only the arrays that the kernel was given"
             raise CompileError(cause, "Use a slice of a buffer, or go through bytes.")
         if self._use is Use.FILL:

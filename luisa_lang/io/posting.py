@@ -59,7 +59,7 @@ def post_bytes(at: Any, size: Any) -> None:
 
 def post_strings(strings: Any) -> None:
     for text in strings:
-        post_bytes(text._at, len(text) * text._size)
+        post_bytes(text._address_, len(text) * text._width_)
 
 
 def _reply_to(ticket: Any) -> Any:

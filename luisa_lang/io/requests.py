@@ -29,7 +29,7 @@ class Request(Generic[T]):
     """What a host has been asked for. `Request[bytes]` and the like are types for an `lc.List`."""
 
     _result: ClassVar[Any]
-    _in_kernel: ClassVar[type[KernelRequest]]
+    _in_kernel_: ClassVar[type[KernelRequest]]
 
     def __class_getitem__(cls, result: Any) -> Any:
         return (
@@ -95,5 +95,5 @@ def request_type(result: Any) -> type[Request[Any]]:
     cls: type[Request[Any]] = subtype(
         f"Request[{getattr(result, '__name__', None)}]", Request, _result=result
     )
-    cls._in_kernel = subtype(cls.__name__, KernelRequest, _result=result, host_type=cls)
+    cls._in_kernel_ = subtype(cls.__name__, KernelRequest, _result=result, host_type=cls)
     return cls

@@ -45,7 +45,7 @@ def rebuilt(result: Any, numbers: tuple[Any, ...], receive: Callable[[], tuple[A
         both = Bytes(at, size)
         return Completed(int(numbers[0]), both[: numbers[1]], both[numbers[1] :])
     if result is list:
-        names = Str(at, size // Str._size).split("\0")
+        names = Str(at, size // Str._width_).split("\0")
         names.pop()
         return names
-    return Bytes(at, size) if result is bytes else Str(at, size // Str._size)
+    return Bytes(at, size) if result is bytes else Str(at, size // Str._width_)

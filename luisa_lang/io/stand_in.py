@@ -35,4 +35,4 @@ class KernelHost(Methods, Symbolic):
         for part in arguments.sent_ahead:
             call(posting.post_bytes, *part) if isinstance(part, tuple) else call(posting.post_strings, part)
         ticket = call(posting.post, *box.call(self._line, name, result, arguments))
-        return request_type(result)._in_kernel(ticket, born=0)
+        return request_type(result)._in_kernel_(ticket, born=0)

@@ -3,14 +3,10 @@
 import itertools
 from typing import Any, TypeVar
 
-from bytecode_frontend.markers import comptime
-from bytecode_frontend.values.numbers import f32, f64, kind_of
-from luisa_lang.autodiff.custom import custom_vjp
-from luisa_lang.functions import copy, func
-from luisa_lang.intrinsics import elementwise as each
+from luisa_lang import language as lc
+from luisa_lang.extend import kind_of, vector_of
+from luisa_lang.language import Matrix, Vector, comptime, copy, custom_vjp, f32, f64, func
 from luisa_lang.math.geometry import determinant, dot, inverse, length_squared, matrix_trace, transpose
-from luisa_lang.types.matrix import Matrix
-from luisa_lang.types.vector import Vector, vector_of
 
 N = TypeVar("N")
 
@@ -36,7 +32,7 @@ def _guarded_svd(m: Any) -> tuple[Any, Any, Any]:
     u, sigma, v = _svd(m)
     noise = sigma[0] * _NOISE[kind_of(sigma[0])]
     for p in comptime(list(range(len(m)))):
-        is_tied = each.any([abs(abs(sigma[p]) - abs(sigma[q])) <= noise for q in range(len(m)) if q != p])
+        is_tied = lc.any([abs(abs(sigma[p]) - abs(sigma[q])) <= noise for q in range(len(m)) if q != p])
         u[p], v[p] = _singular_vector(u[p], is_tied), _singular_vector(v[p], is_tied)
     return u, sigma, v
 
@@ -59,8 +55,8 @@ def _singular_vector_vjp(column: Any, is_tied: Any, weight: Any) -> Any:
 @custom_vjp
 def _svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N], Matrix[float, N, N]]:
     pairs = comptime(list(itertools.combinations(range(len(m)), 2)))
-    scale = each.max(*[abs(value) for column in m for value in column])
-    scale = each.where(scale > 0, scale, 1)
+    scale = lc.max(*[abs(value) for column in m for value in column])
+    scale = lc.where(scale > 0, scale, 1)
     b, u, v = m / scale, m.identity(), m.identity()
     for _ in range(_SWEEPS[len(m), m._kind_]):  # one-sided Jacobi: make the columns of `b` orthogonal
         for p, q in pairs:
@@ -68,13 +64,13 @@ def _svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N],
             _rotate((b, v), p, q, cosine, sine)
     for p, q in pairs:  # sort them with quarter turns, which keep `v` a rotation
         is_longer = length_squared(b[q]) > length_squared(b[p])
-        _rotate((b, v), p, q, each.where(is_longer, 0, 1), each.where(is_longer, 1, 0))
+        _rotate((b, v), p, q, lc.where(is_longer, 0, 1), lc.where(is_longer, 1, 0))
     b = transpose(b)
     for p, q in pairs:  # Givens rotations leave the diagonal, also when the rank is not full
         _rotate((b, u), p, q, *_direction(b[p, p], b[p, q]))
     sigma = vector_of([b[k, k] * scale for k in range(len(m))])
     for p, q in pairs:  # rounding can leave nearly equal values out of order
-        sigma[q] = each.clamp(sigma[q], -sigma[p], sigma[p])
+        sigma[q] = lc.clamp(sigma[q], -sigma[p], sigma[p])
     return u, sigma, v
 
 
@@ -94,19 +90,19 @@ def _svd_vjp(m: Any, weights: Any) -> Any:
 def _unless_flat(a: Any, b: Any, scale: Any) -> Any:
     """`a / b`, or 0 if `b` is no more than rounding."""
     is_clear = abs(b) > scale * _NOISE[kind_of(scale)]
-    return each.where(is_clear, a / each.where(is_clear, b, 1), 0)
+    return lc.where(is_clear, a / lc.where(is_clear, b, 1), 0)
 
 
 def _orthogonalising(a: Any, b: Any) -> tuple[Any, Any]:
     difference, twice = length_squared(a) - length_squared(b), 2 * dot(a, b)
-    cosine, sine = _direction(abs(difference), each.where(difference < 0, -twice, twice))
+    cosine, sine = _direction(abs(difference), lc.where(difference < 0, -twice, twice))
     return _direction(1 + cosine, sine)  # half that angle
 
 
 def _direction(x: Any, y: Any) -> tuple[Any, Any]:
-    largest = each.max(abs(x), abs(y))
-    x, y = each.where(largest > 0, x / largest, 1), each.where(largest > 0, y / largest, 0)
-    length = each.sqrt(x * x + y * y)
+    largest = lc.max(abs(x), abs(y))
+    x, y = lc.where(largest > 0, x / largest, 1), lc.where(largest > 0, y / largest, 0)
+    length = lc.sqrt(x * x + y * y)
     return x / length, y / length
 
 
@@ -141,6 +137,6 @@ def _rotation_vjp(m: Any, weight: Any) -> Any:
         return r @ twist * _unless_flat(1, matrix_trace(s), abs(s[0, 0]) + abs(s[1, 1]))
     resistance = type(m)(matrix_trace(s)) - s
     x, y, z = inverse(resistance) @ vector_of([twist[2, 1], twist[0, 2], twist[1, 0]])
-    return each.where(
+    return lc.where(
         determinant(resistance) == 0, type(m)(), r @ m.from_rows((0, -z, y), (z, 0, -x), (-y, x, 0))
     )

@@ -7,11 +7,9 @@ import operator
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar, overload
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.text import noun
-from luisa_lang.intrinsics import elementwise as each
-from luisa_lang.types.matrix import Matrix, inner, matrix_of
-from luisa_lang.types.vector import Vector, vector_of
+from luisa_lang import language as lc
+from luisa_lang.extend import as_floats, matrix_of, noun, runs_natively, vector_of
+from luisa_lang.language import Matrix, Vector
 
 __all__ = [
     "cross", "determinant", "distance", "dot", "faceforward", "inverse", "length", "length_squared",
@@ -41,7 +39,7 @@ def _rows(name: str, m: Any, is_square: bool = True) -> list[list[Any]]:
 
 def dot(a: Vector[T, N], b: Vector[Any, N]) -> T:
     """The sum of the products of the components."""
-    total: T = inner(*_components("dot", a, b))
+    total: T = functools.reduce(operator.add, map(operator.mul, *_components("dot", a, b)))
     return total
 
 
@@ -72,24 +70,24 @@ def length_squared(v: Vector[T, Any]) -> T:
 
 def _real(name: str, v: Vector[Any, N]) -> Vector[float, N]:
     (components,) = _components(name, v)
-    return vector_of(each.as_floats(*components))
+    return vector_of(as_floats(*components))
 
 
 def length(v: Vector[Any, Any]) -> float:
     """The Euclidean length."""
-    return each.sqrt(length_squared(_real("length", v)))
+    return lc.sqrt(length_squared(_real("length", v)))
 
 
 def distance(a: Vector[Any, N], b: Vector[Any, N]) -> float:
     """`length(a - b)`."""
-    pairs = map(each.as_floats, *_components("distance", a, b))
+    pairs = map(as_floats, *_components("distance", a, b))
     return length(vector_of([x - y for x, y in pairs]))
 
 
 def normalize(v: Vector[Any, N]) -> Vector[float, N]:
     """`v` scaled to length 1. A zero vector gives NaN."""
     real = _real("normalize", v)
-    return real * each.rsqrt(length_squared(real))
+    return real * lc.rsqrt(length_squared(real))
 
 
 def reflect(incident: Vector[float, N], normal: Vector[float, N]) -> Vector[float, N]:
@@ -101,14 +99,14 @@ def refract(incident: Vector[float, N], normal: Vector[float, N], eta: float) ->
     """Snell's law for unit vectors and a ratio of indices. Total internal reflection gives zero."""
     cosine = dot(normal, incident)
     k = 1 - eta * eta * (1 - cosine * cosine)
-    return each.where(k < 0, 0, eta * incident - (eta * cosine + each.sqrt(k)) * normal)
+    return lc.where(k < 0, 0, eta * incident - (eta * cosine + lc.sqrt(k)) * normal)
 
 
 def faceforward(
     normal: Vector[float, N], incident: Vector[float, N], reference: Vector[float, N] | None = None
 ) -> Vector[float, N]:
     """`normal`, negated unless `reference`, which is `normal` by default, opposes `incident`."""
-    return each.where(dot(normal if reference is None else reference, incident) < 0, normal, -normal)
+    return lc.where(dot(normal if reference is None else reference, incident) < 0, normal, -normal)
 
 
 def transpose(m: Matrix[T, R, C]) -> Matrix[T, C, R]:

@@ -2,12 +2,8 @@
 
 import math
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import number_kind
-from bytecode_frontend.values.numbers import IR_TYPES
-from luisa_lang.intrinsics.elementwise import cos, log, sqrt
-from luisa_lang.types.named import f32, i32, u32, u64, uint4
-from luisa_lang.types.structs import struct
+from luisa_lang.extend import KINDS, number_kind, runs_natively
+from luisa_lang.language import cos, f32, i32, log, sqrt, struct, u32, u64, uint4
 
 runs_natively(__name__)
 
@@ -31,7 +27,7 @@ class Random:
     state: uint4
 
     def __init__(self, seed: int = 0, stream: int = 0) -> None:
-        if IR_TYPES[number_kind(seed)].is_float or IR_TYPES[number_kind(stream)].is_float:
+        if KINDS[number_kind(seed)].is_float or KINDS[number_kind(stream)].is_float:
             raise TypeError("the seed and the stream of lc.Random must be integers")
         mixed = _mix(u64(seed))
         high = _mix(mixed + u64(stream))

@@ -20,6 +20,7 @@ from lowering.backends.interface import Backend, Code, KernelCode, launching_bac
 from lowering.ir.nodes import Input, Region, Triple
 from lowering.ir.printer import show
 from lowering.ir.types import I32
+from luisa_lang.intrinsics import threads
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.compiled import Compiled, LaunchPlan
 from luisa_lang.runtime.conflicts import refusal
@@ -44,6 +45,8 @@ class Domain:
     walk: Command  # see `Visiting`
     positions: Callable[[], Iterable[Triple]]  # the same, as CPython finds them
     lock: threading.RLock | None = None  # if `before` fills memory that other domains use too
+
+    visit = staticmethod(threads.visit)
 
 
 class BoundKernel:

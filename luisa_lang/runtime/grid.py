@@ -2,31 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.context import active, current
+from bytecode_frontend.values.context import active
 from bytecode_frontend.values.numbers import i64
-from bytecode_frontend.values.places import Storage
-from lowering.ir.nodes import Space
 from luisa_lang.intrinsics import threads, waiting
 from luisa_lang.intrinsics.atomics import atomic_store
 from luisa_lang.runtime.resources import LaunchContext, LaunchResource
-from luisa_lang.types.strided import words_of
 
 runs_natively(__name__)
 
 
 class _Barrier(LaunchResource):
-    purpose, needs_all_threads = "lc.sync_grid()", True
-
-    def __init__(self) -> None:
-        self.regions = (Storage(Space.GLOBAL, "grid", is_owned=True),)
-        self.words: Any = words_of(self.regions[0])
+    purpose, region_names, needs_all_threads = "lc.sync_grid()", ("grid",), True
 
     def finish(self) -> None:
-        atomic_store(self.words, waiting.HAS_LEFT, i64(1), order="release")
+        atomic_store(self.words(), waiting.HAS_LEFT, i64(1), order="release")
 
     def open(self, launch: LaunchContext) -> list[int]:
         return [launch.allocate(waiting.BARRIER_BYTES, cleared=waiting.BARRIER_BYTES)]
@@ -35,6 +26,6 @@ class _Barrier(LaunchResource):
 def sync_grid() -> None:
     """Wait for all threads of the dispatch. What each has written before, the others can read after."""
     if active():
-        evaluator().call(waiting.meet, current().facility(_Barrier).words, threads.thread_count())
+        evaluator().call(waiting.meet, _Barrier.current().words(), threads.thread_count())
     else:
         threads.host().meet_all()

@@ -8,13 +8,22 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from lowering.ir.nodes import Resource
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values.arithmetic import ir_of
+from bytecode_frontend.values.context import current
+from bytecode_frontend.values.places import KernelPlace, Place, Storage
+from lowering.ir.nodes import Resource, Space
+from luisa_lang.intrinsics.threads import thread_count, thread_index
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.memory import AddressSpace, Memory
 from luisa_lang.runtime.staging import Staging
+from luisa_lang.types.strided import Strided, words_of
+
+runs_natively(__name__)
 
 HasEnded = Callable[[], bool]
 
@@ -31,6 +40,35 @@ class Unanswered(Exception):
 
 
 class LaunchResource(Resource):
+    region_names: ClassVar[tuple[str, ...]]  # of the separate pieces of memory that it has
+
+    def __init__(self) -> None:
+        self.heap_size = current().options.heap_size
+        self._memory = tuple(Storage(Space.GLOBAL, name, is_owned=True) for name in self.region_names)
+        self.regions = self._memory
+
+    @classmethod
+    def current(cls, inlined: bool = False) -> Self:
+        """The one of the kernel being compiled. With `inlined`, the code at hand cannot be a function."""
+        found = current().facility(cls)
+        if inlined:
+            current().require_inlining()
+        return found
+
+    @classmethod
+    def holds(cls, place: Place) -> bool:
+        found = (current().facilities or {}).get(cls)
+        return found is not None and place.home in found.regions
+
+    def place(self, offset: Any, region: int = 0) -> Place:
+        return KernelPlace(self._memory[region], ir_of(offset))
+
+    def words(self, region: int = 0) -> Strided:
+        """A region as an array of i64, whose indices are not checked."""
+        return words_of(self._memory[region])
+
+    thread_index, thread_count = staticmethod(thread_index), staticmethod(thread_count)
+
     def open(self, launch: LaunchContext) -> list[int]:
         """An address for each of its regions."""
         raise NotImplementedError

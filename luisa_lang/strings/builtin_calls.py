@@ -6,15 +6,7 @@ from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
 
-from bytecode_frontend.evaluation import natives, operators
-from bytecode_frontend.evaluation.evaluator import evaluator
-from bytecode_frontend.evaluation.strings import as_run_time, materialize
-from bytecode_frontend.evaluation.variables import Choice
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.deferred import Deferred, is_run_time
-from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.text import String, Text
-from luisa_lang.heap.headers import View
+from luisa_lang.extend import Compound, Number, StringHandle, call, is_run_time, materialize, run_time_parts
 from luisa_lang.strings import conversions
 
 _OF_STRINGS: dict[Any, Callable[..., Any]] = {
@@ -35,36 +27,24 @@ _AS_TEXT = (str.format, str.join)  # the evaluator's own, which need no heap
 
 
 def call_with_strings(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """See `dialects.foreign_calls`."""
-    if (function is str.__add__ or function is bytes.__add__) and isinstance(args[1], String):
-        return evaluator().call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
+    """See `extend.intercept_calls`."""
+    if (function is str.__add__ or function is bytes.__add__) and isinstance(args[1], StringHandle):
+        return call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
     if not args or not isinstance(function, type | BuiltinFunctionType | type(str.find)):
         return NotImplemented
-    if function in _OF_STRINGS and isinstance(args[0], String | Text):
-        text = materialize(args[0])
-        return evaluator().call(
-            function if type(text) is str else _OF_STRINGS[function], text, *args[1:], **kwargs
-        )
+    if function in _OF_STRINGS:
+        if isinstance(text := materialize(args[0]), StringHandle):
+            return call(_OF_STRINGS[function], text, *args[1:], **kwargs)
+        if text is not args[0]:
+            return call(function, text, *args[1:], **kwargs)
     if function in _FORMATS and is_run_time(args[0]):
-        return operators.format_value(args[0], _FORMATS[function])
-    if function is ascii and not _holds_strings(args):
+        return call(format, args[0], _FORMATS[function])
+    if function is ascii and all(isinstance(part, Number | Compound) for part in run_time_parts(args)):
         return NotImplemented  # printing numbers needs no heap
-    if function in _OF_ANYTHING and _needs_the_heap(args):
-        return evaluator().call(_OF_ANYTHING[function], *args, **kwargs)
-    owner = getattr(function, "__objclass__", None)
-    if owner in String.classes and function not in _AS_TEXT and _needs_the_heap([args, kwargs]):
-        if method := getattr(String.classes[owner], function.__name__, None):
-            return evaluator().call(method, as_run_time(args[0]), *args[1:], **kwargs)
+    if function in _OF_ANYTHING and run_time_parts(args):
+        return call(_OF_ANYTHING[function], *args, **kwargs)
+    cls = StringHandle.classes.get(getattr(function, "__objclass__", object))
+    if cls and function not in _AS_TEXT and run_time_parts([args, kwargs]):
+        if method := getattr(cls, function.__name__, None):
+            return call(method, cls._from_(materialize(args[0])), *args[1:], **kwargs)
     return NotImplemented
-
-
-def _holds_strings(value: Any) -> bool:
-    return any(isinstance(part, Handle | View | Text) for part in pytrees.reachable(value))
-
-
-def _needs_the_heap(value: Any) -> bool:
-    """A choice among constants does not, nor a number that is known at each call."""
-    parts = (part for part in pytrees.reachable(value) if natives.is_symbolic(part))
-    return not all(
-        isinstance(x, Choice | Deferred) or (type(x) is Text and x.is_specializable()) for x in parts
-    )

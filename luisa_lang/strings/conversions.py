@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from bytecode_frontend.markers import comptime
-from bytecode_frontend.values.arithmetic import run_time
+from luisa_lang.extend import run_time
 from luisa_lang.heap import items, memory
+from luisa_lang.language import comptime
 from luisa_lang.strings import numerals, writers
 from luisa_lang.strings.methods import Bytes, Str
 
@@ -22,44 +22,44 @@ def _string(value: Any) -> Any:
 def to_code(character: Any, /) -> Any:
     text = _string(character)
     memory.fail_if(len(text) != 1, lambda: TypeError(f"ord() expected a character, not {len(text)}"))
-    return text._code(0)
+    return text._code_(0)
 
 
 def to_character(code: Any, /) -> Any:
     code = operator.index(code)
     memory.fail_if(not 0 <= code < 0x110000, lambda: ValueError("chr() arg not in range(0x110000)"))
-    return Str._written(writers.put_code, run_time(code), Str._from_(""))
+    return Str._written_(writers.put_code, run_time(code), Str._from_(""))
 
 
 def to_int(given: Any, /, base: int = 10) -> Any:
     text = _string(given)
-    status, value = numerals.parse_int(text._codes(), comptime(base))
+    status, value = numerals.parse_int(text._codes_(), comptime(base))
     if status == numerals.OVERFLOW:
         raise OverflowError("this number does not fit the 64 bits of a run-time int")
     if status == numerals.NOT_ASCII and isinstance(text, str):
         raise ValueError(_NOT_ASCII)
     if status != numerals.OK:
-        raise ValueError(f"invalid literal for int() with base {base}: {text._quoted()}")
+        raise ValueError(f"invalid literal for int() with base {base}: {text._quoted_()}")
     return value
 
 
 def to_float(given: Any, /) -> Any:
     text = _string(given)
-    status, value = numerals.parse_float(text._codes())
+    status, value = numerals.parse_float(text._codes_())
     if status == numerals.NOT_ASCII and isinstance(text, str):
         raise ValueError(_NOT_ASCII)
     if status != numerals.OK:
-        raise ValueError(f"could not convert string to float: {text._quoted()}")
+        raise ValueError(f"could not convert string to float: {text._quoted_()}")
     return float(value)
 
 
 def to_ascii(value: Any, /) -> Any:
-    return Str._written(writers.put_ascii, Str._from_(repr(value)))
+    return Str._written_(writers.put_ascii, Str._from_(repr(value)))
 
 
 def from_hex(string: Any, /) -> Any:
     text, position = Str._from_(string), 0
-    result = Bytes._allocated(len(text) // 2)._part(0, 0)
+    result = Bytes._allocated_(len(text) // 2)._part_(0, 0)
     while position < len(text):
         if text[position] in " \t\n\r\v\f":
             position += 1
@@ -69,8 +69,8 @@ def from_hex(string: Any, /) -> Any:
             if (digit := _HEX_DIGITS.find(text[at]) if at < len(text) else -1) < 0:
                 raise ValueError(f"non-hexadecimal number found in fromhex() arg at position {at}")
             byte = byte << 4 | digit & 15
-        Bytes._put(result._at + len(result), byte)
-        result, position = result._part(0, len(result) + 1), position + 2
+        Bytes._put_(result._address_ + len(result), byte)
+        result, position = result._part_(0, len(result) + 1), position + 2
     return result
 
 
@@ -84,11 +84,11 @@ def to_bytes(source: Any, *args: Any, **kwargs: Any) -> Any:
     if items.is_number_in([source]):
         memory.fail_if(source < 0, lambda: ValueError("negative count"))
         return Bytes._from_(b"\0") * source
-    result = Bytes._allocated(0)
+    result = Bytes._allocated_(0)
     for value in source:
         memory.fail_if(not 0 <= operator.index(value) < 256, _beyond_a_byte)
         at, cursor = writers.reopen(result)
-        memory.claim(Bytes._put(cursor, value))
+        memory.claim(Bytes._put_(cursor, value))
         result = Bytes(at, len(result) + 1)
     return result
 
@@ -115,9 +115,9 @@ def from_bytes(bytes: Any, byteorder: str = "big", *, signed: bool = False) -> A
 
 def int_to_bytes(value: Any, /, length: Any = 1, byteorder: str = "big", *, signed: bool = False) -> Any:
     memory.fail_if(length < 0, lambda: ValueError("length argument must be non-negative"))
-    rest, result, is_negative = operator.index(value), Bytes._allocated(length), False
+    rest, result, is_negative = operator.index(value), Bytes._allocated_(length), False
     for position in range(length):
-        Bytes._put(result._at + (position if _is_little(byteorder) else length - 1 - position), rest)
+        Bytes._put_(result._address_ + (position if _is_little(byteorder) else length - 1 - position), rest)
         rest, is_negative = rest >> 8, signed and rest & 128 != 0
     memory.fail_if(rest != -is_negative, lambda: OverflowError("int too big to convert"))
     return result

@@ -5,9 +5,7 @@ from __future__ import annotations
 import codecs
 from typing import Any
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.markers import comptime
-from luisa_lang.functions import func
+from luisa_lang.language import CompileError, comptime, func
 
 _UTF8 = 0x110000
 _LIMITS = {"utf-8": _UTF8, "ascii": 0x80, "iso8859-1": 0x100}
@@ -40,18 +38,18 @@ def _limit(encoding: str, errors: str) -> int:
 def encode(text: Any, like: Any, encoding: str, errors: str) -> Any:
     limit = comptime(_limit(encoding, errors))
     for position in range(len(text)):
-        if (code := text._code(position)) >= limit or code in _SURROGATES:
+        if (code := text._code_(position)) >= limit or code in _SURROGATES:
             raise _EncodeError(f"'{encoding}' codec can't encode character {code:#x} in position {position}")
-    return like._written(_put_encoded, text, like, limit)
+    return like._written_(_put_encoded, text, like, limit)
 
 
 def decode(data: Any, like: Any, encoding: str, errors: str) -> Any:
     limit = comptime(_limit(encoding, errors))
     if (position := _first_invalid(data, limit)) < len(data):
         raise _DecodeError(
-            f"'{encoding}' codec can't decode byte {data._code(position):#04x} in position {position}"
+            f"'{encoding}' codec can't decode byte {data._code_(position):#04x} in position {position}"
         )
-    return like._written(_put_decoded, data, like, limit)
+    return like._written_(_put_decoded, data, like, limit)
 
 
 def _followers(code: Any) -> Any:
@@ -61,25 +59,25 @@ def _followers(code: Any) -> Any:
 @func
 def _put_encoded(at: Any, text: Any, like: Any, limit: int) -> Any:
     for position in range(len(text)):
-        code = text._code(position)
+        code = text._code_(position)
         followers = _followers(code) if limit == _UTF8 else 0
-        at = like._put(at, code >> 6 * followers | (0xFF80 >> followers if followers else 0))
+        at = like._put_(at, code >> 6 * followers | (0xFF80 >> followers if followers else 0))
         for left in range(followers - 1, -1, -1):
-            at = like._put(at, 0x80 | code >> 6 * left & 0x3F)
+            at = like._put_(at, 0x80 | code >> 6 * left & 0x3F)
     return at
 
 
 @func
 def _read(data: Any, position: Any, limit: int) -> tuple[Any, Any]:
     """A code, or -1, and the next position."""
-    code = data._code(position)
+    code = data._code_(position)
     if limit != _UTF8 or code < 0x80:
         return code if code < limit else -1, position + 1
     followers = (code >= 0xC0) + (code >= 0xE0) + (code >= 0xF0)
     is_valid = 0xC0 <= code < 0xF8 and position + followers < len(data)
     code &= 0x3F >> followers
     for offset in range(1, followers + 1 if is_valid else 0):
-        byte = data._code(position + offset)
+        byte = data._code_(position + offset)
         code, is_valid = code << 6 | byte & 0x3F, is_valid and byte >> 6 == 2
     is_valid = is_valid and _followers(code) == followers and code < limit and code not in _SURROGATES
     return code if is_valid else -1, position + 1 + followers
@@ -101,5 +99,5 @@ def _put_decoded(at: Any, data: Any, like: Any, limit: int) -> Any:
     position = 0
     while position < len(data):
         code, position = _read(data, position, limit)
-        at = like._put(at, code)
+        at = like._put_(at, code)
     return at

@@ -6,16 +6,16 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
-from bytecode_frontend.values.arithmetic import is_number, run_time
-from bytecode_frontend.values.numbers import u8, u32
+from luisa_lang.extend import kind_of, run_time
 from luisa_lang.heap import items, memory
 from luisa_lang.heap.containers import List
+from luisa_lang.language import u8, u32
 from luisa_lang.strings import encodings, searching, splitting, writers
-from luisa_lang.strings.showing import Shown
+from luisa_lang.strings.base import Characters
 
 
 def _comparison(holds: Callable[[Any, Any], Any]) -> Any:
-    def compare(self: Methods, other: Any) -> Any:
+    def compare(self: StringMethods, other: Any) -> Any:
         return holds(searching.order(self, self._from_(other)), 0) if self._admits_(other) else NotImplemented
 
     return compare
@@ -26,7 +26,7 @@ def _test(name: str) -> Any:
 
 
 def _in_case(method: str) -> Any:
-    return lambda self: self._written(writers.put_in_case, self, method)
+    return lambda self: self._written_(writers.put_in_case, self, method)
 
 
 def _number(value: Any) -> Any:
@@ -34,7 +34,7 @@ def _number(value: Any) -> Any:
     return run_time(operator.index(value))
 
 
-class Methods(Shown):
+class StringMethods(Characters):
     _space: Any
     _line_breaks: Any
 
@@ -54,16 +54,16 @@ class Methods(Shown):
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     def __add__(self, other: Any) -> Self:
-        return self._extended(other)
+        return self._plus_(other)
 
     def __radd__(self, other: Any) -> Self:
-        return self._from_(other)._extended(self)
+        return self._from_(other)._plus_(self)
 
     def __mul__(self, times: Any) -> Self:
-        times = min(max(_number(times), 0), memory.heap().size + 1)
-        result = self._allocated(len(self) * times)
+        times = min(max(_number(times), 0), memory.heap().heap_size + 1)
+        result = self._allocated_(len(self) * times)
         for copy in range(times if self else 0):
-            writers.put_all(result._at + copy * len(self) * self._size, self)
+            writers.put_all(result._address_ + copy * len(self) * self._width_, self)
         return result
 
     __rmul__ = __mul__
@@ -118,22 +118,22 @@ class Methods(Shown):
 
     def lstrip(self, characters: Any = None, /) -> Self:
         among = None if characters is None else self._from_(characters)
-        return self._part(searching.skip(self, _number(0), 1, among, True), len(self))
+        return self._part_(searching.skip(self, _number(0), 1, among, True), len(self))
 
     def rstrip(self, characters: Any = None, /) -> Self:
         among = None if characters is None else self._from_(characters)
-        return self._part(0, searching.skip(self, len(self), -1, among, True))
+        return self._part_(0, searching.skip(self, len(self), -1, among, True))
 
     def strip(self, characters: Any = None, /) -> Self:
         return self.lstrip(characters).rstrip(characters)
 
     def removeprefix(self, prefix: Any, /) -> Self:
         prefix = self._from_(prefix)
-        return self._part(len(prefix) if self.startswith(prefix) else 0, len(self))
+        return self._part_(len(prefix) if self.startswith(prefix) else 0, len(self))
 
     def removesuffix(self, suffix: Any, /) -> Self:
         suffix = self._from_(suffix)
-        return self._part(0, len(self) - (len(suffix) if self.endswith(suffix) else 0))
+        return self._part_(0, len(self) - (len(suffix) if self.endswith(suffix) else 0))
 
     def _separator(self, separator: Any) -> Self:
         found = self._from_(separator)
@@ -142,7 +142,7 @@ class Methods(Shown):
 
     def _around(self, found: Any, length: Any, otherwise: Any) -> tuple[Self, Self, Self]:
         first, beyond = (found, found + length) if found >= 0 else (otherwise, otherwise)
-        return self._part(0, first), self._part(first, beyond), self._part(beyond, len(self))
+        return self._part_(0, first), self._part_(first, beyond), self._part_(beyond, len(self))
 
     def partition(self, separator: Any, /) -> tuple[Self, Self, Self]:
         separator = self._separator(separator)
@@ -155,8 +155,10 @@ class Methods(Shown):
     # Lists
 
     def _listed(self, writer: Callable[..., Any], *args: Any) -> Any:
-        parts = List[self.host_type]()  # type: ignore[name-defined]
-        return _holding(parts, *memory.written_by(writer, self, *args))
+        parts: Any = List[self.host_type]()  # type: ignore[name-defined]
+        data, size = memory.written_by(writer, self, *args)
+        count = size // items.size(self.host_type)
+        return parts._set_data_(data, count, count)
 
     def _split(self, separator: Any, most: Any, step: int) -> Any:
         if separator is None:
@@ -176,27 +178,27 @@ class Methods(Shown):
 
     def join(self, parts: Iterable[Any], /) -> Self:
         """It doubles its room when the parts come from a generator that takes memory in between."""
-        result, room, is_first = self._allocated(0), 0, True
+        result, room, is_first = self._allocated_(0), 0, True
         for given in parts:
             part = self._from_(given)
-            separator, is_first = self._part(0, 0 if is_first else len(self)), False
+            separator, is_first = self._part_(0, 0 if is_first else len(self)), False
             count = len(result) + len(separator) + len(part)
-            if count > room and result._at + room * self._size == memory.top():
+            if count > room and result._address_ + room * self._width_ == memory.top():
                 room = count
-                memory.claim(result._at + room * self._size)
+                memory.claim(result._address_ + room * self._width_)
             elif count > room:
                 room = max(count, 2 * len(result))
-                moved = self._allocated(room)
-                writers.put_all(moved._at, result)
-                result = moved._part(0, len(result))
-            writers.put_all(writers.put_all(result._at + len(result) * self._size, separator), part)
-            result = result._part(0, count)
+                moved = self._allocated_(room)
+                writers.put_all(moved._address_, result)
+                result = moved._part_(0, len(result))
+            writers.put_all(writers.put_all(result._address_ + len(result) * self._width_, separator), part)
+            result = result._part_(0, count)
         return result
 
     # New strings
 
     def replace(self, old: Any, new: Any, count: Any = -1, /) -> Self:
-        return self._written(writers.put_replaced, self, self._from_(old), self._from_(new), _number(count))
+        return self._written_(writers.put_replaced, self, self._from_(old), self._from_(new), _number(count))
 
     upper, lower, swapcase = _in_case("upper"), _in_case("lower"), _in_case("swapcase")
     capitalize, title = _in_case("capitalize"), _in_case("title")
@@ -204,23 +206,23 @@ class Methods(Shown):
     def _padded(self, before: Any, after: Any, fill: Any) -> Self:
         fill = self._from_(self._space if fill is None else fill)
         memory.fail_if(len(fill) != 1, lambda: TypeError("the fill must be exactly one character long"))
-        result = self._allocated(before + len(self) + after)
-        writers.put_padded(result._at, self, fill._code(0), _number(before), _number(after))
+        result = self._allocated_(before + len(self) + after)
+        writers.put_padded(result._address_, self, fill._code_(0), _number(before), _number(after))
         return result
 
     def _missing(self, width: Any) -> Any:
         return max(_number(width), len(self)) - len(self)
 
-    def _aligned(self, width: Any, fill: Any, align: str) -> Self:
+    def _aligned_(self, width: Any, fill: Any, align: str) -> Self:
         missing = self._missing(width)
         before = {"<": 0, ">": missing, "^": missing // 2}[align]
         return self._padded(before, missing - before, fill)
 
     def ljust(self, width: Any, fill: Any = None, /) -> Self:
-        return self._aligned(width, fill, "<")
+        return self._aligned_(width, fill, "<")
 
     def rjust(self, width: Any, fill: Any = None, /) -> Self:
-        return self._aligned(width, fill, ">")
+        return self._aligned_(width, fill, ">")
 
     def center(self, width: Any, fill: Any = None, /) -> Self:
         missing = self._missing(width)
@@ -229,9 +231,9 @@ class Methods(Shown):
 
     def zfill(self, width: Any, /) -> Self:
         result = self.rjust(width, "0" if self.host_type is str else b"0")
-        if len(result) > len(self) > 0 and self._code(0) in (ord("+"), ord("-")):
-            self._put(result._at, self._code(0))
-            self._put(result._at + (len(result) - len(self)) * self._size, ord("0"))
+        if len(result) > len(self) > 0 and self._code_(0) in (ord("+"), ord("-")):
+            self._put_(result._address_, self._code_(0))
+            self._put_(result._address_ + (len(result) - len(self)) * self._width_, ord("0"))
         return result
 
     # Tests
@@ -239,7 +241,7 @@ class Methods(Shown):
     isalnum, isalpha, isdigit, isspace = map(_test, ["isalnum", "isalpha", "isdigit", "isspace"])
 
     def isascii(self) -> Any:
-        return all(self._code(position) < 128 for position in range(len(self)))
+        return all(self._code_(position) < 128 for position in range(len(self)))
 
     def islower(self) -> Any:
         return searching.count_passing(self, "islower") > 0 == searching.count_passing(self, "istitle")
@@ -256,8 +258,8 @@ class Methods(Shown):
     def istitle(self) -> Any:
         has_word = is_in_word = False
         for position in range(len(self)):
-            is_capital = searching.passes(self._code(position), self.host_type, "istitle")
-            is_small = searching.passes(self._code(position), self.host_type, "islower")
+            is_capital = searching.passes(self._code_(position), self.host_type, "istitle")
+            is_small = searching.passes(self._code_(position), self.host_type, "islower")
             if is_capital if is_in_word else is_small:
                 return False
             is_in_word, has_word = is_capital or is_small, has_word or is_capital
@@ -270,14 +272,8 @@ def _found(position: Any) -> Any:
     return position
 
 
-def _holding(parts: Any, data: Any, size: Any) -> Any:
-    parts._data = data
-    parts._count = parts._capacity = size // items.size(parts._item)
-    return parts
-
-
-class Str(Methods):
-    host_type, _kind, _size = str, u32, 4
+class Str(StringMethods):
+    host_type, _kind, _width_ = str, u32, 4
     _space, _line_breaks = " ", "\n\r\v\f\x1c\x1d\x1e\x85\u2028\u2029"
 
     isdecimal, isnumeric = _test("isdecimal"), _test("isnumeric")
@@ -290,18 +286,18 @@ class Str(Methods):
         return encodings.encode(self, Bytes._from_(b""), encoding, errors)
 
 
-class Bytes(Methods):
-    host_type, _kind, _size = bytes, u8, 1
+class Bytes(StringMethods):
+    host_type, _kind, _width_ = bytes, u8, 1
     _space, _line_breaks = b" ", b"\n\r"
 
     def _needle(self, part: Any) -> Self:
-        if not is_number(part):
+        if not kind_of(part):
             return self._from_(part)
         memory.fail_if(not 0 <= part < 256, lambda: ValueError("byte must be in range(0, 256)"))
-        return self._from_(bytes(range(256)))._part(_number(part), _number(part) + 1)
+        return self._from_(bytes(range(256)))._part_(_number(part), _number(part) + 1)
 
     def decode(self, encoding: str = "utf-8", errors: str = "strict") -> Any:
         return encodings.decode(self, Str._from_(""), encoding, errors)
 
     def hex(self) -> Any:
-        return Str._written(writers.put_hex, self, Str._from_(""))
+        return Str._written_(writers.put_hex, self, Str._from_(""))

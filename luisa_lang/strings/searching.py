@@ -4,22 +4,21 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.markers import comptime
-from luisa_lang.functions import func
+from luisa_lang.language import comptime, func
 from luisa_lang.strings import tables
 
 
 @func
 def matches(text: Any, first: Any, part: Any) -> Any:
     """There must be room for `part` from `first` on."""
-    return all(text._code(first + position) == part._code(position) for position in range(len(part)))
+    return all(text._code_(first + position) == part._code_(position) for position in range(len(part)))
 
 
 @func
 def order(one: Any, other: Any) -> Any:
     """Below, at or above 0."""
     for position in range(min(len(one), len(other))):
-        if difference := one._code(position) - other._code(position):
+        if difference := one._code_(position) - other._code_(position):
             return difference
     return len(one) - len(other)
 
@@ -42,7 +41,7 @@ def find_last(text: Any, part: Any, start: Any, end: Any) -> Any:
 
 @func
 def has_code(text: Any, code: Any) -> Any:
-    return any(text._code(position) == code for position in range(len(text)))
+    return any(text._code_(position) == code for position in range(len(text)))
 
 
 def count_up_to(ascending: Any, code: Any) -> Any:
@@ -64,12 +63,12 @@ def is_cased(code: Any, cls: type) -> Any:
 
 @func
 def count_passing(text: Any, test: str) -> Any:
-    return sum(passes(text._code(position), text.host_type, test) for position in range(len(text)))
+    return sum(passes(text._code_(position), text.host_type, test) for position in range(len(text)))
 
 
 def is_among(text: Any, position: Any, characters: Any) -> Any:
     """None stands for white space."""
-    code = text._code(position)
+    code = text._code_(position)
     return passes(code, text.host_type, "isspace") if characters is None else has_code(characters, code)
 
 

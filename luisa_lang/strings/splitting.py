@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from luisa_lang.functions import func
 from luisa_lang.heap import memory
+from luisa_lang.language import func
 from luisa_lang.strings.searching import find, find_last, has_code, skip
 
 _RETURN, _NEWLINE = 13, 10
 
 
 def _put_part(at: Any, text: Any, one: Any, other: Any) -> Any:
-    part = text._part(min(one, other), max(one, other))
-    return memory.put(memory.put(at, part._at, int), len(part), int)
+    part = text._part_(min(one, other), max(one, other))
+    return memory.put(memory.put(at, part._address_, int), len(part), int)
 
 
 @func
@@ -44,8 +44,8 @@ def put_words(at: Any, text: Any, most: Any, step: int) -> Any:
 def put_lines(at: Any, text: Any, breaks: Any, keeps_ends: Any) -> Any:
     first = position = 0
     while position < len(text):
-        code, end, position = text._code(position), position, position + 1
+        code, end, position = text._code_(position), position, position + 1
         if has_code(breaks, code):
-            position += code == _RETURN and position < len(text) and text._code(position) == _NEWLINE
+            position += code == _RETURN and position < len(text) and text._code_(position) == _NEWLINE
             at, first = _put_part(at, text, first, position if keeps_ends else end), position
     return _put_part(at, text, first, position) if first < position else at

@@ -59,6 +59,12 @@ class Compound(Reference):
         """The type and place of a part."""
         raise NotImplementedError
 
+    @classmethod
+    def _part_(cls, key: Any) -> tuple[int, Element]:
+        """The offset and type of a part whose key is known at compile time."""
+        part, place = cls._at_(HostPlace(bytearray()))._locate_(key)
+        return place.split_offset()[1], part
+
     def _update_(self, values: Sequence[Any]) -> Self:
         """Change the scalars in place."""
         self._place_.store_all(self._cells_, values)

@@ -327,7 +327,7 @@ def test_trees_of_one_structure_share_kernels_and_are_freed_at_once():
     assert copy(*first).compiled is copy(*second).compiled is not copy(first[0], second[1]).compiled
     gc.disable()
     try:
-        memory = weakref.ref(tree()[0]._arrays.pool.memory.owner)
+        memory = weakref.ref(tree()[0]._arrays_.pool.memory.owner)
         assert memory() is None
     finally:
         gc.enable()

@@ -206,7 +206,7 @@ def test_python_numbers_in_local_arrays(device):
         end = 0
         for i in range(count[0]):
             for value, spec in ((-999 * i, ","), (i / 3, ""), (i * 0.125, "6.2f")):
-                text = lc.Array[lc.u8, numerals.longest(numerals.kind_of(value), spec)]()
+                text = lc.Array[lc.u8, numerals.longest(lc.extend.number_kind(value), spec)]()
                 for k in range(numerals.write(text, value, spec)):
                     line[end] = text[k]
                     end += 1

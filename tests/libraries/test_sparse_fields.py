@@ -216,7 +216,7 @@ def test_no_link_survives_when_an_inner_node_is_cleared(compiled_device):
     for _ in range(20):
         compiled_device.run(race().dispatch(1 << 14))
         F.activate(blocks, 0)
-        field._arrays.static[0] = 0  # the race's outcome for certain: the first masks are cleared
+        field._arrays_.static[0] = 0  # the race's outcome for certain: the first masks are cleared
         blocks.deactivate_all()
         field.copy_from(np.arange(1, 1025))
         assert (field.numpy() == np.arange(1, 1025)).all()

@@ -3,19 +3,8 @@
 Text is a one-dimensional array of code points, u8 or u32.
 """
 
-from bytecode_frontend.values.arithmetic import number_kind as kind_of
 from luisa_lang.strings.numerals.parsing import INVALID, NOT_ASCII, OK, OVERFLOW, parse_float, parse_int
 from luisa_lang.strings.numerals.specs import longest
 from luisa_lang.strings.numerals.writing import write
 
-__all__ = [
-    "INVALID",
-    "NOT_ASCII",
-    "OK",
-    "OVERFLOW",
-    "kind_of",
-    "longest",
-    "parse_float",
-    "parse_int",
-    "write",
-]
+__all__ = ["INVALID", "NOT_ASCII", "OK", "OVERFLOW", "longest", "parse_float", "parse_int", "write"]

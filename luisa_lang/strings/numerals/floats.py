@@ -6,15 +6,19 @@ and what that format does not need folds away.
 
 from typing import Any, NamedTuple
 
-from bytecode_frontend.values.numbers import f16
-from luisa_lang.functions import func
-from luisa_lang.intrinsics.elementwise import bitcast, where
+from luisa_lang.language import bitcast, f16, f32, f64, func, i32, u16, u32, u64, where
 from luisa_lang.strings.numerals.padding import frame, is_separator
 from luisa_lang.strings.numerals.rounding import Digits, rounded, shortest
-from luisa_lang.strings.numerals.specs import FIXED, GENERAL, SCIENTIFIC, SHORTEST, Spec, at_run_time
-from luisa_lang.strings.numerals.views import of_any_length
+from luisa_lang.strings.numerals.specs import (
+    FIXED,
+    GENERAL,
+    SCIENTIFIC,
+    SHORTEST,
+    Spec,
+    at_run_time,
+    of_any_length,
+)
 from luisa_lang.strings.numerals.wide import digit
-from luisa_lang.types.named import f32, f64, i32, u16, u32, u64
 
 _FORMATS = {f16: (u16, 5, 10), f32: (u32, 8, 23), f64: (u64, 11, 52)}
 """The integer of its size, and the bits of its exponent and of its fraction."""
@@ -23,7 +27,7 @@ _INF, _NAN, _ZEROS = (u64(int.from_bytes(word, "little")) for word in (b"inf", b
 _LOWER = u64(0x202020)  # the bits that make three letters small
 
 
-class _Float(NamedTuple):
+class _FloatParts(NamedTuple):
     mantissa: Any
     exponent: Any
     is_lopsided: Any
@@ -36,13 +40,13 @@ def write_float(out: Any, value: Any, spec: Spec) -> Any:
     return _write(of_any_length(out), _take_apart(value), at_run_time(spec))
 
 
-def _take_apart(value: Any) -> _Float:
+def _take_apart(value: Any) -> _FloatParts:
     """From its bits, which `fast_math` leaves alone."""
     unsigned, exponent_bits, fraction_bits = _FORMATS[type(value)]
     bits, highest = u64(bitcast(unsigned, value)), (1 << exponent_bits) - 1
     biased, fraction = i32(bits >> fraction_bits) & highest, bits & (1 << fraction_bits) - 1
     is_nan = (biased == highest) & (fraction != 0)
-    return _Float(
+    return _FloatParts(
         mantissa=where(biased > 0, fraction | 1 << fraction_bits, fraction),
         exponent=max(biased, 1) - (highest // 2 + fraction_bits),
         is_lopsided=(fraction == 0) & (biased > 1),
@@ -53,7 +57,7 @@ def _take_apart(value: Any) -> _Float:
 
 
 @func
-def _write(out: Any, number: _Float, spec: Spec) -> Any:
+def _write(out: Any, number: _FloatParts, spec: Spec) -> Any:
     mantissa, exponent, is_lopsided, is_negative, is_finite, _ = number
     digits, low, high, point = Digits(), i32(0), i32(0), i32(0)
     if is_finite & (mantissa != 0):
@@ -101,7 +105,7 @@ def _notation(spec: Spec, power: Any, needed: Any) -> tuple[Any, Any]:
     return False, max(needed, i32(spec.has_no_type))
 
 
-def _tail(spec: Spec, number: _Float, is_scientific: Any, power: Any) -> tuple[Any, Any]:
+def _tail(spec: Spec, number: _FloatParts, is_scientific: Any, power: Any) -> tuple[Any, Any]:
     """What follows the digits, with its first character in the lowest byte, and its length."""
     tail, length, case = u64(0), u32(0), where(spec.is_upper, _LOWER, 0)
     if not number.is_finite:

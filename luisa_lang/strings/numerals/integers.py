@@ -2,19 +2,17 @@
 
 from typing import Any
 
-from bytecode_frontend.values.numbers import IR_TYPES
-from luisa_lang.functions import func
-from luisa_lang.intrinsics.elementwise import where
+from luisa_lang.extend import KINDS
+from luisa_lang.language import func, i32, u32, u64, where
 from luisa_lang.strings.numerals.padding import frame, is_separator
 from luisa_lang.strings.numerals.specs import Spec
-from luisa_lang.types.named import i32, u32, u64
 
 _TRUE, _FALSE = (u64(int.from_bytes(word, "little")) for word in (b"True", b"False"))
 
 
 @func
 def write_integer(out: Any, value: Any, spec: Spec) -> Any:
-    unsigned = u64 if IR_TYPES[type(value)].bits == 64 else u32
+    unsigned = u64 if KINDS[type(value)].bits == 64 else u32
     size = where(value < 0, -unsigned(value), unsigned(value))
     count, higher = i32(1), size
     while higher >= spec.base:

@@ -1,16 +1,14 @@
 """The f64 that is nearest to a decimal number."""
 
-from typing import Any
+from typing import Any, Literal
 
-from luisa_lang.intrinsics.elementwise import clz, where
+from luisa_lang.language import Array, clz, i32, u8, u64, where
 from luisa_lang.strings.numerals.wide import digit, scale
-from luisa_lang.types.array import array_type
-from luisa_lang.types.named import i32, u8, u64
 
 KEPT = 770
 """No number that is halfway between two floats has more digits, so later ones only break a tie."""
 
-Digits = array_type(u8, 2048)  # scaling adds up to 678
+Digits = Array[u8, Literal[2048]]  # scaling adds up to 678
 INFINITY = u64(0x7FF << 52)
 
 

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from bytecode_frontend.markers import comptime
-from luisa_lang.intrinsics.elementwise import where
+from luisa_lang.language import comptime, i32, where
 from luisa_lang.strings.numerals.specs import Spec
-from luisa_lang.types.named import i32
 
 
 def frame(out: Any, spec: Spec, is_negative: Any, whole: Any, rest: Any) -> tuple[Any, Any, Any]:

@@ -2,12 +2,10 @@
 
 from typing import Any
 
-from luisa_lang.functions import func
-from luisa_lang.intrinsics.elementwise import bitcast, where
-from luisa_lang.strings.numerals import host
+from luisa_lang.extend import is_compiling
+from luisa_lang.language import bitcast, f64, func, i32, i64, u32, u64, where
 from luisa_lang.strings.numerals.nearest import INFINITY, KEPT, Digits, nearest
 from luisa_lang.strings.numerals.wide import put
-from luisa_lang.types.named import f64, i32, i64, u32, u64
 
 OK, INVALID, OVERFLOW, NOT_ASCII = range(4)
 
@@ -73,7 +71,7 @@ def parse_int(text: Any, base: int = 10) -> tuple[Any, Any]:
 @func
 def parse_float(text: Any) -> tuple[Any, Any]:
     """Correctly rounded. As in Python, a number that is too large is infinite."""
-    if host.is_running():
+    if not is_compiling():
         return _parse_on_host(text)
     start, end, is_negative, is_ascii = _trim(text)
     digits, low, power, has_more = Digits(), i32(KEPT), 0, False

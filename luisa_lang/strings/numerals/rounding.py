@@ -4,14 +4,12 @@ Each function fills `digits`, and gives `low`, `high` and `point`. The number is
 which has no zero at either end, and its units are at `point`. Zero has no digits.
 """
 
-from typing import Any
+from typing import Any, Literal
 
-from luisa_lang.intrinsics.elementwise import where
+from luisa_lang.language import Array, i32, u8, u64, where
 from luisa_lang.strings.numerals.wide import get, multiply, put, scale
-from luisa_lang.types.array import array_type
-from luisa_lang.types.named import i32, u8, u64
 
-Digits = array_type(u8, 1024)  # an f64 has at most 767
+Digits = Array[u8, Literal[1024]]  # an f64 has at most 767
 
 
 def rounded(digits: Any, mantissa: Any, exponent: Any, count: Any, is_fixed: Any) -> tuple[Any, Any, Any]:

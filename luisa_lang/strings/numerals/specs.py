@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, boolean, format_number, i32
+from luisa_lang import language as lc
+from luisa_lang.extend import KINDS, Element, array_at, cast, runs_natively
+from luisa_lang.language import Array, CompileError, i32
 
 runs_natively(__name__)
 
@@ -46,13 +46,13 @@ class Spec(NamedTuple):
 
 def at_run_time(spec: Spec) -> Spec:
     """With typed numbers, which are passed to a function and do not select a copy of it."""
-    fields: list[Any] = [boolean(field) if isinstance(field, bool) else i32(field) for field in spec[1:]]
+    fields: list[Any] = [lc.bool(field) if isinstance(field, bool) else i32(field) for field in spec[1:]]
     return Spec(spec.prefix, *fields)
 
 
-def read(kind: Kind, text: str) -> Spec:
-    type = IR_TYPES[kind]
-    format_number(type, type.convert(0), text)  # raises what Python would
+def read(kind: Element, text: str) -> Spec:
+    type = KINDS[kind]
+    format(cast(0, kind), text)  # raises what Python would
     if not (found := _SPEC.fullmatch(text)):
         raise CompileError(
             f"the format {text!r} is not available for a string that is made at run time",
@@ -63,7 +63,7 @@ def read(kind: Kind, text: str) -> Spec:
     base, style = _BASES.get(letter.lower(), 10), _STYLES.get(letter.lower(), INTEGER)
     if type.is_float and not letter:
         style = GENERAL if precision else SHORTEST
-    elif type.is_bool and not text:
+    elif kind is bool and not text:
         style = WORD
     return Spec(
         prefix=f"0{letter}" if alternate and base != 10 else "",
@@ -85,15 +85,19 @@ def read(kind: Kind, text: str) -> Spec:
     )
 
 
-def longest(kind: Kind, spec: str = "") -> int:
+def longest(kind: Element, spec: str = "") -> int:
     """No number of this kind has a longer text in this format."""
-    form, type = read(kind, spec), IR_TYPES[kind]
+    form, type = read(kind, spec), KINDS[kind]
     if form.style == WORD:
         return len("False")
     if form.style == CHARACTER:
         return max(form.width, 1)
     largest = (
-        int(np.finfo(type.code).max) if type.is_float else 1 if type.is_bool else max(type.max, -type.min)
+        int(np.finfo(np.dtype(kind)).max)
+        if type.is_float
+        else 1
+        if kind is bool
+        else max(type.max, -type.min)
     )
     if form.style == INTEGER:
         whole, rest = len(np.base_repr(largest, form.base)), 0
@@ -107,3 +111,8 @@ def longest(kind: Kind, spec: str = "") -> int:
         whole, rest = (17, len(".e-308")) if type.bits == 64 else (16, len(".0"))
     separators = (whole - 1) // form.group if form.separator else 0
     return max(form.width + form.groups_padding, len("-") + len(form.prefix) + whole + separators + rest)
+
+
+def of_any_length(array: Any) -> Any:
+    """The same elements, with a length that is not part of the type, so that one function serves all."""
+    return array_at(array._element_, array._place_, (len(array),)) if isinstance(array, Array) else array

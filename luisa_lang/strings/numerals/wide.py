@@ -6,8 +6,7 @@ five and moving the point, so multiplication alone converts between binary and d
 
 from typing import Any
 
-from luisa_lang.intrinsics.elementwise import where
-from luisa_lang.types.named import i32, u32, u64
+from luisa_lang.language import i32, u32, u64, where
 
 _STEP = 26  # 5 ** 26 times a digit, with the carry, fits 64 bits
 

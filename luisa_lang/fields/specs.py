@@ -6,13 +6,13 @@ import enum
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from luisa_lang.extend import Element
 from luisa_lang.fields.codecs import Codec
-from luisa_lang.types.layout import Element
 
 AXES = "ijk"
 
 
-class Sort(enum.Enum):
+class NodeKind(enum.Enum):
     DENSE = "dense"
     BITMASKED = "bitmasked"
     POINTER = "pointer"
@@ -21,10 +21,10 @@ class Sort(enum.Enum):
 
     @property
     def is_sparse(self) -> bool:
-        return self not in (Sort.DENSE, Sort.QUANT_ARRAY)
+        return self not in (NodeKind.DENSE, NodeKind.QUANT_ARRAY)
 
 
-class Piece(NamedTuple):
+class Component(NamedTuple):
     """A field's element, or a component of it."""
 
     field: object  # only its identity counts
@@ -33,11 +33,11 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False)
-class Pack:
+class WordSpec:
     """Quantized numbers in one word."""
 
     word_bits: int
-    groups: list[tuple[Codec, list[Piece]]] = field(default_factory=list)
+    groups: list[tuple[Codec, list[Component]]] = field(default_factory=list)
 
     @property
     def bits(self) -> int:
@@ -45,14 +45,14 @@ class Pack:
 
 
 @dataclass(eq=False)
-class Draft:
+class NodeSpec:
     """A node. The root is a dense one without axes, and a quant_array has just one pack."""
 
-    sort: Sort
+    kind: NodeKind
     axes: tuple[int, ...] = ()
     extents: tuple[int, ...] = ()
     chunk: int = 1  # of a dynamic node
-    children: list[Draft | Piece | Pack] = field(default_factory=list)
+    children: list[NodeSpec | Component | WordSpec] = field(default_factory=list)
 
-    def nodes(self) -> list[Draft]:
-        return [child for child in self.children if isinstance(child, Draft)]
+    def nodes(self) -> list[NodeSpec]:
+        return [child for child in self.children if isinstance(child, NodeSpec)]

@@ -1,0 +1,70 @@
+"""What a library needs besides the public language. The manual's page on extending explains these names."""
+
+from bytecode_frontend.errors import compile_error_like
+from bytecode_frontend.evaluation.strings import materialize
+from bytecode_frontend.markers import runs_natively, skip_arithmetic_checks
+from bytecode_frontend.values.arithmetic import cast, number_kind, run_time
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.deferred import is_run_time
+from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.handles import Handle
+from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
+from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.places import Place
+from bytecode_frontend.values.pytrees import leaves as tree_leaves
+from bytecode_frontend.values.pytrees import rebuild as tree_map
+from bytecode_frontend.values.text import noun
+from luisa_lang.autodiff.arrays import DifferentiableArray
+from luisa_lang.extend.arrays import Addressable, array_at
+from luisa_lang.extend.calls import (
+    CallSite,
+    Lifetime,
+    call,
+    host_thread,
+    intercept_calls,
+    is_compiling,
+    run_time_parts,
+)
+from luisa_lang.extend.indirect import IndirectPlace, RecentLoad
+from luisa_lang.extend.marshalling import Marshaller
+from luisa_lang.extend.numbers import (
+    KINDS,
+    convert,
+    fault_if,
+    is_commutative,
+    known_at_call,
+    not_differentiable,
+    require_range,
+)
+from luisa_lang.extend.strings import StringHandle
+from luisa_lang.functions import evaluated
+from luisa_lang.intrinsics.atomics import AtomicOperation
+from luisa_lang.intrinsics.elementwise import as_floats
+from luisa_lang.intrinsics.threads import require_host
+from luisa_lang.runtime.command import Domain, MaintainedBuffer
+from luisa_lang.runtime.device import device_of
+from luisa_lang.runtime.resources import LaunchContext, LaunchResource
+from luisa_lang.types.layout import (
+    Compound,
+    Element,
+    cells_of,
+    element_type,
+    scalars_for,
+    subtype,
+    type_maker,
+)
+from luisa_lang.types.matrix import matrix_of
+from luisa_lang.types.strided import Strided, span_of
+from luisa_lang.types.vector import vector_of
+
+__all__ = [
+    "KINDS", "Addressable", "AtomicOperation", "CallSite", "Composite", "Compound", "DifferentiableArray",
+    "Domain", "Element", "Handle", "Indexable", "IndirectPlace", "KernelArray", "LaunchContext",
+    "LaunchResource", "Lifetime", "MaintainedBuffer", "Marshaller", "Number", "Place", "RecentLoad",
+    "Strided", "StringHandle", "Symbolic", "array_at", "as_floats", "call", "cast", "cells_of",
+    "checked_index", "compile_error_like", "convert", "device_of", "element_type", "evaluated", "fault_if",
+    "host_thread", "intercept_calls", "is_commutative", "is_compiling", "is_run_time", "kind_of",
+    "known_at_call", "materialize", "matrix_of", "not_differentiable", "noun", "number_kind", "require_host",
+    "require_range", "run_time", "run_time_parts", "runs_natively", "scalars_for", "skip_arithmetic_checks",
+    "span_of", "subtype", "tree_leaves", "tree_map", "type_maker", "vector_of",
+]  # fmt: skip
