@@ -1,9 +1,12 @@
 """Every test that takes `device` runs on each device present.
 
 Without a GPU, each kernel that a test launches on the CPU is also compiled to PTX.
+Each test has its folder's name as a marker, so `-m "frontend and not slow"` selects by both.
 """
 
 import os
+import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +19,8 @@ from luisa_lang.runtime.devices.cpu import CpuStream
 HAS_GPU = lc.Device().name == "cuda"
 COMPILED = ["cpu", "cuda"] if HAS_GPU else ["cpu"]
 
+_compiled_to_ptx = weakref.WeakSet()
+
 if os.environ.get("LUISA_REQUIRE_GPU") and not HAS_GPU:
     lc.Device("cuda")  # raises, and says why
 
@@ -23,6 +28,13 @@ if os.environ.get("LUISA_REQUIRE_GPU") and not HAS_GPU:
 def pytest_configure(config):
     """The tests and the processes that they start leave the user's own cache alone."""
     lc.settings.cache_dir = os.environ["LUISA_CACHE_DIR"] = str(config.rootpath / ".pytest_cache" / "kernels")
+    for folder in {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")}:
+        config.addinivalue_line("markers", f"{folder}: lies in tests/{folder}")
+
+
+def pytest_itemcollected(item):
+    if item.path.parent.parent == Path(__file__).parent:
+        item.add_marker(item.path.parent.name)
 
 
 def pytest_report_header():
@@ -55,7 +67,9 @@ def compile_to_ptx_too(request, monkeypatch):
     launch = CpuStream._launch
 
     def launch_and_compile(stream, command):
-        assert ".entry" in command.code(CUDA).assembly()
+        if (code := command.code(CUDA)) not in _compiled_to_ptx:
+            assert ".entry" in code.assembly()
+            _compiled_to_ptx.add(code)
         launch(stream, command)
 
     monkeypatch.setattr(CpuStream, "_launch", launch_and_compile)

@@ -43,6 +43,7 @@ FORMULAS |= {
 
 
 @pytest.mark.parametrize("name", FORMULAS)
+@pytest.mark.slow
 def test_first_and_second_derivatives_of_each_operation(name):
     def f(x, y):
         return FORMULAS[name](x * y)

@@ -94,6 +94,7 @@ def slopes(f, point):
 
 @pytest.mark.no_ptx
 @pytest.mark.parametrize(("f", "points", "order"), SEAMS.values(), ids=SEAMS)
+@pytest.mark.slow
 def test_derivatives_at_a_seam(compiled_device, f, points, order):
     gradient = lc.grad(f, (0, 1))
 

@@ -9,6 +9,8 @@ from luisa_lang import fields as F
 from luisa_lang.runtime import observers
 from tests.support.taped_programs import simulate, squared
 
+pytestmark = pytest.mark.every_python
+
 torch = pytest.importorskip("torch")
 
 CARRIED = "an earlier call computed"

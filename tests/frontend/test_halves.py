@@ -81,6 +81,7 @@ def test_a_literal_must_fit():
     assert lc.f16(np.inf) > 1e5
 
 
+@pytest.mark.slow
 def test_algorithms(compiled_device):
     keys = compiled_device.from_numpy(np.float16([3, -1, np.inf, 0.5]))
     lc.algorithms.sort(keys)

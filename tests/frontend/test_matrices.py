@@ -180,6 +180,7 @@ def assert_rotations(r, tolerance):
 
 
 @pytest.mark.parametrize("kind", SQUARE, ids=name)
+@pytest.mark.slow
 def test_svd(device, each, matrices, kind):
     def parts(m):
         u, sigma, v = lc.svd(m)
@@ -195,6 +196,7 @@ def test_svd(device, each, matrices, kind):
 
 
 @pytest.mark.parametrize("kind", SQUARE, ids=name)
+@pytest.mark.slow
 def test_polar_decompose(device, each, matrices, kind):
     m, scale, (r, s, _), tolerance = decomposed(
         device, each, matrices, kind, lambda m: [*lc.polar_decompose(m), m]

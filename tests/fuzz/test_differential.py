@@ -41,6 +41,7 @@ def test_the_gpu_agrees_with_cpython(gpu):
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
+@pytest.mark.slow
 def test_exported_cpp_agrees_with_cpython():
     assert_agreement("kernels", range(8), ["cpp"])
 
@@ -95,6 +96,7 @@ def test_a_refusal_is_not_a_mismatch():
     assert check(written("if i > 2:", "    x = 1", "own_i32[i] = x"), ["cpu-1"]).status == "refused"
 
 
+@pytest.mark.slow
 def test_a_worker_outlives_a_crash_and_a_hang():
     with contextlib.closing(Worker(timeout=60)) as worker:
         assert worker.check(written(prelude="import os; os._exit(3)"), ["cpu-1"]).cause == "crash"

@@ -246,6 +246,7 @@ def test_refusals(function, argument, text):
         caller(lc.func(function))(argument)
 
 
+@pytest.mark.slow
 def test_a_caller_can_be_cached_and_nothing_else_need_be_imported(tmp_path):
     script = """
         import sys
@@ -277,6 +278,7 @@ def test_a_caller_can_be_cached_and_nothing_else_need_be_imported(tmp_path):
 LIBRARY = "import luisa_lang as lc\nFACTOR = {}\n@lc.func\ndef scale(x):\n    return x * FACTOR\n"
 
 
+@pytest.mark.slow
 def test_a_cached_caller_notices_a_change_in_another_file(tmp_path):
     script = """
         import os, numba
@@ -308,6 +310,7 @@ def test_a_cached_caller_notices_a_change_in_another_file(tmp_path):
 
 
 @pytest.mark.parametrize("launch", ["device.run(bound.dispatch(1))", "ask_numba(np.zeros(1))"])
+@pytest.mark.slow
 def test_numba_and_a_kernel_can_compile_on_two_threads(tmp_path, launch):
     script = f"""
         import faulthandler, threading, numba, numpy as np, luisa_lang as lc

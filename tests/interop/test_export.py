@@ -58,6 +58,7 @@ def test_every_operation_has_a_rule():
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.slow
 def test_integers(dtype):
     info = np.iinfo(dtype)
 

@@ -5,6 +5,8 @@ import pytest
 
 import luisa_lang as lc
 
+pytestmark = pytest.mark.every_python
+
 LENGTH = 1 << 16
 MOVED = "resized or given other memory"
 

@@ -184,6 +184,7 @@ def test_cuda_jit(gpu):
     assert buffer[1][0, 2] == -9
 
 
+@pytest.mark.every_python
 def test_torch(compiled_device):
     torch = pytest.importorskip("torch")
     if compiled_device.name == "cuda" and not torch.cuda.is_available():

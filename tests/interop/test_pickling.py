@@ -16,6 +16,8 @@ import luisa_lang as lc
 from tests.support.notebook import EXPECTED, NOTEBOOK, notebook
 from tests.support.scripts import ROOT, run_script
 
+pytestmark = pytest.mark.every_python
+
 cloudpickle = pytest.importorskip("cloudpickle")
 
 

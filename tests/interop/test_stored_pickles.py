@@ -17,6 +17,8 @@ from luisa_lang import dispatch_id, sqrt
 from tests.support import pickled_values
 from tests.support.scripts import ROOT
 
+pytestmark = pytest.mark.every_python
+
 RELEASED = pickle.loads((ROOT / "tests/stored/release_values.pickle").read_bytes())
 PACKAGES = ("luisa_lang", "bytecode_frontend", "lowering")
 PUBLIC_MODULES = [lc, lc.algorithms, lc.autodiff, lc.fields, lc.fields.quant, lc.io, lc.patterns, lc.pickles]

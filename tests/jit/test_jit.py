@@ -33,6 +33,7 @@ OPERATIONS = [
 
 @pytest.mark.no_ptx
 @pytest.mark.parametrize("first", DTYPES)
+@pytest.mark.slow
 def test_promotion(first):
     @lc.jit
     def last(a, b):

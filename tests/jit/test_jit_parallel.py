@@ -12,6 +12,8 @@ import luisa_lang as lc
 from luisa_lang.dropin.mirrors import Mirrors
 from tests.support.jit_cases import GRID, INTS, X, assert_same, cases, on_the_cpu
 
+pytestmark = pytest.mark.every_python
+
 PARALLEL = []
 
 

@@ -8,6 +8,8 @@ import pytest
 import luisa_lang as lc
 from tests.support.jit_cases import X
 
+pytestmark = pytest.mark.every_python
+
 PRELUDE = "import numpy as np, luisa_lang as lc\ndef f(a, n):\n    s, tmp, items = 1.0, np.zeros(3), []\n"
 REFUSED = {
     "carried": ("for i in lc.prange(n):\n s = s * 0.5 + a[i]  #\nreturn s", "`s` carries a value"),

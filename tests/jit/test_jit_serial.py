@@ -11,6 +11,8 @@ import pytest
 import luisa_lang as lc
 from tests.support.jit_cases import BYTES, GRID, INTS, POINTS, RNG, X, Y, Z, cases, on_the_cpu
 
+pytestmark = pytest.mark.every_python
+
 SERIAL, WITH_HOST_LOOPS = [], []
 
 

@@ -88,6 +88,7 @@ def use_references(target, picks, out):
 
 
 @each_layout
+@pytest.mark.slow
 def test_a_kernel_does_the_same_to_a_field_as_to_a_buffer(device, layout):
     picks, results = device.from_numpy(np.arange(12) % 4 - 1), []
     for target in vectors(device, layout), device.create_buffer(lc.float3, 12):
@@ -193,6 +194,7 @@ def test_cells_are_laid_out_as_c_structs_and_the_last_axis_varies_fastest():
 
 
 @pytest.mark.parametrize("is_apart", [False, True])
+@pytest.mark.slow
 def test_structs_and_matrices(device, is_apart):
     root, particles, matrices = F.Root(), F.field(Particle), F.field(lc.f32, components=(2, 3))
     parts = [*map(particles.component, Particle.__match_args__), matrices.component(0), matrices.component(2)]

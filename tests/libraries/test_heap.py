@@ -11,6 +11,8 @@ import luisa_lang as lc
 from examples import word_count
 from tests.support.messages import advice
 
+pytestmark = pytest.mark.every_python
+
 # Lists and maps: a function follows random steps, with Python's container and with ours.
 
 

@@ -26,7 +26,6 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from lowering.backends.cuda import numba_adapter
 from luisa_lang import io
 from luisa_lang.io import server as io_server
 from luisa_lang.io.operations import streams
@@ -39,12 +38,10 @@ PATIENCE = 60  # seconds, which pass only if a test fails
 FOR_EVER = 1000
 
 slow = pytest.mark.slow
-cached_ptx = functools.cache(numba_adapter.ptx)
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(numba_adapter, "ptx", cached_ptx)  # once for each kernel, not for each launch
     (inside := tmp_path.resolve() / "granted").mkdir()
     monkeypatch.chdir(inside)
     return inside

@@ -59,6 +59,7 @@ def test_a_projection_of_a_zip_is_one_load_and_one_store(device, source):
     assert "@local" not in text and "loop" not in text
 
 
+@pytest.mark.slow
 def test_dot_product_matrix_product_and_blur_make_only_their_result(device, allocations):
     x, y, a, b, image = numbers(300), numbers(300), numbers(5, 7), numbers(7, 4), numbers(6, 9)
     on_device = [device.from_numpy(array) for array in (x, y, a, b, image)]
@@ -265,6 +266,7 @@ NOT_ASSOCIATIVE = {
 
 
 @pytest.mark.parametrize("name", NOT_ASSOCIATIVE)
+@pytest.mark.slow
 def test_a_function_that_is_not_associative_folds_in_order(compiled_device, name):
     function, initial, dtype = NOT_ASSOCIATIVE[name]
     for length in (5, 3000):

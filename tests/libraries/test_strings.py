@@ -8,6 +8,8 @@ import pytest
 import luisa_lang as lc
 from tests.support.messages import advice
 
+pytestmark = pytest.mark.every_python
+
 INT, FLOAT, BOOL, STR, BYTES, END = range(6)
 ERRORS = (ValueError, LookupError, TypeError, OverflowError, RuntimeError)
 WORDS = 2500  # room for the longest result

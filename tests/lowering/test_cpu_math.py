@@ -172,6 +172,7 @@ def worst_fast_error(name, count, seed=0):
 
 @each_type
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_accuracy(name, type):
     for args in (
         special_arguments(name, type),

@@ -344,6 +344,7 @@ FIELDS = {
 
 
 @pytest.mark.parametrize(("element", "node"), FIELDS.values(), ids=FIELDS)
+@pytest.mark.slow
 def test_fields(device, element, node):
     @lc.kernel
     def deposit(cell, field):
@@ -366,6 +367,7 @@ def test_fields(device, element, node):
     assert not own.bound.compiled.made_atomic
 
 
+@pytest.mark.slow
 def test_updates_of_a_shared_map(device):
     @lc.kernel
     def count(counts, names, cells):

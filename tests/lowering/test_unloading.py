@@ -38,6 +38,7 @@ def executable_bytes():
 
 @pytest.mark.skipif(not MAPS.exists(), reason="reads Linux's /proc")
 @pytest.mark.parametrize("way", many_kernels.WAYS)
+@pytest.mark.slow
 def test_unreachable_code_is_unmapped(nothing_kept, way):
     out = np.zeros(64)
     way(100, out)

@@ -198,5 +198,6 @@ CONTESTS = contests.CONTESTS | FIELDS
 
 
 @pytest.mark.parametrize("name", [name for name, contest in CONTESTS.items() if "tiny" in contest.sizes])
+@pytest.mark.slow
 def test_both_versions_of_a_contest_match_numpy(compiled_device, name):
     assert len(checked(CONTESTS[name], compiled_device, CONTESTS[name].sizes["tiny"])) == 2

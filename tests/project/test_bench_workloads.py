@@ -13,6 +13,7 @@ each_workload = pytest.mark.parametrize("workload", WORKLOADS.values(), ids=WORK
 
 
 @each_workload
+@pytest.mark.slow
 def test_a_workload_matches_numpy(compiled_device, workload):
     inputs = workload.inputs(workload.SIZES["tiny"])
     check(workload, inputs, {"ours": workload.with_luisa(compiled_device, *inputs)})

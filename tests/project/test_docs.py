@@ -11,6 +11,8 @@ import pytest
 import luisa_lang as lc
 from luisa_lang.intrinsics import cooperation
 
+pytestmark = pytest.mark.every_python
+
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]

@@ -135,7 +135,13 @@ def errors(tmp_path_factory):
     head = "import luisa_lang as lc; from accepted import Body; v = lc.float3()"
     (folder / "refused.py").write_text("\n".join([head, *REFUSED]))
     files = [ROOT / "examples" / "path_tracer.py", folder / "accepted.py", folder / "refused.py"]
-    command = [sys.executable, "-m", "mypy", "--strict", "--follow-imports=silent", *files]
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--strict",
+        *files,
+    ]  # as the linter runs it, so they share a cache
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert "checked 3 source files" in run.stdout, run.stdout + run.stderr
     found = re.findall(r"(\w+\.py):(\d+): error: (.*) \[([\w-]+)\]$", run.stdout, re.MULTILINE)
@@ -144,14 +150,17 @@ def errors(tmp_path_factory):
     }
 
 
+@pytest.mark.slow
 def test_mypy_accepts_the_path_tracer(errors):
     assert errors["path_tracer.py"] == []
 
 
+@pytest.mark.slow
 def test_mypy_infers_the_types_of_results(errors):
     assert errors["accepted.py"] == []
 
 
+@pytest.mark.slow
 def test_mypy_finds_mistakes(errors):
     assert [error[:2] for error in errors["refused.py"]] == list(enumerate(REFUSED.values(), start=2))
 

@@ -53,6 +53,7 @@ def test_the_largest_block(compiled_device):
 
 
 @pytest.mark.parametrize("decorate", [lc.func, lc.trace, lambda function: function])
+@pytest.mark.slow
 def test_barriers_in_loops_and_helpers(device, decorate):
     @decorate
     def block_sum(value):
@@ -202,6 +203,7 @@ def test_limits_and_sizes_are_refused_with_the_fix(device):
 
 
 @pytest.mark.parametrize("size", [1, 31, 32, 33, 64, 100, 257])
+@pytest.mark.slow
 def test_warp_operations_count_the_lanes_of_the_dispatch(device, size):
     @lc.kernel
     def operations(out):
@@ -237,6 +239,7 @@ def test_a_warp_is_32_consecutive_threads_of_a_block_of_any_shape(device):
 
 
 @pytest.mark.parametrize("type", [lc.u8, lc.i16, lc.i64, lc.f32, lc.f64])
+@pytest.mark.slow
 def test_warps_give_the_same_bits_on_every_device(compiled_device, type):
     @lc.kernel(block_size=64)
     def operations(values, out):

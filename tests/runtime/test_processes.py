@@ -66,6 +66,7 @@ def layer(request):
 
 
 @posix_only
+@pytest.mark.slow
 def test_ctrl_c_stops_any_cpu_dispatch_and_the_device_stays_usable(start, layer):
     script = """
         import signal, warnings
@@ -132,6 +133,7 @@ flags, cases = np.zeros(3, "i4"), [(wait, 1), (wait, 1000), (wait_and_pause, 4)]
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_handler_of_ctrl_c_runs_during_a_dispatch_and_stops_it_only_by_raising(start, layer):
     script = """
         def release(*_):
@@ -155,6 +157,7 @@ def test_a_handler_of_ctrl_c_runs_during_a_dispatch_and_stops_it_only_by_raising
 
 
 @posix_only
+@pytest.mark.slow
 def test_under_asyncio_the_second_ctrl_c_stops_a_compiled_loop(start):
     script = """
         import asyncio, os, signal, threading, time
@@ -187,6 +190,7 @@ def test_under_asyncio_the_second_ctrl_c_stops_a_compiled_loop(start):
 
 
 @posix_only
+@pytest.mark.slow
 def test_with_a_handler_of_ctrl_c_a_forked_child_and_an_exit_function_can_launch(start):
     script = """
         import atexit, os, signal
@@ -201,6 +205,7 @@ def test_with_a_handler_of_ctrl_c_a_forked_child_and_an_exit_function_can_launch
     assert output(start(script)) == "True\n0 True\n"
 
 
+@pytest.mark.slow
 def test_python_threads_launch_at_once(start, layer):
     script = """
         import numba
@@ -214,6 +219,7 @@ def test_python_threads_launch_at_once(start, layer):
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_forked_child_can_launch(start, layer):
     script = """
         import os, signal
@@ -228,6 +234,7 @@ def test_a_forked_child_can_launch(start, layer):
 
 
 @posix_only
+@pytest.mark.slow
 def test_serial_work_leaves_numbas_threads_to_a_forked_child(start):
     script = """
         import numba, os, signal
@@ -249,6 +256,7 @@ def test_serial_work_leaves_numbas_threads_to_a_forked_child(start):
     assert output(start(script)) == "10.0 True\n1000.0 True\n0\n"
 
 
+@pytest.mark.slow
 def test_a_launch_lets_other_python_threads_run(start):
     script = """
         import threading, warnings
@@ -313,6 +321,7 @@ def test_without_the_names_that_only_posix_has(tmp_path):
     assert done.stdout == "True True False False\nTrue\n", done.stderr
 
 
+@pytest.mark.slow
 def test_without_source_columns_warps_around_a_while_loop_are_refused(start):
     script = """
         @lc.kernel
@@ -334,6 +343,7 @@ def test_without_source_columns_warps_around_a_while_loop_are_refused(start):
     assert output(start(script)) == "{16}\n"
 
 
+@pytest.mark.slow
 def test_a_new_process_sees_an_edited_helper(start, tmp_path):
     script = """
         import helper
@@ -391,6 +401,7 @@ def test_without_a_gpu(start):
     assert "NVIDIA GPU" in message and "driver" in message
 
 
+@pytest.mark.every_python
 def test_without_the_cuda_extra(start):
     default, message = output(
         start("import sys; sys.modules['numba_cuda'] = None" + ASK_FOR_CUDA)
