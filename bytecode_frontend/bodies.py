@@ -39,7 +39,7 @@ def as_launched(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
 
 
 def kernel_body(function: FunctionType, declare: Declare, has_resources: bool = True) -> Body:
-    """Only a launch `has_resources`, such as a heap. An exported kernel has none."""
+    """A kernel's entry. A launch supplies resources, such as a heap, which an exported kernel lacks."""
 
     def returns_nothing(frame: Frame, value: Any) -> None:
         if value is not None:
@@ -59,7 +59,7 @@ def kernel_body(function: FunctionType, declare: Declare, has_resources: bool = 
 def function_body(
     callee: FunctionType | DeviceFunction[..., Any], declare: Declare, send: Callable[[Any], Sequence[Value]]
 ) -> Body:
-    """For a caller in another language or compiler. `send` turns the returned value into results."""
+    """The entry for a caller in another language or compiler. `send` turns the result into IR values."""
 
     def body(inputs: Inputs) -> Sequence[Value]:
         args, kwargs = arguments = declare(inputs)

@@ -29,8 +29,8 @@ from bytecode_frontend.values.context import activate
 from bytecode_frontend.values.deferred import Formulas
 from bytecode_frontend.values.text import without_placeholders
 from lowering.analysis.cooperation import Cooperation
-from lowering.backends.cpu.numba_adapter import numba_lock
 from lowering.ir.nodes import Function, Module, Options, Position, Refusals, Site, Value
+from lowering.numba_support import numba_lock
 from lowering.program import Program
 
 Body = Callable[[Inputs], Sequence[Value]]

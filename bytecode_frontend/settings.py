@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from lowering.backends.cpu.numba_adapter import user_cache_dir
+from lowering.numba_support import user_cache_dir
 
 
 @dataclass(slots=True)

@@ -89,7 +89,7 @@ class Program:
 
     @cached_property
     def sharing(self) -> Sharing:
-        """It looks at code that can still be differentiated."""
+        """The dependence analysis. It looks at code that can still be differentiated."""
         entry = self.source.entry
         is_plain = self.module.entry is entry and not any(f.pullback for f in functions(entry))
         return Sharing(
@@ -141,7 +141,7 @@ class Program:
 
     @cached_property
     def local_bytes(self) -> int:
-        """At most this much of a thread's own memory stays memory."""
+        """An upper bound on the bytes of a thread's own memory that do not become registers."""
         return local_bytes(self.inlined)
 
     @cached_property

@@ -20,7 +20,8 @@ from luisa_lang.heap import SharedDict as SharedDict
 from luisa_lang.heap import heap_scope as heap_scope
 from luisa_lang.heap import malloc as malloc
 from luisa_lang.interop import arrays as _foreign_arrays  # noqa: F401
-from luisa_lang.interop.numba_calls import arrays as _numba_arrays  # noqa: F401
+from luisa_lang.interop import numba_types as _numba_types  # noqa: F401
+from luisa_lang.interop.export.compiler import Compiler as Compiler
 from luisa_lang.interop.pickling.migration import install_old_names as _install_old_names
 from luisa_lang.interop.pickling.naming import publish as _publish
 from luisa_lang.language import *

@@ -41,8 +41,9 @@ def _marked(function: Any, is_traced: bool) -> Any:
 
 
 class MarkedFunction(DeviceFunction[..., Any]):
-    __slots__ = ("_type",)  # not in `__dict__`, from where `functools.wraps` would copy it to a wrapper
-    _type: object
+    # Not in `__dict__`, from where `functools.wraps` would copy it to a wrapper.
+    __slots__ = ("numba_type",)
+    numba_type: object
 
     def __init__(self, plain: FunctionType, is_traced: bool) -> None:
         def on_host(*args: Any, **kwargs: Any) -> Any:
@@ -51,15 +52,6 @@ class MarkedFunction(DeviceFunction[..., Any]):
             return result if is_traced else by_value(result)
 
         super().__init__(plain, on_host, is_traced)
-
-    @property
-    def _numba_type_(self) -> object:
-        """What Numba asks of an object that it does not know."""
-        if not hasattr(self, "_type"):
-            from luisa_lang.interop.numba_calls.inference import CalleeType  # only Numba's users pay for it
-
-            self._type = CalleeType(self)
-        return self._type
 
 
 def evaluated(function: Callable[P, R]) -> Callable[P, R]:

@@ -16,7 +16,6 @@ from luisa_lang.autodiff import vjp as vjp
 from luisa_lang.functions import copy as copy
 from luisa_lang.functions import func as func
 from luisa_lang.functions import trace as trace
-from luisa_lang.interop.export.compiler import Compiler as Compiler
 from luisa_lang.intrinsics.atomics import *
 from luisa_lang.intrinsics.cooperation import *
 from luisa_lang.intrinsics.elementwise import *

@@ -38,7 +38,7 @@ class ArrayArgument(Protocol):
         """The array as the kernel sees it, and an input for each word."""
 
     def embed(self) -> KernelArray:
-        """Its present contents, as part of the kernel's code."""
+        """Compile the array's present contents into the kernel as a constant."""
 
 
 AsArray = Callable[[Any], ArrayArgument | None]

@@ -43,7 +43,7 @@ _MAX_EMBEDDED_BYTES = 1 << 18
 
 @dataclass
 class NumberHistory:
-    """What a kernel remembers of its Python numbers."""
+    """The Python numbers that a kernel was compiled with. One that has changed is passed from then on."""
 
     last: dict[object, object] = field(default_factory=dict)
     varying: set[object] = field(default_factory=set)
@@ -201,7 +201,7 @@ class Inputs:
         return declared
 
     def require_passable(self, value: Composite, label: str) -> None:
-        """Only a kernel's launch takes buffers as they are. Other callers wrap them."""
+        """Refuse a value that needs a launch, if the caller wraps its buffers, as all but a launch do."""
         if value._needs_launch_ and any(self._as_array(part) is not part for part in value._flatten_()[1]):
             cause = f"`{label}`, a {type(value).__name__}, can be used only where an @lc.kernel is launched"
             raise CompileError(cause, "Use it in a kernel, and pass plain arrays here.")

@@ -6,9 +6,9 @@ import functools
 import importlib
 import json
 import pkgutil
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
-from pathlib import Path
 from types import MappingProxyType
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -87,14 +87,14 @@ class Backend(Generic[Code]):
         raise NotImplementedError
 
     def link(self, program: Program) -> LinkedCode:
-        """For a caller that Numba compiles. See `llvm.wrappers.linked_function`."""
+        """Code for a caller that Numba compiles, in the form that `wrappers.linked_function` describes."""
         raise NotImplementedError
 
 
 @functools.cache
 def backends() -> dict[str, Backend[KernelCode]]:
-    """By the name of its folder, the `BACKEND` of each that has a `backend.py`."""
-    folders = (info.name for info in pkgutil.iter_modules([str(Path(__file__).parent)]) if info.ispkg)
+    """All back ends, by name. Each is the `BACKEND` in the `backend.py` of a folder of that name."""
+    folders = (info.name for info in pkgutil.iter_modules(sys.modules[__package__].__path__) if info.ispkg)
     modules = {name: f"{__package__}.{name}.backend" for name in folders}
     return {name: importlib.import_module(path).BACKEND for name, path in modules.items() if find_spec(path)}
 

@@ -1,1 +1,1 @@
-"""Working with other libraries, languages and processes."""
+"""Working with other libraries, languages and processes. These modules plug into the layers below."""

@@ -81,7 +81,7 @@ def _dtype_in(interface: dict[str, Any], array: Any) -> np.dtype[Any]:
 
 
 def _from_torch(tensor: Any) -> Buffer[Any]:
-    """Its CUDA interface names no stream, and no protocol tells of a lazy negation."""
+    """Use DLPack, as PyTorch's CUDA interface names no stream. No protocol tells of a lazy negation."""
     if tensor.requires_grad:
         raise TypeError("this tensor requires grad, and autograd cannot see a kernel; pass tensor.detach()")
     if tensor.is_neg() or tensor.is_conj():
@@ -94,7 +94,7 @@ def _from_torch(tensor: Any) -> Buffer[Any]:
 
 
 def _from_jax(array: Any) -> Buffer[Any]:
-    """It is immutable, whatever its capsule says, and only DLPack waits until it has been computed."""
+    """A JAX array is immutable, whatever its capsule says, and only DLPack waits for its values."""
     if isinstance(array, sys.modules["jax"].core.Tracer):
         raise TypeError("a JAX tracer has no memory; launch the kernel outside jax.jit, grad and vmap")
     if array.is_deleted():
@@ -103,7 +103,7 @@ def _from_jax(array: Any) -> Buffer[Any]:
 
 
 def _from_dlpack(array: Any, is_writable: bool | None = None) -> Buffer[Any]:
-    """Unless the caller knows better, it is writable only if its capsule says so."""
+    """Unless `is_writable` is given, the buffer is writable only if the capsule says so."""
     try:
         device = kind, _ = array.__dlpack_device__()
         if kind not in (dlpack.CPU, dlpack.PINNED, dlpack.CUDA, dlpack.MANAGED):

@@ -50,7 +50,7 @@ foreign_readers: list[Callable[[type], Reader | None]] = []
 
 
 def as_array(value: Any) -> Buffer[Any] | None:
-    """None if `value` is not an array."""
+    """A buffer over the array's own memory, or None if `value` is not an array."""
     if isinstance(value, Buffer):
         return value
     kind: type = type(value)
@@ -135,7 +135,7 @@ def view(array: Any, type: Any = None) -> Buffer[Any]:
 
 
 def _axes_in(base: np.dtype[Any], element: Element, problem: str) -> Axes:
-    """Those that one element takes up in an array of `base`. A struct of one number type may be a row."""
+    """The axes that one element takes in an array of `base`. A struct of one number type may be a row."""
     wanted = axes_of(element)
     if base == wanted.base:
         return wanted

@@ -86,7 +86,7 @@ class BoundKernel:
         )
 
     def _settled(self, size: Triple) -> tuple[BoundKernel, LaunchPlan | None]:
-        """With atomics for the updates that the threads of this size may share."""
+        """The variant whose updates are atomic where the threads of this size may share an element."""
         if not self.compiled.may_race or 0 in size:
             return self, None
         plan = self.compiled.plan(size, self.words, self.arrays)
@@ -115,7 +115,7 @@ class BoundKernel:
             return show(self.compiled.program.module)
 
     def explain(self, target: str = "cpu") -> str:
-        """By source line, where it gathers, diverges, keeps a check inside a loop or computes in f64."""
+        """List the source lines that gather, diverge, keep a check inside a loop or compute in f64."""
         compiled = self.compiled.for_any_launch()
         backend, program = launching_backend(target), compiled.program
         facts = launch_facts(program, _ANY_SIZE, self.words, self.arrays)
@@ -208,7 +208,7 @@ class Command:
         return facts_for(backend, bound.compiled.program, self.plan().facts, self.size, bound.arrays)
 
     def explain(self, target: str = "cpu") -> str:
-        """As the bound kernel's, without the checks that this size rules out."""
+        """Like the bound kernel's `explain`, without the checks that this size rules out."""
         self.is_submitted = True  # it may have been made only for this
         backend = launching_backend(target)
         return explain(self.bound.compiled, backend, self.facts(backend))
@@ -239,7 +239,7 @@ class CommandSequence(Command):
 
 
 class MaintainedBuffer(Buffer[Any]):
-    """Its upkeep runs after each kernel that may write it, and again if a fault may have skipped it."""
+    """A buffer whose `upkeep` commands run after each kernel that may write it, even after a fault."""
 
     __slots__ = ("upkeep",)
 
@@ -254,6 +254,6 @@ class MaintainedBuffer(Buffer[Any]):
 
 
 def unwatched(command: C) -> C:
-    """It does not warn if it is never submitted."""
+    """Turn off the command's warning that it was never submitted."""
     command.is_submitted = True
     return command

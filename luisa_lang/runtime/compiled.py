@@ -57,7 +57,7 @@ class Compiled:
         program: Program | None = None,
         may_race: bool = False,
     ) -> None:
-        """Only in a kernel that `may_race` are shared updates and conflicts looked for."""
+        """Shared updates and conflicts are looked for only if `may_race` is true."""
         self.function, self.instance, self.may_race = function, instance, may_race
         self.made_atomic: list[Update] = []
         self.program = program = program or instance.program
@@ -107,12 +107,12 @@ class Compiled:
             return sharing.judge(size, overlaps, {item: words[at] for item, at in positions.items()})
 
     def for_any_launch(self) -> Compiled:
-        """With every atomic that some size may need."""
+        """The variant with every atomic update that a dispatch of some size may need."""
         with compiling():
             return self._with_atomics(self.program.sharing.atomic_in_any_launch()) if self.may_race else self
 
     def _with_atomics(self, numbers: frozenset[int]) -> Compiled:
-        """For these of `program.sharing.updates`."""
+        """The variant in which these items of `program.sharing.updates` are atomic."""
         return self.build(numbers, lambda: self._variant(numbers)) if numbers else self
 
     def _variant(self, numbers: frozenset[int]) -> Compiled:
@@ -132,7 +132,7 @@ class Compiled:
         return built
 
     def visiting(self, walk: Compiled, extent: Triple) -> Compiled:
-        """See `Visiting`."""
+        """This kernel, inlined into a `walk` that chooses its positions within `extent`."""
         if self.program.cooperation or self.program.resources:
             uses = (
                 self.program.resources[0].purpose

@@ -14,7 +14,7 @@ from luisa_lang.runtime.fingerprints import fingerprint, is_copied_by_cloudpickl
 
 
 def tolerate_copies(guards: Sequence[Guard]) -> list[Guard]:
-    """Those of the methods and fields of a class that travels by value will accept a copy."""
+    """Have the guards on the members of a class that is pickled by value accept copies of them."""
     return [
         _tolerant(guard) if _is_of_member(guard) and _travelling_classes(guard.read) else guard
         for guard in guards
@@ -26,7 +26,7 @@ def _is_of_member(guard: Guard) -> bool:
 
 
 def _travelling_classes(read: Any) -> Sequence[type]:
-    """Those that a guard looks up its name in, if they travel by value."""
+    """The classes in which a guard looks up its name, if they are pickled by value."""
     if not isinstance(read, partial) or read.func not in (find, getattr):
         return ()
     owner, name = read.args

@@ -89,7 +89,7 @@ class Device:
         return self._create(element, lengths, is_cleared=True)
 
     def create_unfilled(self, element: type, shape: tuple[int, ...]) -> Buffer[Any]:
-        """For the libraries, whose kernels fill it."""
+        """A buffer with arbitrary contents, for a library whose kernel fills it."""
         return self._create(element, shape, is_cleared=False)
 
     def create_mapped(self, element: type) -> Buffer[Any]:
@@ -125,7 +125,7 @@ shared_device = functools.cache(Device)
 
 
 def compiled_device(device: Device) -> Device:
-    """For a library's own kernels: `device`, unless CPython would run them there."""
+    """The device for a library's own kernels: `device`, unless CPython would run them there."""
     return device if device.driver.is_compiled else shared_device(device.space.name)
 
 

@@ -56,7 +56,7 @@ class Driver(ABC):
 
 @functools.cache
 def drivers() -> dict[str, type[Driver]]:
-    """By the name of its module in `devices`."""
+    """All kinds of device, by the names of their modules in `devices`."""
     package = importlib.import_module(f"{__package__}.devices")
     names = sorted(info.name for info in pkgutil.iter_modules(package.__path__))
     return {name: importlib.import_module(f"{package.__name__}.{name}").DRIVER for name in names}

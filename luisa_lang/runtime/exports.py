@@ -53,7 +53,7 @@ class Exported:
         }
 
     def at_its_address(self) -> NDArray[Any]:
-        """If that is a GPU's, the array serves only as a description, and must not be read or printed."""
+        """A NumPy array at the buffer's address. If that is a GPU's, it must not be read or printed."""
         return np.asarray(_Described(self._interface(), self.memory)).view(self._base)
 
     def _lend(self) -> None:
@@ -140,7 +140,7 @@ class Exported:
 
     @property
     def _numba_type_(self) -> Any:
-        """For `@cuda.jit`. A CPU's buffer gets its type in `interop.numba_calls.arrays`."""
+        """The type in `@cuda.jit`. A CPU's buffer gets its type in `interop.numba_types`."""
         if self.__dlpack_device__()[0] != dlpack.CUDA:
             raise AttributeError("a buffer on the CPU has no _numba_type_")
         return self.numba_array_type()

@@ -41,7 +41,7 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(value: Any, is_copied: Callable[[FunctionType], bool]) -> Fingerprint | None:
-    """None if nothing may stand in for `value`, as when it refers to something that a task could change."""
+    """A key that copies of `value` share, or None if it refers to something that could change."""
     data, token = io.BytesIO(), _is_running.set(True)
     try:
         (pickler := _Pickler(data, is_copied)).dump(value)
@@ -70,7 +70,7 @@ def is_found_by_name(value: Any) -> bool:
 
 
 class _Pickler(pickle.Pickler):
-    """What it writes is only hashed, never loaded."""
+    """A pickler whose output is only hashed, never loaded."""
 
     def __init__(self, file: io.BytesIO, is_copied: Callable[[FunctionType], bool]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -122,7 +122,7 @@ def _is_immutable(value: Any) -> bool:
 
 
 def _assigned_globals(namespace: dict[str, Any]) -> set[str]:
-    """Those that a function of this module declares `global` and assigns, be it a method or decorated."""
+    """The globals that some function of this module assigns, be it a method or decorated."""
     names: set[str] = set()
     level = [value for value in namespace.values() if callable(value)]
     for _ in range(_MAX_WRAPPING):
@@ -152,7 +152,7 @@ def _is_writable_array(value: Any) -> bool:
 
 
 def _parts(value: Any) -> list[Any] | None:
-    """Of the objects that only cloudpickle can take apart."""
+    """The parts of an object that only cloudpickle can take apart."""
     match value:
         case FunctionType():
             namespace = value.__globals__

@@ -111,7 +111,7 @@ class Instances(ABC, Generic[T]):
                 warn(f"{kernel} keeps being recompiled: `{name}` changes, and is read at compile time")
 
     def _changed_arguments(self, args: Args, kwargs: dict[str, Any], as_array: AsArray) -> list[str]:
-        """Those that are Python objects, and differ from the last instantiation's."""
+        """The names of the arguments that are Python objects, and differ from the last instantiation's."""
         named = dict(zip(argument_names(self.function, len(args)), args, strict=False)) | kwargs
         flats = {name: flatten_call((value,), {}, as_array) for name, value in named.items()}
         keys = {name: flat.key for name, flat in flats.items() if _is_python_object(flat)}

@@ -14,7 +14,7 @@ Placed = tuple[int, Buffer[Any]]
 
 
 def launch_facts(program: Program, size: Triple, words: Sequence[Any], arrays: Sequence[Placed]) -> Facts:
-    """Those that every back end can use. Each adds its own in `Backend.specialize`."""
+    """The facts that every back end can use. Each adds its own in `Backend.specialize`."""
     inputs, is_disjoint = program.inputs, _is_disjoint(program, arrays)
     # An array's words are its address, its shape, and the strides that are not compiled in.
     offsets = [n for at, array in arrays for n in (at, *range(at + 1 + array.ndim, at + len(array.words)))]

@@ -60,7 +60,7 @@ class AddressSpace:
         ctypes.memmove(destination, source, size)
 
     def open_channel(self, size: int) -> Channel:
-        """Not needed if it `is_host`. Use the channel inside `current()`."""
+        """A way to copy while a kernel runs, which the host's space has no need of. Use it in `current()`."""
         raise NotImplementedError
 
     def current(self) -> AbstractContextManager[None]:

@@ -13,7 +13,7 @@ Afterwards = Callable[[], object] | None
 
 
 class Observer:
-    """It ignores each event that a subclass does not take up."""
+    """Hears of launches and of the host's accesses. A subclass overrides the events that it wants."""
 
     def is_recording(self) -> bool:
         """Whether it records what this thread launches."""
@@ -43,7 +43,7 @@ _creating = threading.Lock()
 
 
 def register(observer: Observer) -> None:
-    """Until it is dropped or unregistered."""
+    """Notify the observer until it is dropped or unregistered."""
     registered.append(weakref.ref(observer, _forget))
 
 

@@ -62,7 +62,7 @@ class Backlog:
         self._unawaited: weakref.WeakKeyDictionary[Any, tuple[int, _Accesses]] = weakref.WeakKeyDictionary()
 
     def must_precede(self, later: object, footprint: Footprint) -> bool:
-        """If so, `later` is taken to wait for all that is here now."""
+        """Whether `footprint` conflicts. If it does, `later` is taken to wait for all that is here now."""
         seen, accesses = self._unawaited.get(later) or (0, _Accesses())
         for earlier in self.footprints[seen:]:
             accesses.add(earlier)
@@ -97,7 +97,7 @@ class Scoreboard:
         self.busy.add(backlog)
 
     def remove(self, backlog: Backlog) -> None:
-        """Its work has ended."""
+        """Forget a backlog whose work has ended."""
         with self.lock:
             self.busy.discard(backlog)
             backlog.clear()

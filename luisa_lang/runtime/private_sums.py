@@ -65,7 +65,7 @@ class PrivateSums:
         return changed
 
     def merges(self, scratch: int) -> list[Command]:
-        """They also clear the copies."""
+        """The commands that add the copies to their arrays, and clear the copies."""
         latest = self._merges  # another thread's stream may replace it
         if latest[0] != scratch:
             latest = self._merges = scratch, self._make_merges(scratch)

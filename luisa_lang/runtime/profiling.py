@@ -18,7 +18,7 @@ Timer = Callable[[], float]
 
 @dataclass
 class KernelTimes:
-    """In seconds."""
+    """One kernel's totals. Times are in seconds."""
 
     name: str
     launches: int = 0

@@ -41,7 +41,7 @@ def returned(result: Any) -> Any:
 
 
 def unwrapped(value: Any) -> Any:
-    """For kernels, which a tape follows."""
+    """The plain array, for a kernel, whose reads a tape follows by itself."""
     return value._array_ if type(value) is RecordedArray else value
 
 

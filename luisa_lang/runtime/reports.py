@@ -49,7 +49,7 @@ def show_log(data: bytes) -> None:
 
 
 def require_whole_log(wanted: int, kept: int) -> None:
-    """Given the words that the kernels wanted to print, and those that fitted."""
+    """Raise if the kernels wanted to print more words than were kept."""
     if wanted > kept:
         raise MemoryError(
             f"the kernels have run, but only a part of their output is shown, as it takes {wanted * WORD:,} "

@@ -75,7 +75,7 @@ class LaunchResource(Resource):
 
 
 class LaunchContext(ExitStack):
-    """Of one launch."""
+    """What one launch holds for its resources, until it has ended."""
 
     def __init__(self, command: Command, space: AddressSpace, staging: Staging | None) -> None:
         super().__init__()

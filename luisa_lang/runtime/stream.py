@@ -71,7 +71,7 @@ class Stream(ABC):
         if not (profiling.open_profiles or listeners):
             self._launch_all(batch)
             return
-        for command in checked(batch):
+        for command in runnable(batch):
             actions = [listener.launching(self, command) for listener in listeners]
             if profiling.open_profiles:
                 profiling.launched(command.bound.compiled.function, self._launch_timed(command))
@@ -112,7 +112,7 @@ class Stream(ABC):
 
     @contextmanager
     def _supplying(self, launch: LaunchContext) -> Iterator[LaunchContext]:
-        """What is inside runs the launch to its end, whatever happens."""
+        """Open the launch's resources. The `with` block must run the launch to its end, whatever happens."""
         try:
             with launch:
                 launch.open()
@@ -152,11 +152,11 @@ class Stream(ABC):
     def _finish(self) -> None: ...
 
     def copy_memory(self, destination: int, source: int, size: int) -> None:
-        """Between addresses on its device, in order with its commands."""
+        """Copy between addresses on the stream's device, in order with its commands."""
         ctypes.memmove(destination, source, size)
 
     def _launch_all(self, commands: list[Any]) -> None:
-        for command in checked(commands):
+        for command in runnable(commands):
             self._launch_in_order(command)
 
     def _launch_timed(self, command: Command) -> profiling.Timer:
@@ -166,7 +166,7 @@ class Stream(ABC):
         return lambda: seconds
 
     def _hold(self, command: Command) -> None:
-        """For a command on the host that has left a fault or text to report."""
+        """Keep a command pending that has run on the host, and left a fault or text to report."""
         with self._scoreboard.lock:
             self._scoreboard.add(self._backlog, command.footprint())
         self._hold_arrays(command)
@@ -197,12 +197,12 @@ def _accept(batch: list[Any]) -> None:
             if type(command) is Command:
                 command.accept()
     except RuntimeError:
-        checked(batch)  # so that the rest do not warn that they were never submitted
+        runnable(batch)  # so that the rest do not warn that they were never submitted
         raise
 
 
-def checked(batch: list[Any]) -> list[Command]:
-    """Those that have threads."""
+def runnable(batch: list[Any]) -> list[Command]:
+    """The commands that have threads to run. Anything but a command is an error."""
     others = [item for item in batch if type(item) is not Command]
     for command in batch:
         if type(command) is Command:

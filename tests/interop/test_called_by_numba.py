@@ -251,7 +251,7 @@ def test_a_caller_can_be_cached_and_nothing_else_need_be_imported(tmp_path):
     script = """
         import sys
         import luisa_lang as lc
-        assert not {"numba.cuda", "luisa_lang.interop.numba_calls.inference"} & sys.modules.keys()
+        assert not {"numba.cuda", "luisa_lang.interop.numba_calls"} & sys.modules.keys()
         import numba
 
         @lc.func

@@ -6,9 +6,9 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from lowering.backends.c_names import NameScope
 from lowering.backends.cpp import messages
 from lowering.backends.cpp.expressions import expression, literal, type_name
-from lowering.backends.cpp.names import NameScope
 from lowering.ir import ops
 from lowering.ir.nodes import (
     Access,

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from lowering.backends.c_names import NameScope, words
 from lowering.backends.cpp.expressions import type_name
-from lowering.backends.cpp.names import NameScope, words
 from lowering.backends.exports import CStruct, Export, Parameter
 from lowering.ir.nodes import SIZE, Input
 from lowering.ir.types import Type

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from lowering.backends.c_names import string
 from lowering.backends.cpp.expressions import type_name
-from lowering.backends.cpp.names import string
 from lowering.backends.interface import Unsupported
 from lowering.ir.nodes import Message, MessageField, Site
 from lowering.ir.types import F16, I32

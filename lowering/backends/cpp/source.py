@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from lowering.analysis.effects import ambient, can_fault, effects
+from lowering.backends.c_names import NameScope, words
 from lowering.backends.cpp.body import BodyWriter, CppFunction, indented
 from lowering.backends.cpp.declarations import Declarations, parameter_names
 from lowering.backends.cpp.expressions import MATH_FUNCTIONS, type_name
-from lowering.backends.cpp.names import NameScope, words
 from lowering.backends.exports import Export
 from lowering.ir.nodes import SIZE, THREAD, Function, Input, Region, Value, functions
 

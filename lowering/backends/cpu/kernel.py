@@ -77,7 +77,7 @@ class CpuKernel:
 
 
 def _masks_cost_time(emitter: Emitter) -> bool:
-    """They do where lanes access memory. That hardly counts beside a loop in which they do not."""
+    """Masks cost time where lanes access memory, which hardly counts beside a loop of arithmetic."""
     lanes, loops = (
         emitter.analyse(emitter.entry, ()),
         [n for n in walk(emitter.entry.body) if isinstance(n, Loop)],

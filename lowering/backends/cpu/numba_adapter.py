@@ -6,8 +6,8 @@ import hashlib
 import itertools
 import mmap
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
@@ -17,7 +17,6 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 from numba.core import codegen, config
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.misc import appdirs
 from numba.np.ufunc import parallel
 
 from lowering.backends.interface import Fetch
@@ -33,11 +32,6 @@ _PIPELINES = {
     True: {"opt": 3, "loop_vectorize": True, "slp_vectorize": False},
 }
 """By whether the code is serial. For gangs, higher levels take longer and give no faster code."""
-
-user_cache_dir: Callable[[str], str] = appdirs.user_cache_dir
-
-numba_lock: AbstractContextManager[object] = global_compiler_lock
-"""It is our compiler's too: each calls the other, so with two locks they could wait for one another."""
 
 
 @functools.cache
@@ -63,7 +57,7 @@ class ThreadPool(NamedTuple):
 
 @functools.cache
 def start_threads() -> ThreadPool:
-    """Only for parallel work: once GNU OpenMP has been started, Numba aborts in a forked child's loops."""
+    """Call this only for parallel work: once GNU OpenMP has started, a forked child's loops abort."""
     numba.get_num_threads()
     addresses = map(llvm.address_of_symbol, ("numba_parallel_for", "get_num_threads"))
     return ThreadPool(str(numba.threading_layer()), *addresses)
@@ -146,7 +140,7 @@ def _pass_builder(is_serial: bool, generation: int) -> llvm.PassBuilder:
 
 @contextmanager
 def _optimised(text: str, is_serial: bool) -> Iterator[llvm.ModuleRef]:
-    """In a context of its own, since a context keeps every constant and type that it has seen."""
+    """Parse and optimise in a new LLVM context, since a context keeps every constant that it has seen."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.data_layout, module.triple = _codegen()._data_layout, llvm.get_process_triple()
         module.verify()

@@ -264,7 +264,7 @@ def prepare(
 
 
 def run_waiting(kernel: CpuKernel, size: Triple, words: bytes, attend: Attend) -> None:
-    """For a kernel that pauses. Its workers may wait for long, so they are not Numba's, which others need."""
+    """Run a kernel that pauses. It gets threads of its own, as it could hold Numba's for a long time."""
     jobs, entry = _jobs(kernel, size), _WAITING_ENTRY(kernel.code.address)
     records = ctypes.create_string_buffer(jobs * kernel.record_bytes)
     tasks = [Task(functools.partial(entry, words, s.start, s.stop, records)) for s in _shares(jobs, jobs)]

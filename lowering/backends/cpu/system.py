@@ -8,7 +8,7 @@ IS_WINDOWS = sys.platform == "win32"
 
 
 def yield_function() -> str:
-    """Its name. It takes nothing, and gives an i32."""
+    """The name of the system's function that yields the core. It takes nothing, and gives an i32."""
     return "SwitchToThread" if IS_WINDOWS else "sched_yield"
 
 

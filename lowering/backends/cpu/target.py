@@ -114,7 +114,7 @@ class CpuTarget(Target):
         return convert(out, stored._replace(name=out.call(name, stored.type_name, *gather)), value.type)
 
     def polls(self, loop: Loop) -> bool:
-        """For Ctrl-C. That keeps LLVM from vectorising a serial loop, so one that is soon over does not."""
+        """Loops poll for Ctrl-C. That keeps LLVM from vectorising, so a loop that ends soon does not."""
         return not (has_small_trip_count(loop) or (self.is_serial and has_32_bit_trip_count(loop)))
 
 

@@ -21,7 +21,7 @@ _LONGEST_SLEEP = 1000  # µs
 
 
 def block_bytes(block: Triple, shared: tuple[Region, ...]) -> int:
-    """Of a block's record: the counts of its barrier, its shared arrays, and its threads' records."""
+    """The size of a block's record: its barrier's counts, its shared arrays, and its threads' records."""
     return _COUNTS_BYTES + sum(region.size for region in shared) + _THREAD_BYTES * math.prod(block)
 
 

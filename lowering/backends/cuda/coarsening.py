@@ -40,7 +40,7 @@ _STRIDES = (0, 1, 2, 4, 8)  # with others, a warp's wide accesses would have gap
 
 
 def coarsen(entry: Function, facts: Facts) -> tuple[Function, int]:
-    """For a short kernel. The result's `THREAD[0]` counts groups of so many neighbours."""
+    """Give each thread several neighbours' work, and say how many. `THREAD[0]` then counts the groups."""
     lanes, steps = uniformity_analysis({THREAD[0]: 1})(entry, ()), list(_spine(entry.body))
     accesses = [node for node in steps if isinstance(node, Instr) and isinstance(node.attr, Access)]
     strides = [lanes.stride(node.args[0]) for node in accesses]
@@ -98,7 +98,7 @@ def _fails(node: If) -> bool:
 
 
 def _only_computes(node: Node) -> bool:
-    """It touches no memory, and leaves only by a fault."""
+    """Whether it touches no memory, and leaves only by a fault."""
     inside = list(walk([node]))
     return not any(
         inner.target not in inside
@@ -179,7 +179,7 @@ class _AccessGroup:
                 member.body([node])
 
     def _split(self, offset: Value) -> tuple[Value, int]:
-        """As a value and a small constant, so that `a[x - 1]` and `a[x + 1]` share what they load."""
+        """Split it into a value and a small constant, so that `a[x - 1]` and `a[x + 1]` share their loads."""
         value, constant = self._take_constant(offset, depth=6)
         return (value, constant) if abs(constant) <= OFFSET_SLACK else (offset, 0)
 

@@ -18,7 +18,7 @@ _REGISTERS = {"i16": "h", "i32": "r", "i64": "l"}
 
 
 def corrected(ptx: str) -> str:
-    """This cannot be done earlier, as NVVM would undo it."""
+    """Rewrite the PTX that the assembler gets wrong. If this were done earlier, NVVM would undo it."""
     if _EXTREMUM.search(ptx):
         ptx = _NEGATION.sub(_negated(r"\1\2", r"\3"), ptx)
     return _SHORT_SIGN_CHANGE.sub(_widened(r"\1.s32", r"\2", r"\3"), ptx)

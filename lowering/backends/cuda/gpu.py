@@ -27,7 +27,7 @@ _EMPTY_KERNEL = f"""define void @{ENTRY}() {{
 """
 
 
-def checked(result: tuple[Any, ...]) -> Any:
+def unwrap_result(result: tuple[Any, ...]) -> Any:
     if result[0]:
         error = MemoryError if result[0].name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
         raise error(f"the CUDA driver reported {result[0].name}")
@@ -59,14 +59,14 @@ class Gpu:
         self.selected = numba_adapter.select(index)
         with self.selected:
             self.name, self.capability, memory = numba_adapter.describe_current()
-            self.context = checked(self.driver.cuCtxGetCurrent())
+            self.context = unwrap_result(self.driver.cuCtxGetCurrent())
         self._require_features()
         self._run_empty_kernel()
         self._pool = self._create_pool(memory // _SHARE_KEPT_IN_POOL)
 
     def _require_driver(self) -> None:
         """A driver runs the code of every toolkit with its own major version."""
-        major, rest = divmod(checked(self.driver.cuDriverGetVersion()), 1000)
+        major, rest = divmod(unwrap_result(self.driver.cuDriverGetVersion()), 1000)
         if major < (needed := self.driver.CUDA_VERSION // 1000):
             cause = f"the driver is for CUDA {major}.{rest // 10}, and kernels need CUDA {needed}"
             raise CudaUnavailable(f"{cause}; install driver 580 or newer")
@@ -94,13 +94,13 @@ class Gpu:
         driver = self.driver
         driver.cuCtxPushCurrent(self.context)
         try:
-            return checked(function(*args))
+            return unwrap_result(function(*args))
         finally:
             driver.cuCtxPopCurrent()
 
     @contextmanager
     def current(self) -> Iterator[None]:
-        """For many calls of the driver in a row."""
+        """Make this GPU's context current, for many calls of the driver in a row."""
         self.driver.cuCtxPushCurrent(self.context)
         try:
             yield
@@ -121,7 +121,7 @@ class Gpu:
         return function
 
     def unload_dropped(self) -> None:
-        """It may wait for every kernel on the GPU, so a finalizer, which runs at any time, cannot do it."""
+        """Unload the dropped modules. This may wait for every running kernel, so no finalizer can do it."""
         while self.dropped_modules:
             self.call(self.driver.cuModuleUnload, self.dropped_modules.pop())
 
@@ -207,7 +207,7 @@ class Gpu:
         return memoryview(array), array.ctypes.data
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        """Between host and device, either way, and complete on return."""
+        """Copy between the host and the device, either way, and wait for the copy."""
         if size:
             self.call(self.driver.cuMemcpy, destination, source, size)
             self.synchronize(0)

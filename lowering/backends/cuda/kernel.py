@@ -222,7 +222,7 @@ def _pieces(blocks: int, side: int) -> Iterator[tuple[int, int]]:
 
 
 def _block_for(count_nodes: Triple, warp_width: int) -> Triple:
-    """At least so many threads along x, and then tiles, for locality."""
+    """Choose a block: at least `warp_width` threads along x, and then a tile, for locality."""
     width, height, depth = (1 << (extent - 1).bit_length() for extent in count_nodes)
     y = min(height, USUAL_BLOCK // min(width, warp_width))
     x = min(width, USUAL_BLOCK // y)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from lowering.backends.cuda import numba_adapter
-from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu, LoadedKernel, checked
+from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu, LoadedKernel, unwrap_result
 from lowering.backends.cuda.kernel import MAX_LAUNCH_BYTES
 
 _ORIGIN_BYTES = 8
@@ -108,7 +108,7 @@ class GpuStream:
         return self.gpu.is_idle(self.handle)
 
     def has_ended(self) -> bool:
-        """As `is_idle`, but true after an error too, which `synchronize` then raises."""
+        """Whether the work has ended, be it with an error, which `synchronize` then raises."""
         self.gpu.driver.cuCtxPushCurrent(self.gpu.context)
         (outcome,) = self.gpu.driver.cuStreamQuery(self._handle)
         self.gpu.driver.cuCtxPopCurrent()
@@ -119,7 +119,7 @@ class GpuStream:
 
 
 class NonBlockingStream(GpuStream):
-    """One that would not wait by itself for the default stream, where memory is allocated and cleared."""
+    """A stream that must be told to wait for the default stream, where memory is allocated and cleared."""
 
     def launch(self, grids: Sequence[LaunchGrid], words: bytes) -> None:
         self.gpu.order(DEFAULT_STREAM, self.handle)
@@ -158,8 +158,8 @@ class SideChannel:
 
     def _copy(self, function: Any, destination: int, source: int, size: int) -> None:
         if size:
-            checked(function(destination, source, size, self._stream))
-            checked(self._gpu.driver.cuStreamSynchronize(self._stream))
+            unwrap_result(function(destination, source, size, self._stream))
+            unwrap_result(self._gpu.driver.cuStreamSynchronize(self._stream))
 
 
 def create_stream(gpu: Gpu) -> GpuStream:

@@ -53,7 +53,7 @@ def can_compile() -> bool:
 
 @functools.cache
 def gpu_count() -> int:
-    """At least 1."""
+    """The number of GPUs. It raises `CudaUnavailable` rather than give 0."""
     cuda = _cuda()
     if cuda.config.ENABLE_CUDASIM:
         raise CudaUnavailable("Numba's CUDA simulator cannot run kernels; unset NUMBA_ENABLE_CUDASIM")

@@ -160,7 +160,7 @@ class CudaTarget(Target):
         out.do(f'call void asm sideeffect "{code}", "~{{memory}}"()')
 
     def pause(self, out: Writer, count: Operand) -> None:
-        """For a share of the time waited so far, so that many threads do not crowd the bus."""
+        """Sleep for a share of the time waited so far, so that many threads do not crowd the bus."""
         steps = out.select(
             out.compare("ult", count, count.like(_LONGEST_SLEEP)), count, count.like(_LONGEST_SLEEP)
         )

@@ -11,7 +11,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import compiling, hide_internals
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import COMPTIME_FIX
-from lowering.backends.cpp.names import symbol_problem
+from lowering.backends.c_names import symbol_problem
 from lowering.backends.exports import Export
 from lowering.backends.interface import Backend, Unsupported, backends
 from lowering.ir.printer import show
@@ -73,7 +73,7 @@ class Compiler:
         return self._write(self._writer.export, path)
 
     def header(self, path: str | os.PathLike[str] | None = None) -> str:
-        """As `output`, for the declarations alone, which both C and C++ can include."""
+        """The declarations alone, which both C and C++ can include. They are written as by `output`."""
         if self._writer.header is None:
             raise ValueError(f'only the "cpp" backend has a header, not {self.backend!r}')
         return self._write(self._writer.header, path)

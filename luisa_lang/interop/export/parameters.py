@@ -40,7 +40,7 @@ class Extent(NamedTuple):
 
 
 class Parameters:
-    """Those of one attempt at an instantiation."""
+    """The C parameters that one attempt at an instantiation has declared."""
 
     def __init__(self, inputs: Inputs, is_kernel: bool) -> None:
         self._inputs, self._is_kernel = inputs, is_kernel

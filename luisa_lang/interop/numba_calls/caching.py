@@ -35,7 +35,7 @@ class Stamp:
 
 
 class StampedText(str):
-    """For numba-cuda, which pickles nothing of a linked library but its text."""
+    """Text that carries a stamp, since numba-cuda pickles nothing else of a linked library."""
 
     stamp: Stamp
 

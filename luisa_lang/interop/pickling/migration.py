@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bytecode_frontend.settings import Settings
-from lowering.backends.cuda.numba_adapter import CudaUnavailable
 from lowering.ir.nodes import Options, Position, Site
 from luisa_lang.fields.codecs import Fixed, Float, Int
 from luisa_lang.functions import MarkedFunction
@@ -17,6 +16,7 @@ from luisa_lang.heap.containers import Dict, List, dict_type, list_type
 from luisa_lang.heap.shared import SharedDict
 from luisa_lang.interop.pickling import receive
 from luisa_lang.io.requests import request_type
+from luisa_lang.language import CudaUnavailable
 from luisa_lang.math.random import Random
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device

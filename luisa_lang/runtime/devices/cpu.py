@@ -81,7 +81,7 @@ class CpuStream(Stream):
     def _launch(self, command: Command) -> None:
         bound = command.bound
         for _, array in bound.arrays:
-            if array.memory.space is not HOST:
+            if array.memory.space is not self.space:
                 require_host_arrays(command)
         if self._status.value or self._host_error:  # it is skipped, so reading its arrays must raise that
             self._hold(command)
@@ -109,7 +109,7 @@ class CpuStream(Stream):
 
     def _run_supplied(self, command: Command, run: Callable[..., object], token: int) -> None:
         compiled = command.bound.compiled
-        with self._supplying(LaunchContext(command, HOST, None)) as launch:
+        with self._supplying(LaunchContext(command, self.space, None)) as launch:
             words = compiled.codec.pack(*self._header, token, *command.size, *launch.words)
             if compiled.program.pauses:
                 launch.has_faulted = lambda: bool(self._status.value)

@@ -21,7 +21,7 @@ def fraction_bits(x: Term) -> int:
 
 
 def max_exponent(x: Term) -> int:
-    """Also the bias of the stored exponent."""
+    """The largest exponent, which is also the bias of the stored one."""
     return by_type(x, 127, 1023)
 
 
@@ -64,7 +64,7 @@ def split_normal(x: Term) -> tuple[Term, Term]:
 
 
 def split(x: Term) -> tuple[Term, Term]:
-    """As `split_normal`, for subnormal numbers too."""
+    """Do as `split_normal` does, and handle subnormal numbers too."""
     is_subnormal = x < smallest_normal(x)
     f, n = split_normal(x.unless(is_subnormal, x * 2.0 ** fraction_bits(x)))
     return f, n.unless(is_subnormal, n - fraction_bits(x))

@@ -35,7 +35,7 @@ class Graphs:
         return False
 
     def add(self, commands: list[Command], graph: Recorded) -> Recorded:
-        """It goes when one of the commands does, and so before another object can have that id."""
+        """Keep the graph until one of the commands is dropped, so that no other object can have its id."""
         key, by_ids = tuple(map(id, commands)), self._by_ids
         for oldest in list(by_ids)[: 1 - _MAX_GRAPHS]:
             by_ids.pop(oldest, None)

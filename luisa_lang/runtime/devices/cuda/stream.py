@@ -25,7 +25,7 @@ from luisa_lang.runtime.ordering import Backlog, Footprint, combined, host_turns
 from luisa_lang.runtime.reports import FAULT_BYTES
 from luisa_lang.runtime.resources import LaunchContext
 from luisa_lang.runtime.staging import Staging
-from luisa_lang.runtime.stream import Stream, checked, require_at_most
+from luisa_lang.runtime.stream import Stream, require_at_most, runnable
 
 _MAX_PENDING = 4096
 """After this many commands the stream waits, so that it can let go of their arrays."""
@@ -67,7 +67,7 @@ class CudaStream(Stream):
         return prepared
 
     def _load(self, compiled: Compiled, facts: Facts) -> tuple[CudaKernel, LoadedKernel]:
-        """Left to itself the assembler spares registers, so that large blocks can share a multiprocessor."""
+        """Compile and load. A large block is tried unbounded, as the assembler then spares registers."""
         gpu, options = self._gpu, compiled.program.options
         self._unload_dropped()
         if (threads := math.prod(options.block)) > USUAL_BLOCK:
@@ -79,7 +79,7 @@ class CudaStream(Stream):
         return kernel, gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
 
     def _unload_dropped(self) -> None:
-        """Not while a kernel waits for the host: the driver would wait for it, and keep its server out."""
+        """Unload dropped kernels, unless one is waiting for the host: the driver would then deadlock."""
         if self._gpu.dropped_modules:
             with self._scoreboard.lock:
                 if not _attended:
@@ -170,7 +170,7 @@ class CudaStream(Stream):
                 self._hold_arrays(command)
 
     def _record(self, commands: list[Any]) -> Recorded | None:
-        launched = checked(commands)
+        launched = runnable(commands)
         if (
             len(launched) < _MIN_GRAPH
             or not self._graphs.is_repeat(commands)

@@ -148,7 +148,7 @@ class PythonBlock:
 
 
 class Thread:
-    """See `threads.HostThread`."""
+    """One thread of a kernel. It implements `threads.HostThread`."""
 
     def __init__(self, block: PythonBlock, position: Triple) -> None:
         self._block, self._history = block, races.AccessHistory()

@@ -44,7 +44,7 @@ def as_in_kernel(value: Any) -> Any:
 
 
 class Captures:
-    """Of one instantiation."""
+    """The functions of one instantiation whose loaded values must be converted."""
 
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
@@ -105,7 +105,7 @@ _launches: Counter[FunctionType] = Counter()  # that are running each function
 
 
 class _Conversion:
-    """Of one launch."""
+    """Converts the values that one launch loads."""
 
     def __init__(self, run: Callable[[], object], comptime: list[Span], addresses: set[int]) -> None:
         self._run, self._comptime = run, comptime

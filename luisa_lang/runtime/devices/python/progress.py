@@ -44,7 +44,7 @@ def _loops(code: CodeType) -> list[tuple[int, frozenset[int]]]:
 
 @functools.lru_cache(maxsize=1024)
 def _expression_starts(code: CodeType) -> list[int]:
-    """For each code unit. Where in a call `f_lasti` points changes as CPython specialises it."""
+    """Each code unit's expression start, as `f_lasti` moves within a call when CPython specialises it."""
     starts: list[int] = []
     for _, units in itertools.groupby(code.co_positions()):
         starts += [len(starts)] * len(list(units))
@@ -64,7 +64,7 @@ class Progress:
         self._passes: dict[FrameType, dict[int, int]] = {}
 
     def trace(self, frame: FrameType, event: str, arg: Any) -> Any:
-        """For `sys.settrace`."""
+        """The trace function for `sys.settrace`."""
         return self._on_line if _is_kernel_code(frame) and _loops(frame.f_code) else None
 
     def _on_line(self, frame: FrameType, event: str, arg: Any) -> Any:
@@ -81,7 +81,7 @@ class Progress:
         return self._on_line
 
     def stamp(self, frame: FrameType | None) -> Stamp:
-        """Of the thread whose innermost frame this is."""
+        """How far the thread has come whose innermost frame this is."""
         stamp: Stamp = ()
         while frame is not None and frame is not self._root:
             if _is_kernel_code(frame):

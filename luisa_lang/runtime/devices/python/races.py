@@ -29,7 +29,7 @@ class DataRaceError(RuntimeError):
 
 @dataclass(eq=False)
 class AccessHistory:
-    """Of a block, whose time is counted in barriers, or of a thread."""
+    """The accesses of a thread, or of a block, whose time is counted in barriers."""
 
     now: int = 0
     last_release: int = 0

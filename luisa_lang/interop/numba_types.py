@@ -1,4 +1,4 @@
-"""Lets `@njit` functions take buffers as arrays. Importing this module tells Numba how."""
+"""Gives Numba types to buffers and to `@lc.func`s. Importing this module registers them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.typing.typeof import Purpose
 
+from luisa_lang.functions import MarkedFunction
 from luisa_lang.runtime.buffer import Buffer
 
 
@@ -28,7 +29,7 @@ def _type_of(buffer: Buffer[Any], context: Any) -> BufferArray | None:
 
 
 def _unbox(kind: BufferArray, buffer: Any, c: Any) -> Any:
-    """As `buffer.__array__()`, which raises the fault of pending work."""
+    """Unbox `buffer.__array__()`, which waits for pending work and raises its fault."""
     native = cgutils.alloca_once(c.builder, c.context.get_value_type(kind), zfill=True)
     failed = cgutils.alloca_once_value(c.builder, cgutils.true_bit)
     array = c.pyapi.call_method(buffer, "__array__")
@@ -43,6 +44,17 @@ def _unbox(kind: BufferArray, buffer: Any, c: Any) -> Any:
 def _convert(context: Any, builder: Any, source: Any, target: Any, value: Any) -> Any:
     return value
 
+
+def _function_type(function: MarkedFunction) -> object:
+    if not hasattr(function, "numba_type"):
+        from luisa_lang.interop.numba_calls.inference import CalleeType  # only Numba's users pay for it
+
+        function.numba_type = CalleeType(function)
+    return function.numba_type
+
+
+# Both of Numba's targets read this attribute of an object whose class they do not know.
+MarkedFunction._numba_type_ = property(_function_type)  # type: ignore[attr-defined]
 
 extending.register_model(BufferArray)(extending.models.ArrayModel)
 extending.typeof_impl.register(Buffer, _type_of)
