@@ -103,6 +103,8 @@ class FlatArguments:
                 self.key.append(array.key)
                 self.arrays.append((len(self.words), array))
                 self.words += array.words
+            elif isinstance(value, Composite):
+                self._add_composite(value, role, depth)
             else:
                 self._add(value, role, depth)
 
@@ -125,29 +127,33 @@ class FlatArguments:
         elif (flat := flatten_input(value, role, depth)) is None:
             self.has_mutable |= kind is list
             self.key.append(static_key(tuple(value) if _is_table(value) else value))
-        elif isinstance(value, Composite):
-            self.key.append(flat.structure)
-            for part in flat.parts:
-                self._add_part(part, role, depth + 1)
         else:
             self.key.append(flat.structure)
             self.has_mutable |= kind is not tuple
             self.extend(flat.parts, role, depth + 1)
 
-    def _add_part(self, part: Any, role: Role, depth: int) -> None:
+    def _add_composite(self, value: Composite, role: Role, depth: int) -> None:
         """An array that composites share is passed once, so the kernel knows that nothing overlaps it."""
-        if id(part) not in self.shared:
-            self.extend((part,), role, depth)
-            if self.as_array(part) is None:
-                return
-            self.shared[id(part)] = len(self.shared)
-        self.key.append(self.shared[id(part)])
+        _require_shallow(depth)
+        (description, parts), key, shared = value._flatten_(), self.key, self.shared
+        key.append((type(value), description, len(parts)))
+        for part in parts:
+            if id(part) not in shared:
+                self.extend((part,), role, depth + 1)
+                if self.as_array(part) is None:
+                    continue
+                shared[id(part)] = len(shared)
+            key.append(shared[id(part)])
+
+
+def _require_shallow(depth: int) -> None:
+    if depth > _MAX_NESTING:
+        raise CompileError(f"a kernel's data is nested more than {_MAX_NESTING} deep, or contains itself")
 
 
 def flatten_input(value: Any, role: Role, depth: int = 0) -> Flattened | None:
     """A captured object stays whole, and only the attributes that are read are guarded."""
     if _is_table(value) or not (role is Role.ARGUMENT or isinstance(value, tuple | list | dict | Composite)):
         return None
-    if depth > _MAX_NESTING:
-        raise CompileError(f"a kernel's data is nested more than {_MAX_NESTING} deep, or contains itself")
+    _require_shallow(depth)
     return flatten(value)

@@ -303,6 +303,23 @@ def test_reading_a_replaced_target_warns(device):
     assert bodies[1].position.x == 0
 
 
+def test_three_paths_choose_among_the_rows_of_two_arrays(device):
+    @lc.kernel
+    def pick(a, b, out):
+        i = lc.dispatch_id().x
+        if i == 0:
+            row = a[0]
+        elif i == 1:
+            row = a[1]
+        else:
+            row = b[i]
+        out[i] = row[1]
+
+    a, out = np.arange(8.0).reshape(4, 2), device.create_buffer(lc.f64, 4)
+    device.run(pick(device.from_numpy(a), device.from_numpy(a + 100), out).dispatch(4))
+    assert out.numpy().tolist() == [1, 3, 105, 107]
+
+
 def test_whole_arrays_and_rows_are_chosen_without_a_copy(device):
     @lc.kernel
     def ping_pong(a, b, grid):
