@@ -28,10 +28,8 @@ from lowering.ir.nodes import (
     SideEffect,
     Site,
     Space,
-    functions,
-    instructions,
-    walk,
 )
+from lowering.ir.traversal import functions, instructions, walk
 from lowering.ir.types import Scalar
 from lowering.passes.blocks import ExpandBlocks
 from lowering.passes.dead_code import EliminateDeadCode

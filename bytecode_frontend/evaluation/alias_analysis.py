@@ -28,8 +28,8 @@ from lowering.ir.nodes import (
     Region,
     Site,
     Space,
-    walk,
 )
+from lowering.ir.traversal import regions_of, walk
 
 
 class Origin(NamedTuple):
@@ -121,7 +121,7 @@ class _AliasAnalysis:
         self._arriving: dict[Block | Loop, _AliasFacts] = {}
         self._loop_starts: list[int] = []
         self._position = {node: position for position, node in enumerate(walk(function.body))}
-        self._last = {region: at for node, at in self._position.items() for region in _mentioned(node)}
+        self._last = {region: at for node, at in self._position.items() for region in regions_of(node)}
 
     def body(self, nodes: Sequence[Node], facts: _AliasFacts) -> None:
         for node in nodes:
@@ -142,9 +142,8 @@ class _AliasAnalysis:
     def _loop(self, node: Loop, facts: _AliasFacts) -> None:
         self._loop_starts.append(self._position[node])
         before = None
-        while before != (
-            before := facts.join(self._arriving.get(node))
-        ):  # kept, so nesting is not exponential
+        # The facts that arrive are kept between visits, so that nesting is not exponential.
+        while before != (before := facts.join(self._arriving.get(node))):
             assert before is not None
             self.body(node.body, before)
         self._loop_starts.pop()
@@ -200,12 +199,6 @@ class _AliasAnalysis:
     def _without_dead(self, facts: _AliasFacts, now: int) -> _AliasFacts:
         regions = {link.source[0] for link in facts.links} | {stale.cell[0] for stale in facts.stale}
         return _forget(facts, {r for r in regions if not _is_external(r) and self._last.get(r, -1) <= now})
-
-
-def _mentioned(node: Node) -> Iterable[Region]:
-    if isinstance(node, Instr) and isinstance(node.attr, Access):
-        return (node.attr.region,)
-    return node.regions if isinstance(node, Call) else ()
 
 
 def _forget(facts: _AliasFacts, regions: set[Region]) -> _AliasFacts:

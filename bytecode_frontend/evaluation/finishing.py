@@ -1,8 +1,9 @@
 """Turns the marks that evaluation has left on numbers into checks and conversions."""
 
 from lowering.ir import ops
-from lowering.ir.nodes import Function, Instr, functions, instructions
+from lowering.ir.nodes import Function, Instr
 from lowering.ir.rewriter import rewrite
+from lowering.ir.traversal import functions, instructions
 from lowering.ir.types import F32, F64
 from lowering.passes import overflow, precision
 from lowering.passes.scalar_replacement import PromoteLocals

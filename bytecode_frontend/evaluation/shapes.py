@@ -45,7 +45,7 @@ def is_same(a: Any, b: Any) -> bool:
     if isinstance(a, Number):
         if isinstance(a, Deferred):
             return bool(a.slot == b.slot)
-        return a._ir is b._ir and a.kind is b.kind and is_same(a.is_weak, b.is_weak)
+        return a.is_same_value(b) and is_same(a.is_weak, b.is_weak)
     if isinstance(a, Reference):
         return a._place_.is_same(b._place_)
     if isinstance(a, str | bytes | range):

@@ -2,33 +2,29 @@
 
 from collections.abc import Iterator
 
+from lowering.analysis.effects import may_wait
 from lowering.ir import ops
-from lowering.ir.nodes import Call, Function, Instr, Loop, Site, Space, functions, walk
-
-_CAN_WAIT = ("load", "exchange", "compare_exchange")
+from lowering.ir.nodes import Call, Function, Instr, Loop, Site, Space
+from lowering.ir.traversal import functions, instructions_in, walk
 
 
 def spin_loops(entry: Function) -> Iterator[Site | None]:
-    for loop in (
-        node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop)
-    ):
+    nodes = (node for function in functions(entry) for node in walk(function.body))
+    for loop in (node for node in nodes if isinstance(node, Loop)):
         # A loop that carries a value, such as a counter, makes progress by itself.
-        effects = [] if loop.params else [node for node in walk(loop.body) if _is_visible(node)]
-        match effects:
-            case [Instr(op=ops.ATOMIC) as atomic] if atomic.attr.atomic.kind in _CAN_WAIT:
-                if not _reloads(loop, atomic):
-                    yield atomic.site
+        match [] if loop.params else [node for node in walk(loop.body) if _is_visible(node)]:
+            case [Instr() as atomic] if may_wait(atomic) and not _reloads(loop, atomic):
+                yield atomic.site
 
 
 def _is_visible(node: object) -> bool:
     if not isinstance(node, Instr):
         return isinstance(node, Call)
-    return node.op in (ops.ATOMIC, ops.PRINT) or (
-        node.op is ops.STORE and node.attr.region.space is Space.GLOBAL
-    )
+    is_global_store = node.op is ops.STORE and node.attr.region.space is Space.GLOBAL
+    return is_global_store or node.op in (ops.ATOMIC, ops.PRINT)
 
 
 def _reloads(loop: Loop, atomic: Instr) -> bool:
     """A compare-and-swap that reads its expected value afresh is lock-free."""
-    loads = (node for node in walk(loop.body) if isinstance(node, Instr) and node.op is ops.LOAD)
+    loads = (node for node in instructions_in(loop.body) if node.op is ops.LOAD)
     return any(load.attr.region is atomic.attr.region for load in loads)

@@ -200,6 +200,10 @@ class Number(Operators, Symbolic):
         type = IR_TYPES[self.kind]
         return self._ir if self._ir.type is type else current().builder.convert(self._ir, type)
 
+    def is_same_value(self, other: Number) -> bool:
+        """Whether both are one SSA value of one kind. Unlike a comparison of `ir`, this emits nothing."""
+        return self._ir is other._ir and self.kind is other.kind
+
     @property
     def type_name(self) -> str:
         return self.kind.__name__

@@ -7,22 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    Access,
-    Atomic,
-    Block,
-    Call,
-    Function,
-    If,
-    Instr,
-    Loop,
-    Node,
-    Region,
-    Space,
-    functions,
-    operands,
-    walk,
-)
+from lowering.ir.nodes import Atomic, Block, Call, Function, If, Instr, Loop, Node, Region, Space
+from lowering.ir.traversal import functions, is_access, operands, walk
 from lowering.ir.types import Type
 
 _SUPPOSED_PASSES = 3  # of a loop
@@ -38,11 +24,11 @@ def accumulators(entry: Function) -> dict[Region, Accumulator]:
     used = {value for node in nodes for value in operands(node)}
     excluded = {region for node in nodes if isinstance(node, Call) for region in node.regions}
     for node in nodes:
-        if isinstance(node, Instr) and isinstance(node.attr, Access):
+        if is_access(node):
             if not _is_relaxed_addition(node) or node in used or node.attr.region.space is not Space.GLOBAL:
                 excluded.add(node.attr.region)
     called = (node for function in functions(entry)[:-1] for node in walk(function.body))
-    excluded.update(n.attr.region for n in called if isinstance(n, Instr) and isinstance(n.attr, Access))
+    excluded.update(n.attr.region for n in called if is_access(n))
     found: dict[Region, Accumulator] = {}
 
     def visit(body: Sequence[Node], passes: int) -> None:

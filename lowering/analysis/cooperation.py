@@ -6,21 +6,8 @@ from typing import NamedTuple
 
 from lowering.analysis.uniformity import Stride
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    LANE,
-    MEMBER,
-    THREAD,
-    Access,
-    Function,
-    Region,
-    Space,
-    Triple,
-    Value,
-    functions,
-    instructions,
-    operands,
-    walk,
-)
+from lowering.ir.nodes import LANE, MEMBER, THREAD, Access, Function, Region, Space, Triple, Value
+from lowering.ir.traversal import functions, instructions, used_values, walk
 
 
 class Cooperation(NamedTuple):
@@ -43,12 +30,8 @@ class Cooperation(NamedTuple):
 
 
 def uses_any(entry: Function, values: set[object]) -> bool:
-    return any(
-        not values.isdisjoint(
-            [*function.results, *(x for node in walk(function.body) for x in operands(node))]
-        )
-        for function in functions(entry)
-    )
+    """Whether the kernel, or a function that it calls, uses one of these values."""
+    return any(not values.isdisjoint(used_values(function)) for function in functions(entry))
 
 
 def input_strides(block: Triple, width: int) -> dict[Value, Stride]:

@@ -7,7 +7,7 @@ from lowering.analysis.intervals import Interval
 from lowering.analysis.liveness import phi_inputs
 from lowering.analysis.loops import strip_widening
 from lowering.ir import ops
-from lowering.ir.nodes import Const, Function, Instr, Node, Value
+from lowering.ir.nodes import Const, Instr, Node, Value
 from lowering.ir.types import I64
 
 _MOST_ADDITIONS = 1 << 53  # a hundred days, at one in each nanosecond
@@ -21,7 +21,7 @@ class Counters:
 
     @cached_property
     def _sources(self) -> dict[Value, list[Value]]:
-        return phi_inputs(Function("", body=list(self._body)))
+        return phi_inputs(self._body)
 
     def limits(self, param: Value) -> Interval:
         """Those of its type, unless it starts small and only takes small steps."""

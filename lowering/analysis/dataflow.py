@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from lowering.analysis.liveness import phi_inputs
-from lowering.ir.nodes import Call, Function, Instr, Value, functions, walk
+from lowering.ir.nodes import Call, Function, Instr, Value
+from lowering.ir.traversal import functions, walk
 
 
 class DataFlow:
@@ -18,7 +19,7 @@ class DataFlow:
         """What each parameter or result can receive. A function with its own derivative passes nothing on."""
         self.users: dict[Value, list[Value]] = defaultdict(list)
         for function in self.functions:
-            self.sources.update(phi_inputs(function))
+            self.sources.update(phi_inputs(function.body))
             for node in walk(function.body):
                 if isinstance(node, Instr):
                     self.instrs.append(node)

@@ -3,20 +3,8 @@
 from typing import NamedTuple
 
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    Access,
-    Call,
-    Function,
-    Input,
-    Instr,
-    Region,
-    Space,
-    Value,
-    functions,
-    instructions,
-    operands,
-    walk,
-)
+from lowering.ir.nodes import Call, Function, Input, Instr, Region, Space, Value
+from lowering.ir.traversal import functions, instructions, is_access, operands, regions_of, walk
 
 
 class Effects(NamedTuple):
@@ -42,7 +30,7 @@ def effects(entry: Function) -> dict[Function, Effects]:
                 inner = found[node.function].at(node)
                 reads |= inner.reads
                 writes |= inner.writes
-            elif isinstance(node, Instr) and isinstance(node.attr, Access):
+            elif is_access(node):
                 if node.op is not ops.STORE:
                     reads.add(node.attr.region)
                 if is_write(node):
@@ -69,11 +57,8 @@ def ambient(entry: Function) -> dict[Function, list[Input | Region]]:
     for function in functions(entry):
         mentioned: list[Value | Region] = []
         for node in walk(function.body):
-            mentioned += operands(node)
-            if isinstance(node, Call):
-                mentioned += [*node.regions, *found[node.function]]
-            elif isinstance(node, Instr) and isinstance(node.attr, Access):
-                mentioned.append(node.attr.region)
+            mentioned += [*operands(node), *regions_of(node)]
+            mentioned += found[node.function] if isinstance(node, Call) else ()
         found[function] = [
             item
             for item in dict.fromkeys([*mentioned, *function.results])

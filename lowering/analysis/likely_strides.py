@@ -13,7 +13,7 @@ _LIKE_THE_FIRST = (ops.VALID, ops.CONVERT, ops.REM, ops.ABS)
 
 class LikelyStrides:
     def __init__(self, lanes: Uniformity) -> None:
-        self._lanes, self._sources = lanes, phi_inputs(lanes.function)
+        self._lanes, self._sources = lanes, phi_inputs(lanes.function.body)
         self.stride = functools.cache(self._guess)
 
     def _guess(self, value: Value, depth: int = _MAX_DEPTH) -> Stride:

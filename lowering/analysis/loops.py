@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
-from lowering.ir.nodes import Call, Const, Function, If, Instr, Jump, Loop, Value, walk
+from lowering.ir.nodes import Call, Const, Function, If, Instr, Jump, Loop, Value
+from lowering.ir.traversal import instructions_in, walk
 
 _FEW_PASSES = 1024
 
@@ -98,7 +99,7 @@ def running_sums(function: Function) -> set[Value]:
         x for loop in walk(function.body) if isinstance(loop, Loop) for x in loop.params if x.type.is_float
     }
     addends = {ops.ADD: slice(2), ops.SUB: slice(1), ops.MULADD: slice(2, 3)}
-    instrs = (node for node in walk(function.body) if isinstance(node, Instr) and node.op in addends)
+    instrs = (node for node in instructions_in(function.body) if node.op in addends)
     return {node for node in instrs if not carried.isdisjoint(node.args[addends[node.op]])}
 
 

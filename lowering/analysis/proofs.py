@@ -5,7 +5,7 @@ over `range(n)`. A kernel is compiled once for each set of checks that its launc
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from lowering.analysis.intervals import FALSE, Interval
 from lowering.analysis.liveness import phi_inputs
@@ -28,28 +28,22 @@ from lowering.ir.nodes import (
     Node,
     Triple,
     Value,
-    walk,
 )
-from lowering.ir.rewriter import phis
+from lowering.ir.traversal import instructions_in, phis, reachable, walk
 
 
 class Prover:
     def __init__(self, function: Function, block: Triple, values: Sequence[Value] = ()) -> None:
         """It is for the checks, or else for the `intervals` of these values."""
         self._block = block
-        instrs = (node for node in walk(function.body) if isinstance(node, Instr))
+        instrs = instructions_in(function.body)
         self._checks = [node for node in instrs if node.attr is ops.CHECK]
         self._relevant = _relevant(function, values or self._checks)
         self._targets: dict[Block | Loop, Block | Loop] = {}
         self._latest: tuple[Triple | None, Mapping[Input, Interval], frozenset[Instr]] = None, {}, frozenset()
         self._slice = self._cut(function.body)
-        self.inputs = {value for value in self._relevant if isinstance(value, Input)} - {
-            *THREAD,
-            *SIZE,
-            *GROUP,
-            *MEMBER,
-            LANE,
-        }
+        inputs = {value for value in self._relevant if isinstance(value, Input)}
+        self.inputs = inputs - {*THREAD, *SIZE, *GROUP, *MEMBER, LANE}
 
     def prove(self, size: Triple, inputs: Mapping[Input, int]) -> frozenset[Instr]:
         """The comparisons that are false in every thread of this launch, which rules out slow paths.
@@ -94,11 +88,10 @@ class Prover:
                     kept.append(If(node.condition, arm))
             elif isinstance(node, Block | Loop):
                 values = self._select(node, phis(node))
-                copy = (
-                    Block([], values)
-                    if isinstance(node, Block)
-                    else Loop(values, self._select(node, node.args))
-                )
+                if isinstance(node, Block):
+                    copy: Block | Loop = Block([], values)
+                else:
+                    copy = Loop(values, self._select(node, node.args))
                 self._targets[node] = copy
                 copy.body = self._cut(node.body)
                 kept += [copy] if copy.body else []
@@ -118,31 +111,22 @@ def _extended(span: Interval, number: int, bounds: Interval) -> Interval:
 
 def _relevant(function: Function, checks: Sequence[Value]) -> set[Value]:
     """What the checks are computed from, and the conditions that bound any of that."""
-    incoming = phi_inputs(function)
+    incoming = phi_inputs(function.body)
     bounded_by = defaultdict(list)
     for node in walk(function.body):
         if isinstance(node, If):
-            for value in _bounded(node.condition):
+            for value in reachable([node.condition], _bounded_operands):
                 bounded_by[value].append(node.condition)
-    relevant: set[Value] = set()
-    pending: list[Value] = list(checks)
-    while pending:
-        if (value := pending.pop()) not in relevant and not isinstance(value, Const):
-            relevant.add(value)
-            pending += bounded_by.get(value, ())
-            pending += value.args if isinstance(value, Instr) and has_rule(value) else incoming.get(value, ())
-    return relevant
+
+    def inputs(value: Value) -> list[Value]:
+        made_from = value.args if isinstance(value, Instr) and has_rule(value) else incoming.get(value, ())
+        return [] if isinstance(value, Const) else [*bounded_by.get(value, ()), *made_from]
+
+    return {value for value in reachable(checks, inputs) if not isinstance(value, Const)}
 
 
-def _bounded(condition: Value) -> Iterator[Value]:
-    pending, seen = [condition], set()
-    while pending:
-        if (value := pending.pop()) not in seen:
-            seen.add(value)
-            yield value
-            if (
-                isinstance(value, Instr)
-                and has_rule(value)
-                and (value.type.is_bool or value.op is ops.CONVERT)
-            ):
-                pending += value.args
+def _bounded_operands(value: Value) -> Sequence[Value]:
+    """The operands whose intervals narrow when a branch narrows that of `value`."""
+    if isinstance(value, Instr) and has_rule(value) and (value.type.is_bool or value.op is ops.CONVERT):
+        return value.args
+    return ()

@@ -23,7 +23,7 @@ from lowering.ir.nodes import (
     Space,
     Value,
 )
-from lowering.ir.rewriter import phis
+from lowering.ir.traversal import phis
 from lowering.ir.types import I32, Scalar
 
 Stride = int | None

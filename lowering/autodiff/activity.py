@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple
 
 from lowering.analysis.effects import effects
 from lowering.analysis.liveness import phi_inputs
 from lowering.autodiff.rules import STEPS
 from lowering.ir import ops
-from lowering.ir.nodes import Access, Call, Function, Instr, Region, Site, Space, Value, functions, walk
+from lowering.ir.nodes import Call, Function, Instr, Region, Site, Space, Value
+from lowering.ir.traversal import accessed_value, functions, is_access, reachable, walk
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.inline import Inline
 from lowering.passes.scalar_replacement import PromoteLocals
-
-T = TypeVar("T", bound=Hashable)
 
 
 class NotDifferentiable(Exception):
@@ -40,22 +39,8 @@ def prepared(entry: Function) -> Function:
     return done[entry]
 
 
-def reached(starts: Iterable[T], edges: Mapping[T, Collection[T]]) -> set[T]:
-    pending = list(found := set(starts))
-    while pending:
-        new = [item for item in edges.get(pending.pop(), ()) if item not in found]
-        found.update(new)
-        pending += new
-    return found
-
-
-def moved_value(access: Instr) -> Value:
-    """What is loaded, stored or added."""
-    return access.args[-1] if len(access.args) > 1 else access
-
-
 def contents_of(access: Instr) -> ActiveMemory:
-    return ActiveMemory(access.attr.region, moved_value(access).type.is_float)
+    return ActiveMemory(access.attr.region, accessed_value(access).type.is_float)
 
 
 def _carriers(node: Instr) -> list[Value]:
@@ -74,12 +59,12 @@ class Flows:
         self.function = function
         self._forward: dict[Hashable, list[Hashable]] = defaultdict(list)
         self._backward: dict[Hashable, list[Hashable]] = defaultdict(list)
-        for param, args in phi_inputs(function).items():
+        for param, args in phi_inputs(function.body).items():
             self._add(args, [param])
         for node in walk(function.body):
             if isinstance(node, Call):
                 self._add([*node.args, *_read_by(node)], node.results)
-            elif isinstance(node, Instr) and isinstance(node.attr, Access):
+            elif is_access(node):
                 self._add(node.args[1:], [contents_of(node)])
                 self._add([contents_of(node)], [] if node.op is ops.STORE else [node])
             elif isinstance(node, Instr):
@@ -92,11 +77,11 @@ class Flows:
                 self._backward[target].append(origin)
 
     def varied(self, inputs: Iterable[Hashable]) -> set[Hashable]:
-        return reached(inputs, self._forward)
+        return reachable(inputs, self._forward.get)
 
     def active(self, inputs: Iterable[Hashable], outputs: Iterable[Hashable]) -> set[Hashable]:
         """What lies on a path between them."""
-        active = self.varied(inputs) & reached(outputs, self._backward)
+        active = self.varied(inputs) & reachable(outputs, self._backward.get)
         for node in walk(self.function.body):
             if isinstance(node, Instr) and node.op is ops.BITCAST and node in active:
                 what = "a float that is taken as bits, or stored in a quantized field,"

@@ -16,8 +16,9 @@ from lowering.autodiff.memory import ZERO
 from lowering.autodiff.needed_values import needed
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Const, Instr, Jump, Loop, Region, Space, Value, walk
+from lowering.ir.nodes import Access, Const, Instr, Jump, Loop, Region, Space, Value
 from lowering.ir.terms import Term
+from lowering.ir.traversal import instructions_in, is_access, regions_of, walk
 from lowering.ir.types import I32, I64
 
 HISTORY = "history"
@@ -33,37 +34,29 @@ class Checkpoints:
         self, loop: Loop, active: Collection[Hashable], changing: Collection[Region], loops: int
     ) -> None:
         """`changing` are the local regions that are written from its start on. `loops` share the memory."""
-        inside = list(walk(loop.body))
         self.needed = needed([loop], active)
-        own = defined_in(loop)
         self.steps = invariant_steps(loop)
         """What each pass adds to a counter, which therefore need not be kept."""
         self.params = [param for param in loop.params if param in self.needed and param not in self.steps]
-        accesses = [node for node in inside if isinstance(node, Instr) and isinstance(node.attr, Access)]
-        written = {node.attr.region for node in accesses if node.op is ops.STORE}
-        used = dict.fromkeys(
-            [
-                *(node.attr.region for node in accesses),
-                *(r for n in inside for r in getattr(n, "regions", ())),
-            ]
-        )
+        written = {node.attr.region for node in instructions_in(loop.body) if node.op is ops.STORE}
+        accesses_first = sorted(walk(loop.body), key=lambda node: not is_access(node))
+        used = dict.fromkeys(region for node in accesses_first for region in regions_of(node))
         arrays = [region for region in used if region in self.needed and region in changing]
         self._arrays = [region for region in arrays if region in written]
         self.fixed = {region: memory.like(region) for region in arrays if region not in written}
         """Arrays that the loop only reads and later code overwrites, with their copies."""
-        self.counted = _only_counts(loop, own)
+        self.counted = _only_counts(loop, defined_in(loop))
         self._lay_out(_BYTES_IN_ALL // loops)
 
     def _lay_out(self, share: int) -> None:
         self._offsets, cells, size = [], [], 0
-        for part in [*self.params, *self._arrays]:
-            start = -(-size // (alignment := 8 if isinstance(part, Region) else part.type.size)) * alignment
+        parts = [(x.type.size, x.type.size, [(0, x.type)]) for x in self.params]
+        parts += [(8, region.size, [*region.cells]) for region in self._arrays]
+        for alignment, length, scalars in parts:
+            start = -(-size // alignment) * alignment
             self._offsets.append(start)
-            cells += [
-                (start + at, type)
-                for at, type in (part.cells if isinstance(part, Region) else [(0, part.type)])
-            ]
-            size = start + (part.size if isinstance(part, Region) else part.type.size)
+            cells += [(start + at, type) for at, type in scalars]
+            size = start + length
         self._size = -(-size // 8) * 8
         most = (share if self._arrays else min(share, _BYTES_WITHOUT_ARRAYS)) // max(self._size, 1)
         first, last = (self.counted.start, self.counted.limit) if self.counted else (None, None)

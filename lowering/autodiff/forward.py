@@ -13,8 +13,9 @@ from lowering.autodiff.reverse import with_pullback
 from lowering.autodiff.rules import RULES, times
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Block, Call, Const, Function, Instr, Loop, Region, Value
-from lowering.ir.rewriter import Rewriter, phis
+from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
+from lowering.ir.traversal import phis
 
 
 def with_tangents(function: Function, inputs: Sequence[Value]) -> Function:

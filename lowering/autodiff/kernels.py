@@ -9,14 +9,7 @@ from functools import cached_property
 from lowering.analysis.effects import effects, is_write
 from lowering.analysis.proofs import Prover
 from lowering.autodiff import store_forwarding
-from lowering.autodiff.activity import (
-    ActiveMemory,
-    Flows,
-    NotDifferentiable,
-    contents_of,
-    moved_value,
-    prepared,
-)
+from lowering.autodiff.activity import ActiveMemory, Flows, NotDifferentiable, contents_of, prepared
 from lowering.autodiff.needed_values import needed
 from lowering.autodiff.ownership import owned_axes
 from lowering.autodiff.reverse import Reverse, finished
@@ -24,23 +17,9 @@ from lowering.autodiff.shadows import Shadow
 from lowering.autodiff.store_forwarding import Aliases, Dependences, Log, may_meet
 from lowering.autodiff.sweeps import Sweep
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    LANE,
-    Access,
-    Function,
-    Input,
-    Instr,
-    Loop,
-    Module,
-    Region,
-    Site,
-    Space,
-    Value,
-    instructions,
-    operands,
-    walk,
-)
+from lowering.ir.nodes import LANE, Access, Function, Input, Instr, Loop, Module, Region, Site, Space, Value
 from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import accessed_value, instructions, instructions_in, is_access, used_values, walk
 from lowering.ir.types import F16, I64
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.narrow import NarrowIntegers
@@ -91,7 +70,7 @@ class Differentiable:
     @cached_property
     def unrepeatable(self) -> Instr | None:
         """An atomic whose result may be another in each run."""
-        used = {value for node in walk(self._original.body) for value in operands(node)}
+        used = used_values(self._original)
         atomics = (node for node in instructions(self._original) if node.op is ops.ATOMIC and node in used)
         return next((node for node in atomics if node.attr.region in self.writes), None)
 
@@ -117,7 +96,7 @@ class Differentiable:
     @cached_property
     def stores(self) -> tuple[Prover, list[Instr]]:
         """With what can bound their offsets at a launch."""
-        nodes = (node for node in walk(self._original.body) if isinstance(node, Instr) and is_write(node))
+        nodes = (node for node in instructions_in(self._original.body) if is_write(node))
         stores = [node for node in nodes if node.attr.region in self.writes]
         return Prover(self._original, self.module.options.block, [node.args[0] for node in stores]), stores
 
@@ -147,7 +126,7 @@ class Differentiable:
     def always_stored(self, region: Region) -> int:
         """The bytes that each thread stores to this array, outside any branch or loop."""
         nodes = (node for node in self._entry.body if isinstance(node, Instr) and node.op is ops.STORE)
-        return sum(moved_value(node).type.size for node in nodes if node.attr.region is region)
+        return sum(accessed_value(node).type.size for node in nodes if node.attr.region is region)
 
     def require_differentiable(self) -> None:
         if obstacle := self._obstacle:
@@ -157,12 +136,12 @@ class Differentiable:
         """It reads the arrays as they were before the kernel, and changes only the shadows of these."""
         active = self._flows.active(contents, contents)
         for node in walk(self._entry.body):
-            if isinstance(node, Instr) and isinstance(node.attr, Access) and contents_of(node) in contents:
+            if is_access(node) and contents_of(node) in contents:
                 if node.attr.atomic and (kind := node.attr.atomic.kind) not in ("add", "load", "store"):
                     raise NotDifferentiable(
                         f"lc.atomic_{kind}", "Use lc.atomic_add, or a loop in one thread.", node.site
                     )
-                if moved_value(node).type is F16:
+                if accessed_value(node).type is F16:
                     raise NotDifferentiable("an array of f16", "Keep it as f32.", node.site)
         reverse = Reverse(self._entry, {x for x in active if getattr(x, "are_floats", True)}, shadows)
         Sweep(reverse.trace, has_effects=False).body(self._entry.body)

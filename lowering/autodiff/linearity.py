@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from lowering.autodiff.activity import Flows, NotDifferentiable, prepared
 from lowering.ir import ops
-from lowering.ir.nodes import Call, Function, Instr, Value, walk
+from lowering.ir.nodes import Call, Function, Instr, Value
+from lowering.ir.traversal import walk
 
 _ALWAYS = frozenset({ops.ADD, ops.SUB, ops.NEG, ops.SELECT, ops.STORE, ops.PRINT})
 _PRODUCTS = frozenset({ops.MUL, ops.TIMES, ops.FMA, ops.MULADD})

@@ -1,7 +1,6 @@
 """Whole local arrays, and variables for `Promote` to turn into values."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Access, Const, Region, Space, Value
@@ -11,29 +10,6 @@ from lowering.ir.types import I32, Type
 ZERO = Const(I32, 0)
 
 _MAX_UNROLLED = 16
-
-
-class LocalCell:
-    def __init__(self, type: Type) -> None:
-        self.type, self._access = type, Access(Region(Space.LOCAL, size=type.size, cells=[(0, type)]))
-
-    def get(self, builder: Builder) -> Term:
-        """Zero on a path that has not set it, also in each new pass of a loop that alone mentions it."""
-        return Term(builder, builder.load(self.type, ZERO, self._access))
-
-    def set(self, builder: Builder, value: Value) -> None:
-        builder.store(ZERO, value, self._access)
-
-
-@contextmanager
-def only_if(condition: Term) -> Iterator[None]:
-    builder, after = condition.builder, condition.builder.label()
-    with builder.when((~condition).value):
-        builder.jump(after)
-    yield
-    if builder.reachable:
-        builder.jump(after)
-    builder.land(after)
 
 
 def like(region: Region) -> Region:

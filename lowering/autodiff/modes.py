@@ -11,8 +11,9 @@ from lowering.autodiff.reverse import with_pullback
 from lowering.autodiff.rules import times
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Call, Const, Function, Instr, Value, walk
+from lowering.ir.nodes import Access, Call, Const, Function, Instr, Value
 from lowering.ir.terms import Term
+from lowering.ir.traversal import walk
 from lowering.ir.types import I32
 
 _MAX_COLUMNS = 32

@@ -7,12 +7,13 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
 from lowering.analysis.liveness import phi_inputs
-from lowering.autodiff.activity import contents_of, reached
+from lowering.autodiff.activity import contents_of
 from lowering.autodiff.rules import RULES, Gate
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Call, Function, If, Instr, Jump, Node, Space, Value, walk
+from lowering.ir.nodes import Access, Call, If, Instr, Jump, Node, Space, Value
 from lowering.ir.terms import Term
+from lowering.ir.traversal import reachable, walk
 from lowering.ir.types import BOOL, F64
 
 
@@ -30,7 +31,7 @@ def _read_for(op: ops.Op, operand: int) -> set[int]:
     edges: dict[Value, Sequence[Value]] = {
         node: node.args for node in builder.body if isinstance(node, Instr)
     }
-    used = reached([partial.value] if isinstance(partial, Term) else [], edges)
+    used = reachable([partial.value] if isinstance(partial, Term) else [], edges.get)
     return {n for n, value in enumerate(values) if value in used}
 
 
@@ -48,7 +49,7 @@ def is_active(node: Node, active: Collection[Hashable]) -> bool:
 def needed(body: Sequence[Node], active: Collection[Hashable], for_checks: bool = False) -> set[Hashable]:
     """The values and regions that it takes to reverse `body`, and to run it again up to any point."""
     edges: dict[Hashable, list[Hashable]] = defaultdict(list)
-    for param, args in phi_inputs(Function("", body=list(body))).items():
+    for param, args in phi_inputs(body).items():
         edges[param] += args
     for node in walk(body):
         if isinstance(node, Call):
@@ -58,7 +59,7 @@ def needed(body: Sequence[Node], active: Collection[Hashable], for_checks: bool 
         elif isinstance(node, Instr):
             edges[node] += node.args[:1] if node.op is ops.STAND_IN else node.args
             edges[node] += [node.attr.region] if isinstance(node.attr, Access) else []
-    return reached(_roots(body, active, for_checks), edges)
+    return reachable(_roots(body, active, for_checks), edges.get)
 
 
 def _roots(body: Sequence[Node], active: Collection[Hashable], for_checks: bool) -> Iterator[Hashable]:

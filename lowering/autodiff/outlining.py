@@ -9,21 +9,8 @@ from lowering.autodiff import memory
 from lowering.autodiff.activity import NotDifferentiable, prepared
 from lowering.autodiff.memory import ZERO
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    Access,
-    Call,
-    Const,
-    Function,
-    Input,
-    Instr,
-    Node,
-    Region,
-    Space,
-    Value,
-    instructions,
-    operands,
-    walk,
-)
+from lowering.ir.nodes import Access, Const, Function, Input, Node, Space, Value
+from lowering.ir.traversal import instructions, operands, regions_of, walk
 from lowering.passes.inline import CopyFunction
 
 
@@ -37,14 +24,9 @@ def closed(
     nodes, open_function = list(walk(body)), Function("differentiated", body=list(body), results=results)
     used = dict.fromkeys([*results, *(value for node in nodes for value in operands(node))])
     free = [x for x in used if x.serial < since and not isinstance(x, Const | Input)]
-    mentioned = (
-        region for node in nodes for region in _regions_of(node) if region.space is not Space.CONSTANT
-    )
-    outer = [
-        region
-        for region in dict.fromkeys(mentioned)
-        if region.space is not Space.LOCAL or region.serial < since
-    ]
+    mentioned = dict.fromkeys(region for node in nodes for region in regions_of(node))
+    variable = (region for region in mentioned if region.space is not Space.CONSTANT)
+    outer = [region for region in variable if region.space is not Space.LOCAL or region.serial < since]
     written = effects(open_function)[open_function].writes
     twins = {
         region: memory.like(region) for region in outer if region.space is Space.LOCAL and region in written
@@ -60,12 +42,6 @@ def closed(
     function = prepared(Function(inner.name, outer, all_params, copy.builder.body, inner.results))
     require_pure(function)
     return function, free
-
-
-def _regions_of(node: Node) -> Sequence[Region]:
-    if isinstance(node, Call):
-        return node.regions
-    return [node.attr.region] if isinstance(node, Instr) and isinstance(node.attr, Access) else []
 
 
 def require_pure(function: Function) -> None:

@@ -6,14 +6,15 @@ from collections.abc import Hashable, Iterator
 from lowering.analysis.loops import strip_widening
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import THREAD, Access, Const, Function, Instr, Region, Value, walk
+from lowering.ir.nodes import THREAD, Const, Function, Region, Value
+from lowering.ir.traversal import is_access, walk
 
 
 def owned_axes(function: Function) -> dict[Region, set[int]]:
     """The axes of the dispatch along which threads use different elements, unless a stride is 0."""
     patterns = defaultdict(set)
     for node in walk(function.body):
-        if isinstance(node, Instr) and isinstance(node.attr, Access):
+        if is_access(node):
             patterns[node.attr.region].add(_pattern(node.args[0]))
     return {
         region: {axis for axis, _ in found.pop()} if len(found) == 1 else set()

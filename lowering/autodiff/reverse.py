@@ -14,29 +14,16 @@ from lowering.analysis.effects import is_write
 from lowering.autodiff import memory
 from lowering.autodiff.activity import ActiveMemory, Flows, is_own, prepared
 from lowering.autodiff.checkpoints import Checkpoints
-from lowering.autodiff.memory import ZERO, LocalCell
+from lowering.autodiff.memory import ZERO
 from lowering.autodiff.needed_values import always_fails, is_active
 from lowering.autodiff.rules import RULES, times
 from lowering.autodiff.shadows import Shadow
 from lowering.autodiff.sweeps import Again, Sweep, Trace
 from lowering.ir import ops
 from lowering.ir.builder import Label
-from lowering.ir.nodes import (
-    Access,
-    Block,
-    Call,
-    Const,
-    Function,
-    If,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Region,
-    Value,
-    walk,
-)
-from lowering.ir.terms import Term
+from lowering.ir.nodes import Access, Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Region, Value
+from lowering.ir.terms import LocalCell, Term
+from lowering.ir.traversal import walk
 from lowering.ir.types import I64, Type
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.scalar_replacement import PromoteLocals
@@ -141,17 +128,15 @@ class Reverse:
 
     def _variable(self, key: Hashable, type: Type) -> LocalCell:
         if key not in self._adjoints:
-            self._adjoints[key] = LocalCell(type)
+            self._adjoints[key] = LocalCell(self.builder, type)
         return self._adjoints[key]
 
     def adjoint(self, value: Value) -> Term:
-        return self._variable(value, value.type).get(self.builder)
+        return self._variable(value, value.type).get()
 
     def add(self, value: Value, amount: Term) -> None:
         if value in self._active:
-            self._variable(value, value.type).set(
-                self.builder, (self.adjoint(value) + amount.to(value.type)).value
-            )
+            self._variable(value, value.type).set((self.adjoint(value) + amount.to(value.type)).value)
 
     # Control
 
@@ -167,7 +152,7 @@ class Reverse:
                     builder.jump(labels[node])
             elif isinstance(node, Block) and node in self.trace.passed:
                 labels[node] = builder.label()
-                with builder.when((~self.trace.passed[node].get(builder)).value):
+                with builder.when((~self.trace.passed[node].get()).value):
                     builder.jump(labels[node])
         straight: list[Instr] = []
         for node in reversed(nodes):
@@ -221,11 +206,11 @@ class Reverse:
     def _hand_back(self, loop: Loop) -> None:
         """From the start of a pass to the end of the one before."""
         for param in filter(self._active.__contains__, loop.params):
-            self._variable((loop, param), param.type).set(self.builder, self.adjoint(param).value)
+            self._variable((loop, param), param.type).set(self.adjoint(param).value)
 
     def _pass_back(self, loop: Loop, args: Sequence[Value]) -> None:
         for arg, param in zip(args, loop.params, strict=True):
-            self.add(arg, self._variable((loop, param), param.type).get(self.builder))
+            self.add(arg, self._variable((loop, param), param.type).get())
 
     def _loop(self, node: Loop) -> None:
         """The last pass, which left the loop, is the first to be reversed."""

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, TypeGuard
 
 from lowering.analysis.effects import is_write
-from lowering.autodiff.memory import LocalCell, only_if
 from lowering.ir import ops
 from lowering.ir.nodes import (
     SIZE,
@@ -29,10 +29,10 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
-    walk,
 )
-from lowering.ir.rewriter import Rewriter, phis
-from lowering.ir.terms import Term
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.terms import LocalCell, Term
+from lowering.ir.traversal import is_access, phis, walk
 from lowering.ir.types import BOOL, I64
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.scalar_replacement import PromoteLocals
@@ -52,10 +52,8 @@ class Log(NamedTuple):
     capacity: Input
 
 
-def _is_global(node: Node) -> bool:
-    return (
-        isinstance(node, Instr) and isinstance(node.attr, Access) and node.attr.region.space is Space.GLOBAL
-    )
+def _is_global(node: Node) -> TypeGuard[Instr]:
+    return is_access(node) and node.attr.region.space is Space.GLOBAL
 
 
 def may_meet(a: Instr, b: Instr) -> bool:
@@ -71,11 +69,8 @@ class Dependences:
         """The writes that each load may follow."""
         self._writes: dict[Region, list[Instr]] = defaultdict(list)
         self._moving: set[Value] = set()  # they may differ between the passes of a loop
-        self._changing = {
-            aliases[n.attr.region]
-            for n in walk(function.body)
-            if isinstance(n, Instr) and _is_global(n) and is_write(n)
-        }
+        writes = (node for node in walk(function.body) if _is_global(node) and is_write(node))
+        self._changing = {aliases[node.attr.region] for node in writes}
         self._body(function.body)
         self.logged = [load for load, writes in self.earlier.items() if not self._can_choose(load, writes)]
 
@@ -84,10 +79,10 @@ class Dependences:
             if isinstance(node, Loop):
                 inside = list(walk(node.body))
                 self._find_moving(node, inside)
-                self._note([x for x in inside if isinstance(x, Instr) and _is_global(x)])
+                self._note([*filter(_is_global, inside)])
             elif isinstance(node, Block | If):
                 self._body(node.body)
-            elif isinstance(node, Instr) and _is_global(node):
+            elif _is_global(node):
                 self._note([node])
 
     def _note(self, accesses: Sequence[Instr]) -> None:
@@ -104,10 +99,10 @@ class Dependences:
             if isinstance(node, Block | Loop):
                 self._moving.update(phis(node))
             elif isinstance(node, Instr):
-                is_volatile = isinstance(node.attr, Access) and self.aliases.get(node.attr.region) in (
+                is_volatile = is_access(node) and self.aliases.get(node.attr.region) in {
                     None,
                     *self._changing,
-                )
+                }
                 if is_volatile or not self._moving.isdisjoint(node.args):
                     self._moving.add(node)
             else:
@@ -138,17 +133,17 @@ class _Logging(Rewriter):
 
     def __init__(self, dependences: Dependences, log: Log) -> None:
         super().__init__(dependences.function)
-        self._logged, self._log, self._next = set(dependences.logged), log, LocalCell(I64)
+        self._logged, self._log, self._next = set(dependences.logged), log, LocalCell(self.builder, I64)
         (x, y, z), (width, height, _) = (
             [Term(self.builder, n).to(I64) for n in row] for row in (THREAD, SIZE)
         )
         self._own = ((x + width * (y + height * z) + 1) * WORD).value
         self._start = Term(self.builder, self.builder.load(I64, self._own, Access(log.starts)))
-        self._next.set(self.builder, self._start.value)
+        self._next.set(self._start.value)
 
     def _take_entry(self) -> Term:
-        entry = self._next.get(self.builder)
-        self._next.set(self.builder, (entry + 1).value)
+        entry = self._next.get()
+        self._next.set((entry + 1).value)
         return entry
 
 
@@ -157,15 +152,14 @@ class _Recall(_Logging):
         super().__init__(dependences, log)
         self._earlier = {load: x for load, x in dependences.earlier.items() if load not in self._logged}
         stores = dict.fromkeys(store for stores in self._earlier.values() for store in stores)
-        self._stored = {
-            x: _Stored(LocalCell(BOOL), LocalCell(I64), LocalCell(x.args[1].type)) for x in stores
-        }
+        cell = partial(LocalCell, self.builder)
+        self._stored = {x: _Stored(cell(BOOL), cell(I64), cell(x.args[1].type)) for x in stores}
         self._rivals: dict[Instr, dict[Instr, None]] = defaultdict(dict)
         for candidates in self._earlier.values():
             for store in candidates:
                 self._rivals[store] |= dict.fromkeys(candidates)
         for variable in (variable for stored in self._stored.values() for variable in stored):
-            variable.set(self.builder, Const(variable.type, 0))
+            variable.set(Const(variable.type, 0))
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         builder, result = self.builder, super().instr(node, args)
@@ -177,14 +171,13 @@ class _Recall(_Logging):
             return builder.emit(ops.STAND_IN, value, result)
         for rival in self._rivals.get(node, ()):
             is_latest, other, _ = self._stored[rival]
-            is_latest.set(builder, (is_latest.get(builder) & other.get(builder).differs(address)).value)
+            is_latest.set((is_latest.get() & other.get().differs(address)).value)
         if node in self._stored:
-            for variable, value in zip(
-                self._stored[node], (Const(BOOL, True), address.value, args[1]), strict=True
-            ):
-                variable.set(builder, value)
+            values = Const(BOOL, True), address.value, args[1]
+            for variable, value in zip(self._stored[node], values, strict=True):
+                variable.set(value)
         for store in self._earlier.get(node, ()):
-            has_run, at, stored = (variable.get(builder) for variable in self._stored[store])
+            has_run, at, stored = (variable.get() for variable in self._stored[store])
             result = Term(builder, result).unless(has_run & at.equals(address), stored).value
         return result
 
@@ -205,7 +198,7 @@ class _LoggedStore(_Logging):
         result = super().instr(node, args)
         if node in self._logged and result is not None:
             entry = self._take_entry()
-            with only_if(entry < Term(self.builder, self._log.capacity)):
+            with self.builder.unless((~(entry < Term(self.builder, self._log.capacity))).value):
                 self.builder.store((entry * WORD).value, result, Access(self._log.entries))
         return result
 
@@ -213,16 +206,10 @@ class _LoggedStore(_Logging):
         builder = self.builder
         self.body(self.function.body)
         if builder.reachable:
-            with only_if(Term(builder, self._log.capacity).equals(0)):
-                count, total = (
-                    self._next.get(builder) - self._start,
-                    Access(self._log.starts, atomic=Atomic("add")),
-                )
-                builder.store(
-                    self._own,
-                    builder.emit(ops.ATOMIC, Const(I64, 0), count.value, attr=total),
-                    Access(self._log.starts),
-                )
+            with builder.unless((~Term(builder, self._log.capacity).equals(0)).value):
+                count, total = self._next.get() - self._start, Access(self._log.starts, atomic=Atomic("add"))
+                start = builder.emit(ops.ATOMIC, Const(I64, 0), count.value, attr=total)
+                builder.store(self._own, start, Access(self._log.starts))
         return Function(self.function.name, body=builder.body)
 
 
@@ -231,6 +218,5 @@ def recording(dependences: Dependences, log: Log) -> Function:
 
     It makes the writes that some load may follow.
     """
-    return _LoggedStore(
-        dependences, log, {write for writes in dependences.earlier.values() for write in writes}
-    ).run()
+    kept = {write for writes in dependences.earlier.values() for write in writes}
+    return _LoggedStore(dependences, log, kept).run()

@@ -9,13 +9,14 @@ from lowering.analysis.effects import is_write
 from lowering.autodiff import memory
 from lowering.autodiff.activity import is_own
 from lowering.autodiff.checkpoints import Checkpoints
-from lowering.autodiff.memory import ZERO, LocalCell
+from lowering.autodiff.memory import ZERO
 from lowering.autodiff.needed_values import always_fails
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
-from lowering.ir.nodes import Access, Block, Const, Function, If, Instr, Jump, Loop, Value, walk
+from lowering.ir.nodes import Access, Block, Const, Function, If, Instr, Jump, Loop, Value
 from lowering.ir.rewriter import Rewriter
-from lowering.ir.terms import Term
+from lowering.ir.terms import LocalCell, Term
+from lowering.ir.traversal import walk
 from lowering.ir.types import BOOL, I64
 
 
@@ -53,9 +54,9 @@ class Sweep(Rewriter):
     def block(self, node: Block) -> None:
         super().block(node)
         if self._is_traced and may_be_bypassed(node):
-            flag = self._trace.passed[node] = LocalCell(BOOL)
+            flag = self._trace.passed[node] = LocalCell(self.builder, BOOL)
             if self.builder.reachable:
-                flag.set(self.builder, Const(BOOL, True))
+                flag.set(Const(BOOL, True))
 
     def loop(self, node: Loop) -> None:
         builder, was_traced, self._is_traced = self.builder, self._is_traced, False

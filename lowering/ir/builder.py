@@ -25,8 +25,8 @@ from lowering.ir.nodes import (
     Site,
     Value,
     serials,
-    walk,
 )
+from lowering.ir.traversal import walk
 from lowering.ir.types import BOOL, Scalar, Type
 
 
@@ -124,6 +124,17 @@ class Builder:
             yield
         self._assume(condition, False)
         self.reachable = True
+
+    @contextmanager
+    def unless(self, condition: Value) -> Iterator[Label]:
+        """What is built inside is skipped if `condition` holds. Both paths go on at the given label."""
+        after = self.label()
+        with self.when(condition):
+            self.jump(after)
+        yield after
+        if self.reachable:
+            self.jump(after)
+        self.land(after)
 
     @contextmanager
     def loop(self, args: Sequence[Value]) -> Iterator[Loop]:

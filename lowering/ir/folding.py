@@ -47,6 +47,11 @@ def made_by(value: Value, op: ops.Op) -> TypeGuard[Instr]:
     return isinstance(value, Instr) and value.op is op
 
 
+def is_check(value: Value) -> bool:
+    """Whether this is a comparison that is true only on a slow path, such as a failed bounds check."""
+    return isinstance(value, Instr) and value.attr is ops.CHECK
+
+
 def equals(value: Value, number: Scalar) -> bool:
     return isinstance(value, Const) and value.value == number
 

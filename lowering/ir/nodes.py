@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -255,50 +255,3 @@ LOG_CAPACITY = Input(I64, "log_capacity", (0, I32.max))
 TOKEN = Input(I64, "token")  # tells the host which kernel a fault or a printed line came from
 
 MAX_FAULT_FIELDS = 56
-
-
-def walk(body: Sequence[Node]) -> Iterator[Node]:
-    """Every node of `body` and of the bodies inside it, in program order."""
-    pending = [iter(body)]
-    while pending:
-        for node in pending[-1]:
-            yield node
-            if isinstance(node, Block | Loop | If):
-                pending.append(iter(node.body))
-                break
-        else:
-            pending.pop()
-
-
-def operands(node: Node) -> Sequence[Value]:
-    if isinstance(node, Block):
-        return ()
-    return (node.condition,) if isinstance(node, If) else node.args
-
-
-def is_terminator(node: Node) -> bool:
-    """Whether control never reaches the node after this one."""
-    return isinstance(node, Jump | Loop) or (isinstance(node, Instr) and node.op is ops.FAIL)
-
-
-def functions(entry: Function) -> list[Function]:
-    """`entry` and all that it calls, callees first."""
-    found: dict[Function, None] = {}
-
-    def visit(function: Function) -> None:
-        for node in walk(function.body):
-            if isinstance(node, Call) and node.function not in found:
-                visit(node.function)
-        found[function] = None
-
-    visit(entry)
-    return list(found)
-
-
-def instructions(entry: Function) -> Iterator[Instr]:
-    """The operations of `entry` and of all that it calls."""
-    return (node for function in functions(entry) for node in walk(function.body) if isinstance(node, Instr))
-
-
-def count_nodes(function: Function) -> int:
-    return sum(1 for _ in walk(function.body))

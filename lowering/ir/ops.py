@@ -26,21 +26,15 @@ class OperandTypes(enum.Flag):
     BOOL = enum.auto()
     INTEGER = enum.auto()
     FLOAT = enum.auto()
-    BITS = BOOL | INTEGER
-    NUMBER = INTEGER | FLOAT
+
     ANY = BOOL | INTEGER | FLOAT
 
     def admits(self, type: Type) -> bool:
-        return bool(
-            self
-            & (
-                OperandTypes.FLOAT
-                if type.is_float
-                else OperandTypes.BOOL
-                if type.is_bool
-                else OperandTypes.INTEGER
-            )
-        )
+        return (FLOAT if type.is_float else OperandTypes.BOOL if type.is_bool else INTEGER) in self
+
+
+INTEGER, FLOAT = OperandTypes.INTEGER, OperandTypes.FLOAT
+BITS, NUMBER = OperandTypes.BOOL | INTEGER, INTEGER | FLOAT
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,39 +62,39 @@ class Op:
 ALL: dict[str, Op] = {}
 
 # Integer arithmetic wraps.
-ADD = Op("add", 2, OperandTypes.NUMBER, operator.add)
-SUB = Op("sub", 2, OperandTypes.NUMBER, operator.sub)
-MUL = Op("mul", 2, OperandTypes.NUMBER, operator.mul)
-NEG = Op("neg", 1, OperandTypes.NUMBER, operator.neg)
-ABS = Op("abs", 1, OperandTypes.NUMBER, abs)
-MIN = Op("min", 2, OperandTypes.NUMBER, semantics.minimum)  # ignores NaN
-MAX = Op("max", 2, OperandTypes.NUMBER, semantics.maximum)
-DIV = Op("div", 2, OperandTypes.FLOAT, semantics.divide)
+ADD = Op("add", 2, NUMBER, operator.add)
+SUB = Op("sub", 2, NUMBER, operator.sub)
+MUL = Op("mul", 2, NUMBER, operator.mul)
+NEG = Op("neg", 1, NUMBER, operator.neg)
+ABS = Op("abs", 1, NUMBER, abs)
+MIN = Op("min", 2, NUMBER, semantics.minimum)  # ignores NaN
+MAX = Op("max", 2, NUMBER, semantics.maximum)
+DIV = Op("div", 2, FLOAT, semantics.divide)
 
 # Python's division, giving 0 for an integer divisor of 0. `passes.expand` removes these three.
-FLOORDIV = Op("floordiv", 2, OperandTypes.NUMBER, semantics.floor_divide)
-MOD = Op("mod", 2, OperandTypes.NUMBER, semantics.modulo)
-IPOW = Op("ipow", 2, OperandTypes.INTEGER, semantics.integer_power, needs_type=True)
+FLOORDIV = Op("floordiv", 2, NUMBER, semantics.floor_divide)
+MOD = Op("mod", 2, NUMBER, semantics.modulo)
+IPOW = Op("ipow", 2, INTEGER, semantics.integer_power, needs_type=True)
 
 # The machine's division: the divisor is not 0, and the quotient does not overflow.
-QUOT = Op("quot", 2, OperandTypes.INTEGER, semantics.quotient, Effect.PINNED)
-REM = Op("rem", 2, OperandTypes.INTEGER, semantics.remainder, Effect.PINNED)
+QUOT = Op("quot", 2, INTEGER, semantics.quotient, Effect.PINNED)
+REM = Op("rem", 2, INTEGER, semantics.remainder, Effect.PINNED)
 
-AND = Op("and", 2, OperandTypes.BITS, operator.and_)
-OR = Op("or", 2, OperandTypes.BITS, operator.or_)
-XOR = Op("xor", 2, OperandTypes.BITS, operator.xor)
-NOT = Op("not", 1, OperandTypes.BITS, lambda type, a: not a if type.is_bool else ~a, needs_type=True)
-SHL = Op("shl", 2, OperandTypes.INTEGER, semantics.shift_left, needs_type=True)  # defined for every count
-SHR = Op("shr", 2, OperandTypes.INTEGER, semantics.shift_right, needs_type=True)
-CLZ = Op("clz", 1, OperandTypes.INTEGER, semantics.leading_zeros, needs_type=True)
-CTZ = Op("ctz", 1, OperandTypes.INTEGER, semantics.trailing_zeros, needs_type=True)
-POPCOUNT = Op("popcount", 1, OperandTypes.INTEGER, semantics.population, needs_type=True)
+AND = Op("and", 2, BITS, operator.and_)
+OR = Op("or", 2, BITS, operator.or_)
+XOR = Op("xor", 2, BITS, operator.xor)
+NOT = Op("not", 1, BITS, lambda type, a: not a if type.is_bool else ~a, needs_type=True)
+SHL = Op("shl", 2, INTEGER, semantics.shift_left, needs_type=True)  # defined for every count
+SHR = Op("shr", 2, INTEGER, semantics.shift_right, needs_type=True)
+CLZ = Op("clz", 1, INTEGER, semantics.leading_zeros, needs_type=True)
+CTZ = Op("ctz", 1, INTEGER, semantics.trailing_zeros, needs_type=True)
+POPCOUNT = Op("popcount", 1, INTEGER, semantics.population, needs_type=True)
 
 # With the attribute `CHECK`, a comparison is part of a check, and each launch tries to decide it.
 EQ = Op("eq", 2, OperandTypes.ANY, operator.eq)
 NE = Op("ne", 2, OperandTypes.ANY, operator.ne)
-LT = Op("lt", 2, OperandTypes.NUMBER, operator.lt)
-LE = Op("le", 2, OperandTypes.NUMBER, operator.le)
+LT = Op("lt", 2, NUMBER, operator.lt)
+LE = Op("le", 2, NUMBER, operator.le)
 COMPARISONS = frozenset({EQ, NE, LT, LE})
 CHECK = "check"
 
@@ -109,7 +103,7 @@ def _overflow_test(op: Op, exact: Callable[[int, int], int]) -> Op:
     def compute(type: Type, a: int, b: int) -> bool:
         return not type.min <= exact(a, b) <= type.max
 
-    return Op(f"{op}_overflows", 2, OperandTypes.INTEGER, compute, needs_type=True)
+    return Op(f"{op}_overflows", 2, INTEGER, compute, needs_type=True)
 
 
 EXACT_RESULTS: dict[Op, Callable[[int, int], int]] = {
@@ -124,20 +118,20 @@ OVERFLOW_TESTS = {op: _overflow_test(op, exact) for op, exact in EXACT_RESULTS.i
 
 PREDICATES = COMPARISONS | {*OVERFLOW_TESTS.values()}
 
-SQRT = Op("sqrt", 1, OperandTypes.FLOAT, semantics.square_root)
-RSQRT = Op("rsqrt", 1, OperandTypes.FLOAT, lambda x: semantics.divide(1.0, semantics.square_root(x)))
-FMA = Op("fma", 3, OperandTypes.FLOAT, semantics.fused_multiply_add, needs_type=True)
-MULADD = Op("muladd", 3, OperandTypes.FLOAT, semantics.fused_multiply_add, needs_type=True)  # if that is fast
-FLOOR = Op("floor", 1, OperandTypes.FLOAT, semantics.to_integral(math.floor))
-CEIL = Op("ceil", 1, OperandTypes.FLOAT, semantics.to_integral(math.ceil))
-TRUNC = Op("trunc", 1, OperandTypes.FLOAT, semantics.to_integral(math.trunc))
-ROUND = Op("round", 1, OperandTypes.FLOAT, semantics.to_integral(round))  # to even
-COPYSIGN = Op("copysign", 2, OperandTypes.FLOAT, math.copysign)
+SQRT = Op("sqrt", 1, FLOAT, semantics.square_root)
+RSQRT = Op("rsqrt", 1, FLOAT, lambda x: semantics.divide(1.0, semantics.square_root(x)))
+FMA = Op("fma", 3, FLOAT, semantics.fused_multiply_add, needs_type=True)
+MULADD = Op("muladd", 3, FLOAT, semantics.fused_multiply_add, needs_type=True)  # if that is fast
+FLOOR = Op("floor", 1, FLOAT, semantics.to_integral(math.floor))
+CEIL = Op("ceil", 1, FLOAT, semantics.to_integral(math.ceil))
+TRUNC = Op("trunc", 1, FLOAT, semantics.to_integral(math.trunc))
+ROUND = Op("round", 1, FLOAT, semantics.to_integral(round))  # to even
+COPYSIGN = Op("copysign", 2, FLOAT, math.copysign)
 
 
 def _from_libm(name: str, arity: int = 1, numpy_name: str = "") -> Op:
     special = getattr(np, numpy_name or name)
-    return Op(name, arity, OperandTypes.FLOAT, semantics.ieee(getattr(math, name), special))
+    return Op(name, arity, FLOAT, semantics.ieee(getattr(math, name), special))
 
 
 EXP, EXP2, EXPM1 = _from_libm("exp"), _from_libm("exp2"), _from_libm("expm1")
@@ -148,9 +142,9 @@ SINH, COSH, TANH = _from_libm("sinh"), _from_libm("cosh"), _from_libm("tanh")
 ASINH, ACOSH, ATANH = _from_libm("asinh"), _from_libm("acosh"), _from_libm("atanh")
 POW, ATAN2, HYPOT = _from_libm("pow", 2, "power"), _from_libm("atan2", 2), _from_libm("hypot", 2)
 FMOD, CBRT = _from_libm("fmod", 2), _from_libm("cbrt")
-ERF, ERFC = Op("erf", 1, OperandTypes.FLOAT, math.erf), Op("erfc", 1, OperandTypes.FLOAT, math.erfc)
-TGAMMA = Op("tgamma", 1, OperandTypes.FLOAT, semantics.ieee(math.gamma, semantics.gamma_special))
-LGAMMA = Op("lgamma", 1, OperandTypes.FLOAT, semantics.ieee(math.lgamma, lambda _: math.inf))
+ERF, ERFC = Op("erf", 1, FLOAT, math.erf), Op("erfc", 1, FLOAT, math.erfc)
+TGAMMA = Op("tgamma", 1, FLOAT, semantics.ieee(math.gamma, semantics.gamma_special))
+LGAMMA = Op("lgamma", 1, FLOAT, semantics.ieee(math.lgamma, lambda _: math.inf))
 LIBM = frozenset(
     {EXP, EXP2, EXPM1, LOG, LOG2, LOG10, LOG1P, SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, TANH}
     | {ASINH, ACOSH, ATANH, POW, ATAN2, HYPOT, FMOD, CBRT, ERF, ERFC, TGAMMA, LGAMMA}
@@ -165,26 +159,20 @@ PROVISIONAL = "provisional"
 """The attribute of a conversion to an f32 that the user never asked for. See `passes.precision`."""
 
 # Each of these gives its first operand. `passes.overflow` and `passes.precision` remove them.
-CAST = Op(
-    "cast", 1, OperandTypes.NUMBER
-)  # the user has asked for just this type, with its wrapping or rounding
-EXACT = Op("exact", 1, OperandTypes.NUMBER)  # the number itself is needed, and not only its low bits
+CAST = Op("cast", 1, NUMBER)  # the user has asked for just this type, with its wrapping or rounding
+EXACT = Op("exact", 1, NUMBER)  # the number itself is needed, and not only its low bits
 INEXACT_IF = Op("inexact_if", 2)  # it is not the true number if the second holds; attribute: Inexact
 
 # For differentiation; `passes.derivatives` removes these two.
-TIMES = Op(
-    "times", 2, OperandTypes.FLOAT, lambda a, b: a * b if a and b else 0.0
-)  # 0 if the first is, even times NaN
+TIMES = Op("times", 2, FLOAT, lambda a, b: a * b if a and b else 0.0)  # 0 if the first is, even times NaN
 EITHER = "either"  # its attribute if the same goes for the second
 STAND_IN = Op("stand_in", 2)  # the first operand, with the derivative of the second
 
 # An index, which from here on is known to be valid for this length. Loads may move up as far as this.
-VALID = Op("valid", 2, OperandTypes.INTEGER, effect=Effect.PINNED)
+VALID = Op("valid", 2, INTEGER, effect=Effect.PINNED)
 
 # Hints for the dependence analysis. Each gives its first operand, and `passes.narrow` removes them.
-ITERATION = Op(
-    "iteration", 2, OperandTypes.INTEGER, effect=Effect.PINNED
-)  # its number, of so many; attribute: axis
+ITERATION = Op("iteration", 2, INTEGER, effect=Effect.PINNED)  # its number, of so many; attribute: axis
 ELEMENT = Op("element", None)  # an offset, and the indices that identify it in the attribute, a container
 HINTS = frozenset({ITERATION, ELEMENT})
 
@@ -201,12 +189,8 @@ FAIL = Op("fail", None, effect=Effect.FAULT)  # likewise; ends the thread, and i
 
 # Over the threads of a block or the lanes of a warp that reach them. After `passes.converge` that
 # is all of them, and only the last four are left.
-WARP_REDUCE = Op(
-    "warp_reduce", 1, OperandTypes.NUMBER, effect=Effect.CONVERGENT
-)  # attribute: ADD, MIN or MAX
-WARP_PREFIX = Op(
-    "warp_prefix", 1, OperandTypes.NUMBER, effect=Effect.CONVERGENT
-)  # the sum of the lower lanes
+WARP_REDUCE = Op("warp_reduce", 1, NUMBER, effect=Effect.CONVERGENT)  # attribute: ADD, MIN or MAX
+WARP_PREFIX = Op("warp_prefix", 1, NUMBER, effect=Effect.CONVERGENT)  # the sum of the lower lanes
 BALLOT = Op("ballot", 1, effect=Effect.CONVERGENT)  # a u32, with a bit for each lane whose operand holds
 SHUFFLE = Op("shuffle", 2, effect=Effect.CONVERGENT)  # a value as the lane has it, modulo the warp's size
 BARRIER = Op("barrier", 0, effect=Effect.CONVERGENT)  # attribute: the Message for when some do not come

@@ -20,8 +20,8 @@ from lowering.ir.nodes import (
     Node,
     Region,
     Value,
-    functions,
 )
+from lowering.ir.traversal import functions
 
 _WITHOUT_RESULT = (ops.STORE, ops.FENCE, ops.PAUSE, ops.BARRIER, ops.PRINT, ops.FAIL, ops.NOTE)
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
-from lowering.ir.nodes import Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Value, functions
+from lowering.ir.nodes import Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Value
+from lowering.ir.traversal import functions, phis
 from lowering.ir.types import Type
 
 
@@ -17,7 +18,7 @@ class Rewriter:
         self.builder = Builder()
         self.callees: dict[Function, Function] = {}
         self.values: dict[Value, Value] = {}
-        self._labels: dict[Block, Label] = {}
+        self.labels: dict[Block, Label] = {}
         self._loops: dict[Loop, Loop] = {}
 
     def run(self) -> Function:
@@ -70,7 +71,7 @@ class Rewriter:
         self.body(node.body)
 
     def block(self, node: Block) -> None:
-        label = self._labels[node] = self.builder.label()
+        label = self.labels[node] = self.builder.label()
         self.body(node.body)
         values = self.builder.land(label)
         if self.builder.reachable:
@@ -86,7 +87,7 @@ class Rewriter:
         if isinstance(node.target, Loop):
             self.builder.repeat(self._loops[node.target], args)
         else:
-            self.builder.jump(self._labels[node.target], args)
+            self.builder.jump(self.labels[node.target], args)
 
     def call(self, node: Call) -> None:
         callee = self.callees.get(node.function, node.function)
@@ -106,10 +107,6 @@ class Rewriter:
         """Take over what `send` passed."""
         for old, new in zip(filter(self.carrier, phis(target)), values, strict=True):
             self.values[old] = self.builder.convert(new, old.type)
-
-
-def phis(target: Block | Loop) -> list[Value]:
-    return target.results if isinstance(target, Block) else target.params
 
 
 def rewrite(entry: Function, rewriter: Callable[[Function], Rewriter]) -> Function:

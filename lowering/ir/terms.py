@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Const, Value
-from lowering.ir.types import Type
+from lowering.ir.nodes import Access, Const, Region, Space, Value
+from lowering.ir.types import I32, Type
 
 
 def _operator(op: ops.Op) -> Callable[[Term, Term | float], Term]:
@@ -70,3 +70,24 @@ class Term:
     __lt__, __gt__ = _operator(ops.LT), _reflected(ops.LT)
     __le__, __ge__ = _operator(ops.LE), _reflected(ops.LE)
     equals, differs = _operator(ops.EQ), _operator(ops.NE)
+
+
+class LocalCell:
+    """A mutable variable in local memory, which `PromoteLocals` later turns into SSA values."""
+
+    def __init__(self, builder: Builder, type: Type) -> None:
+        self._builder, self.type = builder, type
+        self._access = Access(Region(Space.LOCAL, size=type.size, cells=[(0, type)]))
+
+    @classmethod
+    def holding(cls, builder: Builder, initial: Value) -> LocalCell:
+        cell = cls(builder, initial.type)
+        cell.set(initial)
+        return cell
+
+    def get(self) -> Term:
+        """It reads zero on a path that has not set it, and in each new pass of a loop that alone uses it."""
+        return Term(self._builder, self._builder.load(self.type, Const(I32, 0), self._access))
+
+    def set(self, value: Value) -> None:
+        self._builder.store(Const(I32, 0), value, self._access)

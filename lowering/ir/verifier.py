@@ -3,24 +3,8 @@
 from collections.abc import Sequence
 
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    Block,
-    Call,
-    Const,
-    Function,
-    If,
-    Input,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Space,
-    Value,
-    functions,
-    is_terminator,
-    operands,
-)
-from lowering.ir.rewriter import phis
+from lowering.ir.nodes import Block, Call, Const, Function, If, Input, Instr, Jump, Loop, Node, Space, Value
+from lowering.ir.traversal import functions, is_terminator, operands, phis
 from lowering.ir.types import BOOL, I32, I64
 
 

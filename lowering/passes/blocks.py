@@ -28,13 +28,9 @@ def skip_surplus_threads(entry: Function, block: Triple, ragged: list[int], is_p
     builder = copy.builder
     limits: list[tuple[Value, Value]] = [(THREAD[axis], SIZE[axis]) for axis in ragged]
     limits += [(MEMBER[2], Const(I32, block[2]))] * is_padded
-    is_outside, done = Term(builder, Const(BOOL, False)), builder.label()
+    is_outside = Term(builder, Const(BOOL, False))
     for position, limit in limits:
         is_outside |= Term(builder, limit).to(U32) <= Term(builder, position).to(U32)
-    with builder.when(is_outside.value):
-        builder.jump(done)
-    copy.body(entry.body)
-    if builder.reachable:
-        builder.jump(done)
-    builder.land(done)
+    with builder.unless(is_outside.value):
+        copy.body(entry.body)
     return Function(entry.name, body=builder.body)

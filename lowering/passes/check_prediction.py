@@ -3,9 +3,10 @@
 from lowering.analysis.loops import CountedLoop, strip_widening
 from lowering.ir import ops
 from lowering.ir.folding import equals, made_by
-from lowering.ir.nodes import Block, Const, If, Instr, Loop, Value, walk
+from lowering.ir.nodes import Block, Const, If, Instr, Loop, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
+from lowering.ir.traversal import walk
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.passes.index_checks import wrapped_index
 

@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from lowering.ir.nodes import Block, Call, Const, Function, Loop, Value
-from lowering.ir.rewriter import Rewriter, phis
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import phis
 from lowering.ir.types import Type
 
 

@@ -10,18 +10,16 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 
 from lowering.analysis.cooperation import input_strides
 from lowering.analysis.uniformity import Stride, Uniformity, uniformity_analysis
 from lowering.ir import ops
-from lowering.ir.builder import Builder, Label
+from lowering.ir.builder import Label
 from lowering.ir.nodes import (
     LANE,
     MEMBER,
     THREAD,
     WARP_SIZE,
-    Access,
     Block,
     Const,
     Function,
@@ -30,35 +28,16 @@ from lowering.ir.nodes import (
     Jump,
     Loop,
     Node,
-    Region,
-    Space,
     Triple,
     Value,
-    walk,
 )
-from lowering.ir.rewriter import Rewriter, phis
-from lowering.ir.terms import Term
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.terms import LocalCell, Term
+from lowering.ir.traversal import instructions_in, phis, walk
 from lowering.ir.types import BOOL, I32, U32, Type
 
 SHUFFLE_DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() - 1))
 """The steps of a reduction or a prefix sum. Every device takes them in this order, and gets the same bits."""
-
-_ZERO = Const(I32, 0)
-
-
-class _Spill:
-    """`Promote` turns it back into values."""
-
-    def __init__(self, builder: Builder, initial: Value) -> None:
-        self._builder, self._type = builder, initial.type
-        self._access = Access(Region(Space.LOCAL, size=self._type.size, cells=[(0, self._type)]))
-        self.set(initial)
-
-    def get(self) -> Term:
-        return Term(self._builder, self._builder.load(self._type, _ZERO, self._access))
-
-    def set(self, value: Value) -> None:
-        self._builder.store(_ZERO, value, self._access)
 
 
 def _is_convergent(node: Node) -> bool:
@@ -83,14 +62,12 @@ class _Converge(Rewriter):
         in_warp = uniformity_analysis(input_strides(block, WARP_SIZE))(function, ())
         self._roots = set(self._parting(function.body, in_warp))
         doubtful = list(self._parting(function.body, uniformity_analysis(in_block)(function, ())))
-        barriers = [
-            node for node in walk(function.body) if isinstance(node, Instr) and node.op is ops.BARRIER
-        ]
+        barriers = [node for node in instructions_in(function.body) if node.op is ops.BARRIER]
         is_doubtful = any(node in barriers for node in walk(doubtful))
         self._checked = barriers if is_doubtful else []  # they can meet one another, so all or none
-        self._active: _Spill | None = None
-        self._variables: dict[Block | Loop, list[_Spill]] = {}
-        self._arrived: dict[Block, _Spill] = {}
+        self._active: LocalCell | None = None
+        self._variables: dict[Block | Loop, list[LocalCell]] = {}
+        self._arrived: dict[Block, LocalCell] = {}
         self._skip: Label | None = None
 
     def _mark(self, body: Sequence[Node]) -> bool:
@@ -112,7 +89,7 @@ class _Converge(Rewriter):
     def body(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if node in self._roots and self.builder.reachable:
-                self._active = _Spill(self.builder, Const(BOOL, True))
+                self._active = LocalCell.holding(self.builder, Const(BOOL, True))
                 self._together([node], self._active)
                 self._active = None
             else:
@@ -120,10 +97,10 @@ class _Converge(Rewriter):
 
     # Control as data
 
-    def _together(self, nodes: Sequence[Node], active: _Spill) -> None:
+    def _together(self, nodes: Sequence[Node], active: LocalCell) -> None:
         for is_around, run in itertools.groupby(nodes, self._around.__contains__):
             if not is_around:
-                with self._unless(~active.get()) as self._skip:
+                with self.builder.unless((~active.get()).value) as self._skip:
                     self.body(list(run))
                 continue
             for node in run:
@@ -136,32 +113,24 @@ class _Converge(Rewriter):
                 else:
                     super().body([node])
 
-    @contextmanager
-    def _unless(self, condition: Term) -> Iterator[Label]:
-        done = self.builder.label()
-        with self.builder.when(condition.value):
-            self.builder.jump(done)
-        yield done
-        if self.builder.reachable:
-            self.builder.jump(done)
-        self.builder.land(done)
-
-    def _branch_together(self, node: If, active: _Spill) -> None:
+    def _branch_together(self, node: If, active: LocalCell) -> None:
         before, condition = active.get(), Term(self.builder, *self.all([node.condition]))
         active.set((before & condition).value)
-        with self._unless(self._ballot(before & condition).equals(0)):
+        with self.builder.unless(self._ballot(before & condition).equals(0).value):
             self._together(node.body, active)
         active.set((before & ~condition).value)
 
-    def _block_together(self, node: Block, active: _Spill) -> None:
-        self._variables[node] = [_Spill(self.builder, Const(result.type, 0)) for result in node.results]
-        self._arrived[node] = _Spill(self.builder, Const(BOOL, False))
+    def _block_together(self, node: Block, active: LocalCell) -> None:
+        self._variables[node] = [
+            LocalCell.holding(self.builder, Const(result.type, 0)) for result in node.results
+        ]
+        self._arrived[node] = LocalCell.holding(self.builder, Const(BOOL, False))
         self._together(node.body, active)
         active.set(self._arrived[node].get().value)
         self._take(node)
 
-    def _loop_together(self, node: Loop, active: _Spill) -> None:
-        self._variables[node] = [_Spill(self.builder, arg) for arg in self.all(node.args)]
+    def _loop_together(self, node: Loop, active: LocalCell) -> None:
+        self._variables[node] = [LocalCell.holding(self.builder, arg) for arg in self.all(node.args)]
         done = self.builder.label()
         with self.builder.loop([]) as loop:
             with self.builder.when(self._ballot(active.get()).equals(0).value):

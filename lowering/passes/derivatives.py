@@ -11,9 +11,10 @@ from collections.abc import Iterator, Sequence
 
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import Function, Instr, Loop, Node, Value, instructions, operands, walk
+from lowering.ir.nodes import Function, Instr, Loop, Node, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
+from lowering.ir.traversal import instructions, operands, walk
 from lowering.ir.types import F64
 
 _KEEP_NAN = (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.TIMES)

@@ -4,9 +4,10 @@ Afterwards an f16 is only moved about, so that a back end can treat it as sixtee
 """
 
 from lowering.ir import ops
-from lowering.ir.nodes import Function, Instr, Value, instructions
+from lowering.ir.nodes import Function, Instr, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
+from lowering.ir.traversal import instructions
 from lowering.ir.types import F16, F32, F64, U16, U32, UNSIGNED
 
 _FRACTION_BITS = {F16: 10, F32: 23, F64: 52}

@@ -4,8 +4,9 @@ from collections import Counter
 
 from lowering.ir import ops
 from lowering.ir.folding import equals, made_by
-from lowering.ir.nodes import Const, Function, Instr, Options, Value, operands, walk
+from lowering.ir.nodes import Const, Function, Instr, Options, Value
 from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import instructions_in, operands, walk
 
 _MAX_REGROUPED = 3
 
@@ -16,7 +17,7 @@ class FuseArithmetic(Rewriter):
         self._options = options
         self._uses = Counter(value for node in walk(function.body) for value in operands(node))
         self._divisions = Counter(
-            node.args[1] for node in walk(function.body) if isinstance(node, Instr) and node.op is ops.DIV
+            node.args[1] for node in instructions_in(function.body) if node.op is ops.DIV
         )
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:

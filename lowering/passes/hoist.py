@@ -5,8 +5,9 @@ loads where they are, and cannot know that the index was checked before the loop
 """
 
 from lowering.ir import ops
-from lowering.ir.nodes import Access, Call, Function, Instr, Loop, Node, Space, Value, walk
+from lowering.ir.nodes import Access, Call, Function, Instr, Loop, Node, Space, Value
 from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import walk
 
 
 class HoistLoads(Rewriter):

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 
 from lowering.ir import ops
-from lowering.ir.folding import equals, made_by
-from lowering.ir.nodes import Function, If, Instr, Node, Value
+from lowering.ir.folding import equals, is_check, made_by
+from lowering.ir.nodes import Function, If, Node, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
+from lowering.ir.traversal import is_fault
 from lowering.ir.types import I32, UNSIGNED
 
 
@@ -52,13 +53,12 @@ class CombineIndexChecks(Rewriter):
 
 def is_slow_path(node: If) -> bool:
     """Whether it is a fault, or what a check does about a negative index."""
-    fails = isinstance(last := node.body[-1], Instr) and last.op is ops.FAIL
-    return fails or (isinstance(node.condition, Instr) and node.condition.attr is ops.CHECK)
+    return is_fault(node) or is_check(node.condition)
 
 
 def wrapped_index(test: Value) -> tuple[Value, Value, Value] | None:
     """From `position < 0 or length <= position`, where the position has a negative index wrapped."""
-    if not (made_by(test, ops.OR) and all(isinstance(x, Instr) and x.attr is ops.CHECK for x in test.args)):
+    if not (made_by(test, ops.OR) and all(map(is_check, test.args))):
         return None
     below, beyond = test.args
     if not (made_by(below, ops.LT) and equals(below.args[1], 0) and made_by(beyond, ops.LE)):
@@ -67,8 +67,4 @@ def wrapped_index(test: Value) -> tuple[Value, Value, Value] | None:
     if not (made_by(position, ops.SELECT) and below.args[0] is position):
         return None
     is_negative, _, index = position.args
-    return (
-        (position, index, length)
-        if isinstance(is_negative, Instr) and is_negative.attr is ops.CHECK
-        else None
-    )
+    return (position, index, length) if is_check(is_negative) else None

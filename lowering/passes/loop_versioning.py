@@ -6,9 +6,10 @@ This serves the indices that no launch can decide, such as `range(starts[row], s
 from lowering.analysis.loops import counted_loop, is_innermost
 from lowering.ir import ops
 from lowering.ir.builder import Label
-from lowering.ir.nodes import Const, Function, If, Instr, Jump, Loop, Value, walk
+from lowering.ir.nodes import Const, Function, If, Instr, Jump, Loop, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
+from lowering.ir.traversal import walk
 from lowering.ir.types import BOOL, UNSIGNED
 from lowering.passes.check_prediction import Forecast, PutOff
 
@@ -50,7 +51,7 @@ class _Unchecked(Rewriter):
         self, outer: Rewriter, loop: Loop, ruled_out: set[Value], put_off: PutOff, checked: Label
     ) -> None:
         super().__init__(outer.function)
-        self.builder, self.values, self._labels = outer.builder, outer.values, outer._labels
+        self.builder, self.values, self.labels = outer.builder, outer.values, outer.labels
         self._ruled_out, self._put_off, self._checked = ruled_out, put_off, checked
         self._skipped, self._inside = {test for test, _ in put_off.values()}, set(walk(loop.body))
         self._has_clamped = Term(self.builder, Const(BOOL, False))

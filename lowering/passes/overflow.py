@@ -12,9 +12,10 @@ from pathlib import PurePath
 from lowering.analysis.dataflow import DataFlow
 from lowering.analysis.ranges import Ranges
 from lowering.ir import ops
-from lowering.ir.nodes import Call, Const, Function, If, Inexact, Instr, Message, Node, Site, Value, walk
+from lowering.ir.nodes import Call, Const, Function, If, Inexact, Instr, Message, Node, Site, Value
 from lowering.ir.rewriter import rewrite
 from lowering.ir.terms import Term
+from lowering.ir.traversal import instructions_in, reachable, walk
 from lowering.ir.types import BOOL
 from lowering.passes.companions import Companions
 from lowering.passes.overflow_tests import overflows
@@ -84,9 +85,9 @@ def _bits_read(node: Instr, position: int, demand: float) -> float:
 class _DemandedBits:
     def __init__(self, entry: Function) -> None:
         self.entry, self.flow = entry, DataFlow(entry)
-        self.origins = set(self._origins())
+        self.origins = set[Value](self._origins())
         self._demands: dict[Value, float] = {}
-        self.flagged = self._inexact()
+        self.flagged = reachable(self.origins, self._inexact_users)
         if self.flagged:
             self._find_demands()
             self.flagged = {value for value in self.flagged if self._demands.get(value, 0) > value.type.bits}
@@ -94,22 +95,15 @@ class _DemandedBits:
 
     def _origins(self) -> Iterator[Instr]:
         for function in self.flow.functions:
-            marked = [n for n in walk(function.body) if isinstance(n, Instr) and isinstance(n.attr, Inexact)]
+            marked = [n for n in instructions_in(function.body) if isinstance(n.attr, Inexact)]
             ranges = Ranges(function.body if marked else [])
             for node in marked:
                 if ranges.of(node.args[1])[1] if node.op is ops.INEXACT_IF else ranges.may_wrap(node):
                     yield node
 
-    def _inexact(self) -> set[Value]:
-        found: set[Value] = set(self.origins)
-        pending = list(found)
-        while pending:
-            value = pending.pop()
-            for user in self.flow.users.get(value, ()):
-                if user not in found and (not isinstance(user, Instr) or value in _passed_on(user)):
-                    found.add(user)
-                    pending.append(user)
-        return found
+    def _inexact_users(self, value: Value) -> Iterator[Value]:
+        users = self.flow.users.get(value, ())
+        return (user for user in users if not isinstance(user, Instr) or value in _passed_on(user))
 
     def _find_demands(self) -> None:
         flow = self.flow

@@ -11,22 +11,9 @@ from typing import Any, NamedTuple
 from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.facts import Facts
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    MEMBER,
-    Call,
-    Function,
-    Instr,
-    Loop,
-    Message,
-    Options,
-    Region,
-    count_nodes,
-    functions,
-    instructions,
-    walk,
-)
+from lowering.ir.nodes import GROUP, MEMBER, Call, Function, Instr, Loop, Message, Options, Region
 from lowering.ir.rewriter import Rewriter, rewrite
+from lowering.ir.traversal import count_nodes, functions, instructions, walk
 from lowering.ir.verifier import verify
 from lowering.passes.blocks import ExpandBlocks, skip_surplus_threads
 from lowering.passes.converge import converge

@@ -23,9 +23,9 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
-    walk,
 )
-from lowering.ir.rewriter import Rewriter, phis
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import accessed_value, is_access, phis, walk
 from lowering.ir.types import BOOL, I32, Type
 
 _MAX_ELEMENTS = 16  # of one array
@@ -68,7 +68,7 @@ class PromoteElements(Rewriter):
         for node in inside:
             if isinstance(node, Call) or (isinstance(node, Instr) and node.op.effect in _SHARES_MEMORY):
                 return []
-            if isinstance(node, Instr) and isinstance(node.attr, Access) and node not in self._held:
+            if is_access(node) and node not in self._held:
                 by_region[node.attr.region].append(node)
         # A function's parameters may be one array.
         if not {*by_region}.isdisjoint(self.function.regions):
@@ -127,13 +127,10 @@ class PromoteElements(Rewriter):
 def _by_element(accesses: Sequence[Instr]) -> list[list[Instr]]:
     """Nothing, unless each two are known to be the same element or different ones."""
     first, found = accesses[0], defaultdict(list)
+    types = accessed_value(first).type, first.args[0].type
     for node in accesses:
         terms, distance = linear((node.args[0], 1), (first.args[0], -1))
-        if terms or _type_of(node) is not _type_of(first) or node.args[0].type is not first.args[0].type:
+        if terms or (accessed_value(node).type, node.args[0].type) != types:
             return []
         found[distance + node.attr.displacement].append(node)
     return [*found.values()] if len(found) <= _MAX_ELEMENTS else []
-
-
-def _type_of(access: Instr) -> Type:
-    return access.type if access.op is ops.LOAD else access.args[1].type

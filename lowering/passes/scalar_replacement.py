@@ -20,10 +20,9 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
-    operands,
-    walk,
 )
 from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import accessed_value, is_access, operands, walk
 from lowering.ir.types import Type
 
 MAX_SELECTED_CELLS = 16
@@ -103,7 +102,7 @@ def _promotable(function: Function) -> set[Region]:
     for node in walk(function.body):
         if isinstance(node, Call):
             needs_memory.update(node.regions)
-        elif isinstance(node, Instr) and isinstance(node.attr, Access):
+        elif is_access(node):
             region = node.attr.region
             if region.space is Space.LOCAL:
                 local.add(region)
@@ -114,8 +113,7 @@ def _promotable(function: Function) -> set[Region]:
 
 def _cells(node: Instr) -> list[tuple[Region, int, Type]]:
     """The cells that a load or store may touch."""
-    region, offset = node.attr.region, node.args[0]
-    type = node.type if node.op is ops.LOAD else node.args[1].type
+    region, offset, type = node.attr.region, node.args[0], accessed_value(node).type
     if isinstance(offset, Const):
         return [(region, offset.value + node.attr.displacement, type)]
     return [(region, at, type) for at, held in region.cells if held is type and at >= node.attr.displacement]

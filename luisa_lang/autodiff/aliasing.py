@@ -21,7 +21,8 @@ from bytecode_frontend.values.places import HostPlace, KernelPlace
 from bytecode_frontend.values.references import Reference
 from lowering.analysis.effects import effects, is_write
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Call, Const, Function, Instr, Region, Space, Value, walk
+from lowering.ir.nodes import Call, Const, Function, Region, Space, Value
+from lowering.ir.traversal import is_access, walk
 
 runs_natively(__name__)
 
@@ -79,7 +80,7 @@ def _accesses(function: Function) -> Iterator[tuple[_ByteRange, bool]]:
         if isinstance(node, Call):
             reads, writes = called[node.function].at(node)
             yield from ((_ByteRange(region), region in writes) for region in reads | writes)
-        elif isinstance(node, Instr) and isinstance(node.attr, Access):
+        elif is_access(node):
             size = (node.args[-1] if is_write(node) else node).type.size
             yield _ByteRange(node.attr.region, node.args[0], node.attr.displacement, size), is_write(node)
 

@@ -12,10 +12,11 @@ from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values.deferred import Formulas
 from bytecode_frontend.values.numbers import IR_TYPES
-from lowering.autodiff.activity import ActiveMemory, moved_value
+from lowering.autodiff.activity import ActiveMemory
 from lowering.autodiff.kernels import Differentiable
 from lowering.autodiff.shadows import Shadow
 from lowering.ir.nodes import Function, Input, Module, Region, Space
+from lowering.ir.traversal import accessed_value
 from lowering.ir.types import I64
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
@@ -90,7 +91,7 @@ class RecordedLaunch:
         for store in stores:
             if store.attr.region is region:
                 low, high = (array.words[0] + store.attr.displacement + x for x in ranges.of(store.args[0]))
-                high += moved_value(store).type.size
+                high += accessed_value(store).type.size
                 spans.append(range(max(low, array.span.start), min(high, array.span.stop)))
         return spans
 

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.values.numbers import i64
-from lowering.autodiff.activity import ActiveMemory, NotDifferentiable, reached
+from lowering.autodiff.activity import ActiveMemory, NotDifferentiable
 from lowering.ir.nodes import Region
+from lowering.ir.traversal import reachable
 from luisa_lang.autodiff.adjoints import Adjoints, Array
 from luisa_lang.autodiff.launches import Adjoint, Extra, RecordedLaunch
 from luisa_lang.autodiff.recording import Overwrite, Recording, Step, Stretch
@@ -88,7 +89,7 @@ class Rewind:
         first, last = (
             [(self.adjoints.group(x.span), True) for x in side if x.span] for side in (sources, losses)
         )
-        return reached(first, onward), reached(last, back)
+        return reachable(first, onward.get), reachable(last, back.get)
 
     def _require_floats_as_floats(self, arrays: Iterable[Buffer[Any]]) -> None:
         """Another library can view floats as integers, through which no derivative would pass."""

@@ -10,7 +10,8 @@ from lowering.analysis.effects import effects
 from lowering.analysis.linear import Linear, linear
 from lowering.analysis.liveness import phi_inputs
 from lowering.ir import ops
-from lowering.ir.nodes import Access, Call, Function, Instr, Node, Region, Space, Value, walk
+from lowering.ir.nodes import Access, Call, Function, Instr, Node, Region, Space, Value
+from lowering.ir.traversal import walk
 from luisa_lang.dropin.formulas import at_call
 
 
@@ -29,7 +30,7 @@ def _indices(access: Instr) -> tuple[Value, ...] | None:
 
 class Dependences:
     def __init__(self, kernel: Function, ignored: Region, levels: Sequence[Level]) -> None:
-        self._nodes, self._sources = list(walk(kernel.body)), phi_inputs(kernel)
+        self._nodes, self._sources = list(walk(kernel.body)), phi_inputs(kernel.body)
         self._counters = {level.counter for level in levels}
         self._written = effects(kernel)[kernel].writes - {ignored}
         self._accesses: dict[Region, list[Instr]] = defaultdict(list)

@@ -17,20 +17,13 @@ from bytecode_frontend.evaluation.variables import Unjoinable, binding_in
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.deferred import Deferred
 from lowering.analysis.loops import is_innermost
-from lowering.ir import nodes, ops
+from lowering.ir import nodes, ops, traversal
 from lowering.ir.nodes import Function
 from luisa_lang.dropin.complexes import parts
 from luisa_lang.dropin.dependences import Dependences
 from luisa_lang.dropin.draws import Generator
 from luisa_lang.dropin.formulas import at_call, is_long
-from luisa_lang.dropin.lessons import (
-    BOUNDS,
-    MAX_LEVELS,
-    MIN_LANES,
-    Form,
-    Lessons,
-    axes,
-)
+from luisa_lang.dropin.lessons import BOUNDS, MAX_LEVELS, MIN_LANES, Form, Lessons, axes
 from luisa_lang.dropin.loop_kernel import LoopKernel
 from luisa_lang.dropin.sharing import SharingFrame
 from luisa_lang.math.random import Random
@@ -187,8 +180,8 @@ class ParallelFrame(SharingFrame):
             raise self._retreat()
 
     def _weigh(self, kernel: Function) -> None:
-        lessons, instrs = self._lessons, [*nodes.instructions(kernel)]
-        loops = (node for node in nodes.walk(kernel.body) if isinstance(node, nodes.Loop) and node.params)
+        lessons, instrs = self._lessons, [*traversal.instructions(kernel)]
+        loops = (node for node in traversal.walk(kernel.body) if isinstance(node, nodes.Loop) and node.params)
         own = [loop for loop in loops if loop.params[0].serial in self._levels[-1].serials]
         are_long = all(map(is_long, filter(is_innermost, own)))
         self.evaluator.options = replace(

@@ -12,21 +12,8 @@ from bytecode_frontend.errors import CompileError
 from lowering.analysis.liveness import live_values, phi_inputs
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import (
-    Const,
-    Function,
-    If,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Region,
-    Site,
-    Value,
-    operands,
-    walk,
-)
-from lowering.ir.rewriter import phis
+from lowering.ir.nodes import Const, Function, If, Instr, Jump, Loop, Node, Region, Site, Value
+from lowering.ir.traversal import operands, phis, walk
 
 UFUNCS: dict[ops.Op, np.ufunc] = {
     ops.ADD: np.add,
@@ -55,7 +42,7 @@ class Reductions:
     """Of a kernel that stores each thread's partial results in `partials`."""
 
     def __init__(self, kernel: Function, partials: Region) -> None:
-        self._partials, self._sources = partials, phi_inputs(kernel)
+        self._partials, self._sources = partials, phi_inputs(kernel.body)
         self._users: dict[Value, list[Node]] = defaultdict(list)
         self._loops: dict[Value, Loop] = {}
         live = live_values(kernel)

@@ -22,7 +22,8 @@ from bytecode_frontend.values.places import KernelPlace, Place, Storage
 from lowering.analysis.sharing.update_formulas import steps_between, update_formula
 from lowering.analysis.sharing.updates import is_synchronising
 from lowering.ir import ops
-from lowering.ir.nodes import Cell, Instr, walk
+from lowering.ir.nodes import Cell, Instr
+from lowering.ir.traversal import walk
 from lowering.passes.atomics import emit_formula
 from luisa_lang.intrinsics.atomics import PlaceWithAtomics
 

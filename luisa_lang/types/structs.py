@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import inspect
 import re
 import sys
 import typing
 from collections.abc import Callable
+from functools import partial
 from types import FrameType
 from typing import Any, ClassVar, NoReturn, Self, TypeVar, dataclass_transform
 
@@ -67,6 +67,10 @@ class Struct(Compound):
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         return cls._new_(cls._default)
+
+    @classmethod
+    def _defaults_(cls) -> list[Any] | None:
+        return cls._default
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         name = type(self).__name__
@@ -150,7 +154,7 @@ def _default_of(element: Element) -> list[Any]:
     """A field without a default of its own is zero, except that structs in it have theirs."""
     if issubclass(element, Array):
         return _default_of(element._element_) * element._count_
-    return (element._default if issubclass(element, Struct) else None) or [0] * len(cells_of(element))
+    return (element._defaults_() if issubclass(element, Struct) else None) or [0] * len(cells_of(element))
 
 
 def _with_default(field: StructField, value: Any, name: str) -> StructField:
@@ -229,12 +233,10 @@ def pytree(cls: type[T]) -> type[T]:
         for name, annotation in _annotations(cls).items():
             default = vars(cls).get(name, dataclasses.MISSING)
             if isinstance(default, Compound):  # each instance has its own
-                copy = functools.partial(new_value, type(default), default._scalars_())
+                copy = partial(new_value, type(default), default._scalars_())
                 setattr(cls, name, dataclasses.field(default_factory=copy))
             elif default is dataclasses.MISSING:
-                zero = _zero_maker(annotation, sys._getframe(1)) or functools.partial(
-                    missing_field, cls, name
-                )
+                zero = _zero_maker(annotation, sys._getframe(1)) or partial(missing_field, cls, name)
                 setattr(cls, name, dataclasses.field(default_factory=zero))
         dataclasses.dataclass(cls, eq=False)
     cls._lc_registration = PytreeRegistration(cls)  # type: ignore[attr-defined]
@@ -259,7 +261,7 @@ def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:
         element = given if given in (int, float) else element_type(given)
     except (NameError, TypeError):  # any annotation is allowed, also one that is defined later
         return None
-    return functools.partial(new_value, element, element._default) if issubclass(element, Struct) else element
+    return partial(new_value, element, element._defaults_()) if issubclass(element, Struct) else element
 
 
 def new_value(cls: type[Compound], scalars: list[Any] | None) -> Compound:

@@ -26,7 +26,7 @@ class Swizzles:
 
 def _property(name: str) -> property:
     return property(
-        lambda vector: vector._swizzle(name), lambda vector, value: vector._set_swizzle(name, value)
+        lambda vector: vector._swizzle_(name), lambda vector, value: vector._set_swizzle_(name, value)
     )
 
 

@@ -82,11 +82,11 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
     def _named(self, swizzle: str) -> Parts:
         return [self._cells_[position] for position in self._positions(swizzle)]
 
-    def _swizzle(self, name: str) -> Any:
+    def _swizzle_(self, name: str) -> Any:
         values = self._read_().load_all(self._named(name))
         return values[0] if len(name) == 1 else vector_of(values)
 
-    def _set_swizzle(self, name: str, value: Any) -> None:
+    def _set_swizzle_(self, name: str, value: Any) -> None:
         if len(set(name)) < len(name):
             raise TypeError(f"cannot assign to `{name}`, which repeats a component")
         values = [value] if len(name) == 1 else components(value, len(name))

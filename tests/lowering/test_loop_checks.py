@@ -9,7 +9,8 @@ import pytest
 
 import luisa_lang as lc
 from lowering.ir import ops
-from lowering.ir.nodes import Loop, walk
+from lowering.ir.nodes import Loop
+from lowering.ir.traversal import walk
 from lowering.program import Program
 
 LENGTH = 12

@@ -23,8 +23,8 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
-    operands,
 )
+from lowering.ir.traversal import is_fault, operands, reachable
 
 Path = tuple[tuple[Value, bool], ...]
 """Conditions, and whether each holds."""
@@ -54,11 +54,6 @@ class MemoryAccess(NamedTuple):
         """From the offset."""
         moved = self.node.args[1] if self.node.op is ops.STORE else self.node
         return range(self.node.attr.displacement, self.node.attr.displacement + moved.type.size)
-
-
-def is_fault(node: If) -> bool:
-    last = node.body[-1]
-    return isinstance(last, Instr) and last.op is ops.FAIL
 
 
 class AccessGraph:
@@ -92,10 +87,12 @@ class AccessGraph:
         """What may differ between two threads, or two passes of a loop."""
 
     def dependents(self, starts: Iterable[Vertex]) -> set[Vertex]:
-        return _reached(starts, self._users, ())
+        return reachable(starts, self._users.get)
 
     def dependencies(self, starts: Iterable[Vertex], stops: Collection[Vertex] = ()) -> set[Vertex]:
-        return _reached(starts, self._inputs, stops)
+        return reachable(starts, lambda vertex: None if vertex in stops else self._inputs.get(vertex)) - {
+            *stops
+        }
 
     def is_certain(self, use: MemoryAccess) -> bool:
         """Whether data has no say in which threads come to it."""
@@ -179,14 +176,3 @@ def _common_start(a: Path, b: Path) -> Path:
     return (
         a if a is b else a[: next((n for n, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), len(b))]
     )
-
-
-def _reached(
-    starts: Iterable[Vertex], edges: dict[Vertex, list[Vertex]], stops: Collection[Vertex]
-) -> set[Vertex]:
-    found, pending = set(), list(starts)
-    while pending:
-        if (vertex := pending.pop()) not in found and vertex not in stops:
-            found.add(vertex)
-            pending += edges.get(vertex, ())
-    return found

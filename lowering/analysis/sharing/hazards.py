@@ -3,12 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess, is_fault
+from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess
 from lowering.analysis.sharing.dependence import Pair
 from lowering.analysis.sharing.updates import Update, is_synchronising
 from lowering.ir import ops
-from lowering.ir.folding import is_same_formula
-from lowering.ir.nodes import GROUP, Const, If, Instr, Node, Space, Value, instructions, operands, walk
+from lowering.ir.folding import is_check, is_same_formula
+from lowering.ir.nodes import GROUP, Const, If, Instr, Node, Space, Value
+from lowering.ir.traversal import instructions, is_fault, operands, walk
 
 
 class Hazards:
@@ -128,11 +129,7 @@ def _determined_by(offset: Value) -> set[Value]:
             moving = [arg for arg in value.args if not isinstance(arg, Const)]
             if value.op is ops.VALID:
                 pending.append((value.args[0], True))
-            elif (
-                value.op is ops.SELECT
-                and isinstance(value.args[0], Instr)
-                and value.args[0].attr is ops.CHECK
-            ):
+            elif value.op is ops.SELECT and is_check(value.args[0]):
                 pending.append((value.args[2], is_index))
             elif value.op in (ops.ADD, ops.SUB, ops.MUL, ops.CONVERT) and (len(moving) == 1 or not is_index):
                 pending += ((arg, is_index) for arg in moving)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess, Vertex, is_fault
+from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess, Vertex
 from lowering.analysis.sharing.dependence import Pair
 from lowering.analysis.sharing.vectorized import compute
 from lowering.ir import ops
@@ -29,7 +29,7 @@ from lowering.ir.nodes import (
     Triple,
     Value,
 )
-from lowering.ir.rewriter import phis
+from lowering.ir.traversal import is_fault, phis
 from lowering.ir.types import Scalar
 
 _STEPS_AN_ACCESS = 64

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lowering.analysis.effects import effects, is_write, may_wait
 from lowering.analysis.linear import linear
-from lowering.analysis.sharing.access_graph import Path, is_fault
+from lowering.analysis.sharing.access_graph import Path
 from lowering.analysis.sharing.update_formulas import steps_between, update_formula
 from lowering.ir import ops
 from lowering.ir.folding import made_by
@@ -27,8 +27,8 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
-    instructions,
 )
+from lowering.ir.traversal import instructions, is_fault
 
 _NEARBY_LOADS = 64  # as many as a large compound has scalars
 

@@ -37,9 +37,8 @@ from lowering.ir.nodes import (
     Space,
     Triple,
     Value,
-    functions,
-    walk,
 )
+from lowering.ir.traversal import functions, walk
 from lowering.ir.types import Scalar
 
 _MAX_REMEMBERED = 4096

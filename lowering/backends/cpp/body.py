@@ -26,11 +26,8 @@ from lowering.ir.nodes import (
     Region,
     Space,
     Value,
-    is_terminator,
-    operands,
-    walk,
 )
-from lowering.ir.rewriter import phis
+from lowering.ir.traversal import is_terminator, phis, used_values
 
 _MAX_ELSE_DEPTH = 8
 """Deeper than this, early exits stay `goto`s: compilers limit nesting, and readers do too."""
@@ -63,7 +60,7 @@ class BodyWriter:
         self.function, self._callees, self._table = function, callees, table
         self.scope = NameScope()
         self.names: dict[Value | Region, str] = {}
-        self.used = {*function.results, *(value for node in walk(function.body) for value in operands(node))}
+        self.used = used_values(function)
         self._labels: dict[Block, str] = {}
         self._memory: list[str] = []
         self._serials = itertools.count()

@@ -11,19 +11,8 @@ from lowering.backends.llvm.emitter import Ambient, Emitter, FunctionEmitter
 from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    LANE,
-    MEMBER,
-    SIZE,
-    THREAD,
-    WARP_SIZE,
-    Call,
-    Instr,
-    Region,
-    Triple,
-    is_terminator,
-)
+from lowering.ir.nodes import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Call, Instr, Region, Triple
+from lowering.ir.traversal import is_terminator
 from lowering.ir.types import BOOL, I32, I64
 
 _FRAME_ALIGNMENT = 256  # of the widest vector

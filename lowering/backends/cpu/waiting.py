@@ -9,8 +9,9 @@ from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, Writer, constant
 from lowering.ir import ops
-from lowering.ir.nodes import SIZE, Const, Instr, Jump, Loop, Region, Triple, walk
+from lowering.ir.nodes import SIZE, Const, Instr, Jump, Loop, Region, Triple
 from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import walk
 from lowering.ir.types import BOOL, I32, I64
 
 _COUNTS_BYTES, _THREAD_BYTES = 16, 32

@@ -27,10 +27,10 @@ from lowering.ir.nodes import (
     Node,
     Space,
     Value,
-    walk,
 )
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
+from lowering.ir.traversal import walk
 from lowering.ir.types import I32
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.pipeline import run

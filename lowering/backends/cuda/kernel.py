@@ -31,9 +31,8 @@ from lowering.ir.nodes import (
     Loop,
     Region,
     Triple,
-    count_nodes,
-    walk,
 )
+from lowering.ir.traversal import count_nodes, walk
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.passes.pipeline import MachineNeeds
 from lowering.program import Program

@@ -9,7 +9,8 @@ from lowering.backends.llvm.arithmetic import convert
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name
 from lowering.ir import ops
-from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Options, Space, operands, walk
+from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Options, Space
+from lowering.ir.traversal import operands, walk
 from lowering.ir.types import F32, I32, U8, U32, U64, UNSIGNED, Type
 
 _LIBDEVICE_NAMES = {ops.ABS: "fabs", ops.MIN: "fmin", ops.MAX: "fmax", ops.ROUND: "rint"}

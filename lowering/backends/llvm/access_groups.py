@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from lowering.analysis.likely_strides import LikelyStrides
 from lowering.analysis.uniformity import Uniformity
 from lowering.ir import ops
-from lowering.ir.nodes import Block, If, Instr, Loop, Node, Space, walk
+from lowering.ir.nodes import Block, If, Instr, Loop, Node, Space
+from lowering.ir.traversal import walk
 from lowering.ir.types import BOOL, U8, Type
 
 AccessGroup = list[Instr]

@@ -17,7 +17,7 @@ from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, constant
 from lowering.ir import ops
 from lowering.ir.nodes import Block, Call, If, Instr, Jump, Loop, Node, Value
-from lowering.ir.rewriter import phis
+from lowering.ir.traversal import phis
 from lowering.ir.types import BOOL, I32
 from lowering.passes.index_checks import is_slow_path
 

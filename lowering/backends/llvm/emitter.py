@@ -18,7 +18,6 @@ from lowering.ir.nodes import (
     SIZE,
     TOKEN,
     WARP_SIZE,
-    Access,
     Atomic,
     Call,
     Const,
@@ -28,15 +27,14 @@ from lowering.ir.nodes import (
     Message,
     Region,
     Space,
-    Value,
-    functions,
-    is_terminator,
-    operands,
-    walk,
 )
+from lowering.ir.traversal import functions, is_terminator, operands, regions_of, walk
 from lowering.ir.types import BOOL, I32, I64, U8
 
 Ambient = Input | Region
+"""An implicit argument: a launch's number or memory, which every function receives."""
+
+_AMBIENT_SPACES = (Space.GLOBAL, Space.SHARED)
 
 
 class Emitter:
@@ -109,23 +107,13 @@ def _struct(fields: Sequence[Operand]) -> str:
 
 
 def _ambient(entry: Function) -> list[Ambient]:
-    used: dict[Ambient, None] = dict.fromkeys([STATUS, FAULT, TOKEN])
+    used: list[Ambient] = [STATUS, FAULT, TOKEN]
     for function in functions(entry):
-        mentioned: list[Value | Region] = list(function.results)
-        for node in walk(function.body):
-            mentioned += operands(node)
-            if isinstance(node, Call):
-                mentioned += node.regions
-            elif isinstance(node, Instr) and isinstance(node.attr, Access):
-                mentioned.append(node.attr.region)
-        for item in mentioned:
-            if isinstance(item, Input) or (
-                isinstance(item, Region)
-                and item.space in (Space.GLOBAL, Space.SHARED)
-                and item not in function.regions
-            ):
-                used[item] = None
-    return list(used)
+        mentioned = (item for node in walk(function.body) for item in (*operands(node), *regions_of(node)))
+        for item in (*function.results, *mentioned):
+            if isinstance(item, Input) or (isinstance(item, Region) and item.space in _AMBIENT_SPACES):
+                used += [] if item in function.regions else [item]
+    return list(dict.fromkeys(used))
 
 
 class FunctionEmitter:

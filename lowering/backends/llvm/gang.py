@@ -8,7 +8,8 @@ from lowering.analysis.likely_strides import LikelyStrides
 from lowering.analysis.uniformity import Uniformity
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name, vector
-from lowering.ir.nodes import Const, Region, Value, operands, walk
+from lowering.ir.nodes import Const, Region, Value
+from lowering.ir.traversal import count_nodes, used_values
 from lowering.ir.types import BOOL, I64, Type
 
 Access = Callable[[], list[Operand]]
@@ -32,13 +33,12 @@ class Gang:
 
     @cached_property
     def used(self) -> set[Value]:
-        function = self.lanes.function
-        return {*function.results, *(value for node in walk(function.body) for value in operands(node))}
+        return used_values(self.lanes.function)
 
     @cached_property
     def guesses(self) -> LikelyStrides | None:
         """None if the function is too long to be bound by memory, and to have two forms of its accesses."""
-        is_short = self.width > 1 and sum(1 for _ in walk(self.lanes.function.body)) <= _MAX_NODES_FOR_GUESSES
+        is_short = self.width > 1 and count_nodes(self.lanes.function) <= _MAX_NODES_FOR_GUESSES
         return LikelyStrides(self.lanes) if is_short else None
 
     def width_of(self, value: Value) -> int:

@@ -7,21 +7,8 @@ from lowering.analysis.likely_strides import LikelyStrides
 from lowering.analysis.uniformity import Stride, Uniformity, uniformity_analysis
 from lowering.backends.llvm.access_groups import AccessGroup, access_groups, spacing
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    THREAD,
-    Block,
-    Call,
-    Function,
-    If,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Site,
-    Space,
-    Value,
-    walk,
-)
+from lowering.ir.nodes import THREAD, Block, Call, Function, If, Instr, Jump, Loop, Node, Site, Space, Value
+from lowering.ir.traversal import instructions_in, walk
 from lowering.ir.types import F64
 from lowering.passes.index_checks import is_slow_path
 
@@ -61,7 +48,7 @@ class _Reader:
             if isinstance(node, Loop):
                 yield from self.body(node.body, True, _staying(node))
             elif isinstance(node, If) and is_slow_path(node):
-                faults = (n for n in walk(node.body) if isinstance(n, Instr) and n.op is ops.FAIL)
+                faults = (n for n in instructions_in(node.body) if n.op is ops.FAIL)
                 if is_in_loop:
                     yield from (
                         Remark(n.site, f"checks for {n.attr.error.__name__} inside a loop") for n in faults
