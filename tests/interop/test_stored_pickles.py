@@ -69,6 +69,12 @@ def test_a_struct_class_that_the_release_copied_works_in_kernels(device):
     assert out[0] == 3 + 2 + 1.5
 
 
+def test_a_copied_struct_with_the_copied_types_of_f16_vectors():
+    vertex = pickle.loads((ROOT / "tests/stored/first_release_halves.pickle").read_bytes())
+    assert [*vertex.normal, *vertex.colours[1]] == [1, 2, 3, 4, 5, 6]
+    assert (vertex.normal * 2).z == 6 and lc.sizeof(type(vertex)) == 18
+
+
 @pytest.mark.parametrize("kind", ["buffers", "random", "copied structs"])
 def test_they_load_in_a_process_that_has_imported_nothing(kind):
     script = "import pickle, sys; pickle.load(sys.stdin.buffer)"

@@ -66,17 +66,29 @@ def _from_columns(stored: NDArray[Any], like: np.dtype[Any]) -> NDArray[Any]:
     return result
 
 
+def _adopt_members(cls: type, twin: type) -> None:
+    for name, member in vars(twin).items():
+        if not name.startswith("__"):
+            type.__setattr__(cls, name, member)
+
+
+class _OldGeneratedType(GeneratedType):
+    """cloudpickle copies a class one attribute at a time. This derives today's from the old ones."""
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if "_recipe" in vars(cls):
+            _adopt_members(cls, _original(cls))
+
+
 class _OldStructType(type):
-    """cloudpickle copies a struct's class one attribute at a time. This derives today's from the old ones."""
+    """The same for a struct's class."""
 
     def __setattr__(cls, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         old = vars(cls)
         if name in ("dtype", "_fields", "_size") and "_fields" in old and "_size" in old:
-            twin = define_struct(type(cls.__name__, (), {}), old["_fields"], old["_size"])
-            for attribute, member in vars(twin).items():
-                if not attribute.startswith("__"):
-                    super().__setattr__(attribute, member)
+            _adopt_members(cls, define_struct(type(cls.__name__, (), {}), old["_fields"], old["_size"]))
 
 
 class _OldStruct(Struct, metaclass=_OldStructType):
@@ -103,7 +115,7 @@ _OLD_NAMES: dict[str, dict[str, object]] = {
     "luisa_lang.runtime.reports": {"_Verbatim": Verbatim},
     "luisa_lang.strings.encodings": {"_Plain": PlainUnicodeError},
     "luisa_lang.types.array": {"Array": Array, "array_type": array_type},
-    "luisa_lang.types.layout": {"_from_bytes": _from_bytes, "Made": GeneratedType},
+    "luisa_lang.types.layout": {"_from_bytes": _from_bytes, "Made": _OldGeneratedType},
     "luisa_lang.types.matrix": {"Matrix": Matrix, "matrix_type": matrix_type},
     "luisa_lang.types.struct": {
         "Field": StructField, "Struct": _OldStruct, "element_for": element_for,
