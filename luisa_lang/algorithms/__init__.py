@@ -8,18 +8,13 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import IR_TYPES, i32, i64, kind_of, u64
+from luisa_lang import language as lc
 from luisa_lang import patterns
 from luisa_lang.algorithms import radix
-from luisa_lang.intrinsics import elementwise
-from luisa_lang.intrinsics.threads import dispatch_id, require_host
+from luisa_lang.extend import KINDS, as_array, device_of, is_recording, kind_of, require_host, tree_leaves
+from luisa_lang.language import Device, dispatch_id, i32, i64, kernel, u64, view
 from luisa_lang.patterns import evaluation, folds, reduction, sizes
 from luisa_lang.patterns.views import Pattern, pattern
-from luisa_lang.runtime import observers
-from luisa_lang.runtime.arrays import as_array, view
-from luisa_lang.runtime.device import Device, device_of
-from luisa_lang.runtime.kernel import kernel
 
 __all__ = ["compact", "max", "min", "prefix_sum", "sort", "sum"]
 
@@ -30,7 +25,7 @@ def _device_for(device: Device | None, *sources: Any) -> Device:
     require_host()
     if device is not None:
         return device
-    arrays = [array for array in map(as_array, pytrees.leaves(sources)) if array is not None]
+    arrays = [array for array in map(as_array, tree_leaves(sources)) if array is not None]
     arrays.sort(key=lambda array: (array.memory.space.is_host, array.memory.device is None))
     return device_of(arrays[0]) if arrays else Device()
 
@@ -46,14 +41,14 @@ def _flat(xs: Any) -> Pattern:
 
 def _widened(item: Any) -> Any:
     kind = kind_of(item)
-    if kind is None or IR_TYPES[kind].is_float:
+    if kind is None or KINDS[kind].is_float:
         return item
-    return u64(item) if IR_TYPES[kind].is_integer and not IR_TYPES[kind].is_signed else i64(item)
+    return u64(item) if KINDS[kind].is_integer and not KINDS[kind].is_signed else i64(item)
 
 
 def _widened_if_narrow(item: Any) -> Any:
     kind = kind_of(item)
-    return _widened(item) if kind is not None and IR_TYPES[kind].bits < 32 else item
+    return _widened(item) if kind is not None and KINDS[kind].bits < 32 else item
 
 
 def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device | None) -> Any:
@@ -61,7 +56,7 @@ def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device |
         return patterns.map(convert, _flat(source)) if convert else _flat(source)
 
     require_host()
-    if (array := as_array(xs)) is None or observers.is_recording():  # a tape must keep the array alive
+    if (array := as_array(xs)) is None or is_recording():  # a tape must keep the array alive
         return patterns.evaluate(patterns.reduce(function, initial, program(xs)), _device_for(device, xs))
     device = device or device_of(array)
     stream, key = device.stream, (function, array.key, array.words, array.memory.space)
@@ -89,12 +84,12 @@ def _extremum(function: Any, xs: Any, device: Device | None) -> Any:
 
 def min(xs: Any, device: Device | None = None) -> Any:
     """The least element, ignoring NaN. Vectors go by component."""
-    return _extremum(elementwise.min, xs, device)
+    return _extremum(lc.min, xs, device)
 
 
 def max(xs: Any, device: Device | None = None) -> Any:
     """The greatest element, ignoring NaN. Vectors go by component."""
-    return _extremum(elementwise.max, xs, device)
+    return _extremum(lc.max, xs, device)
 
 
 def prefix_sum(xs: Any, device: Device | None = None, out: Any = None) -> Any:
@@ -133,7 +128,7 @@ def sort(keys: Any, values: Any = None, device: Device | None = None) -> None:
     """Sort numbers in place, and `values` with them. Equal keys keep their order, and NaN comes last."""
     require_host()
     arrays = tuple(view(array) for array in ([keys] if values is None else [keys, values]))
-    if arrays[0].element not in IR_TYPES or arrays[0].element is bool:
+    if arrays[0].element not in KINDS or arrays[0].element is bool:
         raise TypeError(f"keys must be integers or floats, not {arrays[0].element.__name__}")
     if any(array.ndim != 1 or array.shape != arrays[0].shape for array in arrays):
         shapes = " and ".join(str(array.shape) for array in arrays)

@@ -9,37 +9,31 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from bytecode_frontend.markers import comptime
-from bytecode_frontend.values.numbers import IR_TYPES, TYPED, i32, u16, u32
-from lowering.ir.nodes import WARP_SIZE
-from lowering.ir.types import UNSIGNED
+from luisa_lang import language as lc
 from luisa_lang import patterns
-from luisa_lang.intrinsics.atomics import atomic_add
-from luisa_lang.intrinsics.cooperation import shared, sync_block, warp_ballot, warp_prefix_sum, warp_read_lane
-from luisa_lang.intrinsics.elementwise import bitcast, ctz, popcount, where
-from luisa_lang.intrinsics.threads import block_id, thread_id
-from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.kernel import kernel
+from luisa_lang.extend import KINDS
+from luisa_lang.language import Buffer, block_id, i32, shared, sync_block, thread_id, u16, u32, where
+from luisa_lang.patterns.folds import WARP_SIZE
 
+_UNSIGNED = {8: lc.u8, 16: u16, 32: u32, 64: lc.u64}
 _BITS = 8
-_DIGITS = _THREADS = 1 << _BITS  # each thread of a block keeps the books for one digit
+_DIGITS = _THREADS = 1 << _BITS  # each thread of a block counts one digit
 _WARPS = _THREADS // WARP_SIZE
 
 # They run none of the user's code, and their indices come from counts that they have made themselves.
-_block_kernel = kernel(block_size=(WARP_SIZE, _WARPS), checked=False)
+_block_kernel = lc.kernel(block_size=(WARP_SIZE, _WARPS), checked=False)
 
 
 def _keys_per_thread(keys: Any) -> int:
-    return 8 if IR_TYPES[keys.element].bits == 64 else 16  # what shared memory allows
+    return 8 if KINDS[keys.element].bits == 64 else 16  # what shared memory allows
 
 
 def _digit(key: Any, shift: Any) -> Any:
     """Of an unsigned integer that is ordered as the keys are: zeros are equal, and NaN comes last."""
-    form = IR_TYPES[type(key)]
-    unsigned, sign = TYPED[UNSIGNED[form.bits]], 1 << (form.bits - 1)
+    form = KINDS[type(key)]
+    unsigned, sign = _UNSIGNED[form.bits], 1 << (form.bits - 1)
     if form.is_float:
-        bits = bitcast(unsigned, key + 0)
+        bits = lc.bitcast(unsigned, key + 0)
         bits = where(key != key, ~unsigned(0), where(key < 0, ~bits, bits | sign))
     else:
         bits = unsigned(key) ^ (sign if form.is_signed else 0)
@@ -53,7 +47,7 @@ def count_digits(keys: Any, shift: Any, counts: Any) -> None:
     indices = [first + k * _THREADS for k in range(per_thread)]
     for index, key in zip(indices, [keys[min(index, i32(len(keys)) - 1)] for index in indices], strict=True):
         if index < len(keys):
-            atomic_add(seen, _digit(key, shift), 1)
+            lc.atomic_add(seen, _digit(key, shift), 1)
     sync_block()
     counts[thread, block_id().x] = seen[thread]
 
@@ -61,18 +55,18 @@ def count_digits(keys: Any, shift: Any, counts: Any) -> None:
 def _rank_in_warp(digit: Any, seen: Any) -> Any:
     """How many keys with this digit the warp has had before this one."""
     lane, peers = thread_id().x, ~u32(0)
-    for bit in comptime(range(_BITS)):
+    for bit in lc.comptime(range(_BITS)):
         is_set = digit & (1 << bit) != 0
-        peers &= warp_ballot(is_set) ^ where(is_set, u32(0), ~u32(0))
-    leader, earlier = i32(ctz(peers)), i32(0)
+        peers &= lc.warp_ballot(is_set) ^ where(is_set, u32(0), ~u32(0))
+    leader, earlier = i32(lc.ctz(peers)), i32(0)
     if lane == leader:
-        earlier = atomic_add(seen, digit, popcount(peers))
-    return warp_read_lane(earlier, leader) + i32(popcount(peers & ((u32(1) << u32(lane)) - 1)))
+        earlier = lc.atomic_add(seen, digit, lc.popcount(peers))
+    return lc.warp_read_lane(earlier, leader) + i32(lc.popcount(peers & ((u32(1) << u32(lane)) - 1)))
 
 
 def _sum_of_lower_threads(value: Any) -> Any:
     lane, warp, _ = thread_id()
-    in_warp, totals = warp_prefix_sum(value), shared(i32, _WARPS)
+    in_warp, totals = lc.warp_prefix_sum(value), shared(i32, _WARPS)
     if lane == WARP_SIZE - 1:
         totals[warp] = in_warp + value
     sync_block()
@@ -113,7 +107,7 @@ def scatter(source: Any, shift: Any, counts: Any, ends: Any, target: Any) -> Non
             origins[place] = position
     sync_block()
 
-    for k in comptime(range(per_thread)):
+    for k in lc.comptime(range(per_thread)):
         if (place := k * _THREADS + thread) < count:
             key = in_order[place]
             index = moves[_digit(key, shift)] + place
@@ -122,7 +116,7 @@ def scatter(source: Any, shift: Any, counts: Any, ends: Any, target: Any) -> Non
                 target[1][index] = source[1][first + i32(origins[place])]
 
 
-def sort(device: Device, arrays: tuple[Buffer[Any], ...]) -> None:
+def sort(device: lc.Device, arrays: tuple[Buffer[Any], ...]) -> None:
     keys = arrays[0]
     tiles = -(-len(keys) // (_keys_per_thread(keys) * _THREADS))
     counts, ends = (device.create_unfilled(i32, (_DIGITS * tiles,)) for _ in range(2))
@@ -130,7 +124,7 @@ def sort(device: Device, arrays: tuple[Buffer[Any], ...]) -> None:
         Buffer(i32, array.memory, (_DIGITS, tiles), (4 * tiles, 4)) for array in (counts, ends)
     ]
     source, target = arrays, tuple(device.create_unfilled(array.element, array.shape) for array in arrays)
-    for shift in range(0, IR_TYPES[keys.element].bits, _BITS):
+    for shift in range(0, KINDS[keys.element].bits, _BITS):
         device.stream.submit(
             count_digits(source[0], i32(shift), by_digit[0]).dispatch(tiles * WARP_SIZE, _WARPS)
         )

@@ -13,6 +13,7 @@ from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.pytrees import leaves as tree_leaves
 from bytecode_frontend.values.pytrees import rebuild as tree_map
+from bytecode_frontend.values.pytrees import register as register_tree
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.extend.arrays import Addressable, array_at
@@ -40,10 +41,15 @@ from luisa_lang.extend.strings import StringHandle
 from luisa_lang.functions import evaluated
 from luisa_lang.intrinsics.atomics import AtomicOperation
 from luisa_lang.intrinsics.elementwise import as_floats
-from luisa_lang.intrinsics.threads import require_host
+from luisa_lang.intrinsics.threads import pause, require_host
+from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.command import Domain, MaintainedBuffer
 from luisa_lang.runtime.device import device_of
-from luisa_lang.runtime.resources import LaunchContext, LaunchResource
+from luisa_lang.runtime.live_spans import LiveSpan
+from luisa_lang.runtime.observers import is_recording
+from luisa_lang.runtime.query import Query
+from luisa_lang.runtime.recorded import returned
+from luisa_lang.runtime.resources import LaunchContext, LaunchResource, Relayed, Unanswered
 from luisa_lang.types.layout import (
     Compound,
     Element,
@@ -60,11 +66,12 @@ from luisa_lang.types.vector import vector_of
 __all__ = [
     "KINDS", "Addressable", "AtomicOperation", "CallSite", "Composite", "Compound", "DifferentiableArray",
     "Domain", "Element", "Handle", "Indexable", "IndirectPlace", "KernelArray", "LaunchContext",
-    "LaunchResource", "Lifetime", "MaintainedBuffer", "Marshaller", "Number", "Place", "RecentLoad",
-    "Strided", "StringHandle", "Symbolic", "array_at", "as_floats", "call", "cast", "cells_of",
-    "checked_index", "compile_error_like", "convert", "device_of", "element_type", "evaluated", "fault_if",
-    "host_thread", "intercept_calls", "is_commutative", "is_compiling", "is_run_time", "kind_of",
-    "known_at_call", "materialize", "matrix_of", "not_differentiable", "noun", "number_kind", "require_host",
-    "require_range", "run_time", "run_time_parts", "runs_natively", "scalars_for", "skip_arithmetic_checks",
+    "LaunchResource", "Lifetime", "LiveSpan", "MaintainedBuffer", "Marshaller", "Number", "Place", "Query",
+    "RecentLoad", "Relayed", "Strided", "StringHandle", "Symbolic", "Unanswered", "array_at", "as_array",
+    "as_floats", "call", "cast", "cells_of", "checked_index", "compile_error_like", "convert", "device_of",
+    "element_type", "evaluated", "fault_if", "host_thread", "intercept_calls", "is_commutative",
+    "is_compiling", "is_recording", "is_run_time", "kind_of", "known_at_call", "materialize", "matrix_of",
+    "not_differentiable", "noun", "number_kind", "pause", "register_tree", "require_host", "require_range",
+    "returned", "run_time", "run_time_parts", "runs_natively", "scalars_for", "skip_arithmetic_checks",
     "span_of", "subtype", "tree_leaves", "tree_map", "type_maker", "vector_of",
 ]  # fmt: skip

@@ -15,7 +15,7 @@ from luisa_lang.fields.chunks import UNIT, Slab
 from luisa_lang.fields.layouts import Grid
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.specs import NodeSpec
-from luisa_lang.fields.teams import Group, Listing
+from luisa_lang.fields.teams import ActiveList, Group
 from luisa_lang.language import Buffer, Command, Device, i32, int3, u8, uint4
 
 _MAX_THREADS, _MAX_THREADS_FOR_A_BLOCK = 1 << 20, 1 << 12
@@ -31,7 +31,7 @@ class TreeMemory:
         self._pooled: tuple[Buffer[Any], ...] = plan.pool.allocate(device) if plan.pool.slabs else ()
         self._sparse = [grid for grid in plan.grids.values() if grid.sparse is grid]
         self._counts = device.create_buffer(i32, len(self._sparse))
-        self._listings: dict[Grid, tuple[Listing, list[Command]]] = {}
+        self._listings: dict[Grid, tuple[ActiveList, list[Command]]] = {}
         self._domains: dict[Grid, Domain] = {}
         self._listing_lock = threading.RLock()
         self._clearings: dict[NodeSpec, list[Command]] = {}
@@ -69,14 +69,14 @@ class TreeMemory:
         listings = (listing.groups for listing, _ in self._listings.values())
         return sum(array.nbytes for array in (self._static, *self._pooled, *listings))
 
-    def _listing(self, grid: Grid | None) -> tuple[Listing | None, list[Command]]:
+    def _listing(self, grid: Grid | None) -> tuple[ActiveList | None, list[Command]]:
         """That of the nearest sparse node, and the commands that fill it."""
         if grid is None or (grid := grid.sparse) is None:
             return None, []
         if grid not in self._listings:
             assert grid.parent is not None
             at, (parents, before) = self._sparse.index(grid), self._listing(grid.parent)
-            listing = Listing(
+            listing = ActiveList(
                 self.device.create_buffer(Group, teams.most_groups(grid)), self._counts[at : at + 1]
             )
             before = before or [_optional(visiting.clear_listings(self._counts).dispatch(len(self._counts)))]
@@ -143,7 +143,7 @@ def _optional(command: Command) -> Command:
 
 
 def _positions(
-    cells: HostCells, listing: Listing | None, size: tuple[int, int, int]
+    cells: HostCells, listing: ActiveList | None, size: tuple[int, int, int]
 ) -> Iterator[tuple[int, int, int]]:
     for z, y, x in itertools.product(*map(range, size[::-1])):
         for i, j, k in visiting.positions(int3(x, y, z), int3(size), cells, listing):

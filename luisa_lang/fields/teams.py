@@ -27,7 +27,7 @@ class Group:
     mask: u32
 
 
-class Listing(NamedTuple):
+class ActiveList(NamedTuple):
     groups: Any
     count: Any  # an array of one
 

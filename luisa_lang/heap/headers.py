@@ -37,10 +37,6 @@ class Header(Handle):
             memory.store(at + offset, 0)
         return cls(at)
 
-    def _set_data_(self, data: Any, count: Any, capacity: Any) -> Self:
-        self._data, self._count, self._capacity = data, count, capacity
-        return self
-
     @property
     def _at(self) -> Any:
         return self._words_[0]
@@ -86,6 +82,12 @@ class ListHeader(Header, Indexable):
 
     def _set(self, position: Any, value: Any) -> None:
         items.store(self._item_, self._address_(position), value, self._at)
+
+    def _adopt_(self, data: Any, size: Any) -> Self:
+        """Take these bytes of the heap as its items."""
+        self._data = data
+        self._count = self._capacity = size // items.size(self._item_)
+        return self
 
     def _sliced(self, first: Any, count: Any, step: Any) -> Self:
         raise NotImplementedError

@@ -88,7 +88,7 @@ class KernelList(ListHeader):
         data = memory.allocate(total, size)
         for first in range(0, total, max(count, 1)):
             move(data + first * size, self._data, count, size)
-        self._set_data_(data, total, total)
+        self._data, self._count, self._capacity = data, total, total
         memory.pin(self._at)
         return self
 
@@ -99,11 +99,14 @@ class KernelList(ListHeader):
         return self._sliced(0, self._count, 1)
 
     def _sliced(self, first: Any, count: Any, step: Any) -> Self:
-        part, size = self._empty_(), items.size(self._item_)
-        part._set_data_(memory.allocate(count, size), count, count)
+        return KernelList._take_items(self._empty_(), self, first, count, step)
+
+    def _take_items(self, source: Self, first: Any, count: Any, step: Any) -> Self:
+        size = items.size(self._item_)
+        self._data, self._count, self._capacity = memory.allocate(count, size), count, count
         for position in range(count):
-            move(part._address_(position), self._address_(first + position * step), 1, size)
-        return part
+            move(self._address_(position), source._address_(first + position * step), 1, size)
+        return self
 
     def _make_room(self) -> None:
         """For one more. The last thing in the heap grows where it is."""

@@ -8,32 +8,24 @@ import weakref
 from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.context import Symbolic, active
-from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.numbers import u8
-from luisa_lang.intrinsics.threads import running
-from luisa_lang.io import spans
-from luisa_lang.io.methods import Methods
+from luisa_lang import extend
+from luisa_lang.extend import CallSite, Composite, Strided, host_thread, is_compiling, runs_natively, tree_map
+from luisa_lang.io import loans
+from luisa_lang.io.kernel_host import KernelHost
+from luisa_lang.io.loans import ArrayUse
+from luisa_lang.io.methods import HostMethods
 from luisa_lang.io.operations import Grants, Resources
 from luisa_lang.io.requests import Request, request_type
 from luisa_lang.io.service import Service, seconds
 from luisa_lang.io.sessions import Session
-from luisa_lang.io.spans import Use
-from luisa_lang.io.stand_in import KernelHost
-from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.memory import Memory
-from luisa_lang.runtime.resources import Unanswered
+from luisa_lang.language import CompileError
 
 runs_natively(__name__)
 
 _MAX_SLOTS = 1 << 16
 
 
-class Host(Methods, Composite):
+class Host(HostMethods, Composite):
     """Serves the requests of kernels, and of ordinary Python. It allows only what is granted.
 
     `timeout` is for each wait, in seconds. `slots` is how many requests can be on their way to it at once.
@@ -55,7 +47,7 @@ class Host(Methods, Composite):
         slots: int = 1024,
         memory_limit: int = 1 << 30,
     ) -> None:
-        if active():
+        if is_compiling():
             raise CompileError(
                 "a kernel cannot grant itself anything", "Make the io.Host outside, and pass it."
             )
@@ -64,8 +56,8 @@ class Host(Methods, Composite):
         resources = Resources(Grants(read, write, run, listen, connect, load, stdin), memory_limit)
         self._service, self._session = Service(resources, seconds(timeout), slots), Session()
         # A launch finds the service behind this array, so one instantiation serves every host.
-        self._line: Buffer[Any] = Buffer(u8, Memory(self._service, 0), (0,), (1,))
-        self._finalizer = weakref.finalize(self._line, _close, self._service, self._session, None)
+        self._token = extend.LaunchContext.token(self._service)
+        self._finalizer = weakref.finalize(self._token, _close, self._service, self._session, None)
 
     def shut_down(self) -> None:
         """Cancel its requests, and close its sockets and memory. Leaving a `with` block does this too.
@@ -88,22 +80,21 @@ class Host(Methods, Composite):
         raise TypeError("an io.Host belongs to its process; make another where it is needed")
 
     def _flatten_(self) -> tuple[Hashable, Sequence[Any]]:
-        return Host, [self._line]
+        return Host, [self._token]
 
-    def _rebuild_(self, arrays: list[KernelArray]) -> Symbolic:
-        return KernelHost(arrays[0]._regions_()[0])
+    def _rebuild_(self, arrays: list[Strided]) -> KernelHost:
+        return KernelHost(arrays[0]._place_)
 
     def _limit(self) -> int:
-        return thread.heap_size if (thread := running.get()) else sys.maxsize - 1
+        return thread.heap_size if (thread := host_thread()) else sys.maxsize - 1
 
-    def _request(self, name: str, result: Any, *args: Any, use: Use = Use.READ) -> Request[Any]:
-        if active():
+    def _request(self, name: str, result: Any, *args: Any, use: ArrayUse = ArrayUse.READ) -> Request[Any]:
+        if is_compiling():
             raise CompileError("this io.Host is not known to the launch", "Pass it as an argument.")
-        thread = running.get()
+        thread = host_thread()
         session = thread.of_launch(Session) if thread else self._session
-        position, site = (thread.position, thread.site()) if thread else (None, None)
-        given = pytrees.rebuild(args, lambda value: spans.lent(value, use))
-        job = session.post(self._service, name, given, position, site)
+        given = tree_map(args, lambda value: loans.lent(value, use))
+        job = session.post(self._service, name, given, thread.position if thread else None, CallSite())
         job.then(lambda _: self)  # it lives until its requests have ended
         return request_type(result)(job)
 
@@ -111,7 +102,7 @@ class Host(Methods, Composite):
 def _close(service: Service, session: Session, raised: type[BaseException] | None) -> None:
     try:
         session.__exit__(raised)
-    except Unanswered as unanswered:
+    except extend.Unanswered as unanswered:
         raise unanswered.error from None
     finally:
         service.shut_down()

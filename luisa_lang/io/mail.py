@@ -4,53 +4,44 @@ from __future__ import annotations
 
 from typing import Any
 
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.context import current
-from bytecode_frontend.values.places import Storage
-from lowering.ir.nodes import Region, Space
+from luisa_lang.extend import CallSite, LaunchContext, LaunchResource, Place, runs_natively
 from luisa_lang.io import wire
 from luisa_lang.io.arguments import Arguments
 from luisa_lang.io.server import Server
-from luisa_lang.io.sites import Asking, Call, Question
-from luisa_lang.runtime.resources import LaunchContext, LaunchResource
-from luisa_lang.types.strided import words_of
+from luisa_lang.io.sites import QuerySite, RequestQuery, RequestSite
 
 runs_natively(__name__)
 
 
 class Mail(LaunchResource):
-    purpose = "an io.Host"
+    purpose, region_names = "an io.Host", ("mailbox", "tickets")
 
     def __init__(self) -> None:
-        self.regions = (
-            Storage(Space.GLOBAL, "mailbox", is_owned=True),
-            Storage(Space.GLOBAL, "tickets", is_owned=True),
-        )
-        self.box: Any = words_of(self.regions[0])
-        self.own: Any = words_of(self.regions[1])
-        self._sites: dict[int, Call | Asking] = {}
+        super().__init__()
+        self.box, self.own = self.words(0), self.words(1)
+        self._sites: dict[int, RequestSite | QuerySite] = {}
         self._lends = False
 
-    def _add(self, site: Call | Asking, arguments: Arguments) -> tuple[int, tuple[Any, ...]]:
+    def _add(self, site: RequestSite | QuerySite, arguments: Arguments) -> tuple[int, tuple[Any, ...]]:
         self._sites[number := wire.MORE + 1 + len(self._sites)] = site
         self._lends |= arguments.lends
         return number, tuple(arguments.words)
 
-    def call(self, host: Region, name: str, result: Any, arguments: Arguments) -> tuple[int, tuple[Any, ...]]:
-        """What to post."""
-        return self._add(Call(current().builder.site, arguments.read, result, name, host), arguments)
+    def call(self, host: Place, name: str, result: Any, arguments: Arguments) -> tuple[int, tuple[Any, ...]]:
+        """The number of the site and the words, for `posting.post`."""
+        return self._add(RequestSite(CallSite(), arguments.read, result, name, host), arguments)
 
     def question(
-        self, question: Question, result: Any, ticket: Any, timeout: Any
+        self, question: RequestQuery, result: Any, ticket: Any, timeout: Any
     ) -> tuple[int, tuple[Any, ...]]:
         arguments = Arguments((ticket, timeout))
-        return self._add(Asking(current().builder.site, arguments.read, result, question), arguments)
+        return self._add(QuerySite(CallSite(), arguments.read, result, question), arguments)
 
     def open(self, launch: LaunchContext) -> list[int]:
-        return Server(launch, self._sites, self._lends).addresses
+        if self._lends:
+            launch.prepare_spans()
+        return Server(launch, self._sites, self.heap_size).addresses
 
 
 def mail() -> Mail:
-    found = current().facility(Mail)
-    current().require_inlining()
-    return found
+    return Mail.current(inlined=True)

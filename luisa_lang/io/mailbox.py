@@ -2,26 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
-from lowering.backends.cpu.signals import Signals
+from luisa_lang.extend import LaunchContext
 from luisa_lang.heap.memory import WORD
 from luisa_lang.io import wire
-from luisa_lang.runtime import disk_cache
-from luisa_lang.runtime.memory import AddressSpace
 
 _ALL_INBOXES = 1 << 21  # words. Each thread has a share of these, within the next two bounds
 _LEAST_DATA, _MOST_DATA = wire.BURST, 1 << 13
 _ROUNDS = 64  # of one wait for a message
 _HEAD = struct.Struct(f"{wire.DATA - wire.STATUS}q")
-
-_signals = functools.cache(Signals)
-_spare: dict[AddressSpace, tuple[memoryview, int]] = {}  # pinning memory takes longer than a launch
 
 
 def inbox_words(threads: int, heap_size: int) -> int:
@@ -29,25 +21,11 @@ def inbox_words(threads: int, heap_size: int) -> int:
     return wire.DATA + max(data - data % wire.BURST, _LEAST_DATA)
 
 
-@contextmanager
-def shared_memory(space: AddressSpace, size: int) -> Iterator[tuple[memoryview, int]]:
-    """Zeros, and their address."""
-    if space.is_host:
-        yield space.allocate_mapped(size)
-        return
-    found = _spare.pop(space, None)
-    memory, address = found if found and len(found[0]) >= size else space.allocate_mapped(size)
-    np.asarray(memory)[:size] = 0
-    yield memory[:size], address
-    if size <= 2 * WORD * _ALL_INBOXES:
-        _spare[space] = memory, address
-
-
 class Mailbox:
     def __init__(self, memory: memoryview, address: int, slots: int, inbox: int) -> None:
         self._bytes, self._words, self._address = memory, memory.cast("q"), address
         self._slots, self._inbox, self._inboxes = slots, inbox, wire.RING + slots * wire.SLOT_WORDS
-        self._signals = _signals(disk_cache.fetch)
+        self._signals = LaunchContext.signals()
         self.room = (inbox - wire.DATA) * WORD
         self.ticket = 0  # of the next message
 

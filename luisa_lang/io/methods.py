@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from bytecode_frontend.markers import comptime
+import numpy as np
+
+from luisa_lang.extend import KINDS, element_type
+from luisa_lang.io.loans import ArrayUse
 from luisa_lang.io.operations import Completed, Stat
 from luisa_lang.io.requests import Request
-from luisa_lang.io.spans import Use
-from luisa_lang.types.layout import dtype_of, element_type
+from luisa_lang.language import comptime
 
 
-class Methods:
+class HostMethods:
     """Each returns a request at once. A path is a string or a `Path`, and data is a string or an array."""
 
-    def _request(self, name: str, result: Any, *args: Any, use: Use = Use.READ) -> Request[Any]:
+    def _request(self, name: str, result: Any, *args: Any, use: ArrayUse = ArrayUse.READ) -> Request[Any]:
         """`use` is what the operation does to the arrays among `args`."""
         raise NotImplementedError
 
@@ -35,7 +37,7 @@ class Methods:
 
     def read_into(self, path: Any, array: Any, offset: Any = 0) -> Request[int]:
         """Fill a buffer, or a slice of one. Gives the count of bytes, which is short only at the end."""
-        return self._request("read_into", int, path, array, offset, use=Use.FILL)
+        return self._request("read_into", int, path, array, offset, use=ArrayUse.FILL)
 
     def write(self, path: Any, data: Any, offset: Any = None) -> Request[None]:
         """Replace the file, or with an offset only that part of it."""
@@ -129,7 +131,7 @@ class Methods:
         return self._request("read_memory", bytes, block, offset, size, self._limit())
 
     def read_memory_into(self, block: Any, array: Any, offset: Any = 0) -> Request[int]:
-        return self._request("read_memory_into", int, block, offset, array, use=Use.FILL)
+        return self._request("read_memory_into", int, block, offset, array, use=ArrayUse.FILL)
 
     def free(self, block: Any) -> Request[None]:
         return self._request("free", None, block)
@@ -142,7 +144,7 @@ class Methods:
     def call(self, library: Any, name: Any, *arguments: Any, returns: Any = None) -> Request[Any]:
         """Numbers are passed as their types, and strings, arrays and `io.Block(block)` as pointers."""
         result, dtype = comptime(_returned(returns))
-        return self._request("call", result, library, name, dtype, arguments, use=Use.CHANGE)
+        return self._request("call", result, library, name, dtype, arguments, use=ArrayUse.CHANGE)
 
 
 def _returned(given: Any) -> tuple[Any, Any]:
@@ -153,7 +155,6 @@ def _returned(given: Any) -> tuple[Any, Any]:
             f"`{given.__name__}` does not say what the C function returns: "
             "a double is lc.f64, a float lc.f32, an int lc.i32 and a long lc.i64"
         )
-    element = element_type(given)
-    if dtype_of(element).kind not in "biuf":
+    if (element := element_type(given)) not in KINDS:
         raise TypeError(f"a C function can return a number or nothing, not a {element.__name__}")
-    return element, dtype_of(element)
+    return element, np.dtype(element)

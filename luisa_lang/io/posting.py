@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, NoReturn
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values.handles import Handle
+from luisa_lang.extend import Handle, Relayed, pause
 from luisa_lang.heap import memory
 from luisa_lang.heap.memory import WORD
-from luisa_lang.intrinsics.atomics import atomic_add, atomic_load, atomic_store
-from luisa_lang.intrinsics.threads import pause, thread_index
 from luisa_lang.io import results, wire
 from luisa_lang.io.mail import mail
-from luisa_lang.io.sites import Question
-from luisa_lang.runtime.resources import Relayed
+from luisa_lang.io.sites import RequestQuery
+from luisa_lang.language import CompileError, atomic_add, atomic_load, atomic_store
 
 
 def _claim(site: int) -> tuple[Any, Any]:
@@ -28,7 +25,7 @@ def _claim(site: int) -> tuple[Any, Any]:
             break
         pauses = pause(min(pauses, ahead + 1))  # all later ones wait for it, so it must not oversleep
     slot = wire.RING + ticket % own[wire.SLOTS] * wire.SLOT_WORDS
-    box[slot + wire.SITE], box[slot + wire.THREAD] = site, thread_index()
+    box[slot + wire.SITE], box[slot + wire.THREAD] = site, memory.thread_index()
     return ticket, slot
 
 
@@ -65,7 +62,7 @@ def post_strings(strings: Any) -> None:
 def _reply_to(ticket: Any) -> Any:
     """Where it begins, once it has come."""
     box, own, pauses = mail().box, mail().own, 0
-    inbox = wire.RING + own[wire.SLOTS] * wire.SLOT_WORDS + thread_index() * own[wire.INBOX_WORDS]
+    inbox = wire.RING + own[wire.SLOTS] * wire.SLOT_WORDS + memory.thread_index() * own[wire.INBOX_WORDS]
     while (answered := atomic_load(box, inbox, order="acquire", scope="system")) != ticket + 1:
         if answered == wire.STOP:
             raise Relayed
@@ -105,16 +102,16 @@ class KernelRequest(Handle):
     def __repr__(self) -> str:
         return f"<io.{self.type_name}>"
 
-    def _ask(self, question: Question, timeout: Any) -> Any:
+    def _ask(self, question: RequestQuery, timeout: Any) -> Any:
         return _reply_to(post(*mail().question(question, self._result, self._words_[0], timeout)))
 
     def wait(self, timeout: Any = None) -> Any:
-        box, inbox = mail().box, self._ask(Question.RESULT, timeout)
+        box, inbox = mail().box, self._ask(RequestQuery.RESULT, timeout)
         numbers = tuple(box[inbox + position] for position in range(wire.NUMBERS, wire.DATA))
         return results.rebuilt(self._result, numbers, lambda: _received(inbox))
 
     def error(self, timeout: Any = None) -> Any:
-        return int(mail().box[self._ask(Question.ERROR, timeout) + wire.STATUS])
+        return int(mail().box[self._ask(RequestQuery.ERROR, timeout) + wire.STATUS])
 
     def done(self) -> Any:
-        return mail().box[self._ask(Question.DONE, None) + wire.STATUS] != 0
+        return mail().box[self._ask(RequestQuery.DONE, None) + wire.STATUS] != 0

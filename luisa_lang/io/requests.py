@@ -7,16 +7,11 @@ import threading
 import time
 from typing import Any, ClassVar, Generic, TypeVar
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import convert
-from bytecode_frontend.values.context import active
-from bytecode_frontend.values.numbers import IR_TYPES
-from luisa_lang.intrinsics.threads import running
+from luisa_lang.extend import KINDS, convert, host_thread, is_compiling, runs_natively, subtype, type_maker
 from luisa_lang.io.operations import Order
 from luisa_lang.io.posting import KernelRequest
 from luisa_lang.io.service import COLLECTED, Job, seconds
-from luisa_lang.types.layout import subtype, type_maker
+from luisa_lang.language import CompileError
 
 runs_natively(__name__)
 
@@ -52,7 +47,7 @@ class Request(Generic[T]):
         if self._is_collected:
             raise RuntimeError(COLLECTED)
         self._is_collected, value = self._result is not None, self._job.value
-        found: Any = convert(value, self._result) if self._result in IR_TYPES else value
+        found: Any = convert(value, self._result) if self._result in KINDS else value
         return found if self._result else None  # type: ignore[return-value]
 
     def error(self, timeout: float | None = None) -> int:
@@ -68,17 +63,17 @@ class Request(Generic[T]):
     def done(self) -> bool:
         """Whether `wait` would return at once."""
         job = self._job_outside_kernels()
-        if thread := running.get():
+        if thread := host_thread():
             thread.pause(lambda: True)
         return job.is_done
 
     def _job_outside_kernels(self) -> Job:
-        if active():
+        if is_compiling():
             raise CompileError("this request was made outside the kernel", "Wait there, and pass the result.")
         return self._job
 
     def _wait_for(self, timeout: float | None) -> bool:
-        job, thread, has_ended = self._job, running.get(), threading.Event()
+        job, thread, has_ended = self._job, host_thread(), threading.Event()
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         job.then(lambda _: has_ended.set())
         if thread is None:

@@ -6,11 +6,9 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.numbers import IR_TYPES, f64
-from lowering.ir.types import I64
-from luisa_lang.intrinsics.elementwise import bitcast
+from luisa_lang.extend import KINDS, cast
 from luisa_lang.io.operations import Completed, Stat
+from luisa_lang.language import bitcast, f64, i64
 from luisa_lang.strings.methods import Bytes, Str
 
 
@@ -20,8 +18,8 @@ def _bits(number: float) -> int:
 
 def flattened(result: Any, value: Any) -> tuple[tuple[int, ...], bytes]:
     """On the host."""
-    if result in IR_TYPES:
-        return (_bits(value) if IR_TYPES[result].is_float else int(I64.convert(value)),), b""
+    if result in KINDS:
+        return (_bits(value) if KINDS[result].is_float else int(i64(value)),), b""
     if result is Stat:
         return (value.size, value.is_folder, value.is_file, _bits(value.modified)), b""
     if result is Completed:
@@ -36,8 +34,8 @@ def rebuilt(result: Any, numbers: tuple[Any, ...], receive: Callable[[], tuple[A
     """In the kernel."""
     if result is None:
         return None
-    if result in IR_TYPES:
-        return cast(bitcast(f64, numbers[0]) if IR_TYPES[result].is_float else numbers[0], result)
+    if result in KINDS:
+        return cast(bitcast(f64, numbers[0]) if KINDS[result].is_float else numbers[0], result)
     if result is Stat:
         return Stat(int(numbers[0]), numbers[1] != 0, numbers[2] != 0, float(bitcast(f64, numbers[3])))
     at, size = receive()

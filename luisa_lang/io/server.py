@@ -7,21 +7,18 @@ import struct
 import threading
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lowering.ir.nodes import Region, Site, Triple
+from luisa_lang.extend import CallSite, LaunchContext, Unanswered
 from luisa_lang.heap.memory import WORD
 from luisa_lang.io import results, wire
-from luisa_lang.io.mailbox import Mailbox, inbox_words, shared_memory
-from luisa_lang.io.service import COLLECTED, Job, seconds
+from luisa_lang.io.mailbox import Mailbox, inbox_words
+from luisa_lang.io.service import COLLECTED, Job, Thread, seconds
 from luisa_lang.io.sessions import Session
-from luisa_lang.io.sites import Asking, Call, Message, Question
-from luisa_lang.io.spans import Span, Use, channels
-from luisa_lang.runtime.reports import add_place
-from luisa_lang.runtime.resources import HasEnded, LaunchContext, Unanswered
+from luisa_lang.io.sites import QuerySite, ReceivedMessage, RequestQuery, RequestSite
 
 MAX_THREADS = 1 << 20
 
@@ -35,27 +32,21 @@ _EAGER_SECONDS, _LONGEST_NAP = 0.0003, 0.001
 
 
 class Server:
-    def __init__(self, launch: LaunchContext, sites: Mapping[int, Call | Asking], lends: bool) -> None:
+    def __init__(
+        self, launch: LaunchContext, sites: Mapping[int, RequestSite | QuerySite], heap_size: int
+    ) -> None:
         self._launch, self._sites = launch, sites
-        bound, threads = launch.command.bound, launch.threads
-        if threads > MAX_THREADS:
+        if (threads := launch.threads) > MAX_THREADS:
             raise ValueError(f"a kernel with I/O can have at most {MAX_THREADS:,} threads, not {threads:,}")
-        program = bound.compiled.program
-        self._arrays = {program.inputs[at]: (array, launch.words[at]) for at, array in bound.arrays}
-        hosts = {site.host for site in sites.values() if isinstance(site, Call)}
-        self._services: dict[Region, Any] = {host: self._arrays[host][0].memory.owner for host in hosts}
-        slots = min((service.slots for service in self._services.values()), default=1)
-        inbox = inbox_words(threads, program.options.heap_size)
-        if lends and not launch.space.is_host:
-            channels(launch.space)
-        memory, address = launch.enter_context(
-            shared_memory(launch.space, Mailbox.size(slots, inbox, threads))
-        )
+        hosts = (site.host for site in sites.values() if isinstance(site, RequestSite))
+        slots = min((launch.owner_of(host).slots for host in hosts), default=1)
+        inbox = inbox_words(threads, heap_size)
+        memory, address = launch.allocate_shared(Mailbox.size(slots, inbox, threads))
         self._box, self._session = Mailbox(memory, address, slots, inbox), Session()
         self.addresses = [address, launch.allocate(3 * WORD, struct.pack("3q", 0, slots, inbox))]
         # By thread and ticket, until there is nothing more to tell.
         self._jobs: dict[int, OrderedDict[int, Job]] = defaultdict(OrderedDict)
-        self._most_jobs = program.options.heap_size // WORD + _SPARE_REQUESTS
+        self._most_jobs = heap_size // WORD + _SPARE_REQUESTS
         self._forgotten: dict[int, int] = {}  # each thread's last such ticket
         self._strings: dict[int, list[bytearray]] = defaultdict(list)  # by thread, as are the next two
         self._rests: dict[int, memoryview] = {}
@@ -65,7 +56,7 @@ class Server:
         self._answering, self._is_over = threading.Lock(), False
         launch.attend = self._attend
 
-    def _attend(self, has_ended: HasEnded) -> None:
+    def _attend(self, has_ended: Callable[[], bool]) -> None:
         try:
             with self._session:
                 self._serve(has_ended)
@@ -80,7 +71,7 @@ class Server:
                 self._is_over = True
                 self._box.stop()
 
-    def _serve(self, has_ended: HasEnded) -> None:
+    def _serve(self, has_ended: Callable[[], bool]) -> None:
         """It naps when nothing happens, since looking takes the GIL and a core from the operations."""
         box, is_over, is_eager = self._box, False, True
         while not self._launch.error:
@@ -110,9 +101,11 @@ class Server:
             site = self._sites[number]
             try:
                 args = site.read(
-                    Message(iter(words[wire.PAYLOAD :]), iter(self._strings.pop(thread, ())), self._span)
+                    ReceivedMessage(
+                        iter(words[wire.PAYLOAD :]), iter(self._strings.pop(thread, ())), self._launch
+                    )
                 )
-                if isinstance(site, Call):
+                if isinstance(site, RequestSite):
                     self._call(site, thread, ticket, args)
                 else:
                     self._ask(site, thread, ticket, *args)
@@ -127,20 +120,13 @@ class Server:
             strings.append(bytearray())
         strings[-1] += words[wire.PIECE_HEAD :].cast("B")[start:end]
 
-    def _span(self, region: Region, offset: int, size: int, use: Use) -> Span:
-        array, address = self._arrays[region]  # on a GPU, perhaps that of a copy
-        first = array.words[0] + offset
-        if size and not array.span.start <= first < first + size <= array.span.stop:
-            raise IndexError(f"{size} bytes at {offset} lie outside `{region.name}`")
-        return Span(address + offset, size, use, self._launch.space, (array, self._launch.owner))
-
-    def _position(self, thread: int) -> Triple:
+    def _position(self, thread: int) -> Thread:
         width, height, _ = self._launch.command.size
         return thread % width, thread // width % height, thread // (width * height)
 
-    def _call(self, call: Call, thread: int, ticket: int, args: Any) -> None:
+    def _call(self, call: RequestSite, thread: int, ticket: int, args: Any) -> None:
         job = self._session.post(
-            self._services[call.host], call.name, args, self._position(thread), call.site
+            self._launch.owner_of(call.host), call.name, args, self._position(thread), call.site
         )
         jobs = self._jobs[thread]
         jobs[ticket] = job
@@ -159,14 +145,14 @@ class Server:
         if job.error and not job.is_seen:
             self._fail(job.error, job.site, thread)
 
-    def _ask(self, asking: Asking, thread: int, ticket: int, request: int, timeout: Any) -> None:
+    def _ask(self, asking: QuerySite, thread: int, ticket: int, request: int, timeout: Any) -> None:
         job, timeout_given = self._jobs[thread].get(request), seconds(timeout)
         if job is None and request <= self._forgotten.get(thread, -1):
             raise RuntimeError(_FORGOTTEN.format(self._most_jobs))
-        if asking.question is Question.DONE:
+        if asking.question is RequestQuery.DONE:
             self._reply(thread, ticket, job is None or job.is_done)
         elif job is None:
-            if asking.question is Question.RESULT and asking.result is not None:
+            if asking.question is RequestQuery.RESULT and asking.result is not None:
                 raise RuntimeError(COLLECTED)
             self._reply(thread, ticket, 0)
         else:
@@ -176,10 +162,10 @@ class Server:
                 self._soonest = min(self._soonest, deadline)
             job.then(partial(self._tell, asking, thread, ticket, request))
 
-    def _tell(self, asking: Asking, thread: int, ticket: int, request: int, job: Job) -> None:
+    def _tell(self, asking: QuerySite, thread: int, ticket: int, request: int, job: Job) -> None:
         """In whichever thread has ended the job."""
         self._deadlines.pop(thread, None)
-        if asking.question is Question.ERROR:
+        if asking.question is RequestQuery.ERROR:
             self._reply(thread, ticket, job.code())
         elif job.error:
             self._fail(job.error, asking.site, thread)
@@ -206,10 +192,10 @@ class Server:
             if deadline <= now:
                 job.time_out(limit)
 
-    def _fail(self, error: BaseException, site: Site | None, thread: int) -> None:
+    def _fail(self, error: BaseException, site: CallSite, thread: int) -> None:
         with self._answering:
             if not (self._launch.error or self._is_over):
-                add_place(error, site, self._position(thread))
+                site.blame(error, self._position(thread))
                 self._launch.error = error
 
 

@@ -11,11 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from lowering.ir.nodes import Site, Triple
-from luisa_lang.io import spans
+from luisa_lang.extend import CallSite
+from luisa_lang.io import loans
 from luisa_lang.io.operations import OPERATIONS, Mode, Resources
 
 COLLECTED = "the result of this request has already been collected; keep what the first wait() gave"
+
+Thread = tuple[int, int, int]
+"""The position of a kernel's thread."""
 
 _POOL_THREADS = 16
 
@@ -38,9 +41,7 @@ class Job:
     task: asyncio.Task[Any] | None = None
     _reason: BaseException | None = None
 
-    def __init__(
-        self, service: Service, name: str, args: Any, thread: Triple | None, site: Site | None
-    ) -> None:
+    def __init__(self, service: Service, name: str, args: Any, thread: Thread | None, site: CallSite) -> None:
         self.service, self.name, self._args, self.thread, self.site = service, name, args, thread, site
         self.operation = OPERATIONS[name]
         self._listeners: list[Callable[[Job], object]] = []
@@ -55,7 +56,7 @@ class Job:
     def begin(self) -> Any:
         """Its arguments, or None if it has been cancelled."""
         with _lock:
-            self.uses_array = self.operation.mode is Mode.BLOCKING and spans.any_in(self._args)
+            self.uses_array = self.operation.mode is Mode.BLOCKING and loans.any_in(self._args)
             return self._args
 
     def finish(
@@ -120,7 +121,7 @@ class Service:
         if (given := job.begin()) is None:
             return
         try:
-            with spans.opened(given, is_for_c=job.name == "call") as args:
+            with loans.opened(given, is_for_c=job.name == "call") as args:
                 value = job.operation.function(self.resources, *args)
         except Exception as error:
             job.finish(error=error)
@@ -168,7 +169,7 @@ class Service:
         async def run() -> Any:
             if (given := job.begin()) is None:
                 return None
-            with spans.opened(given) as args:
+            with loans.opened(given) as args:
                 return await job.operation.function(self.resources, *args)
 
         def ended(task: asyncio.Task[Any]) -> None:

@@ -8,11 +8,9 @@ from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
-from lowering.ir.nodes import Site, Triple
+from luisa_lang.extend import CallSite, Unanswered
 from luisa_lang.io.operations import Order
-from luisa_lang.io.service import Job, Service
-from luisa_lang.runtime.reports import add_place
-from luisa_lang.runtime.resources import Unanswered
+from luisa_lang.io.service import Job, Service, Thread
 
 _USELESS_WITHOUT_A_WAITER = ("accept", "connect", "input", "read_input", "receive", "sleep")
 
@@ -20,12 +18,12 @@ _USELESS_WITHOUT_A_WAITER = ("accept", "connect", "input", "read_input", "receiv
 class Session(AbstractContextManager["Session"]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._turns: dict[Triple | None, deque[Job]] = {}  # of each thread that has one under way
+        self._turns: dict[Thread | None, deque[Job]] = {}  # of each thread that has one under way
         self._pending: set[Job] = set()
         self._failed: list[Job] = []
         self._is_idle = threading.Condition(self._lock)
 
-    def post(self, service: Service, name: str, args: Any, thread: Triple | None, site: Site | None) -> Job:
+    def post(self, service: Service, name: str, args: Any, thread: Thread | None, site: CallSite) -> Job:
         job = Job(service, name, args, thread, site)
         if job.operation.order is Order.AT_ONCE:
             service.start(job, _nothing)
@@ -39,7 +37,7 @@ class Session(AbstractContextManager["Session"]):
             self._go_on(thread)
         return job
 
-    def _go_on(self, thread: Triple | None) -> None:
+    def _go_on(self, thread: Thread | None) -> None:
         """Start its requests, up to one that the next must wait for."""
         while True:
             with self._lock:
@@ -87,7 +85,7 @@ class Session(AbstractContextManager["Session"]):
         for job in failed[:1] if cls is None else ():
             assert job.error
             if job.thread:
-                add_place(job.error, job.site, job.thread)
+                job.site.blame(job.error, job.thread)
             else:
                 job.error.add_note(f"Nobody waited for this `{job.name}` request.")
             raise Unanswered(job.error)

@@ -7,37 +7,37 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lowering.ir.nodes import Region, Site
+from luisa_lang.extend import CallSite, LaunchContext, Place
 
 
-class Question(enum.Enum):
+class RequestQuery(enum.Enum):
     RESULT = enum.auto()
     ERROR = enum.auto()
     DONE = enum.auto()
 
 
-class Message(NamedTuple):
+class ReceivedMessage(NamedTuple):
     words: Iterator[int]
     strings: Iterator[bytearray]  # those that the thread has sent ahead
-    span: Callable[..., Any]  # see `Server._span`
+    launch: LaunchContext
 
 
-Reader = Callable[[Message], Any]
+Reader = Callable[[ReceivedMessage], Any]
 """Gives an argument. It takes from the message what its sender has put there."""
 
 
 @dataclass
-class Call:
-    site: Site | None
+class RequestSite:
+    site: CallSite
     read: Reader
     result: Any
     name: str
-    host: Region  # see `Host._line`
+    host: Place  # see `LaunchContext.token`
 
 
 @dataclass
-class Asking:
-    site: Site | None
+class QuerySite:
+    site: CallSite
     read: Reader  # gives the request's ticket and the timeout
     result: Any
-    question: Question
+    question: RequestQuery

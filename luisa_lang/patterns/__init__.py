@@ -6,7 +6,7 @@ Each function takes patterns, buffers, arrays or lists. See `evaluate`.
 from collections.abc import Callable
 from typing import Any
 
-from luisa_lang.intrinsics import threads
+from luisa_lang.extend import host_thread, is_compiling
 from luisa_lang.patterns import views
 from luisa_lang.patterns.evaluation import bind, evaluate
 from luisa_lang.patterns.reduction import Reduction
@@ -54,7 +54,7 @@ def snd(pair: Any) -> Any:
 def reduce(f: Callable[[Any, Any], Any], init: Any, xs: Any) -> Any:
     """`f(... f(f(init, xs[0]), xs[1]) ...)`. Outermost it is parallel if `f` is associative."""
     source = pattern(xs)
-    if not threads.is_in_kernel():
+    if not (is_compiling() or host_thread()):
         return Reduction(f, init, source)
     for item in source:
         init = f(init, item)

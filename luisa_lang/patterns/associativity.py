@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values import pytrees
-from luisa_lang.intrinsics import elementwise
-from luisa_lang.patterns import folds, sizes
-from luisa_lang.runtime.query import Query
+from luisa_lang.extend import Query, is_commutative, tree_leaves
+from luisa_lang.language import CompileError
+from luisa_lang.patterns import elements, folds
 
-_ASSOCIATIVE = (operator.add, elementwise.min, elementwise.max)
 _MAX_ROUNDING = 1e-3
 
 
 def is_associative(function: folds.Combine, like: Any) -> bool:
     """Whether it surely is, for the elements of the arrays in `like`."""
     try:
-        return sizes.is_among(function, _ASSOCIATIVE) or bool(_is_one_operation(function, like))
+        return elements.is_known_commutative(function) or bool(_is_one_operation(function, like))
     except (TypeError, CompileError):  # its two arguments cannot be of one type
         return False
 
 
 @Query
 def _is_one_operation(function: folds.Combine, like: Any) -> Any:
-    a, b = sizes.stored_as(folds.read(like, 0), like), sizes.stored_as(folds.read(like, 1), like)
-    return sizes.is_commutative(sizes.stored_as(function(a, b), like), a, b)
+    a, b = elements.stored_as(folds.read(like, 0), like), elements.stored_as(folds.read(like, 1), like)
+    return is_commutative(elements.stored_as(function(a, b), like), a, b)
 
 
 def agree(guessed: Any, found: Any, steps: int) -> bool:
     """Whether two series of results are equal, but for the rounding of so many steps between each two."""
-    pairs = zip(pytrees.leaves(guessed), pytrees.leaves(found), strict=True)
+    pairs = zip(tree_leaves(guessed), tree_leaves(found), strict=True)
     return all(_agree(a.numpy(), b.numpy()[: len(a)], steps) for a, b in pairs)
 
 

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.references import deep_copy
-from bytecode_frontend.values.text import noun
-from lowering.ir.nodes import WARP_SIZE
-from luisa_lang.intrinsics.threads import dispatch_id, require_host
+from luisa_lang.extend import Compound, noun, require_host, returned, tree_leaves, tree_map
+from luisa_lang.language import Buffer, Device, copy, dispatch_id, i32, kernel, view
 from luisa_lang.patterns import folds, speculation
 from luisa_lang.patterns.associativity import is_associative
+from luisa_lang.patterns.folds import WARP_SIZE
 from luisa_lang.patterns.outputs import Output, describe, describe_fold, each
 from luisa_lang.patterns.reduction import Reduction, prepare
 from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, as_pattern, is_rows, pattern
-from luisa_lang.runtime.arrays import view
-from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.kernel import kernel
-from luisa_lang.runtime.recorded import returned
-from luisa_lang.runtime.spans import intersect
-from luisa_lang.types.layout import Compound
 
 
 def _store(out: Any, value: Any, parallel: tuple[Any, ...], index: tuple[Any, ...]) -> None:
@@ -45,7 +34,7 @@ def store_pattern(out: Any, source: Pattern, axes: range) -> None:
 
 def bind(expression: Any, out: Any) -> Any:
     """The kernel that would store a pattern in `out`, for its `ir()` and `assembly()`."""
-    source = deep_copy(pattern(expression))
+    source = tree_map(pattern(expression), lambda leaf: copy(leaf) if isinstance(leaf, Compound) else leaf)
     return store_pattern(out, source, range(len(describe(source)[1])))
 
 
@@ -77,21 +66,20 @@ def _without_scans(source: Any, device: Device) -> Any:
     """An outer scan is computed first, in parallel. Indexing it would take time for each element before."""
     if isinstance(source, Scan):
         return as_pattern(evaluate(source, device))
-    has_parts = isinstance(source, Pattern | tuple) and not isinstance(source, Literal)
-    if not (has_parts and (split := pytrees.split(source))):
+    if isinstance(source, tuple):
+        return tuple.__new__(type(source), [_without_scans(part, device) for part in source])
+    if not isinstance(source, Pattern) or isinstance(source, Literal):
         return source
-    node, parts = split
-    changed = [_without_scans(part, device) for part in parts]
-    return source if all(map(operator.is_, changed, parts)) else node.build(changed)
+    changed = object.__new__(type(source))
+    vars(changed).update({name: _without_scans(part, device) for name, part in vars(source).items()})
+    return changed
 
 
 def room_for(source: Pattern, count: int, device: Device) -> tuple[Pattern, Any]:
     """`source`, ready to be indexed, and buffers for `count` of its elements."""
     source = _without_scans(source, device)
     outputs, _ = describe(source)
-    if any(
-        len(shape) > 1 for shape in pytrees.leaves(each(lambda output: range(len(output.shape)), outputs))
-    ):
+    if any(len(shape) > 1 for shape in tree_leaves(each(lambda output: range(len(output.shape)), outputs))):
         raise TypeError(
             "the elements must be numbers, compounds or tuples, not rows; lc.view(...) regroups rows"
         )
@@ -115,10 +103,10 @@ def _target(outputs: Any, out: Any, device: Device) -> Any:
 
 def _is_clobbered(source: Pattern, target: Any, arrays: list[tuple[int, Buffer[Any]]], is_flat: bool) -> bool:
     """Whether a thread might read an element that another has already replaced."""
-    targets = pytrees.leaves(target)
+    targets = tree_leaves(target)
     harmless = [view(array) for array in _pointwise(source)] if is_flat and len(targets) == 1 else []
     for out in targets:
-        overlaps = [intersect(out.span, a.span) for _, a in arrays]
+        overlaps = [max(out.span.start, a.span.start) < min(out.span.stop, a.span.stop) for _, a in arrays]
         same = [a.ndim == 1 and (a.words, a.strides) == (out.words, out.strides) for a in harmless]
         if sum(overlaps) > 1 + sum(same):  # `arrays` has `out` itself
             return True
@@ -138,7 +126,7 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
     elements, length = describe_fold(function, initial, source)
     outputs = each(lambda output: output._replace(shape=(length,)), elements)
     target = _target(outputs, out, device)
-    if not all(pytrees.leaves(each(lambda array, output: array.element is output.element, target, outputs))):
+    if not all(tree_leaves(each(lambda array, output: array.element is output.element, target, outputs))):
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
     (warps, run), carries, commands = folds.divide(length), None, []
     if warps > 1:

@@ -6,30 +6,25 @@ has the same bits however many cores there are, and whichever finishes first.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
-from bytecode_frontend.markers import comptime
-from bytecode_frontend.values.numbers import i32
-from lowering.ir.nodes import WARP_SIZE
-from lowering.passes.converge import SHUFFLE_DISTANCES
-from luisa_lang.intrinsics import elementwise
-from luisa_lang.intrinsics.atomics import atomic_add, atomic_store, fence
-from luisa_lang.intrinsics.cooperation import warp_lane_id, warp_read_lane
-from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size
-from luisa_lang.patterns import sizes
+from luisa_lang import language as lc
+from luisa_lang.extend import is_commutative, is_compiling
+from luisa_lang.language import atomic_add, comptime, dispatch_id, fence, i32, kernel, warp_read_lane
+from luisa_lang.patterns import elements
 from luisa_lang.patterns.views import Pattern
-from luisa_lang.runtime.kernel import kernel
 
 Combine = Callable[[Any, Any], Any]
 
+WARP_SIZE = lc.warp_lane_count()
 MAX_WARPS = 8192
 FAN_IN = 128  # how many warps' totals the last of them to finish combines
 SCRATCH = MAX_WARPS + FAN_IN
 
 _BATCH = 8  # loads that each lane has in flight
 _TILE = _BATCH * WARP_SIZE
+_DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() - 1))  # of a scan's steps
 _LAST_LANE = WARP_SIZE - 1
 _warp_kernel = kernel(block_size=(WARP_SIZE, 8))
 
@@ -59,23 +54,23 @@ class _Warp:
     """Combines elements, which all have the types of `like`."""
 
     def __init__(self, function: Combine, like: Any) -> None:
-        self.function, self.like, self.lane = function, like, warp_lane_id()
+        self.function, self.like, self.lane = function, like, lc.warp_lane_id()
 
     def combine(self, a: Any, b: Any) -> Any:
-        return sizes.stored_as(self.function(a, b), self.like)
+        return elements.stored_as(self.function(a, b), self.like)
 
     def commutes(self) -> bool:
-        if sizes.is_among(self.function, (operator.add, elementwise.min, elementwise.max)):
+        if elements.is_known_commutative(self.function):
             return True
-        if not sizes.is_compiling():
+        if not is_compiling():
             return False
         a, b = read(self.like, 0), read(self.like, 0)
-        return sizes.is_commutative(self.combine(a, b), a, b)
+        return is_commutative(self.combine(a, b), a, b)
 
     def scan_lanes(self, item: Any) -> Any:
-        for distance in SHUFFLE_DISTANCES:
+        for distance in _DISTANCES:
             lower = warp_read_lane(item, (self.lane - distance) & _LAST_LANE)
-            item = sizes.where(self.lane >= distance, self.combine(lower, item), item)
+            item = elements.where(self.lane >= distance, self.combine(lower, item), item)
         return item
 
     def scan(self, at: Callable[[Any], Any], first: Any, end: Any, carry: Any, out: Any) -> Any:
@@ -114,7 +109,7 @@ class _Warp:
 def _own_run(source: Pattern, like: Any, run: Any) -> tuple[Callable[[Any], Any], Any, Any]:
     first = dispatch_id().y * run
     return (
-        lambda index: sizes.stored_as(source.at(index), like),
+        lambda index: elements.stored_as(source.at(index), like),
         first,
         min(first + run, i32(source.length())),
     )
@@ -124,7 +119,7 @@ def _own_run(source: Pattern, like: Any, run: Any) -> tuple[Callable[[Any], Any]
 def reduce_all(function: Combine, initial: Any, source: Pattern, run: Any, scratch: Any) -> None:
     """The last warp of each group to finish goes on with the group's totals. The counters end as zeros."""
     result, totals, counters = scratch
-    warp, index, count = _Warp(function, totals), dispatch_id().y, dispatch_size().y
+    warp, index, count = _Warp(function, totals), dispatch_id().y, lc.dispatch_size().y
     total, level = warp.total(*_own_run(source, totals, run)), i32(0)
     while count > 1:
         group, arrived = index // FAN_IN, i32(0)
@@ -135,12 +130,14 @@ def reduce_all(function: Combine, initial: Any, source: Pattern, run: Any, scrat
         if warp_read_lane(arrived, 0) != members:
             return
         fence("acquire")
-        atomic_store(counters, counter, 0)
+        lc.atomic_store(counters, counter, 0)
         first = level + group * FAN_IN
         total = warp.total(lambda position: read(totals, position), first, first + members)
         index, count, level = group, (count - 1) // FAN_IN + 1, i32(MAX_WARPS)
     if warp.lane == 0:
-        write(result, 0, total if initial is None else warp.combine(sizes.stored_as(initial, totals), total))
+        write(
+            result, 0, total if initial is None else warp.combine(elements.stored_as(initial, totals), total)
+        )
 
 
 @_warp_kernel
@@ -154,7 +151,7 @@ def total_each_run(function: Combine, source: Pattern, run: Any, totals: Any) ->
 @_warp_kernel
 def scan_each_run(function: Combine, initial: Any, source: Pattern, run: Any, carries: Any, out: Any) -> None:
     """`carries` has the result at the end of each run but the last."""
-    index, carry = dispatch_id().y, sizes.stored_as(initial, out)
+    index, carry = dispatch_id().y, elements.stored_as(initial, out)
     if carries is not None:
-        carry = sizes.where(index > 0, read(carries, max(index - 1, 0)), carry)
+        carry = elements.where(index > 0, read(carries, max(index - 1, 0)), carry)
     _Warp(function, out).scan(*_own_run(source, out, run), carry, out)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from luisa_lang.intrinsics.threads import dispatch_id
-from luisa_lang.patterns import folds, sizes
+from luisa_lang.extend import Query
+from luisa_lang.language import dispatch_id
+from luisa_lang.patterns import elements, folds, sizes
 from luisa_lang.patterns.views import Pattern, is_rows, pattern
-from luisa_lang.runtime.query import Query
 
 _MAX_PARALLEL_DIMENSIONS = 3
 
@@ -45,7 +45,7 @@ def _outputs(value: Any, shape: tuple[Any, ...]) -> Any:
         return _outputs(rows.step(rows.begin(), dispatch_id().x)[1], (*shape, length))
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [_outputs(part, shape) for part in value])
-    return Output(sizes.type_of(value), shape)
+    return Output(elements.type_of(value), shape)
 
 
 def _parallel_lengths(value: Any, most: int) -> tuple[Any, ...]:

@@ -8,18 +8,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
-from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.references import deep_copy
-from lowering.ir.nodes import WARP_SIZE
-from luisa_lang.patterns import folds, sizes, speculation
+from luisa_lang.extend import convert
+from luisa_lang.language import Buffer, Command, Device, Stream, i32
+from luisa_lang.patterns import elements, folds, speculation
 from luisa_lang.patterns.associativity import is_associative
+from luisa_lang.patterns.folds import WARP_SIZE
 from luisa_lang.patterns.outputs import describe_fold, each
 from luisa_lang.patterns.views import Pattern
-from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.stream import Stream
-from luisa_lang.types import layout
 
 Scratch = tuple[Any, Any, Buffer[Any]]
 """The result, the warps' totals, and counters."""
@@ -70,7 +65,7 @@ def prepare(
     outputs, length = describe_fold(function, initial, source)
     scratch = _scratch(device, outputs)
     if not length:
-        return lambda stream: None if initial is None else sizes.stored_as(initial, scratch[0])
+        return lambda stream: None if initial is None else elements.stored_as(initial, scratch[0])
     if not is_associative(function, scratch[1]):
         return lambda stream: speculation.reduce(device, function, initial, source, length, scratch[1])
     warps, run = folds.divide(length)
@@ -87,4 +82,4 @@ def _run(command: Command, scratch: Scratch, stream: Stream) -> Any:
     except BaseException:
         scratch[2].fill(0)  # it stopped while counting
         raise
-    return each(lambda mailbox: deep_copy(layout.load(mailbox.element, mailbox._place_)), scratch[0])
+    return each(lambda result: convert(result[0], result.element), scratch[0])

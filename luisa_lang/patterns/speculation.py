@@ -10,16 +10,11 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from bytecode_frontend.errors import CompileError
-from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.references import deep_copy
-from luisa_lang.intrinsics.threads import dispatch_id
-from luisa_lang.patterns import folds, sizes
+from luisa_lang.language import CompileError, Device, copy, dispatch_id, i32, kernel
+from luisa_lang.patterns import elements, folds
 from luisa_lang.patterns.associativity import agree
 from luisa_lang.patterns.outputs import each
 from luisa_lang.patterns.views import Pattern, as_pattern
-from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.kernel import kernel
 
 _OUTSIDE_ITS_DOMAIN = (ArithmeticError, AssertionError, CompileError, LookupError, TypeError, ValueError)
 """A guess gives the function arguments that the fold in order never would."""
@@ -33,14 +28,14 @@ def fold_each_run(
     number, like = dispatch_id().x, out if ends is None else ends
     first = number * run
     if starts is not None and number > 0:
-        total = sizes.stored_as(function(folds.read(starts, number - 1), source.at(first)), like)
+        total = elements.stored_as(function(folds.read(starts, number - 1), source.at(first)), like)
     else:
         item = source.at(first)
-        total = sizes.stored_as(item if initial is None else function(initial, item), like)
+        total = elements.stored_as(item if initial is None else function(initial, item), like)
     if out is not None:
         folds.write(out, first, total)
     for index in range(first + 1, min(first + run, i32(source.length()))):
-        total = sizes.stored_as(function(total, source.at(i32(index))), like)
+        total = elements.stored_as(function(total, source.at(i32(index))), like)
         if out is not None:
             folds.write(out, index, total)
     if ends is not None:
@@ -55,7 +50,7 @@ def reduce(
     if ends is None:
         ends = _room(device, like, 1)
         device.run(fold_each_run(function, initial, source, i32(length), None, ends, None).dispatch(1))
-    return each(lambda array: deep_copy(array[-1]), ends)
+    return each(lambda array: copy(array[-1]), ends)
 
 
 def scan(

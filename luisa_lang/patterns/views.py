@@ -10,16 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.markers import comptime
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.indexing import checked_index
-from bytecode_frontend.values.numbers import i32
-from bytecode_frontend.values.text import noun
-from luisa_lang.intrinsics import elementwise
-from luisa_lang.patterns import sizes
-from luisa_lang.types.array import Array
-from luisa_lang.types.strided import Strided
-from luisa_lang.types.vector import Vector
+from luisa_lang import language as lc
+from luisa_lang.extend import Strided, checked_index, noun, register_tree
+from luisa_lang.language import Array, Vector, comptime, i32
+from luisa_lang.patterns import elements, sizes
 
 ARRAYS = (Strided, np.ndarray)
 _SEQUENCES = (list, tuple, range, Array, Vector)
@@ -29,7 +23,7 @@ class Pattern:
     """An array that is computed where it is read. In a kernel it has `len`, indexing and `for`."""
 
     def __init_subclass__(cls) -> None:
-        pytrees.register(cls)
+        register_tree(cls)
 
     def length(self) -> Any:
         """Also checks that the sizes which it is made from match."""
@@ -238,7 +232,7 @@ class Join(Pattern):
         return rows * columns
 
     def at(self, index: Any) -> Any:
-        row, column = divmod(index, elementwise.max(self.source.row_length(), 1))
+        row, column = divmod(index, lc.max(self.source.row_length(), 1))
         return _row(self.source, row).at(column)
 
 
@@ -296,14 +290,14 @@ class Pad(Pattern):
         return self.source.row_length()
 
     def at(self, index: Any) -> Any:
-        index, last = index - sizes.specialised(self.left), elementwise.max(self.source.length() - 1, 0)
+        index, last = index - sizes.specialised(self.left), lc.max(self.source.length() - 1, 0)
         if self.mode == "wrap":
             index %= last + 1
         elif self.mode in ("reflect", "symmetric"):
             repeats_edge = self.mode == "symmetric"
-            index = int(index) % elementwise.max(2 * (last + repeats_edge), 1)
-            index = i32(elementwise.min(index, 2 * last + repeats_edge - index))
-        inside = elementwise.clamp(index, 0, last)
+            index = int(index) % lc.max(2 * (last + repeats_edge), 1)
+            index = i32(lc.min(index, 2 * last + repeats_edge - index))
+        inside = lc.clamp(index, 0, last)
         item = self.source.at(inside)
         return _zero_unless(inside == index, item) if self.mode == "zero" else item
 
@@ -313,7 +307,7 @@ def _zero_unless(condition: Any, item: Any) -> Any:
         return tuple([_zero_unless(condition, part) for part in item])
     if is_rows(item):
         return Map(lambda part: _zero_unless(condition, part), pattern(item))
-    return sizes.zero_unless(condition, item)
+    return elements.zero_unless(condition, item)
 
 
 def as_pattern(arrays: Any) -> Pattern:

@@ -5,9 +5,10 @@ Such a launch has ended by the time that `submit` returns.
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,15 +16,23 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.context import current
+from bytecode_frontend.values.numbers import u8
 from bytecode_frontend.values.places import KernelPlace, Place, Storage
+from lowering.backends.cpu.signals import Signals
 from lowering.ir.nodes import Resource, Space
 from luisa_lang.intrinsics.threads import thread_count, thread_index
+from luisa_lang.runtime import disk_cache
+from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
+from luisa_lang.runtime.live_spans import LiveSpan, channels
 from luisa_lang.runtime.memory import AddressSpace, Memory
 from luisa_lang.runtime.staging import Staging
 from luisa_lang.types.strided import Strided, words_of
 
 runs_natively(__name__)
+
+_MOST_KEPT_BYTES = 1 << 25
+_spare: dict[AddressSpace, tuple[memoryview, int]] = {}  # pinning memory takes longer than a launch
 
 HasEnded = Callable[[], bool]
 
@@ -87,6 +96,8 @@ class LaunchContext(ExitStack):
         self.has_faulted: Callable[[], bool] = lambda: False
         self.error: BaseException | None = None  # see `Relayed`
         self._kept: list[Memory] = []
+        bound = command.bound
+        self._arrays = {bound.compiled.program.inputs[at]: (array, at) for at, array in bound.arrays}
 
     def open(self) -> None:
         for resource in self.command.bound.compiled.program.resources:
@@ -102,3 +113,47 @@ class LaunchContext(ExitStack):
         memory.transfer(memory.address, source.ctypes.data, len(start))
         self._kept.append(memory)
         return memory.address
+
+    def allocate_shared(self, size: int) -> tuple[memoryview, int]:
+        """Zeros that the host and the running kernel can both reach, and their address for the kernel."""
+        return (
+            self.space.allocate_mapped(size) if self.space.is_host else self.enter_context(self._pinned(size))
+        )
+
+    @contextmanager
+    def _pinned(self, size: int) -> Iterator[tuple[memoryview, int]]:
+        found = _spare.pop(self.space, None)
+        memory, address = found if found and len(found[0]) >= size else self.space.allocate_mapped(size)
+        np.asarray(memory)[:size] = 0
+        yield memory[:size], address
+        if size <= _MOST_KEPT_BYTES:
+            _spare[self.space] = memory, address
+
+    @staticmethod
+    @functools.cache
+    def signals() -> Signals:
+        """Acquire and release for the host's accesses to that memory."""
+        return Signals(disk_cache.fetch)
+
+    @staticmethod
+    def token(owner: object) -> Buffer[Any]:
+        """An empty array to pass to a kernel, by which each launch finds `owner`: see `owner_of`."""
+        return Buffer(u8, Memory(owner, 0), (0,), (1,))
+
+    def owner_of(self, token: Place) -> Any:
+        assert token.home
+        return self._arrays[token.home][0].memory.owner
+
+    def prepare_spans(self) -> None:
+        """Call this before the kernel starts, if `span` may be needed while it runs."""
+        if not self.space.is_host:
+            channels(self.space)
+
+    def span(self, place: Place, offset: int, size: int) -> LiveSpan:
+        """Some bytes of the argument in which `place` lies. On a GPU they may be those of a copy."""
+        assert place.home
+        array, at = self._arrays[place.home]
+        first = array.words[0] + offset
+        if size and not array.span.start <= first < first + size <= array.span.stop:
+            raise IndexError(f"{size} bytes at {offset} lie outside `{place.home.name}`")
+        return LiveSpan(self.words[at] + offset, size, self.space, (array, self.owner))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from luisa_lang.extend import kind_of, run_time
-from luisa_lang.heap import items, memory
+from luisa_lang.heap import memory
 from luisa_lang.heap.containers import List
 from luisa_lang.language import u8, u32
 from luisa_lang.strings import encodings, searching, splitting, writers
@@ -156,9 +156,7 @@ class StringMethods(Characters):
 
     def _listed(self, writer: Callable[..., Any], *args: Any) -> Any:
         parts: Any = List[self.host_type]()  # type: ignore[name-defined]
-        data, size = memory.written_by(writer, self, *args)
-        count = size // items.size(self.host_type)
-        return parts._set_data_(data, count, count)
+        return parts._adopt_(*memory.written_by(writer, self, *args))
 
     def _split(self, separator: Any, most: Any, step: int) -> Any:
         if separator is None:

@@ -12,21 +12,9 @@ from .grants import Grants
 from .libraries import Block
 from .processes import Completed
 from .resources import Resources
-from .values import Target, TooLong
+from .values import TooLong
 
-__all__ = [
-    "OPERATIONS",
-    "Block",
-    "Completed",
-    "Grants",
-    "Mode",
-    "Operation",
-    "Order",
-    "Resources",
-    "Stat",
-    "Target",
-    "TooLong",
-]
+__all__ = ["OPERATIONS", "Block", "Completed", "Grants", "Mode", "Order", "Resources", "Stat", "TooLong"]
 
 
 class Mode(Enum):
@@ -45,41 +33,41 @@ class Order(Enum):
     AT_ONCE = auto()
 
 
-class Operation(NamedTuple):
+class HostOperation(NamedTuple):
     function: Callable[..., Any]  # takes the Resources, and then the request's arguments
     mode: Mode
     order: Order
 
 
-OPERATIONS: dict[str, Operation] = {
-    "read": Operation(files.read, Mode.BLOCKING, Order.IN_TURN),
-    "read_text": Operation(files.read_text, Mode.BLOCKING, Order.IN_TURN),
-    "read_into": Operation(files.read_into, Mode.BLOCKING, Order.IN_TURN),
-    "write": Operation(files.write, Mode.BLOCKING, Order.IN_TURN),
-    "append": Operation(files.append, Mode.BLOCKING, Order.IN_TURN),
-    "list": Operation(files.list_folder, Mode.BLOCKING, Order.IN_TURN),
-    "stat": Operation(files.stat, Mode.BLOCKING, Order.IN_TURN),
-    "remove": Operation(files.remove, Mode.BLOCKING, Order.IN_TURN),
-    "make_folder": Operation(files.make_folder, Mode.BLOCKING, Order.IN_TURN),
-    "write_output": Operation(streams.write_output, Mode.BLOCKING, Order.IN_TURN),
-    "write_error": Operation(streams.write_error, Mode.BLOCKING, Order.IN_TURN),
-    "input": Operation(streams.read_line, Mode.ASYNC, Order.LINGERS),
-    "read_input": Operation(streams.read_input, Mode.ASYNC, Order.LINGERS),
-    "run": Operation(processes.run, Mode.ASYNC, Order.LINGERS),
-    "listen": Operation(sockets.listen, Mode.BLOCKING, Order.IN_TURN),
-    "port": Operation(sockets.port_of, Mode.QUICK, Order.IN_TURN),
-    "accept": Operation(sockets.accept, Mode.ASYNC, Order.LINGERS),
-    "connect": Operation(sockets.connect, Mode.ASYNC, Order.LINGERS),
-    "send": Operation(sockets.send, Mode.ASYNC, Order.IN_TURN),
-    "receive": Operation(sockets.receive, Mode.ASYNC, Order.LINGERS),
-    "close": Operation(sockets.close, Mode.ASYNC, Order.IN_TURN),
-    "time": Operation(clock.now, Mode.QUICK, Order.AT_ONCE),
-    "sleep": Operation(clock.sleep, Mode.ASYNC, Order.LINGERS),
-    "allocate": Operation(memory.allocate, Mode.QUICK, Order.IN_TURN),
-    "write_memory": Operation(memory.write, Mode.BLOCKING, Order.IN_TURN),
-    "read_memory": Operation(memory.read, Mode.BLOCKING, Order.IN_TURN),
-    "read_memory_into": Operation(memory.read_into, Mode.BLOCKING, Order.IN_TURN),
-    "free": Operation(memory.free, Mode.QUICK, Order.IN_TURN),
-    "load": Operation(libraries.load, Mode.BLOCKING, Order.IN_TURN),
-    "call": Operation(libraries.call, Mode.BLOCKING, Order.IN_TURN),
+OPERATIONS: dict[str, HostOperation] = {
+    "read": HostOperation(files.read, Mode.BLOCKING, Order.IN_TURN),
+    "read_text": HostOperation(files.read_text, Mode.BLOCKING, Order.IN_TURN),
+    "read_into": HostOperation(files.read_into, Mode.BLOCKING, Order.IN_TURN),
+    "write": HostOperation(files.write, Mode.BLOCKING, Order.IN_TURN),
+    "append": HostOperation(files.append, Mode.BLOCKING, Order.IN_TURN),
+    "list": HostOperation(files.list_folder, Mode.BLOCKING, Order.IN_TURN),
+    "stat": HostOperation(files.stat, Mode.BLOCKING, Order.IN_TURN),
+    "remove": HostOperation(files.remove, Mode.BLOCKING, Order.IN_TURN),
+    "make_folder": HostOperation(files.make_folder, Mode.BLOCKING, Order.IN_TURN),
+    "write_output": HostOperation(streams.write_output, Mode.BLOCKING, Order.IN_TURN),
+    "write_error": HostOperation(streams.write_error, Mode.BLOCKING, Order.IN_TURN),
+    "input": HostOperation(streams.read_line, Mode.ASYNC, Order.LINGERS),
+    "read_input": HostOperation(streams.read_input, Mode.ASYNC, Order.LINGERS),
+    "run": HostOperation(processes.run, Mode.ASYNC, Order.LINGERS),
+    "listen": HostOperation(sockets.listen, Mode.BLOCKING, Order.IN_TURN),
+    "port": HostOperation(sockets.port_of, Mode.QUICK, Order.IN_TURN),
+    "accept": HostOperation(sockets.accept, Mode.ASYNC, Order.LINGERS),
+    "connect": HostOperation(sockets.connect, Mode.ASYNC, Order.LINGERS),
+    "send": HostOperation(sockets.send, Mode.ASYNC, Order.IN_TURN),
+    "receive": HostOperation(sockets.receive, Mode.ASYNC, Order.LINGERS),
+    "close": HostOperation(sockets.close, Mode.ASYNC, Order.IN_TURN),
+    "time": HostOperation(clock.now, Mode.QUICK, Order.AT_ONCE),
+    "sleep": HostOperation(clock.sleep, Mode.ASYNC, Order.LINGERS),
+    "allocate": HostOperation(memory.allocate, Mode.QUICK, Order.IN_TURN),
+    "write_memory": HostOperation(memory.write, Mode.BLOCKING, Order.IN_TURN),
+    "read_memory": HostOperation(memory.read, Mode.BLOCKING, Order.IN_TURN),
+    "read_memory_into": HostOperation(memory.read_into, Mode.BLOCKING, Order.IN_TURN),
+    "free": HostOperation(memory.free, Mode.QUICK, Order.IN_TURN),
+    "load": HostOperation(libraries.load, Mode.BLOCKING, Order.IN_TURN),
+    "call": HostOperation(libraries.call, Mode.BLOCKING, Order.IN_TURN),
 }

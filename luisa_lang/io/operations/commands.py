@@ -12,7 +12,7 @@ from typing import Any
 from .values import c_string
 
 
-class Command:
+class AllowedCommand:
     """From a program alone, which allows any arguments, or from a list of a program and its arguments.
 
     There an argument is a text or a compiled regular expression, and a last `...` allows any more.

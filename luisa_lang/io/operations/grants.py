@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from .addresses import Address, Addresses, Endpoint
-from .commands import Command
+from .commands import AllowedCommand
 from .values import Name, c_string, integer
 
 Access = Literal["read", "write"]
@@ -36,7 +36,7 @@ class Grants:
             "listen": Addresses(_addresses("listen", listen, least_port=0)),
             "connect": Addresses(_addresses("connect", connect, least_port=1)),
         }
-        self._commands = [Command(entry) for entry in _entries("run", run)]
+        self._commands = [AllowedCommand(entry) for entry in _entries("run", run)]
         self._libraries = {n: os.path.realpath(n) if "/" in n else n for n in _names("load", load)}
         if not hasattr(os, "O_DIRECTORY") and (stdin or self._commands or any(self._paths.values())):
             raise NotImplementedError("the grants read, write, run and stdin need a POSIX system")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from .memory import Memory
+from .memory import MemoryBlock
 from .resources import Closable, Resources
 from .values import Name, as_bytes, c_string
 
@@ -51,7 +51,7 @@ def _c_type(dtype: np.dtype[Any]) -> Any:
 
 def _c_value(resources: Resources, argument: object) -> object:
     if isinstance(argument, Block):
-        argument = resources.get(argument.handle, Memory).array.data
+        argument = resources.get(argument.handle, MemoryBlock).array.data
     if isinstance(argument, memoryview):  # The result keeps the memory alive.
         return (ctypes.c_char * argument.nbytes).from_buffer(argument)
     if isinstance(argument, str | bytes):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from .resources import Resource, Resources
-from .values import Data, Target, as_bytes, check_fits, fill, integer
+from .resources import HostResource, Resources
+from .values import Data, Destination, as_bytes, check_fits, fill, integer
 
 
-class Memory(Resource):
+class MemoryBlock(HostResource):
     description = "a block of memory"
 
     def __init__(self, size: int) -> None:
@@ -20,7 +20,7 @@ class Memory(Resource):
 def allocate(resources: Resources, size: int) -> int:
     size = integer("the size", size)
     resources.check_room(size)
-    return resources.add(Memory(size))
+    return resources.add(MemoryBlock(size))
 
 
 def write(resources: Resources, handle: int, offset: int, data: Data) -> int:
@@ -35,7 +35,7 @@ def read(resources: Resources, handle: int, offset: int, size: int, limit: int) 
     return part.tobytes()
 
 
-def read_into(resources: Resources, handle: int, offset: int, target: Target) -> int:
+def read_into(resources: Resources, handle: int, offset: int, target: Destination) -> int:
     """Stops at the end of the block or of the target."""
     part = _part(resources, handle, offset, -1)
 
@@ -48,12 +48,12 @@ def read_into(resources: Resources, handle: int, offset: int, target: Target) ->
 
 
 def free(resources: Resources, handle: int) -> None:
-    resources.release(handle, Memory)
+    resources.release(handle, MemoryBlock)
 
 
 def _part(resources: Resources, handle: int, offset: int, size: int) -> NDArray[np.uint8]:
     """A size of -1 means the rest of the block."""
-    array = resources.get(handle, Memory).array
+    array = resources.get(handle, MemoryBlock).array
     rest = array[integer(f"the offset in a block of {len(array)} bytes", offset, most=len(array)) :]
     if integer("the size", size, least=-1) > len(rest):
         raise ValueError(f"{size} bytes at offset {offset} pass the end of a block of {len(array)} bytes")

@@ -15,7 +15,7 @@ from .values import integer
 MOST_PROCESSES = 48
 
 
-class Resource:
+class HostResource:
     description: ClassVar[str]
     nbytes = 0  # what it counts against memory_limit
 
@@ -23,14 +23,14 @@ class Resource:
         """Called once, from any thread, and perhaps while operations are using it."""
 
 
-class Closable(Resource):
+class Closable(HostResource):
     description = "a socket or a library"
 
     async def closed(self) -> None:
         """Waits for `close` to take effect."""
 
 
-R = TypeVar("R", bound=Resource)
+R = TypeVar("R", bound=HostResource)
 
 
 class Resources:
@@ -41,7 +41,7 @@ class Resources:
         self.process_turn = asyncio.Semaphore(MOST_PROCESSES)
         self._lock = threading.Lock()
         self._handles = itertools.count(1)  # so that zeroed memory holds no handle
-        self._table: dict[int, Resource] = {}
+        self._table: dict[int, HostResource] = {}
         self._used = 0
         self._is_closed = False
 
@@ -52,7 +52,7 @@ class Resources:
                 f"would exceed memory_limit={self.memory_limit}"
             )
 
-    def add(self, resource: Resource) -> int:
+    def add(self, resource: HostResource) -> int:
         with self._lock:
             if self._is_closed:
                 resource.close()

@@ -15,7 +15,7 @@ Data = str | bytes | bytearray | memoryview
 LARGEST = 2**63 - 1
 
 
-class Target(Protocol):
+class Destination(Protocol):
     """A kernel's memory, to read into."""
 
     @property
@@ -28,7 +28,7 @@ class Target(Protocol):
         """
 
 
-def fill(target: Target, read: Callable[[memoryview, int], int]) -> int:
+def fill(target: Destination, read: Callable[[memoryview, int], int]) -> int:
     if not hasattr(target, "fill"):
         raise TypeError(f"the host can read only into an array, not into {type(target).__name__}")
     return target.fill(read)

@@ -1,0 +1,35 @@
+"""What a host is while a kernel is compiled."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from luisa_lang.extend import Place, Symbolic, call, runs_natively
+from luisa_lang.io import posting
+from luisa_lang.io.arguments import Arguments
+from luisa_lang.io.loans import ArrayUse
+from luisa_lang.io.mail import mail
+from luisa_lang.io.methods import HostMethods
+from luisa_lang.io.requests import request_type
+
+runs_natively(__name__)
+
+
+class KernelHost(HostMethods, Symbolic):
+    type_name = "Host"
+
+    def __init__(self, token: Place) -> None:
+        self._token = token
+
+    def describe(self) -> str:
+        return "an io.Host"
+
+    def _limit(self) -> int:
+        return mail().heap_size
+
+    def _request(self, name: str, result: Any, *args: Any, use: ArrayUse = ArrayUse.READ) -> Any:
+        box, arguments = mail(), Arguments(args, use)
+        for part in arguments.sent_ahead:
+            call(posting.post_bytes, *part) if isinstance(part, tuple) else call(posting.post_strings, part)
+        ticket = call(posting.post, *box.call(self._token, name, result, arguments))
+        return request_type(result)._in_kernel_(ticket, born=0)
