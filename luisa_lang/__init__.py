@@ -22,13 +22,13 @@ from luisa_lang.heap import malloc as malloc
 from luisa_lang.interop import arrays as _foreign_arrays  # noqa: F401
 from luisa_lang.interop import numba_types as _numba_types  # noqa: F401
 from luisa_lang.interop.export.compiler import Compiler as Compiler
-from luisa_lang.interop.pickling.migration import install_old_names as _install_old_names
 from luisa_lang.interop.pickling.naming import publish as _publish
 from luisa_lang.language import *
 from luisa_lang.math.decompositions import polar_decompose as polar_decompose
 from luisa_lang.math.decompositions import svd as svd
 from luisa_lang.math.geometry import *
 from luisa_lang.math.random import Random as Random
+from luisa_lang.old_pickles import install_old_names as _install_old_names
 
 __version__ = "0.1.0"
 

@@ -235,5 +235,5 @@ def _receive(value: Any, results: Iterator[Value]) -> Any:
         return value.rebuilt(results)
     if flat := _returned_parts(value):
         rebuilt = flat.rebuild([_receive(part, results) for part in flat.parts])
-        return rebuilt if isinstance(value, Composite) else pytrees.adopt(rebuilt)
+        return rebuilt if isinstance(value, Symbolic) else pytrees.adopt(rebuilt)
     return value

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -99,7 +100,9 @@ def counted(value: Any) -> Counted | None:
         return Counted(value.start, value.stop, value.step)
     if isinstance(value, Indexable | NumberList):
         length = len(value) if isinstance(value, NumberList) else value._length_()
-        return Counted(0, length, 1, value.__getitem__)
+        is_evaluated = natives.is_evaluated(type(value).__getitem__)
+        at = functools.partial(evaluator().call, value.__getitem__) if is_evaluated else value.__getitem__
+        return Counted(0, length, 1, at)
     return None
 
 

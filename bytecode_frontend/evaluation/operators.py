@@ -14,6 +14,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, logical_not
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import Indexable, KernelArray
 from bytecode_frontend.values.number_operators import python_operator
@@ -199,6 +200,12 @@ def contains(container: Any, item: Any) -> Any:
     return natives.run(operator.contains, container, item)
 
 
+def _indexes_itself(value: object) -> bool:
+    """Whether its native methods take run-time keys, and emit the access."""
+    is_ours = isinstance(value, Composite) and id(value) in evaluator().owned
+    return is_ours or isinstance(value, Symbolic | Reference)
+
+
 @by_cases
 def load_item(container: Any, key: Any) -> Any:
     state, container, key = evaluator(), strings.materialize(container), strings.materialize(key)
@@ -206,7 +213,7 @@ def load_item(container: Any, key: Any) -> Any:
         container = strings.as_run_time(container)
     if method := special(container, "__getitem__"):
         return state.call(method, container, key)
-    if isinstance(container, Symbolic | Reference):
+    if _indexes_itself(container):
         return natives.run(operator.getitem, container, key)
     if is_run_time(key) and isinstance(container, tuple | list | str | bytes):
         return natives.run(sequences.pick, container, key)
@@ -237,7 +244,7 @@ def store_item(container: Any, key: Any, value: Any) -> None:
     elif type(container) is list and not isinstance(key, slice):
         sequences.store(container, key, value)
     else:
-        if not isinstance(container, Symbolic | Reference) and hasattr(container, "__setitem__"):
+        if not _indexes_itself(container) and hasattr(container, "__setitem__"):
             containers.change(container)
             key = natives.on_host(key)
         natives.run(operator.setitem, container, key, value)

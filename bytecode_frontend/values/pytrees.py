@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 from bytecode_frontend.markers import is_library
-from bytecode_frontend.values.context import Owned, active, current
+from bytecode_frontend.values.context import Owned, Symbolic, active, current
 
 T = TypeVar("T")
 
@@ -141,7 +141,8 @@ def adopt(value: T) -> T:
 def frozen(container: T, reason: str) -> T:
     """Note that this stand-in for another container was made by the compiler, and cannot be changed."""
     cls: type = type(container)
-    if _sort_of(cls) and not issubclass(cls, tuple):
+    is_plain_composite = hasattr(cls, "_rebuild_") and not issubclass(cls, Symbolic)
+    if is_plain_composite or (_sort_of(cls) and not issubclass(cls, tuple)):
         current().owned[id(container)] = Owned(container, 0, reason)
     return container
 

@@ -16,7 +16,7 @@ from bytecode_frontend.values.pytrees import rebuild as tree_map
 from bytecode_frontend.values.pytrees import register as register_tree
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff.arrays import DifferentiableArray
-from luisa_lang.extend.arrays import Addressable, array_at
+from luisa_lang.extend.arrays import ArrayBase, array_at
 from luisa_lang.extend.calls import (
     CallSite,
     Lifetime,
@@ -64,7 +64,7 @@ from luisa_lang.types.strided import Strided, span_of
 from luisa_lang.types.vector import vector_of
 
 __all__ = [
-    "KINDS", "Addressable", "AtomicOperation", "CallSite", "Composite", "Compound", "DifferentiableArray",
+    "KINDS", "ArrayBase", "AtomicOperation", "CallSite", "Composite", "Compound", "DifferentiableArray",
     "Domain", "Element", "Handle", "Indexable", "IndirectPlace", "KernelArray", "LaunchContext",
     "LaunchResource", "Lifetime", "LiveSpan", "MaintainedBuffer", "Marshaller", "Number", "Place", "Query",
     "RecentLoad", "Relayed", "Strided", "StringHandle", "Symbolic", "Unanswered", "array_at", "as_array",

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from bytecode_frontend.evaluation.evaluator import by_cases
+from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import Symbolic, active
+from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.indexing import Indexable
 from bytecode_frontend.values.numbers import TYPED, i32
 from bytecode_frontend.values.places import KernelPlace, Place
+from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Space
+from luisa_lang.extend.calls import call
+from luisa_lang.intrinsics.atomics import locate
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element, size_of
 from luisa_lang.types.strided import ArrayType, KernelView, Strided
@@ -17,20 +26,34 @@ from luisa_lang.types.strided import ArrayType, KernelView, Strided
 runs_natively(__name__)
 
 
-class Addressable(Indexable):
-    """An array that says where each element lies. Indexing and the atomics follow from that."""
+class ArrayBase(Indexable):
+    """An array that has `__len__`, and either `_locate_` or its own `__getitem__` and `__setitem__`."""
 
     __slots__ = ()
 
+    def _length_(self) -> Any:
+        return call(len, self) if active() else len(self)  # type: ignore[arg-type]
+
     def _locate_(self, key: Any) -> tuple[Element, Place]:
-        """The type and place of an element."""
-        raise NotImplementedError
+        """The type and place of an element. Indexing and the atomics follow from this."""
+        raise TypeError(f"the elements of {noun(self)} have no place, as it does not define `_locate_`")
 
     def __getitem__(self, key: Any) -> Any:
-        return layout.load(*self._locate_(key))
+        return _access(self, lambda array: layout.load(*locate(array, key)))
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        layout.store(*self._locate_(key), value)
+        _access(self, lambda array: layout.store(*locate(array, key), value))
+
+
+def _access(array: Any, action: Callable[[Any], Any]) -> Any:
+    """A place lies in one array. So if a run-time branch has chosen among arrays, take each case apart."""
+    is_plain = active() and isinstance(array, Composite) and not isinstance(array, Symbolic)
+    if not (is_plain and any(type(part) is Choice for part in array._flatten_()[1])):
+        return action(array)
+    in_each_case: Callable[..., Any] = by_cases(
+        lambda *parts: action(pytrees.adopt(array._rebuild_(list(parts))))
+    )
+    return in_each_case(*array._flatten_()[1])
 
 
 def array_at(element: Element, place: Place, shape: tuple[Any, ...]) -> Strided:

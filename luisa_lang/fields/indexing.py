@@ -30,7 +30,7 @@ def part_of(element: Element, key: tuple[Any, ...]) -> tuple[int, Element]:
     return element._part_(key[0] if len(key) == 1 else key)
 
 
-class Elements(extend.Addressable):
+class Elements(extend.ArrayBase):
     """A field, or with `_row_` the part of it that has those first indices.
 
     Kernels see it, so the names that this package uses on it are spelled `_like_this_`.

@@ -19,7 +19,7 @@ from luisa_lang.language import Buffer, Device, atomic_store, i32, sizeof
 runs_natively(__name__)
 
 
-class _Items(extend.Addressable):
+class _Items(extend.ArrayBase):
     def __init__(self, element: Element, slab: Slab, pool: Any, books: Any) -> None:
         self.element, self._slab, self._pool, self._books = element, slab, pool, books
 

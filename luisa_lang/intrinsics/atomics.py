@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
 
+from bytecode_frontend.evaluation.evaluator import evaluator
+from bytecode_frontend.evaluation.natives import is_evaluated
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert, ir_of, select
 from bytecode_frontend.values.context import active
@@ -112,6 +114,14 @@ def as_target(target: Any) -> Any:
     return target
 
 
+def locate(array: Any, key: Any) -> tuple[layout.Element, Place]:
+    """The type and place of an element. A user's `_locate_` is compiled as the rest of their code is."""
+    find = array._locate_
+    is_users = active() and is_evaluated(type(array)._locate_)
+    found: tuple[layout.Element, Place] = evaluator().call(find, key) if is_users else find(key)
+    return found
+
+
 def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: str, scope: str) -> Any:
     array = as_target(target)
     if not hasattr(array, "_locate_"):
@@ -119,7 +129,7 @@ def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: 
         raise TypeError(
             f"an atomic takes an array or struct, then a key, as in {example}, not {noun(target)}"
         )
-    element, place = array._locate_(key)
+    element, place = locate(array, key)
     if issubclass(element, Struct):
         example = f"lc.atomic_{name}(a[i], 'count', ...)"
         raise TypeError(f"an atomic cannot act on a whole {element.__name__}; name a field, as in {example}")

@@ -271,3 +271,19 @@ def test_a_python_int_must_fit(device, signed, low, high):
         for value in low - 1, high + 1:
             with pytest.raises(OverflowError, match="out of range"):
                 assign(value)
+
+
+def test_a_copy_between_trees_of_one_structure_is_not_an_update(device):
+    @lc.kernel
+    def next_of(target, source):
+        i = lc.dispatch_id().x
+        target[i] = source[i] + 1
+
+    target, source = fields = [F.field(Q.int(8)) for _ in range(2)]
+    for field in fields:
+        root = F.Root()
+        root.dense("i", 4).place(field)
+        root.allocate(device)
+    source.fill(10)
+    device.run(next_of(target, source).dispatch(4))
+    assert target.numpy().tolist() == [11] * 4

@@ -94,5 +94,9 @@ def test_each_layer_has_a_page_with_its_names(layer):
         assert set(layer.__all__) - names_in_code(DOCS / page) == set(), page
 
 
+def test_the_extension_page_has_every_name():
+    assert set(lc.extend.__all__) - names_in_code(DOCS / "reference/extend.md") == set()
+
+
 def test_the_runtime_page_has_every_setting():
     assert dataclasses.asdict(lc.settings).keys() - names_in_code(DOCS / "reference/runtime.md") == set()
