@@ -113,11 +113,8 @@ def move_kept(source: Pattern, ends: Any, out: Any) -> None:
 def compact(xs: Any, keep: Any, device: Device | None = None) -> Any:
     """A buffer of the elements to keep, in order. `keep` is a predicate, or an array of flags."""
     device, source = _device_for(device, xs, keep), pattern(xs)
-    flags = (
-        patterns.map(keep, source)
-        if callable(keep)
-        else patterns.map(patterns.snd, patterns.zip(source, keep))
-    )
+    function, items = (keep, source) if callable(keep) else (patterns.snd, patterns.zip(source, keep))
+    flags = patterns.map(function, items)
     ends = prefix_sum(patterns.map(_as_count, flags), device)
     source, out = evaluation.room_for(source, int(ends[-1]) if len(ends) else 0, device)
     device.run(move_kept(source, ends, out).dispatch(len(ends)))

@@ -4,8 +4,6 @@ In each pass a block counts the digits of its tile of keys. A scan of those coun
 its keys go, and it sorts them in shared memory, so that it can write them in runs.
 """
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 
@@ -29,7 +27,7 @@ def _keys_per_thread(keys: Any) -> int:
 
 
 def _digit(key: Any, shift: Any) -> Any:
-    """Of an unsigned integer that is ordered as the keys are: zeros are equal, and NaN comes last."""
+    """A digit of an unsigned integer that is ordered as the keys are: zeros are equal, and NaN comes last."""
     form = KINDS[type(key)]
     unsigned, sign = _UNSIGNED[form.bits], 1 << (form.bits - 1)
     if form.is_float:
@@ -120,18 +118,13 @@ def sort(device: lc.Device, arrays: tuple[Buffer[Any], ...]) -> None:
     keys = arrays[0]
     tiles = -(-len(keys) // (_keys_per_thread(keys) * _THREADS))
     counts, ends = (device.create_unfilled(i32, (_DIGITS * tiles,)) for _ in range(2))
-    by_digit: list[Buffer[Any]] = [
-        Buffer(i32, array.memory, (_DIGITS, tiles), (4 * tiles, 4)) for array in (counts, ends)
-    ]
+    by_digit: list[Any] = [Buffer(i32, a.memory, (_DIGITS, tiles), (4 * tiles, 4)) for a in (counts, ends)]
+    size = tiles * WARP_SIZE, _WARPS
     source, target = arrays, tuple(device.create_unfilled(array.element, array.shape) for array in arrays)
     for shift in range(0, KINDS[keys.element].bits, _BITS):
-        device.stream.submit(
-            count_digits(source[0], i32(shift), by_digit[0]).dispatch(tiles * WARP_SIZE, _WARPS)
-        )
+        device.stream.submit(count_digits(source[0], i32(shift), by_digit[0]).dispatch(*size))
         patterns.evaluate(patterns.scan(operator.add, 0, counts), device, out=ends)
-        device.stream.submit(
-            scatter(source, i32(shift), *by_digit, target).dispatch(tiles * WARP_SIZE, _WARPS)
-        )
+        device.stream.submit(scatter(source, i32(shift), *by_digit, target).dispatch(*size))
         source, target = target, source
     if source is not arrays:
         patterns.evaluate(patterns.zip(*source), device, out=arrays)

@@ -17,16 +17,9 @@ from bytecode_frontend.values.pytrees import register as register_tree
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.extend.arrays import ArrayBase, array_at
-from luisa_lang.extend.calls import (
-    CallSite,
-    Lifetime,
-    call,
-    host_thread,
-    intercept_calls,
-    is_compiling,
-    run_time_parts,
-)
+from luisa_lang.extend.calls import call, host_thread, intercept_calls, is_compiling, run_time_parts
 from luisa_lang.extend.indirect import IndirectPlace, RecentLoad
+from luisa_lang.extend.lifetimes import CallSite, Lifetime
 from luisa_lang.extend.marshalling import Marshaller
 from luisa_lang.extend.numbers import (
     KINDS,

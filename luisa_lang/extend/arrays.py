@@ -1,7 +1,5 @@
 """Arrays whose elements lie where a library says."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any

@@ -4,8 +4,6 @@ The analysis of the IR finds `a[i] += v` in a plain array. Here the load and the
 element, so the update must be recognised while the kernel is evaluated.
 """
 
-from __future__ import annotations
-
 import functools
 import operator
 import weakref

@@ -1,7 +1,5 @@
 """Sends a kernel's values to the host, while the kernel runs."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, Protocol, TypeVar

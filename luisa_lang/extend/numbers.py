@@ -1,7 +1,5 @@
 """Numbers whose values may be known only at run time."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

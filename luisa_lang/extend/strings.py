@@ -1,7 +1,5 @@
 """The compiler's half of run-time strings: making them of constants and f-strings, and printing them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -63,9 +61,8 @@ class StringHandle(String, Indexable):
         if not isinstance(value, Text):
             return cls._constant_(value)
         first, *rest = pieces_of(value)
-        return (
-            cls._from_("")._extended_([first, *rest]) if rest or type(first) is tuple else cls._from_(first)
-        )
+        is_one_string = not rest and type(first) is not tuple
+        return cls._from_(first) if is_one_string else cls._from_("")._extended_([first, *rest])
 
     def _plus_(self, other: Any) -> Self:
         """`self + other`. An f-string is written straight after this string."""

@@ -12,9 +12,9 @@ from typing import Any, Literal, NamedTuple, Self
 
 from luisa_lang import extend
 from luisa_lang import language as lc
-from luisa_lang.extend import Composite, KernelArray, Number, Place, Symbolic, cast, run_time, runs_natively
+from luisa_lang.extend import Composite, Number, Place, Symbolic, cast, fault_if, run_time, runs_natively
 from luisa_lang.fields import chunks
-from luisa_lang.fields.control import fail_if, for_each, when
+from luisa_lang.fields.control import for_each, when
 from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid, Level, Links
 from luisa_lang.fields.specs import NodeKind
 from luisa_lang.language import Array, Vector, i32, i64, u8, u16, u32, u64
@@ -41,7 +41,7 @@ class Arrays(NamedTuple):
 
 
 def moved(place: Place, count: Any, size: int, extent: int | None = None) -> Place:
-    """By `count` times `size` bytes. See `Place.indexed`."""
+    """The place that lies `count` times `size` bytes further on. See `Place.indexed`."""
     if place.home is None:
         return place.at(int(count) * size)
     return place.indexed(cast(run_time(count), place.split_offset()[0].kind) * size, extent)
@@ -58,7 +58,7 @@ def divided(number: Any, divisor: int) -> tuple[Any, Any]:
 
 
 def digits_of(number: Any, extents: Sequence[int]) -> list[Any]:
-    """The last varies fastest."""
+    """The digits of a number in this mixed radix. The last varies fastest."""
     digits: list[Any] = []
     for extent in extents[:0:-1]:
         number, digit = divided(number, extent)
@@ -74,7 +74,7 @@ def indices_in(key: Any) -> list[Any]:
 
 
 def coordinates_in(grid: Grid, indices: Sequence[Any]) -> Coordinates:
-    """They are checked, and may count from the end."""
+    """The cell at these indices, which are checked and may count from the end."""
     if len(indices) != len(grid.axes):
         hint = "; a vector counts as its components, so use its .x or .xy" * (len(indices) > len(grid.axes))
         raise IndexError(f"{len(indices)} indices were given for {len(grid.axes)} dimension(s){hint}")
@@ -179,11 +179,13 @@ class Cells:
         return word.load(u32) >> cast(first & MASK_BITS - 1, u32) & every
 
     def append(self, parent: Coordinates) -> Any:
-        """Gives the new slot."""
+        """Lengthen the list in this cell of the parent, and give the new slot."""
         most, length = self.grid.level.slots, self.container(parent, activates=True)
         slot = _relaxed("add", length, 1)
         when(slot >= most, lambda: _relaxed("min", length, most))
-        fail_if(slot >= most, lambda: IndexError(f"this list is full: its max_length is {most}"))
+        fault_if(
+            slot >= most, lambda: IndexError(f"this list is full: its max_length is {most}"), always=True
+        )
         return slot
 
     def deactivate(self, parent: Coordinates, slot: Any) -> None:
@@ -192,9 +194,8 @@ class Cells:
         if level.kind is NodeKind.POINTER:
             self.unlink(moved(container, slot, LINK_BYTES), [Links(0, (), level.tables[0].slab)])
         elif level.kind is NodeKind.DYNAMIC:
-            self.unlink(
-                container, [Links(level.header, ((level.tables[0].links, LINK_BYTES),), level.tables[0].slab)]
-            )
+            table = level.tables[0]
+            self.unlink(container, [Links(level.header, ((table.links, LINK_BYTES),), table.slab)])
             when(container.load(i32) != 0, lambda: _relaxed("store", container, 0))
         else:
             word, bit = self._bit(container, slot)
@@ -217,12 +218,11 @@ class Cells:
             chunks.unlink(_Link._at_(link), self.arrays.retired, links.slab, is_contested)
 
         for links in runs:
-            _spread(
-                turn, math.prod(count for count, _ in links.repeats), turns, functools.partial(one, links), 1
-            )
+            count = math.prod(count for count, _ in links.repeats)
+            _spread(turn, count, turns, functools.partial(one, links), 1)
 
     def clear_containers(self, block: Any, turn: Any, turns: Any) -> None:
-        """All of them in a block, or in the root's cell."""
+        """Zero all of this node's containers in a block, or in the root's cell."""
         offset, repeats, _ = self.grid.containers
         first = (self.arrays.static._place_ if block is None else self.block(block)).at(offset)
         words = (*repeats, (self.grid.level.size // LINK_BYTES, LINK_BYTES))
@@ -256,7 +256,7 @@ class HostCells(Cells, Composite):
     def _flatten_(self) -> tuple[Hashable, list[Any]]:
         return self.grid, self.arrays.present()
 
-    def _rebuild_(self, arrays: list[KernelArray]) -> KernelCells:
+    def _rebuild_(self, arrays: list[extend.KernelArray]) -> KernelCells:
         return KernelCells(self.grid, Arrays(*arrays))
 
 

@@ -76,7 +76,7 @@ def awaited_chunk(books: Any, slab: Slab, index: Any) -> Any:
 
 @evaluated
 def index_at(books: Any, slab: Slab, address: Any) -> Any:
-    """Of the block at this address in bytes."""
+    """The index of the block at this address in bytes."""
     count = length(books, slab)
     for first in range(0, count, 1 << slab.shift):
         start = books[slab.at + TABLE + (first >> slab.shift)] * UNIT
@@ -127,7 +127,7 @@ def _freed_block_or_ticket(books: Any, slab: Slab) -> Any:
 
 @evaluated
 def unlink(link: Any, retired: Any, slab: Slab, is_contested: bool) -> None:
-    """Its block is only noted, as other threads may still be writing there."""
+    """Empty a link. Its block is only retired, not freed, as other threads may still be writing there."""
     block = link[0]
     if block > 0 and (not is_contested or atomic_compare_exchange(link, 0, block, _EMPTY) == block):
         if not is_contested:

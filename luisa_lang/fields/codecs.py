@@ -51,12 +51,8 @@ class Int(Quantized):
         """A Python `int` must fit, as in a buffer."""
         if kind_of(value) is int:
             top = 1 << self.bits - self.signed
-            require_range(
-                value,
-                -top * self.signed,
-                top - 1,
-                lambda: OverflowError(f"{value} is out of range for {self.bits} bits"),
-            )
+            room = f"is out of range for {self.bits} bits"
+            require_range(value, -top * self.signed, top - 1, lambda: OverflowError(f"{value} {room}"))
 
     def encode(self, value: Any) -> Any:
         return low_bits(cast(value, unsigned_for(self.bits)), self.bits)
@@ -110,13 +106,13 @@ class Float(Quantized):
         return (1 << self.exp - 1) - 1
 
     def size(self, value: Any, significant: int) -> Any:
-        """Its magnitude, up to the largest that has so many significant bits."""
+        """The value's magnitude, limited to the largest that has so many significant bits."""
         size = abs(value) if self.signed else value
         largest = math.ldexp(2 - 2.0 ** (1 - significant), self.bias)
         return where(size > 0, lc.min(size, largest), 0)  # also of NaN
 
     def exponent(self, size: Any) -> Any:
-        """With this type's bias, and perhaps below its range."""
+        """A magnitude's exponent with this type's bias. It may be below this type's range."""
         integer, digits, bias = _IEEE[self.compute]
         return cast(bitcast(integer, size) >> digits, i32) + (self.bias - bias)
 
@@ -127,7 +123,7 @@ class Float(Quantized):
         return where(code >> at & 1 != 0, -size, size) if self.signed else size
 
     def scaled(self, size: Any, power: Any) -> Any:
-        """Times a power of two, in two steps, since the power itself may be out of range."""
+        """Multiply by a power of two, in two steps, since the power itself may be out of range."""
         integer, digits, bias = _IEEE[self.compute]
         for part in (power >> 1, power - (power >> 1)):
             size = size * bitcast(self.compute, cast(part + bias, integer) << digits)
@@ -138,9 +134,8 @@ class Float(Quantized):
         exponent = lc.max(self.exponent(size), 1)
         count = lc.round(self.scaled(size, self.digits + self.bias - exponent))
         # The count's leading bit, and a carry from rounding, each add one to the exponent.
-        return self.with_sign(
-            (cast(exponent - 1, kind) << self.digits) + cast(count, kind), value, self.bits - 1
-        )
+        code = (cast(exponent - 1, kind) << self.digits) + cast(count, kind)
+        return self.with_sign(code, value, self.bits - 1)
 
     def decode(self, code: Any) -> Any:
         exponent, fraction = cast(low_bits(code >> self.digits, self.exp), i32), low_bits(code, self.digits)
@@ -150,7 +145,7 @@ class Float(Quantized):
 
 
 class Codec(ABC):
-    """Of numbers that are encoded together."""
+    """The encoding of one or more numbers that are stored together."""
 
     @property
     @abstractmethod
@@ -201,9 +196,7 @@ class SharedExponent(Codec):
         return self.members[0].exp + sum(member.bits - member.exp for member in self.members)
 
     def encode(self, values: Sequence[Any]) -> Any:
-        sizes = [
-            (member, member.size(x, member.digits)) for member, x in zip(self.members, values, strict=True)
-        ]
+        sizes = [(m, m.size(x, m.digits)) for m, x in zip(self.members, values, strict=True)]
 
         def counts(exponent: Any) -> list[Any]:
             return [lc.round(m.scaled(size, m.digits - 1 + m.bias - exponent)) for m, size in sizes]

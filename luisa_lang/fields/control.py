@@ -26,13 +26,6 @@ def for_each(first: Any, end: Any, step: Any, action: Callable[[Any], object]) -
 
 
 @evaluated
-def fail_if(condition: Any, error: Callable[[], Exception]) -> None:
-    """Also in a kernel without checks."""
-    if condition:
-        raise error()
-
-
-@evaluated
 def until_it_holds(old: Any, exchange: Callable[[Any], Any]) -> Any:
     """`exchange` compares and swaps, given what it should expect. Gives what it replaced."""
     while (found := exchange(old)) != old:

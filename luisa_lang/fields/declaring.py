@@ -142,9 +142,8 @@ class Field(HostElements, extend.DifferentiableArray):
         storage = self._tree.storage
         counts = storage.device.create_buffer(i64, 2)
         storage.run([transfers.count_cells(counts).dispatch(self.active())])
-        indices, values = (
-            storage.device.create_buffer(type, int(counts[0])) for type in (int3, self.element)
-        )
+        count = int(counts[0])
+        indices, values = (storage.device.create_buffer(type, count) for type in (int3, self.element))
         storage.run([transfers.collect_cells(self, counts[1:], indices, values).dispatch(self.active())])
         order = np.lexsort((rows := indices.numpy()).T[::-1])
         return rows[order, : self.ndim], values.numpy()[order]
@@ -160,9 +159,8 @@ class Field(HostElements, extend.DifferentiableArray):
         storage = self._tree.storage
         staged = storage.device.create_buffer(self.element, self.shape)
         staged.copy_from(source)
-        storage.run(
-            [transfers.write_field(self, staged, self._layout_.is_sparse).dispatch(self.shape[::-1] or 1)]
-        )
+        write = transfers.write_field(self, staged, self._layout_.is_sparse)
+        storage.run([write.dispatch(self.shape[::-1] or 1)])
 
     def fill(self, value: Any) -> None:
         """Stores one value in every active cell."""
@@ -171,10 +169,8 @@ class Field(HostElements, extend.DifferentiableArray):
         self._tree.storage.run([transfers.fill_field(self, stored).dispatch(self.active())])
 
     def __repr__(self) -> str:
-        is_allocated = self.declaration.tree and self.declaration.tree.allocated
-        where = (
-            f"of shape {self.shape} on {self._tree.storage.device.name}" if is_allocated else "without memory"
-        )
+        memory = self.declaration.tree and self.declaration.tree.allocated
+        where = f"of shape {self.shape} on {memory.device.name}" if memory else "without memory"
         return f"<F.Field[{self.element.__name__}] {where}>"
 
 

@@ -81,9 +81,8 @@ class Grid:
         self.origin = origin  # how far into the root's cell the array that it is given begins
         self.path: tuple[Grid, ...] = (*parent.path, self) if parent else (self,)
         along = dict(zip(level.axes, level.extents, strict=True))
-        self.extent: tuple[int, ...] = tuple(
-            along.get(axis, 1) * (parent.extent[axis] if parent else 1) for axis in range(3)
-        )
+        outer = parent.extent if parent else (1, 1, 1)
+        self.extent: tuple[int, ...] = tuple(along.get(axis, 1) * outer[axis] for axis in range(3))
         self.axes = tuple(sorted({axis for grid in self.path for axis in grid.level.axes}))
         self.shape = tuple(self.extent[axis] for axis in self.axes)
         self.sparse = next((grid for grid in reversed(self.path) if grid.level.kind.is_sparse), None)
@@ -129,17 +128,13 @@ class Layout:
         self.first = locations[0][1]
         self.grids = tuple(dict.fromkeys(location.grid for _, location in locations))
         self.is_sparse = any(grid.sparse for grid in self.grids)
-        self.is_whole = all(
-            location == (self.first.grid, self.first.offset + at, None) for at, location in locations
-        )
+        self.is_whole = all(each == (self.first.grid, self.first.offset + at, None) for at, each in locations)
         """The element lies as it would in a buffer."""
         self.is_padded = sum(sizeof(kind) for _, kind in cells_of(element)) < sizeof(element)
         self.stride = _stride(self) if issubclass(element, Vector | Matrix) else None
 
     def part(self, at: int, element: Element) -> Layout:
-        inside = (
-            (n - at, location) for n, location in self.locations.items() if at <= n < at + sizeof(element)
-        )
+        inside = ((n - at, each) for n, each in self.locations.items() if at <= n < at + sizeof(element))
         return layout_of(element, tuple(inside))
 
 

@@ -1,7 +1,5 @@
 """A list that kernels can append to."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 
@@ -39,7 +37,7 @@ class _Items(extend.ArrayBase):
         return index  # type: ignore[no-any-return]
 
     def address(self, index: Any) -> int:
-        """Of an item, in bytes from the start of the list's memory."""
+        """The address of an item, in bytes from the start of the list's memory."""
         chunk, within = self._split(checked_index(index, self._length_()))
         address: int = cast(chunk, int) * UNIT + cast(within, int) * self._slab.block_bytes
         return address
@@ -73,7 +71,7 @@ class _KernelChunkedList(_Items, Symbolic):
 
 
 class ChunkedList(_Items, extend.Composite):
-    """It takes memory for `chunk` items at a time, a power of two, up to `pool_bytes`. Items never move."""
+    """A list that grows by `chunk` items at a time, a power of two, up to `pool_bytes`. Items never move."""
 
     _needs_launch_ = True
 
@@ -91,7 +89,7 @@ class ChunkedList(_Items, extend.Composite):
 
     @property
     def nbytes(self) -> int:
-        """Of the chunks that it has taken."""
+        """The size of the chunks that it has taken."""
         chunk_bytes = self._slab.chunk_units * UNIT
         return self._plan.taken_bytes(self._books) // chunk_bytes * chunk_bytes
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 from luisa_lang.extend import KINDS, Composite, Domain, KernelArray, noun, require_host, runs_natively
@@ -74,7 +74,7 @@ class Node(Composite):
         return Node(self._tree, spec, self._attach(spec))
 
     def _attach(self, spec: NodeSpec) -> dict[int, int]:
-        """Gives the extent of the new node."""
+        """Add a child, and give its extent."""
         self._tree.require_unallocated()
         extent = dict(self._extent)
         for axis, count in zip(spec.axes, spec.extents, strict=True):
@@ -166,7 +166,7 @@ class Root(Node):
 
     @property
     def reserved_nbytes(self) -> int:
-        """With the whole pool. A GPU sets that aside at once; on the CPU it is only address space."""
+        """The memory with the whole pool. A GPU sets it aside at once; a CPU only reserves addresses."""
         return self._tree.storage.reserved_bytes
 
     def __repr__(self) -> str:
@@ -176,9 +176,7 @@ class Root(Node):
 def _spec(kind: NodeKind, axes: str, shape: Shape) -> NodeSpec:
     if not (isinstance(axes, str) and axes and set(axes) <= set(AXES) and len(set(axes)) == len(axes)):
         raise ValueError(f'axes are different letters of "{AXES}", such as "ij", not {axes!r}')
-    extents: Sequence[int] = [
-        *map(operator.index, shape if isinstance(shape, Iterable) else [shape] * len(axes))
-    ]
+    extents = [*map(operator.index, shape if isinstance(shape, Iterable) else [shape] * len(axes))]
     if len(extents) != len(axes) or min(extents) < 1:
         raise ValueError(f"the shape must be a positive number, or one for each of {axes!r}, not {shape}")
     if kind.is_sparse and math.prod(extents) > _MAX_SLOTS:

@@ -1,7 +1,5 @@
 """The functions on sparse nodes, for kernels and the host."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang import extend
@@ -91,7 +89,7 @@ def append(field: Any, index: Any, value: Any) -> int:
 
 
 def length(field: Any, index: Any = ()) -> int:
-    """Of the list at this index of the other axes."""
+    """The length of the list at this index of the other axes."""
     cells = _cells(field)
     count: int = cells.used_slots(_list_at(cells.grid, index))
     return count

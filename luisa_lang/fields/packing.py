@@ -1,7 +1,5 @@
 """Puts quantized fields into words."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Self
 
@@ -51,9 +49,7 @@ class BitpackedFields:
         if self._tree:
             self._tree.require_unallocated()
         scalars = [(_type_of(field), piece) for field in fields for piece in _scalars(field)]
-        groups: list[tuple[Codec, list[Component]]] = [
-            (SingleNumber(type), [piece]) for type, piece in scalars
-        ]
+        groups: list[tuple[Codec, list[Component]]] = [(SingleNumber(type), [x]) for type, x in scalars]
         if shared_exponent and scalars:
             groups = [(_shared([type for type, _ in scalars]), [piece for _, piece in scalars])]
         bits = self._cells * (self.word.bits + sum(codec.bits for codec, _ in groups))
@@ -74,9 +70,8 @@ class BitpackedFields:
 def own_words(field: Field) -> list[BitpackedFields]:
     """The smallest word that holds a quantized element, or else one for each of its numbers."""
     bits, scalars = _type_of(field).bits, _scalars(field)
-    parts = (
-        [field] if bits * len(scalars) <= _WORD_BITS[-1] else [Field(field.declaration, x) for x in scalars]
-    )
+    fits = bits * len(scalars) <= _WORD_BITS[-1]
+    parts = [field] if fits else [Field(field.declaration, x) for x in scalars]
     size = next(size for size in _WORD_BITS if size >= bits * len(scalars) // len(parts))
     return [BitpackedFields(size).place(part) for part in parts]
 

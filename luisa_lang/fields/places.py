@@ -121,9 +121,8 @@ class FieldPlace(IndirectPlace):
         for word, members in found.words(parts):
             given = {packed: rows[at] for packed, at in members.items()}
             olds |= zip(members.values(), word.atomically(atomic, given), strict=True)
-        return [
-            olds[at] if at in olds else atomic.apply(found.place(at), kind, *rows[at]) for at, kind in parts
-        ]
+        plain = {at: atomic.apply(found.place(at), kind, *rows[at]) for at, kind in parts if at not in olds}
+        return [(olds | plain)[at] for at, _ in parts]
 
     # A run-time index, where the components are not evenly spaced
 
@@ -177,9 +176,8 @@ class _Lookup:
         if layout.is_whole:
             return place.indexed(shift, self._whole.end)
         assert layout.stride is not None
-        return moved(
-            place, shift // KINDS[cells_of(layout.element)[0][1]].size, layout.stride, self._whole.end
-        )
+        component = shift // KINDS[cells_of(layout.element)[0][1]].size
+        return moved(place, component, layout.stride, self._whole.end)
 
     def word(self, location: Location) -> Word:
         assert location.packed is not None
@@ -193,7 +191,4 @@ class _Lookup:
         for at, _ in parts:
             if packed := (location := self.location(at)).packed:
                 members[location._replace(packed=None)][packed] = at
-        return (
-            (self.word(location._replace(packed=next(iter(held)))), held)
-            for location, held in members.items()
-        )
+        return ((self.word(word._replace(packed=next(iter(held)))), held) for word, held in members.items())

@@ -1,26 +1,14 @@
 """Gives every node of a tree its size and its offset. A cell is laid out as a C struct of its children."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from luisa_lang.extend import cells_of
-from luisa_lang.fields import pools
+from luisa_lang.fields import layouts, pools
 from luisa_lang.fields.chunks import UNIT
-from luisa_lang.fields.layouts import (
-    LINK_BYTES,
-    MASK_BITS,
-    Grid,
-    Level,
-    Links,
-    LinkTable,
-    Location,
-    Packed,
-    grid_of,
-)
+from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid, Level, Links, LinkTable, Location, Packed
 from luisa_lang.fields.pools import Pool, aligned
 from luisa_lang.fields.specs import Component, NodeKind, NodeSpec, WordSpec
 from luisa_lang.language import sizeof
@@ -80,20 +68,10 @@ class _Sizes:
         covered = chunk
         while kind in (NodeKind.POINTER, NodeKind.DYNAMIC) and (not tables or covered < slots):
             blocks = -(-slots // covered)
-            tables.insert(
-                0,
-                self._link_table(
-                    body,
-                    min(blocks, _FANOUT) if kind is NodeKind.DYNAMIC else blocks,
-                    covered,
-                    count * blocks,
-                ),
-            )
-            links = Links(0, ((tables[0].links, LINK_BYTES),), tables[0].slab)
-            body, covered = (
-                _Body(tables[0].links * LINK_BYTES, LINK_BYTES, (links,)),
-                covered * tables[0].links,
-            )
+            width = min(blocks, _FANOUT) if kind is NodeKind.DYNAMIC else blocks
+            tables.insert(0, self._link_table(body, width, covered, count * blocks))
+            links = Links(0, ((width, LINK_BYTES),), tables[0].slab)
+            body, covered = _Body(width * LINK_BYTES, LINK_BYTES, (links,)), covered * width
         words = {NodeKind.BITMASKED: -(-slots // MASK_BITS), NodeKind.DYNAMIC: 1}.get(kind, 0)
         alignment = max(body.alignment, LINK_BYTES * kind.is_sparse)
         header = aligned(words * LINK_BYTES, alignment)
@@ -106,9 +84,8 @@ class _Sizes:
         size = aligned(max(block.size, 1), UNIT)
         self.all_blocks_bytes += count * size
         per_chunk = max(min(min(_CHUNK_BYTES, self.pool.size // _MIN_CHUNKS) // size, count), 1)
-        return LinkTable(
-            links, slots_per_link, self.pool.add_slab(size, 1 << per_chunk.bit_length() - 1), block.links
-        )
+        slab = self.pool.add_slab(size, 1 << per_chunk.bit_length() - 1)
+        return LinkTable(links, slots_per_link, slab, block.links)
 
 
 class Plan:
@@ -120,16 +97,14 @@ class Plan:
         self._sizes = _Sizes(root, Pool(default if pool_bytes is None else pool_bytes, largest))
         self.pool = self._sizes.pool
         self.grids: dict[NodeSpec, Grid] = {}
-        self.locations: dict[object, dict[int, Location]] = defaultdict(
-            dict
-        )  # by field, and offset in its element
+        self.locations: dict[object, dict[int, Location]] = defaultdict(dict)  # by field and offset
         self.segments = self._segments(root)
         """Parts of the root's cell that no field straddles. To a kernel each is an array of its own."""
         level = self._sizes.levels[root]
         self.size = aligned(level.size, pools.ALIGNMENT)
         for child in root.children:
             origin = max(span.start for span in self.segments if span.start <= self._sizes.spans[child].start)
-            self._place(child, grid_of(None, level, origin))
+            self._place(child, layouts.grid_of(None, level, origin))
 
     def _segments(self, root: NodeSpec) -> list[range]:
         segments: list[range] = []
@@ -145,7 +120,8 @@ class Plan:
     def _place(self, child: Child, grid: Grid) -> None:
         offset = self._sizes.spans[child].start
         if isinstance(child, NodeSpec):
-            self.grids[child] = grid_of(grid, self._sizes.levels[child]._replace(offset=offset), grid.origin)
+            level = self._sizes.levels[child]._replace(offset=offset)
+            self.grids[child] = layouts.grid_of(grid, level, grid.origin)
             for inner in child.children:
                 self._place(inner, self.grids[child])
         elif isinstance(child, WordSpec):

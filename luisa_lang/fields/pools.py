@@ -1,7 +1,5 @@
 """Shares out a pool, and the books that keep track of it, among slabs."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 
@@ -18,7 +16,7 @@ def aligned(size: int, alignment: int) -> int:
 
 
 class Pool:
-    """It begins with `zero_bytes` that nothing writes. Empty links lead there, so reads need no branch."""
+    """The plan of a pool. Empty links lead to `zero_bytes` at its start, so that reads need no branch."""
 
     def __init__(self, size: int, zero_bytes: int) -> None:
         if not 0 < operator.index(size) <= MAX_BYTES:

@@ -1,7 +1,5 @@
 """An allocated tree: its arrays, and the commands that list, clean and clear them."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import threading
@@ -38,9 +36,8 @@ class TreeMemory:
         self._retired = None
         if self._pooled:  # it must not refer to this object, or the memory would wait for the cycle collector
             plain = [self._plain(grid) for grid in self._sparse if grid.level.tables]
-            self._retired = MaintainedBuffer(
-                self._pooled[2], functools.cache(functools.partial(_sweep, device, plain))
-            )
+            sweep = functools.cache(functools.partial(_sweep, device, plain))
+            self._retired = MaintainedBuffer(self._pooled[2], sweep)
 
     def arrays(self, *grids: Grid) -> Arrays:
         """What it takes to read and write their cells."""
@@ -48,7 +45,7 @@ class TreeMemory:
         return Arrays(self._segments[grids[0].origin], *self._pooled[: 2 * is_pooled])
 
     def cells(self, grid: Grid) -> HostCells:
-        """With what it takes to deactivate them too."""
+        """A node's cells, with the arrays that it takes to deactivate them too."""
         return HostCells(grid, self._plain(grid).arrays._replace(retired=self._retired))
 
     def _plain(self, grid: Grid) -> HostCells:
@@ -60,9 +57,8 @@ class TreeMemory:
         pool, extra = self.plan.pool, self.reserved_bytes - self._static.nbytes
         if not self._pooled:
             return self.reserved_bytes
-        return self._static.nbytes + extra * (pool.start + pool.taken_bytes(self._pooled[1])) // (
-            pool.start + pool.size
-        )
+        used = pool.start + pool.taken_bytes(self._pooled[1])
+        return self._static.nbytes + extra * used // (pool.start + pool.size)
 
     @property
     def reserved_bytes(self) -> int:
@@ -70,21 +66,18 @@ class TreeMemory:
         return sum(array.nbytes for array in (self._static, *self._pooled, *listings))
 
     def _listing(self, grid: Grid | None) -> tuple[ActiveList | None, list[Command]]:
-        """That of the nearest sparse node, and the commands that fill it."""
+        """The list of the nearest sparse node's active cells, and the commands that fill it."""
         if grid is None or (grid := grid.sparse) is None:
             return None, []
         if grid not in self._listings:
             assert grid.parent is not None
             at, (parents, before) = self._sparse.index(grid), self._listing(grid.parent)
-            listing = ActiveList(
-                self.device.create_buffer(Group, teams.most_groups(grid)), self._counts[at : at + 1]
-            )
+            groups = self.device.create_buffer(Group, teams.most_groups(grid))
+            listing = ActiveList(groups, self._counts[at : at + 1])
             before = before or [_optional(visiting.clear_listings(self._counts).dispatch(len(self._counts)))]
             size = teams.size_for(self.device, grid.parent, teams.listers(grid))
-            command = visiting.list_active_cells(
-                HostCells(grid, self.arrays(grid)), parents, listing
-            ).dispatch(size)
-            self._listings[grid] = listing, [*before, _optional(command)]
+            bound = visiting.list_active_cells(HostCells(grid, self.arrays(grid)), parents, listing)
+            self._listings[grid] = listing, [*before, _optional(bound.dispatch(size))]
         return self._listings[grid]
 
     def domain(self, grid: Grid) -> Domain:
@@ -93,13 +86,9 @@ class TreeMemory:
             size = teams.size_for(self.device, grid, 1) if listing else teams.whole_size(grid)
             walk = _optional(visiting.visit_active_cells(shape, listing).dispatch(size))
             x, y, z, *_ = *grid.shape, 1, 1, 1
-            self._domains[grid] = Domain(
-                (x, y, z),
-                before,
-                walk,
-                functools.partial(_positions, shape, listing, size),
-                self._listing_lock if listing else None,
-            )
+            positions = functools.partial(_positions, shape, listing, size)
+            lock = self._listing_lock if listing else None
+            self._domains[grid] = Domain((x, y, z), before, walk, positions, lock)
         return self._domains[grid]
 
     def clearing(self, node: NodeSpec) -> list[Command]:
@@ -118,9 +107,8 @@ class TreeMemory:
         if slabs:
             pool, books, retired = self._pooled
             for slab in slabs:
-                commands.append(
-                    upkeep.clean_all_blocks(_units(pool), books, slab).dispatch(_team(self.device, slab))
-                )
+                clean = upkeep.clean_all_blocks(_units(pool), books, slab)
+                commands.append(clean.dispatch(_team(self.device, slab)))
             commands.append(upkeep.clear_shelves(books, retired, slabs).dispatch(1))
         return commands
 
@@ -130,14 +118,14 @@ class TreeMemory:
             yield from self._slabs(inner)
 
     def run(self, commands: list[Command]) -> None:
-        """As an access by the host, which first waits for the kernels that use the tree."""
+        """Run commands as an access by the host, which first waits for the kernels that use the tree."""
         for array in (self._static, *self._pooled):
             array.memory.wait()
         self.runner.run(commands)
 
 
 def _optional(command: Command) -> Command:
-    """It may never be submitted, so that is no cause for a warning."""
+    """Mark a command that may never be submitted, so that dropping it gives no warning."""
     command.is_submitted = True
     return command
 
@@ -155,7 +143,7 @@ def _units(pool: Buffer[Any]) -> Buffer[Any]:
 
 
 def _team(device: Device, slab: Slab, items: int = 0) -> tuple[int, int]:
-    """For so many items in each block, or else for its units."""
+    """The size of a dispatch over a slab's blocks: a thread for each of `items`, or else for each unit."""
     width = min(items or slab.block_bytes // UNIT, _MAX_THREADS_FOR_A_BLOCK)
     return width, teams.rows_for(device, width, slab.capacity)
 
@@ -170,8 +158,7 @@ def _sweep(device: Device, nodes: list[HostCells]) -> list[Command]:
             size = _team(device, table.slab)
             if table.inside:
                 commands.append(upkeep.retire_inner_blocks(cells, depth).dispatch(size))
-            commands.append(
-                upkeep.clean_retired_blocks(_units(pool), books, retired, table.slab).dispatch(size)
-            )
+            clean = upkeep.clean_retired_blocks(_units(pool), books, retired, table.slab)
+            commands.append(clean.dispatch(size))
     commands.append(upkeep.free_retired_blocks(books, retired, tuple(slabs)).dispatch(1))
     return [*map(_optional, commands)]

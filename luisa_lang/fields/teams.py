@@ -1,7 +1,5 @@
 """How threads share out the active cells of a node, and how many of those there can be."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, NamedTuple
 
@@ -67,7 +65,7 @@ def most_groups(grid: Grid) -> int:
 
 
 def _axes_in_memory(grid: Grid) -> list[int]:
-    """The last varies fastest."""
+    """The axes in the order of memory. The last varies fastest."""
     return [*dict.fromkeys(axis for each in grid.path[::-1] for axis in each.level.axes[::-1])][::-1]
 
 

@@ -27,11 +27,8 @@ def read_field(field: Any, out: Any) -> None:
 @kernel
 def write_field(field: Any, source: Any, is_sparse: bool) -> None:
     index = _index(field)
-    if (
-        not is_sparse
-        or _is_not_zero(field.element, source[index])
-        or _is_not_zero(field.element, field[index])
-    ):
+    element = field.element
+    if not is_sparse or _is_not_zero(element, source[index]) or _is_not_zero(element, field[index]):
         field[index] = source[index]
 
 

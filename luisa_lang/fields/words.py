@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 from luisa_lang.extend import AtomicOperation, Place, cast, runs_natively
@@ -17,7 +18,7 @@ _RELAXED = AtomicOperation("exchange")
 
 
 class Word:
-    """In a quant_array, `slot` says which of the word's cells is meant."""
+    """A word that holds quantized numbers. In a quant_array, `slot` says which of its cells is meant."""
 
     def __init__(self, place: Place, packed: Packed, slot: Any = None) -> None:
         self._place, self._cell_bits, self._has_one_cell = place, packed.cell_bits, slot is None
@@ -28,34 +29,33 @@ class Word:
         return _members(cast(self._place.load(self._stored), self._kind) >> self._shift, wanted)
 
     def store(self, values: Mapping[Packed, Any]) -> None:
-        groups = {packed._replace(member=0) for packed in values}
-        if sum(len(group.codec.types) for group in groups) > len(values):  # others share an exponent
-            self._change(lambda cell: self._replaced(cell, values), _RELAXED)
-        elif self._has_one_cell and sum(group.codec.bits for group in groups) == self._cell_bits:
+        groups, change = {packed._replace(member=0) for packed in values}, partial(self._replaced, values)
+        is_whole = sum(len(group.codec.types) for group in groups) == len(values)  # none shares an exponent
+        if is_whole and self._has_one_cell and sum(group.codec.bits for group in groups) == self._cell_bits:
             with _RELAXED.uninterrupted():  # the "python" device cannot tell an update from a store
-                self._place.store(self._stored, self._replaced(cast(0, self._kind), values))
-        elif self._place.home and all(group.codec.bits == 1 for group in groups):
-            self._flip(lambda cell: self._replaced(cell, values))
+                self._place.store(self._stored, change(cast(0, self._kind)))
+        elif is_whole and self._place.home and all(group.codec.bits == 1 for group in groups):
+            self._flip(change)
         else:
-            self._change(lambda cell: self._replaced(cell, values), _RELAXED)
+            self._change(change, _RELAXED)
 
     def update(self, changes: Mapping[Packed, Any]) -> None:
         """Each is a new value, or a function of the old one."""
 
         def changed(cell: Any) -> Any:
             pairs = zip(changes.items(), _members(cell, changes), strict=True)
-            return self._replaced(cell, {at: new(old) if callable(new) else new for (at, new), old in pairs})
+            return self._replaced({at: new(old) if callable(new) else new for (at, new), old in pairs}, cell)
 
         self._change(changed, _RELAXED)
 
     def atomically(self, atomic: AtomicOperation, operands: Mapping[Packed, list[Any]]) -> list[Any]:
         def changed(cell: Any) -> Any:
             olds = zip(operands, _members(cell, operands), strict=True)
-            return self._replaced(cell, {at: atomic.result(old, *operands[at]) for at, old in olds})
+            return self._replaced({at: atomic.result(old, *operands[at]) for at, old in olds}, cell)
 
         return _members(self._change(None if atomic.kind == "load" else changed, atomic), operands)
 
-    def _replaced(self, cell: Any, values: Mapping[Packed, Any]) -> Any:
+    def _replaced(self, values: Mapping[Packed, Any], cell: Any) -> Any:
         for group in dict.fromkeys(packed._replace(member=0) for packed in values):
             members = [group._replace(member=n) for n in range(len(group.codec.types))]
             olds = members if values.keys() >= {*members} else _decoded(cell, group)
@@ -65,7 +65,7 @@ class Word:
         return cell
 
     def _flip(self, change: Callable[[Any], Any]) -> None:
-        """Unlike a swap this never has to try again, but racing stores could mix a wider number's bits."""
+        """Set and clear bits. This never retries, but racing stores could mix a wider number's bits."""
         place, shift = self._for_atomics()
         old = place.load(self._kind) >> shift
         new = change(old)
@@ -74,7 +74,7 @@ class Word:
         when(raised != 0, lambda: AtomicOperation("or").apply(place, self._kind, raised))
 
     def _change(self, change: Callable[[Any], Any] | None, atomic: AtomicOperation) -> Any:
-        """In one step. Gives the cell as it was."""
+        """Change the cell atomically, and give it as it was."""
 
         def changed(word: Any, shift: Any) -> Any:
             assert change is not None
@@ -89,13 +89,11 @@ class Word:
         (place, shift), swap = self._for_atomics(), atomic._replace(kind="compare_exchange")
         if change is None:
             return atomic.apply(place, self._kind) >> shift
-        old = until_it_holds(
-            place.load(self._kind), lambda old: swap.apply(place, self._kind, old, changed(old, shift))
-        )
-        return old >> shift
+        first = place.load(self._kind)
+        return until_it_holds(first, lambda x: swap.apply(place, self._kind, x, changed(x, shift))) >> shift
 
     def _for_atomics(self) -> tuple[Place, Any]:
-        """They need 32 bits, so a narrower word is taken as part of the one around it."""
+        """The place and shift for atomics. They need 32 bits, so a narrower word is part of a wider one."""
         place = self._place
         if self._stored is self._kind:
             return place, self._shift

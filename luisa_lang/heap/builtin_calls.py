@@ -1,7 +1,5 @@
 """Finds the calls of builtins that go through a container or a string of run-time length."""
 
-from __future__ import annotations
-
 import copy
 from typing import Any
 
@@ -13,7 +11,7 @@ from luisa_lang.language import CompileError
 
 
 def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """See `extend.intercept_calls`."""
+    """Compile such a call, or return NotImplemented. See `extend.intercept_calls`."""
     if any(isinstance(arg, List | Dict) for arg in args):
         raise CompileError(
             "an lc.List or lc.Dict that was made on the host is in no thread's heap",
@@ -24,9 +22,8 @@ def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str,
     if function is list.__add__ and isinstance(args[1], ListHeader):
         return call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
     if function is isinstance and args and isinstance(args[0], Header) and _names_ours(args[1:]):
-        raise CompileError(
-            "a kernel cannot tell an lc.List or lc.Dict from Python's", "Ask for `list` or `dict`."
-        )
+        cause = "a kernel cannot tell an lc.List or lc.Dict from Python's"
+        raise CompileError(cause, "Ask for `list` or `dict`.")
     if len(args) != 1 or not isinstance(args[0], Header | ViewHeader | StringHandle):
         return NotImplemented
     if function is min or function is max:
@@ -58,7 +55,7 @@ def _item(source: Any) -> Any:
 
 
 def _extremum(is_max: bool, source: Any, /, *, key: Any = None, default: Any = MISSING) -> Any:
-    """It starts from the first item, so that the items need not be numbers."""
+    """`min` or `max`. It starts from the first item, so that the items need not be numbers."""
     for best in source:
         best_key, is_first = best if key is None else key(best), True
         for item in source:

@@ -1,7 +1,5 @@
 """`lc.List` and `lc.Dict`. In CPython they are its own list and dict, converting what they take."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, ClassVar, Self, SupportsIndex, TypeVar
 
@@ -16,9 +14,9 @@ T = TypeVar("T")
 K = TypeVar("K")
 
 
-def _is_open(parameter: Any) -> bool:
+def _is_open(*parameters: Any) -> bool:
     """An annotation may leave a type open, as in `lc.List[Any]`."""
-    return parameter is Any or isinstance(parameter, TypeVar)
+    return any(given is Any or isinstance(given, TypeVar) for given in parameters)
 
 
 class List(list[T]):
@@ -42,7 +40,7 @@ class List(list[T]):
         pass
 
     def _holding(self, kept: Iterable[T]) -> Self:
-        """Without copying the compounds."""
+        """A list of this type with these items. Compounds are not copied."""
         made = type(self)()
         list.extend(made, kept)
         return made
@@ -98,11 +96,7 @@ class Dict(dict[K, T]):
 
     def __class_getitem__(cls, parameters: Any) -> Any:
         key, value = parameters
-        return (
-            cls
-            if _is_open(key) or _is_open(value)
-            else dict_type(items.key_type(key), items.item_type(value))
-        )
+        return cls if _is_open(key, value) else dict_type(items.key_type(key), items.item_type(value))
 
     def __new__(cls, pairs: Any = (), /) -> Any:
         if cls is Dict:
@@ -143,7 +137,7 @@ class Dict(dict[K, T]):
             self[key] = value
 
     def copy(self) -> Self:
-        """Without copying the compounds."""
+        """A shallow copy, which shares the compounds."""
         made = type(self)()
         dict.update(made, self)
         return made
@@ -161,7 +155,6 @@ def list_type(item: Item) -> type[List[Any]]:
 @type_maker
 def dict_type(key: Item, value: Item) -> type[Dict[Any, Any]]:
     name, members = f"Dict[{key.__name__}, {value.__name__}]", {"_key_": key, "_value_": value}
-    cls: type[Dict[Any, Any]] = subtype(
-        name, Dict, _in_kernel_=subtype(name, KernelDict, **members), **members
-    )
+    in_kernel = subtype(name, KernelDict, **members)
+    cls: type[Dict[Any, Any]] = subtype(name, Dict, _in_kernel_=in_kernel, **members)
     return cls

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from luisa_lang.heap import items, memory
-from luisa_lang.heap.hashing import hash_of
+from luisa_lang.heap.hashing import default_for, hash_of
 from luisa_lang.heap.headers import DictHeader, ViewHeader
 from luisa_lang.heap.items import MISSING
 from luisa_lang.heap.moving import move
@@ -152,9 +152,7 @@ class KernelDict(DictHeader):
         key = items.as_key(self._key_, key)
         if (entry := self._find(key)) >= 0:
             return items.load(self._value_, self._value_at(entry))
-        if default is MISSING:
-            raise KeyError(key)
-        return default
+        return default_for(key, default)
 
     def setdefault(self, key: Any, default: Any, /) -> Any:
         key = items.as_key(self._key_, key)
@@ -167,9 +165,7 @@ class KernelDict(DictHeader):
         if (entry := self._find(key)) >= 0:
             self._unlink(entry)
             return items.load(self._value_, self._value_at(entry))
-        if default is MISSING:
-            raise KeyError(key)
-        return default
+        return default_for(key, default)
 
     def popitem(self) -> tuple[Any, Any]:
         if self._count == 0:

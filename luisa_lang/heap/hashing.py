@@ -1,10 +1,18 @@
-"""Hashes of keys. They are the same on the host and on every device."""
+"""What both kinds of map do with keys. Hashes are the same on the host and on every device."""
 
 from typing import Any
 
+from luisa_lang.heap.items import MISSING
 from luisa_lang.language import u64
 
 _GOLDEN, _MIX = u64(0x9E3779B97F4A7C15), u64(0xD6E8FEB86659FD93)
+
+
+def default_for(key: Any, default: Any) -> Any:
+    """The result of looking for a key that is absent."""
+    if default is MISSING:
+        raise KeyError(key)
+    return default
 
 
 def code_of(key: Any, position: Any) -> Any:

@@ -3,8 +3,6 @@
 Kernels see these objects, so the names that other modules of the heap use on them are spelled `_like_this_`.
 """
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, NoReturn, Self
 
 from luisa_lang import extend
@@ -26,7 +24,20 @@ def _word(position: int) -> Any:
     )
 
 
-class Header(Handle):
+class Printable(Symbolic):
+    """A value whose text is built at run time, by `_shown`."""
+
+    def _shown(self) -> Any:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return str(call(self._shown))
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return object.__format__(self, spec)
+
+
+class Header(Printable, Handle):
     SIZE: ClassVar[int]
     _data, _count, _capacity = _word(0), _word(1), _word(2)
 
@@ -44,9 +55,6 @@ class Header(Handle):
     def describe(self) -> str:
         return f"an lc.{type(self).__name__}"
 
-    def _shown(self) -> Any:
-        raise NotImplementedError
-
     def _copied(self) -> Self:
         raise NotImplementedError
 
@@ -56,12 +64,6 @@ class Header(Handle):
         return copied
 
     __copy__ = copy
-
-    def __repr__(self) -> str:
-        return str(call(self._shown))
-
-    def __format__(self, spec: str) -> str:  # type: ignore[override]
-        return object.__format__(self, spec)
 
 
 class ListHeader(Header, Indexable):
@@ -122,7 +124,7 @@ class DictHeader(Header):
     _additions = _word(4)  # by which a loop notices a new key
 
 
-class ViewHeader(Symbolic):
+class ViewHeader(Printable):
     """A view of a map's keys, values or items."""
 
     def __init__(self, table: DictHeader, part: str) -> None:
@@ -140,12 +142,3 @@ class ViewHeader(Symbolic):
         raise CompileError(f"a kernel cannot compare {self.describe()}", "Go through it, and use `in`.")
 
     __ne__ = __eq__  # type: ignore[assignment]
-
-    def _shown(self) -> Any:
-        raise NotImplementedError
-
-    def __repr__(self) -> str:
-        return str(call(self._shown))
-
-    def __format__(self, spec: str) -> str:  # type: ignore[override]
-        return object.__format__(self, spec)

@@ -3,8 +3,6 @@
 A compound lies apart, and its container holds the address. So a reference to it outlasts any growth.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang import extend
@@ -23,11 +21,8 @@ MISSING: Any = type("Missing", (), {})()
 
 
 def item_type(given: Any) -> Item:
-    return (
-        given
-        if given is str or given is bytes or hasattr(given, "_in_kernel_")
-        else extend.element_type(given)
-    )
+    is_ready = given is str or given is bytes or hasattr(given, "_in_kernel_")
+    return given if is_ready else extend.element_type(given)
 
 
 def key_type(given: Any) -> Item:
@@ -58,9 +53,7 @@ def converted(item: Item, value: Any) -> Any:
 
 def is_item(item: Item, value: Any) -> bool:
     """Whether a container on the host takes this. `str.split` gives a plain list there."""
-    return isinstance(value, item) or (
-        type(value) is list and getattr(item, "_item_", None) in StringHandle.classes
-    )
+    return isinstance(value, item) or (type(value) is list and getattr(item, "_item_", None) in (str, bytes))
 
 
 def as_key(item: Item, value: Any) -> Any:
@@ -80,7 +73,7 @@ def as_new_key(item: Item, value: Any) -> Any:
 
 
 def is_number_in(box: list[Any]) -> bool:
-    """Boxed, because a generator that is passed to native code is unrolled."""
+    """Whether the list's one item is a number. A generator passed bare to native code would be unrolled."""
     return kind_of(box[0]) is not None
 
 

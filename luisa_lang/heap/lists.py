@@ -109,7 +109,7 @@ class KernelList(ListHeader):
         return self
 
     def _make_room(self) -> None:
-        """For one more. The last thing in the heap grows where it is."""
+        """Make room for one more item. The last allocation in the heap grows where it is."""
         count, size = self._count, items.size(self._item_)
         if count == self._capacity:
             if count > 0 and self._address_(count) == memory.top():
@@ -137,9 +137,8 @@ class KernelList(ListHeader):
         value, index, count = items.converted(self._item_, value), operator.index(index), self._count
         position = min(max(index + count if index < 0 else index, 0), count)
         self._make_room()
-        move(
-            self._address_(position + 1), self._address_(position), count - position, items.size(self._item_)
-        )
+        size = items.size(self._item_)
+        move(self._address_(position + 1), self._address_(position), count - position, size)
         self._set(position, value)
         self._count += 1
 
@@ -153,9 +152,8 @@ class KernelList(ListHeader):
 
     def _drop(self, first: Any, count: Any) -> None:
         self._count -= count
-        move(
-            self._address_(first), self._address_(first + count), self._count - first, items.size(self._item_)
-        )
+        size = items.size(self._item_)
+        move(self._address_(first), self._address_(first + count), self._count - first, size)
 
     def remove(self, value: Any, /) -> None:
         self.pop(self.index(value))
@@ -194,9 +192,8 @@ class KernelList(ListHeader):
         """The items' keys, as one list for each part of a key."""
         count, first = self._count, key(self._get_(0))
         is_tuple = isinstance(first, tuple)
-        columns = tuple(
-            [list_of(KernelList, items.item_of(part))._empty_() for part in (first if is_tuple else [first])]
-        )
+        kinds = [items.item_of(part) for part in (first if is_tuple else [first])]
+        columns = tuple([list_of(KernelList, kind)._empty_() for kind in kinds])
         for position in range(count):
             parts = key(self[position]) if position else first
             for column, part in zip(columns, parts if is_tuple else [parts], strict=True):

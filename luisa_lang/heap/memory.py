@@ -3,8 +3,6 @@
 Constants lie below offset 0. Then comes a header for each thread, and then the threads' heaps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -77,7 +75,7 @@ def end() -> Any:
 
 
 def top() -> Any:
-    """Where the free part begins."""
+    """The address at which the free part of this thread's heap begins."""
     return _start() + load(thread_index() * _HEADER + _USED)
 
 

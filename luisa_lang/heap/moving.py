@@ -11,14 +11,14 @@ _UNITS: dict[int, Element] = {1: u8, 2: u16, 4: u32, WORD: u64}
 
 @func
 def clear(at: Any, size: Any) -> None:
-    """Whole words."""
+    """Store zeros in these bytes, rounded up to whole words."""
     for offset in range(0, size, WORD):
         store(at + offset, 0)
 
 
 @func
 def move(to: Any, at: Any, count: Any, size: int) -> None:
-    """Items of this size, to a place that may overlap theirs."""
+    """Copy `count` items of this size. The two ranges may overlap."""
     unit = min(size, WORD)
     first, step = (0, unit) if to < at else (count * size - unit, -unit)
     for position in range(count * (size // unit)):

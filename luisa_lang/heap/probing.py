@@ -1,12 +1,10 @@
 """How threads find and add the keys of a shared map. The same text runs on the host."""
 
-from __future__ import annotations
-
 from typing import Any, NoReturn
 
 from luisa_lang.extend import compile_error_like, is_compiling
 from luisa_lang.heap import items
-from luisa_lang.heap.hashing import code_of, hash_of
+from luisa_lang.heap.hashing import code_of, default_for, hash_of
 from luisa_lang.heap.items import MISSING
 from luisa_lang.language import atomic_add, atomic_compare_exchange, atomic_load, atomic_store, comptime
 
@@ -37,7 +35,7 @@ class Probing:
         return state == READY + length and all(self._keys[slot, n] == code_of(key, n) for n in range(length))
 
     def _find(self, key: Any) -> Any:
-        """Its slot, or -1. A key that is still being added is not there yet."""
+        """The key's slot, or -1. A key that is still being added counts as absent."""
         slot = hash_of(key)
         for _ in range(len(self._states)):
             slot = (slot + 1) & (len(self._states) - 1)
@@ -48,7 +46,7 @@ class Probing:
         return -1
 
     def _claim_(self, key: Any, value: Any = MISSING) -> Any:
-        """Its slot. If the key is new, others see it only together with its value."""
+        """Find or insert the key, and give its slot. Other threads see a new key only with its value."""
         value = value if value is MISSING else items.converted(self._values.element, value)
         key = items.as_new_key(self._key, items.as_key(self._key, key))
         if self._is_string() and len(key) > self._key_length:
@@ -81,7 +79,7 @@ class Probing:
             raise self._full()
 
     def _put_key(self, slot: Any, key: Any) -> Any:
-        """Gives the length of a string, or else 0."""
+        """Store the key. Gives the length of a string, or else 0."""
         if not self._is_string():
             self._keys[slot] = key
             return 0
@@ -122,9 +120,7 @@ class Probing:
         key = items.as_key(self._key, key)
         if (slot := self._find(key)) >= 0:
             return self._values[slot]
-        if default is MISSING:
-            raise KeyError(key)
-        return default
+        return default_for(key, default)
 
     def setdefault(self, key: Any, default: Any, /) -> Any:
         """All threads get the value of the one that came first."""

@@ -1,7 +1,5 @@
 """`lc.malloc` and `lc.heap_scope`."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterator

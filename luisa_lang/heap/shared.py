@@ -1,7 +1,5 @@
 """`lc.SharedDict`: a hash map in a device's memory, which all threads use at once."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -21,13 +19,13 @@ _MAX_CAPACITY = 1 << 29
 
 class _Located(Probing):
     def _locate_(self, key: Any) -> tuple[Element, Place]:
-        """For the atomics. A new key starts at zero."""
+        """The place of a key's value, for the atomics. A new key starts at zero."""
         found: tuple[Element, Place] = self._values._locate_(evaluated(Probing._claim_)(self, key))
         return found
 
 
 class SharedDict(_Located, extend.Composite):
-    """For up to `capacity` keys: integers, or `str` or `bytes` of up to `key_length` characters."""
+    """A map of up to `capacity` keys: integers, or `str` or `bytes` of up to `key_length` characters."""
 
     _needs_launch_ = True
 
@@ -68,9 +66,7 @@ class SharedDict(_Located, extend.Composite):
         is_taken = states >= READY
         keys, values = self._keys.numpy()[is_taken].tolist(), self._values.numpy()[is_taken]
         if self._key in (str, bytes):
-            rows = (
-                row[:length] for row, length in zip(keys, (states[is_taken] - READY).tolist(), strict=True)
-            )
+            rows = (row[: state - READY] for row, state in zip(keys, states[is_taken].tolist(), strict=True))
             keys = [bytes(row) if self._key is bytes else "".join(map(chr, row)) for row in rows]
         return dict(sorted(zip(keys, values, strict=True), key=operator.itemgetter(0)))
 

@@ -1,7 +1,5 @@
 """A heap sort of the rows of several lists. It needs no memory, and ranks make it stable."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.extend import KINDS, kind_of

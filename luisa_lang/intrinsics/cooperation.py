@@ -11,19 +11,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import (
-    arithmetic_kind,
-    cast,
-    check,
-    coerce,
-    common_kind,
-    fault_if,
-    logical_not,
-    number_kind,
-    primitive,
-    run_time,
-)
+from bytecode_frontend.values import arithmetic, pytrees
+from bytecode_frontend.values.arithmetic import arithmetic_kind, cast, check, coerce, number_kind, primitive
 from bytecode_frontend.values.context import Context, active
 from bytecode_frontend.values.numbers import IR_TYPES, Number, i32, u32
 from bytecode_frontend.values.places import KernelPlace, Storage, clear
@@ -71,9 +60,8 @@ def sync_block() -> None:
     """Wait for all threads of the block. What each has written before, the others can read after."""
     if context := active():
         context.require_inlining()
-        context.builder.emit(
-            ops.BARRIER, attr=Message((threads.MISSED_BARRIER,), context.builder.site, RuntimeError)
-        )
+        missed = Message((threads.MISSED_BARRIER,), context.builder.site, RuntimeError)
+        context.builder.emit(ops.BARRIER, attr=missed)
     else:
         threads.host().barrier()
 
@@ -90,7 +78,7 @@ def warp_lane_id() -> Any:
 
 def _emit(context: Context, op: ops.Op, kind: type, *args: Any, attr: ops.Op | None = None) -> Number:
     context.require_inlining()
-    operands = (run_time(arg).ir for arg in args)
+    operands = (arithmetic.run_time(arg).ir for arg in args)
     return Number(context.builder.emit(op, *operands, type=IR_TYPES[kind], attr=attr), kind)
 
 
@@ -111,9 +99,7 @@ def warp_ballot(condition: Any) -> Any:
     truth = cast(condition, bool)
     if context := active():
         return _emit(context, ops.BALLOT, u32, truth)
-    return threads.host().in_warp(
-        truth, lambda lanes: dict.fromkeys(lanes, u32(sum(lanes[n] << n for n in lanes)))
-    )
+    return threads.host().in_warp(truth, lambda on: dict.fromkeys(on, u32(sum(on[n] << n for n in on))))
 
 
 def warp_active_any(condition: Any) -> Any:
@@ -123,14 +109,23 @@ def warp_active_any(condition: Any) -> Any:
 
 def warp_active_all(condition: Any) -> Any:
     """Whether `condition` holds in every active lane."""
-    return warp_ballot(logical_not(condition)) == 0
+    return warp_ballot(arithmetic.logical_not(condition)) == 0
 
 
 def _filled(lanes: Lanes, op: ops.Op) -> list[Any]:
     kind = arithmetic_kind(*lanes.values())
-    return [
-        coerce(lanes.get(lane, reduction_identity(op, IR_TYPES[kind])), kind) for lane in range(WARP_SIZE)
-    ]
+    identity = reduction_identity(op, IR_TYPES[kind])
+    return [coerce(lanes.get(lane, identity), kind) for lane in range(WARP_SIZE)]
+
+
+def _combine(op: ops.Op, on_host: Callable[[Lanes], Lanes], value: Any, attr: ops.Op | None = None) -> Any:
+    def one(number: Any) -> Any:
+        if context := active():
+            kind = arithmetic_kind(number)
+            return _emit(context, op, kind, cast(number, kind), attr=attr)
+        return threads.host().in_warp(number, on_host)
+
+    return _each_number(one, value)
 
 
 def _reduce(op: ops.Op, value: Any) -> Any:
@@ -140,13 +135,7 @@ def _reduce(op: ops.Op, value: Any) -> Any:
             values = [primitive(op, type(x), x, values[lane ^ distance]) for lane, x in enumerate(values)]
         return dict(enumerate(values))
 
-    def one(number: Any) -> Any:
-        if context := active():
-            kind = arithmetic_kind(number)
-            return _emit(context, ops.WARP_REDUCE, kind, cast(number, kind), attr=op)
-        return threads.host().in_warp(number, on_host)
-
-    return _each_number(one, value)
+    return _combine(ops.WARP_REDUCE, on_host, value, op)
 
 
 def warp_active_sum(value: Any) -> Any:
@@ -171,18 +160,11 @@ def warp_prefix_sum(value: Any) -> Any:
         values = _filled(lanes, ops.ADD)
         kind = type(values[0])
         for distance in SHUFFLE_DISTANCES:
-            values[distance:] = [
-                primitive(ops.ADD, kind, *pair) for pair in zip(values, values[distance:], strict=False)
-            ]
+            pairs = zip(values, values[distance:], strict=False)
+            values[distance:] = [primitive(ops.ADD, kind, *pair) for pair in pairs]
         return {lane: values[lane - 1] + 0 if lane else kind(0) for lane in lanes}
 
-    def one(number: Any) -> Any:
-        if context := active():
-            kind = arithmetic_kind(number)
-            return _emit(context, ops.WARP_PREFIX, kind, cast(number, kind))
-        return threads.host().in_warp(number, on_host)
-
-    return _each_number(one, value)
+    return _combine(ops.WARP_PREFIX, on_host, value)
 
 
 def warp_read_lane(value: Any, lane: Any) -> Any:
@@ -190,15 +172,15 @@ def warp_read_lane(value: Any, lane: Any) -> Any:
     if IR_TYPES[number_kind(lane)].is_float:
         raise TypeError("a lane must be an integer")
     for is_outside in (check(ops.LT, lane, 0), check(ops.LE, WARP_SIZE, lane)):
-        fault_if(is_outside, lambda: IndexError(f"lane {lane} is out of range for a warp of {WARP_SIZE}"))
+        arithmetic.fault_if(
+            is_outside, lambda: IndexError(f"lane {lane} is out of range for a warp of {WARP_SIZE}")
+        )
     absent, source = ~warp_ballot(True), cast(lane, i32)
-    fault_if(
-        primitive(ops.SHR, u32, absent, cast(lane, u32)) & 1 != 0,
-        lambda: IndexError(f"lane {lane} is not active"),
-    )
+    is_absent = primitive(ops.SHR, u32, absent, cast(lane, u32)) & 1 != 0
+    arithmetic.fault_if(is_absent, lambda: IndexError(f"lane {lane} is not active"))
 
     def on_host(lanes: Lanes) -> Lanes:
-        kind = common_kind(*(number for number, _ in lanes.values()))
+        kind = arithmetic.common_kind(*(number for number, _ in lanes.values()))
         return {reader: coerce(lanes[wanted][0], kind) for reader, (_, wanted) in lanes.items()}
 
     def one(number: Any) -> Any:

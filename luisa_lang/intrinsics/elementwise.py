@@ -14,18 +14,14 @@ from typing import Any, TypeVar, overload
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators, scalar_math
 from bytecode_frontend.values.arithmetic import cast, deferrable, number_kind, primitive
-from bytecode_frontend.values.context import current
 from bytecode_frontend.values.numbers import (
     IR_TYPES,
     TYPED,
     WEAK,
     Kind,
-    Number,
     float_for,
     from_numpy,
     kind_of,
-    make,
-    raw_of,
 )
 from bytecode_frontend.values.scalar_math import extremum, real, rounding
 from bytecode_frontend.values.text import noun
@@ -102,9 +98,8 @@ trunc = _keeping("trunc", rounding(ops.TRUNC), "Rounds toward zero, and keeps th
 round = _keeping("round", rounding(ops.ROUND), "Rounds to the nearest, halves to even, and keeps the type.")
 abs = _keeping("abs", builtins.abs, "The magnitude.")
 sign = _keeping("sign", scalar_math.sign, "1 or -1, or the argument itself if it is zero or NaN.")
-pow: Promoting = _lifted(
-    "pow", 2, deferrable(number_operators.power), "`x ** y`, with IEEE's special results."
-)
+_power = deferrable(number_operators.power)
+pow: Promoting = _lifted("pow", 2, _power, "`x ** y`, with IEEE's special results.")
 isnan: Test = _lifted("isnan", 1, scalar_math.is_nan, "Whether it is NaN.")
 isinf: Test = _lifted("isinf", 1, scalar_math.is_infinite, "Whether it is infinite.")
 clz = _bits(ops.CLZ, "The number of zero bits above the highest one.")
@@ -113,7 +108,7 @@ popcount = _bits(ops.POPCOUNT, "The number of one bits.")
 
 
 def as_floats(*numbers: Any) -> list[Any]:
-    """In the float type that they have together. Differences and squares of integers would wrap."""
+    """The numbers in their common float type. Differences and squares of integers would wrap."""
     kind = float_for(arithmetic.common_kind(*numbers))
     return [cast(number, kind) for number in numbers]
 
@@ -255,7 +250,4 @@ def _bitcast(x: Any, kind: Kind) -> Any:
         source = TYPED[types.UNSIGNED[target.bits] if source is int else floats.get(target.bits, types.F32)]
     if target is None or target.is_bool or IR_TYPES[source].bits != target.bits:
         raise TypeError(f"lc.bitcast cannot make a {kind.__name__} of {noun(x)}, as their sizes differ")
-    x = cast(x, source)
-    if isinstance(x, Number):
-        return Number(current().builder.emit(ops.BITCAST, x.ir, type=target), kind)
-    return make(kind, target.codec.unpack(IR_TYPES[source].codec.pack(raw_of(x)))[0])
+    return scalar_math.bitcast(cast(x, source), kind)

@@ -64,12 +64,8 @@ def host() -> HostThread:
     raise RuntimeError("threads exist only while a kernel runs: not on the host, nor inside lc.comptime(...)")
 
 
-def is_in_kernel() -> bool:
-    return bool(active() or running.get())
-
-
 def require_host() -> None:
-    if is_in_kernel():
+    if active() or running.get():
         raise RuntimeError(
             "this launches kernels, so a kernel cannot call it; there, use a loop or patterns.reduce"
         )
@@ -118,7 +114,7 @@ def thread_count() -> Any:
 
 
 def visit(position: Iterable[Any]) -> None:
-    """In the walk of a `Domain`: here runs the kernel that is dispatched."""
+    """In the kernel that walks a `Domain`, run the dispatched kernel at this position."""
     current().builder.call(VISIT, [], [ir_of(cast(index, i32)) for index in position])
 
 

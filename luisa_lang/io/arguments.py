@@ -1,7 +1,5 @@
 """Takes a request's arguments apart while compiling, and makes the function that puts them together again."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.extend import KernelArray, Marshaller, Strided, cast, runs_natively

@@ -1,7 +1,5 @@
 """`io.Host`: what kernels may reach, and what they have opened."""
 
-from __future__ import annotations
-
 import operator
 import sys
 import weakref
@@ -48,9 +46,8 @@ class Host(HostMethods, Composite):
         memory_limit: int = 1 << 30,
     ) -> None:
         if is_compiling():
-            raise CompileError(
-                "a kernel cannot grant itself anything", "Make the io.Host outside, and pass it."
-            )
+            fix = "Make the io.Host outside, and pass it."
+            raise CompileError("a kernel cannot grant itself anything", fix)
         if not 1 <= operator.index(slots) <= _MAX_SLOTS:
             raise ValueError(f"slots must be from 1 to {_MAX_SLOTS:,}, not {slots}")
         resources = Resources(Grants(read, write, run, listen, connect, load, stdin), memory_limit)

@@ -1,7 +1,5 @@
 """What a host is while a kernel is compiled."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.extend import Place, Symbolic, call, runs_natively

@@ -30,7 +30,7 @@ class Loan:
 
 
 def require_dense(array: Strided) -> Any:
-    """Gives its size in bytes."""
+    """Raise unless the array is contiguous, and give its size in bytes."""
     size = sizeof(array.element)
     for length, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
         fault_if((length > 1) & (stride != size), lambda: ValueError(_NOT_DENSE), always=True)

@@ -1,7 +1,5 @@
 """A kernel's mailbox while it is compiled."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.extend import CallSite, LaunchContext, LaunchResource, Place, runs_natively

@@ -1,7 +1,5 @@
 """The host's side of the mailbox: see `wire`."""
 
-from __future__ import annotations
-
 import struct
 
 import numpy as np
@@ -38,28 +36,19 @@ class Mailbox:
         signals, ticket = self._signals, self.ticket
         slot = wire.RING + ticket % self._slots * wire.SLOT_WORDS
         flag = self._address + slot * WORD
-        if not (
-            signals.look(flag, ticket + 1, 0) or (is_patient and signals.wait(flag, ticket + 1, _ROUNDS))
-        ):
+        has_come = signals.look(flag, ticket + 1, 0)
+        if not (has_come or (is_patient and signals.wait(flag, ticket + 1, _ROUNDS))):
             return None
         message = memoryview(self._words[slot : slot + wire.SLOT_WORDS].tobytes()).cast("q")
         self.ticket = ticket + 1
         signals.release(self._address + wire.TAKEN * WORD, ticket + 1)
         return message
 
-    def answer(
-        self,
-        thread: int,
-        ticket: int,
-        status: int,
-        numbers: tuple[int, ...] = (),
-        data: memoryview | bytes = b"",
-    ) -> None:
-        """With as much of `data` as there is room for."""
+    def answer(self, thread: int, ticket: int, status: int, numbers: tuple[int, ...], data: bytes) -> None:
+        """Write a reply to a thread's inbox, with as much of `data` as there is room for."""
         at = (self._inboxes + thread * self._inbox) * WORD
-        _HEAD.pack_into(
-            self._bytes, at + wire.STATUS * WORD, status, len(data), *(*numbers, 0, 0, 0, 0, 0)[:5]
-        )
+        head = status, len(data), *(*numbers, 0, 0, 0, 0, 0)[:5]
+        _HEAD.pack_into(self._bytes, at + wire.STATUS * WORD, *head)
         if piece := data[: self.room]:
             self._bytes[at + wire.DATA * WORD : at + wire.DATA * WORD + len(piece)] = piece
         self._signals.release(self._address + at, ticket + 1)

@@ -1,7 +1,5 @@
 """What can be asked of a host. The same text runs in CPython and is compiled."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,7 +26,7 @@ class HostMethods:
     # Files
 
     def read(self, path: Any, offset: Any = 0, size: Any = -1) -> Request[bytes]:
-        """Up to `size` bytes from `offset` on, or by default all."""
+        """Read up to `size` bytes from `offset` on, or by default all."""
         return self._request("read", bytes, path, offset, size, self._limit())
 
     def read_text(self, path: Any) -> Request[str]:
@@ -63,7 +61,7 @@ class HostMethods:
     # Standard streams
 
     def write_output(self, data: Any) -> Request[None]:
-        """Unlike `print`, while the kernel runs."""
+        """Write to standard output. Unlike `print`, this happens while the kernel runs."""
         return self._request("write_output", None, data)
 
     def write_error(self, data: Any) -> Request[None]:
@@ -107,7 +105,7 @@ class HostMethods:
         return self._request("connect", int, address, port)
 
     def send(self, socket: Any, data: Any) -> Request[None]:
-        """All of it."""
+        """Send all of the data."""
         return self._request("send", None, socket, data)
 
     def receive(self, socket: Any, size: Any = 1024) -> Request[bytes]:

@@ -1,7 +1,5 @@
 """A thread's side of the mailbox: see `wire`."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, NoReturn
 
 from luisa_lang.extend import Handle, Relayed, pause
@@ -42,7 +40,7 @@ def post(site: int, words: tuple[Any, ...]) -> Any:
 
 
 def post_bytes(at: Any, size: Any) -> None:
-    """From the heap, in whole words."""
+    """Send bytes of the heap to the host, in whole words."""
     box, beyond, is_first = mail().box, at + size, True
     while is_first or at < beyond:
         (ticket, slot), origin = _claim(wire.PIECE), at & -WORD
@@ -60,7 +58,7 @@ def post_strings(strings: Any) -> None:
 
 
 def _reply_to(ticket: Any) -> Any:
-    """Where it begins, once it has come."""
+    """Wait for the reply to a message, and give the position of the inbox."""
     box, own, pauses = mail().box, mail().own, 0
     inbox = wire.RING + own[wire.SLOTS] * wire.SLOT_WORDS + memory.thread_index() * own[wire.INBOX_WORDS]
     while (answered := atomic_load(box, inbox, order="acquire", scope="system")) != ticket + 1:
@@ -88,7 +86,7 @@ def _received(inbox: Any) -> tuple[Any, Any]:
 
 
 class KernelRequest(Handle):
-    """See `Request`."""
+    """What an `io.Request` is in a kernel: the ticket of its message."""
 
     _result: ClassVar[Any]
     advice = "Call `.wait()` for its result."

@@ -1,7 +1,5 @@
 """`io.Request`, as CPython has it."""
 
-from __future__ import annotations
-
 import math
 import threading
 import time
@@ -27,11 +25,8 @@ class Request(Generic[T]):
     _in_kernel_: ClassVar[type[KernelRequest]]
 
     def __class_getitem__(cls, result: Any) -> Any:
-        return (
-            request_type(result)
-            if result is None or (isinstance(result, type) and result is not Any)
-            else cls
-        )
+        is_given = result is None or (isinstance(result, type) and result is not Any)
+        return request_type(result) if is_given else cls
 
     def __init__(self, job: Job) -> None:
         self._job, self._is_collected = job, False
@@ -87,8 +82,7 @@ class Request(Generic[T]):
 
 @type_maker
 def request_type(result: Any) -> type[Request[Any]]:
-    cls: type[Request[Any]] = subtype(
-        f"Request[{getattr(result, '__name__', None)}]", Request, _result=result
-    )
+    name = f"Request[{getattr(result, '__name__', None)}]"
+    cls: type[Request[Any]] = subtype(name, Request, _result=result)
     cls._in_kernel_ = subtype(cls.__name__, KernelRequest, _result=result, host_type=cls)
     return cls

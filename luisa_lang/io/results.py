@@ -1,7 +1,5 @@
 """A result travels as a few integers and some bytes."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +15,7 @@ def _bits(number: float) -> int:
 
 
 def flattened(result: Any, value: Any) -> tuple[tuple[int, ...], bytes]:
-    """On the host."""
+    """On the host, take a result apart into integers and bytes."""
     if result in KINDS:
         return (_bits(value) if KINDS[result].is_float else int(i64(value)),), b""
     if result is Stat:
@@ -31,7 +29,7 @@ def flattened(result: Any, value: Any) -> tuple[tuple[int, ...], bytes]:
 
 
 def rebuilt(result: Any, numbers: tuple[Any, ...], receive: Callable[[], tuple[Any, Any]]) -> Any:
-    """In the kernel."""
+    """In the kernel, put a result together again."""
     if result is None:
         return None
     if result in KINDS:

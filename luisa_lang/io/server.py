@@ -1,7 +1,5 @@
 """Serves one launch of a compiled kernel. The thread that has submitted it reads the mailbox."""
 
-from __future__ import annotations
-
 import math
 import struct
 import threading
@@ -72,7 +70,7 @@ class Server:
                 self._box.stop()
 
     def _serve(self, has_ended: Callable[[], bool]) -> None:
-        """It naps when nothing happens, since looking takes the GIL and a core from the operations."""
+        """Handle messages until the kernel ends. It sleeps when idle, since polling takes the GIL."""
         box, is_over, is_eager = self._box, False, True
         while not self._launch.error:
             message, now = box.take(is_patient=is_eager and not is_over), time.monotonic()
@@ -98,13 +96,9 @@ class Server:
             self._reply(thread, ticket, 0, (), self._rests.pop(thread))
         else:
             _require(number in self._sites, "a request")
-            site = self._sites[number]
+            site, strings = self._sites[number], iter(self._strings.pop(thread, ()))
             try:
-                args = site.read(
-                    ReceivedMessage(
-                        iter(words[wire.PAYLOAD :]), iter(self._strings.pop(thread, ())), self._launch
-                    )
-                )
+                args = site.read(ReceivedMessage(iter(words[wire.PAYLOAD :]), strings, self._launch))
                 if isinstance(site, RequestSite):
                     self._call(site, thread, ticket, args)
                 else:
@@ -125,9 +119,8 @@ class Server:
         return thread % width, thread // width % height, thread // (width * height)
 
     def _call(self, call: RequestSite, thread: int, ticket: int, args: Any) -> None:
-        job = self._session.post(
-            self._launch.owner_of(call.host), call.name, args, self._position(thread), call.site
-        )
+        service = self._launch.owner_of(call.host)
+        job = self._session.post(service, call.name, args, self._position(thread), call.site)
         jobs = self._jobs[thread]
         jobs[ticket] = job
         if call.result is None:  # nobody need ever ask, and a server runs for long
@@ -163,7 +156,7 @@ class Server:
             job.then(partial(self._tell, asking, thread, ticket, request))
 
     def _tell(self, asking: QuerySite, thread: int, ticket: int, request: int, job: Job) -> None:
-        """In whichever thread has ended the job."""
+        """Reply to a thread that waits for a job. This runs in whichever thread has ended the job."""
         self._deadlines.pop(thread, None)
         if asking.question is RequestQuery.ERROR:
             self._reply(thread, ticket, job.code())

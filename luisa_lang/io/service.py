@@ -54,7 +54,7 @@ class Job:
         listener(self)
 
     def begin(self) -> Any:
-        """Its arguments, or None if it has been cancelled."""
+        """Mark it as running, and give its arguments, or None if it has been cancelled."""
         with _lock:
             self.uses_array = self.operation.mode is Mode.BLOCKING and loans.any_in(self._args)
             return self._args
@@ -80,9 +80,8 @@ class Job:
             self.fail_as_cancelled()
 
     def fail_as_cancelled(self) -> None:
-        self.finish(
-            None, self._reason or OSError(errno.ECANCELED, "the request was cancelled"), is_cancelled=True
-        )
+        error = self._reason or OSError(errno.ECANCELED, "the request was cancelled")
+        self.finish(None, error, is_cancelled=True)
 
     def time_out(self, timeout: float) -> None:
         self.cancel(TimeoutError(errno.ETIMEDOUT, f"no reply to `{self.name}` within {timeout:g} s"))

@@ -1,7 +1,5 @@
 """The requests of one launch, or of plain Python: their order, and what becomes of them at the end."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from contextlib import AbstractContextManager

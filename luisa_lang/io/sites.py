@@ -1,7 +1,5 @@
 """What the host knows of each place where a kernel posts a message. Only run-time values are sent."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

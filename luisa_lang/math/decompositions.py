@@ -137,6 +137,5 @@ def _rotation_vjp(m: Any, weight: Any) -> Any:
         return r @ twist * _unless_flat(1, matrix_trace(s), abs(s[0, 0]) + abs(s[1, 1]))
     resistance = type(m)(matrix_trace(s)) - s
     x, y, z = inverse(resistance) @ vector_of([twist[2, 1], twist[0, 2], twist[1, 0]])
-    return lc.where(
-        determinant(resistance) == 0, type(m)(), r @ m.from_rows((0, -z, y), (z, 0, -x), (-y, x, 0))
-    )
+    is_flat = determinant(resistance) == 0
+    return lc.where(is_flat, type(m)(), r @ m.from_rows((0, -z, y), (z, 0, -x), (-y, x, 0)))

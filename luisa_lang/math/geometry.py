@@ -147,13 +147,13 @@ def _without(indices: Indices, position: int) -> Indices:
 
 
 def determinant(m: Matrix[T, N, N]) -> T:
-    """Of a square matrix."""
+    """The determinant of a square matrix."""
     minor, every = _minors("determinant", m), tuple(range(len(m)))
     return minor(every, every)
 
 
 def inverse(m: Matrix[Any, N, N]) -> Matrix[float, N, N]:
-    """Of a square matrix. A singular one gives infinities or NaN."""
+    """The inverse of a square matrix. A singular one gives infinities or NaN."""
     minor, every = _minors("inverse", m), tuple(range(len(m)))
     scale = 1 / minor(every, every)
     signed = (scale, -scale)

@@ -1,7 +1,5 @@
 """Tells whether a fold may be regrouped, which a parallel one is."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,6 +8,7 @@ from numpy.typing import NDArray
 from luisa_lang.extend import Query, is_commutative, tree_leaves
 from luisa_lang.language import CompileError
 from luisa_lang.patterns import elements, folds
+from luisa_lang.patterns.elements import stored_as
 
 _MAX_ROUNDING = 1e-3
 
@@ -24,8 +23,8 @@ def is_associative(function: folds.Combine, like: Any) -> bool:
 
 @Query
 def _is_one_operation(function: folds.Combine, like: Any) -> Any:
-    a, b = elements.stored_as(folds.read(like, 0), like), elements.stored_as(folds.read(like, 1), like)
-    return is_commutative(elements.stored_as(function(a, b), like), a, b)
+    a, b = stored_as(folds.read(like, 0), like), stored_as(folds.read(like, 1), like)
+    return is_commutative(stored_as(function(a, b), like), a, b)
 
 
 def agree(guessed: Any, found: Any, steps: int) -> bool:

@@ -1,7 +1,5 @@
 """The elements of patterns: numbers, compounds and tuples of them."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 
@@ -29,16 +27,13 @@ def stored_as(item: Any, arrays: Any) -> Any:
                 f"the result is a tuple of {len(arrays)}, so each element must be one, not {noun(item)}"
             )
         return tuple.__new__(type(arrays), map(stored_as, item, arrays))
-    return (
-        convert(item, arrays.element) if issubclass(arrays.element, Compound) else cast(item, arrays.element)
-    )
+    return (convert if issubclass(arrays.element, Compound) else cast)(item, arrays.element)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     if isinstance(if_true, tuple):
-        return tuple.__new__(
-            type(if_true), (where(condition, *pair) for pair in zip(if_true, if_false, strict=True))
-        )
+        pairs = zip(if_true, if_false, strict=True)
+        return tuple.__new__(type(if_true), (where(condition, *pair) for pair in pairs))
     return lc.where(condition, if_true, if_false)
 
 

@@ -9,7 +9,7 @@ from luisa_lang.language import Buffer, Device, copy, dispatch_id, i32, kernel, 
 from luisa_lang.patterns import folds, speculation
 from luisa_lang.patterns.associativity import is_associative
 from luisa_lang.patterns.folds import WARP_SIZE
-from luisa_lang.patterns.outputs import Output, describe, describe_fold, each
+from luisa_lang.patterns.outputs import Output, buffers_like, describe, describe_fold, each
 from luisa_lang.patterns.reduction import Reduction, prepare
 from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, as_pattern, is_rows, pattern
 
@@ -79,11 +79,11 @@ def room_for(source: Pattern, count: int, device: Device) -> tuple[Pattern, Any]
     """`source`, ready to be indexed, and buffers for `count` of its elements."""
     source = _without_scans(source, device)
     outputs, _ = describe(source)
-    if any(len(shape) > 1 for shape in tree_leaves(each(lambda output: range(len(output.shape)), outputs))):
+    if any(tree_leaves(each(lambda output: len(output.shape) > 1, outputs))):
         raise TypeError(
             "the elements must be numbers, compounds or tuples, not rows; lc.view(...) regroups rows"
         )
-    return source, each(lambda output: device.create_unfilled(output.element, (count,)), outputs)
+    return source, buffers_like(outputs, count, device)
 
 
 def _target(outputs: Any, out: Any, device: Device) -> Any:
@@ -130,7 +130,7 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
     (warps, run), carries, commands = folds.divide(length), None, []
     if warps > 1:
-        carries = each(lambda output: device.create_unfilled(output.element, (warps - 1,)), elements)
+        carries = buffers_like(elements, warps - 1, device)
     is_regrouped = is_associative(function, target)
     if is_regrouped:
         last = folds.scan_each_run(function, initial, source, i32(run), carries, target)
@@ -142,14 +142,10 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
         speculation.scan(device, function, initial, source, length, target)
         return target if out is None else out
     if carries is not None:
-        totals = each(lambda array: device.create_unfilled(array.element, array.shape), carries)
-        device.stream.submit(
-            folds.total_each_run(function, source, i32(run), totals).dispatch(WARP_SIZE, warps - 1)
-        )
-        commands.append(
-            folds.scan_each_run(function, initial, as_pattern(totals), i32(warps), None, carries).dispatch(
-                WARP_SIZE
-            )
-        )
+        totals = buffers_like(carries, warps - 1, device)
+        add_up = folds.total_each_run(function, source, i32(run), totals)
+        device.stream.submit(add_up.dispatch(WARP_SIZE, warps - 1))
+        carry = folds.scan_each_run(function, initial, as_pattern(totals), i32(warps), None, carries)
+        commands.append(carry.dispatch(WARP_SIZE))
     device.run([*commands, last.dispatch(WARP_SIZE, warps)])
     return target if out is None else each(returned, out)

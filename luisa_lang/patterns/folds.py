@@ -4,8 +4,6 @@ Each warp takes one run of the elements. How they are divided depends on their n
 has the same bits however many cores there are, and whichever finishes first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +11,7 @@ from luisa_lang import language as lc
 from luisa_lang.extend import is_commutative, is_compiling
 from luisa_lang.language import atomic_add, comptime, dispatch_id, fence, i32, kernel, warp_read_lane
 from luisa_lang.patterns import elements
+from luisa_lang.patterns.elements import stored_as
 from luisa_lang.patterns.views import Pattern
 
 Combine = Callable[[Any, Any], Any]
@@ -57,7 +56,7 @@ class _Warp:
         self.function, self.like, self.lane = function, like, lc.warp_lane_id()
 
     def combine(self, a: Any, b: Any) -> Any:
-        return elements.stored_as(self.function(a, b), self.like)
+        return stored_as(self.function(a, b), self.like)
 
     def commutes(self) -> bool:
         if elements.is_known_commutative(self.function):
@@ -91,7 +90,7 @@ class _Warp:
         return carry
 
     def total(self, at: Callable[[Any], Any], first: Any, end: Any) -> Any:
-        """Of at least one element."""
+        """Combine the elements from `first` up to `end`. There is at least one."""
         own, second_row = at(min(first + self.lane, end - 1)), first + WARP_SIZE
         last_lane = min(end - 1 - first, _LAST_LANE) & _LAST_LANE
         if not self.commutes():
@@ -108,11 +107,8 @@ class _Warp:
 
 def _own_run(source: Pattern, like: Any, run: Any) -> tuple[Callable[[Any], Any], Any, Any]:
     first = dispatch_id().y * run
-    return (
-        lambda index: elements.stored_as(source.at(index), like),
-        first,
-        min(first + run, i32(source.length())),
-    )
+    end = min(first + run, i32(source.length()))
+    return lambda index: stored_as(source.at(index), like), first, end
 
 
 @_warp_kernel
@@ -135,9 +131,7 @@ def reduce_all(function: Combine, initial: Any, source: Pattern, run: Any, scrat
         total = warp.total(lambda position: read(totals, position), first, first + members)
         index, count, level = group, (count - 1) // FAN_IN + 1, i32(MAX_WARPS)
     if warp.lane == 0:
-        write(
-            result, 0, total if initial is None else warp.combine(elements.stored_as(initial, totals), total)
-        )
+        write(result, 0, total if initial is None else warp.combine(stored_as(initial, totals), total))
 
 
 @_warp_kernel
@@ -151,7 +145,7 @@ def total_each_run(function: Combine, source: Pattern, run: Any, totals: Any) ->
 @_warp_kernel
 def scan_each_run(function: Combine, initial: Any, source: Pattern, run: Any, carries: Any, out: Any) -> None:
     """`carries` has the result at the end of each run but the last."""
-    index, carry = dispatch_id().y, elements.stored_as(initial, out)
+    index, carry = dispatch_id().y, stored_as(initial, out)
     if carries is not None:
         carry = elements.where(index > 0, read(carries, max(index - 1, 0)), carry)
     _Warp(function, out).scan(*_own_run(source, out, run), carry, out)

@@ -1,12 +1,10 @@
 """What the compiler can tell of a pattern's result before anything runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from luisa_lang.extend import Query
-from luisa_lang.language import dispatch_id
+from luisa_lang.language import Device, dispatch_id
 from luisa_lang.patterns import elements, folds, sizes
 from luisa_lang.patterns.views import Pattern, is_rows, pattern
 
@@ -26,22 +24,21 @@ def each(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
             raise TypeError(
                 f"the elements are tuples of {len(tree)}, so `out` must be a tuple of as many arrays"
             )
-        return tuple.__new__(
-            type(tree), [each(function, *parts) for parts in zip(tree, *others, strict=True)]
-        )
+        parts = [each(function, *items) for items in zip(tree, *others, strict=True)]
+        return tuple.__new__(type(tree), parts)
     return function(tree, *others)
+
+
+def buffers_like(like: Any, count: int, device: Device) -> Any:
+    """New buffers of `count` elements, with the types of these outputs or arrays."""
+    return each(lambda model: device.create_unfilled(model.element, (count,)), like)
 
 
 def _outputs(value: Any, shape: tuple[Any, ...]) -> Any:
     if is_rows(value):
         rows = pattern(value)
         length = sizes.require_rectangular(rows.length())
-        sizes.refuse_if(
-            length > sizes.MAX_LENGTH,
-            "a pattern's length can be at most {}, not {}",
-            sizes.MAX_LENGTH,
-            length,
-        )
+        sizes.require_indexable(length)
         return _outputs(rows.step(rows.begin(), dispatch_id().x)[1], (*shape, length))
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [_outputs(part, shape) for part in value])
@@ -63,9 +60,7 @@ def describe(source: Pattern) -> Any:
 @Query
 def describe_fold(function: folds.Combine, initial: Any, source: Pattern) -> Any:
     length, item = source.length(), source.at(dispatch_id().x)
-    sizes.refuse_if(
-        length > sizes.MAX_LENGTH, "a pattern's length can be at most {}, not {}", sizes.MAX_LENGTH, length
-    )
+    sizes.require_indexable(length)
     if is_rows(item):
         raise TypeError("an outermost reduce or scan cannot take rows; join them, or map it over them")
     result = function(item if initial is None else initial, item)

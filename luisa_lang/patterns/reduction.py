@@ -1,7 +1,5 @@
 """Launches parallel reductions."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable
@@ -13,7 +11,7 @@ from luisa_lang.language import Buffer, Command, Device, Stream, i32
 from luisa_lang.patterns import elements, folds, speculation
 from luisa_lang.patterns.associativity import is_associative
 from luisa_lang.patterns.folds import WARP_SIZE
-from luisa_lang.patterns.outputs import describe_fold, each
+from luisa_lang.patterns.outputs import buffers_like, describe_fold, each
 from luisa_lang.patterns.views import Pattern
 
 Scratch = tuple[Any, Any, Buffer[Any]]
@@ -51,7 +49,7 @@ def _scratch(device: Device, outputs: Any) -> Scratch:
     if outputs not in kept:
         kept[outputs] = (
             each(lambda output: device.create_mapped(output.element), outputs),
-            each(lambda output: device.create_unfilled(output.element, (folds.SCRATCH,)), outputs),
+            buffers_like(outputs, folds.SCRATCH, device),
             device.create_buffer(i32, folds.SCRATCH // folds.FAN_IN),
         )
     scratch: Scratch = kept[outputs]
@@ -69,11 +67,8 @@ def prepare(
     if not is_associative(function, scratch[1]):
         return lambda stream: speculation.reduce(device, function, initial, source, length, scratch[1])
     warps, run = folds.divide(length)
-    return partial(
-        _run,
-        folds.reduce_all(function, initial, source, i32(run), scratch).dispatch(WARP_SIZE, warps),
-        scratch,
-    )
+    bound = folds.reduce_all(function, initial, source, i32(run), scratch)
+    return partial(_run, bound.dispatch(WARP_SIZE, warps), scratch)
 
 
 def _run(command: Command, scratch: Scratch, stream: Stream) -> Any:

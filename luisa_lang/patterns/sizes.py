@@ -1,7 +1,5 @@
 """The sizes of patterns, and their checks. These run in CPython, on the host and while compiling alike."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang import extend
@@ -34,10 +32,12 @@ def is_unrolled(size: Any) -> bool:
 
 def refuse_if(condition: Any, template: str, *sizes: Any) -> None:
     """Raise a ValueError: before anything runs, unless the condition depends on run-time values."""
-    fault_if(
-        condition,
-        lambda: ValueError(template.format(*(sizes if is_run_time(condition) else map(int, sizes)))),
-    )
+    shown = sizes if is_run_time(condition) else map(int, sizes)  # only if it is raised
+    fault_if(condition, lambda: ValueError(template.format(*shown)))
+
+
+def require_indexable(length: Any) -> None:
+    refuse_if(length > MAX_LENGTH, "a pattern's length can be at most {}, not {}", MAX_LENGTH, length)
 
 
 def require_rectangular(size: Any) -> Any:

@@ -5,15 +5,14 @@ in order, from the guess before. If every run arrives at its own guess, the gues
 thread folds all the elements.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 
 from luisa_lang.language import CompileError, Device, copy, dispatch_id, i32, kernel
-from luisa_lang.patterns import elements, folds
+from luisa_lang.patterns import folds
 from luisa_lang.patterns.associativity import agree
-from luisa_lang.patterns.outputs import each
+from luisa_lang.patterns.elements import stored_as
+from luisa_lang.patterns.outputs import buffers_like, each
 from luisa_lang.patterns.views import Pattern, as_pattern
 
 _OUTSIDE_ITS_DOMAIN = (ArithmeticError, AssertionError, CompileError, LookupError, TypeError, ValueError)
@@ -28,14 +27,14 @@ def fold_each_run(
     number, like = dispatch_id().x, out if ends is None else ends
     first = number * run
     if starts is not None and number > 0:
-        total = elements.stored_as(function(folds.read(starts, number - 1), source.at(first)), like)
+        total = stored_as(function(folds.read(starts, number - 1), source.at(first)), like)
     else:
         item = source.at(first)
-        total = elements.stored_as(item if initial is None else function(initial, item), like)
+        total = stored_as(item if initial is None else function(initial, item), like)
     if out is not None:
         folds.write(out, first, total)
     for index in range(first + 1, min(first + run, i32(source.length()))):
-        total = elements.stored_as(function(total, source.at(i32(index))), like)
+        total = stored_as(function(total, source.at(i32(index))), like)
         if out is not None:
             folds.write(out, index, total)
     if ends is not None:
@@ -48,7 +47,7 @@ def reduce(
     """The result has the types of the arrays in `like`. There is at least one element."""
     ends = _in_parallel(device, function, initial, source, length, like, None)
     if ends is None:
-        ends = _room(device, like, 1)
+        ends = buffers_like(like, 1, device)
         device.run(fold_each_run(function, initial, source, i32(length), None, ends, None).dispatch(1))
     return each(lambda array: copy(array[-1]), ends)
 
@@ -67,7 +66,7 @@ def _in_parallel(
     count, run = folds.divide(length)
     if count == 1:
         return None
-    totals, guesses, ends = (_room(device, like, size) for size in (count - 1, count - 1, count))
+    totals, guesses, ends = (buffers_like(like, size, device) for size in (count - 1, count - 1, count))
     with suppress(*_OUTSIDE_ITS_DOMAIN):
         add_up = fold_each_run(function, None, source, i32(run), None, totals, None)
         guess = fold_each_run(function, initial, as_pattern(totals), i32(count), None, None, guesses)
@@ -76,7 +75,3 @@ def _in_parallel(
         if agree(guesses, ends, run):
             return ends
     return None
-
-
-def _room(device: Device, like: Any, count: int) -> Any:
-    return each(lambda array: device.create_unfilled(array.element, (count,)), like)

@@ -3,8 +3,6 @@
 They are ordinary code of the language. Nothing is stored: composing them composes index arithmetic.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +12,7 @@ from luisa_lang import language as lc
 from luisa_lang.extend import Strided, checked_index, noun, register_tree
 from luisa_lang.language import Array, Vector, comptime, i32
 from luisa_lang.patterns import elements, sizes
+from luisa_lang.patterns.sizes import MAX_LENGTH, refuse_if
 
 ARRAYS = (Strided, np.ndarray)
 _SEQUENCES = (list, tuple, range, Array, Vector)
@@ -26,7 +25,7 @@ class Pattern:
         register_tree(cls)
 
     def length(self) -> Any:
-        """Also checks that the sizes which it is made from match."""
+        """The number of elements. This also checks that the sizes which it is made from match."""
         raise NotImplementedError
 
     def at(self, index: Any) -> Any:
@@ -108,7 +107,7 @@ class Generate(Pattern):
 
     def length(self) -> Any:
         count = sizes.known(self.count)
-        sizes.refuse_if((count < 0) | (count > sizes.MAX_LENGTH), "cannot generate {} elements", count)
+        refuse_if((count < 0) | (count > MAX_LENGTH), "cannot generate {} elements", count)
         return count
 
     def at(self, index: Any) -> Any:
@@ -143,7 +142,7 @@ class Zip(Pattern):
     def length(self) -> Any:
         first, *others = [source.length() for source in self.sources]
         for other in others:
-            sizes.refuse_if(other != first, "zip needs equal lengths, not {} and {}", first, other)
+            refuse_if(other != first, "zip needs equal lengths, not {} and {}", first, other)
         return first
 
     def at(self, index: Any) -> Any:
@@ -205,12 +204,11 @@ class Slide(Pattern):
 
     def length(self) -> Any:
         size, stride, total = self.row_length(), sizes.specialised(self.stride), self.source.length()
-        sizes.refuse_if(
-            (size < 1) | (stride < 1), "a size and a step must be at least 1, not {} and {}", size, stride
-        )
+        is_wrong = (size < 1) | (stride < 1)
+        refuse_if(is_wrong, "a size and a step must be at least 1, not {} and {}", size, stride)
         count, rest = divmod(total - size + stride, stride)
         text = "a length of {} does not divide into pieces of {} that are {} apart"
-        sizes.refuse_if((count < 0) | (rest != 0), text, total, size, stride)
+        refuse_if((count < 0) | (rest != 0), text, total, size, stride)
         return count
 
     def row_length(self) -> Any:
@@ -226,9 +224,7 @@ class Join(Pattern):
 
     def length(self) -> Any:
         rows, columns = self.source.length(), self.source.row_length()
-        sizes.refuse_if(
-            rows * columns > sizes.MAX_LENGTH, "cannot join {} rows of {}: that is too long", rows, columns
-        )
+        refuse_if(rows * columns > MAX_LENGTH, "cannot join {} rows of {}: that is too long", rows, columns)
         return rows * columns
 
     def at(self, index: Any) -> Any:
@@ -239,9 +235,7 @@ class Join(Pattern):
 def _row(source: Pattern, index: Any) -> Pattern:
     row = pattern(source.at(index))
     mine, usual = row.length(), source.row_length()
-    sizes.refuse_if(
-        (mine != usual) & (source.length() > 0), "the rows differ in length: {} and {}", usual, mine
-    )
+    refuse_if((mine != usual) & (source.length() > 0), "the rows differ in length: {} and {}", usual, mine)
     return row
 
 
@@ -277,13 +271,8 @@ class Pad(Pattern):
     def length(self) -> Any:
         left, right, count = sizes.specialised(self.left), sizes.specialised(self.right), self.source.length()
         is_wrong = (left < 0) | (right < 0) | ((count == 0) & (left + right > 0))
-        sizes.refuse_if(
-            is_wrong | (left + count + right > sizes.MAX_LENGTH),
-            "cannot pad a length of {} by {} and {}",
-            count,
-            left,
-            right,
-        )
+        is_wrong |= left + count + right > MAX_LENGTH
+        refuse_if(is_wrong, "cannot pad a length of {} by {} and {}", count, left, right)
         return left + count + right
 
     def row_length(self) -> Any:

@@ -1,7 +1,5 @@
 """A run-time string is an address in the heap, and a length. A `str` takes four bytes for each character."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Self

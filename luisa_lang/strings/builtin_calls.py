@@ -1,7 +1,5 @@
 """Finds the calls of builtins, and of constants' methods, that need a run-time string."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from types import BuiltinFunctionType
 from typing import Any
@@ -27,7 +25,7 @@ _AS_TEXT = (str.format, str.join)  # the evaluator's own, which need no heap
 
 
 def call_with_strings(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """See `extend.intercept_calls`."""
+    """Compile such a call, or return NotImplemented. See `extend.intercept_calls`."""
     if (function is str.__add__ or function is bytes.__add__) and isinstance(args[1], StringHandle):
         return call(args[1].__radd__, args[0])  # type: ignore[attr-defined]
     if not args or not isinstance(function, type | BuiltinFunctionType | type(str.find)):

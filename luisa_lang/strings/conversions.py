@@ -1,7 +1,5 @@
 """The builtins that take or give strings, as a kernel runs them."""
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

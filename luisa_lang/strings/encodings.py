@@ -1,7 +1,5 @@
 """Between `str` and `bytes`."""
 
-from __future__ import annotations
-
 import codecs
 from typing import Any
 

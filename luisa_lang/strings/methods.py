@@ -30,7 +30,7 @@ def _in_case(method: str) -> Any:
 
 
 def _number(value: Any) -> Any:
-    """Passed at run time, so that it does not select another copy of a function."""
+    """An integer as a run-time one, so that its value does not select another copy of a function."""
     return run_time(operator.index(value))
 
 
@@ -175,7 +175,7 @@ class StringMethods(Characters):
         return self._listed(splitting.put_lines, self._from_(self._line_breaks), bool(keepends))
 
     def join(self, parts: Iterable[Any], /) -> Self:
-        """It doubles its room when the parts come from a generator that takes memory in between."""
+        """The result's capacity doubles if the parts come from a generator that allocates in between."""
         result, room, is_first = self._allocated_(0), 0, True
         for given in parts:
             part = self._from_(given)
@@ -246,12 +246,8 @@ class StringMethods(Characters):
 
     def isupper(self) -> Any:
         capitals = searching.count_passing(self, "isupper")
-        return (
-            searching.count_passing(self, "istitle")
-            == capitals
-            > 0
-            == searching.count_passing(self, "islower")
-        )
+        titles = searching.count_passing(self, "istitle")
+        return titles == capitals > 0 == searching.count_passing(self, "islower")
 
     def istitle(self) -> Any:
         has_word = is_in_word = False

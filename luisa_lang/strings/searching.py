@@ -1,7 +1,5 @@
 """Functions that read strings."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.language import comptime, func
@@ -16,7 +14,7 @@ def matches(text: Any, first: Any, part: Any) -> Any:
 
 @func
 def order(one: Any, other: Any) -> Any:
-    """Below, at or above 0."""
+    """Compare two strings. The result is negative, zero or positive."""
     for position in range(min(len(one), len(other))):
         if difference := one._code_(position) - other._code_(position):
             return difference
@@ -67,14 +65,14 @@ def count_passing(text: Any, test: str) -> Any:
 
 
 def is_among(text: Any, position: Any, characters: Any) -> Any:
-    """None stands for white space."""
+    """Whether the character at this position is one of these. None stands for white space."""
     code = text._code_(position)
     return passes(code, text.host_type, "isspace") if characters is None else has_code(characters, code)
 
 
 @func
 def skip(text: Any, position: Any, step: int, characters: Any, is_wanted: bool) -> Any:
-    """Past the characters that are among these, or that are not. A position lies between two."""
+    """Move past the characters that are among these, or that are not. A position lies between two."""
     while (position < len(text) if step > 0 else position > 0) and (
         is_among(text, position - (step < 0), characters) == is_wanted
     ):

@@ -1,7 +1,5 @@
 """Functions that write the items of a list of strings, as `writers` write characters."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.heap import memory
@@ -18,7 +16,7 @@ def _put_part(at: Any, text: Any, one: Any, other: Any) -> Any:
 
 @func
 def put_separated(at: Any, text: Any, separator: Any, most: Any, step: int) -> Any:
-    """From the start, or with a step of -1 from the end."""
+    """Split at a separator: from the start, or with a step of -1 from the end."""
     position, last = (0, len(text)) if step > 0 else (len(text), 0)
     while most != 0:
         found = (

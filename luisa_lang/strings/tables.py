@@ -34,14 +34,12 @@ def mapping(cls: type, method: str) -> tuple[NDArray[np.int32], NDArray[np.int32
     """The codes that a method such as `upper` changes, and for each its result, padded with zeros."""
     every, change = _every(cls), getattr(cls, method)
     pages = (every[first : first + _PAGE] for first in range(0, len(every), _PAGE))
-    singles = (
-        single for page in pages if not page.lower() == page == page.upper() for single in _singles(page)
-    )
+    cased = (page for page in pages if not page.lower() == page == page.upper())
+    singles = (single for page in cased for single in _singles(page))
     rows = {ord(x): [*map(ord, _singles(change(x)))] for x in singles if change(x) != x}
     width = max(map(len, rows.values()))
-    return np.array([*rows], np.int32), np.array(
-        [row + [0] * (width - len(row)) for row in rows.values()], np.int32
-    )
+    padded = [row + [0] * (width - len(row)) for row in rows.values()]
+    return np.array([*rows], np.int32), np.array(padded, np.int32)
 
 
 @functools.cache

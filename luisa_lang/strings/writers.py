@@ -3,8 +3,6 @@
 They raise nothing: see `memory.written_by`.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.extend import number_kind
@@ -77,7 +75,7 @@ def _put_mapped(at: Any, text: Any, code: Any, method: str) -> Any:
 
 
 def _has_letter_beside(text: Any, position: Any, step: int) -> Any:
-    """As CPython looks for the ends of a word: past apostrophes, accents and the like."""
+    """Whether a letter is next in this direction. As CPython does, it skips apostrophes and accents."""
     while 0 <= (position := position + step) < len(text):
         kind = searching.count_up_to(comptime(tables.word_parts()), text._code_(position) << 2 | 3)
         if (part := comptime(tables.word_parts())[kind - 1] & 3) != tables.SKIPPED:

@@ -1,7 +1,5 @@
 """What the host does for a kernel's requests. Every argument comes from a kernel, and so is checked."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, NamedTuple

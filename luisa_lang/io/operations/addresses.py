@@ -1,7 +1,5 @@
 """The network addresses that a host has been granted."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Iterable
 from typing import Any, NamedTuple

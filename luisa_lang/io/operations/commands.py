@@ -1,7 +1,5 @@
 """The programs that a host has been granted, and the arguments that each may take."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re

@@ -12,18 +12,7 @@ from typing import NamedTuple
 
 from .grants import Access, Grants
 from .resources import Resources
-from .values import (
-    Data,
-    Destination,
-    Name,
-    TooLong,
-    as_bytes,
-    c_string,
-    check_fits,
-    fill,
-    integer,
-    size_or_all,
-)
+from .values import Data, Name, Sink, TooLong, as_bytes, c_string, check_fits, fill, integer, size_or_all
 
 _LONGEST_PATH = 4096  # The system's own limit. Resolving a path takes quadratic time.
 _LAST_OFFSET = 2**62  # so that an offset and a length add up without overflow
@@ -57,7 +46,7 @@ def read_text(resources: Resources, path: Name, limit: int) -> str:
     return read(resources, path, 0, -1, limit).decode("utf-8")
 
 
-def read_into(resources: Resources, path: Name, target: Destination, offset: int) -> int:
+def read_into(resources: Resources, path: Name, target: Sink, offset: int) -> int:
     offset = integer("the offset", offset, most=_LAST_OFFSET)
     with _opened(resources, "read", path, os.O_RDONLY) as file:
 

@@ -1,7 +1,5 @@
 """What kernels may reach. Names are resolved when they are granted, so a later chdir or PATH is harmless."""
 
-from __future__ import annotations
-
 import errno
 import os
 from collections.abc import Iterable, Sequence
@@ -58,7 +56,7 @@ class Grants:
         return allowed
 
     def program(self, name: str, arguments: Sequence[str]) -> str:
-        """Where it is, given its name in the grant or the path that this led to."""
+        """The program's path, given its name in the grant or that path itself."""
         named = [command for command in self._commands if command.is_named(name)]
         for command in named:
             if command.allows(arguments):
@@ -68,7 +66,7 @@ class Grants:
         raise _refusal(f"to run {name!r}, a kernel", "run", [name])
 
     def library(self, name: Name) -> str:
-        """Where it is, given its name in the grant or the path that this led to."""
+        """The library's path, given its name in the grant or that path itself."""
         name = c_string("the name to load", name)
         if name not in self._libraries and name not in self._libraries.values():
             raise _refusal(f"to load {name!r}, a kernel", "load", [name])

@@ -1,7 +1,5 @@
 """C libraries. Nothing can check a C function's signature, so granting one is trusting the kernel fully."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Sequence
 from typing import Any, NamedTuple

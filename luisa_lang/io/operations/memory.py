@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .resources import HostResource, Resources
-from .values import Data, Destination, as_bytes, check_fits, fill, integer
+from .values import Data, Sink, as_bytes, check_fits, fill, integer
 
 
 class MemoryBlock(HostResource):
@@ -35,7 +35,7 @@ def read(resources: Resources, handle: int, offset: int, size: int, limit: int) 
     return part.tobytes()
 
 
-def read_into(resources: Resources, handle: int, offset: int, target: Destination) -> int:
+def read_into(resources: Resources, handle: int, offset: int, target: Sink) -> int:
     """Stops at the end of the block or of the target."""
     part = _part(resources, handle, offset, -1)
 

@@ -1,7 +1,5 @@
 """What kernels hold on the host, by integer handles."""
 
-from __future__ import annotations
-
 import asyncio
 import errno
 import itertools

@@ -1,7 +1,5 @@
 """TCP."""
 
-from __future__ import annotations
-
 import asyncio
 import errno
 import socket

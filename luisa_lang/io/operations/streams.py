@@ -1,7 +1,5 @@
 """Standard input and output, through whatever `sys` has at the time."""
 
-from __future__ import annotations
-
 import asyncio
 import io
 import os

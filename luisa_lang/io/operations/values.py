@@ -1,7 +1,5 @@
 """The values that operations take, and their checks."""
 
-from __future__ import annotations
-
 import operator
 import os
 from collections.abc import Callable
@@ -15,7 +13,7 @@ Data = str | bytes | bytearray | memoryview
 LARGEST = 2**63 - 1
 
 
-class Destination(Protocol):
+class Sink(Protocol):
     """A kernel's memory, to read into."""
 
     @property
@@ -28,7 +26,7 @@ class Destination(Protocol):
         """
 
 
-def fill(target: Destination, read: Callable[[memoryview, int], int]) -> int:
+def fill(target: Sink, read: Callable[[memoryview, int], int]) -> int:
     if not hasattr(target, "fill"):
         raise TypeError(f"the host can read only into an array, not into {type(target).__name__}")
     return target.fill(read)

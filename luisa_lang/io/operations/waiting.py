@@ -1,7 +1,5 @@
 """Waits for descriptors without touching their data, so that a cancelled wait loses none."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 

@@ -7,17 +7,10 @@ and what that format does not need folds away.
 from typing import Any, NamedTuple
 
 from luisa_lang.language import bitcast, f16, f32, f64, func, i32, u16, u32, u64, where
+from luisa_lang.strings.numerals import specs
 from luisa_lang.strings.numerals.padding import frame, is_separator
 from luisa_lang.strings.numerals.rounding import Digits, rounded, shortest
-from luisa_lang.strings.numerals.specs import (
-    FIXED,
-    GENERAL,
-    SCIENTIFIC,
-    SHORTEST,
-    Spec,
-    at_run_time,
-    of_any_length,
-)
+from luisa_lang.strings.numerals.specs import FIXED, GENERAL, SCIENTIFIC, SHORTEST, Spec
 from luisa_lang.strings.numerals.wide import digit
 
 _FORMATS = {f16: (u16, 5, 10), f32: (u32, 8, 23), f64: (u64, 11, 52)}
@@ -37,11 +30,11 @@ class _FloatParts(NamedTuple):
 
 
 def write_float(out: Any, value: Any, spec: Spec) -> Any:
-    return _write(of_any_length(out), _take_apart(value), at_run_time(spec))
+    return _write(specs.of_any_length(out), _take_apart(value), specs.at_run_time(spec))
 
 
 def _take_apart(value: Any) -> _FloatParts:
-    """From its bits, which `fast_math` leaves alone."""
+    """Read a float's parts from its bits, which `fast_math` leaves alone."""
     unsigned, exponent_bits, fraction_bits = _FORMATS[type(value)]
     bits, highest = u64(bitcast(unsigned, value)), (1 << exponent_bits) - 1
     biased, fraction = i32(bits >> fraction_bits) & highest, bits & (1 << fraction_bits) - 1

@@ -35,5 +35,5 @@ def frame(out: Any, spec: Spec, is_negative: Any, whole: Any, rest: Any) -> tupl
 
 
 def is_separator(spec: Spec, place: Any) -> Any:
-    """Of a character of the whole part, counted from its last one."""
+    """Whether a separator stands at this place of the whole part, counted from its last character."""
     return place % (spec.group + 1) == spec.group if spec.separator else False

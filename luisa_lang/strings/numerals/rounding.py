@@ -13,7 +13,7 @@ Digits = Array[u8, Literal[1024]]  # an f64 has at most 767
 
 
 def rounded(digits: Any, mantissa: Any, exponent: Any, count: Any, is_fixed: Any) -> tuple[Any, Any, Any]:
-    """To `count` digits, after the point if `is_fixed` and otherwise in all. A tie goes to even."""
+    """Round to `count` digits, after the point if `is_fixed` and otherwise in all. A tie goes to even."""
     high, point = scale(digits, i32(0), multiply(digits, i32(0), i32(0), 0, mantissa), exponent)
     low = max(where(is_fixed, point, high) - count, 0)
     if low > high:

@@ -1,7 +1,5 @@
 """Format specifications, which are read at compile time."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 
@@ -45,7 +43,7 @@ class Spec(NamedTuple):
 
 
 def at_run_time(spec: Spec) -> Spec:
-    """With typed numbers, which are passed to a function and do not select a copy of it."""
+    """The same format with typed numbers, which are passed to a function and do not select a copy of it."""
     fields: list[Any] = [lc.bool(field) if isinstance(field, bool) else i32(field) for field in spec[1:]]
     return Spec(spec.prefix, *fields)
 
@@ -92,13 +90,7 @@ def longest(kind: Element, spec: str = "") -> int:
         return len("False")
     if form.style == CHARACTER:
         return max(form.width, 1)
-    largest = (
-        int(np.finfo(np.dtype(kind)).max)
-        if type.is_float
-        else 1
-        if kind is bool
-        else max(type.max, -type.min)
-    )
+    largest = int(np.finfo(np.dtype(kind)).max) if type.is_float else max(type.max, -type.min)
     if form.style == INTEGER:
         whole, rest = len(np.base_repr(largest, form.base)), 0
     elif form.style == FIXED:

@@ -21,7 +21,7 @@ def put(digits: Any, index: Any, figure: Any) -> None:
 
 
 def digit(digits: Any, low: Any, high: Any, index: Any) -> Any:
-    """At any index."""
+    """The digit at any index, which is 0 outside the number."""
     return where((low <= index) & (index < high), i32(get(digits, index)), 0)
 
 

@@ -39,8 +39,7 @@ def _check_range(element: Any, number: Any, form: specs.Spec) -> None:
     """A store would wrap a code point that the text's elements cannot hold."""
     limit = min(KINDS[element].max + 1, _CODE_POINTS)
     if form.fill >= limit:
-        raise CompileError(
-            f"the fill {chr(form.fill)!r} does not fit a text of {element.__name__}", "Use u32."
-        )
+        cause = f"the fill {chr(form.fill)!r} does not fit a text of {element.__name__}"
+        raise CompileError(cause, "Use u32.")
     if form.style == specs.CHARACTER and not 0 <= number < limit:
         raise OverflowError(f"%c arg not in range({limit:#x})")
