@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import marshal
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy, kind_of, raw_of
@@ -57,7 +57,7 @@ def constant_key(value: Any) -> object:
     return type(value), raw.hex() if isinstance(raw, float) else raw if kind_of(value) else repr(value)
 
 
-def is_run_time(value: object) -> bool:
+def is_run_time(value: object) -> TypeGuard[Number]:
     """Whether this is a number that not even the kernel's call knows."""
     return type(value) is Number
 

@@ -12,7 +12,7 @@ from bytecode_frontend.values.arithmetic import number_kind, primitive
 from bytecode_frontend.values.python_rules import raise_if
 from lowering.ir import ops
 
-Condition = Callable[..., Any]
+ErrorTest = Callable[..., Any]
 
 
 def _is_infinite(x: Any) -> Any:
@@ -23,7 +23,7 @@ def _is_pole(x: Any) -> Any:
     return (x <= 0) & (primitive(ops.FLOOR, number_kind(x), x) == x)
 
 
-def _exceeds(limit: float, size: Condition = lambda x: x) -> Condition:
+def _exceeds(limit: float, size: ErrorTest = lambda x: x) -> ErrorTest:
     return lambda result, x: (size(x) > limit) & (size(x) < math.inf)
 
 
@@ -46,7 +46,7 @@ def _power_is_undefined(result: Any, base: Any, exponent: Any) -> Any:
 
 
 # Each takes the result and the arguments. Testing an argument does not wait for the result.
-_OUTSIDE_DOMAIN: dict[Any, Condition] = {
+_OUTSIDE_DOMAIN: dict[Any, ErrorTest] = {
     math.sqrt: lambda result, x: x < 0,
     **dict.fromkeys((math.log, math.log2, math.log10), lambda result, x: x <= 0),
     math.log1p: lambda result, x: x <= -1,
@@ -59,7 +59,7 @@ _OUTSIDE_DOMAIN: dict[Any, Condition] = {
     math.pow: _power_is_undefined,
     **dict.fromkeys((math.fmod, math.remainder, getattr(math, "fma", None)), _became_nan),
 }
-_OUTSIDE_RANGE: dict[Any, Condition] = {
+_OUTSIDE_RANGE: dict[Any, ErrorTest] = {
     **dict.fromkeys((math.exp, math.expm1), _exceeds(709.782712893384)),
     math.exp2: _exceeds(math.nextafter(1024, 0)),
     **dict.fromkeys((math.sinh, math.cosh), _exceeds(710.4758600739439, abs)),

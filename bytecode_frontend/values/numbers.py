@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, ClassVar, TypeGuard
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -18,6 +18,25 @@ from lowering.ir import types
 from lowering.ir.nodes import Value
 
 Kind = type[Any]
+
+
+class Numeric(Protocol):
+    """A number of any kind, known at compile time or at run time: Python's, NumPy's, `Scalar` or `Number`."""
+
+    def __add__(self, other: Any, /) -> Any: ...
+    def __sub__(self, other: Any, /) -> Any: ...
+    def __mul__(self, other: Any, /) -> Any: ...
+    def __truediv__(self, other: Any, /) -> Any: ...
+    def __lt__(self, other: Any, /) -> Any: ...
+    def __le__(self, other: Any, /) -> Any: ...
+    def __gt__(self, other: Any, /) -> Any: ...
+    def __ge__(self, other: Any, /) -> Any: ...
+    def __neg__(self) -> Any: ...
+    def __abs__(self) -> Any: ...
+
+
+AnyNumber: TypeAlias = Any
+"""A `Numeric` whose kind the caller knows and a type checker cannot, such as the result of a cast."""
 
 
 class Operators:
@@ -36,6 +55,10 @@ class Operators:
         __lshift__ = __rlshift__ = __rshift__ = __rrshift__ = __divmod__ = __rdivmod__ = _binary
         __lt__ = __le__ = __gt__ = __ge__ = _binary
         __neg__ = __pos__ = __abs__ = __invert__ = _unary
+
+
+Condition = Operators | bool
+"""A bool, known at compile time or at run time."""
 
 
 class Scalar(Operators):
