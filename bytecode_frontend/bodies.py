@@ -28,7 +28,7 @@ def argument_names(function: FunctionType, count: int) -> list[str]:
     return [*code.co_varnames[: code.co_argcount], *(f"args[{index}]" for index in range(count))]
 
 
-def as_launched(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Declare:
+def as_launched(function: FunctionType, args: tuple[object, ...], kwargs: dict[str, object]) -> Declare:
     """Declares these arguments as a launch passes them."""
 
     def declare(inputs: Inputs) -> Arguments:
@@ -41,7 +41,7 @@ def as_launched(function: FunctionType, args: tuple[Any, ...], kwargs: dict[str,
 def kernel_body(function: FunctionType, declare: Declare, has_resources: bool = True) -> Body:
     """A kernel's entry. A launch supplies resources, such as a heap, which an exported kernel lacks."""
 
-    def returns_nothing(frame: Frame, value: Any) -> None:
+    def returns_nothing(frame: Frame, value: object) -> None:
         if value is not None:
             raise CompileError("a kernel cannot return a value", "Write it to a buffer.")
 
@@ -72,7 +72,7 @@ def function_body(
     return body
 
 
-def query_body(function: FunctionType, args: tuple[Any, ...]) -> Body:
+def query_body(function: FunctionType, args: tuple[object, ...]) -> Body:
     """What the function returns becomes the instance's `answer`, with an input for each deferred number."""
 
     def body(inputs: Inputs) -> Sequence[Value]:

@@ -46,7 +46,7 @@ class Interpreter(Stack):
         self.result: Any = None
         self.position = Position(code.co_filename, code.co_name, code.co_firstlineno)
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         function, code = self.function, self.function.__code__
         cells, defaults = function.__closure__ or (), (function.__defaults__, function.__kwdefaults__)
         values = Closure(code, function.__globals__, cells, *defaults).bind(args, kwargs)
@@ -65,7 +65,7 @@ class Interpreter(Stack):
             raise
         return self.result
 
-    def compute(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def compute(self, function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
         """All that looks into a value goes through here."""
         return function(*args, **kwargs)
 
@@ -121,7 +121,7 @@ class Interpreter(Stack):
     # Variables. One that a compiled loop could not hand back holds a `Unjoinable`.
 
     @staticmethod
-    def _checked(name: str, value: Any) -> Any:
+    def _checked(name: str, value: object) -> Any:
         if value is UNBOUND:
             raise UnboundLocalError(f"`{name}` is read before it is assigned")
         if type(value) is Unjoinable:
@@ -136,7 +136,7 @@ class Interpreter(Stack):
         except ValueError:
             return UNBOUND
 
-    def assign(self, name: str, value: Any) -> None:
+    def assign(self, name: str, value: object) -> None:
         if type(cell := self.locals.get(name)) is CellType:
             cell.cell_contents = value
         else:
@@ -275,7 +275,7 @@ class Interpreter(Stack):
             setattr(function, _FUNCTION_ATTRIBUTES[flag], value)
         self.push(function)
 
-    def items_of(self, iterable: Any) -> list[Any]:
+    def items_of(self, iterable: object) -> list[Any]:
         items: list[Any] = self.compute(list, iterable)
         return items
 

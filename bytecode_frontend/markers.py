@@ -72,7 +72,7 @@ class DeviceFunction(Generic[P, R]):
         return f"<lc.{'trace' if self.is_traced else 'func'} {self.__name__}>"
 
 
-def plain_function(function: Any, decorator: str) -> FunctionType:
+def plain_function(function: object, decorator: str) -> FunctionType:
     function = function.function if isinstance(function, DeviceFunction) else function
     if not isinstance(function, FunctionType):
         raise TypeError(f"@lc.{decorator} takes a Python function, not a {type(function).__name__}")

@@ -146,7 +146,7 @@ def _jump(instr: Instr) -> Translation:
     return [("branch", None)] if name.startswith("POP_JUMP") else [("refuse", "`await` and `yield from`")]
 
 
-def _name(arg: Any) -> Any:
+def _name(arg: object) -> Any:
     return arg.name if isinstance(arg, CellVar | FreeVar) else None if arg is UNSET else arg
 
 
@@ -260,14 +260,14 @@ def _common_constant(arg: Any) -> Translation:
 
 
 def _with_null(operation: str) -> Callable[[Any], Translation]:
-    def steps(arg: Any) -> Translation:
+    def steps(arg: object) -> Translation:
         pushes_null, name = arg if isinstance(arg, tuple) else (False, arg)
         return [(operation, name)] + [("const", NULL)] * pushes_null
 
     return steps
 
 
-def _load_global(arg: Any) -> Translation:
+def _load_global(arg: object) -> Translation:
     steps = _with_null("load_global")(arg)
     return steps if _VERSION >= (3, 13) else steps[::-1]  # an attribute of the global may be loaded next
 

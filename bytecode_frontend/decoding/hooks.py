@@ -16,7 +16,7 @@ _originals: dict[int, CodeType] = {}  # by the id of the copy
 
 
 class Hook(Protocol):
-    def __or__(self, value: Any, /) -> Any:
+    def __or__(self, value: object, /) -> Any:
         """An operator, since the instructions of a call differ in each version of Python."""
 
 
@@ -34,7 +34,7 @@ def unhooked(code: CodeType) -> CodeType:
     return _originals.get(id(code), code)
 
 
-def _with_hook(instr: Any, hook: Hook) -> list[Any]:
+def _with_hook(instr: object, hook: Hook) -> list[Any]:
     if not isinstance(instr, Instr):
         return [instr]
     at = instr.location

@@ -26,23 +26,23 @@ class Dialect:
         """The kind of a run-time choice."""
         return promote(a, b)
 
-    def shape_for(self, value: Any) -> Shape | None:
+    def shape_for(self, value: object) -> Shape | None:
         """How `value` crosses a join, if not as usual."""
         return None
 
-    def operate(self, name: str, *operands: Any) -> Any:
+    def operate(self, name: str, *operands: object) -> Any:
         """An operator, named as in the `operator` module. NotImplemented leaves it to the usual rules."""
         return NotImplemented
 
-    def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def call(self, function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
         """Likewise, a call."""
         return NotImplemented
 
-    def on_assignment(self, value: Any) -> Any:
+    def on_assignment(self, value: object) -> Any:
         """`value`, as a variable takes it."""
         return value
 
-    def review(self, loop: SourceLoop, carried: Mapping[str, tuple[Any, Shape]]) -> None:
+    def review(self, loop: SourceLoop, carried: Mapping[str, tuple[object, Shape]]) -> None:
         """Look at what a run-time loop has turned out to carry, and at the values that it started from."""
 
 

@@ -53,7 +53,7 @@ def no_attribute(value: object, name: str) -> CompileError:
     return compile_error_like(AttributeError)(f"{noun(value)} has no {part} `{name}`", fix)
 
 
-def impure(function: Any) -> CompileError:
+def impure(function: object) -> CompileError:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
     fix = "To run it once, at compile time, call it inside lc.comptime(...)."
     if "random" in f"{name} {getattr(function, '__module__', '')}".lower():

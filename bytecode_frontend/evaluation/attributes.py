@@ -41,7 +41,7 @@ def _guarded(cls: type, name: str) -> Any:
     )
 
 
-def _is_fixed(owner: Any) -> bool:
+def _is_fixed(owner: object) -> bool:
     if isinstance(owner, ModuleType):
         return owner in (math, np) or is_library(owner.__name__)
     return isinstance(owner, type) and (owner.__module__ == "builtins" or is_library(owner.__module__))
@@ -57,7 +57,7 @@ def _is_ours(value: object) -> bool:
     return is_function or isinstance(value, Symbolic | Reference)
 
 
-def _has(value: Any, name: str) -> bool:
+def _has(value: object, name: str) -> bool:
     """What the compiler itself keeps on a run-time value is hidden."""
     if isinstance(value, Number):
         return hasattr(Operators, name)
@@ -65,7 +65,7 @@ def _has(value: Any, name: str) -> bool:
 
 
 @by_cases
-def load(value: Any, name: str) -> Any:
+def load(value: object, name: str) -> Any:
     value = natives.pinned(strings.materialize(value) if hasattr(str, name) else value)
     state, receiver, classes = evaluator(), value, type(value).__mro__
     if isinstance(value, super) and not isinstance(receiver := value.__self__, type):  # type: ignore[attr-defined]
@@ -116,14 +116,14 @@ def load(value: Any, name: str) -> Any:
 
 
 @by_cases
-def store(target: Any, name: str, value: Any) -> None:
+def store(target: object, name: str, value: object) -> None:
     if method := special(target, "__setattr__"):
         evaluator().call(method, target, name, value)
     else:
         store_plainly(target, name, value)
 
 
-def store_plainly(target: Any, name: str, value: Any) -> None:
+def store_plainly(target: object, name: str, value: object) -> None:
     """As `object.__setattr__`."""
     found = find(type(target).__mro__, name)
     if isinstance(found, property) and natives.is_evaluated(found.fset):

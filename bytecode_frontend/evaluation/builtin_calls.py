@@ -38,7 +38,9 @@ from bytecode_frontend.values.references import Reference, deep_copy
 Handler = Callable[..., Any]
 
 
-def _print(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flush: bool = False) -> None:
+def _print(
+    *values: object, sep: object = " ", end: object = "\n", file: object = None, flush: bool = False
+) -> None:
     state = evaluator()
     pieces = [str(operators.to_text(value)) for value in values]
     line = text.Text(str(" " if sep is None else sep).join(pieces) + str("\n" if end is None else end))
@@ -51,19 +53,19 @@ def _print(*values: Any, sep: Any = " ", end: Any = "\n", file: Any = None, flus
         text.emit_print(line.template)
 
 
-def _str(value: Any = "", *args: Any, **kwargs: Any) -> Any:
+def _str(value: object = "", *args: object, **kwargs: object) -> Any:
     if args or kwargs:
         return evaluator().call(attributes.load(value, "decode"), *args, **kwargs)
     return operators.to_text(value)
 
 
-def _get_attribute(value: Any, name: str, *default: Any) -> Any:
+def _get_attribute(value: object, name: str, *default: object) -> Any:
     name = natives.on_host(name)
     return default[0] if default and not _has_attribute(value, name) else attributes.load(value, name)
 
 
 @by_cases
-def _has_attribute(value: Any, name: str) -> Any:
+def _has_attribute(value: object, name: str) -> Any:
     if (cls := matching.type_of(value)) is not type(value):
         return hasattr(cls, name)
     if natives.is_evaluated(getattr(getattr(cls, name, None), "fget", None)):
@@ -73,13 +75,13 @@ def _has_attribute(value: Any, name: str) -> Any:
     return evaluator().inputs.capture(value, (name, hasattr), partial(hasattr, value, name), name)
 
 
-def _next(iterator: Any, *default: Any) -> Any:
+def _next(iterator: object, *default: object) -> Any:
     if isinstance(iterator, Symbolic):
         return evaluator().call(prelude.first, iterator, *default)
     return natives.run(next, iterator, *default)
 
 
-def _iter(iterable: Any) -> Any:
+def _iter(iterable: object) -> Any:
     if isinstance(iterable, Iterator | iteration.Generator):
         return iterable
     source = iteration.start(iterable)
@@ -92,7 +94,7 @@ def _iter(iterable: Any) -> Any:
 
 
 def _collection(cls: type) -> Handler:
-    def build(*args: Any, **kwargs: Any) -> Any:
+    def build(*args: object, **kwargs: object) -> Any:
         if len(args) == 1 and not (cls is dict and hasattr(args[0], "keys")):
             args = (iteration.collect(args[0]),)
         return pytrees.adopt(natives.run(cls, *args, **kwargs))
@@ -100,7 +102,7 @@ def _collection(cls: type) -> Handler:
     return build
 
 
-def _join(separator: Any, parts: Any) -> Any:
+def _join(separator: object, parts: object) -> Any:
     """The result stays text if the number of parts is known."""
     state = evaluator()
     if (key := state.occurrence("join")) in state.restart_state.long_joins:
@@ -116,24 +118,24 @@ def _join(separator: Any, parts: Any) -> Any:
     return natives.run(str.join, separator, shown)
 
 
-def _one_text(value: Any) -> Any:
+def _one_text(value: object) -> Any:
     return text.Text(str(value)) if isinstance(value, Choice) else value
 
 
-def _get(table: dict[Any, Any], key: Any, default: Any = None, /) -> Any:
+def _get(table: dict[object, object], key: object, default: object = None, /) -> Any:
     if is_run_time(key := strings.materialize(key)) or isinstance(key, text.String):
         return evaluator().call(prelude.look_up, table, key, default)
     return by_cases(lambda known: table.get(natives.on_host(known), default))(key)
 
 
-def _index(value: Any) -> Any:
+def _index(value: object) -> Any:
     is_integer = isinstance(value, Number) and not IR_TYPES[value.kind].is_float
     if isinstance(value, Number) and not is_integer:
         raise TypeError(f"expected an integer, not {text.noun(value)}")
     return cast(value, int) if is_integer else natives.run(operator.index, value)
 
 
-def _copy(value: Any) -> Any:
+def _copy(value: object) -> Any:
     if isinstance(value, Reference):
         return value._copy_()
     if attributes.belongs_to_host(value):
@@ -141,7 +143,7 @@ def _copy(value: Any) -> Any:
     return pytrees.adopt(natives.run(copy.copy, value))
 
 
-def _deep_copy(value: Any) -> Any:
+def _deep_copy(value: object) -> Any:
     seen = set()
     for item, node in pytrees.walk(value):
         is_rebuilt = isinstance(item, Reference) or (node and not isinstance(item, tuple))
@@ -155,7 +157,7 @@ def _deep_copy(value: Any) -> Any:
 
 
 def _search(original: Handler, function: Handler) -> Handler:
-    def call(*args: Any) -> Any:
+    def call(*args: object) -> Any:
         return (
             evaluator().call(function, *args)
             if natives.is_symbolic_in(args)
@@ -166,7 +168,7 @@ def _search(original: Handler, function: Handler) -> Handler:
 
 
 @by_cases
-def to_enum(cls: type[enum.Enum], value: Any) -> Any:
+def to_enum(cls: type[enum.Enum], value: object) -> Any:
     if not isinstance(value, Number):
         return natives.run(cls, value)
     members = list(cls)
@@ -175,7 +177,7 @@ def to_enum(cls: type[enum.Enum], value: Any) -> Any:
     )
 
 
-STRUCTURAL: dict[Any, Handler] = {
+STRUCTURAL: dict[object, Handler] = {
     comptime: compile_time.known,
     isinstance: matching.is_instance,
     type: matching.type_of,
@@ -187,7 +189,7 @@ STRUCTURAL: dict[Any, Handler] = {
 }
 """These look at a value's type or shape, so they apply inside `lc.comptime(...)` too."""
 
-HANDLERS: dict[Any, Handler] = {
+HANDLERS: dict[object, Handler] = {
     **STRUCTURAL,
     **{cls: _collection(cls) for cls in (list, tuple, set, frozenset, dict)},
     **math_calls.HANDLERS,

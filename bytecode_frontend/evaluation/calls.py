@@ -41,7 +41,7 @@ _READ_OBJECTS = (sorted, list.sort, str.format, str.format_map, ascii)
 """These run the methods of the objects that they are given, or read their attributes."""
 
 
-def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call(function: object, /, *args: object, **kwargs: object) -> Any:
     state = evaluator()
     is_comptime, state.is_comptime = state.is_comptime, False
     if type(function) is Choice:
@@ -77,7 +77,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return _call_native(function, *args, **kwargs)
 
 
-def _unwrap(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _unwrap(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     """The plain function behind a bound method or a wrapper, with all its arguments."""
     if isinstance(function, MethodType):
         return _unwrap(function.__func__, (function.__self__, *args), kwargs)
@@ -119,7 +119,7 @@ def _python_kind(kind: Kind) -> Kind:
     return float if IR_TYPES[kind].is_float else bool if IR_TYPES[kind].is_bool else int
 
 
-def _collected(value: Any) -> Any:
+def _collected(value: object) -> Any:
     return iteration.collect(value) if isinstance(value, iteration.Generator | iteration.Counted) else value
 
 
@@ -145,7 +145,7 @@ def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 @by_cases
-def _call_native(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_native(function: Any, /, *args: object, **kwargs: object) -> Any:
     if not callable(function):
         raise compile_error_like(TypeError)(f"{noun(function)} cannot be called")
     is_ours = is_library(
@@ -190,7 +190,7 @@ def _call_pure(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return pytrees.adopt(result) if is_new else result
 
 
-def _evaluated(callback: Any) -> Any:
+def _evaluated(callback: object) -> Any:
     """For native code to call, so that the evaluator sees what it reads."""
     is_callback = callable(callback) and not isinstance(callback, Closure | type | BuiltinFunctionType)
     return (
@@ -198,7 +198,7 @@ def _evaluated(callback: Any) -> Any:
     )
 
 
-def _guard_operands(function: Any, operands: list[Any]) -> None:
+def _guard_operands(function: object, operands: list[object]) -> None:
     """NumPy or `math` is about to compute with these, once."""
     for operand in operands:
         if natives.is_evaluated(operand.__func__ if isinstance(operand, MethodType) else operand):

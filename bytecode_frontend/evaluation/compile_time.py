@@ -20,7 +20,7 @@ from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import Text, noun
 
 
-def known(value: Any) -> Any:
+def known(value: object) -> Any:
     """`lc.comptime(value)`. A loop over the result is unrolled."""
     state = evaluator()
     if isinstance(value, iteration.Generator | iteration.Counted):
@@ -37,7 +37,7 @@ def known(value: Any) -> Any:
     return value
 
 
-def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def run_once(function: object, /, *args: object, **kwargs: object) -> Any:
     """When a loop or the whole kernel is evaluated again, the result is replayed."""
     state = evaluator()
     function, args, kwargs = on_host = natives.on_host((function, args, kwargs))
@@ -58,7 +58,7 @@ def run_once(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return results[key]
 
 
-def _outside_the_kernel(items: Iterator[Any]) -> Iterator[Any]:
+def _outside_the_kernel(items: Iterator[object]) -> Iterator[Any]:
     while True:
         with activate(None):
             item = next(items, UNBOUND)

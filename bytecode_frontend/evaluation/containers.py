@@ -6,7 +6,7 @@ They exist only at compile time. So a change must happen on every path that can 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.evaluator import evaluator
@@ -15,7 +15,7 @@ from bytecode_frontend.values import pytrees
 T = TypeVar("T")
 
 
-def adopt_result(value: T, operands: Any) -> T:
+def adopt_result(value: T, operands: object) -> T:
     """The result of native code is new, unless it was among its operands."""
     if isinstance(value, list | dict | set | Iterator) and id(value) not in evaluator().owned:
         parts = list(pytrees.reachable(operands))

@@ -38,7 +38,7 @@ _IN_PROGRESS, _INLINED = object(), object()
 _PASSED = "was passed to an @lc.func"
 
 
-def call(marked: DeviceFunction[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(marked: DeviceFunction[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
     assert isinstance(marked.function, FunctionType)
     closure = closure_of(marked.function)
     closure.dialect = LANGUAGE
@@ -50,11 +50,11 @@ def call(marked: DeviceFunction[..., Any], args: tuple[Any, ...], kwargs: dict[s
         return inline(closure, args, kwargs, _return_by_value)
 
 
-def _return_by_value(frame: Frame, value: Any) -> Any:
+def _return_by_value(frame: Frame, value: object) -> Any:
     return by_value(value)
 
 
-def _trace_return(seen: list[Site | None], frame: Frame, value: Any) -> Any:
+def _trace_return(seen: list[Site | None], frame: Frame, value: object) -> Any:
     site, name = frame.builder.site, frame.closure.code.co_name
     fix = "Assign the result and return it once, or use @lc.func."
     if frame.paths.loop_depth > frame.loops_outside:
@@ -72,7 +72,7 @@ def _trace_return(seen: list[Site | None], frame: Frame, value: Any) -> Any:
 class CallSignature:
     """A call's arguments, taken apart into what selects the function and what is passed to it."""
 
-    def __init__(self, arguments: list[Any]) -> None:
+    def __init__(self, arguments: list[object]) -> None:
         self.key: list[object] = []
         self.regions: dict[Region, Storage] = {}  # the caller's, and the parameter for each
         self.args: list[Value] = []
@@ -80,7 +80,7 @@ class CallSignature:
         self._seen: dict[int, tuple[int, Any, object]] = {}  # `f(v, v)` sees one object
         self.arguments = [self._parameter(value) for value in arguments]
 
-    def _parameter(self, value: Any) -> Any:
+    def _parameter(self, value: object) -> Any:
         """`value` as the function sees it."""
         if isinstance(value, Number | Scalar) and type(value) is not Deferred:
             number = run_time(value)
@@ -128,7 +128,7 @@ def _is_ours(value: object) -> bool:
     return id(value) in evaluator().owned
 
 
-def _shareable(value: Any) -> Any:
+def _shareable(value: object) -> Any:
     """`value`, if it means the same inside and outside the function."""
     parts = pytrees.reachable(value) if isinstance(value, MethodType | functools.partial | slice) else [value]
     if any(natives.is_symbolic(part) or isinstance(part, Closure) or _is_ours(part) for part in parts):
@@ -206,12 +206,12 @@ def _evaluate(closure: Closure, signature: CallSignature) -> _CompiledFunction:
     return _CompiledFunction(function, returned)
 
 
-def _returned_parts(value: Any) -> Flattened | None:
+def _returned_parts(value: object) -> Flattened | None:
     """None for the host's own containers, which are returned as they are."""
     return flatten(value) if isinstance(value, tuple | Composite) or _is_ours(value) else None
 
 
-def _send(value: Any) -> Iterator[Value]:
+def _send(value: object) -> Iterator[Value]:
     """The IR values that return `value` to the caller."""
     owned = evaluator().owned.get(id(value))
     if owned and owned.frozen == _PASSED:
@@ -227,7 +227,7 @@ def _send(value: Any) -> Iterator[Value]:
         raise NeedsInlining
 
 
-def _receive(value: Any, results: Iterator[Value]) -> Any:
+def _receive(value: object, results: Iterator[Value]) -> Any:
     """The caller's value, given the one that the function sent."""
     if isinstance(value, Reference):
         return value._new_([Number(next(results), kind) for _, kind in value._cells_])

@@ -17,7 +17,7 @@ from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.numbers import Kind
+from bytecode_frontend.values.numbers import AnyNumber, Kind
 from lowering.ir.nodes import Options, Position, Site
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -91,10 +91,10 @@ class Evaluator(Context):
     def shape_for(self, value: object) -> Shape | None:
         return self.dialect.shape_for(value)
 
-    def known_at_call(self, number: Any) -> Any:
+    def known_at_call(self, number: AnyNumber) -> AnyNumber:
         return self.inputs.known_at_call(number)
 
-    def guard_contents(self, value: Any) -> None:
+    def guard_contents(self, value: object) -> None:
         if id(value) not in self.owned and (id(value), None) not in self.watched:
             self.watched[id(value), None] = value
             self.inputs.watch(lambda: getattr(value, "__dict__", value), type(value).__name__)
@@ -120,7 +120,7 @@ def by_cases(function: F) -> F:
     """Where an argument is a `Choice`, evaluate `function` for each of its options."""
 
     @functools.wraps(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+    def wrapper(*args: object, **kwargs: object) -> Any:
         choice = next((arg for arg in args if type(arg) is Choice), None)
         if choice is None:
             return function(*args, **kwargs)

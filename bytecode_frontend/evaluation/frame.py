@@ -43,7 +43,7 @@ _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 def inline(
-    closure: Closure, args: tuple[Any, ...], kwargs: dict[str, Any], on_return: OnReturn | None = None
+    closure: Closure, args: tuple[object, ...], kwargs: dict[str, object], on_return: OnReturn | None = None
 ) -> Any:
     values = closure.bind(args, kwargs)
     if closure.code.co_flags & _ASYNC:
@@ -64,7 +64,7 @@ def inline(
     return pytrees.adopt(iteration.Generator(run))
 
 
-def _is_one_of_two_arrays(value: Any) -> bool:
+def _is_one_of_two_arrays(value: object) -> bool:
     return type(value) is Choice and [isinstance(x, KernelArray) for x in value.options] == [True, True]
 
 
@@ -81,7 +81,7 @@ class Frame(Operations):
         self.loops_outside = self.paths.loop_depth
         self._exits: dict[Target | None, Exit] = {}  # None is the function's end
 
-    def evaluate(self, arguments: Sequence[Any]) -> Any:
+    def evaluate(self, arguments: Sequence[object]) -> Any:
         state, code, site = self.evaluator, self.closure.code, self.builder.site
         if state.depth >= settings.max_call_depth:
             cause = f"calls are nested more than {settings.max_call_depth} deep"
@@ -201,7 +201,7 @@ class Frame(Operations):
             return
         stack = list(self.stack)
 
-        def one_pass(*item: Any) -> None:
+        def one_pass(*item: object) -> None:
             self.stack[:] = [*stack, *item]
             self._scope(node.latch, node.body)
 

@@ -56,7 +56,7 @@ class Closure:
         self.is_comprehension = self.code.co_varnames[:1] == (".0",)  # or a generator expression
         self.__name__ = self.code.co_name
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> Any:
         """For native code that calls back, as `sorted` does."""
         return evaluator().call(self, *args, **kwargs)
 
@@ -65,7 +65,7 @@ class Closure:
         function.__kwdefaults__ = self.keyword_defaults
         return function
 
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    def bind(self, args: tuple[object, ...], kwargs: dict[str, object]) -> list[Any]:
         """The values of the first locals."""
         code = self.code
         is_plain = not (

@@ -28,13 +28,13 @@ _WRAPPERS = {
 }
 
 
-def watch(root: Any, with_large_arrays: bool) -> None:
+def watch(root: object, with_large_arrays: bool) -> None:
     """Instantiate the kernel again when something that `root` leads to has changed."""
     for label, read in _sources(root):
         evaluator().inputs.watch(read, label, with_large_arrays)
 
 
-def _sources(root: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
+def _sources(root: object) -> Iterator[tuple[str, Callable[[], Any]]]:
     """The attributes of objects, and the globals and cells that the user's own code reaches by name."""
     pending, seen, names = [root], evaluator().watched, set[str]()
     while pending:
@@ -51,7 +51,7 @@ def _sources(root: Any) -> Iterator[tuple[str, Callable[[], Any]]]:
                     yield name, read
 
 
-def _behind(value: Any) -> list[Any]:
+def _behind(value: object) -> list[Any]:
     """What using `value` may run, or pass on."""
     if isinstance(value, DeviceFunction):
         return [value.function]
@@ -63,7 +63,7 @@ def _behind(value: Any) -> list[Any]:
     return [type(value)]
 
 
-def _named_by(value: Any, names: set[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
+def _named_by(value: object, names: set[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Of a module, only the `names` that the code mentions."""
     if not isinstance(value, FunctionType | type | ModuleType):
         if isinstance(value, SimpleNamespace) or not _is_fixed(type(value).__module__):
@@ -103,7 +103,7 @@ def _names(code: CodeType) -> set[str]:
     )
 
 
-def _is_users(definition: Any) -> bool:
+def _is_users(definition: object) -> bool:
     """Not part of Python, nor of an installed package."""
     module = definition.__name__ if isinstance(definition, ModuleType) else definition.__module__ or ""
     file = getattr(sys.modules.get(module), "__file__", None) or ""

@@ -19,7 +19,7 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import Indexable, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, Number, kind_of
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Number, Numeric, kind_of
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
 
@@ -30,10 +30,10 @@ runs_natively(__name__)
 class Counted(Symbolic):
     """Items that are a function of a counter. The step is known at compile time."""
 
-    start: Any
-    stop: Any
+    start: AnyNumber
+    stop: AnyNumber
     step: int = 1
-    item: Callable[[Any], Any] = lambda counter: counter
+    item: Callable[[AnyNumber], Any] = lambda counter: counter
     is_iterator: bool = False  # it can be gone through only once
 
     type_name = "range"
@@ -46,16 +46,16 @@ class Counted(Symbolic):
             self._refuse()
         return f"range({self.start}, {self.stop}{f', {self.step}' * (self.step != 1)})"
 
-    def is_over(self, counter: Any) -> Any:
+    def is_over(self, counter: Numeric) -> AnyNumber:
         return counter >= self.stop if self.step > 0 else counter <= self.stop
 
-    def _length_(self) -> Any:
+    def _length_(self) -> AnyNumber:
         return python_extremum(_steps(self.start, self.stop, self.step), 0, True)
 
-    def at(self, position: Any) -> Any:
+    def at(self, position: Numeric) -> Any:
         return self.item(self.start + position * self.step)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         return self.at(cast(checked_index(index, self._length_()), int))
 
 
@@ -71,7 +71,7 @@ class Generator(Symbolic):
         return "a generator"
 
 
-def _steps(start: Any, stop: Any, step: Any) -> Any:
+def _steps(start: Any, stop: Numeric, step: Numeric) -> Any:
     if not isinstance(step, Number) and abs(step) == 1:
         return stop - start if step == 1 else start - stop
     return (stop - start + step - select(step > 0, 1, -1)) // step
@@ -90,7 +90,7 @@ def make_range(*args: Any) -> Any:
     return Counted(start, stop, step)
 
 
-def counted(value: Any) -> Counted | None:
+def counted(value: object) -> Counted | None:
     """`value` as a run-time loop goes through it, if one does."""
     if isinstance(value, Counted):
         return value
@@ -106,7 +106,7 @@ def counted(value: Any) -> Counted | None:
     return None
 
 
-def start(value: Any) -> Any:
+def start(value: object) -> Any:
     """What to go through for `value`. An iterator of ours is used up by this."""
     state, value = evaluator(), strings.materialize(value)
     if natives.is_evaluated(method := getattr(type(value), "__iter__", None)):
@@ -128,7 +128,7 @@ def start(value: Any) -> Any:
     return value
 
 
-def unrolled(value: Any) -> Iterator[Any]:
+def unrolled(value: object) -> Iterator[Any]:
     """The items of anything but a generator, one at a time."""
     state, source = evaluator(), counted(value) if isinstance(value, Symbolic | Indexable) else None
     if source is not None:
@@ -152,14 +152,14 @@ def unrolled(value: Any) -> Iterator[Any]:
         yield item
 
 
-def collect(value: Any) -> list[Any]:
+def collect(value: object) -> list[Any]:
     """All the items."""
     value = start(value)
     if not isinstance(value, Generator):
         return list(unrolled(value))
     items: list[Any] = pytrees.adopt([])
 
-    def append(item: Any) -> None:
+    def append(item: object) -> None:
         cause = "how many items this gives depends on a run-time condition"
         containers.change(
             items, lambda: CompileError(cause, "Use a `for` loop, or `sum`, `any`, `min` and the like.")
@@ -176,11 +176,11 @@ def has_known_length(source: Counted) -> bool:
     return not (is_run_time(source.start) or is_run_time(source.stop))
 
 
-def _iterator(count: Any, item: Callable[[Any], Any]) -> Counted:
+def _iterator(count: Numeric, item: Callable[[Any], Any]) -> Counted:
     return pytrees.adopt(Counted(0, count, 1, item, is_iterator=True))
 
 
-def make_enumerate(iterable: Any, start_at: Any = 0, /, **options: Any) -> Any:
+def make_enumerate(iterable: object, start_at: object = 0, /, **options: Any) -> Any:
     first, source = cast(options.pop("start", start_at), int), start(iterable)
     if isinstance(source, Generator):
         return evaluator().call(prelude.numbered, _again(source), first, **options)
@@ -189,7 +189,7 @@ def make_enumerate(iterable: Any, start_at: Any = 0, /, **options: Any) -> Any:
     return pytrees.adopt((first + position, item) for position, item in enumerate(_inner(source), **options))
 
 
-def make_reversed(sequence: Any, /) -> Any:
+def make_reversed(sequence: object, /) -> Any:
     sequence = strings.materialize(sequence)
     if (source := counted(sequence)) is None or source.is_iterator:
         return natives.run(reversed, sequence)
@@ -197,7 +197,7 @@ def make_reversed(sequence: Any, /) -> Any:
     return pytrees.adopt(Counted(count - 1, -1, -1, source.at, is_iterator=True))
 
 
-def make_zip(*iterables: Any, strict: bool = False) -> Any:
+def make_zip(*iterables: object, strict: bool = False) -> Any:
     others = iterables[1:]
     if any(map(_may_grow, others)) and not strict and all(counted(other) is not None for other in others):
         return evaluator().call(prelude.zipped, 0, iterables)
@@ -226,11 +226,11 @@ def make_zip(*iterables: Any, strict: bool = False) -> Any:
     return evaluator().call(prelude.zipped, leader, prepared)
 
 
-def _may_grow(value: Any) -> bool:
+def _may_grow(value: object) -> bool:
     return isinstance(value, Handle) and value.host_type is list
 
 
-def _indexable(source: Any) -> Any:
+def _indexable(source: object) -> Any:
     if type(source) is list:  # it may yet change
         return source
     items = list(unrolled(source))
@@ -245,12 +245,12 @@ def _use_up(iterator: object) -> None:
         _use_up(source)
 
 
-def _again(source: Any) -> Any:
+def _again(source: object) -> Any:
     """An iterator that `start` has seen, for the one place that will really go through it."""
     return pytrees.adopt(Generator(source.run)) if isinstance(source, Generator) else source
 
 
-def _inner(source: Any) -> Iterator[Any]:
+def _inner(source: object) -> Iterator[Any]:
     """The items for another iterator, which counts them itself."""
     for item in unrolled(source):
         evaluator().count_unrolled(-1)

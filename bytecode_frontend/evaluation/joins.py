@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from bytecode_frontend.evaluation.alias_analysis import Alias, Origin
 from bytecode_frontend.evaluation.shapes import Clash, is_same, shape_of
@@ -61,7 +61,7 @@ def rivalry(
     )
 
 
-def _region(value: Any) -> Region | None:
+def _region(value: object) -> Region | None:
     return value._place_.home if isinstance(value, Reference) else None
 
 

@@ -13,7 +13,7 @@ from bytecode_frontend.values.places import KernelPlace
 _DEAD_ENDS = (type, ModuleType, Context, Number, KernelPlace, Unjoinable)
 
 
-def reached(roots: Any, state: State) -> Iterator[Any]:
+def reached(roots: object, state: State) -> Iterator[Any]:
     """All that `roots` hold, also through closures, generators and views."""
     pending, seen = [roots], set()
     while pending:
@@ -26,7 +26,7 @@ def reached(roots: Any, state: State) -> Iterator[Any]:
                 pending += gc.get_referents(item)
 
 
-def alive(roots: Any, state: State) -> set[int]:
+def alive(roots: object, state: State) -> set[int]:
     """The ids of all that `roots` and the variables hold."""
     return set(map(id, reached([roots, *state], state)))
 

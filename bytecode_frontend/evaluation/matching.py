@@ -18,7 +18,7 @@ _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, 
 
 
 @by_cases
-def type_of(value: Any) -> type:
+def type_of(value: object) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
         return float if value.is_weak is True else value.kind
@@ -35,14 +35,14 @@ def is_instance(value: Any, classes: Any) -> bool:
     return isinstance(value, classes) if cls is type(value) else issubclass(cls, classes)
 
 
-def is_sequence(value: Any) -> bool:
+def is_sequence(value: object) -> bool:
     match value:
         case [*_] | NumberList() | Handle(type_name="list"):
             return True
     return False
 
 
-def is_mapping(value: Any) -> bool:
+def is_mapping(value: object) -> bool:
     match value:
         case {} | Handle(type_name="dict"):
             return True
@@ -55,7 +55,7 @@ def values_for(mapping: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
 
 @by_cases
 def fields_for(
-    subject: Any,
+    subject: object,
     cls: type,
     positional: int,
     names: tuple[str, ...],

@@ -16,7 +16,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import explicit_cast
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.math_functions import MATH
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_for_dtype, kind_of
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, Numeric, kind_for_dtype, kind_of
 from bytecode_frontend.values.numpy_functions import FUNCTIONS
 from bytecode_frontend.values.python_rules import as_element
 from bytecode_frontend.values.references import Reference
@@ -24,14 +24,14 @@ from bytecode_frontend.values.references import Reference
 Handler = Callable[..., Any]
 
 
-def evaluated(function: Handler, *first: Any) -> Handler:
+def evaluated(function: Handler, *first: Numeric) -> Handler:
     return lambda *args, **kwargs: evaluator().call(function, *first, *args, **kwargs)
 
 
 def _unless_known(original: Handler, handler: Handler) -> Handler:
     """On compile-time numbers CPython's own result stands, and on deferred ones it does at each call."""
 
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> Any:
         leaves = pytrees.leaves([args, kwargs])
         if not all(kind_of(leaf) and not is_run_time(leaf) for leaf in leaves):
             return handler(*args, **kwargs)
@@ -39,7 +39,7 @@ def _unless_known(original: Handler, handler: Handler) -> Handler:
         if not deferred:
             return natives.run(original, *args, **kwargs)
 
-        def at_each_call(*numbers: Any) -> Any:
+        def at_each_call(*numbers: Numeric) -> Any:
             given = {id(leaf): number for leaf, number in zip(deferred, numbers, strict=True)}
             positional, named = pytrees.map_leaves(lambda leaf: given.get(id(leaf), leaf), frozen)
             return original(*positional, **named)
@@ -52,7 +52,7 @@ def _unless_known(original: Handler, handler: Handler) -> Handler:
 
 def _on_numbers(original: Handler, function: Handler, method: str = "") -> Handler:
     @by_cases
-    def call(*args: Any, **kwargs: Any) -> Any:
+    def call(*args: object, **kwargs: object) -> Any:
         if method and args and (own := attributes.special(args[0], method)):
             return evaluator().call(own, *args, **kwargs)
         if original is math.dist or any(isinstance(arg, Number) for arg in pytrees.leaves(args)):
@@ -72,7 +72,7 @@ def _cast(kind: Kind, value: Any) -> Any:
     return explicit_cast(value, kind)
 
 
-def _power(base: Any, exp: Any, mod: Any = None) -> Any:
+def _power(base: object, exp: object, mod: object = None) -> Any:
     if mod is None:
         return operators.binary("pow", base, exp)
     return evaluator().call(prelude.modular_power, base, exp, mod)
@@ -83,7 +83,7 @@ _SPECIAL_METHODS |= {function: f"__{function.__name__}__" for function in (math.
 _NUMPY_TYPES = {
     np.dtype(code).type: kind for code in "?bBhHiIlLqQefd" if (kind := kind_for_dtype(np.dtype(code)))
 }
-_IN_THE_PRELUDE: dict[Any, Handler] = {
+_IN_THE_PRELUDE: dict[object, Handler] = {
     sum: evaluated(prelude.total),
     min: evaluated(prelude.extremum, False),
     max: evaluated(prelude.extremum, True),
@@ -99,7 +99,7 @@ _IN_THE_PRELUDE: dict[Any, Handler] = {
 if hasattr(math, "sumprod"):
     _IN_THE_PRELUDE[math.sumprod] = evaluated(prelude.sum_of_products)
 
-HANDLERS: dict[Any, Handler] = {
+HANDLERS: dict[object, Handler] = {
     **{f: _on_numbers(f, ours, _SPECIAL_METHODS.get(f, "")) for f, ours in (MATH | FUNCTIONS).items()},
     **{cls: _on_numbers(cls, partial(_cast, kind)) for cls, kind in _NUMPY_TYPES.items()},
     **{function: _unless_known(function, handler) for function, handler in _IN_THE_PRELUDE.items()},

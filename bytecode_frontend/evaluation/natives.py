@@ -119,7 +119,7 @@ def watch_objects(values: Any) -> None:
             host_state.watch(value, with_large_arrays=True)
 
 
-def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def run(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     """Call native code. If it fails over a run-time value, that is a `CompileError` too."""
     for arg in args:
         if isinstance(arg, Iterator):  # it may be advanced
@@ -137,12 +137,12 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return containers.adopt_result(hide_placeholders(from_numpy(result)), [function, args, kwargs])
 
 
-def pinned(value: Any) -> Any:
+def pinned(value: object) -> Any:
     """A function argument as the object that it is, for more than calling it."""
     return evaluator().inputs.pin(value) if isinstance(value, FunctionArgument) else value
 
 
-def on_host(value: Any) -> Any:
+def on_host(value: object) -> Any:
     """`value` as code that CPython runs should see it."""
 
     def cell(source: AnyCell) -> CellType:
@@ -155,7 +155,7 @@ def on_host(value: Any) -> Any:
             CellType() if held is UNBOUND else CellType(held if isinstance(held, Closure) else on_host(held))
         )
 
-    def leaf(item: Any) -> Any:
+    def leaf(item: object) -> Any:
         if isinstance(item, MethodType):
             return MethodType(item.__func__, on_host(item.__self__))
         if isinstance(item, Text):

@@ -72,7 +72,7 @@ class Operations(Stack):
 
     # Variables
 
-    def on_assignment(self, value: Any) -> Any:
+    def on_assignment(self, value: object) -> Any:
         return sequences.on_assignment(value if self.closure.is_library else strings.on_assignment(value))
 
     def do_load_local(self, name: str) -> None:
@@ -266,10 +266,10 @@ class Operations(Stack):
         function, cls, receiver = self.take(3)
         self.push(self.evaluator.call(function, cls, receiver))
 
-    def items_of(self, iterable: Any) -> list[Any]:
+    def items_of(self, iterable: object) -> list[Any]:
         return iteration.collect(iterable)
 
-    def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
+    def invoke(self, function: object, args: list[object], keywords: dict[str, object]) -> Any:
         if function is super and not args:
             self.do_load_cell("__class__")
             args = [self.stack.pop(), self.receiver]
@@ -298,7 +298,7 @@ def _contents(cell: CellType, name: str) -> Any:
 
 
 @by_cases
-def _unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
+def _unpack(value: object, before: int, after: int | None) -> tuple[Any, ...]:
     value = strings.materialize(value)
     source = iteration.counted(value)
     if source is not None and after is None and is_run_time(count := source._length_()):
@@ -321,7 +321,7 @@ def _unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
 
 
 @by_cases
-def _raise(error: Any) -> None:
+def _raise(error: object) -> None:
     error = error() if isinstance(error, type) else error
     if not isinstance(error, BaseException):
         raise TypeError("exceptions must derive from BaseException")

@@ -31,7 +31,7 @@ def _is_default(value: object, method: str) -> bool:
     return getattr(type(value), method) is getattr(object, method)
 
 
-def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
+def _methods(a: object, b: object, forward: str, backward: str) -> Any:
     """Python's dispatch, if a method of the user's may take part. Otherwise NotImplemented."""
     attempts = [(a, forward, b), (b, backward, a)]
     if not (special(a, forward) or special(b, backward)):
@@ -50,7 +50,7 @@ def _methods(a: Any, b: Any, forward: str, backward: str) -> Any:
 
 
 @by_cases
-def binary(name: str, a: Any, b: Any) -> Any:
+def binary(name: str, a: object, b: object) -> Any:
     if (result := evaluator().dialect.operate(name, a, b)) is not NotImplemented:
         return result
     if not (kind_of(a) and kind_of(b)):
@@ -68,7 +68,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 
 @by_cases
-def in_place(name: str, a: Any, b: Any) -> Any:
+def in_place(name: str, a: object, b: object) -> Any:
     if (result := evaluator().dialect.operate("i" + name, a, b)) is not NotImplemented:
         return result
     if method := special(a, f"__i{name}__"):
@@ -85,7 +85,7 @@ def in_place(name: str, a: Any, b: Any) -> Any:
 
 
 @by_cases
-def unary(name: str, a: Any) -> Any:
+def unary(name: str, a: object) -> Any:
     if (result := evaluator().dialect.operate(name, a)) is not NotImplemented:
         return result
     method = special(a, f"__{name}__")
@@ -93,7 +93,7 @@ def unary(name: str, a: Any) -> Any:
 
 
 @by_cases
-def compare(name: str, a: Any, b: Any) -> Any:
+def compare(name: str, a: object, b: object) -> Any:
     if (result := evaluator().dialect.operate(name, a, b)) is not NotImplemented:
         return result
     if not (kind_of(a) and kind_of(b)):
@@ -110,13 +110,13 @@ def compare(name: str, a: Any, b: Any) -> Any:
     return natives.run(python_operator(name), a, b)
 
 
-def _is_opaque(value: Any) -> bool:
+def _is_opaque(value: object) -> bool:
     """Whether native code cannot compare what is in it."""
     return any(natives.is_symbolic(leaf) or special(leaf, "__eq__") for leaf in pytrees.leaves(value))
 
 
 @by_cases
-def truth(value: Any) -> Any:
+def truth(value: object) -> Any:
     """A bool, or a run-time one."""
     if is_run_time(value):
         return cast(value, bool)
@@ -130,13 +130,13 @@ def truth(value: Any) -> Any:
     return natives.run(bool, value)
 
 
-def negate(value: Any) -> Any:
+def negate(value: object) -> Any:
     known = truth(value)
     return logical_not(known) if isinstance(known, Number) else not known
 
 
 @by_cases
-def length(value: Any) -> Any:
+def length(value: object) -> Any:
     value = strings.materialize(value)
     if method := special(value, "__len__"):
         return evaluator().call(method, value)
@@ -184,7 +184,7 @@ def _is_joined(value: Reference) -> bool:
 
 
 @by_cases
-def contains(container: Any, item: Any) -> Any:
+def contains(container: object, item: object) -> Any:
     container, item = strings.materialize(container), strings.materialize(item)
     container = strings.as_run_time(container) if isinstance(item, String) else container
     if method := special(container, "__contains__"):
@@ -207,7 +207,7 @@ def _indexes_itself(value: object) -> bool:
 
 
 @by_cases
-def load_item(container: Any, key: Any) -> Any:
+def load_item(container: object, key: object) -> Any:
     state, container, key = evaluator(), strings.materialize(container), strings.materialize(key)
     if isinstance(key, slice) and natives.has_run_time(key):
         container = strings.as_run_time(container)
@@ -250,7 +250,7 @@ def store_item(container: Any, key: Any, value: Any) -> None:
         natives.run(operator.setitem, container, key, value)
 
 
-def delete_item(container: Any, key: Any) -> None:
+def delete_item(container: object, key: object) -> None:
     if isinstance(container, Handle) and (method := special(container, "__delitem__")):
         evaluator().call(method, container, key)
         return
@@ -272,7 +272,7 @@ def to_text(value: Any, convert: Any = str) -> Any:
     return natives.run(convert, value)
 
 
-def format_value(value: Any, spec: Any = "") -> Any:
+def format_value(value: object, spec: object = "") -> Any:
     spec = spec.specialized() if isinstance(spec, Text) else spec
     if method := special(value, "__format__"):
         return evaluator().call(method, value, spec)

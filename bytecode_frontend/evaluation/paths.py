@@ -25,7 +25,7 @@ from bytecode_frontend.evaluation.variables import (
 from bytecode_frontend.values.arithmetic import fault_if, logical_not
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.numbers import AnyNumber, Number, kind_of
 from lowering.ir.builder import Label
 from lowering.ir.nodes import Jump, Site
 
@@ -72,7 +72,7 @@ class Paths:
 
     # Variables
 
-    def bind(self, variable: Variable, value: Any, site: Site | None = None) -> None:
+    def bind(self, variable: Variable, value: object, site: Site | None = None) -> None:
         self.state[variable] = Binding(value, site, current().tick(), self.state.get(variable))
 
     def read(self, variable: Variable) -> Any:
@@ -114,7 +114,7 @@ class Paths:
         self.exits.append(Exit(current().builder.label(), len(self.arms), len(current().bypassed)))
         return self.exits[-1]
 
-    def leave(self, exit: Exit, operands: Sequence[Any], site: Site | None = None) -> None:
+    def leave(self, exit: Exit, operands: Sequence[object], site: Site | None = None) -> None:
         context = current()
         tick = context.tick()
         since = self.arms[exit.arms] if len(self.arms) > exit.arms else tick
@@ -167,13 +167,13 @@ class Paths:
                 raise operand.error("this result")
         return operands
 
-    def _refuse_changed(self, exit: Exit, operands: list[Any]) -> None:
+    def _refuse_changed(self, exit: Exit, operands: list[object]) -> None:
         needed = alive([operands, self.stacks], self.state)
         for container, error in exit.changed:
             if id(container) in needed:
                 raise error()
 
-    def split(self, index: Any, count: int, evaluate: Callable[[int], Any]) -> Any:
+    def split(self, index: AnyNumber, count: int, evaluate: Callable[[int], Any]) -> Any:
         """Evaluate each case of a run-time `index`, which is below `count`, and join the results."""
         exit = self.open()
         for case in range(count - 1):

@@ -17,7 +17,7 @@ from bytecode_frontend.values.arithmetic import coerce, exact, number_kind, sele
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, specialize
 from bytecode_frontend.values.indexing import checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of, raw_of
+from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, Numeric, kind_of, raw_of
 from bytecode_frontend.values.places import KernelPlace, constant_place, local_place
 from bytecode_frontend.values.python_rules import joined
 from bytecode_frontend.values.references import Reference, host_bytes
@@ -32,7 +32,7 @@ class NumberList(Symbolic):
     type_name = "list"
     advice = "This list takes run-time stores. Index it, or take list(...) of it."
 
-    def __init__(self, numbers: Sequence[Any], kind: Kind, key: Any = None) -> None:
+    def __init__(self, numbers: Sequence[Numeric], kind: Kind, key: object = None) -> None:
         self._kind, self._key, self._count, self._stride = kind, key, len(numbers), IR_TYPES[kind].size
         cells = [(index * self._stride, kind) for index in range(self._count)]
         is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
@@ -42,12 +42,12 @@ class NumberList(Symbolic):
     def describe(self) -> str:
         return "a list that takes run-time stores"
 
-    def _at(self, index: Any) -> KernelPlace:
+    def _at(self, index: object) -> KernelPlace:
         return self._place_.indexed(
             checked_index(index, self._count) * self._stride, self._count * self._stride
         )
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         if isinstance(index, slice):
             return [self[position] for position in range(self._count)[index]]
         return self._at(index).load(self._kind)
@@ -78,22 +78,22 @@ class NumberList(Symbolic):
     __copy__ = copy
 
 
-def _as_item(number: Any, kind: Kind) -> Any:
+def _as_item(number: Numeric, kind: Kind) -> Any:
     """Memory keeps no note that an integer has wrapped, so it must not have."""
     item = coerce(joined(number, kind), kind)
     return exact(item) if IR_TYPES[kind].is_integer else item
 
 
-def _common_kind(*numbers: Any) -> Kind:
+def _common_kind(*numbers: Numeric) -> Kind:
     return functools.reduce(evaluator().dialect.promote, map(number_kind, numbers))
 
 
-def _move_to_memory(key: Any, kind: Kind) -> Exception:
+def _move_to_memory(key: object, kind: Kind) -> Exception:
     evaluator().restart_state.list_kinds[key] = kind
     return Restart()
 
 
-def on_assignment(value: Any) -> Any:
+def on_assignment(value: object) -> Any:
     """`value`, as a variable takes it. A list's first name is the place to move it to memory."""
     state = evaluator()
     value = state.dialect.on_assignment(value)
@@ -111,7 +111,7 @@ def on_assignment(value: Any) -> Any:
     return NumberList(value, kind, owned.key)
 
 
-def store(items: list[Any], index: Any, value: Any) -> None:
+def store(items: list[Any], index: Numeric, value: Any) -> None:
     owned = evaluator().owned.get(id(items))
     is_movable = (
         owned is not None and owned.key is not None and owned.key not in evaluator().restart_state.list_kinds
@@ -128,12 +128,12 @@ def store(items: list[Any], index: Any, value: Any) -> None:
     items[specialize(index)] = value
 
 
-def pick(items: Sequence[Any], index: Number) -> Any:
+def pick(items: Sequence[object], index: Number) -> Any:
     """The item at a run-time index."""
     return _pick(items, checked_index(index, len(items))) if items else items[0]
 
 
-def _pick(items: Sequence[Any], position: Any) -> Any:
+def _pick(items: Sequence[Any], position: Numeric) -> Any:
     first = items[0]
     if all(kind_of(item) and not isinstance(item, enum.Enum) for item in items):
         kind = _common_kind(*items)
@@ -152,7 +152,7 @@ def _pick(items: Sequence[Any], position: Any) -> Any:
     return evaluator().paths.split(position, len(items), items.__getitem__)
 
 
-def _table(numbers: Sequence[Any], kind: Kind) -> KernelPlace:
+def _table(numbers: Sequence[Numeric], kind: Kind) -> KernelPlace:
     numbers = [joined(number, kind) for number in numbers]
     if any(isinstance(number, Number) for number in numbers):
         return NumberList(numbers, kind)._place_
@@ -162,7 +162,7 @@ def _table(numbers: Sequence[Any], kind: Kind) -> KernelPlace:
 _constants = functools.lru_cache(maxsize=64)(constant_place)  # a table that is read twice is stored once
 
 
-def pick_deferred(items: Sequence[Any], index: Deferred) -> Any:
+def pick_deferred(items: Sequence[object], index: Deferred) -> Any:
     """The item at an index that is known at each call, and so keeps its own type."""
     if any(isinstance(item, Number) for item in items):
         return items[index.specialize()]

@@ -21,7 +21,7 @@ from bytecode_frontend.values.deferred import Deferred, constant_key
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, kind_of, promote
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, Number, Numeric, i32, kind_of, promote
 from bytecode_frontend.values.places import KernelPlace, local_storage
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from bytecode_frontend.values.references import Reference
@@ -32,7 +32,7 @@ from lowering.ir.types import BOOL, I32, I64, Type
 MAX_CASES = 64
 
 
-def shape_of(values: Sequence[Any]) -> Shape:
+def shape_of(values: Sequence[object]) -> Shape:
     shape: Shape = Same(values[0])
     for value in values[1:]:
         shape = shape.widen(value)
@@ -57,7 +57,7 @@ def is_same(a: Any, b: Any) -> bool:
 class Same(Shape):
     value: Any
 
-    def widen(self, value: Any) -> Shape:
+    def widen(self, value: object) -> Shape:
         return self if is_same(self.value, value) else self._general().widen(value)
 
     def receive(self, values: Iterator[Value]) -> Any:
@@ -94,14 +94,14 @@ class Same(Shape):
 class BoundShape(Shape):
     """A shape for values that every path has."""
 
-    def widen(self, value: Any) -> Shape:
+    def widen(self, value: object) -> Shape:
         if isinstance(value, Unjoinable):
             return Clash(value)
         if value is UNBOUND or isinstance(value, PartlyBound):
             return Maybe(self.loosened()).widen(value)
         return self.admit(value) or _clash(self.noun, noun(value))
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         raise NotImplementedError
 
     @property
@@ -109,7 +109,7 @@ class BoundShape(Shape):
         raise NotImplementedError
 
 
-def known_weakness(values: Sequence[Any], *earlier: bool | None) -> bool | None:
+def known_weakness(values: Sequence[object], *earlier: bool | None) -> bool | None:
     """Whether they are all Python numbers, or all typed. None if that depends on the path."""
     found = {*earlier, *(weak if isinstance(weak, bool) else None for weak in map(weakness, values))}
     return found.pop() if len(found) == 1 else None
@@ -134,7 +134,7 @@ class Numbers(BoundShape):
     def noun(self) -> str:
         return f"a number ({self.kind.__name__})"
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         kinds = [kind_of(option) for option in options_of(value)]
         if not all(kinds):
             return None
@@ -145,7 +145,7 @@ class Numbers(BoundShape):
         is_weak = known_weakness(options_of(value), self.is_weak)
         return self if (kind, is_weak) == (self.kind, self.is_weak) else Numbers(kind, is_weak)
 
-    def send(self, value: Any, copies: Copies) -> list[Value]:
+    def send(self, value: object, copies: Copies) -> list[Value]:
         number = chosen(value, options_of(value))
         flags = [ir_of(weakness(number))] if self._has_flag else []
         return [operand(joined(number, self.kind), self.kind), *flags]
@@ -170,7 +170,7 @@ class CopiedCompound(BoundShape):
     def noun(self) -> str:
         return f"a {self.type.__name__}"
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         return self if type(value) is self.type else None
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
@@ -197,7 +197,7 @@ class Offsets(BoundShape):
     def types(self) -> list[Type]:
         return [self.example.offset.type]
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         is_alike = isinstance(value, KernelPlace) and self._key(value) == self._key(self.example)
         return self if is_alike else None
 
@@ -226,17 +226,17 @@ class Strings(BoundShape):
     def noun(self) -> str:
         return f"a {self.type.host_type.__name__}"
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         return self if self.type._admits_(value) else None
 
-    def send(self, value: Any, copies: Copies) -> list[Value]:
+    def send(self, value: object, copies: Copies) -> list[Value]:
         return [*map(ir_of, self.type._from_(value)._words_)]
 
     def receive(self, values: Iterator[Value]) -> Any:
         return self.type(Number(next(values), int), Number(next(values), int))
 
 
-def _as_strings(*values: Any) -> Shape | None:
+def _as_strings(*values: object) -> Shape | None:
     classes = String.classes.values() if current().facilities is not None else ()
     return next((Strings(cls) for cls in classes if all(map(cls._admits_, values))), None)
 
@@ -258,7 +258,7 @@ class Container(BoundShape):
         structure = self.flat.structure
         return structure.noun if isinstance(structure, pytrees.TreeDef) else noun(self.example)
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         flat = flatten(pytrees.guarded(value))
         if flat is None or flat.structure != self.flat.structure:
             return None
@@ -267,7 +267,7 @@ class Container(BoundShape):
             return clashes[0]
         return self if children == self.children else replace(self, children=children)
 
-    def send(self, value: Any, copies: Copies) -> list[Value]:
+    def send(self, value: object, copies: Copies) -> list[Value]:
         pytrees.freeze(value, "a run-time choice has copied")  # the copy would miss a change
         flat = flatten(value)
         assert flat is not None
@@ -293,7 +293,7 @@ class Parts(Container):
         assert flat is not None
         return cls(value, flat, [Same(part).loosened() for part in flat.parts], [value])
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         joined = super().admit(value)
         if not isinstance(joined, Parts):
             return Cases(self.seen).admit(value)
@@ -317,7 +317,7 @@ class Cases(BoundShape):
     def noun(self) -> str:
         return noun(self.options[0])
 
-    def admit(self, value: Any) -> Shape | None:
+    def admit(self, value: object) -> Shape | None:
         new = [option for option in options_of(value) if self._find(option) is None]
         if not new:
             return self
@@ -327,10 +327,10 @@ class Cases(BoundShape):
         # They may be members of an `IntEnum`, and numbers.
         return _as_strings(*options) or Numbers(int, True).admit(Choice(None, options))
 
-    def _find(self, value: Any) -> int | None:
+    def _find(self, value: object) -> int | None:
         return next((index for index, option in enumerate(self.options) if is_same(option, value)), None)
 
-    def send(self, value: Any, copies: Copies) -> list[Value]:
+    def send(self, value: object, copies: Copies) -> list[Value]:
         return [ir_of(chosen(value, [i32(self._find(option)) for option in options_of(value)]))]
 
     def receive(self, values: Iterator[Value]) -> Any:
@@ -338,17 +338,17 @@ class Cases(BoundShape):
         return Choice(index, self.options) if len(self.options) > 1 else self.options[0]
 
 
-def _is_case(value: Any) -> bool:
+def _is_case(value: object) -> bool:
     if value is None or isinstance(value, Reference | Text | Handle):
         return False
     return isinstance(value, enum.Enum) or not (kind_of(value) or pytrees.split(value))
 
 
-def options_of(value: Any) -> list[Any]:
+def options_of(value: object) -> list[Any]:
     return value.options if isinstance(value, Choice) else [value]
 
 
-def chosen(value: Any, numbers: list[Any]) -> Any:
+def chosen(value: object, numbers: list[Numeric]) -> AnyNumber:
     """The number that belongs to the option that `value` is."""
     return select_among(value.index, numbers) if isinstance(value, Choice) else numbers[0]
 
@@ -362,7 +362,7 @@ class Maybe(Shape):
     def types(self) -> list[Type]:
         return [BOOL, *(self.bound.types if self.bound else ())]
 
-    def widen(self, value: Any) -> Shape:
+    def widen(self, value: object) -> Shape:
         is_whole = value is not UNBOUND and not isinstance(value, PartlyBound)
         bound, inner = self.bound, value.value if isinstance(value, PartlyBound) else value
         if inner is not UNBOUND:
@@ -371,7 +371,7 @@ class Maybe(Shape):
             return self
         return Maybe(bound and bound.loosened(), is_whole and self.is_bound_by_any_pass)
 
-    def send(self, value: Any, copies: Copies) -> list[Value]:
+    def send(self, value: object, copies: Copies) -> list[Value]:
         if value is UNBOUND or self.bound is None:
             return [Const(type, 0) for type in self.types]
         is_bound, inner = (value.is_bound, value.value) if isinstance(value, PartlyBound) else (True, value)

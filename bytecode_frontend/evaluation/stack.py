@@ -16,12 +16,12 @@ class Stack(ABC):
         self._keywords: tuple[str, ...] = ()
 
     @abstractmethod
-    def items_of(self, iterable: Any) -> list[Any]: ...
+    def items_of(self, iterable: object) -> list[Any]: ...
 
     @abstractmethod
-    def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any: ...
+    def invoke(self, function: object, args: list[object], keywords: dict[str, object]) -> Any: ...
 
-    def push(self, value: Any) -> None:
+    def push(self, value: object) -> None:
         self.stack.append(value)
 
     def take(self, count: int) -> list[Any]:
@@ -32,7 +32,7 @@ class Stack(ABC):
     def apply(self, function: Callable[..., Any], count: int) -> None:
         self.push(function(*self.take(count)))
 
-    def do_const(self, value: Any) -> None:
+    def do_const(self, value: object) -> None:
         self.stack.append(value)
 
     def do_pop(self, _: None) -> None:
@@ -77,6 +77,6 @@ class Stack(ABC):
         keywords = self.stack.pop() if has_keywords else NULL
         self._call(self.items_of(self.stack.pop()), {} if keywords is NULL else keywords)
 
-    def _call(self, args: list[Any], keywords: dict[str, Any]) -> None:
+    def _call(self, args: list[object], keywords: dict[str, object]) -> None:
         function, *args = [value for value in self.take(2) if value is not NULL] + args
         self.push(self.invoke(function, args, keywords))

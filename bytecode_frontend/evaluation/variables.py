@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.numbers import AnyNumber, Number
 from bytecode_frontend.values.text import placeholder
 from lowering.ir.nodes import MessageField, Site
 
@@ -69,7 +69,7 @@ class Unjoinable:
 class Choice(Symbolic):
     """One of some compile-time objects. An operation on it is compiled for each."""
 
-    def __init__(self, index: Any, options: list[Any]) -> None:
+    def __init__(self, index: AnyNumber, options: list[object]) -> None:
         self.index, self.options = index, options
 
     def describe(self) -> str:

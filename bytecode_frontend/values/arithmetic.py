@@ -20,8 +20,11 @@ from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.numbers import (
     IR_TYPES,
     WEAK,
+    AnyNumber,
+    Condition,
     Kind,
     Number,
+    Numeric,
     Scalar,
     boolean,
     f16,
@@ -48,11 +51,11 @@ _MAY_OUTGROW = {*ops.OVERFLOW_TESTS, ops.NEG, ops.ABS, ops.FLOORDIV}
 _LARGEST = {f16: 65519.999, f32: 3.4028235677973362e38}  # that does not round to infinity
 
 
-def deferrable(function: Callable[..., Any]) -> Callable[..., Any]:
+def deferrable(function: Callable[..., AnyNumber]) -> Callable[..., AnyNumber]:
     """With deferred operands and no run-time ones, leave `function` to CPython at each call."""
 
     @functools.wraps(function)
-    def wrapper(*args: Any) -> Any:
+    def wrapper(*args: Numeric) -> Any:
         symbolic = [isinstance(arg, Deferred) for arg in args if isinstance(arg, Number)]
         return derive(function, *args) if symbolic and all(symbolic) else function(*args)
 
@@ -79,7 +82,7 @@ def common_kind(*values: object) -> Kind:
     return functools.reduce(promote, map(number_kind, values))
 
 
-def ir_of(value: Any) -> Value:
+def ir_of(value: Numeric) -> Value:
     if isinstance(value, Number):
         return value.ir
     kind, raw = number_kind(value), raw_of(value)
@@ -88,12 +91,12 @@ def ir_of(value: Any) -> Value:
     return Const(IR_TYPES[kind], raw)
 
 
-def run_time(value: Any) -> Number:
+def run_time(value: AnyNumber) -> Number:
     """The same number, no longer known at compile time."""
     return value if type(value) is Number else Number(ir_of(value), number_kind(value))
 
 
-def passed(value: Any) -> Any:
+def passed(value: Numeric) -> AnyNumber:
     """A deferred int as a run-time one, or as a constant if 64 bits would wrap it."""
     if not isinstance(value, Deferred) or value.kind is not int:
         return value
@@ -104,7 +107,7 @@ def passed(value: Any) -> Any:
 
 
 @deferrable
-def cast(value: Any, kind: Kind) -> Any:
+def cast(value: object, kind: Kind) -> AnyNumber:
     """A conversion: integers wrap, and floats truncate and saturate."""
     source = number_kind(value)
     if not isinstance(value, Number):
@@ -116,7 +119,7 @@ def cast(value: Any, kind: Kind) -> Any:
     return inexact_if(result, check(ops.LT, result, 0), BIG_INT) if (source, kind) == (u64, int) else result
 
 
-def explicit_cast(value: Any, kind: Kind) -> Any:
+def explicit_cast(value: object, kind: Kind) -> AnyNumber:
     """One that the user has written, which accepts that the value has wrapped or been rounded."""
     result = cast(value, kind)
     type = IR_TYPES[kind]
@@ -124,13 +127,13 @@ def explicit_cast(value: Any, kind: Kind) -> Any:
     return _marked(ops.CAST, result) if is_run_time(value) and is_marked and result.ir is value.ir else result
 
 
-def exact(value: Any) -> Any:
+def exact(value: AnyNumber) -> AnyNumber:
     """`value`, which is about to leave the compiled code as a number, and so must not have wrapped."""
     is_number = is_run_time(value) and not IR_TYPES[value.kind].is_bool
     return _marked(ops.EXACT, value) if is_number and current().options.checked else value
 
 
-def inexact_if(value: Number, condition: Any, reason: Inexact) -> Number:
+def inexact_if(value: Number, condition: Condition, reason: Inexact) -> Number:
     """If the condition holds, using the result as a number is a fault. See `passes.overflow`."""
     context = current()
     if not (context.options.checked and context.follows_python):
@@ -143,7 +146,7 @@ def _marked(op: ops.Op, value: Number) -> Number:
     return Number(current().builder.emit(op, value.ir), value.kind)
 
 
-def convert(value: Any, kind: Kind) -> Any:
+def convert(value: AnyNumber, kind: Kind) -> AnyNumber:
     """As `cast`, for a store. One of 64 bits is meant to keep a Python int whole."""
     if type(value) is kind or (
         isinstance(value, Number) and value.kind is kind and value.is_weak is not True
@@ -157,7 +160,7 @@ def convert(value: Any, kind: Kind) -> Any:
 
 
 @deferrable
-def coerce(value: Any, kind: Kind) -> Any:
+def coerce(value: Numeric, kind: Kind) -> AnyNumber:
     """As `cast`, for an operand: a Python number must be within the range of the type that it takes."""
     source, type = number_kind(value), IR_TYPES[kind]
     if source is kind and isinstance(value, Number):
@@ -184,7 +187,7 @@ def _may_overflow(value: Number, kind: Kind) -> bool:
     return current().follows_python and (kind is f16 or source.type is F64)
 
 
-def operand(value: Any, kind: Kind) -> Value:
+def operand(value: Numeric, kind: Kind) -> Value:
     """As `coerce`. What becomes an f32 here is provisional, and may be needed again in f64."""
     context, result = current(), value if type(value) is kind else coerce(value, kind)
     converted = ir_of(result)
@@ -198,13 +201,13 @@ def operand(value: Any, kind: Kind) -> Value:
     return converted
 
 
-def _overflows(value: Any, kind: Kind) -> bool:
+def _overflows(value: Numeric, kind: Kind) -> bool:
     """Whether this is a Python number that a narrow float would make infinite."""
     is_known = kind in (f16, f32) and kind_of(value) in WEAK and not isinstance(value, Number)
     return is_known and abs(value) != math.inf and math.isinf(IR_TYPES[kind].convert(value))
 
 
-def _construct(value: Any, kind: Kind) -> Any:
+def _construct(value: object, kind: Kind) -> AnyNumber:
     if kind is boolean:
         truth = cast(value, bool)
         return truth if isinstance(truth, Number) else make(boolean, truth)
@@ -214,7 +217,7 @@ def _construct(value: Any, kind: Kind) -> Any:
 # Primitives
 
 
-def primitive(op: ops.Op, kind: Kind, *args: Any, attr: str | None = None) -> Any:
+def primitive(op: ops.Op, kind: Kind, *args: Numeric, attr: str | None = None) -> AnyNumber:
     """One operation of the IR, on operands that first take `kind`."""
     result = bool if op in ops.COMPARISONS else kind
     if not any(isinstance(arg, Number) for arg in args):
@@ -228,7 +231,7 @@ def primitive(op: ops.Op, kind: Kind, *args: Any, attr: str | None = None) -> An
     return Number(context.builder.emit(op, *operands, attr=BIG_INT if must_be_exact else attr), result)
 
 
-def select(condition: Any, if_true: Any, if_false: Any) -> Any:
+def select(condition: Condition, if_true: Numeric, if_false: Numeric) -> AnyNumber:
     kind = common_kind(if_true, if_false)
     if not isinstance(condition, Number) or isinstance(condition, Deferred):
         return coerce(if_true if condition else if_false, kind)
@@ -236,14 +239,14 @@ def select(condition: Any, if_true: Any, if_false: Any) -> Any:
     return Number(current().builder.emit(ops.SELECT, cast(condition, bool).ir, *arms), kind)
 
 
-def select_among(index: Any, numbers: Sequence[Any]) -> Any:
+def select_among(index: Numeric, numbers: Sequence[Numeric]) -> AnyNumber:
     result = numbers[0]
     for position, number in enumerate(numbers[1:], start=1):
         result = select(index == position, number, result)
     return result
 
 
-def fault_if(condition: Any, error: Callable[[], Exception]) -> None:
+def fault_if(condition: Condition, error: Callable[[], Exception]) -> None:
     """Raise now if that is known, and otherwise when the kernel runs, unless it is unchecked."""
     if not isinstance(condition, Number):
         if condition:
@@ -255,7 +258,7 @@ def fault_if(condition: Any, error: Callable[[], Exception]) -> None:
             text.emit_fault(error())
 
 
-def check(op: ops.Op, a: Any, b: Any) -> Any:
+def check(op: ops.Op, a: Numeric, b: Numeric) -> AnyNumber:
     """A comparison that is true only on a slow path, which a launch may rule out."""
     return compare(op, a, b, ops.CHECK)
 
@@ -264,7 +267,7 @@ _PYTHON = {ops.EQ: operator.eq, ops.NE: operator.ne, ops.LT: operator.lt, ops.LE
 
 
 @deferrable
-def compare(op: ops.Op, a: Any, b: Any, attr: str | None = None) -> Any:
+def compare(op: ops.Op, a: Numeric, b: Numeric, attr: str | None = None) -> AnyNumber:
     """Exact, except that a typed float makes the other operand take its type."""
     a, b = passed(a), passed(b)
     kinds = (number_kind(a), number_kind(b))
@@ -290,7 +293,7 @@ def compare(op: ops.Op, a: Any, b: Any, attr: str | None = None) -> Any:
     return primitive(op, kind, cast(a, kind), cast(b, kind), attr=attr)
 
 
-def _compare_with_float(op: ops.Op, a: Any, b: Any) -> Any:
+def _compare_with_float(op: ops.Op, a: Numeric, b: Numeric) -> AnyNumber:
     """With a Python float, which a 64-bit integer may round to without being equal to it."""
     x, y = cast(a, float), cast(b, float)
     rounded = primitive(op, float, x, y)
@@ -312,7 +315,7 @@ def arithmetic_kind(*values: object) -> Kind:
     return int if IR_TYPES[kind].is_bool else kind
 
 
-def logical_not(a: Any) -> Any:
+def logical_not(a: Numeric) -> AnyNumber:
     return primitive(ops.NOT, bool, cast(a, bool))
 
 

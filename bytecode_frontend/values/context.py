@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.join_shape import Shape
+from bytecode_frontend.values.numbers import AnyNumber, Numeric
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import MessageField, Options, Resource, Site, Value
 
@@ -77,11 +78,11 @@ class Context:
         """See `Dialect.shape_for`."""
         raise NotImplementedError
 
-    def known_at_call(self, number: Any) -> Any:
+    def known_at_call(self, number: Numeric) -> AnyNumber:
         """A run-time number as a deferred one, if it follows from what is passed, or else as it is."""
         raise NotImplementedError
 
-    def guard_contents(self, value: Any) -> None:
+    def guard_contents(self, value: object) -> None:
         """All of `value`'s attributes are being read at once, so none was guarded on its own."""
         raise NotImplementedError
 

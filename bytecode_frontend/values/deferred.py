@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeGuard
 
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy, kind_of, raw_of
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Number, from_numpy, kind_of, raw_of
 from lowering.ir.nodes import Input, Value
 from lowering.ir.types import I32, I64
 
@@ -22,7 +22,7 @@ _SMALL = (-(1 << 30), 1 << 30)
 class Deferred(Number):
     __slots__ = ("slot", "tape", "value")
 
-    def __init__(self, tape: Formulas, slot: int, value: Any) -> None:
+    def __init__(self, tape: Formulas, slot: int, value: AnyNumber) -> None:
         self.tape, self.slot, self.value = tape, slot, value
         self.kind, self.is_weak = kind_of(value) or int, False
 
@@ -51,7 +51,7 @@ class Deferred(Number):
         return hash(self.specialize())
 
 
-def constant_key(value: Any) -> object:
+def constant_key(value: object) -> object:
     """Tells 1 from 1.0 and 0.0 from -0.0, and finds NaN equal to itself."""
     raw = raw_of(value)
     return type(value), raw.hex() if isinstance(raw, float) else raw if kind_of(value) else repr(value)
@@ -62,11 +62,11 @@ def is_run_time(value: object) -> TypeGuard[Number]:
     return type(value) is Number
 
 
-def specialize(value: Any) -> Any:
+def specialize(value: object) -> Any:
     return value.specialize() if isinstance(value, Deferred) else value
 
 
-def derive(function: Callable[..., Any], *args: Any) -> Any:
+def derive(function: Callable[..., Any], *args: object) -> Any:
     """A pure function of compile-time and deferred values, at least one of them deferred."""
     tape = next(arg.tape for arg in args if isinstance(arg, Deferred))
     value = from_numpy(function(*(arg.value if isinstance(arg, Deferred) else arg for arg in args)))
@@ -103,20 +103,20 @@ class Formulas:
         self.inputs: dict[int, Input] = {}
         self.numbers: dict[Value, Deferred] = {}  # by their inputs
 
-    def add(self, value: Any, label: str, is_varying: bool) -> Any:
+    def add(self, value: object, label: str, is_varying: bool) -> Any:
         """One that has not varied yet is a constant, and guarded."""
         number = Deferred(self, self.count, value)
         self.labels[self.count] = label
         self.count += 1
         return number if is_varying else number.specialize()
 
-    def add_word(self, position: int, value: Any, label: str) -> Deferred:
+    def add_word(self, position: int, value: object, label: str) -> Deferred:
         """A number that is passed anyway, such as an array's length."""
         if position not in self._words:
             self._words.append(position)
         return self.result_of(position, _Derivation(None, [position], (), type(value)), value, label)
 
-    def result_of(self, key: object, step: _Derivation, value: Any, label: str) -> Deferred:
+    def result_of(self, key: object, step: _Derivation, value: object, label: str) -> Deferred:
         if key not in self._results:
             self.steps.append(step)
             self._results[key], self.labels[-len(self.steps)] = Deferred(self, -len(self.steps), value), label
@@ -133,7 +133,7 @@ class Formulas:
             self.numbers[self.inputs[number.slot]] = number
         return self.inputs[number.slot]
 
-    def replay(self, slots: list[Any], words: list[Any]) -> str | None:
+    def replay(self, slots: list[object], words: list[object]) -> str | None:
         """Append the words for `inputs`, or name a number that needs another instantiation."""
         if not self.steps:
             return self._pass_on(slots, words)
@@ -146,7 +146,7 @@ class Formulas:
             self._last = given, words[count:]
         return changed
 
-    def _replay(self, slots: list[Any], words: list[Any]) -> str | None:
+    def _replay(self, slots: list[object], words: list[object]) -> str | None:
         slots += [None] * len(self.steps)
         for position, (function, args, sources, result) in enumerate(self.steps, start=1):
             args = list(args)
@@ -160,7 +160,7 @@ class Formulas:
                 return self.labels[-position]
         return self._pass_on(slots, words)
 
-    def _pass_on(self, slots: list[Any], words: list[Any]) -> str | None:
+    def _pass_on(self, slots: list[object], words: list[Any]) -> str | None:
         for slot, expected in self.expected.items():
             value = slots[slot]
             is_same = value is expected or (slot >= 0 and value == expected != 0)  # the key has its type

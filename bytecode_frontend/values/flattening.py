@@ -39,7 +39,7 @@ class Flattened(NamedTuple):
         return [whole] * len(self.parts)
 
 
-def flatten(value: Any) -> Flattened | None:
+def flatten(value: object) -> Flattened | None:
     """One level of a container or a composite. None for a leaf."""
     if isinstance(value, Composite):
         description, parts = value._flatten_()

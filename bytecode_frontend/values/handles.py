@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.numbers import Number, raw_of
+from bytecode_frontend.values.numbers import AnyNumber, Number, raw_of
 from lowering.ir.nodes import Const, serials
 from lowering.ir.types import I64
 
@@ -16,7 +16,7 @@ class Handle(Symbolic, Composite):
 
     host_type: ClassVar[type]  # its class when CPython runs the kernel
 
-    def __init__(self, *words: Any, born: int | None = None) -> None:
+    def __init__(self, *words: AnyNumber, born: int | None = None) -> None:
         self._words_ = words
         self._born_ = next(serials) if born is None else born  # what it refers to is no newer than this
 
@@ -35,11 +35,11 @@ class Handle(Symbolic, Composite):
         return type(self)(*parts)
 
     @classmethod
-    def _admits_(cls, value: Any) -> bool:
+    def _admits_(cls, value: object) -> bool:
         return type(value) is cls
 
     @classmethod
-    def _from_(cls, value: Any) -> Self:
+    def _from_(cls, value: object) -> Self:
         """Given what it admits. This may run just ahead of a jump, so it must not evaluate inline."""
         assert isinstance(value, cls)
         return value

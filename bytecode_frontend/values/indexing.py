@@ -9,13 +9,24 @@ from bytecode_frontend.values.arithmetic import cast, check, fault_if, ir_of, nu
 from bytecode_frontend.values.context import Symbolic, current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of, raw_of, u64
+from bytecode_frontend.values.numbers import (
+    IR_TYPES,
+    AnyNumber,
+    Kind,
+    Number,
+    Numeric,
+    i32,
+    i64,
+    kind_of,
+    raw_of,
+    u64,
+)
 from bytecode_frontend.values.places import Storage
 from lowering.ir import ops
 from lowering.ir.types import I32
 
 
-def checked_index(index: Any, length: Any, kind: Kind = i32) -> Any:
+def checked_index(index: AnyNumber, length: Numeric, kind: Kind = i32) -> AnyNumber:
     """`index`, counted from the end if negative. At run time it is a `kind`, which must hold `length`."""
     index_kind = kind_of(index)
     if index_kind is None or IR_TYPES[index_kind].is_float:
@@ -55,10 +66,10 @@ class Indexable:
 
     __slots__ = ()
 
-    def _length_(self) -> Any:
+    def _length_(self) -> AnyNumber:
         raise NotImplementedError
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: object) -> Any:
         raise NotImplementedError
 
 

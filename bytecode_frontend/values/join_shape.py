@@ -17,11 +17,11 @@ class Shape:
     def types(self) -> list[Type]:
         return []
 
-    def widen(self, value: Any) -> Shape:
+    def widen(self, value: object) -> Shape:
         """This very object, if it can already carry `value`."""
         return self
 
-    def send(self, value: Any, copies: Copies) -> list[Value]:
+    def send(self, value: object, copies: Copies) -> list[Value]:
         return []
 
     def receive(self, values: Iterator[Value]) -> Any:

@@ -6,20 +6,20 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from bytecode_frontend.values.arithmetic import number_kind, primitive
+from bytecode_frontend.values.numbers import AnyNumber, Numeric
 from bytecode_frontend.values.python_rules import raise_if
 from lowering.ir import ops
 
-ErrorTest = Callable[..., Any]
+ErrorTest = Callable[..., AnyNumber]
 
 
-def _is_infinite(x: Any) -> Any:
+def _is_infinite(x: Numeric) -> AnyNumber:
     return abs(x) == math.inf
 
 
-def _is_pole(x: Any) -> Any:
+def _is_pole(x: Numeric) -> AnyNumber:
     return (x <= 0) & (primitive(ops.FLOOR, number_kind(x), x) == x)
 
 
@@ -27,26 +27,26 @@ def _exceeds(limit: float, size: ErrorTest = lambda x: x) -> ErrorTest:
     return lambda result, x: (size(x) > limit) & (size(x) < math.inf)
 
 
-def _all(conditions: Any) -> Any:
+def _all(conditions: AnyNumber) -> AnyNumber:
     return functools.reduce(operator.and_, conditions)
 
 
-def _became_nan(result: Any, *args: Any) -> Any:
+def _became_nan(result: Numeric, *args: Numeric) -> AnyNumber:
     return (result != result) & _all(arg == arg for arg in args)
 
 
-def _became_infinite(result: Any, *args: Any) -> Any:
+def _became_infinite(result: Numeric, *args: Numeric) -> AnyNumber:
     return _is_infinite(result) & _all(abs(arg) < math.inf for arg in args)
 
 
-def _power_is_undefined(result: Any, base: Any, exponent: Any) -> Any:
+def _power_is_undefined(result: Numeric, base: Numeric, exponent: Numeric) -> AnyNumber:
     is_fraction = primitive(ops.FLOOR, number_kind(exponent), exponent) != exponent
     is_undefined = ((base == 0) & (exponent < 0)) | ((base < 0) & (base > -math.inf) & is_fraction)
     return is_undefined & (abs(exponent) < math.inf)
 
 
 # Each takes the result and the arguments. Testing an argument does not wait for the result.
-_OUTSIDE_DOMAIN: dict[Any, ErrorTest] = {
+_OUTSIDE_DOMAIN: dict[object, ErrorTest] = {
     math.sqrt: lambda result, x: x < 0,
     **dict.fromkeys((math.log, math.log2, math.log10), lambda result, x: x <= 0),
     math.log1p: lambda result, x: x <= -1,
@@ -59,7 +59,7 @@ _OUTSIDE_DOMAIN: dict[Any, ErrorTest] = {
     math.pow: _power_is_undefined,
     **dict.fromkeys((math.fmod, math.remainder, getattr(math, "fma", None)), _became_nan),
 }
-_OUTSIDE_RANGE: dict[Any, ErrorTest] = {
+_OUTSIDE_RANGE: dict[object, ErrorTest] = {
     **dict.fromkeys((math.exp, math.expm1), _exceeds(709.782712893384)),
     math.exp2: _exceeds(math.nextafter(1024, 0)),
     **dict.fromkeys((math.sinh, math.cosh), _exceeds(710.4758600739439, abs)),
@@ -69,7 +69,7 @@ _OUTSIDE_RANGE: dict[Any, ErrorTest] = {
 }
 
 
-def check(function: Callable[..., Any], result: Any, *args: Any) -> None:
+def check(function: Callable[..., AnyNumber], result: Numeric, *args: Numeric) -> None:
     if condition := _OUTSIDE_DOMAIN.get(function):
         raise_if(condition(result, *args), ValueError, f"math domain error in {function.__name__}")
     if condition := _OUTSIDE_RANGE.get(function):

@@ -9,7 +9,6 @@ import functools
 import math
 import operator
 import sys
-from typing import Any
 
 from bytecode_frontend.values import math_errors, piecewise
 from bytecode_frontend.values.arithmetic import (
@@ -23,7 +22,18 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import Kind, Number, Operators, f32, f64, i64, kind_of, u64
+from bytecode_frontend.values.numbers import (
+    AnyNumber,
+    Kind,
+    Number,
+    Numeric,
+    Operators,
+    f32,
+    f64,
+    i64,
+    kind_of,
+    u64,
+)
 from bytecode_frontend.values.python_rules import to_int, weakness, with_weakness
 from bytecode_frontend.values.scalar_math import (
     MathFunction,
@@ -40,12 +50,12 @@ from lowering.ir import ops
 from lowering.ir.types import F32
 
 
-def _math_kind(*args: Any) -> Kind:
+def _math_kind(*args: Numeric) -> Kind:
     kinds = set(map(number_kind, args))
     return f32 if f32 in kinds and f64 not in kinds else float
 
 
-def _for_math(x: Any, kind: Kind) -> Any:
+def _for_math(x: Numeric, kind: Kind) -> AnyNumber:
     """An argument, as the Python float that the `math` module makes of it."""
     if not (kind is f32 and current().follows_python):
         return cast(x, kind)
@@ -57,7 +67,7 @@ def _for_math(x: Any, kind: Kind) -> Any:
 
 
 def _as_in_math(op: ops.Op, function: MathFunction | None = None) -> MathFunction:
-    def call(*args: Any) -> Any:
+    def call(*args: Numeric) -> AnyNumber:
         kind = _math_kind(*args)
         args = tuple(_for_math(arg, kind) for arg in args)
         result = with_weakness(primitive(op, kind, *args), current().follows_python)
@@ -71,7 +81,7 @@ def _as_in_math(op: ops.Op, function: MathFunction | None = None) -> MathFunctio
 def _in_f64(function: MathFunction, formula: MathFunction) -> MathFunction:
     """For a function whose formula needs an f64 in any case."""
 
-    def call(*args: Any) -> Any:
+    def call(*args: Numeric) -> AnyNumber:
         result = formula(*args)
         math_errors.check(function, result, *args)
         return _for_math(result, _math_kind(*args))
@@ -83,7 +93,7 @@ def _to_int(op: ops.Op) -> MathFunction:
     return lambda x: to_int(x if op is ops.TRUNC else rounding(op)(x))
 
 
-def python_round(x: Any, digits: Any = None) -> Any:
+def python_round(x: AnyNumber, digits: AnyNumber = None) -> AnyNumber:
     if digits is None:
         return _to_int(ops.ROUND)(x)
     scale = 10 ** abs(operator.index(digits))
@@ -104,18 +114,18 @@ def python_round(x: Any, digits: Any = None) -> Any:
     return cast(select(abs(scaled) < 2.0**53, rounded, wide), number_kind(x))
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: AnyNumber, base: AnyNumber = None) -> AnyNumber:
     return _as_in_math(ops.LOG, math.log)(x) if base is None else _log(x) / _log(base)
 
 
-def _is_close(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+def _is_close(a: Numeric, b: Numeric, *, rel_tol: Numeric = 1e-9, abs_tol: Numeric = 0.0) -> AnyNumber:
     a, b = cast(a, float), cast(b, float)
     gap = abs(a - b)
     is_near = (gap <= abs(rel_tol * a)) | (gap <= abs(rel_tol * b)) | (gap <= abs_tol)
     return (a == b) | (is_finite(a) & is_finite(b) & is_near)
 
 
-def _hypot(*coordinates: Any) -> Any:
+def _hypot(*coordinates: Numeric) -> AnyNumber:
     if len(coordinates) == 1:
         return _as_in_math(ops.ABS)(*coordinates)
     numbers = [_for_math(x, _math_kind(*coordinates)) for x in coordinates]
@@ -124,14 +134,14 @@ def _hypot(*coordinates: Any) -> Any:
     )
 
 
-def _split(x: Any) -> tuple[Any, Any]:
+def _split(x: Numeric) -> tuple[AnyNumber, AnyNumber]:
     whole = _as_in_math(ops.TRUNC)(x)
     side = piecewise.unit_sign(whole)
     size = select(is_infinite(whole), 0.0, _for_math(x, number_kind(whole)) * side - whole * side)
     return with_weakness(size * side, weakness(whole)), whole
 
 
-def _ldexp(x: Any, exponent: Any) -> Any:
+def _ldexp(x: Numeric, exponent: Numeric) -> AnyNumber:
     # In three steps, each a normal power of two, with the one that can round last.
     limited = python_extremum(python_extremum(cast(exponent, int), 2200, False), -2200, True)
     last = python_extremum(python_extremum(limited, 1000, False), -1000, True)
@@ -141,7 +151,7 @@ def _ldexp(x: Any, exponent: Any) -> Any:
     return result
 
 
-def _frexp(x: Any) -> tuple[Any, Any]:
+def _frexp(x: Numeric) -> tuple[AnyNumber, AnyNumber]:
     wide = cast(x, float)
     is_regular = is_finite(wide) & (wide != 0)
     guess = cast(rounding(ops.FLOOR)(real(ops.LOG2)(select(is_regular, abs(wide), 0.5))), int) + 1
@@ -150,7 +160,7 @@ def _frexp(x: Any) -> tuple[Any, Any]:
     return _for_math(_ldexp(x, -exponent), _math_kind(x)), exponent
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: Numeric, y: Numeric) -> AnyNumber:
     a, b = cast(x, float) * piecewise.unit_sign(cast(x, float)), abs(cast(y, float))
     rest = real(ops.FMOD)(a, b)
     is_odd = real(ops.FMOD)(a, 2 * b) >= b
@@ -158,21 +168,21 @@ def _remainder(x: Any, y: Any) -> Any:
     return nearest * real(ops.COPYSIGN)(1.0, cast(x, float))
 
 
-def _integer_root(n: Any) -> Any:
+def _integer_root(n: Numeric) -> AnyNumber:
     n = cast(n, int)
     fault_if(n < 0, lambda: ValueError("isqrt() argument must be nonnegative"))
     root = python_extremum(cast(real(ops.SQRT)(n), int), math.isqrt(2**63 - 1), False)
     return root - (root * root > n) + (n - root * root > 2 * root)
 
 
-def _next_after(x: Any, y: Any) -> Any:
+def _next_after(x: Numeric, y: Numeric) -> AnyNumber:
     x, y = cast(x, float), cast(y, float)
     bits = bitcast(x, i64) + select((y > x) == (x > 0), 1, -1)
     stepped = select(x == 0, real(ops.COPYSIGN)(math.ulp(0.0), y), bitcast(bits, float))
     return select(is_nan(x) | is_nan(y), math.nan, select(x == y, y, stepped))
 
 
-def _ulp(x: Any) -> Any:
+def _ulp(x: Numeric) -> AnyNumber:
     size = abs(cast(x, float))
     above = _next_after(size, math.inf)
     return select(is_finite(size), select(is_finite(above), above - size, math.ulp(sys.float_info.max)), size)
@@ -214,7 +224,7 @@ if hasattr(math, "fma"):
     MATH[math.fma] = _as_in_math(ops.FMA, math.fma)
 
 
-def _count_bits(op: ops.Op, x: Any) -> Any:
+def _count_bits(op: ops.Op, x: Numeric) -> AnyNumber:
     """In the size of an integer."""
     size = x if kind_of(x) is u64 else abs(cast(exact(x), i64))
     return cast(primitive(op, number_kind(size), size), int)

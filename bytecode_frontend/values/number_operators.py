@@ -6,7 +6,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 from bytecode_frontend.values.arithmetic import (
     arithmetic_kind,
@@ -26,8 +25,11 @@ from bytecode_frontend.values.arithmetic import (
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.numbers import (
     IR_TYPES,
+    AnyNumber,
+    Condition,
     Kind,
     Number,
+    Numeric,
     f64,
     float_for,
     kind_of,
@@ -47,15 +49,15 @@ def _integer_kind(symbol: str, *values: object) -> Kind:
     return kind
 
 
-def _arithmetic(op: ops.Op) -> Callable[..., Any]:
+def _arithmetic(op: ops.Op) -> Callable[..., AnyNumber]:
     return lambda *args: primitive(op, arithmetic_kind(*args), *args)
 
 
-def _bitwise(op: ops.Op, symbol: str) -> Callable[..., Any]:
+def _bitwise(op: ops.Op, symbol: str) -> Callable[..., AnyNumber]:
     return lambda a, b: primitive(op, _integer_kind(symbol, a, b), a, b)
 
 
-def _mask(a: Any, b: Any) -> Any:
+def _mask(a: Numeric, b: Numeric) -> AnyNumber:
     """One of all the bits is folded away, and so must be marked as the cast that it is."""
     result = _bitwise(ops.AND, "&")(a, b)
     is_whole = any(
@@ -64,13 +66,13 @@ def _mask(a: Any, b: Any) -> Any:
     return explicit_cast(result, result.kind) if is_whole and is_run_time(result) else result
 
 
-def _when_run(condition: Any, operand: Any) -> Any:
+def _when_run(condition: Condition, operand: Numeric) -> AnyNumber:
     """An operation on a run-time number fails only if a thread reaches it."""
     return run_time(condition) if condition is True and is_run_time(operand) else condition
 
 
-def _division(op: ops.Op) -> Callable[..., Any]:
-    def divide(a: Any, b: Any) -> Any:
+def _division(op: ops.Op) -> Callable[..., AnyNumber]:
+    def divide(a: Numeric, b: Numeric) -> AnyNumber:
         kind = arithmetic_kind(a, b)
         if IR_TYPES[kind].is_integer:
             fault_if(
@@ -82,14 +84,14 @@ def _division(op: ops.Op) -> Callable[..., Any]:
     return divide
 
 
-def _true_divide(a: Any, b: Any) -> Any:
+def _true_divide(a: Numeric, b: Numeric) -> AnyNumber:
     kinds = (number_kind(a), number_kind(b))
     is_mixed = u64 in kinds and not any(IR_TYPES[kind].is_float for kind in kinds)
     return primitive(ops.DIV, f64 if is_mixed else float_for(promote(*kinds)), a, b)
 
 
-def _shift(op: ops.Op, symbol: str) -> Callable[..., Any]:
-    def shift(a: Any, count: Any) -> Any:
+def _shift(op: ops.Op, symbol: str) -> Callable[..., AnyNumber]:
+    def shift(a: Numeric, count: Numeric) -> AnyNumber:
         _integer_kind(symbol, a, count)
         kind = arithmetic_kind(a, count)
         fault_if(_when_run(check(ops.LT, count, 0), a), lambda: ValueError("negative shift count"))
@@ -104,7 +106,7 @@ _MULTIPLIED_EXPONENTS = frozenset({-1, 0, 0.5, 1, 2, 3, 4, 5})
 """Powers of floats that a few operations give within `pow`'s error."""
 
 
-def power(base: Any, exponent: Any) -> Any:
+def power(base: Numeric, exponent: Numeric) -> AnyNumber:
     if isinstance(exponent, Deferred) and derive(_MULTIPLIED_EXPONENTS.__contains__, exponent):
         exponent = exponent.specialize()
     kind, known = arithmetic_kind(base, exponent), None if isinstance(exponent, Number) else raw_of(exponent)
@@ -130,12 +132,12 @@ def power(base: Any, exponent: Any) -> Any:
     return result
 
 
-def _invert(a: Any) -> Any:
+def _invert(a: Numeric) -> AnyNumber:
     _integer_kind("~", a)
     return primitive(ops.NOT, arithmetic_kind(a), a)
 
 
-BINARY: dict[str, Callable[..., Any]] = {
+BINARY: dict[str, Callable[..., AnyNumber]] = {
     "add": _arithmetic(ops.ADD),
     "sub": _arithmetic(ops.SUB),
     "mul": _arithmetic(ops.MUL),
@@ -150,7 +152,7 @@ BINARY: dict[str, Callable[..., Any]] = {
     "lshift": _shift(ops.SHL, "<<"),
     "rshift": _shift(ops.SHR, ">>"),
 }
-COMPARISONS: dict[str, Callable[..., Any]] = {
+COMPARISONS: dict[str, Callable[..., AnyNumber]] = {
     "eq": lambda a, b: compare(ops.EQ, a, b),
     "ne": lambda a, b: compare(ops.NE, a, b),
     "lt": lambda a, b: compare(ops.LT, a, b),
@@ -158,7 +160,7 @@ COMPARISONS: dict[str, Callable[..., Any]] = {
     "gt": lambda a, b: compare(ops.LT, b, a),
     "ge": lambda a, b: compare(ops.LE, b, a),
 }
-UNARY: dict[str, Callable[..., Any]] = {
+UNARY: dict[str, Callable[..., AnyNumber]] = {
     "neg": _arithmetic(ops.NEG),
     "abs": _arithmetic(ops.ABS),
     "pos": lambda a: coerce(a, arithmetic_kind(a)),
@@ -167,6 +169,6 @@ UNARY: dict[str, Callable[..., Any]] = {
 
 
 @functools.cache
-def python_operator(name: str) -> Callable[..., Any]:
-    function: Callable[..., Any] = divmod if name == "divmod" else getattr(operator, f"__{name}__")
+def python_operator(name: str) -> Callable[..., AnyNumber]:
+    function: Callable[..., AnyNumber] = divmod if name == "divmod" else getattr(operator, f"__{name}__")
     return function

@@ -65,7 +65,7 @@ class Scalar(Operators):
     """A typed number on the host, or at compile time."""
 
     __slots__ = ("raw",)
-    raw: Any
+    raw: types.Scalar
     ir_type: ClassVar[types.Type]
     dtype: ClassVar[np.dtype[Any]]
     construct: ClassVar[Callable[[Any, Kind], Any]]
@@ -74,10 +74,10 @@ class Scalar(Operators):
         cls.__module__ = "luisa_lang"  # where pickles find it
         cls.dtype = np.dtype(np.dtype(cls.ir_type.code).name)  # np.int64, not its twin np.longlong
 
-    def __new__(cls, value: Any = 0) -> Any:
+    def __new__(cls, value: object = 0) -> Any:
         return Scalar.construct(value, cls)
 
-    def item(self) -> Any:
+    def item(self) -> types.Scalar:
         """The same value as a Python number."""
         return self.raw
 
@@ -267,14 +267,14 @@ def kind_of(value: object) -> Kind | None:
     return int if isinstance(value, int) else float if isinstance(value, float) else None
 
 
-def raw_of(value: Any) -> Any:
+def raw_of(value: object) -> types.Scalar:
     """The Python number inside a compile-time number."""
     if isinstance(value, Scalar):
         return value.raw
     return value.item() if _is_numpy_scalar(value) else value
 
 
-def make(kind: Kind, raw: Any) -> Any:
+def make(kind: Kind, raw: object) -> AnyNumber:
     """A compile-time number, from a Python number that is already in its range."""
     if kind in WEAK:
         return raw

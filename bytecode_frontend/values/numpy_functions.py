@@ -21,7 +21,18 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.math_functions import python_round
 from bytecode_frontend.values.number_operators import python_operator
-from bytecode_frontend.values.numbers import WEAK, Number, Operators, Scalar, f64, from_numpy, i64, kind_of
+from bytecode_frontend.values.numbers import (
+    WEAK,
+    AnyNumber,
+    Number,
+    Numeric,
+    Operators,
+    Scalar,
+    f64,
+    from_numpy,
+    i64,
+    kind_of,
+)
 from bytecode_frontend.values.scalar_math import (
     MathFunction,
     extremum,
@@ -36,23 +47,23 @@ from bytecode_frontend.values.scalar_math import (
 from lowering.ir import ops
 
 
-def _typed(x: Any) -> Any:
+def _typed(x: Numeric) -> AnyNumber:
     """NumPy's results are never Python's own numbers."""
     return cast(x, {int: i64, float: f64}.get(number_kind(x), number_kind(x)))
 
 
-def _numpy_round(x: Any, decimals: Any = 0) -> Any:
+def _numpy_round(x: AnyNumber, decimals: AnyNumber = 0) -> AnyNumber:
     x, scale = _typed(x), 10.0 ** abs(operator.index(decimals))
     if not is_float(x):
         return python_round(x, decimals)
     return real(ops.ROUND)(x * scale) / scale if decimals >= 0 else real(ops.ROUND)(x / scale) * scale
 
 
-def _numpy_is_close(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
+def _numpy_is_close(a: Numeric, b: Numeric, rtol: Numeric = 1e-5, atol: Numeric = 1e-8) -> AnyNumber:
     return (a == b) | (is_finite(b) & (abs(a - b) <= atol + rtol * abs(b)))
 
 
-def _numpy_clip(a: Any, a_min: Any, a_max: Any) -> Any:
+def _numpy_clip(a: Numeric, a_min: Numeric, a_max: Numeric) -> AnyNumber:
     a = a if a_min is None else UFUNCS[np.maximum](a, a_min)
     return _typed(a if a_max is None else UFUNCS[np.minimum](a, a_max))
 
@@ -61,7 +72,7 @@ def _propagating(op: ops.Op) -> MathFunction:
     return lambda a, b: select(is_nan(a) | is_nan(b), a + b, extremum(op)(a, b))
 
 
-def _truncated_remainder(a: Any, b: Any) -> Any:
+def _truncated_remainder(a: Numeric, b: Numeric) -> AnyNumber:
     if is_float(a) or is_float(b):
         return real(ops.FMOD)(a, b)
     floored = primitive(ops.MOD, arithmetic_kind(a, b), a, b)
@@ -75,7 +86,7 @@ _OPERATORS |= {"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "
 _OPERATORS |= {"left_shift": "lshift", "right_shift": "rshift", "absolute": "abs", "positive": "pos"}
 _OPERATORS |= {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
 _OPERATORS |= {"greater": "gt", "greater_equal": "ge"}
-UFUNCS: dict[Any, MathFunction] = {
+UFUNCS: dict[object, MathFunction] = {
     **{getattr(np, op.name): real(op) for op in ops.LIBM | {ops.SQRT, ops.COPYSIGN} if hasattr(np, op.name)},
     **{getattr(np, ufunc): python_operator(name) for ufunc, name in _OPERATORS.items()},
     np.floor: rounding(ops.FLOOR),
@@ -121,7 +132,7 @@ FUNCTIONS: dict[MathFunction, MathFunction] = {
 """NumPy's functions that are not ufuncs."""
 
 
-def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+def _array_ufunc(self: object, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
     # NumPy's comparisons hand their scalars over as arrays without dimensions.
     numbers = [from_numpy(arg[()] if isinstance(arg, np.ndarray) and not arg.ndim else arg) for arg in args]
     if method == "__call__" and not kwargs and ufunc in UFUNCS and all(map(kind_of, numbers)):
@@ -133,7 +144,7 @@ def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *args: Any, **kwargs: 
     return getattr(ufunc, method)(*(np.asarray(x) if isinstance(x, Scalar) else x for x in args), **kwargs)
 
 
-def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _array_function(self: object, function: Any, types: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """So that `np.where` and its kin give the same for typed numbers on the host as in a kernel."""
     if function in FUNCTIONS and all(x is None or kind_of(x) for x in (*args, *kwargs.values())):
         with suppress(TypeError):  # an option that only NumPy has

@@ -9,28 +9,27 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from bytecode_frontend.values.arithmetic import cast, common_kind, number_kind, primitive, select
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import float_for
+from bytecode_frontend.values.numbers import AnyNumber, Numeric, float_for
 from lowering.ir import ops
 
 _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)]
 _SINC_SERIES_LIMIT = 0.5  # below it, the quotient's derivatives lose digits by cancellation
 
 
-def with_derivative_of(value: Any, source: Any) -> Any:
+def with_derivative_of(value: Numeric, source: Numeric) -> AnyNumber:
     """Code that is not differentiated never computes `source`."""
     return primitive(ops.STAND_IN, number_kind(value), value, source) if is_run_time(value) else value
 
 
-def unit_sign(x: Any) -> Any:
+def unit_sign(x: Numeric) -> AnyNumber:
     """1 or -1. `x * unit_sign(x)` is `abs(x)`, with the slope of one side at 0."""
     return primitive(ops.COPYSIGN, number_kind(x), 1, x)
 
 
-def log_add_exp(a: Any, b: Any) -> Any:
+def log_add_exp(a: Numeric, b: Numeric) -> AnyNumber:
     kind = float_for(common_kind(a, b))
     a, b = cast(a, kind), cast(b, kind)
     larger, smaller = select(a > b, a, b), select(a > b, b, a)
@@ -38,7 +37,7 @@ def log_add_exp(a: Any, b: Any) -> Any:
     return larger + primitive(ops.LOG1P, kind, primitive(ops.EXP, kind, gap))
 
 
-def sinc(angle: Any) -> Any:
+def sinc(angle: Numeric) -> AnyNumber:
     """`sin(angle) / angle`."""
     quotient = primitive(ops.SIN, number_kind(angle), angle) / angle
     series = functools.reduce(lambda total, term: total * angle * angle + term, reversed(_SINC_SERIES))
@@ -47,7 +46,7 @@ def sinc(angle: Any) -> Any:
     )
 
 
-def largest_first(numbers: Sequence[Any]) -> list[Any]:
+def largest_first(numbers: Sequence[Numeric]) -> list[AnyNumber]:
     """In this order, no inner one of nested `hypot`s is at its cusp unless the whole is."""
     largest, rest = numbers[0], []
     for number in numbers[1:]:

@@ -10,7 +10,17 @@ from typing import Any, NamedTuple, Protocol
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.arithmetic import cast, convert, ir_of
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, make, raw_of
+from bytecode_frontend.values.numbers import (
+    IR_TYPES,
+    AnyNumber,
+    Kind,
+    Number,
+    Numeric,
+    i32,
+    i64,
+    make,
+    raw_of,
+)
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Cell, Const, Region, Site, Space, Value
 from lowering.ir.types import I32
@@ -36,7 +46,7 @@ class Storage(Region):
     is_join_copy: bool = False  # it is the copy that a join has made
     is_parameter: bool = False
     shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
-    initial: dict[int | None, Any] = field(default_factory=dict)  # of a new compound, by displacement
+    initial: dict[int | None, AnyNumber] = field(default_factory=dict)  # of a new compound, by displacement
     last_copy: tuple[int, Place, Place] | None = None  # the latest `=` from a compound in it: when, to, from
     written_at: int = 0  # the tick of the latest store
     replaced: dict[tuple[Hashable, type], tuple[int, Site | None]] = field(default_factory=dict)
@@ -83,23 +93,23 @@ class Place(ABC):
     def at(self, displacement: int) -> Place: ...
 
     @abstractmethod
-    def indexed(self, offset: Any, extent: int | None) -> Place:
+    def indexed(self, offset: Numeric, extent: int | None) -> Place:
         """Move by a byte offset that may be a run-time number, within `extent` bytes or between elements."""
 
     @abstractmethod
-    def load(self, kind: Kind) -> Any: ...
+    def load(self, kind: Kind) -> AnyNumber: ...
 
     @abstractmethod
-    def store(self, kind: Kind, value: Any) -> None: ...
+    def store(self, kind: Kind, value: object) -> None: ...
 
-    def initialize(self, kind: Kind, value: Any) -> None:
+    def initialize(self, kind: Kind, value: object) -> None:
         """A store that no reference can observe, as the memory is new or is a library's own."""
         self.store(kind, value)
 
     @abstractmethod
-    def load_all(self, parts: Parts, **remark: Any) -> list[Any]: ...
+    def load_all(self, parts: Parts, **remark: object) -> list[AnyNumber]: ...
 
-    def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
+    def store_all(self, parts: Parts, values: Sequence[object], sources: Sequence[Cell | None] = ()) -> None:
         """See `AccessNote` for the sources."""
         for (at, kind), value in zip(parts, values, strict=True):
             self.at(at).store(kind, value)
@@ -123,7 +133,7 @@ class HostPlace(Place):
     def at(self, displacement: int) -> HostPlace:
         return HostPlace(self.memory, self.offset + displacement)
 
-    def indexed(self, offset: Any, extent: int | None) -> Place:
+    def indexed(self, offset: AnyNumber, extent: int | None) -> Place:
         if not isinstance(offset, Number):
             return self.at(int(offset))
         assert extent is not None
@@ -137,16 +147,16 @@ class HostPlace(Place):
             raise CompileError(f"a kernel cannot change {_HOST_VALUE}", _COPY_FIX)
         self.memory[self.offset : self.offset + len(data)] = data
 
-    def load(self, kind: Kind) -> Any:
+    def load(self, kind: Kind) -> AnyNumber:
         type = IR_TYPES[kind]
         return make(kind, type.codec.unpack(self.memory[self.offset : self.offset + type.size])[0])
 
-    def load_all(self, parts: Parts, **remark: Any) -> list[Any]:
+    def load_all(self, parts: Parts, **remark: object) -> list[AnyNumber]:
         """With one transfer, if it is a GPU's."""
         copy = HostPlace(bytearray(self.read(max(at + IR_TYPES[kind].size for at, kind in parts))))
         return [copy.at(at).load(kind) for at, kind in parts]
 
-    def store(self, kind: Kind, value: Any) -> None:
+    def store(self, kind: Kind, value: object) -> None:
         self.write(b"" if active() else IR_TYPES[kind].codec.pack(raw_of(convert(value, kind))))
 
 
@@ -189,7 +199,7 @@ class KernelPlace(Place):
             self.region, self.offset, self.displacement + displacement, self.is_exact, self.indices
         )
 
-    def indexed(self, offset: Any, extent: int | None) -> KernelPlace:
+    def indexed(self, offset: AnyNumber, extent: int | None) -> KernelPlace:
         if not isinstance(offset, Number):
             return self.at(int(offset))
         builder = current().builder
@@ -204,22 +214,22 @@ class KernelPlace(Place):
             self.region, self.displacement, None, AccessNote(self.cell[1], indices=self.indices, **remark)
         )
 
-    def load(self, kind: Kind, **remark: Any) -> Number:
+    def load(self, kind: Kind, **remark: object) -> Number:
         return Number(current().builder.load(IR_TYPES[kind], self.offset, self.access(**remark)), kind)
 
-    def store(self, kind: Kind, value: Any, **remark: Any) -> None:
+    def store(self, kind: Kind, value: object, **remark: object) -> None:
         if not remark.get("is_initial"):
             self.require_writable()
             self.region.written_at = current().tick()
         current().builder.store(self.offset, ir_of(convert(value, kind)), self.access(**remark))
 
-    def initialize(self, kind: Kind, value: Any) -> None:
+    def initialize(self, kind: Kind, value: object) -> None:
         self.store(kind, value, is_initial=True)
 
-    def load_all(self, parts: Parts, **remark: Any) -> list[Any]:
+    def load_all(self, parts: Parts, **remark: object) -> list[AnyNumber]:
         return [self.at(at).load(kind, **remark) for at, kind in parts]
 
-    def store_all(self, parts: Parts, values: Sequence[Any], sources: Sequence[Cell | None] = ()) -> None:
+    def store_all(self, parts: Parts, values: Sequence[object], sources: Sequence[Cell | None] = ()) -> None:
         for (at, kind), value, source in zip(parts, values, sources or [None] * len(parts), strict=True):
             self.at(at).store(kind, value, source=source)
 
@@ -243,7 +253,7 @@ def local_storage(cells: Sequence[tuple[int, Kind]], size: int, is_join_copy: bo
     return Storage(Space.LOCAL, size=size, cells=typed, is_join_copy=is_join_copy)
 
 
-def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[Any] | None) -> KernelPlace:
+def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[object] | None) -> KernelPlace:
     """New memory for each thread, holding `values`, or zeros."""
     place = KernelPlace(local_storage(cells, size))
     if values is None and len(cells) > _MAX_UNROLLED_ZEROS and len({kind for _, kind in cells}) == 1:
@@ -255,7 +265,7 @@ def local_place(cells: Sequence[tuple[int, Kind]], size: int, values: Sequence[A
     return place
 
 
-def clear(place: KernelPlace, kind: Kind, size: int, first: Any = 0, step: int = 1) -> None:
+def clear(place: KernelPlace, kind: Kind, size: int, first: Numeric = 0, step: int = 1) -> None:
     """Store zeros in these `size` bytes, or in every `step`th scalar of them."""
     builder, width = current().builder, IR_TYPES[kind].size
     done = builder.label()

@@ -33,8 +33,11 @@ from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY
 from bytecode_frontend.values.numbers import (
     IR_TYPES,
     WEAK,
+    AnyNumber,
+    Condition,
     Kind,
     Number,
+    Numeric,
     Operators,
     i8,
     i16,
@@ -67,19 +70,19 @@ _ROUNDED_INT = Inexact(
 )
 
 
-def weakness(value: Any) -> Any:
+def weakness(value: object) -> AnyNumber:
     """Whether CPython would hold one of its own numbers here. After a join that is a run-time bool."""
     return kind_of(value) in WEAK or getattr(value, "is_weak", False)
 
 
-def _all_weak(*values: Any) -> Any:
+def _all_weak(*values: Numeric) -> AnyNumber:
     conditions = [weak for weak in map(weakness, values) if weak is not True]
     if any(weak is False for weak in conditions):
         return False
     return functools.reduce(operator.and_, conditions) if conditions else True
 
 
-def with_weakness(value: Any, is_weak: Any) -> Any:
+def with_weakness(value: AnyNumber, is_weak: AnyNumber) -> AnyNumber:
     return Number(value.ir, value.kind, is_weak) if is_run_time(value) and value.kind not in WEAK else value
 
 
@@ -96,13 +99,13 @@ def suspended() -> Iterator[None]:
             context.suspensions -= 1
 
 
-def raise_if(condition: Any, error: type[Exception], message: str) -> None:
+def raise_if(condition: Condition, error: type[Exception], message: str) -> None:
     """Only when a thread gets here, even if the condition is known now."""
     if condition is not False and current().follows_python:
         fault_if(run_time(condition), lambda: error(message))
 
 
-def _both(a: Any, b: Callable[[], Any]) -> Any:
+def _both(a: Numeric, b: Callable[[], Any]) -> AnyNumber:
     """As `and`, which emits nothing more once a condition is known to be false."""
     if a is False or (second := b()) is False:
         return False
@@ -112,7 +115,9 @@ def _both(a: Any, b: Callable[[], Any]) -> Any:
 # Operators
 
 
-def operate(name: str, compute: Callable[..., Any], *args: Any, narrow: Collection[Kind] = NARROW) -> Any:
+def operate(
+    name: str, compute: Callable[..., AnyNumber], *args: Numeric, narrow: Collection[Kind] = NARROW
+) -> AnyNumber:
     """An operator with a run-time operand. Wrapping counts as overflow in the `narrow` integers."""
     if name in COMPARISONS or name == "divmod" or not current().follows_python:
         return compute(*args)
@@ -136,7 +141,7 @@ def operate(name: str, compute: Callable[..., Any], *args: Any, narrow: Collecti
     return with_weakness(result, is_weak)
 
 
-def _wraps(name: str, kind: Kind, args: tuple[Any, ...]) -> Number:
+def _wraps(name: str, kind: Kind, args: tuple[Numeric, ...]) -> Number:
     if name == "lshift":
         args = args[0], select(args[1] < 64, args[1], 64)
     terms = (Term(current().builder, ir_of(cast(arg, kind))) for arg in args)
@@ -152,7 +157,7 @@ def _narrow(kind: Kind) -> Inexact:
     )
 
 
-def _check_power(is_weak: Any, result: Any, base: Any, exponent: Any) -> None:
+def _check_power(is_weak: Condition, result: Numeric, base: Numeric, exponent: Numeric) -> None:
     if is_weak is False:
         return
     is_finite = _both(abs(base) < math.inf, lambda: abs(exponent) < math.inf)
@@ -168,7 +173,7 @@ def _check_power(is_weak: Any, result: Any, base: Any, exponent: Any) -> None:
         raise_if(_both(is_too_large, lambda: is_weak), OverflowError, "the result of ** is out of range")
 
 
-def _from_u64(a: Any, b: Any) -> Number | None:
+def _from_u64(a: Numeric, b: Numeric) -> Number | None:
     """The u64 that the int `a` was made from."""
     if is_run_time(a) and kind_of(b) is int and made_by(a.ir, ops.INEXACT_IF) and a.ir.attr is BIG_INT:
         if made_by(signed := a.ir.args[0], ops.CONVERT) and signed.args[0].type is U64:
@@ -176,7 +181,9 @@ def _from_u64(a: Any, b: Any) -> Number | None:
     return None
 
 
-def _divide_unsigned(compute: Callable[..., Any], unsigned: Number, a: Any, b: Any) -> Any:
+def _divide_unsigned(
+    compute: Callable[..., AnyNumber], unsigned: Number, a: Numeric, b: Numeric
+) -> AnyNumber:
     """So that `int(hash) % n` works for all hashes."""
     is_negative = check(ops.LT, b, 0)
     signed = compute(select(is_negative, a, 0), b)
@@ -186,7 +193,7 @@ def _divide_unsigned(compute: Callable[..., Any], unsigned: Number, a: Any, b: A
 # Conversions
 
 
-def to_int(x: Any) -> Any:
+def to_int(x: AnyNumber) -> AnyNumber:
     """As `int(x)`."""
     if not is_run_time(x):
         return derive(int, x) if isinstance(x, Deferred) else int(x)
@@ -195,7 +202,7 @@ def to_int(x: Any) -> Any:
     return cast(x, int)
 
 
-def as_element(x: Any, kind: Kind) -> Any:
+def as_element(x: Numeric, kind: Kind) -> AnyNumber:
     """As NumPy makes an integer of this kind from one number, which must be within its range."""
     source, type = IR_TYPES[number_kind(x)], IR_TYPES[kind]
     if not source.is_float:
@@ -206,7 +213,7 @@ def as_element(x: Any, kind: Kind) -> Any:
     return cast(x, kind)
 
 
-def _require_integral_range(x: Any, type: Type, what: str) -> None:
+def _require_integral_range(x: Numeric, type: Type, what: str) -> None:
     """A float's integral part must fit `type`."""
     context = current()
     if context.follows_python and context.options.checked:
@@ -218,7 +225,7 @@ def _require_integral_range(x: Any, type: Type, what: str) -> None:
                 text.emit_fault(OverflowError(f"the float {x} is out of range for {what}"))
 
 
-def joined(value: Any, kind: Kind) -> Any:
+def joined(value: Numeric, kind: Kind) -> AnyNumber:
     """`value`, about to share `kind` with the numbers of other paths. An integer must keep its value."""
     source, target = IR_TYPES[number_kind(value)], IR_TYPES[kind]
     if not (target.is_float and source.is_integer and source.bits > _SIGNIFICAND_BITS[target.bits]):
@@ -236,11 +243,13 @@ def joined(value: Any, kind: Kind) -> Any:
     return value
 
 
-def _differs(a: Any, b: Any) -> bool:
+def _differs(a: Numeric, b: Numeric) -> bool:
     return bool(raw_of(a) != raw_of(b))
 
 
-def _method(name: str, function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
+def _method(
+    name: str, function: Callable[..., AnyNumber], is_reflected: bool = False
+) -> Callable[..., AnyNumber]:
     python = python_operator(name)
 
     def method(*args: Any) -> Any:

@@ -41,7 +41,7 @@ class TreeDef(NamedTuple):
             return [f"{whole}[{index}]" for index in range(self.keys)]
         return [f"{whole}[{key!r}]" if self.type is dict else f"{whole}.{key}" for key in self.keys]
 
-    def build(self, children: Iterable[Any]) -> Any:
+    def build(self, children: Iterable[object]) -> Any:
         if isinstance(self.keys, int):
             return list(children) if self.type is list else tuple.__new__(self.type, children)
         if self.type is dict:
@@ -85,17 +85,17 @@ def guarded(value: T) -> T:
     return value
 
 
-def take_apart(value: Any) -> tuple[TreeDef, list[Any]] | None:
+def take_apart(value: object) -> tuple[TreeDef, list[Any]] | None:
     """As `split`, where the children become part of the kernel."""
     return split(guarded(value))
 
 
-def children(value: Any) -> list[Any]:
+def children(value: object) -> list[Any]:
     parts = split(value)
     return parts[1] if parts else []
 
 
-def walk(value: Any) -> Iterator[tuple[Any, TreeDef | None]]:
+def walk(value: object) -> Iterator[tuple[Any, TreeDef | None]]:
     """Each container with its shape, and each leaf with None. A container is entered only once."""
     pending, seen = [value], set()
     while pending:
@@ -106,11 +106,11 @@ def walk(value: Any) -> Iterator[tuple[Any, TreeDef | None]]:
             pending += reversed(parts[1])
 
 
-def leaves(value: Any) -> list[Any]:
+def leaves(value: object) -> list[Any]:
     return [item for item, node in walk(value) if node is None]
 
 
-def reachable(value: Any) -> Iterator[Any]:
+def reachable(value: object) -> Iterator[Any]:
     """`value` and all that it holds, also through the kernel's own objects and bound methods."""
     pending, seen, owned = [value], set(), current().owned
     while pending:
@@ -155,13 +155,13 @@ def freeze(container: object, reason: str) -> None:
         current().journal.append(partial(setattr, owned, "frozen", ""))
 
 
-def rebuild(value: Any, leaf: Callable[[Any], Any] = lambda item: item) -> Any:
+def rebuild(value: object, leaf: Callable[[Any], Any] = lambda item: item) -> Any:
     """New containers throughout."""
     parts = take_apart(value)
     return adopt(parts[0].build([rebuild(item, leaf) for item in parts[1]])) if parts else leaf(value)
 
 
-def map_leaves(function: Any, value: Any) -> Any:
+def map_leaves(function: Callable[[Any], object], value: Any) -> Any:
     """Apply `function` to each leaf. A container in which nothing changes stays the same object."""
     parts = split(value)
     if parts is None:

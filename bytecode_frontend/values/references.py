@@ -9,7 +9,7 @@ from bytecode_frontend.errors import CompileError, file_and_line
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import convert
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, raw_of
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, Numeric, raw_of
 from bytecode_frontend.values.places import HostPlace, KernelPlace, Place, local_place
 from lowering.ir.folding import is_same_formula
 from lowering.ir.nodes import Site
@@ -33,7 +33,7 @@ class Reference:
         return self
 
     @classmethod
-    def _new_(cls, values: Sequence[Any] | None = None) -> Self:
+    def _new_(cls, values: Sequence[object] | None = None) -> Self:
         """A new object with these scalars, or zeros."""
         if active():
             return cls._at_(local_place(cls._cells_, cls._size_, values))
@@ -42,7 +42,7 @@ class Reference:
             place.at(at).store(kind, value)
         return cls._at_(place)
 
-    def _scalars_(self) -> list[Any]:
+    def _scalars_(self) -> list[AnyNumber]:
         return self._read_().load_all(self._cells_)
 
     def _copy_(self) -> Self:
@@ -101,21 +101,21 @@ def _is_alike(a: Place, b: Place) -> bool:
     return a.region is b.region and a.displacement == b.displacement and is_same_formula(a.offset, b.offset)
 
 
-def by_value(value: Any) -> Any:
+def by_value(value: object) -> Any:
     """`value`, with a copy of each compound in it."""
     return pytrees.map_leaves(_copy_leaf, value)
 
 
-def deep_copy(value: Any) -> Any:
+def deep_copy(value: object) -> Any:
     """New containers and compounds throughout. Arrays and Python's other objects are shared."""
     return pytrees.rebuild(value, _copy_leaf)
 
 
-def _copy_leaf(leaf: Any) -> Any:
+def _copy_leaf(leaf: object) -> Any:
     return leaf._copy_() if isinstance(leaf, Reference) else leaf
 
 
-def _packed(like: Reference, scalars: Sequence[Any]) -> bytes:
+def _packed(like: Reference, scalars: Sequence[Numeric]) -> bytes:
     data = bytearray(like._size_)
     for (at, kind), scalar in zip(like._cells_, scalars, strict=True):
         IR_TYPES[kind].codec.pack_into(data, at, raw_of(convert(scalar, kind)))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 from bytecode_frontend.values.arithmetic import (
     arithmetic_kind,
@@ -18,11 +17,22 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Number, float_for, make, raw_of
+from bytecode_frontend.values.numbers import (
+    IR_TYPES,
+    WEAK,
+    AnyNumber,
+    Condition,
+    Kind,
+    Number,
+    Numeric,
+    float_for,
+    make,
+    raw_of,
+)
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from lowering.ir import ops
 
-MathFunction = Callable[..., Any]
+MathFunction = Callable[..., AnyNumber]
 
 
 def is_float(value: object) -> bool:
@@ -39,31 +49,31 @@ def rounding(op: ops.Op) -> MathFunction:
 
 
 def extremum(op: ops.Op) -> MathFunction:
-    def choose(a: Any, b: Any) -> Any:
+    def choose(a: Numeric, b: Numeric) -> AnyNumber:
         kind = common_kind(a, b)
         return primitive({ops.MIN: ops.AND, ops.MAX: ops.OR}[op] if kind is bool else op, kind, a, b)
 
     return deferrable(choose)
 
 
-def is_nan(x: Any) -> Any:
+def is_nan(x: Numeric) -> Condition:
     return x != x
 
 
-def is_infinite(x: Any) -> Any:
+def is_infinite(x: Numeric) -> AnyNumber:
     return abs(x) == math.inf
 
 
-def is_finite(x: Any) -> Any:
+def is_finite(x: Numeric) -> AnyNumber:
     return abs(x) < math.inf
 
 
-def sign(x: Any) -> Any:
+def sign(x: Numeric) -> AnyNumber:
     same = rounding(ops.TRUNC)(x)  # a zero or NaN, whose derivative must be 0
     return select(x > 0, 1, select(x < 0, cast(-1, arithmetic_kind(x)), same))
 
 
-def python_extremum(a: Any, b: Any, is_max: bool, kind: Kind | None = None) -> Any:
+def python_extremum(a: Numeric, b: Numeric, is_max: bool, kind: Kind | None = None) -> AnyNumber:
     """As the builtins choose: `a`, unless `b` compares as better. Both share a kind, as at a join."""
     if not (is_run_time(a) or is_run_time(b)):
         return deferrable(max if is_max else min)(a, b)
@@ -78,7 +88,7 @@ def python_extremum(a: Any, b: Any, is_max: bool, kind: Kind | None = None) -> A
     return with_weakness(result, select(y > x if is_max else y < x, is_b_weak, is_a_weak))
 
 
-def bitcast(x: Any, kind: Kind) -> Any:
+def bitcast(x: Numeric, kind: Kind) -> AnyNumber:
     """To a kind of the same size."""
     target = IR_TYPES[kind]
     if isinstance(x, Number):

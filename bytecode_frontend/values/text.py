@@ -108,7 +108,7 @@ class Text(Symbolic):
         return other + self.template if isinstance(other, str) else NotImplemented
 
 
-def hide_placeholders(value: Any) -> Any:
+def hide_placeholders(value: object) -> Any:
     return Text(value) if type(value) is str and _MARK in value else value
 
 
@@ -136,7 +136,7 @@ def _format(number: Number, spec: str = "") -> str:
 Number.__format__ = Number.__repr__ = _format  # type: ignore[assignment]
 
 
-def percent(template: str, operands: Any) -> str:
+def percent(template: str, operands: object) -> str:
     """`template % operands`."""
     items = operands if isinstance(operands, tuple) else (operands,)
     if not any(isinstance(item, Number | String | Text) for item in items):

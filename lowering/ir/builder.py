@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.folding import fold, made_by
@@ -64,7 +64,7 @@ class Builder:
 
     # Operations
 
-    def emit(self, op: ops.Op, *args: Value, type: Type | None = None, attr: Any = None) -> Value:
+    def emit(self, op: ops.Op, *args: Value, type: Type | None = None, attr: object = None) -> Value:
         """Append an operation. `type` is needed only where the operands do not imply it."""
         if type is None:
             type = BOOL if op in ops.PREDICATES or not args else args[-1].type
@@ -76,7 +76,7 @@ class Builder:
             value = self._known[key] = self._append(op, type, args, attr)
         return value
 
-    def _append(self, op: ops.Op, type: Type, args: Sequence[Value], attr: Any) -> Instr:
+    def _append(self, op: ops.Op, type: Type, args: Sequence[Value], attr: object) -> Instr:
         instr = Instr(op, type, args, attr, self.site)
         self.body.append(instr)
         self.reachable = op is not ops.FAIL

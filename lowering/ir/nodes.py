@@ -75,9 +75,12 @@ class Instr(Value):
 
     __slots__ = ("args", "attr", "op", "site")
 
-    def __init__(self, op: ops.Op, type: Type, args: Sequence[Value], attr: Any, site: Site | None) -> None:
+    def __init__(
+        self, op: ops.Op, type: Type, args: Sequence[Value], attr: object, site: Site | None
+    ) -> None:
         self.type, self.serial = type, next(serials)
-        self.op, self.args, self.attr, self.site = op, args, attr, site
+        self.op, self.args, self.site = op, args, site
+        self.attr: Any = attr  # its type depends on the operation, as `ops` says
 
 
 class Space(enum.Enum):

@@ -25,7 +25,7 @@ _ROW = 1 << 30
 Array = Buffer[Any] | DifferentiableArray
 
 
-def float_array(given: Any, what: str) -> Array:
+def float_array(given: object, what: str) -> Array:
     array = given if isinstance(given, DifferentiableArray) else as_array(given)
     if array is None:
         raise TypeError(f"{what} must be a buffer, an array or a field, not {noun(given)}")
@@ -71,7 +71,7 @@ class Adjoints:
         adjoint = self.of(memory_of(array))
         return array._over_(adjoint) if isinstance(array, DifferentiableArray) else adjoint
 
-    def weights(self, loss: Array, seed: Any) -> Buffer[Any]:
+    def weights(self, loss: Array, seed: object) -> Buffer[Any]:
         """The seed, as a buffer of the loss's type and shape."""
         if seed is None and (loss.size != 1 or len(cells_of(loss.element)) != 1):
             raise ValueError("this loss has more than one number, so give a weight for each with seed=")

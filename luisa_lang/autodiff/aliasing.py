@@ -85,14 +85,14 @@ def _accesses(function: Function) -> Iterator[tuple[_ByteRange, bool]]:
             yield _ByteRange(node.attr.region, node.args[0], node.attr.displacement, size), is_write(node)
 
 
-def objects_in(tree: Any) -> list[Any]:
+def objects_in(tree: object) -> list[Any]:
     """The compounds and mutable containers, as often as each appears."""
     parts = pytrees.split(tree)
     own = [tree] if isinstance(tree, Reference) or (parts and not isinstance(tree, tuple)) else []
     return own + [item for child in (parts[1] if parts else ()) for item in objects_in(child)]
 
 
-def is_shared(a: Any, b: Any) -> bool:
+def is_shared(a: object, b: object) -> bool:
     """Whether a change to one of these objects may show in the other."""
     if not (isinstance(a, Reference) and isinstance(b, Reference)):
         return a is b
@@ -103,7 +103,7 @@ def is_shared(a: Any, b: Any) -> bool:
 
 
 @contextmanager
-def guarded(primals: Any, copies: Any, others: Any, builder: Builder) -> Iterator[None]:
+def guarded(primals: object, copies: object, others: object, builder: Builder) -> Iterator[None]:
     """Around the call. `others` are the arguments that are passed as they are."""
     pairs, start = [*zip(objects_in(primals), objects_in(copies), strict=True)], len(builder.body)
     before = [pytrees.children(copy) for _, copy in pairs]
@@ -127,7 +127,7 @@ def guarded(primals: Any, copies: Any, others: Any, builder: Builder) -> Iterato
 
 
 @contextmanager
-def noting_changes(objects: Sequence[Any]) -> Iterator[list[int]]:
+def noting_changes(objects: Sequence[object]) -> Iterator[list[int]]:
     """Gives the positions of the objects that are changed in the block, or whose copies are."""
     found: list[int] = []
     changed: list[Any] = []

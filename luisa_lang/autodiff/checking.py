@@ -24,7 +24,7 @@ Vector = NDArray[np.float64]
 
 
 def check(
-    f: Callable[..., Any], *args: Any, step: float | None = None, tolerance: float | None = None
+    f: Callable[..., Any], *args: object, step: float | None = None, tolerance: float | None = None
 ) -> None:
     """Raises an AssertionError unless the derivatives of `f` here agree with central differences.
 
@@ -59,9 +59,9 @@ def _require_close(found: Vector, expected: Vector, values: Vector, tolerance: f
 
 
 def _check_function(
-    f: Callable[..., Any], args: tuple[Any, ...], step: float | None, tolerance: float | None
+    f: Callable[..., Any], args: tuple[object, ...], step: float | None, tolerance: float | None
 ) -> None:
-    def numbers(tree: Any) -> Vector:
+    def numbers(tree: object) -> Vector:
         return np.array([*map(raw_of, floats_in(tree))], np.float64)
 
     def at(point: Vector) -> Any:

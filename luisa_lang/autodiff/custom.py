@@ -19,7 +19,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import IR_TYPES, Number, from_numpy
+from bytecode_frontend.values.numbers import IR_TYPES, Number, Numeric, from_numpy
 from bytecode_frontend.values.references import Reference, by_value
 from bytecode_frontend.values.text import noun
 from lowering.autodiff.outlining import require_pure
@@ -38,13 +38,13 @@ T = TypeVar("T")
 def detach(value: T) -> T:
     """A copy through which no derivative passes."""
 
-    def constant(number: Any) -> Any:
+    def constant(number: Numeric) -> Any:
         if not (is_run_time(number) and is_float(number)):
             return number
         copy = evaluator().builder.emit(ops.STAND_IN, number.ir, Const(number.ir.type, 0))
         return Number(copy, number.kind, number.is_weak)
 
-    def other(leaf: Any) -> Any:
+    def other(leaf: object) -> Any:
         if hasattr(leaf, "shape"):
             raise TypeError(f"lc.detach takes numbers and compounds, not {noun(leaf)}; detach its elements")
         return leaf
@@ -93,7 +93,7 @@ class custom_vjp(Generic[P, R]):
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def _emit(self, args: tuple[Any, ...]) -> Any:
+    def _emit(self, args: tuple[object, ...]) -> Any:
         state, leaves = evaluator(), leaves_of(args)
         if self._rule is None:
             raise CompileError(
@@ -111,7 +111,7 @@ class custom_vjp(Generic[P, R]):
         function, returned = state.functions[key]
         return returned.receive(iter(state.builder.call(function, list(signature.regions), signature.args)))
 
-    def _define(self, key: object, args: tuple[Any, ...], signature: CallSignature) -> None:
+    def _define(self, key: object, args: tuple[object, ...], signature: CallSignature) -> None:
         """The function is known before its rule is evaluated, which may call it."""
         state, regions = evaluator(), list[Region](signature.regions.values())
 
@@ -137,7 +137,7 @@ class custom_vjp(Generic[P, R]):
                 *map(ir_of, matching(args, given, f"what {self.__name__}'s rule returns"))
             ]
 
-    def _adjoints(self, args: tuple[Any, ...], cotangent: Any) -> Any:
+    def _adjoints(self, args: tuple[object, ...], cotangent: object) -> Any:
         assert self._rule is not None
         (rule, backward), call = self._rule, evaluator().call
         given = call(backward, call(rule, *args)[1], cotangent) if backward else call(rule, *args, cotangent)

@@ -35,7 +35,7 @@ _MAX_RESULT_BYTES = 1 << 18
 _CPU = Device("cpu")
 
 
-def _compounds(tree: Any) -> list[Reference]:
+def _compounds(tree: object) -> list[Reference]:
     return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Reference)]
 
 
@@ -43,7 +43,7 @@ def derivative(out: Any, function: Callable[..., Any], args: Any) -> None:
     _store_call(out, function, args)
 
 
-def _store_call(out: Any, function: Callable[..., Any], args: Any) -> None:
+def _store_call(out: Any, function: Callable[..., Any], args: object) -> None:
     """The instance's answer says where the results lie, and the arguments as the function has left them.
 
     It also says which objects among the arguments the function changes.
@@ -81,7 +81,7 @@ def _visit(position: Any) -> None:
     visit(position)
 
 
-def _require_separate(changed: list[int], args: Any, guards: list[Guard]) -> None:
+def _require_separate(changed: list[int], args: object, guards: list[Guard]) -> None:
     """The kernel has a copy of each object, so only the host knows which of them were one."""
     functions, objects = flatten_call((args,), {}).functions, aliasing.objects_in(args)
     captured = tuple(x.read() if x.slot is None else x.read(functions[x.slot]) for x in guards)
@@ -91,7 +91,7 @@ def _require_separate(changed: list[int], args: Any, guards: list[Guard]) -> Non
             raise aliasing.aliased()
 
 
-def anywhere(function: Callable[..., Any], *args: Any) -> Any:
+def anywhere(function: Callable[..., Any], *args: object) -> Any:
     """Calls a function that works only while a kernel is being compiled."""
     if active():
         return function(*args)

@@ -92,7 +92,7 @@ def _as_tensor(buffer: Buffer[Any]) -> Any:
     return tensor
 
 
-def _forward(context: Any, step: _RecordedCall, *args: Any) -> tuple[Any, ...]:
+def _forward(context: Any, step: _RecordedCall, *args: object) -> tuple[Any, ...]:
     """The last output is an empty tensor that is saved, and that stands for the step in the graph."""
     tensors, anchor = step.forward(args), _torch().empty(0)
     context.mark_non_differentiable(*(tensor for tensor in tensors if not tensor.is_floating_point()))
@@ -121,7 +121,7 @@ def _last_derivative() -> Any:
     PyTorch's `once_differentiable` has no edge to the inputs, which lets `autograd.grad` pass it by.
     """
 
-    def refuse(*_: Any) -> NoReturn:
+    def refuse(*_: object) -> NoReturn:
         raise RuntimeError(_TWICE)
 
     return _function("LastDerivative", forward=lambda _, gradient, *edges: gradient.clone(), backward=refuse)
@@ -134,7 +134,7 @@ def torch_function(launch: Callable[..., Any], checkpoints: bool = False) -> Any
     """
     torch = _torch()
 
-    def run(*args: Any) -> Any:
+    def run(*args: object) -> Any:
         is_enabled = torch.is_grad_enabled()
         wanted = [at for at, x in enumerate(args) if isinstance(x, torch.Tensor) and x.requires_grad]
         step = _RecordedCall(launch, checkpoints, wanted if is_enabled else [])
@@ -145,7 +145,7 @@ def torch_function(launch: Callable[..., Any], checkpoints: bool = False) -> Any
             step.require_constant()
         return tuple(tensors) if step.is_several else tensors[0]
 
-    def apply(*args: Any) -> Any:
+    def apply(*args: object) -> Any:
         """`torch.compile` leaves it out of its graphs."""
         return torch.compiler.disable(run)(*args) if torch.compiler.is_compiling() else run(*args)
 

@@ -43,7 +43,7 @@ class Rewind:
         self._sources, self._losses = sources, losses
         self._seeds: dict[range, Buffer[Any]] = {}
 
-    def seed(self, loss: Array, seed: Any) -> None:
+    def seed(self, loss: Array, seed: object) -> None:
         weights = self.adjoints.weights(loss, seed)
         if isinstance(loss, Buffer) and weights.strides == loss.strides and self._filled_once(loss):
             self._seeds[loss.span] = weights

@@ -147,7 +147,7 @@ class Tape(observers.Observer):
                 "passes; on a tape, use kernels, patterns or lc.vectorize"
             )
 
-    def gradient(self, loss: Any, sources: Any, seed: Any = None, *, allow_unused: bool = False) -> Any:
+    def gradient(self, loss: Any, sources: object, seed: object = None, *, allow_unused: bool = False) -> Any:
         """A buffer for each source: the loss's derivative with respect to its values when the tape began.
 
         `loss` has one number, or else `seed` has a weight for each. Both may be lists. A source that no
@@ -194,7 +194,7 @@ class Tape(observers.Observer):
         return ""
 
     def _derivatives(
-        self, losses: Sequence[Array], sources: Sequence[Array], seeds: Sequence[Any]
+        self, losses: Sequence[Array], sources: Sequence[Array], seeds: Sequence[object]
     ) -> list[Buffer[Any]]:
         """Here a loss that no kernel has used is a constant, unless the host may have computed it."""
         self._require_finished()

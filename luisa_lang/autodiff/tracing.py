@@ -17,7 +17,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, ir_of, number_kind, run_time
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.indexing import Indexable
-from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.numbers import Number, Numeric, kind_of
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from lowering.autodiff.activity import NotDifferentiable
@@ -82,7 +82,7 @@ def _sealed() -> Iterator[None]:
 class Returned:
     """What a function has returned, and how its caller gets that."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.results: list[Value] = []
         self._numbers: list[Any] = []
         for leaf in leaves_of(value):
@@ -90,7 +90,7 @@ class Returned:
                 raise CompileError(f"a function that is differentiated cannot return {noun(leaf)}")
         self.tree = map_numbers(self._send, value)
 
-    def _send(self, number: Any) -> Any:
+    def _send(self, number: Numeric) -> Any:
         number = run_time(number) if is_float(number) else number
         self._numbers.append(number)
         self.results += [number.ir] if is_run_time(number) else []
@@ -99,7 +99,7 @@ class Returned:
     def receive(self, results: Iterator[Value]) -> Any:
         numbers = iter([Number(next(results), x.kind) if is_run_time(x) else x for x in self._numbers])
 
-        def leaf(value: Any) -> Any:
+        def leaf(value: object) -> Any:
             if isinstance(value, Reference):
                 return value._new_([next(numbers) for _ in value._cells_])
             return next(numbers) if kind_of(value) else value
@@ -111,7 +111,7 @@ class Returned:
 
 
 class _Traced:
-    def __init__(self, function: Callable[..., Any], primals: Sequence[Any], others: Any = ()) -> None:
+    def __init__(self, function: Callable[..., Any], primals: Sequence[object], others: object = ()) -> None:
         """`others` are the further arguments, which `function` passes on."""
         for leaf in leaves_of(primals):
             if isinstance(leaf, Indexable) and not isinstance(leaf, Reference):
@@ -136,7 +136,7 @@ class _Traced:
             self.function, free = closed(builder.body, self.params, self.returned.results, since)
         self._args = args + free
 
-    def run(self, transform: Callable[[Function, Sequence[Value]], Function], seeds: Sequence[Any]) -> Any:
+    def run(self, transform: Callable[[Function, Sequence[Value]], Function], seeds: Sequence[object]) -> Any:
         """Gives the value, and the IR's further results."""
         with refusals():
             function = transform(self.function, self.params)
@@ -145,11 +145,11 @@ class _Traced:
         )
         return self.returned.receive(results), results
 
-    def forward(self, tangents: Sequence[Any]) -> tuple[Any, Any]:
+    def forward(self, tangents: Sequence[object]) -> tuple[Any, Any]:
         value, rest = self.run(with_tangents, tangents)
         return value, shaped_like(value, map(Number, rest, self.returned.kinds()))
 
-    def backward(self, cotangents: Sequence[Any]) -> tuple[Any, Any]:
+    def backward(self, cotangents: Sequence[object]) -> tuple[Any, Any]:
         value, rest = self.run(with_gradient, cotangents)
         return value, shaped_like(self.primals, map(Number, rest, (x.kind for x in self.inputs)))
 
@@ -160,7 +160,7 @@ def _calling(function: Any, primals: Any) -> _Traced:
     return _Traced(lambda *args: evaluator().call(function, *args), tuple(primals))
 
 
-def jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
+def jvp(function: object, primals: Any, tangents: Any) -> tuple[Any, Any]:
     traced = _calling(function, primals)
     floats = matching(traced.primals, tangents, "the tangents")
     for primal, tangent in zip(traced.primals, tangents or (), strict=False):
@@ -174,7 +174,7 @@ def jvp(function: Any, primals: Any, tangents: Any) -> tuple[Any, Any]:
     return traced.forward(floats)
 
 
-def vjp(function: Any, primals: Any, cotangent: Any) -> tuple[Any, Any]:
+def vjp(function: object, primals: object, cotangent: object) -> tuple[Any, Any]:
     traced = _calling(function, primals)
     return traced.backward(matching(traced.returned.tree, cotangent, "the cotangent"))
 

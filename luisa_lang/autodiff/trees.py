@@ -8,7 +8,7 @@ from typing import Any
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, convert
-from bytecode_frontend.values.numbers import IR_TYPES, kind_of
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, kind_of
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
@@ -16,31 +16,31 @@ from luisa_lang.types import layout
 runs_natively(__name__)
 
 
-def is_float(value: Any) -> bool:
+def is_float(value: object) -> bool:
     return (kind := kind_of(value)) is not None and IR_TYPES[kind].is_float
 
 
-def leaves_of(tree: Any) -> list[Any]:
+def leaves_of(tree: object) -> list[Any]:
     """Also of a container that appears twice."""
     parts = pytrees.take_apart(tree)
     return [leaf for child in parts[1] for leaf in leaves_of(child)] if parts else [tree]
 
 
-def numbers_in(tree: Any) -> list[Any]:
+def numbers_in(tree: object) -> list[AnyNumber]:
     found = (leaf._scalars_() if isinstance(leaf, Reference) else [leaf] for leaf in leaves_of(tree))
     return [number for numbers in found for number in numbers if kind_of(number)]
 
 
-def floats_in(tree: Any) -> list[Any]:
+def floats_in(tree: object) -> list[AnyNumber]:
     return [*filter(is_float, numbers_in(tree))]
 
 
 def map_numbers(
-    function: Callable[[Any], Any], tree: Any, other: Callable[[Any], Any] = lambda leaf: leaf
+    function: Callable[[Any], Any], tree: object, other: Callable[[Any], Any] = lambda leaf: leaf
 ) -> Any:
     """A new tree."""
 
-    def leaf(value: Any) -> Any:
+    def leaf(value: object) -> Any:
         if isinstance(value, Reference):
             return value._new_([*map(function, value._scalars_())])
         return function(value) if kind_of(value) else other(value)
@@ -48,18 +48,18 @@ def map_numbers(
     return pytrees.rebuild(tree, leaf)
 
 
-def add_floats(tree: Any, other: Any) -> Any:
+def add_floats(tree: object, other: object) -> Any:
     addends = iter(floats_in(other))
     return map_numbers(lambda number: number + next(addends) if is_float(number) else number, tree)
 
 
-def shaped_like(tree: Any, floats: Iterator[Any]) -> Any:
+def shaped_like(tree: object, floats: Iterator[Any]) -> Any:
     """A derivative: these floats, with 0 for the other numbers and None for all else."""
 
     def number(kind: Any) -> Any:
         return convert(next(floats), kind) if IR_TYPES[kind].is_float else cast(0, kind)
 
-    def leaf(value: Any) -> Any:
+    def leaf(value: object) -> Any:
         if isinstance(value, Reference):
             return value._new_([number(kind) for _, kind in value._cells_])
         return number(kind) if (kind := kind_of(value)) else None
@@ -67,7 +67,7 @@ def shaped_like(tree: Any, floats: Iterator[Any]) -> Any:
     return pytrees.rebuild(tree, leaf)
 
 
-def matching(tree: Any, given: Any, what: str) -> list[Any]:
+def matching(tree: object, given: object, what: str) -> list[Any]:
     """The floats of a derivative that is shaped like `tree`. None stands for zeros."""
     if parts := pytrees.split(tree):
         node, children = parts

@@ -46,7 +46,7 @@ class Array(Compound, Indexable, Generic[T, N]):
             return cls
         return array_type(element_type(parameters[0]), count_in(parameters[1]))
 
-    def __new__(cls, *items: Any) -> Self:
+    def __new__(cls, *items: object) -> Self:
         """Zero-filled, or from its items, given one by one or in a sequence."""
         cls._require_parameters("lc.Array[lc.f32, 8]()")
         if len(items) == 1 and isinstance(items[0], Iterable | Indexable):
@@ -59,12 +59,12 @@ class Array(Compound, Indexable, Generic[T, N]):
         )
 
     @classmethod
-    def _coerce_(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: object) -> Reference:
         if not isinstance(value, Indexable | Vector | tuple | list | np.ndarray):
             raise TypeError(f"cannot store {noun(value)} in an {cls.__name__}")
         return value if type(value) is cls else cls(items_of(value, cls._count_))
 
-    def _locate_(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: object) -> tuple[Element, Place]:
         if isinstance(key, tuple | Vector):
             first, *rest = key
             if not rest:
@@ -76,11 +76,11 @@ class Array(Compound, Indexable, Generic[T, N]):
         offset = checked_index(key, self._count_) * size_of(self._element_)
         return self._element_, self._read_().indexed(offset, self._size_)
 
-    def __getitem__(self, key: Any) -> T:
+    def __getitem__(self, key: object) -> T:
         item: T = layout.load(*self._locate_(key))
         return item
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         layout.store(*self._locate_(key), value)
 
     def _length_(self) -> int:

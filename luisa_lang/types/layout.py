@@ -12,7 +12,7 @@ import numpy as np
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import logical_not, number_kind
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, boolean, f32, i32, kind_for_dtype
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, boolean, f32, i32, kind_for_dtype
 from bytecode_frontend.values.places import HostPlace, Place
 from bytecode_frontend.values.references import Reference, host_bytes
 
@@ -51,26 +51,26 @@ class Compound(Reference):
             raise TypeError(f"lc.{cls.__name__} needs a type and a size in brackets, as in {example}")
 
     @classmethod
-    def _coerce_(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: object) -> Reference:
         """`value` with this type's scalars, though perhaps of other number types, for a store."""
         raise NotImplementedError
 
-    def _locate_(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: object) -> tuple[Element, Place]:
         """The type and place of a part."""
         raise NotImplementedError
 
     @classmethod
-    def _part_(cls, key: Any) -> tuple[int, Element]:
+    def _part_(cls, key: object) -> tuple[int, Element]:
         """The offset and type of a part whose key is known at compile time."""
         part, place = cls._at_(HostPlace(bytearray()))._locate_(key)
         return place.split_offset()[1], part
 
-    def _update_(self, values: Sequence[Any]) -> Self:
+    def _update_(self, values: Sequence[object]) -> Self:
         """Change the scalars in place."""
         self._place_.store_all(self._cells_, values)
         return self
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: object) -> Any:
         if type(other) is not type(self):
             return NotImplemented
         return self._equals(other)
@@ -78,7 +78,7 @@ class Compound(Reference):
     def _equals(self, other: Compound) -> Any:
         return functools.reduce(operator.and_, map(operator.eq, self._scalars_(), other._scalars_()))
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: object) -> Any:
         equal = self.__eq__(other)
         return equal if equal is NotImplemented else logical_not(equal)
 
@@ -99,7 +99,7 @@ def type_maker(function: F) -> F:
 
     @functools.cache
     @functools.wraps(function)
-    def make(*args: Any) -> type:
+    def make(*args: object) -> type:
         cls = function(*args)
         if isinstance(cls, GeneratedType) and "_recipe" not in vars(cls):
             cls._recipe = make, args  # type: ignore[attr-defined]
@@ -117,7 +117,7 @@ def _make_findable(cls: type) -> None:
         globals()[cls.__qualname__] = cls
 
 
-def subtype(name: str, base: type, **members: Any) -> Any:
+def subtype(name: str, base: type, **members: object) -> Any:
     return GeneratedType(name, (base,), {"__slots__": (), "__module__": "luisa_lang", **members})
 
 
@@ -135,12 +135,12 @@ def element_type(given: Any) -> Element:
     raise TypeError(f"{given!r} is not a number, vector, matrix, lc.Array or @lc.struct type")
 
 
-def is_generic(parameters: tuple[Any, ...]) -> bool:
+def is_generic(parameters: tuple[object, ...]) -> bool:
     """Whether a type's brackets leave something open, as an annotation's may: `Vector[float, Any]`."""
     return any(parameter is Any or isinstance(parameter, TypeVar) for parameter in parameters)
 
 
-def count_in(given: Any) -> int:
+def count_in(given: object) -> int:
     """A size in a type's brackets, which a type checker wants written as a `Literal`."""
     count = operator.index((typing.get_args(given) or (given,))[0])
     if count < 1:
@@ -164,7 +164,7 @@ def size_of(element: Element) -> int:
     return element._size_ if issubclass(element, Compound) else IR_TYPES[element].size
 
 
-def sizeof(type: Any) -> int:
+def sizeof(type: object) -> int:
     """The bytes that a value of this type takes in an array."""
     return size_of(element_type(type))
 
@@ -174,14 +174,14 @@ def load(element: Element, place: Place) -> Any:
     return element._at_(place) if issubclass(element, Compound) else place.load(element)
 
 
-def store(element: Element, place: Place, value: Any) -> None:
+def store(element: Element, place: Place, value: object) -> None:
     if issubclass(element, Compound):
         element._at_(place)._assign_(element._coerce_(value))
     else:
         place.store(element, value)
 
 
-def scalars_for(element: Element, value: Any) -> list[Any]:
+def scalars_for(element: Element, value: object) -> list[AnyNumber]:
     if issubclass(element, Compound):
         return element._coerce_(value)._scalars_()
     number_kind(value)

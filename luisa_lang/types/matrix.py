@@ -12,7 +12,7 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.indexing import Indexable, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, f32, f64, kind_of, raw_of
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, f32, f64, kind_of, raw_of
 from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
@@ -62,7 +62,7 @@ class Matrix(Compound, Generic[T, R, C]):
             return cls
         return matrix_type(element_type(parameters[0]), *map(count_in, parameters[1:]))
 
-    def __new__(cls, *columns: Any) -> Self:
+    def __new__(cls, *columns: object) -> Self:
         """From nothing, one number for the diagonal, another matrix, or its columns."""
         cls._require_parameters("lc.Matrix[lc.f32, 2, 2](...), or lc.mat2(...)")
         match columns:
@@ -78,7 +78,7 @@ class Matrix(Compound, Generic[T, R, C]):
         return cls._new_([cast(value, cls._kind_) for column in lines for value in column] or None)
 
     @classmethod
-    def from_rows(cls, *rows: Any) -> Self:
+    def from_rows(cls, *rows: object) -> Self:
         lines = _lines(cls, rows, cls._height_, cls._width_, "rows")
         return cls._new_([cast(row[c], cls._kind_) for c in range(cls._width_) for row in lines])
 
@@ -87,7 +87,7 @@ class Matrix(Compound, Generic[T, R, C]):
         return cls(1)
 
     @classmethod
-    def _coerce_(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: object) -> Reference:
         if isinstance(value, Matrix) and cls._matches(value):
             return value
         if _is_table(value):
@@ -98,11 +98,11 @@ class Matrix(Compound, Generic[T, R, C]):
     def _matches(cls, other: Matrix[Any, Any, Any]) -> bool:
         return (other._height_, other._width_) == (cls._height_, cls._width_)
 
-    def _rows_(self) -> list[list[Any]]:
+    def _rows_(self) -> list[list[AnyNumber]]:
         scalars = self._scalars_()
         return [scalars[row :: self._height_] for row in range(self._height_)]
 
-    def _locate_(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: object) -> tuple[Element, Place]:
         if isinstance(key, tuple | Vector):
             if len(key) != 2:
                 raise TypeError(f"a matrix takes a row and a column, not {len(key)} indices")
@@ -119,7 +119,7 @@ class Matrix(Compound, Generic[T, R, C]):
     def __getitem__(self, key: Any) -> Any:
         return layout.load(*self._locate_(key))
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         layout.store(*self._locate_(key), value)
 
     def __len__(self) -> int:
@@ -205,12 +205,12 @@ class Matrix(Compound, Generic[T, R, C]):
             raise TypeError(f"cannot multiply a {type(other).__name__} by a {type(self).__name__}")
         return vector_of([inner(other._scalars_(), column._scalars_()) for column in self])
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: object) -> Any:
         return self._equals(other) if isinstance(other, Matrix) and self._matches(other) else NotImplemented
 
 
 def _in_place(name: str) -> Callable[..., Any]:
-    def method(self: Matrix[Any, Any, Any], other: Any) -> Any:
+    def method(self: Matrix[Any, Any, Any], other: object) -> Any:
         result = getattr(self, f"__{name}__")(other)
         return result if result is NotImplemented else self._update_(self._coerce_(result)._scalars_())
 
@@ -221,15 +221,15 @@ for _name in ("add", "sub", "mul", "matmul", "truediv"):
     setattr(Matrix, f"__i{_name}__", _in_place(_name))
 
 
-def inner(a: Iterable[Any], b: Iterable[Any]) -> Any:
+def inner(a: Iterable[object], b: Iterable[object]) -> AnyNumber:
     return functools.reduce(operator.add, map(operator.mul, a, b))
 
 
-def _is_table(value: Any) -> bool:
+def _is_table(value: object) -> bool:
     return isinstance(value, np.ndarray | Indexable) and getattr(value, "ndim", 1) == 2
 
 
-def _lines(cls: type, given: Sequence[Any], count: int, length: int, name: str) -> list[list[Any]]:
+def _lines(cls: type, given: Sequence[object], count: int, length: int, name: str) -> list[list[Any]]:
     """Rows or columns: given one by one, in a sequence, or as all their numbers."""
     if len(given) == 1 and isinstance(given[0], tuple | list | np.ndarray | Indexable):
         given = items_of(given[0], count if _is_table(given[0]) else count * length)

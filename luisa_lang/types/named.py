@@ -126,22 +126,22 @@ uvec3 = uint3
 uvec4 = uint4
 
 
-def mat2(*rows: Any) -> float2x2:
+def mat2(*rows: object) -> float2x2:
     """A `float2x2`, written row by row, or a `double2x2` if an entry is an f64."""
     return _by_rows(float2x2, double2x2, rows)
 
 
-def mat3(*rows: Any) -> float3x3:
+def mat3(*rows: object) -> float3x3:
     """As `mat2`."""
     return _by_rows(float3x3, double3x3, rows)
 
 
-def mat4(*rows: Any) -> float4x4:
+def mat4(*rows: object) -> float4x4:
     """As `mat2`."""
     return _by_rows(float4x4, double4x4, rows)
 
 
-def _by_rows(single: type[M], double: type[M], given: tuple[Any, ...]) -> M:
+def _by_rows(single: type[M], double: type[M], given: tuple[object, ...]) -> M:
     """Nothing, one number and one matrix mean what they do to the constructor."""
     cls = double if any(map(_has_f64, given)) else single
     if not given or (len(given) == 1 and (isinstance(given[0], Matrix) or kind_of(given[0]))):
@@ -149,7 +149,7 @@ def _by_rows(single: type[M], double: type[M], given: tuple[Any, ...]) -> M:
     return cls.from_rows(*(map_leaves(_as_provisional, given) if cls is single and active() else given))
 
 
-def _has_f64(part: Any) -> builtins.bool:
+def _has_f64(part: object) -> builtins.bool:
     if isinstance(part, tuple | list):
         return any(map(_has_f64, part))
     dtype = getattr(part, "dtype", None)

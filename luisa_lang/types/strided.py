@@ -12,7 +12,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, fault_if, ir_of, run_time, select
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, i32, i64, kind_of
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, Number, Numeric, i32, i64, kind_of
 from bytecode_frontend.values.places import KernelPlace, Place, Storage
 from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import noun
@@ -30,17 +30,17 @@ runs_natively(__name__)
 class Strided(Indexable):
     __slots__ = ()
     element: Element
-    shape: tuple[Any, ...]
-    strides: tuple[Any, ...]  # in bytes
+    shape: tuple[AnyNumber, ...]
+    strides: tuple[AnyNumber, ...]  # in bytes
     _place_: Place
 
-    def _position(self, index: Any, axis: int) -> Any:
+    def _position(self, index: object, axis: int) -> AnyNumber:
         return checked_index(index, self.shape[axis])
 
-    def _offset(self, position: Any, axis: int) -> Any:
+    def _offset(self, position: Numeric, axis: int) -> AnyNumber:
         return position * self.strides[axis]
 
-    def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> Any:
+    def _part(self, place: object, shape: tuple[Numeric, ...], strides: tuple[Numeric, ...]) -> Any:
         raise NotImplementedError
 
     @property
@@ -48,15 +48,15 @@ class Strided(Indexable):
         return len(self.shape)
 
     @property
-    def size(self) -> Any:
+    def size(self) -> AnyNumber:
         return math.prod(self.shape)
 
-    def _length_(self) -> Any:
+    def _length_(self) -> AnyNumber:
         if not self.shape:
             raise TypeError("an array without dimensions has no length")
         return self.shape[0]
 
-    def _select(self, key: Any) -> tuple[Place, list[tuple[Any, Any]]]:
+    def _select(self, key: object) -> tuple[Place, list[tuple[Any, Any]]]:
         """Where the chosen part starts, and the length and stride of each axis that is left."""
         parts = key if isinstance(key, tuple) else (key,)
         indices = [index for part in parts for index in (part if isinstance(part, Vector) else (part,))]
@@ -79,7 +79,7 @@ class Strided(Indexable):
         )
         return place, axes + list(zip(self.shape, self.strides, strict=True))[len(indices) :]
 
-    def _locate_(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: object) -> tuple[Element, Place]:
         place, axes = self._select(key)
         if axes:
             raise TypeError(
@@ -87,15 +87,15 @@ class Strided(Indexable):
             )
         return self.element, place
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> Any:
         place, axes = self._select(key)
         return self._part(place, *zip(*axes, strict=True)) if axes else layout.load(self.element, place)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         layout.store(*self._locate_(key), value)
 
 
-def span_of(index: slice, length: Any) -> tuple[Any, Any, Any]:
+def span_of(index: slice, length: Numeric) -> tuple[AnyNumber, AnyNumber, AnyNumber]:
     """A slice's first position, its count and its step."""
     if index.start is index.stop is index.step is None:
         return 0, length, 1
@@ -109,7 +109,7 @@ def span_of(index: slice, length: Any) -> tuple[Any, Any, Any]:
         is_forward = step > 0
     low, high = (0, length) if is_forward else (-1, length - 1)
 
-    def limited(bound: Any, default: Any) -> Any:
+    def limited(bound: object, default: object) -> Any:
         if bound is None:
             return default
         if not (kind := kind_of(bound)) or IR_TYPES[kind].is_float:
@@ -143,7 +143,7 @@ class KernelView(Strided, KernelArray):
     _place_: KernelPlace
 
     def __init__(
-        self, form: ArrayType, place: KernelPlace, shape: tuple[Any, ...], strides: tuple[Any, ...]
+        self, form: ArrayType, place: KernelPlace, shape: tuple[Numeric, ...], strides: tuple[Numeric, ...]
     ) -> None:
         self._form, self._place_, self.element = form, place, form.element
         self.shape, self.strides = tuple(map(run_time, shape)), strides
@@ -172,7 +172,7 @@ class KernelView(Strided, KernelArray):
     def dtype(self) -> Any:
         return copied_dtype(self.element)
 
-    def _position(self, index: Any, axis: int) -> Any:
+    def _position(self, index: object, axis: int) -> AnyNumber:
         kind = kind_of(index)
         if (
             self._form.positions is i64
@@ -184,10 +184,10 @@ class KernelView(Strided, KernelArray):
             raise CompileError(cause, "Compute the index in 64 bits, starting from lc.i64(...).")
         return checked_index(index, self.shape[axis], self._form.positions)
 
-    def _offset(self, position: Any, axis: int) -> Any:
+    def _offset(self, position: Numeric, axis: int) -> AnyNumber:
         return cast(run_time(position), self._form.offsets) * cast(self.strides[axis], self._form.offsets)
 
-    def _part(self, place: Any, shape: tuple[Any, ...], strides: tuple[Any, ...]) -> KernelView:
+    def _part(self, place: Any, shape: tuple[Numeric, ...], strides: tuple[Numeric, ...]) -> KernelView:
         return type(self)(self._form, place, shape, strides)
 
     def _regions_(self) -> list[Storage]:
@@ -215,7 +215,7 @@ class KernelView(Strided, KernelArray):
         raise TypeError("a kernel cannot print a whole array; print its elements")
 
 
-def words_of(region: Storage, first: Any = 0) -> KernelView:
+def words_of(region: Storage, first: Numeric = 0) -> KernelView:
     """For a library's own memory, whose indices need no checks."""
     return _Words(
         ArrayType(i64, (8,), True, i64, i64), KernelPlace(region, ir_of(first * 8)), (I64.max,), (8,)
@@ -225,7 +225,7 @@ def words_of(region: Storage, first: Any = 0) -> KernelView:
 class _Words(KernelView):
     __slots__ = ()
 
-    def _position(self, index: Any, axis: int) -> Any:
+    def _position(self, index: object, axis: int) -> AnyNumber:
         return index
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import kind_for_dtype, raw_of
+from bytecode_frontend.values.numbers import AnyNumber, Numeric, kind_for_dtype, raw_of
 from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
@@ -48,12 +48,12 @@ _CLASS_VARIABLE = re.compile(r"(\w+\.)*ClassVar\b")
 class StructField:
     element: Element
     offset: int
-    default: list[Any]  # its scalars in a new struct
+    default: list[AnyNumber]  # its scalars in a new struct
 
     def __get__(self, instance: Struct | None, owner: type | None = None) -> Any:
         return self if instance is None else layout.load(self.element, instance._read_().at(self.offset))
 
-    def __set__(self, instance: Struct, value: Any) -> None:
+    def __set__(self, instance: Struct, value: object) -> None:
         layout.store(self.element, instance._place_.at(self.offset), value)
 
 
@@ -63,16 +63,16 @@ class Struct(Compound):
     __slots__ = ()
     _noun_ = "struct"
     _fields: ClassVar[dict[str, StructField]]
-    _default: ClassVar[list[Any] | None]  # the scalars of a new one, unless all are zero
+    _default: ClassVar[list[AnyNumber] | None]  # the scalars of a new one, unless all are zero
 
-    def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, /, *args: object, **kwargs: object) -> Self:
         return cls._new_(cls._default)
 
     @classmethod
-    def _defaults_(cls) -> list[Any] | None:
+    def _defaults_(cls) -> list[AnyNumber] | None:
         return cls._default
 
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
         name = type(self).__name__
         if len(args) > len(self._fields):
             raise TypeError(f"{name} has {len(self._fields)} fields, but {len(args)} values were given")
@@ -85,17 +85,17 @@ class Struct(Compound):
             self._fields[field].__set__(self, value)
 
     @classmethod
-    def _coerce_(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: object) -> Reference:
         if isinstance(value, Struct) and value._dtype_ == cls._dtype_:
             return value
         raise TypeError(f"cannot store {noun(value)} in a {cls.__name__}")
 
-    def _locate_(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: object) -> tuple[Element, Place]:
         if not isinstance(key, str) or key not in self._fields:
             raise AttributeError(f"a {type(self).__name__} has no field `{key}`")
         return self._fields[key].element, self._read_().at(self._fields[key].offset)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if not hasattr(getattr(type(self), name, None), "__set__"):
             raise AttributeError(f"a {type(self).__name__} has no field `{name}`")
         object.__setattr__(self, name, value)
@@ -142,7 +142,7 @@ def _annotations(cls: type) -> dict[str, Any]:
     return {name: given for name, given in found.items() if not _CLASS_VARIABLE.match(str(given))}
 
 
-def _resolved(annotation: Any, frame: FrameType) -> Any:
+def _resolved(annotation: object, frame: FrameType) -> Any:
     """A string means what it would where the class stands."""
     for _ in range(2):  # quotes under `from __future__ import annotations` give a string in a string
         if isinstance(annotation, str):
@@ -150,14 +150,14 @@ def _resolved(annotation: Any, frame: FrameType) -> Any:
     return annotation
 
 
-def _default_of(element: Element) -> list[Any]:
+def _default_of(element: Element) -> list[AnyNumber]:
     """A field without a default of its own is zero, except that structs in it have theirs."""
     if issubclass(element, Array):
         return _default_of(element._element_) * element._count_
     return (element._defaults_() if issubclass(element, Struct) else None) or [0] * len(cells_of(element))
 
 
-def _with_default(field: StructField, value: Any, name: str) -> StructField:
+def _with_default(field: StructField, value: object, name: str) -> StructField:
     try:
         return dataclasses.replace(field, default=layout.scalars_for(field.element, value))
     except TypeError as error:
@@ -193,7 +193,7 @@ class _PytreeRecord(Struct):
     def __getitem__(self, name: str) -> Any:
         return layout.load(*self._locate_(name))
 
-    def __setitem__(self, name: str, value: Any) -> None:
+    def __setitem__(self, name: str, value: object) -> None:
         layout.store(*self._locate_(name), value)
 
 
@@ -254,7 +254,7 @@ class PytreeRegistration:
         return PytreeRegistration, (self._class,)
 
 
-def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:
+def _zero_maker(annotation: object, frame: FrameType) -> Callable[[], Any] | None:
     """What fills a field that was left out, if it is of one of our types."""
     try:
         given = _resolved(annotation, frame)
@@ -264,7 +264,7 @@ def _zero_maker(annotation: Any, frame: FrameType) -> Callable[[], Any] | None:
     return partial(new_value, element, element._defaults_()) if issubclass(element, Struct) else element
 
 
-def new_value(cls: type[Compound], scalars: list[Any] | None) -> Compound:
+def new_value(cls: type[Compound], scalars: list[Numeric] | None) -> Compound:
     """A field's default. cloudpickle can name this function, whereas it would copy a method."""
     return cls._new_(scalars)
 

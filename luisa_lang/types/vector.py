@@ -10,7 +10,7 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators
 from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, kind_of, raw_of
+from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, kind_of, raw_of
 from bytecode_frontend.values.places import Parts, Place
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
@@ -49,7 +49,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
             return cls
         return vector_type(element_type(parameters[0]), count_in(parameters[1]))
 
-    def __new__(cls, *parts: Any) -> Self:
+    def __new__(cls, *parts: object) -> Self:
         """From nothing, one number, or any mix of numbers, vectors and sequences."""
         cls._require_parameters("lc.Vector[lc.f32, 2](...), or lc.float2(...)")
         values = all_components(parts, cls._count_)
@@ -60,7 +60,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
         return cls._new_([arithmetic.cast(value, cls._kind_) for value in values] or None)
 
     @classmethod
-    def _coerce_(cls, value: Any) -> Reference:
+    def _coerce_(cls, value: object) -> Reference:
         if isinstance(value, Vector) and value._count_ == cls._count_:
             return value
         values = components(value, cls._count_)
@@ -68,7 +68,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
             raise TypeError(f"cannot store {noun(value)} in a {cls.__name__}")
         return cls._new_(values)
 
-    def _locate_(self, key: Any) -> tuple[Element, Place]:
+    def _locate_(self, key: object) -> tuple[Element, Place]:
         if isinstance(key, str) and key in POSITIONS and len(key) == 1:
             (key,) = self._positions(key)
         size = IR_TYPES[self._kind_].size
@@ -86,7 +86,7 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
         values = self._read_().load_all(self._named(name))
         return values[0] if len(name) == 1 else vector_of(values)
 
-    def _set_swizzle_(self, name: str, value: Any) -> None:
+    def _set_swizzle_(self, name: str, value: object) -> None:
         if len(set(name)) < len(name):
             raise TypeError(f"cannot assign to `{name}`, which repeats a component")
         values = [value] if len(name) == 1 else components(value, len(name))
@@ -176,7 +176,7 @@ def items_of(sequence: Any, count: int) -> list[Any]:
     return [sequence[index] for index in range(count)]
 
 
-def all_components(parts: Iterable[Any], count: int | None = None) -> list[Any]:
+def all_components(parts: Iterable[object], count: int | None = None) -> list[AnyNumber]:
     """The numbers in `parts`. An array of run-time length gives what the others leave of `count`."""
     parts = list(parts)
     arrays = [part for part in parts if isinstance(part, KernelArray)]
@@ -186,7 +186,7 @@ def all_components(parts: Iterable[Any], count: int | None = None) -> list[Any]:
     return [number for part in parts for number in _numbers_in(part)]
 
 
-def _numbers_in(part: Any) -> list[Any]:
+def _numbers_in(part: object) -> list[Any]:
     if kind_of(part):
         return [part]
     if isinstance(part, str | bytes) or not hasattr(part, "__iter__"):
@@ -194,7 +194,7 @@ def _numbers_in(part: Any) -> list[Any]:
     return all_components(part)
 
 
-def components(value: Any, count: int) -> list[Any] | None:
+def components(value: object, count: int) -> list[AnyNumber] | None:
     """What an operand gives to each of `count` components. None if it is of another sort."""
     if kind_of(value):
         return [value] * count
@@ -206,16 +206,16 @@ def components(value: Any, count: int) -> list[Any] | None:
     return values
 
 
-def stored_kind(values: Sequence[Any]) -> Kind:
+def stored_kind(values: Sequence[object]) -> Kind:
     """The type in which results are kept. Python's own numbers become `lc.int` and `lc.float`."""
     return element_type(arithmetic.common_kind(*values))
 
 
-def vector_of(values: Sequence[Any]) -> Vector[Any, Any]:
+def vector_of(values: Sequence[object]) -> Vector[Any, Any]:
     return vector_type(stored_kind(values), len(values))._new_(values)
 
 
-def per_component(function: Callable[..., Any], *args: Any) -> list[Any] | None:
+def per_component(function: Callable[..., Any], *args: object) -> list[Any] | None:
     """The results for each component, or None if an argument is not a number, a vector or a sequence."""
     count = next(arg._count_ for arg in args if isinstance(arg, Vector))
     columns = [components(arg, count) for arg in args]
@@ -224,7 +224,7 @@ def per_component(function: Callable[..., Any], *args: Any) -> list[Any] | None:
 
 
 def _operator(function: Callable[..., Any], is_reflected: bool = False) -> Callable[..., Any]:
-    def method(*args: Any) -> Any:
+    def method(*args: object) -> Any:
         results = per_component(function, *(args[::-1] if is_reflected else args))
         return NotImplemented if results is None else vector_of(results)
 
@@ -232,7 +232,7 @@ def _operator(function: Callable[..., Any], is_reflected: bool = False) -> Calla
 
 
 def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
-    def method(self: Vector[Any, Any], other: Any) -> Any:
+    def method(self: Vector[Any, Any], other: object) -> Any:
         results = per_component(function, self, other)
         return NotImplemented if results is None else self._update_(results)
 
