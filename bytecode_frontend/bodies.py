@@ -15,7 +15,8 @@ from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.references import by_value
-from lowering.ir.nodes import Resource, Value
+from lowering.ir.module import Resource
+from lowering.ir.nodes import Value
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 """Positional and keyword arguments."""
@@ -47,7 +48,7 @@ def kernel_body(function: FunctionType, declare: Declare, has_resources: bool = 
 
     def body(inputs: Inputs) -> Sequence[Value]:
         arguments, resources = declare(inputs), dict[type, Resource]()
-        evaluator().facilities = resources if has_resources else None
+        evaluator().resources = resources if has_resources else None
         _enter(function, arguments, returns_nothing, "a kernel cannot be a generator")
         for resource in list(resources.values()):
             resource.finish()

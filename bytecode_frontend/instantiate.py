@@ -1,7 +1,5 @@
 """From a Python function and its arguments to a module of IR, and the guards under which it holds."""
 
-from __future__ import annotations
-
 import gc
 import sys
 import warnings
@@ -29,7 +27,8 @@ from bytecode_frontend.values.context import activate
 from bytecode_frontend.values.deferred import Formulas
 from bytecode_frontend.values.text import without_placeholders
 from lowering.analysis.cooperation import Cooperation
-from lowering.ir.nodes import Function, Module, Options, Position, Refusals, Site, Value
+from lowering.ir.module import Module, Options, Refusals
+from lowering.ir.nodes import Function, Position, Site, Value
 from lowering.numba_support import numba_lock
 from lowering.program import Program
 
@@ -135,7 +134,7 @@ def _attempt(state: Evaluator, name: str, body: Body) -> Instance:
         text = "this loop only spins on an atomic. Threads may run in lockstep, so it can wait for ever. "
         state.warn(text + "Take and release a lock within one pass of its loop", site)
     entry = finish(entry, state.unrounded, state.options.checked)
-    resources = [*(state.facilities or {}).values()]
+    resources = [*(state.resources or {}).values()]
     supplied = [region for resource in resources for region in resource.regions]
     module = Module(
         entry, [*inputs.declared, *inputs.tape.inputs.values(), *supplied], state.options, resources

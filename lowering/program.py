@@ -11,24 +11,8 @@ from lowering.analysis.facts import Facts
 from lowering.analysis.proofs import Prover
 from lowering.analysis.sharing.verdicts import Sharing
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    LANE,
-    MEMBER,
-    SIZE,
-    THREAD,
-    Access,
-    Call,
-    Function,
-    Input,
-    Instr,
-    Message,
-    Module,
-    Region,
-    SideEffect,
-    Site,
-    Space,
-)
+from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, Module, SideEffect
+from lowering.ir.nodes import Access, Call, Function, Input, Instr, Message, Region, Site, Space
 from lowering.ir.traversal import functions, instructions, walk
 from lowering.ir.types import Scalar
 from lowering.passes.blocks import ExpandBlocks

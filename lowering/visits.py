@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lowering.analysis.facts import Facts
-from lowering.ir.nodes import SIZE, THREAD, Call, Const, Function, Module, Triple, Value
+from lowering.ir.module import SIZE, THREAD, Module, Triple
+from lowering.ir.nodes import Call, Const, Function, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import I32, Scalar
 from lowering.passes.dead_code import EliminateDeadCode

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bytecode_frontend.settings import Settings
-from lowering.ir.nodes import Options, Position, Site
+from lowering.ir.module import Options
+from lowering.ir.nodes import Position, Site
 from luisa_lang.fields.codecs import Fixed, Float, Int
 from luisa_lang.functions import MarkedFunction
 from luisa_lang.heap.containers import Dict, List, dict_type, list_type

@@ -1,13 +1,11 @@
 """Whose rules a function's code follows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from bytecode_frontend.decoding.structure import SourceLoop
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.numbers import Kind, promote
+from bytecode_frontend.values.kinds import Kind, promote
 
 
 class Dialect:

@@ -1,7 +1,5 @@
 """Rewords Python's own errors for kernels, and adds the fix for habits from other libraries."""
 
-from __future__ import annotations
-
 import difflib
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Reading and assigning attributes. What is read from the host's objects is guarded."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
@@ -16,7 +14,8 @@ from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.numbers import Number, Operators, kind_of
+from bytecode_frontend.values.kinds import Operators
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.references import Reference
 
 _VALUES = (Symbolic, Reference, tuple, list, dict, set, str, bytes, range, slice, super, MethodType)

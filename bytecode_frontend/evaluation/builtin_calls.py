@@ -1,7 +1,5 @@
 """What Python's builtins mean in a kernel."""
 
-from __future__ import annotations
-
 import copy
 import enum
 import functools
@@ -31,8 +29,9 @@ from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.indexing import KernelArray
+from bytecode_frontend.values.kinds import IR_TYPES
 from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY, python_operator
-from bytecode_frontend.values.numbers import IR_TYPES, Number
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.references import Reference, deep_copy
 
 Handler = Callable[..., Any]
@@ -110,7 +109,7 @@ def _join(separator: object, parts: object) -> Any:
     try:
         items = iteration.collect(parts)
     except CompileError:
-        if state.facilities is None:
+        if state.resources is None:
             raise
         state.restart_state.long_joins.add(key)
         raise Restart from None

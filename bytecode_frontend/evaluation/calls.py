@@ -1,7 +1,5 @@
 """Decides how each kind of callable is called."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import operator
@@ -32,7 +30,8 @@ from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import Deferred, derive
-from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Kind, Number, kind_for_dtype, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, TYPED, Kind, kind_for_dtype
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 

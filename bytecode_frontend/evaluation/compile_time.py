@@ -1,7 +1,5 @@
 """`lc.comptime`, and the calls inside its parentheses, which CPython itself runs."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any

@@ -3,8 +3,6 @@
 They exist only at compile time. So a change must happen on every path that can still see it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 

@@ -27,7 +27,8 @@ from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
-from bytecode_frontend.values.numbers import Number, Scalar
+from bytecode_frontend.values.kinds import Scalar
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace, Storage
 from bytecode_frontend.values.references import Reference, by_value
 from lowering.ir import ops

@@ -17,8 +17,9 @@ from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.numbers import AnyNumber, Kind
-from lowering.ir.nodes import Options, Position, Site
+from bytecode_frontend.values.kinds import AnyNumber, Kind
+from lowering.ir.module import Options
+from lowering.ir.nodes import Position, Site
 
 F = TypeVar("F", bound=Callable[..., Any])
 

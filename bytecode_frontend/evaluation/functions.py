@@ -1,7 +1,5 @@
 """Python functions as the evaluator sees them, and the binding of their arguments."""
 
-from __future__ import annotations
-
 import inspect
 import operator
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Guards the host's state that CPython may read while compiling, where the evaluator cannot see the reads."""
 
-from __future__ import annotations
-
 import gc
 import sys
 from collections.abc import Callable, Iterator

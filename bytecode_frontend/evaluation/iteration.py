@@ -1,7 +1,5 @@
 """What a `for` goes through: a run-time count, a generator, or items that are unrolled."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,7 +17,8 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import Indexable, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Number, Numeric, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Numeric
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
 

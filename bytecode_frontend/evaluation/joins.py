@@ -1,7 +1,5 @@
 """Joins the states of several paths, by the table of the language reference."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 

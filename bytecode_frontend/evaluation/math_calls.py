@@ -1,7 +1,5 @@
 """What `math`, NumPy's scalar functions and the numeric builtins mean in a kernel."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial
@@ -15,8 +13,9 @@ from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import explicit_cast
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
+from bytecode_frontend.values.kinds import IR_TYPES, Kind, Numeric, kind_for_dtype
 from bytecode_frontend.values.math_functions import MATH
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, Numeric, kind_for_dtype, kind_of
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.numpy_functions import FUNCTIONS
 from bytecode_frontend.values.python_rules import as_element
 from bytecode_frontend.values.references import Reference
@@ -83,7 +82,7 @@ _SPECIAL_METHODS |= {function: f"__{function.__name__}__" for function in (math.
 _NUMPY_TYPES = {
     np.dtype(code).type: kind for code in "?bBhHiIlLqQefd" if (kind := kind_for_dtype(np.dtype(code)))
 }
-_IN_THE_PRELUDE: dict[object, Handler] = {
+_IN_THE_PRELUDE: dict[Handler, Handler] = {
     sum: evaluated(prelude.total),
     min: evaluated(prelude.extremum, False),
     max: evaluated(prelude.extremum, True),

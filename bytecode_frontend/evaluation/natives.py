@@ -1,7 +1,5 @@
 """Running native code, and the language's own, while compiling."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import operator

@@ -1,7 +1,5 @@
 """Python's operators, truth and indexing, on any mix of compile-time and run-time values."""
 
-from __future__ import annotations
-
 import operator
 from functools import partial
 from typing import Any

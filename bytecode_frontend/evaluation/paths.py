@@ -25,7 +25,8 @@ from bytecode_frontend.evaluation.variables import (
 from bytecode_frontend.values.arithmetic import fault_if, logical_not
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.numbers import AnyNumber, Number, kind_of
+from bytecode_frontend.values.kinds import AnyNumber
+from bytecode_frontend.values.numbers import Number, kind_of
 from lowering.ir.builder import Label
 from lowering.ir.nodes import Jump, Site
 

@@ -1,7 +1,5 @@
 """Tuples and lists under run-time indices."""
 
-from __future__ import annotations
-
 import enum
 import functools
 from collections.abc import Iterator, Sequence
@@ -17,7 +15,8 @@ from bytecode_frontend.values.arithmetic import coerce, exact, number_kind, sele
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, specialize
 from bytecode_frontend.values.indexing import checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, Numeric, kind_of, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, Kind, Numeric
+from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from bytecode_frontend.values.places import KernelPlace, constant_place, local_place
 from bytecode_frontend.values.python_rules import joined
 from bytecode_frontend.values.references import Reference, host_bytes

@@ -21,7 +21,8 @@ from bytecode_frontend.values.deferred import Deferred, constant_key
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, Number, Numeric, i32, kind_of, promote
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, Numeric, i32, promote
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import KernelPlace, local_storage
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from bytecode_frontend.values.references import Reference
@@ -237,7 +238,7 @@ class Strings(BoundShape):
 
 
 def _as_strings(*values: object) -> Shape | None:
-    classes = String.classes.values() if current().facilities is not None else ()
+    classes = String.classes.values() if current().resources is not None else ()
     return next((Strings(cls) for cls in classes if all(map(cls._admits_, values))), None)
 
 

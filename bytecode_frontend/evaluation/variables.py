@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.numbers import AnyNumber, Number
+from bytecode_frontend.values.kinds import AnyNumber
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.text import placeholder
 from lowering.ir.nodes import MessageField, Site
 

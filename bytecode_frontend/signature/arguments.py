@@ -17,7 +17,8 @@ from bytecode_frontend.signature.keys import ById, static_key
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.numbers import Scalar, kind_of, raw_of
+from bytecode_frontend.values.kinds import Scalar
+from bytecode_frontend.values.numbers import kind_of, raw_of
 from bytecode_frontend.values.references import Reference
 from lowering.ir.nodes import Input, Region
 

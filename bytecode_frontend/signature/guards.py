@@ -1,7 +1,5 @@
 """Guards: what a function read from the host when it was compiled, which each call reads again."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -30,7 +30,8 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import Deferred, Formulas, constant_key, derive
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, kind_of, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, Scalar
+from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.places import local_place
 from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
@@ -113,9 +114,9 @@ class Inputs:
         return pinned
 
     def known_at_call(self, number: Number) -> Any:
-        if type(number) is not Number or not self._follows_from_words(number._ir, _MAX_FORMULA_DEPTH):
+        if type(number) is not Number or not self._follows_from_words(number.raw_ir, _MAX_FORMULA_DEPTH):
             return number
-        return self._at_call(number._ir)
+        return self._at_call(number.raw_ir)
 
     def _follows_from_words(self, source: Value, depth: int) -> bool:
         if not isinstance(source, Instr):

@@ -1,7 +1,5 @@
 """Keys for compile-time values: two are equal only if code that was compiled for one serves the other."""
 
-from __future__ import annotations
-
 import collections
 import ctypes
 import hashlib

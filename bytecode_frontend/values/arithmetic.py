@@ -4,8 +4,6 @@ With compile-time operands an operation is computed by the IR's own definition o
 it is emitted. So the host and the compiler cannot promote differently.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -17,13 +15,12 @@ import numpy as np
 from bytecode_frontend.values import text
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
-from bytecode_frontend.values.numbers import (
+from bytecode_frontend.values.kinds import (
     IR_TYPES,
     WEAK,
     AnyNumber,
     Condition,
     Kind,
-    Number,
     Numeric,
     Scalar,
     boolean,
@@ -31,12 +28,10 @@ from bytecode_frontend.values.numbers import (
     f32,
     f64,
     i64,
-    kind_of,
-    make,
     promote,
-    raw_of,
     u64,
 )
+from bytecode_frontend.values.numbers import Number, kind_of, make, raw_of
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Const, Inexact, Value

@@ -12,9 +12,10 @@ from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.numbers import AnyNumber, Numeric
+from bytecode_frontend.values.kinds import AnyNumber, Numeric
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import MessageField, Options, Resource, Site, Value
+from lowering.ir.module import Options, Resource
+from lowering.ir.nodes import MessageField, Site, Value
 
 
 @dataclass
@@ -40,7 +41,7 @@ class Context:
             tuple[MessageField, Callable[[], Value], Callable[[], str] | None]
         ] = []  # see `text`
         self.strings: list[Any] = []  # likewise
-        self.facilities: dict[type, Any] | None = None  # None if nothing will launch this code
+        self.resources: dict[type, Any] | None = None  # None if nothing will launch this code
         self.owned: dict[int, Owned] = {}  # by id
         self.printed: list[Callable[[], None]] = []
         self.warnings: list[tuple[str, Site | None]] = []
@@ -61,10 +62,10 @@ class Context:
         """How that code writes a cast to a type, such as `i32`."""
         raise NotImplementedError
 
-    def facility(self, cls: type[F]) -> F:
-        if self.facilities is None:
+    def resource(self, cls: type[F]) -> F:
+        if self.resources is None:
             raise CompileError(f"{cls.purpose} can be used only where an @lc.kernel is launched")
-        found: F = self.facilities.get(cls) or self.facilities.setdefault(cls, cls())
+        found: F = self.resources.get(cls) or self.resources.setdefault(cls, cls())
         return found
 
     def is_in_loop(self) -> bool:

@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeGuard
 
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Number, from_numpy, kind_of, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber
+from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, raw_of
 from lowering.ir.nodes import Input, Value
 from lowering.ir.types import I32, I64
 

@@ -1,12 +1,11 @@
 """Values that are a few run-time integers, such as a string in a thread's heap."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar, Self
 
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.numbers import AnyNumber, Number, raw_of
+from bytecode_frontend.values.kinds import AnyNumber
+from bytecode_frontend.values.numbers import Number, raw_of
 from lowering.ir.nodes import Const, serials
 from lowering.ir.types import I64
 

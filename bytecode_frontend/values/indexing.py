@@ -1,7 +1,5 @@
 """Index checks, and the base classes of everything that a kernel can index at run time."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 from bytecode_frontend.errors import CompileError
@@ -9,18 +7,8 @@ from bytecode_frontend.values.arithmetic import cast, check, fault_if, ir_of, nu
 from bytecode_frontend.values.context import Symbolic, current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
 from bytecode_frontend.values.flattening import Composite
-from bytecode_frontend.values.numbers import (
-    IR_TYPES,
-    AnyNumber,
-    Kind,
-    Number,
-    Numeric,
-    i32,
-    i64,
-    kind_of,
-    raw_of,
-    u64,
-)
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, Numeric, i32, i64, u64
+from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from bytecode_frontend.values.places import Storage
 from lowering.ir import ops
 from lowering.ir.types import I32

@@ -1,14 +1,12 @@
 """Where the functions of the `math` module raise."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
 from collections.abc import Callable
 
 from bytecode_frontend.values.arithmetic import number_kind, primitive
-from bytecode_frontend.values.numbers import AnyNumber, Numeric
+from bytecode_frontend.values.kinds import AnyNumber, Numeric
 from bytecode_frontend.values.python_rules import raise_if
 from lowering.ir import ops
 

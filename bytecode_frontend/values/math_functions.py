@@ -3,8 +3,6 @@
 The `math` module gives Python floats. For an f32 argument the result is kept as a provisional f32.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -22,18 +20,8 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import (
-    AnyNumber,
-    Kind,
-    Number,
-    Numeric,
-    Operators,
-    f32,
-    f64,
-    i64,
-    kind_of,
-    u64,
-)
+from bytecode_frontend.values.kinds import AnyNumber, Kind, Numeric, Operators, f32, f64, i64, u64
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.python_rules import to_int, weakness, with_weakness
 from bytecode_frontend.values.scalar_math import (
     MathFunction,

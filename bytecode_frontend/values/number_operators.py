@@ -1,7 +1,5 @@
 """What each of Python's operators computes on numbers, as tables by the operator's name."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -23,20 +21,18 @@ from bytecode_frontend.values.arithmetic import (
     select,
 )
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
-from bytecode_frontend.values.numbers import (
+from bytecode_frontend.values.kinds import (
     IR_TYPES,
     AnyNumber,
     Condition,
     Kind,
-    Number,
     Numeric,
     f64,
     float_for,
-    kind_of,
     promote,
-    raw_of,
     u64,
 )
+from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from lowering.ir import ops
 
 

@@ -1,7 +1,5 @@
 """What NumPy's ufuncs and scalar functions mean for numbers, in kernels and for typed numbers on the host."""
 
-from __future__ import annotations
-
 import math
 import operator
 from contextlib import suppress
@@ -19,20 +17,10 @@ from bytecode_frontend.values.arithmetic import (
     primitive,
     select,
 )
+from bytecode_frontend.values.kinds import WEAK, AnyNumber, Numeric, Operators, Scalar, f64, i64
 from bytecode_frontend.values.math_functions import python_round
 from bytecode_frontend.values.number_operators import python_operator
-from bytecode_frontend.values.numbers import (
-    WEAK,
-    AnyNumber,
-    Number,
-    Numeric,
-    Operators,
-    Scalar,
-    f64,
-    from_numpy,
-    i64,
-    kind_of,
-)
+from bytecode_frontend.values.numbers import Number, from_numpy, kind_of
 from bytecode_frontend.values.scalar_math import (
     MathFunction,
     extremum,

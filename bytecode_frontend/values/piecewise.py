@@ -4,15 +4,13 @@ A derivative follows the piece that is taken, and that of `abs` is 0 at 0. So wh
 each piece must be the whole function up to its very edge, or else another formula must give the derivative.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Sequence
 
 from bytecode_frontend.values.arithmetic import cast, common_kind, number_kind, primitive, select
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import AnyNumber, Numeric, float_for
+from bytecode_frontend.values.kinds import AnyNumber, Numeric, float_for
 from lowering.ir import ops
 
 _SINC_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(8)]

@@ -10,17 +10,8 @@ from typing import Any, NamedTuple, Protocol
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.arithmetic import cast, convert, ir_of
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.numbers import (
-    IR_TYPES,
-    AnyNumber,
-    Kind,
-    Number,
-    Numeric,
-    i32,
-    i64,
-    make,
-    raw_of,
-)
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, Numeric, i32, i64
+from bytecode_frontend.values.numbers import Number, make, raw_of
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Cell, Const, Region, Site, Space, Value
 from lowering.ir.types import I32

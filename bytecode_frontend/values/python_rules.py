@@ -3,8 +3,6 @@
 This module gives the numbers their operators, with these rules around those of `arithmetic`.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import operator
@@ -29,24 +27,22 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
-from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY, python_operator
-from bytecode_frontend.values.numbers import (
+from bytecode_frontend.values.kinds import (
     IR_TYPES,
     WEAK,
     AnyNumber,
     Condition,
     Kind,
-    Number,
     Numeric,
     Operators,
     i8,
     i16,
-    kind_of,
-    raw_of,
     u8,
     u16,
     u64,
 )
+from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY, python_operator
+from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.nodes import Inexact

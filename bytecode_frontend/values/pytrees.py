@@ -1,7 +1,5 @@
 """Containers whose shape is known at compile time, and whose leaves may be run-time values."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import gc

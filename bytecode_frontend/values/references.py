@@ -9,7 +9,8 @@ from bytecode_frontend.errors import CompileError, file_and_line
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import convert
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, Numeric, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, Numeric
+from bytecode_frontend.values.numbers import raw_of
 from bytecode_frontend.values.places import HostPlace, KernelPlace, Place, local_place
 from lowering.ir.folding import is_same_formula
 from lowering.ir.nodes import Site

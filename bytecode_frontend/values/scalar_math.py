@@ -1,7 +1,5 @@
 """Math on single numbers: the language's own, and what `math`, NumPy and the builtins mean for them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 
@@ -17,18 +15,8 @@ from bytecode_frontend.values.arithmetic import (
 )
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import (
-    IR_TYPES,
-    WEAK,
-    AnyNumber,
-    Condition,
-    Kind,
-    Number,
-    Numeric,
-    float_for,
-    make,
-    raw_of,
-)
+from bytecode_frontend.values.kinds import IR_TYPES, WEAK, AnyNumber, Condition, Kind, Numeric, float_for
+from bytecode_frontend.values.numbers import Number, make, raw_of
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from lowering.ir import ops
 

@@ -19,9 +19,11 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active, current
 from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.handles import Handle
-from bytecode_frontend.values.numbers import IR_TYPES, Number, format_number, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, format_number
+from bytecode_frontend.values.numbers import Number, kind_of
 from lowering.ir import ops
-from lowering.ir.nodes import MAX_FAULT_FIELDS, Message, MessageField, Value
+from lowering.ir.module import MAX_FAULT_FIELDS
+from lowering.ir.nodes import Message, MessageField, Value
 from lowering.ir.types import BOOL, F64
 
 _MARK = f"<{secrets.token_hex(8)}:"  # random, so that no text of the user's can pass for a placeholder

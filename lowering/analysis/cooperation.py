@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from lowering.analysis.uniformity import Stride
 from lowering.ir import ops
-from lowering.ir.nodes import LANE, MEMBER, THREAD, Access, Function, Region, Space, Triple, Value
+from lowering.ir.module import LANE, MEMBER, THREAD, Triple
+from lowering.ir.nodes import Access, Function, Region, Space, Value
 from lowering.ir.traversal import functions, instructions, used_values, walk
 
 

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from lowering.ir.nodes import Input, Instr, Region, Triple
+from lowering.ir.module import Triple
+from lowering.ir.nodes import Input, Instr, Region
 
 ALIGNMENT = 16
 """Of the widest access that a GPU has."""

@@ -11,24 +11,8 @@ from lowering.analysis.intervals import FALSE, Interval
 from lowering.analysis.liveness import phi_inputs
 from lowering.analysis.ranges import Ranges, has_rule
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    LANE,
-    MEMBER,
-    SIZE,
-    THREAD,
-    Block,
-    Const,
-    Function,
-    If,
-    Input,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Triple,
-    Value,
-)
+from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, Triple
+from lowering.ir.nodes import Block, Const, Function, If, Input, Instr, Jump, Loop, Node, Value
 from lowering.ir.traversal import instructions_in, phis, reachable, walk
 
 

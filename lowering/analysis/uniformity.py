@@ -7,22 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import (
-    LANE,
-    WARP_SIZE,
-    Block,
-    Call,
-    Const,
-    Function,
-    If,
-    Input,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Space,
-    Value,
-)
+from lowering.ir.module import LANE, WARP_SIZE
+from lowering.ir.nodes import Block, Call, Const, Function, If, Input, Instr, Jump, Loop, Node, Space, Value
 from lowering.ir.traversal import phis
 from lowering.ir.types import I32, Scalar
 

@@ -6,8 +6,6 @@ before it can be run again from there: each pass once for each digit but the fir
 one starts again from the beginning, which is slower, and still right.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Hashable, Sequence
 
 from lowering.analysis.loops import CountedLoop, counted_loop, defined_in, invariant_steps

@@ -1,7 +1,5 @@
 """What a tape needs to know of a kernel, and the kernel that takes adjoints back through it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Mapping
 from functools import cached_property
@@ -17,7 +15,8 @@ from lowering.autodiff.shadows import Shadow
 from lowering.autodiff.store_forwarding import Aliases, Dependences, Log, may_meet
 from lowering.autodiff.sweeps import Sweep
 from lowering.ir import ops
-from lowering.ir.nodes import LANE, Access, Function, Input, Instr, Loop, Module, Region, Site, Space, Value
+from lowering.ir.module import LANE, Module
+from lowering.ir.nodes import Access, Function, Input, Instr, Loop, Region, Site, Space, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.traversal import accessed_value, instructions, instructions_in, is_access, used_values, walk
 from lowering.ir.types import F16, I64

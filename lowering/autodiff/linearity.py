@@ -1,7 +1,5 @@
 """Checks that a custom rule is linear in its cotangents, as transposing it requires."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from lowering.autodiff.activity import Flows, NotDifferentiable, prepared

@@ -1,7 +1,5 @@
 """Which of the original values the reverse sweep reads. Only those must be kept or computed again."""
 
-from __future__ import annotations
-
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence

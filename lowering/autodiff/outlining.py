@@ -1,7 +1,5 @@
 """Makes a function that can be differentiated out of code that was built in the middle of another."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from lowering.analysis.effects import effects, is_write

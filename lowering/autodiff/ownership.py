@@ -6,7 +6,8 @@ from collections.abc import Hashable, Iterator
 from lowering.analysis.loops import strip_widening
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import THREAD, Const, Function, Region, Value
+from lowering.ir.module import THREAD
+from lowering.ir.nodes import Const, Function, Region, Value
 from lowering.ir.traversal import is_access, walk
 
 

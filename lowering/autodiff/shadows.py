@@ -1,14 +1,13 @@
 """The adjoint of a memory's contents collects in its *shadow*, which has the same layout."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import THREAD, Access, Atomic, Const, Region, Value
+from lowering.ir.module import THREAD
+from lowering.ir.nodes import Access, Atomic, Const, Region, Value
 from lowering.ir.terms import Term
 from lowering.ir.types import I64, Type
 

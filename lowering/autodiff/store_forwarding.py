@@ -13,9 +13,8 @@ from typing import NamedTuple, TypeGuard
 
 from lowering.analysis.effects import is_write
 from lowering.ir import ops
+from lowering.ir.module import SIZE, THREAD
 from lowering.ir.nodes import (
-    SIZE,
-    THREAD,
     Access,
     Atomic,
     Block,

@@ -6,11 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from lowering.ir.nodes import (
-    Function,
-    Input,
-    Region,
-)
+from lowering.ir.nodes import Function, Input, Region
 from lowering.ir.types import I64, Type
 from lowering.passes import overflow_tests
 from lowering.passes.expand import Expand

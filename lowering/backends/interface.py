@@ -1,7 +1,5 @@
 """What every back end offers. One overrides only the methods for the things that it can do."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import json
@@ -14,7 +12,8 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from lowering.analysis.facts import Facts
 from lowering.backends.exports import Export
-from lowering.ir.nodes import Refusals, Region, Site, Triple
+from lowering.ir.module import Refusals, Triple
+from lowering.ir.nodes import Region, Site
 from lowering.program import Program
 
 Fetch = Callable[[str, Callable[[], bytes]], bytes]

@@ -1,7 +1,5 @@
 """Local simplifications, applied by the builder to every pure operation. All are exact."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Sequence

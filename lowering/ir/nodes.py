@@ -7,23 +7,21 @@ A body is a list of nodes. Control is structured as in WebAssembly, and nothing 
 - the body of an `If` always leaves, so the code after it is the other arm.
 
 A value is visible in the rest of the body that defines it. The frontend may also use a value
-wherever its definition dominates; `passes.promote` ends that liberty.
+wherever its definition dominates; `passes.scalar_replacement` ends that liberty.
 """
 
 from __future__ import annotations
 
 import enum
 import itertools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lowering.ir import ops
-from lowering.ir.types import I32, I64, Scalar, Type
+from lowering.ir.types import Scalar, Type
 
 serials = itertools.count()
-
-Triple = tuple[int, int, int]
 
 
 class Position(NamedTuple):
@@ -196,65 +194,3 @@ class Function:
     results: list[Value] = field(default_factory=list)
     pullback: Function | None = None
     """The user's derivative: from its parameters, and its floats' cotangents, to its floats' adjoints."""
-
-
-@dataclass(frozen=True)
-class Options:
-    checked: bool = True
-    fast_math: bool = False
-    fuse_multiply_add: bool = True
-    block_size: Triple | None = None
-    is_coarse: bool = False  # a dispatch of few threads may be long, so they take a core each, not a lane
-    is_parallel_loop: bool = False  # the threads stand for a loop's iterations, and must give its result
-    has_long_loops: bool = False  # each innermost one makes enough passes to be vectorised by itself
-    heap_size: int = 4096  # for each thread, if the kernel uses a heap
-
-    @property
-    def block(self) -> Triple:
-        """As the kernel sees it. If its threads do not cooperate, a GPU may be given another."""
-        return self.block_size or (256, 1, 1)
-
-
-class Resource:
-    """Memory or a service, such as a heap, that a launch must supply besides the arguments."""
-
-    purpose: str  # what needs it, in the user's terms
-    regions: tuple[Region, ...]
-    needs_all_threads = False  # all threads of the dispatch must run at once
-
-    def finish(self) -> None:
-        """Emit what each thread does last."""
-
-
-class SideEffect(enum.Enum):
-    """What not every caller can give a meaning to."""
-
-    PRINTS = enum.auto()
-    COOPERATES = enum.auto()  # through shared memory, barriers or warps
-    READS_POSITION = enum.auto()  # of its thread, in a dispatch
-
-
-Refusals = Mapping[SideEffect, tuple[str, str]]
-"""The effects that a caller cannot take, each with the cause and the advice of its error."""
-
-
-@dataclass(eq=False)
-class Module:
-    entry: Function
-    inputs: list[Input | Region]  # in the order of the launch's arguments
-    options: Options = Options()
-    resources: Sequence[Resource] = ()  # their regions are the last inputs
-
-
-# What every launch supplies.
-THREAD = tuple(Input(I32, f"thread_{axis}", (0, I32.max - 1)) for axis in "xyz")
-SIZE = tuple(Input(I32, f"size_{axis}", (1, I32.max)) for axis in "xyz")
-GROUP = tuple(Input(I32, f"block_{axis}", (0, I32.max - 1)) for axis in "xyz")
-MEMBER = tuple(Input(I32, f"member_{axis}", (0, 1023)) for axis in "xyz")  # of its block
-WARP_SIZE = 32
-LANE = Input(I32, "lane", (0, WARP_SIZE - 1))
-LOG = Region(Space.GLOBAL, "log")  # what the kernel prints: see `passes.expand`
-LOG_CAPACITY = Input(I64, "log_capacity", (0, I32.max))
-TOKEN = Input(I64, "token")  # tells the host which kernel a fault or a printed line came from
-
-MAX_FAULT_FIELDS = 56

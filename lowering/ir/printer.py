@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePath
 
 from lowering.ir import ops
+from lowering.ir.module import Module
 from lowering.ir.nodes import (
     Access,
     Block,
@@ -16,7 +17,6 @@ from lowering.ir.nodes import (
     Jump,
     Loop,
     Message,
-    Module,
     Node,
     Region,
     Value,

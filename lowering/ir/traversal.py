@@ -1,7 +1,5 @@
 """Walks over the IR, and small queries about its nodes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeGuard, TypeVar
 

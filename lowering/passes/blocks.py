@@ -1,9 +1,8 @@
 """Where a thread stands in its block, and whether a kernel's threads cooperate."""
 
-from __future__ import annotations
-
 from lowering.ir import ops
-from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Const, Function, Triple, Value
+from lowering.ir.module import GROUP, MEMBER, SIZE, THREAD, Triple
+from lowering.ir.nodes import Const, Function, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I32, U32

@@ -15,22 +15,8 @@ from lowering.analysis.cooperation import input_strides
 from lowering.analysis.uniformity import Stride, Uniformity, uniformity_analysis
 from lowering.ir import ops
 from lowering.ir.builder import Label
-from lowering.ir.nodes import (
-    LANE,
-    MEMBER,
-    THREAD,
-    WARP_SIZE,
-    Block,
-    Const,
-    Function,
-    If,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Triple,
-    Value,
-)
+from lowering.ir.module import LANE, MEMBER, THREAD, WARP_SIZE, Triple
+from lowering.ir.nodes import Block, Const, Function, If, Instr, Jump, Loop, Node, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import LocalCell, Term
 from lowering.ir.traversal import instructions_in, phis, walk

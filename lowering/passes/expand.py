@@ -3,19 +3,8 @@
 from collections.abc import Callable, Mapping
 
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    LOG,
-    LOG_CAPACITY,
-    THREAD,
-    TOKEN,
-    Access,
-    Atomic,
-    Const,
-    Function,
-    Instr,
-    Message,
-    Value,
-)
+from lowering.ir.module import LOG, LOG_CAPACITY, THREAD, TOKEN
+from lowering.ir.nodes import Access, Atomic, Const, Function, Instr, Message, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import F64, I64

@@ -4,7 +4,8 @@ from collections import Counter
 
 from lowering.ir import ops
 from lowering.ir.folding import equals, made_by
-from lowering.ir.nodes import Const, Function, Instr, Options, Value
+from lowering.ir.module import Options
+from lowering.ir.nodes import Const, Function, Instr, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.traversal import instructions_in, operands, walk
 

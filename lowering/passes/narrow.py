@@ -6,7 +6,8 @@ from lowering.analysis.intervals import FALSE
 from lowering.analysis.ranges import Ranges, has_rule
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import MEMBER, Const, Function, Instr, Triple, Value
+from lowering.ir.module import MEMBER, Triple
+from lowering.ir.nodes import Const, Function, Instr, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED, Type
 

@@ -1,7 +1,5 @@
 """The order of the passes, from the frontend's module to what a back end receives."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping
@@ -11,7 +9,8 @@ from typing import Any, NamedTuple
 from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.facts import Facts
 from lowering.ir import ops
-from lowering.ir.nodes import GROUP, MEMBER, Call, Function, Instr, Loop, Message, Options, Region
+from lowering.ir.module import GROUP, MEMBER, Options
+from lowering.ir.nodes import Call, Function, Instr, Loop, Message, Region
 from lowering.ir.rewriter import Rewriter, rewrite
 from lowering.ir.traversal import count_nodes, functions, instructions, walk
 from lowering.ir.verifier import verify

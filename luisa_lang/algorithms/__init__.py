@@ -3,8 +3,6 @@
 Each runs on `device`, or else where its arrays are, and has finished when it returns.
 """
 
-from __future__ import annotations
-
 import operator
 from typing import Any
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from bytecode_frontend.values.numbers import IR_TYPES, i64, u64
+from bytecode_frontend.values.kinds import IR_TYPES, i64, u64
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.autodiff.trees import add_floats

@@ -1,7 +1,5 @@
 """What a tape needs from a library's array, to take it as a source or a loss."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Compares derivatives with finite differences."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bytecode_frontend.values.arithmetic import cast, number_kind
-from bytecode_frontend.values.numbers import IR_TYPES, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES
+from bytecode_frontend.values.numbers import raw_of
 from luisa_lang.autodiff.adjoints import float_array
 from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.autodiff.functions import jvp, vjp
@@ -114,7 +113,7 @@ def _check_launches(
         values = np.asarray(result).copy()
         step, tolerance = _limits([x.dtype.base.itemsize for x in (*sources, result)], step, tolerance)
         seed = random.uniform(0.5, 1.5, values.shape)
-        gradients = tape._derivatives([float_array(result, "the result")], sources, [seed])
+        gradients = tape.derivatives([float_array(result, "the result")], sources, [seed])
         for n, (source, gradient) in enumerate(zip(sources, gradients, strict=True)):
             directions = [random.uniform(-1, 1, gradient.numpy().shape) for _ in range(_DIRECTIONS)]
             found = np.array([(gradient.numpy() * direction).sum() for direction in directions])

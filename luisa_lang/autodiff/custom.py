@@ -19,7 +19,8 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import IR_TYPES, Number, Numeric, from_numpy
+from bytecode_frontend.values.kinds import IR_TYPES, Numeric
+from bytecode_frontend.values.numbers import Number, from_numpy
 from bytecode_frontend.values.references import Reference, by_value
 from bytecode_frontend.values.text import noun
 from lowering.autodiff.outlining import require_pure

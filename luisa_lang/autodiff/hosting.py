@@ -1,7 +1,5 @@
 """Differentiates a call on the host, as a kernel of one thread."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +15,7 @@ from bytecode_frontend.values.context import active
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import HostPlace
 from bytecode_frontend.values.references import Reference, by_value, host_bytes
-from lowering.ir.nodes import Triple
+from lowering.ir.module import Triple
 from luisa_lang.autodiff import aliasing
 from luisa_lang.autodiff.trees import leaves_of
 from luisa_lang.intrinsics.threads import running, visit

@@ -1,7 +1,5 @@
 """Copy-on-write for finished recordings, so that their arrays may change before a gradient is taken."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.autodiff.recording import Recording

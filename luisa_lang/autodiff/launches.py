@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 from bytecode_frontend.instantiate import Instance, compiling
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values.deferred import Formulas
-from bytecode_frontend.values.numbers import IR_TYPES
+from bytecode_frontend.values.kinds import IR_TYPES
 from lowering.autodiff.activity import ActiveMemory
 from lowering.autodiff.kernels import Differentiable
 from lowering.autodiff.shadows import Shadow
-from lowering.ir.nodes import Function, Input, Module, Region, Space
+from lowering.ir.module import Module
+from lowering.ir.nodes import Function, Input, Region, Space
 from lowering.ir.traversal import accessed_value
 from lowering.ir.types import I64
 from luisa_lang.runtime.arrays import as_array

@@ -1,7 +1,5 @@
 """Kernels as a step of PyTorch's autograd."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import weakref
@@ -60,7 +58,7 @@ class _RecordedCall:
             for output in outputs:
                 if not isinstance(output, Buffer):
                     raise TypeError(f"{self.name} must return buffers, not {noun(output)}")
-                if not self._tape._has_used(output.span):
+                if not self._tape.has_used(output.span):
                     taint.use(output)
         with observers.muted():
             tensors = [_as_tensor(output) for output in outputs]
@@ -79,7 +77,7 @@ class _RecordedCall:
 
     def _gradients(self, seeds: Sequence[Any]) -> list[Buffer[Any]]:
         sources = [*self._sources, *self._call.inherited.values()]
-        gradients = self._tape._derivatives([*self._losses.values()], sources, seeds)
+        gradients = self._tape.derivatives([*self._losses.values()], sources, seeds)
         if any(gradient.numpy().any() for gradient in gradients[len(self._sources) :]):
             raise RuntimeError(_CARRIED.format(self.name))
         return gradients[: len(self._sources)]

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.values.numbers import i64
+from bytecode_frontend.values.kinds import i64
 from lowering.autodiff.activity import ActiveMemory, NotDifferentiable
 from lowering.ir.nodes import Region
 from lowering.ir.traversal import reachable

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from bytecode_frontend.values.numbers import u8
+from bytecode_frontend.values.kinds import u8
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.spans import Spans

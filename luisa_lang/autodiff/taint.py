@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from bytecode_frontend.values.numbers import f32
+from bytecode_frontend.values.kinds import f32
 from lowering.ir.nodes import Region
 from luisa_lang.autodiff.launches import RecordedLaunch
 from luisa_lang.autodiff.span_index import SpanIndex

@@ -57,7 +57,7 @@ class Tape(observers.Observer):
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._thread, problem, self._problem = None, self._problem, "its block ended with an exception"
         observers.unregister(self)
-        self._leaks.finish(self._has_used)
+        self._leaks.finish(self.has_used)
         if error is None:
             if self._recording:
                 keep(self._recording)
@@ -85,7 +85,7 @@ class Tape(observers.Observer):
     def is_recording(self) -> bool:
         return self._thread == threading.get_ident()
 
-    def _has_used(self, span: range) -> bool:
+    def has_used(self, span: range) -> bool:
         return self._recording is not None and self._recording.has_used(span)
 
     def _on(self, array: Buffer[Any]) -> Recording:
@@ -124,7 +124,7 @@ class Tape(observers.Observer):
     def _in_another_thread(self, used: list[Buffer[Any]], written: list[Buffer[Any]]) -> None:
         if self._thread is None:  # the block has just ended
             return
-        if any(self._has_used(array.span) for array in written if array.span):
+        if any(self.has_used(array.span) for array in written if array.span):
             self._problem = "another Python thread wrote to its arrays meanwhile"
         if not _is_detached.get():
             self._leaks.derive(used, written, is_taped=observers.is_recording())
@@ -169,7 +169,7 @@ class Tape(observers.Observer):
                 f"no kernel on this tape has used {name}, and no gradient passes through a copy of it; give "
                 "the array itself to the kernels, or pass allow_unused=True for a gradient of zeros"
             )
-        gradients = iter(self._derivatives(losses, starts, seeds))
+        gradients = iter(self.derivatives(losses, starts, seeds))
         return pytrees.rebuild(sources, lambda _: next(gradients))
 
     def _require_finished(self) -> None:
@@ -189,11 +189,11 @@ class Tape(observers.Observer):
     def _unused(self, noun: str, arrays: Sequence[Array]) -> str:
         """Names the first that no kernel has used, if there is one."""
         for number, array in enumerate(arrays):
-            if (span := memory_of(array).span) and not self._has_used(span):
+            if (span := memory_of(array).span) and not self.has_used(span):
                 return f"the {noun}" if len(arrays) == 1 else f"{noun} {number}, of shape {array.shape}"
         return ""
 
-    def _derivatives(
+    def derivatives(
         self, losses: Sequence[Array], sources: Sequence[Array], seeds: Sequence[object]
     ) -> list[Buffer[Any]]:
         """Here a loss that no kernel has used is a constant, unless the host may have computed it."""

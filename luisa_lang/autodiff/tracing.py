@@ -17,7 +17,8 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, ir_of, number_kind, run_time
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.indexing import Indexable
-from bytecode_frontend.values.numbers import Number, Numeric, kind_of
+from bytecode_frontend.values.kinds import Numeric
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from lowering.autodiff.activity import NotDifferentiable
@@ -136,7 +137,7 @@ class _Traced:
             self.function, free = closed(builder.body, self.params, self.returned.results, since)
         self._args = args + free
 
-    def run(self, transform: Callable[[Function, Sequence[Value]], Function], seeds: Sequence[object]) -> Any:
+    def run(self, transform: Callable[[Function, Sequence[Value]], Function], seeds: Sequence[Any]) -> Any:
         """Gives the value, and the IR's further results."""
         with refusals():
             function = transform(self.function, self.params)

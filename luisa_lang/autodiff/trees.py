@@ -1,14 +1,13 @@
 """The numbers in a value that may be a number, a compound or a container of those."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, convert
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber
+from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from bytecode_frontend.values.numbers import i32, i64, u8
+from bytecode_frontend.values.kinds import i32, i64, u8
 from luisa_lang.intrinsics.threads import dispatch_id, dispatch_size
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer

@@ -13,7 +13,8 @@ from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, ir_of
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import WEAK, f32, f64, i32, kind_of, numpy_bool
+from bytecode_frontend.values.kinds import WEAK, f32, f64, i32, numpy_bool
+from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.python_rules import as_element
 from lowering.ir.nodes import Input, Region

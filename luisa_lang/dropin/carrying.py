@@ -17,17 +17,14 @@ from bytecode_frontend.evaluation.evaluator import Restart
 from bytecode_frontend.evaluation.variables import UNBOUND, Unjoinable, Variable, binding_in
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.arithmetic import cast, exact, number_kind
-from bytecode_frontend.values.numbers import IR_TYPES, Number
-from lowering.ir.nodes import SIZE, THREAD, Function, Site
+from bytecode_frontend.values.kinds import IR_TYPES
+from bytecode_frontend.values.numbers import Number
+from lowering.ir.module import SIZE, THREAD
+from lowering.ir.nodes import Function, Site
 from luisa_lang.dropin import scalars
 from luisa_lang.dropin.arrays import NumpyView
 from luisa_lang.dropin.complexes import is_complex, parts
-from luisa_lang.dropin.lessons import (
-    MAX_PARTIALS,
-    SLOT,
-    Lessons,
-    Partial,
-)
+from luisa_lang.dropin.lessons import MAX_PARTIALS, SLOT, Lessons, Partial
 from luisa_lang.dropin.loop_kernel import LoopFrame, LoopKernel
 from luisa_lang.dropin.reductions import Reductions, carried_error
 

@@ -13,7 +13,8 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, logical_not, run_time, select
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.numbers import Kind, Number, from_numpy, kind_of, raw_of
+from bytecode_frontend.values.kinds import Kind
+from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.numpy_functions import UFUNCS
 from bytecode_frontend.values.piecewise import unit_sign, with_derivative_of
 from bytecode_frontend.values.scalar_math import is_nan

@@ -7,7 +7,8 @@ from typing import Any
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import TYPED, Number
+from bytecode_frontend.values.kinds import TYPED
+from bytecode_frontend.values.numbers import Number
 from lowering.analysis.linear import linear
 from lowering.analysis.loops import counted_loop
 from lowering.ir.nodes import Loop, Value

@@ -12,7 +12,7 @@ from bytecode_frontend.evaluation import operators
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, number_kind, select
-from bytecode_frontend.values.numbers import f32, f64
+from bytecode_frontend.values.kinds import f32, f64
 from luisa_lang.dropin import complexes, expressions, lengths, scalars, scratch, whole
 from luisa_lang.dropin.arrays import NumpyView, is_array
 from luisa_lang.dropin.complexes import Complex, parts

@@ -17,7 +17,8 @@ from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import exact, number_kind, run_time
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, Scalar
+from bytecode_frontend.values.numbers import Number, raw_of
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.references import Reference
 from lowering.ir.nodes import Region

@@ -16,7 +16,7 @@ from bytecode_frontend.decoding.decoder import Operation
 from bytecode_frontend.decoding.structure import SourceLoop, Target, loops_in, structure
 from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.interpreter import Interpreter
-from lowering.ir.nodes import Options
+from lowering.ir.module import Options
 from luisa_lang.dropin.launching import Launches, ParallelLoop
 from luisa_lang.dropin.numba_rules import NumbaTypes, with_numba_types
 from luisa_lang.dropin.numpy_rules import NumpyRules

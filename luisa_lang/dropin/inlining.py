@@ -13,7 +13,8 @@ from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, explicit_cast
-from bytecode_frontend.values.numbers import kind_of, numpy_bool
+from bytecode_frontend.values.kinds import numpy_bool
+from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.dropin import scalars, signatures
 from luisa_lang.dropin.arrays import NumpyView
 from luisa_lang.dropin.complexes import to_complex

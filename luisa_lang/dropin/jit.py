@@ -16,8 +16,9 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import Scalar, from_numpy
-from lowering.ir.nodes import Options
+from bytecode_frontend.values.kinds import Scalar
+from bytecode_frontend.values.numbers import from_numpy
+from lowering.ir.module import Options
 from luisa_lang.dropin import numba_rules, signatures
 from luisa_lang.dropin.host import Host, Hosted, Subject
 from luisa_lang.dropin.inlining import call_inline

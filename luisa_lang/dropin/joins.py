@@ -27,7 +27,8 @@ from bytecode_frontend.values.arithmetic import ir_of, number_kind
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, f64, i64, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, Kind, f64, i64
+from bytecode_frontend.values.numbers import Number, kind_of
 from lowering.ir.nodes import Const, Input, Region, Space, Value
 from lowering.ir.types import BOOL, Type
 from luisa_lang.dropin import arrays, lengths, scalars, scratch
@@ -227,7 +228,7 @@ def _argument_in(view: NumpyView) -> int | None:
 def _is_fixed(view: NumpyView) -> bool:
     """Whether no path computes its layout."""
     _, (place, *numbers) = view._flatten_()
-    return all(isinstance(x, Const | Input) for x in (place.offset, *(number._ir for number in numbers)))
+    return all(isinstance(x, Const | Input) for x in (place.offset, *(number.raw_ir for number in numbers)))
 
 
 def _freeze(view: NumpyView) -> NumpyView:

@@ -17,7 +17,8 @@ from bytecode_frontend.instantiate import Body
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values.deferred import constant_key
-from bytecode_frontend.values.numbers import kind_of, u8, u64
+from bytecode_frontend.values.kinds import u8, u64
+from bytecode_frontend.values.numbers import kind_of
 from lowering.backends.cpu.widths import few_threads
 from lowering.ir import ops
 from lowering.ir.nodes import Site, Value

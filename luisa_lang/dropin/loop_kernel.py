@@ -19,7 +19,7 @@ from bytecode_frontend.evaluation.variables import UNBOUND, Variable
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values import pytrees
-from lowering.ir.nodes import Options
+from lowering.ir.module import Options
 from luisa_lang.dropin.complexes import Complex, parts
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.runtime.instances import CompiledInstances

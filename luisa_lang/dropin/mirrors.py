@@ -15,7 +15,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import u8
+from bytecode_frontend.values.kinds import u8
 from luisa_lang.dropin import elementwise
 from luisa_lang.dropin.placement import CPU, NumpyBuffer, Placement, describe, like
 from luisa_lang.runtime.buffer import Buffer

@@ -19,7 +19,8 @@ from bytecode_frontend.evaluation.natives import is_symbolic
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, fault_if, run_time
-from bytecode_frontend.values.numbers import IR_TYPES, WEAK, Kind, Scalar, kind_of, u64
+from bytecode_frontend.values.kinds import IR_TYPES, WEAK, Kind, Scalar, u64
+from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.dropin import scalars, signatures
 from luisa_lang.dropin.complexes import is_complex, to_complex
 from luisa_lang.dropin.draws import DRAWS

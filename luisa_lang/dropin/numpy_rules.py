@@ -23,7 +23,8 @@ from bytecode_frontend.values import python_rules, pytrees
 from bytecode_frontend.values.arithmetic import cast, number_kind
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.numbers import WEAK, Kind, f32, i32, kind_of, promote
+from bytecode_frontend.values.kinds import WEAK, Kind, f32, i32, promote
+from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.numpy_functions import UFUNCS
 from bytecode_frontend.values.scalar_math import python_extremum
 from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars

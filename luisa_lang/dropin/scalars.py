@@ -12,7 +12,8 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import python_rules
 from bytecode_frontend.values.arithmetic import cast, coerce, logical_not, number_kind, primitive
-from bytecode_frontend.values.numbers import WEAK, Kind, kind_for_dtype, kind_of, numpy_bool
+from bytecode_frontend.values.kinds import WEAK, Kind, kind_for_dtype, numpy_bool
+from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.numpy_functions import UFUNCS
 from lowering.ir import ops
 from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, parts, to_complex

@@ -14,7 +14,7 @@ from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import fault_if
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.numbers import IR_TYPES, i32
+from bytecode_frontend.values.kinds import IR_TYPES, i32
 from bytecode_frontend.values.places import MAX_LOCAL_BYTES, KernelPlace, Storage
 from lowering.ir.nodes import Space
 from luisa_lang.dropin import lengths, scalars

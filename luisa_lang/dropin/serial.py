@@ -13,7 +13,7 @@ from bytecode_frontend.evaluation.variables import UNBOUND, binding_in
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.signature.inputs import Inputs
-from bytecode_frontend.values.numbers import i32
+from bytecode_frontend.values.kinds import i32
 from lowering.ir.nodes import Value
 from luisa_lang.dropin.draws import Generator
 from luisa_lang.dropin.handing_back import MAX_WORDS, Launch, Outputs, Reader, parts_of

@@ -18,8 +18,10 @@ from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import text
 from bytecode_frontend.values.arithmetic import number_kind, run_time
-from bytecode_frontend.values.numbers import Number, Scalar, from_numpy
-from lowering.ir.nodes import Options, Value
+from bytecode_frontend.values.kinds import Scalar
+from bytecode_frontend.values.numbers import Number, from_numpy
+from lowering.ir.module import Options
+from lowering.ir.nodes import Value
 from luisa_lang.dropin import arrays, elementwise, expressions, scalars, signatures
 from luisa_lang.dropin.complexes import Complex, is_complex, parts
 from luisa_lang.dropin.inlining import call_inline

@@ -11,7 +11,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.indexing import Indexable
-from bytecode_frontend.values.numbers import TYPED, i32
+from bytecode_frontend.values.kinds import TYPED, i32
 from bytecode_frontend.values.places import KernelPlace, Place
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Space

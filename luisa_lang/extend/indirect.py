@@ -15,7 +15,8 @@ from typing import Any
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of, select
 from bytecode_frontend.values.context import Context, current
-from bytecode_frontend.values.numbers import Kind, Number
+from bytecode_frontend.values.kinds import Kind
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace, Place, Storage
 from lowering.analysis.sharing.update_formulas import steps_between, update_formula
 from lowering.analysis.sharing.updates import is_synchronising

@@ -11,7 +11,8 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, run_time
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.numbers import IR_TYPES, Number, f64, i64, make
+from bytecode_frontend.values.kinds import IR_TYPES, f64, i64
+from bytecode_frontend.values.numbers import Number, make
 from bytecode_frontend.values.places import KernelPlace, Place
 from bytecode_frontend.values.scalar_math import bitcast
 from bytecode_frontend.values.text import Text, noun
@@ -72,7 +73,7 @@ class Marshaller(Generic[M]):
         """Let the host use the argument in which `place` lies. Gives whether it may write there."""
         assert isinstance(place, KernelPlace)
         if place.region.space is not Space.GLOBAL or any(
-            place.region in resource.regions for resource in (current().facilities or {}).values()
+            place.region in resource.regions for resource in (current().resources or {}).values()
         ):
             cause = "the host can reach only the arrays that the kernel was given"
             raise CompileError(cause, "Use a slice of a buffer, or go through bytes.")

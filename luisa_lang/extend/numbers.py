@@ -7,7 +7,8 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, pytrees
 from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.numbers import IR_TYPES, Number
+from bytecode_frontend.values.kinds import IR_TYPES
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.text import emit_fault
 from lowering.ir import ops
 from lowering.ir.nodes import Instr

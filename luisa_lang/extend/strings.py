@@ -9,7 +9,8 @@ from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively, skip_arithmetic_checks
 from bytecode_frontend.values.arithmetic import run_time
 from bytecode_frontend.values.indexing import Indexable
-from bytecode_frontend.values.numbers import TYPED, Number
+from bytecode_frontend.values.kinds import TYPED
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.text import PACKED, PACKED_BITS, String, Text, noun, placeholder, write
 from lowering.ir.nodes import MessageField
 from lowering.ir.types import BOOL, I64

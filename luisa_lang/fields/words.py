@@ -1,7 +1,5 @@
 """Reads and writes quantized numbers in a word that other threads may be writing too."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any

@@ -3,8 +3,6 @@
 Whatever work a GPU's array is waiting for is put before the default stream, for which all of ours waits.
 """
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

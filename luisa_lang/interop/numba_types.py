@@ -1,7 +1,5 @@
 """Gives Numba types to buffers and to `@lc.func`s. Importing this module registers them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from numba import extending, types

@@ -1,7 +1,5 @@
 """Atomic operations. Each takes a target and a key, which is an index or a field's name."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from abc import abstractmethod
@@ -14,7 +12,8 @@ from bytecode_frontend.evaluation.natives import is_evaluated
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import convert, ir_of, select
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number
+from bytecode_frontend.values.kinds import IR_TYPES, Kind
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace, Parts, Place
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops, types

@@ -3,8 +3,6 @@
 A warp is 32 consecutive threads of a block. Its *active* lanes are those that reach an operation together.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -14,11 +12,13 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, pytrees
 from bytecode_frontend.values.arithmetic import arithmetic_kind, cast, check, coerce, number_kind, primitive
 from bytecode_frontend.values.context import Context, active
-from bytecode_frontend.values.numbers import IR_TYPES, Number, i32, u32
+from bytecode_frontend.values.kinds import IR_TYPES, i32, u32
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace, Storage, clear
 from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
-from lowering.ir.nodes import LANE, WARP_SIZE, Message, Space
+from lowering.ir.module import LANE, WARP_SIZE
+from lowering.ir.nodes import Message, Space
 from lowering.passes.converge import SHUFFLE_DISTANCES, reduction_identity
 from luisa_lang.intrinsics import threads
 from luisa_lang.types.layout import element_type, size_of

@@ -2,8 +2,6 @@
 
 # Where no argument is a vector, the first overload is meant to win.
 # mypy: disable-error-code=overload-overlap
-from __future__ import annotations
-
 import builtins
 import functools
 import math
@@ -14,15 +12,8 @@ from typing import Any, TypeVar, overload
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators, scalar_math
 from bytecode_frontend.values.arithmetic import cast, deferrable, number_kind, primitive
-from bytecode_frontend.values.numbers import (
-    IR_TYPES,
-    TYPED,
-    WEAK,
-    Kind,
-    float_for,
-    from_numpy,
-    kind_of,
-)
+from bytecode_frontend.values.kinds import IR_TYPES, TYPED, WEAK, Kind, float_for
+from bytecode_frontend.values.numbers import from_numpy, kind_of
 from bytecode_frontend.values.scalar_math import extremum, real, rounding
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops, types

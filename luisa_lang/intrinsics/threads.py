@@ -8,10 +8,12 @@ from typing import Any, Protocol, TypeVar
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, ir_of
 from bytecode_frontend.values.context import active, current
-from bytecode_frontend.values.numbers import Number, i32
+from bytecode_frontend.values.kinds import i32
+from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
-from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Input, Site, Triple
+from lowering.ir.module import GROUP, MEMBER, SIZE, THREAD, Triple
+from lowering.ir.nodes import Input, Site
 from lowering.ir.types import BOOL
 from lowering.visits import VISIT
 from luisa_lang.types.named import int3

@@ -1,7 +1,5 @@
 """The parts of arrays that a kernel lends to the host. Their bytes never pass through the mailbox."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterator
 from contextlib import contextmanager

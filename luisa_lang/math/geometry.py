@@ -1,7 +1,5 @@
 """Functions of whole vectors and matrices."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable

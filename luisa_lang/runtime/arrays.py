@@ -1,7 +1,5 @@
 """Recognises arrays, and views them as buffers without a copy."""
 
-from __future__ import annotations
-
 import functools
 import math
 import weakref

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from bytecode_frontend.values.numbers import i32, raw_of, u8
+from bytecode_frontend.values.kinds import i32, u8
+from bytecode_frontend.values.numbers import raw_of
 from bytecode_frontend.values.places import HostPlace, constant_place
 from lowering.ir.nodes import Input, Region
 from luisa_lang.runtime import observers

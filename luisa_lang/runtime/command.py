@@ -17,7 +17,8 @@ from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values.references import deep_copy
 from lowering.analysis.facts import NO_FACTS, Facts
 from lowering.backends.interface import Backend, Code, KernelCode, launching_backend
-from lowering.ir.nodes import Input, Region, Triple
+from lowering.ir.module import Triple
+from lowering.ir.nodes import Input, Region
 from lowering.ir.printer import show
 from lowering.ir.types import I32
 from luisa_lang.intrinsics import threads

@@ -20,7 +20,8 @@ from lowering.analysis.sharing.updates import Update
 from lowering.analysis.sharing.verdicts import Conflict, Verdict
 from lowering.backends.interface import Backend, Code
 from lowering.backends.llvm.target import launch_codec
-from lowering.ir.nodes import WARP_SIZE, Site, Triple
+from lowering.ir.module import WARP_SIZE, Triple
+from lowering.ir.nodes import Site
 from lowering.program import MAX_STACK_BYTES, Program
 from lowering.visits import Visiting
 from luisa_lang.runtime import disk_cache, profiling

@@ -1,7 +1,5 @@
 """Which arrays of a launch may share memory, and the words for a conflict between its threads."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

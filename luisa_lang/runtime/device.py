@@ -1,7 +1,5 @@
 """Devices make buffers and streams."""
 
-from __future__ import annotations
-
 import functools
 import math
 import operator

@@ -1,7 +1,5 @@
 """DLPack's capsules, as `dlpack.h` lays them out."""
 
-from __future__ import annotations
-
 import ctypes
 from typing import Any, NamedTuple
 

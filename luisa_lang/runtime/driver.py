@@ -1,7 +1,5 @@
 """What every kind of device offers, and how the kinds are found."""
 
-from __future__ import annotations
-
 import functools
 import importlib
 import itertools

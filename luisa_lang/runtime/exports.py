@@ -1,7 +1,5 @@
 """How other libraries take a buffer, without a copy."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bytecode_frontend.markers import is_library
-from bytecode_frontend.values.numbers import Scalar
+from bytecode_frontend.values.kinds import Scalar
 from luisa_lang.types.strided import Strided
 
 _READS, _WRITES = ("LOAD_GLOBAL", "LOAD_NAME"), ("STORE_GLOBAL", "DELETE_GLOBAL")

@@ -1,11 +1,9 @@
 """`lc.sync_grid`, the barrier over a whole dispatch."""
 
-from __future__ import annotations
-
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import active
-from bytecode_frontend.values.numbers import i64
+from bytecode_frontend.values.kinds import i64
 from luisa_lang.intrinsics import threads, waiting
 from luisa_lang.intrinsics.atomics import atomic_store
 from luisa_lang.runtime.resources import LaunchContext, LaunchResource

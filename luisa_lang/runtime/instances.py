@@ -15,7 +15,7 @@ from bytecode_frontend.instantiate import Body, Instance, compiling, hide_intern
 from bytecode_frontend.markers import is_library
 from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
 from bytecode_frontend.signature.inputs import NumberHistory
-from lowering.ir.nodes import Options
+from lowering.ir.module import Options
 from luisa_lang.runtime import profiling
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.compiled import Compiled

@@ -1,7 +1,5 @@
 """`@lc.kernel`."""
 
-from __future__ import annotations
-
 import functools
 import operator
 from collections.abc import Callable
@@ -13,7 +11,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values.context import active
-from lowering.ir.nodes import Options
+from lowering.ir.module import Options
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.instances import Args, CompiledInstances
 

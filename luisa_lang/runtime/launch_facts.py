@@ -5,7 +5,8 @@ from typing import Any
 
 from lowering.analysis.facts import ALIGNMENT, Facts
 from lowering.backends.interface import Backend, KernelCode
-from lowering.ir.nodes import Region, Triple
+from lowering.ir.module import Triple
+from lowering.ir.nodes import Region
 from lowering.program import Program
 from luisa_lang.runtime.buffer import Buffer
 

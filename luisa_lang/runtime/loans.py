@@ -3,8 +3,6 @@
 A reference to an array is not enough: `resize` frees the memory of an array that is still alive.
 """
 
-from __future__ import annotations
-
 import sys
 import weakref
 from contextlib import suppress

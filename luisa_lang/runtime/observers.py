@@ -1,7 +1,5 @@
 """Lets a library hear of each launch, and of what the host does with arrays, before it happens."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable, Iterator

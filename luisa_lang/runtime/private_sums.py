@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.values.numbers import i32
+from bytecode_frontend.values.kinds import i32
 from lowering.ir.nodes import Region
 from lowering.ir.types import Type
 from luisa_lang.intrinsics.atomics import atomic_add

@@ -9,7 +9,8 @@ from bytecode_frontend.bodies import query_body
 from bytecode_frontend.instantiate import Body, Instance
 from bytecode_frontend.markers import plain_function
 from bytecode_frontend.values import pytrees
-from lowering.ir.nodes import Input, Options
+from lowering.ir.module import Options
+from lowering.ir.nodes import Input
 from luisa_lang.runtime.instances import Args, Instances
 
 

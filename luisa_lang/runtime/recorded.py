@@ -3,8 +3,6 @@
 A subclass of `ndarray` would not do: `np.array(y)` and `z[:] = y` read one without calling a method.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Turns the records that kernels leave into printed text and exceptions."""
 
-from __future__ import annotations
-
 import struct
 import sys
 from collections.abc import Iterator
@@ -10,7 +8,8 @@ from typing import NamedTuple
 from bytecode_frontend.errors import traceback_lines
 from bytecode_frontend.values.text import render
 from lowering.backends.llvm.target import WORD
-from lowering.ir.nodes import MAX_FAULT_FIELDS, Message, MessageField, Site
+from lowering.ir.module import MAX_FAULT_FIELDS
+from lowering.ir.nodes import Message, MessageField, Site
 from luisa_lang.runtime.compiled import programs
 
 _PROGRAMS = 1 << 32

@@ -16,10 +16,11 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.numbers import u8
+from bytecode_frontend.values.kinds import u8
 from bytecode_frontend.values.places import KernelPlace, Place, Storage
 from lowering.backends.cpu.signals import Signals
-from lowering.ir.nodes import Resource, Space
+from lowering.ir.module import Resource
+from lowering.ir.nodes import Space
 from luisa_lang.intrinsics.threads import thread_count, thread_index
 from luisa_lang.runtime import disk_cache
 from luisa_lang.runtime.buffer import Buffer
@@ -59,14 +60,14 @@ class LaunchResource(Resource):
     @classmethod
     def current(cls, inlined: bool = False) -> Self:
         """The one of the kernel being compiled. With `inlined`, the code at hand cannot be a function."""
-        found = current().facility(cls)
+        found = current().resource(cls)
         if inlined:
             current().require_inlining()
         return found
 
     @classmethod
     def holds(cls, place: Place) -> bool:
-        found = (current().facilities or {}).get(cls)
+        found = (current().resources or {}).get(cls)
         return found is not None and place.home in found.regions
 
     def place(self, offset: Any, region: int = 0) -> Place:

@@ -1,7 +1,5 @@
 """Arrays whose length is part of their type."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Generic, Self, TypeVar
 

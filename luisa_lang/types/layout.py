@@ -12,7 +12,7 @@ import numpy as np
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import logical_not, number_kind
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, boolean, f32, i32, kind_for_dtype
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, boolean, f32, i32, kind_for_dtype
 from bytecode_frontend.values.places import HostPlace, Place
 from bytecode_frontend.values.references import Reference, host_bytes
 

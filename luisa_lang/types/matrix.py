@@ -12,7 +12,8 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.indexing import Indexable, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, f32, f64, kind_of, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, f32, f64
+from bytecode_frontend.values.numbers import kind_of, raw_of
 from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values import numbers
+from bytecode_frontend.values import kinds
 from bytecode_frontend.values.arithmetic import operand, run_time
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.numbers import Number, kind_of
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     f32: TypeAlias = builtins.float
     f64: TypeAlias = builtins.float
 else:
-    from bytecode_frontend.values.numbers import boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+    from bytecode_frontend.values.kinds import boolean, f16, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 
 __all__ = [  # noqa: RUF022
     "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "f32", "f64",
@@ -153,13 +153,11 @@ def _has_f64(part: object) -> builtins.bool:
     if isinstance(part, tuple | list):
         return any(map(_has_f64, part))
     dtype = getattr(part, "dtype", None)
-    return kind_of(part) is numbers.f64 or (dtype is not None and dtype.base == np.float64)
+    return kind_of(part) is kinds.f64 or (dtype is not None and dtype.base == np.float64)
 
 
 def _as_provisional(entry: Any) -> Any:
     """So that a Python float is whole again in a product with f64 numbers."""
     return (
-        Number(operand(run_time(entry), numbers.f32), numbers.f32)
-        if kind_of(entry) is builtins.float
-        else entry
+        Number(operand(run_time(entry), kinds.f32), kinds.f32) if kind_of(entry) is builtins.float else entry
     )

@@ -4,8 +4,6 @@ A dtype cannot say that by itself, as its subarrays are in C order. So the dtype
 record of one field, which nobody can mistake for the matrix. `row_major_view` gives its transposed view.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 

@@ -12,7 +12,8 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, fault_if, ir_of, run_time, select
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, Number, Numeric, i32, i64, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, Numeric, i32, i64
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import KernelPlace, Place, Storage
 from bytecode_frontend.values.scalar_math import python_extremum
 from bytecode_frontend.values.text import noun

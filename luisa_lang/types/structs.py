@@ -16,7 +16,8 @@ import numpy as np
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import AnyNumber, Numeric, kind_for_dtype, raw_of
+from bytecode_frontend.values.kinds import AnyNumber, Numeric, kind_for_dtype
+from bytecode_frontend.values.numbers import raw_of
 from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun

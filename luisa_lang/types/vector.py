@@ -10,7 +10,8 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators
 from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
-from bytecode_frontend.values.numbers import IR_TYPES, AnyNumber, Kind, kind_of, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind
+from bytecode_frontend.values.numbers import kind_of, raw_of
 from bytecode_frontend.values.places import Parts, Place
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from bytecode_frontend.values.numbers import IR_TYPES, format_number, kind_for_dtype
+from bytecode_frontend.values.kinds import IR_TYPES, format_number, kind_for_dtype
 from luisa_lang.strings import numerals
 from luisa_lang.strings.numerals import INVALID, NOT_ASCII, OK, OVERFLOW
 

@@ -17,7 +17,8 @@ from lowering.backends.interface import uncached
 from lowering.backends.llvm.target import launch_codec
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import THREAD, Access, Const, Function, Module, Options, Region, Space
+from lowering.ir.module import THREAD, Module, Options
+from lowering.ir.nodes import Access, Const, Function, Region, Space
 from lowering.ir.terms import Term
 from lowering.ir.types import F32, F64
 from lowering.program import Program

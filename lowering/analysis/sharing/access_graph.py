@@ -6,24 +6,8 @@ from typing import NamedTuple
 
 from lowering.analysis.sharing.vectorized import can_compute
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    LANE,
-    MEMBER,
-    THREAD,
-    Access,
-    Block,
-    Call,
-    Function,
-    If,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Region,
-    Space,
-    Value,
-)
+from lowering.ir.module import GROUP, LANE, MEMBER, THREAD
+from lowering.ir.nodes import Access, Block, Call, Function, If, Instr, Jump, Loop, Node, Region, Space, Value
 from lowering.ir.traversal import is_fault, operands, reachable
 
 Path = tuple[tuple[Value, bool], ...]

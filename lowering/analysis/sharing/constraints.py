@@ -13,7 +13,8 @@ from lowering.analysis.sharing.premises import Premises
 from lowering.analysis.sharing.solver import Either, Formula, LinearForm
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import GROUP, MEMBER, SIZE, THREAD, Instr, Jump, Loop, Triple, Value
+from lowering.ir.module import GROUP, MEMBER, SIZE, THREAD, Triple
+from lowering.ir.nodes import Instr, Jump, Loop, Value
 
 _MAX_ARRIVALS = 4
 _MAX_DEPTH = 40

@@ -10,7 +10,8 @@ from lowering.analysis.sharing.premises import Premises
 from lowering.analysis.sharing.solver import Either, Formula, LinearForm, is_impossible
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import Const, Instr, Region, Space, Triple, Value
+from lowering.ir.module import Triple
+from lowering.ir.nodes import Const, Instr, Region, Space, Value
 
 _MAX_PROOFS = 400
 """For one set of a launch's numbers, which keeps an unrolled kernel's analysis short."""

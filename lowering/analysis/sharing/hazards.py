@@ -8,7 +8,8 @@ from lowering.analysis.sharing.dependence import Pair
 from lowering.analysis.sharing.updates import Update, is_synchronising
 from lowering.ir import ops
 from lowering.ir.folding import is_check, is_same_formula
-from lowering.ir.nodes import GROUP, Const, If, Instr, Node, Space, Value
+from lowering.ir.module import GROUP
+from lowering.ir.nodes import Const, If, Instr, Node, Space, Value
 from lowering.ir.traversal import instructions, is_fault, operands, walk
 
 

@@ -12,23 +12,8 @@ from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess, Ve
 from lowering.analysis.sharing.dependence import Pair
 from lowering.analysis.sharing.vectorized import compute
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    MEMBER,
-    SIZE,
-    THREAD,
-    Block,
-    Const,
-    If,
-    Input,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Space,
-    Triple,
-    Value,
-)
+from lowering.ir.module import GROUP, MEMBER, SIZE, THREAD, Triple
+from lowering.ir.nodes import Block, Const, If, Input, Instr, Jump, Loop, Node, Space, Value
 from lowering.ir.traversal import is_fault, phis
 from lowering.ir.types import Scalar
 

@@ -23,21 +23,8 @@ from lowering.analysis.sharing.inspector import Collision, Inspector, inspected
 from lowering.analysis.sharing.premises import Premises, pattern_of
 from lowering.analysis.sharing.updates import Update, updates
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    MEMBER,
-    SIZE,
-    THREAD,
-    Call,
-    Function,
-    Input,
-    Instr,
-    Options,
-    Region,
-    Space,
-    Triple,
-    Value,
-)
+from lowering.ir.module import GROUP, MEMBER, SIZE, THREAD, Options, Triple
+from lowering.ir.nodes import Call, Function, Input, Instr, Region, Space, Value
 from lowering.ir.traversal import functions, walk
 from lowering.ir.types import Scalar
 

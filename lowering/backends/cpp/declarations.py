@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from lowering.backends.c_names import NameScope, words
 from lowering.backends.cpp.expressions import type_name
 from lowering.backends.exports import CStruct, Export, Parameter
-from lowering.ir.nodes import SIZE, Input
+from lowering.ir.module import SIZE
+from lowering.ir.nodes import Input
 from lowering.ir.types import Type
 
 _FAULT = """\

@@ -21,7 +21,8 @@ from lowering.backends.llvm.wrappers import (
     legend,
     linked_function,
 )
-from lowering.ir.nodes import SIZE, THREAD, Loop, Region, Triple
+from lowering.ir.module import SIZE, THREAD, Triple
+from lowering.ir.nodes import Loop, Region
 from lowering.ir.types import I32
 from lowering.passes.pipeline import MachineNeeds
 from lowering.program import Program

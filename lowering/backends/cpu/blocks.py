@@ -11,7 +11,8 @@ from lowering.backends.llvm.emitter import Ambient, Emitter, FunctionEmitter
 from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
 from lowering.ir import ops
-from lowering.ir.nodes import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Call, Instr, Region, Triple
+from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Triple
+from lowering.ir.nodes import Call, Instr, Region
 from lowering.ir.traversal import is_terminator
 from lowering.ir.types import BOOL, I32, I64
 

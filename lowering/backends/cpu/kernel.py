@@ -16,7 +16,8 @@ from lowering.backends.llvm.access_groups import access_groups, spacing
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import HEADER
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
-from lowering.ir.nodes import SIZE, THREAD, Loop
+from lowering.ir.module import SIZE, THREAD
+from lowering.ir.nodes import Loop
 from lowering.ir.traversal import count_nodes, functions, walk
 from lowering.ir.types import I32, I64
 from lowering.passes.pipeline import MachineNeeds

@@ -16,7 +16,7 @@ from lowering.backends.cpu.background import Attend, Launcher, Task, on_new_thre
 from lowering.backends.cpu.kernel import CpuKernel
 from lowering.backends.interface import Fetch
 from lowering.backends.llvm.target import INTERRUPTED
-from lowering.ir.nodes import Triple
+from lowering.ir.module import Triple
 
 _MIN_PARALLEL_COST = 40_000
 """Gangs times operations. Below this, waking other cores takes longer than the work."""

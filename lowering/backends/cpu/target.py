@@ -11,7 +11,8 @@ from lowering.backends.llvm.arithmetic import convert
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, suffix, type_name
 from lowering.ir import ops
-from lowering.ir.nodes import THREAD, WARP_SIZE, Atomic, Loop, Options, Value
+from lowering.ir.module import THREAD, WARP_SIZE, Options
+from lowering.ir.nodes import Atomic, Loop, Value
 from lowering.ir.types import BOOL, F32, U8, U32, Type
 
 _INTRINSICS = {

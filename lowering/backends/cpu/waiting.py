@@ -9,7 +9,8 @@ from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, Writer, constant
 from lowering.ir import ops
-from lowering.ir.nodes import SIZE, Const, Instr, Jump, Loop, Region, Triple
+from lowering.ir.module import SIZE, Triple
+from lowering.ir.nodes import Const, Instr, Jump, Loop, Region
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.traversal import walk
 from lowering.ir.types import BOOL, I32, I64

@@ -8,7 +8,8 @@ from lowering.analysis.uniformity import Uniformity, uniformity_analysis
 from lowering.backends.cpu import numba_adapter
 from lowering.backends.llvm.access_groups import access_groups, spacing, stored_type
 from lowering.ir import ops
-from lowering.ir.nodes import THREAD, Function, If, Instr, Loop, Node, Options, Value
+from lowering.ir.module import THREAD, Options
+from lowering.ir.nodes import Function, If, Instr, Loop, Node, Value
 from lowering.ir.traversal import count_nodes, functions, instructions, operands, walk
 from lowering.program import MAX_STACK_BYTES
 

@@ -20,7 +20,8 @@ from lowering.backends.llvm.wrappers import (
     linked_function,
     reports_faults,
 )
-from lowering.ir.nodes import SIZE, THREAD, Loop, Region, Triple
+from lowering.ir.module import SIZE, THREAD, Triple
+from lowering.ir.nodes import Loop, Region
 from lowering.ir.types import I32
 from lowering.program import Program
 

@@ -8,21 +8,8 @@ from contextlib import contextmanager
 
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import (
-    GROUP,
-    MEMBER,
-    SIZE,
-    THREAD,
-    Access,
-    Atomic,
-    Const,
-    Function,
-    Instr,
-    Options,
-    Region,
-    Space,
-    Value,
-)
+from lowering.ir.module import GROUP, MEMBER, SIZE, THREAD, Options
+from lowering.ir.nodes import Access, Atomic, Const, Function, Instr, Region, Space, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import I32, U32, Type

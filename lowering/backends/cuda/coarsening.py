@@ -14,20 +14,8 @@ from lowering.analysis.uniformity import Uniformity, uniformity_analysis
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import (
-    SIZE,
-    THREAD,
-    Access,
-    Block,
-    Const,
-    Function,
-    If,
-    Instr,
-    Jump,
-    Node,
-    Space,
-    Value,
-)
+from lowering.ir.module import SIZE, THREAD
+from lowering.ir.nodes import Access, Block, Const, Function, If, Instr, Jump, Node, Space, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.traversal import walk

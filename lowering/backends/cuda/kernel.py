@@ -16,22 +16,8 @@ from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import HEADER
 from lowering.backends.llvm.text import Operand, Writer
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    GROUP,
-    LANE,
-    MEMBER,
-    SIZE,
-    THREAD,
-    WARP_SIZE,
-    Call,
-    Function,
-    Input,
-    Instr,
-    Jump,
-    Loop,
-    Region,
-    Triple,
-)
+from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Triple
+from lowering.ir.nodes import Call, Function, Input, Instr, Jump, Loop, Region
 from lowering.ir.traversal import count_nodes, walk
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.passes.pipeline import MachineNeeds

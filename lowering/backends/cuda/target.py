@@ -9,7 +9,8 @@ from lowering.backends.llvm.arithmetic import convert
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name
 from lowering.ir import ops
-from lowering.ir.nodes import WARP_SIZE, Atomic, Block, Call, Instr, Loop, Options, Space
+from lowering.ir.module import WARP_SIZE, Options
+from lowering.ir.nodes import Atomic, Block, Call, Instr, Loop, Space
 from lowering.ir.traversal import operands, walk
 from lowering.ir.types import F32, I32, U8, U32, U64, UNSIGNED, Type
 
@@ -31,11 +32,7 @@ class CudaTarget(Target):
         super().__init__(options, facts)
         self._capability, self._unrolled = capability, list(unrolled)
         self.lanes, self.strides = 1, {}
-        self.spaces = {
-            Space.GLOBAL: " addrspace(1)",
-            Space.CONSTANT: " addrspace(1)",
-            Space.SHARED: _SHARED,
-        }
+        self.spaces = {Space.GLOBAL: " addrspace(1)", Space.CONSTANT: " addrspace(1)", Space.SHARED: _SHARED}
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
         if op is ops.MULADD:

@@ -14,20 +14,8 @@ from lowering.backends.llvm.gang import Gang, pointer_type
 from lowering.backends.llvm.target import FAULT, FAULTED, STATUS, Target
 from lowering.backends.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    SIZE,
-    TOKEN,
-    WARP_SIZE,
-    Atomic,
-    Call,
-    Const,
-    Function,
-    Input,
-    Instr,
-    Message,
-    Region,
-    Space,
-)
+from lowering.ir.module import SIZE, TOKEN, WARP_SIZE
+from lowering.ir.nodes import Atomic, Call, Const, Function, Input, Instr, Message, Region, Space
 from lowering.ir.traversal import functions, is_terminator, operands, regions_of, walk
 from lowering.ir.types import BOOL, I32, I64, U8
 

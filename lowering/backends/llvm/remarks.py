@@ -7,7 +7,8 @@ from lowering.analysis.likely_strides import LikelyStrides
 from lowering.analysis.uniformity import Stride, Uniformity, uniformity_analysis
 from lowering.backends.llvm.access_groups import AccessGroup, access_groups, spacing
 from lowering.ir import ops
-from lowering.ir.nodes import THREAD, Block, Call, Function, If, Instr, Jump, Loop, Node, Site, Space, Value
+from lowering.ir.module import THREAD
+from lowering.ir.nodes import Block, Call, Function, If, Instr, Jump, Loop, Node, Site, Space, Value
 from lowering.ir.traversal import instructions_in, walk
 from lowering.ir.types import F64
 from lowering.passes.index_checks import is_slow_path

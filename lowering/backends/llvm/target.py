@@ -8,21 +8,8 @@ from lowering.analysis.facts import Facts
 from lowering.analysis.uniformity import Stride
 from lowering.backends.llvm.text import Operand, Writer
 from lowering.ir import ops
-from lowering.ir.nodes import (
-    LOG,
-    LOG_CAPACITY,
-    SIZE,
-    TOKEN,
-    Atomic,
-    Block,
-    Input,
-    Instr,
-    Loop,
-    Options,
-    Region,
-    Space,
-    Value,
-)
+from lowering.ir.module import LOG, LOG_CAPACITY, SIZE, TOKEN, Options
+from lowering.ir.nodes import Atomic, Block, Input, Instr, Loop, Region, Space, Value
 from lowering.ir.types import Type
 
 WORD = 8

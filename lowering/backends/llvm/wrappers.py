@@ -12,7 +12,8 @@ from lowering.backends.interface import LinkedCode
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import FAULT, STATUS, WORD, Target
 from lowering.backends.llvm.text import ModuleText, Operand, Writer, type_name
-from lowering.ir.nodes import SIZE, THREAD, TOKEN, Atomic, Function, Input, Loop, SideEffect
+from lowering.ir.module import SIZE, THREAD, TOKEN, SideEffect
+from lowering.ir.nodes import Atomic, Function, Input, Loop
 from lowering.ir.traversal import count_nodes
 from lowering.ir.types import Type
 from lowering.passes.pipeline import MAX_INLINED_NODES

@@ -14,14 +14,7 @@ from bytecode_frontend.markers import DeviceFunction, plain_function
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from lowering.analysis.cooperation import uses_any
 from lowering.backends.exports import Export
-from lowering.ir.nodes import (
-    GROUP,
-    MEMBER,
-    Module,
-    Options,
-    Refusals,
-    SideEffect,
-)
+from lowering.ir.module import GROUP, MEMBER, Module, Options, Refusals, SideEffect
 from lowering.passes.blocks import ExpandBlocks
 from lowering.passes.pipeline import run, step
 from lowering.program import Program

@@ -11,7 +11,8 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.flattening import Composite, flatten
 from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.numbers import IR_TYPES, Number, Scalar, from_numpy, i64, kind_of, raw_of
+from bytecode_frontend.values.kinds import IR_TYPES, Scalar, i64
+from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.places import KernelPlace, Storage
 from bytecode_frontend.values.text import noun
 from lowering.backends.exports import Parameter

@@ -1,6 +1,6 @@
 """The language's types as C structs of the same layout."""
 
-from bytecode_frontend.values.numbers import IR_TYPES
+from bytecode_frontend.values.kinds import IR_TYPES
 from lowering.backends.exports import CStruct, Member
 from lowering.ir.types import Type
 from luisa_lang.types.array import Array

@@ -14,7 +14,7 @@ from numba.extending import NativeValue, lower_builtin, models, register_model, 
 
 from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.markers import DeviceFunction
-from bytecode_frontend.values.numbers import IR_TYPES, TYPED, Kind
+from bytecode_frontend.values.kinds import IR_TYPES, TYPED, Kind
 from lowering.ir.types import Type
 from luisa_lang.interop.numba_calls.call_sites import emit_call
 from luisa_lang.interop.numba_calls.instantiation import (

@@ -13,9 +13,11 @@ from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.values.arithmetic import ir_of
 from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.numbers import IR_TYPES, Kind, Number, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, Kind
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.text import noun
-from lowering.ir.nodes import Input, Options, Region, SideEffect, Value
+from lowering.ir.module import Options, SideEffect
+from lowering.ir.nodes import Input, Region, Value
 from lowering.ir.types import Type
 from lowering.program import Program
 from luisa_lang.runtime.arrays import as_array

@@ -1,7 +1,5 @@
 """How kernels and other decorated functions travel to another process."""
 
-from __future__ import annotations
-
 import sys
 import threading
 import traceback

@@ -6,7 +6,8 @@ import operator
 import sys
 from typing import Any
 
-from lowering.ir.nodes import Options, Position, Site
+from lowering.ir.module import Options
+from lowering.ir.nodes import Position, Site
 from luisa_lang.functions import MarkedFunction
 from luisa_lang.interop.pickling import by_name_or_value
 from luisa_lang.runtime.buffer import Buffer

@@ -1,7 +1,5 @@
 """Files and folders."""
 
-from __future__ import annotations
-
 import errno
 import itertools
 import os

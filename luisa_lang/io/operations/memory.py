@@ -1,7 +1,5 @@
 """Blocks of host memory. They are NumPy arrays, which copy without the GIL and outlive a racing `free`."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

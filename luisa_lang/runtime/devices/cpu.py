@@ -1,7 +1,5 @@
 """The CPU. A command runs on all cores while it is being submitted."""
 
-from __future__ import annotations
-
 import ctypes
 from collections.abc import Callable
 from functools import partial

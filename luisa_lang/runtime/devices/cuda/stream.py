@@ -1,7 +1,5 @@
 """A GPU's streams. Commands run after `submit` has returned."""
 
-from __future__ import annotations
-
 import ctypes
 import gc
 import math

@@ -17,7 +17,8 @@ import numpy as np
 
 from bytecode_frontend.errors import file_and_line, traceback_lines
 from bytecode_frontend.markers import is_library
-from lowering.ir.nodes import WARP_SIZE, Position, Site, Triple
+from lowering.ir.module import WARP_SIZE, Triple
+from lowering.ir.nodes import Position, Site
 from lowering.program import Program
 from luisa_lang.intrinsics import threads
 from luisa_lang.runtime import reports

@@ -25,7 +25,8 @@ from bytecode_frontend.instantiate import Instance
 from bytecode_frontend.markers import is_library
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.numbers import boolean, from_numpy
+from bytecode_frontend.values.kinds import boolean
+from bytecode_frontend.values.numbers import from_numpy
 from lowering.ir.nodes import Position
 from luisa_lang.runtime.arrays import as_array
 

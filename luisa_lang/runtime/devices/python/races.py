@@ -11,7 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from lowering.ir.nodes import Site, Triple
+from lowering.ir.module import Triple
+from lowering.ir.nodes import Site
 from lowering.ir.types import I64
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.types.layout import cells_of, size_of

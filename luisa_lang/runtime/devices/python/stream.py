@@ -11,7 +11,7 @@ from bytecode_frontend.errors import warn
 from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.values import pytrees
-from lowering.ir.nodes import Triple
+from lowering.ir.module import Triple
 from luisa_lang.runtime.command import BoundKernel, Command
 from luisa_lang.runtime.devices.python import races
 from luisa_lang.runtime.devices.python.block import PythonBlock, PythonLaunch, ThreadFault
