@@ -15,11 +15,13 @@ pytestmark = pytest.mark.every_python
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-PAGES = [ROOT / "README.md", *sorted(DOCS.rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"))]
 
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 CODE_SPAN = re.compile(r"`([^`\n]+)`")
 LINK = re.compile(r"\]\(([^)\s]+)\)")
+ONE_VERSION = re.compile(r"# as on Python (\d+)\.(\d+)")
+TOP_FOLDERS = ("luisa_lang", "bytecode_frontend", "lowering", "tests", "docs", "bench", "examples", ".ci")
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
@@ -33,6 +35,27 @@ def examples(text):
                 following and following[1] == "text" and text[block.end() : following.start()].isspace()
             )
             yield text.count("\n", 0, block.start()) + 2, block[2], following[2] if is_output else None
+
+
+def is_for_this_python(code):
+    """Bytecode differs between versions, so an example can name the one whose output the page shows."""
+    named = ONE_VERSION.search(code)
+    return not named or tuple(map(int, named.groups())) == sys.version_info[:2]
+
+
+def missing_paths(text):
+    """A path starts at the root, or else it is a file's last folders and name, as `sharing/solver.py` is."""
+    files = [
+        f"/{path.relative_to(ROOT).as_posix()}" for top in TOP_FOLDERS for path in ROOT.glob(f"{top}/**/*.*")
+    ]
+    code = [
+        *CODE_SPAN.findall(BLOCK.sub("", text)),
+        *(b[2] for b in BLOCK.finditer(text) if b[1] in ("sh", "diff")),
+    ]
+    for word in re.findall(r"[\w./<>]+", " ".join(code)):
+        is_path = re.fullmatch(r"[\w./]+\.(py|pyi|hpp|md|toml|ini)|(\w+|\.ci)(/[\w.]+)+/?", word)
+        if is_path and not (ROOT / word).exists() and not any(file.endswith(f"/{word}") for file in files):
+            yield word
 
 
 def prose(page):
@@ -62,7 +85,8 @@ def test_examples(page, tmp_path, monkeypatch, capsys, settings):
     for line, code, expected in examples(page.read_text(encoding="utf-8")):
         exec(compile("\n" * (line - 1) + code, str(page), "exec"), vars(module))  # tracebacks quote the page
         printed = capsys.readouterr().out
-        assert expected in (None, printed), f"{page.name}:{line} printed:\n{printed}"
+        if is_for_this_python(code):
+            assert expected in (None, printed), f"{page.name}:{line} printed:\n{printed}"
 
 
 @each_page
@@ -75,6 +99,18 @@ def test_links(page):
         assert target.exists(), link
         if anchor and target.suffix == ".md":
             assert anchor in anchors(target), link
+
+
+def test_missing_paths_are_found():
+    text = "`lowering/ir`, `ir/ops.py`, `lowering/gone`, `ps.py`, `a / b`\n```sh\npytest tests/gone.py\n```\n"
+    assert list(missing_paths(text)) == ["lowering/gone", "ps.py", "tests/gone.py"]
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "CONTRIBUTING.md", *sorted(DOCS.glob("internals/*.md"))], ids=lambda page: page.name
+)
+def test_source_paths_exist(page):
+    assert list(missing_paths(page.read_text(encoding="utf-8"))) == []
 
 
 def test_the_api_page_has_every_public_name():
