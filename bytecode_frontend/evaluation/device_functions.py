@@ -59,9 +59,8 @@ def _trace_return(seen: list[Site | None], frame: Frame, value: object) -> Any:
     site, name = frame.builder.site, frame.closure.code.co_name
     fix = "Assign the result and return it once, or use @lc.func."
     if frame.paths.loop_depth > frame.loops_outside:
-        raise CompileError(
-            f"`{name}` is an @lc.trace function, so it cannot return from inside a run-time loop", fix
-        )
+        cause = f"`{name}` is an @lc.trace function, so it cannot return from inside a run-time loop"
+        raise CompileError(cause, fix)
     if other := next((earlier for earlier in seen if earlier != site), None):
         cause = f"`{name}` is an @lc.trace function, so run-time conditions cannot choose between its returns"
         raise CompileError(cause, fix, detail=f"The other is at {file_and_line(other)}.")

@@ -50,10 +50,8 @@ def inline(
         raise CompileError("`async` is not available in kernels")
     if not closure.is_generator:
         return Frame(closure, on_return).evaluate(values)
-    caller, closure = (
-        evaluator().builder.site,
-        replace(closure, dialect=closure.dialect or evaluator().dialect),
-    )
+    caller = evaluator().builder.site
+    closure = replace(closure, dialect=closure.dialect or evaluator().dialect)
 
     def run(consume: Callable[[Any], object], unrolls: bool) -> None:
         frame = Frame(closure)

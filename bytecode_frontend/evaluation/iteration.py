@@ -115,15 +115,13 @@ def start(value: object) -> Any:
     if isinstance(value, Generator) or (isinstance(value, Counted) and value.is_iterator):
         owned = state.owned[id(value)]
         if owned.frozen:
-            raise CompileError(
-                "this iterator has already been used", "Make it again, or keep a list of its items."
-            )
+            cause = "this iterator has already been used"
+            raise CompileError(cause, "Make it again, or keep a list of its items.")
         containers.change(value)
         pytrees.freeze(value, "is used up")
     if isinstance(value, Choice):
-        raise CompileError(
-            f"a loop cannot go through {value.describe()}", "Loop over `range(len(...))` instead."
-        )
+        cause = f"a loop cannot go through {value.describe()}"
+        raise CompileError(cause, "Loop over `range(len(...))` instead.")
     return value
 
 
@@ -212,9 +210,8 @@ def make_zip(*iterables: object, strict: bool = False) -> Any:
         return _iterator(count, lambda position: tuple(source.at(position) for source in known))
     leaders = [index for index, column in enumerate(columns) if isinstance(column, Generator)]
     if len(leaders) > 1 or (leaders and strict):
-        raise CompileError(
-            "`zip` takes at most one generator, and none with `strict`", "Pass list(...) of it."
-        )
+        cause = "`zip` takes at most one generator, and none with `strict`"
+        raise CompileError(cause, "Pass list(...) of it.")
     if not leaders and all(source is None or has_known_length(source) for source in sources):
         return pytrees.adopt(zip(*map(_inner, columns), strict=strict))
     leader = leaders[0] if leaders else sources.index(None)

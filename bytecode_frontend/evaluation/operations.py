@@ -106,9 +106,8 @@ class Operations(Stack):
 
     def do_store_cell(self, name: str) -> None:
         if not isinstance(cell := self.held(name), Variable):
-            raise CompileError(
-                f"a kernel cannot assign `{name}`, a variable of the host", "Write to a buffer instead."
-            )
+            cause = f"a kernel cannot assign `{name}`, a variable of the host"
+            raise CompileError(cause, "Write to a buffer instead.")
         self.paths.bind(cell, self.on_assignment(self.stack.pop()), self.value_site)
 
     def do_delete_cell(self, name: str) -> None:

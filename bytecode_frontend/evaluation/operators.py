@@ -153,18 +153,14 @@ def is_identical(a: Any, b: Any) -> Any:
             return a == b
         raise CompileError("`is` cannot compare run-time numbers", "Use `==`.")
     if isinstance(a, Handle) and type(a) is type(b) and a is not b:
-        raise CompileError(
-            f"`is` cannot tell in a kernel whether this is the same {a.type_name}", "Use `==`."
-        )
+        cause = f"`is` cannot tell in a kernel whether this is the same {a.type_name}"
+        raise CompileError(cause, "Use `==`.")
     if isinstance(a, KernelArray) and isinstance(b, KernelArray) and a is not b:
-        raise CompileError(
-            "`is` cannot tell in a kernel whether two arrays are one",
-            "Test it on the host, and pass the answer.",
-        )
+        cause = "`is` cannot tell in a kernel whether two arrays are one"
+        raise CompileError(cause, "Test it on the host, and pass the answer.")
     if a is not b and type(a) is type(b) and isinstance(a, Reference) and (_is_joined(a) or _is_joined(b)):
-        raise CompileError(
-            f"which {a._noun_} this is depends on a run-time condition", "Compare the values instead."
-        )
+        cause = f"which {a._noun_} this is depends on a run-time condition"
+        raise CompileError(cause, "Compare the values instead.")
     if a is not b and type(a) is type(b) and (_is_stand_in(a) or _is_stand_in(b)):
         cause = f"a kernel cannot tell which {type(a).__name__} this is, because it sees only the contents"
         raise CompileError(cause, "Compare the contents, or use an enum.")

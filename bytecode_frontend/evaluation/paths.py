@@ -88,9 +88,8 @@ class Paths:
         if isinstance(value, Unjoinable):
             raise value.error(f"`{name}`")
         if value is UNBOUND:
-            raise CompileError(
-                f"`{name}` is read before it is assigned", f"Give `{name}` a value before this line."
-            )
+            cause = f"`{name}` is read before it is assigned"
+            raise CompileError(cause, f"Give `{name}` a value before this line.")
         return value
 
     # Branches

@@ -119,10 +119,8 @@ class FlatArguments:
             self.words += map(raw_of, value._scalars_())
             self.has_mutable = True
         elif is_local_function(value, role):
-            code, has_no_defaults = (
-                unhooked(value.__code__),
-                (not value.__defaults__, not value.__kwdefaults__),
-            )
+            code = unhooked(value.__code__)
+            has_no_defaults = (not value.__defaults__, not value.__kwdefaults__)
             self.key += ById(code), id(value.__globals__), *has_no_defaults
             self.functions.append(value)
         elif (flat := flatten_input(value, role, depth)) is None:

@@ -75,12 +75,10 @@ class Inputs:
         source = (id(owner), name, is_raw)
         if source not in self._captured:
             if isinstance(owner, FunctionArgument):
-                value, slot, role, path = (
-                    read(owner.function),
-                    owner.slot,
-                    Role.CLOSED_OVER,
-                    (owner.slot, name, is_raw),
-                )
+                value = read(owner.function)
+                slot = owner.slot
+                role = Role.CLOSED_OVER
+                path = (owner.slot, name, is_raw)
             else:
                 value, slot, role, path = read(), None, Role.CAPTURED, source
             flat = FlatArguments(self._as_array)
@@ -126,10 +124,8 @@ class Inputs:
 
     def _at_call(self, source: Value) -> Any:
         if isinstance(source, Instr):
-            args, formula = (
-                [*map(self._at_call, source.args)],
-                _formula(source.op, source.args[0].type, source.type),
-            )
+            args = [*map(self._at_call, source.args)]
+            formula = _formula(source.op, source.args[0].type, source.type)
             return derive(formula, *args) if any(type(x) is Deferred for x in args) else formula(*args)
         if source in self._words:
             position, value = self._words[source]

@@ -111,9 +111,8 @@ active = _active.get
 def current() -> Context:
     context = _active.get()
     if context is None:
-        raise CompileError(
-            "a run-time value was used in code that CPython runs at compile time", COMPTIME_FIX
-        )
+        cause = "a run-time value was used in code that CPython runs at compile time"
+        raise CompileError(cause, COMPTIME_FIX)
     return context
 
 
@@ -144,8 +143,7 @@ class Symbolic:
         return "a run-time value"
 
     def _refuse(self, *args: object) -> NoReturn:
-        raise CompileError(
-            f"{self.describe()} is used where its value is needed at compile time", COMPTIME_FIX
-        )
+        cause = f"{self.describe()} is used where its value is needed at compile time"
+        raise CompileError(cause, COMPTIME_FIX)
 
     __bool__ = __index__ = __int__ = __float__ = __hash__ = __eq__ = __ne__ = __format__ = _refuse

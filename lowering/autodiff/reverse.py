@@ -34,10 +34,8 @@ _MAX_FORMULA_DEPTH = 12
 def with_pullback(function: Function, inputs: Sequence[Value]) -> Function:
     """Also takes a cotangent for each result that is a float, and also gives the adjoint of each input."""
     outputs = [result for result in function.results if result.type.is_float]
-    reverse, cotangents = (
-        Reverse(function, Flows(function).active(inputs, outputs), {}),
-        [Value(x.type) for x in outputs],
-    )
+    reverse = Reverse(function, Flows(function).active(inputs, outputs), {})
+    cotangents = [Value(x.type) for x in outputs]
     Sweep(reverse.trace, has_effects=True).body(function.body)
     results = [*map(reverse.primal, function.results)]
     if reverse.builder.reachable:

@@ -36,10 +36,8 @@ def _integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
     remainder = a - quotient * divisor
     if a.type.is_signed:
         rounded_up = remainder.differs(0) & ((remainder ^ divisor) < 0)
-        quotient, remainder = (
-            quotient - rounded_up.to(a.type),
-            remainder.unless(rounded_up, remainder + divisor),
-        )
+        quotient = quotient - rounded_up.to(a.type)
+        remainder = remainder.unless(rounded_up, remainder + divisor)
     return quotient.unless(is_special, a * b), remainder
 
 

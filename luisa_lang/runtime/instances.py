@@ -82,9 +82,8 @@ class Instances(ABC, Generic[T]):
                 self._count([cause] if cause else self._changed_arguments(args, kwargs, as_array))
                 if (cause := instance.complete(flat)) is None:
                     return product, flat
-            raise CompileError(
-                f"`{cause}` changes each time that it is read", "Read it inside lc.comptime(...)."
-            )
+            cause = f"`{cause}` changes each time that it is read"
+            raise CompileError(cause, "Read it inside lc.comptime(...).")
         except Exception as error:
             hide_internals(error)
             raise

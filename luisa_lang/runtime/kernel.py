@@ -32,9 +32,8 @@ class Kernel(CompiledInstances):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> BoundKernel:
         if active():
-            raise CompileError(
-                "a kernel cannot call another kernel", "Move what they share into an @lc.func."
-            )
+            cause = "a kernel cannot call another kernel"
+            raise CompileError(cause, "Move what they share into an @lc.func.")
         compiled, flat = self._find(args, kwargs)
         return BoundKernel(compiled, flat, args, kwargs)
 

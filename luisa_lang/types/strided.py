@@ -120,10 +120,8 @@ def span_of(index: slice, length: Numeric) -> tuple[AnyNumber, AnyNumber, AnyNum
             python_extremum(select(bound < 0, bound + length, bound), low, True), high, False
         )
 
-    first, last = (
-        limited(index.start, low if is_forward else high),
-        limited(index.stop, high if is_forward else low),
-    )
+    first = limited(index.start, low if is_forward else high)
+    last = limited(index.stop, high if is_forward else low)
     count = python_extremum((last - first + step - (1 if is_forward else -1)) // step, 0, True)
     return select(count > 0, first, 0), count, step
 

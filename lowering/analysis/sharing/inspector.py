@@ -58,11 +58,9 @@ class Inspector:
     ) -> None:
         size, block, inputs = launch
         self._survey, self._needed = survey, inspected(survey, uses)
-        self._watched, self._accesses, self._steps = (
-            {use.node for use in uses},
-            budget,
-            budget * _STEPS_AN_ACCESS,
-        )
+        self._watched = {use.node for use in uses}
+        self._accesses = budget
+        self._steps = budget * _STEPS_AN_ACCESS
         self._positions = _sample(size, budget)
         self._values: dict[Value, Any] = {item: np.asarray(n, item.type.code) for item, n in inputs.items()}
         for axis, positions in enumerate(self._positions):

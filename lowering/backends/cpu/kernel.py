@@ -73,10 +73,8 @@ class CpuKernel:
 
 def _masks_cost_time(emitter: Emitter) -> bool:
     """Masks cost time where lanes access memory, which hardly counts beside a loop of arithmetic."""
-    lanes, loops = (
-        emitter.analyse(emitter.entry, ()),
-        [n for n in walk(emitter.entry.body) if isinstance(n, Loop)],
-    )
+    lanes = emitter.analyse(emitter.entry, ())
+    loops = [n for n in walk(emitter.entry.body) if isinstance(n, Loop)]
     return not loops or any(
         spacing(lanes, run) != 0 for loop in loops for run in access_groups(loop.body).values()
     )

@@ -117,10 +117,8 @@ class CoroutineEntry:
 
         out.set(has_paused, has_paused.like(False))
         with out.count(*self.threads) as thread:
-            slot, pauses = (
-                self._field(block, thread, _HANDLE),
-                Operand(self._field(block, thread, _PAUSES), I32),
-            )
+            slot = self._field(block, thread, _HANDLE)
+            pauses = Operand(self._field(block, thread, _PAUSES), I32)
             handle = out.name(f"load ptr, ptr {slot}")
             out.proceed_if(Operand(out.name(f"icmp ne ptr {handle}, null"), BOOL), "%next_thread")
             note(is_alive, is_alive.like(True))

@@ -170,10 +170,8 @@ def _shared_memory(out: Writer, regions: tuple[Region, ...], block: Triple) -> d
         out.module.add(f"{name} = internal addrspace(3) global {kind} undef, align 16")
         addresses[region] = f"bitcast ({kind} addrspace(3)* {name} to i8 addrspace(3)*)"
         with out.count(x.like(0), x.like(-(-count // threads))) as turn:
-            index, skip = (
-                out.binary("add", out.binary("mul", turn, x.like(threads)), thread),
-                out.fresh("skip"),
-            )
+            index = out.binary("add", out.binary("mul", turn, x.like(threads)), thread)
+            skip = out.fresh("skip")
             out.proceed_if(out.compare("ult", index, x.like(count)), skip)
             cell = out.name(f"getelementptr inbounds {kind}, {kind} addrspace(3)* {name}, i32 0, {index}")
             out.do(f"store <4 x i32> zeroinitializer, <4 x i32> addrspace(3)* {cell}, align 16")

@@ -99,10 +99,8 @@ class PythonBlock:
                 thread.resume() if may_wait else thread.run()
                 if self.fault:
                     raise self.fault
-            self._ready, has_moved = (
-                [] if self.is_paused else self._meet_in_warps() or self._meet_at_barrier(),
-                True,
-            )
+            self._ready = [] if self.is_paused else self._meet_in_warps() or self._meet_at_barrier()
+            has_moved = True
             if self.launch.program.pauses and not self._ready:
                 break
         return has_moved
