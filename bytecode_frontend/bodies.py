@@ -58,7 +58,9 @@ def kernel_body(function: FunctionType, declare: Declare, has_resources: bool = 
 
 
 def function_body(
-    callee: FunctionType | DeviceFunction[..., Any], declare: Declare, send: Callable[[Any], Sequence[Value]]
+    callee: FunctionType | DeviceFunction[..., object],
+    declare: Declare,
+    send: Callable[[object], Sequence[Value]],
 ) -> Body:
     """The entry for a caller in another language or compiler. `send` turns the result into IR values."""
 

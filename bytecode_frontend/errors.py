@@ -6,7 +6,6 @@ import sys
 import warnings
 from pathlib import PurePath
 from types import FunctionType
-from typing import Any
 
 from bytecode_frontend.markers import is_library
 from lowering.ir.nodes import Position, Site
@@ -53,7 +52,7 @@ class CompileError(Exception):
             [self.cause, *traceback_lines(self.site, self.detail), *([f"  {self.fix}"] if self.fix else [])]
         )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return CompileError, (self.cause, self.fix, self.site, self.detail)
 
 

@@ -112,10 +112,8 @@ def instantiate(
                 continue
             except Exception as error:
                 _report(state)
-                _locate(
-                    error,
-                    state.builder.site or (None if is_library(function.__module__) else site_of(function)),
-                )
+                definition = None if is_library(function.__module__) else site_of(function)
+                _locate(error, state.builder.site or definition)
                 raise
             _report(state)
             return instance

@@ -58,10 +58,8 @@ class Interpreter(Stack):
         except CompileError as error:
             error.site = error.site or Site(self.position)
             raise
-        except Exception as error:
-            error.add_note(
-                "\n".join(traceback_lines(Site(self.position)))
-            )  # it has no frame in the traceback
+        except Exception as error:  # the function has no frame in the traceback
+            error.add_note("\n".join(traceback_lines(Site(self.position))))
             raise
         return self.result
 

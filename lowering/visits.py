@@ -9,7 +9,7 @@ from lowering.ir.nodes import Call, Const, Function, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.types import I32, Scalar
 from lowering.passes.dead_code import EliminateDeadCode
-from lowering.passes.expand import PYTHON_ARITHMETIC, Expand
+from lowering.passes.expand import MACHINE_FORMULAS, Expand
 from lowering.passes.inline import Inline
 from lowering.passes.pipeline import MachineNeeds, run, step
 from lowering.passes.scalar_replacement import PromoteLocals
@@ -34,7 +34,7 @@ class Visiting(Program):
 
     def lower(self, facts: Facts, machine: MachineNeeds = MachineNeeds()) -> Function:  # noqa: B008
         kernel = super().lower(facts, machine)
-        joined = Inline(Expand(self._walk, PYTHON_ARITHMETIC).run(), lambda *_: True)
+        joined = Inline(Expand(self._walk, MACHINE_FORMULAS).run(), lambda *_: True)
         joined.callees = {VISIT: run(kernel, step(_PassPosition, extent=self._extent))}
         return run(joined.run(), EliminateDeadCode)
 

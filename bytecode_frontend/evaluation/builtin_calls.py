@@ -157,11 +157,9 @@ def _deep_copy(value: object) -> Any:
 
 def _search(original: Handler, function: Handler) -> Handler:
     def call(*args: object) -> Any:
-        return (
-            evaluator().call(function, *args)
-            if natives.is_symbolic_in(args)
-            else natives.run(original, *args)
-        )
+        if natives.is_symbolic_in(args):
+            return evaluator().call(function, *args)
+        return natives.run(original, *args)
 
     return call
 

@@ -47,7 +47,7 @@ class RestartState:
 
     comptime_results: dict[Hashable, Any] = field(default_factory=dict)
     list_kinds: dict[Hashable, Kind] = field(default_factory=dict)  # of the lists that must live in memory
-    spells_named_text: bool = False  # see `strings.named`
+    spells_named_text: bool = False  # see `strings.on_assignment`
     long_joins: set[Hashable] = field(default_factory=set)  # of a number of strings that is known too late
 
 
@@ -58,10 +58,10 @@ class Evaluator(Context):
         super().__init__(options)
         self.inputs, self.restart_state = inputs, restart_state
         self.call = call
-        """Calls anything. Nearly every operation may need it, and it needs them all."""
+        """Evaluate a call. It is passed in to avoid an import cycle with the operations."""
         self.paths = Paths()
         self.dialect = LANGUAGE  # of the code being evaluated
-        self.skips_checks = False  # likewise; see `markers.bounds_its_numbers`
+        self.skips_checks = False  # likewise; see `markers.skip_arithmetic_checks`
         self._kernel_builder = self.builder
         self.depth = 0
         self.is_comptime = False  # inside the parentheses of `lc.comptime`

@@ -1,14 +1,13 @@
 """Ends the life of values whose memory has been given back."""
 
 from collections.abc import Callable
-from typing import Any
 
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.liveness import reached
 from bytecode_frontend.evaluation.variables import Unjoinable
 
 
-def expire(is_gone: Callable[[Any], bool], error: Callable[[str], Exception]) -> None:
+def expire(is_gone: Callable[[object], bool], error: Callable[[str], Exception]) -> None:
     """From here on, reading a variable that holds such a value raises `error`, given its name."""
     paths = evaluator().paths
     if any(map(is_gone, reached(paths.stacks, {}))):

@@ -27,19 +27,8 @@ _PURE_MODULES = {"math", "cmath", "_operator", "itertools", "numpy", "fractions"
 _PURE_BUILTINS = {abs, ascii, bin, chr, divmod, format, hex, issubclass, oct, ord, sorted}
 _PURE_TYPES = (bool, int, float, complex, str, bytes, tuple, list, dict, set, frozenset, range, slice, object)
 _IMPURE_IN_NUMPY = (
-    "empty",
-    "load",
-    "save",
-    "from",
-    "genfrom",
-    "get",
-    "set",
-    "memmap",
-    "copyto",
-    "put",
-    "place",
-    "fill",
-)
+    "empty", "load", "save", "from", "genfrom", "get", "set", "memmap", "copyto", "put", "place", "fill",
+)  # fmt: skip
 MUTATORS = {"append", "extend", "insert", "remove", "pop", "popitem", "clear", "sort", "reverse", "update"}
 MUTATORS |= {"setdefault", "add", "discard", "__setitem__", "__delitem__", "__setattr__", "__next__"}
 MUTATORS |= {"__init__", *(f"__i{name}__" for name in ("add", "mul", "or", "and", "sub", "xor"))}

@@ -76,7 +76,7 @@ class Paths:
     def bind(self, variable: Variable, value: object, site: Site | None = None) -> None:
         self.state[variable] = Binding(value, site, current().tick(), self.state.get(variable))
 
-    def read(self, variable: Variable) -> Any:
+    def read(self, variable: Variable) -> object:
         value, name = binding_in(self.state, variable).value, variable.name
         if isinstance(value, PartlyBound):
             if not variable.if_unbound:
@@ -123,7 +123,7 @@ class Paths:
         if self.loop_depth:
             context.journal.append(exit.arrivals.pop)
 
-    def land(self, exit: Exit, dead: Collection[Variable] = (), name: str = "") -> list[Any]:
+    def land(self, exit: Exit, dead: Collection[Variable] = (), name: str = "") -> list[object]:
         """Go on at `exit`, with the operands brought there. The last is about to be bound to `name`."""
         context, arrivals = current(), exit.arrivals
         assert self.exits.pop() is exit
@@ -173,7 +173,7 @@ class Paths:
             if id(container) in needed:
                 raise error()
 
-    def split(self, index: AnyNumber, count: int, evaluate: Callable[[int], Any]) -> Any:
+    def split(self, index: AnyNumber, count: int, evaluate: Callable[[int], object]) -> object:
         """Evaluate each case of a run-time `index`, which is below `count`, and join the results."""
         exit = self.open()
         for case in range(count - 1):

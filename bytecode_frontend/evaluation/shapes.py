@@ -157,7 +157,7 @@ class Numbers(BoundShape):
 
 
 class CopiedCompound(BoundShape):
-    """Different compounds become one new one. `references` later checks that nothing can tell."""
+    """Different compounds become one new one. `alias_analysis` later checks that nothing can tell."""
 
     def __init__(self, type: type[Reference]) -> None:
         self.type = type

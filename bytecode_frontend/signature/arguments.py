@@ -74,11 +74,8 @@ def is_local_function(value: Any, role: Role) -> bool:
 
 
 def _is_table(value: Any) -> bool:
-    return (
-        type(value) in (list, tuple)
-        and len(value) > _MAX_VARYING_ITEMS
-        and all(type(x) in (int, float) for x in value)
-    )
+    is_long = type(value) in (list, tuple) and len(value) > _MAX_VARYING_ITEMS
+    return is_long and all(type(x) in (int, float) for x in value)
 
 
 class FlatArguments:
@@ -94,7 +91,7 @@ class FlatArguments:
         self.shared: dict[int, int] = {}  # numbers the arrays of composites, by id
         self.has_mutable = False
 
-    def extend(self, values: Iterable[Any], role: Role, depth: int = 0) -> None:
+    def extend(self, values: Iterable[object], role: Role, depth: int = 0) -> None:
         for value in values:
             kind = type(value)
             if kind is float or kind is int:

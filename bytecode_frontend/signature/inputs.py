@@ -30,7 +30,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.deferred import Deferred, Formulas, constant_key, derive
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.kinds import IR_TYPES, Scalar
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Scalar
 from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.places import local_place
 from bytecode_frontend.values.references import Reference
@@ -62,11 +62,11 @@ class Inputs:
         self._shared: dict[int, tuple[object, KernelArray]] = {}  # the arrays of composites, by id
         self._captured: dict[object, tuple[object, Any]] = {}
 
-    def argument(self, value: Any, name: str) -> Any:
+    def argument(self, value: object, name: str) -> Any:
         return self._declare(value, name, (name,), role=Role.ARGUMENT)
 
     def capture(
-        self, owner: object, name: object, read: Callable[..., Any], label: str, is_raw: bool = False
+        self, owner: object, name: object, read: Callable[..., object], label: str, is_raw: bool = False
     ) -> Any:
         """Read from the host, and guard it. A raw value is for CPython, so its arrays stay as they are.
 
@@ -75,9 +75,7 @@ class Inputs:
         source = (id(owner), name, is_raw)
         if source not in self._captured:
             if isinstance(owner, FunctionArgument):
-                value = read(owner.function)
-                slot = owner.slot
-                role = Role.CLOSED_OVER
+                value, slot, role = read(owner.function), owner.slot, Role.CLOSED_OVER
                 path = (owner.slot, name, is_raw)
             else:
                 value, slot, role, path = read(), None, Role.CAPTURED, source
@@ -93,12 +91,8 @@ class Inputs:
                 flat.key.append(raw_key(value))
             else:
                 flat.extend([value], role)
-            is_mutable = (
-                flat.arrays
-                or flat.functions
-                or flat.has_mutable
-                or any(map(can_change, pytrees.leaves(value)))
-            )
+            is_mutable = bool(flat.arrays or flat.functions or flat.has_mutable)
+            is_mutable = is_mutable or any(map(can_change, pytrees.leaves(value)))
             fixed = NEVER if is_raw or is_mutable else value
             self.guards.append(Guard(read, flat.key, label, fixed, flat.numbers, is_raw, slot))
             self._captured[source] = owner, value if is_raw else self._declare(value, label, path, role)
@@ -111,7 +105,7 @@ class Inputs:
         )
         return pinned
 
-    def known_at_call(self, number: Number) -> Any:
+    def known_at_call(self, number: Number) -> AnyNumber:
         if type(number) is not Number or not self._follows_from_words(number.raw_ir, _MAX_FORMULA_DEPTH):
             return number
         return self._at_call(number.raw_ir)
@@ -132,7 +126,7 @@ class Inputs:
             return self.tape.add_word(position, value, self.declared[position].name)
         return source.value if isinstance(source, Const) else self.tape.numbers[source]
 
-    def watch(self, read: Callable[[], Any], label: str, with_large_arrays: bool = False) -> None:
+    def watch(self, read: Callable[[], object], label: str, with_large_arrays: bool = False) -> None:
         """Guard what compile-time code may read by itself, unless that code turns out to change it."""
         if with_large_arrays or not any(map(_is_bulky, pytrees.leaves(read()))):
             self._watched.append(Guard(read, [raw_key(read())], label, NEVER, [], is_raw=True))
@@ -140,7 +134,7 @@ class Inputs:
     def finish(self) -> list[Guard]:
         return self.guards + [guard for guard in self._watched if [raw_key(guard.read())] == guard.key]
 
-    def constant(self, value: Any) -> Any:
+    def constant(self, value: object) -> Any:
         """The result of compile-time code. Its arrays are shared by all threads, and so are read-only."""
 
         def leaf(item: Any) -> Any:
@@ -166,11 +160,8 @@ class Inputs:
         if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (kind := kind_of(value)):
             return self._number(kind, label, raw_of(value))
         if role is Role.ARGUMENT and isinstance(value, Reference):
-            place = local_place(
-                value._cells_,
-                value._size_,
-                [self._number(type(x), label, raw_of(x)) for x in value._scalars_()],
-            )
+            scalars = [self._number(type(x), label, raw_of(x)) for x in value._scalars_()]
+            place = local_place(value._cells_, value._size_, scalars)
             place.region.read_only = f"`{label}`, an argument that is copied at the call"
             return value._at_(place)
         if is_local_function(value, role):

@@ -21,19 +21,9 @@ from bytecode_frontend.values.references import Reference, host_bytes
 _EQUAL_BY_VALUE = (str, bytes, bool, NoneType, range, frozenset, complex, Fraction, np.dtype, PurePath)
 _EQUAL_BY_VALUE += (MethodType, BuiltinFunctionType)  # type: ignore[assignment]
 _OTHER_CONTAINERS = (
-    list,
-    tuple,
-    dict,
-    set,
-    collections.deque,
-    bytearray,
-    ArrayType,
-    KeysView,
-    ValuesView,
-    ItemsView,
-    MappingProxyType,
-    ctypes.Array,
-)
+    list, tuple, dict, set, collections.deque, bytearray, ArrayType, KeysView, ValuesView, ItemsView,
+    MappingProxyType, ctypes.Array,
+)  # fmt: skip
 
 
 class ById:

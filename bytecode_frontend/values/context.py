@@ -37,10 +37,8 @@ class Context:
         self.options = options
         self.builder = Builder()
         self.tick = itertools.count(1).__next__
-        self.fields: list[
-            tuple[MessageField, Callable[[], Value], Callable[[], str] | None]
-        ] = []  # see `text`
-        self.strings: list[Any] = []  # likewise
+        self.fields: list[tuple[MessageField, Callable[[], Value], Callable[[], str] | None]] = []
+        self.strings: list[Any] = []  # these two are what the placeholders of `text` stand for
         self.resources: dict[type, Any] | None = None  # None if nothing will launch this code
         self.owned: dict[int, Owned] = {}  # by id
         self.printed: list[Callable[[], None]] = []

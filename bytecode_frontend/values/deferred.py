@@ -31,7 +31,7 @@ class Deferred(Number):
     def ir(self) -> Value:
         return current().builder.convert(self.tape.input_for(self), IR_TYPES[self.kind])
 
-    def specialize(self) -> Any:
+    def specialize(self) -> AnyNumber:
         """The value, on which this instantiation now depends."""
         self.tape.expected[self.slot] = self.value
         return self.value
@@ -104,7 +104,7 @@ class Formulas:
         self.inputs: dict[int, Input] = {}
         self.numbers: dict[Value, Deferred] = {}  # by their inputs
 
-    def add(self, value: object, label: str, is_varying: bool) -> Any:
+    def add(self, value: object, label: str, is_varying: bool) -> AnyNumber:
         """One that has not varied yet is a constant, and guarded."""
         number = Deferred(self, self.count, value)
         self.labels[self.count] = label

@@ -17,11 +17,11 @@ class Composite:
     _needs_launch_: ClassVar[bool] = False
     """Whether only an `@lc.kernel` can take it. Its parts must then all be buffers."""
 
-    def _flatten_(self) -> tuple[object, Sequence[Any]]:
+    def _flatten_(self) -> tuple[object, Sequence[object]]:
         """A hashable description, for which code is compiled, and the parts, which are passed."""
         raise NotImplementedError
 
-    def _rebuild_(self, parts: list[Any]) -> Any:
+    def _rebuild_(self, parts: list[Any]) -> object:
         """A value with this one's description and the given parts."""
         raise NotImplementedError
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from lowering.ir import types
 
@@ -95,10 +96,10 @@ class Scalar(Operators):
     def __repr__(self) -> str:
         return format_number(self.ir_type, self.raw, "")
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.raw,)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[np.generic]:
         """It converts as a cast in a kernel does, since `np.uint8(x)` comes here."""
         kind = None if dtype is None else kind_for_dtype(np.dtype(dtype))
         return np.array(IR_TYPES[kind].convert(self.raw) if kind else self.raw, dtype or self.dtype)
@@ -199,7 +200,7 @@ _BY_DTYPE: dict[tuple[str, int], Kind] = {(k.dtype.kind, k.dtype.itemsize): k fo
 _BY_DTYPE["b", 1] = bool
 
 
-def kind_for_dtype(dtype: np.dtype[Any]) -> Kind | None:
+def kind_for_dtype(dtype: np.dtype[np.generic]) -> Kind | None:
     return _BY_DTYPE.get((dtype.kind, dtype.itemsize))
 
 

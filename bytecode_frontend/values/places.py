@@ -76,7 +76,7 @@ class Place(ABC):
     def is_same(self, other: Place) -> bool:
         return self.home is not None and self.home is other.home and self.identity == other.identity
 
-    def split_offset(self) -> tuple[Any, int]:
+    def split_offset(self) -> tuple[AnyNumber, int]:
         """The bytes from the start of its memory: a number that may be a run-time one, plus a constant."""
         raise NotImplementedError
 
@@ -118,7 +118,7 @@ class HostPlace(Place):
     memory: HostBytes
     offset: int = 0
 
-    def split_offset(self) -> tuple[Any, int]:
+    def split_offset(self) -> tuple[AnyNumber, int]:
         return 0, self.offset
 
     def at(self, displacement: int) -> HostPlace:
@@ -182,7 +182,7 @@ class KernelPlace(Place):
             return None, self.offset.value + self.displacement
         return self.offset, self.displacement
 
-    def split_offset(self) -> tuple[Any, int]:
+    def split_offset(self) -> tuple[AnyNumber, int]:
         return Number(self.offset, i32 if self.offset.type is I32 else i64), self.displacement
 
     def at(self, displacement: int) -> KernelPlace:

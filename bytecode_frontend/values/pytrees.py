@@ -83,17 +83,17 @@ def guarded(value: T) -> T:
     return value
 
 
-def take_apart(value: object) -> tuple[TreeDef, list[Any]] | None:
+def take_apart(value: object) -> tuple[TreeDef, list[object]] | None:
     """As `split`, where the children become part of the kernel."""
     return split(guarded(value))
 
 
-def children(value: object) -> list[Any]:
+def children(value: object) -> list[object]:
     parts = split(value)
     return parts[1] if parts else []
 
 
-def walk(value: object) -> Iterator[tuple[Any, TreeDef | None]]:
+def walk(value: object) -> Iterator[tuple[object, TreeDef | None]]:
     """Each container with its shape, and each leaf with None. A container is entered only once."""
     pending, seen = [value], set()
     while pending:
@@ -108,7 +108,7 @@ def leaves(value: object) -> list[Any]:
     return [item for item, node in walk(value) if node is None]
 
 
-def reachable(value: object) -> Iterator[Any]:
+def reachable(value: object) -> Iterator[object]:
     """`value` and all that it holds, also through the kernel's own objects and bound methods."""
     pending, seen, owned = [value], set(), current().owned
     while pending:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from bytecode_frontend.errors import CompileError, file_and_line
 from bytecode_frontend.values import pytrees
@@ -14,6 +14,8 @@ from bytecode_frontend.values.numbers import raw_of
 from bytecode_frontend.values.places import HostPlace, KernelPlace, Place, local_place
 from lowering.ir.folding import is_same_formula
 from lowering.ir.nodes import Site
+
+T = TypeVar("T")
 
 
 class Reference:
@@ -102,14 +104,14 @@ def _is_alike(a: Place, b: Place) -> bool:
     return a.region is b.region and a.displacement == b.displacement and is_same_formula(a.offset, b.offset)
 
 
-def by_value(value: object) -> Any:
+def by_value(value: T) -> T:
     """`value`, with a copy of each compound in it."""
-    return pytrees.map_leaves(_copy_leaf, value)
+    return cast(T, pytrees.map_leaves(_copy_leaf, value))
 
 
-def deep_copy(value: object) -> Any:
+def deep_copy(value: T) -> T:
     """New containers and compounds throughout. Arrays and Python's other objects are shared."""
-    return pytrees.rebuild(value, _copy_leaf)
+    return cast(T, pytrees.rebuild(value, _copy_leaf))
 
 
 def _copy_leaf(leaf: object) -> Any:

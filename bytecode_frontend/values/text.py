@@ -78,11 +78,9 @@ class Text(Symbolic):
     def specialized(self) -> str | Text:
         """The plain string, if it can be known."""
         fields: list[Any] = current().fields
-        return (
-            _PLACEHOLDER.sub(lambda at: fields[int(at[1])][2](), self.template)
-            if self.is_specializable()
-            else self
-        )
+        if not self.is_specializable():
+            return self
+        return _PLACEHOLDER.sub(lambda at: fields[int(at[1])][2](), self.template)
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         single, padding = _PLACEHOLDER.fullmatch(self.template), re.fullmatch(r"(.?[<>^])?([1-9]\d*)", spec)
@@ -103,10 +101,10 @@ class Text(Symbolic):
     def __repr__(self) -> str:
         return repr(String.classes[str]._from_(self) if self.strings else self.template)
 
-    def __add__(self, other: object) -> Any:
+    def __add__(self, other: object) -> object:
         return self.template + str(other) if isinstance(other, str | Text) else NotImplemented
 
-    def __radd__(self, other: object) -> Any:
+    def __radd__(self, other: object) -> object:
         return other + self.template if isinstance(other, str) else NotImplemented
 
 

@@ -36,7 +36,7 @@ class Facts(NamedTuple):
     most_lanes: int = 64
     """A wider gang would leave lanes idle at the end of each row, or cores without work."""
     private: frozenset[Region] = frozenset()
-    """Arrays of which each CPU worker, or GPU block, has a copy to add to. See `passes.accumulators`."""
+    """Arrays of which each CPU worker, or GPU block, has a copy to add to. See `analysis.accumulators`."""
 
 
 NO_FACTS = Facts()

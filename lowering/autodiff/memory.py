@@ -1,4 +1,4 @@
-"""Whole local arrays, and variables for `Promote` to turn into values."""
+"""Whole local arrays, and variables for `PromoteLocals` to turn into values."""
 
 from collections.abc import Callable
 

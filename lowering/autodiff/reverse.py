@@ -45,11 +45,8 @@ def with_pullback(function: Function, inputs: Sequence[Value]) -> Function:
         results += [(reverse.adjoint(value) + 0.0).value for value in inputs]
     else:
         results += [Const(value.type, 0) for value in inputs]
-    return finished(
-        Function(
-            function.name, function.regions, [*function.params, *cotangents], reverse.builder.body, results
-        )
-    )
+    params = [*function.params, *cotangents]
+    return finished(Function(function.name, function.regions, params, reverse.builder.body, results))
 
 
 class _PromoteAdjoints(PromoteLocals):
@@ -271,11 +268,9 @@ class Reverse:
         assert node.function.pullback is not None
         cotangents = [self.adjoint(result) for result in node.results if result.type.is_float]
         floats = [arg for arg in node.args if arg.type.is_float]
-        adjoints = self.builder.call(
-            prepared(node.function.pullback),
-            node.regions,
-            [*map(self.primal, node.args), *(x.value for x in cotangents)],
-        )
+        pullback = prepared(node.function.pullback)
+        args = [*map(self.primal, node.args), *(x.value for x in cotangents)]
+        adjoints = self.builder.call(pullback, node.regions, args)
         for arg, adjoint in zip(floats, adjoints, strict=True):
             self.add(arg, Term(self.builder, adjoint))
 

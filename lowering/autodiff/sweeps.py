@@ -22,7 +22,7 @@ from lowering.ir.types import BOOL, I64
 
 @dataclass
 class Trace:
-    """What the latest copy of each node has left for the reverse sweep, which `Promote` carries there."""
+    """What the latest copy of each node has left for the reverse sweep. `PromoteLocals` carries it there."""
 
     function: Function
     histories: Mapping[Loop, Checkpoints]
@@ -106,11 +106,8 @@ class Again(Sweep):
         return builder.land(self._end)
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
-        return (
-            None
-            if node.op is ops.STORE and node.attr.region not in self._needed
-            else super().instr(node, args)
-        )
+        is_unneeded = node.op is ops.STORE and node.attr.region not in self._needed
+        return None if is_unneeded else super().instr(node, args)
 
     def branch(self, node: If) -> None:
         stays = any(isinstance(inner, Jump) and inner.target in self._inside for inner in walk(node.body))

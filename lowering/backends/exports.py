@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from lowering.ir.nodes import Function, Input, Region
 from lowering.ir.types import I64, Type
-from lowering.passes import overflow_tests
-from lowering.passes.expand import Expand
+from lowering.passes.expand import FORMULAS, Expand
 from lowering.passes.pipeline import run, step
 from lowering.program import Program
 
@@ -52,7 +51,7 @@ class Export:
 
     @cached_property
     def entry(self) -> Function:
-        return run(self.program.module.entry, step(Expand, table=overflow_tests.FORMULAS))
+        return run(self.program.module.entry, step(Expand, table=FORMULAS))
 
     @property
     def result(self) -> Type | None:

@@ -82,8 +82,5 @@ class _MakeAtomic(Rewriter):
 
 
 def _as(term: Term, type: Type) -> Term:
-    return (
-        term.bitcast(type)
-        if BOOL not in (type, term.type) and term.type.is_float != type.is_float
-        else term.to(type)
-    )
+    keeps_bits = BOOL not in (type, term.type) and term.type.is_float != type.is_float
+    return term.bitcast(type) if keeps_bits else term.to(type)

@@ -44,11 +44,8 @@ class Forecast:
         for node in self._body if self._only_reads else ():
             if isinstance(node, Instr) and node.op is ops.VALID:
                 position, length = node.args
-                position = (
-                    position.args[0]
-                    if made_by(position, ops.CONVERT) and position.args[0].type is I64
-                    else position
-                )
+                if made_by(position, ops.CONVERT) and position.args[0].type is I64:
+                    position = position.args[0]
                 index = self._index_checked_by(test, position) if test else None
                 if test and index and (limit := self._invariant(length)):
                     found[node] = test, index

@@ -78,12 +78,13 @@ def _integer_power(base: Term, exponent: Term) -> Term:
     return Term(builder, builder.land(done)[0])
 
 
-PYTHON_ARITHMETIC: Expansions = {
-    ops.FLOORDIV: _floor_divide,
-    ops.MOD: _modulo,
-    ops.IPOW: _integer_power,
+FORMULAS: Expansions = {
     **overflow_tests.FORMULAS,
 }
+"""The operations that no back end sees."""
+
+MACHINE_FORMULAS = {**FORMULAS, ops.FLOORDIV: _floor_divide, ops.MOD: _modulo, ops.IPOW: _integer_power}
+"""Those that no machine has. Exported C++ calls functions for the others, which is easier to read."""
 
 
 class LocateFaults(Rewriter):

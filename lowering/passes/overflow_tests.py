@@ -74,13 +74,5 @@ def _is_outside(a: Term, low: int, high: int) -> Term:
     return (a < low if low > a.type.min else never) | (a > high if high < a.type.max else never)
 
 
-FORMULAS: dict[ops.Op, Callable[..., Term]] = {
-    ops.OVERFLOW_TESTS[op]: formula
-    for op, formula in {
-        ops.ADD: _add,
-        ops.SUB: _subtract,
-        ops.MUL: _multiply,
-        ops.SHL: _shift,
-        ops.IPOW: _power,
-    }.items()
-}
+_TESTS = {ops.ADD: _add, ops.SUB: _subtract, ops.MUL: _multiply, ops.SHL: _shift, ops.IPOW: _power}
+FORMULAS: dict[ops.Op, Callable[..., Term]] = {ops.OVERFLOW_TESTS[op]: test for op, test in _TESTS.items()}

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.facts import Facts
@@ -18,7 +18,7 @@ from lowering.passes.blocks import ExpandBlocks, skip_surplus_threads
 from lowering.passes.converge import converge
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.derivatives import ExpandDerivatives, has_derivatives
-from lowering.passes.expand import PYTHON_ARITHMETIC, Expand, ExpandPrints, Expansions, LocateFaults
+from lowering.passes.expand import MACHINE_FORMULAS, Expand, ExpandPrints, Expansions, LocateFaults
 from lowering.passes.float16 import WidenHalves, has_halves
 from lowering.passes.fuse import FuseArithmetic
 from lowering.passes.hoist import HoistLoads
@@ -41,12 +41,11 @@ class Step(NamedTuple):
     is_wanted: bool
 
 
-def step(kind: Callable[..., Any], when: object = True, **settings: object) -> Step:
+def step(kind: type[Rewriter] | Callable[..., Function], when: object = True, **settings: object) -> Step:
     """A `Rewriter` class is applied to every function. A plain function is given the kernel's entry."""
-    bound = partial(kind, **settings)
-    return Step(
-        kind.__name__, partial(rewrite, rewriter=bound) if isinstance(kind, type) else bound, bool(when)
-    )
+    if isinstance(kind, type):
+        return Step(kind.__name__, partial(rewrite, rewriter=partial(kind, **settings)), bool(when))
+    return Step(kind.__name__, partial(kind, **settings), bool(when))
 
 
 def run(entry: Function, *steps: Step | type[Rewriter]) -> Function:
@@ -143,8 +142,8 @@ class Pipeline:
         is_padded = math.prod(block) % machine.lanes != 0
         return [
             step(LocateFaults, when=ops.FAIL in used),
-            step(Expand, when=used & {*PYTHON_ARITHMETIC}, table=PYTHON_ARITHMETIC),
-            step(Expand, when=used & {*PYTHON_ARITHMETIC, *table}, table=table),
+            step(Expand, when=used & {*MACHINE_FORMULAS}, table=MACHINE_FORMULAS),
+            step(Expand, when=used & {*MACHINE_FORMULAS, *table}, table=table),
             step(ExpandPrints, when=ops.PRINT in used, numbers=messages),
             step(ExpandBlocks, when=asks_for_block, block=block),
             step(EliminateDeadCode),

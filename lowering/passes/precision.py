@@ -1,7 +1,7 @@
 """Gives a provisional f32 the precision and range of the f64 that it stands for, where that can show.
 
 `math.exp` of an f32, or an i32 times a Python float, is computed in f32 for speed, and so is arithmetic
-among such values and Python's numbers. Each has a twin in f64, which `Prune` removes unless it is used:
+among such values and Python's numbers. Each has a twin in f64, which is dead code unless it is used:
 
 - a conversion to f64 takes the twin;
 - where a formula may have left f32's range on the way, its twin is computed on a slow path.

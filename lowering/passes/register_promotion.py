@@ -1,7 +1,7 @@
 """Keeps an element that a loop updates, as in `out[i] += ...`, in a register until the loop ends.
 
 It is loaded on first use, and stored only if it was written, so no other memory is touched than before.
-No array that the kernel writes may overlap another. `Promote` must follow.
+No array that the kernel writes may overlap another. `PromoteLocals` must follow.
 """
 
 from collections import defaultdict

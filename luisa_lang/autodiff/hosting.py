@@ -41,7 +41,7 @@ def derivative(out: Any, function: Callable[..., Any], args: Any) -> None:
     _store_call(out, function, args)
 
 
-def _store_call(out: Any, function: Callable[..., Any], args: object) -> None:
+def _store_call(out: Any, function: Callable[..., Any], args: tuple[object, ...]) -> None:
     """The instance's answer says where the results lie, and the arguments as the function has left them.
 
     It also says which objects among the arguments the function changes.

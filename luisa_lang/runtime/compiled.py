@@ -135,11 +135,8 @@ class Compiled:
     def visiting(self, walk: Compiled, extent: Triple) -> Compiled:
         """This kernel, inlined into a `walk` that chooses its positions within `extent`."""
         if self.program.cooperation or self.program.resources:
-            uses = (
-                self.program.resources[0].purpose
-                if self.program.resources
-                else "barriers, warps or shared memory"
-            )
+            resources = self.program.resources
+            uses = resources[0].purpose if resources else "barriers, warps or shared memory"
             raise ValueError(f"threads that use {uses} need a dispatch of a plain size")
         modules = self.instance.module, walk.instance.module
         return self.build(

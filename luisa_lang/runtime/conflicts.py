@@ -48,11 +48,8 @@ def is_spread(array: Buffer[object]) -> bool:
 
 def _subject(conflict: Conflict) -> str:
     written, other = (use.region.name for use in conflict.pair[:2])
-    return (
-        "a shared array"
-        if not written
-        else f"`{written}`" + f" (which overlaps `{other}`)" * (written != other)
-    )
+    overlap = f" (which overlaps `{other}`)" if written != other else ""
+    return f"`{written}`{overlap}" if written else "a shared array"
 
 
 def _other_line(conflict: Conflict) -> str:

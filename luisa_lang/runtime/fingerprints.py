@@ -157,14 +157,8 @@ def _parts(value: Any) -> list[Any] | None:
         case FunctionType():
             namespace = value.__globals__
             read = {name: namespace[name] for name in _names(value.__code__, _READS) if name in namespace}
-            return [
-                value.__code__,
-                read,
-                value.__closure__,
-                value.__defaults__,
-                value.__kwdefaults__,
-                vars(value),
-            ]
+            defaults = value.__defaults__, value.__kwdefaults__
+            return [value.__code__, read, value.__closure__, *defaults, vars(value)]
         case CodeType():
             return [marshal.dumps(value, 2)]  # later versions depend on reference counts
         case CellType():

@@ -66,9 +66,7 @@ class Instances(ABC, Generic[T]):
     ) -> tuple[T, FlatArguments]:
         """What serves these arguments, and all that must be passed to it."""
         flat, cause = FlatArguments(as_array), None
-        flat.extend(
-            (*args, *kwargs.values()) if kwargs else args, _ARGUMENT
-        )  # `flatten_call`, without the call
+        flat.extend((*args, *kwargs.values()) if kwargs else args, _ARGUMENT)  # `flatten_call`, inlined
         key = (*flat.key, *kwargs) if kwargs else tuple(flat.key)
         signature = self._signatures.get(key)
         for instance, product in signature.instances if signature else ():

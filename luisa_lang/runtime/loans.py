@@ -28,10 +28,8 @@ def pin(memory: Memory, array: ndarray[Any, Any]) -> Memory:
 def follow_tensor(buffer: Buffer[Any], tensor: Any) -> Buffer[Any]:
     """Storage that was freed and allocated again may have its old address, and a smaller size."""
     storage = tensor.untyped_storage()
-    address_now = tensor.data_ptr
-    size_now = storage.nbytes
-    address = tensor.data_ptr()
-    size = storage.nbytes()
+    address_now, size_now = tensor.data_ptr, storage.nbytes
+    address, size = address_now(), size_now()
     if buffer.span:
         buffer.memory.has_moved = lambda: address_now() != address or size_now() < size
         buffer.memory.lender = weakref.ref(storage)

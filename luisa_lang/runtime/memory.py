@@ -81,19 +81,9 @@ class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
     __slots__ = (
-        "__weakref__",
-        "address",
-        "device",
-        "has_moved",
-        "is_lent",
-        "is_mapped",
-        "is_writable",
-        "lender",
-        "on_write",
-        "owner",
-        "space",
-        "users",
-    )
+        "__weakref__", "address", "device", "has_moved", "is_lent", "is_mapped", "is_writable", "lender",
+        "on_write", "owner", "space", "users",
+    )  # fmt: skip
     as_bytes: ClassVar[Callable[[Memory, slice], Any]]  # a buffer of this part
 
     def __init__(

@@ -30,7 +30,7 @@ class Stream(ABC):
         self._lock = threading.RLock()
         self._pending: list[Compiled | None] = []  # of the launches that `synchronize` has yet to answer for
         self._held: set[Memory] = set()
-        self._upkeeps: dict[int, Sequence[Command]] = {}  # since the last `synchronize`; see `Tended`
+        self._upkeeps: dict[int, Sequence[Command]] = {}  # of each `MaintainedBuffer` that was written
         self._host_error: BaseException | None = None  # see `Relayed`
         self._scoreboard, self._backlog = host_scoreboard, Backlog(self)
         self.upstream: set[Stream] = set()  # those that it has waited for, whose faults it raises too

@@ -349,7 +349,8 @@ def test_what_another_thread_computes_from_a_source_must_be_a_declared_constant(
         return tape.gradient(loss, x).numpy().tolist()
 
     assert gradient(lc.Tape.detached) == gradient(nullcontext, is_from_the_source=False) == [1, 4, 9]
-    with pytest.raises(RuntimeError, match=r"test_tape\.py:\d+ (another Python thread|the host read)"):
+    at_its_line = r"(test_tape|taped_programs)\.py:\d+"  # `squared` launches from the second
+    with pytest.raises(RuntimeError, match=f"{at_its_line} (another Python thread|the host read)"):
         gradient(nullcontext)
 
 

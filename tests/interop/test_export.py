@@ -13,6 +13,7 @@ import luisa_lang as lc
 from lowering.backends.cpp.body import STATEMENTS
 from lowering.backends.cpp.expressions import RULES
 from lowering.ir import ops
+from lowering.passes.expand import FORMULAS
 from tests.support.cpp_runner import call, run_dispatch
 from tests.support.edge_values import FLOATS, INTEGERS, edges
 
@@ -53,7 +54,7 @@ def test_every_operation_has_a_rule():
         ops.PAUSE,
     }
     exported -= {ops.TIMES, ops.STAND_IN, ops.CAST, ops.EXACT, ops.INEXACT_IF}  # gone before any back end
-    exported -= {*ops.OVERFLOW_TESTS.values(), *ops.HINTS}  # expanded; only in loops and fields
+    exported -= {*FORMULAS, *ops.HINTS}  # expanded; only in loops and fields
     assert RULES.keys() | STATEMENTS.keys() == exported
 
 

@@ -86,16 +86,7 @@ class Dependence:
     def _unproven(self, pair: Pair, axes: set[int]) -> set[int]:
         first, second, distance = pair
         gap = second.bytes.start - first.bytes.start
-        key = (
-            first.offset,
-            first.path,
-            second.offset,
-            second.path,
-            distance,
-            gap,
-            len(first.bytes),
-            len(second.bytes),
-        )
+        key = (distance, gap, *((use.offset, use.path, len(use.bytes)) for use in (first, second)))
         missing = [axis for axis in sorted(axes) if (key, axis) not in self._proofs]
         if missing and len(self._proofs) < _MAX_PROOFS:
             self._proofs.update(((key, axis), is_proven) for axis, is_proven in self._prove(pair, missing))

@@ -60,11 +60,8 @@ class Hazards:
         """The first, if it is an update that must be atomic when it meets the second."""
         first, second = pair.first.node, pair.second.node
         is_rival = second in self._numbers or (second.op is ops.ATOMIC and len(second.args) > 1)
-        return (
-            self._numbers.get(first)
-            if is_rival and second.args[1].type.is_float == first.args[-1].type.is_float
-            else None
-        )
+        is_alike = is_rival and second.args[1].type.is_float == first.args[-1].type.is_float
+        return self._numbers.get(first) if is_alike else None
 
     def may_conflict(self, pair: Pair) -> bool:
         """Whether the result could depend on their order, through indices that do not come from data."""

@@ -40,15 +40,9 @@ def pattern_of(numbers: Mapping[Value, int], ranges: Ranges, instrs: Collection[
         for (a, x), (b, y) in itertools.combinations(ordered, 2)
     )
     choices = ((node, _choice(ranges, node)) for node in instrs if node.op is ops.SELECT)
-    return Relations(
-        tuple(orders),
-        frozenset((node, choice) for node, choice in choices if choice is not None),
-        frozenset(
-            node
-            for node in instrs
-            if node.op in _MAY_WRAP and node.type.is_integer and not ranges.may_wrap(node)
-        ),
-    )
+    decided = frozenset((node, choice) for node, choice in choices if choice is not None)
+    arithmetic = (node for node in instrs if node.op in _MAY_WRAP and node.type.is_integer)
+    return Relations(tuple(orders), decided, frozenset(n for n in arithmetic if not ranges.may_wrap(n)))
 
 
 def _choice(ranges: Ranges, select: Instr) -> bool | None:

@@ -93,9 +93,7 @@ class Sharing:
         self._cases: dict[Hashable, _Case] = {}
         self._inspections = 0  # that have found nothing
         self._proven: dict[Hashable, list[_Question]] = {}  # what stage 2 has left
-        self._doubts: dict[
-            Prover | None, Conflict
-        ] = {}  # such a loop stays serial, and is not looked at again
+        self._doubts: dict[Prover | None, Conflict] = {}  # such a loop stays serial from then on
         self._verdicts: dict[Hashable, Verdict] = {}
 
     def atomic_in_any_launch(self) -> frozenset[int]:
@@ -165,11 +163,8 @@ class Sharing:
             return _Case([], None, [], [])
         conditions = (condition for use in uses for condition, _ in use.path if condition not in survey.data)
         needed = survey.dependencies([*(use.offset for use in uses), *conditions, *survey.agents.values()])
-        prover = Prover(
-            self.entry,
-            self._options.block,
-            [x for x in needed if isinstance(x, Value) and not x.type.is_float],
-        )
+        integers = [x for x in needed if isinstance(x, Value) and not x.type.is_float]
+        prover = Prover(self.entry, self._options.block, integers)
         inputs = {x for x in prover.inputs if not x.type.is_float}
         compared = _uses(question.pair for question in questions if question.update is None)
         inputs |= {x for x in inspected(survey, compared) - survey.varying - {*SIZE} if isinstance(x, Input)}

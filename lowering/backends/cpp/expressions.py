@@ -11,7 +11,7 @@ from lowering.ir.types import F16, F32, UNSIGNED, Type
 
 
 def type_name(type: Type) -> str:
-    if type.is_integer or type is F16:  # see `passes.halves`
+    if type.is_integer or type is F16:  # see `passes.float16`
         return f"{'' if type.is_signed else 'u'}int{type.bits}_t"
     return "bool" if type.is_bool else "float" if type is F32 else "double"
 

@@ -99,14 +99,8 @@ def emit_entry(emitter: Emitter, words: list[Ambient], block: Triple, shared: tu
         groups = groups_of(out, index, [Operand(ambient[extent], I32) for extent in SIZE], block)
         out.do(f"store [2 x i32] zeroinitializer, ptr {counts}")
         for region in shared:
-            out.call(
-                "llvm.memset.p0.i64",
-                "void",
-                f"ptr {ambient[region]}",
-                "i8 0",
-                f"i64 {region.size}",
-                "i1 false",
-            )
+            start, size = f"ptr {ambient[region]}", f"i64 {region.size}"
+            out.call("llvm.memset.p0.i64", "void", start, "i8 0", size, "i1 false")
         with out.count(gangs.like(0), gangs) as gang:
             ambient |= positions(out, emitter, out.cast("trunc", gang, I32), groups, block)
             passed = [slot(memories, gang), slot(handles, gang), f"ptr {counts}"]
@@ -156,9 +150,8 @@ def positions(
         rest = out.binary("add", out.splat(rest, width), vector(I32, range(width)))
     found: dict[Ambient, str] = {LANE: "0"}
     for axis, (group, side) in enumerate(zip(groups, block, strict=True)):
-        member = (
-            rest if axis == 2 else out.binary("urem", rest, rest.like(side))
-        )  # z overflows in a padded gang
+        # In a padded gang, z overflows.
+        member = rest if axis == 2 else out.binary("urem", rest, rest.like(side))
         origin = out.splat(out.binary("mul", group, group.like(side)), rest.lanes)
         found |= {GROUP[axis]: group.name, MEMBER[axis]: member.name}
         found[THREAD[axis]] = out.binary("add", origin, member).name

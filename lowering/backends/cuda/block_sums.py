@@ -1,6 +1,6 @@
 """Has each block add to a copy, in shared memory, of a small array that the kernel only adds to.
 
-A block takes on many threads' work, so that merging its copy costs little. See `passes.accumulators`.
+A block takes on many threads' work, so that merging its copy costs little. See `analysis.accumulators`.
 """
 
 from collections.abc import Iterator, Mapping

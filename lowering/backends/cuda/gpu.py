@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -89,7 +89,7 @@ class Gpu:
         attribute = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
         return int(self.call(driver.cuDeviceGetAttribute, attribute, self.call(driver.cuCtxGetDevice)))
 
-    def call(self, function: Any, *args: Any) -> Any:
+    def call(self, function: Callable[..., tuple[object, ...]], *args: object) -> Any:
         """Call the driver in this device's context, whichever the calling thread has."""
         driver = self.driver
         driver.cuCtxPushCurrent(self.context)
@@ -180,7 +180,7 @@ class Gpu:
             self.call(driver.cuMemsetD8Async, address, 0, size, 0)
         return owner, address
 
-    def when_dropped(self, owner: object, function: Any, *args: Any) -> None:
+    def when_dropped(self, owner: object, function: Callable[..., tuple[object, ...]], *args: object) -> None:
         process = self.process
         weakref.finalize(owner, lambda: os.getpid() == process and self.call(function, *args)).atexit = False
 

@@ -116,9 +116,8 @@ def _is_elements(gang: Gang, offset: Value) -> bool:
         return all(_is_elements(gang, arg) for arg in offset.args)
     if not (made_by(offset, ops.MUL) and made_by(offset.args[0], ops.VALID)):
         return False
-    return (
-        abs(gang.lanes.stride(offset.args[0]) or 0) < MAX_EXACT_STRIDE
-    )  # or lane 0's index may have wrapped
+    # With a longer stride, lane 0's index may have wrapped.
+    return abs(gang.lanes.stride(offset.args[0]) or 0) < MAX_EXACT_STRIDE
 
 
 class _Address:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from lowering.ir.types import BOOL, F16, F32, F64, I64, Scalar, Type
 
-_FLOAT_NAMES = {F32: "float", F64: "double"}  # an f16 is only its bits: see `passes.halves`
+_FLOAT_NAMES = {F32: "float", F64: "double"}  # an f16 is only its bits: see `passes.float16`
 
 
 def type_name(type: Type, lanes: int = 1) -> str:

@@ -48,9 +48,7 @@ class PythonLaunch(ExitStack):
         self.block, self.cooperation = program.options.block, program.cooperation
         self.watched = watched  # None if races are not looked for
         self.atomic_lines = atomic_lines
-        self.harmless: dict[
-            tuple[Site | None, Site | None], str
-        ] = {}  # races in which both write the same value
+        self.harmless: dict[tuple[Site | None, Site | None], str] = {}  # races that write the same value
         self.shared: dict[object, Any] = {}  # see `of_launch`
         self.arrivals, self.has_left = 0, False  # at `lc.sync_grid`, and from the kernel
 
