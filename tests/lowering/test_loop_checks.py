@@ -1,7 +1,6 @@
 """Checks that are made once, before a loop, give what checking each pass would."""
 
 import contextlib
-import functools
 import itertools
 
 import numpy as np
@@ -74,7 +73,12 @@ def stopped_early(x, first, last, shift):
 @pytest.mark.parametrize("defers_checks", [False, True])
 def test_every_range_gives_cpythons_sum_or_its_error(compiled_device, monkeypatch, function, defers_checks):
     if defers_checks:  # so that the CPU runs the GPU's form
-        monkeypatch.setattr(Program, "lower", functools.partialmethod(Program.lower, defers_checks=True))
+        lower = Program.lower
+
+        def deferring(program, facts, machine):
+            return lower(program, facts, machine._replace(defers_checks=True))
+
+        monkeypatch.setattr(Program, "lower", deferring)
 
     @lc.kernel
     def apply(x, cases, out):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from lowering.backends.cpu import scheduler
+from lowering.backends.cpu import backend, scheduler
 from luisa_lang import algorithms, patterns
-from luisa_lang.runtime import compiled, profiling
+from luisa_lang.runtime import profiling
 
 
 @lc.kernel
@@ -82,8 +82,8 @@ def test_compiling_is_not_running(clock, monkeypatch):
         clock.advance(5)
         return make(*arguments)
 
-    make, device = compiled.CpuKernel, lc.Device("cpu")
-    monkeypatch.setattr(compiled, "CpuKernel", slowly)
+    make, device = backend.CpuKernel, lc.Device("cpu")
+    monkeypatch.setattr(backend, "CpuKernel", slowly)
     with lc.profile() as profile:
         device.run(lc.kernel(increment.function)(np.zeros(4)).dispatch(4))
     assert (profile["increment"].run_time, profile["increment"].compile_time) == (0, 5)
