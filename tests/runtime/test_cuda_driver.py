@@ -15,6 +15,7 @@ from tests.support.mock_driver import MockDriver, foreign_array
 
 @pytest.fixture
 def driver(monkeypatch):
+    gc.collect()  # while an earlier test's tape is alive, lists of commands do not become graphs
     mock = MockDriver(pytest.importorskip("cuda.bindings.driver"))
     mock.install(monkeypatch)
     return mock
