@@ -179,6 +179,7 @@ def test_more_lists_than_a_stream_keeps_graphs(stream, state, in_a_row):
 
 
 def test_the_second_submission_makes_a_graph(gpu):
+    gc.collect()  # while an earlier test's tape is alive, lists of commands do not become graphs
     stream, state = gpu.create_stream(), gpu.create_buffer(lc.i32, 4)
     commands = shifts(state, [1, 2, 3, 4])
     assert stream.submit(commands)._graphs.find(commands) is None
