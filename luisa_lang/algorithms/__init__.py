@@ -68,7 +68,7 @@ def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device |
     return plans[key](stream)
 
 
-def sum(xs: Any, device: Device | None = None) -> Any:
+def sum(xs: object, device: Device | None = None) -> Any:
     """The sum of all elements, with the same bits on every run. Integers and bools add up in 64 bits."""
     return _reduce(operator.add, 0, _widened, xs, device)
 
@@ -80,17 +80,17 @@ def _extremum(function: Any, xs: Any, device: Device | None) -> Any:
     return result
 
 
-def min(xs: Any, device: Device | None = None) -> Any:
+def min(xs: object, device: Device | None = None) -> Any:
     """The least element, ignoring NaN. Vectors go by component."""
     return _extremum(lc.min, xs, device)
 
 
-def max(xs: Any, device: Device | None = None) -> Any:
+def max(xs: object, device: Device | None = None) -> Any:
     """The greatest element, ignoring NaN. Vectors go by component."""
     return _extremum(lc.max, xs, device)
 
 
-def prefix_sum(xs: Any, device: Device | None = None, out: Any = None) -> Any:
+def prefix_sum(xs: object, device: Device | None = None, out: object = None) -> Any:
     """A buffer of the sums up to and including each element. Narrow integers add up in 64 bits."""
     sums = patterns.scan(operator.add, 0, patterns.map(_widened_if_narrow, xs))
     return patterns.evaluate(sums, _device_for(device, xs, out), out)
@@ -108,7 +108,7 @@ def move_kept(source: Pattern, ends: Any, out: Any) -> None:
         folds.write(out, end - 1, source.at(index))
 
 
-def compact(xs: Any, keep: Any, device: Device | None = None) -> Any:
+def compact(xs: object, keep: object, device: Device | None = None) -> Any:
     """A buffer of the elements to keep, in order. `keep` is a predicate, or an array of flags."""
     device, source = _device_for(device, xs, keep), pattern(xs)
     function, items = (keep, source) if callable(keep) else (patterns.snd, patterns.zip(source, keep))
@@ -119,7 +119,7 @@ def compact(xs: Any, keep: Any, device: Device | None = None) -> Any:
     return out
 
 
-def sort(keys: Any, values: Any = None, device: Device | None = None) -> None:
+def sort(keys: object, values: object = None, device: Device | None = None) -> None:
     """Sort numbers in place, and `values` with them. Equal keys keep their order, and NaN comes last."""
     require_host()
     arrays = tuple(view(array) for array in ([keys] if values is None else [keys, values]))

@@ -1,7 +1,5 @@
 """The memory in which a tape's gradients collect: for each array, another of the same layout."""
 
-from __future__ import annotations
-
 import bisect
 from collections.abc import Iterable
 from contextlib import suppress
@@ -67,37 +65,24 @@ class Adjoints:
         offset = array.words[0] - span.start + span.start % ALIGNMENT
         return Buffer(array.element, self._memory[group].memory, array.shape, array.strides, offset)
 
-    def _elements(self, array: Array) -> Any:
-        adjoint = self.of(memory_of(array))
-        return array._over_(adjoint) if isinstance(array, DifferentiableArray) else adjoint
-
     def weights(self, loss: Array, seed: object) -> Buffer[Any]:
         """The seed, as a buffer of the loss's type and shape."""
         if seed is None and (loss.size != 1 or len(cells_of(loss.element)) != 1):
             raise ValueError("this loss has more than one number, so give a weight for each with seed=")
         given = as_array(seed)
-        if (
-            given is not None
-            and given.memory.space is self._device.space
-            and given.dtype.base == loss.dtype.base
-        ):
-            with suppress(ValueError):  # its matrices may lie by rows, and are then copied
-                given = (
-                    given if given.element is loss.element or not given.size else view(given, loss.element)
-                )
-        if (
-            given is None
-            or given.memory.space is not self._device.space
-            or (given.element, given.shape) != (loss.element, loss.shape)
-        ):
-            seed, given = (
-                seed if given is None else given,
-                self._device.create_buffer(loss.element, loss.shape),
-            )
-            is_array = isinstance(seed, list | DifferentiableArray) or as_array(seed) is not None
-            given.copy_from(seed) if is_array else given.fill(1 if seed is None else seed)
-        is_changing = any(intersect(given.span, span) for span in self.spans)  # as the tape is rewound
-        return self._copy(given) if is_changing else given
+        if given is not None and given.memory.space is self._device.space:
+            if given.size and given.element is not loss.element and given.dtype.base == loss.dtype.base:
+                with suppress(ValueError):  # its matrices may lie by rows, and are then copied
+                    given = view(given, loss.element)
+            if (given.element, given.shape) == (loss.element, loss.shape):
+                is_rewound = any(intersect(given.span, span) for span in self.spans)
+                return self._copy(given) if is_rewound else given
+        weights = self._device.create_buffer(loss.element, loss.shape)
+        if given is not None or isinstance(seed, list | DifferentiableArray):
+            weights.copy_from(seed if given is None else given)
+        else:
+            weights.fill(1 if seed is None else seed)
+        return weights
 
     def _copy(self, array: Buffer[Any]) -> Buffer[Any]:
         copy = self._device.create_buffer(array.element, array.shape)
@@ -105,7 +90,9 @@ class Adjoints:
         return copy
 
     def add(self, loss: Array, given: Buffer[Any]) -> None:
-        target = self._elements(loss)
+        target = self.of(memory_of(loss))
+        if isinstance(loss, DifferentiableArray):
+            target = loss._over_(target)
         if isinstance(target, Buffer) and target.flattened().ndim == given.flattened().ndim == 1:
             target, given = target.flattened(), given.flattened()
         self._device.stream.submit(add_seed(target, given, loss.size > _ROW).dispatch(_rows_of(loss.size)))
@@ -123,7 +110,7 @@ def _rows_of(count: int) -> tuple[int, int]:
 
 
 def _number(has_rows: bool) -> Any:
-    """A plain index is quicker."""
+    """This thread's position in a dispatch of `_rows_of` size. A single row needs no 64-bit arithmetic."""
     return i64(dispatch_id().y) * _ROW + dispatch_id().x if has_rows else dispatch_id().x
 
 

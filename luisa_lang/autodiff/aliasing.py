@@ -43,7 +43,7 @@ class _RequiredSeparation(Separation):
 
 
 class _ByteRange(NamedTuple):
-    """Of a region. Without an offset, any of them."""
+    """Some bytes of a region. Without an offset, they may be anywhere in it."""
 
     region: Region
     offset: Value | None = None
@@ -74,7 +74,7 @@ def _bytes_of(compound: Reference) -> _ByteRange | None:
 
 
 def _accesses(function: Function) -> Iterator[tuple[_ByteRange, bool]]:
-    """Each with whether it is a write."""
+    """The bytes that each access or call may touch, and whether it writes them."""
     called = effects(function)
     for node in walk(function.body):
         if isinstance(node, Call):
@@ -104,7 +104,7 @@ def is_shared(a: object, b: object) -> bool:
 
 @contextmanager
 def guarded(primals: object, copies: object, others: object, builder: Builder) -> Iterator[None]:
-    """Around the call. `others` are the arguments that are passed as they are."""
+    """Check the call that is made in the block. `others` are the arguments that are not copied."""
     pairs, start = [*zip(objects_in(primals), objects_in(copies), strict=True)], len(builder.body)
     before = [pytrees.children(copy) for _, copy in pairs]
     yield

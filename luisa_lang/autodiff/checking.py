@@ -29,12 +29,10 @@ def check(
 
     If some are arrays of floats, `f` launches kernels and returns a buffer, and a tape is checked.
     """
-    arrays = [x if isinstance(x, DifferentiableArray) else as_array(x) for x in leaves_of(args)]
-    sources = [array for array in arrays if array is not None and array.dtype.base.kind == "f"]
-    if sources:
-        _check_launches(
-            lambda: f(*args), sources, [array for array in arrays if array is not None], step, tolerance
-        )
+    leaves = [x if isinstance(x, DifferentiableArray) else as_array(x) for x in leaves_of(args)]
+    arrays = [array for array in leaves if array is not None]
+    if sources := [array for array in arrays if array.dtype.base.kind == "f"]:
+        _check_launches(lambda: f(*args), sources, arrays, step, tolerance)
     else:
         _check_function(f, args, step, tolerance)
 
@@ -47,10 +45,9 @@ def _limits(sizes: list[int], step: float | None, tolerance: float | None) -> tu
 
 
 def _require_close(found: Vector, expected: Vector, values: Vector, tolerance: float, what: str) -> None:
-    """A difference is no better than the rounding of the values that it comes from."""
-    allowed = tolerance * np.maximum(
-        np.abs(expected), 0.01 * np.maximum(np.abs(values), np.abs(expected).max())
-    )
+    """The allowed error grows with `values`, since a finite difference carries their rounding."""
+    floor = 0.01 * np.maximum(np.abs(values), np.abs(expected).max())
+    allowed = tolerance * np.maximum(np.abs(expected), floor)
     for at in np.flatnonzero(~(np.abs(found - expected) <= allowed))[:1]:
         raise AssertionError(
             f"{what.format(at)} is {found[at]:.8g}, but finite differences give {expected[at]:.8g}"
@@ -76,10 +73,8 @@ def _check_function(
     for n, unit in enumerate(np.eye(len(inputs))):
         low, high = (at(point + sign * step * max(abs(point[n]), 1) * unit) for sign in (-1, 1))
         gap = (numbers(high) - numbers(low))[n]
-        expected, what = (
-            (numbers(f(*high)) - numbers(f(*low))) / gap,
-            f"derivative of result {{}} by input {n}",
-        )
+        expected = (numbers(f(*high)) - numbers(f(*low))) / gap
+        what = f"derivative of result {{}} by input {n}"
         forward = numbers(jvp(f, args, shaped_like(args, iter(unit.tolist())))[1])
         for found, mode in (np.array(rows)[:, n], "reverse"), (forward, "forward"):
             _require_close(found, expected, numbers(value), tolerance, f"in {mode} mode, the {what}")
@@ -92,10 +87,8 @@ def _check_launches(
     step: float | None,
     tolerance: float | None,
 ) -> None:
-    """Along random directions, one source at a time. The arrays are left as they were."""
-    writable = [
-        array for array in arrays if isinstance(array, DifferentiableArray) or array.memory.is_writable
-    ]
+    """Compare along random directions, one source at a time. The arrays are left as they were."""
+    writable = [x for x in arrays if isinstance(x, DifferentiableArray) or x.memory.is_writable]
     originals, random = [array.numpy() for array in writable], np.random.default_rng(0)
 
     def reset() -> None:
@@ -120,8 +113,7 @@ def _check_launches(
             changes = (moved(source, step * x) - moved(source, -step * x) for x in directions)
             expected = np.array([(seed * change).sum() / (2 * step) for change in changes])
             what = f"the derivative by float array {n}, along random direction {{}},"
-            _require_close(
-                found, expected, np.full(_DIRECTIONS, np.linalg.norm(values.ravel())), tolerance, what
-            )
+            norms = np.full(_DIRECTIONS, np.linalg.norm(values.ravel()))
+            _require_close(found, expected, norms, tolerance, what)
     finally:
         reset()

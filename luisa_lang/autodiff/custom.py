@@ -1,7 +1,5 @@
 """`lc.detach` and `@lc.custom_vjp`, with which the user decides a derivative."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections.abc import Callable, Iterator
@@ -70,7 +68,7 @@ class custom_vjp(Generic[P, R]):
     def defvjp(self, rule: T, backward: Callable[..., Any] | None = None) -> T:
         """`rule(*args, cotangent)` gives a cotangent for each argument.
 
-        Or as in JAX, `rule(*args)` gives the value and residuals, and `backward(residuals, cotangent)` those.
+        Or as in JAX, `rule(*args)` gives the value and residuals, for `backward(residuals, cotangent)`.
         """
         if self._rule:
             raise TypeError(f"{self.__name__} has a derivative already")
@@ -84,12 +82,10 @@ class custom_vjp(Generic[P, R]):
             raise TypeError(
                 f"{self.__name__} is an @lc.custom_vjp function, so it has no keyword-only parameters"
             )
-        return cast(
-            R,
-            self._emit(bound.args)
-            if active()
-            else by_value(self.function(*by_value(tuple(map(from_numpy, bound.args))))),
-        )
+        if active():
+            return cast(R, self._emit(bound.args))
+        copies = by_value(tuple(map(from_numpy, bound.args)))
+        return cast(R, by_value(self.function(*copies)))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -113,7 +109,7 @@ class custom_vjp(Generic[P, R]):
         return returned.receive(iter(state.builder.call(function, list(signature.regions), signature.args)))
 
     def _define(self, key: object, args: tuple[object, ...], signature: CallSignature) -> None:
-        """The function is known before its rule is evaluated, which may call it."""
+        """Emit the function and its pullback. The function is registered first, as the rule may call it."""
         state, regions = evaluator(), list[Region](signature.regions.values())
 
         def arguments() -> Any:
@@ -129,14 +125,12 @@ class custom_vjp(Generic[P, R]):
         state.functions[key] = function, returned
         state.journal.append(functools.partial(state.functions.pop, key))
         cotangents = [Number(Value(IR_TYPES[kind]), kind) for kind in returned.kinds()]
-        function.pullback = Function(
-            f"{self.__name__}_vjp", regions, [*signature.params, *map(ir_of, cotangents)]
-        )
+        params = [*signature.params, *map(ir_of, cotangents)]
+        function.pullback = Function(f"{self.__name__}_vjp", regions, params)
         with _filling(function.pullback):
             given = self._adjoints(arguments(), shaped_like(returned.tree, iter(cotangents)))
-            function.pullback.results = [
-                *map(ir_of, matching(args, given, f"what {self.__name__}'s rule returns"))
-            ]
+            floats = matching(args, given, f"what {self.__name__}'s rule returns")
+            function.pullback.results = [*map(ir_of, floats)]
 
     def _adjoints(self, args: tuple[object, ...], cotangent: object) -> Any:
         assert self._rule is not None

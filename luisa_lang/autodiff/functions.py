@@ -12,7 +12,7 @@ T = TypeVar("T")
 def value_and_grad_at(
     f: Callable[..., Any], argnums: int | Sequence[int], args: object, kwargs: object
 ) -> Any:
-    """The only global of the closures below, which cloudpickle copies with the names of their globals."""
+    """The closures below use no other global, so this is the only name that their cloudpickles hold."""
     return anywhere(tracing.value_and_grad, f, argnums, args, kwargs)
 
 

@@ -42,9 +42,9 @@ def derivative(out: Any, function: Callable[..., Any], args: Any) -> None:
 
 
 def _store_call(out: Any, function: Callable[..., Any], args: tuple[object, ...]) -> None:
-    """The instance's answer says where the results lie, and the arguments as the function has left them.
+    """Call the function, and store in `out` its result and the final values of its compound arguments.
 
-    It also says which objects among the arguments the function changes.
+    The instance's answer has a function that reads each back, and says which arguments were changed.
     """
     args, end = by_value(args), 0
 
@@ -90,7 +90,7 @@ def _require_separate(changed: list[int], args: object, guards: list[Guard]) -> 
 
 
 def anywhere(function: Callable[..., Any], *args: object) -> Any:
-    """Calls a function that works only while a kernel is being compiled."""
+    """Call a function that needs a kernel to be compiling. On the host, it is run in a kernel of its own."""
     if active():
         return function(*args)
     out, thread = np.empty(_MAX_RESULT_BYTES, np.uint8), running.get()

@@ -1,7 +1,5 @@
 """One recorded command: what it reads and writes, and the commands that are derived from it."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -34,7 +32,7 @@ Extra = Sequence[tuple[Region, Buffer[Any]]]
 
 
 class Adjoint(NamedTuple):
-    """See `Shadow`."""
+    """The array in which a region's gradient collects. The flags are those of its `Shadow`."""
 
     array: Buffer[Any]
     is_seed: bool = False
@@ -56,12 +54,9 @@ class RecordedLaunch:
         )
         self.arrays = {regions[at]: array for at, array in self._own if array.span}
         visited = [array.span for _, array in bound.arrays[len(self._own) :]]
-        self.reads = [
-            array.span for region, array in self.arrays.items() if region in self.kernel.reads
-        ] + visited
-        self.needs = [
-            array.span for region, array in self.arrays.items() if region in self.kernel.needed
-        ] + visited
+        spans = {region: array.span for region, array in self.arrays.items()}
+        self.reads = [span for region, span in spans.items() if region in self.kernel.reads] + visited
+        self.needs = [span for region, span in spans.items() if region in self.kernel.needed] + visited
         self._private: dict[Region, bool] = {}
         self.writes = [self._written(region) for region in self.arrays if region in self.kernel.writes]
 
@@ -82,11 +77,7 @@ class RecordedLaunch:
         with compiling():
             prover, stores = self.kernel.stores
             words = zip(self._module.inputs, self.command.bound.words, strict=False)
-            given = {
-                item: (int(n), int(n))
-                for item, n in words
-                if isinstance(item, Input) and item in prover.inputs
-            }
+            given = {x: (int(n), int(n)) for x, n in words if isinstance(x, Input) and x in prover.inputs}
             ranges = prover.intervals(self.size, given)
         array, spans = self.arrays[region], []
         for store in stores:
@@ -103,7 +94,7 @@ class RecordedLaunch:
         return self.kernel.always_stored(region) * math.prod(self.size) == len(self.arrays[region].span)
 
     def again(self) -> Command:
-        """Without printing."""
+        """The command that repeats this launch, but prints nothing."""
         return self._silent if self.command.bound.compiled.program.prints else self.command
 
     @functools.cached_property
@@ -119,13 +110,10 @@ class RecordedLaunch:
     def covers(self, region: Region) -> bool:
         """Whether each element of this array holds floats alone, and belongs to the thread of its index."""
         array, cells = self.arrays[region], cells_of(self.arrays[region].element)
-        is_row = (*array.shape, 1, 1) == self.size and array.strides == (
-            sum(size_of(kind) for _, kind in cells),
-        )
-        is_plain = (
-            is_row and all(IR_TYPES[kind].is_float for _, kind in cells) and not self.command.bound.domain
-        )
-        return is_plain and self.size[0] > 1 and self.is_private(region)
+        is_packed = array.strides == (sum(size_of(kind) for _, kind in cells),)
+        is_floats = all(IR_TYPES[kind].is_float for _, kind in cells)
+        has_thread_each = (*array.shape, 1, 1) == self.size and not self.command.bound.domain
+        return is_packed and is_floats and has_thread_each and self.size[0] > 1 and self.is_private(region)
 
     def backward(
         self, contents: frozenset[ActiveMemory], adjoints: Mapping[Region, Adjoint], log: Extra
@@ -137,10 +125,8 @@ class RecordedLaunch:
 
         def make() -> tuple[Function, list[Region]]:
             shadows = {x: Shadow(Region(Space.GLOBAL, f"d_{x.name}"), *form) for x, form in forms.items()}
-            return self.kernel.backward(contents, shadows), [
-                *(x.region for x in shadows.values()),
-                *dict(log),
-            ]
+            regions = [*(shadow.region for shadow in shadows.values()), *dict(log)]
+            return self.kernel.backward(contents, shadows), regions
 
         arrays = [*(adjoint.array for adjoint in adjoints.values()), *(array for _, array in log)]
         return self._derived("backward", (contents, tuple(forms.values())), make, arrays)
@@ -167,10 +153,8 @@ class RecordedLaunch:
             for region, array in zip(regions, extra, strict=True):
                 inputs += [region, *(Input(I64, "unused") for _ in array.words[1:])]
             inputs += [self.kernel.log.capacity] if self.kernel.log else []
-            function, instance = (
-                bound.compiled.function,
-                Instance(Module(entry, inputs, module.options), [], Formulas(), [], None),
-            )
+            instance = Instance(Module(entry, inputs, module.options), [], Formulas(), [], None)
+            function = bound.compiled.function
             code = function.__code__.replace(co_name=f"{function.__name__}_{name}")
             return Compiled(FunctionType(code, function.__globals__, closure=function.__closure__), instance)
 

@@ -3,8 +3,6 @@
 No gradient follows them. Whether that matters is known only once the sources are.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
 import traceback
@@ -64,7 +62,7 @@ class Leaks:
         self._derived, self._lock = SpanIndex[_Derived](), threading.Lock()
 
     def read(self, span: range, memory: Memory) -> None:
-        """By the host, in any thread. It matters only if a step follows."""
+        """Note a read by the host, in any thread. It matters only if the tape records another step."""
         inherited = (entry.value.origins for entry in self._derived.find(span) if not entry.value.is_taped)
         for key, owner in _merged([_origin(span, memory), *inherited]).items() if span else ():
             with self._lock:
@@ -97,7 +95,7 @@ class Leaks:
                     self._before_a_step |= {k: (owner, message) for k, owner in entry.value.origins.items()}
 
     def require_constant(self, depends_on_a_source: Callable[[range], bool], is_any_read: bool) -> None:
-        """With `is_any_read`, also what the host read after the last step."""
+        """Raise if a leak depends on a source. With `is_any_read`, reads after the last step count too."""
         leaks = [*self._before_a_step.items(), *(self._latest.items() if is_any_read else ())]
         for (span, _), (owner, message) in leaks:
             if owner() is not None and depends_on_a_source(span):

@@ -70,7 +70,7 @@ class _RecordedCall:
         return dict(zip(self._wanted, map(_torch().from_dlpack, self._gradients(seeds)), strict=True))
 
     def require_constant(self) -> None:
-        """For a call that autograd takes for a constant. Random weights do not cancel."""
+        """Raise if the result depends on an earlier call's inputs. Random weights avoid cancellation."""
         if self._call.inherited and self._losses:
             random = np.random.default_rng(0)
             self._gradients([random.uniform(1, 2, loss.numpy().shape) for loss in self._losses.values()])

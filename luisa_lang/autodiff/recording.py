@@ -1,7 +1,5 @@
 """What a tape has recorded: its steps, and enough of the memory to go back to each."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
@@ -17,7 +15,7 @@ from luisa_lang.runtime.stream import Stream
 
 
 class Overwrite:
-    """By the host, so with constants."""
+    """A step in which the host writes an array. The new contents are constants."""
 
     reads: tuple[range, ...] = ()
     needs: tuple[range, ...] = ()
@@ -31,7 +29,7 @@ Step = RecordedLaunch | Overwrite
 
 
 class Stretch(NamedTuple):
-    """Its saves lead back to where it began. If it has several steps, they are run again from there."""
+    """The steps from one checkpoint to the next. Restoring `saves` gives the state before the first."""
 
     steps: list[Step]
     saves: list[Saved]
@@ -103,12 +101,12 @@ class Recording:
                 self._saved.add(span)
 
     def arrays(self) -> list[Buffer[Any]]:
-        """Those of all steps."""
+        """The arrays of all steps."""
         launched = (array for launch in self.launches.values() for _, array in launch.command.bound.arrays)
         return [*launched, *self._overwritten]
 
     def has_used(self, span: range) -> bool:
-        """Whether a kernel has."""
+        """Whether a recorded kernel has been given any of this memory."""
         return self._used.touches(span)
 
     def finish(self) -> list[range]:

@@ -1,7 +1,5 @@
 """Goes back through a recording, putting the arrays back as each step found them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -23,7 +21,7 @@ from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.spans import intersect, united
 
 Key = tuple[int, bool]
-"""A group of arrays, and whether its floats are meant."""
+"""The number of a group of arrays, and True for its floats or False for its other contents."""
 
 
 class Rewind:
@@ -59,11 +57,10 @@ class Rewind:
         if len(users) != 1 or steps[users[0]] != 1 or not isinstance(launch := users[0], RecordedLaunch):
             return False
         regions = [region for region, array in launch.arrays.items() if intersect(loss.span, array.span)]
-        is_same = (
-            len(regions) == 1
-            and launch.arrays[regions[0]].words == loss.words
-            and launch.arrays[regions[0]].key == loss.key
-        )
+        if len(regions) != 1:
+            return False
+        array = launch.arrays[regions[0]]
+        is_same = array.words == loss.words and array.key == loss.key
         return is_same and launch.is_private(regions[0]) and regions[0] in launch.kernel.only_filled
 
     @property
@@ -79,16 +76,15 @@ class Rewind:
         sources: Sequence[Buffer[Any]],
         losses: Sequence[Buffer[Any]],
     ) -> tuple[set[Key], set[Key]]:
-        """Those that a source leads to, and those that lead to a loss, in any order of the launches."""
+        """Activity analysis: what depends on a source, and what a loss depends on. It ignores order."""
         onward, back = defaultdict(set), defaultdict(set)
         for launch in launches:
             for start, end in launch.kernel.flows:
                 if start.region in launch.arrays and end.region in launch.arrays:
                     onward[self._key(launch, start)].add(self._key(launch, end))
                     back[self._key(launch, end)].add(self._key(launch, start))
-        first, last = (
-            [(self.adjoints.group(x.span), True) for x in side if x.span] for side in (sources, losses)
-        )
+        first = [(self.adjoints.group(source.span), True) for source in sources if source.span]
+        last = [(self.adjoints.group(loss.span), True) for loss in losses if loss.span]
         return reachable(first, onward.get), reachable(last, back.get)
 
     def _require_floats_as_floats(self, arrays: Iterable[Buffer[Any]]) -> None:
@@ -181,9 +177,8 @@ class Rewind:
             return []
         device, stream = self._device, self._stream
         starts = device.create_buffer(i64, math.prod(launch.size) + 1)
-        stream.submit(
-            launch.recording([(log.starts, starts), (log.entries, device.create_buffer(i64, 1))], 0)
-        )
+        no_entries = device.create_buffer(i64, 1)
+        stream.submit(launch.recording([(log.starts, starts), (log.entries, no_entries)], 0))
         restore(stream, saves[::-1])
         count = max(int(starts[0]), 1)
         arrays = [(log.starts, starts), (log.entries, device.create_buffer(i64, count))]

@@ -1,7 +1,5 @@
 """Copies of memory that is about to be overwritten, and whether they are needed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -27,18 +25,17 @@ class Arena:
         self.reuse()
 
     def reuse(self) -> None:
-        """Its copies are no longer needed."""
+        """Forget all copies, and allocate from the first chunk again."""
         self._unused, self._free = self._chunks[::-1], range(0)
 
     def save(self, stream: Stream, span: range) -> Saved:
         size = -(-len(span) // ALIGNMENT) * ALIGNMENT
         while len(self._free) < size:
             if not self._unused:
-                self._chunks.append(
-                    self._device.create_unfilled(u8, (size * (1 + self.nbytes // _GROWTH // size),))
-                )
-                self._unused.append(self._chunks[-1])
-                self.nbytes += self._chunks[-1].nbytes
+                chunk = self._device.create_unfilled(u8, (size * (1 + self.nbytes // _GROWTH // size),))
+                self._chunks.append(chunk)
+                self._unused.append(chunk)
+                self.nbytes += chunk.nbytes
             self._free = self._unused.pop().span
         copy, self._free = self._free.start, self._free[size:]
         stream.copy_memory(copy, span.start, len(span))

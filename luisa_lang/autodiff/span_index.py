@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import bisect
+import operator
 import threading
 import weakref
 from collections import defaultdict
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+
+_start = operator.attrgetter("span.start")
 
 
 class SpanEntry(Generic[T]):
@@ -29,10 +32,6 @@ class SpanEntry(Generic[T]):
         return found[0] if found else None
 
 
-def _start(entry: SpanEntry[Any]) -> int:
-    return entry.span.start
-
-
 class SpanIndex(Generic[T]):
     """Spans of about one size are sorted by their starts, so those that meet an address lie together."""
 
@@ -50,9 +49,8 @@ class SpanIndex(Generic[T]):
                     entries[:] = [entry for entry in entries if entry.owner is not None]
                 self._until_sweep = 1 + sum(map(len, self._by_size.values()))
             self._until_sweep -= 1
-            bisect.insort(
-                self._by_size[len(span).bit_length()], SpanEntry(self, span, owner, value), key=_start
-            )
+            entry = SpanEntry(self, span, owner, value)
+            bisect.insort(self._by_size[len(span).bit_length()], entry, key=_start)
 
     def find(self, span: range) -> list[SpanEntry[T]]:
         """The entries that intersect it."""

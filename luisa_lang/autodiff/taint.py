@@ -4,8 +4,6 @@ Autograd sees only tensors. If one call leaves a value that depends on its input
 and a later call reads it, no gradient passes between them.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -53,9 +51,8 @@ class Taint(SpanIndex[object], observers.Observer):
             start, stop = max(entry.span.start, array.span.start), min(entry.span.stop, array.span.stop)
             words = range(start + -start % _WORD, stop - stop % _WORD, _WORD)
             if call and entry.value is not call.token and words:
-                call.inherited[words] = Buffer(
-                    f32, memory, (len(words),), (_WORD,), words[0] - memory.address
-                )
+                offset = words[0] - memory.address
+                call.inherited[words] = Buffer(f32, memory, (len(words),), (_WORD,), offset)
         return bool(entries)
 
     def launching(self, stream: Stream, command: Command) -> None:

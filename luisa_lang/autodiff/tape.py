@@ -1,7 +1,5 @@
 """`lc.Tape`: gradients across kernels."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,7 +22,7 @@ from luisa_lang.intrinsics.threads import require_host
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.device import Device, compiled_device, device_of
+from luisa_lang.runtime.device import compiled_device, device_of
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.observers import Afterwards
 from luisa_lang.runtime.recorded import note_reading
@@ -90,8 +88,7 @@ class Tape(observers.Observer):
 
     def _on(self, array: Buffer[Any]) -> Recording:
         if self._recording is None:
-            device: Device = device_of(array)
-            self._recording = Recording(compiled_device(device), self._has_checkpoints)
+            self._recording = Recording(compiled_device(device_of(array)), self._has_checkpoints)
         return self._recording
 
     def launching(self, stream: Stream, command: Command) -> Afterwards:
@@ -108,9 +105,8 @@ class Tape(observers.Observer):
     def overwriting(self, array: Buffer[Any], source: object) -> Afterwards:
         if self.is_recording() and isinstance(source, Buffer):
             raise TypeError("no gradient passes through the host; on a tape, copy a buffer with a kernel")
-        if hasattr(source, "__array__") and not isinstance(
-            source, Buffer | DifferentiableArray
-        ):  # those tell of it themselves
+        reports_own_reads = isinstance(source, Buffer | DifferentiableArray)
+        if hasattr(source, "__array__") and not reports_own_reads:
             note_reading(np.asarray(source))
         if not array.span or (self._recording and array.memory.space is not self._recording.device.space):
             return None
@@ -196,7 +192,7 @@ class Tape(observers.Observer):
     def derivatives(
         self, losses: Sequence[Array], sources: Sequence[Array], seeds: Sequence[object]
     ) -> list[Buffer[Any]]:
-        """Here a loss that no kernel has used is a constant, unless the host may have computed it."""
+        """As `gradient`, for flat lists. An unused loss is a constant, unless the host may have made it."""
         self._require_finished()
         self._require_one_device([*losses, *sources])
         starts, ends = [*map(memory_of, sources)], [*map(memory_of, losses)]

@@ -1,7 +1,5 @@
 """Differentiates a call while a kernel is being compiled."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -44,7 +42,7 @@ def refusals() -> Iterator[None]:
 
 @contextmanager
 def own_builder() -> Iterator[Builder]:
-    """After an error, its position is left for the report."""
+    """Emit into a new builder. After an error the outer one takes its source position, for the report."""
     state = evaluator()
     outer, inner = state.builder, Builder()
     state.builder, inner.site = inner, outer.site
@@ -81,7 +79,7 @@ def _sealed() -> Iterator[None]:
 
 
 class Returned:
-    """What a function has returned, and how its caller gets that."""
+    """A return value, split into the IR's results and the tree that a caller rebuilds from them."""
 
     def __init__(self, value: object) -> None:
         self.results: list[Value] = []
@@ -138,7 +136,7 @@ class _Traced:
         self._args = args + free
 
     def run(self, transform: Callable[[Function, Sequence[Value]], Function], seeds: Sequence[Any]) -> Any:
-        """Gives the value, and the IR's further results."""
+        """Call the transformed function. Gives its value, and the IR results that are its derivatives."""
         with refusals():
             function = transform(self.function, self.params)
         results = iter(
@@ -155,43 +153,38 @@ class _Traced:
         return value, shaped_like(self.primals, map(Number, rest, (x.kind for x in self.inputs)))
 
 
-def _calling(function: Any, primals: Any) -> _Traced:
+def _trace(function: Any, primals: Any) -> _Traced:
     if type(primals) not in (tuple, list):
         raise TypeError(f"the primals are a tuple of the function's arguments, not {noun(primals)}")
     return _Traced(lambda *args: evaluator().call(function, *args), tuple(primals))
 
 
 def jvp(function: object, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    traced = _calling(function, primals)
+    traced = _trace(function, primals)
     floats = matching(traced.primals, tangents, "the tangents")
     for primal, tangent in zip(traced.primals, tangents or (), strict=False):
-        if (
-            kind_of(primal)
-            and not is_float(primal)
-            and is_float(tangent)
-            and (is_run_time(tangent) or tangent)
-        ):
+        is_integer = kind_of(primal) and not is_float(primal)
+        if is_integer and is_float(tangent) and (is_run_time(tangent) or tangent):
             raise TypeError("an integer has no derivative, so its tangent must be 0 or None; pass a float")
     return traced.forward(floats)
 
 
 def vjp(function: object, primals: object, cotangent: object) -> tuple[Any, Any]:
-    traced = _calling(function, primals)
+    traced = _trace(function, primals)
     return traced.backward(matching(traced.returned.tree, cotangent, "the cotangent"))
 
 
 def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
     is_several = isinstance(argnums, tuple | list)
     chosen = [*map(operator.index, argnums if is_several else [argnums])]
-    if not all(-len(args) <= n < len(args) for n in chosen) or len({n % len(args) for n in chosen}) < len(
-        chosen
-    ):
+    positions = [n % len(args) for n in chosen if -len(args) <= n < len(args)]
+    if len(set(positions)) < len(chosen):
         raise TypeError(
             f"argnums={chosen} must name different ones of the {len(args)} positional argument(s)"
         )
 
     def of_chosen(*primals: Any) -> Any:
-        replaced = {n % len(args): primal for n, primal in zip(chosen, primals, strict=True)}
+        replaced = dict(zip(positions, primals, strict=True))
         value = evaluator().call(function, *(replaced.get(*item) for item in enumerate(args)), **kwargs)
         if not kind_of(value):
             raise TypeError(
@@ -199,7 +192,7 @@ def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple
             )
         return value if is_float(value) else cast(value, float)
 
-    others = tuple(arg for at, arg in enumerate(args) if at not in [n % len(args) for n in chosen])
+    others = tuple(arg for at, arg in enumerate(args) if at not in positions)
     traced = _Traced(of_chosen, tuple(args[n] for n in chosen), (*others, *kwargs.values()))
     for n in chosen:
         if not floats_in(args[n]):

@@ -20,7 +20,7 @@ def is_float(value: object) -> bool:
 
 
 def leaves_of(tree: object) -> list[Any]:
-    """Also of a container that appears twice."""
+    """Unlike `pytrees.leaves`, it enters a container as often as that appears."""
     parts = pytrees.take_apart(tree)
     return [leaf for child in parts[1] for leaf in leaves_of(child)] if parts else [tree]
 
@@ -37,7 +37,7 @@ def floats_in(tree: object) -> list[AnyNumber]:
 def map_numbers(
     function: Callable[[Any], Any], tree: object, other: Callable[[Any], Any] = lambda leaf: leaf
 ) -> Any:
-    """A new tree."""
+    """A new tree, with `function` applied to each number and `other` to the other leaves."""
 
     def leaf(value: object) -> Any:
         if isinstance(value, Reference):

@@ -1,7 +1,5 @@
 """Notices when another library has changed an array that a tape has seen."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -33,19 +31,17 @@ class Watch:
         self._has_looked = False
 
     def look(self, stream: Stream, arrays: Iterable[Buffer[Any]]) -> None:
-        """Before a launch that uses these."""
+        """Copy each array that is new to it, and compare the others with their copies."""
         for array in arrays:
             if (span := array.span) in self._copies:
                 self._compare(stream, [span])
                 continue
-            now: Buffer[Any] = Buffer(
-                u8, Memory(array, span.start, space=array.memory.space), (len(span),), (1,)
-            )
-            now.memory.has_moved, self._has_looked = array.memory.has_moved, True
+            memory = Memory(array, span.start, space=array.memory.space)
+            memory.has_moved, self._has_looked = array.memory.has_moved, True
+            now: Buffer[Any] = Buffer(u8, memory, (len(span),), (1,))
             then = self._device.create_unfilled(u8, now.shape)
-            command = compare_with_tape(now, then, self._flag).dispatch(
-                min(len(span), _ROW), -(-len(span) // _ROW)
-            )
+            size = min(len(span), _ROW), -(-len(span) // _ROW)
+            command = compare_with_tape(now, then, self._flag).dispatch(size)
             self._copies[span], self.nbytes = (then.span.start, unwatched(command)), self.nbytes + len(span)
             stream.copy_memory(then.span.start, span.start, len(span))
 
@@ -61,7 +57,7 @@ class Watch:
         return refresh
 
     def stop(self, stream: Stream, span: range) -> None:
-        """Look at the arrays within this span one last time."""
+        """Compare the arrays within this span one last time, and drop their copies."""
         spans = [watched for watched in self._copies if intersect(watched, span)]
         self._compare(stream, spans)
         for watched in spans:
@@ -69,9 +65,8 @@ class Watch:
             self.nbytes -= len(watched)
 
     def _compare(self, stream: Stream, spans: Iterable[range]) -> None:
-        stream = (
-            self._device.stream if stream.space.is_host else stream
-        )  # not the "python" device's, which is slow
+        if stream.space.is_host:  # it may be the "python" device's, which is slow
+            stream = self._device.stream
         with observers.muted():
             for span in spans:
                 stream.submit(self._copies[span][1])

@@ -11,7 +11,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.indexing import Indexable
-from bytecode_frontend.values.kinds import TYPED, i32
+from bytecode_frontend.values.kinds import TYPED, AnyNumber, i32
 from bytecode_frontend.values.places import KernelPlace, Place
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Space
@@ -44,7 +44,7 @@ class ArrayBase(Indexable):
 
 
 def _access(array: Any, action: Callable[[Any], Any]) -> Any:
-    """A place lies in one array. So if a run-time branch has chosen among arrays, take each case apart."""
+    """Apply `action` to the array. If a run-time branch has chosen among arrays, emit it once for each."""
     is_plain = active() and isinstance(array, Composite) and not isinstance(array, Symbolic)
     if not (is_plain and any(type(part) is Choice for part in array._flatten_()[1])):
         return action(array)
@@ -54,7 +54,7 @@ def _access(array: Any, action: Callable[[Any], Any]) -> Any:
     return in_each_case(*array._flatten_()[1])
 
 
-def array_at(element: Element, place: Place, shape: tuple[Any, ...]) -> Strided:
+def array_at(element: Element, place: Place, shape: tuple[AnyNumber, ...]) -> Strided:
     """In compiled code, a dense array that starts at `place`. Its lengths may be run-time numbers."""
     assert isinstance(place, KernelPlace)
     strides, size = list[Any](), size_of(element)

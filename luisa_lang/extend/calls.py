@@ -27,20 +27,20 @@ def host_thread() -> HostThread | None:
     return running.get()
 
 
-def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     """While compiling, make a call as the kernel would. Native code needs this to branch or loop."""
     return evaluator().call(function, *args, **kwargs)
 
 
-def intercept_calls(handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]) -> None:
+def intercept_calls(handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], object]) -> None:
     """Offer each call in compiled code to `handler(function, args, kwargs)`. NotImplemented declines it."""
     foreign_calls.append(handler)
 
 
-def run_time_parts(value: Any) -> list[Any]:
+def run_time_parts(value: object) -> list[Any]:
     """What `value` holds that exists only in the kernel, apart from choices among constants."""
     return [x for x in pytrees.reachable(value) if natives.is_symbolic(x) and not _has_constant_values(x)]
 
 
-def _has_constant_values(value: Any) -> bool:
+def _has_constant_values(value: object) -> bool:
     return isinstance(value, Choice | Deferred) or (type(value) is Text and value.is_specializable())

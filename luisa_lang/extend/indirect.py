@@ -44,7 +44,7 @@ class RecentLoad:
         since = (node for node in walk(self.body[self._position :]) if isinstance(node, Instr))
         return self.body is current().builder.body and not any(map(is_synchronising, since))
 
-    def change_to(self, new: Any) -> Change | None:
+    def change_to(self, new: object) -> Change | None:
         """The formula by which the number `new` was computed from this one, if there is one."""
         if not (isinstance(self.value, Number) and isinstance(new, Number)):
             return None
@@ -77,7 +77,7 @@ class IndirectPlace(PlaceWithAtomics):
 
     @abstractmethod
     def part(self) -> tuple[Any, ...]:
-        """What tells it from other places with the same base and coordinates."""
+        """A key that distinguishes it from other places with the same base and coordinates."""
 
     @property
     def home(self) -> Storage | None:
@@ -116,6 +116,6 @@ class IndirectPlace(PlaceWithAtomics):
         return None
 
     def _changed(self, loaded: Number, at: Sequence[Any], steps: list[Instr], value: Any, old: Any) -> Any:
-        """Whether the load was of the same element is left to the optimiser, which nearly always can tell."""
+        """The update if the load was of this element, else `value`. The optimiser usually folds the test."""
         is_same = functools.reduce(operator.and_, map(operator.eq, at, self.coordinates), True)
         return select(is_same, _repeat(steps, loaded, loaded.kind, old), value)

@@ -1,7 +1,6 @@
 """Where in the user's code a value was made, and how long it may be used."""
 
 from collections.abc import Callable
-from typing import Any
 
 from bytecode_frontend.errors import file_and_line
 from bytecode_frontend.evaluation.lifetimes import expire
@@ -17,7 +16,7 @@ runs_natively(__name__)
 
 
 class CallSite:
-    """The line of the user's that is being compiled, or that the "python" device is running."""
+    """The line of the user's code that is being compiled, or that the "python" device is running."""
 
     def __init__(self) -> None:
         thread = running.get()
@@ -41,7 +40,7 @@ class Lifetime:
         """From here on, reading a variable that holds one of them raises `error(name)` while compiling."""
         expire(self._covers, error)
 
-    def _covers(self, value: Any) -> bool:
+    def _covers(self, value: object) -> bool:
         if isinstance(value, KernelPlace):
             return self._is_covered(value) and value.offset.serial > self._began
         return isinstance(value, Handle) and value._born_ > self._began

@@ -11,7 +11,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, run_time
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.kinds import IR_TYPES, f64, i64
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Numeric, f64, i64
 from bytecode_frontend.values.numbers import Number, make
 from bytecode_frontend.values.places import KernelPlace, Place
 from bytecode_frontend.values.scalar_math import bitcast
@@ -36,7 +36,7 @@ class Marshaller(Generic[M]):
     def __init__(self) -> None:
         self.words: list[Any] = []
 
-    def add(self, value: Any) -> Callable[[M], Any]:
+    def add(self, value: object) -> Callable[[M], Any]:
         """Gives the function that rebuilds `value` on the host. A subclass adds further types."""
         if isinstance(value, Number):
             return self.add_number(value)
@@ -54,7 +54,7 @@ class Marshaller(Generic[M]):
             raise CompileError(f"the host cannot take {noun(value)}", fix)
         return lambda message: value
 
-    def add_number(self, number: Any) -> Callable[[M], Any]:
+    def add_number(self, number: Numeric) -> Callable[[M], AnyNumber]:
         number = run_time(number)
         kind, type = number.kind, IR_TYPES[number.kind]
         if type.is_float:

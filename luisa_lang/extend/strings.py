@@ -46,7 +46,7 @@ class StringHandle(String, Indexable):
         raise NotImplementedError
 
     @classmethod
-    def _admits_(cls, value: Any) -> bool:
+    def _admits_(cls, value: object) -> bool:
         classes = (cls, cls.host_type, *([Text] if cls.host_type is str else []))
         return all(isinstance(option, classes) for option in options_of(value))
 
@@ -65,7 +65,7 @@ class StringHandle(String, Indexable):
         is_one_string = not rest and type(first) is not tuple
         return cls._from_(first) if is_one_string else cls._from_("")._extended_([first, *rest])
 
-    def _plus_(self, other: Any) -> Self:
+    def _plus_(self, other: object) -> Self:
         """`self + other`. An f-string is written straight after this string."""
         return self._extended_([*pieces_of(other)] if isinstance(other, Text) else [other])
 

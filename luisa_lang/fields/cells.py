@@ -163,7 +163,7 @@ class Cells:
     # The rest is for sparse nodes.
 
     def used_slots(self, parent: Coordinates) -> Any:
-        """No active cell lies beyond."""
+        """The number of leading slots in this container that may be active."""
         level = self.grid.level
         is_list = level.kind is NodeKind.DYNAMIC
         return lc.min(self.container(parent).load(i32), level.slots) if is_list else level.slots
@@ -189,7 +189,7 @@ class Cells:
         return slot
 
     def deactivate(self, parent: Coordinates, slot: Any) -> None:
-        """A list is emptied whole. Under an inactive parent all is zero, so nothing is written."""
+        """Deactivate a cell, or empty a whole list. Under an inactive parent, nothing is written."""
         level, container = self.grid.level, self.container(parent)
         if level.kind is NodeKind.POINTER:
             self.unlink(moved(container, slot, LINK_BYTES), [Links(0, (), level.tables[0].slab)])
@@ -211,7 +211,7 @@ class Cells:
     def unlink(
         self, place: Place, runs: Iterable[Links], turn: Any = 0, turns: Any = 1, is_contested: bool = True
     ) -> None:
-        """Retires the blocks that these links lead to. So many threads take turns."""
+        """Retire the blocks that these links lead to. This is thread `turn` of `turns` that share them."""
 
         def one(links: Links, number: Any) -> None:
             link = _nth(place.at(links.offset), links.repeats, number)

@@ -1,7 +1,5 @@
 """How quantized numbers become bits and back. Codes are unsigned, and fill only their low `bits`."""
 
-from __future__ import annotations
-
 import functools
 import math
 from abc import ABC, abstractmethod
@@ -144,26 +142,8 @@ class Float(Quantized):
         return self.signed_by(size, code, self.bits - 1)
 
 
-class Codec(ABC):
-    """The encoding of one or more numbers that are stored together."""
-
-    @property
-    @abstractmethod
-    def types(self) -> Sequence[Quantized]: ...
-
-    @property
-    @abstractmethod
-    def bits(self) -> int: ...
-
-    @abstractmethod
-    def encode(self, values: Sequence[Any]) -> Any: ...
-
-    @abstractmethod
-    def decode(self, code: Any) -> list[Any]: ...
-
-
 @dataclass(frozen=True)
-class SingleNumber(Codec):
+class SingleNumber:
     type: Quantized
 
     @property
@@ -182,41 +162,41 @@ class SingleNumber(Codec):
 
 
 @dataclass(frozen=True)
-class SharedExponent(Codec):
-    """The largest one's exponent, and then each one's digits and sign. No leading bit is implied."""
+class SharedExponent:
+    """Floats, stored as the largest one's exponent and each one's digits and sign, with no implied bit."""
 
-    members: tuple[Float, ...]
-
-    @property
-    def types(self) -> Sequence[Quantized]:
-        return self.members
+    types: tuple[Float, ...]
 
     @property
     def bits(self) -> int:
-        return self.members[0].exp + sum(member.bits - member.exp for member in self.members)
+        return self.types[0].exp + sum(member.bits - member.exp for member in self.types)
 
     def encode(self, values: Sequence[Any]) -> Any:
-        sizes = [(m, m.size(x, m.digits)) for m, x in zip(self.members, values, strict=True)]
+        sizes = [(m, m.size(x, m.digits)) for m, x in zip(self.types, values, strict=True)]
 
         def counts(exponent: Any) -> list[Any]:
             return [lc.round(m.scaled(size, m.digits - 1 + m.bias - exponent)) for m, size in sizes]
 
         exponent = functools.reduce(lc.max, (member.exponent(size) for member, size in sizes), 0)
-        carries = [n >= 2.0**m.digits for m, n in zip(self.members, counts(exponent), strict=True)]
+        carries = [n >= 2.0**m.digits for m, n in zip(self.types, counts(exponent), strict=True)]
         exponent = exponent + lc.any(carries)
         kind = unsigned_for(self.bits)
-        code, at = cast(exponent, kind), self.members[0].exp
-        for member, value, count in zip(self.members, values, counts(exponent), strict=True):
+        code, at = cast(exponent, kind), self.types[0].exp
+        for member, value, count in zip(self.types, values, counts(exponent), strict=True):
             code |= member.with_sign(cast(count, kind), value, member.digits) << at
             at += member.bits - member.exp
         return code
 
     def decode(self, code: Any) -> list[Any]:
-        at, values = self.members[0].exp, []
+        at, values = self.types[0].exp, []
         exponent = cast(low_bits(code, at), i32)
-        for member in self.members:
+        for member in self.types:
             count = cast(low_bits(code >> at, member.digits), member.compute)
             size = member.scaled(count, exponent - (member.bias + member.digits - 1))
             values.append(member.signed_by(size, code, at + member.digits))
             at += member.bits - member.exp
         return values
+
+
+Codec = SingleNumber | SharedExponent
+"""The encoding of one or more numbers that are stored together."""

@@ -26,8 +26,8 @@ def for_each(first: Any, end: Any, step: Any, action: Callable[[Any], object]) -
 
 
 @evaluated
-def until_it_holds(old: Any, exchange: Callable[[Any], Any]) -> Any:
-    """`exchange` compares and swaps, given what it should expect. Gives what it replaced."""
+def compare_and_swap(old: Any, exchange: Callable[[Any], Any]) -> Any:
+    """Retry `exchange(expected)`, a compare-and-swap, until it succeeds. Gives the value that it replaced."""
     while (found := exchange(old)) != old:
         old = found
     return old

@@ -153,7 +153,7 @@ class Field(HostElements, extend.DifferentiableArray):
             raise ValueError("a field cannot be seen as an array without a copy")
         return np.asarray(self.numpy(), dtype)
 
-    def copy_from(self, source: Any) -> None:
+    def copy_from(self, source: object) -> None:
         """Takes the contents of an array that has the shape of `numpy()`. Zeros activate nothing."""
         require_host()
         storage = self._tree.storage
@@ -162,7 +162,7 @@ class Field(HostElements, extend.DifferentiableArray):
         write = transfers.write_field(self, staged, self._layout_.is_sparse)
         storage.run([write.dispatch(self.shape[::-1] or 1)])
 
-    def fill(self, value: Any) -> None:
+    def fill(self, value: object) -> None:
         """Stores one value in every active cell."""
         require_host()
         stored = value if type(value) is int else convert(value, self.element)  # an int may not fit its bits
@@ -177,7 +177,7 @@ class Field(HostElements, extend.DifferentiableArray):
 KernelField.host_type = Field
 
 
-def field(type: Any, *, components: int | tuple[int, int] | None = None) -> Field:
+def field(type: object, *, components: int | tuple[int, int] | None = None) -> Field:
     """A field of any type. With `components` it is of vectors, or of matrices with those rows and columns."""
     quantized = type if isinstance(type, Quantized) else None
     element = quantized.compute if quantized else extend.element_type(type)

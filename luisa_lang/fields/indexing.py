@@ -78,7 +78,7 @@ class Elements(extend.ArrayBase):
         return self.shape[0]
 
     def _grid(self) -> Grid:
-        """The one that says which of its cells are active."""
+        """The grid that says which of its cells are active."""
         if len({grid.sparse for grid in self._layout_.grids}) > 1:
             raise ValueError(
                 "this field's components lie in different sparse nodes; name one with .component(k)"

@@ -86,7 +86,7 @@ class Grid:
         self.axes = tuple(sorted({axis for grid in self.path for axis in grid.level.axes}))
         self.shape = tuple(self.extent[axis] for axis in self.axes)
         self.sparse = next((grid for grid in reversed(self.path) if grid.level.kind.is_sparse), None)
-        """The one that decides whether a cell is active."""
+        """The nearest sparse node at or above it, which decides whether a cell is active."""
         self.is_pooled = any(grid.level.tables for grid in self.path)
         self.containers = parent.containers_at(level.offset) if parent else Containers(-origin, (), None)
 
@@ -100,7 +100,7 @@ class Grid:
 
     @property
     def container_words(self) -> int:
-        """How many words its containers take in each such block."""
+        """How many words its containers take in each block that holds them."""
         return math.prod(count for count, _ in self.containers.repeats) * self.level.size // LINK_BYTES
 
 

@@ -30,7 +30,7 @@ class _Items(extend.ArrayBase):
         chunks.awaited_chunk(self._books, self._slab, index)
         return index
 
-    def append(self, value: Any) -> int:
+    def append(self, value: object) -> int:
         """Adds an item, and returns its index."""
         scalars, index = extend.scalars_for(self.element, value), chunks.reserve(self._books, self._slab)
         self._place(index).store_all(cells_of(self.element), scalars)
@@ -76,7 +76,7 @@ class ChunkedList(_Items, extend.Composite):
     _needs_launch_ = True
 
     def __init__(
-        self, device: Device, type: Any, chunk: int = 1024, pool_bytes: int = pools.DEFAULT_BYTES
+        self, device: Device, type: object, chunk: int = 1024, pool_bytes: int = pools.DEFAULT_BYTES
     ) -> None:
         if operator.index(chunk) < 1 or operator.index(chunk).bit_count() != 1:
             raise ValueError(f"a chunk's length must be a power of two, not {chunk}")

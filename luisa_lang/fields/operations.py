@@ -38,7 +38,7 @@ def _list_at(grid: Grid, index: Any) -> Coordinates:
     return coordinates_in(grid.parent, indices)
 
 
-def is_active(node: Any, index: Any) -> bool:
+def is_active(node: object, index: object) -> bool:
     """Whether this cell of a node or field is active. A dense one is if the sparse cell around it is."""
     cells = _cells(node)
     grid, cell = cells.grid, coordinates_in(cells.grid, indices_in(index))
@@ -51,13 +51,13 @@ def is_active(node: Any, index: Any) -> bool:
     return True
 
 
-def activate(node: Any, index: Any) -> None:
+def activate(node: object, index: object) -> None:
     """Makes this cell of a node or field active, with those around it."""
     cells = _cells(node)
     cells.cell(coordinates_in(cells.grid, indices_in(index)), activates=True)
 
 
-def deactivate(node: Any, index: Any) -> None:
+def deactivate(node: object, index: object) -> None:
     """Makes this cell of a sparse node inactive, with all inside it. A dynamic node empties the list."""
     cells = _cells(node)
     grid, retired = cells.grid, cells.arrays.retired
@@ -73,7 +73,7 @@ def deactivate(node: Any, index: Any) -> None:
         device_of(retired).run(retired.upkeep())
 
 
-def append(field: Any, index: Any, value: Any) -> int:
+def append(field: object, index: object, value: object) -> int:
     """Adds to the list at this index of the other axes, and returns the position in it."""
     elements = _elements(field)
     cells = elements._node_()
@@ -88,14 +88,14 @@ def append(field: Any, index: Any, value: Any) -> int:
     return slot
 
 
-def length(field: Any, index: Any = ()) -> int:
+def length(field: object, index: object = ()) -> int:
     """The length of the list at this index of the other axes."""
     cells = _cells(field)
     count: int = cells.used_slots(_list_at(cells.grid, index))
     return count
 
 
-def address(field: Any, index: Any) -> int:
+def address(field: object, index: object) -> int:
     """Where an element's first number, or its word, lies: in bytes from the start of the tree's memory.
 
     The pool counts as following the rest. All inactive blocks lie at its start.

@@ -24,7 +24,7 @@ def _join(fields: Sequence[Field], tree: Tree) -> None:
 
 
 def claim(fields: Sequence[Field], tree: Tree | None) -> None:
-    """Notes that they have been placed, though perhaps in a word that is in no tree yet."""
+    """Mark the fields as placed. `tree` is None for a word that is in no tree yet."""
     scalars = [(field.declaration, piece.at) for field in fields for piece in _scalars(field)]
     if len(set(scalars)) < len(scalars) or any(at in declaration.placed for declaration, at in scalars):
         raise ValueError("a field, or a component of it, can be placed only once")

@@ -58,7 +58,7 @@ class _Sizes:
         return _Body(aligned(end, alignment), alignment, tuple(links))
 
     def _container(self, node: NodeSpec, count: int, least_alignment: int = 1) -> _Body:
-        """The tree has at most `count` of them."""
+        """Lay out a node's container, of which the tree has at most `count`."""
         slots, kind = math.prod(node.extents), node.kind
         cell = self._cell(node, count * slots, least_alignment)
         chunk = node.chunk if kind in (NodeKind.POINTER, NodeKind.DYNAMIC) else slots

@@ -46,7 +46,7 @@ class WordSpec:
 
 @dataclass(eq=False)
 class NodeSpec:
-    """A node. The root is a dense one without axes, and a quant_array has just one pack."""
+    """A node. The root is a dense one without axes, and a quant_array has just one word."""
 
     kind: NodeKind
     axes: tuple[int, ...] = ()

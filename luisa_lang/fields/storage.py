@@ -23,7 +23,7 @@ class TreeMemory:
     def __init__(self, plan: Plan, device: Device) -> None:
         self.plan, self.device = plan, device
         self.runner = device if device.driver.is_compiled else Device(device.space.name)
-        """For the library's own work."""
+        """The device for the library's own kernels, which are compiled even on the "python" device."""
         self._static = device.create_buffer(u8, plan.size)
         self._segments = {span.start: self._static[span.start : span.stop] for span in plan.segments}
         self._pooled: tuple[Buffer[Any], ...] = plan.pool.allocate(device) if plan.pool.slabs else ()
@@ -40,7 +40,7 @@ class TreeMemory:
             self._retired = MaintainedBuffer(self._pooled[2], sweep)
 
     def arrays(self, *grids: Grid) -> Arrays:
-        """What it takes to read and write their cells."""
+        """The arrays that a kernel needs to read and write the cells of these nodes."""
         is_pooled = any(grid.is_pooled for grid in grids)
         return Arrays(self._segments[grids[0].origin], *self._pooled[: 2 * is_pooled])
 
@@ -53,7 +53,7 @@ class TreeMemory:
 
     @property
     def used_bytes(self) -> int:
-        """Lists of blocks are counted in proportion to the pool."""
+        """The bytes in use. Bookkeeping counts in proportion to how much of the pool has been taken."""
         pool, extra = self.plan.pool, self.reserved_bytes - self._static.nbytes
         if not self._pooled:
             return self.reserved_bytes
@@ -109,7 +109,7 @@ class TreeMemory:
             for slab in slabs:
                 clean = upkeep.clean_all_blocks(_units(pool), books, slab)
                 commands.append(clean.dispatch(_team(self.device, slab)))
-            commands.append(upkeep.clear_shelves(books, retired, slabs).dispatch(1))
+            commands.append(upkeep.reset_slabs(books, retired, slabs).dispatch(1))
         return commands
 
     def _slabs(self, node: NodeSpec) -> Iterator[Slab]:

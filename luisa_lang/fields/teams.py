@@ -4,8 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from luisa_lang.extend import cast, runs_natively
-from luisa_lang.fields.cells import Coordinates, digits_of, joined
-from luisa_lang.fields.cells import divided as divided
+from luisa_lang.fields.cells import Coordinates, digits_of, divided, joined
 from luisa_lang.fields.layouts import MASK_BITS, Grid
 from luisa_lang.fields.specs import NodeKind
 from luisa_lang.language import Device, i32, int3, struct, u32, warp_lane_count
@@ -31,7 +30,7 @@ class ActiveList(NamedTuple):
 
 
 class Team(NamedTuple):
-    """A row of the dispatch takes on `groups` at a time."""
+    """A row of the dispatch, which works on `groups` groups at a time."""
 
     lanes: int  # for each group
     groups: int
@@ -124,6 +123,6 @@ def whole_size(grid: Grid) -> tuple[int, int, int]:
 
 
 def in_memory_order(grid: Grid, thread: Any) -> tuple[Any, ...]:
-    """The position of such a thread."""
+    """The position of the cell that a thread has in a dispatch of `whole_size`."""
     cell = dict(zip(_axes_in_memory(grid)[::-1], thread, strict=False))
     return position_of(grid, [cell.get(axis) for axis in range(3)])

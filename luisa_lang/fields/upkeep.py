@@ -66,6 +66,6 @@ def clean_all_blocks(units: Any, books: Any, slab: Slab) -> None:
 
 
 @kernel(checked=False)
-def clear_shelves(books: Any, retired: Any, slabs: tuple[Slab, ...]) -> None:
+def reset_slabs(books: Any, retired: Any, slabs: tuple[Slab, ...]) -> None:
     for slab in slabs:
         books[slab.at + COUNT] = books[slab.at + FREE] = retired[slab.retired] = 0

@@ -9,14 +9,15 @@ from typing import Any
 
 from luisa_lang.extend import Domain
 from luisa_lang.fields import teams
+from luisa_lang.fields.cells import divided
 from luisa_lang.fields.teams import Group
 from luisa_lang.language import atomic_add, dispatch_id, dispatch_size, i32, kernel, u32
 
 
 def active_cells(thread: Any, size: Any, grid: Any, listing: Any, turns: int) -> Iterator[tuple[Any, Any]]:
-    """This thread's share. Each cell comes up in so many threads, with a number for each."""
+    """This thread's share of the cells. Each cell goes to `turns` threads, with a number for each."""
     team = teams.team(grid, turns)
-    number, lane = teams.divided(thread.x, team.lanes)
+    number, lane = divided(thread.x, team.lanes)
     if listing is None:
         yield teams.cell_in(grid, turns, None, lane)
         return

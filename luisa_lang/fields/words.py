@@ -7,7 +7,7 @@ from typing import Any
 from luisa_lang.extend import AtomicOperation, Place, cast, runs_natively
 from luisa_lang.fields.cells import UNSIGNED
 from luisa_lang.fields.codecs import low_bits, unsigned_for
-from luisa_lang.fields.control import until_it_holds, when
+from luisa_lang.fields.control import compare_and_swap, when
 from luisa_lang.fields.layouts import Packed
 
 runs_natively(__name__)
@@ -38,7 +38,7 @@ class Word:
             self._change(change, _RELAXED)
 
     def update(self, changes: Mapping[Packed, Any]) -> None:
-        """Each is a new value, or a function of the old one."""
+        """Change numbers atomically. Each change is a new value, or a function of the old one."""
 
         def changed(cell: Any) -> Any:
             pairs = zip(changes.items(), _members(cell, changes), strict=True)
@@ -88,7 +88,7 @@ class Word:
         if change is None:
             return atomic.apply(place, self._kind) >> shift
         first = place.load(self._kind)
-        return until_it_holds(first, lambda x: swap.apply(place, self._kind, x, changed(x, shift))) >> shift
+        return compare_and_swap(first, lambda x: swap.apply(place, self._kind, x, changed(x, shift))) >> shift
 
     def _for_atomics(self) -> tuple[Place, Any]:
         """The place and shift for atomics. They need 32 bits, so a narrower word is part of a wider one."""

@@ -30,9 +30,8 @@ def call_with_containers(function: Any, args: tuple[Any, ...], kwargs: dict[str,
         return call(_extremum, function is max, *args, **kwargs)
     if function is not list and function is not sorted:
         return NotImplemented
-    if (
-        item := _item(args[0])
-    ) not in StringHandle.classes:  # a list of Python's would take any number as it is
+    item = _item(args[0])
+    if item not in StringHandle.classes:  # a list of Python's would take any number as it is
         raise CompileError(
             f"in a kernel, `{function.__name__}` makes a list of run-time length only of strings",
             "Write lc.List[T](...) with the items' type, and call its `sort` if you need to.",

@@ -59,7 +59,7 @@ class Header(Printable, Handle):
         raise NotImplementedError
 
     def copy(self) -> Self:
-        """`lc.copy` and `copy.copy` call it natively."""
+        """A shallow copy. It is native, since `lc.copy` and `copy.copy` call it from native code."""
         copied: Self = call(self._copied)
         return copied
 

@@ -12,7 +12,7 @@ _EMPTY, _BUSY, READY = 0, 1, 2
 """A slot's state. The length of a string key is added to the last."""
 
 MAX_KEY_LENGTH = 1024
-"""A thread leaves no loop of this many passes half done, even after a fault elsewhere: see `is_brief`."""
+"""A loop this short always runs to its end, even after another thread has faulted: see `is_brief`."""
 
 
 class Probing:

@@ -21,7 +21,7 @@ class _BytesTaken(Counter[tuple[int, int, int]]):
     """On the "python" device, the bytes that each thread has from `malloc`."""
 
 
-def malloc(type: Any, shape: Any) -> Any:
+def malloc(type: object, shape: Any) -> Any:
     """A new array of zeros in this thread's heap. Its lengths may be run-time numbers."""
     element, given = extend.element_type(type), shape if isinstance(shape, tuple | list) else [shape]
     if not given or any(KINDS[extend.number_kind(length)].is_float for length in given):

@@ -3,7 +3,7 @@
 import operator
 import sys
 import weakref
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from luisa_lang import extend
@@ -13,6 +13,8 @@ from luisa_lang.io.kernel_host import KernelHost
 from luisa_lang.io.loans import ArrayUse
 from luisa_lang.io.methods import HostMethods
 from luisa_lang.io.operations import Grants, Resources
+from luisa_lang.io.operations.addresses import Address
+from luisa_lang.io.operations.values import Name
 from luisa_lang.io.requests import Request, request_type
 from luisa_lang.io.service import Service, seconds
 from luisa_lang.io.sessions import Session
@@ -34,12 +36,12 @@ class Host(HostMethods, Composite):
     def __init__(
         self,
         *,
-        read: Any = (),
-        write: Any = (),
-        run: Any = (),
-        listen: Any = (),
-        connect: Any = (),
-        load: Any = (),
+        read: Name | Iterable[Name] = (),
+        write: Name | Iterable[Name] = (),
+        run: Name | Iterable[Name | Sequence[object]] = (),
+        listen: Address | Iterable[Address] = (),
+        connect: Address | Iterable[Address] = (),
+        load: Name | Iterable[Name] = (),
         stdin: bool = False,
         timeout: float | None = None,
         slots: int = 1024,

@@ -37,7 +37,7 @@ def require_dense(array: Strided) -> Any:
 
 
 def lent(value: Any, use: ArrayUse) -> Any:
-    """An argument that CPython has. One that is no array is left alone."""
+    """An array that plain Python passes, as a loan. Anything else is returned as it is."""
     if (array := as_array(value)) is None:
         return value
     require_dense(array)

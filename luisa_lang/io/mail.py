@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from luisa_lang.extend import CallSite, LaunchContext, LaunchResource, Place, runs_natively
+from luisa_lang.extend import CallSite, LaunchContext, LaunchResource, runs_natively
 from luisa_lang.io import wire
 from luisa_lang.io.arguments import Arguments
 from luisa_lang.io.server import Server
@@ -20,20 +20,17 @@ class Mail(LaunchResource):
         self._sites: dict[int, RequestSite | QuerySite] = {}
         self._lends = False
 
-    def _add(self, site: RequestSite | QuerySite, arguments: Arguments) -> tuple[int, tuple[Any, ...]]:
+    def add_site(self, site: RequestSite | QuerySite, arguments: Arguments) -> tuple[int, tuple[Any, ...]]:
+        """Gives the number of the site and the words to send, for `posting.post`."""
         self._sites[number := wire.MORE + 1 + len(self._sites)] = site
         self._lends |= arguments.lends
         return number, tuple(arguments.words)
-
-    def call(self, host: Place, name: str, result: Any, arguments: Arguments) -> tuple[int, tuple[Any, ...]]:
-        """The number of the site and the words, for `posting.post`."""
-        return self._add(RequestSite(CallSite(), arguments.read, result, name, host), arguments)
 
     def question(
         self, question: RequestQuery, result: Any, ticket: Any, timeout: Any
     ) -> tuple[int, tuple[Any, ...]]:
         arguments = Arguments((ticket, timeout))
-        return self._add(QuerySite(CallSite(), arguments.read, result, question), arguments)
+        return self.add_site(QuerySite(CallSite(), arguments.read, result, question), arguments)
 
     def open(self, launch: LaunchContext) -> list[int]:
         if self._lends:

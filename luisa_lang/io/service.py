@@ -72,7 +72,7 @@ class Job:
             self._listeners.pop(0)(self)
 
     def cancel(self, reason: BaseException | None = None) -> None:
-        """One on the event loop ends there, so that a client or data that has just come is not lost."""
+        """A job on the event loop is cancelled there, so a client or data that has just come is not lost."""
         self._reason = reason
         if self.has_started and self.operation.mode is Mode.ASYNC:
             self.service.on_loop(lambda: self.task.cancel() if self.task else self.fail_as_cancelled())
@@ -102,7 +102,7 @@ class Service:
         self._shutting = threading.RLock()
 
     def start(self, job: Job, afterwards: Callable[[], object]) -> bool:
-        """Whether it has ended already. If not, `afterwards` is called when it has."""
+        """Start a job, and tell whether it has ended already. If not, `afterwards` is called when it has."""
         job.has_started = True
         with self._shutting:
             mode = None if self._is_shut else job.operation.mode
@@ -159,7 +159,7 @@ class Service:
         loop.close()
 
     def on_loop(self, action: Callable[[], object]) -> None:
-        """The loop keeps a context. It gets an empty one, as a kernel's refers to the host."""
+        """Run an action on the event loop, in an empty context: a kernel's would keep the host alive."""
         with self._shutting:
             if not self._is_shut:
                 contextvars.Context().run(lambda: self._running_loop().call_soon_threadsafe(action))
@@ -175,8 +175,10 @@ class Service:
             self._tasks.discard(task)
             if task.cancelled():
                 job.fail_as_cancelled()
+            elif error := task.exception():
+                job.finish(error=error)
             else:
-                job.finish(error=task.exception()) if task.exception() else job.finish(task.result())
+                job.finish(task.result())
             afterwards()
 
         self._tasks.add(task := asyncio.create_task(run()))

@@ -16,7 +16,7 @@ _USELESS_WITHOUT_A_WAITER = ("accept", "connect", "input", "read_input", "receiv
 class Session(AbstractContextManager["Session"]):
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._turns: dict[Thread | None, deque[Job]] = {}  # of each thread that has one under way
+        self._turns: dict[Thread | None, deque[Job]] = {}  # the queue of each thread with a request running
         self._pending: set[Job] = set()
         self._failed: list[Job] = []
         self._is_idle = threading.Condition(self._lock)
@@ -36,7 +36,7 @@ class Session(AbstractContextManager["Session"]):
         return job
 
     def _go_on(self, thread: Thread | None) -> None:
-        """Start its requests, up to one that the next must wait for."""
+        """Start a thread's queued requests, up to one that the next must wait for."""
         while True:
             with self._lock:
                 if not self._turns[thread]:
@@ -65,7 +65,7 @@ class Session(AbstractContextManager["Session"]):
             return list(self._pending)
 
     def abandon(self) -> None:
-        """What has not started goes first, so that nothing starts in the turn of another."""
+        """Cancel all requests. Queued ones go first, since cancelling a running one would start the next."""
         for job in sorted(self._jobs(), key=lambda job: job.has_started):
             job.cancel()
         with self._lock:

@@ -21,8 +21,8 @@ _PAD_MODES = {"clamp": "clamp", "edge": "clamp", "zero": "zero", "constant": "ze
 _PAD_MODES |= {"reflect": "reflect", "mirror": "reflect", "symmetric": "symmetric"}
 
 
-def literal(values: Any) -> Pattern:
-    """These very values. Nested lists are rows."""
+def literal(values: object) -> Pattern:
+    """A pattern of the given values. Nested lists are rows."""
     return pattern(values)
 
 
@@ -31,12 +31,12 @@ def generate(n: Any, f: Callable[[int], Any]) -> Pattern:
     return views.Generate(n, f)
 
 
-def map(f: Callable[[Any], Any], xs: Any) -> Pattern:
+def map(f: Callable[[Any], Any], xs: object) -> Pattern:
     """`f` of each element."""
     return views.Map(f, pattern(xs))
 
 
-def zip(xs: Any, *others: Any) -> Pattern:
+def zip(xs: object, *others: Any) -> Pattern:
     """Tuples of the elements at each index. The lengths must be equal."""
     return views.Zip(tuple([pattern(source) for source in (xs, *others)]))
 
@@ -51,7 +51,7 @@ def snd(pair: Any) -> Any:
     return pair[1]
 
 
-def reduce(f: Callable[[Any, Any], Any], init: Any, xs: Any) -> Any:
+def reduce(f: Callable[[Any, Any], Any], init: object, xs: object) -> Any:
     """`f(... f(f(init, xs[0]), xs[1]) ...)`. Outermost it is parallel if `f` is associative."""
     source = pattern(xs)
     if not (is_compiling() or host_thread()):
@@ -61,32 +61,32 @@ def reduce(f: Callable[[Any, Any], Any], init: Any, xs: Any) -> Any:
     return init
 
 
-def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any) -> Pattern:
+def scan(f: Callable[[Any, Any], Any], init: object, xs: object) -> Pattern:
     """What `reduce` has after each element. Outermost it is parallel if `f` is associative."""
     return views.Scan(f, init, pattern(xs))
 
 
-def split(n: Any, xs: Any) -> Pattern:
+def split(n: Any, xs: object) -> Pattern:
     """Rows of `n` elements. The length must be a multiple of `n`."""
     return views.Slide(n, n, pattern(xs))
 
 
-def join(xs: Any) -> Pattern:
+def join(xs: object) -> Pattern:
     """The rows, one after another."""
     return views.Join(pattern(xs))
 
 
-def transpose(xs: Any) -> Pattern:
+def transpose(xs: object) -> Pattern:
     """The columns, as rows."""
     return views.Transpose(pattern(xs))
 
 
-def slide(size: Any, step: Any, xs: Any) -> Pattern:
+def slide(size: Any, step: Any, xs: object) -> Pattern:
     """Windows of `size` elements, `step` apart. The last must end where `xs` does."""
     return views.Slide(size, step, pattern(xs))
 
 
-def pad(left: Any, right: Any, xs: Any, mode: str = "clamp") -> Pattern:
+def pad(left: Any, right: Any, xs: object, mode: str = "clamp") -> Pattern:
     """More elements at both ends, by "clamp", "zero", "wrap", "reflect" or "symmetric"."""
     if mode not in _PAD_MODES:
         raise ValueError(f"the mode must be one of {', '.join(_PAD_MODES)}, not {mode!r}")

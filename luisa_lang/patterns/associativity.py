@@ -14,7 +14,7 @@ _MAX_ROUNDING = 1e-3
 
 
 def is_associative(function: folds.Combine, like: Any) -> bool:
-    """Whether it surely is, for the elements of the arrays in `like`."""
+    """Whether the function is provably associative, for the elements of the arrays in `like`."""
     try:
         return elements.is_known_commutative(function) or bool(_is_one_operation(function, like))
     except (TypeError, CompileError):  # its two arguments cannot be of one type

@@ -42,5 +42,5 @@ def zero_unless(condition: Any, item: Any) -> Any:
 
 
 def is_known_commutative(function: object) -> bool:
-    """These are associative too."""
+    """Whether it is one of the functions that are known to be both commutative and associative."""
     return any(function is known for known in (operator.add, lc.min, lc.max))

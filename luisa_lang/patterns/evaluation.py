@@ -1,7 +1,5 @@
 """Runs a pattern on a device: its outer dimensions become a dispatch."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from luisa_lang.extend import Compound, noun, require_host, returned, tree_leaves, tree_map
@@ -32,13 +30,13 @@ def store_pattern(out: Any, source: Pattern, axes: range) -> None:
     _store(out, source, tuple([dispatch_id()[axis] for axis in reversed(axes)]), ())
 
 
-def bind(expression: Any, out: Any) -> Any:
+def bind(expression: object, out: object) -> Any:
     """The kernel that would store a pattern in `out`, for its `ir()` and `assembly()`."""
     source = tree_map(pattern(expression), lambda leaf: copy(leaf) if isinstance(leaf, Compound) else leaf)
     return store_pattern(out, source, range(len(describe(source)[1])))
 
 
-def evaluate(expression: Any, device: Device, out: Any = None) -> Any:
+def evaluate(expression: object, device: Device, out: object = None) -> Any:
     """Compute a pattern. Gives a buffer or `out`, a tuple of them for tuples, or a reduction's value."""
     require_host()
     if not isinstance(device, Device):
@@ -128,9 +126,8 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
     target = _target(outputs, out, device)
     if not all(tree_leaves(each(lambda array, output: array.element is output.element, target, outputs))):
         return evaluate(as_pattern(_scan(device, function, initial, source, None)), device, out)
-    (warps, run), carries, commands = folds.divide(length), None, []
-    if warps > 1:
-        carries = buffers_like(elements, warps - 1, device)
+    (warps, run), commands = folds.divide(length), []
+    carries = buffers_like(elements, warps - 1, device) if warps > 1 else None
     is_regrouped = is_associative(function, target)
     if is_regrouped:
         last = folds.scan_each_run(function, initial, source, i32(run), carries, target)

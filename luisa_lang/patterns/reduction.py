@@ -37,7 +37,7 @@ class Reduction:
 
 
 def kept_for(stream: Stream) -> dict[object, Any]:
-    """Allocating and binding take longer than many reductions, so each Python thread keeps its own."""
+    """This Python thread's cache of scratch and plans, which take longer to make than many reductions."""
     if not hasattr(_local, "kept"):
         _local.kept = weakref.WeakKeyDictionary()
     kept: dict[object, Any] = _local.kept.setdefault(stream, {})

@@ -29,7 +29,7 @@ class Pattern:
         raise NotImplementedError
 
     def at(self, index: Any) -> Any:
-        """`index` is in range."""
+        """The element at an index, which must be in range."""
         raise NotImplementedError
 
     def row_length(self) -> Any:

@@ -13,12 +13,7 @@ _NOT_ASCII = "a kernel reads only ASCII digits and spaces"
 _HEX_DIGITS = "0123456789abcdef0123456789ABCDEF"
 
 
-def _string(value: Any) -> Any:
-    return Str._from_(value) if isinstance(value, str) else Bytes._from_(value)
-
-
-def to_code(character: Any, /) -> Any:
-    text = _string(character)
+def to_code(text: Any, /) -> Any:
     memory.fail_if(len(text) != 1, lambda: TypeError(f"ord() expected a character, not {len(text)}"))
     return text._code_(0)
 
@@ -29,8 +24,7 @@ def to_character(code: Any, /) -> Any:
     return Str._written_(writers.put_code, run_time(code), Str._from_(""))
 
 
-def to_int(given: Any, /, base: int = 10) -> Any:
-    text = _string(given)
+def to_int(text: Any, /, base: int = 10) -> Any:
     status, value = numerals.parse_int(text._codes_(), comptime(base))
     if status == numerals.OVERFLOW:
         raise OverflowError("this number does not fit the 64 bits of a run-time int")
@@ -41,8 +35,7 @@ def to_int(given: Any, /, base: int = 10) -> Any:
     return value
 
 
-def to_float(given: Any, /) -> Any:
-    text = _string(given)
+def to_float(text: Any, /) -> Any:
     status, value = numerals.parse_float(text._codes_())
     if status == numerals.NOT_ASCII and isinstance(text, str):
         raise ValueError(_NOT_ASCII)

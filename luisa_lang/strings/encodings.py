@@ -67,7 +67,7 @@ def _put_encoded(at: Any, text: Any, like: Any, limit: int) -> Any:
 
 @func
 def _read(data: Any, position: Any, limit: int) -> tuple[Any, Any]:
-    """A code, or -1, and the next position."""
+    """Decode one character. Gives its code, or -1 if it is invalid, and the next position."""
     code = data._code_(position)
     if limit != _UTF8 or code < 0x80:
         return code if code < limit else -1, position + 1

@@ -82,10 +82,10 @@ class StringMethods(Characters):
         return min(start, len(self) + 1), min(end, len(self))
 
     def find(self, part: Any, start: Any = None, end: Any = None, /) -> Any:
-        return searching.find(self, self._needle(part), *self._bounds(start, end))
+        return searching.find(self, self._needle(part), *self._bounds(start, end), 1)
 
     def rfind(self, part: Any, start: Any = None, end: Any = None, /) -> Any:
-        return searching.find_last(self, self._needle(part), *self._bounds(start, end))
+        return searching.find(self, self._needle(part), *self._bounds(start, end), -1)
 
     def index(self, *args: Any) -> Any:
         return _found(self.find(*args))
@@ -95,7 +95,7 @@ class StringMethods(Characters):
 
     def count(self, part: Any, start: Any = None, end: Any = None, /) -> Any:
         part, (start, end), count = self._needle(part), self._bounds(start, end), 0
-        while (found := searching.find(self, part, start, end)) >= 0:
+        while (found := searching.find(self, part, start, end, 1)) >= 0:
             start, count = found + max(len(part), 1), count + 1
         return count
 

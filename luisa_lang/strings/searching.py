@@ -8,7 +8,7 @@ from luisa_lang.strings import tables
 
 @func
 def matches(text: Any, first: Any, part: Any) -> Any:
-    """There must be room for `part` from `first` on."""
+    """Whether `part` occurs at `first`. The text must be long enough to hold it there."""
     return all(text._code_(first + position) == part._code_(position) for position in range(len(part)))
 
 
@@ -22,16 +22,10 @@ def order(one: Any, other: Any) -> Any:
 
 
 @func
-def find(text: Any, part: Any, start: Any, end: Any) -> Any:
-    for first in range(start, end - len(part) + 1):
-        if matches(text, first, part):
-            return first
-    return -1
-
-
-@func
-def find_last(text: Any, part: Any, start: Any, end: Any) -> Any:
-    for first in range(end - len(part), start - 1, -1):
+def find(text: Any, part: Any, start: Any, end: Any, step: int) -> Any:
+    """Where `part` first occurs between `start` and `end`, or last with a step of -1. If nowhere, -1."""
+    last = end - len(part)
+    for first in range(start, last + 1) if step > 0 else range(last, start - 1, -1):
         if matches(text, first, part):
             return first
     return -1

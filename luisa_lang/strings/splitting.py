@@ -4,7 +4,7 @@ from typing import Any
 
 from luisa_lang.heap import memory
 from luisa_lang.language import func
-from luisa_lang.strings.searching import find, find_last, has_code, skip
+from luisa_lang.strings.searching import find, has_code, skip
 
 _RETURN, _NEWLINE = 13, 10
 
@@ -19,10 +19,8 @@ def put_separated(at: Any, text: Any, separator: Any, most: Any, step: int) -> A
     """Split at a separator: from the start, or with a step of -1 from the end."""
     position, last = (0, len(text)) if step > 0 else (len(text), 0)
     while most != 0:
-        found = (
-            find(text, separator, position, last) if step > 0 else find_last(text, separator, last, position)
-        )
-        if found < 0:
+        start, end = (position, last)[::step]
+        if (found := find(text, separator, start, end, step)) < 0:
             break
         near, far = (found, found + len(separator))[::step]
         at, position, most = _put_part(at, text, position, near), far, most - (most > 0)

@@ -58,7 +58,7 @@ def put_padded(at: Any, text: Any, fill: Any, before: Any, after: Any) -> Any:
 @func
 def put_replaced(at: Any, text: Any, old: Any, new: Any, most: Any) -> Any:
     done = searched = 0
-    while most != 0 and (found := searching.find(text, old, searched, len(text))) >= 0:
+    while most != 0 and (found := searching.find(text, old, searched, len(text), 1)) >= 0:
         at = put_all(put_all(at, text._part_(done, found)), new)
         done, searched, most = found + len(old), found + max(len(old), 1), most - 1
     return put_all(at, text._part_(done, len(text)))

@@ -1,7 +1,5 @@
 """Collects exported functions, and writes them as one file."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -42,13 +40,13 @@ class Compiler:
         self._exports: dict[str, Export] = {}
 
     def compile(
-        self, fn: Callable[..., Any], example_inputs: Sequence[Any] = (), name: str | None = None
+        self, fn: Callable[..., Any], example_inputs: Sequence[object] = (), name: str | None = None
     ) -> Export:
         """Add `fn`, for arguments of the types of `example_inputs`. Gives its name and its parameters."""
         subject = subject_of(fn)
         if not isinstance(example_inputs, tuple | list):
             raise TypeError("example_inputs must be a tuple with one value for each argument, as in (x,)")
-        name = subject.function().__name__ if name is None else name
+        name = subject.function.__name__ if name is None else name
         if not isinstance(name, str):
             raise TypeError(f"the name must be a string, not {type(name).__name__}")
         if problem := "is already taken" if name in self._exports else symbol_problem(name):

@@ -1,7 +1,5 @@
 """Instantiates a function or a kernel for callers in other languages."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +8,7 @@ from typing import Any
 
 from bytecode_frontend.bodies import Arguments, argument_names, function_body, kernel_body
 from bytecode_frontend.instantiate import Instance, instantiate, refuse_effects
-from bytecode_frontend.markers import DeviceFunction, plain_function
+from bytecode_frontend.markers import DeviceFunction
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from lowering.analysis.cooperation import uses_any
 from lowering.backends.exports import Export
@@ -38,13 +36,9 @@ class Subject:
     """What is exported, with the arguments that a `functools.partial` or a bound method has fixed."""
 
     marked: Kernel | DeviceFunction[..., Any] | FunctionType
+    function: FunctionType  # without its decorator
     args: tuple[Any, ...]
     keywords: dict[str, Any]
-
-    def function(self) -> FunctionType:
-        return plain_function(
-            self.marked.function if isinstance(self.marked, Kernel) else self.marked, "func"
-        )
 
 
 def subject_of(given: Any) -> Subject:
@@ -56,12 +50,12 @@ def subject_of(given: Any) -> Subject:
     function = given.function if isinstance(given, Kernel | DeviceFunction) else given
     if not isinstance(function, FunctionType):
         raise TypeError(f"only a kernel or a Python function can be exported, not a {type(given).__name__}")
-    return Subject(given, (), {})
+    return Subject(given, function, (), {})
 
 
 def export(subject: Subject, examples: Sequence[Any], name: str, refusals: Refusals) -> Export:
-    """`refusals` are the back end's."""
-    marked, function, attempts = subject.marked, subject.function(), list[Parameters]()
+    """Instantiate the subject for these example arguments. `refusals` are effects that the back end lacks."""
+    marked, function, attempts = subject.marked, subject.function, list[Parameters]()
 
     def declare(inputs: Inputs) -> Arguments:
         attempts.append(parameters := Parameters(inputs, is_kernel))
@@ -86,9 +80,8 @@ def export(subject: Subject, examples: Sequence[Any], name: str, refusals: Refus
         refusals[SideEffect.READS_POSITION] = cause, _POSITION_FIX
     instance = instantiate(function, body, options, captured, NumberHistory())
     refuse_effects(instance.program, refusals, function)
-    return Export(
-        name, attempts[-1].declared, _without_launch(instance, attempts[-1], name, is_kernel), is_kernel
-    )
+    program = _without_launch(instance, attempts[-1], name, is_kernel)
+    return Export(name, attempts[-1].declared, program, is_kernel)
 
 
 def _without_launch(instance: Instance, parameters: Parameters, name: str, is_kernel: bool) -> Program:

@@ -1,7 +1,5 @@
 """Turns example inputs, captured arrays and results into the parameters of a C function."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 

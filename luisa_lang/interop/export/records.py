@@ -28,9 +28,8 @@ def c_type(element: Element) -> Type | CStruct:
         return CStruct(name, size, (Member("columns", 0, type, (element._width_, element._height_)),), True)
     if element._count_ > len(_COMPONENTS):
         return CStruct(name, size, (Member("items", 0, type, (element._count_,)),), True)
-    return CStruct(
-        name, size, tuple(Member(_COMPONENTS[n], n * type.size, type) for n in range(element._count_)), True
-    )
+    components = (Member(_COMPONENTS[n], n * type.size, type) for n in range(element._count_))
+    return CStruct(name, size, tuple(components), True)
 
 
 def _member(name: str, offset: int, element: Element) -> Member:

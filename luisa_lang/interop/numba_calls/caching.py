@@ -13,7 +13,6 @@ from typing import Any
 from bytecode_frontend.instantiate import compiling
 from bytecode_frontend.markers import DeviceFunction
 from lowering.backends.interface import backends
-from lowering.program import Program
 from luisa_lang.interop.numba_calls.instantiation import ArgumentKinds, Callee, instantiate_callee
 
 
@@ -26,9 +25,7 @@ class Stamp:
     @classmethod
     def of(cls, callee: Callee) -> Stamp:
         function = callee.marked.function
-        return cls(
-            f"{function.__module__}:{function.__qualname__}", callee.arguments, _digest(callee.program)
-        )
+        return cls(f"{function.__module__}:{function.__qualname__}", callee.arguments, _digest(callee))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _revalidated, (self.name, self.arguments, self.digest)
@@ -40,7 +37,8 @@ class StampedText(str):
     stamp: Stamp
 
 
-def _digest(program: Program) -> str:
+def _digest(callee: Callee) -> str:
+    program = callee.instance.program
     with compiling():
         code = backends()["cpu"].link(program)
     return hashlib.sha256(f"{code.text}{[*program.messages]}".encode()).hexdigest()
@@ -54,6 +52,6 @@ def _revalidated(name: str, arguments: ArgumentKinds, digest: str) -> Stamp:
             callee = instantiate_callee(marked, arguments) if isinstance(marked, DeviceFunction) else None
     except Exception as error:  # compiling the caller reports it, if it still matters
         raise OSError(f"{name} cannot be compiled") from error
-    if callee is None or _digest(callee.program) != digest:
+    if callee is None or _digest(callee) != digest:
         raise OSError(f"{name} has changed")
     return Stamp(name, arguments, digest)

@@ -19,7 +19,7 @@ _WORD = ir.IntType(64)
 
 def emit_call(context: Any, builder: Any, callee: Callee, result: Any, args: Sequence[Any]) -> Any:
     adapter = cuda_adapter if builder.module.triple.startswith("nvptx") else cpu_adapter
-    program = callee.program
+    program = callee.instance.program
     with compiling():
         name = adapter.link(context, program, Stamp.of(callee))
     size = FIRST_FIELD_WORD + max(map(_field_count, program.messages), default=0)

@@ -1,7 +1,5 @@
 """The type that Numba's inference gives to an `@lc.func`, on both of its targets."""
 
-from __future__ import annotations
-
 import inspect
 import uuid
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Instantiates a function for a caller that passes numbers and takes numbers back."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,7 +17,6 @@ from bytecode_frontend.values.text import noun
 from lowering.ir.module import Options, SideEffect
 from lowering.ir.nodes import Input, Region, Value
 from lowering.ir.types import Type
-from lowering.program import Program
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 
@@ -51,7 +48,6 @@ class Callee:
     marked: DeviceFunction[..., Any]
     arguments: ArgumentKinds
     instance: Instance
-    program: Program
     result: ResultShape
 
     def is_current(self) -> bool:
@@ -76,7 +72,7 @@ def instantiate_callee(marked: DeviceFunction[..., Any], arguments: ArgumentKind
 
     instance = instantiate(function, function_body(marked, declare, send), Options(), _table, NumberHistory())
     refuse_effects(instance.program, _REFUSALS, function)
-    return Callee(marked, arguments, instance, instance.program, result)
+    return Callee(marked, arguments, instance, result)
 
 
 def _shape(value: Any, values: list[Value]) -> ResultShape:

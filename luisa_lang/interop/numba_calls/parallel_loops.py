@@ -43,10 +43,8 @@ def _emit_raising(lowerer: Any, body: Any, emit_plain: Callable[[], None]) -> No
         emit_plain()
     finally:
         _GufuncWrapper.gen_loop_body = original
-    calls = (
-        i for block in builder.function.blocks for i in block.instructions if isinstance(i, ir.CallInstr)
-    )
-    *_, start = (call for call in calls if call.callee.name.startswith(".kernel."))
+    emitted = (instruction for block in builder.function.blocks for instruction in block.instructions)
+    *_, start = (x for x in emitted if isinstance(x, ir.CallInstr) and x.callee.name.startswith(".kernel."))
     start.replace_usage(start.args[-1], data)
     code, exception = (builder.load(_field(builder, slot, index)) for index in (_CODE, _EXCEPTION))
     status = convention._get_return_status(builder, code, exception)

@@ -30,9 +30,8 @@ def source_site(position: tuple[Any, ...], caller: Site | None) -> Site:
 
 def _reduce_options(options: Options) -> tuple[Any, ...]:
     given = dataclasses.asdict(options)
-    return kernel_options, (
-        {name: value for name, value in given.items() if value != getattr(Options, name)},
-    )
+    changed = {name: value for name, value in given.items() if value != getattr(Options, name)}
+    return kernel_options, (changed,)
 
 
 def _reduce_type(cls: GeneratedType) -> str | tuple[Any, ...]:

@@ -16,9 +16,6 @@ LARGEST = 2**63 - 1
 class Sink(Protocol):
     """A kernel's memory, to read into."""
 
-    @property
-    def nbytes(self) -> int: ...
-
     def fill(self, read: Callable[[memoryview, int], int]) -> int:
         """Sums `read(view, position)` over disjoint pieces, perhaps from several threads at once.
 
