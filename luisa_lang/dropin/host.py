@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import warnings
 from contextlib import suppress
 from types import CellType, FunctionType
@@ -142,8 +143,8 @@ class Host(Interpreter):
         self._launches: Launches = {}
         if placement.compute:
             self.compute = placement.compute  # type: ignore[method-assign]
-        if subject.rules is NumbaTypes:
-            self.compute = with_numba_types(self.compute)  # type: ignore[method-assign]
+        if subject.rules is NumbaTypes:  # wrapping its own method would make a cycle, which holds its arrays
+            self.compute = with_numba_types(placement.compute or operator.call)  # type: ignore[method-assign]
 
     def invoke(self, function: Any, args: list[Any], keywords: dict[str, Any]) -> Any:
         if isinstance(function, Hosted):

@@ -113,7 +113,7 @@ def with_numba_types(compute: Callable[..., Any]) -> Callable[..., Any]:
 def interpreted(function: FunctionType, args: tuple[Any, ...]) -> Any:
     """Call a function that has a signature, without compiling anything."""
     interpreter = Interpreter(function)
-    interpreter.compute = with_numba_types(interpreter.compute)  # type: ignore[method-assign]
+    interpreter.compute = with_numba_types(operator.call)  # type: ignore[method-assign]
     return interpreter.call(args, {})
 
 

@@ -1,6 +1,8 @@
 """Signatures and options that were written for Numba, against Numba itself."""
 
+import gc
 import itertools
+import weakref
 
 import numba
 import numpy as np
@@ -144,3 +146,20 @@ def test_fastmath_flags():
 def test_an_unknown_target():
     with pytest.raises(ValueError, match='"parallel" or "cuda", not \'gpu\''):
         lc.vectorize(["f8(f8)"], target="gpu")
+
+
+@pytest.mark.parametrize("signature", [(), ("float64[:](int64)",)])
+def test_a_result_is_freed_without_the_cycle_collector(signature):
+    @lc.jit(*signature)
+    def ramp(n):
+        result = np.empty(n)
+        for k in range(n):
+            result[k] = k
+        return result
+
+    ramp(1000)
+    gc.disable()
+    try:
+        assert weakref.ref(ramp(1000))() is None
+    finally:
+        gc.enable()
