@@ -160,6 +160,7 @@ def test_a_result_is_freed_without_the_cycle_collector(signature):
     ramp(1000)
     gc.disable()
     try:
-        assert weakref.ref(ramp(1000))() is None
+        result = weakref.ref(ramp(1000))
+        assert result() is None
     finally:
         gc.enable()
