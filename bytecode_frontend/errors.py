@@ -6,9 +6,14 @@ import sys
 import warnings
 from pathlib import PurePath
 from types import FunctionType
+from typing import TypeVar
 
-from bytecode_frontend.markers import is_library
+from bytecode_frontend.markers import is_library, runs_natively
 from lowering.ir.nodes import Position, Site
+
+runs_natively(__name__)
+
+E = TypeVar("E", bound=BaseException)
 
 _MAX_CALLERS_SHOWN = 8
 
@@ -60,6 +65,18 @@ class CompileError(Exception):
 def compile_error_like(base: type) -> type[CompileError]:
     """A `CompileError` that `except base` catches too."""
     return type("CompileError", (CompileError, base), {"__module__": CompileError.__module__})
+
+
+def catchable(error: E, is_catchable: bool = True) -> E:
+    """Say whether CPython raises this error too. One that only compiled code has must pass every handler."""
+    error._is_catchable_ = is_catchable  # type: ignore[attr-defined]
+    return error
+
+
+def can_be_caught(error: BaseException, by_default: bool = True) -> bool:
+    """A fault for the limits of memory or of a number's size is not, unless it says so."""
+    is_limit = isinstance(error, OverflowError | MemoryError | RecursionError | CompileError)
+    return bool(getattr(error, "_is_catchable_", by_default and not is_limit))
 
 
 def site_of(function: FunctionType) -> Site:

@@ -10,6 +10,7 @@ from types import CellType, FunctionType
 from typing import Any
 
 from bytecode_frontend.decoding.decoder import Operation
+from bytecode_frontend.decoding.handlers import Handler
 from bytecode_frontend.decoding.structure import (
     Branch,
     Goto,
@@ -112,6 +113,10 @@ class Interpreter(Stack):
     def do_refuse(self, construct: str) -> None:
         fix = "Move it into an undecorated function."
         raise CompileError(f"{construct} is not available in an @lc.jit function", fix)
+
+    def do_protect(self, handler: Handler | None) -> None:
+        if handler and handler.kind == "try":
+            self.do_refuse("`try`")
 
     def do_load_special(self, name: str) -> None:
         self.do_refuse("`with`")

@@ -13,6 +13,9 @@ class Settings:
     max_unrolled_iterations: int = 100_000
     """For one instantiation, all loops together."""
     max_call_depth: int = 200
+    """Of calls that are inlined, and of a recursion at run time."""
+    max_list_length: int = 128
+    """For a list that grows at run time."""
     print_buffer_bytes: int = 1 << 22
     """What kernels may print between two synchronisations: 40 bytes a line, and 8 a number."""
     max_heap_bytes: int = 1 << 32

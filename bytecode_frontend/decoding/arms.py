@@ -65,5 +65,5 @@ class Arms:
             if is_outside or self._order[block] <= self._order[header]:
                 return set()
             found.add(block)
-            pending += block.successors if block.ending != "break" else ()
+            pending += block.edges if block.ending != "break" else ()
         return found

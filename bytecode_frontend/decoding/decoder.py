@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 from bytecode import Bytecode
 from bytecode.cfg import BasicBlock, ControlFlowGraph
-from bytecode.instr import UNSET, CellVar, FreeVar, Instr, TryBegin
+from bytecode.instr import UNSET, CellVar, FreeVar, Instr
 
+from bytecode_frontend.decoding.handlers import Handler, handlers_of, stack_depths
 from bytecode_frontend.errors import CompileError
 from lowering.ir.nodes import Position
 
@@ -42,27 +43,35 @@ class Instruction:
     operation: Operation
     index: int  # of its block in CPython's layout
     successors: list[Instruction] = field(default_factory=list)
+    handler: Handler | None = None
+    depth: int = 0  # of the stack, in a function with handlers
+
+    @property
+    def edges(self) -> list[Instruction]:
+        return [*self.successors, self.handler.start] if self.handler else self.successors
 
 
 def decode(code: CodeType) -> Instruction:
-    """The first step. Exception handlers cannot be reached from it."""
+    """The first step."""
     if not (3, 11) <= _VERSION <= (3, 15):
         raise CompileError(
             f"luisa-lang reads the bytecode of Python 3.11 to 3.15, not {_VERSION[0]}.{_VERSION[1]}"
         )
-    graph = ControlFlowGraph.from_bytecode(Bytecode.from_code(code))
+    linear = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+    graph = ControlFlowGraph.from_bytecode(linear)
     position = Position(code.co_filename, code.co_name, code.co_firstlineno)
     starts = {
         id(block): Instruction(Operation("nothing", None, position), n) for n, block in enumerate(graph)
     }
     lines = Counter(instr.lineno for block in graph for instr in block if isinstance(instr, Instr))
+    handlers, depths = _protection(linear, graph, [*starts.values()])
     for block in graph:
         last = starts[id(block)]
-        for before, instr, after in zip([None, *block], block, [*block, None][1:], strict=False):
-            is_one_line_try = isinstance(instr, TryBegin) and getattr(before, "name", "") != "NOP"
-            position = _position(after if is_one_line_try else instr, position)
+        for instr in (item for item in block if isinstance(item, Instr)):
+            position, handler = _position(instr, position), handlers[id(instr)]
             for name, arg in [("break", None)] if _is_break(instr, lines) else translate(instr):
-                step = Instruction(Operation(name, arg, position), last.index)
+                step = Instruction(Operation(name, arg, position), last.index, [], handler)
+                step.depth = depths.get(id(instr), 0)
                 last.successors, last = [step] if last.operation.name not in _FINAL else [], step
         following = [starts[id(block.next_block)]] if block.next_block is not None else []
         target = block.get_jump()
@@ -73,11 +82,19 @@ def decode(code: CodeType) -> Instruction:
     return starts[id(graph[0])]
 
 
-def _handles_exceptions(region: TryBegin) -> bool:
-    """Comprehensions, generators and `with` have handlers too, but those only clean up."""
-    assert isinstance(region.target, BasicBlock)
-    names = {instr.name for instr in region.target if isinstance(instr, Instr)}
-    return "PUSH_EXC_INFO" in names and "WITH_EXCEPT_START" not in names
+def _protection(
+    linear: Bytecode, graph: ControlFlowGraph, starts: list[Instruction]
+) -> tuple[dict[int, Handler | None], dict[int, int]]:
+    """The handler and the stack's depth for each of the graph's instructions, by its id."""
+    placed = [
+        (item, number) for number, block in enumerate(graph) for item in block if isinstance(item, Instr)
+    ]
+    handlers, first_depths = handlers_of(linear), {0: 0}
+    for handler in filter(None, dict.fromkeys(handlers)):
+        number = placed[handler.start][1]
+        handler.start, first_depths[number] = starts[number], handler.depth + handler.takes_offset + 1
+    by_id = {id(instr): handler for (instr, _), handler in zip(placed, handlers, strict=True)}
+    return by_id, stack_depths(graph, first_depths) if any(handlers) else {}
 
 
 def _is_break(instr: object, lines: Counter[Any]) -> bool:
@@ -104,7 +121,7 @@ def _targets(
         return Instruction(jump.operation._replace(name="pop", arg=None), successor.index, [successor])
 
     name = [instr.name for instr in block if isinstance(instr, Instr)][-1]
-    if not following:
+    if not following or name == "SEND":
         return [target]
     if name == "FOR_ITER":
         return [following[0], popping(target) if _VERSION == (3, 11) else target]  # later, the target pops
@@ -115,10 +132,8 @@ def _targets(
 Translation = Sequence[tuple[str, Any]]
 
 
-def translate(instr: object) -> Iterator[tuple[str, Any]]:
-    if isinstance(instr, TryBegin) and _handles_exceptions(instr):
-        yield "refuse", "`try`"
-    if not isinstance(instr, Instr) or instr.name in _IGNORED:
+def translate(instr: Instr) -> Iterator[tuple[str, Any]]:
+    if instr.name in _IGNORED:
         return
     name, arg = instr.name, instr.arg
     if isinstance(arg, BasicBlock):
@@ -139,19 +154,22 @@ def _jump(instr: Instr) -> Translation:
         return [("nothing", None)]
     if name == "FOR_ITER":
         return [("iterate", _ITERATOR_SLOTS)]
+    if name == "SEND":  # the whole of `yield from`, without the loop that follows
+        return [*[("pop", None)] * _ITERATOR_SLOTS, ("yield_from", None)]
     if name.endswith("NONE"):
         return [("const", None), ("is", False), ("branch", None)]
     if name.endswith("OR_POP"):
         return [("copy", 1), ("branch", None)]
-    return [("branch", None)] if name.startswith("POP_JUMP") else [("refuse", "`await` and `yield from`")]
+    return [("branch", None)] if name.startswith("POP_JUMP") else [("refuse", "`await`")]
 
 
 def _name(arg: object) -> Any:
     return arg.name if isinstance(arg, CellVar | FreeVar) else None if arg is UNSET else arg
 
 
-_FINAL = {"return", "raise", "refuse"}
+_FINAL = {"return", "raise", "reraise", "refuse"}
 _IGNORED = {"NOP", "RESUME", "PRECALL", "NOT_TAKEN", "COPY_FREE_VARS", "EXTENDED_ARG", "CACHE"}
+_IGNORED |= {"GET_YIELD_FROM_ITER", "END_SEND"}
 
 _RENAMED = {
     "LOAD_CONST": "const",
@@ -195,6 +213,10 @@ _RENAMED = {
     "SET_FUNCTION_ATTRIBUTE": "function_attribute",
     "IMPORT_FROM": "import_from",
     "RAISE_VARARGS": "raise",
+    "RERAISE": "reraise",
+    "PUSH_EXC_INFO": "begin_handling",
+    "POP_EXCEPT": "end_handling",
+    "CHECK_EXC_MATCH": "match_exception",
     "RETURN_VALUE": "return",
     "YIELD_VALUE": "yield",
 }
@@ -217,6 +239,7 @@ _FIXED: dict[str, Translation] = {
         *[("copy", 1), ("load_special", "__exit__"), ("swap", 2)],
         *[("load_special", "__enter__"), ("const", NULL), ("call", 0)],
     ],
+    "WITH_EXCEPT_START": [("exit_with_exception", 5 if _VERSION >= (3, 14) else 4)],
     "FORMAT_SIMPLE": [("const", ""), ("format", None)],
     "FORMAT_WITH_SPEC": [("format", None)],
     # An iterable stands for its iterator until its loop starts, and decides whether to unroll.
@@ -335,7 +358,7 @@ _REFUSED = {
     "DELETE_GLOBAL": "deleting a global",
     "DELETE_ATTR": "deleting an attribute",
     "LOAD_BUILD_CLASS": "a class definition",
-    "GET_YIELD_FROM_ITER": "`yield from`",
+    "CHECK_EG_MATCH": "`except*`",
     "BUILD_INTERPOLATION": "a template string",
     "BUILD_TEMPLATE": "a template string",
 }

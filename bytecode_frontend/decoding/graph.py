@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from bytecode_frontend.decoding import assertions
 from bytecode_frontend.decoding.decoder import Instruction, Operation
+from bytecode_frontend.decoding.handlers import Handler
 
 T = TypeVar("T")
 
@@ -20,7 +21,13 @@ class BasicBlock:
     operations: list[Operation]
     index: int  # in the layout of the code
     successors: list[BasicBlock] = field(default_factory=list)
+    handler: Handler | None = None
     live: frozenset[str] = frozenset()  # the locals that may be read before they are assigned
+
+    @property
+    def edges(self) -> list[BasicBlock]:
+        """Any of its operations may go to its handler."""
+        return [*self.successors, self.handler.start] if self.handler else self.successors
 
     @property
     def ending(self) -> str:
@@ -53,7 +60,7 @@ def reverse_postorder(entry: T, successors: Callable[[T], Sequence[T]]) -> list[
 
 
 def _steps(entry: Instruction) -> list[Instruction]:
-    return reverse_postorder(entry, lambda step: step.successors)
+    return reverse_postorder(entry, lambda step: step.edges)
 
 
 def _redirect(entry: Instruction, target: Callable[[Instruction], Instruction]) -> None:
@@ -79,8 +86,8 @@ def _merge_copies(entry: Instruction) -> None:
     for step in steps:
         if _returns_none(step):  # the copies of an implicit `return None` differ in position
             step.operation = Operation("return_none", None, entry.operation.position)
-            step.successors = []
-    classes = _number(steps, lambda step: step.operation._replace(arg=repr(step.operation.arg)))
+            step.successors, step.handler, step.depth = [], None, 0
+    classes = _number(steps, lambda s: (s.operation._replace(arg=repr(s.operation.arg)), s.handler, s.depth))
     sizes = Counter(classes.values())
     suspects = [step for step in steps if sizes[classes[step]] > 1]
 
@@ -122,13 +129,16 @@ def _group(entry: Instruction) -> list[BasicBlock]:
         follows_one = follows_one and not any(
             sources[0].index in body and step.index >= body.stop for body in bodies
         )
+        follows_one = follows_one and sources[0].handler is step.handler
         if follows_one and step.operation.name != "iterate" and not _may_end_arm(sources[0], step, tests):
             blocks[step] = blocks[sources[0]]
             blocks[step].operations.append(step.operation)
         else:
-            blocks[step] = BasicBlock([step.operation], step.index)
+            blocks[step] = BasicBlock([step.operation], step.index, handler=step.handler)
     for step in steps:  # a block's last step comes last
         blocks[step].successors = [blocks[successor] for successor in step.successors]
+    for handler in {step.handler for step in steps if step.handler}:
+        handler.start = blocks[handler.start]
     return list(dict.fromkeys(blocks.values()))
 
 
@@ -149,5 +159,6 @@ def _find_live(blocks: list[BasicBlock]) -> None:
                     live.discard(arg)
                 elif name in _READS:
                     live.add(arg)
+            live |= block.handler.start.live if block.handler else set()
             changed |= live != block.live
             block.live = frozenset(live)

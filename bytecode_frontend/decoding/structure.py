@@ -117,9 +117,10 @@ class _Nesting:
         self.forward: dict[BasicBlock, list[BasicBlock]] = defaultdict(list)
         self.backward: dict[BasicBlock, list[BasicBlock]] = defaultdict(list)
         for block in blocks:
-            for successor in block.successors:
+            for successor in block.edges:
                 is_back = self.order[successor] <= self.order[block]
                 (self.backward if is_back else self.forward)[successor].append(block)
+        self.handlers = {block.handler.start for block in blocks if block.handler}
         self.dominator: dict[BasicBlock, BasicBlock] = {}
         for block in blocks[1:]:
             self.dominator[block] = functools.reduce(self._common_dominator, self.forward[block])
@@ -170,7 +171,7 @@ class _Nesting:
         ]
         if left:
             self.after_loop[left[-1]].append(block)
-        elif len(self.forward[block]) > 1:
+        elif len(self.forward[block]) > 1 or block in self.handlers:
             self.after_block[parent].append(block)
         else:
             return
@@ -203,6 +204,8 @@ class _Nesting:
 
     def _code(self, block: BasicBlock, nodes: list[Node]) -> BasicBlock | None:
         """Append the block's code. Gives the block that follows it directly, if one does."""
+        if self.handlers:
+            nodes.append(Operation("protect", block.handler, block.operations[0].position))
         nodes += [op for op in block.operations if op.name not in ("branch", "iterate", "nothing", "break")]
         if not block.successors:
             return None

@@ -155,8 +155,8 @@ class _AliasAnalysis:
         if node.op is ops.BARRIER:  # past it, this thread can see what the others have written
             for region in {link.source[0] for link in facts.links} & self._written_by_others:
                 facts = self._write((region, None), None, node.site, facts)
-        if not isinstance(node.attr, Access) or not (facts.links or facts.stale):
-            return facts
+        if not (isinstance(node.attr, Access) and node.attr.remark and (facts.links or facts.stale)):
+            return facts  # an access without a remark is to the stack of a recursion
         region, remark = node.attr.region, node.attr.remark
         assert isinstance(region, Storage) and isinstance(remark, AccessNote)
         cell = (region, remark.position)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.evaluation import advice, containers, natives, strings
-from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
+from bytecode_frontend.evaluation import advice, containers, natives, objects, strings
+from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
+from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
@@ -114,9 +115,10 @@ def load(value: object, name: str) -> Any:
     return natives.run(getattr, value, name)
 
 
-@by_cases
 def store(target: object, name: str, value: object) -> None:
-    if method := special(target, "__setattr__"):
+    if type(target) is Choice:
+        evaluator().split(target, lambda option: store(option, name, value))
+    elif method := special(target, "__setattr__"):
         evaluator().call(method, target, name, value)
     else:
         store_plainly(target, name, value)
@@ -132,7 +134,7 @@ def store_plainly(target: object, name: str, value: object) -> None:
     elif isinstance(target, Reference | Symbolic):
         if not hasattr(found, "__set__"):
             raise advice.no_attribute(target, name)
-        natives.run(found.__set__, target, value)
-    else:
+        by_inner_cases(natives.run)(found.__set__, target, value)
+    elif not objects.store(target, name, value):
         containers.change(target)
         natives.run(object.__setattr__, target, name, value)

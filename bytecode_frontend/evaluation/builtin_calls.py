@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import (
     attributes,
@@ -21,6 +22,7 @@ from bytecode_frontend.evaluation import (
     strings,
 )
 from bytecode_frontend.evaluation.evaluator import Restart, by_cases, evaluator
+from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import comptime
@@ -37,6 +39,7 @@ from bytecode_frontend.values.references import Reference, deep_copy
 Handler = Callable[..., Any]
 
 
+@operators.by_texts
 def _print(
     *values: object, sep: object = " ", end: object = "\n", file: object = None, flush: bool = False
 ) -> None:
@@ -101,17 +104,31 @@ def _collection(cls: type) -> Handler:
     return build
 
 
+def _list(*args: object) -> Any:
+    """A list of a run-time number of items lies in memory."""
+    state = evaluator()
+    if (key := state.occurrence("list()")) in state.restart_state.long_calls:
+        return state.call(prelude.listed, *args)
+    try:
+        return _collection(list)(*args)
+    except iteration.UnknownLength:
+        if state.dialect is not LANGUAGE:
+            raise
+        state.restart_state.long_calls.add(key)
+        raise Restart from None
+
+
 def _join(separator: object, parts: object) -> Any:
     """The result stays text if the number of parts is known."""
     state = evaluator()
-    if (key := state.occurrence("join")) in state.restart_state.long_joins:
+    if (key := state.occurrence("join")) in state.restart_state.long_calls:
         return state.call(attributes.load(strings.as_run_time(separator), "join"), parts)
     try:
         items = iteration.collect(parts)
     except CompileError:
         if state.resources is None:
             raise
-        state.restart_state.long_joins.add(key)
+        state.restart_state.long_calls.add(key)
         raise Restart from None
     shown = [str(part) if matching.type_of(part) is str else part for part in map(_one_text, items)]
     return natives.run(str.join, separator, shown)
@@ -127,6 +144,7 @@ def _get(table: dict[object, object], key: object, default: object = None, /) ->
     return by_cases(lambda known: table.get(natives.on_host(known), default))(key)
 
 
+@by_cases
 def _index(value: object) -> Any:
     is_integer = isinstance(value, Number) and not IR_TYPES[value.kind].is_float
     if isinstance(value, Number) and not is_integer:
@@ -134,9 +152,12 @@ def _index(value: object) -> Any:
     return cast(value, int) if is_integer else natives.run(operator.index, value)
 
 
+@by_cases
 def _copy(value: object) -> Any:
     if isinstance(value, Reference):
         return value._copy_()
+    if isinstance(value, LocalList):
+        return evaluator().call(prelude.listed, value)
     if attributes.belongs_to_host(value):
         evaluator().guard_contents(value)
     return pytrees.adopt(natives.run(copy.copy, value))
@@ -146,7 +167,9 @@ def _deep_copy(value: object) -> Any:
     seen = set()
     for item, node in pytrees.walk(value):
         is_rebuilt = isinstance(item, Reference) or (node and not isinstance(item, tuple))
-        is_shared = not node and (id(item) in evaluator().owned or isinstance(item, NumberList | KernelArray))
+        is_shared = not node and (
+            id(item) in evaluator().owned or isinstance(item, NumberList | LocalList | KernelArray | Choice)
+        )
         if is_shared or (is_rebuilt and id(item) in seen):
             what = text.noun(item) + ("" if is_shared else " that is held twice")
             cause = f"`copy.deepcopy` cannot copy {what} in a kernel"
@@ -188,7 +211,8 @@ STRUCTURAL: dict[object, Handler] = {
 
 HANDLERS: dict[object, Handler] = {
     **STRUCTURAL,
-    **{cls: _collection(cls) for cls in (list, tuple, set, frozenset, dict)},
+    **{cls: _collection(cls) for cls in (tuple, set, frozenset, dict)},
+    list: _list,
     **math_calls.HANDLERS,
     **{python_operator(name): partial(operators.binary, name) for name in (*BINARY, "matmul")},
     **{python_operator(name): partial(operators.compare, name) for name in COMPARISONS},

@@ -4,7 +4,14 @@ import enum
 import functools
 import operator
 from collections.abc import Hashable
-from types import BuiltinFunctionType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
@@ -21,7 +28,7 @@ from bytecode_frontend.evaluation import (
     natives,
 )
 from bytecode_frontend.evaluation.builtin_calls import HANDLERS, STRUCTURAL, to_enum
-from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
+from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import Closure, closure_of
 from bytecode_frontend.evaluation.variables import Choice
@@ -125,7 +132,7 @@ def _collected(value: object) -> Any:
 def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if issubclass(cls, enum.Enum) and len(args) == 1:
         return to_enum(cls, *args)
-    if cls is np.vectorize:  # it only keeps its function
+    if cls is np.vectorize or cls is SimpleNamespace:  # they only keep their arguments
         return pytrees.adopt(natives.run(cls, *args, **kwargs))
     new, init = cls.__new__, attributes.find(cls.__mro__, "__init__")
     if issubclass(cls, BaseException):  # only its type and its message leave the kernel
@@ -143,8 +150,16 @@ def _construct(cls: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return instance
 
 
-@by_cases
 def _call_native(function: Any, /, *args: object, **kwargs: object) -> Any:
+    """A container takes a union as it is. Any other native code sees one option at a time."""
+    if function is list.append and type(args[0]) is not Choice:
+        return _call_with_options(function, *args, **kwargs)
+    owner = getattr(function, "__objclass__", None)
+    reads_all = owner is str or natives.module_of(function) in ("luisa_lang", "math", "numpy")
+    return (by_inner_cases if reads_all else by_cases)(_call_with_options)(function, *args, **kwargs)
+
+
+def _call_with_options(function: Any, /, *args: object, **kwargs: object) -> Any:
     if not callable(function):
         raise compile_error_like(TypeError)(f"{noun(function)} cannot be called")
     is_ours = is_library(

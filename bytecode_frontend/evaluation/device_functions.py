@@ -46,6 +46,8 @@ def call(marked: DeviceFunction[..., Any], args: tuple[object, ...], kwargs: dic
     if marked.is_traced:
         return inline(closure, args, kwargs, functools.partial(_trace_return, []))
     try:
+        if evaluator().handler:  # its faults must jump to the caller's handler
+            raise NeedsInlining
         return _call_function(closure, CallSignature(closure.bind(args, kwargs)), marked)
     except NeedsInlining:
         return inline(closure, args, kwargs, _return_by_value)
@@ -150,10 +152,7 @@ def _call_function(closure: Closure, signature: CallSignature, marked: object) -
     if key not in state.functions:
         key = _compile(closure, signature, key)
     compiled = state.functions[key]
-    if compiled is _IN_PROGRESS:
-        cause = f"`{closure.code.co_name}` calls itself, and the recursion does not end at compile time"
-        raise LimitError(cause, "Use a loop, with a list or lc.Array as its stack.")
-    if compiled is _INLINED:
+    if compiled is _INLINED or compiled is _IN_PROGRESS:
         raise NeedsInlining
     results = state.builder.call(compiled.function, list(signature.regions), signature.args)
     return _receive(compiled.returned, iter(results))
@@ -178,7 +177,7 @@ def _compile(closure: Closure, signature: CallSignature, key: object) -> object:
     except (NeedsInlining, PathEnded, CompileError):  # inlining reports an error that is real
         state.undo(journal)
         outcome = _INLINED
-    state.builder, state.paths, state.depth = builder, paths, depth
+    state.builder, state.paths, state.depth, state.handler = builder, paths, depth, None
     del state.functions[key]
     if asked and not isinstance(key[-1], bool):  # type: ignore[index]
         state.functions[key, None] = None

@@ -10,11 +10,13 @@ from typing import Any, TypeVar, cast
 
 from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import exceptions
 from bytecode_frontend.evaluation.alias_analysis import Separation
 from bytecode_frontend.evaluation.paths import Paths
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.inputs import Inputs
+from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import AnyNumber, Kind
@@ -47,8 +49,10 @@ class RestartState:
 
     comptime_results: dict[Hashable, Any] = field(default_factory=dict)
     list_kinds: dict[Hashable, Kind] = field(default_factory=dict)  # of the lists that must live in memory
+    list_items: dict[Hashable, Shape | None] = field(default_factory=dict)  # see `local_lists`
+    recursive: dict[Hashable, bool | CompileError] = field(default_factory=dict)  # see `recursion`
     spells_named_text: bool = False  # see `strings.on_assignment`
-    long_joins: set[Hashable] = field(default_factory=set)  # of a number of strings that is known too late
+    long_calls: set[Hashable] = field(default_factory=set)  # whose number of items is known too late
 
 
 class Evaluator(Context):
@@ -64,6 +68,8 @@ class Evaluator(Context):
         self.skips_checks = False  # likewise; see `markers.skip_arithmetic_checks`
         self._kernel_builder = self.builder
         self.depth = 0
+        self.activations: list[Any] = []  # see `recursion`, also for the next
+        self.recursions: list[Any] = []
         self.is_comptime = False  # inside the parentheses of `lc.comptime`
         self.functions: dict[object, Any] = {}  # see `device_functions`
         self.separations: list[Separation] = []
@@ -100,6 +106,13 @@ class Evaluator(Context):
             self.watched[id(value), None] = value
             self.inputs.watch(lambda: getattr(value, "__dict__", value), type(value).__name__)
 
+    def split(self, choice: Choice, evaluate: Callable[[Any], object]) -> object:
+        """As `Paths.split`. An error that CPython would raise for some of the options is a fault."""
+        return exceptions.in_cases(self.paths, choice, evaluate)
+
+    def catch(self, error: BaseException) -> bool:
+        return exceptions.jump_to_handler(self.paths, error)
+
     def count_unrolled(self, iterations: int = 1) -> None:
         self.unrolled += iterations
         self.journal.append(functools.partial(self._uncount, iterations))
@@ -122,13 +135,31 @@ def by_cases(function: F) -> F:
 
     @functools.wraps(function)
     def wrapper(*args: object, **kwargs: object) -> Any:
-        choice = next((arg for arg in args if type(arg) is Choice), None)
+        choice = next((arg for arg in (*args, *kwargs.values()) if type(arg) is Choice), None)
         if choice is None:
             return function(*args, **kwargs)
 
-        def case(index: int) -> Any:
-            return wrapper(*(choice.options[index] if arg is choice else arg for arg in args), **kwargs)
+        def case(option: object) -> Any:
+            named = {name: option if arg is choice else arg for name, arg in kwargs.items()}
+            return wrapper(*(option if arg is choice else arg for arg in args), **named)
 
-        return evaluator().paths.split(choice.index, len(choice.options), case)
+        return evaluator().split(choice, case)
+
+    return cast(F, wrapper)
+
+
+def by_inner_cases(function: F, is_wanted: Callable[[Choice], bool] = lambda choice: True) -> F:
+    """The same for choices inside the arguments' containers too, for code that will read all of those."""
+
+    def wrapper(*args: object, **kwargs: object) -> Any:
+        choice = next((x for x in pytrees.leaves((args, kwargs)) if type(x) is Choice and is_wanted(x)), None)
+        if choice is None:
+            return function(*args, **kwargs)
+
+        def case(option: object) -> Any:
+            positional, named = pytrees.map_leaves(lambda x: option if x is choice else x, (args, kwargs))
+            return wrapper(*positional, **named)
+
+        return evaluator().split(choice, case)
 
     return cast(F, wrapper)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from bytecode_frontend.decoding.decoder import Operation
+from bytecode_frontend.decoding.decoder import NULL, Operation
 from bytecode_frontend.decoding.graph import BasicBlock
+from bytecode_frontend.decoding.handlers import Handler
 from bytecode_frontend.decoding.structure import (
     Branch,
     Goto,
@@ -20,17 +22,21 @@ from bytecode_frontend.decoding.structure import (
     loops_in,
     structure,
 )
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import iteration, operators
-from bytecode_frontend.evaluation.evaluator import LimitError, evaluator
+from bytecode_frontend.evaluation import exceptions, iteration, operators, recursion
+from bytecode_frontend.evaluation.evaluator import LimitError, NeedsInlining, Restart, evaluator
+from bytecode_frontend.evaluation.exceptions import ActiveHandler
 from bytecode_frontend.evaluation.functions import Closure
-from bytecode_frontend.evaluation.operations import Operations
+from bytecode_frontend.evaluation.local_lists import LocalList
+from bytecode_frontend.evaluation.operations import Operations, growing
 from bytecode_frontend.evaluation.paths import Exit, PathEnded
 from bytecode_frontend.evaluation.variables import Choice, PartlyBound, Variable, binding_in
 from bytecode_frontend.markers import comptime, skips_arithmetic_checks
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
+from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import Number
 from lowering.ir.nodes import Position, Site
@@ -49,15 +55,16 @@ def inline(
     if closure.code.co_flags & _ASYNC:
         raise CompileError("`async` is not available in kernels")
     if not closure.is_generator:
-        return Frame(closure, on_return).evaluate(values)
+        return recursion.call(closure, values, lambda given: Frame(closure, on_return).evaluate(given))
     caller = evaluator().builder.site
     closure = replace(closure, dialect=closure.dialect or evaluator().dialect)
 
-    def run(consume: Callable[[Any], object], unrolls: bool) -> None:
+    def run(consume: Callable[[Any], object], unrolls: bool) -> object:
         frame = Frame(closure)
+        frame.outer_handler = frame.outer_handler and frame.outer_handler._replace(in_generator=True)
         frame.consume, frame.unrolls = consume, unrolls
         frame.caller = caller if closure.is_comprehension else frame.caller
-        frame.evaluate(values)
+        return frame.evaluate(values)
 
     return pytrees.adopt(iteration.Generator(run))
 
@@ -77,6 +84,9 @@ class Frame(Operations):
         self.consume: Callable[[Any], object] | None = None  # of a generator
         self.unrolls = False  # all of its items are wanted at compile time
         self.loops_outside = self.paths.loop_depth
+        self.outer_handler: ActiveHandler | None = self.evaluator.handler
+        self.handler: ActiveHandler | None = None  # its own
+        self._catches = False  # the code being evaluated is inside one of its `try` or `with` statements
         self._exits: dict[Target | None, Exit] = {}  # None is the function's end
 
     def evaluate(self, arguments: Sequence[object]) -> Any:
@@ -86,6 +96,7 @@ class Frame(Operations):
             raise LimitError(
                 cause, "Recursion must end at compile time. Use a loop, or raise lc.settings.max_call_depth."
             )
+        callers_handler = state.handler
         callers_rules, state.dialect = (state.dialect, state.skips_checks), self.dialect
         self.receiver = arguments[0] if arguments else None
         bound = [
@@ -98,10 +109,10 @@ class Frame(Operations):
         self.paths.stacks.append(self.stack)
         end = self._exits[None] = self.paths.open()
         self.run(self.structure.body)
-        state.depth -= 1
+        state.depth, state.handler = state.depth - 1, callers_handler
         self.paths.stacks.pop()
         for arrival in end.arrivals:
-            for variable in self.locals.values():
+            for variable in (*self.locals.values(), self.handling):
                 arrival.state.pop(variable, None)
         (result,) = self.paths.land(end)
         for cell in self.cells:  # a closure may outlive the call
@@ -111,23 +122,35 @@ class Frame(Operations):
 
     def run(self, nodes: Sequence[Node]) -> None:
         """Evaluate until this path has left."""
+        depth = self.paths.depth
         with suppress(PathEnded):
-            for node in nodes:
-                if isinstance(node, Operation):
-                    self.value_site = self.builder.site
-                    self._at(node.position)
-                    getattr(self, "do_" + node.name)(node.arg)
-                elif isinstance(node, Branch):
-                    self._branch(node)
-                elif isinstance(node, Goto):
-                    self._goto(node.target)
-                elif isinstance(node, LabelledScope):
-                    self._scope(node.target, node.body)
-                else:
-                    self._loop(node)
+            try:
+                for node in nodes:
+                    self._evaluate(node)
+            except (Restart, NeedsInlining, PathEnded):
+                raise
+            except Exception as error:
+                if self.evaluator.paths is self.paths and self.paths.depth == depth:
+                    exceptions.raise_when_run(self.paths, error)
+                raise
+
+    def _evaluate(self, node: Node) -> None:
+        if isinstance(node, Operation):
+            self.value_site = self.builder.site
+            self._at(node.position)
+            getattr(self, "do_" + node.name)(node.arg)
+        elif isinstance(node, Branch):
+            self._branch(node)
+        elif isinstance(node, Goto):
+            self._goto(node.target)
+        elif isinstance(node, LabelledScope):
+            self._scope(node.target, node.body)
+        else:
+            self._loop(node)
 
     def _at(self, position: Position) -> None:
         self.evaluator.dialect, self.evaluator.skips_checks = self.dialect, self._skips_checks
+        self.evaluator.handler = self.handler or self.outer_handler
         # Inside a library or a comprehension, the user's own line is what errors should show.
         if self.closure.is_library:
             self.builder.site = self.caller
@@ -159,16 +182,38 @@ class Frame(Operations):
             raise PathEnded
 
     def _arm(self, condition: Number, evaluate: Callable[[], object]) -> None:
-        stack = list(self.stack)
+        stack, handler = list(self.stack), self.handler
         with self.paths.arm(condition):
             evaluate()
-        self.stack[:] = stack
+        self.stack[:], self.handler = stack, handler
 
     def do_call(self, count: int) -> None:
         below_arguments = self.stack[-count - 2 :][:2]
         if any(x is comptime for x in below_arguments) and not self.closure.is_library and self.builder.site:
             self.evaluator.comptime_calls.add(self.builder.site.position)
         super().do_call(count)
+
+    def do_protect(self, handler: Handler | None) -> None:
+        """A handler that only tidies up is left out, unless an outer one could catch what it raises again."""
+        self._catches, self.handler = self._may_catch(handler), None
+        if self._catches and self.dialect is not LANGUAGE:
+            self.do_refuse("`try`")
+        if handler and (self._catches or self.outer_handler):
+
+            def operands(error: BaseException) -> list[object]:
+                return [*self.stack[: handler.depth], *[None] * handler.takes_offset, error]
+
+            self.handler = ActiveHandler(self._exits[handler.start, "start"], operands, self.builder)
+
+    def _may_catch(self, handler: Handler | None) -> bool:
+        if handler is None or handler.kind == "try":
+            return handler is not None
+        # Below the body of a `with` lies its `__exit__`. Those of the libraries catch nothing.
+        exits = (
+            [x for x in self.stack[: handler.depth][-2:] if x is not NULL] if handler.kind == "with" else []
+        )
+        is_users = bool(exits) and not isinstance(getattr(exits[-1], "__self__", None), Symbolic)
+        return is_users or self._may_catch(handler.outer)
 
     # Leaving
 
@@ -185,9 +230,18 @@ class Frame(Operations):
         self.do_return(None)
 
     def do_yield(self, _: object) -> None:
-        assert self.consume is not None
-        self.consume(self.stack.pop())
+        self._consumer()(self.stack.pop())
         self.push(None)
+
+    def do_yield_from(self, _: None) -> None:
+        self.push(iteration.run_through(self.stack.pop(), self._consumer(), self.unrolls))
+
+    def _consumer(self) -> Callable[[Any], object]:
+        if self._catches:  # a consumer that stops early would have to close the generator
+            cause = "a kernel cannot `yield` inside `try` or `with`"
+            raise CompileError(cause, "Compute the item there, and yield it afterwards.")
+        assert self.consume is not None
+        return self.consume
 
     # Loops
 
@@ -197,11 +251,12 @@ class Frame(Operations):
             self.paths.state.pop(variable, None)
         if self._splits_by_array(node):
             return
-        stack = list(self.stack)
+        stack, handler = list(self.stack), self.handler
 
         def one_pass(*item: object) -> None:
             self.stack[:] = [*stack, *item]
             self._scope(node.latch, node.body)
+            self.stack[:], self.handler = stack, handler
 
         if node.exhausted is None:
             if node.position.column is None and not self.closure.is_library:
@@ -214,7 +269,11 @@ class Frame(Operations):
         if isinstance(source, iteration.Generator):
             source.run(one_pass, self.unrolls)
         elif counted is None or self._unrolls(counted):
-            for item in iteration.unrolled(source):
+            made = [self.evaluator.owned.get(id(value)) for value in stack if type(value) is list]
+            with growing(made[-1].origin if made and made[-1] and counted is not None else None):
+                items = iteration.unrolled(source)
+                first = [*itertools.islice(items, 1)]
+            for item in itertools.chain(first, items):
                 one_pass(item)
                 self._at(node.position)
         else:
@@ -245,7 +304,8 @@ class Frame(Operations):
         is_comprehension = any(isinstance(value, list | set | dict) for value in self.stack)
         if self.unrolls or is_comprehension:
             return True
-        return self.closure.is_comprehension and iteration.has_known_length(source)
+        is_growing = any(isinstance(value, LocalList) for value in self.stack)
+        return self.closure.is_comprehension and not is_growing and iteration.has_known_length(source)
 
     def _counted_loop(
         self, node: SourceLoop, source: iteration.Counted, one_pass: Callable[[Any], None]

@@ -15,7 +15,6 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, specialize
-from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import Indexable, checked_index
 from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Numeric
 from bytecode_frontend.values.numbers import Number, kind_of
@@ -23,6 +22,15 @@ from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
 
 runs_natively(__name__)
+
+
+class UnknownLength(CompileError):
+    """All items are needed at compile time, and their number is not known."""
+
+    __module__ = CompileError.__module__
+
+
+UnknownLength.__name__ = UnknownLength.__qualname__ = CompileError.__name__
 
 
 @dataclass(eq=False)
@@ -119,10 +127,19 @@ def start(value: object) -> Any:
             raise CompileError(cause, "Make it again, or keep a list of its items.")
         containers.change(value)
         pytrees.freeze(value, "is used up")
-    if isinstance(value, Choice):
-        cause = f"a loop cannot go through {value.describe()}"
-        raise CompileError(cause, "Loop over `range(len(...))` instead.")
+    if isinstance(value, Choice):  # the loop's body is evaluated for each option
+        return Generator(lambda *how: state.split(value, lambda option: run_through(option, *how)))
     return value
+
+
+def run_through(iterable: object, consume: Callable[[Any], object], unrolls: bool) -> object:
+    """Give each item to `consume`. The result is what a generator returns."""
+    source = (
+        start(iterable)
+        if isinstance(iterable, Generator)
+        else start(evaluator().call(prelude.each, iterable))
+    )
+    return source.run(consume, unrolls)
 
 
 def unrolled(value: object) -> Iterator[Any]:
@@ -131,7 +148,7 @@ def unrolled(value: object) -> Iterator[Any]:
     if source is not None:
         if is_run_time(count := source._length_()):
             cause = "this needs all the items at compile time, but their number is known only at run time"
-            raise CompileError(cause, "Use a `for` loop, or a length that is a plain Python number.")
+            raise UnknownLength(cause, "Use a `for` loop, or a length that is a plain Python number.")
         state.require_unrollable(specialize(count))
         items: Iterator[Any] = map(source.at, range(count))
     else:
@@ -159,7 +176,7 @@ def collect(value: object) -> list[Any]:
     def append(item: object) -> None:
         cause = "how many items this gives depends on a run-time condition"
         containers.change(
-            items, lambda: CompileError(cause, "Use a `for` loop, or `sum`, `any`, `min` and the like.")
+            items, lambda: UnknownLength(cause, "Use a `for` loop, or `sum`, `any`, `min` and the like.")
         )
         items.append(item)
 
@@ -223,7 +240,7 @@ def make_zip(*iterables: object, strict: bool = False) -> Any:
 
 
 def _may_grow(value: object) -> bool:
-    return isinstance(value, Handle) and value.host_type is list
+    return isinstance(value, Symbolic) and getattr(value, "host_type", None) is list
 
 
 def _indexable(source: object) -> Any:

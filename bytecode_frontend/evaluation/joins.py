@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from bytecode_frontend.evaluation import twins
 from bytecode_frontend.evaluation.alias_analysis import Alias, Origin
 from bytecode_frontend.evaluation.shapes import Clash, is_same, shape_of
 from bytecode_frontend.evaluation.variables import Binding, State, Unjoinable, Variable, binding_in
@@ -63,21 +64,22 @@ def _region(value: object) -> Region | None:
     return value._place_.home if isinstance(value, Reference) else None
 
 
-def send(columns: Iterable[JoinedVariable], state: State) -> list[Value]:
-    """What one path passes to the join. Notes which compounds are copied on the way."""
-    builder, sent, aliases = current().builder, [], []
-    site = builder.site
+def send(columns: Iterable[JoinedVariable], state: State, is_repeat: bool = False) -> list[Value]:
+    """What one path passes to the join. Notes which compounds and objects are copied on the way."""
+    context, sent, aliases, objects = current(), [], [], []
+    builder, site = context.builder, context.builder.site
+    handler, context.handler = context.handler, None  # a conversion for a join is none of Python's
     for variable, shape in columns:
-        binding = binding_in(state, variable)
+        binding, copies = binding_in(state, variable), Copies()
         builder.site = binding.site or site
-        copies: Copies = []
         sent += shape.send(binding.value, copies)
-        aliases += [
-            Alias(source, copy, Origin(variable.name, noun, builder.site)) for source, copy, noun in copies
-        ]
-    builder.site = site
+        origins = ((cells, Origin(variable.name, noun, builder.site)) for *cells, noun in copies.scalars)
+        aliases += [Alias(source, copy, origin) for (source, copy), origin in origins]
+        objects += copies.objects
+    builder.site, context.handler = site, handler
     if aliases:
         builder.emit(ops.NOTE, attr=tuple(aliases))
+    twins.link(objects, is_repeat)
     return sent
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from bytecode_frontend.evaluation.variables import State, Unjoinable, Variable, binding_in
+from bytecode_frontend.evaluation.variables import Field, State, Unjoinable, Variable, binding_in
 from bytecode_frontend.values.context import Context
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace
@@ -28,7 +28,8 @@ def reached(roots: object, state: State) -> Iterator[Any]:
 
 def alive(roots: object, state: State) -> set[int]:
     """The ids of all that `roots` and the variables hold."""
-    return set(map(id, reached([roots, *state], state)))
+    variables = (variable for variable in state if not isinstance(variable, Field))
+    return set(map(id, reached([roots, *variables], state)))
 
 
 def _is_globals(value: object) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from bytecode_frontend.evaluation import attributes
 from bytecode_frontend.evaluation.evaluator import by_cases
 from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values.handles import Handle
@@ -22,7 +23,7 @@ def type_of(value: object) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
         return float if value.is_weak is True else value.kind
-    if isinstance(value, KernelArray | Handle):
+    if isinstance(value, KernelArray | Handle | LocalList):
         return value.host_type
     return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(
         type(value), type(value)
@@ -35,13 +36,15 @@ def is_instance(value: Any, classes: Any) -> bool:
     return isinstance(value, classes) if cls is type(value) else issubclass(cls, classes)
 
 
+@by_cases
 def is_sequence(value: object) -> bool:
     match value:
-        case [*_] | NumberList() | Handle(type_name="list"):
+        case [*_] | NumberList() | LocalList() | Handle(type_name="list"):
             return True
     return False
 
 
+@by_cases
 def is_mapping(value: object) -> bool:
     match value:
         case {} | Handle(type_name="dict"):
@@ -49,6 +52,7 @@ def is_mapping(value: object) -> bool:
     return False
 
 
+@by_cases
 def values_for(mapping: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return tuple(mapping[key] for key in keys) if all(key in mapping for key in keys) else None
 

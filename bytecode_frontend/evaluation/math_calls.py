@@ -9,7 +9,7 @@ import numpy as np
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import attributes, natives, operators, prelude
-from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
+from bytecode_frontend.evaluation.evaluator import by_inner_cases, evaluator
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import explicit_cast
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
@@ -50,7 +50,7 @@ def _unless_known(original: Handler, handler: Handler) -> Handler:
 
 
 def _on_numbers(original: Handler, function: Handler, method: str = "") -> Handler:
-    @by_cases
+    @by_inner_cases
     def call(*args: object, **kwargs: object) -> Any:
         if method and args and (own := attributes.special(args[0], method)):
             return evaluator().call(own, *args, **kwargs)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.errors import CompileError
+from bytecode_frontend.errors import CompileError, can_be_caught, catchable
 from bytecode_frontend.evaluation import advice, containers, host_state
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.functions import AnyCell, ArgumentCell, Closure
@@ -116,8 +116,10 @@ def run(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any
     try:
         result = function(*args, **kwargs)
     except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
-        if isinstance(error, CompileError) or not is_symbolic_in([function, args, kwargs]):
+        if isinstance(error, CompileError) or can_be_caught(error, by_default=False):
             raise
+        if not is_symbolic_in([function, args, kwargs]):
+            raise catchable(error) from error.__cause__
         raise advice.reworded(error, args) from error
     if is_symbolic(result):
         return result

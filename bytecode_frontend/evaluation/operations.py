@@ -5,17 +5,20 @@ from __future__ import annotations
 import builtins
 import operator
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from types import CellType
 from typing import Any
 
 from bytecode_frontend.decoding.structure import Structure
-from bytecode_frontend.errors import CompileError, compile_error_like
+from bytecode_frontend.dialects.language import LANGUAGE
+from bytecode_frontend.errors import CompileError, can_be_caught, catchable, compile_error_like
 from bytecode_frontend.evaluation import (
     attributes,
     containers,
     iteration,
+    local_lists,
     matching,
     natives,
     operators,
@@ -24,9 +27,11 @@ from bytecode_frontend.evaluation import (
 )
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
+from bytecode_frontend.evaluation.list_methods import ListMethods
+from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.stack import Stack
-from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
+from bytecode_frontend.evaluation.variables import UNBOUND, Binding, Variable, binding_in
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import fault_if
@@ -36,11 +41,11 @@ from bytecode_frontend.values.numbers import kind_of
 from lowering.ir.nodes import Site
 
 _FIXES = {
-    "`try`": "Test the condition with `if`. A fault can be caught on the host, around `synchronize()`.",
-    "`with`": "It takes only lc.heap_scope(). Use other resources on the host.",
+    "`try`": "Test the condition with `if`, or catch the exception in the kernel that calls this function.",
+    "`with`": "Use it in the kernel that calls this function.",
+    "`except*`": "Use `except`.",
     "a class definition": "Define the class outside the kernel.",
     "a store to a global": "Write to a buffer instead.",
-    "`yield from`": "Write `for item in ...: yield item`.",
 }
 _FUNCTION_ATTRIBUTES = {1: "defaults", 2: "keyword_defaults", 8: "cells"}
 
@@ -57,6 +62,7 @@ class Operations(Stack):
         self.cells: list[Variable] = []
         self.receiver: Any = None  # the first argument, for `super()`
         code, born = closure.code, self.evaluator.tick()
+        self.handling = Variable("the exception", born, resting=Binding(None))
         excuses = dict.fromkeys(structure.loop_variables, "its loop never ran")
         self.locals = {
             name: Variable(name, born, name in structure.read, excuses.get(name, self.dialect.if_unbound))
@@ -140,11 +146,10 @@ class Operations(Stack):
         self.push(attributes.load(self.stack.pop(), name))
 
     def do_load_special(self, name: str) -> None:
-        """Only the library's managers, since a fault would skip another's `__exit__`."""
         manager = self.stack.pop()
-        if not (isinstance(manager, Symbolic) and hasattr(type(manager), name)):
+        if self.dialect is not LANGUAGE and not isinstance(manager, Symbolic):
             self.do_refuse("`with`")
-        self.push(getattr(manager, name))
+        self.push(_special_method(manager, name))
 
     def do_store_attribute(self, name: str) -> None:
         value, target = self.take(2)
@@ -152,7 +157,7 @@ class Operations(Stack):
 
     def do_load_item(self, _: None) -> None:
         self.evaluator.is_comptime = self.is_comptime
-        self.apply(operators.load_item, 2)
+        self.push(self._apply_and_note(operators.load_item, *self.take(2)))
 
     def do_store_item(self, _: None) -> None:
         value, container, key = self.take(3)
@@ -164,7 +169,7 @@ class Operations(Stack):
     # Operators
 
     def do_binary(self, name: str) -> None:
-        self.apply(partial(operators.binary, name), 2)
+        self.push(self._apply_and_note(operators.binary, name, *self.take(2)))
 
     def do_in_place(self, name: str) -> None:
         self.apply(partial(operators.in_place, name), 2)
@@ -196,8 +201,18 @@ class Operations(Stack):
 
     # Containers
 
+    def _new_list(self, value: Any, since: int) -> object:
+        """`value`, or if it is a list that has been made since that tick, what `local_lists` makes of it."""
+        owned = self.evaluator.owned.get(id(value)) if type(value) is list else None
+        is_new = owned and owned.born > since and not (owned.origin or owned.is_stand_in)
+        return local_lists.on_creation(value, ListMethods) if is_new and self.dialect is LANGUAGE else value
+
+    def _apply_and_note(self, function: Callable[..., Any], *args: object, **kwargs: object) -> object:
+        since = self.evaluator.tick()
+        return self._new_list(function(*args, **kwargs), since)
+
     def do_build_list(self, count: int) -> None:
-        self.push(pytrees.adopt(self.take(count)))
+        self.push(self._new_list(pytrees.adopt(self.take(count)), 0))
 
     def do_build_set(self, count: int) -> None:
         self.push(pytrees.adopt(set(natives.on_host(self.take(count)))))
@@ -214,14 +229,18 @@ class Operations(Stack):
         method, count, depth = arg
         operands = self.take(count)
         container = self.stack[-depth]
+        if isinstance(container, LocalList):
+            self.evaluator.call(getattr(container, method), *operands)
+            return
         cause = "how many items this comprehension gives depends on a run-time condition"
-        containers.change(
-            container, lambda: CompileError(cause, "Use a `for` loop, or `sum` of a generator.")
-        )
+        refusal = CompileError(cause, "Use a `for` loop, a list, or `sum` of a generator.")
+        origin = self.evaluator.owned[id(container)].origin
+        containers.change(container, lambda: containers.move_to_memory(origin) or refusal)
         if method == "merge" and (repeated := container.keys() & operands[0].keys()):
             raise TypeError(f"got multiple values for keyword argument '{repeated.pop()}'")
         if method == "extend" or (method == "update" and isinstance(container, set)):
-            operands[0] = iteration.collect(operands[0])
+            with growing(origin):
+                operands[0] = iteration.collect(operands[0])
         elif method in ("add", "__setitem__"):
             operands[0] = natives.on_host(operands[0])
         getattr(container, "update" if method == "merge" else method)(*operands)
@@ -238,7 +257,7 @@ class Operations(Stack):
         self.apply(operators.format_value, 2)
 
     def do_build_string(self, count: int) -> None:
-        self.push(text.hide_placeholders("".join(map(str, self.take(count)))))
+        self.apply(_concatenated, count)
 
     # Patterns
 
@@ -273,14 +292,33 @@ class Operations(Stack):
             self.do_load_cell("__class__")
             args = [self.stack.pop(), self.receiver]
         self.evaluator.is_comptime = self.is_comptime
-        return self.evaluator.call(function, *args, **keywords)
+        return self._apply_and_note(partial(self.evaluator.call, function, *args, **keywords))
 
     # Errors
 
     def do_raise(self, count: int) -> None:
-        if not count:
-            raise CompileError("a kernel has no exception to raise again")
-        _raise(self.take(count)[0])
+        error = self.take(count)[0] if count else self.paths.read(self.handling)
+        if error is None and not count:
+            raise CompileError("this function has no exception to raise again", "Pass it in, and raise that.")
+        _raise(error, self.closure.is_library)
+
+    def do_reraise(self, _: int) -> None:
+        _raise(self.stack.pop(), True)
+
+    def do_begin_handling(self, _: None) -> None:
+        self.stack.insert(-1, self.paths.read(self.handling))
+        self.paths.bind(self.handling, self.stack[-1])
+
+    def do_end_handling(self, _: None) -> None:
+        self.paths.bind(self.handling, self.stack.pop())
+
+    def do_match_exception(self, _: None) -> None:
+        classes = self.stack.pop()
+        self.push(matching.is_instance(self.stack[-1], classes))
+
+    def do_exit_with_exception(self, depth: int) -> None:
+        error = self.stack[-1]
+        self.push(self.evaluator.call(self.stack[-depth], matching.type_of(error), error, _Traceback()))
 
     def do_refuse(self, construct: str) -> None:
         fix = _FIXES.get(construct, "")
@@ -310,24 +348,56 @@ def _unpack(value: object, before: int, after: int | None) -> tuple[Any, ...]:
     least = before + (after or 0)
     if len(items) < least or (after is None and len(items) > least):
         error = compile_error_like(ValueError) if natives.has_run_time(items) else ValueError
-        raise error(
-            f"cannot unpack {len(items)} values into {'' if after is None else 'at least '}{least} names"
-        )
+        names = f"{'' if after is None else 'at least '}{least} names"
+        raise catchable(error(f"cannot unpack {len(items)} values into {names}"))
     if after is None:
         return tuple(items)
     end = len(items) - after
     return *items[:before], pytrees.adopt(items[before:end]), *items[end:]
 
 
+@operators.by_texts
+def _concatenated(*pieces: object) -> object:
+    return text.hide_placeholders("".join(map(str, pieces)))
+
+
+class _Traceback(Symbolic):
+    type_name = "traceback"
+
+    def describe(self) -> str:
+        return "a traceback"
+
+
 @by_cases
-def _raise(error: object) -> None:
+def _special_method(manager: object, name: str) -> object:
+    if not hasattr(type(manager), name):
+        raise compile_error_like(TypeError)(f"{text.noun(manager)} cannot be used in a `with` statement")
+    return attributes.load(manager, name)
+
+
+@contextmanager
+def growing(origin: object) -> Iterator[None]:
+    """If the items for the list from that operation cannot be counted now, it moves to memory."""
+    try:
+        yield
+    except iteration.UnknownLength as error:
+        raise containers.move_to_memory(origin) or error from None
+
+
+@by_cases
+def _raise(error: object, is_as_given: bool) -> None:
+    """The user's own `raise` can always be caught. Any other leaves that to the error."""
+    state = evaluator()
     error = error() if isinstance(error, type) else error
     if not isinstance(error, BaseException):
         raise TypeError("exceptions must derive from BaseException")
+    if id(error) in state.raised_at:
+        state.builder.site = state.raised_at[id(error)][1]
+    catchable(error, can_be_caught(error) or not is_as_given)
+    if state.catch(error):
+        raise PathEnded
     message = text.hide_placeholders(text.error_text(error))
-    if evaluator().paths.is_controlled() or (
-        isinstance(message, text.Text) and not message.is_specializable()
-    ):
+    if state.paths.is_controlled() or (isinstance(message, text.Text) and not message.is_specializable()):
         text.emit_fault(error)
         raise PathEnded
     error.args = natives.on_host(error.args)

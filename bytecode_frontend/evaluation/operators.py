@@ -1,25 +1,32 @@
 """Python's operators, truth and indexing, on any mix of compile-time and run-time values."""
 
 import operator
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError, compile_error_like
-from bytecode_frontend.evaluation import containers, iteration, natives, prelude, sequences, strings
+from bytecode_frontend.evaluation import containers, iteration, natives, objects, prelude, sequences, strings
 from bytecode_frontend.evaluation.attributes import special
-from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
+from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
+from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, logical_not
+from bytecode_frontend.values.arithmetic import cast, check, logical_not
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import Indexable, KernelArray
+from bytecode_frontend.values.kinds import i32
 from bytecode_frontend.values.number_operators import python_operator
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import String, Text, noun, percent
+from lowering.ir import ops
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "gt": "lt", "le": "ge", "ge": "le"}
 _IN_PLACE_CONTAINERS = (list, set, dict)
@@ -51,15 +58,26 @@ def _methods(a: object, b: object, forward: str, backward: str) -> Any:
 def binary(name: str, a: object, b: object) -> Any:
     if (result := evaluator().dialect.operate(name, a, b)) is not NotImplemented:
         return result
+    if (
+        name == "pow"
+        and kind_of(a) is int
+        and is_run_time(b)
+        and b.kind is int
+        and evaluator().follows_python
+    ):
+        tag = cast(check(ops.LT, b, 0), i32)  # a launch may prove that no exponent is negative
+        return evaluator().split(Choice(tag, [int, float]), lambda kind: cast(a, kind) ** b)
     if not (kind_of(a) and kind_of(b)):
         if name == "mul" and (is_run_time(a) or is_run_time(b)):
+            if list in (type(a), type(b)) and evaluator().dialect is LANGUAGE:
+                return evaluator().call(prelude.repeated, *((a, b) if type(a) is list else (b, a)))
             a, b = strings.as_run_time(a), strings.as_run_time(b)
         elif name == "mul":
             a, b = strings.materialize(a), strings.materialize(b)
         if (result := _methods(a, b, f"__{name}__", f"__r{name}__")) is not NotImplemented:
             return result
         if name == "mod" and isinstance(a, str):
-            return natives.run(percent, a, b)
+            return by_texts(natives.run)(percent, a, b)
         if name == "mul" and (isinstance(a, list | tuple | str) or isinstance(b, list | tuple | str)):
             a, b = specialize(a), specialize(b)
     return natives.run(python_operator(name), a, b)
@@ -170,7 +188,7 @@ def is_identical(a: Any, b: Any) -> Any:
 def _is_stand_in(value: object) -> bool:
     """Whether the compiler may have rebuilt this container, as it does for arguments and at joins."""
     owned = evaluator().owned.get(id(value))
-    return isinstance(value, tuple) or (owned is not None and owned.born == 0)
+    return isinstance(value, tuple) or (owned is not None and owned.is_stand_in)
 
 
 def _is_joined(value: Reference) -> bool:
@@ -208,7 +226,7 @@ def load_item(container: object, key: object) -> Any:
     if method := special(container, "__getitem__"):
         return state.call(method, container, key)
     if _indexes_itself(container):
-        return natives.run(operator.getitem, container, key)
+        return by_inner_cases(partial(natives.run, operator.getitem, container))(key)
     if is_run_time(key) and isinstance(container, tuple | list | str | bytes):
         return natives.run(sequences.pick, container, key)
     if (is_run_time(key) or isinstance(key, String)) and type(container) is dict:
@@ -231,21 +249,24 @@ def load_item(container: object, key: object) -> Any:
     return state.inputs.capture(container, label, read, label, is_raw=state.is_comptime)
 
 
-@by_cases
 def store_item(container: Any, key: Any, value: Any) -> None:
-    if method := special(container, "__setitem__"):
+    if type(container) is Choice or type(key) is Choice:
+        by_cases(lambda *place: store_item(*place, value))(container, key)  # type: ignore[call-arg]
+    elif method := special(container, "__setitem__"):
         evaluator().call(method, container, key, value)
     elif type(container) is list and not isinstance(key, slice):
         sequences.store(container, key, value)
-    else:
+    elif not (type(container) is dict and objects.store(container, natives.on_host(key), value)):
         if not _indexes_itself(container) and hasattr(container, "__setitem__"):
             containers.change(container)
-            key = natives.on_host(key)
-        natives.run(operator.setitem, container, key, value)
+            natives.run(operator.setitem, container, natives.on_host(key), value)
+        else:
+            by_inner_cases(partial(natives.run, operator.setitem, container))(key, value)
 
 
+@by_cases
 def delete_item(container: object, key: object) -> None:
-    if isinstance(container, Handle) and (method := special(container, "__delitem__")):
+    if isinstance(container, Symbolic) and (method := special(container, "__delitem__")):
         evaluator().call(method, container, key)
         return
     if isinstance(container, Symbolic | Reference):
@@ -254,6 +275,16 @@ def delete_item(container: object, key: object) -> None:
     natives.run(operator.delitem, container, natives.on_host(key))
 
 
+def has_run_time_text(choice: Choice) -> bool:
+    """Otherwise a message can list the texts of all its options."""
+    return natives.is_symbolic_in(choice.options) or any(isinstance(x, BaseException) for x in choice.options)
+
+
+def by_texts(function: F) -> F:
+    return by_inner_cases(function, has_run_time_text)
+
+
+@by_texts
 def to_text(value: Any, convert: Any = str) -> Any:
     """`str`, `repr` or `ascii`."""
     value = natives.pinned(value)
@@ -266,6 +297,7 @@ def to_text(value: Any, convert: Any = str) -> Any:
     return natives.run(convert, value)
 
 
+@by_texts
 def format_value(value: object, spec: object = "") -> Any:
     spec = spec.specialized() if isinstance(spec, Text) else spec
     if method := special(value, "__format__"):

@@ -12,10 +12,13 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins
 from bytecode_frontend.evaluation.joins import JoinedVariable
 from bytecode_frontend.evaluation.liveness import alive
-from bytecode_frontend.evaluation.shapes import CopiedCompound, Numbers, Same
+from bytecode_frontend.evaluation.narrowing import Implications, RuledOut, common, narrowed
+from bytecode_frontend.evaluation.shapes import Cases, Clash, CopiedCompound, Numbers, Same
 from bytecode_frontend.evaluation.variables import (
     UNBOUND,
     Binding,
+    Choice,
+    Field,
     PartlyBound,
     State,
     Unjoinable,
@@ -25,8 +28,7 @@ from bytecode_frontend.evaluation.variables import (
 from bytecode_frontend.values.arithmetic import fault_if, logical_not
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.kinds import AnyNumber
-from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from lowering.ir.builder import Label
 from lowering.ir.nodes import Jump, Site
 
@@ -43,12 +45,14 @@ class Arrival(NamedTuple):
     operands: list[Binding]
     tick: int
     since: int  # when it parted from the paths that go on
+    ruled_out: RuledOut
 
 
 @dataclass(eq=False)
 class Exit:
     label: Label
     arms: int  # how many were open when it was
+    opened: int  # the tick
     bypassed: int  # how many arms had been bypassed when it was opened
     arrivals: list[Arrival] = field(default_factory=list)
     changed: list[tuple[object, Callable[[], Exception]]] = field(default_factory=list)
@@ -64,6 +68,9 @@ class Paths:
         self.exits: list[Exit] = []
         self.arms: list[int] = []  # the tick at which each open arm or loop began
         self.loop_depth = 0
+        self.fields: list[Field] = []
+        self.ruled_out: RuledOut = frozenset()
+        self._implications = Implications()
         self._is_call_controlled = is_call_controlled
         self._loop_shapes: dict[Hashable, dict[str, Shape]] = {}
 
@@ -71,10 +78,31 @@ class Paths:
         """Whether it depends on run-time values that a thread gets here."""
         return bool(self.arms) or any(exit.arrivals for exit in self.exits) or self._is_call_controlled()
 
+    def is_controlled_since(self, tick: int) -> bool:
+        """Whether some path that was under way at that tick does not come here."""
+        ticks = (*self.arms[-1:], *(exit.arrivals[-1].tick for exit in self.exits if exit.arrivals))
+        return any(tick < later for later in ticks)
+
+    @property
+    def depth(self) -> tuple[int, int]:
+        return len(self.exits), len(self.arms)
+
     # Variables
 
     def bind(self, variable: Variable, value: object, site: Site | None = None) -> None:
         self.state[variable] = Binding(value, site, current().tick(), self.state.get(variable))
+        if type(variable) is Field:
+            variable.show(value)
+
+    def forget(self, variable: Field) -> None:
+        self.fields.remove(variable)
+        self.state.pop(variable, None)
+
+    def enter(self, state: State, ruled_out: RuledOut) -> None:
+        """Go on with another path's variables."""
+        self.state, self.ruled_out = state, ruled_out
+        for variable in self.fields:
+            variable.show(binding_in(state, variable).value)
 
     def read(self, variable: Variable) -> object:
         value, name = binding_in(self.state, variable).value, variable.name
@@ -90,18 +118,19 @@ class Paths:
         if value is UNBOUND:
             cause = f"`{name}` is read before it is assigned"
             raise CompileError(cause, f"Give `{name}` a value before this line.")
-        return value
+        return narrowed(value, self.ruled_out)
 
     # Branches
 
     @contextmanager
     def arm(self, condition: Number) -> Iterator[None]:
         """What is evaluated inside runs if `condition` holds, and must leave."""
-        context, state = current(), dict(self.state)
+        context, state, ruled_out = current(), dict(self.state), self.ruled_out
+        self.ruled_out |= self._implications.of_condition(condition, True)
         with context.builder.when(condition.ir), self.inside() as start, suppress(PathEnded):
             yield
         context.bypassed.append(range(start, context.tick()))
-        self.state = state
+        self.enter(state, ruled_out | self._implications.of_condition(condition, False))
 
     @contextmanager
     def inside(self) -> Iterator[int]:
@@ -111,7 +140,10 @@ class Paths:
         self.arms.pop()
 
     def open(self) -> Exit:
-        self.exits.append(Exit(current().builder.label(), len(self.arms), len(current().bypassed)))
+        context = current()
+        self.exits.append(
+            Exit(context.builder.label(), len(self.arms), context.tick(), len(context.bypassed))
+        )
         return self.exits[-1]
 
     def leave(self, exit: Exit, operands: Sequence[object], site: Site | None = None) -> None:
@@ -119,7 +151,8 @@ class Paths:
         tick = context.tick()
         since = self.arms[exit.arms] if len(self.arms) > exit.arms else tick
         bindings = [Binding(value, site or context.builder.site, tick) for value in operands]
-        exit.arrivals.append(Arrival(context.builder.jump(exit.label), self.state, bindings, tick, since))
+        jump = context.builder.jump(exit.label)
+        exit.arrivals.append(Arrival(jump, self.state, bindings, tick, since, self.ruled_out))
         if self.loop_depth:
             context.journal.append(exit.arrivals.pop)
 
@@ -133,7 +166,8 @@ class Paths:
             context.builder.land(exit.label)
             if not arrivals:
                 raise PathEnded
-            self.state, operands = arrivals[0].state, [binding.value for binding in arrivals[0].operands]
+            self.enter(arrivals[0].state, arrivals[0].ruled_out)
+            operands = [binding.value for binding in arrivals[0].operands]
         for variable in dead:
             self.state.pop(variable, None)
         if arms := context.bypassed[exit.bypassed :]:
@@ -145,27 +179,58 @@ class Paths:
         return operands
 
     def _join(self, exit: Exit, dead: Collection[Variable], name: str) -> list[Any]:
-        builder, states = current().builder, [arrival.state for arrival in exit.arrivals]
-        slots = [Variable("", 0) for _ in exit.arrivals[0].operands]
+        context, arrivals = current(), exit.arrivals
+        slots = [Variable("", 0) for _ in arrivals[0].operands]
         if name:
             slots[-1].name = name
-        for arrival in exit.arrivals:
+        for arrival in arrivals:
             arrival.state.update(zip(slots, arrival.operands, strict=True))
-        columns, since = [], exit.arrivals[0].since
-        for variable, bindings in joins.differing(states):
-            if variable not in dead:
-                columns.append(joins.column(variable, bindings, states, since))
-            elif not variable.is_read and (conflict := joins.rivalry(variable, bindings, states, since)):
-                raise conflict.error(variable.name)
-        for arrival in exit.arrivals:
-            with builder.before(arrival.jump):
+        context.parted = arrivals[0].since
+        columns = self._columns(arrivals, dead)
+        for arrival in arrivals:
+            self.enter(arrival.state, arrival.ruled_out)
+            with context.builder.before(arrival.jump):
                 arrival.jump.args = joins.send(columns, arrival.state)
-        self.state = joins.receive(columns, builder.land(exit.label), states[-1])
+        state = joins.receive(columns, context.builder.land(exit.label), arrivals[-1].state)
+        if any(arrival.ruled_out for arrival in arrivals):
+            self._record_implications(exit, columns, state)
+        self.enter(state, common(arrival.ruled_out for arrival in arrivals))
         operands = [self.state.pop(slot).value for slot in slots]
         for operand in operands:
             if isinstance(operand, Unjoinable):
                 raise operand.error("this result")
         return operands
+
+    def _columns(self, arrivals: list[Arrival], dead: Collection[Variable]) -> list[JoinedVariable]:
+        columns, states, since = [], [arrival.state for arrival in arrivals], arrivals[0].since
+        for variable, bindings in joins.differing(states):
+            if type(variable) is Field and (variable.born > arrivals[0].tick or variable not in self.fields):
+                continue  # not every path has its object
+            if variable not in dead:
+                for at, (arrival, binding) in enumerate(zip(arrivals, bindings, strict=True)):
+                    if (value := narrowed(binding.value, arrival.ruled_out)) is not binding.value:
+                        bindings[at] = arrival.state[variable] = binding._replace(value=value)
+                columns.append(joins.column(variable, bindings, states, since))
+            elif not variable.is_read and (conflict := joins.rivalry(variable, bindings, states, since)):
+                raise conflict.error(variable.name)
+        for arrival in arrivals if self.fields else ():  # an object's attributes differ by path
+            self.enter(arrival.state, arrival.ruled_out)
+            columns = [JoinedVariable(v, x.widen(binding_in(self.state, v).value)) for v, x in columns]
+        _require_joinable(columns)
+        return columns
+
+    def _record_implications(self, exit: Exit, columns: list[JoinedVariable], state: State) -> None:
+        for variable, shape in columns:
+            result = state[variable].value
+            given = [(binding_in(each.state, variable).value, each.ruled_out) for each in exit.arrivals]
+            if type(result) is Choice and isinstance(shape, Cases):
+                result, paths = result.tag, [(shape.label_of(value), known) for value, known in given]
+            elif kind_of(result) is bool:
+                paths = [(None if isinstance(x, Number) else raw_of(x), known) for x, known in given]
+            else:
+                continue
+            if isinstance(result, Number) and result.raw_ir in exit.label.block.results:
+                self._implications.record(result.raw_ir, paths)
 
     def _refuse_changed(self, exit: Exit, operands: list[object]) -> None:
         needed = alive([operands, self.stacks], self.state)
@@ -173,14 +238,16 @@ class Paths:
             if id(container) in needed:
                 raise error()
 
-    def split(self, index: AnyNumber, count: int, evaluate: Callable[[int], object]) -> object:
-        """Evaluate each case of a run-time `index`, which is below `count`, and join the results."""
+    def split(self, choice: Choice, evaluate: Callable[[Any], object]) -> object:
+        """Evaluate each option that is still possible, and join the results."""
+        if not isinstance(left := narrowed(choice, self.ruled_out), Choice):
+            return evaluate(left)
         exit = self.open()
-        for case in range(count - 1):
-            with self.arm(index == case):
-                self.leave(exit, [evaluate(case)])
-        with self.inside(), suppress(PathEnded):
-            self.leave(exit, [evaluate(count - 1)])
+        for position, (label, option) in enumerate(zip(left.labels, left.options, strict=True)):
+            is_last = position == len(left.options) - 1
+            with self.inside() if is_last else self.arm(left.tag == label), suppress(PathEnded):
+                self.ruled_out |= self._implications.of_option(left, position)
+                self.leave(exit, [evaluate(option)])
         return self.land(exit)[0]
 
     # Loops
@@ -191,10 +258,12 @@ class Paths:
         """A run-time loop. A pass is discarded and evaluated again until it fits what the loop carries."""
         context, entry = current(), self.state
         start, known = context.tick(), self._loop_shapes.setdefault(context.occurrence("loop"), {})
-        shapes = _first_shapes(assigned, entry, known)
+        shapes = _first_shapes([*assigned, *(x for x in self.fields if x.name in known)], entry, known)
+        ruled_out = self.ruled_out
         self.loop_depth += 1
         for _ in range(_MAX_PASSES):
             mark, journal = context.builder.mark(), len(context.journal)
+            self.enter(entry, ruled_out)
             widened = self._try_pass(entry, shapes, start, evaluate_pass)
             if not widened:
                 self.loop_depth -= 1
@@ -212,19 +281,37 @@ class Paths:
         self, entry: State, shapes: dict[Variable, Shape], start: int, evaluate: Callable[[], object]
     ) -> dict[Variable, Shape]:
         """Gives the shapes that have turned out too narrow."""
-        builder, columns = current().builder, [JoinedVariable(*item) for item in shapes.items()]
-        site, widened = builder.site, {}
+        context, columns = current(), [JoinedVariable(*item) for item in shapes.items()]
+        builder, site, widened = context.builder, context.builder.site, {}
+        _require_joinable(columns)
         with builder.loop(joins.send(columns, entry)) as loop, self.inside(), suppress(PathEnded):
             header = joins.receive(columns, loop.params, entry)
-            self.state = dict(header)
+            self.enter(dict(header), self.ruled_out)
             evaluate()
-            for variable, (first, last) in joins.differing([header, self.state]):
-                shape = shapes.get(variable) or Same(first.value)
-                if variable.born < start and (wider := shape.widen(last.value)) is not shape:
-                    widened[variable] = wider
+            context.parted, state = start, self.state
+            # An object that the loop carries may have changed under the same name.
+            for variable in dict.fromkeys([*shapes, *(v for v, _ in joins.differing([header, state]))]):
+                if variable.born < start:
+                    last = binding_in(state, variable)
+                    if variable in shapes and variable in state:
+                        last = state[variable] = last._replace(value=narrowed(last.value, self.ruled_out))
+                    shape = shapes.get(variable) or Same(binding_in(header, variable).value)
+                    if (wider := shape.widen(narrowed(last.value, self.ruled_out))) is not shape:
+                        widened[variable] = wider
             builder.site = site
-            builder.repeat(loop, [] if widened else joins.send(columns, self.state))
-        return widened
+            builder.repeat(loop, [] if widened else joins.send(columns, state, is_repeat=True))
+        self.enter(entry, self.ruled_out)
+        return {
+            v: shape.widen(binding_in(entry, v).value) if self.fields else shape
+            for v, shape in widened.items()
+        }
+
+
+def _require_joinable(columns: Iterable[JoinedVariable]) -> None:
+    """Native code may read a field, so it cannot hold an error for later."""
+    for variable, shape in columns:
+        if type(variable) is Field and isinstance(shape, Clash):
+            raise shape.conflict.error(f"`{variable.name}`")
 
 
 def _first_shapes(

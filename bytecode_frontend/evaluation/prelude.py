@@ -1,13 +1,12 @@
-"""Builtins that branch or call back, written as Python for the evaluator to step through.
-
-Where a result starts as False, that is because a bool joins with a number of any type.
-"""
+"""Builtins that branch or call back, written as Python for the evaluator to step through."""
 
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from bytecode_frontend.errors import catchable
+from bytecode_frontend.evaluation.shapes import share_a_kind
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.arithmetic import is_number, is_one_object
 from bytecode_frontend.values.scalar_math import python_extremum
@@ -52,28 +51,47 @@ def reduce(function: Callable[[Any, Any], Any], items: Iterable[Any], initial: A
         for item in items:
             initial = function(initial, item)
         return initial
-    result, has_any = False, False
+    result = MISSING
     for item in items:
-        result, has_any = function(result, item) if has_any else item, True
-    if not has_any:
+        result = item if result is MISSING else function(result, item)
+    if result is MISSING:
         raise TypeError("reduce() of empty iterable with no initial value")
     return result
 
 
 def extremum(is_max: bool, /, *args: Any, key: Any = None, default: Any = MISSING) -> Any:
-    best = best_key = has_any = False
+    best = MISSING  # or the item and its key
     for item in args if len(args) > 1 else args[0]:
         item_key = item if key is None else key(item)
-        if key is None and is_number(item):
-            best = python_extremum(best, item, is_max) if has_any else item
-        elif not has_any or (item_key > best_key if is_max else item_key < best_key):
-            best, best_key = item, item_key
-        has_any = True
-    if has_any:
-        return best
+        if best is MISSING:
+            best = item, item_key
+        elif key is None and share_a_kind(best[0], item):
+            best = (python_extremum(best[0], item, is_max),) * 2
+        elif item_key > best[1] if is_max else item_key < best[1]:
+            best = item, item_key
+    if best is not MISSING:
+        return best[0]
     if default is MISSING:
         raise ValueError(f"{'max' if is_max else 'min'}() iterable argument is empty")
     return default
+
+
+def listed(*iterables: Iterable[Any]) -> list[Any]:
+    result = []
+    for items in iterables:
+        for item in items:
+            result.append(item)
+    return result
+
+
+def repeated(items: Iterable[Any], times: Any) -> list[Any]:
+    return listed(item for _ in range(times) for item in items)
+
+
+def require_ordered(a: Any, b: Any) -> None:
+    """With a NaN, the order would depend on how CPython's own sort proceeds."""
+    if not (a < b or b < a or a == b) and (is_number(a) or isinstance(a, tuple)):
+        raise catchable(ValueError("a kernel cannot sort NaN, which has no place in the order"), False)
 
 
 def first(items: Iterable[Any], default: Any = MISSING, /) -> Any:
@@ -191,9 +209,8 @@ def combinations(n: Any, k: Any, /) -> int:
 def modular_power(base: Any, exponent: Any, modulus: Any) -> int:
     exponent, modulus = operator.index(exponent), operator.index(modulus)
     if exponent < 0 or not 0 < abs(modulus) < 1 << 62:
-        raise ValueError(
-            "in a kernel, pow() takes an exponent of 0 or more, and a modulus below 2^62 but not 0"
-        )
+        cause = "in a kernel, pow() takes an exponent of 0 or more, and a modulus below 2^62 but not 0"
+        raise catchable(ValueError(cause), False)
     result, square = 1 % modulus, operator.index(base) % modulus
     while exponent:
         if exponent & 1:

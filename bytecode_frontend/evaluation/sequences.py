@@ -2,20 +2,23 @@
 
 import enum
 import functools
+import operator
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import containers
+from bytecode_frontend.evaluation import containers, objects
 from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.liveness import alive
+from bytecode_frontend.evaluation.shapes import share_a_kind
+from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import coerce, exact, number_kind, select_among
+from bytecode_frontend.values.arithmetic import cast, coerce, exact, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time, specialize
 from bytecode_frontend.values.indexing import checked_index
-from bytecode_frontend.values.kinds import IR_TYPES, Kind, Numeric
+from bytecode_frontend.values.kinds import IR_TYPES, Kind, Numeric, i32
 from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from bytecode_frontend.values.places import KernelPlace, constant_place, local_place
 from bytecode_frontend.values.python_rules import joined
@@ -31,7 +34,10 @@ class NumberList(Symbolic):
     type_name = "list"
     advice = "This list takes run-time stores. Index it, or take list(...) of it."
 
-    def __init__(self, numbers: Sequence[Numeric], kind: Kind, key: object = None) -> None:
+    def __init__(
+        self, numbers: Sequence[Numeric], kind: Kind, key: object = None, origin: object = None
+    ) -> None:
+        self._origin = origin
         self._kind, self._key, self._count, self._stride = kind, key, len(numbers), IR_TYPES[kind].size
         cells = [(index * self._stride, kind) for index in range(self._count)]
         is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
@@ -51,7 +57,15 @@ class NumberList(Symbolic):
             return [self[position] for position in range(self._count)[index]]
         return self._at(index).load(self._kind)
 
+    def _outgrow(self, *args: object, **kwargs: object) -> NoReturn:
+        refusal = CompileError("this list can only take stores of numbers", "Use an lc.List or an lc.Array.")
+        raise containers.move_to_memory(self._origin) or refusal
+
+    append = extend = insert = pop = remove = clear = sort = reverse = __iadd__ = _outgrow
+
     def __setitem__(self, index: Any, value: Any) -> None:
+        if isinstance(index, slice) or not kind_of(value):
+            self._outgrow()
         if (kind := evaluator().dialect.promote(self._kind, number_kind(value))) is not self._kind:
             raise _move_to_memory(self._key, kind)
         self._at(index).store(kind, _as_item(value, kind))
@@ -97,7 +111,7 @@ def on_assignment(value: object) -> Any:
     state = evaluator()
     value = state.dialect.on_assignment(value)
     owned = state.owned.get(id(value)) if type(value) is list else None
-    if owned is None or owned.frozen:
+    if owned is None or owned.frozen or owned.is_stand_in:
         return value
     is_first = owned.key is None
     owned.key = owned.key or state.occurrence("list")
@@ -107,7 +121,7 @@ def on_assignment(value: object) -> Any:
     if not is_first or id(value) in alive(state.paths.stacks, state.paths.state):
         cause = "a list that takes run-time stores must be given to one variable when it is made"
         raise CompileError(cause, "Assign it alone before sharing it, or use lc.Array[T, N].")
-    return NumberList(value, kind, owned.key)
+    return NumberList(value, kind, owned.key, owned.origin)
 
 
 def store(items: list[Any], index: Numeric, value: Any) -> None:
@@ -120,11 +134,21 @@ def store(items: list[Any], index: Numeric, value: Any) -> None:
         return _move_to_memory(owned and owned.key, _common_kind(*items, value))
 
     is_movable = is_movable and all(map(kind_of, [index, value, *items]))
-    containers.change(items, move if is_movable else None)
-    if is_run_time(index):
-        cause = "a store at a run-time index needs a list of numbers that a variable holds"
-        raise move() if is_movable else CompileError(cause, "For anything else, use lc.Array[T, N].")
-    items[specialize(index)] = value
+    if is_movable or is_run_time(index) or not _store_field(items, specialize(index), value):
+        containers.change(items, move if is_movable else None)
+        if is_run_time(index):
+            raise move() if is_movable else _stored_at_run_time(items)
+        items[specialize(index)] = value
+
+
+def _store_field(items: list[Any], index: Any, value: object) -> bool:
+    return objects.store(items, operator.index(checked_index(index, len(items))), value)
+
+
+def _stored_at_run_time(items: list[Any]) -> Exception:
+    cause = "a store at a run-time index needs a list that the kernel has made, and not chosen among others"
+    refusal = CompileError(cause, "Copy it with list(...) first, or use lc.Array[T, N].")
+    return containers.move_to_memory(evaluator().owned[id(items)].origin) or refusal
 
 
 def pick(items: Sequence[object], index: Number) -> Any:
@@ -135,6 +159,10 @@ def pick(items: Sequence[object], index: Number) -> Any:
 def _pick(items: Sequence[Any], position: Numeric) -> Any:
     first = items[0]
     if all(kind_of(item) and not isinstance(item, enum.Enum) for item in items):
+        if not share_a_kind(*items) and (kinds := [*dict.fromkeys(map(number_kind, items))])[1:]:
+            tag = _pick([i32(kinds.index(number_kind(item))) for item in items], position)
+            columns = ([x if kind_of(x) is kind else cast(0, kind) for x in items] for kind in kinds)
+            return Choice(tag, [_pick(column, position) for column in columns])
         kind = _common_kind(*items)
         if len(items) <= MAX_SELECTED_CELLS and any(map(is_run_time, items)):
             return select_among(position, [coerce(joined(item, kind), kind) for item in items])
@@ -148,7 +176,14 @@ def _pick(items: Sequence[Any], position: Numeric) -> Any:
     elif isinstance(first, tuple) and (parts := pytrees.split(first)):
         if all(type(item) is type(first) and len(item) == len(first) for item in items):
             return parts[0].build([_pick(column, position) for column in zip(*items, strict=True)])
-    return evaluator().paths.split(position, len(items), items.__getitem__)
+    if all(_is_own_object(item) for item in items) and len(items) > 1:  # so that each can still be changed
+        return Choice(cast(position, i32), [*items])
+    return evaluator().paths.split(Choice(position, [*range(len(items))]), items.__getitem__)
+
+
+def _is_own_object(value: object) -> bool:
+    owned = evaluator().owned.get(id(value))
+    return owned is not None and not (owned.frozen or isinstance(value, tuple | Symbolic))
 
 
 def _table(numbers: Sequence[Numeric], kind: Kind) -> KernelPlace:

@@ -8,29 +8,41 @@ from __future__ import annotations
 
 import enum
 import functools
+import itertools
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Unjoinable
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import ir_of, operand, run_time, select_among
+from bytecode_frontend.values.arithmetic import ir_of, number_kind, operand, run_time, select_among
 from bytecode_frontend.values.context import current
-from bytecode_frontend.values.deferred import Deferred, constant_key
+from bytecode_frontend.values.deferred import Deferred, constant_key, is_run_time
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, Numeric, i32, promote
-from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.kinds import IR_TYPES, WEAK, AnyNumber, Kind, Numeric, i32, promote
+from bytecode_frontend.values.numbers import Number, kind_of, raw_of
+from bytecode_frontend.values.ownership import Owned, Twins
 from bytecode_frontend.values.places import KernelPlace, local_storage
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import String, Text, noun
+from lowering.ir import ops
 from lowering.ir.nodes import Const, Value
 from lowering.ir.types import BOOL, I32, I64, Type
 
+runs_natively(__name__)
+
 MAX_CASES = 64
+_MAX_LENGTHS = 8
+"""Of the tuples, lists or dicts in one union. This and the next end a loop in which a value keeps growing."""
+_MAX_UNION_WORDS = 1024
 
 
 def shape_of(values: Sequence[object]) -> Shape:
@@ -78,7 +90,7 @@ class Same(Shape):
         if special := current().shape_for(value):
             return special
         if (kind := kind_of(value)) and not isinstance(value, enum.Enum):
-            return Numbers(kind, known_weakness([value]))
+            return Numbers(kind, known_weakness([value]), _large_constants([value]))
         if isinstance(value, Reference):
             return CopiedCompound(type(value))
         if isinstance(value, KernelPlace):
@@ -87,9 +99,28 @@ class Same(Shape):
             return shape
         if isinstance(value, Composite):
             return Parts.of(value)
-        if flat := flatten(pytrees.guarded(value)):
+        if (pytrees.split(value) or _is_new(value)) and (flat := _flatten(value)):
             return Container(value, flat, [*map(Same, flat.parts)])
-        return Cases(value.options if isinstance(value, Choice) else [value])
+        if type(value) is Choice and any(map(_has_run_time_parts, value.options)):
+            return Cases([]).widen(value)
+        return Cases.of(options_of(value))
+
+
+def _is_new(value: object) -> bool:
+    """Whether only some paths have made this object. Any other keeps its identity, where it can."""
+    owned = current().owned.get(id(value))
+    return owned is not None and owned.born > current().parted
+
+
+def _has_run_time_parts(value: object) -> bool:
+    return value is not None and (not _is_case(value) or _is_new(value) or isinstance(value, Composite))
+
+
+def _flatten(value: object) -> Flattened | None:
+    if (flat := flatten(pytrees.guarded(value))) or not (parts := pytrees.split_object(value)):
+        return flat
+    current().guard_contents(value)
+    return Flattened(parts[0], parts[1], parts[0].build)
 
 
 class BoundShape(Shape):
@@ -100,7 +131,7 @@ class BoundShape(Shape):
             return Clash(value)
         if value is UNBOUND or isinstance(value, PartlyBound):
             return Maybe(self.loosened()).widen(value)
-        return self.admit(value) or _clash(self.noun, noun(value))
+        return self.admit(value) or Cases([self.loosened()]).admit(value) or _clash(self.noun, noun(value))
 
     def admit(self, value: object) -> Shape | None:
         raise NotImplementedError
@@ -116,12 +147,43 @@ def known_weakness(values: Sequence[object], *earlier: bool | None) -> bool | No
     return found.pop() if len(found) == 1 else None
 
 
+def _large_constants(values: Sequence[object]) -> tuple[object, ...]:
+    """The Python numbers among these that some typed number could not stand for."""
+    known = (value for value in values if kind_of(value) in WEAK and not isinstance(value, Number))
+    joined = (current().large_constants.get(x.raw_ir, ()) for x in values if is_run_time(x))
+    return (*(value for value in known if not 0 <= raw_of(value) < 128), *itertools.chain(*joined))
+
+
+def can_share_kind(a: Kind, b: Kind, constants: Sequence[object] = ()) -> bool:
+    """Whether numbers of these kinds need no tag. A Python number takes the kind of a typed one."""
+    if a is b or (a in WEAK) == (b in WEAK):
+        return a is b
+    weak, typed = (a, IR_TYPES[b]) if a in WEAK else (b, IR_TYPES[a])
+    raws = map(raw_of, constants)
+    if not typed.is_float:
+        return weak is not float and all(typed.holds(raw, raw) for raw in raws)
+    return all(
+        math.isinf(typed.convert(raw)) == math.isinf(raw) if type(raw) is float else typed.convert(raw) == raw
+        for raw in raws
+    )
+
+
+def share_a_kind(*values: object) -> bool:
+    """Whether these are numbers, and a choice among them needs no tag."""
+    if not all(map(kind_of, values)):
+        return False
+    shape = Same(values[0]).loosened()
+    return isinstance(shape, Numbers) and shape.admit(Choice(None, [*values])) is not None
+
+
 @dataclass(eq=False)
 class Numbers(BoundShape):
     """Python numbers that join typed ones take their type, and a flag says when one has."""
 
     kind: Kind
     is_weak: bool | None
+    constants: tuple[object, ...] = ()  # see `_large_constants`
+    always_promotes: bool = False  # for the lengths and addresses inside a composite
 
     @property
     def _has_flag(self) -> bool:
@@ -136,15 +198,27 @@ class Numbers(BoundShape):
         return f"a number ({self.kind.__name__})"
 
     def admit(self, value: object) -> Shape | None:
-        kinds = [kind_of(option) for option in options_of(value)]
-        if not all(kinds):
+        options = options_of(value)
+        if not all(map(kind_of, options)):
             return None
-        try:
-            kind = functools.reduce(promote, filter(None, kinds), self.kind)
-        except TypeError:  # u64 and a signed type
+        shapes = (Numbers(number_kind(x), known_weakness([x]), _large_constants([x])) for x in options)
+        return functools.reduce(lambda a, b: a and a.merged(b), shapes, cast("Numbers | None", self))
+
+    def merged(self, other: Numbers) -> Numbers | None:
+        constants = (*self.constants, *(x for x in other.constants if x not in self.constants))
+        # A result of `math` may be kept in an f32, but is one of Python's floats.
+        a, b = (float if x.is_weak and IR_TYPES[x.kind].is_float else x.kind for x in (self, other))
+        is_shared = can_share_kind(self.kind, other.kind, constants) or can_share_kind(a, b, constants)
+        if not (is_shared or self.always_promotes):
             return None
-        is_weak = known_weakness(options_of(value), self.is_weak)
-        return self if (kind, is_weak) == (self.kind, self.is_weak) else Numbers(kind, is_weak)
+        kind, is_weak = (
+            promote(self.kind, other.kind),
+            self.is_weak if self.is_weak == other.is_weak else None,
+        )
+        if (kind, is_weak) != (self.kind, self.is_weak):
+            return replace(self, kind=kind, is_weak=is_weak, constants=constants)
+        self.constants = constants
+        return self
 
     def send(self, value: object, copies: Copies) -> list[Value]:
         number = chosen(value, options_of(value))
@@ -153,15 +227,21 @@ class Numbers(BoundShape):
 
     def receive(self, values: Iterator[Value]) -> Any:
         number = Number(next(values), self.kind)
+        if self.constants and self.kind in WEAK:
+            current().large_constants[number.raw_ir] = self.constants
         return with_weakness(number, Number(next(values), bool) if self._has_flag else bool(self.is_weak))
 
 
 class CopiedCompound(BoundShape):
     """Different compounds become one new one. `alias_analysis` later checks that nothing can tell."""
 
-    def __init__(self, type: type[Reference]) -> None:
+    def __init__(self, type: type[Reference], read_only: str = "") -> None:
         self.type = type
         self.place = KernelPlace(local_storage(type._cells_, type._size_, is_join_copy=True))
+        self.place.region.read_only = read_only
+
+    def renewed(self, read_only: str) -> Shape:
+        return CopiedCompound(self.type, read_only)
 
     @property
     def types(self) -> list[Type]:
@@ -176,7 +256,7 @@ class CopiedCompound(BoundShape):
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         for at, _ in self.type._cells_:
-            copies += (
+            copies.scalars += (
                 (cell, self.place.at(at).cell, self.type._noun_) for cell in value._place_.at(at).cells
             )
         return [*map(ir_of, value._place_.load_all(self.type._cells_, is_initial=True))]
@@ -197,6 +277,9 @@ class Offsets(BoundShape):
     @property
     def types(self) -> list[Type]:
         return [self.example.offset.type]
+
+    def widen(self, value: object) -> Shape:
+        return self.admit(value) or _clash(self.noun, noun(value))
 
     def admit(self, value: object) -> Shape | None:
         is_alike = isinstance(value, KernelPlace) and self._key(value) == self._key(self.example)
@@ -249,6 +332,7 @@ class Container(BoundShape):
     example: Any
     flat: Flattened
     children: list[Shape]
+    twins: Twins = field(default_factory=Twins)
 
     @property
     def types(self) -> list[Type]:
@@ -260,83 +344,203 @@ class Container(BoundShape):
         return structure.noun if isinstance(structure, pytrees.TreeDef) else noun(self.example)
 
     def admit(self, value: object) -> Shape | None:
-        flat = flatten(pytrees.guarded(value))
+        flat = _flatten(value) if type(value) is type(self.example) else None
         if flat is None or flat.structure != self.flat.structure:
             return None
-        children = [child.widen(part) for child, part in zip(self.children, flat.parts, strict=True)]
+        with _entering(value):
+            children = [child.widen(part) for child, part in zip(self.children, flat.parts, strict=True)]
         if clashes := [child for child in children if isinstance(child, Clash)]:
             return clashes[0]
         return self if children == self.children else replace(self, children=children)
 
     def send(self, value: object, copies: Copies) -> list[Value]:
-        pytrees.freeze(value, "a run-time choice has copied")  # the copy would miss a change
-        flat = flatten(value)
+        flat = _flatten(value)
         assert flat is not None
+        copies.objects += [(value, self.twins)] * self._is_mutable
         pairs = zip(self.children, flat.parts, strict=True)
         return [sent for child, part in pairs for sent in child.send(part, copies)]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        return pytrees.frozen(self.flat.rebuild([child.receive(values) for child in self.children]), _CHOSEN)
+        context, copy = current(), self.flat.rebuild([child.receive(values) for child in self.children])
+        if self._is_mutable:
+            owned = context.owned[id(copy)] = Owned(copy, context.tick(), is_stand_in=True, twins=self.twins)
+            self.twins.members.append(owned)
+            return copy
+        return pytrees.frozen(copy, "depends on a run-time condition")
+
+    def parts(self) -> Iterator[Shape]:
+        yield from (self, *(part for child in self.children for part in child.parts()))
+
+    def renewed(self, read_only: str) -> Shape:
+        twins = Twins([Owned(None, 0, f"may be {read_only}")] if read_only and self._is_mutable else [])
+        for member in twins.members:
+            member.twins = twins
+        return replace(self, children=[child.renewed(read_only) for child in self.children], twins=twins)
+
+    @property
+    def _is_mutable(self) -> bool:
+        return not isinstance(self.example, tuple | Composite)
 
     def loosened(self) -> Shape:
-        return replace(self, children=[child.loosened() for child in self.children])
+        with _entering(self.example):
+            return replace(self, children=[child.loosened() for child in self.children])
+
+
+@contextmanager
+def _entering(value: object) -> Iterator[None]:
+    entered = current().entered
+    if entered.count(id(value)) > 1:  # once as the example, and once as the value that is admitted
+        cause = f"a run-time condition or loop cannot choose {noun(value)} that refers to itself"
+        raise CompileError(cause, "Make it before the branch or loop, or keep an index instead of the link.")
+    entered.append(id(value))
+    try:
+        yield
+    finally:
+        entered.pop()
 
 
 @dataclass(eq=False)
 class Parts(Container):
     """Composites. Those whose parts cannot be joined, such as rows of different arrays, are cases."""
 
-    seen: list[Any]
+    seen: list[Any] = field(default_factory=list)
 
     @classmethod
     def of(cls, value: Composite) -> Parts:
         flat = flatten(value)
         assert flat is not None
-        return cls(value, flat, [Same(part).loosened() for part in flat.parts], [value])
+        children = [Same(part).loosened() for part in flat.parts]
+        children = [replace(x, always_promotes=True) if type(x) is Numbers else x for x in children]
+        return cls(value, flat, children, seen=[value])
 
     def admit(self, value: object) -> Shape | None:
         joined = super().admit(value)
-        if not isinstance(joined, Parts):
-            return Cases(self.seen).admit(value)
+        if not isinstance(joined, Parts) or any(map(_is_union, joined.children)):
+            is_alike = all(map(_is_case, [*self.seen, *options_of(value)]))
+            return Cases.of(self.seen).admit(value) if is_alike else None
         if not any(is_same(value, earlier) for earlier in self.seen):
             self.seen.append(value)
         return joined
 
 
-_CHOSEN = "depends on a run-time condition"
+def _is_union(shape: Shape) -> bool:
+    """Whether it holds more than one of some objects that are known at compile time."""
+    return isinstance(shape, Cases) and len(shape.cases) > 1 and not all(map(_is_case, shape.options))
 
 
 @dataclass(eq=False)
 class Cases(BoundShape):
-    options: list[Any]
+    """A union: a tag, and each case's own values, which are zeros unless the tag names that case."""
+
+    cases: list[Shape]
+
+    @classmethod
+    def of(cls, options: Sequence[object]) -> Cases:
+        """Each keeps its identity."""
+        return cls([*map(Same, options)])
+
+    @property
+    def options(self) -> list[object]:
+        return [case.value if isinstance(case, Same) else None for case in self.cases]
 
     @property
     def types(self) -> list[Type]:
-        return [I32]
+        return [I32, *(type for case in self.cases for type in case.types)]
 
     @property
     def noun(self) -> str:
-        return noun(self.options[0])
+        first = self.cases[0]
+        return first.noun if isinstance(first, BoundShape) else noun(self.options[0])
+
+    def widen(self, value: object) -> Shape:
+        if isinstance(value, Unjoinable | PartlyBound) or value is UNBOUND:
+            return super().widen(value)
+        return self.admit(value) or _clash(self.noun, noun(value))
 
     def admit(self, value: object) -> Shape | None:
-        new = [option for option in options_of(value) if self._find(option) is None]
-        if not new:
+        cases = self.cases
+        for option in options_of(value):
+            if (position := _position(cases, option)) is None:
+                cases = _with_case(cases, option)
+            elif (wider := _widened(cases[position], option)) is not cases[position]:
+                cases = _absorbed([*cases[:position], *cases[position + 1 :]], wider)
+        if cases is self.cases:
             return self
-        options = self.options + new
-        if all(map(_is_case, options)) and len(options) <= MAX_CASES:
-            return Cases(options)
-        # They may be members of an `IntEnum`, and numbers.
-        return _as_strings(*options) or Numbers(int, True).admit(Choice(None, options))
-
-    def _find(self, value: object) -> int | None:
-        return next((index for index, option in enumerate(self.options) if is_same(option, value)), None)
+        union = Cases(cases)
+        if clashes := [case for case in cases if isinstance(case, Clash)]:
+            return clashes[0]
+        lengths = Counter(type(case.example) for case in cases if type(case) is Container)
+        if max(lengths.values(), default=0) > _MAX_LENGTHS or len(union.types) > _MAX_UNION_WORDS:
+            return _unjoinable("keeps growing", "Use a list, an lc.Array or a buffer, and indices as links.")
+        if sum(not isinstance(option, BaseException) for option in union.options) <= MAX_CASES:
+            return union
+        # They may be strings, or members of an `IntEnum`.
+        shared = _as_strings(*union.options) or Numbers(int, True).admit(Choice(None, union.options))
+        return shared or _unjoinable(f"is one of more than {MAX_CASES} objects", "Choose an index instead.")
 
     def send(self, value: object, copies: Copies) -> list[Value]:
-        return [ir_of(chosen(value, [i32(self._find(option)) for option in options_of(value)]))]
+        options, sent = options_of(value), dict[int | None, list[Value]]()
+        positions = [_position(self.cases, option) for option in options]
+        for at, (option, position) in enumerate(zip(options, positions, strict=True)):
+            assert position is not None
+            words = self.cases[position].send(option, copies)
+            if position in sent and isinstance(value, Choice):
+                is_this, emit = (value.tag == value.labels[at]).ir, current().builder.emit
+                words = [emit(ops.SELECT, is_this, *pair) for pair in zip(words, sent[position], strict=True)]
+            sent[position] = words
+        is_same_tag = isinstance(value, Choice) and positions == [*value.labels]
+        tag = value.tag if is_same_tag else chosen(value, [*map(i32, positions)])  # type: ignore[attr-defined]
+        payloads = (sent.get(at) or [Const(t, 0) for t in case.types] for at, case in enumerate(self.cases))
+        return [operand(tag, i32), *(word for payload in payloads for word in payload)]
+
+    def parts(self) -> Iterator[Shape]:
+        yield from (self, *(part for case in self.cases for part in case.parts()))
+
+    def renewed(self, read_only: str) -> Shape:
+        return Cases([case.renewed(read_only) for case in self.cases])
+
+    def label_of(self, value: object) -> int | None:
+        return None if isinstance(value, Choice) else _position(self.cases, value)
 
     def receive(self, values: Iterator[Value]) -> Any:
-        index = Number(next(values), i32)
-        return Choice(index, self.options) if len(self.options) > 1 else self.options[0]
+        tag, options = Number(next(values), i32), [case.receive(values) for case in self.cases]
+        return Choice(tag, options) if len(options) > 1 else options[0]
+
+
+def _widened(case: Shape, option: object) -> Shape | None:
+    """The case, changed as needed to hold `option` too. None if that needs a case of its own."""
+    if isinstance(case, Same):
+        return case if is_same(case.value, option) else None
+    wider = case.admit(option) if isinstance(case, BoundShape) else case
+    return None if isinstance(wider, Cases) else wider
+
+
+def _position(cases: Sequence[Shape], option: object) -> int | None:
+    widened = [_widened(case, option) for case in cases]
+    fitting = (at for at, case in enumerate(cases) if widened[at] is case)
+    return next(fitting, next((at for at, wider in enumerate(widened) if wider), None))
+
+
+def _with_case(cases: list[Shape], option: object) -> list[Shape]:
+    """An array that joins others by identity keeps its own shape known."""
+    among_arrays = any(isinstance(case, Same) and isinstance(case.value, Composite) for case in cases)
+    is_constant = _is_case(option) and not _is_new(option) and not isinstance(option, Composite)
+    if is_constant or option is None or (among_arrays and _is_case(option) and isinstance(option, Composite)):
+        return [*cases, Same(option)]
+    case = Same(option).loosened()
+    return [*cases, Same(option)] if isinstance(case, Cases) else _absorbed(cases, case)
+
+
+def _absorbed(cases: list[Shape], new: Any) -> list[Shape]:
+    """`cases` and a new one, which takes in those that it can hold."""
+    kept = []
+    for case in cases:
+        if isinstance(case, Same):
+            wider = _widened(new, case.value)
+        else:
+            wider = new.merged(case) if type(new) is type(case) is Numbers else None
+        kept, new = (kept, wider) if wider else ([*kept, case], new)
+    return [*kept, new]
 
 
 def _is_case(value: object) -> bool:
@@ -394,8 +598,9 @@ class Clash(Shape):
 
 
 def _clash(one: str, other: str) -> Clash:
-    fix = "Give it the same type on every path."
-    if "None" in (one, other):
-        fix = "A run-time choice cannot be None. Use a flag, or a value that stands for nothing, such as -1."
-    cause = f"would be {one} or {other}, depending on a run-time condition"
+    return _unjoinable(f"would be {one} or {other}", "Give it the same type on every path.")
+
+
+def _unjoinable(problem: str, fix: str) -> Clash:
+    cause = f"{problem}, depending on a run-time condition"
     return Clash(Unjoinable(lambda name: CompileError(f"{name} {cause}", fix)))

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values.arithmetic import select
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.kinds import AnyNumber
+from bytecode_frontend.values.kinds import AnyNumber, Numeric, i32
 from bytecode_frontend.values.numbers import Number
-from bytecode_frontend.values.text import placeholder
+from bytecode_frontend.values.text import hide_placeholders, noun, placeholder
 from lowering.ir.nodes import MessageField, Site
 
 runs_natively(__name__)
@@ -46,6 +48,20 @@ class Variable:
     resting: Binding = _NOTHING  # what it holds when the state does not say
 
 
+@dataclass(eq=False)
+class Field(Variable):
+    """An attribute or item of one of the kernel's own objects. The object shows the current path's value."""
+
+    owner: Any = None
+    key: Any = None
+
+    def show(self, value: object) -> None:
+        if isinstance(self.owner, list | dict):
+            self.owner[self.key] = value
+        else:
+            object.__setattr__(self.owner, self.key, value)
+
+
 State = dict[Variable, Binding]
 
 
@@ -68,18 +84,32 @@ class Unjoinable:
 
 
 class Choice(Symbolic):
-    """One of some compile-time objects. An operation on it is compiled for each."""
+    """A union: one of some options, as a run-time tag says. An operation on it is compiled for each."""
 
-    def __init__(self, index: AnyNumber, options: list[object]) -> None:
-        self.index, self.options = index, options
+    def __init__(self, tag: AnyNumber, options: list[object], labels: Sequence[int] = ()) -> None:
+        self.tag, self.options = tag, options
+        self.labels = labels or range(len(options))
+        """The tag's value for each option."""
+
+    @property
+    def index(self) -> AnyNumber:
+        """The position of the option that it is."""
+        if self.labels == range(len(self.options)):
+            return self.tag
+        position: Numeric = i32(0)
+        for at, label in enumerate(self.labels[1:], start=1):
+            position = select(self.tag == label, i32(at), position)
+        return position
 
     def describe(self) -> str:
-        return f"a {type(self.options[0]).__name__} that is chosen at run time"
+        nouns = dict.fromkeys(map(noun, self.options))
+        return f"{' or '.join(nouns)} that is chosen at run time"
 
     def _text(self, show: Callable[[Any], str]) -> str:
-        return placeholder(
-            MessageField(self.index.ir.type, "", tuple(map(show, self.options))), lambda: self.index.ir
-        )
+        texts, index = tuple(map(show, self.options)), self.index
+        if any(hide_placeholders(text) is not text for text in texts):
+            raise CompileError(f"this cannot format {self.describe()}", "Format that value on its own first.")
+        return placeholder(MessageField(index.ir.type, "", texts), lambda: index.ir)
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         return self._text(lambda option: format(option, spec))

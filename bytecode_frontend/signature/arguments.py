@@ -115,6 +115,8 @@ class FlatArguments:
             self.key.append((Reference, kind))
             self.words += map(raw_of, value._scalars_())
             self.has_mutable = True
+        elif is_local_function(value, role) and value in self.functions:  # as when it calls itself
+            self.key.append((FunctionArgument, self.functions.index(value)))
         elif is_local_function(value, role):
             code = unhooked(value.__code__)
             has_no_defaults = (not value.__defaults__, not value.__kwdefaults__)

@@ -58,7 +58,7 @@ class Inputs:
         self._watched: list[Guard] = []
         self.tape = Formulas()
         self._words: dict[object, tuple[int, Any]] = {}  # each input's position, and today's value
-        self._function_count = 0
+        self._functions: dict[FunctionType, FunctionArgument] = {}
         self._shared: dict[int, tuple[object, KernelArray]] = {}  # the arrays of composites, by id
         self._captured: dict[object, tuple[object, Any]] = {}
 
@@ -81,6 +81,7 @@ class Inputs:
                 value, slot, role, path = read(), None, Role.CAPTURED, source
             flat = FlatArguments(self._as_array)
             flat.shared = {key: number for number, key in enumerate(self._shared)}
+            flat.functions = [*self._functions]
             is_raw = is_raw and any(
                 isinstance(x, Composite | np.ndarray)
                 or self._as_array(x) is not None
@@ -91,8 +92,9 @@ class Inputs:
                 flat.key.append(raw_key(value))
             else:
                 flat.extend([value], role)
-            is_mutable = bool(flat.arrays or flat.functions or flat.has_mutable)
-            is_mutable = is_mutable or any(map(can_change, pytrees.leaves(value)))
+            is_mutable = bool(flat.arrays or flat.has_mutable) or any(
+                can_change(x) or is_local_function(x, role) for x in pytrees.leaves(value)
+            )
             fixed = NEVER if is_raw or is_mutable else value
             self.guards.append(Guard(read, flat.key, label, fixed, flat.numbers, is_raw, slot))
             self._captured[source] = owner, value if is_raw else self._declare(value, label, path, role)
@@ -165,8 +167,7 @@ class Inputs:
             place.region.read_only = f"`{label}`, an argument that is copied at the call"
             return value._at_(place)
         if is_local_function(value, role):
-            self._function_count += 1
-            return FunctionArgument(self._function_count - 1, value)
+            return self._functions.setdefault(value, FunctionArgument(len(self._functions), value))
         if (flat := flatten_input(value, role)) is None:
             return from_numpy(value)
         declare = self._declare

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.errors import can_be_caught, catchable
 from bytecode_frontend.values import text
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, derive, is_run_time
@@ -245,12 +246,16 @@ def fault_if(condition: Condition, error: Callable[[], Exception]) -> None:
     """Raise now if that is known, and otherwise when the kernel runs, unless it is unchecked."""
     if not isinstance(condition, Number):
         if condition:
-            raise error()
+            raise _as_in_python(error())
         return
     builder = current().builder
-    if current().options.checked and builder.decided(condition.ir) is not False:
+    if current().is_checked and builder.decided(condition.ir) is not False:
         with builder.when(condition.ir):
             text.emit_fault(error())
+
+
+def _as_in_python(error: Exception) -> Exception:
+    return catchable(error, can_be_caught(error))
 
 
 def check(op: ops.Op, a: Numeric, b: Numeric) -> AnyNumber:

@@ -7,27 +7,15 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import AnyNumber, Numeric
+from bytecode_frontend.values.ownership import Owned
 from lowering.ir.builder import Builder
 from lowering.ir.module import Options, Resource
 from lowering.ir.nodes import MessageField, Site, Value
-
-
-@dataclass
-class Owned:
-    """A container or iterator that exists only in this instantiation."""
-
-    value: object
-    born: int
-    frozen: str = ""  # why it cannot be changed
-    key: Hashable = None  # of a list, once a variable has held it
-    sources: tuple[object, ...] = ()  # the iterators that advance when this one does
-
 
 F = TypeVar("F", bound=Resource)
 
@@ -49,6 +37,12 @@ class Context:
         """How to undo, last first, what a loop's discarded pass has left behind."""
         self.unrounded: dict[Value, Callable[[], Value]] = {}  # see `passes.precision`
         self.suspensions = 0  # see `python_rules.suspended`
+        self.parted = 0  # the tick at which the paths that are being joined went apart
+        self.entered: list[int] = []  # the ids of the containers that a join is inside of
+        self.large_constants: dict[Value, tuple[object, ...]] = {}  # that a joined Python number may be
+        self.handler: Any = None  # see `exceptions`
+        self.raised_at: dict[int, tuple[BaseException, Site | None]] = {}  # by the exception's id
+        self.case_errors: list[list[tuple[Exception, Site | None]]] = []  # of each open operation on a union
         self._occurrences: Counter[Hashable] = Counter()
 
     @property
@@ -65,6 +59,15 @@ class Context:
             raise CompileError(f"{cls.purpose} can be used only where an @lc.kernel is launched")
         found: F = self.resources.get(cls) or self.resources.setdefault(cls, cls())
         return found
+
+    @property
+    def is_checked(self) -> bool:
+        """Even an unchecked kernel raises what it may catch."""
+        return self.options.checked or self.handler is not None
+
+    def catch(self, error: BaseException) -> bool:
+        """Jump to the handler for this error. False if there is none."""
+        raise NotImplementedError
 
     def is_in_loop(self) -> bool:
         raise NotImplementedError

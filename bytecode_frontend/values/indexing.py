@@ -32,7 +32,7 @@ def checked_index(index: AnyNumber, length: Numeric, kind: Kind = i32) -> AnyNum
     context = current()
     if isinstance(index, Deferred) and not isinstance(length, Number):
         derive(checked_index, index, length)  # out of range, it is the error that a literal would be
-    is_checked = context.options.checked or not is_run_time(index)
+    is_checked = context.is_checked or not is_run_time(index)
     index = passed(index)
     is_wide = kind is i64 or not I32.holds(IR_TYPES[index_kind].min, IR_TYPES[index_kind].max)
     position = cast(index, u64 if index_kind is u64 else i64 if is_wide else i32)

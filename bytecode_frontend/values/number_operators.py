@@ -5,6 +5,7 @@ import math
 import operator
 from collections.abc import Callable
 
+from bytecode_frontend.errors import catchable
 from bytecode_frontend.values.arithmetic import (
     arithmetic_kind,
     cast,
@@ -110,7 +111,7 @@ def power(base: Numeric, exponent: Numeric) -> AnyNumber:
         kind = float
     if IR_TYPES[kind].is_integer:
         error = ValueError("an integer cannot be raised to a negative power; convert the base to a float")
-        fault_if(check(ops.LT, exponent, 0), lambda: error)
+        fault_if(check(ops.LT, exponent, 0), lambda: catchable(error, kind is not int))
         if known is None:
             return primitive(ops.IPOW, kind, base, exponent)
     elif known not in _MULTIPLIED_EXPONENTS:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from bytecode_frontend.errors import catchable
 from bytecode_frontend.values import text
 from bytecode_frontend.values.arithmetic import (
     BIG_INT,
@@ -95,10 +96,10 @@ def suspended() -> Iterator[None]:
             context.suspensions -= 1
 
 
-def raise_if(condition: Condition, error: type[Exception], message: str) -> None:
+def raise_if(condition: Condition, error: type[Exception], message: str, is_pythons: bool = True) -> None:
     """Only when a thread gets here, even if the condition is known now."""
     if condition is not False and current().follows_python:
-        fault_if(run_time(condition), lambda: error(message))
+        fault_if(run_time(condition), lambda: catchable(error(message), is_pythons))
 
 
 def _both(a: Numeric, b: Callable[[], Any]) -> AnyNumber:
@@ -163,7 +164,7 @@ def _check_power(is_weak: Condition, result: Numeric, base: Numeric, exponent: N
         is_fraction = primitive(ops.FLOOR, number_kind(exponent), exponent) != exponent
         is_complex = _both(is_fraction, lambda: _both(base < 0, lambda: is_finite))
         message = "a fractional power of a negative number is complex; use lc.pow for NaN, or abs(...)"
-        raise_if(_both(is_complex, lambda: is_weak), ValueError, message)
+        raise_if(_both(is_complex, lambda: is_weak), ValueError, message, is_pythons=False)
     if isinstance(exponent, Number) or not 0 <= exponent <= 1:
         is_too_large = _both(is_finite, lambda: abs(result) == math.inf)
         raise_if(_both(is_too_large, lambda: is_weak), OverflowError, "the result of ** is out of range")
@@ -212,12 +213,14 @@ def as_element(x: Numeric, kind: Kind) -> AnyNumber:
 def _require_integral_range(x: Numeric, type: Type, what: str) -> None:
     """A float's integral part must fit `type`."""
     context = current()
-    if context.follows_python and context.options.checked:
+    if context.follows_python and context.is_checked:
         is_above_min = x >= float(type.min) if type.min - 1.0 == type.min else x > type.min - 1.0
         is_outside = logical_not(is_above_min & (x < type.max + 1.0)).ir
         if context.builder.decided(is_outside) is not False:
             with context.builder.when(is_outside):
                 raise_if(x != x, ValueError, "cannot convert float NaN to integer")
+                if context.handler:
+                    raise_if(abs(x) == math.inf, OverflowError, "cannot convert float infinity to integer")
                 text.emit_fault(OverflowError(f"the float {x} is out of range for {what}"))
 
 
@@ -235,7 +238,7 @@ def joined(value: Numeric, kind: Kind) -> AnyNumber:
     wide = cast(result, float) if target.bits < 32 else result
     is_rounded = (cast(wide, value.kind) != value) | (wide >= float(source.max + 1))
     cause, fix = _ROUNDED_INT
-    raise_if(is_large & is_rounded, OverflowError, f"{cause}: {value}. {fix}")
+    raise_if(is_large & is_rounded, OverflowError, f"{cause}: {value}. {fix}", is_pythons=False)
     return value
 
 

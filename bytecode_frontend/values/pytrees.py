@@ -5,15 +5,17 @@ import functools
 import gc
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, MemberDescriptorType, MethodType, SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 from bytecode_frontend.markers import is_library
-from bytecode_frontend.values.context import Owned, Symbolic, active, current
+from bytecode_frontend.values.context import Symbolic, active, current
+from bytecode_frontend.values.ownership import Owned
 
 T = TypeVar("T")
 
+_DEFINED_IN_PYTHON = 1 << 9  # Py_TPFLAGS_HEAPTYPE
 _registered: WeakSet[type] = WeakSet()
 
 
@@ -44,7 +46,7 @@ class TreeDef(NamedTuple):
             return list(children) if self.type is list else tuple.__new__(self.type, children)
         if self.type is dict:
             return dict(zip(self.keys, children, strict=True))
-        instance = object.__new__(self.type)
+        instance = SimpleNamespace() if self.type is SimpleNamespace else object.__new__(self.type)
         for name, child in zip(self.keys, children, strict=True):
             object.__setattr__(instance, str(name), child)
         return instance
@@ -74,6 +76,19 @@ def split(value: Any) -> tuple[TreeDef, list[Any]] | None:
     if items is None:
         items = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return TreeDef(cls, tuple(items)), list(items.values())
+
+
+def split_object(value: object) -> tuple[TreeDef, list[object]] | None:
+    """The same for an instance of an ordinary class, which has no state but its attributes."""
+    cls: Any = type(value)
+    is_ordinary = cls.__new__ is object.__new__ and cls is not object and not is_library(cls.__module__)
+    if not (cls is SimpleNamespace or (is_ordinary and cls.__flags__ & _DEFINED_IN_PYTHON)):
+        return None
+    slots = (x for base in cls.__mro__ for x in vars(base).values() if isinstance(x, MemberDescriptorType))
+    items = {slot.__name__: getattr(value, slot.__name__) for slot in slots if hasattr(value, slot.__name__)}
+    items = dict(sorted((items | getattr(value, "__dict__", {})).items()))
+    items.pop("__dict__", None)
+    return TreeDef(cls, tuple(items)), [*items.values()]
 
 
 def guarded(value: T) -> T:
@@ -141,7 +156,7 @@ def frozen(container: T, reason: str) -> T:
     cls: type = type(container)
     is_plain_composite = hasattr(cls, "_rebuild_") and not issubclass(cls, Symbolic)
     if is_plain_composite or (_sort_of(cls) and not issubclass(cls, tuple)):
-        current().owned[id(container)] = Owned(container, 0, reason)
+        current().owned[id(container)] = Owned(container, 0, reason, is_stand_in=True)
     return container
 
 

@@ -202,7 +202,9 @@ def emit_print(template: str) -> None:
 
 
 def emit_fault(error: BaseException) -> None:
-    """End the thread, and have the host raise an exception like `error`."""
+    """Go to the active handler, or else end the thread and have the host raise an exception like `error`."""
+    if current().catch(error):
+        return
     template = _STRING.sub(lambda at: current().strings[int(at[1])]._abridged_(), error_text(error))
     message, values = _message(template, type(error))
     if len(values) > MAX_FAULT_FIELDS:

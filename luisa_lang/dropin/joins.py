@@ -111,7 +111,7 @@ class Arrays(BoundShape):
     def of(cls, value: Any) -> Arrays:
         """One whose layout no path computes stays itself, so that its shape stays known."""
         options = options_of(value)
-        return cls(Cases(options) if len(options) > 1 or _is_fixed(value) else Parts.of(value), options)
+        return cls(Cases.of(options) if len(options) > 1 or _is_fixed(value) else Parts.of(value), options)
 
     @property
     def types(self) -> list[Type]:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numba
 
-from bytecode_frontend.evaluation import iteration
+from bytecode_frontend.dialects.language import foreign_calls
+from bytecode_frontend.evaluation import iteration, natives
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.markers import runs_natively
 
@@ -62,3 +63,11 @@ def span_for(*bounds: Any) -> Counted:
     span = iteration.counted(iteration.make_range(*bounds))
     assert span is not None
     return span
+
+
+def _call_ndrange(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    """In a kernel. With constant extents it stays unrolled."""
+    return grid(*args, **kwargs) if function is ndrange and natives.has_run_time(args) else NotImplemented
+
+
+foreign_calls.append(_call_ndrange)

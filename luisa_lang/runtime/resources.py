@@ -41,6 +41,8 @@ HasEnded = Callable[[], bool]
 class Relayed(Exception):
     """The fault of a thread that the host has stopped. The stream raises the host's own error instead."""
 
+    _is_catchable_ = False
+
 
 class Unanswered(Exception):
     """Carries an error of the host's that no thread has dealt with."""

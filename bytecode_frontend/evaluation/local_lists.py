@@ -1,0 +1,149 @@
+"""Lists whose length changes under run-time control, and which therefore lie in the thread's own memory.
+
+A list starts as Python's own. When it turns out to need more, evaluation starts again and makes it a
+`LocalList`. It also starts again when an item does not fit the shape of the earlier ones.
+"""
+
+from collections.abc import Hashable
+from types import MethodType
+from typing import Any
+
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import joins
+from bytecode_frontend.evaluation.evaluator import Restart, evaluator
+from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.evaluation.shapes import Clash, Offsets, Same
+from bytecode_frontend.evaluation.variables import Binding, Variable
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.settings import settings
+from bytecode_frontend.values import text
+from bytecode_frontend.values.arithmetic import cast, exact
+from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.indexing import Indexable, checked_index
+from bytecode_frontend.values.join_shape import Shape
+from bytecode_frontend.values.kinds import TYPED, AnyNumber, Kind, Numeric, i32
+from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.places import KernelPlace, local_place, local_storage
+from lowering.ir.types import Type
+
+runs_natively(__name__)
+
+_HELD = "an item of a list whose length changes at run time"
+
+
+class LocalList(Indexable, Symbolic):
+    """Each word of an item has an array of its own. Items go in and come out as read-only copies."""
+
+    type_name, host_type = "list", list
+    advice = "Its length is known only at run time. Index it, or go through it with a loop."
+
+    def __init__(self, items: list[object], key: Hashable) -> None:
+        state = evaluator()
+        state.inputs.watch(lambda: settings.max_list_length, "lc.settings.max_list_length")
+        self._key, self._shape = key, state.restart_state.list_items[key]
+        self._capacity = max(settings.max_list_length, len(items))
+        self._columns = [self._column(type) for type in (self._shape.types if self._shape else ())]
+        self._size = local_place([(0, i32)], 4, [len(items)])
+        for position, item in enumerate(items):
+            self._set_(position, item)
+
+    def _column(self, type: Type) -> tuple[KernelPlace, Kind, int]:
+        kind, size = TYPED.get(type, bool), type.size
+        cells = [(position * size, kind) for position in range(self._capacity)]
+        return KernelPlace(local_storage(cells, self._capacity * size)), kind, size
+
+    def describe(self) -> str:
+        return "a list of run-time length"
+
+    def _length_(self) -> AnyNumber:
+        return cast(self._size.load(i32), int)
+
+    def _resize_(self, length: Numeric) -> None:
+        self._size.store(i32, length)
+
+    def _grow_(self) -> None:
+        """Add room for one item at the end. Even an unchecked kernel does not overrun its memory."""
+        length, builder = self._length_(), evaluator().builder
+        with builder.when((length >= self._capacity).ir):
+            cause = f"a list that a kernel makes can grow to {self._capacity} items"
+            text.emit_fault(MemoryError(f"{cause}. Raise lc.settings.max_list_length, or use an lc.List"))
+        self._resize_(length + 1)
+
+    def _position_(self, index: object) -> AnyNumber:
+        return checked_index(index, self._length_())
+
+    def _places(self, position: Any) -> list[tuple[KernelPlace, Kind]]:
+        at = cast(position, i32)
+        return [
+            (place.indexed(at * size, self._capacity * size), kind) for place, kind, size in self._columns
+        ]
+
+    def _get_(self, position: Numeric) -> object:
+        if self._shape is None:  # nothing has been put in, or else evaluation will start again
+            text.emit_fault(IndexError("this list is empty"))
+            raise PathEnded
+        words = [place.load(kind).ir for place, kind in self._places(position)]
+        return self._shape.renewed(_HELD).receive(iter(words))
+
+    def _set_(self, position: Numeric, item: object) -> None:
+        state, variable = evaluator(), Variable("", 0)
+        state.parted = 0  # so that each object is copied, as no identity outlasts a restart
+        wider = self._shape.widen(item) if self._shape else Same(item).loosened()
+        if wider is not self._shape:
+            state.restart_state.list_items[self._key] = _storable(wider, item)
+            raise Restart
+        column = joins.JoinedVariable(variable, wider.renewed(_HELD))
+        words = joins.send([column], {variable: Binding(item, state.builder.site)})
+        for (place, kind), word in zip(self._places(position), words, strict=True):
+            place.store(kind, exact(Number(word, kind)) if word.type.is_integer else Number(word, kind))
+
+    def _move_(self, target: Numeric, source: Numeric) -> None:
+        for (to, kind), (origin, _) in zip(self._places(target), self._places(source), strict=True):
+            to.store(kind, origin.load(kind))
+
+    def _swap_(self, one: Numeric, other: Numeric) -> None:
+        for (a, kind), (b, _) in zip(self._places(one), self._places(other), strict=True):
+            first, second = a.load(kind), b.load(kind)
+            a.store(kind, second)
+            b.store(kind, first)
+
+    def _sliced(self, index: slice) -> object:
+        raise NotImplementedError
+
+    def __getitem__(self, index: object) -> Any:
+        if isinstance(index, slice):
+            return evaluator().call(self._sliced, index)
+        return self._get_(self._position_(index))
+
+    def __repr__(self) -> str:
+        raise CompileError("a kernel cannot format a list of run-time length", "Print its items in a loop.")
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return repr(self)
+
+
+def _storable(shape: Shape, item: object) -> Shape:
+    if isinstance(shape, Clash):
+        raise shape.conflict.error("an item of this list")
+    for part in shape.parts():
+        if isinstance(part, Offsets) or (isinstance(part, Same) and _is_local(part.value)):
+            cause = f"a list whose length changes at run time cannot hold {text.noun(item)}"
+            raise CompileError(cause, "Put in numbers, compounds or objects made of them, such as an index.")
+    return shape
+
+
+def _is_local(value: object) -> bool:
+    return (
+        isinstance(value, Symbolic | Closure | BaseException | MethodType) or id(value) in evaluator().owned
+    )
+
+
+def on_creation(value: list[object], cls: type[LocalList]) -> object:
+    """A list that an operation has just made, or the one in memory that takes its place."""
+    state = evaluator()
+    owned = state.owned[id(value)]
+    owned.origin = state.occurrence("new list")
+    if owned.origin in state.restart_state.list_items:
+        return cls(value, owned.origin)
+    return value

@@ -1,0 +1,312 @@
+"""Recursion whose depth is known only at run time.
+
+Calls are inlined, so a recursion that ends at compile time costs nothing. One that keeps calling itself under
+run-time control starts evaluation again, as a `Recursion`. That evaluates the body until the shapes of its
+arguments and results no longer widen, as a loop does. Other functions of the cycle are inlined into it.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from types import CodeType
+from typing import Any
+
+from bytecode_frontend.dialects.language import LANGUAGE
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation import alias_analysis, joins, natives
+from bytecode_frontend.evaluation.escapes import Escapes
+from bytecode_frontend.evaluation.evaluator import LimitError, NeedsInlining, Restart, evaluator
+from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
+from bytecode_frontend.evaluation.joins import JoinedVariable
+from bytecode_frontend.evaluation.narrowing import narrowed
+from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.evaluation.shapes import Clash, Same
+from bytecode_frontend.evaluation.variables import Binding, State, Variable, binding_in
+from bytecode_frontend.settings import settings
+from bytecode_frontend.values import pytrees, text
+from bytecode_frontend.values.arithmetic import exact
+from bytecode_frontend.values.join_shape import Shape
+from bytecode_frontend.values.kinds import TYPED
+from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.places import HOST_CELL
+from bytecode_frontend.values.references import Reference
+from lowering.ir import ops
+from lowering.ir.builder import Builder
+from lowering.ir.nodes import Function, Instr, Jump, Loop, Region, Site, Space, Value, serials
+from lowering.ir.rewriter import rewrite
+from lowering.ir.traversal import instructions, regions_of, walk
+from lowering.passes import overflow
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.inline import Inline
+from lowering.passes.recursion import LowerRecursion
+from lowering.passes.scalar_replacement import PromoteLocals
+
+Evaluate = Callable[[Sequence[object]], object]
+
+_MAX_INLINED = 6
+"""Recursive calls under run-time control that differ only in their numbers. More become a `Recursion`."""
+_MAX_INLINED_INSTEAD = 1000  # once a `Recursion` has been refused
+_MAX_PASSES = 24
+_PASSED, _RETURNED = (
+    "an argument of a recursive call",
+    "a result of a recursive call that is also held elsewhere",
+)
+
+
+@dataclass(eq=False)
+class _Activation:
+    code: CodeType
+    site: Site | None
+    arguments: Sequence[object]
+    tick: int
+    repeats: int = 0
+
+
+def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> object:
+    """`evaluate` inlines the function's body."""
+    state, code = evaluator(), closure.code
+    if closure.is_library or (closure.dialect or state.dialect) is not LANGUAGE:
+        return evaluate(arguments)
+    for recursion in state.recursions:
+        if recursion.closure.code is code and _cells(recursion.closure) == _cells(closure):
+            return recursion.call_again(arguments)
+    activation, decided = (
+        _Activation(code, state.builder.site, arguments, state.tick()),
+        state.restart_state.recursive,
+    )
+    if decided and decided.get((code, activation.site)) is True:
+        try:
+            return Recursion(closure, arguments, evaluate).run()
+        except CompileError as error:  # it may yet end at compile time
+            error.site, decided[code, activation.site] = error.site or state.builder.site, error
+            raise Restart from None
+    if earlier := [each for each in state.activations if each.code is code]:
+        _count(earlier, activation)
+    state.activations.append(activation)
+    try:
+        return evaluate(arguments)
+    finally:
+        state.activations.pop()
+
+
+def _cells(closure: Closure) -> list[int]:
+    return [id(cell.argument if isinstance(cell, ArgumentCell) else cell) for cell in closure.cells]
+
+
+def _count(earlier: list[_Activation], activation: _Activation) -> None:
+    """Start again if inlining seems not to end."""
+    state, outermost = evaluator(), earlier[0]
+    is_controlled = state.paths.is_controlled_since(earlier[-1].tick)
+    if not (is_controlled or natives.has_run_time(activation.arguments)):
+        return
+    outermost.repeats += is_controlled and _constants(activation.arguments) == _constants(
+        earlier[-1].arguments
+    )
+    key, is_too_deep = (outermost.code, outermost.site), state.depth >= settings.max_call_depth * 0.9
+    refusal = state.restart_state.recursive.get(key)
+    if refusal is None and (outermost.repeats > _MAX_INLINED or is_too_deep):
+        state.restart_state.recursive[key] = True
+        raise Restart
+    if isinstance(refusal, CompileError) and (is_too_deep or outermost.repeats > _MAX_INLINED_INSTEAD):
+        raise LimitError(refusal.cause, refusal.fix, refusal.site, refusal.detail)
+
+
+def _constants(arguments: Sequence[object]) -> list[object]:
+    """What could end the recursion at compile time, apart from numbers."""
+    owned = evaluator().owned
+
+    def is_data(x: object) -> bool:
+        return bool(kind_of(x)) or isinstance(x, Reference) or natives.is_symbolic(x) or id(x) in owned
+
+    return [node or (is_data(item) or id(item)) for item, node in pytrees.walk(tuple(arguments))]
+
+
+class Recursion:
+    """Variables from outside that the function assigns are passed and returned along with its own values."""
+
+    def __init__(self, closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> None:
+        state = evaluator()
+        self.closure, self._evaluate, self._state = closure, evaluate, state
+        self._parameters = [Variable(name, 0) for name in closure.code.co_varnames[: len(arguments)]]
+        self._result, self._start, self._serial = Variable("", 0), state.tick(), next(serials)
+        self._entry = self._header = self._with(arguments)
+        self._inputs: dict[Variable, Shape] = {}
+        self._outputs: dict[Variable, Shape] = {}
+        self._shared_result = ""  # why it is read-only
+        self._is_stale = False
+        self._escapes = Escapes() if state.handler else None
+        self._name = f"<recursion {self._serial}>"
+        self.builder = state.builder
+
+    def run(self) -> object:
+        state, paths = self._state, self._state.paths
+        state.inputs.watch(lambda: settings.max_call_depth, "lc.settings.max_call_depth")
+        before, ruled_out = paths.state, paths.ruled_out
+        for _ in range(_MAX_PASSES):
+            journal, self._is_stale = len(state.journal), False
+            function = self._evaluate_body()
+            paths.enter(before, ruled_out)
+            if not self._is_stale:
+                break
+            state.undo(journal)
+        else:
+            cause = f"`{self.closure.code.co_name}` passes or returns something new at each depth"
+            raise CompileError(cause, "Pass numbers, compounds, or objects that are made of them.")
+        args = self._send(self._inputs, _PASSED, self._entry)
+        lowering = LowerRecursion(
+            self._in_ssa_form(function), state.builder, self._is_ours, settings.max_call_depth
+        )
+        site, cause = state.builder.site, f"a recursion is more than {settings.max_call_depth} calls deep"
+        results = lowering.emit(args, (f"{cause}. Raise lc.settings.max_call_depth", RecursionError))
+        state.builder.site = site
+        if not state.builder.reachable:
+            raise PathEnded
+        if self._shared_result and (aliases := self._outer_sources(function)):
+            state.builder.emit(ops.NOTE, attr=aliases)
+        return self._receive(results)
+
+    def call_again(self, arguments: Sequence[object]) -> object:
+        state = self._state
+        if all(state.builder is not recursion.builder for recursion in state.recursions):
+            raise NeedsInlining
+        if state.handler and not self._escapes:
+            self._escapes, self._is_stale = Escapes(), True
+        passed = self._with(arguments)
+        is_wider = self._widen(self._inputs, passed, self._parameters)
+        args = [] if is_wider else self._send(self._inputs, _PASSED, passed)
+        results = [Value(type) for shape in self._outputs.values() for type in shape.types]
+        stub = Function(self._name, params=[Value(arg.type) for arg in args], results=results)
+        results = state.builder.call(stub, [], args)
+        if not self._outputs:  # no return has been seen yet
+            text.emit_fault(RecursionError("this call never returns"))
+            raise PathEnded
+        return self._receive(results)
+
+    def _is_ours(self, call: Any) -> bool:
+        return bool(call.function.name == self._name)
+
+    def _with(self, arguments: Sequence[object]) -> State:
+        paths, site = self._state.paths, self._state.builder.site
+        bindings = (Binding(narrowed(value, paths.ruled_out), site) for value in arguments)
+        return paths.state | dict(zip(self._parameters, bindings, strict=True))
+
+    @contextmanager
+    def _own_builder(self) -> Iterator[None]:
+        state, outer, handler = self._state, self._state.builder, self._state.handler
+        self.builder = state.builder = Builder()
+        state.builder.site, state.handler = outer.site, None
+        state.recursions.append(self)
+        state.paths.loop_depth += 1
+        try:
+            with state.paths.inside():
+                yield
+        except NeedsInlining:
+            cause = "a recursive function cannot use shared memory, barriers or warp operations"
+            raise CompileError(cause, "Use them before or after the outermost call.") from None
+        state.paths.loop_depth -= 1
+        state.recursions.pop()
+        state.builder, state.handler = outer, handler
+
+    def _evaluate_body(self) -> Function:
+        paths = self._state.paths
+        params = [Value(type) for shape in self._inputs.values() for type in shape.types]
+        with self._own_builder():
+            function = Function(self.closure.code.co_name, params=params, body=self.builder.body)
+            self._header = joins.receive(_renewed(self._inputs, _PASSED), params, self._entry)
+            paths.enter({v: x for v, x in self._header.items() if v not in self._parameters}, paths.ruled_out)
+            with suppress(PathEnded):
+                run = partial(self._evaluate, [self._header[variable].value for variable in self._parameters])
+                result = self._escapes.returned(paths, run) if self._escapes else run()
+                returned = paths.state | {self._result: Binding(narrowed(result, paths.ruled_out))}
+                if not self._widen(self._outputs, returned, [self._result]):
+                    columns = _renewed(self._outputs, self._shared_result)
+                    function.results = _exact(joins.send(columns, returned))
+                    if not self._shared_result and not self._is_result_new(function, columns):
+                        self._shared_result, self._is_stale = _RETURNED, True
+        if not self._is_stale:
+            again = Loop([], [], list(function.body))  # each call starts the body anew
+            again.body += [Jump(again, [])] * bool(self._outputs)
+            self._state.separations += alias_analysis.check(Function("", body=[again]))
+        return function
+
+    def _widen(self, shapes: dict[Variable, Shape], state: State, own: Sequence[Variable]) -> bool:
+        """Make `shapes` carry these variables, and those from outside that have been assigned."""
+        self._state.parted, before = self._start, dict(shapes)
+        outer = [v for v, _ in joins.differing([self._header, state]) if 0 < v.born < self._start]
+        for variable in dict.fromkeys([*shapes, *own, *outer]):
+            value = binding_in(state, variable).value
+            if shapes is self._inputs:
+                first = shapes.get(variable) or Same(binding_in(self._entry, variable).value)
+                shape = first.widen(value)
+            else:
+                first, shape = (
+                    None,
+                    shapes[variable].widen(value) if variable in shapes else Same(value).loosened(),
+                )
+            if isinstance(shape, Clash):
+                raise shape.conflict.error(
+                    f"`{variable.name}`" if variable.name else "this function's result"
+                )
+            shapes.update({variable: shape} if shape is not first else {})
+        self._is_stale |= shapes != before
+        return shapes != before
+
+    def _is_result_new(self, function: Function, columns: list[JoinedVariable]) -> bool:
+        """Whether the caller may change what it gets, as nothing else refers to that."""
+        shapes = [part for _, shape in columns for part in shape.parts()]
+        groups = [shape.twins.members for shape in shapes if hasattr(shape, "twins") and shape.twins.members]
+        is_old = any(x.frozen or x.born < self._start for members in groups for x in members)
+        if is_old or len({*map(id, groups)}) < len(groups):
+            return False
+        places, mark = [(x.place, x.type._cells_) for x in shapes if hasattr(x, "place")], self.builder.mark()
+        for place, cells in places:
+            place.store_all(cells, [0] * len(cells))
+        for place, cells in places:
+            place.load_all(cells)
+        try:
+            alias_analysis.check(Function("", body=function.body))
+        except CompileError:
+            return False
+        finally:
+            self.builder.rewind(mark)
+        return True
+
+    def _send(self, shapes: dict[Variable, Shape], read_only: str, state: State) -> list[Value]:
+        return _exact(joins.send(_renewed(shapes, read_only), state))
+
+    def _receive(self, results: Sequence[Value]) -> object:
+        paths = self._state.paths
+        state = joins.receive(_renewed(self._outputs, self._shared_result), results, paths.state)
+        result = state.pop(self._result).value
+        paths.enter(state, paths.ruled_out)
+        return self._escapes.raised(paths, result) if self._escapes else result
+
+    def _is_outer(self, region: Region) -> bool:
+        return region.space is not Space.LOCAL or region.serial < self._serial
+
+    def _outer_sources(self, function: Function) -> tuple[alias_analysis.Alias, ...]:
+        """The result may be a copy of any outer compound that the function has copied."""
+        notes = (node.attr for node in walk(function.body) if isinstance(node, Instr) and node.op is ops.NOTE)
+        return tuple(
+            x._replace(copy=HOST_CELL) for note in notes for x in note if self._is_outer(x.source[0])
+        )
+
+    def _in_ssa_form(self, function: Function) -> Function:
+        """Overflow is settled first, since the stack keeps no note of it."""
+        if any(map(overflow.has_marks, instructions(function))):
+            function = overflow.check_overflow(function)
+        function = rewrite(
+            function, lambda f: Inline(f, lambda old, _: not old.name.startswith("<recursion"))
+        )
+        used = dict.fromkeys(region for node in walk(function.body) for region in regions_of(node))
+        function.regions = [*filter(self._is_outer, used)]
+        return EliminateDeadCode(PromoteLocals(function).run()).run()
+
+
+def _renewed(shapes: dict[Variable, Shape], read_only: str) -> list[JoinedVariable]:
+    return [JoinedVariable(variable, shape.renewed(read_only)) for variable, shape in shapes.items()]
+
+
+def _exact(words: Sequence[Value]) -> list[Value]:
+    return [exact(Number(x, TYPED[x.type])).ir if x.type.is_integer else x for x in words]

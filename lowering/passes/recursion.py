@@ -1,0 +1,220 @@
+"""Turns a function that calls itself into a loop with an explicit stack.
+
+Each pass of the loop runs the body once. A call saves the values that are live across it, and starts the next
+pass. A return starts a pass that *resumes* the caller: it skips to the call, and reloads those values.
+So control stays structured, and threads at different depths still run the same code together.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from lowering.ir import ops
+from lowering.ir.builder import Builder, Label
+from lowering.ir.nodes import (
+    Access,
+    Block,
+    Call,
+    Const,
+    Function,
+    If,
+    Instr,
+    Jump,
+    Loop,
+    Message,
+    Node,
+    Region,
+    Space,
+    Value,
+)
+from lowering.ir.rewriter import Rewriter
+from lowering.ir.terms import Term
+from lowering.ir.traversal import operands, regions_of, walk
+from lowering.ir.types import I32, Type
+
+Live = set[Value | Region]
+
+
+class LowerRecursion(Rewriter):
+    """Builds into `builder`. The function is in SSA form, and lists the outer regions that it uses."""
+
+    def __init__(
+        self, function: Function, builder: Builder, is_recursive: Callable[[Call], bool], limit: int
+    ) -> None:
+        super().__init__(function)
+        self.builder, self._limit = builder, limit
+        nodes = list(walk(function.body))
+        calls = [node for node in nodes if isinstance(node, Call) and is_recursive(node)]
+        self._numbers = {call: number for number, call in enumerate(calls, start=1)}
+        self._saved = _live_across(function, nodes, calls)
+        kept = dict.fromkeys(item for call in calls for item in self._saved[call])
+        self._stacks = {item: _stacked(item, limit) for item in kept}
+        self._sites, self._resumed = _column(I32, limit), _column(I32, 1)
+
+    def emit(self, args: Sequence[Value], error: tuple[str, type[Exception]]) -> list[Value]:
+        """The outermost call. Gives its results."""
+        builder, function, self._error = self.builder, self.function, error
+        done, nothing = builder.label(), _zeros(function.results)
+        self._resume(Const(I32, 0))
+        with builder.loop([Const(I32, 0), *args, *nothing]) as loop:
+            self._depth, self._returned = Term(builder, loop.params[0]), loop.params[1 + len(args) :]
+            self.values.update(zip(function.params, loop.params[1:], strict=False))
+            self._next: Label = builder.label()
+            self.body(function.body)
+            if builder.reachable:
+                results = self.all(function.results)
+                with builder.when(self._depth.equals(0).value):
+                    builder.jump(done, results)
+                self._depth -= 1
+                self._resume(self._load(self._sites, I32) if len(self._numbers) > 1 else Const(I32, 1))
+                builder.jump(self._next, [self._depth.value, *map(self._reloaded, function.params), *results])
+            carried = builder.land(self._next)
+            if builder.reachable:
+                builder.repeat(loop, carried)
+        return builder.land(done)
+
+    def body(self, nodes: Sequence[Node]) -> None:
+        """A pass that resumes has come here only for a call among these nodes."""
+        start = 0
+        for position, node in enumerate(nodes):
+            if numbers := self._calls_in(node):
+                self._skip_above(0, nodes[start:position])
+                if isinstance(node, Block | Call) and any(map(self._calls_in, nodes[position + 1 :])):
+                    self._skip_above(numbers[-1], [node])
+                else:
+                    super().body([node])
+                start = position + 1
+        super().body(nodes[start:])
+
+    def _calls_in(self, node: Node) -> list[int]:
+        return [self._numbers[inner] for inner in walk([node]) if inner in self._numbers]
+
+    def _skip_above(self, number: int, nodes: Sequence[Node]) -> None:
+        """Run these nodes, unless this pass resumes at a later call than the one with that number."""
+        builder, defined = self.builder, [*_defined(nodes)]
+        if not (nodes and builder.reachable):
+            return
+        after = builder.label()
+        with builder.when((self._target() > number).value):
+            builder.jump(after, [*map(self._reloaded, defined)])
+        super().body(nodes)
+        if builder.reachable:
+            builder.jump(after, [self.values.get(value) or Const(value.type, 0) for value in defined])
+        self.values.update(zip(defined, builder.land(after), strict=True))
+
+    def branch(self, node: If) -> None:
+        if not (numbers := self._calls_in(node)):
+            super().branch(node)
+            return
+        target, (condition,) = self._target(), self.all([node.condition])
+        is_taken = Term(self.builder, condition).unless(target > 0, target <= numbers[-1])
+        with self.builder.when(is_taken.value):
+            self.arm(node)
+
+    def loop(self, node: Loop) -> None:
+        if self._calls_in(node):
+            builder, after = self.builder, self.builder.label()
+            with builder.when((self._target() > 0).value):
+                builder.jump(after, [*map(self._reloaded, node.params)])
+            builder.jump(after, self.all(node.args))
+            node.args = builder.land(after)
+        super().loop(node)
+
+    def call(self, node: Call) -> None:
+        if node not in self._numbers:
+            super().call(node)
+            return
+        builder = self.builder
+        with builder.when(self._target().equals(0).value):
+            with builder.when((self._depth >= self._limit - 1).value):
+                builder.fail(Message((self._error[0],), node.site, self._error[1]), [])
+            for value in self._saved[node]:
+                if isinstance(value, Value):
+                    self._store(self._stacks[value], *self.all([value]))
+            if len(self._numbers) > 1:
+                self._store(self._sites, Const(I32, self._numbers[node]))
+            builder.jump(self._next, [(self._depth + 1).value, *self.all(node.args), *_zeros(self._returned)])
+        self._resume(Const(I32, 0))
+        self.values.update(zip(node.results, self._returned, strict=True))
+
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        if not (isinstance(node.attr, Access) and node.attr.region in self._stacks):
+            return super().instr(node, args)
+        offset = Term(self.builder, args[0]) + (self._depth * node.attr.region.size).to(args[0].type)
+        access = node.attr._replace(region=self._stacks[node.attr.region], remark=None)
+        return self.builder.emit(node.op, offset.value, *args[1:], type=node.type, attr=access)
+
+    def _target(self) -> Term:
+        """The number of the call that this pass is skipping to, or 0 once it runs."""
+        return Term(self.builder, self.builder.load(I32, Const(I32, 0), Access(self._resumed)))
+
+    def _resume(self, number: Value) -> None:
+        self.builder.store(Const(I32, 0), number, Access(self._resumed))
+
+    def _reloaded(self, value: Value) -> Value:
+        return self._load(self._stacks[value], value.type) if value in self._stacks else Const(value.type, 0)
+
+    def _load(self, stack: Region, type: Type) -> Value:
+        return self.builder.load(type, (self._depth * type.size).value, Access(stack))
+
+    def _store(self, stack: Region, value: Value) -> None:
+        self.builder.store((self._depth * value.type.size).value, value, Access(stack))
+
+
+def _zeros(values: Sequence[Value]) -> list[Value]:
+    return [Const(value.type, 0) for value in values]
+
+
+def _column(type: Type, count: int) -> Region:
+    return Region(Space.LOCAL, "stack", count * type.size, [(n * type.size, type) for n in range(count)])
+
+
+def _stacked(item: Value | Region, count: int) -> Region:
+    """Room for it at each depth."""
+    if isinstance(item, Value):
+        return _column(item.type, count)
+    cells = [(depth * item.size + at, type) for depth in range(count) for at, type in item.cells]
+    return Region(Space.LOCAL, "stack", count * item.size, cells)
+
+
+def _defined(nodes: Sequence[Node]) -> Iterator[Value]:
+    """The values that the nodes after these can see."""
+    for node in nodes:
+        if isinstance(node, Block | Call):
+            yield from node.results
+        elif isinstance(node, Instr) and node.op.effect is not ops.Effect.WRITE:
+            yield node
+
+
+def _live_across(
+    function: Function, nodes: list[Node], calls: list[Call]
+) -> dict[Call, list[Value | Region]]:
+    """For each call, the function's own values and local arrays that are needed after it."""
+    own: dict[Value | Region, int] = dict.fromkeys(function.params, -1)
+    for position, node in enumerate(nodes):
+        local = (r for r in regions_of(node) if r.space is Space.LOCAL and r not in function.regions)
+        for item in (*_defined([node]), *local, *(node.params if isinstance(node, Loop) else ())):
+            own.setdefault(item, position)
+    at_target: dict[Block | Loop, Live] = {}
+    after: dict[Node, Live] = {}
+
+    def before(body: Sequence[Node], live: Live) -> Live:
+        for node in reversed(body):
+            live -= {*_defined([node])}
+            if isinstance(node, Jump):
+                live = set(at_target.get(node.target, ()))
+            elif isinstance(node, Call):
+                after[node] = set(live)
+            elif isinstance(node, If):
+                live |= before(node.body, set())
+            elif isinstance(node, Block):
+                at_target[node] = live
+                live = before(node.body, set())
+            elif isinstance(node, Loop):
+                while (live := before(node.body, set()) - {*node.params}) != at_target.get(node):
+                    at_target[node] = live
+                live = set(live)
+            live |= {*operands(node), *regions_of(node)}
+        return live
+
+    before(function.body, {*function.results})
+    start = {node: position for position, node in enumerate(nodes)}
+    return {call: [x for x, at in own.items() if x in after[call] and at < start[call]] for call in calls}
