@@ -3,15 +3,15 @@
 import gc
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import FrameType, FunctionType
 from typing import Any
 
 from bytecode_frontend.errors import CompileError, KernelWarning, site_of, traceback_lines
-from bytecode_frontend.evaluation import alias_analysis, calls
+from bytecode_frontend.evaluation import alias_analysis, calls, rows
 from bytecode_frontend.evaluation.alias_analysis import Separation
 from bytecode_frontend.evaluation.evaluator import Evaluator, Restart, RestartState
 from bytecode_frontend.evaluation.finishing import finish
@@ -23,6 +23,7 @@ from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
 from bytecode_frontend.signature.guards import Guard
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.signature.keys import raw_key
+from bytecode_frontend.signature.tables import Schema
 from bytecode_frontend.values.context import activate
 from bytecode_frontend.values.deferred import Formulas
 from bytecode_frontend.values.text import without_placeholders
@@ -48,6 +49,7 @@ class Instance:
     answer: Any  # see `query_body`
     evaluated: Collection[FunctionType] = ()  # see `Evaluator`, also for the next
     comptime_calls: Collection[Position] = ()
+    schemas: Mapping[object, Schema | None] = field(default_factory=dict)  # see `NumberHistory`
 
     @cached_property
     def program(self) -> Program:
@@ -104,19 +106,22 @@ def instantiate(
     restart_state = RestartState()
     with compiling():
         while True:
-            state = Evaluator(options, Inputs(as_array, history), restart_state, calls.call)
+            state = Evaluator(options, Inputs(as_array, history, rows.root_of), restart_state, calls.call)
             try:
                 with activate(state):
                     instance = _attempt(state, function.__code__.co_name, body)
             except Restart:
                 continue
             except Exception as error:
+                if isinstance(error, CompileError) and state.inputs.give_up_passing():
+                    restart_state = RestartState(restart_state.comptime_results)
+                    continue
                 _report(state)
                 definition = None if is_library(function.__module__) else site_of(function)
                 _locate(error, state.builder.site or definition)
                 raise
             _report(state)
-            return instance
+            return replace(instance, schemas=dict(history.schemas))
 
 
 def _attempt(state: Evaluator, name: str, body: Body) -> Instance:

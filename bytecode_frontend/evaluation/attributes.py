@@ -11,6 +11,7 @@ import numpy as np
 
 from bytecode_frontend.evaluation import advice, containers, natives, objects, strings
 from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
+from bytecode_frontend.evaluation.rows import Stored
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import DeviceFunction, is_library
 from bytecode_frontend.values import pytrees
@@ -112,7 +113,8 @@ def load(value: object, name: str) -> Any:
             return shared
     if name == "__dict__" and id(value) in state.owned:
         return pytrees.frozen(vars(value), "holds an object's attributes")
-    return natives.run(getattr, value, name)
+    found = natives.run(getattr, value, name)
+    return found.load() if type(found) is Stored else found
 
 
 def store(target: object, name: str, value: object) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, TypeVar, cast
 
 from bytecode_frontend.dialects.language import LANGUAGE
@@ -51,6 +51,7 @@ class RestartState:
     list_kinds: dict[Hashable, Kind] = field(default_factory=dict)  # of the lists that must live in memory
     list_items: dict[Hashable, Shape | None] = field(default_factory=dict)  # see `local_lists`
     recursive: dict[Hashable, bool | CompileError] = field(default_factory=dict)  # see `recursion`
+    in_cycles: set[CodeType] = field(default_factory=set)  # likewise
     spells_named_text: bool = False  # see `strings.on_assignment`
     long_calls: set[Hashable] = field(default_factory=set)  # whose number of items is known too late
 
@@ -109,6 +110,10 @@ class Evaluator(Context):
     def split(self, choice: Choice, evaluate: Callable[[Any], object]) -> object:
         """As `Paths.split`. An error that CPython would raise for some of the options is a fault."""
         return exceptions.in_cases(self.paths, choice, evaluate)
+
+    def tabulate(self, values: Iterable[object]) -> None:
+        if self.dialect is LANGUAGE and self.inputs.tabulate(values):
+            raise Restart
 
     def catch(self, error: BaseException) -> bool:
         return exceptions.jump_to_handler(self.paths, error)

@@ -8,6 +8,7 @@ from bytecode_frontend.evaluation import attributes
 from bytecode_frontend.evaluation.evaluator import by_cases
 from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.local_lists import LocalList
+from bytecode_frontend.evaluation.rows import StoredList
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values.handles import Handle
@@ -23,7 +24,7 @@ def type_of(value: object) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
         return float if value.is_weak is True else value.kind
-    if isinstance(value, KernelArray | Handle | LocalList):
+    if isinstance(value, KernelArray | Handle | LocalList | StoredList):
         return value.host_type
     return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(
         type(value), type(value)
@@ -39,7 +40,7 @@ def is_instance(value: Any, classes: Any) -> bool:
 @by_cases
 def is_sequence(value: object) -> bool:
     match value:
-        case [*_] | NumberList() | LocalList() | Handle(type_name="list"):
+        case [*_] | NumberList() | LocalList() | StoredList() | Handle(type_name="list"):
             return True
     return False
 

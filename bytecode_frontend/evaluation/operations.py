@@ -372,6 +372,8 @@ class _Traceback(Symbolic):
 def _special_method(manager: object, name: str) -> object:
     if not hasattr(type(manager), name):
         raise compile_error_like(TypeError)(f"{text.noun(manager)} cannot be used in a `with` statement")
+    if not (isinstance(manager, Symbolic) or attributes.special(manager, name)):
+        raise CompileError(f"`with` cannot enter {text.noun(manager)} in a kernel", "Use it on the host.")
     return attributes.load(manager, name)
 
 

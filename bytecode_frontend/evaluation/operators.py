@@ -1,24 +1,34 @@
 """Python's operators, truth and indexing, on any mix of compile-time and run-time values."""
 
 import operator
+import typing
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
 from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError, compile_error_like
-from bytecode_frontend.evaluation import containers, iteration, natives, objects, prelude, sequences, strings
+from bytecode_frontend.evaluation import (
+    containers,
+    iteration,
+    natives,
+    objects,
+    prelude,
+    rows,
+    sequences,
+    strings,
+)
 from bytecode_frontend.evaluation.attributes import special
 from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, check, logical_not
+from bytecode_frontend.values.arithmetic import cast, check, logical_not, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import Indexable, KernelArray
-from bytecode_frontend.values.kinds import i32
+from bytecode_frontend.values.kinds import IR_TYPES, i32
 from bytecode_frontend.values.number_operators import python_operator
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import KernelPlace
@@ -54,6 +64,23 @@ def _methods(a: object, b: object, forward: str, backward: str) -> Any:
     raise TypeError(f"unsupported operands for {forward}: '{type(a).__name__}' and '{type(b).__name__}'")
 
 
+def _beside_floats(operate: F) -> F:
+    """Python converts an int that meets a float. So there a choice between the two needs no cases."""
+
+    def converted(value: object, other: object) -> object:
+        if type(value) is not Choice or {*map(kind_of, value.options)} != {int, float}:
+            return value
+        if not kind_of(other) or not IR_TYPES[number_kind(other)].is_float:
+            return value
+        return select_among(value.index, [cast(option, float) for option in value.options])
+
+    def wrapper(name: str, a: object, b: object) -> Any:
+        return operate(name, converted(a, b), converted(b, a))
+
+    return typing.cast(F, wrapper)
+
+
+@_beside_floats
 @by_cases
 def binary(name: str, a: object, b: object) -> Any:
     if (result := evaluator().dialect.operate(name, a, b)) is not NotImplemented:
@@ -83,6 +110,7 @@ def binary(name: str, a: object, b: object) -> Any:
     return natives.run(python_operator(name), a, b)
 
 
+@_beside_floats
 @by_cases
 def in_place(name: str, a: object, b: object) -> Any:
     if (result := evaluator().dialect.operate("i" + name, a, b)) is not NotImplemented:
@@ -119,7 +147,8 @@ def compare(name: str, a: object, b: object) -> Any:
             return negate(compare("eq", a, b))
         if (result := _methods(a, b, f"__{name}__", f"__{_MIRRORED[name]}__")) is not NotImplemented:
             return result
-        if name in ("eq", "ne") and type(a) is type(b) and _is_default(a, "__eq__") and pytrees.is_record(a):
+        is_object = pytrees.is_record(a) or _is_stand_in(a) or _is_stand_in(b)
+        if name in ("eq", "ne") and type(a) is type(b) and _is_default(a, "__eq__") and is_object:
             return is_identical(a, b) == (name == "eq")
         if any(isinstance(a, cls) and isinstance(b, cls) for cls in (tuple, list)) and _is_opaque([a, b]):
             return evaluator().call(prelude.compare_sequences, python_operator(name), a, b)
@@ -128,7 +157,10 @@ def compare(name: str, a: object, b: object) -> Any:
 
 def _is_opaque(value: object) -> bool:
     """Whether native code cannot compare what is in it."""
-    return any(natives.is_symbolic(leaf) or special(leaf, "__eq__") for leaf in pytrees.leaves(value))
+    return any(
+        natives.is_symbolic(leaf) or special(leaf, "__eq__") or _is_stand_in(leaf)
+        for leaf in pytrees.leaves(value)
+    )
 
 
 @by_cases
@@ -141,7 +173,7 @@ def truth(value: object) -> Any:
     value = strings.materialize(value)
     if method := special(value, "__bool__"):
         return truth(evaluator().call(method, value))
-    if special(value, "__len__") or isinstance(value, iteration.Counted):
+    if special(value, "__len__") or isinstance(value, iteration.Counted | rows.StoredList):
         return truth(length(value))
     return natives.run(bool, value)
 
@@ -170,7 +202,9 @@ def is_identical(a: Any, b: Any) -> Any:
         if kind_of(a) is bool:
             return a == b
         raise CompileError("`is` cannot compare run-time numbers", "Use `==`.")
-    if isinstance(a, Handle) and type(a) is type(b) and a is not b:
+    if (is_one_row := rows.are_one_row(a, b)) is not None:
+        return is_one_row
+    if isinstance(a, Handle | rows.StoredList) and type(a) is type(b) and a is not b:
         cause = f"`is` cannot tell in a kernel whether this is the same {a.type_name}"
         raise CompileError(cause, "Use `==`.")
     if isinstance(a, KernelArray) and isinstance(b, KernelArray) and a is not b:

@@ -2,13 +2,13 @@
 
 Calls are inlined, so a recursion that ends at compile time costs nothing. One that keeps calling itself under
 run-time control starts evaluation again, as a `Recursion`. That evaluates the body until the shapes of its
-arguments and results no longer widen, as a loop does. Other functions of the cycle are inlined into it.
+arguments and results no longer widen, as a loop does. Other functions of the cycle are inlined into it, unless
+they also call themselves: those become further members of the one recursion.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from types import CodeType
 from typing import Any
 
@@ -21,19 +21,20 @@ from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
 from bytecode_frontend.evaluation.joins import JoinedVariable
 from bytecode_frontend.evaluation.narrowing import narrowed
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import Clash, Same
-from bytecode_frontend.evaluation.variables import Binding, State, Variable, binding_in
+from bytecode_frontend.evaluation.shapes import Clash, Same, is_same
+from bytecode_frontend.evaluation.variables import Binding, Choice, State, Variable, binding_in
 from bytecode_frontend.settings import settings
+from bytecode_frontend.signature.keys import static_key
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import exact
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.kinds import TYPED
+from bytecode_frontend.values.kinds import TYPED, WEAK, i32
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import HOST_CELL
 from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Function, Instr, Jump, Loop, Region, Site, Space, Value, serials
+from lowering.ir.nodes import Const, Function, Instr, Jump, Loop, Region, Site, Space, Value, serials
 from lowering.ir.rewriter import rewrite
 from lowering.ir.traversal import instructions, regions_of, walk
 from lowering.passes import overflow
@@ -47,6 +48,7 @@ Evaluate = Callable[[Sequence[object]], object]
 _MAX_INLINED = 6
 """Recursive calls under run-time control that differ only in their numbers. More become a `Recursion`."""
 _MAX_INLINED_INSTEAD = 1000  # once a `Recursion` has been refused
+_MAX_TREE_DEPTH = 12  # of the host's objects, beyond which they become data
 _MAX_PASSES = 24
 _PASSED, _RETURNED = (
     "an argument of a recursive call",
@@ -69,12 +71,14 @@ def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> o
     if closure.is_library or (closure.dialect or state.dialect) is not LANGUAGE:
         return evaluate(arguments)
     for recursion in state.recursions:
-        if recursion.closure.code is code and _cells(recursion.closure) == _cells(closure):
-            return recursion.call_again(arguments)
+        if member := recursion.members.get(_identity(closure)):
+            return recursion.call_again(member, arguments)
     activation, decided = (
         _Activation(code, state.builder.site, arguments, state.tick()),
         state.restart_state.recursive,
     )
+    if state.recursions and code in state.restart_state.in_cycles:
+        return state.recursions[-1].call_again(state.recursions[-1].add(closure, evaluate), arguments)
     if decided and decided.get((code, activation.site)) is True:
         try:
             return Recursion(closure, arguments, evaluate).run()
@@ -90,15 +94,22 @@ def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> o
         state.activations.pop()
 
 
-def _cells(closure: Closure) -> list[int]:
-    return [id(cell.argument if isinstance(cell, ArgumentCell) else cell) for cell in closure.cells]
+def _identity(closure: Closure) -> Hashable:
+    cells = (cell.argument if isinstance(cell, ArgumentCell) else cell for cell in closure.cells)
+    return closure.code, *map(id, cells)
 
 
 def _count(earlier: list[_Activation], activation: _Activation) -> None:
     """Start again if inlining seems not to end."""
     state, outermost = evaluator(), earlier[0]
     is_controlled = state.paths.is_controlled_since(earlier[-1].tick)
-    if not (is_controlled or natives.has_run_time(activation.arguments)):
+    if len(earlier) > _MAX_TREE_DEPTH and natives.has_run_time(activation.arguments):
+        state.tabulate(activation.arguments)
+    numbers = [
+        [static_key(x) for x in each.arguments if kind_of(x) in WEAK and not isinstance(x, Number)]
+        for each in (earlier[-1], activation)
+    ]
+    if not (is_controlled or (natives.has_run_time(activation.arguments) and numbers[0] == numbers[1])):
         return
     outermost.repeats += is_controlled and _constants(activation.arguments) == _constants(
         earlier[-1].arguments
@@ -122,15 +133,26 @@ def _constants(arguments: Sequence[object]) -> list[object]:
     return [node or (is_data(item) or id(item)) for item, node in pytrees.walk(tuple(arguments))]
 
 
+@dataclass(eq=False)
+class _Member:
+    """A function that a recursion calls through its stack."""
+
+    number: int
+    code: CodeType
+    parameters: list[Variable]
+    evaluate: Evaluate
+
+
 class Recursion:
-    """Variables from outside that the function assigns are passed and returned along with its own values."""
+    """Variables from outside that the functions assign are passed and returned along with their own values."""
 
     def __init__(self, closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> None:
-        state = evaluator()
-        self.closure, self._evaluate, self._state = closure, evaluate, state
-        self._parameters = [Variable(name, 0) for name in closure.code.co_varnames[: len(arguments)]]
-        self._result, self._start, self._serial = Variable("", 0), state.tick(), next(serials)
-        self._entry = self._header = self._with(arguments)
+        state = self._state = evaluator()
+        self.members: dict[Hashable, _Member] = {}
+        self._first = self.add(closure, evaluate)
+        self._callee, self._result = Variable("", 0), Variable("", 0)
+        self._start, self._serial = state.tick(), next(serials)
+        self._entry = self._header = self._with(self._first, arguments)
         self._inputs: dict[Variable, Shape] = {}
         self._outputs: dict[Variable, Shape] = {}
         self._shared_result = ""  # why it is read-only
@@ -138,6 +160,11 @@ class Recursion:
         self._escapes = Escapes() if state.handler else None
         self._name = f"<recursion {self._serial}>"
         self.builder = state.builder
+
+    def add(self, closure: Closure, evaluate: Evaluate) -> _Member:
+        self._is_stale = True
+        member = self.members[_identity(closure)] = _Member(len(self.members), closure.code, [], evaluate)
+        return member
 
     def run(self) -> object:
         state, paths = self._state, self._state.paths
@@ -151,13 +178,12 @@ class Recursion:
                 break
             state.undo(journal)
         else:
-            cause = f"`{self.closure.code.co_name}` passes or returns something new at each depth"
+            cause = f"`{self._first.code.co_name}` passes or returns something new at each depth"
             raise CompileError(cause, "Pass numbers, compounds, or objects that are made of them.")
-        args = self._send(self._inputs, _PASSED, self._entry)
-        lowering = LowerRecursion(
-            self._in_ssa_form(function), state.builder, self._is_ours, settings.max_call_depth
-        )
-        site, cause = state.builder.site, f"a recursion is more than {settings.max_call_depth} calls deep"
+        args = self._send(self._entry)
+        limit = max([settings.max_call_depth, *(schema.depth for schema in state.inputs.tables)])
+        lowering = LowerRecursion(self._in_ssa_form(function), state.builder, self._is_ours, limit)
+        site, cause = state.builder.site, f"a recursion is more than {limit} calls deep"
         results = lowering.emit(args, (f"{cause}. Raise lc.settings.max_call_depth", RecursionError))
         state.builder.site = site
         if not state.builder.reachable:
@@ -166,15 +192,18 @@ class Recursion:
             state.builder.emit(ops.NOTE, attr=aliases)
         return self._receive(results)
 
-    def call_again(self, arguments: Sequence[object]) -> object:
+    def call_again(self, member: _Member, arguments: Sequence[object]) -> object:
         state = self._state
-        if all(state.builder is not recursion.builder for recursion in state.recursions):
+        if inner := state.recursions[state.recursions.index(self) + 1 :]:  # one stack must serve them all
+            state.restart_state.in_cycles |= {each.code for other in inner for each in other.members.values()}
+            raise Restart
+        if state.builder is not self.builder:
             raise NeedsInlining
         if state.handler and not self._escapes:
             self._escapes, self._is_stale = Escapes(), True
-        passed = self._with(arguments)
-        is_wider = self._widen(self._inputs, passed, self._parameters)
-        args = [] if is_wider else self._send(self._inputs, _PASSED, passed)
+        passed = self._with(member, arguments)
+        is_wider = self._widen(self._inputs, passed, [self._callee, *member.parameters])
+        args = [] if is_wider else self._send(passed)
         results = [Value(type) for shape in self._outputs.values() for type in shape.types]
         stub = Function(self._name, params=[Value(arg.type) for arg in args], results=results)
         results = state.builder.call(stub, [], args)
@@ -186,10 +215,15 @@ class Recursion:
     def _is_ours(self, call: Any) -> bool:
         return bool(call.function.name == self._name)
 
-    def _with(self, arguments: Sequence[object]) -> State:
+    def _with(self, member: _Member, arguments: Sequence[object]) -> State:
         paths, site = self._state.paths, self._state.builder.site
+        names = member.code.co_varnames[: len(arguments)]
+        member.parameters = member.parameters or [Variable(name, 0) for name in names]
         bindings = (Binding(narrowed(value, paths.ruled_out), site) for value in arguments)
-        return paths.state | dict(zip(self._parameters, bindings, strict=True))
+        own = {self._callee: Binding(i32(member.number))} | dict(
+            zip(member.parameters, bindings, strict=True)
+        )
+        return paths.state | own
 
     @contextmanager
     def _own_builder(self) -> Iterator[None]:
@@ -212,12 +246,12 @@ class Recursion:
         paths = self._state.paths
         params = [Value(type) for shape in self._inputs.values() for type in shape.types]
         with self._own_builder():
-            function = Function(self.closure.code.co_name, params=params, body=self.builder.body)
+            function = Function(self._first.code.co_name, params=params, body=self.builder.body)
             self._header = joins.receive(_renewed(self._inputs, _PASSED), params, self._entry)
-            paths.enter({v: x for v, x in self._header.items() if v not in self._parameters}, paths.ruled_out)
+            own = {self._callee, *(v for member in self.members.values() for v in member.parameters)}
+            paths.enter({v: x for v, x in self._header.items() if v not in own}, paths.ruled_out)
             with suppress(PathEnded):
-                run = partial(self._evaluate, [self._header[variable].value for variable in self._parameters])
-                result = self._escapes.returned(paths, run) if self._escapes else run()
+                result = self._escapes.returned(paths, self._dispatch) if self._escapes else self._dispatch()
                 returned = paths.state | {self._result: Binding(narrowed(result, paths.ruled_out))}
                 if not self._widen(self._outputs, returned, [self._result]):
                     columns = _renewed(self._outputs, self._shared_result)
@@ -230,20 +264,25 @@ class Recursion:
             self._state.separations += alias_analysis.check(Function("", body=[again]))
         return function
 
+    def _dispatch(self) -> object:
+        def run(member: _Member) -> object:
+            return member.evaluate([self._header[variable].value for variable in member.parameters])
+
+        if self._callee not in self._inputs:
+            return run(self._first)
+        return self._state.paths.split(
+            Choice(self._header[self._callee].value, [*self.members.values()]), run
+        )
+
     def _widen(self, shapes: dict[Variable, Shape], state: State, own: Sequence[Variable]) -> bool:
         """Make `shapes` carry these variables, and those from outside that have been assigned."""
         self._state.parted, before = self._start, dict(shapes)
         outer = [v for v, _ in joins.differing([self._header, state]) if 0 < v.born < self._start]
-        for variable in dict.fromkeys([*shapes, *own, *outer]):
-            value = binding_in(state, variable).value
-            if shapes is self._inputs:
-                first = shapes.get(variable) or Same(binding_in(self._entry, variable).value)
-                shape = first.widen(value)
-            else:
-                first, shape = (
-                    None,
-                    shapes[variable].widen(value) if variable in shapes else Same(value).loosened(),
-                )
+        for variable in dict.fromkeys([*(v for v in shapes if v.born), *own, *outer]):
+            value, first = binding_in(state, variable).value, shapes.get(variable)
+            if shapes is self._inputs and not first:
+                first = self._first_shape(variable, value)
+            shape = first.widen(value) if first else Same(value).loosened()
             if isinstance(shape, Clash):
                 raise shape.conflict.error(
                     f"`{variable.name}`" if variable.name else "this function's result"
@@ -251,6 +290,15 @@ class Recursion:
             shapes.update({variable: shape} if shape is not first else {})
         self._is_stale |= shapes != before
         return shapes != before
+
+    def _first_shape(self, variable: Variable, value: object) -> Shape | None:
+        """Another member's parameter is not passed if it gets a value that the outermost call has too."""
+        if variable.born or variable in self._entry:
+            return Same(binding_in(self._entry, variable).value)
+        if not any(is_same(value, binding.value) for binding in self._entry.values()):
+            return None
+        self._entry[variable], self._is_stale = Binding(value), True
+        return Same(value)
 
     def _is_result_new(self, function: Function, columns: list[JoinedVariable]) -> bool:
         """Whether the caller may change what it gets, as nothing else refers to that."""
@@ -272,8 +320,13 @@ class Recursion:
             self.builder.rewind(mark)
         return True
 
-    def _send(self, shapes: dict[Variable, Shape], read_only: str, state: State) -> list[Value]:
-        return _exact(joins.send(_renewed(shapes, read_only), state))
+    def _send(self, state: State) -> list[Value]:
+        """The parameters of the other members get zeros."""
+        words = []
+        for column in _renewed(self._inputs, _PASSED):
+            is_given = column.variable.born or column.variable in state
+            words += joins.send([column], state) if is_given else [Const(x, 0) for x in column.shape.types]
+        return _exact(words)
 
     def _receive(self, results: Sequence[Value]) -> object:
         paths = self._state.paths

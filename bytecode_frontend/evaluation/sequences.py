@@ -13,6 +13,7 @@ from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.shapes import share_a_kind
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.tables import parts_of
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, coerce, exact, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
@@ -153,6 +154,9 @@ def _stored_at_run_time(items: list[Any]) -> Exception:
 
 def pick(items: Sequence[object], index: Number) -> Any:
     """The item at a run-time index."""
+    classes = {*map(type, items)}
+    if any(map(parts_of, items)) or (len(classes) > 1 and all(issubclass(cls, Reference) for cls in classes)):
+        evaluator().tabulate([items, *items])
     return _pick(items, checked_index(index, len(items))) if items else items[0]
 
 

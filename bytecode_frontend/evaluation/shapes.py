@@ -40,6 +40,7 @@ from lowering.ir.types import BOOL, I32, I64, Type
 runs_natively(__name__)
 
 MAX_CASES = 64
+_MAX_OBJECTS = 4
 _MAX_LENGTHS = 8
 """Of the tuples, lists or dicts in one union. This and the next end a loop in which a value keeps growing."""
 _MAX_UNION_WORDS = 1024
@@ -109,7 +110,7 @@ class Same(Shape):
 def _is_new(value: object) -> bool:
     """Whether only some paths have made this object. Any other keeps its identity, where it can."""
     owned = current().owned.get(id(value))
-    return owned is not None and owned.born > current().parted
+    return owned is not None and (owned.born > current().parted or owned.as_row is not None)
 
 
 def _has_run_time_parts(value: object) -> bool:
@@ -117,6 +118,8 @@ def _has_run_time_parts(value: object) -> bool:
 
 
 def _flatten(value: object) -> Flattened | None:
+    if (owned := current().owned.get(id(value))) and owned.as_row:
+        return cast(Flattened, owned.as_row)
     if (flat := flatten(pytrees.guarded(value))) or not (parts := pytrees.split_object(value)):
         return flat
     current().guard_contents(value)
@@ -366,7 +369,7 @@ class Container(BoundShape):
             owned = context.owned[id(copy)] = Owned(copy, context.tick(), is_stand_in=True, twins=self.twins)
             self.twins.members.append(owned)
             return copy
-        return pytrees.frozen(copy, "depends on a run-time condition")
+        return copy if id(copy) in context.owned else pytrees.frozen(copy, "depends on a run-time condition")
 
     def parts(self) -> Iterator[Shape]:
         yield from (self, *(part for child in self.children for part in child.parts()))
@@ -379,7 +382,7 @@ class Container(BoundShape):
 
     @property
     def _is_mutable(self) -> bool:
-        return not isinstance(self.example, tuple | Composite)
+        return isinstance(self.flat.structure, pytrees.TreeDef) and not isinstance(self.example, tuple)
 
     def loosened(self) -> Shape:
         with _entering(self.example):
@@ -469,8 +472,13 @@ class Cases(BoundShape):
         union = Cases(cases)
         if clashes := [case for case in cases if isinstance(case, Clash)]:
             return clashes[0]
-        lengths = Counter(type(case.example) for case in cases if type(case) is Container)
-        if max(lengths.values(), default=0) > _MAX_LENGTHS or len(union.types) > _MAX_UNION_WORDS:
+        if len(cases) > _MAX_OBJECTS:
+            current().tabulate(_alike(union.options))
+        lengths = Counter(type(case.example) for case in cases if isinstance(case, Container))
+        if (
+            max(lengths[tuple], lengths[list], lengths[dict]) > _MAX_LENGTHS
+            or len(union.types) > _MAX_UNION_WORDS
+        ):
             return _unjoinable("keeps growing", "Use a list, an lc.Array or a buffer, and indices as links.")
         if sum(not isinstance(option, BaseException) for option in union.options) <= MAX_CASES:
             return union
@@ -505,6 +513,12 @@ class Cases(BoundShape):
     def receive(self, values: Iterator[Value]) -> Any:
         tag, options = Number(next(values), i32), [case.receive(values) for case in self.cases]
         return Choice(tag, options) if len(options) > 1 else options[0]
+
+
+def _alike(options: Sequence[object]) -> list[object]:
+    """Those of a class that has too many to compile each on its own."""
+    counts = Counter(map(type, options))
+    return [option for option in options if counts[type(option)] > _MAX_OBJECTS]
 
 
 def _widened(case: Shape, option: object) -> Shape | None:

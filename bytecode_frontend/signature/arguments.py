@@ -6,18 +6,18 @@ import enum
 import inspect
 from collections.abc import Callable, Iterable
 from types import FunctionType
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import numpy as np
 
 from bytecode_frontend.decoding.hooks import unhooked
-from bytecode_frontend.errors import CompileError
+from bytecode_frontend.errors import compile_error_like
 from bytecode_frontend.markers import is_native
 from bytecode_frontend.signature.keys import ById, static_key
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.indexing import KernelArray
-from bytecode_frontend.values.kinds import Scalar
+from bytecode_frontend.values.kinds import Kind, Scalar
 from bytecode_frontend.values.numbers import kind_of, raw_of
 from bytecode_frontend.values.references import Reference
 from lowering.ir.nodes import Input, Region
@@ -50,6 +50,25 @@ class Role(enum.Enum):
     ARGUMENT = enum.auto()  # its typed numbers and compounds are passed, and are otherwise constants
     CLOSED_OVER = enum.auto()  # by a `FunctionArgument`
     CAPTURED = enum.auto()
+    IN_TABLE = enum.auto()  # an item of a long sequence that was captured
+
+    @property
+    def may_vary(self) -> bool:
+        """Whether typed numbers and compounds are constants that are passed once they have changed."""
+        return self is Role.CAPTURED or self is Role.CLOSED_OVER
+
+    def for_parts(self, flat: Flattened) -> Role:
+        return Role.IN_TABLE if self is Role.CAPTURED and len(flat.parts) > _MAX_VARYING_ITEMS else self
+
+
+def typed_kind(value: object) -> Kind | None:
+    kind = kind_of(value) if isinstance(value, Scalar | np.generic) else None
+    return None if kind is bool else kind
+
+
+def is_small_compound(value: object) -> TypeGuard[Reference]:
+    is_compound = isinstance(value, Reference) and len(value._cells_) <= _MAX_VARYING_ITEMS
+    return is_compound and all(kind is not bool for _, kind in value._cells_)  # type: ignore[attr-defined]
 
 
 class FunctionArgument(Symbolic):
@@ -68,7 +87,7 @@ class FunctionArgument(Symbolic):
 
 
 def is_local_function(value: Any, role: Role) -> bool:
-    if type(value) is not FunctionType or role is Role.CAPTURED or is_native(value):
+    if type(value) is not FunctionType or role in (Role.CAPTURED, Role.IN_TABLE) or is_native(value):
         return False
     return bool(value.__code__.co_flags & inspect.CO_NESTED) or value.__name__ == "<lambda>"
 
@@ -115,6 +134,12 @@ class FlatArguments:
             self.key.append((Reference, kind))
             self.words += map(raw_of, value._scalars_())
             self.has_mutable = True
+        elif role.may_vary and (typed := typed_kind(value)):
+            self.key.append((Scalar, typed))
+            self.numbers.append(raw_of(value))
+        elif role.may_vary and is_small_compound(value):
+            self.key.append((Reference, kind))
+            self.numbers += map(raw_of, value._scalars_())
         elif is_local_function(value, role) and value in self.functions:  # as when it calls itself
             self.key.append((FunctionArgument, self.functions.index(value)))
         elif is_local_function(value, role):
@@ -128,7 +153,7 @@ class FlatArguments:
         else:
             self.key.append(flat.structure)
             self.has_mutable |= kind is not tuple
-            self.extend(flat.parts, role, depth + 1)
+            self.extend(flat.parts, role.for_parts(flat), depth + 1)
 
     def _add_composite(self, value: Composite, role: Role, depth: int) -> None:
         """An array that composites share is passed once, so the kernel knows that nothing overlaps it."""
@@ -144,9 +169,12 @@ class FlatArguments:
             key.append(shared[id(part)])
 
 
+TooDeep = compile_error_like(RecursionError)
+
+
 def _require_shallow(depth: int) -> None:
     if depth > _MAX_NESTING:
-        raise CompileError(f"a kernel's data is nested more than {_MAX_NESTING} deep, or contains itself")
+        raise TooDeep(f"a kernel's data is nested more than {_MAX_NESTING} deep, or contains itself")
 
 
 def flatten_input(value: Any, role: Role, depth: int = 0) -> Flattened | None:

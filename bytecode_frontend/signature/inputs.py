@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
@@ -23,15 +23,19 @@ from bytecode_frontend.signature.arguments import (
     Role,
     flatten_input,
     is_local_function,
+    is_small_compound,
+    typed_kind,
 )
 from bytecode_frontend.signature.guards import NEVER, Guard
-from bytecode_frontend.signature.keys import can_change, raw_key
+from bytecode_frontend.signature.keys import can_change, raw_key, static_key
+from bytecode_frontend.signature.tables import Schema, Table, parts_of
 from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, Formulas, constant_key, derive
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Scalar
-from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, raw_of
+from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, make, raw_of
 from bytecode_frontend.values.places import local_place
 from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
@@ -48,11 +52,24 @@ class NumberHistory:
 
     last: dict[object, object] = field(default_factory=dict)
     varying: set[object] = field(default_factory=set)
+    schemas: dict[object, Schema | None] = field(default_factory=dict)
+    """By the argument or the read whose objects are data. None if they have turned out not to be."""
+    constants: set[object] = field(default_factory=set)  # compounds that are needed at compile time
+
+
+@dataclass
+class _Recipe:
+    """Makes a captured value for each read, as the code of an earlier read may not dominate a later one."""
+
+    make: Callable[[], object]
 
 
 class Inputs:
-    def __init__(self, as_array: AsArray, history: NumberHistory) -> None:
-        self._as_array, self._history = as_array, history
+    def __init__(self, as_array: AsArray, history: NumberHistory, root_of: Callable[[Table], object]) -> None:
+        self._as_array, self._history, self._root_of = as_array, history, root_of
+        self.tables: dict[Schema, Table] = {}
+        self._passed_compounds: set[object] = set()
+        self._sources: dict[int, tuple[object, object]] = {}  # what led to each object of the host, by id
         self.declared: list[Input | Region] = []
         self.guards: list[Guard] = []
         self._watched: list[Guard] = []
@@ -63,7 +80,30 @@ class Inputs:
         self._captured: dict[object, tuple[object, Any]] = {}
 
     def argument(self, value: object, name: str) -> Any:
-        return self._declare(value, name, (name,), role=Role.ARGUMENT)
+        schema = self._history.schemas.get(name)
+        declared = self._declare(schema.table_of(value) if schema else value, name, (name,), Role.ARGUMENT)
+        self._note_source(declared, name)
+        return _made(declared) if schema else declared
+
+    def _note_source(self, value: object, source: object) -> None:
+        for item, node in pytrees.walk(value):
+            if node or parts_of(item):
+                self._sources.setdefault(id(item), (item, source))
+
+    def tabulate(self, values: Iterable[object]) -> bool:
+        """Make data of all that has come the same way as one of these. False if that changes nothing."""
+        sources = {self._sources[id(value)][1] for value in values if id(value) in self._sources}
+        new = sources - self._history.schemas.keys()
+        self._history.schemas |= {source: new_schema(self._as_array) for source in new}
+        return bool(new)
+
+    def give_up_passing(self) -> bool:
+        """After a refusal, make constants again of what has become data. False if there is nothing."""
+        history = self._history
+        tabled = [source for source, schema in history.schemas.items() if schema in self.tables]
+        history.schemas |= dict.fromkeys(tabled)
+        history.constants |= self._passed_compounds
+        return bool(tabled or self._passed_compounds)
 
     def capture(
         self, owner: object, name: object, read: Callable[..., object], label: str, is_raw: bool = False
@@ -79,11 +119,13 @@ class Inputs:
                 path = (owner.slot, name, is_raw)
             else:
                 value, slot, role, path = read(), None, Role.CAPTURED, source
+            if schema := not is_raw and self._history.schemas.get(path):
+                read, value = _tabled(schema, read), schema.table_of(value)
             flat = FlatArguments(self._as_array)
             flat.shared = {key: number for number, key in enumerate(self._shared)}
             flat.functions = [*self._functions]
             is_raw = is_raw and any(
-                isinstance(x, Composite | np.ndarray)
+                isinstance(x, Composite | np.ndarray | Reference)
                 or self._as_array(x) is not None
                 or is_local_function(x, role)
                 for x in pytrees.leaves(value)
@@ -97,8 +139,17 @@ class Inputs:
             )
             fixed = NEVER if is_raw or is_mutable else value
             self.guards.append(Guard(read, flat.key, label, fixed, flat.numbers, is_raw, slot))
-            self._captured[source] = owner, value if is_raw else self._declare(value, label, path, role)
-        return self._captured[source][1]
+            declared = value if is_raw else self._declare(value, label, path, role)
+            has_recipe = any(type(leaf) is _Recipe for leaf in pytrees.leaves(declared))
+            self._captured[source] = (
+                owner,
+                _Recipe(functools.partial(_made, declared)) if has_recipe else declared,
+            )
+            # The objects of a tree become data together. A list does not need its owner to.
+            is_branch = id(owner) in self._sources and parts_of(declared)
+            self._note_source(declared, self._sources[id(owner)][1] if is_branch else path)
+        found = self._captured[source][1]
+        return found.make() if type(found) is _Recipe else found
 
     def pin(self, argument: FunctionArgument) -> FunctionType:
         """The function itself, on which this instantiation now depends."""
@@ -153,10 +204,12 @@ class Inputs:
 
     def _declare(self, value: Any, label: str, path: object, role: Role) -> Any:
         if type(value) in (float, int):
-            history = self._history
-            if history.last.setdefault(path, constant_key(value)) != constant_key(value):
-                history.varying.add(path)
-            return self.tape.add(value, label, is_varying=path in history.varying)
+            return self.tape.add(value, label, self._has_changed(path, constant_key(value)))
+        if role.may_vary and (kind := typed_kind(value)):
+            raw = self.tape.add(raw_of(value), label, self._has_changed(path, constant_key(value)))
+            return derive(functools.partial(make, kind), raw) if type(raw) is Deferred else from_numpy(value)
+        if role.may_vary and is_small_compound(value):
+            return self._compound(value, label, path)
         if (array := self._as_array(value)) is not None:
             return self._array(array, label)
         if role is Role.ARGUMENT and isinstance(value, Scalar | np.generic) and (kind := kind_of(value)):
@@ -170,7 +223,7 @@ class Inputs:
             return self._functions.setdefault(value, FunctionArgument(len(self._functions), value))
         if (flat := flatten_input(value, role)) is None:
             return from_numpy(value)
-        declare = self._declare
+        declare, role = self._declare, role if isinstance(value, Composite) else role.for_parts(flat)
         if isinstance(value, Composite):
             self.require_passable(value, label)
             declare = self._declare_part
@@ -178,7 +231,31 @@ class Inputs:
         declared = [declare(part, name, (path, index), role) for index, (part, name) in named]
         if role is not Role.ARGUMENT and all(map(operator.is_, declared, flat.parts)):
             return value
-        return pytrees.frozen(flat.rebuild(declared), "was made outside it")
+        if type(rebuilt := flat.rebuild(declared)) is Table:
+            self.tables[rebuilt.schema] = rebuilt
+            return _Recipe(functools.partial(self._root_of, rebuilt))
+        return pytrees.frozen(rebuilt, "was made outside it")
+
+    def _has_changed(self, path: object, key: object) -> bool:
+        if self._history.last.setdefault(path, key) != key:
+            self._history.varying.add(path)
+        return path in self._history.varying
+
+    def _compound(self, value: Reference, label: str, path: object) -> object:
+        """A captured one is a constant until it changes."""
+        is_passed = self._has_changed(path, static_key(value)) and path not in self._history.constants
+        raws = [self.tape.add(raw_of(scalar), label, is_passed) for scalar in value._scalars_()]
+        self._passed_compounds |= {path} if is_passed else set()
+
+        def made() -> object:
+            numbers = [
+                derive(functools.partial(make, k), x) for (_, k), x in zip(value._cells_, raws, strict=True)
+            ]
+            place = local_place(value._cells_, value._size_, numbers)
+            place.region.read_only = f"`{label}`, which was made on the host"
+            return value._at_(place)
+
+        return _Recipe(made) if is_passed else value
 
     def _declare_part(self, value: Any, label: str, path: object, role: Role) -> Any:
         """An array that composites share is declared once."""
@@ -206,6 +283,21 @@ class Inputs:
         self._words[input] = len(self.declared), value
         self.declared.append(input)
         return Number(input, kind)
+
+
+def _made(value: object) -> Any:
+    if type(value) is _Recipe:
+        return value.make()
+    parts = pytrees.split(value) if id(value) in current().owned or isinstance(value, tuple) else None
+    return pytrees.frozen(parts[0].build(map(_made, parts[1])), "was made outside it") if parts else value
+
+
+def new_schema(as_array: AsArray) -> Schema:
+    return Schema(lambda value: as_array(value) is not None)
+
+
+def _tabled(schema: Schema, read: Callable[..., object]) -> Callable[..., object]:
+    return lambda *function: schema.table_of(read(*function))
 
 
 @functools.cache

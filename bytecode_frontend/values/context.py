@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
@@ -67,6 +67,10 @@ class Context:
 
     def catch(self, error: BaseException) -> bool:
         """Jump to the handler for this error. False if there is none."""
+        raise NotImplementedError
+
+    def tabulate(self, values: Iterable[object]) -> None:
+        """Start again with these objects of the host as data, if they can be. See `signature.tables`."""
         raise NotImplementedError
 
     def is_in_loop(self) -> bool:

@@ -21,6 +21,7 @@ class Owned:
     sources: tuple[object, ...] = ()  # the iterators that advance when this one does
     is_stand_in: bool = False  # the compiler has made it, in place of another
     fields: dict[Hashable, Any] = field(default_factory=dict)  # see `objects`
+    as_row: Any = None  # its `Flattened`, if it stands for an object in a table
     twins: Twins | None = None
     change: tuple[int, Site | None] = (0, None)  # the latest, once it has twins
 

@@ -16,7 +16,7 @@ from luisa_lang.runtime.command import BoundKernel, Command
 from luisa_lang.runtime.devices.python import races
 from luisa_lang.runtime.devices.python.block import PythonBlock, PythonLaunch, ThreadFault
 from luisa_lang.runtime.devices.python.captures import Captures, as_in_kernel
-from luisa_lang.runtime.instances import flatten_call
+from luisa_lang.runtime.instances import flatten_call, with_tables
 from luisa_lang.runtime.resources import Unanswered
 from luisa_lang.runtime.stream import Stream, require_at_most, require_host_arrays
 
@@ -116,7 +116,9 @@ def _grid(first: Triple, end: Triple, step: Triple) -> Iterator[Triple]:
 
 def _read_again(bound: BoundKernel) -> FlatArguments:
     """Compiled code has the globals of the call, but CPython reads them as it goes."""
-    flat = flatten_call(*bound.arguments)
+    flat = flatten_call(
+        *with_tables(bound.compiled.function, bound.compiled.instance.schemas, *bound.arguments)
+    )
     inputs, changed = bound.compiled.program.inputs, bound.compiled.instance.complete(flat)
     pairs = zip(inputs, flat.words, bound.words, strict=False)
     if changed := changed or next(
