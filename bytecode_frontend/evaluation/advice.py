@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from bytecode_frontend.errors import CompileError, compile_error_like
+from bytecode_frontend.errors import CompileError, catchable, compile_error_like
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import KernelArray
@@ -48,7 +48,9 @@ def no_attribute(value: object, name: str) -> CompileError:
         fix = f"Call it first: {getattr(value, '__name__', '...')}().{name}"
     part = "field" if fields else "component" if re.fullmatch("[xyzwrgba]{1,4}", name) else "attribute"
     part = part if isinstance(value, Reference) else "attribute"
-    return compile_error_like(AttributeError)(f"{noun(value)} has no {part} `{name}`", fix)
+    error = compile_error_like(AttributeError)(f"{noun(value)} has no {part} `{name}`", fix)
+    cls = kind_of(value) or (isinstance(value, Reference) and type(value))
+    return catchable(error, bool(cls) and not hasattr(cls, name))
 
 
 def impure(function: object) -> CompileError:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import advice, containers, natives, objects, strings
 from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
 from bytecode_frontend.evaluation.rows import Stored
@@ -19,6 +20,7 @@ from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.kinds import Operators
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.references import Reference
+from bytecode_frontend.values.text import noun
 
 _VALUES = (Symbolic, Reference, tuple, list, dict, set, str, bytes, range, slice, super, MethodType)
 
@@ -100,6 +102,10 @@ def load(value: object, name: str) -> Any:
             return state.call(fallback, value, name)
     if isinstance(value, Number) and value.kind is int and name == "to_bytes":  # typed integers lack it
         return MethodType(int.to_bytes, value)
+    if isinstance(value, Symbolic) and name == "__init__":
+        raise CompileError(
+            f"a kernel cannot change {noun(value)} by calling its `__init__`", "Make a new one."
+        )
     if _is_ours(value) and not _has(value, name):
         raise advice.no_attribute(value, name)
     if belongs_to_host(value):

@@ -52,7 +52,7 @@ def move_to_memory(origin: Hashable) -> Exception | None:
 
 
 def change(value: object, instead: Callable[[], Exception | None] | None = None) -> None:
-    """Raise, now or at a later join, if `value` cannot change its shape here. `instead` may give the error."""
+    """Raise, now or at a later join, if `value` cannot change its shape here. `instead` may say why."""
     state, name, owned = evaluator(), _noun(value), require_changeable(value)
     site = state.builder.site
 
@@ -67,7 +67,7 @@ def change(value: object, instead: Callable[[], Exception | None] | None = None)
         raise error()
     for exit in state.paths.exits:
         if exit.arrivals and owned.born < exit.arrivals[-1].tick:
-            exit.changed.append((value, error))
+            exit.changed.append((value, state.tick(), error))
     while owned.fields:  # its items may move
         state.paths.forget(owned.fields.popitem()[1])
     for source in owned.sources:

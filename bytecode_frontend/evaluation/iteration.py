@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode_frontend.errors import CompileError
+from bytecode_frontend.errors import CompileError, catchable
 from bytecode_frontend.evaluation import advice, containers, natives, prelude, strings
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.sequences import NumberList
@@ -155,9 +155,8 @@ def unrolled(value: object) -> Iterator[Any]:
         if isinstance(value, range):
             state.require_unrollable(len(value))
         elif kind_of(value):
-            raise advice.reworded(
-                TypeError(f"'{number_kind(value).__name__}' object is not iterable"), [value]
-            )
+            error = TypeError(f"'{number_kind(value).__name__}' object is not iterable")
+            raise catchable(advice.reworded(error, [value]))
         items = natives.run(iter, value)
     for item in items:
         if items is value:
@@ -231,7 +230,7 @@ def make_zip(*iterables: object, strict: bool = False) -> Any:
         raise CompileError(cause, "Pass list(...) of it.")
     if not leaders and all(source is None or has_known_length(source) for source in sources):
         return pytrees.adopt(zip(*map(_inner, columns), strict=strict))
-    leader = leaders[0] if leaders else sources.index(None)
+    leader = leaders[0] if leaders else [source is None for source in sources].index(True)
     prepared = [
         _again(column) if index == leader else _indexable(column) if source is None else source
         for index, (column, source) in enumerate(zip(columns, sources, strict=True))

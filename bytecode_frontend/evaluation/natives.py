@@ -3,8 +3,8 @@
 import enum
 import functools
 import operator
-from collections.abc import Callable, Iterator
-from types import CellType, FunctionType, MethodType, SimpleNamespace
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType, FunctionType, MethodType, NoneType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, specialize
-from bytecode_frontend.values.numbers import from_numpy
+from bytecode_frontend.values.numbers import from_numpy, kind_of
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import Text, hide_placeholders
 
@@ -115,15 +115,37 @@ def run(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any
             watch_objects([arg])
     try:
         result = function(*args, **kwargs)
-    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError) as error:
+    except (TypeError, ValueError, AttributeError, LookupError, ArithmeticError, CompileError) as error:
+        if restart := _for_a_list_in_memory(function, args):
+            raise restart from None
         if isinstance(error, CompileError) or can_be_caught(error, by_default=False):
             raise
         if not is_symbolic_in([function, args, kwargs]):
             raise catchable(error) from error.__cause__
-        raise advice.reworded(error, args) from error
+        is_operator = module_of(function) == "_operator" or function in (bool, len, iter, getattr)
+        raise catchable(advice.reworded(error, args), is_operator and are_as_on_host(args)) from error
     if is_symbolic(result):
         return result
     return containers.adopt_result(hide_placeholders(from_numpy(result)), [function, args, kwargs])
+
+
+def are_as_on_host(operands: Sequence[object]) -> bool:
+    """Whether an operator that fails for these would fail in CPython too."""
+    plain = (NoneType, str, tuple, list, dict, Reference)
+    return all(kind_of(x) or isinstance(x, plain) or pytrees.split_object(x) for x in operands)
+
+
+def _for_a_list_in_memory(function: object, args: Sequence[object]) -> Exception | None:
+    """A list's own operation needs a run-time position, or has failed on a list that a loop may yet fill."""
+    state = evaluator()
+    owned = state.owned.get(id(args[0])) if args and type(args[0]) is list else None
+    is_its_own = getattr(function, "__objclass__", None) is list or function in (
+        operator.getitem,
+        operator.delitem,
+    )
+    if owned and is_its_own and (has_run_time(args) or state.paths.is_controlled_since(owned.born)):
+        return containers.move_to_memory(owned.origin)
+    return None
 
 
 def pinned(value: object) -> Any:

@@ -342,7 +342,7 @@ def _unpack(value: object, before: int, after: int | None) -> tuple[Any, ...]:
         fault_if(count != before, lambda: ValueError(f"cannot unpack {count} values into {before} names"))
         return tuple(map(source.at, range(before)))
     if kind_of(value):
-        raise compile_error_like(TypeError)(f"cannot unpack {text.noun(value)}")
+        raise catchable(compile_error_like(TypeError)(f"cannot unpack {text.noun(value)}"))
     items = iteration.collect(value)
     evaluator().count_unrolled(-len(items))
     least = before + (after or 0)

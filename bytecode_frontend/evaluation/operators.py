@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from bytecode_frontend.dialects.language import LANGUAGE
-from bytecode_frontend.errors import CompileError, compile_error_like
+from bytecode_frontend.errors import CompileError, catchable, compile_error_like
 from bytecode_frontend.evaluation import (
     containers,
     iteration,
@@ -22,7 +22,7 @@ from bytecode_frontend.evaluation.attributes import special
 from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, check, logical_not, number_kind, select_among
+from bytecode_frontend.values.arithmetic import cast, check, convert, logical_not, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
@@ -61,7 +61,8 @@ def _methods(a: object, b: object, forward: str, backward: str) -> Any:
             return result
     if forward in ("__eq__", "__ne__"):
         return (a is b) == (forward == "__eq__")
-    raise TypeError(f"unsupported operands for {forward}: '{type(a).__name__}' and '{type(b).__name__}'")
+    error = TypeError(f"unsupported operands for {forward}: '{type(a).__name__}' and '{type(b).__name__}'")
+    raise catchable(error, natives.are_as_on_host([a, b]))
 
 
 def _beside_floats(operate: F) -> F:
@@ -150,6 +151,8 @@ def compare(name: str, a: object, b: object) -> Any:
         is_object = pytrees.is_record(a) or _is_stand_in(a) or _is_stand_in(b)
         if name in ("eq", "ne") and type(a) is type(b) and _is_default(a, "__eq__") and is_object:
             return is_identical(a, b) == (name == "eq")
+        if name in ("eq", "ne") and type(a) is type(b) is dict and _is_opaque([a, b]):
+            return evaluator().call(prelude.are_equal_dicts, a, b) == (name == "eq")
         if any(isinstance(a, cls) and isinstance(b, cls) for cls in (tuple, list)) and _is_opaque([a, b]):
             return evaluator().call(prelude.compare_sequences, python_operator(name), a, b)
     return natives.run(python_operator(name), a, b)
@@ -295,7 +298,17 @@ def store_item(container: Any, key: Any, value: Any) -> None:
             containers.change(container)
             natives.run(operator.setitem, container, natives.on_host(key), value)
         else:
-            by_inner_cases(partial(natives.run, operator.setitem, container))(key, value)
+            by_inner_cases(partial(natives.run, operator.setitem, container))(key, _stored(value, container))
+
+
+def _stored(value: object, array: object) -> object:
+    """A choice among numbers needs only one store, of the element's type."""
+    kind = (
+        getattr(array, "element", None) if isinstance(getattr(array, "_place_", None), KernelPlace) else None
+    )
+    if type(value) is Choice and kind in IR_TYPES and all(map(kind_of, value.options)):
+        return select_among(value.index, [convert(option, kind) for option in value.options])
+    return value
 
 
 @by_cases
@@ -319,16 +332,16 @@ def by_texts(function: F) -> F:
 
 
 @by_texts
-def to_text(value: Any, convert: Any = str) -> Any:
+def to_text(value: Any, show: Any = str) -> Any:
     """`str`, `repr` or `ascii`."""
     value = natives.pinned(value)
-    has_own_str = convert is str and not _is_default(value, "__str__")
+    has_own_str = show is str and not _is_default(value, "__str__")
     method = special(value, "__str__" if has_own_str else "__repr__")
     if method and not pytrees.is_record(value):  # a dataclass's `repr` guards against recursion with `try`
         return evaluator().call(method, value)
     for record in (item for item, _ in pytrees.walk(value) if pytrees.is_record(item)):
         evaluator().guard_contents(record)
-    return natives.run(convert, value)
+    return natives.run(show, value)
 
 
 @by_texts

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins
 from bytecode_frontend.evaluation.joins import JoinedVariable
-from bytecode_frontend.evaluation.liveness import alive
+from bytecode_frontend.evaluation.liveness import alive, reached
 from bytecode_frontend.evaluation.narrowing import Implications, RuledOut, common, narrowed
 from bytecode_frontend.evaluation.shapes import Cases, Clash, CopiedCompound, Numbers, Same
 from bytecode_frontend.evaluation.variables import (
@@ -55,8 +55,8 @@ class Exit:
     opened: int  # the tick
     bypassed: int  # how many arms had been bypassed when it was opened
     arrivals: list[Arrival] = field(default_factory=list)
-    changed: list[tuple[object, Callable[[], Exception]]] = field(default_factory=list)
-    """Containers changed since a path arrived, and the error if one is still needed here."""
+    changed: list[tuple[object, int, Callable[[], Exception]]] = field(default_factory=list)
+    """Containers changed since a path arrived, each with the tick, and the error if one is still needed here."""
 
 
 class Paths:
@@ -175,7 +175,7 @@ class Paths:
                 [*arms, range(arrivals[-1].tick + 1, context.tick())], exit
             )
         if exit.changed:
-            self._refuse_changed(exit, operands)
+            _refuse_changed(exit, 0, alive([operands, self.stacks], self.state))
         return operands
 
     def _join(self, exit: Exit, dead: Collection[Variable], name: str) -> list[Any]:
@@ -189,6 +189,9 @@ class Paths:
         columns = self._columns(arrivals, dead)
         for arrival in arrivals:
             self.enter(arrival.state, arrival.ruled_out)
+            if exit.changed:
+                joined = [binding_in(self.state, variable).value for variable, _ in columns]
+                _refuse_changed(exit, arrival.tick, {*map(id, reached(joined, self.state))})
             with context.builder.before(arrival.jump):
                 arrival.jump.args = joins.send(columns, arrival.state)
         state = joins.receive(columns, context.builder.land(exit.label), arrivals[-1].state)
@@ -231,12 +234,6 @@ class Paths:
                 continue
             if isinstance(result, Number) and result.raw_ir in exit.label.block.results:
                 self._implications.record(result.raw_ir, paths)
-
-    def _refuse_changed(self, exit: Exit, operands: list[object]) -> None:
-        needed = alive([operands, self.stacks], self.state)
-        for container, error in exit.changed:
-            if id(container) in needed:
-                raise error()
 
     def split(self, choice: Choice, evaluate: Callable[[Any], object]) -> object:
         """Evaluate each option that is still possible, and join the results."""
@@ -305,6 +302,12 @@ class Paths:
             v: shape.widen(binding_in(entry, v).value) if self.fields else shape
             for v, shape in widened.items()
         }
+
+
+def _refuse_changed(exit: Exit, since: int, needed: set[int]) -> None:
+    for container, tick, error in exit.changed:
+        if tick > since and id(container) in needed:
+            raise error()
 
 
 def _require_joinable(columns: Iterable[JoinedVariable]) -> None:

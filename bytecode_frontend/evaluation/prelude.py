@@ -146,6 +146,10 @@ def compare_sequences(compare: Callable[[Any, Any], Any], a: Sequence[Any], b: S
     return compare(len(a), len(b))
 
 
+def are_equal_dicts(a: dict[Any, Any], b: dict[Any, Any]) -> bool:
+    return set(a) == set(b) and is_all(_matches(value, b[key]) for key, value in a.items())
+
+
 def position_of(items: Sequence[Any], wanted: Any) -> int:
     for position, item in enumerate(items):
         if _matches(item, wanted):

@@ -2,8 +2,8 @@
 
 Calls are inlined, so a recursion that ends at compile time costs nothing. One that keeps calling itself under
 run-time control starts evaluation again, as a `Recursion`. That evaluates the body until the shapes of its
-arguments and results no longer widen, as a loop does. Other functions of the cycle are inlined into it, unless
-they also call themselves: those become further members of the one recursion.
+arguments and results no longer widen, as a loop does. Other functions of the cycle are inlined into it,
+unless they also call themselves: those become further members of it.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -144,7 +144,7 @@ class _Member:
 
 
 class Recursion:
-    """Variables from outside that the functions assign are passed and returned along with their own values."""
+    """Variables from outside that the functions assign are passed and returned with their own values."""
 
     def __init__(self, closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> None:
         state = self._state = evaluator()
@@ -217,6 +217,7 @@ class Recursion:
 
     def _with(self, member: _Member, arguments: Sequence[object]) -> State:
         paths, site = self._state.paths, self._state.builder.site
+        site = site and site._replace(position=site.position._replace(column=None))  # not the argument's own
         names = member.code.co_varnames[: len(arguments)]
         member.parameters = member.parameters or [Variable(name, 0) for name in names]
         bindings = (Binding(narrowed(value, paths.ruled_out), site) for value in arguments)

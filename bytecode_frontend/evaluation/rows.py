@@ -1,7 +1,7 @@
 """The objects of a table, as a kernel sees them. See `signature.tables`.
 
-A row is an instance of the object's own class, so methods, properties and `isinstance` work as ever. Each of its
-attributes is a `Stored`, which is loaded when it is read. Rows of one class join as their offsets.
+A row is an instance of the object's own class, so methods, properties and `isinstance` work as ever. Each of
+its attributes is a `Stored`, which is loaded when it is read. Rows of one class join as their offsets.
 """
 
 from collections.abc import Hashable, Iterable
@@ -42,7 +42,8 @@ class Stored(Symbolic):
     def describe(self) -> str:
         return "an attribute of an object that is chosen at run time"
 
-    __repr__ = Symbolic._refuse
+    def __repr__(self) -> str:
+        self._refuse()
 
     def load(self) -> object:
         slot = self.slot
@@ -52,7 +53,7 @@ class Stored(Symbolic):
                 slot.is_complete = True
                 raise Restart
         if not slot.is_complete:
-            cause = f"objects that are chosen at run time differ in at most {MAX_CHOICES} strings, functions or arrays"
+            cause = f"chosen objects can differ in at most {MAX_CHOICES} strings, functions or arrays"
             raise CompileError(cause, "Give each an index into one array instead.")
         if not slot.sorts:  # all such lists have been empty
             text.emit_fault(IndexError("this list is empty"))
@@ -125,7 +126,8 @@ class StoredList(Indexable, Symbolic, Composite):
     def describe(self) -> str:
         return f"a {self.type_name} of the host's"
 
-    __repr__ = Symbolic._refuse
+    def __repr__(self) -> str:
+        self._refuse()
 
     def _flatten_(self) -> tuple[Hashable, list[AnyNumber]]:
         return self._sort.slots[0], [self._start, self._count]

@@ -10,6 +10,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers, objects
 from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.liveness import alive
+from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.shapes import share_a_kind
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
@@ -24,6 +25,7 @@ from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from bytecode_frontend.values.places import KernelPlace, constant_place, local_place
 from bytecode_frontend.values.python_rules import joined
 from bytecode_frontend.values.references import Reference, host_bytes
+from bytecode_frontend.values.text import emit_fault
 from lowering.passes.scalar_replacement import MAX_SELECTED_CELLS
 
 runs_natively(__name__)
@@ -157,7 +159,10 @@ def pick(items: Sequence[object], index: Number) -> Any:
     classes = {*map(type, items)}
     if any(map(parts_of, items)) or (len(classes) > 1 and all(issubclass(cls, Reference) for cls in classes)):
         evaluator().tabulate([items, *items])
-    return _pick(items, checked_index(index, len(items))) if items else items[0]
+    if not items:  # a loop may yet fill it
+        emit_fault(IndexError(f"index {index} is out of range for length 0"))
+        raise PathEnded
+    return _pick(items, checked_index(index, len(items)))
 
 
 def _pick(items: Sequence[Any], position: Numeric) -> Any:

@@ -366,8 +366,8 @@ class Container(BoundShape):
     def receive(self, values: Iterator[Value]) -> Any:
         context, copy = current(), self.flat.rebuild([child.receive(values) for child in self.children])
         if self._is_mutable:
-            owned = context.owned[id(copy)] = Owned(copy, context.tick(), is_stand_in=True, twins=self.twins)
-            self.twins.members.append(owned)
+            owned = context.owned[id(copy)] = Owned(copy, context.tick(), is_stand_in=True)
+            self.twins.add(owned)
             return copy
         return copy if id(copy) in context.owned else pytrees.frozen(copy, "depends on a run-time condition")
 
@@ -375,9 +375,9 @@ class Container(BoundShape):
         yield from (self, *(part for child in self.children for part in child.parts()))
 
     def renewed(self, read_only: str) -> Shape:
-        twins = Twins([Owned(None, 0, f"may be {read_only}")] if read_only and self._is_mutable else [])
-        for member in twins.members:
-            member.twins = twins
+        twins = Twins()
+        if read_only and self._is_mutable:
+            twins.add(Owned(None, 0, f"may be {read_only}"))
         return replace(self, children=[child.renewed(read_only) for child in self.children], twins=twins)
 
     @property

@@ -17,13 +17,13 @@ def link(copied: Sequence[tuple[object, Twins]], is_repeat: bool) -> None:
     """`is_repeat` says that the copies go to a loop's next pass, whose changes have already been seen."""
     context = current()
     sources = [context.owned.get(id(source)) for source, _ in copied]
-    times = Counter(id(_members(owned)) for owned in sources if owned)
-    is_shared = [not x or x.born < context.parted or times[id(_members(x))] > 1 for x in sources]
+    times = Counter(_group(owned) for owned in sources if owned)
+    is_shared = [not x or x.born < context.parted or times[_group(x)] > 1 for x in sources]
     for (source, group), owned, may_be_seen in zip(copied, sources, is_shared, strict=True):
         reason = owned.frozen if owned else "may have been made outside it"
         if is_repeat and (may_be_seen or reason) and (change := _last_change(group))[0] > context.parted:
             raise _error(source, change[1])
-        _adopt(group, owned or Owned(source, 0, reason))
+        group.add(owned or Owned(source, 0, reason))
 
 
 def require_alone(owned: Owned, find_alive: Callable[[], set[int]]) -> None:
@@ -39,22 +39,12 @@ def require_alone(owned: Owned, find_alive: Callable[[], set[int]]) -> None:
     owned.change = current().tick(), site
 
 
-def _members(owned: Owned) -> object:
-    return owned.twins.members if owned.twins else owned
+def _group(owned: Owned) -> int:
+    return id(owned.twins.root if owned.twins else owned)
 
 
 def _last_change(group: Twins) -> tuple[int, Site | None]:
     return max((x.change for x in group.members), key=lambda change: change[0], default=(0, None))
-
-
-def _adopt(group: Twins, owned: Owned) -> None:
-    """Groups are merged by sharing one list."""
-    if owned.twins and owned.twins.members is group.members:
-        return
-    for member in [*owned.twins.members] if owned.twins else [owned]:
-        member.twins = member.twins or group
-        member.twins.members = group.members
-        group.members.append(member)
 
 
 def _error(value: object, site: Site | None) -> CompileError:

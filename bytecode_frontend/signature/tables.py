@@ -1,7 +1,7 @@
 """Passes a graph of the host's objects to a kernel as data, so that its code depends only on their classes.
 
-At each call the objects are written into one array, a row for each. A `Schema` says where each attribute lies,
-and which sorts of value it has had. It only grows, so only a new sort needs another instantiation.
+At each call the objects are written into one array, a row for each. A `Schema` says where each attribute
+lies, and which sorts of value it has had. It only grows, so only a new sort needs another instantiation.
 """
 
 from __future__ import annotations

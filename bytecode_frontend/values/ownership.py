@@ -30,4 +30,23 @@ class Owned:
 class Twins:
     """Objects that joins have copied, and their copies. In CPython, two of them may be one object."""
 
-    members: list[Owned] = field(default_factory=list)
+    own: list[Owned] = field(default_factory=list)  # all of them, unless it has been merged
+    merged_into: Twins | None = None
+
+    @property
+    def root(self) -> Twins:
+        return self.merged_into.root if self.merged_into else self
+
+    @property
+    def members(self) -> list[Owned]:
+        return self.root.own
+
+    def add(self, owned: Owned) -> None:
+        """Its own twins come with it."""
+        if owned.twins is None:
+            owned.twins = self
+            self.members.append(owned)
+        elif owned.twins.root is not self.root:
+            small, large = sorted((self.root, owned.twins.root), key=lambda group: len(group.own))
+            large.own += small.own
+            small.merged_into = large

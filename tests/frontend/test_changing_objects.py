@@ -269,3 +269,46 @@ def test_the_derivative_passes_through_a_list_and_an_attribute(each):
         return point.x
 
     assert each(lc.grad(f), [0.5, 2.5]) == [1, 1 + 5 + 3 * 2.5**2]
+
+
+@agrees
+def test_a_list_of_fixed_length_takes_run_time_positions(n):
+    a, b, c, d = [n, 1, 2], [n, 1, 2], [n, 1, 2], [0, 1, 2]
+    del a[n % 3]
+    b.insert(n % 3, 7)
+    d.remove(n % 3)
+    return sum(a), b[1], sum(c[n % 3 :]), d[0], b.pop(n % 2)
+
+
+@agrees
+def test_a_loop_reads_what_its_earlier_passes_have_appended(n):
+    seen, total = [], 0
+    for k in range(n):
+        if k > 0:
+            total += seen[k - 1] * seen[-1]
+        seen.append(k)
+    return total
+
+
+@agrees
+def test_a_handler_does_not_see_a_later_append(n):
+    ray = Ray(hits=[n])
+    try:
+        ray.hits.append(12 // n)
+        ray.hits = [5, 6]
+        ray.t = 6 // (n - 1)
+    except ZeroDivisionError:
+        pass
+    return len(ray.hits), ray.hits[-1]
+
+
+@agrees
+def test_strings_and_maps_of_the_heap_mix_with_lists_and_none(n):
+    text, table = f"{n}", lc.Dict[lc.i32, lc.i32]([(3, 30)])
+    letters = [letter for letter in text]
+    return len(letters), letters[0] == "-", len((text if n else None) or ""), table.get(n) or -1
+
+
+@agrees
+def test_dicts_are_compared_by_their_values(n):
+    return {"a": n} == {"a": 3}, {"a": n} != {"b": n}

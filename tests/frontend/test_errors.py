@@ -66,7 +66,6 @@ TYPES = [
     (CompileError, "out[i] = x[i] is x[0]", "`is`", "`==`"),
     (ValueError, "print(f'{x[i]:d}')", "format code 'd'", "float"),
     (TypeError, "ball = Ball() + Ball()", "+", "Ball"),
-    (CompileError, "points[i] = points[i] if x[i] > 0 else 0.0", "float3", "number", "same type"),
 ]
 SHAPES = [
     (IndexError, "out[i, 0] = 1", "2 indices", "1 dimension"),
@@ -93,24 +92,19 @@ NAMES = [
     (CompileError, "while x[i] > 0:\n last = x[i]\n x[i] -= 1\nout[i] = last", "`last`", "only some"),
 ]
 CONTAINERS = [
-    (CompileError, "hits = []\nif x[i] > 0: hits.append(i) #!\nout[i] = len(hits)", "list", IN_CONTROL),
-    (CompileError, "hits = []\nfor j in range(4): hits.append(x[j])", "list", IN_CONTROL, "lc.Array"),
+    (CompileError, "out[i] = len({v for v in range(i)})", "only at run time", "`for` loop"),
+    (CompileError, "out[i] = len(tuple(v for v in (x[0], x[1]) if v > 0))", "how many items", "`for` loop"),
     (CompileError, "seen = {}\nif x[i] > 0: seen['a'] = 1 #!\nout[i] = len(seen)", "dict", IN_CONTROL),
+    (CompileError, "out[i] = len({v for v in range(i)})", "only at run time", "`for` loop"),
+    (CompileError, "out[i] = len(tuple(v for v in (x[0], x[1]) if v > 0))", "how many items", "`for` loop"),
     (CompileError, "seen = {}\nseen[i] = 1.0", "run-time i32", KNOWN),
-    (CompileError, "stack = [0] * i", "run-time i32", KNOWN),
     (CompileError, "stack = lc.Array[lc.f32, i]()", "run-time i32", KNOWN),
-    (CompileError, "out[i] = (1.0, points[0])[i]", "float3", "same type"),
-    (CompileError, "out[i] = len([v for v in (x[0], x[1]) if v > 0])", "how many items", "`for` loop"),
-    (CompileError, "out[i] = sum([x[j] for j in range(i)])", "only at run time", "`for` loop"),
     (CompileError, "LOG.append(i)", "cannot change a list", "buffer"),
     (CompileError, "CONFIG.count = i", "cannot change", "buffer"),
     (TypeError, "pair = (1, 2)\npair[0] = x[i]", "tuple", "assignment"),
     (CompileError, "origin.x = 1", "`origin`", "copied at the call", "lc.copy"),
-    (CompileError, "best = None\nif x[i] > 0: best = x[i]\nout[i] = best", "`best`", "None", "flag"),
-    (CompileError, "out[i] = x[i] if x[i] > 0 else None", "None"),
 ]
 STATEMENTS = [
-    (CompileError, "try: out[i] = 1 / x[i] #!\nexcept ZeroDivisionError: pass", "`try`", "`if`"),
     (CompileError, "with np.errstate(all='ignore'): out[i] = 1", "`with`"),
     (CompileError, "global COUNT\nCOUNT = i", "global", "buffer"),
     (CompileError, "class Local: pass", "class"),
@@ -240,19 +234,6 @@ def test_trace_with_two_run_time_returns(refusal):
     helpers = "@lc.trace\ndef size(v):\n if v < 0: return -v\n return v #!"
     error = refusal("out[i] = size(x[i])", helpers)
     assert all(word in advice(error) for word in ("`size`", "@lc.trace", "@lc.func", f":{error.lineno - 1}"))
-
-
-def test_function_that_returns_on_some_paths_only(refusal):
-    helpers = "@lc.func\ndef positive(v):\n if v > 0: return v #!"
-    assert "None" in advice(refusal("out[i] = positive(x[i])", helpers))
-
-
-@pytest.mark.parametrize("decorator", ["", "@lc.func", "@lc.trace"])
-def test_recursion_on_a_run_time_value(refusal, decorator):
-    helpers = f"{decorator}\ndef factorial(n):\n return 1 if n <= 1 else n * factorial(n - 1) #!"
-    text = advice(refusal("out[i] = factorial(i)", helpers))
-    assert "at compile time" in text and "loop" in text
-    assert len(text.splitlines()) < 15
 
 
 def test_compile_time_code_keeps_its_exception_and_its_frames(refusal):

@@ -412,10 +412,10 @@ def test_a_join_keeps_an_integer(call):
     stamp = np.int64(1767225600123456001)
     for function in (lambda n: least(np.inf, n, n + 2), lambda n: min(math.inf, n)):
         assert call(function, np.int64(2**53), out="i8") == 2**53
-        assert outcome(call, function, stamp, out="i8") is OverflowError
+        assert call(function, stamp, out="i8") == stamp
     assert call(lambda n: least(sys.maxsize, n, n + 2), stamp, out="i8") == stamp
     assert call(lambda x: least(sys.maxsize, x, x), np.float32(1.5)) == 1.5
-    assert outcome(call, lambda x: least(sys.maxsize - 1, x, x), np.float32("inf"), out="i8") is OverflowError
+    assert call(lambda x: least(sys.maxsize - 1, x, x), np.float32("inf"), out="i8") == sys.maxsize - 1
 
 
 def test_a_python_number_stays_one_through_a_join(call):

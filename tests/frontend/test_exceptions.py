@@ -371,3 +371,14 @@ def test_yield_inside_try_is_refused_with_advice_that_works(each):
     with pytest.raises(lc.CompileError, match="yield it afterwards"):
         each(lambda n: sum(inside(n)), [0, 2])
     assert each(lambda n: sum(after(n)), [0, 2]) == [0, 3]
+
+
+@agrees
+def test_misusing_one_option_of_a_union_is_caught(n):
+    value, total = (n, n) if n > 4 else lc.int2(n) if n > 1 else n, 0
+    for use in (lambda: value.x, lambda: value[1], lambda: (value + 1, 2)[1], lambda: 3 if value == 2 else 4):
+        try:
+            total = total * 10 + use()
+        except (AttributeError, TypeError):
+            total = total * 10 + 9
+    return total

@@ -94,8 +94,12 @@ def test_promotion_table(each):
     assert [row for row, x, y in zip(allowed, got, wanted, strict=True) if x != y] == []
 
 
-def test_a_run_time_choice_takes_the_type_of_the_sum(compiled_device):
-    allowed = [(a, b, bool if a is b is bool else c) for a, b, c in TABLE if c]
+def test_a_run_time_choice_keeps_each_type_unless_one_is_pythons(compiled_device):
+    def expected(a, b, total):
+        takes_the_other = a is not b and (a in (bool, int, float)) != (b in (bool, int, float))
+        return total if takes_the_other and total in (a, b) else a
+
+    allowed = [(a, b, expected(a, b, c)) for a, b, c in TABLE if c]
 
     @lc.kernel
     def choose(source, out):

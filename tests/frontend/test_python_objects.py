@@ -85,7 +85,7 @@ def test_a_list_with_run_time_stores_is_shared_once_it_has_a_name(x):
 
 @agrees
 def test_comptime_sees_the_type_that_a_loop_settles_on(x):
-    total, size = lc.i8(1), 0
+    total, size, x = 1, 0, lc.i16(x)
     for _ in range(2):
         size = lc.comptime(lc.sizeof(type(total)))
         total = total + x
@@ -130,7 +130,7 @@ def in_a_generator():
 
 
 @pytest.mark.parametrize("make", [in_a_closure, in_a_slot, in_a_generator])
-def test_a_list_that_is_held_indirectly_is_not_changed_after_a_run_time_break(make):
+def test_a_list_that_is_held_indirectly_is_changed_only_until_a_run_time_break(make):
     def function(x):
         add, read = make()
         for item in (1, 2, 3):
@@ -139,8 +139,7 @@ def test_a_list_that_is_held_indirectly_is_not_changed_after_a_run_time_break(ma
             add(item)
         return read()
 
-    with pytest.raises(lc.CompileError, match="list is changed under a run-time"):
-        compare(lc.Device("cpu"), function)
+    compare(lc.Device("cpu"), function)
 
 
 @agrees
@@ -282,24 +281,29 @@ def test_a_function_can_return_one_list_twice(x):
     return b
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda held: held.gloss.__iadd__([2]),
-        lambda held: held.gloss.__init__([2, 3]),
-        lambda held: operator.iconcat(held.gloss, [2]),
-        lambda held: held.__dict__.update(gloss=[]),
-    ],
-)
-def test_no_spelling_changes_an_object_under_run_time_control(change):
+def changed_in_a_branch(change):
     def function(x):
         held = Material([1])
         if x > 1:
             change(held)
         return len(held.gloss)
 
+    return function
+
+
+@pytest.mark.parametrize(
+    "change", [lambda held: held.gloss.__iadd__([2]), lambda held: operator.iconcat(held.gloss, [2])]
+)
+def test_each_spelling_changes_a_list_only_on_its_own_path(change):
+    compare(lc.Device("cpu"), changed_in_a_branch(change))
+
+
+@pytest.mark.parametrize(
+    "change", [lambda held: held.gloss.__init__([2, 3]), lambda held: held.__dict__.update(gloss=[])]
+)
+def test_no_other_spelling_changes_an_object_under_run_time_control(change):
     with pytest.raises(lc.CompileError, match="change"):
-        compare(lc.Device("cpu"), function)
+        compare(lc.Device("cpu"), changed_in_a_branch(change))
 
 
 class Shape:

@@ -37,6 +37,16 @@ def test_calls_of_itself(n):
     return fibonacci(n % 14), ackermann(2, n % 5), gcd(n * 6, 84), fibonacci(5)
 
 
+@pytest.mark.parametrize("decorator", [lambda f: f, lc.func, lc.trace])
+def test_with_each_decorator(each, decorator):
+    @decorator
+    def factorial(n):
+        result = 1 if n <= 1 else n * factorial(n - 1)
+        return result
+
+    assert each(factorial, [0, 5, 12]) == [1, 120, 479_001_600]
+
+
 @agrees
 def test_mutual_recursion(n):
     return is_even(n), is_odd(n + 1)

@@ -342,5 +342,5 @@ def test_a_list_that_a_choice_has_copied_cannot_change(compiled_device):
         first[0] = 0
         return chosen
 
-    with pytest.raises(lc.CompileError, match="a list that a run-time choice has copied"):
+    with pytest.raises(lc.CompileError, match="list has passed a run-time choice"):
         compare(compiled_device, function)

@@ -192,6 +192,17 @@ def test_misusing_none_is_pythons_own_exception(each, use, error):
     assert not isinstance(caught.value, lc.CompileError)
 
 
+def test_a_func_that_returns_on_some_paths_only(each):
+    @lc.func
+    def positive(v):
+        if v > 0:
+            return v
+
+    assert each(lambda v: positive(v) or -1, [2.0, -2.0]) == [2, -1]
+    with pytest.raises(TypeError, match="None"):
+        each(positive, [-2.0])
+
+
 def test_an_attribute_that_no_option_has_is_refused():
     @lc.kernel
     def misspell(x):

@@ -47,7 +47,7 @@ REFUSED = {
     "native": ("for i in range(n):\n for j in range(n):\n  a[i] = id(j)  #", "`id`"),
     "unknown size": ("for i in lc.prange(n):\n a[i] = np.ones(i).sum()  #", "known before the loop"),
     "list": ("for value in list(a):  #\n s += value", "loop over this list"),
-    "try": ("try:  #\n s = a[0]\nexcept IndexError:\n pass", "`try`"),
+    "try": ("try:\n s = a[0]  #\nexcept IndexError:\n pass", "`try`"),
 }
 
 

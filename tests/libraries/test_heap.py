@@ -393,7 +393,6 @@ REFUSED = [
     (lambda n, shared: lc.List[str]().append(n), "expected str"),
     (lambda n, shared: sorted(lc.List[lc.i32]()), r"Write lc.List\[T\]"),
     (lambda n, shared: Table()[n / 2], "a key must be an integer"),
-    (lambda n, shared: Table().get(n), "depending on a run-time condition"),
     (lambda n, shared: Table().keys() == Table().keys(), "cannot compare"),
     (lambda n, shared: shared["a" * n], "expected a number"),
     (lambda n, shared: sum(key for key in shared), "to_dict"),

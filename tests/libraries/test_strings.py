@@ -249,8 +249,6 @@ def refusal(function):
         (lambda s, n: s.encode("utf-16"), 'the encodings "utf-8"'),
         (lambda s, n: s.encode(errors="ignore"), 'errors="strict"'),
         (lambda s, n: f"{s:{n}}", "known at compile time"),
-        (lambda s, n: [letter for letter in s], "known only at run time"),
-        (lambda s, n: s if n else None, "depending on a run-time condition"),
         (lambda s, n: s is s[1:], "Use `==`"),
     ],
     ids=range(9),

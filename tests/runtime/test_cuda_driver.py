@@ -9,13 +9,14 @@ import luisa_lang as lc
 from lowering.backends.cuda import gpu as gpu_module
 from lowering.backends.cuda import numba_adapter
 from luisa_lang.__main__ import main
+from luisa_lang.runtime import observers
 from luisa_lang.runtime.devices.cuda import stream as cuda_streams
 from tests.support.mock_driver import MockDriver, foreign_array
 
 
 @pytest.fixture
 def driver(monkeypatch):
-    gc.collect()  # while an earlier test's tape is alive, lists of commands do not become graphs
+    monkeypatch.setattr(observers, "registered", [])  # while another test's tape lives, there are no graphs
     mock = MockDriver(pytest.importorskip("cuda.bindings.driver"))
     mock.install(monkeypatch)
     return mock

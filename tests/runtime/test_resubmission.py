@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from luisa_lang.runtime import observers
 
 MODULUS = 1_000_003
 
@@ -178,8 +179,8 @@ def test_more_lists_than_a_stream_keeps_graphs(stream, state, in_a_row):
     assert state[0] == expected(done)
 
 
-def test_the_second_submission_makes_a_graph(gpu):
-    gc.collect()  # while an earlier test's tape is alive, lists of commands do not become graphs
+def test_the_second_submission_makes_a_graph(gpu, monkeypatch):
+    monkeypatch.setattr(observers, "registered", [])  # while another test's tape lives, there are no graphs
     stream, state = gpu.create_stream(), gpu.create_buffer(lc.i32, 4)
     commands = shifts(state, [1, 2, 3, 4])
     assert stream.submit(commands)._graphs.find(commands) is None
