@@ -56,7 +56,7 @@ class Exit:
     bypassed: int  # how many arms had been bypassed when it was opened
     arrivals: list[Arrival] = field(default_factory=list)
     changed: list[tuple[object, int, Callable[[], Exception]]] = field(default_factory=list)
-    """Containers changed since a path arrived, each with the tick, and the error if one is still needed here."""
+    """Containers changed since a path arrived, with the tick, and the error if one is needed here."""
 
 
 class Paths:

@@ -24,11 +24,11 @@ from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.shapes import Clash, Same, is_same
 from bytecode_frontend.evaluation.variables import Binding, Choice, State, Variable, binding_in
 from bytecode_frontend.settings import settings
-from bytecode_frontend.signature.keys import static_key
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import exact
+from bytecode_frontend.values.deferred import Deferred, constant_key, is_run_time
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.kinds import TYPED, WEAK, i32
+from bytecode_frontend.values.kinds import TYPED, i32
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import HOST_CELL
 from bytecode_frontend.values.references import Reference
@@ -105,11 +105,8 @@ def _count(earlier: list[_Activation], activation: _Activation) -> None:
     is_controlled = state.paths.is_controlled_since(earlier[-1].tick)
     if len(earlier) > _MAX_TREE_DEPTH and natives.has_run_time(activation.arguments):
         state.tabulate(activation.arguments)
-    numbers = [
-        [static_key(x) for x in each.arguments if kind_of(x) in WEAK and not isinstance(x, Number)]
-        for each in (earlier[-1], activation)
-    ]
-    if not (is_controlled or (natives.has_run_time(activation.arguments) and numbers[0] == numbers[1])):
+    is_stuck = _counters(earlier[-1].arguments) == _counters(activation.arguments)
+    if not (is_controlled or (natives.has_run_time(activation.arguments) and is_stuck)):
         return
     outermost.repeats += is_controlled and _constants(activation.arguments) == _constants(
         earlier[-1].arguments
@@ -121,6 +118,15 @@ def _count(earlier: list[_Activation], activation: _Activation) -> None:
         raise Restart
     if isinstance(refusal, CompileError) and (is_too_deep or outermost.repeats > _MAX_INLINED_INSTEAD):
         raise LimitError(refusal.cause, refusal.fix, refusal.site, refusal.detail)
+
+
+def _counters(arguments: Sequence[object]) -> list[object]:
+    """The numbers that are known at compile time."""
+    return [
+        constant_key(x.value if isinstance(x, Deferred) else x)
+        for x in arguments
+        if kind_of(x) and not is_run_time(x)
+    ]
 
 
 def _constants(arguments: Sequence[object]) -> list[object]:
