@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode import Bytecode, ControlFlowGraph, Instr, Label, TryBegin, TryEnd
+from bytecode import Bytecode, ControlFlowGraph, Instr, Label
+from bytecode.instr import TryBegin, TryEnd
 
 
 @dataclass(eq=False)

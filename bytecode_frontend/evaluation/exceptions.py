@@ -36,7 +36,7 @@ def jump_to_handler(paths: Paths, error: BaseException) -> bool:
     context.raised_at.setdefault(id(error), (error, context.builder.site))
     error.args = tuple(map(text.hide_placeholders, error.args))
     state = paths.state
-    paths.state = {variable: x for variable, x in state.items() if variable.born < handler.exit.opened}
+    paths.state = {v: x for v, x in state.items() if v.born < handler.exit.opened or v.outlives_call}
     paths.leave(handler.exit, handler.operands(error))
     paths.state = state
     return True

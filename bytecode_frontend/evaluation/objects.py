@@ -21,7 +21,9 @@ def store(owner: Any, key: Hashable, value: object) -> bool:
         if (before := _peek(owner, key)) is UNBOUND:
             return False
         name = f"{type(owner).__name__}[{key!r}]" if is_item else f"{type(owner).__name__}.{key}"
-        owned.fields[key] = Field(name, owned.born, resting=Binding(before), owner=owner, key=key)
+        owned.fields[key] = Field(
+            name, owned.born, resting=Binding(before), outlives_call=True, owner=owner, key=key
+        )
         paths.fields.append(owned.fields[key])
     containers.require_changeable(owner)
     paths.bind(owned.fields[key], value, state.builder.site)

@@ -96,7 +96,9 @@ class Operations(Stack):
         self.paths.bind(self.locals[name], UNBOUND)
 
     def do_make_cell(self, name: str) -> None:
-        cell = Variable(name, self.evaluator.tick(), if_unbound=self.locals[name].if_unbound)
+        cell = Variable(
+            name, self.evaluator.tick(), if_unbound=self.locals[name].if_unbound, outlives_call=True
+        )
         self.cells.append(cell)
         self.paths.bind(cell, self.held(name))
         self.paths.bind(self.locals[name], cell)

@@ -207,8 +207,8 @@ class Paths:
     def _columns(self, arrivals: list[Arrival], dead: Collection[Variable]) -> list[JoinedVariable]:
         columns, states, since = [], [arrival.state for arrival in arrivals], arrivals[0].since
         for variable, bindings in joins.differing(states):
-            if type(variable) is Field and (variable.born > arrivals[0].tick or variable not in self.fields):
-                continue  # not every path has its object
+            if type(variable) is Field and (variable.born > arrivals[-2].tick or variable not in self.fields):
+                continue  # only the last path has its object
             if variable not in dead:
                 for at, (arrival, binding) in enumerate(zip(arrivals, bindings, strict=True)):
                     if (value := narrowed(binding.value, arrival.ruled_out)) is not binding.value:

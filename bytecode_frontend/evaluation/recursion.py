@@ -21,7 +21,7 @@ from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
 from bytecode_frontend.evaluation.joins import JoinedVariable
 from bytecode_frontend.evaluation.narrowing import narrowed
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import Clash, Same, is_same
+from bytecode_frontend.evaluation.shapes import Clash, Container, CopiedCompound, Same, is_same
 from bytecode_frontend.evaluation.variables import Binding, Choice, State, Variable, binding_in
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees, text
@@ -189,8 +189,11 @@ class Recursion:
         args = self._send(self._entry)
         limit = max([settings.max_call_depth, *(schema.depth for schema in state.inputs.tables)])
         lowering = LowerRecursion(self._in_ssa_form(function), state.builder, self._is_ours, limit)
-        site, cause = state.builder.site, f"a recursion is more than {limit} calls deep"
-        results = lowering.emit(args, (f"{cause}. Raise lc.settings.max_call_depth", RecursionError))
+        site, fix = state.builder.site, "Raise lc.settings.max_call_depth"
+        if lowering.limit < limit:
+            fix = "Its stack is full: keep less across a call, or for its lists lower lc.settings.max_list_length"
+        error = f"a recursion is more than {lowering.limit} calls deep. {fix}"
+        results = lowering.emit(args, (error, RecursionError))
         state.builder.site = site
         if not state.builder.reachable:
             raise PathEnded
@@ -310,11 +313,16 @@ class Recursion:
     def _is_result_new(self, function: Function, columns: list[JoinedVariable]) -> bool:
         """Whether the caller may change what it gets, as nothing else refers to that."""
         shapes = [part for _, shape in columns for part in shape.parts()]
-        groups = [shape.twins.members for shape in shapes if hasattr(shape, "twins") and shape.twins.members]
+        groups = [
+            shape.twins.members for shape in shapes if isinstance(shape, Container) and shape.twins.members
+        ]
         is_old = any(x.frozen or x.born < self._start for members in groups for x in members)
         if is_old or len({*map(id, groups)}) < len(groups):
             return False
-        places, mark = [(x.place, x.type._cells_) for x in shapes if hasattr(x, "place")], self.builder.mark()
+        places, mark = (
+            [(x.place, x.type._cells_) for x in shapes if isinstance(x, CopiedCompound)],
+            self.builder.mark(),
+        )
         for place, cells in places:
             place.store_all(cells, [0] * len(cells))
         for place, cells in places:
@@ -329,7 +337,7 @@ class Recursion:
 
     def _send(self, state: State) -> list[Value]:
         """The parameters of the other members get zeros."""
-        words = []
+        words: list[Value] = []
         for column in _renewed(self._inputs, _PASSED):
             is_given = column.variable.born or column.variable in state
             words += joins.send([column], state) if is_given else [Const(x, 0) for x in column.shape.types]

@@ -547,7 +547,7 @@ def _with_case(cases: list[Shape], option: object) -> list[Shape]:
 
 def _absorbed(cases: list[Shape], new: Any) -> list[Shape]:
     """`cases` and a new one, which takes in those that it can hold."""
-    kept = []
+    kept: list[Shape] = []
     for case in cases:
         if isinstance(case, Same):
             wider = _widened(new, case.value)

@@ -46,6 +46,7 @@ class Variable:
     is_read: bool = True
     if_unbound: str = ""  # the fault's text, if it may be read where only some paths have assigned it
     resting: Binding = _NOTHING  # what it holds when the state does not say
+    outlives_call: bool = False  # as a cell or a field may
 
 
 @dataclass(eq=False)

@@ -30,6 +30,9 @@ from lowering.ir.terms import Term
 from lowering.ir.traversal import operands, regions_of, walk
 from lowering.ir.types import I32, Type
 
+MAX_STACK_BYTES = 1 << 17
+"""Half of what a thread has for its local arrays. Large frames lower the depth."""
+
 Live = set[Value | Region]
 
 
@@ -40,12 +43,14 @@ class LowerRecursion(Rewriter):
         self, function: Function, builder: Builder, is_recursive: Callable[[Call], bool], limit: int
     ) -> None:
         super().__init__(function)
-        self.builder, self._limit = builder, limit
+        self.builder = builder
         nodes = list(walk(function.body))
         calls = [node for node in nodes if isinstance(node, Call) and is_recursive(node)]
         self._numbers = {call: number for number, call in enumerate(calls, start=1)}
         self._saved = _live_across(function, nodes, calls)
         kept = dict.fromkeys(item for call in calls for item in self._saved[call])
+        frame = I32.size + sum(item.type.size if isinstance(item, Value) else item.size for item in kept)
+        self.limit = limit = max(min(limit, MAX_STACK_BYTES // frame), 1)
         self._stacks = {item: _stacked(item, limit) for item in kept}
         self._sites, self._resumed = _column(I32, limit), _column(I32, 1)
 
@@ -124,7 +129,7 @@ class LowerRecursion(Rewriter):
             return
         builder = self.builder
         with builder.when(self._target().equals(0).value):
-            with builder.when((self._depth >= self._limit - 1).value):
+            with builder.when((self._depth >= self.limit - 1).value):
                 builder.fail(Message((self._error[0],), node.site, self._error[1]), [])
             for value in self._saved[node]:
                 if isinstance(value, Value):
@@ -191,8 +196,8 @@ def _live_across(
     own: dict[Value | Region, int] = dict.fromkeys(function.params, -1)
     for position, node in enumerate(nodes):
         local = (r for r in regions_of(node) if r.space is Space.LOCAL and r not in function.regions)
-        for item in (*_defined([node]), *local, *(node.params if isinstance(node, Loop) else ())):
-            own.setdefault(item, position)
+        new: list[Value | Region] = [*_defined([node]), *local, *getattr(node, "params", ())]
+        own |= {item: position for item in new if item not in own}
     at_target: dict[Block | Loop, Live] = {}
     after: dict[Node, Live] = {}
 

@@ -382,3 +382,24 @@ def test_misusing_one_option_of_a_union_is_caught(n):
         except (AttributeError, TypeError):
             total = total * 10 + 9
     return total
+
+
+@agrees
+def test_a_handler_sees_what_was_made_and_changed_inside_try(n):
+    def make_counter():
+        count = 0
+
+        def bump():
+            nonlocal count
+            count += 1
+            return count
+
+        return bump
+
+    try:
+        manager, bump = Counting(), make_counter()
+        for k in range(2):
+            manager.entered += bump() + 6 // (n - k)
+    except ZeroDivisionError:
+        pass
+    return manager.entered, bump()

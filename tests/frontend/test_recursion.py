@@ -227,3 +227,16 @@ def test_changing_an_argument_is_refused_with_advice_that_works(each):
     with pytest.raises(lc.CompileError, match=r"lc\.copy"):
         each(lambda x: shrink(lc.double2(x), lambda v: v), [8.0])
     assert each(lambda x: shrink(lc.double2(x), lc.copy), [8.0]) == [7.5]
+
+
+def branches(depth):
+    options = [(k, k * depth) for k in range(depth % 3 + 1)]
+    return depth if depth <= 0 else branches(depth - 1) + options[-1][1]
+
+
+def test_large_frames_lower_the_depth_and_the_advice_works(each, settings):
+    assert each(branches, [0, 7, 50]) == [*map(branches, (0, 7, 50))]
+    with pytest.raises(RecursionError, match="max_list_length"):
+        each(branches, [150])
+    settings(max_list_length=8)
+    assert each(branches, [150]) == [branches(150)]
