@@ -6,10 +6,11 @@ from bench.comparison import Row
 from bench.contests import CONTESTS, checked
 from bench.fields import FIELDS
 from bench.installed import installed_version
+from bench.natural import NATURAL
 from bench.overheads import BANDWIDTH, COMPILING, LAUNCHING
 
 SECTIONS = {"bandwidth": BANDWIDTH, "launching": LAUNCHING, "compiling": COMPILING, "libraries": CONTESTS}
-SECTIONS |= {"fields": FIELDS}
+SECTIONS |= {"fields": FIELDS, "natural": NATURAL}
 CASES = [
     (section, target, name)
     for target in ("cpu", "cuda")

@@ -191,7 +191,7 @@ class Recursion:
         lowering = LowerRecursion(self._in_ssa_form(function), state.builder, self._is_ours, limit)
         site, fix = state.builder.site, "Raise lc.settings.max_call_depth"
         if lowering.limit < limit:
-            fix = "Its stack is full: keep less across a call, or for its lists lower lc.settings.max_list_length"
+            fix = "Its stack is full: keep less across a call, or lower lc.settings.max_list_length"
         error = f"a recursion is more than {lowering.limit} calls deep. {fix}"
         results = lowering.emit(args, (error, RecursionError))
         state.builder.site = site

@@ -234,9 +234,15 @@ def branches(depth):
     return depth if depth <= 0 else branches(depth - 1) + options[-1][1]
 
 
-def test_large_frames_lower_the_depth_and_the_advice_works(each, settings):
-    assert each(branches, [0, 7, 50]) == [*map(branches, (0, 7, 50))]
+def test_large_frames_lower_the_depth_and_the_advice_works(compiled_device, settings):
+    @lc.kernel
+    def descend(x):
+        x[0] = branches(x[0])
+
+    x = np.array([50, 150])
+    compiled_device.run(descend(x).dispatch(1))
     with pytest.raises(RecursionError, match="max_list_length"):
-        each(branches, [150])
+        compiled_device.run(descend(x[1:]).dispatch(1))
     settings(max_list_length=8)
-    assert each(branches, [150]) == [branches(150)]
+    compiled_device.run(descend(x[1:]).dispatch(1))
+    assert x.tolist() == [branches(50), branches(150)]

@@ -13,6 +13,7 @@ from bench.comparison import Comparison, Row, merged
 from bench.contests import checked
 from bench.fields import FIELDS
 from bench.installed import installed_version
+from bench.natural import NATURAL
 from bench.rivals import FIVE
 from bench.tables import lines
 
@@ -194,7 +195,7 @@ def test_the_manual_has_the_markers():
     assert report.END in report.PAGE.read_text("utf-8").partition(report.BEGIN)[2]
 
 
-CONTESTS = contests.CONTESTS | FIELDS
+CONTESTS = contests.CONTESTS | FIELDS | NATURAL
 
 
 @pytest.mark.parametrize("name", [name for name, contest in CONTESTS.items() if "tiny" in contest.sizes])
