@@ -20,6 +20,7 @@ SECTIONS = {
     "scaling": ("Scaling over cores", "all threads", "one thread", "speed-up"),
     "avx2": ("Without AVX-512", OURS, "Numba", "speed-up"),
     "bandwidth": ("Memory bandwidth", OURS, "a copy of as many bytes", "share of its bandwidth"),
+    "natural": ("Ordinary Python, against a version flattened by hand", OURS, "rival", "speed-up"),
     "libraries": ("Patterns, algorithms and shared memory", OURS, "rival", "speed-up"),
     "fields": ("Fields", OURS, "rival", "speed-up"),
     "fields-memory": ("The memory of fields", OURS, "rival", "saving"),

@@ -143,7 +143,12 @@ def on_creation(value: list[object], cls: type[LocalList]) -> object:
     """A list that an operation has just made, or the one in memory that takes its place."""
     state = evaluator()
     owned = state.owned[id(value)]
-    owned.origin = state.occurrence("new list")
+    positions, site = [], state.builder.site
+    while site:
+        positions, site = [*positions, site.position], site.caller
+    # The lists of an inlined recursion move together, or else each depth would need its own restarts.
+    is_recursive = len({*positions}) < len(positions)
+    owned.origin = frozenset(positions) if is_recursive else state.occurrence("new list")
     if owned.origin in state.restart_state.list_items:
         return cls(value, owned.origin)
     return value

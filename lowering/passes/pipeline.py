@@ -24,6 +24,7 @@ from lowering.passes.fuse import FuseArithmetic
 from lowering.passes.hoist import HoistLoads
 from lowering.passes.index_checks import CombineIndexChecks
 from lowering.passes.inline import Inline
+from lowering.passes.jump_threading import ThreadJumps, has_tags
 from lowering.passes.loop_versioning import VersionLoops
 from lowering.passes.narrow import NarrowIntegers
 from lowering.passes.register_promotion import PromoteElements
@@ -120,9 +121,11 @@ class Pipeline:
         """After these, the operations are still the user's own, so `explain()` can describe them."""
         # Threads that cooperate or wait for one another must stay in one copy of a loop.
         versions_loops = self._checks_in_loops and not (self._cooperation or ops.PAUSE in self._used)
+        threads_jumps = not self._cooperation and has_tags(self._entry)  # it moves where lanes meet again
         promotes_elements = facts.is_disjoint and self._stores_in_loops
         return [
             step(NarrowIntegers, proven=facts.checks, block=self._options.block),
+            step(ThreadJumps, when=threads_jumps),
             step(HoistLoads),
             step(VersionLoops, when=versions_loops, defers_checks=machine.defers_checks),
             step(PromoteElements, when=promotes_elements),

@@ -1,14 +1,15 @@
 """Turns a function that calls itself into a loop with an explicit stack.
 
-Each pass of the loop runs the body once. A call saves the values that are live across it, and starts the next
-pass. A return starts a pass that *resumes* the caller: it skips to the call, and reloads those values.
-So control stays structured, and threads at different depths still run the same code together.
+Each pass of the loop starts the body, and runs it to its first call or to its return. A call saves the values
+that are live across it. After a return, an inner loop *resumes* the callers, in a second copy of the body
+that skips to the call and reloads those values. So control stays structured, and all threads start their next
+call together, whatever their depths.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 
 from lowering.ir import ops
-from lowering.ir.builder import Builder, Label
+from lowering.ir.builder import Builder
 from lowering.ir.nodes import (
     Access,
     Block,
@@ -52,34 +53,44 @@ class LowerRecursion(Rewriter):
         frame = I32.size + sum(item.type.size if isinstance(item, Value) else item.size for item in kept)
         self.limit = limit = max(min(limit, MAX_STACK_BYTES // frame), 1)
         self._stacks = {item: _stacked(item, limit) for item in kept}
+        self._is_resuming = False  # which copy of the body is being built
+        self._has_passed_a_call = False  # so a thread may have stopped skipping before it gets here
+        self._returned: list[Value] = []
         self._sites, self._resumed = _column(I32, limit), _column(I32, 1)
 
     def emit(self, args: Sequence[Value], error: tuple[str, type[Exception]]) -> list[Value]:
         """The outermost call. Gives its results."""
         builder, function, self._error = self.builder, self.function, error
-        done, nothing = builder.label(), _zeros(function.results)
-        self._resume(Const(I32, 0))
-        with builder.loop([Const(I32, 0), *args, *nothing]) as loop:
-            self._depth, self._returned = Term(builder, loop.params[0]), loop.params[1 + len(args) :]
-            self.values.update(zip(function.params, loop.params[1:], strict=False))
-            self._next: Label = builder.label()
+        self._done = builder.label()
+        with builder.loop([Const(I32, 0), *args]) as calls:
+            self._next_call, self._is_resuming = builder.label(), False
+            self._depth = Term(builder, calls.params[0])
+            self.values.update(zip(function.params, calls.params[1:], strict=True))
             self.body(function.body)
             if builder.reachable:
-                results = self.all(function.results)
-                with builder.when(self._depth.equals(0).value):
-                    builder.jump(done, results)
-                self._depth -= 1
-                self._resume(self._load(self._sites, I32) if len(self._numbers) > 1 else Const(I32, 1))
-                builder.jump(self._next, [self._depth.value, *map(self._reloaded, function.params), *results])
-            carried = builder.land(self._next)
+                self._return_to_callers()
+            carried = builder.land(self._next_call)
             if builder.reachable:
-                builder.repeat(loop, carried)
-        return builder.land(done)
+                builder.repeat(calls, carried)
+        return builder.land(self._done)
+
+    def _return_to_callers(self) -> None:
+        builder, function = self.builder, self.function
+        with builder.loop([self._depth.value, *self.all(function.results)]) as returns:
+            depth, *self._returned = returns.params
+            with builder.when(Term(builder, depth).equals(0).value):
+                builder.jump(self._done, self._returned)
+            self._depth, self._is_resuming, self._has_passed_a_call = Term(builder, depth) - 1, True, False
+            self._resume(self._load(self._sites, I32) if len(self._numbers) > 1 else Const(I32, 1))
+            self.values = {param: self._reloaded(param) for param in function.params}
+            self.body(function.body)
+            if builder.reachable:
+                builder.repeat(returns, [self._depth.value, *self.all(function.results)])
 
     def body(self, nodes: Sequence[Node]) -> None:
-        """A pass that resumes has come here only for a call among these nodes."""
+        """A thread that is still skipping has come here only for a call among these nodes."""
         start = 0
-        for position, node in enumerate(nodes):
+        for position, node in enumerate(nodes if self._is_resuming else ()):
             if numbers := self._calls_in(node):
                 self._skip_above(0, nodes[start:position])
                 if isinstance(node, Block | Call) and any(map(self._calls_in, nodes[position + 1 :])):
@@ -93,9 +104,12 @@ class LowerRecursion(Rewriter):
         return [self._numbers[inner] for inner in walk([node]) if inner in self._numbers]
 
     def _skip_above(self, number: int, nodes: Sequence[Node]) -> None:
-        """Run these nodes, unless this pass resumes at a later call than the one with that number."""
+        """Run these nodes, unless the thread is skipping to a later call than the one with that number."""
         builder, defined = self.builder, [*_defined(nodes)]
         if not (nodes and builder.reachable):
+            return
+        if not (number or self._has_passed_a_call):
+            self.values.update((value, self._reloaded(value)) for value in defined)
             return
         after = builder.label()
         with builder.when((self._target() > number).value):
@@ -106,16 +120,23 @@ class LowerRecursion(Rewriter):
         self.values.update(zip(defined, builder.land(after), strict=True))
 
     def branch(self, node: If) -> None:
-        if not (numbers := self._calls_in(node)):
+        if not (numbers := self._is_resuming and self._calls_in(node)):
             super().branch(node)
             return
         target, (condition,) = self._target(), self.all([node.condition])
         is_taken = Term(self.builder, condition).unless(target > 0, target <= numbers[-1])
+        before = self._has_passed_a_call
         with self.builder.when(is_taken.value):
             self.arm(node)
+        self._has_passed_a_call = before
+
+    def block(self, node: Block) -> None:
+        super().block(node)
+        self._has_passed_a_call |= bool(self._calls_in(node))
 
     def loop(self, node: Loop) -> None:
-        if self._calls_in(node):
+        if self._is_resuming and self._calls_in(node):
+            self._has_passed_a_call = True
             builder, after = self.builder, self.builder.label()
             with builder.when((self._target() > 0).value):
                 builder.jump(after, [*map(self._reloaded, node.params)])
@@ -127,18 +148,26 @@ class LowerRecursion(Rewriter):
         if node not in self._numbers:
             super().call(node)
             return
-        builder = self.builder
-        with builder.when(self._target().equals(0).value):
-            with builder.when((self._depth >= self.limit - 1).value):
-                builder.fail(Message((self._error[0],), node.site, self._error[1]), [])
-            for value in self._saved[node]:
-                if isinstance(value, Value):
-                    self._store(self._stacks[value], *self.all([value]))
-            if len(self._numbers) > 1:
-                self._store(self._sites, Const(I32, self._numbers[node]))
-            builder.jump(self._next, [(self._depth + 1).value, *self.all(node.args), *_zeros(self._returned)])
+        if not self._is_resuming:
+            self._push(node)
+            return
+        if self._has_passed_a_call:
+            with self.builder.when(self._target().equals(0).value):
+                self._push(node)
         self._resume(Const(I32, 0))
+        self._has_passed_a_call = True
         self.values.update(zip(node.results, self._returned, strict=True))
+
+    def _push(self, node: Call) -> None:
+        builder = self.builder
+        with builder.when((self._depth >= self.limit - 1).value):
+            builder.fail(Message((self._error[0],), node.site, self._error[1]), [])
+        for value in self._saved[node]:
+            if isinstance(value, Value):
+                self._store(self._stacks[value], *self.all([value]))
+        if len(self._numbers) > 1:
+            self._store(self._sites, Const(I32, self._numbers[node]))
+        builder.jump(self._next_call, [(self._depth + 1).value, *self.all(node.args)])
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if not (isinstance(node.attr, Access) and node.attr.region in self._stacks):
@@ -148,7 +177,7 @@ class LowerRecursion(Rewriter):
         return self.builder.emit(node.op, offset.value, *args[1:], type=node.type, attr=access)
 
     def _target(self) -> Term:
-        """The number of the call that this pass is skipping to, or 0 once it runs."""
+        """The number of the call that the thread is skipping to, or 0 once it runs."""
         return Term(self.builder, self.builder.load(I32, Const(I32, 0), Access(self._resumed)))
 
     def _resume(self, number: Value) -> None:
@@ -162,10 +191,6 @@ class LowerRecursion(Rewriter):
 
     def _store(self, stack: Region, value: Value) -> None:
         self.builder.store((self._depth * value.type.size).value, value, Access(stack))
-
-
-def _zeros(values: Sequence[Value]) -> list[Value]:
-    return [Const(value.type, 0) for value in values]
 
 
 def _column(type: Type, count: int) -> Region:
