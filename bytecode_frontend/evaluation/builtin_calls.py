@@ -14,11 +14,14 @@ from bytecode_frontend.evaluation import (
     attributes,
     compile_time,
     iteration,
+    iterator_tools,
     matching,
     math_calls,
     natives,
     operators,
     prelude,
+    searching,
+    sorting,
     strings,
 )
 from bytecode_frontend.evaluation.evaluator import Restart, by_cases, evaluator
@@ -214,6 +217,7 @@ HANDLERS: dict[object, Handler] = {
     **{cls: _collection(cls) for cls in (tuple, set, frozenset, dict)},
     list: _list,
     **math_calls.HANDLERS,
+    **sorting.HANDLERS | searching.HANDLERS | iterator_tools.HANDLERS,
     **{python_operator(name): partial(operators.binary, name) for name in (*BINARY, "matmul")},
     **{python_operator(name): partial(operators.compare, name) for name in COMPARISONS},
     **{python_operator(name): partial(operators.unary, name) for name in UNARY},

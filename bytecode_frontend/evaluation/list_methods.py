@@ -1,11 +1,11 @@
 """The methods of a list of run-time length, written as Python for the evaluator to step through."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import prelude
+from bytecode_frontend.evaluation import orderings, prelude
 from bytecode_frontend.evaluation.local_lists import LocalList
 
 
@@ -88,7 +88,7 @@ class ListMethods(LocalList):
     def __radd__(self, other: Any) -> Any:
         return prelude.listed(other, self) if isinstance(other, list) else NotImplemented
 
-    def __iadd__(self, items: Iterable[Any]) -> Self:
+    def __iadd__(self, items: Any) -> Self:
         self.extend(items)
         return self
 
@@ -147,14 +147,5 @@ class ListMethods(LocalList):
             self._swap_(position, len(self) - 1 - position)
 
     def sort(self, *, key: Any = None, reverse: Any = False) -> None:
-        """An insertion sort, which is stable, and quick for short lists."""
-        keys: Any = self if key is None else prelude.listed(key(item) for item in self)
-        for end in range(1, len(self)):
-            for at in range(end, 0, -1):
-                earlier, later = keys[at - 1], keys[at]
-                prelude.require_ordered(earlier, later)
-                if not (earlier < later if reverse else later < earlier):
-                    break
-                self._swap_(at - 1, at)
-                if key is not None:
-                    keys._swap_(at - 1, at)
+        keys = None if key is None else prelude.listed(key(item) for item in self)
+        orderings.by_insertion(self, keys, reverse)

@@ -27,7 +27,7 @@ def evaluated(function: Handler, *first: Numeric) -> Handler:
     return lambda *args, **kwargs: evaluator().call(function, *first, *args, **kwargs)
 
 
-def _unless_known(original: Handler, handler: Handler) -> Handler:
+def unless_known(original: Handler, handler: Handler) -> Handler:
     """On compile-time numbers CPython's own result stands, and on deferred ones it does at each call."""
 
     def call(*args: object, **kwargs: object) -> Any:
@@ -61,7 +61,7 @@ def _on_numbers(original: Handler, function: Handler, method: str = "") -> Handl
             raise CompileError(cause, "The functions of `lc` work on each component.")
         return evaluator().inputs.constant(natives.run(original, *args, **kwargs))
 
-    return _unless_known(original, call)
+    return unless_known(original, call)
 
 
 def _cast(kind: Kind, value: Any) -> Any:
@@ -101,5 +101,5 @@ if hasattr(math, "sumprod"):
 HANDLERS: dict[object, Handler] = {
     **{f: _on_numbers(f, ours, _SPECIAL_METHODS.get(f, "")) for f, ours in (MATH | FUNCTIONS).items()},
     **{cls: _on_numbers(cls, partial(_cast, kind)) for cls, kind in _NUMPY_TYPES.items()},
-    **{function: _unless_known(function, handler) for function, handler in _IN_THE_PRELUDE.items()},
+    **{function: unless_known(function, handler) for function, handler in _IN_THE_PRELUDE.items()},
 }
