@@ -17,12 +17,24 @@ from bytecode_frontend.values.arithmetic import (
     primitive,
     select,
 )
-from bytecode_frontend.values.kinds import WEAK, AnyNumber, Numeric, Operators, Scalar, f64, i64
+from bytecode_frontend.values.kinds import (
+    IR_TYPES,
+    WEAK,
+    AnyNumber,
+    Numeric,
+    Operators,
+    Scalar,
+    f64,
+    i16,
+    i32,
+    i64,
+)
 from bytecode_frontend.values.math_functions import python_round
 from bytecode_frontend.values.number_operators import python_operator
 from bytecode_frontend.values.numbers import Number, from_numpy, kind_of
 from bytecode_frontend.values.scalar_math import (
     MathFunction,
+    bitcast,
     extremum,
     is_finite,
     is_float,
@@ -66,6 +78,17 @@ def _truncated_remainder(a: Numeric, b: Numeric) -> AnyNumber:
     floored = primitive(ops.MOD, arithmetic_kind(a, b), a, b)
     is_off = (floored != 0) & ((a < 0) != (b < 0))
     return select(is_off, primitive(ops.SUB, arithmetic_kind(a, b), floored, b), floored)
+
+
+def next_after(x: Numeric, toward: Numeric) -> AnyNumber:
+    """Of two floats of one type. Neighbouring floats of one sign have consecutive bit patterns."""
+    kind = number_kind(x)
+    integer = {2: i16, 4: i32, 8: i64}[IR_TYPES[kind].size]
+    step = select((toward > x) == (x > 0), 1, -1)
+    stepped = bitcast(primitive(ops.ADD, integer, bitcast(x, integer), cast(step, integer)), kind)
+    least = real(ops.COPYSIGN)(bitcast(cast(1, integer), kind), toward)
+    moved = select(x == toward, toward, select(x == 0, least, stepped))
+    return select(is_nan(x) | is_nan(toward), x + toward, moved)
 
 
 _OPERATORS = {"add": "add", "subtract": "sub", "multiply": "mul", "divide": "truediv", "power": "pow"}

@@ -8,14 +8,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.numpy_calls import is_array, matrix_product
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
+from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.indexing import Indexable, checked_index
 from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, f32, f64
 from bytecode_frontend.values.numbers import kind_of, raw_of
 from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.references import Reference
+from bytecode_frontend.values.small_arrays import Table, table_of
 from bytecode_frontend.values.text import noun
 from luisa_lang.types import layout
 from luisa_lang.types.layout import (
@@ -117,11 +122,32 @@ class Matrix(Compound, Generic[T, R, C]):
     def __getitem__(self, key: int) -> Vector[T, R]: ...
     @overload
     def __getitem__(self, key: tuple[int, int] | Vector[int, Any]) -> T: ...
+    @overload
+    def __getitem__(self, key: tuple[slice, int] | tuple[int, slice]) -> Vector[T, Any]: ...
+    @overload
+    def __getitem__(self, key: tuple[slice, slice]) -> Matrix[T, Any, Any]: ...
     def __getitem__(self, key: Any) -> Any:
-        return layout.load(*self._locate_(key))
+        if not _is_sliced(key):
+            return layout.load(*self._locate_(key))
+        cls, positions = self._slice(*key)
+        return cls._new_([self[position] for position in positions])
 
-    def __setitem__(self, key: object, value: object) -> None:
-        layout.store(*self._locate_(key), value)
+    def __setitem__(self, key: Any, value: object) -> None:
+        if not _is_sliced(key):
+            layout.store(*self._locate_(key), value)
+            return
+        cls, positions = self._slice(*key)
+        numbers = [value] * len(positions) if kind_of(value) else cls._coerce_(value)._scalars_()
+        for position, number in zip(positions, numbers, strict=True):
+            self[position] = number
+
+    def _slice(self, row: Any, column: Any) -> tuple[type[Compound], list[tuple[Any, Any]]]:
+        """The type of `m[row, column]`, and the row and column of each of its scalars."""
+        rows, columns = _covered(row, self._height_), _covered(column, self._width_)
+        positions = [(r, c) for c in columns for r in rows]
+        if isinstance(row, slice) and isinstance(column, slice):
+            return matrix_type(self._kind_, len(rows), len(columns)), positions
+        return vector_type(self._kind_, len(positions)), positions
 
     def __len__(self) -> int:
         return self._width_
@@ -134,6 +160,9 @@ class Matrix(Compound, Generic[T, R, C]):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array([list(map(raw_of, row)) for row in self._rows_()], dtype or dtype_of(self._kind_))
+
+    def _table_(self) -> Table:
+        return table_of(self._scalars_(), (self._width_, self._height_)).T
 
     def __format__(self, spec: str) -> str:
         return f"({', '.join(format(column, spec) for column in self)})"
@@ -172,14 +201,14 @@ class Matrix(Compound, Generic[T, R, C]):
     @overload
     def __mul__(self, other: Matrix[Any, C, K]) -> Matrix[T, R, K]: ...
     def __mul__(self, other: Any) -> Any:
-        return self._map(lambda value: value * other) if kind_of(other) else self.__matmul__(other)
+        return self._map(lambda value: value * other) if kind_of(other) else self._times(other)
 
     @overload
     def __rmul__(self, other: float) -> Matrix[T, R, C]: ...
     @overload
     def __rmul__(self, other: Vector[Any, R]) -> Vector[T, C]: ...
     def __rmul__(self, other: Any) -> Any:
-        return self._map(lambda value: other * value) if kind_of(other) else self.__rmatmul__(other)
+        return self._map(lambda value: other * value) if kind_of(other) else self._times_from_left(other)
 
     def __truediv__(self, other: float) -> Matrix[float, R, C]:
         return self._map(lambda value: value / other) if kind_of(other) else NotImplemented
@@ -188,7 +217,12 @@ class Matrix(Compound, Generic[T, R, C]):
     def __matmul__(self, other: Vector[Any, C]) -> Vector[T, R]: ...
     @overload
     def __matmul__(self, other: Matrix[Any, C, K]) -> Matrix[T, R, K]: ...
+    @overload
+    def __matmul__(self, other: NDArray[Any]) -> NDArray[Any]: ...
     def __matmul__(self, other: Any) -> Any:
+        return matrix_product(self, other) if is_array(other) else self._times(other)
+
+    def _times(self, other: object) -> Any:
         if not isinstance(other, Matrix | Vector):
             return NotImplemented
         if self._width_ != (other._height_ if isinstance(other, Matrix) else len(other)):
@@ -199,7 +233,14 @@ class Matrix(Compound, Generic[T, R, C]):
         columns = [column._scalars_() for column in other]
         return matrix_of([[inner(row, column) for column in columns] for row in self._rows_()])
 
-    def __rmatmul__(self, other: Vector[Any, R]) -> Vector[T, C]:
+    @overload
+    def __rmatmul__(self, other: Vector[Any, R]) -> Vector[T, C]: ...
+    @overload
+    def __rmatmul__(self, other: NDArray[Any]) -> NDArray[Any]: ...
+    def __rmatmul__(self, other: Any) -> Any:
+        return matrix_product(other, self) if is_array(other) else self._times_from_left(other)
+
+    def _times_from_left(self, other: object) -> Any:
         if not isinstance(other, Vector):
             return NotImplemented
         if len(other) != self._height_:
@@ -212,7 +253,7 @@ class Matrix(Compound, Generic[T, R, C]):
 
 def _in_place(name: str) -> Callable[..., Any]:
     def method(self: Matrix[Any, Any, Any], other: object) -> Any:
-        result = getattr(self, f"__{name}__")(other)
+        result = NotImplemented if is_array(other) else getattr(self, f"__{name}__")(other)
         return result if result is NotImplemented else self._update_(self._coerce_(result)._scalars_())
 
     return method
@@ -224,6 +265,21 @@ for _name in ("add", "sub", "mul", "matmul", "truediv"):
 
 def inner(a: Iterable[object], b: Iterable[object]) -> AnyNumber:
     return functools.reduce(operator.add, map(operator.mul, a, b))
+
+
+def _is_sliced(key: object) -> bool:
+    return isinstance(key, tuple) and len(key) == 2 and any(isinstance(part, slice) for part in key)
+
+
+def _covered(index: object, length: int) -> Sequence[Any]:
+    if not isinstance(index, slice):
+        return [index]
+    if any(map(is_run_time, (index.start, index.stop, index.step))):
+        cause = "the bounds of a matrix's slice decide its type, so they must be known at compile time"
+        raise CompileError(cause, "Index single rows, columns or elements, as in m[i, :].")
+    if not (covered := range(length)[index]):
+        raise IndexError("a matrix's slice cannot be empty")
+    return covered
 
 
 def _is_table(value: object) -> bool:

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overload
 
 import numpy as np
+from numpy.typing import NDArray
 
+from bytecode_frontend.evaluation.numpy_calls import is_array, matrix_product
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators
 from bytecode_frontend.values.indexing import Indexable, KernelArray, checked_index
@@ -14,6 +16,7 @@ from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind
 from bytecode_frontend.values.numbers import kind_of, raw_of
 from bytecode_frontend.values.places import Parts, Place
 from bytecode_frontend.values.references import Reference
+from bytecode_frontend.values.small_arrays import Table, table_of
 from bytecode_frontend.values.text import noun
 from lowering.ir import ops
 from luisa_lang.types.layout import (
@@ -118,6 +121,15 @@ class Vector(Compound, Swizzles[T], Generic[T, N]):
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array([raw_of(value) for value in self._scalars_()], dtype or dtype_of(self._kind_))
+
+    def _table_(self) -> Table:
+        return table_of(self._scalars_(), (self._count_,))
+
+    def __matmul__(self, other: NDArray[Any]) -> Any:
+        return matrix_product(self, other) if is_array(other) else NotImplemented
+
+    def __rmatmul__(self, other: NDArray[Any]) -> Any:
+        return matrix_product(other, self) if is_array(other) else NotImplemented
 
     def __format__(self, spec: str) -> str:
         return f"({', '.join(format(value, spec) for value in self._scalars_())})"

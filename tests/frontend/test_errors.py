@@ -145,7 +145,7 @@ NUMPY_HABITS = [
     (AttributeError, "out[i] = x[i].astype(np.int32)", "astype", "lc.i32("),
     (CompileError, "out[i] = np.sum(x)", "numpy.sum", "loop"),
     (CompileError, "v = np.array([x[i], 1.0])", "numpy.array", "vectors"),
-    (CompileError, "out[i] = np.linalg.norm(points[i])", "linalg.norm", "`lc`"),
+    (CompileError, "out[i] = np.median(points[i])", "numpy.median", "`lc`"),
     (CompileError, "scratch = np.zeros(3)\nscratch[0] = x[i]", "made at compile time", "lc.Array"),
 ]
 TAICHI_AND_NUMBA_HABITS = [
