@@ -9,7 +9,7 @@ import warnings
 from typing import NamedTuple
 
 import luisa_lang as lc
-from tests.fuzz import inputs
+from tests.fuzz import functions, inputs
 from tests.fuzz.cases import Case
 from tests.fuzz.inputs import Argument
 from tests.fuzz.judge import judge
@@ -36,7 +36,9 @@ def check(program, targets):
     with settings(fuse_multiply_add=False, show_internals=True, cache_dir=None), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            return (judge if isinstance(program, Case) else _check)(program, targets)
+            return {Case: judge, functions.Function: functions.judge}.get(type(program), _check)(
+                program, targets
+            )
         except lc.CompileError as error:
             return Verdict("refused", general(error.cause), str(error))
         except ChildProcessError as error:  # g++, or its sanitizer

@@ -1,9 +1,19 @@
 """The families of programs. `kernels` are large and use the whole language. The others have one subject."""
 
+import functools
 import itertools
 
 from tests.fuzz import programs
-from tests.fuzz.families import big_integers, conflicts, float_faults, jit, narrow_integers, overlaps, updates
+from tests.fuzz.families import (
+    big_integers,
+    conflicts,
+    dynamic,
+    float_faults,
+    jit,
+    narrow_integers,
+    overlaps,
+    updates,
+)
 
 FAMILIES = {
     "kernels": programs.generate,
@@ -14,8 +24,10 @@ FAMILIES = {
     "float_faults": float_faults.generate,
     "updates": updates.generate,
     "conflicts": conflicts.generate,
+    **{theme: functools.partial(dynamic.generate, theme) for theme in dynamic.THEMES},
 }
 SHARES = dict.fromkeys(FAMILIES, 3) | {"kernels": 1, "jit": 2, "overlaps": 2, "updates": 2}  # slower ones
+SHARES |= dict.fromkeys(dynamic.THEMES, 1)
 
 
 def generate(family, seed):
