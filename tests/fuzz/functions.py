@@ -16,8 +16,9 @@ def kernel(out, inputs):
 """
 _INPUTS = range(-4, 20)
 _FAULTS_TRIED = 4  # each takes a dispatch of its own
+_MAX_LIST_LENGTH = 32  # no program reaches it
 _DOCUMENTED = re.compile(
-    "has passed a run-time choice|a kernel cannot change this|would refer to a different|keeps growing"
+    "has passed a run-time choice|a kernel cannot change (this|a result|an argument)|would refer to a different"
 )
 
 
@@ -72,7 +73,7 @@ def _run(kernel, target, inputs):
     device = lc.Device("cuda" if target == "cuda" else "cpu")
     out, inputs = device.from_numpy(np.zeros(len(inputs))), device.from_numpy(np.array(inputs))
     try:
-        with settings(simd_width=CPU_WIDTHS.get(target)):
+        with settings(simd_width=CPU_WIDTHS.get(target), max_list_length=_MAX_LIST_LENGTH):
             if target == "cpp":
                 run_dispatch(kernel, [out, inputs], (len(inputs),))
             else:

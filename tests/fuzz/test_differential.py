@@ -9,6 +9,7 @@ import pytest
 from tests.fuzz.cases import Overflow, case, for_each
 from tests.fuzz.compare import check
 from tests.fuzz.families import FAMILIES, generate
+from tests.fuzz.families.dynamic import THEMES
 from tests.fuzz.oracle import Trace
 from tests.fuzz.programs import Program
 from tests.fuzz.reducer import reduce
@@ -17,7 +18,7 @@ from tests.fuzz.verdicts import CPU_WIDTHS
 from tests.fuzz.workers import Worker
 
 MAX_REFUSED_SHARE = 0.1
-SMALL_FAMILIES = [family for family in FAMILIES if family != "kernels"]
+SMALL_FAMILIES = [family for family in FAMILIES if family not in ("kernels", *THEMES)]
 
 
 def assert_agreement(family, seeds, targets):

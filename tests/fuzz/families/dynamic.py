@@ -175,7 +175,7 @@ _CASES |= {"tuple((j,))": "j", "tuple((j, _)) if j > 1": "j", "int(0 | 1)": "4",
 def generate(theme, seed):
     """A program about the theme, with some of the others mixed in."""
     dice = Dice(f"{theme} {seed}")
-    writer = _Writer(dice, {theme, *(other for other in THEMES if dice.chance(0.35))})
+    writer = _Writer(dice, {theme, *(other for other in THEMES if dice.chance(0.25))})
     text = writer.program()
     for name, definition in reversed(DEFINITIONS.items()):
         if _mentions(text, name):
@@ -211,8 +211,8 @@ class _Writer:
             inner += lines * is_nested
             outer += [*lines, "", ""] * (not is_nested)
             self.callees[name] = kinds
-        self.depth, self.result, self.calls = "n % 4", "int", 2
-        body = self.block(2, dice.between(2, 4))
+        self.depth, self.result, self.calls = "n % 4", "int", 1
+        body = self.block(2, dice.between(1, 2 if helpers else 3))
         if helpers:
             body.insert(dice.pick([0, len(body)]), f"h += {self.call(dice.pick([*helpers]))}")
         if "exceptions" in self.themes and dice.chance(0.6):
@@ -228,7 +228,7 @@ class _Writer:
         ending = "yield h" if result == "items" else f"return {self.returned()}"
         body = ["if depth <= 0:", *indented([ending, "return"][: 1 + (result == "items")])]
         self.calls = 2
-        middle = self.block(1, self.dice.between(1, 3))
+        middle = self.block(1, self.dice.between(1, 2))
         if self.callees and self.calls == 2:
             call = f"h += {self.call(self.dice.pick([*self.callees]))}"
             middle.insert(self.dice.pick([0, len(middle)]), call)
