@@ -28,7 +28,7 @@ def assert_agreement(family, seeds, targets):
     command = f"python -m tests.fuzz --targets {','.join(targets)} --reduce {family}:SEED"
     report = f"{summary}\nTo shrink one: {command}"
     assert summary.count("mismatch") == 0, report
-    if family == "kernels":  # in the others, a refusal without a conflict is a mismatch
+    if family not in SMALL_FAMILIES:  # in those, a refusal without a conflict is a mismatch
         assert summary.count("refused") <= MAX_REFUSED_SHARE * len(seeds), report
 
 
@@ -57,6 +57,20 @@ def test_small_programs_agree_with_cpython_on_the_cpu(family):
 @pytest.mark.parametrize("family", SMALL_FAMILIES)
 def test_small_programs_agree_with_cpython_on_the_gpu(gpu, family):
     assert_agreement(family, range(8), ["cuda"])
+
+
+FIRST_SEEDS = dict.fromkeys(THEMES, 1000) | {"exceptions": 1004, "recursion": 1004}
+
+
+@pytest.mark.no_ptx
+@pytest.mark.parametrize("family", THEMES)
+def test_plain_functions_agree_with_cpython_on_the_cpu(family):
+    assert_agreement(family, range(FIRST_SEEDS[family], FIRST_SEEDS[family] + 4), ["cpu-8"])
+
+
+@pytest.mark.parametrize("family", THEMES)
+def test_plain_functions_agree_with_cpython_on_the_gpu(gpu, family):
+    assert_agreement(family, range(FIRST_SEEDS[family], FIRST_SEEDS[family] + 4), ["cuda"])
 
 
 # The fuzzer itself
