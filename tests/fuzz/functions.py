@@ -18,7 +18,8 @@ _INPUTS = range(-4, 20)
 _FAULTS_TRIED = 4  # each takes a dispatch of its own
 _MAX_LIST_LENGTH = 32  # no program reaches it
 _DOCUMENTED = re.compile(
-    "has passed a run-time choice|a kernel cannot change (this|a result|an argument)|would refer to a different"
+    "has passed a run-time choice|a kernel cannot change (this|a result|an argument)"
+    "|would refer to a different"
 )
 
 
