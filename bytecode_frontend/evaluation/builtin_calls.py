@@ -160,7 +160,7 @@ def _copy(value: object) -> Any:
     if isinstance(value, Reference):
         return value._copy_()
     if isinstance(value, LocalList):
-        return evaluator().call(prelude.listed, value)
+        return value.copy()
     if attributes.belongs_to_host(value):
         evaluator().guard_contents(value)
     return pytrees.adopt(natives.run(copy.copy, value))

@@ -99,6 +99,12 @@ class Evaluator(Context):
     def shape_for(self, value: object) -> Shape | None:
         return self.dialect.shape_for(value)
 
+    def move_to_memory(self, lists: Iterable[object]) -> None:
+        origins = {owned.origin for each in lists if (owned := self.owned.get(id(each))) and owned.origin}
+        if new := origins - self.restart_state.list_items.keys():
+            self.restart_state.list_items |= dict.fromkeys(new)
+            raise Restart
+
     def known_at_call(self, number: AnyNumber) -> AnyNumber:
         return self.inputs.known_at_call(number)
 

@@ -106,7 +106,8 @@ class ListMethods(LocalList):
         self._set_(len(self) - 1, item)
 
     def extend(self, items: Any, /) -> None:
-        for item in (items._get_(n) for n in range(len(items))) if items is self else items:
+        is_local = isinstance(items, LocalList)  # it may be this list, so its length is read once
+        for item in (items._get_(n) for n in range(len(items))) if is_local else items:
             self.append(item)
 
     def insert(self, index: Any, item: Any, /) -> None:
@@ -132,9 +133,6 @@ class ListMethods(LocalList):
 
     def clear(self) -> None:
         self._resize_(0)
-
-    def copy(self) -> list[Any]:
-        return prelude.listed(self)
 
     def index(self, item: Any, /) -> Any:
         return prelude.position_of(self, item)  # type: ignore[arg-type]

@@ -20,6 +20,7 @@ from bytecode_frontend.evaluation import (
 )
 from bytecode_frontend.evaluation.attributes import special
 from bytecode_frontend.evaluation.evaluator import by_cases, by_inner_cases, evaluator
+from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, convert, logical_not, number_kind, select_among
@@ -213,7 +214,7 @@ def is_identical(a: Any, b: Any) -> Any:
     if isinstance(a, KernelArray) and isinstance(b, KernelArray) and a is not b:
         cause = "`is` cannot tell in a kernel whether two arrays are one"
         raise CompileError(cause, "Test it on the host, and pass the answer.")
-    if a is not b and type(a) is type(b) and isinstance(a, Reference) and (_is_joined(a) or _is_joined(b)):
+    if a is not b and type(a) is type(b) and (_is_joined(a) or _is_joined(b)):
         cause = f"which {a._noun_} this is depends on a run-time condition"
         raise CompileError(cause, "Compare the values instead.")
     if a is not b and type(a) is type(b) and (_is_stand_in(a) or _is_stand_in(b)):
@@ -228,8 +229,9 @@ def _is_stand_in(value: object) -> bool:
     return isinstance(value, tuple) or (owned is not None and owned.is_stand_in)
 
 
-def _is_joined(value: Reference) -> bool:
-    return isinstance(value._place_, KernelPlace) and value._place_.region.is_join_copy
+def _is_joined(value: object) -> bool:
+    place = value._size_ if isinstance(value, LocalList) else isinstance(value, Reference) and value._place_
+    return isinstance(place, KernelPlace) and place.region.is_join_copy
 
 
 @by_cases

@@ -185,7 +185,7 @@ class Paths:
             slots[-1].name = name
         for arrival in arrivals:
             arrival.state.update(zip(slots, arrival.operands, strict=True))
-        context.parted = arrivals[0].since
+        context.parted, context.is_repeat = arrivals[0].since, False
         columns = self._columns(arrivals, dead)
         for arrival in arrivals:
             self.enter(arrival.state, arrival.ruled_out)
@@ -285,7 +285,7 @@ class Paths:
             header = joins.receive(columns, loop.params, entry)
             self.enter(dict(header), self.ruled_out)
             evaluate()
-            context.parted, state = start, self.state
+            context.parted, context.is_repeat, state = start, True, self.state
             # An object that the loop carries may have changed under the same name.
             for variable in dict.fromkeys([*shapes, *(v for v, _ in joins.differing([header, state]))]):
                 if variable.born < start:

@@ -8,7 +8,7 @@ from typing import Any
 from bytecode_frontend.errors import catchable
 from bytecode_frontend.evaluation.shapes import share_a_kind
 from bytecode_frontend.markers import comptime
-from bytecode_frontend.values.arithmetic import is_number, is_one_object
+from bytecode_frontend.values.arithmetic import is_one_object
 from bytecode_frontend.values.scalar_math import python_extremum
 
 MISSING: Any = type("Missing", (), {})()
@@ -86,12 +86,6 @@ def listed(*iterables: Iterable[Any]) -> list[Any]:
 
 def repeated(items: Iterable[Any], times: Any) -> list[Any]:
     return listed(item for _ in range(times) for item in items)
-
-
-def require_ordered(a: Any, b: Any) -> None:
-    """With a NaN, the order would depend on how CPython's own sort proceeds."""
-    if not (a < b or b < a or a == b) and (is_number(a) or isinstance(a, tuple)):
-        raise catchable(ValueError("a kernel cannot sort NaN, which has no place in the order"), False)
 
 
 def first(items: Iterable[Any], default: Any = MISSING, /) -> Any:

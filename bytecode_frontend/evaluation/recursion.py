@@ -21,7 +21,7 @@ from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
 from bytecode_frontend.evaluation.joins import JoinedVariable
 from bytecode_frontend.evaluation.narrowing import narrowed
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import Clash, Container, CopiedCompound, Same, is_same
+from bytecode_frontend.evaluation.shapes import Clash, Container, CopiedMemory, Same, is_same
 from bytecode_frontend.evaluation.variables import Binding, Choice, State, Variable, binding_in
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees, text
@@ -286,7 +286,7 @@ class Recursion:
 
     def _widen(self, shapes: dict[Variable, Shape], state: State, own: Sequence[Variable]) -> bool:
         """Make `shapes` carry these variables, and those from outside that have been assigned."""
-        self._state.parted, before = self._start, dict(shapes)
+        self._state.parted, self._state.is_repeat, before = self._start, True, dict(shapes)
         outer = [v for v, _ in joins.differing([self._header, state]) if 0 < v.born < self._start]
         for variable in dict.fromkeys([*(v for v in shapes if v.born), *own, *outer]):
             value, first = binding_in(state, variable).value, shapes.get(variable)
@@ -319,10 +319,8 @@ class Recursion:
         is_old = any(x.frozen or x.born < self._start for members in groups for x in members)
         if is_old or len({*map(id, groups)}) < len(groups):
             return False
-        places, mark = (
-            [(x.place, x.type._cells_) for x in shapes if isinstance(x, CopiedCompound)],
-            self.builder.mark(),
-        )
+        places = [(shape.place, shape.cells) for shape in shapes if isinstance(shape, CopiedMemory)]
+        mark = self.builder.mark()
         for place, cells in places:
             place.store_all(cells, [0] * len(cells))
         for place, cells in places:

@@ -29,7 +29,7 @@ from bytecode_frontend.values.join_shape import Copies, Shape
 from bytecode_frontend.values.kinds import IR_TYPES, WEAK, AnyNumber, Kind, Numeric, i32, promote
 from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from bytecode_frontend.values.ownership import Owned, Twins
-from bytecode_frontend.values.places import KernelPlace, local_storage
+from bytecode_frontend.values.places import KernelPlace, Place, local_storage
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import String, Text, noun
@@ -44,6 +44,15 @@ _MAX_OBJECTS = 4
 _MAX_LENGTHS = 8
 """Of the tuples, lists or dicts in one union. This and the next end a loop in which a value keeps growing."""
 _MAX_UNION_WORDS = 1024
+
+
+class ListInMemory:
+    """What a join knows of a `LocalList`."""
+
+    _born_: int
+
+    def _copied_(self) -> Shape:
+        raise NotImplementedError
 
 
 def shape_of(values: Sequence[object]) -> Shape:
@@ -94,6 +103,8 @@ class Same(Shape):
             return Numbers(kind, known_weakness([value]), _large_constants([value]))
         if isinstance(value, Reference):
             return CopiedCompound(type(value))
+        if isinstance(value, ListInMemory) and _is_new(value):
+            return value._copied_()
         if isinstance(value, KernelPlace):
             return Offsets(value)
         if isinstance(value, String | Text) and (shape := _as_strings(value)):
@@ -109,6 +120,8 @@ class Same(Shape):
 
 def _is_new(value: object) -> bool:
     """Whether only some paths have made this object. Any other keeps its identity, where it can."""
+    if isinstance(value, ListInMemory):  # its memory is used again only by another pass
+        return current().is_repeat and value._born_ > current().parted
     owned = current().owned.get(id(value))
     return owned is not None and (owned.born > current().parted or owned.as_row is not None)
 
@@ -235,20 +248,33 @@ class Numbers(BoundShape):
         return with_weakness(number, Number(next(values), bool) if self._has_flag else bool(self.is_weak))
 
 
-class CopiedCompound(BoundShape):
-    """Different compounds become one new one. `alias_analysis` later checks that nothing can tell."""
+class CopiedMemory(BoundShape):
+    """Different objects become one new one. `alias_analysis` later checks that nothing can tell."""
 
-    def __init__(self, type: type[Reference], read_only: str = "") -> None:
-        self.type = type
-        self.place = KernelPlace(local_storage(type._cells_, type._size_, is_join_copy=True))
+    def __init__(self, cells: Sequence[tuple[int, Kind]], size: int, read_only: str) -> None:
+        self.cells, self.place = cells, KernelPlace(local_storage(cells, size, is_join_copy=True))
         self.place.region.read_only = read_only
-
-    def renewed(self, read_only: str) -> Shape:
-        return CopiedCompound(self.type, read_only)
 
     @property
     def types(self) -> list[Type]:
-        return [IR_TYPES[kind] for _, kind in self.type._cells_]
+        return [IR_TYPES[kind] for _, kind in self.cells]
+
+    def load(self, source: Place) -> list[Value]:
+        return [*map(ir_of, source.load_all(self.cells, is_initial=True))]
+
+    def receive(self, values: Iterator[Value]) -> Any:
+        for at, kind in self.cells:
+            self.place.at(at).store(kind, Number(next(values), kind), is_initial=True)
+        return self.place
+
+
+class CopiedCompound(CopiedMemory):
+    def __init__(self, type: type[Reference], read_only: str = "") -> None:
+        super().__init__(type._cells_, type._size_, read_only)
+        self.type = type
+
+    def renewed(self, read_only: str) -> Shape:
+        return CopiedCompound(self.type, read_only)
 
     @property
     def noun(self) -> str:
@@ -258,16 +284,14 @@ class CopiedCompound(BoundShape):
         return self if type(value) is self.type else None
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        for at, _ in self.type._cells_:
+        for at, _ in self.cells:
             copies.scalars += (
                 (cell, self.place.at(at).cell, self.type._noun_) for cell in value._place_.at(at).cells
             )
-        return [*map(ir_of, value._place_.load_all(self.type._cells_, is_initial=True))]
+        return self.load(value._place_)
 
     def receive(self, values: Iterator[Value]) -> Any:
-        for at, kind in self.type._cells_:
-            self.place.at(at).store(kind, Number(next(values), kind), is_initial=True)
-        return self.type._at_(self.place)
+        return self.type._at_(super().receive(values))
 
 
 @dataclass(eq=False)
@@ -474,7 +498,10 @@ class Cases(BoundShape):
             return clashes[0]
         if len(cases) > _MAX_OBJECTS:
             current().tabulate(_alike(union.options))
-        lengths = Counter(type(case.example) for case in cases if isinstance(case, Container))
+        examples = [case.example for case in cases if isinstance(case, Container)]
+        lengths = Counter(map(type, examples))
+        if lengths[list] > _MAX_LENGTHS or any(isinstance(x, ListInMemory) for x in (*cases, *union.options)):
+            current().move_to_memory(example for example in examples if type(example) is list)
         if (
             max(lengths[tuple], lengths[list], lengths[dict]) > _MAX_LENGTHS
             or len(union.types) > _MAX_UNION_WORDS

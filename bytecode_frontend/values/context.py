@@ -38,6 +38,7 @@ class Context:
         self.unrounded: dict[Value, Callable[[], Value]] = {}  # see `passes.precision`
         self.suspensions = 0  # see `python_rules.suspended`
         self.parted = 0  # the tick at which the paths that are being joined went apart
+        self.is_repeat = False  # whether that join leads to another pass of a loop, or to another depth
         self.entered: list[int] = []  # the ids of the containers that a join is inside of
         self.large_constants: dict[Value, tuple[object, ...]] = {}  # that a joined Python number may be
         self.handler: Any = None  # see `exceptions`
@@ -71,6 +72,10 @@ class Context:
 
     def tabulate(self, values: Iterable[object]) -> None:
         """Start again with these objects of the host as data, if they can be. See `signature.tables`."""
+        raise NotImplementedError
+
+    def move_to_memory(self, lists: Iterable[object]) -> None:
+        """Start again with these lists able to change their length, if they can. See `local_lists`."""
         raise NotImplementedError
 
     def is_in_loop(self) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.support.oracle import agrees
+from tests.support.oracle import agrees, compare
 
 
 @dataclass
@@ -312,3 +312,61 @@ def test_strings_and_maps_of_the_heap_mix_with_lists_and_none(n):
 @agrees
 def test_dicts_are_compared_by_their_values(n):
     return {"a": n} == {"a": 3}, {"a": n} != {"b": n}
+
+
+@agrees
+def test_a_loop_replaces_its_list(n):
+    xs, h = [j + 1 for j in range(n % 4)], 0
+    while xs and h < 20:
+        h += xs.pop() + 1
+        xs = [h % 4, 2]
+        xs[h % 2] = n % 4
+    return h
+
+
+@agrees
+def test_a_search_goes_level_by_level(n):
+    level, total = [n], 0
+    for _ in range(n % 5):
+        following = []
+        for node in level:
+            following.append(node // 2)
+            if node % 3:
+                following.append(node + 1)
+        level = following
+        total += sum(level)
+    return total + len(level)
+
+
+@agrees
+def test_a_list_grows_by_concatenation(n):
+    xs = []
+    for k in range(n):
+        xs = xs + [k * k]
+    return sum(xs)
+
+
+def first_and_last(n, keep):
+    first = [k for k in range(n % 4 + 1)]
+    last = keep(first)
+    for _ in range(n % 3):
+        last = [x + 1 for x in last]
+    last.append(7)
+    return len(first) * 100 + sum(last)
+
+
+def test_a_carried_list_that_may_be_another_name_too_needs_a_copy(compiled_device):
+    with pytest.raises(lc.CompileError, match=r"different list(?s:.*)lc\.copy"):
+        compare(compiled_device, lambda n: first_and_last(n, lambda items: items))
+    compare(compiled_device, lambda n: first_and_last(n, lc.copy))
+
+
+def test_is_cannot_tell_which_list_a_loop_has_carried(each):
+    def f(n):
+        first = last = [k for k in range(n)]
+        for _ in range(n):
+            last = last[1:]
+        return first is last
+
+    with pytest.raises(lc.CompileError, match="which list this is"):
+        each(f, [0, 1])

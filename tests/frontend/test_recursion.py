@@ -246,3 +246,43 @@ def test_large_frames_lower_the_depth_and_the_advice_works(compiled_device, sett
     settings(max_list_length=8)
     compiled_device.run(descend(x[1:]).dispatch(1))
     assert x.tolist() == [branches(50), branches(150)]
+
+
+def add_up(xs):
+    return xs[0] + add_up(xs[1:]) if xs else 0
+
+
+@agrees
+def test_a_call_passes_a_new_list(n):
+    return add_up([k for k in range(n)])
+
+
+def merge_sort(xs):
+    if len(xs) <= 1:
+        return xs
+    left, right = merge_sort(xs[: len(xs) // 2]), merge_sort(xs[len(xs) // 2 :])
+    merged, i, j = [], 0, 0
+    while i < len(left) and j < len(right):
+        if left[i] <= right[j]:
+            merged.append(left[i])
+            i += 1
+        else:
+            merged.append(right[j])
+            j += 1
+    return merged + left[i:] + right[j:]
+
+
+@agrees
+def test_merge_sort(n):
+    return sum(k * x for k, x in enumerate(merge_sort([k * 7 % 11 for k in range(n)])))
+
+
+def paths(path, left):
+    if left <= 0:
+        return sum(k * step for k, step in enumerate(path))
+    return paths(path + [1], left - 1) + paths([*path, 2], left - 2)
+
+
+@agrees
+def test_a_path_grows_with_the_depth(n):
+    return paths([], n % 7)
