@@ -93,9 +93,7 @@ class Frame(Operations):
         state, code, site = self.evaluator, self.closure.code, self.builder.site
         if state.depth >= settings.max_call_depth:
             cause = f"calls are nested more than {settings.max_call_depth} deep"
-            raise LimitError(
-                cause, "Recursion must end at compile time. Use a loop, or raise lc.settings.max_call_depth."
-            )
+            raise LimitError(cause, "Raise lc.settings.max_call_depth, or use a loop.")
         callers_handler = state.handler
         callers_rules, state.dialect = (state.dialect, state.skips_checks), self.dialect
         self.receiver = arguments[0] if arguments else None

@@ -11,7 +11,7 @@ from bytecode_frontend.evaluation import containers, objects
 from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import share_a_kind
+from bytecode_frontend.evaluation.shapes import can_share_kind, share_a_kind
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.tables import parts_of
@@ -57,17 +57,24 @@ class NumberList(Symbolic):
 
     def __getitem__(self, index: object) -> Any:
         if isinstance(index, slice):
+            if any(map(is_run_time, (index.start, index.stop, index.step))):
+                self._outgrow()
             return [self[position] for position in range(self._count)[index]]
         return self._at(index).load(self._kind)
 
     def _outgrow(self, *args: object, **kwargs: object) -> NoReturn:
-        refusal = CompileError("this list can only take stores of numbers", "Use an lc.List or an lc.Array.")
+        refusal = CompileError(
+            "this list can only be indexed, and take stores of numbers", "Use an lc.List or an lc.Array."
+        )
         raise containers.move_to_memory(self._origin) or refusal
 
-    append = extend = insert = pop = remove = clear = sort = reverse = __iadd__ = _outgrow
+    append = extend = insert = pop = remove = clear = sort = reverse = index = count = _outgrow
+    __delitem__ = __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __imul__ = _outgrow
 
     def __setitem__(self, index: Any, value: Any) -> None:
         if isinstance(index, slice) or not kind_of(value):
+            self._outgrow()
+        if self._origin and not can_share_kind(self._kind, number_kind(value)):
             self._outgrow()
         if (kind := evaluator().dialect.promote(self._kind, number_kind(value))) is not self._kind:
             raise _move_to_memory(self._key, kind)
@@ -137,6 +144,7 @@ def store(items: list[Any], index: Numeric, value: Any) -> None:
         return _move_to_memory(owned and owned.key, _common_kind(*items, value))
 
     is_movable = is_movable and all(map(kind_of, [index, value, *items]))
+    is_movable = is_movable and not (owned and owned.origin and not share_a_kind(value, *items))
     if is_movable or is_run_time(index) or not _store_field(items, specialize(index), value):
         containers.change(items, move if is_movable else None)
         if is_run_time(index):

@@ -61,6 +61,10 @@ class LowerRecursion(Rewriter):
     def emit(self, args: Sequence[Value], error: tuple[str, type[Exception]]) -> list[Value]:
         """The outermost call. Gives its results."""
         builder, function, self._error = self.builder, self.function, error
+        # Memory that is first used inside a loop is taken not to outlast a pass.
+        for stack in (*self._stacks.values(), self._sites):
+            at, type = stack.cells[0]
+            builder.store(Const(I32, at), Const(type, 0), Access(stack))
         self._done = builder.label()
         with builder.loop([Const(I32, 0), *args]) as calls:
             self._next_call, self._is_resuming = builder.label(), False

@@ -1,6 +1,6 @@
 """What a library needs besides the public language. The manual's page on extending explains these names."""
 
-from bytecode_frontend.errors import compile_error_like
+from bytecode_frontend.errors import catchable, compile_error_like
 from bytecode_frontend.evaluation.strings import materialize
 from bytecode_frontend.markers import runs_natively, skip_arithmetic_checks
 from bytecode_frontend.values.arithmetic import cast, number_kind, run_time
@@ -61,8 +61,8 @@ __all__ = [
     "Domain", "Element", "Handle", "Indexable", "IndirectPlace", "KernelArray", "LaunchContext",
     "LaunchResource", "Lifetime", "LiveSpan", "MaintainedBuffer", "Marshaller", "Number", "Place", "Query",
     "RecentLoad", "Relayed", "Strided", "StringHandle", "Symbolic", "Unanswered", "array_at", "as_array",
-    "as_floats", "call", "cast", "cells_of", "checked_index", "compile_error_like", "convert", "device_of",
-    "element_type", "evaluated", "fault_if", "host_thread", "intercept_calls", "is_commutative",
+    "as_floats", "call", "cast", "catchable", "cells_of", "checked_index", "compile_error_like", "convert",
+    "device_of", "element_type", "evaluated", "fault_if", "host_thread", "intercept_calls", "is_commutative",
     "is_compiling", "is_recording", "is_run_time", "kind_of", "known_at_call", "materialize", "matrix_of",
     "not_differentiable", "noun", "number_kind", "pause", "register_tree", "require_host", "require_range",
     "returned", "run_time", "run_time_parts", "runs_natively", "scalars_for", "skip_arithmetic_checks",

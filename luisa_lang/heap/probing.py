@@ -2,7 +2,7 @@
 
 from typing import Any, NoReturn
 
-from luisa_lang.extend import compile_error_like, is_compiling
+from luisa_lang.extend import catchable, compile_error_like, is_compiling
 from luisa_lang.heap import items
 from luisa_lang.heap.hashing import code_of, default_for, hash_of
 from luisa_lang.heap.items import MISSING
@@ -51,7 +51,9 @@ class Probing:
         key = items.as_new_key(self._key, items.as_key(self._key, key))
         if self._is_string() and len(key) > self._key_length:
             unit = "characters" if self._key is str else "bytes"
-            raise ValueError(f"a key of {len(key)} {unit} is longer than key_length={self._key_length}")
+            raise catchable(
+                ValueError(f"a key of {len(key)} {unit} is longer than key_length={self._key_length}"), False
+            )
         slot, tried = (hash_of(key) + 1) & (len(self._states) - 1), 0
         while tried < len(self._states):
             state = atomic_load(self._states, slot, order="acquire")

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from luisa_lang.extend import KINDS, kind_of
+from luisa_lang.extend import KINDS, catchable, kind_of
 from luisa_lang.heap import items
 from luisa_lang.language import comptime, func
 
@@ -16,7 +16,7 @@ def sort(keys: tuple[Any, ...], ranks: Any, values: Any) -> None:
     """`ranks` decide among equal keys, and `values` only move along. Either may be None."""
     for column in keys:
         if any(kind_of(key) and key != key for key in column):
-            raise ValueError("a kernel cannot sort NaN, which has no place in the order")
+            raise catchable(ValueError("a kernel cannot sort NaN, which has no place in the order"), False)
     count = len(keys[0])
     for step in range(count + count // 2 - 1, 0, -1):  # it builds the heap, and then takes it apart
         if step < count:

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from bytecode_frontend.errors import catchable
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, pytrees
 from bytecode_frontend.values.arithmetic import arithmetic_kind, cast, check, coerce, number_kind, primitive
@@ -177,7 +178,7 @@ def warp_read_lane(value: Any, lane: Any) -> Any:
         )
     absent, source = ~warp_ballot(True), cast(lane, i32)
     is_absent = primitive(ops.SHR, u32, absent, cast(lane, u32)) & 1 != 0
-    arithmetic.fault_if(is_absent, lambda: IndexError(f"lane {lane} is not active"))
+    arithmetic.fault_if(is_absent, lambda: catchable(IndexError(f"lane {lane} is not active"), False))
 
     def on_host(lanes: Lanes) -> Lanes:
         kind = arithmetic.common_kind(*(number for number, _ in lanes.values()))

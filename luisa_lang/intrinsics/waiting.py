@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bytecode_frontend.errors import catchable
 from luisa_lang.intrinsics.atomics import atomic_add, atomic_load
 from luisa_lang.intrinsics.threads import MISSED_GRID, pause
 
@@ -17,5 +18,5 @@ def meet(words: Any, threads: Any) -> None:
         if atomic_load(words, _ARRIVALS, order="acquire") >= goal:
             return
         if has_left:
-            raise RuntimeError(MISSED_GRID)
+            raise catchable(RuntimeError(MISSED_GRID), False)
         pauses = pause(pauses)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from luisa_lang import extend
-from luisa_lang.extend import LiveSpan, Strided, as_array, fault_if, kind_of, tree_leaves, tree_map
+from luisa_lang.extend import LiveSpan, Strided, as_array, catchable, fault_if, kind_of, tree_leaves, tree_map
 from luisa_lang.language import sizeof
 
 _NOT_DENSE = "the host can use an array only if its elements lie side by side, in order"
@@ -31,7 +31,9 @@ def require_dense(array: Strided) -> Any:
     """Raise unless the array is contiguous, and give its size in bytes."""
     size = sizeof(array.element)
     for length, stride in zip(reversed(array.shape), reversed(array.strides), strict=True):
-        fault_if((length > 1) & (stride != size), lambda: ValueError(_NOT_DENSE), always=True)
+        fault_if(
+            (length > 1) & (stride != size), lambda: catchable(ValueError(_NOT_DENSE), False), always=True
+        )
         size = size * (length if extend.is_compiling() else max(length, 1))
     return size
 

@@ -155,7 +155,8 @@ def _require_within_limits(program: Program, site: Site) -> None:
     most = MAX_STACK_BYTES // (WARP_SIZE if cooperation else 1)  # a warp cannot be narrowed to make it fit
     if program.local_bytes > most:
         cause = f"a thread's local arrays can take at most {most:,} bytes in all, not {program.local_bytes:,}"
-        raise CompileError(cause, "Keep some in a buffer.", site)
+        fix = "Keep some in a buffer. For lists and recursion, lower max_list_length or max_call_depth."
+        raise CompileError(cause, fix, site)
     if cooperation and (size := sum(region.size for region in cooperation.shared)) > MAX_SHARED_BYTES:
         cause = f"a block's shared arrays can take at most {MAX_SHARED_BYTES:,} bytes in all, not {size:,}"
         raise CompileError(cause, "Use smaller tiles, or make one array and pass it to the helpers.", site)

@@ -3,7 +3,7 @@
 import operator
 from typing import Any
 
-from luisa_lang.extend import run_time
+from luisa_lang.extend import catchable, run_time
 from luisa_lang.heap import items, memory
 from luisa_lang.language import comptime
 from luisa_lang.strings import numerals, writers
@@ -29,7 +29,7 @@ def to_int(text: Any, /, base: int = 10) -> Any:
     if status == numerals.OVERFLOW:
         raise OverflowError("this number does not fit the 64 bits of a run-time int")
     if status == numerals.NOT_ASCII and isinstance(text, str):
-        raise ValueError(_NOT_ASCII)
+        raise catchable(ValueError(_NOT_ASCII), False)
     if status != numerals.OK:
         raise ValueError(f"invalid literal for int() with base {base}: {text._quoted_()}")
     return value
@@ -38,7 +38,7 @@ def to_int(text: Any, /, base: int = 10) -> Any:
 def to_float(text: Any, /) -> Any:
     status, value = numerals.parse_float(text._codes_())
     if status == numerals.NOT_ASCII and isinstance(text, str):
-        raise ValueError(_NOT_ASCII)
+        raise catchable(ValueError(_NOT_ASCII), False)
     if status != numerals.OK:
         raise ValueError(f"could not convert string to float: {text._quoted_()}")
     return float(value)

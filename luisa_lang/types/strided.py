@@ -7,7 +7,7 @@ import math
 import operator
 from typing import Any, NamedTuple, Self
 
-from bytecode_frontend.errors import CompileError
+from bytecode_frontend.errors import CompileError, catchable
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, fault_if, ir_of, run_time, select
 from bytecode_frontend.values.deferred import is_run_time
@@ -103,7 +103,10 @@ def span_of(index: slice, length: Numeric) -> tuple[AnyNumber, AnyNumber, AnyNum
     step, is_forward = index.step, True
     if is_run_time(step) and not IR_TYPES[step.kind].is_float:
         step = cast(step, int)
-        fault_if(step <= 0, lambda: ValueError(f"a slice's run-time step must be positive, not {step}"))
+        fault_if(
+            step <= 0,
+            lambda: catchable(ValueError(f"a slice's run-time step must be positive, not {step}"), False),
+        )
     elif (step := 1 if step is None else operator.index(step)) == 0:
         raise ValueError("slice step cannot be zero")
     else:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, overloa
 import numpy as np
 from numpy.typing import NDArray
 
+from bytecode_frontend.errors import catchable
 from bytecode_frontend.evaluation.numpy_calls import is_array, matrix_product
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators
@@ -184,7 +185,7 @@ def items_of(sequence: Any, count: int) -> list[Any]:
     length = sequence._length_()
     arithmetic.fault_if(
         arithmetic.check(ops.NE, length, count),
-        lambda: TypeError(f"an array of length {length} was given for {count} items"),
+        lambda: catchable(TypeError(f"an array of length {length} was given for {count} items"), False),
     )
     return [sequence[index] for index in range(count)]
 

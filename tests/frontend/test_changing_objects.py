@@ -370,3 +370,17 @@ def test_is_cannot_tell_which_list_a_loop_has_carried(each):
 
     with pytest.raises(lc.CompileError, match="which list this is"):
         each(f, [0, 1])
+
+
+@agrees
+def test_a_list_of_fixed_length_has_all_methods(n):
+    counts = [0] * 4
+    counts[n % 4] = 3
+    return counts.count(0), counts.index(3), sum(counts[: n % 3]), len(counts + counts)
+
+
+@agrees
+def test_numbers_of_two_types_in_a_list_keep_their_types(n):
+    items = [2**53 + 1] * 3
+    items[n % 3] = n / 2
+    return [item % 2 if isinstance(item, int) else -1 for item in items]

@@ -403,3 +403,15 @@ def test_a_handler_sees_what_was_made_and_changed_inside_try(n):
     except ZeroDivisionError:
         pass
     return manager.entered, bump()
+
+
+def test_no_handler_catches_a_limit_of_a_library(compiled_device):
+    @lc.kernel(heap_size=256)
+    def parse(x):
+        try:
+            x[0] = int("\N{ARABIC-INDIC DIGIT THREE}" * x[0])
+        except ValueError:
+            x[0] = -1
+
+    with pytest.raises(ValueError, match="ASCII"):
+        compiled_device.run(parse(np.array([2])).dispatch(1))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.support.oracle import agrees
+from tests.support.oracle import agrees, compare
 
 
 def fibonacci(n):
@@ -286,3 +286,8 @@ def paths(path, left):
 @agrees
 def test_a_path_grows_with_the_depth(n):
     return paths([], n % 7)
+
+
+def test_a_stack_that_is_small_enough_for_registers(compiled_device, settings):
+    settings(max_call_depth=16)
+    compare(compiled_device, lambda n: add_up([k for k in range(n % 4)]) + depth_of(n % 5))
