@@ -210,7 +210,7 @@ def on_creation(value: list[object], cls: type[LocalList]) -> object:
     """A list that an operation has just made, or the one in memory that takes its place."""
     state = evaluator()
     owned = state.owned[id(value)]
-    positions, site = [], state.builder.site
+    positions, site = list[Hashable](), state.builder.site
     while site:
         positions, site = [*positions, site.position], site.caller
     # The lists of an inlined recursion move together, or else each depth would need its own restarts.
