@@ -4,9 +4,10 @@ A list starts as Python's own. When it turns out to need more, evaluation starts
 `LocalList`. It also starts again when an item does not fit the shape of the earlier ones.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins, prelude
@@ -18,7 +19,7 @@ from bytecode_frontend.evaluation.variables import Binding, Variable
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import text
-from bytecode_frontend.values.arithmetic import cast, exact
+from bytecode_frontend.values.arithmetic import cast, exact, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.indexing import Indexable, checked_index
 from bytecode_frontend.values.join_shape import Copies, Shape
@@ -26,11 +27,31 @@ from bytecode_frontend.values.kinds import TYPED, AnyNumber, Kind, Numeric, i32
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace, local_place, local_storage
 from lowering.ir.nodes import Const, Value
-from lowering.ir.types import Type
+from lowering.ir.types import I32, Type
+from lowering.passes.scalar_replacement import MAX_SELECTED_CELLS
 
 runs_natively(__name__)
 
 _HELD = "an item of a list whose length changes at run time"
+
+
+class Column(NamedTuple):
+    """One word of all the items of a list."""
+
+    place: KernelPlace
+    kind: Kind
+    stride: int
+
+    @classmethod
+    def of(cls, type: Type, count: int, **traits: Any) -> Self:
+        kind = TYPED.get(type, bool)
+        storage = local_storage(
+            [(position * type.size, kind) for position in range(count)], count * type.size
+        )
+        return cls(KernelPlace(replace(storage, **traits)), kind, type.size)
+
+    def at(self, position: Any) -> KernelPlace:
+        return self.place.indexed(position * self.stride, self.place.region.size)
 
 
 class LocalList(Indexable, Symbolic, ListInMemory):
@@ -44,17 +65,13 @@ class LocalList(Indexable, Symbolic, ListInMemory):
         state.inputs.watch(lambda: settings.max_list_length, "lc.settings.max_list_length")
         self._key_, self._shape_ = key, state.restart_state.list_items[key]
         self._born_, self._capacity_ = state.tick(), max(settings.max_list_length, len(items))
-        self._columns_ = [self._column(type) for type in (self._shape_.types if self._shape_ else ())]
+        types = self._shape_.types if self._shape_ else ()
+        self._columns_ = [Column.of(type, self._capacity_) for type in types]
+        for place, kind, _ in self._columns_:
+            place.initialize(kind, 0)  # this tells `alias_analysis` that the list is a new one
         self._size_ = local_place([(0, i32)], 4, [len(items)])
         for position, item in enumerate(items):
             self._set_(position, item)
-
-    def _column(self, type: Type) -> tuple[KernelPlace, Kind, int]:
-        kind, size = TYPED.get(type, bool), type.size
-        cells = [(position * size, kind) for position in range(self._capacity_)]
-        place = KernelPlace(local_storage(cells, self._capacity_ * size))
-        place.initialize(kind, 0)  # this tells `alias_analysis` that the list is a new one
-        return place, kind, size
 
     def _copied_(self) -> Shape:
         return CopiedList(self)
@@ -81,9 +98,7 @@ class LocalList(Indexable, Symbolic, ListInMemory):
 
     def _places(self, position: Any) -> list[tuple[KernelPlace, Kind]]:
         at = cast(position, i32)
-        return [
-            (place.indexed(at * size, self._capacity_ * size), kind) for place, kind, size in self._columns_
-        ]
+        return [(column.at(at), column.kind) for column in self._columns_]
 
     def _get_(self, position: Numeric) -> object:
         if self._shape_ is None:  # nothing has been put in, or else evaluation will start again
@@ -95,8 +110,7 @@ class LocalList(Indexable, Symbolic, ListInMemory):
     def _set_(self, position: Numeric, item: object) -> None:
         state, variable = evaluator(), Variable("", 0)
         if (wider := _widened(self._shape_, item)) is not self._shape_:
-            state.restart_state.list_items[self._key_] = wider
-            raise Restart
+            raise _with_shape(wider, self)
         column = joins.JoinedVariable(variable, wider.renewed(_HELD))
         words = joins.send([column], {variable: Binding(item, state.builder.site)})
         for (place, kind), word in zip(self._places(position), words, strict=True):
@@ -131,26 +145,31 @@ class LocalList(Indexable, Symbolic, ListInMemory):
 
 
 class CopiedList(BoundShape, ListInMemory):
-    """Carries a list into another pass or depth, in which the memory that it was made in is used again."""
+    """Carries a list into another pass or depth, in which the memory that it was made in is used again.
+
+    Only its length is passed as a value. The items wait in a place of their own, since what a path sends may
+    be a list that the same join replaces.
+    """
 
     noun = "a list"
 
-    def __init__(self, example: LocalList, read_only: str = "") -> None:
+    def __init__(self, example: LocalList, read_only: str = "", transit: Sequence[Column] = ()) -> None:
         self._example, count = example, example._capacity_
-        self._copies = [CopiedMemory([(0, i32)], 4, read_only)]
-        for _, kind, size in example._columns_:
-            cells = [(position * size, kind) for position in range(count)]
-            self._copies.append(CopiedMemory(cells, count * size, read_only))
+        types = example._shape_.types if example._shape_ else ()
+        self._size = CopiedMemory([(0, i32)], 4, read_only)
+        self._columns = [Column.of(type, count, is_join_copy=True, read_only=read_only) for type in types]
+        room = max(count, MAX_SELECTED_CELLS + 1)  # in registers, they would not outlast a pass
+        self._transit = transit or [Column.of(type, room, is_transit=True) for type in types]
 
     def renewed(self, read_only: str) -> Shape:
-        return CopiedList(self._example, read_only)
+        return CopiedList(self._example, read_only, self._transit)
 
     def parts(self) -> Iterator[Shape]:
-        yield from (self, *self._copies)
+        yield from (self, self._size)
 
     @property
     def types(self) -> list[Type]:
-        return [type for each in self._copies for type in each.types]
+        return self._size.types
 
     def admit(self, value: object) -> Shape | None:
         ours = self._example
@@ -163,24 +182,52 @@ class CopiedList(BoundShape, ListInMemory):
             if shape and value._shape_:
                 item = value._shape_.renewed(_HELD).receive(Const(type, 0) for type in value._shape_.types)
                 shape = _widened(shape, item)
-            evaluator().restart_state.list_items |= {ours._key_: shape, value._key_: shape}
-            raise Restart
+            raise _with_shape(shape, ours, value)
         return self
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        pairs = [*zip(self._copies, [value._size_, *(place for place, _, _ in value._columns_)], strict=True)]
-        copies.scalars += [
-            ((place.region, None), (to.place.region, None), value._noun_) for to, place in pairs
-        ]
-        return [word for to, place in pairs for word in to.load(place)]
+        sources = [value._size_, *(column.place for column in value._columns_)]
+        targets = [self._size.place, *(column.place for column in self._columns)]
+        pairs = zip(sources, targets, strict=True)
+        copies.scalars += [((a.region, None), (b.region, None), value._noun_) for a, b in pairs]
+        (length,) = self._size.load(value._size_)
+        count: Any = Number(length, i32)
+        for tag, label in copies.tags:
+            count = select(tag == label, count, i32(0))
+        _copy_items(self._transit, value._columns_, count)
+        return [length]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        result = object.__new__(type(self._example))
+        result, length = object.__new__(type(self._example)), next(values)
         vars(result).update(vars(self._example))
-        result._born_ = evaluator().tick()
-        result._size_, *places = (each.receive(values) for each in self._copies)
-        result._columns_ = [(place, *old[1:]) for place, old in zip(places, result._columns_, strict=True)]
+        result._born_, result._columns_ = evaluator().tick(), self._columns
+        result._size_ = self._size.receive(iter([length]))
+        _copy_items(self._columns, self._transit, Number(length, i32))
         return result
+
+
+def _copy_items(targets: Sequence[Column], sources: Sequence[Column], count: AnyNumber) -> None:
+    builder = evaluator().builder
+    done = builder.label()
+    with builder.loop([Const(I32, 0)]) as loop:
+        position: Any = Number(loop.params[0], i32)
+        with builder.when((position >= count).ir):
+            builder.jump(done)
+        for target, source in zip(targets, sources, strict=True):
+            target.at(position).initialize(
+                target.kind, source.at(position).load(source.kind, is_initial=True)
+            )
+        builder.repeat(loop, [(position + 1).ir])
+    builder.land(done)
+
+
+def _with_shape(shape: Shape | None, *lists: LocalList) -> Restart:
+    """Lists that have come to share a shape go on sharing one."""
+    shapes = evaluator().restart_state.list_items
+    old = [each._shape_ for each in lists if each._shape_]
+    keys = [*(each._key_ for each in lists), *(key for key in shapes if shapes[key] in old)]
+    shapes |= dict.fromkeys(keys, shape)
+    return Restart()
 
 
 def _widened(shape: Shape | None, item: object) -> Shape:

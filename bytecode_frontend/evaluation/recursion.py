@@ -30,7 +30,7 @@ from bytecode_frontend.values.deferred import Deferred, constant_key, is_run_tim
 from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import TYPED, i32
 from bytecode_frontend.values.numbers import Number, kind_of
-from bytecode_frontend.values.places import HOST_CELL
+from bytecode_frontend.values.places import HOST_CELL, Storage
 from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
 from lowering.ir.builder import Builder
@@ -349,7 +349,8 @@ class Recursion:
         return self._escapes.raised(paths, result) if self._escapes else result
 
     def _is_outer(self, region: Region) -> bool:
-        return region.space is not Space.LOCAL or region.serial < self._serial
+        is_transit = isinstance(region, Storage) and region.is_transit
+        return region.space is not Space.LOCAL or region.serial < self._serial or is_transit
 
     def _outer_sources(self, function: Function) -> tuple[alias_analysis.Alias, ...]:
         """The result may be a copy of any outer compound that the function has copied."""

@@ -143,7 +143,7 @@ def store(items: list[Any], index: Numeric, value: Any) -> None:
     def move() -> Exception:
         return _move_to_memory(owned and owned.key, _common_kind(*items, value))
 
-    is_movable = is_movable and all(map(kind_of, [index, value, *items]))
+    is_movable = is_movable and bool(items) and all(map(kind_of, [index, value, *items]))
     is_movable = is_movable and not (owned and owned.origin and not share_a_kind(value, *items))
     if is_movable or is_run_time(index) or not _store_field(items, specialize(index), value):
         containers.change(items, move if is_movable else None)

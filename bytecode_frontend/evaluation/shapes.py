@@ -518,7 +518,8 @@ class Cases(BoundShape):
         positions = [_position(self.cases, option) for option in options]
         for at, (option, position) in enumerate(zip(options, positions, strict=True)):
             assert position is not None
-            words = self.cases[position].send(option, copies)
+            tags = [(value.tag, value.labels[at])] if isinstance(value, Choice) else []
+            words = self.cases[position].send(option, replace(copies, tags=[*copies.tags, *tags]))
             if position in sent and isinstance(value, Choice):
                 is_this, emit = (value.tag == value.labels[at]).ir, current().builder.emit
                 words = [emit(ops.SELECT, is_this, *pair) for pair in zip(words, sent[position], strict=True)]

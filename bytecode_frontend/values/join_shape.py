@@ -19,6 +19,8 @@ class Copies:
     """Of compounds: the source, the copy, and what the whole is called."""
     objects: list[tuple[object, Twins]] = field(default_factory=list)
     """Each with the group that its copy belongs to."""
+    tags: list[tuple[Any, int]] = field(default_factory=list)
+    """What is being sent counts only if each of these tags has the label beside it."""
 
 
 class Shape:

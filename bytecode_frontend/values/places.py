@@ -35,6 +35,7 @@ class Storage(Region):
 
     read_only: str = ""  # why it cannot be written
     is_join_copy: bool = False  # it is the copy that a join has made
+    is_transit: bool = False  # it holds what is on its way through a join, at any depth of a recursion
     is_parameter: bool = False
     shape: Sequence[Number] = ()  # of an argument, where an analysis needs it
     initial: dict[int | None, AnyNumber] = field(default_factory=dict)  # of a new compound, by displacement

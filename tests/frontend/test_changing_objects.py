@@ -384,3 +384,40 @@ def test_numbers_of_two_types_in_a_list_keep_their_types(n):
     items = [2**53 + 1] * 3
     items[n % 3] = n / 2
     return [item % 2 if isinstance(item, int) else -1 for item in items]
+
+
+@agrees
+def test_three_lists_take_turns(n):
+    a, b, c = [k for k in range(n % 3)], [None for _ in range(n % 2)], []
+    for k in range(n % 5):
+        a, b, c = b + [k], c + [k / 2], list(a)
+    return len(a), len(b), sum(item or 0 for item in c)
+
+
+@agrees
+def test_a_store_to_an_empty_list_is_caught(n):
+    items = []
+    try:
+        items[n] = 1
+    except IndexError:
+        return -1
+    return items[n]
+
+
+@agrees
+def test_a_loop_carries_one_of_two_new_lists(n):
+    items = None
+    for k in range(n % 6):
+        old = items or []
+        items = [x + k for x in old] + [1] if k % 2 else [n] * k
+    return sum(items) if items else -1
+
+
+def test_the_derivative_passes_through_a_list_that_a_loop_replaces(each):
+    def f(x):
+        terms = [x]
+        for _ in range(3):
+            terms = [term * x for term in terms] + [x]
+        return sum(terms)
+
+    assert each(lambda x: lc.grad(f)(x), [2.0]) == [4 * 8 + 3 * 4 + 2 * 2 + 1]
