@@ -16,12 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.dialects.language import foreign_calls
+from bytecode_frontend.dialects.language import LANGUAGE, foreign_calls
 from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.evaluation import (
     advice,
     attributes,
     compile_time,
+    complex_methods,
     containers,
     device_functions,
     iteration,
@@ -72,6 +73,12 @@ def call(function: object, /, *args: object, **kwargs: object) -> Any:
         return call(*args, **kwargs)
     if key in HANDLERS:
         return HANDLERS[key](*args, **kwargs)
+    if (
+        key in complex_methods.FUNCTIONS
+        and state.dialect is LANGUAGE
+        and natives.has_run_time([args, kwargs])
+    ):
+        return call(complex_methods.FUNCTIONS[key], *args, **kwargs)
     if isinstance(function, DeviceFunction):
         return device_functions.call(function, args, kwargs)
     if natives.is_evaluated(function):

@@ -11,6 +11,7 @@ from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.rows import StoredList
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.signature.arguments import FunctionArgument
+from bytecode_frontend.values.complex_numbers import ComplexParts
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import Number
@@ -24,7 +25,7 @@ def type_of(value: object) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
         return float if value.is_weak is True else value.kind
-    if isinstance(value, KernelArray | Handle | LocalList | StoredList):
+    if isinstance(value, KernelArray | Handle | LocalList | StoredList | ComplexParts):
         return value.host_type
     return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(
         type(value), type(value)

@@ -24,6 +24,7 @@ from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, convert, logical_not, number_kind, select_among
+from bytecode_frontend.values.complex_numbers import ComplexParts, lifted
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
@@ -49,6 +50,8 @@ def _is_default(value: object, method: str) -> bool:
 
 def _methods(a: object, b: object, forward: str, backward: str) -> Any:
     """Python's dispatch, if a method of the user's may take part. Otherwise NotImplemented."""
+    if any(is_run_time(x) or isinstance(x, ComplexParts) for x in (a, b)):
+        a, b = lifted(a), lifted(b)
     attempts = [(a, forward, b), (b, backward, a)]
     if not (special(a, forward) or special(b, backward)):
         return NotImplemented

@@ -21,6 +21,7 @@ from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound,
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, number_kind, operand, run_time, select_among
+from bytecode_frontend.values.complex_numbers import ComplexParts, is_complex
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, constant_key, is_run_time
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
@@ -35,7 +36,7 @@ from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import String, Text, noun
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Value
-from lowering.ir.types import BOOL, I32, I64, Type
+from lowering.ir.types import BOOL, F64, I32, I64, Type
 
 runs_natively(__name__)
 
@@ -105,6 +106,8 @@ class Same(Shape):
             return CopiedCompound(type(value))
         if isinstance(value, ListInMemory) and _is_new(value):
             return value._copied_()
+        if is_complex(value):
+            return Complexes()
         if isinstance(value, KernelPlace):
             return Offsets(value)
         if isinstance(value, String | Text) and (shape := _as_strings(value)):
@@ -246,6 +249,23 @@ class Numbers(BoundShape):
         if self.constants and self.kind in WEAK:
             current().large_constants[number.raw_ir] = self.constants
         return with_weakness(number, Number(next(values), bool) if self._has_flag else bool(self.is_weak))
+
+
+class Complexes(BoundShape):
+    noun = "a complex number"
+
+    @property
+    def types(self) -> list[Type]:
+        return [F64, F64]
+
+    def admit(self, value: object) -> Shape | None:
+        return self if is_complex(value) else None
+
+    def send(self, value: Any, copies: Copies) -> list[Value]:
+        return [operand(value.real, float), operand(value.imag, float)]
+
+    def receive(self, values: Iterator[Value]) -> Any:
+        return ComplexParts.with_methods(Number(next(values), float), Number(next(values), float))
 
 
 class CopiedMemory(BoundShape):
@@ -586,7 +606,7 @@ def _absorbed(cases: list[Shape], new: Any) -> list[Shape]:
 
 
 def _is_case(value: object) -> bool:
-    if value is None or isinstance(value, Reference | Text | Handle):
+    if value is None or isinstance(value, Reference | Text | Handle) or is_complex(value):
         return False
     return isinstance(value, enum.Enum) or not (kind_of(value) or pytrees.split(value))
 
