@@ -2,7 +2,6 @@
 
 import cmath
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +9,8 @@ from bytecode_frontend.errors import catchable
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.complex_numbers import ComplexParts
 
-_KEEPS_REALS = sys.version_info >= (3, 14)  # a real operand no longer gets an imaginary zero
+_KEEPS_REALS = math.copysign(1, (1.0 + complex(0, -0.0)).imag) < 0
+"""Whether a real operand gets no imaginary zero, as from Python 3.14 on."""
 _MAX_MULTIPLIED_POWER = 100
 _TINY, _HUGE = 2.0**-1000, 2.0**1000
 

@@ -251,7 +251,7 @@ def refusal(function):
         (lambda s, n: f"{s:{n}}", "known at compile time"),
         (lambda s, n: s is s[1:], "Use `==`"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_what_is_refused(function, message):
     assert message in refusal(function)
