@@ -58,7 +58,9 @@ def test_the_result_is_numpys(device, call):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("ufunc", [u for u in UFUNCS if u.nout == 1], ids=lambda ufunc: ufunc.__name__)
+@pytest.mark.parametrize(
+    "ufunc", sorted((u for u in UFUNCS if u.nout == 1), key=str), ids=lambda ufunc: ufunc.__name__
+)
 def test_every_ufunc(compiled_device, ufunc):
     if any(types.startswith("f") for types in ufunc.types):
         check(compiled_device, lambda v, n, m: ufunc(*(v - 1, v.zxy)[: ufunc.nin]))
