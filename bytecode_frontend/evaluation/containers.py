@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import twins
-from bytecode_frontend.evaluation.evaluator import Restart, evaluator
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.ownership import Owned
@@ -43,12 +43,7 @@ def require_changeable(value: object) -> Owned:
 
 
 def move_to_memory(origin: Hashable) -> Exception | None:
-    """The restart after which the list from that operation can grow at run time, if it can."""
-    state = evaluator()
-    if origin is None or origin in state.restart_state.list_items:
-        return None
-    state.restart_state.list_items[origin] = None
-    return Restart()
+    return evaluator().restart_state.move_to_memory([origin])
 
 
 def change(value: object, instead: Callable[[], Exception | None] | None = None) -> None:

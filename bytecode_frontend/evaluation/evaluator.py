@@ -55,6 +55,12 @@ class RestartState:
     spells_named_text: bool = False  # see `strings.on_assignment`
     long_calls: set[Hashable] = field(default_factory=set)  # whose number of items is known too late
 
+    def move_to_memory(self, origins: Iterable[Hashable]) -> Restart | None:
+        """The restart after which the lists from those operations can grow at run time, if any is needed."""
+        new = [origin for origin in origins if origin is not None and origin not in self.list_items]
+        self.list_items |= dict.fromkeys(new)
+        return Restart() if new else None
+
 
 class Evaluator(Context):
     def __init__(
@@ -100,10 +106,9 @@ class Evaluator(Context):
         return self.dialect.shape_for(value)
 
     def move_to_memory(self, lists: Iterable[object]) -> None:
-        origins = {owned.origin for each in lists if (owned := self.owned.get(id(each))) and owned.origin}
-        if new := origins - self.restart_state.list_items.keys():
-            self.restart_state.list_items |= dict.fromkeys(new)
-            raise Restart
+        origins = (owned.origin for each in lists if (owned := self.owned.get(id(each))))
+        if restart := self.restart_state.move_to_memory(origins):
+            raise restart
 
     def known_at_call(self, number: AnyNumber) -> AnyNumber:
         return self.inputs.known_at_call(number)
