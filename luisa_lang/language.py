@@ -38,6 +38,8 @@ from luisa_lang.runtime.profiling import Profile as Profile
 from luisa_lang.runtime.profiling import profile as profile
 from luisa_lang.runtime.stream import Stream as Stream
 from luisa_lang.types.array import Array as Array
+from luisa_lang.types.complexes import complex64 as complex64
+from luisa_lang.types.complexes import complex128 as complex128
 from luisa_lang.types.layout import sizeof as sizeof
 from luisa_lang.types.matrix import Matrix as Matrix
 from luisa_lang.types.named import *

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from bytecode_frontend.errors import catchable
+from bytecode_frontend.errors import CompileError, catchable
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.complex_numbers import ComplexParts
 
@@ -131,6 +131,23 @@ class Complex(ComplexParts):
     def conjugate(self) -> Any:
         return Complex(self.real, -self.imag)
 
+    def __repr__(self) -> Any:
+        if self.real == 0 and math.copysign(1, self.real) > 0:
+            return f"{_shortest(self.imag, '')}j"
+        return f"({_shortest(self.real, '')}{_shortest(self.imag, '+')}j)"
+
+    def __format__(self, spec: str) -> Any:  # type: ignore[override]
+        if not spec:
+            return repr(self)
+        if spec[0] != "." or spec[-1] not in "eEfFgG":
+            raise CompileError("a complex number's format must be like `.3f`", "Format its parts.")
+        return f"{self.real:{spec}}{self.imag:+{spec}}j"
+
+
+def _shortest(part: Any, sign: str) -> Any:
+    """A part has no point if it is whole."""
+    return f"{part:{sign}.0f}" if abs(part) < 1e16 and part % 1 == 0 else f"{part:{sign}}"
+
 
 def _as_complex(z: Any) -> Any:
     return Complex(z.real, z.imag) if isinstance(z, complex) else Complex(float(z), 0)
@@ -235,6 +252,47 @@ def _log10(z: Any) -> Any:
     return Complex(natural.real / math.log(10), natural.imag / math.log(10))
 
 
+def _asinh_of(sinh: Any, z: Any) -> Any:
+    """For the inverse functions, in which `sinh` overflows only where it is about as large as `z`."""
+    if max(abs(z.real), abs(z.imag)) < _HUGE:
+        return math.asinh(sinh)
+    return math.copysign(_logarithm(z).real + math.log(2), sinh)
+
+
+def _acos(z: Any) -> Any:
+    """This and the next two are Kahan's, which keep the side of a cut by the sign of a zero."""
+    z = _finite(z)
+    a, b = _root(Complex(1 - z.real, -z.imag)), _root(Complex(1 + z.real, z.imag))
+    return Complex(2 * math.atan2(a.real, b.real), _asinh_of(b.real * a.imag - b.imag * a.real, z))
+
+
+def _acosh(z: Any) -> Any:
+    z = _finite(z)
+    a, b = _root(Complex(z.real - 1, z.imag)), _root(Complex(z.real + 1, z.imag))
+    return Complex(_asinh_of(a.real * b.real + a.imag * b.imag, z), 2 * math.atan2(a.imag, b.real))
+
+
+def _asinh(z: Any) -> Any:
+    z = _finite(z)
+    a, b = _root(Complex(1 + z.imag, -z.real)), _root(Complex(1 - z.imag, z.real))
+    angle = math.atan2(z.imag, a.real * b.real - a.imag * b.imag)
+    return Complex(_asinh_of(a.real * b.imag - b.real * a.imag, z), angle)
+
+
+def _atanh(z: Any) -> Any:
+    z = _finite(z)
+    x, y = abs(z.real), abs(z.imag)
+    if max(x, y) > 1e150:  # their squares would overflow
+        half = math.hypot(x / 2, y / 2)
+        real, imag = x / 4 / half / half, math.pi / 2
+    elif x == 1 and y < 1e-150:  # or vanish
+        real, imag = (math.log(2) - math.log(y)) / 2, math.pi / 4
+    else:
+        real = math.log1p(4 * x / ((1 - x) * (1 - x) + y * y)) / 4
+        imag = math.atan2(2 * y, (1 - x) * (1 + x) - y * y) / 2
+    return Complex(math.copysign(real, z.real), math.copysign(imag, z.imag))
+
+
 FUNCTIONS: dict[Any, Callable[..., Any]] = {
     complex: _construct,
     cmath.phase: _phase,
@@ -250,6 +308,12 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     cmath.cos: lambda z: _cosh(_times_i(_as_complex(z))),
     cmath.sin: lambda z: _over_i(_sinh(_times_i(_as_complex(z)))),
     cmath.tan: lambda z: _over_i(_tanh(_times_i(_as_complex(z)))),
+    cmath.acos: _acos,
+    cmath.acosh: _acosh,
+    cmath.asinh: _asinh,
+    cmath.atanh: _atanh,
+    cmath.asin: lambda z: _over_i(_asinh(_times_i(_as_complex(z)))),
+    cmath.atan: lambda z: _over_i(_atanh(_times_i(_as_complex(z)))),
     cmath.isfinite: _is_finite,
     cmath.isinf: lambda z: math.isinf(_as_complex(z).real) or math.isinf(_as_complex(z).imag),
     cmath.isnan: lambda z: math.isnan(_as_complex(z).real) or math.isnan(_as_complex(z).imag),

@@ -21,9 +21,12 @@ from bytecode_frontend.values.context import Context, current
 from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import AnyNumber, Kind
 from lowering.ir.module import Options
-from lowering.ir.nodes import Position, Site
+from lowering.ir.nodes import Position, Site, serials
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+_LARGE = 1000
+"""The number of IR values from which compiling takes about a tenth of a second."""
 
 
 class LimitError(CompileError):
@@ -86,6 +89,7 @@ class Evaluator(Context):
         self.comptime_calls: set[Position] = set()
         self.loop_without_columns: Site | None = None  # a `while`, whose arms `decoding.arms` cannot find
         self.unrolled = 0
+        self._first_serial = next(serials)
         self.answer: Any = None
 
     @property
@@ -124,6 +128,10 @@ class Evaluator(Context):
 
     def tabulate(self, values: Iterable[object]) -> None:
         if self.dialect is LANGUAGE and self.inputs.tabulate(values):
+            raise Restart
+
+    def note_size(self) -> None:
+        if next(serials) - self._first_serial > _LARGE and self.inputs.pass_counters():
             raise Restart
 
     def catch(self, error: BaseException) -> bool:

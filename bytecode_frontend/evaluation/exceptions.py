@@ -15,7 +15,8 @@ from bytecode_frontend.values import text
 from bytecode_frontend.values.context import current
 from lowering.ir.builder import Builder
 
-_MISUSES = (TypeError, AttributeError, LookupError, ValueError, ArithmeticError)
+_BAD_VALUES = (LookupError, ValueError, ArithmeticError)
+_MISUSES = (TypeError, AttributeError, *_BAD_VALUES)
 
 
 class ActiveHandler(NamedTuple):
@@ -45,8 +46,9 @@ def jump_to_handler(paths: Paths, error: BaseException) -> bool:
 def raise_when_run(paths: Paths, error: Exception) -> None:
     """An operation has failed while compiling. End the path, if that should fail only when it is reached.
 
-    That is so under a handler, in one case of a union, and for a misuse of None under run-time control,
-    since a loop may yet turn that None into a union. Any other error is reported at once, so this returns.
+    That is so under a handler, and in one case of a union. Under run-time control it is so for CPython's own
+    complaints about values, and for a misuse of None, which a loop may yet turn into a union. Any other error
+    is reported at once, so this returns.
     """
     context = current()
     is_misuse = isinstance(error, _MISUSES)
@@ -61,7 +63,8 @@ def raise_when_run(paths: Paths, error: Exception) -> None:
         catchable(fault, False)
     if jump_to_handler(paths, fault):
         raise PathEnded from None
-    if is_misuse and (context.case_errors or (is_about_none and paths.is_controlled())):
+    may_pass = is_about_none or (isinstance(error, _BAD_VALUES) and can_be_caught(error, by_default=False))
+    if is_misuse and (context.case_errors or (may_pass and paths.is_controlled())):
         if context.case_errors and not is_about_none:
             context.case_errors[-1].append((error, context.builder.site))
         text.emit_fault(fault)

@@ -148,7 +148,7 @@ class Frame(Operations):
 
     def _at(self, position: Position) -> None:
         self.evaluator.dialect, self.evaluator.skips_checks = self.dialect, self._skips_checks
-        self.evaluator.handler = self.handler or self.outer_handler
+        self.evaluator.handler, self.position = self.handler or self.outer_handler, position
         # Inside a library or a comprehension, the user's own line is what errors should show.
         if self.closure.is_library:
             self.builder.site = self.caller
@@ -219,6 +219,7 @@ class Frame(Operations):
         self.paths.leave(self._exits[target], self.stack)
 
     def do_return(self, _: None) -> None:
+        self.evaluator.note_size()
         value = self.stack.pop()
         self.builder.site = self.value_site or self.builder.site
         self.paths.leave(self._exits[None], [self.on_return(self, value) if self.on_return else value])
@@ -299,11 +300,11 @@ class Frame(Operations):
         return True
 
     def _unrolls(self, source: iteration.Counted) -> bool:
-        is_comprehension = any(isinstance(value, list | set | dict) for value in self.stack)
-        if self.unrolls or is_comprehension:
-            return True
-        is_growing = any(isinstance(value, LocalList) for value in self.stack)
-        return self.closure.is_comprehension and not is_growing and iteration.has_known_length(source)
+        # What a comprehension is filling is the topmost container.
+        filled = [value for value in self.stack if isinstance(value, list | set | dict | LocalList)][-1:]
+        if filled or self.unrolls:
+            return self.unrolls or not isinstance(filled[0], LocalList)
+        return self.closure.is_comprehension and iteration.has_known_length(source)
 
     def _counted_loop(
         self, node: SourceLoop, source: iteration.Counted, one_pass: Callable[[Any], None]

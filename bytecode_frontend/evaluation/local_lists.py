@@ -26,7 +26,7 @@ from bytecode_frontend.values.join_shape import Copies, Shape
 from bytecode_frontend.values.kinds import TYPED, AnyNumber, Kind, Numeric, i32
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace, local_place, local_storage
-from lowering.ir.nodes import Const, Value
+from lowering.ir.nodes import Const, Position, Value
 from lowering.ir.types import I32, Type
 from lowering.passes.scalar_replacement import MAX_SELECTED_CELLS
 
@@ -253,7 +253,7 @@ def _is_local(value: object) -> bool:
     )
 
 
-def on_creation(value: list[object], cls: type[LocalList]) -> object:
+def on_creation(value: list[object], cls: type[LocalList], position: Position | None) -> object:
     """A list that an operation has just made, or the one in memory that takes its place."""
     state = evaluator()
     owned = state.owned[id(value)]
@@ -262,7 +262,7 @@ def on_creation(value: list[object], cls: type[LocalList]) -> object:
         positions, site = [*positions, site.position], site.caller
     # The lists of an inlined recursion move together, or else each depth would need its own restarts.
     is_recursive = len({*positions}) < len(positions)
-    owned.origin = frozenset(positions) if is_recursive else state.occurrence("new list")
+    owned.origin = (position, frozenset(positions)) if is_recursive else state.occurrence("new list")
     if owned.origin in state.restart_state.list_items:
         return cls(value, owned.origin)
     return value

@@ -24,7 +24,7 @@ _MATCH_THEMSELVES = (bool, bytearray, bytes, dict, float, frozenset, int, list, 
 def type_of(value: object) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
-        return float if value.is_weak is True else value.kind
+        return value.host_kind
     if isinstance(value, KernelArray | Handle | LocalList | StoredList | ComplexParts):
         return value.host_type
     return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(

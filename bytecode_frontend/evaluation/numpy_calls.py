@@ -36,7 +36,7 @@ Function = Callable[..., Any]
 class _Operand:
     def __init__(self, value: object, length: int) -> None:
         self._table, dtype = to_table(value, length)
-        kind = float if isinstance(value, Number) and value.is_weak is True else kind_of(value)
+        kind = value.host_kind if isinstance(value, Number) else kind_of(value)
         self._is_int = kind is int
         self.sample: Any = kind(1) if kind in (int, float) else np.ones(self._table.shape, dtype)
         self.dtype = kind if kind in (int, float) else dtype  # Python's numbers adapt to the others

@@ -38,7 +38,7 @@ from bytecode_frontend.values.arithmetic import fault_if
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.numbers import kind_of
-from lowering.ir.nodes import Site
+from lowering.ir.nodes import Position, Site
 
 _FIXES = {
     "`try`": "Test the condition with `if`, or catch the exception in the kernel that calls this function.",
@@ -59,6 +59,7 @@ class Operations(Stack):
         self.dialect = closure.dialect or self.evaluator.dialect
         self.paths = self.evaluator.paths
         self.value_site: Site | None = None  # of the expression on top of the stack
+        self.position: Position | None = None  # in its own code, also if that is a library's
         self.cells: list[Variable] = []
         self.receiver: Any = None  # the first argument, for `super()`
         code, born = closure.code, self.evaluator.tick()
@@ -207,7 +208,9 @@ class Operations(Stack):
         """`value`, or if it is a list that has been made since that tick, what `local_lists` makes of it."""
         owned = self.evaluator.owned.get(id(value)) if type(value) is list else None
         is_new = owned and owned.born > since and not (owned.origin or owned.is_stand_in)
-        return local_lists.on_creation(value, ListMethods) if is_new and self.dialect is LANGUAGE else value
+        if not is_new or self.dialect is not LANGUAGE:
+            return value
+        return local_lists.on_creation(value, ListMethods, self.position)
 
     def _apply_and_note(self, function: Callable[..., Any], *args: object, **kwargs: object) -> object:
         since = self.evaluator.tick()
@@ -246,6 +249,10 @@ class Operations(Stack):
         elif method in ("add", "__setitem__"):
             operands[0] = natives.on_host(operands[0])
         getattr(container, "update" if method == "merge" else method)(*operands)
+
+    def do_to_tuple(self, _: None) -> None:
+        items = self.stack.pop()
+        self.push(tuple(self.items_of(items) if isinstance(items, LocalList) else items))
 
     def do_unpack(self, counts: tuple[int, int | None]) -> None:
         self.stack += reversed(_unpack(self.stack.pop(), *counts))
@@ -400,6 +407,11 @@ def _raise(error: object, is_as_given: bool) -> None:
     catchable(error, can_be_caught(error) or not is_as_given)
     if state.catch(error):
         raise PathEnded
+    operators.by_texts(partial(_end_with, error))(*error.args)
+
+
+def _end_with(error: BaseException, *args: object) -> None:
+    state, error.args = evaluator(), args
     message = text.hide_placeholders(text.error_text(error))
     if state.paths.is_controlled() or (isinstance(message, text.Text) and not message.is_specializable()):
         text.emit_fault(error)

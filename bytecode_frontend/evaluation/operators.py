@@ -321,6 +321,8 @@ def delete_item(container: object, key: object) -> None:
     if isinstance(container, Symbolic) and (method := special(container, "__delitem__")):
         evaluator().call(method, container, key)
         return
+    if isinstance(container, sequences.NumberList):
+        del container[key]
     if isinstance(container, Symbolic | Reference):
         raise compile_error_like(TypeError)(f"the elements of {noun(container)} cannot be deleted")
     containers.change(container)

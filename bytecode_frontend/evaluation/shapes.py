@@ -27,13 +27,14 @@ from bytecode_frontend.values.deferred import Deferred, constant_key, is_run_tim
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.kinds import IR_TYPES, WEAK, AnyNumber, Kind, Numeric, i32, promote
+from bytecode_frontend.values.kinds import IR_TYPES, WEAK, AnyNumber, Kind, Numeric, i32, promote, u64
 from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from bytecode_frontend.values.ownership import Owned, Twins
 from bytecode_frontend.values.places import KernelPlace, Place, local_storage
 from bytecode_frontend.values.python_rules import joined, weakness, with_weakness
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import String, Text, noun
+from bytecode_frontend.values.wide_integers import is_wide
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Value
 from lowering.ir.types import BOOL, F64, I32, I64, Type
@@ -100,8 +101,8 @@ class Same(Shape):
             return Clash(value)
         if special := current().shape_for(value):
             return special
-        if (kind := kind_of(value)) and not isinstance(value, enum.Enum):
-            return Numbers(kind, known_weakness([value]), _large_constants([value]))
+        if kind_of(value) and not isinstance(value, enum.Enum):
+            return Numbers.of(value)
         if isinstance(value, Reference):
             return CopiedCompound(type(value))
         if isinstance(value, ListInMemory) and _is_new(value):
@@ -204,6 +205,11 @@ class Numbers(BoundShape):
     constants: tuple[object, ...] = ()  # see `_large_constants`
     always_promotes: bool = False  # for the lengths and addresses inside a composite
 
+    @classmethod
+    def of(cls, value: object) -> Numbers:
+        kind = u64 if is_wide(value) else number_kind(value)
+        return cls(kind, known_weakness([value]), _large_constants([value]))
+
     @property
     def _has_flag(self) -> bool:
         return self.is_weak is None and not IR_TYPES[self.kind].is_bool
@@ -220,7 +226,7 @@ class Numbers(BoundShape):
         options = options_of(value)
         if not all(map(kind_of, options)):
             return None
-        shapes = (Numbers(number_kind(x), known_weakness([x]), _large_constants([x])) for x in options)
+        shapes = map(Numbers.of, options)
         return functools.reduce(lambda a, b: a and a.merged(b), shapes, cast("Numbers | None", self))
 
     def merged(self, other: Numbers) -> Numbers | None:
@@ -411,6 +417,7 @@ class Container(BoundShape):
         context, copy = current(), self.flat.rebuild([child.receive(values) for child in self.children])
         if self._is_mutable:
             owned = context.owned[id(copy)] = Owned(copy, context.tick(), is_stand_in=True)
+            owned.origin = getattr(context.owned.get(id(self.example)), "origin", None)
             self.twins.add(owned)
             return copy
         return copy if id(copy) in context.owned else pytrees.frozen(copy, "depends on a run-time condition")

@@ -44,6 +44,7 @@ from lowering.ir.types import Type
 
 _MAX_FORMULA_DEPTH = 16
 _MAX_EMBEDDED_BYTES = 1 << 18
+_FIRST_COUNTS = ("0", "1", "0.0")
 
 
 @dataclass
@@ -55,6 +56,8 @@ class NumberHistory:
     schemas: dict[object, Schema | None] = field(default_factory=dict)
     """By the argument or the read whose objects are data. None if they have turned out not to be."""
     constants: set[object] = field(default_factory=set)  # compounds that are needed at compile time
+    guesses_counters: bool = False  # see `Inputs.pass_counters`
+    passes_counters: bool = False
 
 
 @dataclass
@@ -69,6 +72,7 @@ class Inputs:
         self._as_array, self._history, self._root_of = as_array, history, root_of
         self.tables: dict[Schema, Table] = {}
         self._passed_compounds: set[object] = set()
+        self._has_counters = False
         self._sources: dict[int, tuple[object, object]] = {}  # what led to each object of the host, by id
         self.declared: list[Input | Region] = []
         self.guards: list[Guard] = []
@@ -97,13 +101,24 @@ class Inputs:
         self._history.schemas |= {source: new_schema(self._as_array) for source in new}
         return bool(new)
 
+    def pass_counters(self) -> bool:
+        """The code has turned out large, so pass the numbers that look like a counter's first value.
+
+        That saves compiling it again when one changes. True if one of them has already been compiled in.
+        """
+        is_new = self._history.guesses_counters and not self._history.passes_counters
+        self._history.passes_counters |= is_new
+        return is_new and self._has_counters
+
     def give_up_passing(self) -> bool:
         """After a refusal, make constants again of what has become data. False if there is nothing."""
         history = self._history
         tabled = [source for source, schema in history.schemas.items() if schema in self.tables]
         history.schemas |= dict.fromkeys(tabled)
         history.constants |= self._passed_compounds
-        return bool(tabled or self._passed_compounds)
+        has_guessed = history.passes_counters and self._has_counters
+        history.guesses_counters = history.passes_counters = False
+        return bool(tabled or self._passed_compounds or has_guessed)
 
     def capture(
         self, owner: object, name: object, read: Callable[..., object], label: str, is_raw: bool = False
@@ -204,9 +219,9 @@ class Inputs:
 
     def _declare(self, value: Any, label: str, path: object, role: Role) -> Any:
         if type(value) in (float, int):
-            return self.tape.add(value, label, self._has_changed(path, constant_key(value)))
+            return self.tape.add(value, label, self._may_change(value, label, path))
         if role.may_vary and (kind := typed_kind(value)):
-            raw = self.tape.add(raw_of(value), label, self._has_changed(path, constant_key(value)))
+            raw = self.tape.add(raw_of(value), label, self._may_change(value, label, path))
             return derive(functools.partial(make, kind), raw) if type(raw) is Deferred else from_numpy(value)
         if role.may_vary and is_small_compound(value):
             return self._compound(value, label, path)
@@ -235,6 +250,11 @@ class Inputs:
             self.tables[rebuilt.schema] = rebuilt
             return _Recipe(functools.partial(self._root_of, rebuilt))
         return pytrees.frozen(rebuilt, "was made outside it")
+
+    def _may_change(self, number: object, label: str, path: object) -> bool:
+        is_counter = repr(raw_of(number)) in _FIRST_COUNTS and not label.endswith("]")
+        self._has_counters |= is_counter
+        return self._has_changed(path, constant_key(number)) or (is_counter and self._history.passes_counters)
 
     def _has_changed(self, path: object, key: object) -> bool:
         if self._history.last.setdefault(path, key) != key:

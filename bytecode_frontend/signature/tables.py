@@ -69,6 +69,10 @@ def parts_of(value: object) -> tuple[pytrees.TreeDef, list[object]] | None:
     return pytrees.split(value) if pytrees.is_record(value) else pytrees.split_object(value)
 
 
+class Rows(np.ndarray[Any, Any]):
+    """A table's array. Unlike the user's own, it is meant to be copied to a GPU for each launch."""
+
+
 class Schema:
     def __init__(self, is_array: Callable[[object], bool]) -> None:
         self.root, self.is_array = Slot(is_read=True), is_array
@@ -84,7 +88,7 @@ class Schema:
             while (writer := _Writer(self)).run(value) != self.version:
                 pass
             if self._last is None or self._last.tobytes() != writer.data:
-                self._last = np.frombuffer(bytes(writer.data), np.int64)
+                self._last = np.frombuffer(bytes(writer.data), np.int64).view(Rows)
             return Table(self, self.version, [self._last, *map(writer.arrays.get, self.arrays)])
 
 

@@ -3,11 +3,15 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.flattening import Composite
+from bytecode_frontend.values.kinds import AnyNumber, Numeric
+from bytecode_frontend.values.numbers import Number, raw_of
 
 runs_natively(__name__)
 
@@ -33,16 +37,31 @@ class ComplexParts(Symbolic, Composite):
         return type(self)(*parts)
 
     def __repr__(self) -> str:
-        raise CompileError("a kernel cannot format a run-time complex number", "Print its `real` and `imag`.")
+        raise CompileError("a kernel cannot format a complex number inside another value", "Format it alone.")
 
     def __format__(self, spec: str) -> str:  # type: ignore[override]
         return repr(self)
 
 
 def is_complex(value: object) -> bool:
-    return type(value) is complex or isinstance(value, ComplexParts)
+    return isinstance(value, complex | np.complex64 | ComplexParts)
+
+
+def parts_of(value: Any) -> tuple[AnyNumber, AnyNumber]:
+    """Of any number."""
+    return (value.real, value.imag) if is_complex(value) else (value, 0.0)
+
+
+def from_parts(real: Numeric, imag: Numeric) -> Any:
+    if isinstance(real, Number) or isinstance(imag, Number):
+        return ComplexParts.with_methods(real, imag)
+    return complex(raw_of(real), raw_of(imag))
 
 
 def lifted(value: Any) -> Any:
     """A constant, in the form that takes run-time operands."""
-    return ComplexParts.with_methods(value.real, value.imag) if type(value) is complex else value
+    return (
+        ComplexParts.with_methods(value.real, value.imag)
+        if is_complex(value) and not isinstance(value, ComplexParts)
+        else value
+    )

@@ -114,6 +114,8 @@ def power(base: Numeric, exponent: Numeric) -> AnyNumber:
         fault_if(check(ops.LT, exponent, 0), lambda: catchable(error, kind is not int))
         if known is None:
             return primitive(ops.IPOW, kind, base, exponent)
+    elif known is None and not isinstance(base, Number) and raw_of(base) == 2:
+        return primitive(ops.EXP2, kind, exponent)  # a GPU's pow is not exact even for whole exponents
     elif known not in _MULTIPLIED_EXPONENTS:
         return primitive(ops.POW, kind, base, exponent)
     x = Number(operand(base, kind), kind) if is_run_time(base) else coerce(base, kind)

@@ -56,6 +56,11 @@ class Number(Operators, Symbolic):
         return self.raw_ir is other.raw_ir and self.kind is other.kind
 
     @property
+    def host_kind(self) -> Kind:
+        """Its class when CPython runs the code."""
+        return self.kind if self.is_weak is not True else float if IR_TYPES[self.kind].is_float else int
+
+    @property
     def type_name(self) -> str:
         return self.kind.__name__
 

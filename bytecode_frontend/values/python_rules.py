@@ -11,9 +11,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from bytecode_frontend.errors import catchable
-from bytecode_frontend.values import text
+from bytecode_frontend.values import text, wide_integers
 from bytecode_frontend.values.arithmetic import (
-    BIG_INT,
     cast,
     check,
     coerce,
@@ -45,10 +44,9 @@ from bytecode_frontend.values.kinds import (
 from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY, python_operator
 from bytecode_frontend.values.numbers import Number, kind_of, raw_of
 from lowering.ir import ops
-from lowering.ir.folding import made_by
 from lowering.ir.nodes import Inexact
 from lowering.ir.terms import Term
-from lowering.ir.types import U64, Type
+from lowering.ir.types import Type
 from lowering.passes.overflow_tests import overflows
 
 NARROW = frozenset({i8, u8, i16, u16})
@@ -119,10 +117,14 @@ def operate(
     if name in COMPARISONS or name == "divmod" or not current().follows_python:
         return compute(*args)
     is_weak = _all_weak(*args)
+    if name == "mod" and is_weak is True and isinstance(args[1], int) and args[1] == 1 << 64:
+        return operator.and_(args[0], (1 << 64) - 1)
+    args = (*wide_integers.operands(name, args),)
     if name in ("truediv", "floordiv", "mod"):
         raise_if(_both(is_weak, lambda: check(ops.EQ, args[1], 0)), ZeroDivisionError, "division by zero")
-    if name in ("floordiv", "mod", "rshift") and (unsigned := _from_u64(*args)) is not None:
-        return _divide_unsigned(compute, unsigned, *args)
+    if name in ("floordiv", "mod", "rshift") and kind_of(args[1]) is int:
+        if (unsigned := wide_integers.unsigned(args[0])) is not args[0]:
+            return _divide_unsigned(compute, unsigned, *args)
     result = compute(*args)
     if not is_run_time(result):
         return result
@@ -132,7 +134,9 @@ def operate(
     elif type.is_integer and result.kind is not int:
         if result.kind in narrow and name in _NARROW_CHECKED:
             result = inexact_if(result, _wraps(name, result.kind, args), _narrow(result.kind))
-        elif is_weak is not False and (name in _INT_CHECKED or (name == "invert" and not type.is_signed)):
+        elif isinstance(is_weak, Number) and (
+            name in _INT_CHECKED or (name == "invert" and not type.is_signed)
+        ):
             wraps = name == "invert" or _wraps(name, result.kind, args)
             result = inexact_if(result, is_weak & wraps, _JOINED_INT)
     return with_weakness(result, is_weak)
@@ -168,14 +172,6 @@ def _check_power(is_weak: Condition, result: Numeric, base: Numeric, exponent: N
     if isinstance(exponent, Number) or not 0 <= exponent <= 1:
         is_too_large = _both(is_finite, lambda: abs(result) == math.inf)
         raise_if(_both(is_too_large, lambda: is_weak), OverflowError, "the result of ** is out of range")
-
-
-def _from_u64(a: Numeric, b: Numeric) -> Number | None:
-    """The u64 that the int `a` was made from."""
-    if is_run_time(a) and kind_of(b) is int and made_by(a.ir, ops.INEXACT_IF) and a.ir.attr is BIG_INT:
-        if made_by(signed := a.ir.args[0], ops.CONVERT) and signed.args[0].type is U64:
-            return Number(signed.args[0], u64)
-    return None
 
 
 def _divide_unsigned(
@@ -226,6 +222,7 @@ def _require_integral_range(x: Numeric, type: Type, what: str) -> None:
 
 def joined(value: Numeric, kind: Kind) -> AnyNumber:
     """`value`, about to share `kind` with the numbers of other paths. An integer must keep its value."""
+    value = wide_integers.unsigned(value) if kind is u64 else value
     source, target = IR_TYPES[number_kind(value)], IR_TYPES[kind]
     if not (target.is_float and source.is_integer and source.bits > _SIGNIFICAND_BITS[target.bits]):
         return value

@@ -125,7 +125,7 @@ def placeholder(
 
 
 def _format(number: Number, spec: str = "") -> str:
-    type = F64 if number.is_weak is True else IR_TYPES[number.kind]
+    type = F64 if number.host_kind is float else IR_TYPES[number.kind]
     format_number(type, type.convert(0), spec)  # a bad specification is an error now, not later
     specialized = (lambda: format(number.specialize(), spec)) if isinstance(number, Deferred) else None
     return placeholder(

@@ -13,7 +13,7 @@ from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, ir_of
 from bytecode_frontend.values.deferred import is_run_time
-from bytecode_frontend.values.kinds import WEAK, f32, f64, i32, numpy_bool
+from bytecode_frontend.values.kinds import WEAK, i32, numpy_bool
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.python_rules import as_element
@@ -23,37 +23,12 @@ from luisa_lang.dropin.complexes import Complex
 from luisa_lang.dropin.formulas import at_call, distance
 from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.types import layout
-from luisa_lang.types.layout import Compound, Element
+from luisa_lang.types.layout import Compound
 from luisa_lang.types.strided import ArrayType, KernelView, span_of
-from luisa_lang.types.structs import element_for, struct
 
 runs_natively(__name__)
 
 CARRIED = "an array that a loop carries from pass to pass, once the loop has made a new one"
-
-
-@struct
-class _Complex64:
-    real: f32
-    imag: f32
-
-
-@struct
-class _Complex128:
-    real: f64
-    imag: f64
-
-
-COMPLEX_ELEMENTS: dict[np.dtype[Any], Element] = {np.dtype("c8"): _Complex64, np.dtype("c16"): _Complex128}
-_COMPLEX_DTYPES = {element: dtype for dtype, element in COMPLEX_ELEMENTS.items()}
-
-
-def element_of(dtype: np.dtype[Any]) -> Element:
-    return COMPLEX_ELEMENTS.get(dtype) or element_for(dtype)
-
-
-def dtype_of_element(element: Element) -> np.dtype[Any]:
-    return _COMPLEX_DTYPES.get(element) or layout.dtype_of(element)
 
 
 class Axis(NamedTuple):
@@ -122,7 +97,7 @@ class NumpyView(Methods, KernelView):
 
     @property
     def dtype(self) -> Any:
-        return dtype_of_element(self.element)
+        return layout.dtype_of(self.element)
 
     @property
     def bounds(self) -> tuple[Any, ...]:
@@ -205,9 +180,9 @@ class NumpyView(Methods, KernelView):
         return found if isinstance(found, NumpyView) else self._load(found)
 
     def _load(self, place: KernelPlace) -> Any:
+        if self.dtype.kind == "c":
+            return Complex(*place.load_all(self.element._cells_))
         value = layout.load(self.element, place)
-        if self.element in _COMPLEX_DTYPES:
-            return Complex(value.real, value.imag)
         return cast(value, numpy_bool) if self.element is bool else value
 
     def _field(self, name: str) -> NumpyView:
@@ -223,9 +198,9 @@ class NumpyView(Methods, KernelView):
         found = self._field(key) if isinstance(key, str) else self._find(key)
         if isinstance(found, NumpyView):
             evaluator().call(np.copyto, found, value, casting="unsafe")
-        elif self.element in _COMPLEX_DTYPES:
+        elif self.dtype.kind == "c":
             value = scalars.as_dtype(value, self.dtype)
-            layout.load(self.element, found)._update_([value.real, value.imag])
+            self.element._at_(found)._update_([value.real, value.imag])
         elif issubclass(self.element, Compound):
             layout.store(self.element, found, value)
         elif self._checks_range_of(value):

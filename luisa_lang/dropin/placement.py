@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from lowering.ir.nodes import Input, Region
-from luisa_lang.dropin.arrays import COMPLEX_ELEMENTS, NumpyView
+from luisa_lang.dropin.arrays import NumpyView
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
@@ -45,16 +45,13 @@ class NumpyBuffer(Buffer[Any]):
 
 def describe(value: Any) -> NumpyBuffer | None:
     """None if `value` is not an array."""
-    element = COMPLEX_ELEMENTS.get(value.dtype) if isinstance(value, np.ndarray) else None
-    buffer = as_array(value.real if element else value)
+    buffer = as_array(value)
     if buffer is None or type(buffer) is NumpyBuffer:
         return buffer
-    if isinstance(value, np.ndarray) and not element:
+    if isinstance(value, np.ndarray):
         buffer.__class__ = NumpyBuffer  # it is new
         return buffer  # type: ignore[return-value]
-    return NumpyBuffer(
-        element or buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place_.offset
-    )
+    return NumpyBuffer(buffer.element, buffer.memory, buffer.shape, buffer.strides, buffer._place_.offset)
 
 
 def like(example: object, array: Buffer[Any]) -> Any:

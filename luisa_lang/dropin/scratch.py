@@ -18,11 +18,12 @@ from bytecode_frontend.values.kinds import IR_TYPES, i32
 from bytecode_frontend.values.places import MAX_LOCAL_BYTES, KernelPlace, Storage
 from lowering.ir.nodes import Space
 from luisa_lang.dropin import lengths, scalars
-from luisa_lang.dropin.arrays import Axis, NumpyView, element_of, is_array
+from luisa_lang.dropin.arrays import Axis, NumpyView, is_array
 from luisa_lang.dropin.formulas import at_call
 from luisa_lang.dropin.refusals import needs_host
 from luisa_lang.types import layout
 from luisa_lang.types.strided import ArrayType, dense_strides
+from luisa_lang.types.structs import element_for
 
 runs_natively(__name__)
 
@@ -37,7 +38,7 @@ def scratch(shape: Sequence[Any], dtype: np.dtype[Any], bounds: Sequence[Any] | 
     bounds = [*map(at_call, shape)] if bounds is None else bounds
     if any(bound is None for bound in bounds):
         raise needs_host("the size of an array that a compiled loop makes must be known before the loop")
-    element = element_of(dtype)
+    element = element_for(dtype)
     room = tuple(map(lengths.capacity, bounds))
     size = math.prod(room) * dtype.itemsize
     if size > MAX_LOCAL_BYTES:

@@ -37,6 +37,8 @@ from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.kernel import Kernel
 from luisa_lang.runtime.query import Query
 from luisa_lang.runtime.recorded import note_reading, returned, unwrapped
+from luisa_lang.types.layout import dtype_of
+from luisa_lang.types.structs import element_for
 
 runs_natively(__name__)
 
@@ -108,7 +110,7 @@ class Vectorized:
             self._store(target, [_apart_from(target, value) for value in given], device)
             return returned(out)
         if on_gpu:
-            self._store(made := device.create_unfilled(arrays.element_of(dtype), shape), given, device)
+            self._store(made := device.create_unfilled(element_for(dtype), shape), given, device)
             return like(on_gpu[0][0], made)
         self._store(_operand(result := np.empty(shape, dtype)), given, device)
         if shape:
@@ -198,7 +200,7 @@ def _refuse_labelled(args: Sequence[Any]) -> None:
 
 def _example(value: Any) -> Any:
     """An array's dtype, or a number."""
-    dtype = arrays.dtype_of_element(value.element) if isinstance(value, Buffer) else None
+    dtype = dtype_of(value.element) if isinstance(value, Buffer) else None
     if dtype is not None and (dtype.fields or dtype.shape):
         raise TypeError(f"a vectorized function takes arrays of numbers, not of {value.element.__name__}")
     return value if dtype is None else dtype
@@ -207,8 +209,8 @@ def _example(value: Any) -> Any:
 def _require_room(out: Buffer[Any], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
     if out.shape != shape:
         raise ValueError(f"`out` has the shape {out.shape}, but the result has {shape}")
-    if not np.can_cast(dtype, arrays.dtype_of_element(out.element), "same_kind"):
-        raise TypeError(f"`out` holds {arrays.dtype_of_element(out.element)}, but the result is {dtype}")
+    if not np.can_cast(dtype, dtype_of(out.element), "same_kind"):
+        raise TypeError(f"`out` holds {dtype_of(out.element)}, but the result is {dtype}")
     out.memory.require_writable()
 
 

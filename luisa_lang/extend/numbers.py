@@ -35,7 +35,7 @@ KINDS = {kind: KindInfo(*(getattr(t, name) for name in KindInfo._fields)) for ki
 def convert(value: object, element: Element) -> Any:
     """`value` as an array of this type would store it. A compound is copied."""
     if issubclass(element, Compound):
-        return element._new_(element._coerce_(value)._scalars_())
+        return element._load_(element._new_(element._coerce_(value)._scalars_())._place_)
     return arithmetic.convert(value, element)
 
 

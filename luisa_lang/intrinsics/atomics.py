@@ -141,7 +141,7 @@ def _atomic(name: str, target: Any, key: Any, operands: tuple[Any, ...], order: 
         olds = place.atomically(atomic, parts, rows)
     else:
         olds = [atomic.apply(place.at(at), kind, *row) for (at, kind), row in zip(parts, rows, strict=True)]
-    return element._new_(olds) if issubclass(element, Compound) else olds[0]
+    return element._load_(element._new_(olds)._place_) if issubclass(element, Compound) else olds[0]
 
 
 class _AtomicUpdate(Protocol):

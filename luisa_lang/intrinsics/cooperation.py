@@ -12,6 +12,7 @@ from bytecode_frontend.errors import catchable
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, pytrees
 from bytecode_frontend.values.arithmetic import arithmetic_kind, cast, check, coerce, number_kind, primitive
+from bytecode_frontend.values.complex_numbers import from_parts, is_complex
 from bytecode_frontend.values.context import Context, active
 from bytecode_frontend.values.kinds import IR_TYPES, i32, u32
 from bytecode_frontend.values.numbers import Number
@@ -89,6 +90,8 @@ def _each_number(function: Callable[[Any], Any], value: Any) -> Any:
     def leaf(item: Any) -> Any:
         if isinstance(item, Reference):
             return item._new_([function(number) for number in item._scalars_()])
+        if is_complex(item):
+            return from_parts(function(item.real), function(item.imag))
         number_kind(item)
         return function(item)
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar, overload
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators, scalar_math
 from bytecode_frontend.values.arithmetic import cast, deferrable, number_kind, primitive
+from bytecode_frontend.values.complex_numbers import from_parts, is_complex, parts_of
 from bytecode_frontend.values.kinds import IR_TYPES, TYPED, WEAK, Kind, float_for
 from bytecode_frontend.values.numbers import from_numpy, kind_of
 from bytecode_frontend.values.scalar_math import extremum, real, rounding
@@ -195,6 +196,9 @@ def where(condition: Vector[Any, N], if_true: T, if_false: T) -> Vector[T, N]: .
 def where(condition: float, if_true: T, if_false: T) -> T: ...
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:
     """Chooses without a branch: by component, or between whole matrices or structs."""
+    if is_complex(if_true) or is_complex(if_false):
+        pairs = zip(parts_of(if_true), parts_of(if_false), strict=True)
+        return from_parts(*(arithmetic.select(cast(condition, bool), *pair) for pair in pairs))
     if not isinstance(if_true, Compound) or isinstance(if_true, Vector):
         return _where(condition, if_true, if_false)
     choose = functools.partial(arithmetic.select, cast(condition, bool))

@@ -4,7 +4,7 @@ import operator
 from typing import Any
 
 from luisa_lang import language as lc
-from luisa_lang.extend import Compound, Element, cast, convert, kind_of, noun, runs_natively
+from luisa_lang.extend import Compound, Element, cast, convert, is_complex, kind_of, noun, runs_natively
 from luisa_lang.language import f64, i64
 
 runs_natively(__name__)
@@ -14,6 +14,8 @@ def type_of(item: Any) -> Element:
     """The type of buffer that holds this without loss."""
     if isinstance(item, Compound):
         return type(item)
+    if is_complex(item):
+        return lc.complex128
     if kind := kind_of(item):
         return {int: i64, float: f64}.get(kind, kind)
     raise TypeError(f"a pattern's elements must be numbers, compounds, tuples or patterns, not {noun(item)}")

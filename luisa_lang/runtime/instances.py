@@ -142,7 +142,10 @@ class Instances(ABC, Generic[T]):
         key = self._flatten(args, kwargs, as_array)[0]
         if key not in self._signatures and len(self._signatures) >= _MAX_SIGNATURES:
             del self._signatures[next(iter(self._signatures))]
-        return self._signatures.setdefault(key, _Specializations(NumberHistory(schemas=self._schemas)))
+        history = NumberHistory(
+            schemas=self._schemas, guesses_counters=not is_library(self.function.__module__)
+        )
+        return self._signatures.setdefault(key, _Specializations(history))
 
     def _count(self, causes: list[str]) -> None:
         for name in () if is_library(self.function.__module__) else causes:

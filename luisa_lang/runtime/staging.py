@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bytecode_frontend.errors import warn
+from bytecode_frontend.signature.tables import Rows
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.launch_facts import Placed
 from luisa_lang.runtime.memory import AddressSpace
@@ -27,10 +28,8 @@ class Staging:
         for at, array in on_host:
             if not array.memory.space.is_host:
                 raise TypeError(f"`{program.inputs[at].name}` is on another GPU than this stream")
-        if on_host:
-            names = ", ".join(f"`{program.inputs[at].name}`" for at, _ in on_host)
-            text = f"{names} must be copied to the GPU for each launch; use device.from_numpy(...)"
-            warn(text)
+        if names := [f"`{program.inputs[at].name}`" for at, x in on_host if type(x.memory.owner) is not Rows]:
+            warn(f"{', '.join(names)} must be copied to the GPU for each launch; use device.from_numpy(...)")
         for span, members in overlapping(on_host):
             copy = space.allocate(len(span) + ALIGNMENT)
             shift = copy.address + span.start % ALIGNMENT - span.start

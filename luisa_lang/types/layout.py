@@ -27,6 +27,9 @@ _DTYPES = {kind: np.dtype(np.dtype(type.code).name) for kind, type in IR_TYPES.i
 Element = type[Any]
 """A typed number's class, Python's `bool`, or a compound's class."""
 
+COMPLEX_TYPES: dict[np.dtype[Any], Element] = {}
+"""Those of `complexes`, which enter themselves here."""
+
 
 class Compound(Reference):
     __slots__ = ()
@@ -54,6 +57,11 @@ class Compound(Reference):
     def _coerce_(cls, value: object) -> Reference:
         """`value` with this type's scalars, though perhaps of other number types, for a store."""
         raise NotImplementedError
+
+    @classmethod
+    def _load_(cls, place: Place) -> Any:
+        """What reading an element or a field of this type gives."""
+        return cls._at_(place)
 
     def _locate_(self, key: object) -> tuple[Element, Place]:
         """The type and place of a part."""
@@ -130,9 +138,15 @@ def element_type(given: Any) -> Element:
     is_dtype = isinstance(given, np.dtype | str) or (
         isinstance(given, type) and issubclass(given, np.generic)
     )
-    if is_dtype and (kind := kind_for_dtype(np.dtype(given))):
+    if (is_dtype or given is complex) and (
+        kind := number_type(np.dtype("c8" if given is complex else given))
+    ):
         return kind
     raise TypeError(f"{given!r} is not a number, vector, matrix, lc.Array or @lc.struct type")
+
+
+def number_type(dtype: np.dtype[Any]) -> Element | None:
+    return kind_for_dtype(dtype) or COMPLEX_TYPES.get(dtype)
 
 
 def is_generic(parameters: tuple[object, ...]) -> bool:
@@ -171,7 +185,7 @@ def sizeof(type: object) -> int:
 
 def load(element: Element, place: Place) -> Any:
     """A number's value, or a reference to a compound."""
-    return element._at_(place) if issubclass(element, Compound) else place.load(element)
+    return element._load_(place) if issubclass(element, Compound) else place.load(element)
 
 
 def store(element: Element, place: Place, value: object) -> None:

@@ -16,7 +16,7 @@ import numpy as np
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.kinds import AnyNumber, Numeric, kind_for_dtype
+from bytecode_frontend.values.kinds import AnyNumber, Numeric
 from bytecode_frontend.values.numbers import raw_of
 from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.references import Reference
@@ -31,6 +31,7 @@ from luisa_lang.types.layout import (
     cells_of,
     dtype_of,
     element_type,
+    number_type,
     size_of,
     type_maker,
 )
@@ -215,7 +216,7 @@ def element_for(dtype: np.dtype[Any]) -> Element:
     if is_matrix(dtype):
         return matrix_type(element_for(dtype[0].base), *reversed(dtype[0].shape))
     if not dtype.fields:
-        if kind := kind_for_dtype(dtype):
+        if kind := number_type(dtype):
             return kind
         raise TypeError(f"kernels have no type for the dtype {dtype}; convert the array with .astype(...)")
     parts = {name: (element_for(field[0]), field[1]) for name, field in dtype.fields.items()}

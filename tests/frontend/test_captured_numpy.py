@@ -11,8 +11,9 @@ import pytest
 from numpy import where
 
 import luisa_lang as lc
+from tests.support.messages import USES_HOST_ARRAYS
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*must be copied to the GPU:luisa_lang.KernelWarning")
+pytestmark = USES_HOST_ARRAYS
 
 ONE = np.int32(1)
 ONES = np.ones(3, "i4")

@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.support.messages import USES_HOST_ARRAYS
 from tests.support.oracle import agrees, compare
+
+pytestmark = USES_HOST_ARRAYS
 
 
 @dataclass

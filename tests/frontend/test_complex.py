@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.support.messages import USES_HOST_ARRAYS
 from tests.support.oracle import agrees
+
+pytestmark = USES_HOST_ARRAYS
 
 PARTS = (0.0, -0.0, 1.0, -1.0, 0.75, -2.5, 3.0, 709.9, -800.0, 1e-310, 1.5e308)
 POINTS = [complex(*parts) for parts in itertools.product(PARTS, repeat=2)]
@@ -42,7 +45,14 @@ def compare(device, function, rows):
         assert found == pytest.approx([*parts, error], rel=0, abs=slack), f"for {row}"
 
 
-@pytest.mark.parametrize("name", "sqrt exp log log10 sin cos tan sinh cosh tanh isfinite isinf isnan".split())
+TRIGONOMETRIC = [
+    f"{inverse}{name}{h}" for inverse in ("", "a") for name in ("sin", "cos", "tan") for h in ("", "h")
+]
+
+
+@pytest.mark.parametrize(
+    "name", ["sqrt", "exp", "log", "log10", "isfinite", "isinf", "isnan", *TRIGONOMETRIC]
+)
 def test_functions(compiled_device, name):
     compare(compiled_device, getattr(cmath, name), [[z] for z in POINTS])
 

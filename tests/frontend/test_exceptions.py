@@ -7,7 +7,10 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.support.messages import USES_HOST_ARRAYS
 from tests.support.oracle import agrees
+
+pytestmark = USES_HOST_ARRAYS
 
 TABLE = (10, 20, 30, 40)
 

@@ -369,3 +369,26 @@ def test_a_parents_method_behind_super(monkeypatch):
     monkeypatch.setattr(Parent, "value", lambda self, x: x + 10)
     lc.Device("cpu").run(apply(out).dispatch(1))
     assert out[0] == 24
+
+
+@pytest.mark.parametrize("start", [0, 1, 0.0, np.int32(0)])
+def test_a_frame_counter_does_not_compile_a_large_kernel_twice(compiled_device, capsys, start):
+    state = types.SimpleNamespace(frame=start)
+
+    def noise(x, frame):
+        for k in lc.comptime(range(200)):
+            x = (x * 3 + k + frame) % 1009
+        return x
+
+    @lc.kernel
+    def draw(out, frame):
+        print("compiling")
+        out[0] = noise(float(out[0]), frame) + state.frame
+
+    out, expected = compiled_device.create_buffer(lc.f64, 1), 0.0
+    for step in range(3):
+        state.frame = start + step
+        compiled_device.run(draw(out, step).dispatch(1))
+        expected = noise(expected, step) + state.frame
+    assert out[0] == expected
+    assert capsys.readouterr().out == "compiling\n"

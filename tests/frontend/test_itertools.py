@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.support.messages import USES_HOST_ARRAYS
 from tests.support.oracle import agrees, compare
+
+pytestmark = USES_HOST_ARRAYS
 
 TABLE = np.int32([4, -1, 3, 0, 9, 2])
 

@@ -5,7 +5,10 @@ import pytest
 
 import luisa_lang as lc
 from bytecode_frontend.values.numpy_functions import UFUNCS
+from tests.support.messages import USES_HOST_ARRAYS
 from tests.support.oracle import agrees, compare
+
+pytestmark = USES_HOST_ARRAYS
 
 ROTATION = np.float32([[0, -1, 0], [1, 0, 0], [0, 0, 1]])
 PROJECTION = np.arange(6.0).reshape(2, 3)

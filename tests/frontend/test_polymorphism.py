@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.support.messages import USES_HOST_ARRAYS
+
+pytestmark = USES_HOST_ARRAYS
 
 
 class Finish(enum.Enum):

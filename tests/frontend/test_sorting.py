@@ -10,7 +10,10 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from tests.support.messages import USES_HOST_ARRAYS
 from tests.support.oracle import agrees, compare
+
+pytestmark = USES_HOST_ARRAYS
 
 TABLE = np.int32([-3, 0, 2, 2, 2, 5, 8, 13])
 SHUFFLED = np.random.default_rng(1).integers(0, 500, 2000).astype("i4")

@@ -17,6 +17,7 @@ def kernel(out, inputs):
 _INPUTS = range(-4, 20)
 _FAULTS_TRIED = 4  # each takes a dispatch of its own
 _MAX_LIST_LENGTH = 32  # no program reaches it
+_MAX_CALL_DEPTH = 24  # many processes may share one GPU's memory
 _DOCUMENTED = re.compile(
     "has passed a run-time choice|a kernel cannot change (this|a result|an argument)"
     "|would refer to a different"
@@ -49,6 +50,10 @@ def judge(program, targets):
             if _DOCUMENTED.search(error.cause):
                 return Verdict("refused", general(error.cause), str(error))
             return Verdict("mismatch", f"refused: {general(error.cause)}", str(error))
+        except Exception as error:
+            if results or type(error) not in map(type, errors.values()):
+                raise
+            continue  # every thread would raise, so compiling has
         if difference:
             return Verdict("mismatch", f"{target}: {difference[0]}", difference[1])
     return Verdict("fault" if errors else "agreed")
@@ -74,7 +79,11 @@ def _run(kernel, target, inputs):
     device = lc.Device("cuda" if target == "cuda" else "cpu")
     out, inputs = device.from_numpy(np.zeros(len(inputs))), device.from_numpy(np.array(inputs))
     try:
-        with settings(simd_width=CPU_WIDTHS.get(target), max_list_length=_MAX_LIST_LENGTH):
+        with settings(
+            simd_width=CPU_WIDTHS.get(target),
+            max_list_length=_MAX_LIST_LENGTH,
+            max_call_depth=_MAX_CALL_DEPTH,
+        ):
             if target == "cpp":
                 run_dispatch(kernel, [out, inputs], (len(inputs),))
             else:

@@ -8,6 +8,9 @@ import pytest
 import luisa_lang as lc
 from luisa_lang import extend
 from tests.support.cpp_runner import run_dispatch
+from tests.support.messages import USES_HOST_ARRAYS
+
+pytestmark = USES_HOST_ARRAYS
 
 LENGTH = 70
 

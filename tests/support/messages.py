@@ -1,5 +1,9 @@
 """The text of an error, as tests look at it."""
 
+import pytest
+
+USES_HOST_ARRAYS = pytest.mark.filterwarnings("ignore:.*must be copied to the GPU:luisa_lang.KernelWarning")
+
 
 def shown(error):
     return "\n".join([str(error), *getattr(error, "__notes__", [])])

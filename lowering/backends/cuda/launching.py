@@ -81,15 +81,21 @@ class GpuStream:
             parameters.data.raw = grid.origin + words
             if self._launch(grid.config + self._config, grid.handle, parameters.pointers, None):
                 # Usually the right context is current, and switching takes time.
-                self.gpu.call(self.gpu.driver.cuLaunchKernel, *self._arguments(grid), 0)
+                self._start(self.gpu.driver.cuLaunchKernel, grid, 0)
 
     def launch_cooperative(self, grid: LaunchGrid, words: bytes) -> None:
         """The driver runs all its blocks at once, so they may wait for one another."""
         self._parameters.data.raw = grid.origin + words
-        self.gpu.call(self.gpu.driver.cuLaunchCooperativeKernel, *self._arguments(grid))
+        self._start(self.gpu.driver.cuLaunchCooperativeKernel, grid)
 
-    def _arguments(self, grid: LaunchGrid) -> tuple[Any, ...]:
-        return grid.function.handle, *grid.sizes, 0, self._handle, ctypes.addressof(self._parameters.pointers)
+    def _start(self, launch: Any, grid: LaunchGrid, *extra: int) -> None:
+        parameters = ctypes.addressof(self._parameters.pointers)
+        try:
+            self.gpu.call(launch, grid.function.handle, *grid.sizes, 0, self._handle, parameters, *extra)
+        except MemoryError:
+            cause = "the GPU has no room for the local arrays of all this kernel's resident threads"
+            fix = "Free some of its memory, or lower lc.settings.max_list_length or max_call_depth"
+            raise MemoryError(f"{cause}. {fix}") from None
 
     def replay(self, graph: Graph) -> None:
         self._enqueue(self.gpu.driver.cuGraphLaunch, graph.handle)

@@ -4,6 +4,7 @@ from bytecode_frontend.values.kinds import IR_TYPES
 from lowering.backends.exports import CStruct, Member
 from lowering.ir.types import Type
 from luisa_lang.types.array import Array
+from luisa_lang.types.complexes import ComplexElement
 from luisa_lang.types.layout import Compound, Element, size_of
 from luisa_lang.types.matrix import Matrix
 from luisa_lang.types.structs import Struct
@@ -22,8 +23,10 @@ def c_type(element: Element) -> Type | CStruct:
     if issubclass(element, Array):
         items = _member("items", 0, element)
         return CStruct(name, size, (items,), isinstance(items.type, Type) or items.type.is_built_in)
-    assert issubclass(element, Vector | Matrix)
+    assert issubclass(element, Vector | Matrix | ComplexElement)
     type = IR_TYPES[element._kind_]
+    if issubclass(element, ComplexElement):
+        return CStruct(name, size, (Member("real", 0, type), Member("imag", type.size, type)), True)
     if issubclass(element, Matrix):
         return CStruct(name, size, (Member("columns", 0, type, (element._width_, element._height_)),), True)
     if element._count_ > len(_COMPONENTS):
