@@ -131,14 +131,14 @@ class Complex(ComplexParts):
     def conjugate(self) -> Any:
         return Complex(self.real, -self.imag)
 
-    def __repr__(self) -> Any:
+    def __str__(self) -> Any:
         if self.real == 0 and math.copysign(1, self.real) > 0:
             return f"{_shortest(self.imag, '')}j"
         return f"({_shortest(self.real, '')}{_shortest(self.imag, '+')}j)"
 
     def __format__(self, spec: str) -> Any:  # type: ignore[override]
         if not spec:
-            return repr(self)
+            return str(self)
         if spec[0] != "." or spec[-1] not in "eEfFgG":
             raise CompileError("a complex number's format must be like `.3f`", "Format its parts.")
         return f"{self.real:{spec}}{self.imag:+{spec}}j"

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 
 from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import exceptions
+from bytecode_frontend.evaluation import exceptions, shapes
 from bytecode_frontend.evaluation.alias_analysis import Separation
 from bytecode_frontend.evaluation.paths import Paths
 from bytecode_frontend.evaluation.variables import Choice
@@ -108,6 +108,9 @@ class Evaluator(Context):
 
     def shape_for(self, value: object) -> Shape | None:
         return self.dialect.shape_for(value)
+
+    def widen(self, shape: Any, value: object) -> Shape:
+        return shapes.widen(shape, value)
 
     def move_to_memory(self, lists: Iterable[object]) -> None:
         origins = (owned.origin for each in lists if (owned := self.owned.get(id(each))))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from bytecode_frontend.evaluation import twins
 from bytecode_frontend.evaluation.alias_analysis import Alias, Origin
-from bytecode_frontend.evaluation.shapes import Clash, is_same, shape_of
+from bytecode_frontend.evaluation.leaf_shapes import Clash
+from bytecode_frontend.evaluation.shapes import is_same, shape_of
 from bytecode_frontend.evaluation.variables import Binding, State, Unjoinable, Variable, binding_in
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import current

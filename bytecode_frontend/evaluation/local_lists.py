@@ -13,8 +13,9 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins, prelude
 from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.leaf_shapes import BoundShape, Clash, CopiedMemory, Offsets
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import BoundShape, Clash, CopiedMemory, ListInMemory, Offsets, Same
+from bytecode_frontend.evaluation.shapes import ListInMemory, Same
 from bytecode_frontend.evaluation.variables import Binding, Variable
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.settings import settings

@@ -342,7 +342,7 @@ def by_texts(function: F) -> F:
 def to_text(value: Any, show: Any = str) -> Any:
     """`str`, `repr` or `ascii`."""
     value = natives.pinned(value)
-    has_own_str = show is str and not _is_default(value, "__str__")
+    has_own_str = (show is str and not _is_default(value, "__str__")) or isinstance(value, ComplexParts)
     method = special(value, "__str__" if has_own_str else "__repr__")
     if method and not pytrees.is_record(value):  # a dataclass's `repr` guards against recursion with `try`
         return evaluator().call(method, value)

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import joins
 from bytecode_frontend.evaluation.joins import JoinedVariable
+from bytecode_frontend.evaluation.leaf_shapes import Clash, CopiedCompound, Numbers
 from bytecode_frontend.evaluation.liveness import alive, reached
 from bytecode_frontend.evaluation.narrowing import Implications, RuledOut, common, narrowed
-from bytecode_frontend.evaluation.shapes import Cases, Clash, CopiedCompound, Numbers, Same
+from bytecode_frontend.evaluation.shapes import Cases, Same
 from bytecode_frontend.evaluation.variables import (
     UNBOUND,
     Binding,

@@ -8,9 +8,9 @@ unless they also call themselves: those become further members of it.
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, NoReturn
 
 from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
@@ -19,9 +19,10 @@ from bytecode_frontend.evaluation.escapes import Escapes
 from bytecode_frontend.evaluation.evaluator import LimitError, NeedsInlining, Restart, evaluator
 from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
 from bytecode_frontend.evaluation.joins import JoinedVariable
+from bytecode_frontend.evaluation.leaf_shapes import Clash, CopiedMemory
 from bytecode_frontend.evaluation.narrowing import narrowed
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import Clash, Container, CopiedMemory, Same, is_same
+from bytecode_frontend.evaluation.shapes import Container, Same, is_same
 from bytecode_frontend.evaluation.variables import Binding, Choice, State, Variable, binding_in
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees, text
@@ -90,6 +91,11 @@ def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> o
     state.activations.append(activation)
     try:
         return evaluate(arguments)
+    except CompileError:
+        if earlier or not activation.repeats or (code, activation.site) in decided:
+            raise
+        decided[code, activation.site] = True  # inlining it may be the cause
+        raise Restart from None
     finally:
         state.activations.pop()
 
@@ -139,6 +145,12 @@ def _constants(arguments: Sequence[object]) -> list[object]:
     return [node or (is_data(item) or id(item)) for item, node in pytrees.walk(tuple(arguments))]
 
 
+class _Result(tuple[object]):
+    """Each of several members has a subclass, so that a call's result has only its own member's types."""
+
+    _fields = ("value",)  # so that it is a pytree
+
+
 @dataclass(eq=False)
 class _Member:
     """A function that a recursion calls through its stack."""
@@ -147,6 +159,7 @@ class _Member:
     code: CodeType
     parameters: list[Variable]
     evaluate: Evaluate
+    result: type[_Result] = field(default_factory=lambda: type("result", (_Result,), {}))
 
 
 class Recursion:
@@ -155,12 +168,12 @@ class Recursion:
     def __init__(self, closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> None:
         state = self._state = evaluator()
         self.members: dict[Hashable, _Member] = {}
+        self._outputs: dict[Variable, Shape] = {}
         self._first = self.add(closure, evaluate)
         self._callee, self._result = Variable("", 0), Variable("", 0)
         self._start, self._serial = state.tick(), next(serials)
         self._entry = self._header = self._with(self._first, arguments)
         self._inputs: dict[Variable, Shape] = {}
-        self._outputs: dict[Variable, Shape] = {}
         self._shared_result = ""  # why it is read-only
         self._is_stale = False
         self._escapes = Escapes() if state.handler else None
@@ -168,7 +181,7 @@ class Recursion:
         self.builder = state.builder
 
     def add(self, closure: Closure, evaluate: Evaluate) -> _Member:
-        self._is_stale = True
+        self._is_stale, self._outputs = True, {}
         member = self.members[_identity(closure)] = _Member(len(self.members), closure.code, [], evaluate)
         return member
 
@@ -199,7 +212,7 @@ class Recursion:
             raise PathEnded
         if self._shared_result and (aliases := self._outer_sources(function)):
             state.builder.emit(ops.NOTE, attr=aliases)
-        return self._receive(results)
+        return self._receive(self._first, results)
 
     def call_again(self, member: _Member, arguments: Sequence[object]) -> object:
         state = self._state
@@ -217,9 +230,8 @@ class Recursion:
         stub = Function(self._name, params=[Value(arg.type) for arg in args], results=results)
         results = state.builder.call(stub, [], args)
         if not self._outputs:  # no return has been seen yet
-            text.emit_fault(RecursionError("this call never returns"))
-            raise PathEnded
-        return self._receive(results)
+            _never_returns()
+        return self._receive(member, results)
 
     def _is_ours(self, call: Any) -> bool:
         return bool(call.function.name == self._name)
@@ -276,7 +288,8 @@ class Recursion:
 
     def _dispatch(self) -> object:
         def run(member: _Member) -> object:
-            return member.evaluate([self._header[variable].value for variable in member.parameters])
+            result = member.evaluate([self._header[variable].value for variable in member.parameters])
+            return member.result([result]) if len(self.members) > 1 else result
 
         if self._callee not in self._inputs:
             return run(self._first)
@@ -341,12 +354,19 @@ class Recursion:
             words += joins.send([column], state) if is_given else [Const(x, 0) for x in column.shape.types]
         return _exact(words)
 
-    def _receive(self, results: Sequence[Value]) -> object:
+    def _receive(self, member: _Member, results: Sequence[Value]) -> object:
         paths = self._state.paths
         state = joins.receive(_renewed(self._outputs, self._shared_result), results, paths.state)
         result = state.pop(self._result).value
         paths.enter(state, paths.ruled_out)
-        return self._escapes.raised(paths, result) if self._escapes else result
+        result = self._escapes.raised(paths, result) if self._escapes else result
+        if len(self.members) == 1:
+            return result
+
+        def own(option: Any) -> object:
+            return option[0] if type(option) is member.result else _never_returns()
+
+        return paths.split(result, own) if isinstance(result, Choice) else own(result)
 
     def _is_outer(self, region: Region) -> bool:
         is_transit = isinstance(region, Storage) and region.is_transit
@@ -369,6 +389,11 @@ class Recursion:
         used = dict.fromkeys(region for node in walk(function.body) for region in regions_of(node))
         function.regions = [*filter(self._is_outer, used)]
         return EliminateDeadCode(PromoteLocals(function).run()).run()
+
+
+def _never_returns() -> NoReturn:
+    text.emit_fault(RecursionError("this call never returns"))
+    raise PathEnded
 
 
 def _renewed(shapes: dict[Variable, Shape], read_only: str) -> list[JoinedVariable]:

@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import containers, objects
 from bytecode_frontend.evaluation.evaluator import Restart, evaluator
+from bytecode_frontend.evaluation.leaf_shapes import can_share_kind
 from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import can_share_kind, share_a_kind
+from bytecode_frontend.evaluation.shapes import share_a_kind
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.tables import parts_of

@@ -89,6 +89,10 @@ class Context:
         """See `Dialect.shape_for`."""
         raise NotImplementedError
 
+    def widen(self, shape: Any, value: object) -> Shape:
+        """See `shapes.widen`, which needs all sorts of shape."""
+        raise NotImplementedError
+
     def known_at_call(self, number: Numeric) -> AnyNumber:
         """A run-time number as a deferred one, if it follows from what is passed, or else as it is."""
         raise NotImplementedError

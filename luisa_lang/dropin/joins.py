@@ -11,17 +11,15 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.dialects.language import Dialect
-from bytecode_frontend.evaluation.shapes import (
+from bytecode_frontend.evaluation.leaf_shapes import (
     BoundShape,
-    Cases,
     Clash,
-    Maybe,
     Numbers,
-    Parts,
     chosen,
     known_weakness,
     options_of,
 )
+from bytecode_frontend.evaluation.shapes import Cases, Maybe, Parts
 from bytecode_frontend.evaluation.variables import Unjoinable
 from bytecode_frontend.values.arithmetic import ir_of, number_kind
 from bytecode_frontend.values.context import current

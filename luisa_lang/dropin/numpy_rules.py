@@ -16,7 +16,8 @@ from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import iteration, math_calls, natives
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
-from bytecode_frontend.evaluation.shapes import Numbers, options_of, shape_of
+from bytecode_frontend.evaluation.leaf_shapes import Numbers, options_of
+from bytecode_frontend.evaluation.shapes import shape_of
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import python_rules, pytrees

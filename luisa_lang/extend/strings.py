@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from bytecode_frontend.errors import compile_error_like
-from bytecode_frontend.evaluation.shapes import chosen, options_of
+from bytecode_frontend.evaluation.leaf_shapes import chosen, options_of
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively, skip_arithmetic_checks
 from bytecode_frontend.values.arithmetic import run_time

@@ -294,3 +294,14 @@ def test_a_path_grows_with_the_depth(n):
 def test_a_stack_that_is_small_enough_for_registers(compiled_device, settings):
     settings(max_call_depth=16)
     compare(compiled_device, lambda n: add_up([k for k in range(n % 4)]) + depth_of(n % 5))
+
+
+@agrees
+def test_functions_of_one_cycle_return_different_types(n):
+    def digits(k):
+        return (k, 0) if k < 2 else (digits(k // 2)[0] + 1, weight(k // 3) % 2)
+
+    def weight(k):
+        return 1 if k < 2 else weight(k // 2) + digits(k - 1)[1]
+
+    return weight(int(n)), sum(digits(int(n)))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import luisa_lang as lc
+from lowering.backends.cuda.gpu import open_gpu
 from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, general, load, settings
 from tests.support.cpp_runner import run_dispatch
 
@@ -17,7 +18,7 @@ def kernel(out, inputs):
 _INPUTS = range(-4, 20)
 _FAULTS_TRIED = 4  # each takes a dispatch of its own
 _MAX_LIST_LENGTH = 32  # no program reaches it
-_MAX_CALL_DEPTH = 24  # many processes may share one GPU's memory
+_MAX_CALL_DEPTH = 40
 _DOCUMENTED = re.compile(
     "has passed a run-time choice|a kernel cannot change (this|a result|an argument)"
     "|would refer to a different"
@@ -92,4 +93,8 @@ def _run(kernel, target, inputs):
         if isinstance(error, lc.CompileError) or "In thread" not in str(error):
             raise
         return error
+    finally:
+        if target == "cuda":  # many processes share the GPU, and the driver would keep the largest stack
+            gpu = open_gpu(0)
+            gpu.call(gpu.driver.cuCtxSetLimit, gpu.driver.CUlimit.CU_LIMIT_STACK_SIZE, 1024)
     return out.numpy().tolist()

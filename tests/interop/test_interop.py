@@ -178,7 +178,6 @@ REFUSED = {
     "objects": (OnlyInterface(np.array([1, None])), "object"),
     "masked": (SimpleNamespace(__array_interface__=grid().__array_interface__ | {"mask": grid()}), "mask"),
     "masked records": (np.ma.masked_array(np.zeros(2, "f4,f4"), [(0, 0), (0, 1)]), "mask"),
-    "complex": (OnlyDlpack(np.zeros(4, "c8")), "complex64"),
     "bfloat16": (Altered(np.zeros(4, "u2"), code=4), "bfloat16"),
     "lanes": (Altered(grid(), lanes=4), "float32 x 4"),
     "no memory": (Altered(grid(), data=0), "no memory"),

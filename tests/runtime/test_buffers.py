@@ -219,7 +219,7 @@ REFUSED = {
     "packed field": (np.zeros(4, "u1,f4")["f1"], "aligned"),
     "packed records": (np.zeros(4, "u1,f4"), "align"),
     "byte-swapped": (np.zeros(4, np.dtype("f4").newbyteorder()), "byte.?order|byte-swapped"),
-    "complex": (np.zeros(4, "c8"), "complex"),
+    "complex": (np.zeros(4, np.clongdouble), "complex"),
     "objects": (np.array([1, None]), "object"),
     "dates": (np.zeros(4, "M8[s]"), "datetime"),
     "masked": (np.ma.masked_less(np.arange(4.0), 2), "mask"),
