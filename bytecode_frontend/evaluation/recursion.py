@@ -51,6 +51,7 @@ _MAX_INLINED = 6
 _MAX_INLINED_INSTEAD = 1000  # once a `Recursion` has been refused
 _MAX_TREE_DEPTH = 12  # of the host's objects, beyond which they become data
 _MAX_PASSES = 24
+_SPARE_DEPTH = 20  # for the helpers that the deepest call inlines
 _PASSED, _RETURNED = (
     "an argument of a recursive call",
     "a result of a recursive call that is also held elsewhere",
@@ -64,6 +65,7 @@ class _Activation:
     arguments: Sequence[object]
     tick: int
     repeats: int = 0
+    is_open_ended: bool = False  # it has called itself under run-time control
 
 
 def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> object:
@@ -91,10 +93,12 @@ def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> o
     state.activations.append(activation)
     try:
         return evaluate(arguments)
-    except CompileError:
-        if earlier or not activation.repeats or (code, activation.site) in decided:
+    except (CompileError, Restart) as error:
+        # Inlining may be the cause of a refusal, and lists would need restarts at each depth.
+        is_costly = isinstance(error, CompileError) or state.restart_state.list_items
+        if not (is_costly and activation.is_open_ended) or (code, activation.site) in decided:
             raise
-        decided[code, activation.site] = True  # inlining it may be the cause
+        decided[code, activation.site] = True
         raise Restart from None
     finally:
         state.activations.pop()
@@ -114,10 +118,12 @@ def _count(earlier: list[_Activation], activation: _Activation) -> None:
     is_stuck = _counters(earlier[-1].arguments) == _counters(activation.arguments)
     if not (is_controlled or (natives.has_run_time(activation.arguments) and is_stuck)):
         return
+    outermost.is_open_ended |= is_controlled
     outermost.repeats += is_controlled and _constants(activation.arguments) == _constants(
         earlier[-1].arguments
     )
-    key, is_too_deep = (outermost.code, outermost.site), state.depth >= settings.max_call_depth * 0.9
+    limit = settings.max_call_depth
+    key, is_too_deep = (outermost.code, outermost.site), state.depth >= max(limit - _SPARE_DEPTH, limit // 2)
     refusal = state.restart_state.recursive.get(key)
     if refusal is None and (outermost.repeats > _MAX_INLINED or is_too_deep):
         state.restart_state.recursive[key] = True

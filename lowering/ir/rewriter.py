@@ -8,7 +8,7 @@ from dataclasses import replace
 from lowering.ir import ops
 from lowering.ir.builder import Builder, Label
 from lowering.ir.nodes import Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Value
-from lowering.ir.traversal import functions, phis
+from lowering.ir.traversal import functions, phis, walk
 from lowering.ir.types import Type
 
 
@@ -35,8 +35,8 @@ class Rewriter:
     def body(self, nodes: Sequence[Node]) -> None:
         for node in nodes:
             if not self.builder.reachable:
-                return
-            if isinstance(node, Instr):
+                self._drop([node])
+            elif isinstance(node, Instr):
                 self.builder.site = node.site
                 if (value := self.instr(node, self.all(node.args))) is not None:
                     self.values[node] = value
@@ -66,6 +66,14 @@ class Rewriter:
                 self.arm(node)
         elif taken:
             self.arm(node)
+        else:
+            self._drop(node.body)
+
+    def _drop(self, nodes: Sequence[Node]) -> None:
+        """A handler may mention a value of a `raise` that has turned out never to run."""
+        for node in walk(nodes):
+            defined = [node] if isinstance(node, Instr) else getattr(node, "results", ())
+            self.values.update((value, Const(value.type, 0)) for value in defined)
 
     def arm(self, node: If) -> None:
         self.body(node.body)

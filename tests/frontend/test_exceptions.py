@@ -418,3 +418,20 @@ def test_no_handler_catches_a_limit_of_a_library(compiled_device):
 
     with pytest.raises(ValueError, match="ASCII"):
         compiled_device.run(parse(np.array([2])).dispatch(1))
+
+
+@agrees
+def test_a_handler_reads_a_value_of_a_raise_that_never_runs(n):
+    n, offset = int(n), 0
+    try:
+        try:
+            return 12 // (n + offset)
+        finally:
+            if (n + offset) % 5 == 2:
+                raise ValueError(1)
+            if (n + offset) % 5 == 2:
+                raise ValueError(12 // ((n + 1) % 3))
+    except ValueError as error:
+        return error.args[0] % 97
+    except ZeroDivisionError:
+        return -1

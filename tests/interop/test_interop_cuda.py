@@ -100,7 +100,7 @@ def test_broadcast_and_unusable_cupy_arrays(gpu, cupy):
     assert_array_equal(read(gpu, cupy.broadcast_to(array[1], (3, 6))), [grid()[1]] * 3)
     interface = array.__cuda_array_interface__
     changes = {
-        "complex64": {"typestr": "<c8", "shape": (2,)},
+        "datetime64": {"typestr": "<M8", "shape": (2,)},
         "byte order": {"typestr": ">f4"},
         "aligned": {"data": (array.data.ptr + 1, False), "shape": (2,)},
         "mask": {"mask": array},

@@ -90,7 +90,6 @@ UNUSABLE_TENSORS = {
     r"requires grad.*detach\(\)": lambda torch, t: torch.nn.Parameter(t),
     "bfloat16": lambda torch, t: t.to(torch.bfloat16),
     "float8": lambda torch, t: t.to(torch.float8_e4m3fn),
-    "complex64": lambda torch, t: t.to(torch.complex64),
     "resolve_conj": lambda torch, t: t.to(torch.complex64).conj(),
     "resolve_neg": lambda torch, t: t.to(torch.complex64).conj().imag,
     "layout": lambda torch, t: t.to_sparse(),
