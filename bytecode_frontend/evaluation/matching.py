@@ -10,10 +10,13 @@ from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.rows import StoredList
 from bytecode_frontend.evaluation.sequences import NumberList
+from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.signature.arguments import FunctionArgument
+from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.complex_numbers import ComplexParts
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import KernelArray
+from bytecode_frontend.values.kinds import IR_TYPES, i32
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.text import Text
 
@@ -32,8 +35,17 @@ def type_of(value: object) -> type:
     )
 
 
+def _by_host_type(value: object) -> object:
+    """An integer that is Python's own on some paths, as a choice between the two."""
+    if isinstance(value, Number) and isinstance(value.is_weak, Number) and IR_TYPES[value.kind].is_integer:
+        return Choice(cast(value.is_weak, i32), [Number(value.ir, value.kind), cast(value, int)])
+    return value
+
+
 @by_cases
-def is_instance(value: Any, classes: Any) -> bool:
+def is_instance(value: Any, classes: Any) -> Any:
+    if (split := _by_host_type(value)) is not value:
+        return is_instance(split, classes)
     cls = type_of(value)
     return isinstance(value, classes) if cls is type(value) else issubclass(cls, classes)
 
@@ -67,6 +79,8 @@ def fields_for(
     names: tuple[str, ...],
     load: Callable[[Any, str], Any] = attributes.load,
 ) -> tuple[Any, ...] | None:
+    if (split := _by_host_type(subject)) is not subject:
+        return fields_for(split, cls, positional, names, load)
     if not is_instance(subject, cls):
         return None
     order = getattr(cls, "__match_args__", None)

@@ -31,13 +31,14 @@ from bytecode_frontend.values.deferred import Deferred, constant_key, is_run_tim
 from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import TYPED, i32
 from bytecode_frontend.values.numbers import Number, kind_of
-from bytecode_frontend.values.places import HOST_CELL, Storage
+from bytecode_frontend.values.places import HOST_CELL, AccessNote, Storage
 from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Const, Function, Instr, Jump, Loop, Region, Site, Space, Value, serials
+from lowering.ir.nodes import Access, Const, Function, Instr, Jump, Loop, Region, Site, Space, Value, serials
 from lowering.ir.rewriter import rewrite
 from lowering.ir.traversal import instructions, regions_of, walk
+from lowering.ir.types import I32
 from lowering.passes import overflow
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.inline import Inline
@@ -344,6 +345,8 @@ class Recursion:
             place.store_all(cells, [0] * len(cells))
         for place, cells in places:
             place.load_all(cells)
+        for alias in self._outer_sources(function):  # the caller may read these
+            self.builder.load(I32, Const(I32, 0), Access(alias.source[0], remark=AccessNote(None)))
         try:
             alias_analysis.check(Function("", body=function.body))
         except CompileError:

@@ -305,3 +305,19 @@ def test_functions_of_one_cycle_return_different_types(n):
         return 1 if k < 2 else weight(k // 2) + digits(k - 1)[1]
 
     return weight(int(n)), sum(digits(int(n)))
+
+
+def test_a_result_that_is_the_callers_own_vector_is_not_changed_as_a_copy(compiled_device):
+    def change(n, make):
+        mine = lc.int2(2)
+
+        def find(depth):
+            return find(depth - 1) if depth > 0 else mine
+
+        found = make(find(n % 9))
+        found += 1
+        return mine.x
+
+    with pytest.raises(lc.CompileError, match="also held elsewhere"):
+        compare(compiled_device, lambda n: change(n, lambda v: v))
+    compare(compiled_device, lambda n: change(n, lc.copy))

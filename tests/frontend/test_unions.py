@@ -255,3 +255,12 @@ def test_a_value_that_keeps_growing_is_refused():
 
     with pytest.raises(lc.CompileError, match="keeps growing"):
         nest(np.zeros(3))
+
+
+@agrees
+def test_an_int_that_shares_a_typed_integers_place_is_still_an_int(n):
+    chosen = n if n % 2 else int(n)
+    match chosen + 1:
+        case int():
+            return 1, isinstance(chosen, int)
+    return 2, isinstance(chosen, lc.i32)

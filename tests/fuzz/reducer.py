@@ -5,6 +5,7 @@ from dataclasses import replace
 
 _LOOP_STEP = re.compile(r"\s*(passes\d+ \+= 1|if passes\d+ > .*)")  # without these a loop never ends
 _KEPT = ("import", "@lc.kernel", "@lc.jit", "@lc.vectorize", "def kernel", "def function", "def calls")
+_KEPT += ("    out[i] = function(", "    i = lc.dispatch_id")
 _CONSTANTS = {"bool": ["True", "False"], "int": ["1"], "float": ["1.0"]}
 
 
