@@ -5,7 +5,7 @@ from dataclasses import replace
 
 _LOOP_STEP = re.compile(r"\s*(passes\d+ \+= 1|if passes\d+ > .*)")  # without these a loop never ends
 _KEPT = ("import", "@lc.kernel", "@lc.jit", "@lc.vectorize", "def kernel", "def function", "def calls")
-_KEPT += ("    out[i] = function(", "    i = lc.dispatch_id")
+_CALL = "    out[i] = function("  # it stays, with the line before it, which assigns `i`
 _CONSTANTS = {"bool": ["True", "False"], "int": ["1"], "float": ["1.0"]}
 
 
@@ -47,6 +47,8 @@ def _without_statement(lines, number):
     """Sources in which the statement at a line is gone, or has left only its body."""
     line = lines[number] if number < len(lines) else ""
     if not line or line.startswith(_KEPT) or _LOOP_STEP.fullmatch(line):
+        return
+    if any(near.startswith(_CALL) for near in lines[number : number + 2]):
         return
     if line.strip() == "break" and _LOOP_STEP.fullmatch(lines[number - 1]):
         return
