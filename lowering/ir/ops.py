@@ -196,4 +196,13 @@ SHUFFLE = Op("shuffle", 2, effect=Effect.CONVERGENT)  # a value as the lane has 
 BARRIER = Op("barrier", 0, effect=Effect.CONVERGENT)  # attribute: the Message for when some do not come
 HEAD_COUNT = Op("head_count", 1, effect=Effect.CONVERGENT)  # a barrier; in how many threads the operand holds
 
+# Only host code, and the parallel loops that are outlined from it, have these.
+BIND = Op("bind", 2, effect=Effect.PINNED)  # gives a region, the attribute, its address and owner; is 0
+ADDRESS = Op("address", 1, effect=Effect.READ)  # of an offset; attribute: Access
+EXTERN = Op("extern", None, effect=Effect.ATOMIC)  # attribute: Extern
+INVOKE = Op("invoke", None, effect=Effect.ATOMIC)  # whether the attribute, a Routine, has run without a fault
+RESULT = Op("result", 1, effect=Effect.PINNED)  # of that invocation; the attribute says which
+PARALLEL = Op("parallel", None, effect=Effect.WRITE)  # gives a loop's counter; attribute: ParallelLoop
+OUTSIDE = frozenset({BIND, ADDRESS, EXTERN, INVOKE})
+
 NOTE = Op("note", 0, effect=Effect.WRITE)  # a remark for the frontend's analyses; the first pass drops it

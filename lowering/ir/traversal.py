@@ -85,6 +85,11 @@ def regions_of(node: Node) -> Sequence[Region]:
     return node.regions if isinstance(node, Call) else [node.attr.region] if is_access(node) else []
 
 
+def bound_regions(function: Function) -> list[Region]:
+    """Those whose address the function itself gives."""
+    return list(dict.fromkeys(node.attr for node in instructions_in(function.body) if node.op is ops.BIND))
+
+
 def is_fault(node: If) -> bool:
     """Whether the arm ends in a fault."""
     return isinstance(last := node.body[-1], Instr) and last.op is ops.FAIL

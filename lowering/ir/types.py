@@ -76,6 +76,7 @@ BOOL = Type("bool", "?")
 I8, I16, I32, I64 = Type("i8", "b"), Type("i16", "h"), Type("i32", "i"), Type("i64", "q")
 U8, U16, U32, U64 = Type("u8", "B"), Type("u16", "H"), Type("u32", "I"), Type("u64", "Q")
 F16, F32, F64 = Type("f16", "e"), Type("f32", "f"), Type("f64", "d")
+REF = Type("ref", "Q")  # what keeps memory alive in host code: see `host.roots`
 
 SIGNED = {8: I8, 16: I16, 32: I32, 64: I64}
 UNSIGNED = {8: U8, 16: U16, 32: U32, 64: U64}

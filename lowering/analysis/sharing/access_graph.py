@@ -123,7 +123,7 @@ class AccessGraph:
             self._iterations[node.attr] = node
         if node.op is ops.BARRIER:
             self.barriers.append(MemoryAccess(node, path, around))
-        if isinstance(node.attr, Access):
+        if isinstance(node.attr, Access) and node.op is not ops.ADDRESS:
             region = node.attr.region
             self.uses[region].append(MemoryAccess(node, path, around))
             self._changing += [node] if region in self._written else []

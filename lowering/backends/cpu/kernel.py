@@ -14,11 +14,13 @@ from lowering.backends.cpu.widths import gang_width
 from lowering.backends.interface import Fetch, uncached
 from lowering.backends.llvm.access_groups import access_groups, spacing
 from lowering.backends.llvm.emitter import Ambient, Emitter
-from lowering.backends.llvm.target import HEADER
+from lowering.backends.llvm.target import HEADER, WORD
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
+from lowering.host.roots import ARENA, ARENA_BYTES, RELEASE, SpillRoots, allocates
+from lowering.ir import ops
 from lowering.ir.module import SIZE, THREAD
 from lowering.ir.nodes import Loop
-from lowering.ir.traversal import count_nodes, functions, walk
+from lowering.ir.traversal import count_nodes, functions, instructions, walk
 from lowering.ir.types import I32, I64
 from lowering.passes.pipeline import MachineNeeds
 from lowering.program import Program
@@ -36,11 +38,13 @@ class CpuKernel:
         lanes = blocks.gang_width(cooperation, options.block) if cooperation and is_ganged else 1
         entry = program.lower(facts, MachineNeeds(expansions(options.fast_math), lanes))
         entry = waiting.GiveWay(entry).run() if program.pauses else entry
+        if uses_addresses := any(node.op in ops.OUTSIDE for node in instructions(entry)):
+            entry = SpillRoots(entry, allocates, is_outermost=True).run()
         self.cost = sum(map(count_nodes, functions(entry)))
         loops = [node for f in functions(entry) for node in walk(f.body) if isinstance(node, Loop)]
         self.has_loops = bool(loops)
         self.width = lanes
-        if not (cooperation or program.pauses):
+        if not (cooperation or program.pauses or uses_addresses):
             self.width = gang_width(entry, options, width, facts.most_lanes, program.local_bytes)
         self.job = options.block if cooperation else (self.width, 1, 1)
         """The threads that one worker takes at least."""
@@ -90,6 +94,9 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
     for region in words:
         if region in emitter.target.facts.private and region in ambient:
             ambient[region] = out.name(f"getelementptr i8, ptr {ambient[region]}, i64 %private")
+    if has_arena := ARENA in emitter.ambient:
+        ambient[ARENA] = out.allocate(f"i8, i32 {ARENA_BYTES}", WORD)
+        out.call("llvm.memset.p0.i64", "void", f"ptr {ambient[ARENA]}", "i8 0", f"i64 {ARENA_BYTES}", "i1 0")
     size_x, size_y = (out.cast("zext", Operand(ambient[extent], I32), I64) for extent in SIZE[:2])
     lanes = constant(I64, width)
     gangs_in_row = out.binary("udiv", out.binary("add", size_x, lanes.like(width - 1)), lanes)
@@ -131,6 +138,8 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
         run_gangs("%partial", "%row_done", is_masked=True)
     out.goto("%row")
     out.start("%done")
+    if has_arena:
+        out.call(RELEASE, "i64", f"ptr {ambient[ARENA]}")
     out.do("ret void")
     out.finish("void @entry(ptr %words, i64 %first, i64 %last, i64 %private) nounwind")
 

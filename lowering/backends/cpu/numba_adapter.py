@@ -63,9 +63,18 @@ def start_threads() -> ThreadPool:
     return ThreadPool(str(numba.threading_layer()), *addresses)
 
 
+def has_started_openmp() -> bool:
+    return bool(parallel._is_initialized and numba.threading_layer() == "omp")
+
+
 def thread_count() -> int:
     """Asking Numba would start its threads. Until they are started, nobody can have set their number."""
     return int(numba.get_num_threads() if parallel._is_initialized else parallel.NUM_THREADS)
+
+
+def define_symbol(name: str, address: int) -> None:
+    """Code that is loaded from now on can call this C function."""
+    llvm.add_symbol(name, address)
 
 
 class MachineCode:

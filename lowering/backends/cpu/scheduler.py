@@ -177,9 +177,9 @@ private memory, `PyOS_setsig` or 0, and the two functions of Numba's pool or zer
 
 class _Scheduler:
     def __init__(self, fetch: Fetch) -> None:
-        self._code = numba_adapter.load(_SCHEDULER, fetch)
+        self.code = numba_adapter.load(_SCHEDULER, fetch)
         # Without declared types, ctypes passes `bytes` as pointers in half the time.
-        self.launch = ctypes.CFUNCTYPE(None)(self._code.address)
+        self.launch = ctypes.CFUNCTYPE(None)(self.code.address)
         self._set_handler = ctypes.cast(ctypes.pythonapi.PyOS_setsig, ctypes.c_void_p).value or 0
 
     def run(self, code: int, gangs: int, threads: int, stride: int, is_long: bool, words: bytes) -> None:
@@ -238,6 +238,11 @@ def _after_fork() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
+
+
+def entry(fetch: Fetch) -> int:
+    """The address of the C function that takes a `_JOB` and a launch's words."""
+    return _scheduler(fetch).code.address
 
 
 def _jobs(kernel: CpuKernel, size: Triple) -> int:

@@ -116,7 +116,8 @@ class CpuTarget(Target):
 
     def polls(self, loop: Loop) -> bool:
         """Loops poll for Ctrl-C. That keeps LLVM from vectorising, so a loop that ends soon does not."""
-        return not (has_small_trip_count(loop) or (self.is_serial and has_32_bit_trip_count(loop)))
+        ends_soon = has_small_trip_count(loop) or (self.is_serial and has_32_bit_trip_count(loop))
+        return self.options.is_interruptible and not ends_soon
 
 
 def _ordering(atomic: Atomic) -> str:

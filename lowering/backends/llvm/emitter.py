@@ -7,20 +7,24 @@ from functools import partial
 
 from lowering.analysis.loops import increments, running_sums
 from lowering.analysis.uniformity import Uniformity, in_each_lane, uniformity_analysis
-from lowering.backends.llvm import arithmetic, atomics, memory
+from lowering.backends.llvm import arithmetic, atomics, memory, outside
 from lowering.backends.llvm.access_groups import ACCESSES, AccessGroup, access_groups
 from lowering.backends.llvm.control import Control
 from lowering.backends.llvm.gang import Gang, pointer_type
 from lowering.backends.llvm.target import FAULT, FAULTED, STATUS, Target
 from lowering.backends.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
+from lowering.host.routines import Routine
 from lowering.ir import ops
 from lowering.ir.module import SIZE, TOKEN, WARP_SIZE
-from lowering.ir.nodes import Atomic, Call, Const, Function, Input, Instr, Message, Region, Space
-from lowering.ir.traversal import functions, is_terminator, operands, regions_of, walk
+from lowering.ir.nodes import Atomic, Call, Const, Function, Input, Instr, Message, Region, Space, Value
+from lowering.ir.traversal import bound_regions, functions, is_terminator, operands, regions_of, walk
 from lowering.ir.types import BOOL, I32, I64, U8
 
 Ambient = Input | Region
 """An implicit argument: a launch's number or memory, which every function receives."""
+
+Routines = Mapping[Routine, tuple[Function, Target]]
+"""Those that host code invokes, lowered, each with its own options."""
 
 _AMBIENT_SPACES = (Space.GLOBAL, Space.SHARED)
 
@@ -31,10 +35,17 @@ class Emitter:
     It returns whether it ran to its end, and its results.
     """
 
-    def __init__(self, entry: Function, numbers: Mapping[Message, int], target: Target) -> None:
-        self.entry, self.numbers, self.target = entry, numbers, target
+    def __init__(
+        self,
+        entry: Function,
+        numbers: Mapping[Message, int],
+        target: Target,
+        routines: Routines | None = None,
+    ) -> None:
+        self.entry, self.numbers, self.target, self.routines = entry, numbers, target, routines or {}
+        self.targets = dict(self.routines.values())
         self.module = ModuleText()
-        self.ambient = _ambient(entry)
+        self.ambient = _ambient([*functions(entry), *(f for each in self.targets for f in functions(each))])
         self.analyse = uniformity_analysis(target.strides)
         self._emitted: set[str] = set()
 
@@ -94,13 +105,14 @@ def _struct(fields: Sequence[Operand]) -> str:
     return "{" + ", ".join(field.type_name for field in fields) + "}"
 
 
-def _ambient(entry: Function) -> list[Ambient]:
+def _ambient(emitted: Sequence[Function]) -> list[Ambient]:
     used: list[Ambient] = [STATUS, FAULT, TOKEN]
-    for function in functions(entry):
+    for function in emitted:
+        own = {*function.regions, *bound_regions(function)}
         mentioned = (item for node in walk(function.body) for item in (*operands(node), *regions_of(node)))
         for item in (*function.results, *mentioned):
             if isinstance(item, Input) or (isinstance(item, Region) and item.space in _AMBIENT_SPACES):
-                used += [] if item in function.regions else [item]
+                used += [] if item in own else [item]
     return list(dict.fromkeys(used))
 
 
@@ -108,12 +120,14 @@ class FunctionEmitter:
     def __init__(self, emitter: Emitter, lanes: Uniformity) -> None:
         self.emitter, self.function = emitter, lanes.function
         self.out = Writer(emitter.module)
-        self.gang = Gang(self.out, emitter.target, lanes)
+        target = emitter.targets.get(self.function, emitter.target)
+        self.gang = Gang(self.out, target, lanes)
+        self._results: dict[Value, list[Operand]] = {}  # of invocations
         self.give_up = self.out.fresh("give_up")
         self.ambient = {item: self.out.fresh("input") for item in emitter.ambient}
         self._increments = increments(self.function)
         self._runs = access_groups(self.function.body)
-        may_regroup = emitter.target.is_serial and emitter.target.options.fast_math
+        may_regroup = target.is_serial and target.options.fast_math
         self._regrouped = running_sums(self.function) if may_regroup else set()
 
     def emit(self, name: str, is_masked: bool) -> None:
@@ -127,7 +141,8 @@ class FunctionEmitter:
             out.do(f"ret {kind} {returned}")
         out.start(self.give_up)
         out.do(f"ret {kind} zeroinitializer")
-        inlining = "alwaysinline" if self.function is self.emitter.entry else "noinline"
+        inlining = "" if self.function in self.emitter.targets else "noinline"  # LLVM decides for routines
+        inlining = "alwaysinline" if self.function is self.emitter.entry else inlining
         out.finish(f"internal {kind} {name}({', '.join(params)}) {inlining} nounwind")
 
     def parameters(self, is_masked: bool) -> list[str]:
@@ -156,6 +171,16 @@ class FunctionEmitter:
         elif node.op in ACCESSES:
             if node in self._runs:
                 self._access(self._runs[node])
+        elif node.op in outside.RULES:
+            gang.values[node] = outside.RULES[node.op](gang, node)
+        elif node.op is ops.INVOKE:
+            callee = self.emitter.analyse(self.emitter.routines[node.attr][0], (0,) * len(node.args))
+            args = [str(gang.held(arg)) for arg in node.args]
+            gang.values[node], *self._results[node] = self.emitter.call(
+                self.out, callee, None, args, self.ambient
+            )
+        elif node.op is ops.RESULT:
+            gang.values[node] = self._results[node.args[0]][node.attr]
         elif node.op is ops.FENCE:
             gang.target.fence(self.out, node.attr)
         elif node.op is ops.PAUSE:

@@ -9,7 +9,7 @@ from lowering.analysis.uniformity import Uniformity
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name, vector
 from lowering.ir.nodes import Const, Region, Value
-from lowering.ir.traversal import count_nodes, used_values
+from lowering.ir.traversal import bound_regions, count_nodes, used_values
 from lowering.ir.types import BOOL, I64, Type
 
 Access = Callable[[], list[Operand]]
@@ -30,6 +30,8 @@ class Gang:
         self.mask = self.full
         self.values: dict[Value, Operand] = {}  # a value with a stride is held as its lane 0
         self.regions: dict[Region, str] = {}
+        self.bound = {region: out.allocate("ptr") for region in bound_regions(lanes.function)}
+        """The variables that hold their addresses."""
 
     @cached_property
     def used(self) -> set[Value]:

@@ -1,0 +1,41 @@
+"""The operations of host code that deal in addresses. They need a gang of one lane."""
+
+from collections.abc import Callable
+
+from lowering.backends.llvm import memory
+from lowering.backends.llvm.gang import Gang
+from lowering.backends.llvm.text import Operand, constant, type_name
+from lowering.ir import ops
+from lowering.ir.nodes import Instr
+from lowering.ir.types import I64
+
+
+def _bind(gang: Gang, node: Instr) -> Operand:
+    pointer = gang.out.name(f"inttoptr {gang.held(node.args[0])} to ptr")
+    gang.out.do(f"store ptr {pointer}, ptr {gang.bound[node.attr]}")
+    return constant(I64, 0)
+
+
+def _address(gang: Gang, node: Instr) -> Operand:
+    region, displacement = node.attr.region, node.attr.displacement
+    pointer = memory.scalar_pointer(gang, region, I64, gang.held(node.args[0]), displacement)
+    return gang.out.value(f"ptrtoint {pointer} to i64", I64)
+
+
+def _extern(gang: Gang, node: Instr) -> Operand:
+    out, args = gang.out, [*map(gang.held, node.args)]
+    result = type_name(node.type) if node.attr.has_result else "void"
+    if node.attr.name:
+        return Operand(out.call(node.attr.name, result, *args), node.type)
+    text = f"call {result} {out.name(f'inttoptr {args[0]} to ptr')}({', '.join(map(str, args[1:]))})"
+    if node.attr.has_result:
+        return out.value(text, node.type)
+    out.do(text)
+    return constant(node.type, 0)
+
+
+RULES: dict[ops.Op, Callable[[Gang, Instr], Operand]] = {
+    ops.BIND: _bind,
+    ops.ADDRESS: _address,
+    ops.EXTERN: _extern,
+}
