@@ -63,7 +63,7 @@ class Instance:
 
     def complete(self, flat: FlatArguments) -> str | None:
         """Add what the kernel reads from the host to its arguments, or say what has changed too much."""
-        for read, key, label, fixed, numbers, is_raw, slot in self.guards:
+        for read, key, label, fixed, numbers, is_raw, slot, _ in self.guards:
             try:
                 value = read() if slot is None else read(flat.functions[slot])
             except (AttributeError, LookupError, NameError, ValueError):

@@ -8,6 +8,8 @@ from luisa_lang.fields.codecs import Fixed, Float, Int
 from luisa_lang.functions import MarkedFunction
 from luisa_lang.interop.pickling import receive
 from luisa_lang.interop.pickling.reducers import kernel_options, source_site
+from luisa_lang.jit.guvectorize import GeneralizedUfunc
+from luisa_lang.jit.njit import Dispatcher
 from luisa_lang.patterns.views import (
     Column,
     Generate,
@@ -39,6 +41,7 @@ __all__ = [  # noqa: RUF022
     "from_bytes", "element_for", "table_type", "Fixed", "Float", "Int", "Settings",
     "Struct", "StructField", "PytreeRegistration", "missing_field", "new_value",
     "receive", "kernel_options", "MarkedFunction", "Jit", "Vectorized", "value_and_grad_at",
+    "Dispatcher", "GeneralizedUfunc",
     "source_site", "unicode_error", "Verbatim",
     "Column", "Generate", "Join", "Literal", "Map", "Pad", "Scan",
     "Slide", "Source", "Transpose", "Window", "Zip",

@@ -17,6 +17,20 @@ class Dialect:
     follows_python = True
     """See `Context.follows_python`."""
 
+    has_handlers = has_lists = True
+    """Whether it has `try`, and lists that grow at run time."""
+
+    frame_class: Any = None
+    """A subclass of `Frame` that evaluates its functions."""
+
+    def load_attribute(self, value: object, name: str) -> Any:
+        """NotImplemented leaves it to the usual rules."""
+        return NotImplemented
+
+    def truth(self, value: object) -> Any:
+        """Likewise."""
+        return NotImplemented
+
     def cast_name(self, type_name: str) -> str:
         return f"lc.{type_name}"
 

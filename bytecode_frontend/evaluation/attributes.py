@@ -69,6 +69,8 @@ def _has(value: object, name: str) -> bool:
 
 @by_cases
 def load(value: object, name: str) -> Any:
+    if (found := evaluator().dialect.load_attribute(value, name)) is not NotImplemented:
+        return found
     value = natives.pinned(strings.materialize(value) if hasattr(str, name) else value)
     state, receiver, classes = evaluator(), value, type(value).__mro__
     if isinstance(value, super) and not isinstance(receiver := value.__self__, type):  # type: ignore[attr-defined]

@@ -25,7 +25,7 @@ from bytecode_frontend.evaluation import (
     strings,
 )
 from bytecode_frontend.evaluation.evaluator import Restart, by_cases, evaluator
-from bytecode_frontend.evaluation.local_lists import LocalList
+from bytecode_frontend.evaluation.local_lists import RunTimeList
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import comptime
@@ -159,7 +159,7 @@ def _index(value: object) -> Any:
 def _copy(value: object) -> Any:
     if isinstance(value, Reference):
         return value._copy_()
-    if isinstance(value, LocalList):
+    if isinstance(value, RunTimeList):
         return value.copy()
     if attributes.belongs_to_host(value):
         evaluator().guard_contents(value)
@@ -171,7 +171,7 @@ def _deep_copy(value: object) -> Any:
     for item, node in pytrees.walk(value):
         is_rebuilt = isinstance(item, Reference) or (node and not isinstance(item, tuple))
         is_shared = not node and (
-            id(item) in evaluator().owned or isinstance(item, NumberList | LocalList | KernelArray | Choice)
+            id(item) in evaluator().owned or isinstance(item, NumberList | RunTimeList | KernelArray | Choice)
         )
         if is_shared or (is_rebuilt and id(item) in seen):
             what = text.noun(item) + ("" if is_shared else " that is held twice")

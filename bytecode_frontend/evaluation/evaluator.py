@@ -56,6 +56,7 @@ class RestartState:
     recursive: dict[Hashable, bool | CompileError] = field(default_factory=dict)  # see `recursion`
     in_cycles: set[CodeType] = field(default_factory=set)  # likewise
     spells_named_text: bool = False  # see `strings.on_assignment`
+    learned: dict[Hashable, Any] = field(default_factory=dict)  # by a dialect, under keys of its own
     long_calls: set[Hashable] = field(default_factory=set)  # whose number of items is known too late
 
     def move_to_memory(self, origins: Iterable[Hashable]) -> Restart | None:

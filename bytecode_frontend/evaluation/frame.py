@@ -22,7 +22,6 @@ from bytecode_frontend.decoding.structure import (
     loops_in,
     structure,
 )
-from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import exceptions, iteration, operators, recursion
 from bytecode_frontend.evaluation.evaluator import LimitError, NeedsInlining, Restart, evaluator
@@ -36,7 +35,7 @@ from bytecode_frontend.markers import comptime, skips_arithmetic_checks
 from bytecode_frontend.settings import settings
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import logical_not
-from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.context import Allocated, Symbolic
 from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.numbers import Number
 from lowering.ir.nodes import Position, Site
@@ -54,13 +53,14 @@ def inline(
     values = closure.bind(args, kwargs)
     if closure.code.co_flags & _ASYNC:
         raise CompileError("`async` is not available in kernels")
+    dialect = closure.dialect or evaluator().dialect
+    new_frame: type[Frame] = dialect.frame_class or Frame
     if not closure.is_generator:
-        return recursion.call(closure, values, lambda given: Frame(closure, on_return).evaluate(given))
-    caller = evaluator().builder.site
-    closure = replace(closure, dialect=closure.dialect or evaluator().dialect)
+        return recursion.call(closure, values, lambda given: new_frame(closure, on_return).evaluate(given))
+    caller, closure = evaluator().builder.site, replace(closure, dialect=dialect)
 
     def run(consume: Callable[[Any], object], unrolls: bool) -> object:
-        frame = Frame(closure)
+        frame = new_frame(closure)
         frame.outer_handler = frame.outer_handler and frame.outer_handler._replace(in_generator=True)
         frame.consume, frame.unrolls = consume, unrolls
         frame.caller = caller if closure.is_comprehension else frame.caller
@@ -194,7 +194,7 @@ class Frame(Operations):
     def do_protect(self, handler: Handler | None) -> None:
         """A handler that only tidies up is left out, unless an outer one could catch what it raises again."""
         self._catches, self.handler = self._may_catch(handler), None
-        if self._catches and self.dialect is not LANGUAGE:
+        if self._catches and not self.dialect.has_handlers:
             self.do_refuse("`try`")
         if handler and (self._catches or self.outer_handler):
 
@@ -301,9 +301,11 @@ class Frame(Operations):
 
     def _unrolls(self, source: iteration.Counted) -> bool:
         # What a comprehension is filling is the topmost container.
-        filled = [value for value in self.stack if isinstance(value, list | set | dict | LocalList)][-1:]
+        filled = [
+            value for value in self.stack if isinstance(value, list | set | dict | LocalList | Allocated)
+        ][-1:]
         if filled or self.unrolls:
-            return self.unrolls or not isinstance(filled[0], LocalList)
+            return self.unrolls or not isinstance(filled[0], Symbolic)
         return self.closure.is_comprehension and iteration.has_known_length(source)
 
     def _counted_loop(

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import orderings, prelude
-from bytecode_frontend.evaluation.local_lists import LocalList
+from bytecode_frontend.evaluation.local_lists import LocalList, RunTimeList
 
 
 def _comparison(holds: Callable[[Any, Any], Any]) -> Any:
@@ -29,7 +29,7 @@ def _bound(index: Any, length: Any, default: Any, low: int = 0) -> Any:
     return min(max(index + length if index < 0 else index, low), length + low)
 
 
-class ListMethods(LocalList):
+class ListMethods(RunTimeList):
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
@@ -147,3 +147,7 @@ class ListMethods(LocalList):
     def sort(self, *, key: Any = None, reverse: Any = False) -> None:
         keys = None if key is None else prelude.listed(key(item) for item in self)
         orderings.by_insertion(self, keys, reverse)
+
+
+class ThreadList(ListMethods, LocalList):
+    pass

@@ -55,11 +55,58 @@ class Column(NamedTuple):
         return self.place.indexed(position * self.stride, self.place.region.size)
 
 
-class LocalList(Indexable, Symbolic, ListInMemory):
-    """Each word of an item has an array of its own. Items go in and come out as read-only copies."""
+class RunTimeList(Indexable, Symbolic):
+    """A list whose length is a run-time number. `list_methods` builds all its methods on these few."""
 
-    type_name, host_type, _noun_ = "list", list, "list"
+    type_name = _noun_ = "list"
+    host_type: type = list
     advice = "Its length is known only at run time. Index it, or go through it with a loop."
+
+    def describe(self) -> str:
+        return "a list of run-time length"
+
+    def _resize_(self, length: Numeric) -> None:
+        raise NotImplementedError
+
+    def _grow_(self) -> None:
+        """Add room for one item at the end."""
+        raise NotImplementedError
+
+    def _get_(self, position: Numeric) -> object:
+        raise NotImplementedError
+
+    def _set_(self, position: Numeric, item: object) -> None:
+        raise NotImplementedError
+
+    def _move_(self, target: Numeric, source: Numeric) -> None:
+        raise NotImplementedError
+
+    def _swap_(self, one: Numeric, other: Numeric) -> None:
+        raise NotImplementedError
+
+    def _position_(self, index: object) -> AnyNumber:
+        return checked_index(index, self._length_())
+
+    def copy(self) -> object:
+        return evaluator().call(prelude.listed, self)
+
+    def _sliced(self, index: slice) -> object:
+        raise NotImplementedError
+
+    def __getitem__(self, index: object) -> Any:
+        if isinstance(index, slice):
+            return evaluator().call(self._sliced, index)
+        return self._get_(self._position_(index))
+
+    def __repr__(self) -> str:
+        raise CompileError("a kernel cannot format a list of run-time length", "Print its items in a loop.")
+
+    def __format__(self, spec: str) -> str:  # type: ignore[override]
+        return repr(self)
+
+
+class LocalList(RunTimeList, ListInMemory):
+    """Each word of an item has an array of its own. Items go in and come out as read-only copies."""
 
     def __init__(self, items: list[object], key: Hashable) -> None:
         state = evaluator()
@@ -77,9 +124,6 @@ class LocalList(Indexable, Symbolic, ListInMemory):
     def _copied_(self) -> Shape:
         return CopiedList(self)
 
-    def describe(self) -> str:
-        return "a list of run-time length"
-
     def _length_(self) -> AnyNumber:
         return cast(self._size_.load(i32), int)
 
@@ -87,15 +131,12 @@ class LocalList(Indexable, Symbolic, ListInMemory):
         self._size_.store(i32, length)
 
     def _grow_(self) -> None:
-        """Add room for one item at the end. Even an unchecked kernel does not overrun its memory."""
+        """Even an unchecked kernel does not overrun its memory."""
         length, builder = self._length_(), evaluator().builder
         with builder.when((length >= self._capacity_).ir):
             cause = f"a list that a kernel makes can grow to {self._capacity_} items"
             text.emit_fault(MemoryError(f"{cause}. Raise lc.settings.max_list_length, or use an lc.List"))
         self._resize_(length + 1)
-
-    def _position_(self, index: object) -> AnyNumber:
-        return checked_index(index, self._length_())
 
     def _places(self, position: Any) -> list[tuple[KernelPlace, Kind]]:
         at = cast(position, i32)
@@ -126,23 +167,6 @@ class LocalList(Indexable, Symbolic, ListInMemory):
             first, second = a.load(kind), b.load(kind)
             a.store(kind, second)
             b.store(kind, first)
-
-    def copy(self) -> object:
-        return evaluator().call(prelude.listed, self)
-
-    def _sliced(self, index: slice) -> object:
-        raise NotImplementedError
-
-    def __getitem__(self, index: object) -> Any:
-        if isinstance(index, slice):
-            return evaluator().call(self._sliced, index)
-        return self._get_(self._position_(index))
-
-    def __repr__(self) -> str:
-        raise CompileError("a kernel cannot format a list of run-time length", "Print its items in a loop.")
-
-    def __format__(self, spec: str) -> str:  # type: ignore[override]
-        return repr(self)
 
 
 class CopiedList(BoundShape, ListInMemory):

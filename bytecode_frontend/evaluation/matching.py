@@ -7,13 +7,14 @@ from typing import Any
 from bytecode_frontend.evaluation import attributes
 from bytecode_frontend.evaluation.evaluator import by_cases
 from bytecode_frontend.evaluation.functions import Closure
-from bytecode_frontend.evaluation.local_lists import LocalList
+from bytecode_frontend.evaluation.local_lists import RunTimeList
 from bytecode_frontend.evaluation.rows import StoredList
 from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.complex_numbers import ComplexParts
+from bytecode_frontend.values.context import Allocated
 from bytecode_frontend.values.handles import Handle
 from bytecode_frontend.values.indexing import KernelArray
 from bytecode_frontend.values.kinds import IR_TYPES, i32
@@ -28,7 +29,7 @@ def type_of(value: object) -> type:
     """The class that the value has when CPython runs the kernel."""
     if isinstance(value, Number):
         return value.host_kind
-    if isinstance(value, KernelArray | Handle | LocalList | StoredList | ComplexParts):
+    if isinstance(value, KernelArray | Handle | Allocated | RunTimeList | StoredList | ComplexParts):
         return value.host_type
     return {Text: str, Closure: FunctionType, FunctionArgument: FunctionType, NumberList: list}.get(
         type(value), type(value)
@@ -53,7 +54,7 @@ def is_instance(value: Any, classes: Any) -> Any:
 @by_cases
 def is_sequence(value: object) -> bool:
     match value:
-        case [*_] | NumberList() | LocalList() | StoredList() | Handle(type_name="list"):
+        case [*_] | NumberList() | RunTimeList() | StoredList() | Handle(type_name="list"):
             return True
     return False
 

@@ -27,8 +27,8 @@ from bytecode_frontend.evaluation import (
 )
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.functions import ArgumentCell, Closure
-from bytecode_frontend.evaluation.list_methods import ListMethods
-from bytecode_frontend.evaluation.local_lists import LocalList
+from bytecode_frontend.evaluation.list_methods import ThreadList
+from bytecode_frontend.evaluation.local_lists import RunTimeList
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.stack import Stack
 from bytecode_frontend.evaluation.variables import UNBOUND, Binding, Variable, binding_in
@@ -210,7 +210,7 @@ class Operations(Stack):
         is_new = owned and owned.born > since and not (owned.origin or owned.is_stand_in)
         if not is_new or self.dialect is not LANGUAGE:
             return value
-        return local_lists.on_creation(value, ListMethods, self.position)
+        return local_lists.on_creation(value, ThreadList, self.position)
 
     def _apply_and_note(self, function: Callable[..., Any], *args: object, **kwargs: object) -> object:
         since = self.evaluator.tick()
@@ -234,7 +234,7 @@ class Operations(Stack):
         method, count, depth = arg
         operands = self.take(count)
         container = self.stack[-depth]
-        if isinstance(container, LocalList):
+        if isinstance(container, Symbolic):
             self.evaluator.call(getattr(container, method), *operands)
             return
         cause = "how many items this comprehension gives depends on a run-time condition"
@@ -252,7 +252,7 @@ class Operations(Stack):
 
     def do_to_tuple(self, _: None) -> None:
         items = self.stack.pop()
-        self.push(tuple(self.items_of(items) if isinstance(items, LocalList) else items))
+        self.push(tuple(self.items_of(items) if isinstance(items, RunTimeList) else items))
 
     def do_unpack(self, counts: tuple[int, int | None]) -> None:
         self.stack += reversed(_unpack(self.stack.pop(), *counts))

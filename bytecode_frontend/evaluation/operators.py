@@ -175,6 +175,8 @@ def truth(value: object) -> Any:
     """A bool, or a run-time one."""
     if is_run_time(value):
         return cast(value, bool)
+    if (result := evaluator().dialect.truth(value)) is not NotImplemented:
+        return result
     if natives.is_evaluated(value):
         return True
     value = strings.materialize(value)

@@ -30,6 +30,7 @@ from bytecode_frontend.values.arithmetic import fault_if, logical_not
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.numbers import Number, kind_of, raw_of
+from bytecode_frontend.values.text import emit_fault
 from lowering.ir.builder import Label
 from lowering.ir.nodes import Jump, Site
 
@@ -116,6 +117,9 @@ class Paths:
             value = value.value
         if isinstance(value, Unjoinable):
             raise value.error(f"`{name}`")
+        if value is UNBOUND and variable.if_unbound and self.loop_depth:  # a later pass may have assigned it
+            emit_fault(UnboundLocalError(f"`{name}` has no value, because {variable.if_unbound}"))
+            raise PathEnded
         if value is UNBOUND:
             cause = f"`{name}` is read before it is assigned"
             raise CompileError(cause, f"Give `{name}` a value before this line.")

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError, compile_error_like
 from bytecode_frontend.evaluation import containers, matching, natives, orderings
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
@@ -18,7 +17,7 @@ from bytecode_frontend.values.text import noun
 
 
 def _require_lists() -> None:
-    if evaluator().dialect is not LANGUAGE:
+    if not evaluator().dialect.has_lists:
         cause = "this function needs a list that grows at run time, which @lc.jit does not have"
         raise CompileError(cause, "Call it outside the loop, or keep the data in an array.")
 

@@ -32,7 +32,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import operand, run_time
 from bytecode_frontend.values.complex_numbers import is_complex
-from bytecode_frontend.values.context import current
+from bytecode_frontend.values.context import Allocated, current
 from bytecode_frontend.values.deferred import Deferred, constant_key
 from bytecode_frontend.values.flattening import Composite, Flattened, flatten
 from bytecode_frontend.values.handles import Handle
@@ -108,6 +108,8 @@ class Same(Shape):
             return Maybe(Same(value.value).loosened(), is_bound_by_any_pass=False)
         if isinstance(value, Unjoinable):
             return Clash(value)
+        if isinstance(value, Allocated):
+            return value._shape_()
         if special := current().shape_for(value):
             return special
         if kind_of(value) and not isinstance(value, enum.Enum):
@@ -416,7 +418,7 @@ def _absorbed(cases: list[Shape], new: Any) -> list[Shape]:
 
 
 def _is_case(value: object) -> bool:
-    if value is None or isinstance(value, Reference | Text | Handle) or is_complex(value):
+    if value is None or isinstance(value, Reference | Text | Handle | Allocated) or is_complex(value):
         return False
     return isinstance(value, enum.Enum) or not (kind_of(value) or pytrees.split(value))
 

@@ -14,6 +14,7 @@ class Guard(NamedTuple):
     numbers: list[Any]  # those in `fixed`
     is_raw: bool
     slot: int | None = None  # of the function argument that `read` takes
+    source: tuple[object, object] | None = None  # the object that `read` looks into, and the name
 
 
 NEVER = object()

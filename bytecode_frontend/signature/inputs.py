@@ -153,7 +153,7 @@ class Inputs:
                 can_change(x) or is_local_function(x, role) for x in pytrees.leaves(value)
             )
             fixed = NEVER if is_raw or is_mutable else value
-            self.guards.append(Guard(read, flat.key, label, fixed, flat.numbers, is_raw, slot))
+            self.guards.append(Guard(read, flat.key, label, fixed, flat.numbers, is_raw, slot, (owner, name)))
             declared = value if is_raw else self._declare(value, label, path, role)
             has_recipe = any(type(leaf) is _Recipe for leaf in pytrees.leaves(declared))
             self._captured[source] = (

@@ -105,7 +105,7 @@ class Context:
         self.warnings.append((text, site or self.builder.site))
         self.journal.append(self.warnings.pop)
 
-    def occurrence(self, purpose: str) -> Hashable:
+    def occurrence(self, purpose: Hashable) -> Hashable:
         """Names this point of the evaluation, alike in every attempt that reaches it."""
         key = (purpose, self.builder.site)
         self._occurrences[key] += 1
@@ -161,3 +161,12 @@ class Symbolic:
         raise CompileError(cause, COMPTIME_FIX)
 
     __bool__ = __index__ = __int__ = __float__ = __hash__ = __eq__ = __ne__ = __format__ = _refuse
+
+
+class Allocated(Symbolic):
+    """An object in memory that a whole program has allocated or been given. A join passes its address."""
+
+    host_type: type  # its class when CPython runs the code
+
+    def _shape_(self) -> Shape:
+        raise NotImplementedError

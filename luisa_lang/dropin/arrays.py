@@ -18,10 +18,11 @@ from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.python_rules import as_element
 from lowering.ir.nodes import Input, Region
-from luisa_lang.dropin import scalars, whole
-from luisa_lang.dropin.complexes import Complex
+from luisa_lang.dropin import whole
 from luisa_lang.dropin.formulas import at_call, distance
 from luisa_lang.dropin.refusals import needs_host
+from luisa_lang.jit import scalars
+from luisa_lang.jit.complexes import Complex
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Compound
 from luisa_lang.types.strided import ArrayType, KernelView, span_of

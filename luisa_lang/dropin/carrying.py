@@ -21,12 +21,12 @@ from bytecode_frontend.values.kinds import IR_TYPES
 from bytecode_frontend.values.numbers import Number
 from lowering.ir.module import SIZE, THREAD
 from lowering.ir.nodes import Function, Site
-from luisa_lang.dropin import scalars
 from luisa_lang.dropin.arrays import NumpyView
-from luisa_lang.dropin.complexes import is_complex, parts
 from luisa_lang.dropin.lessons import MAX_PARTIALS, SLOT, Lessons, Partial
 from luisa_lang.dropin.loop_kernel import LoopFrame, LoopKernel
 from luisa_lang.dropin.reductions import Reductions, carried_error
+from luisa_lang.jit import scalars
+from luisa_lang.jit.complexes import is_complex, parts
 
 
 def thread_along(axis: int) -> Any:

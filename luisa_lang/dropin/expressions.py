@@ -14,10 +14,11 @@ from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.context import Symbolic, current
 from lowering.ir.nodes import Space
-from luisa_lang.dropin import lengths, scalars, whole
+from luisa_lang.dropin import lengths, whole
 from luisa_lang.dropin.arrays import Methods, NumpyView, is_array
 from luisa_lang.dropin.formulas import at_call
 from luisa_lang.dropin.scratch import from_sequence, scratch
+from luisa_lang.jit import scalars
 from luisa_lang.types.strided import KernelView
 
 runs_natively(__name__)

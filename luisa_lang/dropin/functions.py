@@ -13,11 +13,12 @@ from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, number_kind, select
 from bytecode_frontend.values.kinds import f32, f64
-from luisa_lang.dropin import complexes, expressions, lengths, scalars, scratch, whole
+from luisa_lang.dropin import expressions, lengths, scratch, whole
 from luisa_lang.dropin.arrays import NumpyView, is_array
-from luisa_lang.dropin.complexes import Complex, parts
 from luisa_lang.dropin.expressions import Reader, operand
 from luisa_lang.dropin.refusals import needs_host
+from luisa_lang.jit import complexes, scalars
+from luisa_lang.jit.complexes import Complex, parts
 
 runs_natively(__name__)
 

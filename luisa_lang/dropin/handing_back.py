@@ -22,11 +22,12 @@ from bytecode_frontend.values.numbers import Number, raw_of
 from bytecode_frontend.values.places import KernelPlace
 from bytecode_frontend.values.references import Reference
 from lowering.ir.nodes import Region
-from luisa_lang.dropin import expressions, lengths, scalars
+from luisa_lang.dropin import expressions, lengths
 from luisa_lang.dropin.arrays import NumpyView
-from luisa_lang.dropin.complexes import Complex
 from luisa_lang.dropin.expressions import Expression
 from luisa_lang.dropin.refusals import NeedsHost, needs_host
+from luisa_lang.jit import scalars
+from luisa_lang.jit.complexes import Complex
 
 WORD = 8
 MAX_WORDS = 1024

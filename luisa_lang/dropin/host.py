@@ -22,12 +22,12 @@ from luisa_lang.dropin.launching import Launches, ParallelLoop
 from luisa_lang.dropin.numba_rules import NumbaTypes, with_numba_types
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import CPU, Placement, touch
-from luisa_lang.dropin.ranges import PRANGES, ndrange
 from luisa_lang.dropin.refusals import HOST_LOOPS, NeedsHost
 from luisa_lang.dropin.serial import SerialLoop
 from luisa_lang.dropin.sources import Source, length_hint, source_for
+from luisa_lang.jit.ranges import ndrange, prange
 
-_MARKERS = (*PRANGES, ndrange, numba.pndindex)
+_MARKERS = (prange, ndrange, numba.pndindex)
 _MAX_INTERPRETED_ITEMS = 64
 _MAX_QUIET_COMPREHENSION = 1000
 _MAX_REFUSALS = 64
@@ -110,7 +110,7 @@ class _Grid(NamedTuple):
 
 
 def _grid_for(function: Any, args: list[Any], made: Any) -> _Grid | None:
-    if function is PRANGES[0] or function is PRANGES[1]:
+    if function is prange:
         return _Grid(made, [made], True, is_flat=True)
     if function is np.ndindex or function is numba.pndindex:
         shape = args[0] if args and isinstance(args[0], tuple) else args

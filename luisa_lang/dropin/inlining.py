@@ -15,11 +15,11 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, explicit_cast
 from bytecode_frontend.values.kinds import numpy_bool
 from bytecode_frontend.values.numbers import kind_of
-from luisa_lang.dropin import scalars, signatures
 from luisa_lang.dropin.arrays import NumpyView
-from luisa_lang.dropin.complexes import to_complex
 from luisa_lang.dropin.numpy_rules import NumpyRules
-from luisa_lang.dropin.signatures import Signature
+from luisa_lang.jit import scalars, signatures
+from luisa_lang.jit.complexes import to_complex
+from luisa_lang.jit.signatures import Signature
 from luisa_lang.types.strided import KernelView
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
@@ -19,7 +19,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.kinds import Scalar
 from bytecode_frontend.values.numbers import from_numpy
 from lowering.ir.module import Options
-from luisa_lang.dropin import numba_rules, signatures
+from luisa_lang.dropin import numba_rules
 from luisa_lang.dropin.host import Host, Hosted, Subject
 from luisa_lang.dropin.inlining import call_inline
 from luisa_lang.dropin.mirrors import Mirrors
@@ -27,6 +27,8 @@ from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import Placement
 from luisa_lang.interop import pickling
 from luisa_lang.intrinsics.threads import running
+from luisa_lang.jit import signatures, subjects
+from luisa_lang.jit.njit import njit
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.device import Device, device_of
@@ -40,8 +42,6 @@ _WITHOUT_EFFECT = {"cache", "nogil", "nopython", "boundscheck", "error_model"}
 _WITHOUT_EFFECT |= {"inline", "forceinline", "debug", "identity"}
 """Numba's options. Code is always cached, checked and inlined, and runs without the GIL."""
 
-_FAST_MATH = {"nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"}
-
 _WORDS = {"a kernel": "a compiled loop", "the kernel": "the loop", "kernels": "compiled loops"}
 _WORDS |= {"a buffer": "an array"}
 """The compiler's, and those for someone who has written no kernel."""
@@ -53,20 +53,7 @@ _device_named = functools.cache(Device)
 def options_for(decorator: str, fastmath: Any, checked: bool, others: dict[str, Any]) -> Options:
     if unknown := sorted(others.keys() - _WITHOUT_EFFECT):
         raise TypeError(f"@lc.{decorator} has no option `{unknown[0]}`")
-    flags = _fast_math_flags(fastmath)
-    return Options(bool(checked), flags == _FAST_MATH, fuse_multiply_add="contract" in flags, is_coarse=True)
-
-
-def _fast_math_flags(given: Any) -> set[str]:
-    """What Numba's `fastmath` allows: it is a bool, a set of LLVM's flags, or a dict from those to bools."""
-    if not isinstance(given, Set | dict):
-        if given not in (True, False, None):
-            raise TypeError(f"fastmath is a bool, or a set or dict of flags, not {given!r}")
-        return _FAST_MATH if given else set()
-    if unknown := sorted(set(given) - _FAST_MATH - {"fast"}):
-        raise ValueError(f"fastmath has no flag {unknown[0]!r}; it has fast, {', '.join(sorted(_FAST_MATH))}")
-    flags = {flag for flag in given if not isinstance(given, dict) or given[flag]}
-    return _FAST_MATH if "fast" in flags else flags
+    return subjects.options_for(fastmath, bool(checked))
 
 
 def rules_for(declared: list[signatures.Signature]) -> type[NumpyRules]:
@@ -160,6 +147,15 @@ class Jit(Hosted, Generic[P, R]):
         bound.apply_defaults()
         signature = signatures.choose(self.signatures, bound.args, self.__name__)
         return signatures.call_on_host(lambda args: call(args, {}), signature, bound.args)
+
+    @functools.cached_property
+    def _as_njit(self) -> Any:
+        """`@njit` code calls it with Numba's rules."""
+        return njit(self._signature, parallel=self.subject.has_parallel_loop())(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._as_njit._numba_type_
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -29,11 +29,12 @@ from bytecode_frontend.values.kinds import IR_TYPES, Kind, f64, i64
 from bytecode_frontend.values.numbers import Number, kind_of
 from lowering.ir.nodes import Const, Input, Region, Space, Value
 from lowering.ir.types import BOOL, Type
-from luisa_lang.dropin import arrays, lengths, scalars, scratch
+from luisa_lang.dropin import arrays, lengths, scratch
 from luisa_lang.dropin.arrays import NumpyView
-from luisa_lang.dropin.complexes import Complex, is_complex, parts, to_complex
 from luisa_lang.dropin.expressions import arrays_may_overlap
 from luisa_lang.dropin.refusals import needs_host
+from luisa_lang.jit import scalars
+from luisa_lang.jit.complexes import Complex, is_complex, parts, to_complex
 
 _MAX_COPIED = 64
 _MAX_CASES = 8

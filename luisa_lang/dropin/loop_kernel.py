@@ -20,8 +20,8 @@ from bytecode_frontend.interpreter import Interpreter
 from bytecode_frontend.signature.inputs import Inputs
 from bytecode_frontend.values import pytrees
 from lowering.ir.module import Options
-from luisa_lang.dropin.complexes import Complex, parts
 from luisa_lang.dropin.numpy_rules import NumpyRules
+from luisa_lang.jit.complexes import Complex, parts
 from luisa_lang.runtime.instances import CompiledInstances
 
 _READS = ("load_local", "save_local", "delete_local", "load_cell", "make_cell")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -11,7 +10,7 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core.registry import cpu_target
+from numba.core.dispatcher import Dispatcher as NumbaDispatcher
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.evaluator import evaluator
@@ -21,12 +20,13 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, fault_if, run_time
 from bytecode_frontend.values.kinds import IR_TYPES, WEAK, Kind, Scalar, u64
 from bytecode_frontend.values.numbers import kind_of
-from luisa_lang.dropin import scalars, signatures
-from luisa_lang.dropin.complexes import is_complex, to_complex
 from luisa_lang.dropin.draws import DRAWS
 from luisa_lang.dropin.inlining import as_declared, call_inline
-from luisa_lang.dropin.numpy_rules import OPERATORS, NumpyRules
-from luisa_lang.dropin.scalars import Dtype
+from luisa_lang.dropin.numpy_rules import NumpyRules
+from luisa_lang.jit import scalars, signatures
+from luisa_lang.jit.complexes import is_complex, to_complex
+from luisa_lang.jit.numbers import OPERATORS, operator_dtypes
+from luisa_lang.jit.scalars import Dtype
 
 _NUMBERS = (int, float, complex, np.number, np.bool)
 _OPERATOR_NAMES = {
@@ -49,7 +49,7 @@ class NumbaTypes(NumpyRules):
         return scalars.kind_for(np.promote_types(*map(scalars.dtype_for, (a, b))))
 
     def dtypes_for_operator(self, name: str, operands: Sequence[Any]) -> Sequence[np.dtype[Any]]:
-        dtypes = _operator_dtypes(name, *map(self.dtype_of, operands))
+        dtypes = operator_dtypes(name, *map(self.dtype_of, operands))
         return dtypes or super().dtypes_for_operator(name, operands)
 
 
@@ -76,21 +76,6 @@ class _RaisingRules(NumbaRules):
         return super().operate(name, *operands)
 
 
-@functools.cache
-def _operator_dtypes(name: str, *dtypes: np.dtype[Any]) -> list[np.dtype[Any]] | None:
-    context = cpu_target.typing_context
-    context.refresh()
-    found = context.resolve_function_type(
-        abs if name == "abs" else getattr(operator, f"__{name}__"), [*map(signatures.numba_type, dtypes)], {}
-    )
-    if found is None:
-        return None
-    *taken, result = (np.dtype(str(type)) for type in (*found.args, found.return_type))
-    if name in ("neg", "invert"):  # Numba widens only afterwards
-        return [dtypes[0], result]
-    return [*([result] * len(taken) if result.kind != "b" else taken), result]
-
-
 def with_numba_types(compute: Callable[..., Any]) -> Callable[..., Any]:
     """An interpreter's `compute`, in which operators on NumPy's scalars have the types of `NumbaTypes`."""
 
@@ -101,7 +86,7 @@ def with_numba_types(compute: Callable[..., Any]) -> Callable[..., Any]:
             and all(isinstance(x, _NUMBERS) for x in args)
             and any(isinstance(x, np.generic) for x in args)
         ):
-            dtypes = _operator_dtypes(name, *(np.dtype(scalars.dtype_of(x)) for x in args))
+            dtypes = operator_dtypes(name, *(np.dtype(scalars.dtype_of(x)) for x in args))
             if dtypes and (dtypes[-1].kind != "b" or any(dtype.kind == "f" for dtype in dtypes)):
                 with np.errstate(over="ignore"):
                     return dtypes[-1].type(function(*map(signatures.cast_on_host, args, dtypes)))
@@ -131,7 +116,7 @@ def call_numba(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if function is getattr(getattr(sys.modules.get("numba.cuda"), "local", None), "array", NotImplemented):
         return evaluator().call(np.zeros, *args, **kwargs)
     module = (function if isinstance(function, type | FunctionType) else type(function)).__module__ or ""
-    if not module.startswith("numba."):
+    if not (module.startswith("numba.") or isinstance(function, NumbaDispatcher)):
         return NotImplemented
     if isinstance(function, numba.types.Number | numba.types.Boolean) and len(args) == 1:
         return as_declared(args[0], np.dtype(str(function)))

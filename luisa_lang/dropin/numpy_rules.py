@@ -28,26 +28,18 @@ from bytecode_frontend.values.kinds import WEAK, Kind, f32, i32, promote
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.numpy_functions import UFUNCS
 from bytecode_frontend.values.scalar_math import python_extremum
-from luisa_lang.dropin import complexes, draws, expressions, joins, ranges, scalars
+from luisa_lang.dropin import draws, expressions, joins
 from luisa_lang.dropin.arrays import NumpyView, is_array
-from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, to_complex
 from luisa_lang.dropin.expressions import Expression
 from luisa_lang.dropin.functions import FUNCTIONS, dtype_of, elementwise
 from luisa_lang.dropin.refusals import needs_host
-from luisa_lang.dropin.scalars import Dtype, is_scalar, is_weak
 from luisa_lang.intrinsics import threads
+from luisa_lang.jit import complexes, ranges, scalars
+from luisa_lang.jit.complexes import COMPLEX_UFUNCS, is_complex, to_complex
+from luisa_lang.jit.numbers import OPERATORS
+from luisa_lang.jit.scalars import Dtype, is_scalar, is_weak
 
 runs_natively(__name__)
-
-OPERATORS: dict[str, np.ufunc] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide, "pow": np.power,
-    "floordiv": np.floor_divide, "mod": np.remainder, "matmul": np.matmul,
-    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-    "lshift": np.left_shift, "rshift": np.right_shift,
-    "neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert,
-    "eq": np.equal, "ne": np.not_equal,
-    "lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal,
-}  # fmt: skip
 
 _NARROW = python_rules.NARROW | {i32}  # NumPy's users expect a sum of int32 to widen, as Numba's does
 _THREAD_IDS = (threads.dispatch_id, threads.dispatch_size, threads.thread_id, threads.block_id)
@@ -56,6 +48,7 @@ _THREAD_IDS = (threads.dispatch_id, threads.dispatch_size, threads.thread_id, th
 class NumpyRules(Dialect):
     """`arrays_overlap`, unless the launch makes sure that none do. `generator` serves random numbers."""
 
+    has_handlers = has_lists = False
     if_unbound = "no line that assigns it has run in this iteration"
 
     def __init__(self, arrays_overlap: bool = True, generator: draws.Provider | None = None) -> None:
@@ -237,7 +230,7 @@ def _product(*columns: Any) -> Any:
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
-    **dict.fromkeys(ranges.PRANGES, iteration.make_range),
+    ranges.prange: iteration.make_range,
     ranges.ndrange: ranges.grid,
     np.ndindex: lambda *shape: ranges.grid(*(shape[0] if shape and isinstance(shape[0], tuple) else shape)),
     itertools.product: _product,

@@ -19,13 +19,13 @@ from bytecode_frontend.values.deferred import Deferred
 from lowering.analysis.loops import is_innermost
 from lowering.ir import nodes, ops, traversal
 from lowering.ir.nodes import Function
-from luisa_lang.dropin.complexes import parts
 from luisa_lang.dropin.dependences import Dependences
 from luisa_lang.dropin.draws import Generator
 from luisa_lang.dropin.formulas import at_call, is_long
 from luisa_lang.dropin.lessons import BOUNDS, MAX_LEVELS, MIN_LANES, Form, Lessons, axes
 from luisa_lang.dropin.loop_kernel import LoopKernel
 from luisa_lang.dropin.sharing import SharingFrame
+from luisa_lang.jit.complexes import parts
 from luisa_lang.math.random import Random
 from luisa_lang.types.array import array_type
 from luisa_lang.types.named import f64

@@ -17,10 +17,11 @@ from bytecode_frontend.values.context import current
 from bytecode_frontend.values.kinds import IR_TYPES, i32
 from bytecode_frontend.values.places import MAX_LOCAL_BYTES, KernelPlace, Storage
 from lowering.ir.nodes import Space
-from luisa_lang.dropin import lengths, scalars
+from luisa_lang.dropin import lengths
 from luisa_lang.dropin.arrays import Axis, NumpyView, is_array
 from luisa_lang.dropin.formulas import at_call
 from luisa_lang.dropin.refusals import needs_host
+from luisa_lang.jit import scalars
 from luisa_lang.types import layout
 from luisa_lang.types.strided import ArrayType, dense_strides
 from luisa_lang.types.structs import element_for

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.evaluation import iteration
-from luisa_lang.dropin import ranges
+from luisa_lang.jit import ranges
 
 Source = tuple[Any, ...]
 """A name from `_MAKERS`, and its arguments."""

@@ -9,7 +9,9 @@ from dataclasses import replace
 from types import FunctionType
 from typing import Any, overload
 
+import numba
 import numpy as np
+from numba.core.registry import cpu_target
 
 from bytecode_frontend.dialects.language import foreign_calls
 from bytecode_frontend.errors import CompileError
@@ -22,16 +24,18 @@ from bytecode_frontend.values.kinds import Scalar
 from bytecode_frontend.values.numbers import Number, from_numpy
 from lowering.ir.module import Options
 from lowering.ir.nodes import Value
-from luisa_lang.dropin import arrays, elementwise, expressions, scalars, signatures
-from luisa_lang.dropin.complexes import Complex, is_complex, parts
+from luisa_lang.dropin import arrays, elementwise, expressions
 from luisa_lang.dropin.inlining import call_inline
 from luisa_lang.dropin.jit import device_for, options_for, python_function, rules_for
 from luisa_lang.dropin.loop_kernel import to_argument
 from luisa_lang.dropin.numba_rules import interpreted
 from luisa_lang.dropin.numpy_rules import NumpyRules
 from luisa_lang.dropin.placement import CPU, describe, like, overlap
+from luisa_lang.dropin.ufunc_methods import UfuncMethods
 from luisa_lang.interop import pickling
 from luisa_lang.intrinsics.threads import running
+from luisa_lang.jit import scalars, signatures
+from luisa_lang.jit.complexes import Complex, is_complex, parts
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device, device_of
 from luisa_lang.runtime.kernel import Kernel
@@ -43,21 +47,26 @@ from luisa_lang.types.structs import element_for
 runs_natively(__name__)
 
 
-class Vectorized:
+class Vectorized(UfuncMethods):
     """It is called as a ufunc is."""
 
     __name__: str
 
     def __init__(
-        self, function: FunctionType, signature: Any, options: Options, device: Device | str | None
+        self,
+        function: FunctionType,
+        signature: Any,
+        options: Options,
+        device: Device | str | None,
+        identity: Any = None,
     ) -> None:
         functools.update_wrapper(self, function)
-        self.py_func, self._device = function, device
+        self.py_func, self._device, self.identity = function, device, identity
         self._signature, self.signatures = signature, signatures.parse(signature)
         self._kernel = Kernel(elementwise.store_elementwise, replace(options, is_coarse=False))  # type: ignore[arg-type]
         self._query = Query(elementwise.dtype_of_result)
 
-    def __call__(self, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+    def __call__(self, *args: Any, out: Any = None, where: Any = True, **kwargs: Any) -> Any:
         args = self._positional(args, kwargs)
         if (
             len(args) == self.py_func.__code__.co_argcount + 1
@@ -71,7 +80,8 @@ class Vectorized:
                 return from_numpy(
                     self._as_cpython([np.asarray(x)[()] if isinstance(x, Scalar) else x for x in args])
                 )
-            return self._call(args, out[0] if type(out) is tuple and len(out) == 1 else out)
+            out = out[0] if type(out) is tuple and len(out) == 1 else out
+            return self._call(args, out) if where is True else self._call_where(where, args, out)
         except Exception as error:
             hide_internals(error)
             raise
@@ -168,9 +178,20 @@ class Vectorized:
         is_weak = isinstance(found[0], type) and found[0] is not int and not self.signatures
         return scalars.common_dtype(found[0], *(np.finfo(d).dtype for d in inexact if is_weak))
 
+    @functools.cached_property
+    def _numbas(self) -> Any:
+        """What `@njit` code calls in its place."""
+        return numba.vectorize(self._signature or [])(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return cpu_target.typing_context.resolve_value_type(self._numbas)
+
     def __reduce__(self) -> str | tuple[Any, ...]:
         return pickling.by_name_or_value(
-            self, Vectorized, (self.py_func, self._signature, self._kernel.options, self._device)
+            self,
+            Vectorized,
+            (self.py_func, self._signature, self._kernel.options, self._device, self.identity),
         )
 
     def __repr__(self) -> str:
@@ -263,7 +284,11 @@ def vectorize(
     def decorate(decorated: Any) -> Vectorized:
         where = device or ("cuda" if target == "cuda" else None)
         return Vectorized(
-            python_function(decorated, "vectorize"), function if has_signature else None, options, where
+            python_function(decorated, "vectorize"),
+            function if has_signature else None,
+            options,
+            where,
+            others.get("identity"),
         )
 
     return decorate if function is None or has_signature else decorate(function)

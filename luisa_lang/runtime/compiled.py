@@ -86,7 +86,7 @@ class Compiled:
             if len(self._plans) >= _MAX_PLANS:
                 self._plans.clear()
             atomic, conflict = self._verdict(size, words, arrays)
-            variant = self._with_atomics(atomic) if atomic else None
+            variant = self.with_atomics(atomic) if atomic else None
             facts = NO_FACTS if variant else launch_facts(self.program, size, words, arrays)
             plan = self._plans[size, self._deciding_words(words)] = LaunchPlan(facts, variant, conflict)
         return plan
@@ -110,9 +110,9 @@ class Compiled:
     def for_any_launch(self) -> Compiled:
         """The variant with every atomic update that a dispatch of some size may need."""
         with compiling():
-            return self._with_atomics(self.program.sharing.atomic_in_any_launch()) if self.may_race else self
+            return self.with_atomics(self.program.sharing.atomic_in_any_launch()) if self.may_race else self
 
-    def _with_atomics(self, numbers: frozenset[int]) -> Compiled:
+    def with_atomics(self, numbers: frozenset[int]) -> Compiled:
         """The variant in which these items of `program.sharing.updates` are atomic."""
         return self.build(numbers, lambda: self._variant(numbers)) if numbers else self
 

@@ -2,7 +2,7 @@
 
 import struct
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bytecode_frontend.errors import traceback_lines
@@ -29,16 +29,23 @@ def token(program: int, launch: int) -> int:
     return launch * _PROGRAMS + program
 
 
+def read(data: bytes, messages: Sequence[Message] = (), at: int = 0) -> Report:
+    """One record. Its message is one of these, or else of the program that its token names."""
+    token, number, x, y, z = _HEAD.unpack_from(data, at)
+    message, start = (programs[token % _PROGRAMS].messages if token else messages)[number], at + _HEAD.size
+    words = [data[n : n + WORD] for n in range(start, at + _size(message), WORD)]
+    return Report(token, (x, y, z), message, render(message, words))
+
+
+def _size(message: Message) -> int:
+    return _HEAD.size + WORD * sum(isinstance(part, MessageField) for part in message.parts)
+
+
 def _records(data: bytes) -> Iterator[Report]:
     at = 0
     while at + _HEAD.size <= len(data) and any(data[at : at + WORD]):
-        token, number, x, y, z = _HEAD.unpack_from(data, at)
-        message, at = programs[token % _PROGRAMS].messages[number], at + _HEAD.size
-        end = at + WORD * sum(isinstance(part, MessageField) for part in message.parts)
-        yield Report(
-            token, (x, y, z), message, render(message, [data[n : n + WORD] for n in range(at, end, WORD)])
-        )
-        at = end
+        yield (record := read(data, at=at))
+        at += _size(record.message)
 
 
 def show_log(data: bytes) -> None:

@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import luisa_lang as lc
-from luisa_lang.dropin import signatures
+from luisa_lang.jit import signatures
 
 NUMBERS = [True, 3, 2.5, 1j, *(np.dtype(code).type(1) for code in "?bBhHiIqQfdF")]
 LISTS = [("i4", "i8"), ("f4", "f8"), ("f8", "f4"), ("u1", "i2", "f4", "c16"), ("b1", "u4", "i8", "f8")]

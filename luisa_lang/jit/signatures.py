@@ -11,8 +11,8 @@ from numba.core import sigutils, types
 from numba.core.registry import cpu_target
 from numba.core.typeconv import Conversion
 
-from luisa_lang.dropin import scalars
-from luisa_lang.dropin.arrays import is_array
+from bytecode_frontend.values.context import Symbolic
+from luisa_lang.jit import scalars
 
 _CATEGORIES = {"b": 0, "i": 1, "u": 1, "f": 2, "c": 2}
 
@@ -122,7 +122,7 @@ def _mismatch(signatures: Sequence[Signature], args: Sequence[Any], name: str) -
 
 
 def _has_axes(value: object) -> bool:
-    return is_array(value) or isinstance(value, np.ndarray)
+    return isinstance(value, np.ndarray) or (isinstance(value, Symbolic) and hasattr(value, "ndim"))
 
 
 Convert = Callable[[Any, np.dtype[Any]], Any]

@@ -40,7 +40,8 @@ class Complex(Symbolic):
     def describe(self) -> str:
         return "a complex number"
 
-    __repr__ = Symbolic._refuse
+    def __repr__(self) -> str:
+        self._refuse()
 
     def conjugate(self) -> Complex:
         return Complex(self.real, -self.imag)

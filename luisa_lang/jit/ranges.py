@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numba
@@ -17,9 +17,8 @@ from bytecode_frontend.markers import runs_natively
 runs_natively(__name__)
 
 
-def prange(*args: int) -> range:
-    """`range`. In an `@lc.jit` function its iterations run in parallel, and so must be independent."""
-    return range(*args)
+prange: Callable[..., range] = numba.prange
+"""`range`, whose iterations may run in parallel. It is Numba's own, so Numba can compile it too."""
 
 
 class ndrange:
@@ -40,9 +39,6 @@ class ndrange:
 
 def _bounds(extent: Any) -> tuple[Any, ...]:
     return extent if isinstance(extent, tuple) else (extent,)
-
-
-PRANGES = (prange, numba.prange)
 
 
 def grid(*extents: Any) -> Counted:

@@ -16,7 +16,7 @@ from bytecode_frontend.values.kinds import WEAK, Kind, kind_for_dtype, numpy_boo
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.numpy_functions import UFUNCS
 from lowering.ir import ops
-from luisa_lang.dropin.complexes import COMPLEX_UFUNCS, is_complex, parts, to_complex
+from luisa_lang.jit.complexes import COMPLEX_UFUNCS, is_complex, parts, to_complex
 from luisa_lang.types import layout
 
 runs_natively(__name__)

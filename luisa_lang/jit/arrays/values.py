@@ -1,0 +1,288 @@
+"""An array is a function of its index. It reads memory, or computes its element from other arrays."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bytecode_frontend.evaluation.leaf_shapes import BoundShape
+from bytecode_frontend.evaluation.shapes import is_same
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values.arithmetic import cast, ir_of
+from bytecode_frontend.values.context import Allocated, current
+from bytecode_frontend.values.indexing import Indexable
+from bytecode_frontend.values.join_shape import Copies, Shape
+from bytecode_frontend.values.kinds import AnyNumber
+from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.places import KernelPlace
+from lowering.ir.nodes import Value
+from lowering.ir.types import I64, REF, Type
+from luisa_lang.jit import numbers
+from luisa_lang.jit.native import machine
+from luisa_lang.jit.numbers import Dtype
+from luisa_lang.jit.unit import allocate, raise_if, rules, unsupported
+
+runs_natively(__name__)
+
+Lengths = tuple[AnyNumber, ...]
+"""Each is a Python int, or a run-time one."""
+
+_MAX_BYTES = float(1 << 62)
+
+
+class Source(NamedTuple):
+    """An array that an expression reads."""
+
+    array: Array
+    is_aligned: bool  # each element of the expression reads the one at its own index
+
+
+class ArrayValue(Indexable, Allocated):
+    type_name, host_type = "array", np.ndarray
+    dtype: Dtype
+    shape: Lengths
+    is_fortran: bool  # its first axis is best taken as the innermost
+    stretches: Sequence[Any] = ()
+    """Conditions under which an axis is broadcast. It is cheaper to read where they are known to be false."""
+    sources: Sequence[Source]
+
+    def describe(self) -> str:
+        return "an array"
+
+    def at(self, index: Lengths) -> Any:
+        raise NotImplementedError
+
+    def stored(self) -> Array:
+        """Itself, if it is in memory."""
+        return self.copied(self.is_fortran)
+
+    def copied(self, is_fortran: bool = False) -> Array:
+        array = empty(self.shape, self.dtype, is_fortran)
+        fill(array, self)
+        return array
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> AnyNumber:
+        return product(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> AnyNumber:
+        return self.size * self.itemsize
+
+    def _length_(self) -> AnyNumber:
+        if not self.shape:
+            raise TypeError("an array without dimensions has no length")
+        return self.shape[0]
+
+    def __getitem__(self, key: object) -> Any:
+        return rules().load_item(self, key)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        rules().store_item(self, key, value)
+
+
+@dataclass(eq=False, repr=False)
+class Expression(ArrayValue):
+    """It lives only until something may change its sources. Then it is stored: see `ProgramFrame`."""
+
+    dtype: Dtype
+    shape: Lengths
+    element: Callable[[Lengths], Any]
+    sources: Sequence[Source]
+    stretches: Sequence[Any] = ()
+    is_fortran: bool = False
+
+    def at(self, index: Lengths) -> Any:
+        return numbers.converted(self.element(index), self.dtype)
+
+    def _shape_(self) -> Shape:
+        return Arrays(form_of(self))
+
+
+@dataclass(eq=False, repr=False)
+class Array(ArrayValue):
+    dtype: Dtype
+    shape: Lengths
+    strides: Lengths  # in bytes
+    place: KernelPlace
+    owner: Value
+    is_dense: bool  # it is known to be in C order, without gaps
+    is_writable: bool = True
+    is_new: bool = False  # its region was bound to memory that had just been allocated
+
+    @property
+    def sources(self) -> Sequence[Source]:  # type: ignore[override]
+        return [Source(self, True)]
+
+    @property
+    def is_fortran(self) -> bool:  # type: ignore[override]
+        return self.ndim > 1 and not self.is_dense and is_known(self.strides[0], self.itemsize)
+
+    @property
+    def address(self) -> AnyNumber:
+        return machine.address_of(self.place)
+
+    def place_of(self, index: Sequence[Any]) -> KernelPlace:
+        offsets = [i * stride for i, stride in zip(index, self.strides, strict=False) if not is_known(i, 0)]
+        return functools.reduce(lambda place, offset: place.indexed(offset, None), offsets, self.place)
+
+    def at(self, index: Lengths) -> Any:
+        return numbers.load(self.place_of(index), self.dtype)
+
+    def put(self, index: Lengths, number: Any) -> None:
+        if not self.is_writable:
+            raise unsupported("a store to a read-only array")
+        numbers.store(self.place_of(index), number, self.dtype)
+
+    def stored(self) -> Array:
+        return self
+
+    def transposed(self) -> Array:
+        shape, strides = self.shape[::-1], self.strides[::-1]
+        is_dense = self.is_fortran and all(map(is_same, strides, dense_strides(shape, self.itemsize)))
+        return self.view(shape, strides, is_dense)
+
+    def view(
+        self, shape: Sequence[Any], strides: Sequence[Any], is_dense: bool = False, **changes: Any
+    ) -> Array:
+        is_dense |= all(is_known(stride, self.itemsize) for stride in strides) and len(shape) <= 1
+        return replace(self, shape=tuple(shape), strides=tuple(strides), is_dense=is_dense, **changes)
+
+    def _shape_(self) -> Shape:
+        return Arrays(form_of(self))
+
+
+def is_known(length: Any, value: int) -> bool:
+    return type(length) is int and length == value
+
+
+def product(lengths: Sequence[Any]) -> AnyNumber:
+    return functools.reduce(operator.mul, lengths) if lengths else 1
+
+
+def dense_strides(shape: Lengths, itemsize: int) -> Lengths:
+    return tuple(product([itemsize, *shape[:axis:-1]]) for axis in range(len(shape)))
+
+
+def empty(shape: Sequence[Any], dtype: Dtype, is_fortran: bool = False) -> Array:
+    shape = tuple(cast(length, int) for length in shape)
+    if is_fortran and len(shape) > 1:
+        array = empty(shape[::-1], dtype)
+        return array.view(shape, array.strides[::-1])
+    numbers.kind_for(dtype)
+    is_negative = functools.reduce(operator.or_, shape, 0) < 0
+    raise_if(is_negative, ValueError, "negative dimensions are not allowed")
+    size = math.prod((cast(length, float) for length in shape), start=float(dtype.itemsize))
+    raise_if(size > _MAX_BYTES, ValueError, "this array is too big")
+    owner, address = allocate(product(shape) * dtype.itemsize)
+    strides = dense_strides(shape, dtype.itemsize)
+    return Array(dtype, shape, strides, machine.bind(address, owner), owner, is_dense=True, is_new=True)
+
+
+def each_index(shape: Lengths, body: Callable[..., Any], *carried: Value, is_fortran: bool = False) -> Any:
+    """As `machine.loop`, for the indices of an array."""
+    if is_fortran:
+        return each_index(shape[::-1], lambda index, *words: body(index[::-1], *words), *carried)
+
+    def level(index: Lengths, *words: Value) -> Any:
+        if len(index) == len(shape):
+            return body(index, *words)
+        return machine.loop(shape[len(index)], lambda i, *inner: level((*index, i), *inner), *words)
+
+    return level((), *carried)
+
+
+def fill(target: Array, source: ArrayValue) -> None:
+    """They have one shape, and no store can change an element that is still to be read."""
+
+    def write() -> None:
+        each_index(
+            target.shape, lambda index: target.put(index, source.at(index)), is_fortran=target.is_fortran
+        )
+
+    builder = current().builder
+    open_questions = [x.ir for x in source.stretches if builder.decided(x.ir) is None]
+    if not open_questions:
+        write()
+        return
+    done, general = builder.label(), builder.label()
+    for condition in dict.fromkeys(open_questions):
+        with builder.when(condition):
+            builder.jump(general)
+    write()
+    builder.jump(done)
+    builder.land(general)
+    write()
+    builder.jump(done)
+    builder.land(done)
+
+
+class Form(NamedTuple):
+    """What code that takes an array is compiled for."""
+
+    dtype: Dtype
+    strides: tuple[int | None, ...]  # None unless it is one element
+    is_dense: bool
+    is_writable: bool
+
+
+def form_of(value: ArrayValue) -> Form:
+    unit = value.itemsize
+    if isinstance(value, Array) and not value.is_dense:
+        known = tuple(unit if is_known(stride, unit) else None for stride in value.strides)
+        return Form(value.dtype, known, False, value.is_writable)
+    known = tuple(unit if axis == value.ndim - 1 else None for axis in range(value.ndim))
+    is_writable = not isinstance(value, Array) or value.is_writable
+    return Form(value.dtype, known[::-1] if value.is_fortran else known, not value.is_fortran, is_writable)
+
+
+@dataclass(eq=False)
+class Arrays(BoundShape):
+    """The owner, the address, the shape, and the strides that do not follow from the form."""
+
+    form: Form
+    noun = "an array"
+
+    @property
+    def types(self) -> list[Type]:
+        _, strides, is_dense, _ = self.form
+        return [REF, *[I64] * (1 + len(strides) + (0 if is_dense else strides.count(None)))]
+
+    def admit(self, value: object) -> Shape | None:
+        ours = self.form
+        if not isinstance(value, ArrayValue) or (value.dtype, value.ndim) != (ours.dtype, len(ours.strides)):
+            return None
+        other = form_of(value)
+        strides = tuple(a if a == b else None for a, b in zip(ours.strides, other.strides, strict=True))
+        form = Form(
+            ours.dtype, strides, ours.is_dense and other.is_dense, ours.is_writable and other.is_writable
+        )
+        return self if form == ours else Arrays(form)
+
+    def send(self, value: Any, copies: Copies) -> list[Value]:
+        array, (_, known, is_dense, _) = value.stored(), self.form
+        strides = [x for x, fixed in zip(array.strides, known, strict=True) if not (fixed or is_dense)]
+        return [array.owner, *map(ir_of, (array.address, *array.shape, *strides))]
+
+    def receive(self, values: Iterator[Value]) -> Any:
+        (dtype, known, is_dense, is_writable), owner, address = self.form, next(values), next(values)
+        shape = tuple(Number(next(values), int) for _ in known)
+        if is_dense:
+            strides = dense_strides(shape, dtype.itemsize)
+        else:
+            strides = tuple(fixed or Number(next(values), int) for fixed in known)
+        return Array(dtype, shape, strides, machine.bind(address, owner), owner, is_dense, is_writable)

@@ -1,0 +1,132 @@
+"""Sorting, and what follows from it. NumPy's own code does the sorting."""
+
+from typing import Any
+
+import numpy as np
+
+from luisa_lang.jit.arrays import numpy_loops, views
+from luisa_lang.jit.arrays.elementwise import as_array, elementwise
+
+_LONGEST_RUN = 15
+
+
+def sort(a: Any) -> Any:
+    result = as_array(a).copied()
+    for index in np.ndindex(result.shape[:-1]):
+        numpy_loops.sort(result[index])
+    return result
+
+
+def sort_in_place(a: Any) -> None:
+    if a.is_dense and a.ndim == 1:
+        numpy_loops.sort(a)
+    else:
+        a[...] = sort(a)
+
+
+def argsort(a: Any, kind: Any = "quicksort") -> Any:
+    if a.ndim != 1:
+        return NotImplemented
+    keys, order = views.contiguous(a), views.contiguous(np.arange(len(a)))
+    if kind == "quicksort":
+        _partition(keys, order)
+        _insert_each(keys, order)
+    else:
+        numpy_loops.stable_argsort(keys, order)
+    return order
+
+
+def _partition(keys: Any, order: Any) -> None:
+    """Quicksort, down to short runs. It picks Numba's pivots, since programs depend on its order of ties."""
+
+    def exchange(i: Any, j: Any) -> None:
+        order[i], order[j] = order[j], order[i]
+
+    waiting, count, low, high = np.empty((64, 2), np.intp), 0, 0, len(order) - 1
+    while high - low >= _LONGEST_RUN or count:
+        if high - low < _LONGEST_RUN:
+            count -= 1
+            low, high = waiting[count, 0], waiting[count, 1]
+            continue
+        middle = (low + high) >> 1
+        for i, j in ((low, middle), (middle, high), (low, middle)):
+            if _is_before(keys[order[j]], keys[order[i]]):
+                exchange(i, j)
+        pivot, i, j = keys[order[middle]], low, high - 1
+        exchange(middle, high)
+        while True:
+            while i < high and _is_before(keys[order[i]], pivot):
+                i += 1
+            while j >= low and _is_before(pivot, keys[order[j]]):
+                j -= 1
+            if i >= j:
+                break
+            exchange(i, j)
+            i, j = i + 1, j - 1
+        exchange(i, high)
+        parts = ((i + 1, high), (low, i - 1)) if high - i > i - low else ((low, i - 1), (i + 1, high))
+        (waiting[count, 0], waiting[count, 1]), (low, high) = parts
+        count += 1
+
+
+def _insert_each(keys: Any, order: Any) -> None:
+    for end in range(1, len(order)):
+        moved, at = order[end], end
+        while at and _is_before(keys[moved], keys[order[at - 1]]):
+            order[at], at = order[at - 1], at - 1
+        order[at] = moved
+
+
+def _is_before(a: Any, b: Any) -> Any:
+    """NaN comes last."""
+    return (a < b) | ((b != b) & (a == a))
+
+
+def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
+    a = as_array(a).stored()
+
+    def position(x: Any) -> Any:
+        low, high = 0, len(a)
+        while low < high:
+            middle = (low + high) >> 1
+            is_after = _is_before(a[middle], x) if side == "left" else not _is_before(x, a[middle])
+            low, high = (middle + 1, high) if is_after else (low, middle)
+        return low
+
+    return elementwise(position, np.intp, v)
+
+
+def unique(ar: Any) -> Any:
+    items, count = sort(views.flat(ar)), 0
+    for position in range(len(items)):
+        if position == 0 or items[position] != items[count - 1]:
+            items[count] = items[position]
+            count += 1
+    return items[:count].copy()
+
+
+def median(a: Any) -> Any:
+    items = sort(views.flat(a))
+    if len(items) == 0 or np.isnan(items[len(items) - 1]):
+        return np.nan
+    half = len(items) >> 1
+    return float(items[half]) if len(items) & 1 else (items[half - 1] + items[half]) / 2
+
+
+def nanmedian(a: Any) -> Any:
+    items = views.flat(a).stored()
+    return median(items[items == items])
+
+
+def bincount(a: Any, weights: Any = None, minlength: Any = 0) -> Any:
+    a = as_array(a).stored()
+    if np.any(a < 0) or minlength < 0:
+        raise ValueError("bincount(): first argument and minlength must be non-negative")
+    if weights is not None and len(weights) != len(a):
+        raise ValueError("bincount(): weights and list don't have the same length")
+    result = np.zeros(
+        max(int(np.max(a)) + 1 if len(a) else 0, minlength), np.intp if weights is None else float
+    )
+    for position in range(len(a)):
+        result[a[position]] += 1 if weights is None else weights[position]
+    return result

@@ -1,0 +1,1 @@
+"""What compiled host code needs of the machine, of CPython and of NumPy."""

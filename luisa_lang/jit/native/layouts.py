@@ -1,0 +1,110 @@
+"""The C structs that compiled code reads, and the functions of CPython, NumPy and Numba that it calls."""
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+from numba.core.runtime import _nrt_python
+from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values.kinds import Kind, i32, u8
+from lowering.backends.cpu.numba_adapter import define_symbol
+from luisa_lang.jit.native.machine import Words, call_c, field
+
+runs_natively(__name__)
+
+
+class Arena(Words):
+    """See `lowering.host.roots`."""
+
+    frame, blocks, spent, allowance, chunk, cursor, last, thread_state = map(field, range(8))
+
+
+class Block(Words):
+    """The header of an allocation. Of its items of `stride` words, `mask` says which words are owners."""
+
+    next, arena, size, mark, stride, mask, capsule, foreign = map(field, range(8))
+
+
+class Launcher(Words):
+    """A parallel loop's record: its latest `Plan`, a `Planner`, the address of a flag, and the scheduler."""
+
+    plans, planner, busy, scheduler = map(field, range(4))
+
+
+class Plan(Words):
+    """Without a kernel, the loop is serial. The width is negative if the loop has a reduction."""
+
+    next, test_count, kernel, width, token, parallel_for, thread_count = map(field, range(7))
+
+
+class PyObject(Words):
+    """After the header come a tuple's or a list's length, and then its items or their address."""
+
+    type, length, items = map(field, (1, 2, 3))
+
+
+class PyArray(PyObject):
+    data, dimensions, strides, base, descr = map(field, (2, 4, 5, 6, 7))
+
+    @property
+    def ndim(self) -> Any:
+        return Words(self.place, i32)[6]
+
+    @property
+    def flags(self) -> Any:
+        return Words(self.place, i32)[16]
+
+
+class PyDescr(PyObject):
+    """The class of its scalars tells the builtin dtypes apart."""
+
+    scalar_class = field(2)
+
+    @property
+    def byte_order(self) -> Any:
+        return Words(self.place, u8)[26]
+
+
+C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
+VALUE = 16
+"""The offset of the value in a float, a complex number, or a scalar of NumPy's."""
+
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282, "PyDataType_GetArrFuncs": 365}
+
+
+def word_at(address: int) -> int:
+    """On the host."""
+    return ctypes.c_size_t.from_address(address).value
+
+
+@functools.cache
+def c_address(name: str) -> int:
+    if name in _NUMPY_API:
+        return word_at(_pointer_in(_multiarray_umath._ARRAY_API, None) + 8 * _NUMPY_API[name])
+    if name.startswith("NRT_"):
+        return int(_nrt_python.c_helpers[name.removeprefix("NRT_")])
+    return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
+
+
+def call_api(name: str, result: Kind | None, *args: Any) -> Any:
+    """Those of CPython and NumPy need the GIL."""
+    define_symbol(name, c_address(name))
+    return call_c(name, result, *args)
+
+
+def dtype_function(dtype: np.dtype[Any], position: int) -> int:
+    """An address from NumPy's `PyArray_ArrFuncs`."""
+    table = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(c_address("PyDataType_GetArrFuncs"))(dtype)
+    return word_at(table + 8 * position)
+
+
+def inner_loop(ufunc: np.ufunc, types: str) -> tuple[int, int]:
+    """The C function of a ufunc for types such as `dd->d`, and the address that it must be given."""
+    functions, data, at = word_at(id(ufunc) + 32), word_at(id(ufunc) + 40), 8 * ufunc.types.index(types)
+    return word_at(functions + at), data and word_at(data + at)
