@@ -43,13 +43,13 @@ class Comparison:
     """By target, and None for a missing one."""
     rows: list[Row] = field(default_factory=list)
     """Of all runs, so a measurement may be here several times."""
-    programs: dict[str, str] = field(default_factory=dict)
-    """The section of each program written for Numba, measured or not."""
+    programs: dict[str, list[str]] = field(default_factory=dict)
+    """The sections of each program written for Numba, measured or not."""
     commit: str | None = None
     """The commit that was measured, if it is known."""
 
     @classmethod
-    def begin(cls, workloads: list[str], programs: dict[str, str]) -> Self:
+    def begin(cls, workloads: list[str], programs: dict[str, list[str]]) -> Self:
         peers = {peer.label: peer.version for peer in PEERS}
         versions = {"Python": platform.python_version(), OURS: lc.__version__, **peers}
         return cls(workloads, versions, programs=programs, commit=current_commit())

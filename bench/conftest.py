@@ -12,7 +12,8 @@ from bench.tables import lines
 from bench.timing import TURNS, begin_turn, in_fresh_process, take_turn, turn_off_disk_cache
 from bench.workloads import WORKLOADS
 
-COMPARISON = Comparison.begin(list(WORKLOADS), {name: program.section for name, program in PROGRAMS.items()})
+SECTIONS = {name: [x.section("njit"), x.section("jit"), "first-call"] for name, x in PROGRAMS.items()}
+COMPARISON = Comparison.begin(list(WORKLOADS), SECTIONS)
 turn_off_disk_cache()
 
 

@@ -14,8 +14,11 @@ PYTHON_PEERS = {peer.name for peer in PEERS if peer.is_python}
 BEST = "best Python peer"
 
 SECTIONS = {
-    "dropin-parallel": ("Parallel programs written for Numba", "lc.jit", "numba.njit", "speed-up"),
-    "dropin-serial": ("Serial programs written for Numba", "lc.jit", "numba.njit", "speed-up"),
+    "njit-parallel": ("Parallel programs written for Numba", "lc.njit", "numba.njit", "speed-up"),
+    "njit-serial": ("Serial programs written for Numba", "lc.njit", "numba.njit", "speed-up"),
+    "first-call": ("The first call of those programs", "lc.njit", "numba.njit", "speed-up"),
+    "jit-parallel": ("The parallel programs under `lc.jit`", "lc.jit", "numba.njit", "speed-up"),
+    "jit-serial": ("The serial programs under `lc.jit`", "lc.jit", "numba.njit", "speed-up"),
     "checks": ("The cost of checks", "checked", "unchecked", "unchecked / checked"),
     "scaling": ("Scaling over cores", "all threads", "one thread", "speed-up"),
     "avx2": ("Without AVX-512", OURS, "Numba", "speed-up"),
@@ -85,7 +88,7 @@ def _table_lines(comparison: Comparison, section: str, target: str) -> Iterator[
             yield from (f"ISPC's fastest targets: {', '.join(notes)}.", "")
         return
     table = _pair_table(rows, *SECTIONS[section][1:])
-    if names := [name for name, its in comparison.programs.items() if its == section]:
+    if names := [name for name, its in comparison.programs.items() if section in its]:
         table += _mean_and_worst(rows, names)
     yield from _markdown(table)
     yield from (line for row in rows if row.note for line in (row.note, ""))

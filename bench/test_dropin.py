@@ -1,20 +1,63 @@
-"""Each program written for Numba, under `lc.jit` and under `numba.njit`."""
+"""Each program written for Numba, under our two decorators and under `numba.njit`."""
+
+import time
 
 import numba
+import numpy as np
 import pytest
 
 import luisa_lang as lc
 from bench.comparison import Row
 from bench.dropin import PROGRAMS, observe, repeatable
+from bench.run import Run
+
+CALLS = 20_000
+
+
+def total(values):
+    result = 0.0
+    for value in values:
+        result += value
+    return result
+
+
+def doubled(values):
+    return values * 2
+
+
+def first_call(function, arguments):
+    start = time.perf_counter()
+    return observe(function, arguments), time.perf_counter() - start
+
+
+@pytest.fixture(scope="module", autouse=True)
+def started_compilers():
+    for decorator in (lc.njit, numba.njit):
+        decorator(parallel=True)(lambda n: [x * 2 for x in np.ones(n)])(2)
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("decorator", ["njit", "jit"])
 @pytest.mark.parametrize("target", ["cpu"])
-def test_dropin(open_device, race, target, name):
+def test_dropin(open_device, race, record, target, decorator, name):
     open_device(target)
     program = PROGRAMS[name]
     arguments = program.arguments(program.size)
-    ours, theirs = program.build(lc.jit), program.build(numba.njit)
-    program.check(observe(ours, arguments), observe(theirs, arguments))
-    row = Row(program.section, target, name, "Numba", program.size)
+    ours, theirs = program.build(getattr(lc, decorator)), program.build(numba.njit)
+    results, seconds = zip(first_call(ours, arguments), first_call(theirs, arguments), strict=True)
+    program.check(*results)
+    if decorator == "njit":
+        assert "handed to Numba" not in ours.explain(*arguments)
+        record(Row("first-call", target, name, "Numba", program.size), *seconds)
+    row = Row(program.section(decorator), target, name, "Numba", program.size)
     race(row, repeatable(ours, arguments), repeatable(theirs, arguments))
+
+
+@pytest.mark.parametrize("function", [total, doubled])
+@pytest.mark.parametrize("target", ["cpu"])
+def test_call(open_device, race, target, function):
+    open_device(target)
+    values, ours, theirs = np.arange(8.0), lc.njit(function), numba.njit(function)
+    np.testing.assert_array_equal(ours(values), theirs(values))
+    row = Row("launching", target, f"call of `lc.njit`: {function.__name__}", "numba.njit", len(values))
+    race(row, Run(lambda: ours(values)), Run(lambda: theirs(values)), CALLS)

@@ -24,9 +24,8 @@ class Program:
     tolerance: float = 0.0
     """For floats: relative, and absolute below 1. Integers must be equal."""
 
-    @property
-    def section(self) -> str:
-        return "dropin-parallel" if self.parallel else "dropin-serial"
+    def section(self, decorator: str) -> str:
+        return f"{decorator}-{'parallel' if self.parallel else 'serial'}"
 
     def arguments(self, size: int) -> tuple[Any, ...]:
         return self.inputs(np.random.default_rng(0), size)

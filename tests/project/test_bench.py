@@ -67,10 +67,10 @@ def test_the_tables_of_pairs(comparison):
 
 
 def test_the_programs_written_for_numba_have_a_mean_and_a_worst(comparison):
-    comparison.programs = {"jacobi": "dropin-parallel", "sobel": "dropin-parallel", "sieve": "dropin-serial"}
+    comparison.programs = {"jacobi": ["jit-parallel"], "sobel": ["jit-parallel"], "sieve": ["jit-serial"]}
     comparison.rows = [
-        Row("dropin-parallel", "cpu", "jacobi", "Numba", 64, 0.001, 0.008),
-        Row("dropin-parallel", "cpu", "sobel", "Numba", 64, 0.002, 0.001),
+        Row("jit-parallel", "cpu", "jacobi", "Numba", 64, 0.001, 0.008),
+        Row("jit-parallel", "cpu", "sobel", "Numba", 64, 0.002, 0.001),
     ]
     table = cells(comparison)
     assert table["jacobi"] == ["64", "1.00 ms", "8.00 ms", "8.00x"]
