@@ -25,15 +25,23 @@ def doubled(values):
     return values * 2
 
 
-def first_call(function, arguments):
+def first_call(program, decorator, arguments):
+    """Decorating counts too, since Numba compiles a function with a signature at once."""
     start = time.perf_counter()
-    return observe(function, arguments), time.perf_counter() - start
+    function = program.build(decorator)
+    return function, observe(function, arguments), time.perf_counter() - start
 
 
 @pytest.fixture(scope="module", autouse=True)
 def started_compilers():
     for decorator in (lc.njit, numba.njit):
         decorator(parallel=True)(lambda n: [x * 2 for x in np.ones(n)])(2)
+
+
+@pytest.fixture(autouse=True)
+def empty_numba_cache(monkeypatch, tmp_path):
+    """Some programs have `cache=True`, and their first call must still compile."""
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
 
 
 @pytest.mark.parametrize("name", PROGRAMS)
@@ -43,8 +51,8 @@ def test_dropin(open_device, race, record, target, decorator, name):
     open_device(target)
     program = PROGRAMS[name]
     arguments = program.arguments(program.size)
-    ours, theirs = program.build(getattr(lc, decorator)), program.build(numba.njit)
-    results, seconds = zip(first_call(ours, arguments), first_call(theirs, arguments), strict=True)
+    calls = (first_call(program, each, arguments) for each in (getattr(lc, decorator), numba.njit))
+    (ours, theirs), results, seconds = zip(*calls, strict=True)
     program.check(*results)
     if decorator == "njit":
         assert "handed to Numba" not in ours.explain(*arguments)
