@@ -55,7 +55,11 @@ def _math(ufunc: np.ufunc) -> Handler:
 
 
 def _special(op: ops.Op) -> Handler:
-    return lambda x: primitive(op, numbers.kind_for(numbers.dtype_of(*_as_floats((x,)))), *_as_floats((x,)))
+    def call(x: Any) -> Any:
+        (number,) = _as_floats((x,))
+        return primitive(op, numbers.kind_for(numbers.dtype_of(number)), number)
+
+    return call
 
 
 def _rounded(op: ops.Op) -> Handler:

@@ -18,11 +18,10 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.keys import ById, static_key
 from bytecode_frontend.values.arithmetic import cast, ir_of
 from bytecode_frontend.values.kinds import i32, u8
-from bytecode_frontend.values.numbers import Number, kind_of
+from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.text import emit_fault, noun
 from lowering.ir import ops
 from lowering.ir.nodes import Value
-from lowering.ir.types import I64
 from luisa_lang.jit import numbers, signatures
 from luisa_lang.jit.arrays import elementwise
 from luisa_lang.jit.arrays.values import Array, ArrayValue, dense_strides
@@ -192,7 +191,7 @@ def _read(place: Any, declared: Any, passed: Sequence[Array]) -> Any:
 def _adopted(memory: Any, size: Any) -> Value:
     """A block that holds our reference to Numba's allocation, and counts as that large."""
     owner = allocate(WORD, 1, 2)[0]  # the mask gives it a block of its own, and names no word
-    Block(Number(evaluator().builder.convert(owner, I64), int)).foreign = memory
+    Block(machine.as_int(owner)).foreign = memory
     arena().spent += size
     return owner
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import operator
 from collections.abc import Iterator, Sequence
@@ -59,6 +60,11 @@ def kind_for(dtype: Dtype) -> Kind:
 def _dtype_for(kind: Kind, has_parts: bool) -> Dtype:
     real = np.dtype(scalars.dtype_for(kind))
     return np.result_type(real, np.complex64) if has_parts else real
+
+
+def is_number(value: object) -> bool:
+    """A member of an `IntEnum` is not one, since it keeps its identity."""
+    return scalars.is_scalar(value) and not isinstance(value, enum.Enum)
 
 
 def dtype_of(number: Any) -> Dtype:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +14,6 @@ from bytecode_frontend.evaluation.natives import is_symbolic_in
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.kinds import AnyNumber, i32
-from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.text import noun
 from lowering.ir.types import I64
 from luisa_lang.jit import numbers
@@ -26,7 +24,6 @@ from luisa_lang.jit.containers.tables import Table
 from luisa_lang.jit.native import collector, entry, layouts, machine
 from luisa_lang.jit.native.layouts import call_api
 from luisa_lang.jit.numba_types import numba_type_of
-from luisa_lang.jit.scalars import is_scalar
 from luisa_lang.jit.unit import host_address, host_object, raise_if, unsupported
 
 runs_natively(__name__)
@@ -43,7 +40,7 @@ def _checked(address: AnyNumber) -> AnyNumber:
 @by_cases
 def boxed(value: Any) -> AnyNumber:
     """The address of an object, with a new reference to it."""
-    if is_scalar(value) and not isinstance(value, enum.Enum):
+    if numbers.is_number(value):
         return _checked(_number(value))
     if isinstance(value, ArrayValue):
         return _checked(_array(value))
@@ -84,7 +81,7 @@ def _array(value: ArrayValue) -> AnyNumber:
     destructor = host_address(collector.free_capsule.address)
     objects = machine.on_stack(host_object(np.ndarray), host_object(array.dtype), destructor)
     axes, flags = machine.on_stack(*array.shape, *array.strides), layouts.WRITEABLE * array.is_writable
-    owner = Number(evaluator().builder.convert(array.owner, I64), int)
+    owner = machine.as_int(array.owner)
     return entry.make_array(
         owner, array.address, array.ndim, machine.address_of(axes), flags, machine.address_of(objects)
     )

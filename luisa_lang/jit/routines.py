@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -32,7 +31,6 @@ from luisa_lang.jit.arrays.values import ArrayValue, form_of
 from luisa_lang.jit.containers.lists import HeapList
 from luisa_lang.jit.containers.tables import Table
 from luisa_lang.jit.native import machine
-from luisa_lang.jit.scalars import is_scalar
 from luisa_lang.jit.unit import arena, fail, raise_if, unit, unsupported
 
 runs_natively(__name__)
@@ -55,9 +53,7 @@ class Callee:
 
 
 def _is_passed(value: object) -> bool:
-    return isinstance(value, ArrayValue | HeapList | Table) or (
-        is_scalar(value) and not isinstance(value, enum.Enum)
-    )
+    return isinstance(value, ArrayValue | HeapList | Table) or numbers.is_number(value)
 
 
 def _key(value: Any) -> Hashable:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import functools
 import inspect
 import random
@@ -55,8 +54,7 @@ class Rules(Dialect):
         return numbers.kind_for(np.promote_types(*map(scalars.dtype_for, (a, b))))
 
     def shape_for(self, value: object) -> Shape | None:
-        is_number = is_scalar(value) and not isinstance(value, enum.Enum)
-        return numbers.Unified(numbers.dtype_of(value)) if is_number else None
+        return numbers.Unified(numbers.dtype_of(value)) if numbers.is_number(value) else None
 
     def in_memory(self, value: Any) -> Any:
         """`value`, as something that may outlast the statement and be changed under run-time control."""
@@ -120,7 +118,7 @@ class Rules(Dialect):
 
     def load_attribute(self, value: Any, name: str) -> Any:
         is_array = isinstance(value, ArrayValue)
-        if not (is_array or (is_scalar(value) and not isinstance(value, enum.Enum))):
+        if not (is_array or numbers.is_number(value)):
             return NotImplemented
         if name in ATTRIBUTES:
             return evaluator().call(ATTRIBUTES[name], value)

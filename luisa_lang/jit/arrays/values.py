@@ -83,6 +83,9 @@ class ArrayValue(Indexable, Allocated):
     def nbytes(self) -> AnyNumber:
         return self.size * self.itemsize
 
+    def _shape_(self) -> Shape:
+        return Arrays(form_of(self))
+
     def _length_(self) -> AnyNumber:
         if not self.shape:
             raise TypeError("an array without dimensions has no length")
@@ -108,9 +111,6 @@ class Expression(ArrayValue):
 
     def at(self, index: Lengths) -> Any:
         return numbers.converted(self.element(index), self.dtype)
-
-    def _shape_(self) -> Shape:
-        return Arrays(form_of(self))
 
 
 @dataclass(eq=False, repr=False)
@@ -161,9 +161,6 @@ class Array(ArrayValue):
     ) -> Array:
         is_dense |= all(is_known(stride, self.itemsize) for stride in strides) and len(shape) <= 1
         return replace(self, shape=tuple(shape), strides=tuple(strides), is_dense=is_dense, **changes)
-
-    def _shape_(self) -> Shape:
-        return Arrays(form_of(self))
 
 
 def is_known(length: Any, value: int) -> bool:

@@ -15,10 +15,9 @@ from bytecode_frontend.values.arithmetic import cast, select
 from bytecode_frontend.values.context import Allocated
 from bytecode_frontend.values.join_shape import Copies, Shape
 from bytecode_frontend.values.kinds import AnyNumber, Numeric
-from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace
 from lowering.ir.nodes import Const, Value
-from lowering.ir.types import I64, REF, Type
+from lowering.ir.types import REF, Type
 from luisa_lang.jit.arrays import indexing
 from luisa_lang.jit.native import collector, machine
 from luisa_lang.jit.native.machine import WORD, Words, field
@@ -120,7 +119,7 @@ class HeapList(RunTimeList, Allocated):
 
     def __init__(self, owner: Value, item_type: ItemType) -> None:
         self._owner_, self._item_type = owner, item_type
-        address = collector.data_of(Number(evaluator().builder.convert(owner, I64), int))
+        address = collector.data_of(machine.as_int(owner))
         self._header_ = _Header(machine.bind(address, owner))
 
     @classmethod

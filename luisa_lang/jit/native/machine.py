@@ -49,6 +49,11 @@ def address_of(place: KernelPlace) -> AnyNumber:
     return Number(current().builder.emit(ops.ADDRESS, place.offset, type=I64, attr=access), int)
 
 
+def as_int(owner: Value) -> AnyNumber:
+    """Unlike the owner itself, it keeps nothing alive."""
+    return Number(current().builder.convert(owner, I64), int)
+
+
 def load(place: KernelPlace, type: Type) -> Value:
     return current().builder.load(type, place.offset, place.access())
 
