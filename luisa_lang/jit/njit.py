@@ -59,7 +59,6 @@ class Dispatcher:
     def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
         program = self._program(args, kwargs)
         if isinstance(program, Exception):  # if the code is wrong, Numba says so in its own terms
-            self._first = self._numbas if self._first == self._prepare else self._first
             return self._numbas(*args, **kwargs)
         return program.builtin(self._unfit)(*args, **kwargs)
 

@@ -220,6 +220,13 @@ def test_helpers_with_numbas_decorator_are_compiled_here():
     assert ours(2.5) == (3.5, 4)
 
 
+def test_a_call_that_is_handed_to_numba_leaves_the_others_ours():
+    ours = lc.njit(lambda items, index: items[index])
+    assert ours(numba.typed.List([4, 5]), 1) == 5
+    with pytest.raises(IndexError):
+        ours(np.arange(8)[:3], 3)
+
+
 def test_random_numbers_are_numbas():
     def draw(n):
         np.random.seed(7)
