@@ -99,7 +99,12 @@ def compiling() -> Iterator[None]:
 
 
 def instantiate(
-    function: FunctionType, body: Body, options: Options, as_array: AsArray, history: NumberHistory
+    function: FunctionType,
+    body: Body,
+    options: Options,
+    as_array: AsArray,
+    history: NumberHistory,
+    finish: Callable[..., Function] = finish,
 ) -> Instance:
     """Kernels, `jit`, export and calls from Numba all come here. They differ in `body` and `as_array`."""
     options = replace(options, fuse_multiply_add=options.fuse_multiply_add and settings.fuse_multiply_add)
@@ -109,7 +114,7 @@ def instantiate(
             state = Evaluator(options, Inputs(as_array, history, rows.root_of), restart_state, calls.call)
             try:
                 with activate(state):
-                    instance = _attempt(state, function.__code__.co_name, body)
+                    instance = _attempt(state, function.__code__.co_name, body, finish)
             except Restart:
                 continue
             except Exception as error:
@@ -124,7 +129,7 @@ def instantiate(
             return replace(instance, schemas=dict(history.schemas))
 
 
-def _attempt(state: Evaluator, name: str, body: Body) -> Instance:
+def _attempt(state: Evaluator, name: str, body: Body, finish: Callable[..., Function]) -> Instance:
     entry, inputs = Function(name, body=state.builder.body), state.inputs
     with suppress(PathEnded):
         entry.results = list(body(inputs))

@@ -20,6 +20,8 @@ class Settings:
     """What kernels may print between two synchronisations: 40 bytes a line, and 8 a number."""
     max_heap_bytes: int = 1 << 32
     """For the heaps of all threads of one dispatch."""
+    gpu_scratch_bytes: int = 1 << 29
+    """For the large arrays that a GPU's running threads make. It is read as such a kernel is loaded."""
     fuse_multiply_add: bool = True
     """Round `a * b + c` once. Without it, arithmetic matches the host bit for bit."""
     simd_width: int | None = None

@@ -10,8 +10,6 @@ from luisa_lang import io as io
 from luisa_lang import patterns as patterns
 from luisa_lang import pickles as pickles
 from luisa_lang import strings as _strings  # noqa: F401
-from luisa_lang.dropin.jit import jit as jit
-from luisa_lang.dropin.vectorize import vectorize as vectorize
 from luisa_lang.heap import Dict as Dict
 from luisa_lang.heap import List as List
 from luisa_lang.heap import SharedDict as SharedDict
@@ -22,9 +20,11 @@ from luisa_lang.interop import numba_types as _numba_types  # noqa: F401
 from luisa_lang.interop.export.compiler import Compiler as Compiler
 from luisa_lang.interop.pickling.naming import publish as _publish
 from luisa_lang.jit.guvectorize import guvectorize as guvectorize
+from luisa_lang.jit.jit import jit as jit
 from luisa_lang.jit.njit import njit as njit
 from luisa_lang.jit.ranges import ndrange as ndrange
 from luisa_lang.jit.ranges import prange as prange
+from luisa_lang.jit.vectorize import vectorize as vectorize
 from luisa_lang.language import *
 from luisa_lang.math.decompositions import polar_decompose as polar_decompose
 from luisa_lang.math.decompositions import svd as svd

@@ -2,14 +2,14 @@
 
 from bytecode_frontend.settings import Settings
 from luisa_lang.autodiff.functions import value_and_grad_at
-from luisa_lang.dropin.jit import Jit
-from luisa_lang.dropin.vectorize import Vectorized
 from luisa_lang.fields.codecs import Fixed, Float, Int
 from luisa_lang.functions import MarkedFunction
 from luisa_lang.interop.pickling import receive
 from luisa_lang.interop.pickling.reducers import kernel_options, source_site
 from luisa_lang.jit.guvectorize import GeneralizedUfunc
+from luisa_lang.jit.jit import Jit
 from luisa_lang.jit.njit import Dispatcher
+from luisa_lang.jit.vectorize import Vectorized
 from luisa_lang.patterns.views import (
     Column,
     Generate,

@@ -15,6 +15,7 @@ import luisa_lang as lc
 from lowering.backends.cuda import numba_adapter
 from lowering.backends.cuda.backend import BACKEND as CUDA
 from luisa_lang.runtime.devices.cpu import CpuStream
+from tests.support.launches import every_loop_launched
 
 HAS_GPU = lc.Device().name == "cuda"
 COMPILED = ["cpu", "cuda"] if HAS_GPU else ["cpu"]
@@ -58,6 +59,14 @@ def gpu():
     if not HAS_GPU:
         pytest.skip("needs a GPU")
     return lc.Device("cuda")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def release_gpu_stacks():
+    """A dozen processes that each keep the stacks of their largest kernel would fill the GPU."""
+    yield
+    if HAS_GPU:
+        lc.Device("cuda").space.gpu.release_stacks()
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +114,12 @@ def each(device):
         return results.numpy().tolist()
 
     return run
+
+
+@pytest.fixture
+def planned():
+    with every_loop_launched() as counts:
+        yield counts
 
 
 @pytest.fixture

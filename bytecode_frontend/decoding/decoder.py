@@ -6,6 +6,7 @@ callable and `NULL`, in either order, or the callable and its first argument.
 
 from __future__ import annotations
 
+import itertools
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -45,6 +46,8 @@ class Instruction:
     successors: list[Instruction] = field(default_factory=list)
     handler: Handler | None = None
     depth: int = 0  # of the stack, in a function with handlers
+    offsets: list[int] = field(default_factory=list)
+    """The numbers of CPython's instructions that begin with it. Its optimiser may have made several."""
 
     @property
     def edges(self) -> list[Instruction]:
@@ -65,13 +68,14 @@ def decode(code: CodeType) -> Instruction:
     }
     lines = Counter(instr.lineno for block in graph for instr in block if isinstance(instr, Instr))
     handlers, depths = _protection(linear, graph, [*starts.values()])
+    offsets = itertools.count()
     for block in graph:
         last = starts[id(block)]
         for instr in (item for item in block if isinstance(item, Instr)):
-            position, handler = _position(instr, position), handlers[id(instr)]
+            position, handler, begun = _position(instr, position), handlers[id(instr)], [next(offsets)]
             for name, arg in [("break", None)] if _is_break(instr, lines) else translate(instr):
                 step = Instruction(Operation(name, arg, position), last.index, [], handler)
-                step.depth = depths.get(id(instr), 0)
+                step.depth, step.offsets, begun = depths.get(id(instr), 0), begun, []
                 last.successors, last = [step] if last.operation.name not in _FINAL else [], step
         following = [starts[id(block.next_block)]] if block.next_block is not None else []
         target = block.get_jump()

@@ -13,7 +13,7 @@ from bytecode_frontend.decoding.handlers import Handler
 
 T = TypeVar("T")
 
-_READS = {"load_local", "save_local", "make_cell", "load_cell", "store_cell", "delete_cell", "delete_local"}
+READS = {"load_local", "save_local", "make_cell", "load_cell", "store_cell", "delete_cell", "delete_local"}
 
 
 @dataclass(eq=False)
@@ -23,6 +23,7 @@ class BasicBlock:
     successors: list[BasicBlock] = field(default_factory=list)
     handler: Handler | None = None
     live: frozenset[str] = frozenset()  # the locals that may be read before they are assigned
+    offsets: list[list[int]] = field(default_factory=list)  # of each operation: see `Instruction`
 
     @property
     def edges(self) -> list[BasicBlock]:
@@ -32,6 +33,15 @@ class BasicBlock:
     @property
     def ending(self) -> str:
         return self.operations[-1].name
+
+    def live_before(self, position: int) -> frozenset[str]:
+        live = set().union(*(successor.live for successor in self.successors))
+        for name, arg, _ in reversed(self.operations[position:]):
+            if name == "store_local":
+                live.discard(arg)
+            elif name in READS:
+                live.add(arg)
+        return frozenset(live.union(self.handler.start.live if self.handler else ()))
 
 
 def build(entry: Instruction, keep_assertions: bool) -> list[BasicBlock]:
@@ -98,6 +108,9 @@ def _merge_copies(entry: Instruction) -> None:
     while count != (count := len({classes[step] for step in suspects})):
         classes |= {step: -1 - number for step, number in _number(suspects, behaviour).items()}
     last = {classes[step]: step for step in sorted(steps, key=lambda step: step.index)}
+    for step in steps:
+        if (kept := last[classes[step]]) is not step:
+            kept.offsets += step.offsets
     _redirect(entry, lambda step: last[classes[step]])
 
 
@@ -135,6 +148,7 @@ def _group(entry: Instruction) -> list[BasicBlock]:
             blocks[step].operations.append(step.operation)
         else:
             blocks[step] = BasicBlock([step.operation], step.index, handler=step.handler)
+        blocks[step].offsets.append(step.offsets)
     for step in steps:  # a block's last step comes last
         blocks[step].successors = [blocks[successor] for successor in step.successors]
     for handler in {step.handler for step in steps if step.handler}:
@@ -153,12 +167,6 @@ def _find_live(blocks: list[BasicBlock]) -> None:
     while changed:
         changed = False
         for block in reversed(blocks):
-            live = set().union(*(successor.live for successor in block.successors))
-            for name, arg, _ in reversed(block.operations):
-                if name == "store_local":
-                    live.discard(arg)
-                elif name in _READS:
-                    live.add(arg)
-            live |= block.handler.start.live if block.handler else set()
+            live = block.live_before(0)
             changed |= live != block.live
-            block.live = frozenset(live)
+            block.live = live

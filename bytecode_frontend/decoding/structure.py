@@ -68,6 +68,7 @@ class Structure:
     body: list[Node]
     read: frozenset[str]  # the locals that anything reads
     loop_variables: frozenset[str]
+    blocks: list[BasicBlock]
 
 
 def loops_in(nodes: Iterable[Node]) -> Iterator[SourceLoop]:
@@ -77,6 +78,26 @@ def loops_in(nodes: Iterable[Node]) -> Iterator[SourceLoop]:
             yield node
         elif isinstance(node, LabelledScope | Branch):
             yield from loops_in(node.body if isinstance(node, LabelledScope) else node.arm)
+
+
+def all_loops(nodes: Iterable[Node]) -> Iterator[SourceLoop]:
+    """Each comes before those inside it."""
+    for loop in loops_in(nodes):
+        yield from (loop, *all_loops([*loop.body, *(loop.exhausted or ())]))
+
+
+def starting_at(nodes: list[Node], start: Node) -> list[Node]:
+    """What runs from `start` on, until it goes to the latch of a loop around it. Empty if it is not here."""
+    for at, node in enumerate(nodes):
+        if node is start:
+            return nodes[at:]
+        if isinstance(node, LabelledScope) and (rest := starting_at(node.body, start)):
+            return [LabelledScope(node.target, rest), *nodes[at + 1 :]]
+        inner = [node.arm] if isinstance(node, Branch) else []
+        inner += [node.body, node.exhausted or []] if isinstance(node, SourceLoop) else []
+        if rest := next(filter(None, (starting_at(body, start) for body in inner)), []):
+            return rest
+    return []
 
 
 _structures: dict[tuple[int, bool], Structure] = {}
@@ -98,7 +119,7 @@ def _structure(code: CodeType, keep_assertions: bool) -> Structure:
     variables = (
         name for block in blocks if block.ending == "iterate" for name in _targets(block.successors[0])
     )
-    return Structure(_Nesting(blocks).tree(blocks[0]), read, frozenset(variables))
+    return Structure(_Nesting(blocks).tree(blocks[0]), read, frozenset(variables), blocks)
 
 
 def _targets(body: BasicBlock) -> list[str]:

@@ -23,6 +23,9 @@ class Dialect:
     frame_class: Any = None
     """A subclass of `Frame` that evaluates its functions."""
 
+    list_in_memory: Any = None
+    """Makes the list that takes the place of one whose length changes at run time. See `local_lists`."""
+
     def load_attribute(self, value: object, name: str) -> Any:
         """NotImplemented leaves it to the usual rules."""
         return NotImplemented

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import (
     attributes,
@@ -115,7 +114,7 @@ def _list(*args: object) -> Any:
     try:
         return _collection(list)(*args)
     except iteration.UnknownLength:
-        if state.dialect is not LANGUAGE:
+        if not state.dialect.has_lists:
             raise
         state.restart_state.long_calls.add(key)
         raise Restart from None

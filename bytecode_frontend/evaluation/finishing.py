@@ -1,5 +1,6 @@
 """Turns the marks that evaluation has left on numbers into checks and conversions."""
 
+from lowering.host.scratch import with_fixed_sizes_on_stack
 from lowering.ir import ops
 from lowering.ir.nodes import Function, Instr
 from lowering.ir.rewriter import rewrite
@@ -30,7 +31,7 @@ def _finish(entry: Function, unrounded: precision.Unrounded, checked: bool) -> F
     if any(map(precision.has_marks, instructions(entry))):
         entry = rewrite(entry, PromoteLocals) if any(map(_can_show, instructions(entry))) else entry
         entry = precision.restore_precision(entry, unrounded, checked)
-    return entry
+    return with_fixed_sizes_on_stack(entry)
 
 
 def _can_show(node: Instr) -> bool:

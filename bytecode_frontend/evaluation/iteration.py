@@ -12,7 +12,7 @@ from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import cast, check, fault_if, number_kind, select
+from bytecode_frontend.values.arithmetic import bounded, cast, check, fault_if, number_kind, select
 from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.deferred import is_run_time, specialize
 from bytecode_frontend.values.indexing import Indexable, checked_index
@@ -92,9 +92,10 @@ def make_range(*args: Any) -> Any:
     bounds = [cast(arg, int) for arg in args]
     start, stop, step = (0, *bounds, 1) if len(args) == 1 else (*bounds, 1)[:3]
     fault_if(check(ops.EQ, step, 0), lambda: ValueError("range() arg 3 must not be zero"))
-    if isinstance(step, Number):
-        return Counted(0, _steps(start, stop, step), 1, lambda position: start + position * step)
-    return Counted(start, stop, step)
+    if not isinstance(step, Number):
+        return Counted(start, stop, step)
+    count = _steps(start, stop, step)
+    return Counted(0, count, 1, lambda position: bounded(ops.ADD, start, bounded(ops.MUL, position, step)))
 
 
 def counted(value: object) -> Counted | None:

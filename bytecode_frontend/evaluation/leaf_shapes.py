@@ -66,6 +66,14 @@ def _large_constants(values: Sequence[object]) -> tuple[object, ...]:
     return (*(value for value in known if not 0 <= raw_of(value) < 128), *itertools.chain(*joined))
 
 
+def weak_kinds(number: Any) -> frozenset[Kind]:
+    """The classes that it may have on the paths on which CPython holds a number of its own."""
+    if (is_weak := weakness(number)) is False:
+        return frozenset()
+    joined = is_weak is not True and current().weak_kinds.get(number.raw_ir)
+    return joined() if joined else frozenset([float if IR_TYPES[number_kind(number)].is_float else int])
+
+
 def can_share_kind(a: Kind, b: Kind, constants: Sequence[object] = ()) -> bool:
     """Whether numbers of these kinds need no tag. A Python number takes the kind of a typed one."""
     if a is b or (a in WEAK) == (b in WEAK):
@@ -88,11 +96,12 @@ class Numbers(BoundShape):
     is_weak: bool | None
     constants: tuple[object, ...] = ()  # see `_large_constants`
     always_promotes: bool = False  # for the lengths and addresses inside a composite
+    weak_kinds: frozenset[Kind] = frozenset()  # that the Python numbers among them have had
 
     @classmethod
     def holding(cls, value: object) -> Numbers:
         kind = u64 if is_wide(value) else number_kind(value)
-        return cls(kind, known_weakness([value]), _large_constants([value]))
+        return cls(kind, known_weakness([value]), _large_constants([value]), False, weak_kinds(value))
 
     @property
     def _has_flag(self) -> bool:
@@ -124,9 +133,10 @@ class Numbers(BoundShape):
             promote(self.kind, other.kind),
             self.is_weak if self.is_weak == other.is_weak else None,
         )
+        kinds = self.weak_kinds | other.weak_kinds
         if (kind, is_weak) != (self.kind, self.is_weak):
-            return replace(self, kind=kind, is_weak=is_weak, constants=constants)
-        self.constants = constants
+            return replace(self, kind=kind, is_weak=is_weak, constants=constants, weak_kinds=kinds)
+        self.constants, self.weak_kinds = constants, kinds
         return self
 
     def send(self, value: object, copies: Copies) -> list[Value]:
@@ -138,6 +148,8 @@ class Numbers(BoundShape):
         number = Number(next(values), self.kind)
         if self.constants and self.kind in WEAK:
             current().large_constants[number.raw_ir] = self.constants
+        if self._has_flag:
+            current().weak_kinds[number.raw_ir] = lambda: self.weak_kinds
         return with_weakness(number, Number(next(values), bool) if self._has_flag else bool(self.is_weak))
 
 

@@ -4,7 +4,7 @@ A list starts as Python's own. When it turns out to need more, evaluation starts
 `LocalList`. It also starts again when an item does not fit the shape of the earlier ones.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from types import MethodType
 from typing import Any, NamedTuple, Self
@@ -278,7 +278,9 @@ def _is_local(value: object) -> bool:
     )
 
 
-def on_creation(value: list[object], cls: type[LocalList], position: Position | None) -> object:
+def on_creation(
+    value: list[object], make: Callable[[list[object], Hashable], object], position: Position | None
+) -> object:
     """A list that an operation has just made, or the one in memory that takes its place."""
     state = evaluator()
     owned = state.owned[id(value)]
@@ -289,5 +291,5 @@ def on_creation(value: list[object], cls: type[LocalList], position: Position | 
     is_recursive = len({*positions}) < len(positions)
     owned.origin = (position, frozenset(positions)) if is_recursive else state.occurrence("new list")
     if owned.origin in state.restart_state.list_items:
-        return cls(value, owned.origin)
+        return make(value, owned.origin)
     return value

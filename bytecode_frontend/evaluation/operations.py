@@ -150,7 +150,7 @@ class Operations(Stack):
 
     def do_load_special(self, name: str) -> None:
         manager = self.stack.pop()
-        if self.dialect is not LANGUAGE and not isinstance(manager, Symbolic):
+        if not self.dialect.has_handlers and not isinstance(manager, Symbolic):
             self.do_refuse("`with`")
         self.push(_special_method(manager, name))
 
@@ -208,9 +208,8 @@ class Operations(Stack):
         """`value`, or if it is a list that has been made since that tick, what `local_lists` makes of it."""
         owned = self.evaluator.owned.get(id(value)) if type(value) is list else None
         is_new = owned and owned.born > since and not (owned.origin or owned.is_stand_in)
-        if not is_new or self.dialect is not LANGUAGE:
-            return value
-        return local_lists.on_creation(value, ThreadList, self.position)
+        make = ThreadList if self.dialect is LANGUAGE else self.dialect.list_in_memory
+        return local_lists.on_creation(value, make, self.position) if is_new and make else value
 
     def _apply_and_note(self, function: Callable[..., Any], *args: object, **kwargs: object) -> object:
         since = self.evaluator.tick()
@@ -309,10 +308,10 @@ class Operations(Stack):
         error = self.take(count)[0] if count else self.paths.read(self.handling)
         if error is None and not count:
             raise CompileError("this function has no exception to raise again", "Pass it in, and raise that.")
-        _raise(error, self.closure.is_library)
+        raise_error(error, self.closure.is_library)
 
     def do_reraise(self, _: int) -> None:
-        _raise(self.stack.pop(), True)
+        raise_error(self.stack.pop(), True)
 
     def do_begin_handling(self, _: None) -> None:
         self.stack.insert(-1, self.paths.read(self.handling))
@@ -396,7 +395,7 @@ def growing(origin: object) -> Iterator[None]:
 
 
 @by_cases
-def _raise(error: object, is_as_given: bool) -> None:
+def raise_error(error: object, is_as_given: bool) -> None:
     """The user's own `raise` can always be caught. Any other leaves that to the error."""
     state = evaluator()
     error = error() if isinstance(error, type) else error

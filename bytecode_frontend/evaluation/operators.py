@@ -11,6 +11,7 @@ from bytecode_frontend.errors import CompileError, catchable, compile_error_like
 from bytecode_frontend.evaluation import (
     containers,
     iteration,
+    matching,
     natives,
     objects,
     prelude,
@@ -25,7 +26,7 @@ from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, convert, logical_not, number_kind, select_among
 from bytecode_frontend.values.complex_numbers import ComplexParts, lifted
-from bytecode_frontend.values.context import Symbolic
+from bytecode_frontend.values.context import Allocated, Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.handles import Handle
@@ -216,6 +217,11 @@ def is_identical(a: Any, b: Any) -> Any:
     if isinstance(a, Handle | rows.StoredList) and type(a) is type(b) and a is not b:
         cause = f"`is` cannot tell in a kernel whether this is the same {a.type_name}"
         raise CompileError(cause, "Use `==`.")
+    is_allocated = isinstance(a, Allocated) or isinstance(b, Allocated)
+    if a is not b and is_allocated and matching.type_of(a) is matching.type_of(b):
+        raise CompileError(
+            f"`is` cannot tell in compiled code whether this is the same {natives.type_name(a)}"
+        )
     if isinstance(a, KernelArray) and isinstance(b, KernelArray) and a is not b:
         cause = "`is` cannot tell in a kernel whether two arrays are one"
         raise CompileError(cause, "Test it on the host, and pass the answer.")

@@ -21,7 +21,7 @@ def _is_visible(node: object) -> bool:
     if not isinstance(node, Instr):
         return isinstance(node, Call)
     is_global_store = node.op is ops.STORE and node.attr.region.space is Space.GLOBAL
-    return is_global_store or node.op in (ops.ATOMIC, ops.PRINT)
+    return is_global_store or node.op in (ops.ATOMIC, ops.PRINT, ops.EXTERN)
 
 
 def _reloads(loop: Loop, atomic: Instr) -> bool:

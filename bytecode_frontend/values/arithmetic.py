@@ -227,6 +227,13 @@ def primitive(op: ops.Op, kind: Kind, *args: Numeric, attr: str | None = None) -
     return Number(context.builder.emit(op, *operands, attr=BIG_INT if must_be_exact else attr), result)
 
 
+def bounded(op: ops.Op, left: Any, right: Any) -> AnyNumber:
+    """Of two ints, where the result is known to fit in 64 bits and so needs no check."""
+    if not (isinstance(left, Number) or isinstance(right, Number)):
+        return primitive(op, int, left, right)
+    return Number(current().builder.emit(op, operand(left, int), operand(right, int)), int)
+
+
 def select(condition: Condition, if_true: Numeric, if_false: Numeric) -> AnyNumber:
     kind = common_kind(if_true, if_false)
     if not isinstance(condition, Number) or isinstance(condition, Deferred):

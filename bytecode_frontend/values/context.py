@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeVar
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.values.join_shape import Shape
-from bytecode_frontend.values.kinds import AnyNumber, Numeric
+from bytecode_frontend.values.kinds import AnyNumber, Kind, Numeric
 from bytecode_frontend.values.ownership import Owned
 from lowering.ir.builder import Builder
 from lowering.ir.module import Options, Resource
@@ -41,6 +41,7 @@ class Context:
         self.is_repeat = False  # whether that join leads to another pass of a loop, or to another depth
         self.entered: list[int] = []  # the ids of the containers that a join is inside of
         self.large_constants: dict[Value, tuple[object, ...]] = {}  # that a joined Python number may be
+        self.weak_kinds: dict[Value, Callable[[], frozenset[Kind]]] = {}  # likewise, its classes
         self.handler: Any = None  # see `exceptions`
         self.raised_at: dict[int, tuple[BaseException, Site | None]] = {}  # by the exception's id
         self.case_errors: list[list[tuple[Exception, Site | None]]] = []  # of each open operation on a union

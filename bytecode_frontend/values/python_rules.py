@@ -49,6 +49,7 @@ from lowering.ir.terms import Term
 from lowering.ir.types import Type
 from lowering.passes.overflow_tests import overflows
 
+WRAPPED = "arithmetic has wrapped, and the result is used as a number"
 NARROW = frozenset({i8, u8, i16, u16})
 
 _NARROW_CHECKED = {op.name: op for op in (ops.ADD, ops.SUB, ops.MUL, ops.NEG, ops.ABS)} | {"pow": ops.IPOW}
@@ -133,7 +134,7 @@ def operate(
         _check_power(is_weak, result, *args)
     elif type.is_integer and result.kind is not int:
         if result.kind in narrow and name in _NARROW_CHECKED:
-            result = inexact_if(result, _wraps(name, result.kind, args), _narrow(result.kind))
+            result = inexact_if(result, _wraps(name, result.kind, args), narrow_overflow(result.kind))
         elif isinstance(is_weak, Number) and (
             name in _INT_CHECKED or (name == "invert" and not type.is_signed)
         ):
@@ -149,11 +150,11 @@ def _wraps(name: str, kind: Kind, args: tuple[Numeric, ...]) -> Number:
     return Number(overflows(_INT_CHECKED[name], *terms).value, bool)
 
 
-def _narrow(kind: Kind) -> Inexact:
+def narrow_overflow(kind: Kind) -> Inexact:
     name = current().cast_name
     wide = name("i32" if IR_TYPES[kind].bits == 8 else "i64")
     return Inexact(
-        f"{kind.__name__} arithmetic has wrapped, and the result is used as a number",
+        f"{kind.__name__} {WRAPPED}",
         f"Widen an operand first, as in {wide}(a) + b, or write {name(kind.__name__)}(a + b) to let it wrap",
     )
 

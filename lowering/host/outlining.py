@@ -1,45 +1,31 @@
-"""Makes a kernel of each parallel loop.
+"""Puts the launch of a kernel before each parallel loop.
 
-The loop itself stays. Before it comes a launch, and if that has run, the loop starts at its end, with the
-combined results. So where a launch is not worth while or not safe, the iterations still run, in order.
+The loop itself stays. After a launch it starts at its end, with the combined results. So where a
+launch is not worth while or not safe, the iterations still run, in order.
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lowering.analysis.effects import effects
-from lowering.analysis.loops import defined_in
-from lowering.host.reductions import Reductions, identity
-from lowering.host.roots import ARENA
+from lowering.host import nests
+from lowering.host.kernels import PARTIALS, LoopBody, partial_offset
+from lowering.host.reductions import Reductions
 from lowering.host.routines import PASSED_ON, Extern
 from lowering.ir import ops
-from lowering.ir.builder import Label
-from lowering.ir.folding import made_by
-from lowering.ir.module import SIZE, THREAD
-from lowering.ir.nodes import (
-    Access,
-    Const,
-    Function,
-    If,
-    Input,
-    Instr,
-    Jump,
-    Loop,
-    Node,
-    Region,
-    Site,
-    Space,
-    Value,
-)
+from lowering.ir.nodes import Access, Const, Function, If, Instr, Jump, Loop, Node, Region, Site, Space, Value
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
-from lowering.ir.traversal import bound_regions, instructions_in, operands, regions_of, walk
-from lowering.ir.types import BOOL, I64
+from lowering.ir.traversal import instructions_in, regions_of, walk
+from lowering.ir.types import BOOL, I64, REF
 
 MAX_PARTIALS = 1024
-"""The most threads that a loop with a reduction has."""
-_MIN_WORK = 20_000  # operations, below which waking other cores takes longer than the loop
+"""The most threads that a loop with a reduction has on the CPU."""
+_UNKNOWN_WORK = 1 << 14  # of an iteration with a loop whose length is not known
+_MOST_COUNTED = 1 << 14  # along a level, so that the product cannot wrap
+_MAX_PAIRS = 62
 _ZERO = Const(I64, 0)
 
 
@@ -48,203 +34,217 @@ class ParallelLoop:
     """The front end makes it, and `OutlineLoops` fills it in.
 
     The operands of its mark are the counter, the count, the address of the loop's record, and then the start
-    and the end of each of the `arrays`.
+    and the end of each of the `arrays`. Then comes a stride for each item of `strided`, and last a word of
+    each variable in `names`.
     """
 
     site: Site | None
     launcher: str
-    """A C function of the loop's record, the launch's words and the count. It gives the number of
-    threads that it has run, or 0, or -1 after a fault."""
+    """A C function of the loop's record, the launch's words and an estimate of its operations. It gives the
+    number of threads that it has run, or 0, or -1 after a fault. It may move the threads' results elsewhere,
+    and change that word. The record begins with the least estimate to call it for."""
     header: Sequence[Region]  # the regions whose addresses begin a launch's words
     header_words: int
-    arrays: Sequence[Region]
+    arrays: Sequence[Region] = ()
+    extents: Mapping[Region, Sequence[int]] = field(
+        default_factory=dict
+    )  # of other arrays, from their addresses
+    strided: Sequence[
+        Region | None
+    ] = ()  # the arrays whose indices the dependence analysis may compare by axis
+    names: Sequence[str] = ()
+    is_trusted: bool = False  # it is the library's own, and all its levels are independent
     obstacle: str = ""  # why it is serial
-    kernel: Function | None = None
-    inputs: list[Input | Region] = field(default_factory=list)
-    """They begin with the count, the iterations for each row of threads if it `reduces`, and whether no array
-    that it writes overlaps another."""
-    reduces: bool = False
+    culprit: tuple[str, Site | None] | None = None
+    """The variable that it carries, or "" if an iteration may end it, and the place that shows this."""
+    body: LoopBody | None = None
+    pairs: list[tuple[Region, Region]] = field(default_factory=list)
+
+    def overlaps(self, word: int) -> list[tuple[Region, Region]] | None:
+        """The arrays that start at one address, of which it writes one. None if any overlap otherwise."""
+        return None if word < 0 else [pair for bit, pair in enumerate(self.pairs) if word >> bit & 1]
+
+
+def mark_of(loop: Loop) -> Instr | None:
+    marks = (x for x in instructions_in(loop.body) if x.op is ops.PARALLEL and x.args[0] in loop.params)
+    return next(marks, None)
 
 
 class OutlineLoops(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        if node.op is ops.MAY_ALIAS:
+            return Const(BOOL, True)
         return args[0] if node.op is ops.PARALLEL else super().instr(node, args)
 
     def loop(self, node: Loop) -> None:
-        marks = (x for x in instructions_in(node.body) if x.op is ops.PARALLEL and x.args[0] in node.params)
-        if (mark := next(marks, None)) is None or mark.attr.obstacle:
-            super().loop(node)
+        mark = mark_of(node)
+        outlined = mark and self._outlined(node, mark)
+        if not (mark and outlined):
+            self.serial_loop(node, self.all(node.args))
             return
-        exit = next(x for x in node.body if isinstance(x, If))
-        body, counter = [x for x in node.body if x is not exit], mark.args[0]
-        reductions, others = Reductions(node, body), [x for x in node.params if x is not counter]
-        combined = {x: reductions.operation(x) for x in others if not reductions.is_unread(x)}
-        mark.attr.obstacle = self._obstacle(node, body) or _CARRIED * (None in combined.values())
+        (body, fixed, leaves_last), counter = outlined, mark.args[0]
         starts = dict(zip(node.params, self.all(node.args), strict=True))
-        if not mark.attr.obstacle:
-            # The last iteration is left to the loop, if it gives values that are used afterwards.
-            count = Term(self.builder, self.all([mark.args[1]])[0]) - int(len(combined) < len(others))
-            kernel = _Kernel(self.function, node, body, mark, {x: op for x, op in combined.items() if op})
-            starts |= zip([counter, *combined], self._launch(kernel, mark, count, starts), strict=True)
-        with self.builder.loop([*starts.values()]) as self._loops[node]:
+        count = Term(self.builder, self.all([mark.args[1]])[0])
+        launched = self._launch(body, count - int(leaves_last), starts)
+        done = Term(self.builder, launched[0])
+        starts |= zip([counter, *body.combined], launched, strict=True)
+        starts |= {
+            x: self.builder.emit(ops.SELECT, (done > 0).value, last, starts[x]) for x, last in fixed.items()
+        }
+        self.serial_loop(node, [*starts.values()], (done < count).value)
+
+    def serial_loop(self, node: Loop, args: Sequence[Value], has_passes: Value | None = None) -> None:
+        """`has_passes` is given for what a launch has left."""
+        with self.builder.loop(args) as self._loops[node]:
             self.receive(node, self._loops[node].params)
             self.body(node.body)
 
-    def _obstacle(self, loop: Loop, body: Sequence[Node]) -> str:
-        inside = {loop, *walk(body)}
-        if any(isinstance(x, Jump) and x.target not in inside for x in inside):
-            return "an iteration may end it"
-        if any(node.op is ops.INVOKE for node in instructions_in(body)):
-            return "it calls a recursive function"
-        outer = {
-            region for node in walk(self.function.body) if node not in inside for region in regions_of(node)
-        }
-        shares = any(x.space is Space.LOCAL and x in outer for node in inside for x in regions_of(node))
-        return "it uses a vector or a struct from outside it" * shares
+    def before_reading_results(self) -> None:
+        """Of a launch, which may still be running."""
 
-    def _launch(
-        self, kernel: "_Kernel", mark: Instr, count: Term, starts: dict[Value, Value]
-    ) -> Sequence[Value]:
+    def _outlined(self, node: Loop, mark: Instr) -> tuple[LoopBody, dict[Value, Value], bool] | None:
+        """Also the parameters that a pass sets to a constant, and whether the loop keeps the last pass."""
+        loop: ParallelLoop = mark.attr
+        exit, latch = next(x for x in node.body if isinstance(x, If)), node.body[-1]
+        nodes = [x for x in node.body if x is not exit]
+        reductions, others = Reductions(node, nodes), [x for x in node.params if x is not mark.args[0]]
+        unread = [x for x in others if reductions.is_unread(x)]
+        steps = {x: reductions.operation(x) for x in others if x not in unread}
+        if not loop.obstacle:
+            self._find_obstacle(node, nodes, mark, reductions, [x for x, step in steps.items() if not step])
+        if loop.obstacle or not (isinstance(latch, Jump) and latch.target is node):
+            return None
+        combined = {x: step for x, step in steps.items() if step}
+        levels = nests.inner_levels(
+            node, nodes, {value for x in combined for value in reductions.chain(x)[0]}
+        )
+        loop.body = LoopBody(self.function.name, node, nodes, mark, combined, levels)
+        for region, stride in zip(loop.strided, mark.args[3 + 2 * len(loop.arrays) :], strict=False):
+            if region and stride in loop.body.passed:
+                loop.body.strides.append((region, loop.body.passed[stride]))
+        last = dict(zip(node.params, latch.args, strict=True))
+        fixed = {x: last[x] for x in unread if isinstance(last[x], Const)}
+        return loop.body, fixed, len(fixed) < len(unread)
+
+    def _find_obstacle(
+        self, node: Loop, body: Sequence[Node], mark: Instr, reductions: Reductions, carried: list[Value]
+    ) -> None:
+        loop, inside = mark.attr, {node, *walk(body)}
+        names = dict(zip(mark.args[len(mark.args) - len(loop.names) :], loop.names, strict=True))
+        local = {x for other in inside for x in regions_of(other) if x.space is Space.LOCAL}
+        outside = (other for other in walk(self.function.body if local else ()) if other not in inside)
+        if any(_leaves(x, inside) for x in inside):
+            tests = (x.site for x in walk(body) if isinstance(x, If) and _leaves(x.body[-1], inside))
+            loop.obstacle, loop.culprit = "an iteration may end it", ("", next(tests, None))
+        elif carried:
+            first = min(carried, key=lambda param: param not in names)
+            loop.obstacle = "a variable passes from one iteration to the next"
+            loop.culprit = names.get(first, "a variable"), reductions.misuse(first)
+        elif any(x.op is ops.INVOKE for x in instructions_in(body)):
+            loop.obstacle = "it calls a recursive function"
+        elif any(x in local for other in outside for x in regions_of(other)):
+            loop.obstacle = "it uses a vector or a struct from outside it"
+
+    def _launch(self, body: LoopBody, count: Term, starts: dict[Value, Value]) -> Sequence[Value]:
         """Gives the counter and the reduced numbers with which the loop starts."""
-        builder, loop, before = self.builder, mark.attr, [_ZERO, *map(starts.__getitem__, kernel.combined)]
-        done = builder.label()
-        with builder.when((count < kernel.least_count).value):
+        builder, loop, before = self.builder, body.mark.attr, [_ZERO, *map(starts.__getitem__, body.combined)]
+        bounds = ([self._hoisted(x).to(I64) for x in (level.start, level.limit)] for level in body.levels)
+        counts = [count, *(limit - start for start, limit in bounds)]
+        record, done = self.all([body.mark.args[2]])[0], builder.label()
+        work = _work(body, counts)
+        with builder.when((work < self._word_at(record)).value):
             builder.jump(done, before)
-        words = Region(Space.LOCAL, size=8 * (loop.header_words + len(loop.inputs)))
-        partials = Region(Space.LOCAL, size=8 * MAX_PARTIALS * len(kernel.combined) + 8)
-        passed = [
-            count.value,
-            _ZERO,
-            self._is_disjoint(kernel, mark),
-            self._address(partials),
-            *self.all(kernel.passed),
-            *map(self._address, kernel.regions),
-        ]
+        words = Region(Space.LOCAL, size=8 * (loop.header_words + len(body.inputs)))
+        partials = Region(Space.LOCAL, size=8 * MAX_PARTIALS * len(body.combined) + 8)
+        passed = [*(x.value for x in counts), *[Const(I64, 1)] * (nests.MAX_LEVELS - len(counts)), _ZERO]
+        passed += (self._overlaps(body), self._address(partials), *self.all([*body.passed]))
+        passed += map(self._address, body.regions)
         for position, word in [
             *enumerate(map(self._address, loop.header)),
             *enumerate(passed, loop.header_words),
         ]:
             builder.store(_ZERO, word, Access(words, 8 * position))
-        record = self.all([mark.args[2]])[0]
+        launcher = Extern(loop.launcher)
         threads = Term(
-            builder,
-            builder.emit(
-                ops.EXTERN, record, self._address(words), count.value, type=I64, attr=Extern(loop.launcher)
-            ),
+            builder, builder.emit(ops.EXTERN, record, self._address(words), work.value, attr=launcher)
         )
         with builder.when((threads < 0).value):
             builder.fail(PASSED_ON, [])
         with builder.when((threads < 1).value):
             builder.jump(done, before)
-        self._combine(kernel, partials, threads, count, before[1:], done)
+        results = builder.load(I64, _ZERO, Access(words, 8 * (loop.header_words + PARTIALS)))
+        builder.jump(done, [count.value, *self._combined(body, results, threads, before[1:])])
         return builder.land(done)
 
-    def _is_disjoint(self, kernel: "_Kernel", mark: Instr) -> Value:
-        bounds = [Term(self.builder, x) for x in self.all(mark.args[3:])]
-        spans = [
-            x for x in zip(mark.attr.arrays, bounds[::2], bounds[1::2], strict=True) if x[0] in kernel.regions
-        ]
-        written = effects(mark.attr.kernel)[mark.attr.kernel].writes.intersection(kernel.regions)
-        is_known = written.issubset(mark.attr.arrays) and not bound_regions(mark.attr.kernel)
-        result = Term(self.builder, Const(BOOL, is_known))
+    def _hoisted(self, value: Value) -> Term:
+        """A bound of an inner loop, which the loop around it may be the first to compute."""
+        if isinstance(value, Instr) and value not in self.values:
+            args = (self._hoisted(arg).value for arg in value.args)
+            return Term(self.builder, self.builder.emit(value.op, *args, type=value.type))
+        return Term(self.builder, self.all([value])[0])
+
+    def _bound(self, address: Value) -> tuple[Value, Access]:
+        region = Region(Space.GLOBAL)
+        return self.builder.emit(ops.BIND, address, Const(REF, 0), type=I64, attr=region), Access(region)
+
+    def _word_at(self, address: Value) -> Term:
+        return Term(self.builder, self.builder.load(I64, *self._bound(address)))
+
+    def _overlaps(self, body: LoopBody) -> Value:
+        loop, builder = body.mark.attr, self.builder
+        if loop.is_trusted:
+            return Const(I64, -1)
+        bounds = [Term(builder, x) for x in self.all(body.mark.args[3 : 3 + 2 * len(loop.arrays)])]
+        spans = [x for x in zip(loop.arrays, bounds[::2], bounds[1::2], strict=True) if x[0] in body.regions]
+        for region in filter(loop.extents.__contains__, body.regions):
+            spans.append((region, *(Term(builder, self._address(region)) + x for x in loop.extents[region])))
+        function = Function("", body=[*body.nodes])
+        written = effects(function)[function].writes.intersection(body.regions)
+        word, loop.pairs = Term(builder, Const(I64, -(not written.issubset(span[0] for span in spans)))), []
         for (a, start, end), (b, other_start, other_end) in itertools.combinations(spans, 2):
             if a is not b and not written.isdisjoint((a, b)):
-                result &= (end <= other_start) | (other_end <= start)
-        return result.to(I64).value
+                loop.pairs += [(a, b)] * ((a, b) not in loop.pairs)
+                bit = loop.pairs.index((a, b))
+                is_one = Term(builder, builder.emit(ops.EQ, self._address(a), self._address(b)))
+                shared = word.like(-1).unless(is_one, word.like(1 << bit if bit < _MAX_PAIRS else -1))
+                word |= shared.unless((end <= other_start) | (other_end <= start), word.like(0))
+        return word.value
 
-    def _combine(
-        self,
-        kernel: "_Kernel",
-        partials: Region,
-        threads: Term,
-        count: Term,
-        totals: Sequence[Value],
-        done: Label,
-    ) -> None:
+    def _combined(
+        self, body: LoopBody, results: Value, threads: Term, totals: Sequence[Value]
+    ) -> Sequence[Value]:
         builder = self.builder
         if not totals:
-            builder.jump(done, [count.value])
-            return
+            return ()
+        self.before_reading_results()
+        (origin, access), done = self._bound(results), builder.label()
         with builder.loop([_ZERO, *totals]) as node:
-            thread = Term(builder, node.params[0])
+            thread, following = Term(builder, node.params[0]), []
             with builder.when((thread >= threads).value):
-                builder.jump(done, [count.value, *node.params[1:]])
-            following = [
-                builder.emit(op, total, builder.load(total.type, (thread * 8).value, _partial(partials, n)))
-                for n, (total, op) in enumerate(zip(node.params[1:], kernel.combined.values(), strict=True))
-            ]
+                builder.jump(done, node.params[1:])
+            for number, (total, step) in enumerate(zip(node.params[1:], body.combined.values(), strict=True)):
+                offset = builder.emit(ops.ADD, origin, partial_offset(thread, number, len(totals)))
+                following.append(
+                    builder.emit(step.op, total, builder.load(total.type, offset, access), attr=step.check)
+                )
             builder.repeat(node, [(thread + 1).value, *following])
+        return builder.land(done)
 
     def _address(self, region: Region) -> Value:
         return self.builder.emit(ops.ADDRESS, _ZERO, attr=Access(region))
 
 
-_CARRIED = "a variable passes from one iteration to the next"
+def _leaves(node: Node, inside: set[Node]) -> bool:
+    return isinstance(node, Jump) and node.target not in inside
 
 
-def _partial(partials: Region, number: int) -> Access:
-    return Access(partials, 8 * MAX_PARTIALS * number)
-
-
-class _Kernel(Rewriter):
-    """Each thread is one iteration. With a reduction, a row of threads takes a run of them in turn."""
-
-    def __init__(
-        self, function: Function, loop: Loop, body: Sequence[Node], mark: Instr, combined: dict[Value, ops.Op]
-    ) -> None:
-        super().__init__(function)
-        self.combined, self._loop, self._body = combined, loop, body
-        nodes, own, private = [*walk(body)], defined_in(loop), bound_regions(Function("", body=[*body]))
-        free = dict.fromkeys(
-            x for node in nodes for x in operands(node) if x not in own and not isinstance(x, Const)
-        )
-        inputs = {x: _ZERO if made_by(x, ops.BIND) else Input(x.type, "") for x in free}
-        self.values |= inputs
-        used = dict.fromkeys(
-            region for node in nodes for region in regions_of(node) if region.space is Space.GLOBAL
-        )
-        self.regions = [region for region in used if region not in (*private, ARENA)]
-        for region in (*private, ARENA):
-            region.is_owned = True
-        count, run, partials = (
-            Input(I64, "count"),
-            Input(I64, "run"),
-            Region(Space.GLOBAL, "partials", is_owned=True),
-        )
-        passed = {old: new for old, new in inputs.items() if isinstance(new, Input)}
-        self._count = count
-        if combined:
-            self._in_turn(mark.args[0], Term(self.builder, count), Term(self.builder, run), partials)
-        else:
-            self.values[mark.args[0]] = self.builder.convert(THREAD[0], I64)
-            self.body(body[:-1])
-        has_loops = any(isinstance(node, Loop) for node in nodes)
-        work = sum(20 if node.op in ops.LIBM else 1 for node in instructions_in(body))
-        self.least_count = 2 if has_loops else max(_MIN_WORK // work, 2)
-        mark.attr.kernel, mark.attr.reduces = Function(function.name, body=self.builder.body), bool(combined)
-        mark.attr.inputs, self.passed = (
-            [count, run, Input(I64, "is_disjoint"), partials, *passed.values(), *self.regions],
-            [*passed],
-        )
-
-    def instr(self, node: Instr, args: list[Value]) -> Value | None:
-        if node.op is not ops.PARALLEL:
-            return super().instr(node, args)
-        return self.builder.emit(ops.ITERATION, args[0], self._count, attr=0) if self.combined else args[0]
-
-    def _in_turn(self, counter: Value, count: Term, run: Term, partials: Region) -> None:
-        builder, latch = self.builder, self._body[-1]
-        x, y, width = (Term(builder, builder.convert(value, I64)) for value in (*THREAD[:2], SIZE[0]))
-        end, done = count.apply(ops.MIN, (y + 1) * run), builder.label()
-        starts = (identity(op, param.type) for param, op in self.combined.items())
-        with builder.loop([(y * run + x).value, *starts]) as node:
-            iteration = Term(builder, node.params[0])
-            with builder.when((iteration >= end).value):
-                builder.jump(done, node.params[1:])
-            self.values |= zip([counter, *self.combined], node.params, strict=True)
-            self.body(self._body[:-1])
-            assert isinstance(latch, Jump)
-            following = dict(zip(self._loop.params, self.all(latch.args), strict=True))
-            builder.repeat(node, [(iteration + width).value, *map(following.__getitem__, self.combined)])
-        for number, total in enumerate(builder.land(done)):
-            builder.store(((y * width + x) * 8).value, total, _partial(partials, number))
+def _work(body: LoopBody, counts: Sequence[Term]) -> Term:
+    """About how many operations run. It is not positive if there are no iterations."""
+    nodes = body.levels[-1].one_pass if body.levels else body.nodes
+    each = sum(20 if node.op in ops.LIBM else 1 for node in instructions_in(nodes))
+    has_loops = any(isinstance(node, Loop) for node in walk(nodes))
+    first, *inner = (count.apply(ops.MIN, count.like(_MOST_COUNTED)) for count in counts)
+    lengths = (count.apply(ops.MAX, count.like(1)) for count in inner)
+    return math.prod(
+        lengths, start=first.apply(ops.MAX, first.like(0)) * (_UNKNOWN_WORK if has_loops else each + 1)
+    )

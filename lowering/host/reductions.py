@@ -3,16 +3,24 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from lowering.analysis.liveness import phi_inputs
 from lowering.ir import ops
 from lowering.ir.folding import made_by
-from lowering.ir.nodes import Const, If, Instr, Jump, Loop, Node, Value
-from lowering.ir.traversal import operands, phis, walk
+from lowering.ir.nodes import Const, If, Inexact, Instr, Jump, Loop, Node, Site, Value
+from lowering.ir.traversal import operands, phis, reachable, walk
 from lowering.ir.types import Type
 
 _COMBINED_BY = {op: op for op in (ops.ADD, ops.MUL, ops.MIN, ops.MAX, ops.AND, ops.OR, ops.XOR)}
 _COMBINED_BY |= {ops.SUB: ops.ADD, ops.DIV: ops.MUL}
+
+
+class Step(NamedTuple):
+    """How two threads' results are combined."""
+
+    op: ops.Op
+    check: Inexact | None  # if the result must not wrap
 
 
 def identity(op: ops.Op, type: Type) -> Const:
@@ -25,7 +33,7 @@ class Reductions:
         """`body` is that of the loop, without its exit."""
         self._loop, self._incoming = loop, phi_inputs(body)
         self._users: dict[Value, list[Value | If]] = defaultdict(list)
-        for node in walk(body):
+        for node in (x for x in walk(body) if getattr(x, "op", None) is not ops.PARALLEL):
             receivers = (
                 phis(node.target if isinstance(node, Jump) else node)
                 if isinstance(node, Jump | Loop)
@@ -37,22 +45,36 @@ class Reductions:
     def is_unread(self, param: Value) -> bool:
         return not self._users[param]
 
-    def operation(self, param: Value) -> ops.Op | None:
-        """The one that combines two threads' results. None unless `param` is only accumulated into."""
+    def misuse(self, param: Value) -> Site | None:
+        """Where a value that is no reduction is used, or else first read."""
+        users = sorted(reachable(self._users[param], self._users.get), key=lambda x: getattr(x, "serial", 0))  # type: ignore[arg-type]
+        chain = {param, *users}
+        wrong = (x for x in users if isinstance(x, Instr) and not _step(x, chain))  # type: ignore[arg-type]
+        return getattr(next(wrong, next((x for x in users if isinstance(x, Instr)), None)), "site", None)
+
+    def chain(self, param: Value) -> tuple[set[Value], set[Instr]]:
+        """What is computed from `param`, and its comparisons. Empty if a branch or a later pass sees it."""
         chain, pending, tests = {param}, [param], set[Instr]()
         while pending:
             for user in self._users[pending.pop()]:
                 if isinstance(user, If) or (user in self._loop.params and user is not param):
-                    return None
+                    return set(), set()
                 if isinstance(user, Instr) and user.op is ops.LT:
                     tests.add(user)
                 elif user not in chain:
                     chain.add(user)
                     pending.append(user)
+        return chain, tests
+
+    def operation(self, param: Value) -> Step | None:
+        """None unless `param` is only accumulated into."""
+        chain, tests = self.chain(param)
         found = {_step(x, chain) for x in chain if isinstance(x, Instr)}
         is_closed = all(chain.issuperset(self._incoming[x]) for x in chain if not isinstance(x, Instr))
         is_closed &= all(x in chain and made_by(x, ops.SELECT) for test in tests for x in self._users[test])
-        return found.pop() if is_closed and len(found) == 1 else None
+        checks = (x.attr for x in chain if isinstance(x, Instr) and isinstance(x.attr, Inexact))
+        op = found.pop() if is_closed and len(found) == 1 else None
+        return None if op is None else Step(op, next(checks, None))
 
 
 def _step(node: Instr, chain: set[Value]) -> ops.Op | None:

@@ -29,7 +29,7 @@ from lowering.ir.types import I64, REF
 
 ARENA = Region(Space.GLOBAL, "arena")
 """The blocks that one thread has allocated during one call. It starts as zeros."""
-ARENA_BYTES = 64
+ARENA_BYTES, LAST_AT = 80, 48  # there lies the address of the latest allocation
 RELEASE = "luisa_release"
 """The C function that frees an arena's blocks."""
 
@@ -77,34 +77,45 @@ def _refs(values: Iterable[Value]) -> set[Root]:
     return {value for value in values if value.type is REF and not isinstance(value, Const | Input)}
 
 
-class SpillRoots(Rewriter):
-    def __init__(self, function: Function, may_collect: Callable[[Instr], bool], is_outermost: bool) -> None:
+class TrackOwners(Rewriter):
+    """Knows which owners are alive across each operation that may collect."""
+
+    def __init__(self, function: Function, may_collect: Callable[[Instr], bool]) -> None:
         super().__init__(function)
         liveness = _Liveness(function, may_collect)
-        self._across = liveness.across
-        needed = {root for roots in self._across.values() for root in roots}
-        self._owners = {
-            region: Region(Space.LOCAL, size=8) for region in liveness.regions if region in needed
-        }
-        self._frame = Region(Space.LOCAL, size=8 * (2 + max(map(len, self._across.values()), default=0)))
-        if self._across:
-            caller = _ZERO if is_outermost else self.builder.load(I64, _ZERO, Access(ARENA))
-            self.builder.store(_ZERO, caller, Access(self._frame))
-        for cell in self._owners.values():
+        self.across = liveness.across
+        needed = {root for roots in self.across.values() for root in roots}
+        self._cells = {region: Region(Space.LOCAL, size=8) for region in liveness.regions if region in needed}
+        for cell in self._cells.values():
             self.builder.store(_ZERO, Const(REF, 0), Access(cell))
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        if node.op is ops.BIND and node.attr in self._cells:
+            self.builder.store(_ZERO, args[1], Access(self._cells[node.attr]))
+        return super().instr(node, args)
+
+    def owners(self, node: Instr) -> list[Value]:
+        return [
+            self.builder.load(REF, _ZERO, Access(self._cells[x]))
+            if isinstance(x, Region)
+            else self.all([x])[0]
+            for x in sorted(self.across[node], key=lambda root: root.serial)
+        ]
+
+
+class SpillRoots(TrackOwners):
+    def __init__(self, function: Function, may_collect: Callable[[Instr], bool], is_outermost: bool) -> None:
+        super().__init__(function, may_collect)
+        self._frame = Region(Space.LOCAL, size=8 * (2 + max(map(len, self.across.values()), default=0)))
+        if self.across:
+            caller = _ZERO if is_outermost else self.builder.load(I64, _ZERO, Access(ARENA))
+            self.builder.store(_ZERO, caller, Access(self._frame))
+
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
         builder = self.builder
-        if node.op is ops.BIND and node.attr in self._owners:
-            builder.store(_ZERO, args[1], Access(self._owners[node.attr]))
-        if node in self._across:
-            roots = sorted(self._across[node], key=lambda root: root.serial)
-            for position, word in enumerate([Const(I64, len(roots)), *map(self._owner, roots)], start=1):
+        if node in self.across:
+            owners = self.owners(node)
+            for position, word in enumerate([Const(I64, len(owners)), *owners], start=1):
                 builder.store(_ZERO, word, Access(self._frame, 8 * position))
             builder.store(_ZERO, builder.emit(ops.ADDRESS, _ZERO, attr=Access(self._frame)), Access(ARENA))
         return super().instr(node, args)
-
-    def _owner(self, root: Root) -> Value:
-        if isinstance(root, Region):
-            return self.builder.load(REF, _ZERO, Access(self._owners[root]))
-        return self.all([root])[0]

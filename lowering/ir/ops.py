@@ -203,6 +203,7 @@ EXTERN = Op("extern", None, effect=Effect.ATOMIC)  # attribute: Extern
 INVOKE = Op("invoke", None, effect=Effect.ATOMIC)  # whether the attribute, a Routine, has run without a fault
 RESULT = Op("result", 1, effect=Effect.PINNED)  # of that invocation; the attribute says which
 PARALLEL = Op("parallel", None, effect=Effect.WRITE)  # gives a loop's counter; attribute: ParallelLoop
+MAY_ALIAS = Op("may_alias", 0, effect=Effect.READ)  # false in a launch whose written arrays overlap no others
 OUTSIDE = frozenset({BIND, ADDRESS, EXTERN, INVOKE})
 
 NOTE = Op("note", 0, effect=Effect.WRITE)  # a remark for the frontend's analyses; the first pass drops it

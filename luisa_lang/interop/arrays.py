@@ -120,3 +120,14 @@ def _from_dlpack(array: Any, is_writable: bool | None = None) -> Buffer[Any]:
     is_writable = bool(found.is_writable if is_writable is None else is_writable)
     memory = Memory(capsule, found.address, is_writable, space)
     return Buffer(element, memory, found.shape, found.strides)
+
+
+def like(example: object, array: Buffer[Any]) -> Any:
+    """A GPU's memory as an array of the library that `example` is from, if that can take it as it is."""
+    package = type(example).__module__.partition(".")[0]
+    if package == "numba":
+        return sys.modules["numba.cuda"].as_cuda_array(array)
+    if package == "cupy":
+        return sys.modules[package].asarray(array)
+    is_forward = min(array.strides, default=0) >= 0
+    return sys.modules[package].from_dlpack(array) if package == "torch" and is_forward else array

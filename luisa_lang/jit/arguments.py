@@ -8,38 +8,54 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.keys import ById
+from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.kinds import AnyNumber, Condition, i32
 from bytecode_frontend.values.places import KernelPlace, Storage
 from lowering.ir.nodes import Const, Input, Region, Space
 from lowering.ir.types import I64, REF
-from luisa_lang.jit import numbers
+from luisa_lang.jit import numbers, staging
 from luisa_lang.jit.arrays.values import Array, dense_strides
-from luisa_lang.jit.containers.lists import HeapList
+from luisa_lang.jit.complexes import to_complex
+from luisa_lang.jit.containers.lists import HeapList, ItemType
 from luisa_lang.jit.native import layouts, machine
 from luisa_lang.jit.native.layouts import VALUE, PyArray, PyDescr, PyObject, call_api
 from luisa_lang.jit.native.machine import Words
 from luisa_lang.jit.numbers import Dtype
-from luisa_lang.jit.unit import host_object, unsupported
+from luisa_lang.jit.unit import host_object, rules, unit, unsupported
+from luisa_lang.runtime.arrays import as_array
+from luisa_lang.runtime.buffer import Buffer
 
 runs_natively(__name__)
 
+_MAX_WIDTH = 4
 _SWAPPED = ord(np.dtype(int).newbyteorder().byteorder)
 
 
 class Reader:
     """`require` leaves the program unless its condition holds."""
 
-    def __init__(self, require: Callable[[Condition], None]) -> None:
-        self.require = require
-        self.lists: list[tuple[AnyNumber, HeapList]] = []  # each with the address of Python's own
+    def __init__(self, require: Callable[[Condition], None], passed: Sequence[object]) -> None:
+        self.require, self.passed = require, passed
+        self.lists: dict[
+            str, tuple[AnyNumber, HeapList]
+        ] = {}  # by name, each with the address of Python's own
+        self.inner_lists: list[ItemType] = []
+        self.is_general = False  # it would also take arguments that another program is better for
+
+    def add_list(self, address: AnyNumber, copy: HeapList, name: str) -> None:
+        for earlier, _ in self.lists.values():
+            self.require(earlier != address)
+        self.lists[name] = address, copy
 
     def of_class(self, address: AnyNumber, cls: type) -> PyObject:
         given = PyObject(address)
@@ -53,7 +69,7 @@ class Form:
 
 
 @dataclass(frozen=True)
-class _Constant(Form):
+class Constant(Form):
     """It is compiled in, as a function or a dtype is."""
 
     given: ById
@@ -64,7 +80,7 @@ class _Constant(Form):
 
 
 @dataclass(frozen=True)
-class _Equal(Form):
+class Equal(Form):
     """Likewise, but an equal object serves too."""
 
     cls: type
@@ -77,7 +93,7 @@ class _Equal(Form):
 
 
 @dataclass(frozen=True)
-class _Number(Form):
+class OneNumber(Form):
     cls: type
     dtype: Dtype
 
@@ -86,7 +102,9 @@ class _Number(Form):
         if self.cls is bool:
             return address == host_object(True)
         if self.cls is not int:
-            return numbers.load(given.place.at(VALUE), self.dtype)
+            number = numbers.load(given.place.at(VALUE), self.dtype)
+            is_pythons = self.cls in (float, complex)
+            return (cast if self.cls is float else to_complex)(number, float) if is_pythons else number
         overflow = machine.on_stack(0)
         value = call_api("PyLong_AsLongLongAndOverflow", int, address, machine.address_of(overflow))
         reader.require(Words(overflow, i32)[0] == 0)
@@ -100,26 +118,39 @@ class _Array(Form):
     scalar_class: type
     ndim: int
     flags: int
+    width: int | None  # the length of its rows, if they are short, as those of points or colours are
 
     def read(self, reader: Reader, address: AnyNumber, name: str) -> Any:
         reader.of_class(address, self.cls)
-        given, unit = PyArray(address), self.dtype.itemsize
+        given, size = PyArray(address), self.dtype.itemsize
         reader.require((given.ndim == self.ndim) & (given.flags & _tested_flags(self.flags) == self.flags))
         descr = PyDescr(given.descr)
         reader.require(
             (descr.scalar_class == host_object(self.scalar_class)) & (descr.byte_order != _SWAPPED)
         )
+        if self.dtype.fields:
+            Equal(type(self.dtype), self.dtype).read(reader, given.descr, name)
         lengths, steps = Words(given.dimensions), Words(given.strides)
         shape = tuple(lengths[axis] for axis in range(self.ndim))
+        if self.width:
+            reader.require(shape[-1] == self.width)
+            shape = (*shape[:-1], self.width)
         if is_dense := bool(self.flags & layouts.C_CONTIGUOUS):
-            strides = dense_strides(shape, unit)
+            strides = dense_strides(shape, size)
         elif self.flags & layouts.F_CONTIGUOUS:
-            strides = dense_strides(shape[::-1], unit)[::-1]
+            strides = dense_strides(shape[::-1], size)[::-1]
         else:
             strides = tuple(steps[axis] for axis in range(self.ndim))
         owner = current().builder.convert((address + 1).ir, REF)
         place = machine.bind(given.data, owner, name)
-        return Array(self.dtype, shape, strides, place, owner, is_dense, bool(self.flags & layouts.WRITEABLE))
+        is_writable, origins = (
+            bool(self.flags & layouts.WRITEABLE),
+            frozenset([name] * rules().follows_python),
+        )
+        unit().given.append(
+            Array(self.dtype, shape, strides, place, owner, is_dense, is_writable, origins=origins)
+        )
+        return unit().given[-1]
 
 
 def _tested_flags(flags: int) -> int:
@@ -128,7 +159,7 @@ def _tested_flags(flags: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Tuple(Form):
+class Tuple(Form):
     cls: type
     items: tuple[Form, ...]
 
@@ -136,12 +167,12 @@ class _Tuple(Form):
         given = reader.of_class(address, self.cls)
         reader.require(given.length == len(self.items))
         items = (
-            form.read(reader, given[_FIRST_ITEM + n], f"{name}[{n}]") for n, form in enumerate(self.items)
+            form.read(reader, given[FIRST_ITEM + n], f"{name}[{n}]") for n, form in enumerate(self.items)
         )
         return tuple.__new__(self.cls, items)
 
 
-_FIRST_ITEM = tuple.__basicsize__ // 8
+FIRST_ITEM = tuple.__basicsize__ // 8
 
 
 @dataclass(frozen=True)
@@ -152,59 +183,64 @@ class _List(Form):
 
     def read(self, reader: Reader, address: AnyNumber, name: str) -> Any:
         given, copy = reader.of_class(address, list), HeapList.of()
-        for earlier, _ in reader.lists:
-            reader.require(earlier != address)
-
-        def take(position: Any) -> None:
-            item = copy._admit_(self.item.read(reader, Words(given.items)[position], name))
-            copy._grow_()
-            copy._set_(position, item)
-
-        machine.loop(given.length, take)
+        reader.add_list(address, copy, name)
+        items = Words(given.items)
+        machine.loop(given.length, lambda n: copy._append_(self.item.read(reader, items[n], name)))
+        copy._header_.boxed = address
         copy._items_.is_changed = False
-        reader.lists.append((address, copy))
         return copy
 
 
-def form_of(value: Any) -> Form:
+def form_of(value: Any, as_in_numba: bool = True) -> Form:
     cls = type(value)
     if cls in (bool, float, complex) or (cls is int and I64.holds(value, value)):
-        return _Number(cls, np.dtype(cls))
-    if isinstance(value, np.number | np.bool) and _is_plain(value.dtype):
-        return _Number(cls, _canonical(value.dtype))
+        return OneNumber(cls, np.dtype(cls))
+    if (
+        isinstance(value, np.number | np.bool)
+        and cls is value.dtype.type
+        and _is_plain(value.dtype, as_in_numba)
+    ):
+        return OneNumber(cls, _canonical(value.dtype))
     if (
         isinstance(value, np.ndarray)
         and not np.ma.isMaskedArray(value)
-        and _is_plain(value.dtype)
+        and _is_plain(value.dtype, as_in_numba)
         and value.flags.aligned
     ):
         flags = value.flags.num & _tested_flags(value.flags.num)
-        return _Array(cls, _canonical(value.dtype), value.dtype.type, value.ndim, flags)
+        width = (
+            value.shape[-1]
+            if value.ndim > 1 and 1 < value.shape[-1] <= _MAX_WIDTH < len(value) // 4
+            else None
+        )
+        return _Array(cls, _canonical(value.dtype), value.dtype.type, value.ndim, flags, width)
     if isinstance(value, tuple) and (cls is tuple or hasattr(cls, "_fields")):
-        return _Tuple(cls, tuple(map(form_of, value)))
+        return Tuple(cls, tuple(map(form_of, value)))
     if (
         cls is list
         and value
         and type(value[0]) is not list
-        and isinstance(item := form_of(value[0]), _Number | _Array | _Tuple)
+        and isinstance(item := form_of(value[0]), OneNumber | _Array | Tuple)
     ):
         return _List(item)
     if cls is str or isinstance(value, np.dtype):
-        return _Equal(cls, value)
+        return Equal(cls, value)
     if value is None or callable(value) or isinstance(value, enum.Enum):
-        return _Constant(ById(value))
+        return Constant(ById(value))
     raise unsupported(
         f"an argument of the class {cls.__name__}"
         + f" with the dtype {getattr(value, 'dtype', '')}" * isinstance(value, np.ndarray)
     )
 
 
-def _is_plain(dtype: Dtype) -> bool:
-    return dtype.char in "?bhilqBHILQfdFD" and dtype.isnative
+def _is_plain(dtype: Dtype, as_in_numba: bool) -> bool:
+    if dtype.fields and not as_in_numba:
+        return all(_is_plain(field[0].base, False) for field in dtype.fields.values())
+    return dtype.char in "?bhilqBHILQfdFD" + "e" * (not as_in_numba) and dtype.isnative
 
 
 def _canonical(dtype: Dtype) -> Dtype:
-    return np.dtype(dtype.name)
+    return dtype if dtype.fields else np.dtype(dtype.name)
 
 
 def read_call(
@@ -222,27 +258,54 @@ def read_call(
 
 
 class CapturedArray:
-    """An array in a global. As in Numba, its shape is a constant, and it is read-only."""
+    """An array in a global, whose shape is a constant. Under Numba's rules it is read-only."""
 
     def __init__(self, array: np.ndarray[Any, Any]) -> None:
         self.array, address = array, array.__array_interface__["data"][0]
-        self.key = array.dtype, array.shape, array.strides
+        self.key = array.dtype, array.shape, array.strides, array.flags.writeable, array.flags.aligned
         self.words = address, id(array) + 1
 
     def declare(self, name: str) -> tuple[Any, list[Input | Region]]:
         array, region, owner = self.array, Storage(Space.GLOBAL, name), Input(REF, name)
-        if not (_is_plain(array.dtype) and array.flags.aligned):
+        follows_python = evaluator().dialect.follows_python
+        if not (_is_plain(array.dtype, not follows_python) and array.flags.aligned):
             raise unsupported(f"a global array of the dtype {array.dtype}")
         is_dense, place = array.flags.c_contiguous, KernelPlace(region, Const(I64, 0))
         strides = dense_strides(array.shape, array.itemsize) if is_dense else array.strides
-        return Array(_canonical(array.dtype), array.shape, strides, place, owner, is_dense, False), [
-            region,
-            owner,
-        ]
+        unit().extents[region] = [bound - self.words[0] for bound in byte_bounds(array)]
+        value = Array(_canonical(array.dtype), array.shape, strides, place, owner, is_dense)
+        is_writable = follows_python and array.flags.writeable
+        return replace(value, is_writable=is_writable, origins=frozenset([name])), [region, owner]
 
     def embed(self) -> Any:
         raise unsupported("arrays that are made while compiling")
 
 
+class _CapturedBuffer:
+    """Its elements are vectors, matrices or structs, and stay such."""
+
+    def __init__(self, buffer: Buffer[Any]) -> None:
+        buffer.memory.wait()
+        self.array, self.key, self.words = buffer, (buffer.key, buffer.shape, buffer.strides), buffer.words
+
+    def declare(self, name: str) -> tuple[Any, list[Input | Region]]:
+        view, inputs = self.array.declare(name)
+        span, unit().has_effects = self.array.span, True
+        unit().shared.add(view._place_.region)
+        unit().extents[view._place_.region] = [bound - self.words[0] for bound in (span.start, span.stop)]
+        return view, inputs
+
+    embed = CapturedArray.embed
+
+
 def as_captured(value: object) -> Any:
-    return CapturedArray(value) if isinstance(value, np.ndarray) else None
+    buffer = None if type(value) is np.ndarray else as_array(value)
+    if buffer is None and type(value) is not np.ndarray:
+        return None
+    if stage := staging.active.get():
+        value = stage.staged(value)
+    elif buffer is not None and not buffer.memory.space.is_host:
+        raise unsupported('a way to use an array that is on a GPU here; give the function device="cuda"')
+    if isinstance(value, Buffer) and staging.keeps_elements(value):
+        return _CapturedBuffer(value)
+    return CapturedArray(value if type(value) is np.ndarray else np.asarray(as_array(value)))

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any
 
 from bytecode_frontend.decoding.structure import SourceLoop
 from bytecode_frontend.evaluation import natives, prelude
 from bytecode_frontend.evaluation.frame import Frame
-from bytecode_frontend.evaluation.variables import UNBOUND
-from luisa_lang.jit import parallel
-from luisa_lang.jit.arrays.values import Expression
+from bytecode_frontend.evaluation.variables import UNBOUND, Variable
+from bytecode_frontend.values.kinds import WEAK
+from bytecode_frontend.values.numbers import kind_of
+from bytecode_frontend.values.text import Text
+from lowering.ir.nodes import Site
+from luisa_lang.jit import grids, interrupts, parallel
+from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
 from luisa_lang.jit.numba_types import as_declared
+from luisa_lang.jit.unit import unit, unsupported
 
+_MAX_INLINED_DEPTH = 10
 _READERS = (abs, all, any, bool, float, int, len, max, min, range, sum)
 _ITERATORS = (enumerate, filter, iter, map, reversed, zip)
 
@@ -21,14 +29,27 @@ class ProgramFrame(Frame):
 
     dialect: Any
 
+    def evaluate(self, arguments: Sequence[object]) -> Any:
+        """A recursion that cannot become a routine is given up soon, since inlining it may take very long."""
+        inlined, code = unit().inlined, self.closure.code
+        if inlined.count(code) >= _MAX_INLINED_DEPTH and unit().has_host and not self.closure.is_library:
+            raise unsupported("this kind of recursion")
+        inlined.append(code)
+        try:
+            return super().evaluate(arguments)
+        finally:
+            inlined.pop()
+
     def on_assignment(self, value: object) -> Any:
         if self.closure.is_library:
             return (
                 self.dialect.in_memory(value)
-                if self.closure.code is prelude.listed.__code__ and type(value) is list
+                if self.closure.code is prelude.listed.__code__
+                and type(value) is list
+                and not self.dialect.list_in_memory
                 else value
             )
-        stored = self.dialect.in_memory(value)
+        stored = self.dialect.on_assignment(value)
         if stored is not value:
             self.stack[:] = [stored if other is value else other for other in self.stack]
         return stored
@@ -37,6 +58,10 @@ class ProgramFrame(Frame):
         declared = not self.closure.is_library and self.dialect.subject.local_types.get(name)
         if declared and self.stack[-1] is not UNBOUND:
             self.push(as_declared(self.stack.pop(), declared))
+        if isinstance(array := self.stack[-1], Array) and not (
+            self.closure.is_library or array.place.region.name
+        ):
+            array.place.region.name = name  # for messages
         super().do_store_local(name)
 
     def _store_expressions(self, kept: int = 0) -> None:
@@ -52,13 +77,33 @@ class ProgramFrame(Frame):
     def do_load_item(self, _: None) -> None:
         container, key = self.stack[-2:]
         if type(container) is list and isinstance(key, slice) and natives.has_run_time(key):
+            self.evaluator.move_to_memory([container])
             self.stack[-2] = self.on_assignment(container)
         super().do_load_item(None)
+
+    def do_build_list(self, count: int) -> None:
+        self._hold(count)
+        super().do_build_list(count)
+
+    def do_grow(self, arg: tuple[str, int, int]) -> None:
+        self._hold(arg[1])
+        super().do_grow(arg)
+
+    def do_store_attribute(self, name: str) -> None:
+        self._hold(2)
+        super().do_store_attribute(name)
+
+    def _hold(self, count: int) -> None:
+        """So many values on top of the stack are about to go into a container."""
+        for at in range(len(self.stack) - count, len(self.stack)):
+            if isinstance(self.stack[at], Expression | tuple) and not self.closure.is_library:
+                self.stack[at] = self.on_assignment(self.stack[at])
 
     def do_build_set(self, count: int) -> None:
         self.push(self.evaluator.call(set, tuple(self.take(count))))
 
     def do_build_dict(self, count: int) -> None:
+        self._hold(2 * count)
         items = self.stack[len(self.stack) - 2 * count :]
         if not natives.has_run_time(items[::2]):  # it may be for keyword arguments
             super().do_build_dict(count)
@@ -67,14 +112,21 @@ class ProgramFrame(Frame):
         self.push(self.evaluator.call(dict, tuple(zip(items[::2], items[1::2], strict=True))))
 
     def do_store_item(self, _: None) -> None:
-        self._store_expressions(kept=3)
+        container, key = self.stack[-2:]
+        if type(container) is list and (natives.has_run_time(key) or isinstance(key, slice)):
+            self.evaluator.move_to_memory([container])
+        self._store_expressions(kept=3 * isinstance(container, ArrayValue))
         super().do_store_item(None)
 
     def invoke(self, function: Any, args: list[object], keywords: dict[str, object]) -> Any:
         is_pure = natives.module_of(function) in ("math", "numpy") or any(function is x for x in _READERS)
         if not is_pure or "out" in keywords or len(args) > getattr(function, "nin", len(args)):
             self._store_expressions()
-        if any(function is x for x in _ITERATORS):  # they read while the loop's body runs
+        # An iterator reads while its loop's body runs, and a container keeps its items.
+        if any(function is x for x in _ITERATORS) or type(getattr(function, "__self__", None)) in (
+            list,
+            dict,
+        ):
             args = [*map(self.on_assignment, args)]
         return super().invoke(function, args, keywords)
 
@@ -83,20 +135,92 @@ class ProgramFrame(Frame):
             self.push(self.on_assignment(self.stack.pop()))
         super().do_return(None)
 
+    def do_convert(self, convert: Callable[[Any], str]) -> None:
+        self._require_same_text(self.stack[-1], convert is str)
+        super().do_convert(convert)
+
+    def do_format(self, _: None) -> None:
+        self._require_same_text(self.stack[-2], True)
+        super().do_format(None)
+
+    def _require_same_text(self, value: Any, is_str: bool) -> None:
+        """The `repr` of one of NumPy's numbers names its class."""
+        is_plain = isinstance(value, Text) or (kind_of(value) and (is_str or kind_of(value) in WEAK))
+        if self.dialect.follows_python and not is_plain and natives.is_symbolic_in(value):
+            raise unsupported("the text of this value")
+
+    def do_raise(self, count: int) -> None:
+        """A fault carries only a class and a message."""
+        error = self.stack[-count] if count else None
+        is_plain = isinstance(error, type | None) or (
+            isinstance(error, BaseException)
+            and len(error.args) <= 1
+            and all(isinstance(x, str | Text) for x in error.args)
+        )
+        cls = error if isinstance(error, type) else type(error)
+        is_plain &= count < 2 and not isinstance(cls.__init__, FunctionType)  # type: ignore[misc]
+        if self.dialect.follows_python and not (
+            is_plain or self.closure.is_library or unit().parallel_loop or unit().is_kernel
+        ):
+            raise unsupported("a way to raise this exception")
+        super().do_raise(count)
+
+    def _repeat(self, node: SourceLoop, assigned: list[Variable], one_pass: Callable[[], object]) -> None:
+        if (
+            self.closure.is_library
+            or unit().parallel_loop
+            or unit().is_kernel
+            or not self.dialect.follows_python
+        ):
+            super()._repeat(node, assigned, one_pass)
+            return
+        poll = interrupts.poller(node, is_outermost=not self.paths.loop_depth)
+
+        def polled_pass() -> None:
+            poll()
+            one_pass()
+
+        super()._repeat(node, assigned, polled_pass)
+
     def _loop(self, node: SourceLoop) -> None:
+        self._at(node.position)
         if node.exhausted is not None:
-            self._at(node.position)
             self._prepare(node)
-        if node.exhausted is not None and isinstance(self.stack[-node.iterable_depth], parallel.Span):
-            with parallel.marked(self.stack[-node.iterable_depth], self._assigned(node)) as span:
-                self.stack[-node.iterable_depth] = span
+        span = self.stack[-node.iterable_depth] if node.exhausted is not None else None
+        program = unit()
+        if isinstance(span, parallel.Grid):  # its own loops are a generator's, which goes through a `Span`
+            program.consumer = self._uses(node)
+            self.stack[-node.iterable_depth] = self.evaluator.call(
+                grids.nested, span.extents, parallel.prange
+            )
+        if isinstance(span, parallel.Span):
+            (assigned, loaded), program.consumer = program.consumer or self._uses(node), None
+            with parallel.marked(span, assigned, loaded) as self.stack[-node.iterable_depth]:
                 super()._loop(node)
-        else:
+            return
+        is_users = not (self.closure.is_library or isinstance(span, parallel.Grid))
+        program.open_loops += [self.builder.site] * is_users
+        try:
             super()._loop(node)
+        finally:
+            program.open_loops[len(program.open_loops) - is_users :] = []
+
+    def _uses(self, node: SourceLoop) -> tuple[dict[Variable, Site], list[object]]:
+        """The variables that a loop assigns, each with one such place, and the values that it loads."""
+        places = {op.arg: Site(op.position, self.caller) for op in node.assigned}
+        loaded = [self.held(op.arg) for op in node.operations if op.name == "load_local"]
+        return {x: places.get(x.name, Site(node.position, self.caller)) for x in self._assigned(node)}, loaded
+
+    def _if_empty_table(self, value: Any) -> Any:
+        """It may be what a comprehension is about to fill."""
+        return self.dialect.in_memory(value) if type(value) is dict and not value else value
 
     def _prepare(self, node: SourceLoop) -> None:
         if not self.closure.is_library:
-            self.stack[-node.iterable_depth] = self.dialect.in_memory(self.stack[-node.iterable_depth])
+            self.stack[-node.iterable_depth] = self.dialect.on_assignment(self.stack[-node.iterable_depth])
+        if self.dialect.list_in_memory:  # a list then moves by itself, when it has to
+            self.stack[: -node.iterable_depth] = map(self._if_empty_table, self.stack[: -node.iterable_depth])
+            return
         is_ours = not self.closure.is_library or self.closure.globals["__name__"].startswith(__package__)
         filled = [
             at

@@ -9,7 +9,7 @@ import numba
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
-from luisa_lang.jit import builtin_functions, parallel, ranges
+from luisa_lang.jit import parallel, ranges
 from luisa_lang.jit.arrays import views
 from luisa_lang.jit.arrays.elementwise import as_array, dtype_of
 from luisa_lang.jit.library import algebra, creation, ordering, rearranging, reductions
@@ -36,7 +36,6 @@ FUNCTIONS: dict[Any, Handler] = {
         getattr(np.linalg, name): getattr(algebra, name)
         for name in ("norm", "solve", "inv", "det", "cholesky")
     },
-    **builtin_functions.HANDLERS,
     ranges.prange: parallel.prange,
     numba.pndindex: parallel.pndindex,
     ranges.ndrange: parallel.ndrange,

@@ -6,7 +6,6 @@ import ctypes
 import functools
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numba
@@ -26,25 +25,14 @@ from luisa_lang.jit import numbers, signatures
 from luisa_lang.jit.arrays import elementwise
 from luisa_lang.jit.arrays.values import Array, ArrayValue, dense_strides
 from luisa_lang.jit.native import machine
-from luisa_lang.jit.native.layouts import Block
 from luisa_lang.jit.native.machine import WORD, Words
 from luisa_lang.jit.numba_types import numba_type_of
 from luisa_lang.jit.scalars import is_scalar
-from luisa_lang.jit.unit import allocate, arena, host_address, unit, unsupported
+from luisa_lang.jit.unit import adopted, host_address, unit, unsupported
 
 runs_natively(__name__)
 
 _RETURNED_NONE = -2  # a status of Numba's
-
-
-@dataclass(frozen=True)
-class Method:
-    """Calls a method of its first argument."""
-
-    __name__: str
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return evaluator().call(self, *args, **kwargs)
 
 
 class NumbasError(Exception):
@@ -95,15 +83,23 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     return by_inner_cases(functools.partial(_call, function))(*args, **kwargs)
 
 
+def call_method(name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Of the first argument."""
+    return call(name, args, kwargs)
+
+
 def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    state, site = evaluator(), _Call()
-    name = getattr(function, "__name__", type(function).__name__)
-    if isinstance(function, Method):
+    state, site, is_method = evaluator(), _Call(), isinstance(function, str)
+    name = function if is_method else getattr(function, "__name__", type(function).__name__)
+    if is_method:
         callee, args = f"{site.spelled(args[0])}.{name}", args[1:]
     else:
         callee = site.spelled(function)
-    if not all(map(str.isidentifier, [*kwargs, name] if isinstance(function, Method) else kwargs)):
+    if not all(map(str.isidentifier, [*kwargs, name] if is_method else kwargs)):
         raise unsupported("such a keyword")
+    if not unit().has_host:
+        raise unsupported(f"`{name}` in a kernel, or in a parallel loop on a GPU")
+    unit().has_effects = True
     spelled = [*map(site.spelled, args), *(f"{key}={site.spelled(value)}" for key, value in kwargs.items())]
     text = f"lambda {', '.join(f'a{n}' for n in range(len(site.passed)))}: {callee}({', '.join(spelled)})"
     constants = tuple((key, static_key(value), _Ignored(value)) for key, value in site.constants.items())
@@ -182,18 +178,10 @@ def _read(place: Any, declared: Any, passed: Sequence[Array]) -> Any:
     )
     (owner,) = machine.either(
         words[0] != 0,
-        lambda: [_adopted(words[0], words[2] * words[3])],
+        lambda: [adopted(words[0], words[2] * words[3])],
         lambda: [_owner_of(words[4], passed)],
     )
     return Array(dtype, shape, strides, machine.bind(words[4], owner), owner, is_dense, declared.mutable)
-
-
-def _adopted(memory: Any, size: Any) -> Value:
-    """A block that holds our reference to Numba's allocation, and counts as that large."""
-    owner = allocate(WORD, 1, 2)[0]  # the mask gives it a block of its own, and names no word
-    Block(machine.as_int(owner)).foreign = memory
-    arena().spent += size
-    return owner
 
 
 def _owner_of(address: Any, passed: Sequence[Array]) -> Value:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import functools
-import operator
-import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -15,31 +13,25 @@ from numba.core.dispatcher import Dispatcher as NumbaDispatcher
 
 from bytecode_frontend.errors import CompileError, file_and_line
 from bytecode_frontend.markers import plain_function
-from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.inputs import NumberHistory
 from luisa_lang.interop import pickling
-from luisa_lang.jit import arguments, signatures
-from luisa_lang.jit.programs import Call, Program
+from luisa_lang.jit import arguments, explanations, signatures
+from luisa_lang.jit.dispatch import MAX_PROGRAMS, Dispatch
+from luisa_lang.jit.entries import Call, Entry
+from luisa_lang.jit.numba_rules import NumbaRules
+from luisa_lang.jit.programs import Program
 from luisa_lang.jit.subjects import Subject
 
-_MAX_PROGRAMS = 32
-"""Each string or function among the arguments needs its own. For any further ones, Numba takes over."""
 
-
-class Dispatcher:
-    """A call goes straight to a program. Each passes on what it cannot take, the last to `_prepare`."""
-
+class Dispatcher(Dispatch):
     __name__: str
-    __call__: Any = property(operator.attrgetter("_first"))  # so that no frame of Python's is needed
+    rules = NumbaRules
 
     def __init__(self, function: FunctionType, declared: Any, options: dict[str, Any]) -> None:
+        super().__init__()
         functools.update_wrapper(self, function)
         self.py_func, self._declared, self._options = function, declared, options
         self._subject_ = Subject.of(function, declared, options)
-        self._programs: dict[Call, Program | Exception] = {}
-        self._histories: dict[Call, NumberHistory] = {}
-        self._first: Callable[..., Any] = self._prepare
-        self._lock = threading.RLock()
 
     @functools.cached_property
     def _numbas(self) -> Any:
@@ -56,46 +48,27 @@ class Dispatcher:
         """Libraries ask `numba.extending.is_jitted` before they take a function."""
         return NumbaDispatcher
 
-    def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
-        program = self._program(args, kwargs)
-        if isinstance(program, Exception):  # if the code is wrong, Numba says so in its own terms
-            return self._numbas(*args, **kwargs)
-        return program.builtin(self._unfit)(*args, **kwargs)
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
+        return Call(tuple(map(arguments.form_of, (*args, *kwargs.values()))), tuple(kwargs)), ()
 
-    def _unfit(self, /, *args: Any, **kwargs: Any) -> Any:
-        """As for a list whose later items differ from its first."""
+    def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:
+        return Program(lambda: Entry(self._subject_, call, passed), history)
+
+    def _instead(self, /, *args: Any, **kwargs: Any) -> Any:
+        """If the code is wrong, Numba says so in its own terms."""
         return self._numbas(*args, **kwargs)
 
-    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Program | Exception:
-        try:
-            call = Call(tuple(map(arguments.form_of, (*args, *kwargs.values()))), tuple(kwargs))
-        except CompileError as error:
-            return error
-        with self._lock:
-            program = self._programs.get(call)
-            if program is None and len(self._programs) >= _MAX_PROGRAMS:
-                return CompileError(f"it has been called with more than {_MAX_PROGRAMS} sorts of arguments")
-            if program is None or (isinstance(program, Program) and not program.refresh()):
-                program = self._programs[call] = self._compile(call)
-            if isinstance(program, Program):
-                current = (x for x in self._programs.values() if isinstance(x, Program) and x.refresh())
-                self._first = functools.reduce(
-                    lambda following, x: x.builtin(following), current, self._prepare
-                )
-            return program
-
-    def _compile(self, call: Call) -> Program | Exception:
-        try:
-            return Program(self._subject_, call, self._histories.setdefault(call, NumberHistory()))
-        except Exception as error:
-            return error if settings.show_internals else error.with_traceback(None)
+    def _make_room(self) -> None:
+        """Each string or function among the arguments needs its own program. Numba takes any further ones."""
+        raise CompileError(f"it has been called with more than {MAX_PROGRAMS} sorts of arguments")
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Says what becomes of a call with these arguments. It compiles, but runs nothing."""
-        program = self._program(args, kwargs)
-        if isinstance(program, Program):
-            return "\n".join([f"{self.__name__} is compiled", *(f"  {line}" for line in program.remarks())])
-        cause, site = getattr(program, "cause", str(program)), getattr(program, "site", None)
+        found = self._find(args, kwargs)
+        if not isinstance(found, Exception):
+            remarks = explanations.remark_lines(found[0].remarks())
+            return "\n".join([f"{self.__name__} is compiled", *(f"  {line}" for line in remarks)])
+        cause, site = getattr(found, "cause", str(found)), getattr(found, "site", None)
         return f"{self.__name__} is handed to Numba: {cause}" + (f" ({file_and_line(site)})" if site else "")
 
     def __getattr__(self, name: str) -> Any:

@@ -1,5 +1,6 @@
 """Recognises the functions that were written for Numba, and those that Numba implements itself."""
 
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, cast
 
@@ -16,10 +17,12 @@ _OF_REGISTER_JITABLE = "ov_wrap"
 
 def subject_of(function: Any) -> Subject | None:
     """Also of the functions that Numba's own decorator has been given."""
+    if isinstance(ours := getattr(function, "__dict__", {}).get("_subject_"), Subject):
+        return replace(ours, follows_python=False) if ours.follows_python else ours
+    if type(function).__module__.startswith("numba.cuda") and hasattr(function, "py_func"):
+        return Subject.of(function.py_func, None, {"error_model": "numpy"})
     if not isinstance(function, NumbaDispatcher):
         return None
-    if ours := vars(function).get("_subject_"):
-        return cast(Subject, ours)
     if function.targetoptions.get("forceobj"):
         return None
     declared = None if cast(Any, function)._can_compile else function.nopython_signatures

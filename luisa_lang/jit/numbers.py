@@ -1,4 +1,7 @@
-"""Numbers with Numba's types. An int64 is held as Python's `int`, and a float64 as its `float`."""
+"""Numbers by their dtypes, and Numba's arithmetic on them.
+
+Numba's rules hold an int64 as Python's `int`, and a float64 as its `float`. NumPy's tell them apart.
+"""
 
 from __future__ import annotations
 
@@ -48,12 +51,17 @@ OPERATORS: dict[str, np.ufunc] = {
 _PLAIN: dict[Kind, Kind] = {i64: int, f64: float, numpy_bool: bool}
 
 
-@functools.cache
 def kind_for(dtype: Dtype) -> Kind:
     """Of a complex dtype, that of its parts."""
-    if dtype.kind not in "biufc" or dtype == np.float16:
+    return _kind_for(dtype, evaluator().dialect.follows_python)
+
+
+@functools.cache
+def _kind_for(dtype: Dtype, is_typed: bool) -> Kind:
+    if dtype.kind not in "biufc" or (dtype == np.float16 and not is_typed):
         raise unsupported(f"numbers of the dtype {dtype}")
-    return _PLAIN.get(kind := scalars.kind_for(dtype), kind)
+    kind = scalars.kind_for(dtype)
+    return kind if is_typed else _PLAIN.get(kind, kind)
 
 
 @functools.cache
@@ -85,9 +93,9 @@ def converted(number: Any, dtype: Dtype) -> Any:
     if dtype.kind == "c":
         return Complex(*(cast(part, kind) for part in parts(number)))
     if is_complex(number):
-        if kind is not bool:
+        if dtype.kind != "b":
             raise TypeError(f"cannot convert a complex number to {dtype}")
-        return functools.reduce(operator.or_, (part != 0 for part in parts(number)))
+        return cast(functools.reduce(operator.or_, (part != 0 for part in parts(number))), kind)
     return (
         I64.convert(raw_of(number)) if kind is int and not isinstance(number, Number) else cast(number, kind)
     )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode_frontend.evaluation.evaluator import evaluator
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.evaluator import Restart, by_cases, evaluator
 from bytecode_frontend.evaluation.iteration import Counted
-from bytecode_frontend.evaluation.variables import UNBOUND, Variable, binding_in
+from bytecode_frontend.evaluation.leaf_shapes import options_of
+from bytecode_frontend.evaluation.paths import PathEnded
+from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Variable, binding_in
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
@@ -17,14 +21,21 @@ from bytecode_frontend.values.numbers import Number
 from lowering.backends.llvm.target import FAULT, HEADER, STATUS
 from lowering.host.outlining import ParallelLoop
 from lowering.ir import ops
-from luisa_lang.jit import ranges
+from lowering.ir.nodes import Site, Value, serials
+from lowering.ir.types import I64
+from luisa_lang.jit import numpy_numbers, ranges
 from luisa_lang.jit.arrays.elementwise import extent
 from luisa_lang.jit.arrays.values import Array
-from luisa_lang.jit.native.launching import launch
-from luisa_lang.jit.planning import Planner
-from luisa_lang.jit.unit import host_address, rules, unit
+from luisa_lang.jit.complexes import parts
+from luisa_lang.jit.planning import ENDED, Planner
+from luisa_lang.jit.processors import Cpu, OnDevice
+from luisa_lang.jit.scalars import is_scalar
+from luisa_lang.jit.unit import LAUNCHES, host_address, learn, rules, unit, unsupported
 
 runs_natively(__name__)
+
+
+_LEAST_ELEMENTS = 256
 
 
 @dataclass(eq=False, repr=False)
@@ -32,47 +43,159 @@ class Span(Counted):
     """A range whose loop may be parallel."""
 
 
+@dataclass(eq=False, repr=False)
+class Grid(Counted):
+    """Likewise, for index tuples."""
+
+    extents: tuple[tuple[Any, ...], ...] = ()
+
+
 def prange(*bounds: Any) -> Span:
     span = ranges.span_for(*bounds)
     return Span(span.start, span.stop, span.step, span.item)
 
 
-def pndindex(*shape: Any) -> Span:
+def pndindex(*shape: Any) -> Grid:
     return ndrange(*(shape[0] if shape and isinstance(shape[0], tuple) else shape))
 
 
-def ndrange(*extents: Any) -> Span:
+def ndrange(*extents: Any) -> Grid:
     grid = ranges.grid(*extents)
-    return Span(grid.start, grid.stop, grid.step, grid.item)
+    bounds = tuple(extent if isinstance(extent, tuple) else (extent,) for extent in extents)
+    return Grid(grid.start, grid.stop, grid.step, grid.item, extents=bounds)
 
 
 @contextmanager
-def marked(span: Span, assigned: Sequence[Variable]) -> Iterator[Counted]:
-    """Gives the iterable to go through. A variable that has no value yet belongs to each iteration alone."""
+def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[object]) -> Iterator[Counted]:
+    """Gives the iterable to go through. A variable that has no value yet belongs to each iteration alone.
+
+    `loaded` has what the loop's own code reads from variables.
+    """
     state, subject, program = evaluator(), rules().subject, unit()
-    if not subject.is_parallel or program.parallel_loop:
+    site, learned = state.builder.site, state.restart_state.learned
+    if not subject.is_parallel or program.parallel_loop or program.is_kernel:
         yield span
         return
-    held = pytrees.leaves([binding.value for binding in state.paths.state.values()])
-    arrays = [*{id(x): x for x in held if isinstance(x, Array)}.values()]
+    if state.handler and subject.follows_python:
+        raise unsupported("a way to catch the exceptions of a parallel loop")
+    arrays = _arrays_in_reach()
     bounds = [bound for array in arrays for bound in extent(array)]
-    loop = ParallelLoop(
-        state.builder.site, launch.symbol, (STATUS, FAULT), len(HEADER), [x.place.region for x in arrays]
-    )
-    planner = program.planners[state.builder.site] = Planner(subject.function, loop, state.options)
-    count, record = run_time(span._length_()), host_address(planner.record.ctypes.data, planner)
+    regions = [array.place.region for array in arrays]
+    for outer in program.open_loops if program.offload else ():
+        learn((LAUNCHES, outer))
+    alone = (array for array in arrays if array.is_dense and regions.count(array.place.region) == 1)
+    strides = [
+        (x.place.region, stride.ir) for x in alone for stride in x.strides if isinstance(stride, Number)
+    ]
+    loop, record = _new_loop(site, arrays=regions, extents=program.extents)
+    views = [
+        x.place.region for x in {id(x): x for x in pytrees.leaves(loaded) if isinstance(x, Array)}.values()
+    ]
+    count, planner = run_time(span._length_()), program.planners[-1]
+    planner.viewed = {region for region in views if views.count(region) > 1}
+    planner.assignments = {variable.name: at for variable, at in assigned.items()}
     private = [variable for variable in assigned if binding_in(state.paths.state, variable).value is UNBOUND]
+    carried = [variable for variable in assigned if variable not in private]
+    streams = learned["seeds", site]() if ("seeds", site) in learned else None
+    for variable in carried:
+        if (dtype := learned.get((site, variable.name))) is not None:
+            state.paths.bind(variable, _converted(binding_in(state.paths.state, variable).value, dtype))
 
     def item(position: Any) -> Any:
         for variable in private:
             state.paths.bind(variable, UNBOUND)
-        iteration = state.builder.emit(
-            ops.PARALLEL, *map(ir_of, (position, count, record, *bounds)), attr=loop
+        words = {variable.name: word for variable in carried if (word := _settled(variable, site))}
+        loop.names, program.accesses, program.reshaped = [*words], [], set()
+        operands = map(ir_of, (position, count, record, *bounds, *(Number(x, int) for _, x in strides)))
+        iteration = Number(
+            state.builder.emit(ops.PARALLEL, *operands, *words.values(), type=I64, attr=loop), int
         )
-        return span.at(Number(iteration, int))
+        program.stream = streams and streams(iteration)
+        return span.at(iteration)
+
+    program.parallel_loop, program.parallel_since, first_serial = loop, state.tick(), next(serials)
+    try:
+        yield Counted(0, count, 1, item)
+    except (Restart, PathEnded):
+        raise
+    except Exception:
+        program.failed_loop = loop
+        raise
+    finally:
+        program.parallel_loop = program.stream = None
+        loop.strided = [None if region in program.reshaped else region for region, _ in strides]
+        if subject.follows_python and _hides_sharing(program.accesses, first_serial):
+            loop.obstacle = "it chooses among arrays that it writes, and they may be one and the same"
+
+
+@contextmanager
+def independent(shape: Sequence[Any]) -> Iterator[Callable[[Any], Any] | None]:
+    """Gives the mark for the outermost loop of an array statement, if that may be parallel."""
+    state, program = evaluator(), unit()
+    is_small = all(type(length) is int for length in shape) and math.prod(shape) < _LEAST_ELEMENTS
+    is_wanted = rules().subject.is_parallel and (
+        not is_small or (program.offload and not program.is_among_serial())
+    )
+    if not (is_wanted and shape) or program.parallel_loop or program.is_kernel or state.handler:
+        yield None
+        return
+    loop, record = _new_loop(state.builder.site, is_trusted=True)
+
+    def mark(position: Any) -> Any:
+        return Number(
+            state.builder.emit(ops.PARALLEL, *map(ir_of, (position, shape[0], record)), attr=loop), int
+        )
 
     program.parallel_loop, program.parallel_since = loop, state.tick()
     try:
-        yield Counted(0, count, 1, item)
+        yield mark
     finally:
         program.parallel_loop = None
+
+
+def _new_loop(site: Site | None, **details: Any) -> tuple[ParallelLoop, Any]:
+    """Also the address of its record."""
+    program = unit()
+    processor = OnDevice(program.offload) if program.offload else Cpu()
+    loop = ParallelLoop(site, processor.launcher.symbol, (STATUS, FAULT), len(HEADER), **details)
+    planner = Planner(rules().subject, loop, evaluator().options, processor)
+    planner.is_among_serial = loop.is_trusted and program.is_among_serial()
+    program.planners.append(planner)
+    evaluator().journal.append(program.planners.pop)
+    return loop, host_address(planner.record.ctypes.data, planner)
+
+
+def ended() -> CompileError:
+    return CompileError(*ENDED)
+
+
+def _arrays_in_reach() -> list[Array]:
+    state = evaluator()
+    held = pytrees.reachable([binding.value for binding in state.paths.state.values()])
+    given = unit().given if not any(callee.routine for callee in unit().active) else ()
+    options = (option for value in (*held, *given) for option in options_of(value))
+    return [*{id(x): x for x in options if isinstance(x, Array)}.values()]
+
+
+def _settled(variable: Variable, site: Site | None) -> Value | None:
+    """Each thread accumulates numbers of one type, whatever they start from. Gives one of its words."""
+    state = evaluator()
+    value = binding_in(state.paths.state, variable).value
+    is_mixed = type(value) is Choice or isinstance(getattr(value, "is_weak", None), Number)
+    if is_mixed and all(map(is_scalar, options_of(value))) and rules().follows_python:
+        state.restart_state.learned[site, variable.name] = numpy_numbers.promoted(value)
+        learn((site, variable.name, str(numpy_numbers.promoted(value))))
+    number = value.tag if type(value) is Choice else parts(value)[0] if is_scalar(value) else None
+    return number.ir if type(number) is Number else value.owner if isinstance(value, Array) else None
+
+
+@by_cases
+def _converted(number: Any, dtype: Any) -> Any:
+    return numpy_numbers.as_class(number, dtype if isinstance(dtype, type) else dtype.type)
+
+
+def _hides_sharing(accesses: Sequence[tuple[Array, bool]], first_serial: int) -> bool:
+    """The dependence analysis takes an array that an iteration has chosen, as from a list, to be its own."""
+    written = {origin for array, is_write in accesses if is_write for origin in array.origins}
+    chosen = (x for x, _ in accesses if x.place.region.serial > first_serial and not x.place.region.is_owned)
+    return any(x.origins & written and x.place.region not in unit().extents for x in chosen)

@@ -3,138 +3,256 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytecode_frontend.errors import CompileError, KernelWarning
-from bytecode_frontend.instantiate import Instance, compiling
-from bytecode_frontend.values.deferred import Formulas
-from lowering.analysis.facts import NO_FACTS, most_lanes
-from lowering.backends.cpu import numba_adapter, scheduler
-from lowering.backends.cpu.backend import BACKEND
+from bytecode_frontend.instantiate import compiling
+from lowering.analysis.facts import NO_FACTS, Facts
+from lowering.analysis.sharing.verdicts import Conflict, Verdict
 from lowering.backends.cpu.widths import few_threads
 from lowering.backends.llvm.target import HEADER
+from lowering.host.kernels import OVERLAPS, PARTIALS, RUN, LoopBody
 from lowering.host.outlining import ParallelLoop
-from lowering.ir.module import Module, Options
-from lowering.ir.nodes import Input, Region
-from lowering.ir.rewriter import Rewriter
-from lowering.ir.types import I32, I64
-from luisa_lang.runtime import conflicts, disk_cache
+from lowering.host.roots import ARENA
+from lowering.ir.module import Options, Triple
+from lowering.ir.nodes import Input, Region, Site
+from lowering.ir.types import I64
+from luisa_lang.jit import processors
+from luisa_lang.jit.native.launching import DECLINED, PLAN_WORDS, WORK
+from luisa_lang.jit.processors import SHARED_WORK, Cpu, Launch, OnDevice
+from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.variants import MIN_LANES, NARROW, Key, Variants
+from luisa_lang.runtime import conflicts
 from luisa_lang.runtime.compiled import Compiled
+
+ENDED = "`break` and `return` cannot end a parallel loop", "Use `range`, or `continue`."
 
 _MAX_EXACT_PLANS = 12
 """For further sizes nothing is proved, so that a loop whose bounds keep changing stays out of Python."""
-_RUN, _IS_DISJOINT = 1, 2  # among a kernel's inputs
-_NARROW = (0, I32.max)
+_MAX_PLANS = 256
+_LEAST_WORK, _PLANS = 0, 1  # in a `Launcher`
+_OUT_OF_MEMORY = 2
 
-_busy = ctypes.c_int64()
-"""One loop has the cores at a time. Any other that starts meanwhile runs serially."""
-
-
-def _after_fork() -> None:
-    _busy.value = numba_adapter.has_started_openmp()  # its threads are gone, and it would abort
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
-
-Test = tuple[int, int, int]
-"""The position of an input, and the least and the most that it may be."""
+Tests = dict[int, tuple[int, int]]
+"""By the position of an input, the least and the most that it may be."""
 
 
 class Planner:
-    def __init__(self, function: FunctionType, loop: ParallelLoop, options: Options) -> None:
-        self.loop, self._function = loop, function
-        self._options = replace(options, is_parallel_loop=True, has_long_loops=True, is_interruptible=False)
-        self._variants: dict[tuple[int, ...], Compiled] = {}
+    """A *strict* loop must give the serial result. Numba's rules trust it unless a conflict is certain."""
+
+    def __init__(
+        self, subject: Subject, loop: ParallelLoop, options: Options, processor: Cpu | OnDevice
+    ) -> None:
+        self.loop, self._function, self._processor = loop, subject.function, processor
+        self._is_strict = subject.follows_python and not loop.is_trusted
+        self._options = replace(options, is_parallel_loop=True, is_interruptible=self._is_strict)
+        self.is_among_serial = False  # it is an array statement, in a loop that launches nothing else
+        self.viewed: Collection[Region] = ()  # that it uses through several variables
+        self.assignments: dict[str, Site] = {}  # of its variables
+        self._variants: dict[Key, Variants] = {}
         self._plans: list[Any] = []
-        self.record = np.array([0, id(self), ctypes.addressof(_busy), 0], np.int64)
+        self._count = 0  # of the plans that have been made
+        self._warned: dict[Any, Any] = {}
+        self.record = np.array([1, 0, id(self), processor.context], np.int64)
         """A `Launcher`."""
         self._outcome = "is a parallel loop"  # as the latest plan has it
+
+    @property
+    def _least_work(self) -> int:
+        assert self.loop.body is not None
+        return self._processor.least_work(self.loop.body, self.is_among_serial)
+
+    def review(self) -> None:
+        """After outlining. A strict loop is planned at first even if it is short, so that it is checked."""
+        loop = self.loop
+        if not self._is_strict:
+            self.record[_LEAST_WORK] = self._least_work if loop.body else 1
+        elif loop.culprit:
+            name, site = loop.culprit
+            site = self.assignments.get(name, loop.site) if site in (None, loop.site) else site
+            raise CompileError(*(_carried(name) if name else ENDED), site)
+        elif loop.obstacle:
+            self._warn(f"this parallel loop {self.describe()}")
 
     def describe(self) -> str:
         return f"runs serially, because {self.loop.obstacle}" if self.loop.obstacle else self._outcome
 
     def __call__(self, address: int) -> int:
         """Gives the address of a new `Plan` that fits the launch's words."""
-        inputs = self.loop.inputs
-        words = [*(ctypes.c_int64 * len(inputs)).from_address(address + 8 * len(HEADER))]
-        integers = (at for at, x in enumerate(inputs) if isinstance(x, Input) and x.type is I64)
-        narrow = tuple(at for at in integers if _NARROW[0] <= words[at] <= _NARROW[1])
+        body = self.loop.body
+        assert body is not None
+        header = [*(ctypes.c_int64 * (len(HEADER) + len(body.inputs))).from_address(address)]
+        if header[DECLINED]:
+            return self._after_refusal(header[DECLINED])
+        words, tests = header[len(HEADER) :], Tests()
         with compiling():
-            tests, code = (
-                self._plan(self._variant(narrow), words) if 0 in narrow else ([(0, I32.max, I64.max)], ())
-            )
-        tests += [
-            (_IS_DISJOINT, words[_IS_DISJOINT], words[_IS_DISJOINT]),
-            *((at, *_NARROW) for at in narrow if at != _RUN),
-        ]
-        flat = [word for at, low, high in tests for word in (len(HEADER) + at, low, high)]
-        self._plans.append(np.array([self.record[0], len(tests), *(code or [0] * 5), *flat], np.int64))
-        self.record[0], self.record[3] = self._plans[-1].ctypes.data, scheduler.entry(disk_cache.fetch)
-        return int(self.record[0])
+            code = self._plan(body, words, header[WORK], tests)
+        flat = [word for at, bounds in tests.items() if at != RUN for word in (len(HEADER) + at, *bounds)]
+        if self._count % _MAX_PLANS == 0:  # or the search would grow slow
+            self._plans, self.record[_PLANS] = self._plans[-_MAX_PLANS:], 0
+        head = [self.record[_PLANS], len(flat) // 3, *code]
+        self._plans.append(np.array([*head, *[0] * (PLAN_WORDS - len(head)), *flat], np.int64))
+        self.record[_PLANS], self.record[_LEAST_WORK] = self._plans[-1].ctypes.data, self._least_work
+        self._count += 1
+        return int(self.record[_PLANS])
 
-    def _variant(self, narrow: tuple[int, ...]) -> Compiled:
-        """The kernel in which these inputs have 32 bits."""
-        if narrow not in self._variants:
-            assert self.loop.kernel is not None
-            rewriter, inputs = Rewriter(self.loop.kernel), list(self.loop.inputs)
-            for at in narrow:
-                old, inputs[at] = inputs[at], Input(I32, "", _NARROW)
-                rewriter.values[old] = rewriter.builder.convert(inputs[at], I64)  # type: ignore[index, arg-type]
-            instance = Instance(Module(rewriter.run(), inputs, self._options), [], Formulas(), [], None)
-            self._variants[narrow] = Compiled(self._function, instance, may_race=True)
-        return self._variants[narrow]
+    def _after_refusal(self, outcome: int) -> int:
+        if outcome < 0:
+            error = MemoryError if outcome == -_OUT_OF_MEMORY else RuntimeError
+            raise error(f"the GPU's driver has refused to launch a parallel loop, with the error {-outcome}")
+        self._outcome = "runs on the CPU, because it uses a list, or an array that serial code has made"
+        if not self.loop.is_trusted:
+            self._warn(f"this parallel loop {self._outcome}")
+        return 1
 
-    def _plan(self, compiled: Compiled, words: list[int]) -> tuple[list[Test], Sequence[int]]:
-        count, is_exact = words[0], len(self._plans) < _MAX_EXACT_PLANS
-        numbers = [_number(x, word) for x, word in zip(compiled.program.inputs, words, strict=True)]
-        size = (64, 128, 1) if self.loop.reduces else (count, 1, 1)  # at least as large as it will be
-        numbers[_RUN] = count + size[0]
-        sharing, inputs = compiled.program.sharing, compiled.program.inputs
-        deciding = [inputs.index(x) for x in sharing.inputs(size, frozenset())]
-        tests = [(0, count, count)] if is_exact else [(0, *_sizes_like(count))]
+    def _plan(self, body: LoopBody, words: list[int], work: int, tests: Tests) -> Sequence[int]:
+        """The plan's own words, or none if the loop is to be serial. It adds to the tests."""
+        counts = words[: len(body.levels) + 1]
+        integers = (at for at, x in enumerate(body.inputs) if isinstance(x, Input) and x.type is I64)
+        narrow = tuple(at for at in integers if NARROW[0] <= words[at] <= NARROW[1] and at != OVERLAPS)
+        tests |= dict.fromkeys(narrow, NARROW) | {OVERLAPS: (words[OVERLAPS],) * 2}
+        tests[WORK - len(HEADER)] = _range_of(work, sorted({self._least_work, SHARED_WORK}))
+        tests |= {
+            at: _range_of(n, sorted({1, MIN_LANES, few_threads(), 1 << 31})) for at, n in enumerate(counts)
+        }
+        if self._processor.needs_exact_counts:
+            tests |= {at: (count, count) for at, count in enumerate(counts)}
+        overlaps = self.loop.overlaps(words[OVERLAPS]) if self._is_strict else []
+        if overlaps is None or processors.is_too_long(counts):
+            reason = "it writes an array that may overlap another" if overlaps is None else "it is too long"
+            self._outcome = f"runs serially, because {reason}"
+            return ()
+        shared = frozenset((a, b, 0) for a, b in overlaps)
+
+        def candidate(depth: int) -> _Candidate:
+            launch = Launch(body, counts[:depth], work)
+            return self._candidate(Key(depth, not words[OVERLAPS], narrow), launch, words, shared, tests)
+
         try:
-            verdict = sharing.judge(size, frozenset(), {inputs[at]: numbers[at] for at in deciding})  # type: ignore[misc]
-            if verdict.conflict and verdict.conflict.is_certain and verdict.conflict.meeting:
-                raise conflicts.refusal(verdict.conflict, is_loop=True)
-            compiled = compiled.with_atomics(verdict.atomic) if is_exact else compiled.for_any_launch()
+            chosen = candidate(1)
+            if not self._allows(chosen.verdict.conflict):
+                return ()
+            if work < self._least_work:
+                self._outcome = "runs serially for now, because it does too little to pay for a launch"
+                return ()
+            is_disjoint = not (words[OVERLAPS] or body.private)
+            has_rows = len(counts) == 2 and self._processor.keeps_rows(
+                *self._prepare(chosen, is_disjoint, tests), counts
+            )
+            for depth in range(1 if has_rows else len(counts), 1, -1):
+                if counts[depth - 1] >= MIN_LANES and min(counts) > 0:
+                    if (deeper := candidate(depth)).is_as_safe_as(chosen):
+                        chosen = deeper
+                        break
+            return self._load(chosen.launch, *self._prepare(chosen, is_disjoint, tests))
         except CompileError as error:
-            self._warn(error)
-            return tests + [(at, words[at], words[at]) for at in deciding if is_exact and at != _RUN], ()
-        facts = compiled.program.prove(size, numbers) if is_exact else NO_FACTS
+            if self._is_strict:
+                raise
+            self._outcome = f"runs serially, because {error.cause}"
+            self._warn(f"this parallel loop {self._outcome}")
+            return ()
+
+    def _prepare(self, chosen: _Candidate, is_disjoint: bool, tests: Tests) -> tuple[Compiled, Facts]:
+        compiled, atomic = chosen.compiled, chosen.verdict.atomic
+        if not self.loop.is_trusted:
+            compiled = compiled.with_atomics(atomic) if chosen.is_exact else compiled.for_any_launch()
+        program, facts = compiled.program, NO_FACTS
+        if self.proves:
+            facts = program.prove(chosen.size, chosen.numbers)
+            tests |= {at: (chosen.words[at],) * 2 for at in program.deciding_inputs}
+        unchanging = program.unwritten if is_disjoint else frozenset()
+        return compiled, facts._replace(is_disjoint=is_disjoint, unchanging=unchanging)
+
+    def _load(self, launch: Launch, compiled: Compiled, facts: Facts) -> Sequence[int]:
+        code, description = self._processor.load(compiled, facts, launch)
+        updates = ", with atomic updates" * bool(compiled.made_atomic)
+        self._outcome = f"runs in parallel {description}{updates}"
+        return code
+
+    @property
+    def proves(self) -> bool:
+        return self._count < _MAX_EXACT_PLANS and not self.loop.is_trusted
+
+    def _allows(self, conflict: Conflict | None) -> bool:
+        if conflict is None:
+            return True
+        # It may be the caller's arrays that make iterations meet, or views that were taken before the loop.
+        has_views = self._is_strict and conflict.pair.first.region in self.viewed
+        if conflict.pair.distance is not None or has_views:
+            self._outcome = "runs serially, because it writes an array that overlaps another"
+            return False
+        if conflict.is_certain and conflict.meeting:
+            raise conflicts.refusal(conflict, is_loop=True)
+        if self._is_strict:
+            self._outcome = conflicts.doubt(conflict).removeprefix("this parallel loop ")
+            self._warn(conflicts.doubt(conflict), conflict.pair.first.node.site)
+        return not self._is_strict
+
+    def _warn(self, text: str, site: Site | None = None) -> None:
+        site = site or self.loop.site
+        file, _, line, *_ = site.position if site else ("", "", 0)
+        warnings.warn_explicit(text, KernelWarning, file, line, registry=self._warned)
+
+    def _candidate(self, key: Key, launch: Launch, words: list[int], shared: Any, tests: Tests) -> _Candidate:
+        if key not in self._variants:
+            self._variants[key] = Variants(self._function, launch.body, key, self._options)
+        variants, (size, run) = self._variants[key], self._processor.size_of(launch)
+        numbers = [_number(x, word) for x, word in zip(variants.inputs, words, strict=True)]
+        numbers[RUN], numbers[PARTIALS] = run, 0
+        compiled = variants.compiled(size, numbers, self.proves)
+        if self.loop.is_trusted:
+            return _Candidate(
+                compiled, Verdict(), launch, size, words, numbers, is_exact=False, is_trusted=True
+            )
+        sharing = compiled.program.sharing
+        deciding = [variants.inputs.index(x) for x in sharing.inputs(size, shared)]
+        is_exact = self.proves or (
+            (self._is_strict or key.depth > 1) and not sharing.is_settled(size, shared)
+        )
         if is_exact:
-            tests += [
-                (at, words[at], words[at]) for at in {*deciding, *compiled.program.deciding_inputs} - {_RUN}
-            ]
-        kernel = compiled.code(
-            BACKEND,
-            facts._replace(
-                is_disjoint=bool(words[_IS_DISJOINT]),
-                most_lanes=1 if count < few_threads() else most_lanes((count, 1, 1)),
-            ),
-        )
-        self._outcome = (
-            "runs in parallel " + kernel.describe() + ", with atomic updates" * bool(compiled.made_atomic)
-        )
-        _, parallel_for, thread_count = numba_adapter.start_threads()
-        width = -kernel.width if self.loop.reduces else kernel.width
-        return tests, (kernel.code.address, width, compiled.number, parallel_for, thread_count)
-
-    def _warn(self, error: CompileError) -> None:
-        self._outcome = f"runs serially, because {error.cause}"
-        file, _, line, *_ = self.loop.site.position if self.loop.site else ("", "", 0)
-        warnings.warn_explicit(f"this parallel loop {self._outcome}", KernelWarning, file, line)
+            fixed = (*range(len(launch.body.levels) + 1), *deciding, *variants.deciding_inputs)
+            tests |= {at: (words[at], words[at]) for at in fixed}
+        verdict = sharing.judge(size, shared, {variants.inputs[at]: numbers[at] for at in deciding})  # type: ignore[misc]
+        return _Candidate(compiled, verdict, launch, size, words, numbers, is_exact)
 
 
-def _sizes_like(count: int) -> tuple[int, int]:
-    return (0, few_threads() - 1) if count < few_threads() else (few_threads(), I32.max)
+class _Candidate(NamedTuple):
+    compiled: Compiled
+    verdict: Verdict
+    launch: Launch
+    size: Triple
+    words: list[int]
+    numbers: list[Any]
+    is_exact: bool  # the verdict is for these very numbers
+    is_trusted: bool = False
+
+    def is_as_safe_as(self, outermost: _Candidate) -> bool:
+        """Nobody has said that the inner levels are independent, so that must be proved."""
+        if self.is_trusted:
+            return True
+        sharing, body = self.compiled.program.sharing, self.launch.body
+        has_more_atomics = len(self.verdict.atomic) > len(outermost.verdict.atomic)
+        private = [*body.private, body.inputs[PARTIALS], ARENA]
+        return not (self.verdict.conflict or has_more_atomics) and sharing.sees_all(private)  # type: ignore[arg-type]
+
+
+def _carried(name: str) -> tuple[str, str]:
+    shown, name = (f"`{name}`", name) if name.isidentifier() else (name, "s")
+    return (
+        f"{shown} carries a value from one iteration of this parallel loop to the next",
+        f"Use `range`, or only reduce it, as in {name} += x or {name} = max({name}, x).",
+    )
+
+
+def _range_of(number: int, steps: Sequence[int]) -> tuple[int, int]:
+    """The numbers that lie between the same two steps."""
+    low = max((step for step in steps if step <= number), default=I64.min)
+    return low, min((step - 1 for step in steps if step > number), default=I64.max)
 
 
 def _number(input: Input | Region, word: int) -> Any:

@@ -1,58 +1,48 @@
-"""A function, compiled for the forms of its arguments, as a builtin function that CPython calls directly."""
+"""A function or a loop, compiled for the forms of its arguments, as a builtin function that CPython calls."""
 
 from __future__ import annotations
 
 import ctypes
-import enum
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from types import CellType, FunctionType, ModuleType
-from typing import Any, NamedTuple, NoReturn
+import itertools
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.bodies import argument_names
-from bytecode_frontend.errors import file_and_line, traceback_lines
-from bytecode_frontend.evaluation.evaluator import evaluator
-from bytecode_frontend.evaluation.natives import module_of
-from bytecode_frontend.evaluation.paths import PathEnded, Paths
+from bytecode_frontend.evaluation.finishing import finish
 from bytecode_frontend.instantiate import compiling, instantiate
-from bytecode_frontend.signature.arguments import FlatArguments
-from bytecode_frontend.signature.guards import Guard
-from bytecode_frontend.signature.inputs import Inputs, NumberHistory
+from bytecode_frontend.signature.arguments import FlatArguments, Role
+from bytecode_frontend.signature.inputs import NumberHistory
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import ir_of, logical_not, run_time
-from bytecode_frontend.values.numbers import Number
-from lowering.backends.cpu.host import HostCode
+from bytecode_frontend.values.python_rules import WRAPPED
+from lowering.backends.cpu.host import TABLE, HostCode
 from lowering.backends.llvm.target import HEADER, launch_codec
-from lowering.host.routines import Routine
-from lowering.ir.nodes import Value
+from lowering.host.outlining import OutlineLoops
+from lowering.host.routines import Extern, Routine, routines
+from lowering.host.waits import OutlineForDevice
+from lowering.ir import ops
+from lowering.ir.builder import Builder
+from lowering.ir.nodes import Access, Const, Function, Site, Value
+from lowering.ir.traversal import instructions
 from lowering.ir.types import I64
-from luisa_lang.jit import arguments, results
-from luisa_lang.jit.arguments import Form, Reader
+from lowering.passes.pipeline import run, step, to_ssa
+from luisa_lang.jit import arguments, guards
+from luisa_lang.jit.arrays.values import MADE
+from luisa_lang.jit.entries import Entry
+from luisa_lang.jit.guards import Watch
 from luisa_lang.jit.handoff import NumbasError
-from luisa_lang.jit.native import entry
-from luisa_lang.jit.native.layouts import call_api, word_at
-from luisa_lang.jit.rules import Rules, call_subject
-from luisa_lang.jit.subjects import Subject
-from luisa_lang.jit.unit import Unit, arena, table, unsupported
+from luisa_lang.jit.native import entry, launching
+from luisa_lang.jit.unit import unsupported
 from luisa_lang.runtime import disk_cache, profiling, reports
 
+Builtin = Callable[..., Any]
+
 _FASTCALL_WITH_KEYWORDS = 0x82
-_OF_CONSTANTS = ("builtins", "numpy", "numba", "bytecode_frontend")  # as modules, functions and dtypes are
+_MAY_BE_OURS = (OverflowError, TypeError, AttributeError)
+"""Faults that may show only a limit of compiled code, such as the 64 bits of its `int`."""
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)
 )
-_next_entry = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, *[ctypes.c_void_p] * 3)(
-    ("PyDict_Next", ctypes.pythonapi)
-)
-
-
-class Call(NamedTuple):
-    """What a program is compiled for."""
-
-    forms: tuple[Form, ...]
-    names: tuple[str, ...]  # of the last arguments
 
 
 class _Table(np.ndarray[Any, Any]):
@@ -62,128 +52,136 @@ class _Table(np.ndarray[Any, Any]):
 
 
 class Program:
-    def __init__(self, subject: Subject, call: Call, history: NumberHistory) -> None:
-        self._subject, self._call = subject, call
-        self._params = [Value(I64) for _ in range(4)]
+    def __init__(self, new_entry: Callable[[], Entry], history: NumberHistory) -> None:
+        """Each attempt at evaluating it needs an entry of its own."""
+        self.entry, params = new_entry(), [Value(I64) for _ in range(4)]
+        subject = self.entry.subject
+
+        def body(_: object) -> Sequence[Value]:
+            self.entry = new_entry()
+            return self.entry.evaluate(params)
+
+        def finished(function: Function, unrounded: Any, checked: bool) -> Function:
+            function.params = params
+            return self._finished(Routine(function, subject.options), unrounded)
+
         with compiling(), profiling.compilation(subject.function):
             self._instance = instantiate(
-                subject.function, self._body, subject.options, arguments.as_captured, history
+                subject.function, body, subject.options, arguments.as_captured, history, finished
             )
-            _require_fixed(self._instance.guards)
-            module = self._instance.module
-            module.entry.params = self._params
+            self.entry.review(self._instance)
+            module, unit = self._instance.module, self.entry.unit
             self._host = HostCode(Routine(module.entry, subject.options))
             self._code = self._host.as_method(
-                module.inputs, len(self._unit.words), entry.finish.symbol, disk_cache.fetch
+                module.inputs, len(unit.words), entry.finish.symbol, disk_cache.fetch
             )
         self._name = ctypes.create_string_buffer(subject.function.__name__.encode())
         self._definition = (ctypes.c_size_t * 4)(
             ctypes.addressof(self._name), self._code.address, _FASTCALL_WITH_KEYWORDS, 0
         )
-        if not self.refresh():
+        self._codec, reader = launch_codec(module.inputs), self.entry.reader
+        self.needs_python = bool(reader.passed or unit.offload) or reader.is_general
+        """Whether Python must look at the arguments of each call."""
+        if self._inputs(reader.passed) is None:
             raise unsupported("globals that change each time that they are read")
+        reader.passed = ()
 
-    def _body(self, inputs: Inputs) -> Sequence[Value]:
-        state, subject, (forms, names) = evaluator(), self._subject, self._call
-        self._unit, builder = Unit(), state.builder
-        state.dialect, state.paths = Rules(self._unit, subject), Paths(lambda: True)
-        done = builder.label()
+    def _finished(self, first: Routine, unrounded: Any) -> Function:
+        """Loops are outlined while a sum is still a chain of additions, with no tests for overflow."""
+        unit = self.entry.unit
+        for each in routines(first):
+            if unit.offload or any(node.op is ops.PARALLEL for node in instructions(each.function)):
+                outline = (
+                    step(OutlineForDevice, arrays=unit.shared, wait=_wait) if unit.offload else OutlineLoops
+                )
+                each.function = run(each.function, *to_ssa(), outline)
+            each.function = finish(each.function, unrounded, each.options.checked)
+        return first.function
 
-        def require(condition: Any) -> None:
-            with builder.when(logical_not(run_time(condition)).ir):
-                builder.jump(done, [ir_of(0)])
-
-        reader, count = Reader(require), len(forms) - len(names)
-        labels = [*argument_names(subject.function, count)[:count], *names]
-        values = arguments.read_call(reader, forms, labels, names, [Number(x, int) for x in self._params[1:]])
-        require(entry.guards_hold(table()[entry.GUARDS]) != 0)
-        with suppress(PathEnded):
-            rules = state.dialect
-            if subject.releases_gil:
-                arena().thread_state = call_api("PyEval_SaveThread", int)
-            result = call_subject(
-                self._unit,
-                subject,
-                tuple(values[:count]),
-                dict(zip(names, values[count:], strict=True)),
-                is_entry=True,
-            )
-            state.dialect = rules
-            if subject.releases_gil:
-                call_api("PyEval_RestoreThread", None, arena().thread_state)
-                arena().thread_state = 0
-            made = results.boxed(result)
-            results.write_back(reader.lists)
-            builder.jump(done, [ir_of(made)])
-        return builder.land(done)
-
-    def refresh(self) -> bool:
-        """Read again what the program takes from the host. False if that has changed too much."""
+    def _inputs(self, passed: Sequence[object]) -> tuple[bytes, FlatArguments] | None:
+        """What the program takes from the host. None if that has changed too much."""
         flat = FlatArguments(arguments.as_captured)
+        flat.extend(passed, Role.ARGUMENT)
         if self._instance.complete(flat) is not None:
-            return False
-        packed = launch_codec(self._instance.module.inputs).pack(*[0] * len(HEADER), *flat.words)
-        self._read = np.frombuffer(packed, np.uint64)[len(HEADER) :], [*self._watches()], flat
-        return True
+            return None
+        return self._codec.pack(*[0] * len(HEADER), *flat.words)[8 * len(HEADER) :], flat
 
-    def builtin(self, following: Callable[..., Any]) -> Callable[..., Any]:
-        """It calls `following` if the arguments have other forms, or if a name has been bound anew."""
-        (inputs, watches, _), report = self._read, self._report
-        guards = np.array(
-            [word for *words, value in watches for word in (*words, id(value))] + [0] * 3, np.uint64
-        )
-        fixed = [id(following), id(report), guards.ctypes.data, *self._unit.words[entry.FIXED_WORDS :]]
-        words = np.concatenate([np.array(fixed, np.uint64), inputs]).view(_Table)
-        words.kept = [following, report, guards, self._read]
-        made: Callable[..., Any] = _new_builtin(ctypes.addressof(self._definition), words, None)
+    def builtin(
+        self, following: Builtin, instead: Builtin, watched: Sequence[Watch], passed: Sequence[object] = ()
+    ) -> Builtin | None:
+        """None if the program is out of date.
+
+        It calls `following` if the arguments have other forms or a watch has fired, and `instead` after a
+        fault that CPython may not have.
+        """
+        if (inputs := self._inputs(passed)) is None:
+            return None
+        read = self._instance.guards
+        watches = [*watched, *{x[:3]: x for guard in read for x in guards.watches(guard)}.values()]
+        if self.entry.subject.follows_python and not (self.needs_python or all(map(guards.is_watched, read))):
+
+            def is_current() -> bool:
+                return (self._inputs(()) or [None])[0] == inputs[0]
+
+            watches.append(Watch(entry.CALLED, id(is_current), id(True), is_current))
+
+        def report(address: int) -> Builtin:
+            return self._after_fault(address, instead, [array.array for _, array in inputs[1].arrays])
+
+        offload = self.entry.unit.offload
+        tests = np.array([word for watch in watches for word in watch[:3]] + [0] * 3, np.uint64)
+        fixed = [
+            id(following),
+            id(report),
+            tests.ctypes.data,
+            offload.record.ctypes.data if offload else 0,
+            *self.entry.unit.words[entry.FIXED_WORDS :],
+        ]
+        words = np.concatenate([np.array(fixed, np.uint64), np.frombuffer(inputs[0], np.uint64)]).view(_Table)
+        words.kept = [following, report, tests, watches, inputs]
+        made: Builtin = _new_builtin(ctypes.addressof(self._definition), words, None)
         return made
 
-    def remarks(self) -> list[str]:
-        notes = self._unit.notes | {site: planner.describe() for site, planner in self._unit.planners.items()}
-        ordered = sorted(
-            (site.position.line, file_and_line(site), text) for site, text in notes.items() if site
-        )
-        return [*dict.fromkeys(f"{place} {text}" for _, place, text in ordered)]
+    def may_write(self, names: Collection[str]) -> bool:
+        """To the arrays that it has been given under these names. Those of globals have an empty one."""
+        unit = self.entry.unit
+        return not unit.written.isdisjoint(names) or ("" in names and bool(unit.written or unit.has_effects))
 
-    def _watches(self) -> Iterator[tuple[int, int, object]]:
-        """The places that `guards_hold` looks at. It notices a name that is bound to another object."""
-        for guard in self._instance.guards:
-            owner, name = guard.source or (None, None)
-            namespace = vars(owner) if isinstance(owner, ModuleType) else owner
-            if type(namespace) is dict and name in namespace:
-                yield id(namespace), _position_in(namespace, name), namespace[name]
-            elif isinstance(owner, CellType | FunctionType) and guard.slot is None:
-                value = (
-                    owner.cell_contents if isinstance(owner, CellType) else getattr(owner, str(name), None)
-                )
-                slots = range(id(owner), id(owner) + type(owner).__basicsize__, 8)
-                yield from [(0, slot, value) for slot in slots if word_at(slot) == id(value)][:1]
+    def remarks(self) -> dict[Site, str]:
+        unit = self.entry.unit
+        notes = unit.notes | {x.loop.site: x.describe() for x in unit.planners if not x.loop.is_trusted}
+        return {site: text for site, text in notes.items() if site}
 
-    def _report(self, address: int) -> NoReturn:
+    def _after_fault(self, address: int, instead: Builtin, captured: list[Any]) -> Builtin:
         record = reports.read(ctypes.string_at(address, reports.FAULT_BYTES), self._host.messages)
-        error = reports.exception(record.message, record.text)
+        error, unit = reports.program_fault(record), self.entry.unit
         if isinstance(error, NumbasError):
             error.reraise()
-        error.args = (record.text,) if record.text else ()
-        error.add_note("\n".join(traceback_lines(record.message.site)))
-        raise error
+        changed = {origin for origin in unit.written if not origin.startswith(MADE)}
+        is_repeatable = self.entry.subject.follows_python and not (
+            unit.has_effects or (changed if unit.offload else changed & unit.read)
+        )
+        if not (is_repeatable and type(error) in _MAY_BE_OURS and WRAPPED not in record.text):
+            raise error
+
+        def repeat(*args: Any, **kwargs: Any) -> Any:
+            """Running the code again does no harm, unless it has written what it reads."""
+            if changed and _may_overlap([args, kwargs, captured]):
+                raise error
+            return instead(*args, **kwargs)
+
+        return repeat
 
 
-def _require_fixed(guards: Sequence[Guard]) -> None:
-    """A program notices only names that are bound anew, so it must not read what can change in place."""
-    for guard in guards:
-        owner = guard.source[0] if guard.source else None
-        value = None if guard.slot is not None else guard.read()
-        is_plain = isinstance(owner, dict | type | enum.Enum) or module_of(type(owner)) in _OF_CONSTANTS
-        is_keywords = guard.label.endswith("__kwdefaults__")
-        has_container = any(isinstance(x, list | dict | set) for x, _ in pytrees.walk(value))
-        if not is_plain or (has_container and not is_keywords):
-            raise unsupported(f"`{guard.label}`, which may change between calls")
+def _wait(builder: Builder) -> Value:
+    queue = builder.load(I64, Const(I64, 0), Access(TABLE, 8 * entry.QUEUE))
+    return builder.emit(ops.EXTERN, queue, attr=Extern(launching.wait.symbol))
 
 
-def _position_in(namespace: dict[Any, Any], name: object) -> int:
-    position, key = ctypes.c_ssize_t(), ctypes.c_void_p()
-    while _next_entry(namespace, ctypes.byref(position), ctypes.byref(key), None):
-        if ctypes.cast(key, ctypes.py_object).value == name:
-            break
-    return position.value - 1
+def _may_overlap(values: object) -> bool:
+    parts = pytrees.leaves(values)
+    parts += (
+        x for part in parts[:] if (split := pytrees.split_object(part)) for x in pytrees.leaves(split[1])
+    )
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    return any(np.may_share_memory(*pair) for pair in itertools.combinations(arrays, 2))

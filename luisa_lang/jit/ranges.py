@@ -31,10 +31,20 @@ class ndrange:
         self.ranges = [range(*_bounds(extent)) for extent in extents]
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
-        return itertools.product(*self.ranges)
+        left = iter(range(1, len(self) + 1))
+        made = GridIterator(itertools.product(*self.ranges), left)
+        made.grid, made.left = self, left
+        return made
 
     def __len__(self) -> int:
         return math.prod(map(len, self.ranges))
+
+
+class GridIterator(itertools.compress):  # type: ignore[type-arg]
+    """It is nearly as quick as a bare `product`, and shows compiled code how far it has come."""
+
+    grid: ndrange
+    left: Any
 
 
 def _bounds(extent: Any) -> tuple[Any, ...]:

@@ -10,69 +10,158 @@ import numpy as np
 
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.functions import Closure
+from bytecode_frontend.evaluation.leaf_shapes import options_of, weak_kinds
 from bytecode_frontend.evaluation.natives import is_symbolic_in
+from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.kinds import AnyNumber, i32
-from bytecode_frontend.values.text import noun
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, exact, ir_of, run_time
+from bytecode_frontend.values.kinds import TYPED, AnyNumber, Kind, i32, u64
+from bytecode_frontend.values.numbers import Number, raw_of
+from bytecode_frontend.values.python_rules import weakness
+from bytecode_frontend.values.references import Reference
+from bytecode_frontend.values.text import Text, format_field, noun
+from lowering.ir.nodes import Space, Value
 from lowering.ir.types import I64
-from luisa_lang.jit import numbers
+from luisa_lang.jit import numbers, staging
 from luisa_lang.jit.arrays.values import ArrayValue
-from luisa_lang.jit.complexes import parts
+from luisa_lang.jit.complexes import Complex, is_complex, parts
+from luisa_lang.jit.containers.list_methods import new_list
 from luisa_lang.jit.containers.lists import HeapList
+from luisa_lang.jit.containers.table_methods import Dict, members
 from luisa_lang.jit.containers.tables import Table
 from luisa_lang.jit.native import collector, entry, layouts, machine
 from luisa_lang.jit.native.layouts import call_api
 from luisa_lang.jit.numba_types import numba_type_of
-from luisa_lang.jit.unit import host_address, host_object, raise_if, unsupported
+from luisa_lang.jit.objects import Opaque
+from luisa_lang.jit.unit import called, checked, host_address, host_object, rules, unit, unsupported
 
 runs_natively(__name__)
 
 _MAKERS = {"b": "PyBool_FromLong", "i": "PyLong_FromLongLong", "u": "PyLong_FromUnsignedLongLong"}
 
 
-def _checked(address: AnyNumber) -> AnyNumber:
-    """CPython has set an exception if it is 0, and `finish` prefers that one."""
-    raise_if(address == 0, MemoryError, "cannot make the result")
-    return address
-
-
 @by_cases
 def boxed(value: Any) -> AnyNumber:
     """The address of an object, with a new reference to it."""
+    if id(value) in unit().originals or isinstance(value, Opaque):
+        return _shared(value.address if isinstance(value, Opaque) else unit().originals[id(value)][1])
     if numbers.is_number(value):
-        return _checked(_number(value))
+        return checked(_number(value) if not rules().follows_python else _number_as_in_python(value))
     if isinstance(value, ArrayValue):
-        return _checked(_array(value))
+        made = checked(_array(value))
+        return called(_handed_back, made) if unit().offload else made
     if isinstance(value, tuple):
         made = _sequence("Tuple", len(value), lambda put: [*map(put, range(len(value)), value)])
-        return made if type(value) is tuple else _call(type(value)._make, made)  # type: ignore[attr-defined]
+        return made if type(value) is tuple else called(type(value)._make, made)  # type: ignore[attr-defined]
     if isinstance(value, HeapList):
-        return _call(_typed_list(value), plain_list(value)) if value._items_.is_typed else plain_list(value)
+        if value._items_.is_typed:
+            return called(_typed_list(value), plain_list(value))
+        return _once(value, lambda: plain_list(value))
     if isinstance(value, Table):
-        entries = evaluator().call(list, value if value.host_type is set else evaluator().call(value.items))  # type: ignore[attr-defined]
-        return _call(set if value.host_type is set else _typed_dict(value), plain_list(entries))
-    if (
-        is_symbolic_in(value)
-        or isinstance(value, list | dict | set)
-        or id(value) in evaluator().owned
-        or isinstance(value, Closure)
-    ):
-        raise unsupported(f"{noun(value)} as a result")
-    call_api("Py_IncRef", None, address := host_object(value))
+        return _once(value._flatten_()[1][-1], lambda: _table(value))
+    if isinstance(value, Text):
+        return _text(value)
+    if isinstance(value, Reference) and value._place_.home and value._place_.home.space is Space.LOCAL:
+        return called(type(value)._new_, boxed(tuple(value._scalars_())))
+    if owned := evaluator().owned.get(id(value)):
+        is_new = (
+            not owned.frozen and (type(value) is list or not owned.is_stand_in) and rules().follows_python
+        )
+        if is_new and (parts := pytrees.split(value) or pytrees.split_object(value)):
+            return called(parts[0].build, boxed(tuple(parts[1])))
+    if owned or is_symbolic_in(value) or isinstance(value, Closure):
+        raise unsupported(f"a way to hand {noun(value)} to CPython")
+    return _shared(host_object(value))
+
+
+def require_boxable(values: object) -> None:
+    """An object that exists only while compiling would become two, if it were reached twice."""
+    state = evaluator()
+    options = (x for leaf in pytrees.leaves(values) if type(leaf) is Choice for x in leaf.options)
+    parts = [part for part, _ in pytrees.walk([values, *options]) if id(part) not in unit().originals]
+    held = [
+        x
+        for part in parts
+        if not pytrees.split(part) and id(part) in state.owned
+        for x in getattr(part, "__dict__", {}).values()
+    ]
+    mutable = [x for x in (*parts, *held) if id(x) in state.owned or isinstance(x, Reference)]
+    if twice := [
+        x for x in mutable if not isinstance(x, tuple | Complex) and sum(x is y for y in mutable) > 1
+    ]:
+        state.move_to_memory(twice)
+        raise unsupported(f"a way to hand {noun(twice[0])} to CPython under two names")
+
+
+def _handed_back(array: object) -> object:
+    stage = staging.active.get()
+    assert stage is not None
+    return stage.handed_back(array)
+
+
+def _shared(address: AnyNumber) -> AnyNumber:
+    call_api("Py_IncRef", None, address)
     return address
+
+
+def _once(items: HeapList, make: Callable[[], AnyNumber]) -> AnyNumber:
+    """So that two names for one container still are such."""
+
+    def new() -> list[Value]:
+        items._header_.boxed = made = make()
+        return [ir_of(made)]
+
+    earlier = items._header_.boxed
+    return Number(machine.either(earlier != 0, lambda: [ir_of(_shared(earlier))], new)[0], int)
+
+
+def _table(value: Any) -> AnyNumber:
+    entries = evaluator().call(
+        new_list, evaluator().call(members if value.host_type is set else Dict.items, value)
+    )
+    is_plain = value.host_type is set or rules().follows_python
+    return called(value.host_type if is_plain else _typed_dict(value), plain_list(entries))
+
+
+def _text(text: Text) -> AnyNumber:
+    pieces: list[Any] = [*text.pieces()]
+    fields = [piece[0] if type(piece) is tuple else piece for piece in pieces]
+    given = [Number(piece[1], TYPED.get(piece[1].type, bool)) for piece in pieces if type(piece) is tuple]
+
+    def render(numbers: Sequence[Any]) -> str:
+        left = iter(numbers)
+        return "".join(x if type(x) is str else format_field(x, raw_of(next(left))) for x in fields)
+
+    return called(render, boxed(tuple(given)))
 
 
 def _number(value: Any) -> AnyNumber:
     sort = numbers.dtype_of(value).kind
     if sort in _MAKERS:
-        return call_api(_MAKERS[sort], int, numbers.converted(value, numbers.INT))
+        return call_api(_MAKERS[sort], int, ir_of(cast(value, u64 if sort == "u" else int)))
     real, imag = (cast(part, float) for part in parts(value))
     return (
         call_api("PyFloat_FromDouble", int, real)
         if sort == "f"
         else call_api("PyComplex_FromDoubles", int, real, imag)
     )
+
+
+def _number_as_in_python(value: Any) -> AnyNumber:
+    if type(value) in (bool, int, float, complex):
+        return _shared(host_object(value))
+    dtype, is_weak = numbers.dtype_of(value), weakness(parts(value)[0])
+
+    def of_numpy() -> list[Value]:
+        numbers.store(place := machine.on_stack(words=2), value if is_complex(value) else exact(value), dtype)
+        return [ir_of(call_api("PyArray_Scalar", int, machine.address_of(place), host_object(dtype), 0))]
+
+    def of_python() -> list[Value]:
+        was_int = dtype.kind == "f" and not is_complex(value) and weak_kinds(value) == {int}
+        return [ir_of(_number(cast(value, int) if was_int else value if is_complex(value) else exact(value)))]
+
+    return Number(machine.either(run_time(is_weak), of_python, of_numpy)[0], int)
 
 
 def _array(value: ArrayValue) -> AnyNumber:
@@ -88,7 +177,7 @@ def _array(value: ArrayValue) -> AnyNumber:
 
 
 def _sequence(cls: str, length: Any, fill: Callable[[Callable[[Any, Any], None]], object]) -> AnyNumber:
-    made = _checked(call_api(f"Py{cls}_New", int, length))
+    made = checked(call_api(f"Py{cls}_New", int, length))
 
     def put(position: Any, item: object) -> None:
         call_api(f"Py{cls}_SetItem", i32, made, position, boxed(item))
@@ -100,23 +189,38 @@ def _sequence(cls: str, length: Any, fill: Callable[[Callable[[Any, Any], None]]
 def plain_list(items: HeapList) -> AnyNumber:
     if items._items_.use() is None:
         return _sequence("List", 0, lambda _: None)
-    length = items._length_()
+    length = items._header_.length
     return _sequence("List", length, lambda put: machine.loop(length, lambda n: put(n, items._get_(n))))
 
 
 def write_back(lists: Sequence[tuple[AnyNumber, HeapList]]) -> None:
     """All items are taken first, since emptying one of Python's lists may free what another now holds."""
-    for address, made in [
-        (address, plain_list(items)) for address, items in lists if items._items_.is_changed
-    ]:
-        call_api("PyList_SetSlice", i32, address, 0, I64.max, made)
+    changed = [(address, items, plain_list(items)) for address, items in lists if items._items_.is_changed]
+    for address, items, made in changed:
+        call_api("PyList_SetSlice", i32, address, I64.max if items._items_.unread else 0, I64.max, made)
         call_api("Py_DecRef", None, made)
 
 
-def _call(function: Callable[[Any], object], argument: AnyNumber) -> AnyNumber:
-    result = call_api("PyObject_CallOneArg", int, host_object(function), argument)
-    call_api("Py_DecRef", None, argument)
-    return _checked(result)
+def number_from(address: AnyNumber, kind: Kind) -> AnyNumber:
+    """It takes over the reference."""
+    reader = "PyFloat_AsDouble" if kind is float else "PyLong_AsLongLong"
+    number = call_api(reader, kind, checked(address))
+    call_api("Py_DecRef", None, address)
+    return number
+
+
+def call_python(function: Callable[[Any], object], argument: Any, kind: Kind | None = None) -> Any:
+    """For a function that cannot change what the program has read. It gives a number of this kind, if any."""
+    parts = (x for part in pytrees.reachable(argument) for x in options_of(part))
+    if held := [x for x in parts if isinstance(x, ArrayValue | HeapList | Table)]:
+        raise unsupported(f"a way to lend {noun(held[0])} to CPython")
+    unit().has_effects, gil = True, call_api("PyGILState_Ensure", i32)
+    result = call_api("PyObject_CallOneArg", int, host_object(function), given := boxed(argument))
+    call_api("Py_DecRef", None, given)
+    number = number_from(result, kind) if kind else call_api("Py_DecRef", None, result)
+    call_api("PyGILState_Release", None, gil)
+    checked(result)
+    return number
 
 
 def _item_type(items: HeapList) -> Any:

@@ -20,6 +20,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.keys import static_key
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.join_shape import Copies, Shape
+from bytecode_frontend.values.python_rules import weakness
 from lowering.host.routines import PASSED_ON, Routine
 from lowering.ir import ops
 from lowering.ir.builder import Builder
@@ -28,9 +29,11 @@ from lowering.ir.nodes import Const, Function, Value
 from lowering.ir.types import BOOL
 from luisa_lang.jit import numbers
 from luisa_lang.jit.arrays.values import ArrayValue, form_of
+from luisa_lang.jit.complexes import parts
 from luisa_lang.jit.containers.lists import HeapList
 from luisa_lang.jit.containers.tables import Table
 from luisa_lang.jit.native import machine
+from luisa_lang.jit.subjects import Subject
 from luisa_lang.jit.unit import arena, fail, raise_if, unit, unsupported
 
 runs_natively(__name__)
@@ -65,28 +68,34 @@ def _key(value: Any) -> Hashable:
         return type(value), *map(_key, value._flatten_()[1])
     if isinstance(value, ArrayValue):
         return form_of(value)
-    return numbers.dtype_of(value) if _is_passed(value) else static_key(value)
+    if not _is_passed(value):
+        return static_key(value)
+    is_weak = weakness(parts(value)[0]) if evaluator().dialect.follows_python else None
+    return numbers.dtype_of(value), is_weak if type(is_weak) is bool else None
 
 
-def call(
-    function: FunctionType, closure: Closure, values: Sequence[Any], options: Options, must_inline: bool
-) -> Any:
+def call(subject: Subject, closure: Closure, values: Sequence[Any], must_inline: bool) -> Any:
     """`values` has one for each parameter."""
-    state, active = evaluator(), unit().active
+    state, active, function, options = evaluator(), unit().active, subject.function, subject.options
     is_small = len(closure.code.co_code) <= _MAX_INLINED_BYTES and not any(
         loops_in(structure(closure.code, True).body)
     )
     is_opaque = any(
-        (natives.is_symbolic(x) or isinstance(x, Closure | slice | list | dict))
-        and not (_is_passed(x) or type(x) is Choice)
-        for x in pytrees.leaves(tuple(values))
+        natives.is_symbolic_in(x) or isinstance(x, Closure | slice | list | dict) or id(x) in state.owned
+        for x in _parts(values)
+        if not _is_passed(x)
     )
-    cannot_leave = is_opaque or closure.is_generator or state.handler is not None
+    cannot_leave = is_opaque or closure.is_generator or state.handler is not None or not unit().has_host
     is_recursive = any(callee.function is function for callee in active)
     if is_recursive and cannot_leave:
+        state.move_to_memory(x for x in _parts(values) if type(x) is list)
         raise unsupported("this kind of recursion")
     if is_recursive or not (
-        cannot_leave or must_inline or unit().parallel_loop or (is_small and options == state.options)
+        cannot_leave
+        or must_inline
+        or unit().parallel_loop
+        or unit().offload
+        or (is_small and options == state.options)
     ):
         return by_inner_cases(lambda *given: _invoke(function, closure, given, options))(*values)
     active.append(Callee(function, active[-1].key if active else None))
@@ -96,6 +105,19 @@ def call(
         active.pop()
 
 
+def _parts(values: Sequence[Any]) -> list[Any]:
+    """Only tuples and unions are taken apart, since the callee may change any other container."""
+    inner = (
+        value.options if type(value) is Choice else value if isinstance(value, tuple) else None
+        for value in values
+    )
+    return [
+        x
+        for value, items in zip(values, inner, strict=True)
+        for x in ([value] if items is None else _parts(items))
+    ]
+
+
 def evaluate(closure: Closure, values: Sequence[Any]) -> Any:
     if closure.is_generator:
         return inline(closure, tuple(values), {})
@@ -103,7 +125,8 @@ def evaluate(closure: Closure, values: Sequence[Any]) -> Any:
 
 
 def _invoke(function: FunctionType, closure: Closure, values: Sequence[Any], options: Options) -> Any:
-    state, key = evaluator(), (function, _key(tuple(values)))
+    key: Any = (function, type(closure.dialect), _key(tuple(values)))
+    state = evaluator()
     callee = unit().routines.get(key) or _compile(Callee(function, key), closure, values, options)
     passed = [x for x in pytrees.leaves(tuple(values)) if _is_passed(x)]
     words = [
@@ -126,7 +149,7 @@ def _invoke(function: FunctionType, closure: Closure, values: Sequence[Any], opt
     if callee.result is None:
         fail(RuntimeError("this call never returns"))
     types = callee.result.types
-    return callee.result.receive(
+    return callee.result.renewed("").receive(
         iter([builder.emit(ops.RESULT, invocation, type=x, attr=n) for n, x in enumerate(types)])
     )
 
@@ -153,6 +176,7 @@ def _compile(callee: Callee, closure: Closure, values: Sequence[Any], options: O
             pytrees.map_leaves(lambda x: next(shapes).receive(params) if _is_passed(x) else x, tuple(values)),
         )
         state.parted, state.is_repeat = 0, False
+        result = closure.dialect.in_memory(result)  # type: ignore[union-attr]
         shape = callee.result.widen(result) if callee.result else Same(result).loosened()
         if isinstance(shape, Clash):
             raise shape.conflict.error("this result")

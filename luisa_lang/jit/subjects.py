@@ -1,4 +1,4 @@
-"""A function that was written for Numba, with the options that it was given."""
+"""A decorated function, with the options that it was given."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import Any
 from lowering.ir.module import Options
 from luisa_lang.jit import signatures
 from luisa_lang.jit.signatures import Signature
+from luisa_lang.jit.staging import Offload
 
 _FAST_MATH = {"nnan", "ninf", "nsz", "arcp", "contract", "afn", "reassoc"}
 
@@ -41,6 +42,8 @@ class Subject:
     raises_on_division: bool
     releases_gil: bool
     must_inline: bool
+    offload: Offload | None = None
+    follows_python: bool = False  # it must give what it gives undecorated, and not what Numba would
 
     @classmethod
     def of(cls, function: FunctionType, declared: Any, given: Mapping[str, Any]) -> Subject:

@@ -1,11 +1,11 @@
 """What one attempt at compiling a program keeps, besides the evaluator's own state."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation.evaluator import evaluator
+from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import text
@@ -15,29 +15,68 @@ from bytecode_frontend.values.places import KernelPlace
 from lowering.backends.cpu.host import TABLE
 from lowering.host.outlining import ParallelLoop
 from lowering.host.roots import ARENA
-from lowering.host.routines import Extern
+from lowering.host.routines import PASSED_ON, Extern
 from lowering.ir import ops
-from lowering.ir.nodes import Const, Site, Value
+from lowering.ir.nodes import Const, Region, Site, Value
 from lowering.ir.types import I64, REF
 from luisa_lang.jit.native import collector
 from luisa_lang.jit.native.entry import FIXED_WORDS
-from luisa_lang.jit.native.layouts import Arena
-from luisa_lang.jit.native.machine import Words, address_of
+from luisa_lang.jit.native.layouts import Arena, Block, call_api
+from luisa_lang.jit.native.machine import WORD, Words, address_of, as_int
+from luisa_lang.jit.staging import Offload
 
 runs_natively(__name__)
 
 
+_ON_A_GPU = ". On a GPU, raise lc.settings.gpu_scratch_bytes before the first launch"
+LAUNCHES = "has a parallel loop inside"
+
+
 @dataclass
 class Unit:
+    is_kernel: bool = False  # there is no program: a kernel has called a function with these rules
+    offload: Offload | None = None  # the device that runs the parallel loops
     words: list[int] = field(default_factory=lambda: [0] * FIXED_WORDS)
     """The table. Addresses are read from it, so that the machine code can be cached."""
     kept: list[object] = field(default_factory=list)  # what those addresses belong to
     routines: dict[Hashable, Any] = field(default_factory=dict)
     active: list[Any] = field(default_factory=list)  # the callees that are being evaluated
-    planners: dict[Site | None, Any] = field(default_factory=dict)
+    planners: list[Any] = field(default_factory=list)
     parallel_loop: ParallelLoop | None = None  # the one that is being evaluated
     parallel_since: int = 0  # the tick at which it began
     notes: dict[Site | None, str] = field(default_factory=dict)  # for `explain`
+    originals: dict[int, tuple[object, AnyNumber]] = field(default_factory=dict)
+    """By its id, each stand-in for one of the caller's objects, with that object's address."""
+    read: set[str] = field(default_factory=set)  # the origins of arrays
+    written: set[str] = field(default_factory=set)
+    has_effects: bool = False  # besides storing to those
+    given: list[Any] = field(default_factory=list)  # the arrays that the entry has read
+    extents: dict[Region, list[int]] = field(default_factory=dict)  # of the others, from their addresses
+    assigned_cells: Collection[str] = ()  # of CPython's frame, which sees that only at the end
+    stream: Any = None  # of random numbers, for the current iteration of the parallel loop
+    accesses: list[tuple[Any, bool]] = field(default_factory=list)
+    """The arrays that the parallel loop uses, each with whether it is written."""
+    failed_loop: ParallelLoop | None = None  # the parallel one in which evaluation has failed
+
+    shared: set[Region] = field(default_factory=set)  # those of arrays, which a device may be using
+    reshaped: set[Region] = field(default_factory=set)  # that the parallel loop sees with other axes too
+    inlined: list[object] = field(default_factory=list)  # the code of the frames being evaluated
+    consumer: Any = None  # the variables of a loop over a `Grid`, until its generator reaches the `Span`
+    open_loops: list[Site | None] = field(default_factory=list)  # the user's
+
+    @property
+    def has_host(self) -> bool:
+        """Whether the code being evaluated runs on the CPU, with the collector and with C functions."""
+        return not (self.is_kernel or (self.offload and self.parallel_loop))
+
+    def is_among_serial(self) -> bool:
+        """Whether the code being evaluated lies in a loop that launches no parallel one of the user's."""
+        return bool(self.open_loops) and not has_learned((LAUNCHES, self.open_loops[-1]))
+
+    def access(self, array: Any, is_write: bool) -> None:
+        (self.written if is_write else self.read).update(array.origins)
+        self.shared.add(array.place.region)
+        self.accesses += [(array, is_write)] * bool(self.parallel_loop)
 
 
 def rules() -> Any:
@@ -46,7 +85,18 @@ def rules() -> Any:
 
 
 def unit() -> Unit:
-    return cast(Unit, rules().unit)
+    return cast(Unit, evaluator().functions[Unit])
+
+
+def has_learned(fact: Hashable) -> bool:
+    return fact in evaluator().restart_state.learned
+
+
+def learn(fact: Hashable) -> None:
+    """Code that has been emitted should have known this, so start again if it is new."""
+    if not has_learned(fact):
+        evaluator().restart_state.learned[fact] = True
+        raise Restart
 
 
 def _words_of(region: Any) -> KernelPlace:
@@ -62,6 +112,8 @@ def arena() -> Arena:
 
 
 def host_address(address: int, keeper: object = None) -> AnyNumber:
+    if not unit().has_host:
+        raise unsupported("this function in a kernel, or in a parallel loop on a GPU")
     words = unit().words
     unit().kept.append(keeper)
     words += [address] * (address not in words[FIXED_WORDS:])
@@ -87,12 +139,38 @@ def fail(error: Exception) -> NoReturn:
 
 def allocate(size: Numeric, stride: int = 0, mask: int = 0) -> tuple[Value, AnyNumber]:
     """The owner and the address of new memory. See `Block` for the last two."""
+    if unit().is_kernel:
+        evaluator().require_inlining()
     builder, operands = evaluator().builder, map(ir_of, (address_of(arena().place), size, stride, mask))
+    assert collector.release.symbol  # a kernel calls it as it ends
     extern = Extern(collector.allocate.symbol, may_collect=True)
     owner = builder.emit(ops.EXTERN, *operands, type=REF, attr=extern)
     with builder.when(builder.emit(ops.EQ, owner, Const(REF, 0))):
-        text.emit_fault(MemoryError(f"cannot allocate {size} bytes"))
+        text.emit_fault(MemoryError(f"cannot allocate {size} bytes" + _ON_A_GPU * (not unit().has_host)))
     return owner, arena().last
+
+
+def checked(address: AnyNumber) -> AnyNumber:
+    """Of an object. If it is 0, CPython has set an exception, and the program ends with that."""
+    builder = evaluator().builder
+    with builder.when(ir_of(address == 0)):
+        builder.fail(PASSED_ON, [])
+    return address
+
+
+def called(function: Callable[[Any], object], argument: AnyNumber) -> AnyNumber:
+    """A call of Python, which needs the GIL. It takes over the reference to the argument."""
+    result = call_api("PyObject_CallOneArg", int, host_object(function), argument)
+    call_api("Py_DecRef", None, argument)
+    return checked(result)
+
+
+def adopted(foreign: AnyNumber, size: Numeric) -> Value:
+    """A block that holds our reference to another's allocation, and counts as that large."""
+    owner = allocate(WORD, 1, 2)[0]  # the mask gives it a block of its own, and names no word
+    Block(as_int(owner)).foreign = foreign
+    arena().spent += size
+    return owner
 
 
 def unsupported(what: str) -> CompileError:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import ClassVar
 
 from lowering.backends.interface import DeviceUnavailable
+from luisa_lang.runtime.launch_queue import LaunchQueue
 from luisa_lang.runtime.memory import HOST, AddressSpace
 from luisa_lang.runtime.stream import Stream
 
@@ -45,6 +46,10 @@ class Driver(ABC):
 
     def wrap_stream(self, foreign: object) -> Stream | None:
         """A stream that puts its commands on another library's, if this device has such a thing."""
+        return None
+
+    def launch_queue(self) -> LaunchQueue | None:
+        """For the compiled host code of `@lc.jit`. None if its kernels run on the host."""
         return None
 
     def rows_to_fill(self, width: int) -> int:

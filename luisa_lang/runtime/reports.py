@@ -69,6 +69,14 @@ def fault(data: bytes) -> BaseException:
     return exception(record.message, describe(record.text, site and Site(site.position), record.thread))
 
 
+def program_fault(record: Report) -> BaseException:
+    """For a whole program, whose exceptions look like CPython's: the place is only a note."""
+    error = exception(record.message, record.text)
+    error.args = (record.text,) if record.text else ()
+    error.add_note("\n".join(traceback_lines(record.message.site)))
+    return error
+
+
 def exception(message: Message, text: str) -> BaseException:
     cls = message.error or RuntimeError
     error = cls.__new__(cls)  # the user's own constructor may take anything

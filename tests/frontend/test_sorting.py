@@ -267,7 +267,7 @@ def test_searchsorted_in_other_sequences(n):
     return np.searchsorted((1, 4), n), np.searchsorted([3, 6, 0], n, "right", order), np.searchsorted([1], 2)
 
 
-def test_a_jit_loop_sorts_a_fixed_length_and_has_no_heaps():
+def test_a_jit_loop_sorts_a_fixed_length_and_has_heaps():
     def medians(x):
         total = 0.0
         for i in range(len(x) - 2):
@@ -282,8 +282,7 @@ def test_a_jit_loop_sorts_a_fixed_length_and_has_no_heaps():
 
     x = np.array([1.0, 5, 2, 7])
     assert lc.jit(medians)(x) == medians(x)
-    with pytest.raises(lc.CompileError, match="a list that grows"):
-        lc.jit(least)(x)
+    assert lc.jit(least)(x) == least(x) and "compiled whole" in lc.jit(least).explain(x)
 
 
 def test_each_device_runs_them(each):

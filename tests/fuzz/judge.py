@@ -13,6 +13,7 @@ from tests.fuzz.cases import Overflow
 from tests.fuzz.oracle import FAULTS, Trace
 from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, array_difference, general, load, settings
 from tests.support.cpp_runner import run_dispatch
+from tests.support.launches import every_loop_launched
 
 _PRECEDENCE = ("mismatch", "refused", "fault", "agreed")
 
@@ -97,6 +98,7 @@ def _outcome(case, namespace, number, target, run):
     printed, result, error = io.StringIO(), None, None
     with (
         settings(simd_width=CPU_WIDTHS.get(target)),
+        every_loop_launched(),
         contextlib.redirect_stdout(printed),
         warnings.catch_warnings(record=True, action="always") as caught,
     ):

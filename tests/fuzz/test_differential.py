@@ -49,7 +49,7 @@ def test_exported_cpp_agrees_with_cpython():
 
 @pytest.mark.no_ptx
 @pytest.mark.parametrize("family", SMALL_FAMILIES)
-def test_small_programs_agree_with_cpython_on_the_cpu(family):
+def test_small_programs_agree_with_cpython_agrees(family):
     assert_agreement(family, range(6), ["cpu-1"])
     assert_agreement(family, range(6, 12), ["cpu-native"])
 
@@ -64,7 +64,7 @@ FIRST_SEEDS = dict.fromkeys(THEMES, 1000) | {"exceptions": 1004, "recursion": 10
 
 @pytest.mark.no_ptx
 @pytest.mark.parametrize("family", THEMES)
-def test_plain_functions_agree_with_cpython_on_the_cpu(family):
+def test_plain_functions_agree_with_cpython_agrees(family):
     assert_agreement(family, range(FIRST_SEEDS[family], FIRST_SEEDS[family] + 4), ["cpu-8"])
 
 

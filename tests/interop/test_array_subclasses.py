@@ -92,8 +92,11 @@ VALUES = np.array([1.0, 2.0, 3.0])
     ids=["indexing", "inherited", "ufuncs", "matrix", "nothing masked", "masked"],
 )
 def test_a_meaning_of_its_own_is_refused(use, array, cause):
-    with pytest.raises(TypeError, match=cause):
-        use(array)
+    if use is in_loop:  # it is left to CPython
+        assert repr(use(array)) == repr(use.py_func(array))
+    else:
+        with pytest.raises(lc.CompileError if use is captured_by_loop else TypeError, match=cause):
+            use(array)
     assert use(array.filled(3) if cause == "mask" else np.asarray(array).ravel()) == 3
 
 

@@ -90,13 +90,13 @@ def test_a_cuda_device_function(compiled_device):
 def test_what_numba_code_cannot_do_here_is_refused_at_its_line():
     @numba.njit
     def ranked(x):
-        return np.argsort(x)[0]
+        return np.percentile(x, 50)
 
     @lc.kernel
     def apply(x):
         x[0] = ranked(x)
 
-    with pytest.raises(lc.CompileError, match="argsort") as caught:
+    with pytest.raises(lc.CompileError, match="percentile") as caught:
         apply(np.ones(3))
     assert caught.value.lineno == ranked.py_func.__code__.co_firstlineno + 2
 

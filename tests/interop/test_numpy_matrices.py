@@ -150,7 +150,7 @@ def test_a_helper_means_the_same_in_a_kernel_and_in_jit(compiled_device):
     def in_loop(*args):
         for i in lc.prange(3):
             apply(*args, i)
-        return float(args[0][2, 0, 1])
+        return float(args[0][2][0, 1])
 
     make = compiled_device.from_numpy
     given = make(papers(Wide), Wide), make(records(), Body), make(papers(lc.double3), lc.double3)

@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from luisa_lang.dropin.mirrors import Mirrors
-from luisa_lang.runtime.memory import Memory
-from tests.support.jit_cases import INTS, X, assert_same
+from tests.support.deferred import deferred_device
+from tests.support.jit_cases import INTS, X, agrees, assert_same
 
 # NumPy's numbers
 
@@ -124,13 +123,11 @@ def test_changing_sizes_and_numbers_stop_compiling():
                 out[i, j] = value * j
         return out
 
-    with lc.profile() as early:
-        fill(40, 1j), fill(41, 2 + 2j)
+    for n in range(380, 402):
+        fill(n, n * 1j)
     with lc.profile() as late:
-        assert all(fill(n, n * 1j + 1)[1, 2] == 2 * n * 1j + 2 for n in range(42, 60))
-    assert early["fill"].compile_time > late["fill"].compile_time and late["fill"].launches == 18
-    (plan,) = (plan for plan in fill.subject.loops.values())
-    assert sum(len(signature.instances) for signature in plan.parallel._signatures.values()) == 2
+        assert all(fill(n, n * 1j + 1)[1, 2] == 2 * n * 1j + 2 for n in range(402, 420))
+    assert late["fill"].compile_time == 0 and late["fill"].launches == 18
 
 
 def test_buffers_and_their_device(compiled_device):
@@ -150,7 +147,7 @@ def test_buffers_and_their_device(compiled_device):
     assert_same([*map(np.asarray, results), buffer.numpy()], [*scale.py_func(expected), expected])
 
 
-def test_a_time_loop_stays_on_the_gpu(monkeypatch):
+def test_a_time_loop_stays_on_the_gpu():
     def smooth(u):
         v = np.zeros_like(u)
         for _ in range(10):
@@ -159,10 +156,7 @@ def test_a_time_loop_stays_on_the_gpu(monkeypatch):
             v[:1] = 0.5
             u[:] = v
 
-    transfers, transfer = [], Memory.transfer
-    monkeypatch.setattr(Memory, "transfer", lambda *args: (transfers.append(args), transfer(*args)))
-    lc.jit(smooth).run(mirrors := Mirrors(lc.Device("cpu")), (found := X.copy(),), {})
-    mirrors.finish()
-    smooth(expected := X.copy())
-    assert_same(found, expected)
-    assert len(transfers) == 3  # both arrays there, and one back
+    device = deferred_device()
+    queue = device.driver.launch_queue()
+    agrees(smooth, X, device=device)
+    assert (len(queue.sizes), queue.waits, queue.copied_bytes) == (31, 1, 2 * X.nbytes)

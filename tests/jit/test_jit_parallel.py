@@ -1,6 +1,5 @@
 """Parallel loops give what the undecorated function gives, wherever the arrays lie."""
 
-import copy
 import math
 import types
 
@@ -9,35 +8,19 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from luisa_lang.dropin.mirrors import Mirrors
-from tests.support.jit_cases import GRID, INTS, X, assert_same, cases, on_the_cpu
+from tests.support.deferred import deferred_device
+from tests.support.jit_cases import GRID, INTS, X, agrees, assert_same, cases
 
 pytestmark = pytest.mark.every_python
 
 PARALLEL = []
 
 
-@pytest.fixture(params=["cpu", "mirrored", "cuda"])
-def agrees(request):
-    """Calls both on copies. "mirrored" keeps arrays as for a GPU, but in other memory of the host."""
-    name = request.param
-    device = request.getfixturevalue("gpu") if name == "cuda" else lc.Device("cpu")
-
-    def check(function, *args, **options):
-        compiled, ours, theirs = (
-            lc.jit(function, device=device, **options),
-            copy.deepcopy(args),
-            copy.deepcopy(args),
-        )
-        if name == "mirrored":
-            found = compiled.run(mirrors := Mirrors(device), ours, {})
-            mirrors.finish()
-        else:
-            found = compiled(*ours)
-        with np.errstate(all="ignore"):
-            assert_same((found, ours), (function(*theirs), theirs))
-
-    return check
+@pytest.fixture(params=["cpu", "deferred", "cuda"])
+def place(request, planned):
+    if request.param == "cuda":
+        return request.getfixturevalue("gpu")
+    return deferred_device() if request.param == "deferred" else lc.Device("cpu")
 
 
 @cases(PARALLEL, X, INTS)
@@ -274,12 +257,51 @@ def helpers_and_globals(x):
     return x
 
 
+@cases(PARALLEL, GRID, INTS)
+def arrays_of_any_size_in_an_iteration(g, a):
+    out, last = np.zeros(len(g)), 0.0
+    for i in lc.prange(len(g)):
+        row, other = np.ones(abs(a[i]) * 300 + 1), g[i] * 2
+        for _ in range(3):
+            row, other = row * 0.5 + len(other), other + other[::-1]
+        out[i] = last = row.sum() + np.sort(other)[3]
+    return out, last
+
+
+@cases(PARALLEL, GRID[:, :3].copy())
+def small_arrays_carried_by_an_inner_loop(p):
+    for i in lc.prange(len(p)):
+        y = p[i].copy()
+        for _ in range(5):
+            y = y + 0.1 * np.cross(y, p[i] + 1)
+        p[i] = y
+
+
+@cases(PARALLEL, GRID, INTS)
+def inner_loops_whose_indices_come_from_data(g, a):
+    sums = np.zeros(3)
+    for i in lc.prange(len(g)):
+        for j in range(g.shape[1]):
+            g[i, a[j] % 5] = j
+    for i, j in lc.ndrange(3, 100):
+        sums[i] = a[j]
+    return sums
+
+
+@cases(PARALLEL, [GRID[0], GRID[1], GRID[2]], X)
+def a_list_of_arrays(rows, x):
+    for i in lc.prange(70):
+        for row in rows:
+            x[i] += row[i]
+
+
 @pytest.mark.parametrize(("function", "args"), PARALLEL)
-def test_parallel(agrees, function, args):
-    agrees(function, *args)
+@pytest.mark.filterwarnings("ignore:this parallel loop runs on the CPU, because it uses a list")
+def test_parallel(place, function, args):
+    agrees(function, *args, device=place)
 
 
-def test_an_independent_inner_loop_joins_the_dispatch(launches):
+def test_an_independent_inner_loop_joins_the_dispatch(planned):
     @lc.jit
     def fill(out):
         for i in lc.prange(out.shape[0]):
@@ -291,10 +313,10 @@ def test_an_independent_inner_loop_joins_the_dispatch(launches):
     for shape in (2, 20, 3), (2, 20, 30):
         fill(out := np.zeros(shape))
         assert (out[:, 1:] == np.indices(shape).sum(0)[:, 1:]).all() and not out[:, 0].any()
-    assert launches == [(19, 2, 1), (30, 19, 2)]
+    assert planned == [(2, 19), (2, 19, 30)]
 
 
-def test_many_small_passes_become_one_launch(launches):
+def test_a_loop_that_does_little_is_not_launched():
     @lc.jit
     def spread(u, steps):
         v, most = np.zeros_like(u), 0.0
@@ -305,13 +327,9 @@ def test_many_small_passes_become_one_launch(launches):
             u, v = v, u
         return u, most, step
 
-    for expected in 101, 1:
-        launches.clear()
-        assert_same(spread(X.copy(), 501), spread.py_func(X.copy(), 501))
-        assert len(launches) == expected
-    launches.clear()
-    spread(np.zeros(500_000), 102)
-    assert len(launches) == 102
+    for u, outcome in (X, "does too little"), (np.ones(100_000), "runs in parallel"):
+        assert_same(spread(u.copy(), 5), spread.py_func(u.copy(), 5))
+        assert outcome in spread.explain(u, 5)
 
 
 def test_fast_math_may_regroup_a_threads_sum():
@@ -364,4 +382,4 @@ def test_a_time_loop_sees_all_that_changes_between_its_launches():
             seen.append(a.sum())
         return seen
 
-    on_the_cpu(steps, X)
+    agrees(steps, X)

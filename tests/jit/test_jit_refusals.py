@@ -1,8 +1,5 @@
-"""What `@lc.jit` cannot compile is an error or a warning, at its line."""
+"""A parallel loop that `@lc.jit` cannot compile is an error, at its line."""
 
-import math
-
-import numpy as np
 import pytest
 
 import luisa_lang as lc
@@ -25,7 +22,6 @@ REFUSED = {
         "for k in range(2):\n s += k\nfor i in lc.prange(n):\n a[i] = k  #\n for k in range(i):\n  pass",
         "`k`",
     ),
-    "last value": ("for i in lc.prange(n):\n s = a[i]  #\nreturn s", "`s` is read after this parallel loop"),
     "neighbour": ("for i in lc.prange(1, n):\n a[i] = a[i - 1] + 1  #", "that another writes"),
     "diagonal": (
         "g = a.reshape(4, 25)\nfor i in lc.prange(1, 4):\n for j in range(9):\n  g[i, j] = g[i-1, j+1]  #",
@@ -33,21 +29,13 @@ REFUSED = {
     ),
     "blocks": ("for i in lc.prange(n):\n a[i // 4] = i  #", "one element of `a`"),
     "thread ids": ("for i in lc.prange(n):\n a[i] = lc.dispatch_id().x  #", "no thread ids"),
-    "stale expression": (
-        "g = a.reshape(4, 25)\nh = g[:]\nfor i in range(n):\n h[0], h[1] = g[1] * 2, g[0] * 3  #",
-        "changed after",
-    ),
     "modulo": ("for i in lc.prange(n):\n tmp[i % 3] = a[i]  #", "one element of `tmp`"),
     "shared scratch": ("for i in lc.prange(n):\n tmp[0] = i  #\n a[i] = tmp.sum()", "one element of `tmp`"),
-    "row sums": ("for i, j in lc.ndrange(3, n):\n tmp[i] = a[j]  #", "one element of `tmp`"),
     "break": ("for i in lc.prange(n):\n if a[i] > 0:\n  return i  #", "cannot end a parallel loop"),
-    "append": ("for i in range(n):\n items.append(a[i])  #", "list"),
-    "numpy": ("for i in range(n):\n a[i] = np.percentile(tmp, 50)  #", "`percentile`"),
-    "method": ("for i in range(n):\n a[i] = tmp.cumsum()[1]  #", "cumsum"),
-    "native": ("for i in range(n):\n for j in range(n):\n  a[i] = id(j)  #", "`id`"),
-    "unknown size": ("for i in lc.prange(n):\n a[i] = np.ones(i).sum()  #", "known before the loop"),
-    "list": ("for value in list(a):  #\n s += value", "loop over this list"),
-    "try": ("try:\n s = a[0]  #\nexcept IndexError:\n pass", "`try`"),
+    "numpy": ("for i in lc.prange(n):\n a[i] = np.percentile(tmp, 50)  #", "`percentile`"),
+    "method": ("for i in lc.prange(n):\n a[i] = tmp.tolist()[1]  #", "`tolist`"),
+    "native": ("for i in lc.prange(n):\n for j in range(n):\n  a[i] = id(j)  #", "`id`"),
+    "in a try": ("try:\n for i in lc.prange(n):\n  a[i] = id(i)  #\nexcept IndexError:\n pass", "`id`"),
 }
 
 
@@ -73,40 +61,3 @@ def test_errors_keep_their_type_and_name_the_line(compiled_device):
             shift(X, by)
         text = "".join([str(caught.value), *getattr(caught.value, "__notes__", ())])
         assert f"line {shift.py_func.__code__.co_firstlineno + line}" in text
-
-
-def test_an_interpreted_loop_around_compiled_ones_warns():
-    @lc.jit
-    def primes(n):
-        found = []
-        for candidate in range(2, n):
-            for divisor in range(2, math.isqrt(candidate) + 1):
-                if candidate % divisor == 0:
-                    break
-            else:
-                found.append(candidate)
-        return found
-
-    with pytest.warns(lc.KernelWarning, match="interpreted.*append") as caught:
-        assert primes(30) == primes.py_func(30)
-    assert caught[0].lineno == primes.py_func.__code__.co_firstlineno + 3
-    assert lc.jit(primes, host_loops=True)(30) == primes.py_func(30)
-
-
-def test_a_long_comprehension_warns():
-    squares = lc.jit(lambda n: [i * i for i in range(n)])
-    assert squares(5) == [0, 1, 4, 9, 16]
-    with pytest.warns(lc.KernelWarning, match="comprehension is interpreted"):
-        assert squares(2000)[-1] == 1999**2
-
-
-def test_numpy_on_large_arrays_in_a_loop_needs_host_loops():
-    def smooth(a):
-        for _ in range(3):
-            a = np.convolve(a, [0.5, 0.5], "same")
-        return a
-
-    data = np.arange(5000.0)
-    with pytest.raises(lc.CompileError, match="host_loops=True"):
-        lc.jit(smooth)(data)
-    assert (lc.jit(smooth, host_loops=True)(data) == smooth(data)).all()

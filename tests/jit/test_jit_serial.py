@@ -1,4 +1,4 @@
-"""Serial loops, and the host around them, give what the undecorated function gives."""
+"""Serial loops, and the code around them, give what the undecorated function gives."""
 
 import cmath
 import itertools
@@ -9,11 +9,23 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.support.jit_cases import BYTES, GRID, INTS, POINTS, RNG, X, Y, Z, cases, on_the_cpu
+from tests.support.jit_cases import (
+    BYTES,
+    GRID,
+    INTS,
+    POINTS,
+    RNG,
+    X,
+    Y,
+    Z,
+    agrees,
+    agrees_compiled_whole,
+    cases,
+)
 
 pytestmark = pytest.mark.every_python
 
-SERIAL, WITH_HOST_LOOPS = [], []
+SERIAL, PARTLY = [], []
 
 
 @cases(SERIAL, X, 0.9)
@@ -132,7 +144,7 @@ def long_rows(g):
     return out
 
 
-@cases(WITH_HOST_LOOPS, RNG.random(5000))
+@cases(SERIAL, RNG.random(5000))
 def numpy_in_a_time_loop(u):
     history = []
     for _ in range(3):
@@ -146,7 +158,7 @@ def numpy_in_a_time_loop(u):
     return u, history
 
 
-@cases(WITH_HOST_LOOPS, X)
+@cases(SERIAL, X)
 def arrays_made_in_a_time_loop(x):
     for step in range(3):
         longer = np.zeros(len(x) + 1)
@@ -191,7 +203,7 @@ def overlapping_views(x):
         back[:10] = front[:10] + 1
 
 
-@cases(SERIAL, X)
+@cases(PARTLY, X)
 def python_around_the_loops(x):
     class_of = {True: "long"}.get(len(x) > 3)
     first, *middle, last = sorted({round(value, 1) for value in x}, key=lambda value, sign=-1: sign * value)
@@ -209,7 +221,7 @@ def python_around_the_loops(x):
     )
 
 
-@cases(SERIAL, X[:8])
+@cases(PARTLY, X[:8])
 def iterators_that_have_begun(x):
     total, rest, pairs = 0.0, iter(x), iter(x)
     next(rest)
@@ -220,7 +232,7 @@ def iterators_that_have_begun(x):
     return total
 
 
-@cases(WITH_HOST_LOOPS, POINTS)
+@cases(SERIAL, POINTS)
 def arrays_keep_their_identity(p):
     y = p[0]
     while y.sum() > 100:
@@ -240,7 +252,7 @@ def arrays_keep_their_identity(p):
     return other
 
 
-@cases(WITH_HOST_LOOPS, X[:20], X)
+@cases(SERIAL, X[:20], X)
 def small_time_loops(short, longer):
     for _ in range(5):
         short = short * 0.5 + short[::-1]
@@ -262,19 +274,12 @@ def steps_and_odd_arrays(is_prime, total, halves):
 
 @pytest.mark.parametrize(("function", "args"), SERIAL)
 def test_serial(function, args):
-    on_the_cpu(function, *args)
+    agrees_compiled_whole(function, *args)
 
 
-@pytest.mark.parametrize(("function", "args"), WITH_HOST_LOOPS)
-def test_loops_that_are_left_to_the_host(function, args):
-    with pytest.raises((lc.CompileError, lc.KernelWarning), match="host_loops=True"):
-        on_the_cpu(function, *args)
-    on_the_cpu(function, *args, host_loops=True)
-
-
-def test_serial_loops_are_one_launch(launches):
-    lc.jit(swapped_arrays)(X.copy(), Y.copy())
-    assert launches == [(1, 1, 1)]
+@pytest.mark.parametrize(("function", "args"), PARTLY)
+def test_with_parts_for_cpython(function, args):
+    agrees(function, *args)
 
 
 @pytest.mark.parametrize("module", [np.random, random], ids=["numpy", "random"])
@@ -294,4 +299,5 @@ def test_a_serial_loop_draws_the_generators_own_numbers(module):
             )
         return first, module.random(), normal(0, 1)
 
-    on_the_cpu(walk, np.zeros((300, 5)))
+    explanation = agrees(walk, np.zeros((300, 5))).explain(np.zeros((300, 5)))
+    assert explanation.count("compiled  ") >= 6, explanation

@@ -151,3 +151,13 @@ def test_the_benchmarks_programs(name):
     program = PROGRAMS[name]
     arguments = program.arguments(program.tiny)
     program.check(observe(program.build(lc.njit), arguments), observe(program.build(undecorated), arguments))
+
+
+def test_an_inner_loop_with_narrow_bounds():
+    def fill(out, bounds):
+        first, end = bounds
+        for i in prange(len(out)):
+            for j in range(first, end):
+                out[i, j] = i if j % 3 else j / 7
+
+    run(fill, np.zeros((300, 40)), np.int32([2, 39]))

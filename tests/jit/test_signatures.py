@@ -132,7 +132,7 @@ def test_fastmath_allows_no_more_than_its_flags(flags):
 
 def test_fastmath_flags():
     def options(flags):
-        found = lc.jit(fastmath=flags)(lambda: 0).subject.options
+        found = lc.jit(fastmath=flags)(lambda: 0)._subject_.options
         return found.fast_math, found.fuse_multiply_add
 
     assert options({"fast"}) == options({"fast": True}) == options(True) == (True, True)

@@ -411,7 +411,7 @@ MISUSES = [
 
 @lc.jit
 def loop_over(field):
-    for i in range(2):
+    for i in lc.prange(2):
         field[i, 0] = 1
 
 

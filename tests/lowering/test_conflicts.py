@@ -7,6 +7,8 @@ import luisa_lang as lc
 from lowering.analysis.sharing import dependence, verdicts
 from lowering.analysis.sharing.solver import LinearForm, is_impossible
 
+pytestmark = pytest.mark.usefixtures("planned")
+
 
 def define(header, body):
     names = {"lc": lc, "np": np}
@@ -178,19 +180,19 @@ PROVEN_LOOPS = {
 
 
 @pytest.mark.parametrize("body", PROVEN_LOOPS.values(), ids=PROVEN_LOOPS)
-def test_a_loop_is_proven_independent(compiled_device, body, monkeypatch, launches):
+def test_a_loop_is_proven_independent(compiled_device, body, monkeypatch, planned):
     monkeypatch.setattr(verdicts, "Inspector", None)
     function = loop(body, compiled_device)
     for h in (4, 1, 8):
         for ours, expected in zip(function(*arguments(h)), function.py_func(*arguments(h)), strict=True):
             assert (ours == expected).all()
-    assert (1, 1, 1) not in launches
+    assert "runs serially" not in function.explain(*arguments(4))
 
 
-def test_a_loop_is_tested_for_its_sizes(launches):
+def test_a_loop_is_tested_for_its_sizes(planned):
     squares = loop("for i in lc.prange(n):\n a[i * i * i % (h + 97)] = i")
     assert (squares(*arguments(4))[0] == squares.py_func(*arguments(4))[0]).all()
-    assert launches == [(64, 1, 1)]
+    assert planned == [(64,)]
     with pytest.raises(lc.CompileError, match="several iterations"):
         squares(*arguments(3))
 
@@ -206,12 +208,12 @@ def test_a_loop_in_doubt_runs_serially(monkeypatch):
     assert (loop(body.replace("a[", "lc.owned(a)["))(*arguments())[0] == serial).all()
 
 
-def test_scratch_space_of_a_length_from_data(launches):
+def test_scratch_space_of_a_length_from_data(planned):
     shared = loop("for i in lc.prange(n):\n for j in range(int(g[0, i]) % 3):\n  a[j] = i\n  g[1, i] += a[j]")
     with pytest.warns(lc.KernelWarning, match="runs serially"):
         assert (shared(*arguments())[1] == shared.py_func(*arguments())[1]).all()
     rows = loop("for i in lc.prange(n):\n for j in range(int(g[0, i]) % 3):\n  a[i * h + j] = i")
-    assert (rows(*arguments())[0] == rows.py_func(*arguments())[0]).all() and launches[-1] == (64, 1, 1)
+    assert (rows(*arguments())[0] == rows.py_func(*arguments())[0]).all() and planned == [(64,)]
 
 
 def test_a_counter_that_picks_slots(device):
@@ -242,10 +244,10 @@ def test_one_proof_serves_a_time_loop(monkeypatch):
     eliminate = loop(
         "for i in lc.prange(h + 1, n):\n for j in range(h, n):\n  g[i, j] = g[i, j] * g[h, j] + 1"
     )
-    for h in range(12):
+    for h in range(14):  # beyond the plans for exact sizes
         eliminate(*arguments(h))
     before = len(proofs)
-    for h in range(12, 28):
+    for h in range(14, 28):
         assert (eliminate(*arguments(h))[1] == eliminate.py_func(*arguments(h))[1]).all()
     assert len(proofs) == before > 0
 

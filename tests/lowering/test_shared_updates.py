@@ -8,6 +8,8 @@ import pytest
 import luisa_lang as lc
 from luisa_lang import fields as F
 
+pytestmark = pytest.mark.usefixtures("planned")
+
 N = 4096
 CELLS = np.random.default_rng(0).integers(0, 8, N).astype("i4")
 COUNTS = np.bincount(CELLS)
@@ -281,8 +283,10 @@ def test_what_cannot_be_atomic_in_a_loop():
 
     with pytest.raises(lc.CompileError, match="mixes its components"):
         rotate(np.ones(8, complex), CELLS)
-    with pytest.raises(lc.CompileError, match="indexes only with integers and slices"):
-        assemble(np.ones(8), CELLS.reshape(-1, 4))
+    with pytest.warns(lc.KernelWarning, match="serially.*array of indices"):
+        assemble(found := np.ones(8), CELLS.reshape(-1, 4))
+    assemble.py_func(expected := np.ones(8), CELLS.reshape(-1, 4))
+    assert (found == expected).all()
 
 
 def test_gradient(compiled_device):

@@ -19,6 +19,10 @@ def assert_same(found, expected):
         assert len(found) == len(expected)
         for pair in zip(found, expected):
             assert_same(*pair)
+    elif isinstance(expected, dict):
+        assert_same([*found.items()], [*expected.items()])
+    elif hasattr(expected, "__dict__") and not callable(expected) and not isinstance(expected, np.ndarray):
+        assert_same(vars(found), vars(expected))
     elif (dtype := np.asarray(expected).dtype).kind in "fc":
         tolerance = 100 * np.finfo(dtype).eps
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, strict=True)
@@ -26,11 +30,19 @@ def assert_same(found, expected):
         np.testing.assert_array_equal(found, expected, strict=True)
 
 
-def on_the_cpu(function, *args, **options):
-    ours, theirs = copy.deepcopy(args), copy.deepcopy(args)
-    found = lc.jit(function, **options)(*ours)
+def agrees(function, *args, **options):
+    """Calls it with and without the decorator, on copies. Gives the decorated function."""
+    ours, theirs, compiled = copy.deepcopy(args), copy.deepcopy(args), lc.jit(function, **options)
+    found = compiled(*ours)
     with np.errstate(all="ignore"):
         assert_same((found, ours), (function(*theirs), theirs))
+    return compiled
+
+
+def agrees_compiled_whole(function, *args, **options):
+    """Since CPython takes over what cannot be compiled, the right answer alone would prove little."""
+    explanation = agrees(function, *args, **options).explain(*args)
+    assert "is compiled whole" in explanation.splitlines()[0], explanation
 
 
 def cases(table, *args):

@@ -9,7 +9,7 @@ A question goes through these stages until one answers it, each with more knowle
 """
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from lowering.analysis.cooperation import uses_any
@@ -106,6 +106,22 @@ class Sharing:
     def inputs(self, size: Triple, overlaps: Overlaps) -> list[Input]:
         """The numbers of a launch that its verdict may depend on."""
         return self._open(self._axes(size), overlaps).inputs
+
+    def sees_all(self, private: Collection[Region]) -> bool:
+        """Whether a verdict covers all that threads share. Data may have a say only in updates."""
+        survey, updated = self._survey, {node for x in self.updates for node in (x.load, x.store)}
+        for region, uses in survey.uses.items():
+            if region.space is Space.GLOBAL and any(use.node.op is not ops.LOAD for use in uses):
+                is_promised = region.is_owned and region not in private
+                hidden = (use.offset in survey.data and use.node not in updated for use in uses)
+                if is_promised or any(hidden) or any(use.node.op is ops.ATOMIC for use in uses):
+                    return False
+        return True
+
+    def is_settled(self, size: Triple, overlaps: Overlaps) -> bool:
+        """Whether no launch along the same axes has a conflict, if it has `atomic_in_any_launch`."""
+        questions = self._open(self._axes(size), overlaps).questions
+        return not overlaps and all(question.update is not None for question in questions)
 
     def judge(self, size: Triple, overlaps: Overlaps, numbers: Mapping[Input, Scalar]) -> Verdict:
         """`numbers` has the `inputs`."""

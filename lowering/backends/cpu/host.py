@@ -10,7 +10,6 @@ from lowering.backends.interface import Fetch
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import FAULT, STATUS, WORD
 from lowering.backends.llvm.text import Operand, Writer, constant
-from lowering.host.outlining import OutlineLoops
 from lowering.host.roots import ARENA, ARENA_BYTES, SpillRoots, allocates
 from lowering.host.routines import Routine, routines
 from lowering.ir import ops
@@ -18,7 +17,6 @@ from lowering.ir.module import MAX_FAULT_FIELDS, THREAD, TOKEN, Module
 from lowering.ir.nodes import Function, Input, Instr, Message, Region, Space
 from lowering.ir.traversal import instructions, reachable
 from lowering.ir.types import I64
-from lowering.passes.pipeline import run, to_ssa
 from lowering.program import Program
 
 TABLE = Region(Space.GLOBAL, "table")
@@ -32,9 +30,7 @@ _DATA_AT = 16  # in a NumPy array's object
 
 class HostCode:
     def __init__(self, entry: Routine) -> None:
-        programs = {
-            each: Program(Module(_outlined(each.function), [], each.options)) for each in routines(entry)
-        }
+        programs = {each: Program(Module(each.function, [], each.options)) for each in routines(entry)}
         self.messages: list[Message] = [*dict.fromkeys(x for p in programs.values() for x in p.messages)]
         lowered = {each: program.lower(NO_FACTS) for each, program in programs.items()}
         collecting = _collecting(lowered)
@@ -90,11 +86,6 @@ class HostCode:
         self._out.finish(f"{result.type_name} @entry({', '.join(map(str, self._params))}) nounwind")
         self.llvm = str(self._emitter.module)
         return numba_adapter.load(self.llvm, fetch, is_serial=True)
-
-
-def _outlined(function: Function) -> Function:
-    has_parallel_loops = any(node.op is ops.PARALLEL for node in instructions(function))
-    return run(function, *to_ssa(), OutlineLoops) if has_parallel_loops else function
 
 
 def _collecting(lowered: dict[Routine, Function]) -> set[Routine]:

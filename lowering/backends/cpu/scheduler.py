@@ -170,6 +170,7 @@ listening:
 
 _WAITING_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
+_SET_HANDLER = ctypes.cast(ctypes.pythonapi.PyOS_setsig, ctypes.c_void_p).value or 0
 _JOB = struct.Struct("=9Q")
 """The kernel, the first and the end of its gangs, the most threads, the stride and the origin of their
 private memory, `PyOS_setsig` or 0, and the two functions of Numba's pool or zeros."""
@@ -180,7 +181,6 @@ class _Scheduler:
         self.code = numba_adapter.load(_SCHEDULER, fetch)
         # Without declared types, ctypes passes `bytes` as pointers in half the time.
         self.launch = ctypes.CFUNCTYPE(None)(self.code.address)
-        self._set_handler = ctypes.cast(ctypes.pythonapi.PyOS_setsig, ctypes.c_void_p).value or 0
 
     def run(self, code: int, gangs: int, threads: int, stride: int, is_long: bool, words: bytes) -> None:
         """Python's default handler of Ctrl-C only raises, so the launch can stand in for it.
@@ -191,7 +191,7 @@ class _Scheduler:
         is_main = threading.current_thread() is threading.main_thread()
         handler = _signal.getsignal(signal.SIGINT) if is_main else None
         if handler is signal.default_int_handler:
-            self._spread(code, gangs, threads, stride, self._set_handler, words)
+            self._spread(code, gangs, threads, stride, _SET_HANDLER, words)
         elif is_long and callable(handler) and not sys.is_finalizing():
             threads = threads if threads == 1 else min(threads, numba_adapter.thread_count())  # per thread
             task = Task(functools.partial(self._spread, code, gangs, threads, stride, 0, words))
@@ -243,6 +243,12 @@ if hasattr(os, "register_at_fork"):
 def entry(fetch: Fetch) -> int:
     """The address of the C function that takes a `_JOB` and a launch's words."""
     return _scheduler(fetch).code.address
+
+
+def setter_of_handlers(_: object = None) -> int:
+    """For a `_JOB`: the address of `PyOS_setsig` if a launch from here can stand in for Ctrl-C's handler."""
+    is_default = _signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    return _SET_HANDLER if is_default and threading.current_thread() is threading.main_thread() else 0
 
 
 def _jobs(kernel: CpuKernel, size: Triple) -> int:

@@ -19,6 +19,8 @@ _MAX_NODES = {4: 400, 2: 2000}
 """By the registers that a value takes. Larger kernels have enough to overlap, and compile slowly."""
 _MAX_NODES_BOUND_BY_MEMORY = 64
 _MAX_NODES_BOUND_BY_ATOMICS = 10
+_MAX_PLAIN_NODES = 80
+_MAX_CHANNELS = 4  # of pixels or points, which LLVM reads together and shuffles
 _MOST_PRESSURE = 3 / 8  # live values for each register, at four registers a value: a few spills do no harm
 _FLOAT_OPERATIONS_FOR_A_GATHER = 2
 
@@ -50,11 +52,8 @@ def _best_width(entry: Function, options: Options) -> int:
     """Several registers a value hide latency, until they no longer fit and spill."""
     lanes, cost = uniformity_analysis({THREAD[0]: 1})(entry, ()), sum(map(count_nodes, functions(entry)))
     loops = [node for node in walk(entry.body) if isinstance(node, Loop)]
-    innermost = [*filter(is_innermost, loops)]
-    if options.is_coarse and options.has_long_loops and innermost:
-        sums = set() if options.fast_math else running_sums(entry)
-        if all(_walks_along_rows(loop, lanes) and sums.isdisjoint(walk(loop.body)) for loop in innermost):
-            return 1
+    if options.is_coarse and (suits_one_thread(entry, options) or _is_search(loops, lanes)):
+        return 1
     if loops and all(_only_gathers(loop, lanes) for loop in loops):
         return native_lanes() if _gathers_quickly() else 1
     has_atomics = any(node.op is ops.ATOMIC for node in instructions(entry))
@@ -66,6 +65,22 @@ def _best_width(entry: Function, options: Options) -> int:
     if cost <= _MAX_NODES[4] and _pressure(loops or [entry], lanes) <= registers * _MOST_PRESSURE:
         return 4 * native_lanes()
     return native_lanes() * (2 if cost <= _MAX_NODES[2] else 1)
+
+
+def suits_one_thread(entry: Function, options: Options) -> bool:
+    """Its innermost loops are long and plain, so LLVM vectorises them better than lanes would."""
+    lanes = uniformity_analysis({THREAD[0]: 1})(entry, ())
+    innermost = [node for node in walk(entry.body) if isinstance(node, Loop) and is_innermost(node)]
+    sums = set() if options.fast_math or not innermost else running_sums(entry)
+    are_plain = all(_walks_along_rows(loop, lanes) and sums.isdisjoint(walk(loop.body)) for loop in innermost)
+    return options.has_long_loops and bool(innermost) and are_plain
+
+
+def _is_search(loops: Sequence[Loop], lanes: Uniformity) -> bool:
+    """Lanes would part ways and gather, with no arithmetic on floats to make up for it."""
+    has_floats = any(isinstance(x, Instr) and x.type.is_float for loop in loops for x in walk(loop.body))
+    gathers = (spacing(lanes, run) is None for loop in loops for run in access_groups(loop.body).values())
+    return not (has_floats or _gathers_quickly()) and any(x in lanes.thinned for x in loops) and any(gathers)
 
 
 def _only_gathers(loop: Loop, lanes: Uniformity) -> bool:
@@ -80,14 +95,18 @@ def _only_gathers(loop: Loop, lanes: Uniformity) -> bool:
 def _walks_along_rows(loop: Loop, lanes: Uniformity) -> bool:
     """Lanes would gather what one thread finds side by side, for arithmetic that LLVM can vectorise."""
     inside, counted = [*walk(loop.body)], counted_loop(loop)
-    is_plain = sum(isinstance(node, If) for node in inside) == 1 and len(inside) <= _MAX_NODES_BOUND_BY_MEMORY
+    instrs = [node for node in inside if isinstance(node, Instr)]
+    has_math = any(node.op in ops.LIBM for node in instrs)
+    is_plain = sum(isinstance(node, If) for node in inside) == 1 and len(instrs) <= _MAX_PLAIN_NODES
+    is_plain &= not has_math
     gathers = [run[0] for run in access_groups(loop.body).values() if spacing(lanes, run) is None]
     if not (counted and is_plain and gathers):
         return False
     steps = (
         linear((node.args[0], 1), atoms=[counted.counter]).terms.get(counted.counter) for node in gathers
     )
-    return all(step in (None, stored_type(node).size) for step, node in zip(steps, gathers, strict=True))
+    pairs = zip(steps, (stored_type(node).size for node in gathers), strict=True)
+    return all(step is None or size <= step <= size * _MAX_CHANNELS for step, size in pairs)
 
 
 def _pressure(hot: Sequence[Loop | Function], lanes: Uniformity) -> int:

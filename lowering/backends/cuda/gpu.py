@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from lowering.backends.cuda import numba_adapter
@@ -18,6 +18,9 @@ DEFAULT_STREAM, PER_THREAD_STREAM = 1, 2
 _EVENT_WITHOUT_TIMING, _STREAM_NON_BLOCKING = 2, 1  # flags
 _SHARE_KEPT_IN_POOL = 8  # freed memory goes back to the driver once the pool holds over an eighth of all
 _RECENT_KERNELS = 32  # they stay loaded, for programs that define the same kernel again and again
+_DRIVER_VERSION = 12_000
+_ATTACHED_GLOBALLY = 1
+_USUAL_STACK_BYTES = 1024
 _MIN_CAPABILITY = (7, 5)
 _EMPTY_KERNEL = f"""define void @{ENTRY}() {{
   ret void
@@ -107,8 +110,13 @@ class Gpu:
         finally:
             self.driver.cuCtxPopCurrent()
 
-    def load(self, text: str, fast_math: bool, fetch: Fetch) -> LoadedKernel:
+    def load(self, text: str, fast_math: bool, fetch: Fetch, heap_bytes: int = 0) -> LoadedKernel:
         """The kernel in this NVVM text. Once it is dropped, its module awaits `unload_dropped`."""
+        if "@malloc(" in text:
+            with suppress(RuntimeError):  # the size is fixed once a kernel has used the heap
+                self.call(
+                    self.driver.cuCtxSetLimit, self.driver.CUlimit.CU_LIMIT_MALLOC_HEAP_SIZE, heap_bytes
+                )
         function = self._functions.get((text, fast_math))
         if function is None:
             with self.selected:
@@ -179,6 +187,30 @@ class Gpu:
         if is_cleared:
             self.call(driver.cuMemsetD8Async, address, 0, size, 0)
         return owner, address
+
+    def allocate_managed(self, size: int) -> tuple[object, int]:
+        """Likewise, for memory that the host can use too."""
+        try:
+            address = int(self.call(self.driver.cuMemAllocManaged, size, _ATTACHED_GLOBALLY))
+        except (MemoryError, OverflowError):
+            raise MemoryError(f"{self.name} cannot allocate {size:,} bytes") from None
+        self.when_dropped(owner := _Allocation(), self.driver.cuMemFree, address)
+        return owner, address
+
+    def prefetch(self, address: int, size: int, stream: int) -> None:
+        """Have managed memory moved here, if the system can do that ahead of time."""
+        location = self.driver.CUmemLocation()
+        location.type, location.id = self.driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, self.index
+        with suppress(RuntimeError):
+            self.call(self.driver.cuMemPrefetchAsync, address, size, location, 0, stream)
+
+    def release_stacks(self) -> None:
+        """The driver keeps local memory for the largest kernel so far, and all threads that fit."""
+        self.call(self.driver.cuCtxSetLimit, self.driver.CUlimit.CU_LIMIT_STACK_SIZE, _USUAL_STACK_BYTES)
+
+    def address_of(self, name: str) -> int:
+        """Of a function of the driver's."""
+        return int(self.driver.cuGetProcAddress(name.encode(), _DRIVER_VERSION, 0)[1])
 
     def when_dropped(self, owner: object, function: Callable[..., tuple[object, ...]], *args: object) -> None:
         process = self.process

@@ -15,12 +15,14 @@ from lowering.backends.cuda.target import CudaTarget
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import HEADER
 from lowering.backends.llvm.text import Operand, Writer
+from lowering.host.scratch import PlaceInSlots, allocations
 from lowering.ir import ops
 from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Triple
-from lowering.ir.nodes import Call, Function, Input, Instr, Jump, Loop, Region
-from lowering.ir.traversal import count_nodes, walk
+from lowering.ir.nodes import Call, Function, Input, Instr, Jump, Loop, Region, Space
+from lowering.ir.traversal import count_nodes, instructions, walk
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
-from lowering.passes.pipeline import MachineNeeds
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.pipeline import MachineNeeds, run
 from lowering.program import Program
 
 MAX_ARGUMENT_WORDS = 4000
@@ -57,7 +59,9 @@ class CudaKernel:
         diverges = any(loop in lanes.thinned for loop in loops) and self.form.threads == (1, 1)
         self._warp_width = _SQUARE_WARP if diverges else WARP_SIZE
         target = CudaTarget(program.options, facts._replace(private=frozenset()), capability, unrolled)
-        target.warp_sums = _warp_sums(self.form.entry)
+        if any(node.op is ops.BIND for node in instructions(self.form.entry)):
+            target.spaces = {Space.SHARED: target.spaces[Space.SHARED]}  # an array may be the thread's own
+        target.has_typed_pointers, target.warp_sums = True, _warp_sums(self.form.entry)
         self.text = _nvvm_text(
             program, self.form, Emitter(self.form.entry, program.numbers, target), is_bounded
         )
@@ -83,10 +87,12 @@ class CudaKernel:
 
 def _form(program: Program, facts: Facts) -> ThreadMapping:
     entry, options = program.lower(facts, MachineNeeds(defers_checks=True)), program.options
+    if allocations(entry):
+        entry = run(PlaceInSlots(entry).run(), EliminateDeadCode)
     if program.cooperation:
         return ThreadMapping(entry, options.block, shared=program.cooperation.shared)
     is_short = count_nodes(entry) <= _MAX_SHORT_NODES and not any(
-        isinstance(n, Loop | Call) for n in walk(entry.body)
+        isinstance(n, Loop | Call) or getattr(n, "op", None) in ops.OUTSIDE for n in walk(entry.body)
     )
     if options.block_size or not (is_short and facts.is_large):
         return ThreadMapping(entry, options.block_size)

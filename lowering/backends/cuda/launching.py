@@ -10,7 +10,6 @@ from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu, LoadedKernel, unwrap
 from lowering.backends.cuda.kernel import MAX_LAUNCH_BYTES
 
 _ORIGIN_BYTES = 8
-_DRIVER_VERSION = 12_000
 
 
 class LaunchGrid:
@@ -72,8 +71,7 @@ class GpuStream:
         self._owner, self._handle = owner, gpu.driver.CUstream(handle)
         self._parameters, self._config = _LaunchParameters(), struct.pack("=Q16x", handle)
         # Through ctypes, with its arguments ready, a launch is quicker than through the bindings.
-        _, address, _ = gpu.driver.cuGetProcAddress(b"cuLaunchKernelEx", _DRIVER_VERSION, 0)
-        self._launch = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+        self._launch = ctypes.CFUNCTYPE(ctypes.c_int)(gpu.address_of("cuLaunchKernelEx"))
 
     def launch(self, grids: Sequence[LaunchGrid], words: bytes) -> None:
         parameters = self._parameters

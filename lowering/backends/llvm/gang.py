@@ -30,7 +30,9 @@ class Gang:
         self.mask = self.full
         self.values: dict[Value, Operand] = {}  # a value with a stride is held as its lane 0
         self.regions: dict[Region, str] = {}
-        self.bound = {region: out.allocate("ptr") for region in bound_regions(lanes.function)}
+        self.bound = {
+            region: out.allocate(pointer_type(target, region)) for region in bound_regions(lanes.function)
+        }
         """The variables that hold their addresses."""
 
     @cached_property

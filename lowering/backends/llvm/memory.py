@@ -82,7 +82,8 @@ def base(gang: Gang, region: Region) -> str:
     """The address of a region, which is made here if it is the function's own."""
     out = gang.out
     if region in gang.bound:
-        return f"ptr {out.name(f'load ptr, ptr {gang.bound[region]}')}"
+        kind = pointer_type(gang.target, region)
+        return f"{kind} {out.name(f'load {kind}, {kind}* {gang.bound[region]}')}"
     if region not in gang.regions and region.space is Space.LOCAL:
         gang.regions[region] = out.allocate(f"i8, i32 {region.size * gang.width}", min(64, 8 * gang.width))
     elif region not in gang.regions:

@@ -39,6 +39,7 @@ class Target(ABC):
     strides: Mapping[Value, Stride]  # of the inputs that differ between lanes
     spaces: Mapping[Space, str]  # what a pointer's type says of where it points
     register_bytes = 16
+    has_typed_pointers = False
     warp_sums: Collection[Instr] = ()  # atomic additions that probably go to one address in all of a warp
     is_serial = False  # one thread has a core to itself, and LLVM may vectorise its loops
 

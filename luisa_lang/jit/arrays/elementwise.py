@@ -17,6 +17,7 @@ from bytecode_frontend.values.arithmetic import ir_of, select
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.join_shape import Copies
 from bytecode_frontend.values.numbers import Number
+from lowering.ir import ops
 from luisa_lang.jit import numbers
 from luisa_lang.jit.arrays.values import (
     Array,
@@ -34,7 +35,7 @@ from luisa_lang.jit.arrays.values import (
 from luisa_lang.jit.native import machine
 from luisa_lang.jit.numbers import Dtype
 from luisa_lang.jit.scalars import is_scalar
-from luisa_lang.jit.unit import raise_if, unit
+from luisa_lang.jit.unit import raise_if, rules, unit
 
 runs_natively(__name__)
 
@@ -116,11 +117,19 @@ def elementwise(function: Callable[..., Any], dtype: Any, *operands: Any) -> Any
 def call_ufunc(ufunc: np.ufunc, *operands: Any, out: Any = None) -> Any:
     if len(operands) > ufunc.nin:
         *operands, out = operands  # type: ignore[assignment]
-    given = [x if is_scalar(x) else as_array(x) for x in operands]
-    dtypes = numbers.loop_dtypes(ufunc, *map(dtype_of, given))
-    result = elementwise(lambda *xs: numbers.apply(ufunc, xs, dtypes), dtypes[-1], *given)
+    given, apply = [x if is_scalar(x) else as_array(x) for x in operands], rules().apply
+    if unit().is_kernel and out is not None:  # it has no cheap test for overlap
+        given = [
+            x.copied()
+            if x is not out and any(may_overlap(out, y.array) for y in getattr(x, "sources", ()))
+            else x
+            for x in given
+        ]
+    dtypes, given = rules().resolve(ufunc, given)
+    result = elementwise(lambda *xs: apply(ufunc, xs, dtypes), dtypes[-1], *given)
     if out is None:
         return result
+    (out,) = out if type(out) is tuple else (out,)
     if not np.can_cast(dtypes[-1], out.dtype, "same_kind"):
         raise TypeError(
             f"cannot store the {dtypes[-1]} result of `{ufunc.__name__}` in an array of {out.dtype}"
@@ -135,7 +144,14 @@ def assign(target: Array, value: Any) -> None:
     if isinstance(given, Array) and _is_same_view(target, given):
         return
     source = fitted(given, target.shape)
-    hazards = [_overlap(target, *each) for each in source.sources if may_overlap(target, each.array)]
+    near = [x for x in source.sources if may_overlap(target, x.array)]
+    suspects = [x for x in near if not (x.is_aligned and _is_same_view(target, x.array))]
+    # An update must read each element just before it writes it, or it could not be made atomic.
+    is_tiny = type(target.size) is int and target.size <= machine.MAX_UNROLLED
+    if suspects and (is_tiny or (unit().is_kernel and len(suspects) == len(near))):
+        fill(target, source.copied())
+        return
+    hazards = [_overlap(target, *each) for each in suspects]
     if not (hazards := [hazard for hazard in hazards if hazard is not False]):
         fill(target, source)
         return
@@ -181,10 +197,13 @@ def _is_same_view(a: Array, b: Array) -> bool:
 
 
 def _overlap(target: Array, source: Array, is_aligned: bool) -> Any:
-    if is_aligned and _is_same_view(target, source):
-        return False
-    (start, end), (other_start, other_end) = extent(target), extent(source)
+    is_one_region = target.place.region is source.place.region
+    starts = (array.offset if is_one_region else array.address for array in (target, source))
+    (start, end), (other_start, other_end) = map(extent, (target, source), starts)
     overlaps = (start < other_end) & (other_start < end)
+    loop = unit().parallel_loop
+    if loop and not is_one_region and all(x.place.region in loop.arrays for x in (target, source)):
+        overlaps &= Number(current().builder.emit(ops.MAY_ALIAS), bool)
     if not (is_aligned and source.ndim == target.ndim and source.itemsize == target.itemsize):
         return overlaps
     pairs = zip(
@@ -193,8 +212,8 @@ def _overlap(target: Array, source: Array, is_aligned: bool) -> Any:
     return overlaps & functools.reduce(operator.or_, (a != b for a, b in pairs))
 
 
-def extent(array: Array) -> tuple[Any, Any]:
-    start = array.address
+def extent(array: Array, start: Any = None) -> tuple[Any, Any]:
+    start = array.address if start is None else start
     if array.is_dense:
         return start, start + array.nbytes
     reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
@@ -202,8 +221,11 @@ def extent(array: Array) -> tuple[Any, Any]:
     return start + low, start + high + array.itemsize
 
 
-def fold(array: ArrayValue, step: Callable[..., Any], *initial: Any) -> Any:
-    """`step` takes the numbers so far and an element, in C order. They keep the types of the initial ones."""
+def fold(array: ArrayValue, step: Callable[..., Any], *initial: Any, is_free: bool = False) -> Any:
+    """`step` takes the numbers so far and an element. They keep the types of the initial ones.
+
+    The elements come in C order, unless that `is_free`, as for a reduction.
+    """
     dtypes = [*map(numbers.dtype_of, initial)]
 
     def packed(values: Any) -> list[Any]:
@@ -217,7 +239,15 @@ def fold(array: ArrayValue, step: Callable[..., Any], *initial: Any) -> Any:
     def visit(index: Lengths, *words: Any) -> list[Any]:
         return packed(step(*unpacked(words), array.at(index)))
 
-    result = unpacked(each_index(array.shape, visit, *packed(initial)))
+    result = unpacked(
+        each_index(
+            array.shape,
+            visit,
+            *packed(initial),
+            is_fortran=is_free and array.is_fortran and rules().follows_python,
+            is_free=is_free,
+        )
+    )
     return result if len(result) > 1 else result[0]
 
 

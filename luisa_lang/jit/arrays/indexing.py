@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, i64, u64
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.scalar_math import python_extremum
 from luisa_lang.jit.arrays import elementwise, masks
-from luisa_lang.jit.arrays.values import Array, ArrayValue, Lengths, each_index, is_known
+from luisa_lang.jit.arrays.values import Array, ArrayValue, Lengths, dense_strides, each_index, is_known
 from luisa_lang.jit.native import machine
 from luisa_lang.jit.scalars import is_scalar
-from luisa_lang.jit.unit import raise_if, unsupported
+from luisa_lang.jit.unit import raise_if, rules, unit, unsupported
+from luisa_lang.types.vector import Vector
 
 runs_natively(__name__)
 
@@ -87,7 +89,7 @@ def _bound(value: Any) -> AnyNumber:
 def _items(array: ArrayValue, key: Any) -> list[Any]:
     """One for each axis, and None for each new one."""
     items: list[Any] = []
-    for item in key if isinstance(key, tuple) else (key,):
+    for item in key if isinstance(key, tuple) else key._scalars_() if isinstance(key, Vector) else (key,):
         is_plain = item is None or item is Ellipsis or isinstance(item, slice) or is_scalar(item)
         item = item if is_plain else elementwise.as_array(item)
         items.append(item.at(()) if isinstance(item, ArrayValue) and not item.ndim else item)
@@ -126,7 +128,7 @@ def _view(array: Array, items: Sequence[Any]) -> Array:
             )
         else:
             first.append(_position(item, length))
-    return array.view(shape, strides, is_dense, place=array.place_of(first))
+    return array.view(shape, strides, is_dense, keeps_axes=True, place=array.place_of(first))
 
 
 def _require_fit(mask: ArrayValue, lengths: Lengths) -> None:
@@ -170,6 +172,8 @@ def _gathered(
 
 
 def load(value: ArrayValue, key: Any) -> Any:
+    if isinstance(key, str):
+        return field_of(value.stored(), key)
     items = _items(value, key)
     if all(map(is_scalar, items)) and key is not Ellipsis:
         return value.at(tuple(map(_position, items, value.shape)))
@@ -183,8 +187,9 @@ def load(value: ArrayValue, key: Any) -> Any:
 
 
 def store(target: ArrayValue, key: Any, value: Any) -> None:
-    array = target.stored()
+    array, key = (field_of(target.stored(), key), ...) if isinstance(key, str) else (target.stored(), key)
     items = _items(array, key)
+    value = rules().as_element(value, array.dtype) if is_scalar(value) else value
     if all(map(is_scalar, items)) and is_scalar(value):
         array.put(tuple(map(_position, items, array.shape)), value)
     elif not any(isinstance(item, ArrayValue) for item in items):
@@ -192,12 +197,35 @@ def store(target: ArrayValue, key: Any, value: Any) -> None:
     elif len(items) == 1 and _is_mask(items[0]) and is_scalar(value):
         mask = _apart(items[0], array)
         _require_fit(mask, array.shape)
-        each_index(array.shape, lambda index: machine.either(mask.at(index), lambda: array.put(index, value)))
+        each_index(
+            array.shape,
+            lambda index: machine.either(mask.at(index), lambda: array.put(index, value)),
+            is_free=True,
+        )
     else:
         items = [_apart(item, array) if isinstance(item, ArrayValue) else item for item in items]
         view, shape, mapped, _ = _gathered(array, items)
-        source = elementwise.fitted(_apart(elementwise.as_array(value), array), shape)
+        given, loop = elementwise.as_array(value), unit().parallel_loop
+        if any(x.array.place.region is array.place.region for x in given.sources) and (
+            loop or unit().is_kernel
+        ):
+            if not loop:
+                raise unsupported("an update through an array of indices in a kernel; use a loop over them")
+            loop.obstacle = "an update through an array of indices cannot be atomic"
+        source = elementwise.fitted(_apart(given, array), shape)
         each_index(shape, lambda index: view.put(mapped(index), source.at(index)))
+
+
+def field_of(records: Array, name: str) -> Array:
+    fields: Any = records.dtype.fields or {}
+    if name not in fields:
+        raise ValueError(f"no field of name {name}")
+    (dtype, offset), size = fields[name][:2], fields[name][0].base.alignment
+    if offset % size or records.itemsize % size:
+        raise unsupported("records with fields that are not aligned; make their dtype with align=True")
+    shape, place = (*records.shape, *dtype.shape), records.place.at(offset)
+    strides = (*records.strides, *dense_strides(dtype.shape, dtype.base.itemsize))
+    return replace(records, dtype=dtype.base, shape=shape, strides=strides, place=place, is_dense=False)
 
 
 def _apart(value: ArrayValue, target: Array) -> ArrayValue:

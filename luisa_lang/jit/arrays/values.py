@@ -14,25 +14,34 @@ import numpy as np
 from bytecode_frontend.evaluation.leaf_shapes import BoundShape
 from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import cast, ir_of
+from bytecode_frontend.values.arithmetic import bounded, cast, ir_of, run_time
 from bytecode_frontend.values.context import Allocated, current
+from bytecode_frontend.values.deferred import Deferred, derive, specialize
 from bytecode_frontend.values.indexing import Indexable
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.kinds import AnyNumber
+from bytecode_frontend.values.kinds import AnyNumber, i64
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace
+from lowering.host.scratch import MAX_FIXED_BYTES
+from lowering.ir import ops
 from lowering.ir.nodes import Value
 from lowering.ir.types import I64, REF, Type
 from luisa_lang.jit import numbers
 from luisa_lang.jit.native import machine
+from luisa_lang.jit.native.layouts import PyArray, call_api
 from luisa_lang.jit.numbers import Dtype
-from luisa_lang.jit.unit import allocate, raise_if, rules, unsupported
+from luisa_lang.jit.unit import adopted, allocate, called, raise_if, rules, unit, unsupported
+from luisa_lang.types.strided import ArrayType, KernelView
+from luisa_lang.types.structs import element_for
 
 runs_natively(__name__)
 
 Lengths = tuple[AnyNumber, ...]
 """Each is a Python int, or a run-time one."""
 
+MADE = "an array made at "
+
+_MAX_PRIVATE_BYTES = 1 << 16
 _MAX_BYTES = float(1 << 62)
 
 
@@ -123,6 +132,9 @@ class Array(ArrayValue):
     is_dense: bool  # it is known to be in C order, without gaps
     is_writable: bool = True
     is_new: bool = False  # its region was bound to memory that had just been allocated
+    origins: frozenset[str] = frozenset()
+    """Under NumPy's rules, what it may be a view of: the caller's arrays by name, and allocations by `MADE`
+    and their place. Those in a parallel loop are left out."""
 
     @property
     def sources(self) -> Sequence[Source]:  # type: ignore[override]
@@ -136,17 +148,41 @@ class Array(ArrayValue):
     def address(self) -> AnyNumber:
         return machine.address_of(self.place)
 
+    @property
+    def offset(self) -> AnyNumber:
+        """From its region's address."""
+        moving, fixed = self.place.split_offset()
+        return cast(moving, int) + fixed
+
     def place_of(self, index: Sequence[Any]) -> KernelPlace:
-        offsets = [i * stride for i, stride in zip(index, self.strides, strict=False) if not is_known(i, 0)]
+        pairs = zip(index, self.strides, strict=False)
+        offsets = [bounded(ops.MUL, i, stride) for i, stride in pairs if not is_known(i, 0)]
         return functools.reduce(lambda place, offset: place.indexed(offset, None), offsets, self.place)
 
     def at(self, index: Lengths) -> Any:
+        if self.dtype.fields:
+            return rules().record_at(self.view((), (), keeps_axes=True, place=self.place_of(index)))
+        unit().access(self, False)
         return numbers.load(self.place_of(index), self.dtype)
 
     def put(self, index: Lengths, number: Any) -> None:
         if not self.is_writable:
             raise unsupported("a store to a read-only array")
+        unit().access(self, True)
         numbers.store(self.place_of(index), number, self.dtype)
+
+    def as_kernel_view(self) -> KernelView:
+        """For the language's own functions, which may read and write it."""
+        unit().access(self, False)
+        unit().access(self, self.is_writable)
+        strides = tuple(x if type(x) is int else cast(run_time(x), i64) for x in self.strides)
+        known = tuple(x if type(x) is int else None for x in strides)
+        form = ArrayType(element_for(self.dtype), known, self.is_writable, i64, int)
+        self.place.region.read_only = "" if self.is_writable else "a read-only array"
+        return KernelView(form, self.place, self.shape, strides)
+
+    def _locate_(self, key: object) -> Any:
+        return self.as_kernel_view()._locate_(key)
 
     def stored(self) -> Array:
         return self
@@ -154,11 +190,18 @@ class Array(ArrayValue):
     def transposed(self) -> Array:
         shape, strides = self.shape[::-1], self.strides[::-1]
         is_dense = self.is_fortran and all(map(is_same, strides, dense_strides(shape, self.itemsize)))
-        return self.view(shape, strides, is_dense)
+        return self.view(shape, strides, is_dense, keeps_axes=True)
 
     def view(
-        self, shape: Sequence[Any], strides: Sequence[Any], is_dense: bool = False, **changes: Any
+        self,
+        shape: Sequence[Any],
+        strides: Sequence[Any],
+        is_dense: bool = False,
+        keeps_axes: bool = False,
+        **changes: Any,
     ) -> Array:
+        if not keeps_axes:
+            unit().reshaped.add(self.place.region)
         is_dense |= all(is_known(stride, self.itemsize) for stride in strides) and len(shape) <= 1
         return replace(self, shape=tuple(shape), strides=tuple(strides), is_dense=is_dense, **changes)
 
@@ -185,22 +228,59 @@ def empty(shape: Sequence[Any], dtype: Dtype, is_fortran: bool = False) -> Array
     raise_if(is_negative, ValueError, "negative dimensions are not allowed")
     size = math.prod((cast(length, float) for length in shape), start=float(dtype.itemsize))
     raise_if(size > _MAX_BYTES, ValueError, "this array is too big")
-    owner, address = allocate(product(shape) * dtype.itemsize)
+    owner, address = _memory_for(product(shape) * dtype.itemsize)
     strides = dense_strides(shape, dtype.itemsize)
-    return Array(dtype, shape, strides, machine.bind(address, owner), owner, is_dense=True, is_new=True)
+    site, is_traced = current().builder.site, rules().follows_python and not unit().parallel_loop
+    origins = frozenset([f"{MADE}{site and site.position[2:4]}"] * is_traced)
+    (place := machine.bind(address, owner)).region.is_owned = unit().is_kernel
+    return Array(dtype, shape, strides, place, owner, True, is_new=True, origins=origins)
 
 
-def each_index(shape: Lengths, body: Callable[..., Any], *carried: Value, is_fortran: bool = False) -> Any:
-    """As `machine.loop`, for the indices of an array."""
+def _memory_for(size: Any) -> tuple[Value, AnyNumber]:
+    """On the way to a GPU, what serial code makes in passing stays with the host."""
+    program = unit()
+    if program.is_kernel and type(bound := current().known_at_call(size)) is Deferred:
+        size = fixed if (fixed := specialize(derive(_stack_bound, bound))) else size
+    if program.offload is None or program.parallel_loop:
+        return allocate(size)
+
+    def shared(new: Any = program.offload.new) -> list[Value]:
+        array = PyArray(called(new, call_api("PyLong_FromLongLong", int, size)))
+        return [adopted(machine.address_of(array.place) + 1, size), ir_of(array.data)]
+
+    def private() -> list[Value]:
+        owner, address = allocate(size)
+        return [owner, ir_of(address)]
+
+    owner, address = machine.either(
+        run_time(size >= _MAX_PRIVATE_BYTES * program.is_among_serial()), shared, private
+    )
+    return owner, Number(address, int)
+
+
+def _stack_bound(size: int) -> int:
+    """A kernel is compiled for each power of two. 0 if it is too large to be among a thread's own memory."""
+    return max(1 << (size - 1).bit_length(), 32) if size <= MAX_FIXED_BYTES else 0
+
+
+def each_index(
+    shape: Lengths, body: Callable[..., Any], *carried: Value, is_fortran: bool = False, is_free: bool = False
+) -> Any:
+    """As `machine.loop`, for the indices of an array. If their order `is_free`, it may be parallel."""
     if is_fortran:
-        return each_index(shape[::-1], lambda index, *words: body(index[::-1], *words), *carried)
+        return each_index(
+            shape[::-1], lambda index, *words: body(index[::-1], *words), *carried, is_free=is_free
+        )
 
-    def level(index: Lengths, *words: Value) -> Any:
+    def level(index: Lengths, *words: Value, mark: Any = None) -> Any:
         if len(index) == len(shape):
             return body(index, *words)
-        return machine.loop(shape[len(index)], lambda i, *inner: level((*index, i), *inner), *words)
+        return machine.loop(
+            shape[len(index)], lambda i, *inner: level((*index, i), *inner), *words, mark=mark
+        )
 
-    return level((), *carried)
+    with rules().independent(shape if is_free else ()) as mark:
+        return level((), *carried, mark=mark)
 
 
 def fill(target: Array, source: ArrayValue) -> None:
@@ -208,7 +288,10 @@ def fill(target: Array, source: ArrayValue) -> None:
 
     def write() -> None:
         each_index(
-            target.shape, lambda index: target.put(index, source.at(index)), is_fortran=target.is_fortran
+            target.shape,
+            lambda index: target.put(index, source.at(index)),
+            is_fortran=target.is_fortran,
+            is_free=True,
         )
 
     builder = current().builder
@@ -235,16 +318,17 @@ class Form(NamedTuple):
     strides: tuple[int | None, ...]  # None unless it is one element
     is_dense: bool
     is_writable: bool
+    origins: frozenset[str]
 
 
 def form_of(value: ArrayValue) -> Form:
-    unit = value.itemsize
+    size = value.itemsize
+    access = (value.is_writable, value.origins) if isinstance(value, Array) else (True, frozenset[str]())
     if isinstance(value, Array) and not value.is_dense:
-        known = tuple(unit if is_known(stride, unit) else None for stride in value.strides)
-        return Form(value.dtype, known, False, value.is_writable)
-    known = tuple(unit if axis == value.ndim - 1 else None for axis in range(value.ndim))
-    is_writable = not isinstance(value, Array) or value.is_writable
-    return Form(value.dtype, known[::-1] if value.is_fortran else known, not value.is_fortran, is_writable)
+        known = tuple(size if is_known(stride, size) else None for stride in value.strides)
+        return Form(value.dtype, known, False, *access)
+    known = tuple(size if axis == value.ndim - 1 else None for axis in range(value.ndim))
+    return Form(value.dtype, known[::-1] if value.is_fortran else known, not value.is_fortran, *access)
 
 
 @dataclass(eq=False)
@@ -256,7 +340,7 @@ class Arrays(BoundShape):
 
     @property
     def types(self) -> list[Type]:
-        _, strides, is_dense, _ = self.form
+        _, strides, is_dense, *_ = self.form
         return [REF, *[I64] * (1 + len(strides) + (0 if is_dense else strides.count(None)))]
 
     def admit(self, value: object) -> Shape | None:
@@ -265,21 +349,21 @@ class Arrays(BoundShape):
             return None
         other = form_of(value)
         strides = tuple(a if a == b else None for a, b in zip(ours.strides, other.strides, strict=True))
-        form = Form(
-            ours.dtype, strides, ours.is_dense and other.is_dense, ours.is_writable and other.is_writable
-        )
+        is_dense, is_writable = ours.is_dense and other.is_dense, ours.is_writable and other.is_writable
+        form = Form(ours.dtype, strides, is_dense, is_writable, ours.origins | other.origins)
         return self if form == ours else Arrays(form)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
-        array, (_, known, is_dense, _) = value.stored(), self.form
+        array, (_, known, is_dense, *_) = value.stored(), self.form
         strides = [x for x, fixed in zip(array.strides, known, strict=True) if not (fixed or is_dense)]
         return [array.owner, *map(ir_of, (array.address, *array.shape, *strides))]
 
     def receive(self, values: Iterator[Value]) -> Any:
-        (dtype, known, is_dense, is_writable), owner, address = self.form, next(values), next(values)
+        (dtype, known, is_dense, is_writable, origins), owner, address = self.form, next(values), next(values)
         shape = tuple(Number(next(values), int) for _ in known)
         if is_dense:
             strides = dense_strides(shape, dtype.itemsize)
         else:
             strides = tuple(fixed or Number(next(values), int) for fixed in known)
-        return Array(dtype, shape, strides, machine.bind(address, owner), owner, is_dense, is_writable)
+        place = machine.bind(address, owner)
+        return Array(dtype, shape, strides, place, owner, is_dense, is_writable, origins=origins)

@@ -11,16 +11,17 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import select
+from bytecode_frontend.values.arithmetic import cast, select
 from bytecode_frontend.values.join_shape import Copies
-from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.kinds import IR_TYPES
+from bytecode_frontend.values.numbers import Number, kind_of
 from luisa_lang.jit.arrays import elementwise
 from luisa_lang.jit.arrays.elementwise import as_array
 from luisa_lang.jit.arrays.values import Array, Arrays, ArrayValue, dense_strides, form_of, product
 from luisa_lang.jit.complexes import parts
 from luisa_lang.jit.native import machine
 from luisa_lang.jit.numbers import as_dtype
-from luisa_lang.jit.unit import raise_if, unsupported
+from luisa_lang.jit.unit import raise_if, rules, unsupported
 
 runs_natively(__name__)
 
@@ -84,7 +85,11 @@ def is_dense(array: Array) -> Any:
 
 
 def reshape(a: Any, *shape: Any) -> Any:
-    array, given = contiguous(a), [length + 0 for length in as_shape(*shape)]
+    given = [cast(length, int) for length in as_shape(*shape)]
+    is_strided = isinstance(a, Array) and not a.is_dense and rules().follows_python
+    if is_strided or not all(x and IR_TYPES[x].is_integer for x in map(kind_of, as_shape(*shape))):
+        raise unsupported("this `reshape`, which NumPy may do with or without a copy")
+    array = contiguous(a)
     known = product([select(length < 0, 1, length) for length in given])
     lengths = tuple(
         select(x < 0, array.size // select(known == 0, 1, known), x) if (x < 0) is not False else x

@@ -8,9 +8,7 @@ from luisa_lang.jit.containers.lists import HeapList
 
 class List(ListMethods, HeapList):
     def append(self, item: Any, /) -> None:
-        item = self._admit_(item)
-        self._grow_()
-        self._set_(len(self) - 1, item)
+        self._append_(item)
 
     def extend(self, items: Any, /) -> None:
         is_allocated = hasattr(items, "_items_")  # then it may be this very list
@@ -47,6 +45,9 @@ class List(ListMethods, HeapList):
         items = self.copy()
         for position in range(count):
             self._set_(position, items._get_(order[position]))
+
+
+HeapList.with_methods = List
 
 
 def new_list(items: Any = (), /) -> Any:

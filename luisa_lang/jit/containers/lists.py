@@ -22,7 +22,7 @@ from luisa_lang.jit.arrays import indexing
 from luisa_lang.jit.native import collector, machine
 from luisa_lang.jit.native.machine import WORD, Words, field
 from luisa_lang.jit.numbers import Unified
-from luisa_lang.jit.unit import allocate, fail, rules, unit, unsupported
+from luisa_lang.jit.unit import allocate, fail, learn, rules, unit, unsupported
 
 runs_natively(__name__)
 
@@ -40,6 +40,8 @@ class ItemType:
         self.declared: Any = None  # one of Numba's types, to which each item is converted
         self.is_typed = False  # Python gets it as a `numba.typed.List`
         self.is_changed = False  # since the list was made
+        self.unread: Hashable = None
+        """For a list of the caller's whose items have not been copied: the fact to learn if any is needed."""
         self.born: tuple[object, int] = (
             None,
             0,
@@ -57,6 +59,10 @@ class ItemType:
     @property
     def root(self) -> ItemType:
         return self._merged.root if self._merged else self
+
+    def require_items(self) -> None:
+        if self.unread:
+            learn(self.unread)
 
     def use(self) -> Shape | None:
         self._relied_on = evaluator().inputs
@@ -80,6 +86,8 @@ class ItemType:
             return
         before, is_relied_on = other.shape, other._relied_on is evaluator().inputs
         self.born = min(self.born, other.born, key=lambda born: (born[0] is not evaluator().inputs, born[1]))
+        self.require_items()
+        other.require_items()
         other._merged, self.declared = self, self.declared or other.declared
         self.is_typed, self.is_changed = self.is_typed or other.is_typed, self.is_changed or other.is_changed
         if before:
@@ -103,6 +111,7 @@ def _example(shape: Shape) -> object:
 
 class _Header(Words):
     data, length, capacity = map(field, (1, 2, 3))
+    boxed = field(4)  # the address of Python's own list, once there is one
 
     @property
     def owner(self) -> Value:
@@ -114,9 +123,6 @@ class HeapList(RunTimeList, Allocated):
 
     with_methods: type[HeapList]
 
-    def __init_subclass__(cls) -> None:
-        HeapList.with_methods = cls
-
     def __init__(self, owner: Value, item_type: ItemType) -> None:
         self._owner_, self._item_type = owner, item_type
         address = collector.data_of(machine.as_int(owner))
@@ -124,7 +130,9 @@ class HeapList(RunTimeList, Allocated):
 
     @classmethod
     def of(cls, items: Sequence[object] = (), item_type: ItemType | None = None) -> Any:
-        made = cls.with_methods(allocate(4 * WORD, 4, 1)[0], item_type or ItemType.here())
+        if not unit().has_host:
+            raise unsupported("such a list, dict or set in a kernel, or in a parallel loop on a GPU")
+        made = cls.with_methods(allocate(5 * WORD, 5, 1)[0], item_type or ItemType.here())
         if made._items_.born[0] is not evaluator().inputs:
             made._items_.born = evaluator().inputs, evaluator().tick()
         items = [*map(made._admit_, items)]
@@ -141,6 +149,7 @@ class HeapList(RunTimeList, Allocated):
 
     def _empty_(self) -> Self:
         """A new list for the same sort of items."""
+        self._items_.require_items()
         made: Self = self.of((), self._items_)
         return made
 
@@ -148,9 +157,20 @@ class HeapList(RunTimeList, Allocated):
         return Lists(self._items_)
 
     def _length_(self) -> AnyNumber:
+        self._items_.require_items()
         return self._header_.length
 
+    def _append_(self, item: object) -> None:
+        """It alone does not need the items that the list has."""
+        item, length = self._admit_(item), self._header_.length
+        self._grow_()
+        self._set_(length, item)
+
     def _resize_(self, length: Numeric) -> None:
+        self._items_.require_items()
+        self._set_length(length)
+
+    def _set_length(self, length: Numeric) -> None:
         self._header_.length, self._items_.is_changed = length, True
         self._require_own_()
 
@@ -177,11 +197,11 @@ class HeapList(RunTimeList, Allocated):
         header.data, header.capacity = address, capacity
 
     def _grow_(self) -> None:
-        length: Any = self._length_()
+        length: Any = self._header_.length
         machine.either(
             length >= self._header_.capacity, lambda: self._reserve_(select(length < 2, 4, 2 * length))
         )
-        self._resize_(length + 1)
+        self._set_length(length + 1)
 
     def _position_(self, index: object) -> AnyNumber:
         return index if evaluator().skips_checks else indexing.position(index, self._length_())

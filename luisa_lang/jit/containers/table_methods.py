@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 from bytecode_frontend.evaluation.prelude import MISSING
-from luisa_lang.jit.containers.tables import Table, hash_of
+from luisa_lang.jit.containers.tables import Table, hash_of, is_table
 
 _REMOVED = -1
 
@@ -17,6 +17,10 @@ class _Keys(Table):
         return self._find(key) >= 0
 
     def __iter__(self) -> Iterator[Any]:
+        self._require_order_()
+        yield from self._members_()
+
+    def _members_(self) -> Iterator[Any]:
         for entry in self._entries():
             yield self._keys[entry]
 
@@ -162,7 +166,7 @@ class Set(_Keys):
         self._enter(key)
 
     def update(self, keys: Any, /) -> None:
-        for key in keys:
+        for key in members(keys):
             self._enter(key)
 
     def discard(self, key: Any, /) -> None:
@@ -175,6 +179,7 @@ class Set(_Keys):
         self.discard(key)
 
     def pop(self) -> Any:
+        self._require_order_()
         self._remove(entry := self._last())
         return self._keys[entry]
 
@@ -184,19 +189,19 @@ class Set(_Keys):
         return result
 
     def intersection(self, other: Any, /) -> Any:
-        return new_set(key for key in self if key in other)
+        return new_set(key for key in self._members_() if key in other)
 
     def difference(self, other: Any, /) -> Any:
-        return new_set(key for key in self if key not in other)
+        return new_set(key for key in self._members_() if key not in other)
 
     def symmetric_difference(self, other: Any, /) -> Any:
         return (self - other) | (other - self)
 
     def isdisjoint(self, other: Any, /) -> Any:
-        return not any(key in other for key in self)
+        return not any(key in other for key in self._members_())
 
     def issubset(self, other: Any, /) -> Any:
-        return all(key in other for key in self)
+        return all(key in other for key in self._members_())
 
     def issuperset(self, other: Any, /) -> Any:
         return other <= self
@@ -212,7 +217,7 @@ class Set(_Keys):
         return self
 
     def __isub__(self, other: Any) -> Self:
-        for key in other.copy():
+        for key in members(other.copy()):
             self.discard(key)
         return self
 
@@ -225,6 +230,11 @@ class Set(_Keys):
 
     __or__, __and__, __sub__, __xor__ = union, intersection, difference, symmetric_difference
     __le__, __ge__ = issubset, issuperset
+
+
+def members(items: Any) -> Any:
+    """For a use to which their order does not matter."""
+    return items._members_() if isinstance(items, set) and is_table(items) else items  # type: ignore[attr-defined]
 
 
 def new_set(keys: Any = (), /) -> Set:

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
-from bytecode_frontend.evaluation.evaluator import by_cases
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.shapes import Parts
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, primitive, run_time
@@ -42,6 +42,10 @@ class Table(Allocated, Composite):
     def describe(self) -> str:
         return f"a {self.type_name}"
 
+    def _require_order_(self) -> None:
+        if self.host_type is set and evaluator().dialect.follows_python:
+            raise unsupported("CPython's order of a set's items")
+
     def _flatten_(self) -> tuple[object, Sequence[Any]]:
         return None, self._parts
 
@@ -50,6 +54,11 @@ class Table(Allocated, Composite):
 
     def _shape_(self) -> Shape:
         return Parts.of(self)
+
+
+def is_table(value: Any) -> bool:
+    """In evaluated code, `isinstance` sees the class that CPython would have."""
+    return isinstance(value, Table)
 
 
 @by_cases

@@ -7,8 +7,9 @@ from numpy.linalg import _umath_linalg as lapack
 
 from luisa_lang.jit.arrays.elementwise import as_array, fold, generated
 from luisa_lang.jit.arrays.numpy_loops import run_gufunc
-from luisa_lang.jit.library.support import result_dtype
+from luisa_lang.jit.library.support import float_dtype, follows_numpy, is_for_numpy, result_dtype
 from luisa_lang.jit.numbers import converted
+from luisa_lang.jit.unit import unsupported
 
 _MOST_MULTIPLIED = 48
 """With more multiplications than this, the call of BLAS costs less than it saves."""
@@ -24,10 +25,10 @@ def dot(a: Any, b: Any, out: Any = None) -> Any:
     (rows, inner), columns = left.shape, right.shape[1]
     if inner != len(right):
         raise ValueError("incompatible array sizes for np.dot(a, b)")
-    if a.ndim == b.ndim == 1 and inner <= _MOST_MULTIPLIED:
+    if a.ndim == b.ndim == 1 and not is_for_numpy(inner, _MOST_MULTIPLIED):
         return _entry(left, right, 0, 0)
     result = np.empty((rows, columns), dtype)
-    if a.ndim + b.ndim > 2 and rows * inner * columns <= _MOST_MULTIPLIED:
+    if a.ndim + b.ndim > 2 and not is_for_numpy(rows * inner * columns, _MOST_MULTIPLIED):
         for i, j in np.ndindex(rows, columns):
             result[i, j] = _entry(left, right, i, j)
     else:
@@ -51,13 +52,23 @@ def outer(a: Any, b: Any) -> Any:
     return generated((len(x), len(y)), result_dtype(x, y), lambda i: x[i[0]] * y[i[1]], x, y)
 
 
+def cross(a: Any, b: Any) -> Any:
+    a, b = np.asarray(a), np.asarray(b)
+    if a.ndim != 1 or b.ndim != 1 or not follows_numpy():
+        return NotImplemented
+    if len(a) != 3 or len(b) != 3:
+        raise ValueError("np.cross takes vectors of three elements")
+    return np.array([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])
+
+
 def norm(x: Any, ord: Any = None) -> Any:
     """The sum is kept in f64, and scaled if even that cannot hold it."""
-    if ord is not None and not (x.ndim == 1 and isinstance(ord, (int, float))):
+    if ord is not None and not (np.ndim(x) == 1 and isinstance(ord, (int, float))):
         return NotImplemented
-    sizes = np.abs(x)
+    x = as_array(x)
+    sizes: Any = np.abs(np.asarray(x, float_dtype(x.dtype)))
     if ord is None or ord == 2:
-        result = np.sqrt(fold(sizes, lambda total, size: total + float(size) * size, 0.0))
+        result = np.sqrt(fold(sizes, lambda total, size: total + float(size) * size, 0.0, is_free=True))
         if x.size and not 1e-150 < result < 1e150 and 0 < (largest := np.max(sizes)) < np.inf:
             result = largest * np.sqrt(fold(sizes, lambda total, size: total + (size / largest) ** 2, 0.0))
     elif x.size == 0:
@@ -70,6 +81,8 @@ def norm(x: Any, ord: Any = None) -> Any:
 
 
 def _square(a: Any) -> Any:
+    if a.ndim != 2 or a.dtype.char not in "fdFD":
+        raise unsupported("linear algebra on such an array")
     a = as_array(a).stored()
     if a.shape[0] != a.shape[1]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square.")
@@ -77,37 +90,39 @@ def _square(a: Any) -> Any:
 
 
 def _finite(a: Any) -> Any:
-    if not np.all(np.isfinite(a)):
+    if not follows_numpy() and not np.all(np.isfinite(a)):
         raise np.linalg.LinAlgError("Array must not contain infs or NaNs.")
     return a
 
 
-def _solved(result: Any, problem: str) -> Any:
+def _solved(result: Any, problem: str, *given: Any) -> Any:
     """NumPy's loop fills the result with NaN if LAPACK has failed."""
-    if result.size and np.all(result != result):
+    if result.size and np.all(result != result) and all(np.all(np.isfinite(x)) for x in given):
         raise np.linalg.LinAlgError(problem)
     return result
 
 
 def solve(a: Any, b: Any) -> Any:
     a, b = _square(a), _finite(b.stored())
+    if b.dtype != a.dtype or b.ndim > 2:
+        return NotImplemented
     if len(a) != len(b):
         raise np.linalg.LinAlgError("Incompatible array sizes, system is not dimensionally valid.")
     result = np.empty(b.shape, a.dtype)
     run_gufunc(lapack.solve1 if b.ndim == 1 else lapack.solve, b.shape, a, b, result)
-    return _solved(result, "Matrix is singular to machine precision.")
+    return _solved(result, "Matrix is singular to machine precision.", a, b)
 
 
 def inv(a: Any) -> Any:
     result = np.empty(a.shape, a.dtype)
     run_gufunc(lapack.inv, (len(a),), _square(a), result)
-    return _solved(result, "Matrix is singular to machine precision.")
+    return _solved(result, "Matrix is singular to machine precision.", a)
 
 
 def cholesky(a: Any) -> Any:
     result = np.empty(a.shape, a.dtype)
     run_gufunc(lapack.cholesky_lo, (len(a),), _square(a), result)
-    return _solved(result, "Matrix is not positive definite.")
+    return _solved(result, "Matrix is not positive definite.", a)
 
 
 def det(a: Any) -> Any:

@@ -6,33 +6,48 @@ import numpy as np
 
 from luisa_lang.jit.arrays import numpy_loops, views
 from luisa_lang.jit.arrays.elementwise import as_array, elementwise
+from luisa_lang.jit.library.support import follows_numpy, is_for_numpy
 
 _LONGEST_RUN = 15
+
+
+def _sort(items: Any) -> None:
+    """A few items are sorted in SIMD lanes, and a GPU cannot call NumPy. There it is Shell's sort."""
+    if is_for_numpy(len(items), _LONGEST_RUN * 2):
+        numpy_loops.sort(items)
+        return
+    gap = len(items)
+    while gap := 1 if 1 < gap <= _LONGEST_RUN * 2 else gap // 3:
+        for end in range(gap, len(items)):
+            moved, at = items[end], end
+            while at >= gap and _is_before(moved, items[at - gap]):
+                items[at], at = items[at - gap], at - gap
+            items[at] = moved
 
 
 def sort(a: Any) -> Any:
     result = as_array(a).copied()
     for index in np.ndindex(result.shape[:-1]):
-        numpy_loops.sort(result[index])
+        _sort(result[index])
     return result
 
 
 def sort_in_place(a: Any) -> None:
     if a.is_dense and a.ndim == 1:
-        numpy_loops.sort(a)
+        _sort(a)
     else:
         a[...] = sort(a)
 
 
-def argsort(a: Any, kind: Any = "quicksort") -> Any:
-    if a.ndim != 1:
+def argsort(a: Any, *, kind: Any = "quicksort") -> Any:
+    if a.ndim != 1 or kind not in ("quicksort", "stable", "mergesort"):
         return NotImplemented
     keys, order = views.contiguous(a), views.contiguous(np.arange(len(a)))
-    if kind == "quicksort":
+    if kind == "quicksort" and not follows_numpy():
         _partition(keys, order)
         _insert_each(keys, order)
     else:
-        numpy_loops.stable_argsort(keys, order)
+        numpy_loops.argsort(keys, order, kind in ("stable", "mergesort"))
     return order
 
 
@@ -79,6 +94,8 @@ def _insert_each(keys: Any, order: Any) -> None:
 
 def _is_before(a: Any, b: Any) -> Any:
     """NaN comes last."""
+    if isinstance(a, complex):
+        return _is_before(a.real, b.real) | ((a.real == b.real) & _is_before(a.imag, b.imag))
     return (a < b) | ((b != b) & (a == a))
 
 
@@ -99,7 +116,8 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
 def unique(ar: Any) -> Any:
     items, count = sort(views.flat(ar)), 0
     for position in range(len(items)):
-        if position == 0 or items[position] != items[count - 1]:
+        last = items[max(count - 1, 0)]
+        if position == 0 or (items[position] != last and (last == last or not follows_numpy())):
             items[count] = items[position]
             count += 1
     return items[:count].copy()
@@ -110,7 +128,7 @@ def median(a: Any) -> Any:
     if len(items) == 0 or np.isnan(items[len(items) - 1]):
         return np.nan
     half = len(items) >> 1
-    return float(items[half]) if len(items) & 1 else (items[half - 1] + items[half]) / 2
+    return float(items[half]) if len(items) & 1 else (float(items[half - 1]) + float(items[half])) / 2
 
 
 def nanmedian(a: Any) -> Any:

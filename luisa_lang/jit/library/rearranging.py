@@ -6,14 +6,21 @@ import numpy as np
 
 from luisa_lang.jit.arrays import views
 from luisa_lang.jit.arrays.elementwise import as_array, elementwise, generated
-from luisa_lang.jit.library.support import along, replaced, result_dtype
+from luisa_lang.jit.library.support import (
+    along,
+    follows_numpy,
+    is_sequence,
+    operand_dtype,
+    replaced,
+    result_dtype,
+)
 from luisa_lang.jit.numbers import choose
 
 
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None:
         return nonzero(condition)
-    dtype = result_dtype(as_array(x), as_array(y))
+    dtype = operand_dtype(x, y)
     return np.asarray(elementwise(lambda c, a, b: choose(c, a, b, dtype), dtype, condition, x, y))
 
 
@@ -44,7 +51,7 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
 
 
 def concatenate(arrays: Any, axis: Any = 0) -> Any:
-    if not isinstance(arrays, tuple):
+    if not is_sequence(arrays):
         return NotImplemented
     parts = tuple(as_array(part) for part in arrays)
     axis, end = views.known_axis(axis, parts[0].ndim), 0
@@ -60,7 +67,7 @@ def concatenate(arrays: Any, axis: Any = 0) -> Any:
 def stack(arrays: Any, axis: Any = 0) -> Any:
     return (
         concatenate(tuple(np.expand_dims(x, axis) for x in arrays), axis)
-        if isinstance(arrays, tuple)
+        if is_sequence(arrays)
         else NotImplemented
     )
 
@@ -116,7 +123,8 @@ def repeat(a: Any, repeats: Any) -> Any:
 def diff(a: Any) -> Any:
     a = a.stored()
     length = max(a.shape[-1] - 1, 0)
-    return generated((*a.shape[:-1], length), a.dtype, lambda i: a.at((*i[:-1], i[-1] + 1)) - a.at(i), a)
+    step = np.not_equal if a.dtype == bool else np.subtract
+    return generated((*a.shape[:-1], length), a.dtype, lambda i: step(a.at((*i[:-1], i[-1] + 1)), a.at(i)), a)
 
 
 def diag(v: Any, k: Any = 0) -> Any:
@@ -138,6 +146,17 @@ def triu(m: Any, k: Any = 0) -> Any:
     return generated(m.shape, m.dtype, lambda i: choose(i[-1] - i[-2] >= k, m.at(i), 0, m.dtype), m)
 
 
+def copyto(dst: Any, src: Any) -> Any:
+    if not np.can_cast(operand_dtype(dst, src), dst.dtype, "same_kind"):
+        return NotImplemented
+    dst[...] = src
+    return None
+
+
+def angle(z: Any) -> Any:
+    return np.arctan2(np.imag(z), np.real(z))
+
+
 def fill(a: Any, value: Any) -> None:
     a[...] = value
 
@@ -150,6 +169,15 @@ def item(a: Any) -> Any:
 
 
 def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+    if follows_numpy():
+        above = a if a_min is None else np.maximum(a, a_min)
+        return (
+            NotImplemented
+            if a_min is None and a_max is None
+            else above
+            if a_max is None
+            else np.minimum(above, a_max)
+        )
     low, high = (a if bound is None else bound for bound in (a_min, a_max))
     return elementwise(
         lambda x, p, q: min(max(x, p), q if a_max is not None else max(x, p)), a.dtype, a, low, high
@@ -158,7 +186,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     def holds(x: Any, y: Any) -> Any:
-        is_near = (abs(x - y) <= atol + rtol * abs(y)) & (abs(y) < np.inf)
+        is_near = (abs(x - y * 1.0) <= atol + rtol * abs(y)) & (abs(y) < np.inf)
         return is_near | (x == y) | ((x != x) & (y != y) & bool(equal_nan))
 
     return elementwise(holds, bool, a, b)

@@ -5,14 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.values.scalar_math import python_extremum
 from luisa_lang.jit.arrays import views
 from luisa_lang.jit.arrays.elementwise import as_array, fold, has_element
-from luisa_lang.jit.library.support import along, float_dtype, replaced, sum_dtype
+from luisa_lang.jit.library.support import (
+    accumulator_dtype,
+    along,
+    float_dtype,
+    follows_numpy,
+    replaced,
+    result_dtype,
+    sum_dtype,
+)
 from luisa_lang.jit.numbers import as_dtype, choose, converted
 
 
 def _by_axis(reduce: Callable[[Any], Any], a: Any, axis: Any, dtype: Any) -> Any:
-    if axis is None or a.ndim == 1:
+    if axis is None or views.known_axis(axis, a.ndim) + a.ndim == 1:
         return reduce(a)
     lanes = views.moveaxis(a, axis, -1)
     result = np.empty(lanes.shape[:-1], dtype)
@@ -21,11 +30,18 @@ def _by_axis(reduce: Callable[[Any], Any], a: Any, axis: Any, dtype: Any) -> Any
     return result
 
 
+def _total(a: Any, dtype: Any) -> Any:
+    return converted(
+        fold(a, lambda s, x: s + converted(x, dtype), converted(0, accumulator_dtype(dtype)), is_free=True),
+        dtype,
+    )
+
+
 def sum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
     a = as_array(a)
     dtype = sum_dtype(a.dtype) if dtype is None else as_dtype(dtype)
-    if axis is None or a.ndim == 1 or views.known_axis(axis, a.ndim) == a.ndim - 1:
-        return _by_axis(lambda lane: fold(lane, lambda s, x: s + x, converted(0, dtype)), a, axis, dtype)
+    if axis is None or views.known_axis(axis, a.ndim) == a.ndim - 1:
+        return _by_axis(lambda lane: _total(lane, dtype), a, axis, dtype)
     a, axis = a.stored(), views.known_axis(axis, a.ndim)
     result = np.zeros(replaced(a.shape, axis), dtype)
     for position in range(a.shape[axis]):
@@ -56,18 +72,23 @@ def _first(a: Any, name: str) -> Any:
     return a.at((0,) * a.ndim)
 
 
-def max(a: Any, axis: Any = None) -> Any:
-    def of(lane: Any) -> Any:
-        return fold(lane, lambda best, x: choose((x > best) | (x != x), x, best), _first(lane, "maximum"))
+def _extremum(a: Any, is_max: bool) -> Any:
+    """NaNs are counted apart, which leaves a plain reduction."""
+    first = _first(a, "maximum" if is_max else "minimum")
+    if a.dtype.kind in "bc":
+        return fold(a, lambda best, x: choose(x > best if is_max else x < best, x, best), first)
+    best, has_nan = fold(
+        a, lambda best, nan, x: (python_extremum(best, x, is_max), nan | (x != x)), first, False, is_free=True
+    )
+    return choose(has_nan, np.nan, best, a.dtype) if a.dtype.kind == "f" else best
 
-    return _by_axis(of, as_array(a), axis, as_array(a).dtype)
+
+def max(a: Any, axis: Any = None) -> Any:
+    return _by_axis(lambda lane: _extremum(lane, True), as_array(a), axis, as_array(a).dtype)
 
 
 def min(a: Any, axis: Any = None) -> Any:
-    def of(lane: Any) -> Any:
-        return fold(lane, lambda best, x: choose((x < best) | (x != x), x, best), _first(lane, "minimum"))
-
-    return _by_axis(of, as_array(a), axis, as_array(a).dtype)
+    return _by_axis(lambda lane: _extremum(lane, False), as_array(a), axis, as_array(a).dtype)
 
 
 def ptp(a: Any) -> Any:
@@ -100,7 +121,7 @@ def argmin(a: Any, axis: Any = None) -> Any:
 def mean(a: Any, axis: Any = None) -> Any:
     a = as_array(a)
     count, dtype = a.size if axis is None else a.shape[views.known_axis(axis, a.ndim)], float_dtype(a.dtype)
-    result = sum(a, axis, dtype) / count
+    result = sum(a, axis, result_dtype(dtype, np.float32)) / count
     return result.astype(dtype) if isinstance(result, np.ndarray) else converted(result, dtype)
 
 
@@ -108,19 +129,22 @@ def _squared(x: Any) -> Any:
     return x.real * x.real + x.imag * x.imag if isinstance(x, complex) else x * x
 
 
-def var(a: Any) -> Any:
+def var(a: Any, *, ddof: Any = 0) -> Any:
     a = as_array(a).stored()
     centre = mean(a)
-    return converted(fold(a, lambda s, x: s + _squared(x - centre), 0.0) / a.size, abs(centre).dtype)
+    return converted(
+        fold(a, lambda s, x: s + _squared(x - centre), 0.0, is_free=True) / np.maximum(a.size - ddof, 0),
+        abs(centre).dtype,
+    )
 
 
-def std(a: Any) -> Any:
-    return np.sqrt(var(a))
+def std(a: Any, *, ddof: Any = 0) -> Any:
+    return np.sqrt(var(a, ddof=ddof))
 
 
 def nansum(a: Any) -> Any:
-    a = as_array(a)
-    return fold(a, lambda total, x: choose(x == x, total + x, total), converted(0, sum_dtype(a.dtype)))
+    a = as_array(a).stored()
+    return _total(np.where(a == a, a, converted(0, a.dtype)), sum_dtype(a.dtype))
 
 
 def nanmean(a: Any) -> Any:
@@ -176,4 +200,5 @@ def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any 
 
 
 def trace(a: Any, offset: Any = 0) -> Any:
-    return converted(sum(np.diag(a, offset)), a.dtype)
+    total = sum(np.diag(a, offset)) if a.ndim == 2 else NotImplemented
+    return total if follows_numpy() or a.ndim != 2 else converted(total, a.dtype)

@@ -7,13 +7,40 @@ import numpy as np
 
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.markers import runs_natively
-from luisa_lang.jit.arrays.elementwise import dtype_of
+from bytecode_frontend.values.arithmetic import check
+from lowering.ir import ops
+from luisa_lang.jit import scalars
+from luisa_lang.jit.arrays.elementwise import as_array, dtype_of
 from luisa_lang.jit.arrays.values import ArrayValue
 from luisa_lang.jit.containers.lists import HeapList
 from luisa_lang.jit.numbers import FLOAT, INT, UINT, Dtype
-from luisa_lang.jit.unit import raise_if, unsupported
+from luisa_lang.jit.unit import raise_if, rules, unit, unsupported
 
 runs_natively(__name__)
+
+
+def follows_numpy() -> bool:
+    """Where its results differ from Numba's."""
+    return bool(rules().follows_python)
+
+
+def is_for_numpy(size: Any, least: int) -> Any:
+    """Whether a C loop of NumPy's should do a job of this size. A launch may prove that it is too small."""
+    return unit().has_host and check(ops.LT, least, size)
+
+
+def accumulator_dtype(dtype: Dtype) -> Dtype:
+    """NumPy adds in pairs, which loses less than one running sum of narrow floats would."""
+    return np.promote_types(dtype, FLOAT) if dtype.kind in "fc" and follows_numpy() else dtype
+
+
+def operand_dtype(*given: Any) -> Dtype:
+    """As `result_dtype`, but under NumPy's rules a Python number takes the type of the others."""
+    if not follows_numpy():
+        return result_dtype(*map(as_array, given))
+    return scalars.common_dtype(
+        *(scalars.dtype_of(x) if scalars.is_scalar(x) else as_array(x).dtype for x in given)
+    )
 
 
 def result_dtype(*given: Any) -> Dtype:
@@ -53,6 +80,11 @@ def nested_dtype(items: Any) -> Dtype:
     if isinstance(items, tuple | list | range):
         return result_dtype(*map(nested_dtype, items)) if items else FLOAT
     return dtype_of(items)
+
+
+def is_sequence(items: object) -> bool:
+    """Of a length that is known while compiling."""
+    return isinstance(items, tuple | list)
 
 
 def replaced(shape: tuple[Any, ...], axis: int, *lengths: Any) -> tuple[Any, ...]:

@@ -104,7 +104,9 @@ def _drop(block: Any) -> None:
 
 
 def _free(block: Any) -> None:
-    if Block(block).foreign:
+    if Block(block).foreign & 1:  # then the program holds the GIL
+        call_api("Py_DecRef", None, Block(block).foreign - 1)
+    elif Block(block).foreign:
         call_api("NRT_MemInfo_release", None, Block(block).foreign)
     call_c("free", None, block)
 

@@ -7,22 +7,33 @@ from lowering.backends.cpu.host import FAULT_AT
 from lowering.host.roots import ARENA_BYTES
 from luisa_lang.jit.native.collector import release
 from luisa_lang.jit.native.layouts import Arena, Block, PyArray, call_api
-from luisa_lang.jit.native.machine import Native, Words, address_of, on_stack
+from luisa_lang.jit.native.machine import Native, Words, address_of, call_c, on_stack
 
-FOLLOWING, REPORT, GUARDS, FIXED_WORDS = range(4)
-"""A table begins with whom to call if the arguments do not fit, whom after a fault, and the guards."""
+FOLLOWING, REPORT, GUARDS, QUEUE, FIXED_WORDS = range(5)
+"""A table begins with whom to call if the arguments do not fit, whom after a fault, the guards and a `Queue`.
+
+The second raises, or gives a function to call in the program's place.
+"""
+
+
+CALLED = 1
 
 
 @Native
 def guards_hold(guards: Any) -> Any:
-    """Each has a dict and a position in it, or 0 and an address, and then the expected object."""
-    while Words(guards)[2]:
+    """Each is three words, and the last is what the first two must lead to.
+
+    Those are 0 and an address, or a dict and a position in it from 1 on, or `CALLED` and a function.
+    """
+    while Words(guards)[1]:
         container, position, expected = Words(guards)[0], Words(guards)[1], Words(guards)[2]
-        if container:
-            found = on_stack(position, 0)
+        found = on_stack(position - 1, 0)
+        if container == CALLED:
+            Words(found)[1] = call_api("PyObject_CallNoArgs", int, position)
+            call_api("Py_DecRef", None, Words(found)[1])
+        elif container:
             call_api("PyDict_Next", i32, container, address_of(found), 0, address_of(found.at(8)))
-            position = address_of(found.at(8))
-        if Words(position)[0] != expected:
+        if Words(address_of(found.at(8)) if container else position)[0] != expected:
             return False
         guards += 24
     return True
@@ -41,9 +52,11 @@ def finish(at: Any, result: Any, table: Any, args: Any, count: Any, names: Any) 
     if not Words(at + ARENA_BYTES, i32)[0]:
         return call_api("PyObject_Vectorcall", int, words[FOLLOWING], args, count, names)
     record = call_api("PyLong_FromLongLong", int, at + FAULT_AT)
-    call_api("PyObject_CallOneArg", int, words[REPORT], record)
+    instead = call_api("PyObject_CallOneArg", int, words[REPORT], record)
     call_api("Py_DecRef", None, record)
-    return 0
+    result = instead and call_api("PyObject_Vectorcall", int, instead, args, count, names)
+    call_api("Py_DecRef", None, instead)
+    return result
 
 
 @Native
@@ -79,3 +92,17 @@ def _is_same_view(given: Any, data: Any, ndim: Any, axes: Any, descr: Any) -> An
         if length != wanted[axis] or (length > 1 and Words(array.strides)[axis] != wanted[ndim + axis]):
             return False
     return True
+
+
+@Native
+def handle_signals(at: Any) -> Any:
+    """Not 0 if a handler has raised. Other threads get the GIL here too, if the program holds it."""
+    arena, now = Arena(at), call_c("time", int, 0)
+    is_due, arena.passes, arena.second = arena.second != 0 and now != arena.second, 0, now
+    if not is_due:
+        return 0
+    gil = call_api("PyGILState_Ensure", i32)
+    call_api("PyEval_RestoreThread", None, call_api("PyEval_SaveThread", int))
+    outcome = call_api("PyErr_CheckSignals", i32)
+    call_api("PyGILState_Release", None, gil)
+    return outcome

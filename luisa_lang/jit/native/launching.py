@@ -3,39 +3,38 @@
 from typing import Any
 
 from bytecode_frontend.values.kinds import i32
-from lowering.backends.llvm.target import HEADER
+from lowering.backends.llvm.target import HEADER, INTERRUPTED
+from lowering.host import kernels
 from lowering.host.outlining import MAX_PARTIALS
 from lowering.ir.module import SIZE, TOKEN
-from luisa_lang.jit.native.layouts import Launcher, Plan, call_api
+from luisa_lang.jit.native.layouts import CpuPlan, DevicePlan, Launcher, Plan, Queue, call_api
 from luisa_lang.jit.native.machine import Native, Words, address_of, call_c, on_stack
 
-_TOKEN, _SIZE, _RUN = HEADER.index(TOKEN), HEADER.index(SIZE[0]), len(HEADER) + 1
-PLAN_WORDS = 7
-"""After these come the tests: the position of a word, and the least and the most that it may be."""
+_TOKEN, _SIZE, _COUNTS = HEADER.index(TOKEN), HEADER.index(SIZE[0]), len(HEADER)
+_RUN, _PARTIALS = _COUNTS + kernels.RUN, _COUNTS + kernels.PARTIALS
 _MOST_ROWS = 128
+PLAN_WORDS = 16
+"""After these come the tests: the position of a word, and the least and the most that it may be."""
+WORK, DECLINED = _SIZE, _SIZE + 1
+"""Where a planner finds the launch's estimate of its operations, and whether the device has refused it.
+They lie where the dispatch's size goes afterwards."""
 
 
-@Native
-def launch(record: Any, words: Any, count: Any) -> Any:
-    """See `ParallelLoop.launcher`. The GIL guards the plans, and is released while the kernel runs."""
-    launcher, gil, threads = Launcher(record), call_api("PyGILState_Ensure", i32), 0
-    busy, plan = Words(launcher.busy), launcher.plans
+def _plan(launcher: Launcher, words: Any, work: Any) -> Any:
+    """0 if the planner has raised. The GIL guards the plans."""
+    Words(words)[WORK], Words(words)[DECLINED], plan = work, 0, launcher.plans
     while plan and not _fits(plan, Words(words)):
         plan = Plan(plan).next
-    if not plan and not busy[0]:
-        address = call_api("PyLong_FromLongLong", int, words)
-        answer = call_api("PyObject_CallOneArg", int, launcher.planner, address)
-        plan, threads = (call_api("PyLong_AsLongLong", int, answer), 0) if answer else (0, -1)
-        call_api("Py_DecRef", None, address)
-        call_api("Py_DecRef", None, answer)
-    if plan and Plan(plan).kernel and not busy[0]:
-        busy[0] = 1
-        thread = call_api("PyEval_SaveThread", int)
-        threads = _run(Plan(plan), launcher.scheduler, words, count)
-        call_api("PyEval_RestoreThread", None, thread)
-        busy[0] = 0
-    call_api("PyGILState_Release", None, gil)
-    return threads
+    return plan or _asked(launcher.planner, words)
+
+
+def _asked(function: Any, number: Any) -> Any:
+    given = call_api("PyLong_FromLongLong", int, number)
+    answer = call_api("PyObject_CallOneArg", int, function, given)
+    result = answer and call_api("PyLong_AsLongLong", int, answer)
+    call_api("Py_DecRef", None, given)
+    call_api("Py_DecRef", None, answer)
+    return result
 
 
 def _fits(plan: Any, words: Words) -> Any:
@@ -46,14 +45,86 @@ def _fits(plan: Any, words: Words) -> Any:
     return True
 
 
-def _run(plan: Plan, scheduler: Any, at: Any, count: Any) -> Any:
-    words, width = Words(at), abs(plan.width)
-    columns, rows = count, 1
-    if plan.width < 0:
-        words[_RUN] = run = -(-count // (width * min(_MOST_ROWS, MAX_PARTIALS // width))) * width
-        columns, rows = width, -(-count // run)
-    words[_TOKEN], words[_SIZE], words[_SIZE + 1], words[_SIZE + 2] = plan.token, columns, rows, 1
-    gangs = -(-columns // width) * rows
-    job = on_stack(plan.kernel, 0, gangs, gangs, 0, 0, 0, plan.parallel_for, plan.thread_count)
-    call_c(scheduler, None, address_of(job), at)
-    return -1 if Words(words[0], i32)[0] else columns * rows
+@Native
+def launch(record: Any, words: Any, work: Any) -> Any:
+    """See `ParallelLoop.launcher`. The GIL is released while the kernel runs."""
+    launcher, gil, threads = Launcher(record), call_api("PyGILState_Ensure", i32), 0
+    busy = Words(launcher.context)
+    if not busy[0]:
+        if not (address := _plan(launcher, words, work)):
+            threads = -1
+        elif (plan := CpuPlan(address)).kernel and not busy[0]:
+            busy[0], listen = 1, plan.listener and _asked(plan.listener, 0)
+            thread = call_api("PyEval_SaveThread", int)
+            threads = _run(plan, listen, words)
+            call_api("PyEval_RestoreThread", None, thread)
+            busy[0] = 0
+            if Words(Words(words)[0], i32)[0] == INTERRUPTED:
+                call_api("PyErr_SetInterrupt", None)
+                call_api("PyErr_CheckSignals", i32)
+    call_api("PyGILState_Release", None, gil)
+    return threads
+
+
+def _run(plan: CpuPlan, listen: Any, at: Any) -> Any:
+    words, width, depth = Words(at), plan.width, plan.depth
+    count = words[_COUNTS]
+    for axis in range(3):
+        words[_SIZE + axis] = words[_COUNTS + depth - 1 - axis] if axis < depth else 1
+    if plan.reduces:
+        unit = width if depth == 1 else 1
+        words[_RUN] = run = -(-count // (unit * min(_MOST_ROWS, MAX_PARTIALS // width))) * unit
+        words[_SIZE], words[_SIZE + 1], words[_SIZE + 2] = width, -(-count // run), 1
+    words[_TOKEN], gangs = plan.token, -(-words[_SIZE] // width) * words[_SIZE + 1] * words[_SIZE + 2]
+    job = on_stack(plan.kernel, 0, gangs, gangs, 0, 0, listen, plan.parallel_for, plan.thread_count)
+    call_c(plan.scheduler, None, address_of(job), at)
+    return -1 if Words(words[0], i32)[0] else width * gangs
+
+
+@Native
+def launch_on_device(record: Any, at: Any, work: Any) -> Any:
+    """Likewise, but it returns at once. The program holds the GIL."""
+    launcher, words = Launcher(record), Words(at)
+    queue, address = Queue(launcher.context), _plan(launcher, at, work)
+    if not address or (Words(queue.fault)[0] and wait(launcher.context)):
+        return -1
+    plan, is_shared = DevicePlan(address), on_stack(0)
+    if not plan.kernel:
+        return 0
+    for position in range(plan.first_array, plan.word_count):
+        Words(is_shared)[0] = 0
+        call_c(queue.ask, i32, address_of(is_shared), i32(queue.is_shared), words[position])
+        if not Words(is_shared)[0]:
+            words[DECLINED] = 1
+            return 0 if _asked(launcher.planner, at) else -1
+    status, fault, sizes = words[0], words[1], Words(address + 8 * DevicePlan.SIZES)
+    words[0], words[1], words[_TOKEN], words[_RUN] = queue.status, queue.fault, plan.token, plan.run
+    words[_SIZE], words[_SIZE + 1], words[_SIZE + 2], words[_PARTIALS] = (
+        sizes[0],
+        sizes[1],
+        sizes[2],
+        queue.results,
+    )
+    parameters = on_stack(address_of(on_stack(0)), at)  # the grid's origin, and the words
+    grid = (i32(sizes[3]), i32(sizes[4]), i32(sizes[5]), i32(sizes[6]), i32(sizes[7]), i32(sizes[8]))
+    outcome = call_c(queue.launch, i32, plan.kernel, *grid, i32(0), queue.stream, address_of(parameters), 0)
+    words[0], words[1], queue.is_busy = status, fault, 1
+    if outcome:
+        words[DECLINED] = -outcome
+        return 0 if _asked(launcher.planner, at) else -1
+    return sizes[0] * sizes[1]
+
+
+@Native
+def wait(at: Any) -> Any:
+    """For a `Queue`. Not 0 if a kernel has faulted, and then the exception is set."""
+    queue = Queue(at)
+    if not queue.is_busy:
+        return 0
+    thread = call_api("PyEval_SaveThread", int)
+    outcome = call_c(queue.synchronize, i32, queue.stream)
+    call_api("PyEval_RestoreThread", None, thread)
+    queue.is_busy = 0
+    if outcome or Words(queue.fault)[0]:
+        call_api("Py_DecRef", None, call_api("PyObject_CallNoArgs", int, queue.finish))
+    return call_api("PyErr_Occurred", int)

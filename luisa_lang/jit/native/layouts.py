@@ -20,6 +20,7 @@ class Arena(Words):
     """See `lowering.host.roots`."""
 
     frame, blocks, spent, allowance, chunk, cursor, last, thread_state = map(field, range(8))
+    passes, second = map(field, (8, 9))  # see `interrupts`
 
 
 class Block(Words):
@@ -29,15 +30,33 @@ class Block(Words):
 
 
 class Launcher(Words):
-    """A parallel loop's record: its latest `Plan`, a `Planner`, the address of a flag, and the scheduler."""
+    """A parallel loop's record. Its context is a flag for whether the cores are in use, or a `Queue`."""
 
-    plans, planner, busy, scheduler = map(field, range(4))
+    least_work, plans, planner, context = map(field, range(4))
 
 
 class Plan(Words):
-    """Without a kernel, the loop is serial. The width is negative if the loop has a reduction."""
+    """Without a kernel, the loop is serial."""
 
-    next, test_count, kernel, width, token, parallel_for, thread_count = map(field, range(7))
+    next, test_count, kernel, token = map(field, range(4))
+
+
+class CpuPlan(Plan):
+    width, depth, reduces, scheduler, parallel_for, thread_count = map(field, range(4, 10))
+    listener = field(10)  # 0, or a Python function that says whether the launch may take over Ctrl-C
+
+
+class DevicePlan(Plan):
+    run, first_array, word_count = map(field, range(4, 7))
+    SIZES = 7  # where those of the dispatch, the grid and a block begin
+
+
+class Queue(Words):
+    """It begins with a `QueueWords`. `finish` is `LaunchQueue.finish`."""
+
+    launch, synchronize, ask, is_shared, stream, status, fault, results, finish, is_busy = map(
+        field, range(10)
+    )
 
 
 class PyObject(Words):
@@ -75,7 +94,12 @@ VALUE = 16
 _pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282, "PyDataType_GetArrFuncs": 365}
+_NUMPY_API = {
+    "PyArray_Scalar": 60,
+    "PyArray_NewFromDescr": 94,
+    "PyArray_SetBaseObject": 282,
+    "PyDataType_GetArrFuncs": 365,
+}
 
 
 def word_at(address: int) -> int:

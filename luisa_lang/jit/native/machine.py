@@ -31,6 +31,7 @@ runs_natively(__name__)
 skip_arithmetic_checks("luisa_lang.jit")
 
 WORD = 8
+MAX_UNROLLED = 4
 NO_OWNER = Const(REF, 0)
 
 
@@ -131,18 +132,25 @@ class Native:
         return call_c(self.symbol, int, *args)
 
 
-def loop(count: Numeric, body: Callable[..., Any], *carried: Value) -> Sequence[Value]:
-    """`body` takes the counter and what the loop carries, and gives what it carries next."""
-    if type(count) is int and count == 1:
-        return body(0, *carried) or ()
+def loop(
+    count: Numeric, body: Callable[..., Any], *carried: Value, mark: Callable[[Any], Any] | None = None
+) -> Sequence[Value]:
+    """`body` takes the counter and what the loop carries, and gives what it carries next.
+
+    `mark` is given the counter first, and gives what stands for it.
+    """
+    if type(count) is int and count <= MAX_UNROLLED and not mark:
+        for known in range(count):
+            carried = body(known, *carried) or ()
+        return carried
     builder, paths = current().builder, evaluator().paths
     done = builder.label()
     with builder.loop([Const(I64, 0), *carried]) as node, paths.inside():
         counter: Any = Number(node.params[0], int)
         with builder.when(ir_of(counter >= count)):
             builder.jump(done, node.params[1:])
-        following = body(counter, *node.params[1:]) or ()
-        builder.repeat(node, [(counter + 1).ir, *following])
+        following = body(mark(counter) if mark else counter, *node.params[1:]) or ()
+        builder.repeat(node, [builder.emit(ops.ADD, counter.ir, Const(I64, 1)), *following])
     return builder.land(done)
 
 

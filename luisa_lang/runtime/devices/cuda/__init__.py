@@ -3,6 +3,7 @@
 from lowering.backends.cuda import gpu, launching, numba_adapter
 from luisa_lang.runtime import dlpack
 from luisa_lang.runtime.devices.cuda.foreign_streams import wrap
+from luisa_lang.runtime.devices.cuda.launch_queue import CudaQueue, queue_for
 from luisa_lang.runtime.devices.cuda.memory import CudaSpace, space_of
 from luisa_lang.runtime.devices.cuda.stream import CudaStream
 from luisa_lang.runtime.driver import Driver
@@ -37,6 +38,9 @@ class CudaDriver(Driver):
 
     def wrap_stream(self, foreign: object) -> CudaStream:
         return wrap(self.space.gpu, foreign)
+
+    def launch_queue(self) -> CudaQueue:
+        return queue_for(self.space)
 
     def rows_to_fill(self, width: int) -> int:
         return _THREADS_TO_FILL // width

@@ -70,11 +70,11 @@ class CudaStream(Stream):
         self._unload_dropped()
         if (threads := math.prod(options.block)) > USUAL_BLOCK:
             kernel = compiled.code(CudaBackend(gpu.capability, is_bounded=False), facts)
-            function = gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
+            function = gpu.load(kernel.text, options.fast_math, disk_cache.fetch, settings.gpu_scratch_bytes)
             if gpu.most_threads(function) >= threads:
                 return kernel, function
         kernel = compiled.code(CudaBackend(gpu.capability), facts)
-        return kernel, gpu.load(kernel.text, options.fast_math, disk_cache.fetch)
+        return kernel, gpu.load(kernel.text, options.fast_math, disk_cache.fetch, settings.gpu_scratch_bytes)
 
     def _unload_dropped(self) -> None:
         """Unload dropped kernels, unless one is waiting for the host: the driver would then deadlock."""

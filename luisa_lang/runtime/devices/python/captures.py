@@ -34,7 +34,7 @@ Span = tuple[str, tuple[int, int], tuple[int, int]]
 """A file, and the line and column at which an expression starts and ends."""
 
 _MAX_REMEMBERED = 256
-_WITH_OTHER_RULES = ("luisa_lang.dropin", "luisa_lang.jit", "bytecode_frontend.evaluation", "numba")
+_WITH_OTHER_RULES = ("luisa_lang.jit", "bytecode_frontend.evaluation", "numba")
 """What these call gets NumPy's values as they are."""
 
 

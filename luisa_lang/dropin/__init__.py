@@ -1,1 +1,0 @@
-"""`@lc.jit` and `@lc.vectorize`: code that was written for NumPy or Numba, with its loops compiled."""

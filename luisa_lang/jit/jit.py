@@ -1,0 +1,346 @@
+"""`@lc.jit`. A function is compiled whole, or else CPython runs it and its loops are compiled."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from types import FunctionType, MethodType
+from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
+
+import numpy as np
+
+from bytecode_frontend.bodies import argument_names
+from bytecode_frontend.decoding.lifting import lifted
+from bytecode_frontend.decoding.segments import Segment
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.instantiate import hide_internals
+from bytecode_frontend.markers import plain_function, runs_natively
+from bytecode_frontend.signature.inputs import NumberHistory
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.kinds import Scalar
+from bytecode_frontend.values.numbers import from_numpy
+from lowering.ir.module import Options
+from luisa_lang.interop import pickling
+from luisa_lang.intrinsics.threads import running
+from luisa_lang.jit import (
+    explanations,
+    foreign,
+    guards,
+    objects,
+    signatures,
+    staging,
+    subjects,
+    typed_operators,
+)
+from luisa_lang.jit.dispatch import Dispatch
+from luisa_lang.jit.entries import Call, Entry
+from luisa_lang.jit.loops import HOT, Loop
+from luisa_lang.jit.njit import njit
+from luisa_lang.jit.numpy_rules import NumpyRules
+from luisa_lang.jit.programs import Builtin, Program
+from luisa_lang.jit.subjects import Subject
+from luisa_lang.runtime import observers, profiling
+from luisa_lang.runtime.arrays import as_array
+from luisa_lang.runtime.device import Device, device_of
+
+runs_natively(__name__)
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_WITHOUT_EFFECT = {"cache", "nogil", "nopython", "boundscheck", "error_model"}
+_WITHOUT_EFFECT |= {"inline", "forceinline", "debug", "identity"}
+"""Numba's options. Code is always cached and checked, and runs without the GIL."""
+
+_PATIENCE = 8
+"""After so many calls in a row that could not be compiled whole, the next are not looked at."""
+
+_MAX_USUAL = 64
+_DEEP = 4  # calls in CPython at once, from which a recursion stays there
+
+_ATTENTION = observers.registered, profiling.open_profiles, staging.open_stages
+"""While any of these has an item, each call goes through Python."""
+
+_device_named = functools.cache(Device)
+
+
+def options_for(decorator: str, fastmath: Any, checked: bool, others: dict[str, Any]) -> Options:
+    if unknown := sorted(others.keys() - _WITHOUT_EFFECT):
+        raise TypeError(f"@lc.{decorator} has no option `{unknown[0]}`")
+    return subjects.options_for(fastmath, bool(checked))
+
+
+def device_for(given: Device | str | None) -> Device | None:
+    return _device_named(given) if isinstance(given, str) else given
+
+
+def python_function(function: Any, decorator: str) -> FunctionType:
+    """Also the one inside a function that has been decorated already."""
+    return plain_function(getattr(function, "py_func", function), decorator)
+
+
+class Jit(Dispatch, Generic[P, R]):
+    """It is called as `py_func` is, and gives what that gives."""
+
+    __name__: str
+    __call__: Callable[P, R]
+    rules = NumpyRules
+
+    def __init__(
+        self,
+        function: FunctionType,
+        signature: Any,
+        options: Options,
+        parallel: bool,
+        host_loops: bool,
+        device: Device | str | None,
+    ) -> None:
+        super().__init__()
+        functools.update_wrapper(self, function, updated=())
+        self.py_func = cast("Callable[P, R]", function)
+        self._signature, self.signatures, self._device = signature, signatures.parse(signature), device
+        self._has_host_loops, self._declines, self._skips = host_loops, 0, 0
+        self._subject_ = Subject(
+            function, self.signatures, options, {}, parallel, False, True, False, follows_python=True
+        )
+        self._depth, self._usual = 0, set[type]()  # the classes of arguments that needed no stand-ins
+        self._strings: dict[str, set[str]] = {}
+        self.loops: list[Loop] = []
+        self._latest: list[Any] = [self, CompileError("it has been told so")]
+        """Which of its twins ran last, and the program or the reason for having none. They share this."""
+        self._twins: dict[staging.Offload, Jit[P, R]] = {}
+        self._lifted: tuple[object, FunctionType] = None, function  # with the code that it was made from
+
+    # Calls that no program has taken
+
+    def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._skips and not (any(_ATTENTION) or running.get()):
+            if self._usual.issuperset(map(type, (*args, *kwargs.values()))):
+                self._skips -= 1
+                return self._instead(*args, **kwargs)
+        if running.get():
+            return _in_python_thread(self._undecorated, args, kwargs)
+        for observer in observers.listening():
+            observer.interpreting(self.__name__)
+        start = profiling.clock()
+        try:
+            return self._on_its_device(args, kwargs)
+        except CompileError as error:
+            hide_internals(error)
+            raise
+        finally:
+            seconds = profiling.clock() - start
+            profiling.launched(self._subject_.function, lambda: seconds)
+
+    def _on_its_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        arrays = foreign.arrays_in((args, kwargs))
+        on_gpu = next((x for x in arrays if not as_array(x).memory.space.is_host), None)  # type: ignore[union-attr]
+        device = device_for(self._device) or (None if on_gpu is None else device_of(as_array(on_gpu)))  # type: ignore[arg-type]
+        outer = staging.active.get()
+        offload = staging.offload_to(device) if device else outer and outer.offload
+        if offload:
+            return Jit._offloaded(self._twin_on(offload), args, kwargs, on_gpu, is_outermost=outer is None)
+        if on_gpu is not None:
+            raise TypeError(f"{self.__name__} was told to run on the CPU, but an argument is on a GPU")
+        if not arrays and len(self._usual) < _MAX_USUAL:
+            self._usual.update(map(type, (*args, *kwargs.values())))
+        token = staging.active.set(None)
+        try:
+            with (
+                foreign.replaced((args, kwargs), _as_numpy)
+                if arrays
+                else nullcontext((args, kwargs)) as given
+            ):
+                is_plain = device and not device.driver.is_compiled
+                return (self._undecorated if is_plain else super()._prepare)(*given[0], **given[1])
+        finally:
+            staging.active.reset(token)
+
+    def _twin_on(self, offload: staging.Offload) -> Jit[P, R]:
+        """The same function, with programs of its own."""
+        if offload not in self._twins:
+            twin = Jit[P, R](*self._recipe())
+            twin._latest, twin._offload = self._latest, offload
+            twin._subject_ = replace(self._subject_, offload=offload)
+            self._twins.setdefault(offload, twin)
+        return self._twins[offload]
+
+    def _offloaded(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], on_gpu: Any, is_outermost: bool
+    ) -> Any:
+        assert self._offload is not None
+        with self._offload.stage() as stage:
+            result = super()._prepare(*args, **kwargs)
+            return stage.delivered(result, on_gpu) if is_outermost else result
+
+    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Builtin] | Exception:
+        found = super()._find(args, kwargs)
+        self._latest[:] = self, found if isinstance(found, Exception) else found[0]
+        return found
+
+    def _watched(self) -> Sequence[guards.Watch]:
+        return [guards.length_of(each, 0) for each in _ATTENTION]
+
+    def _needs_linking(self) -> bool:
+        self._declines = 0
+        return self._first == self._prepare or not any(_ATTENTION)
+
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
+        forms, names = (
+            objects.Forms(self._strings, bool(self._offload)),
+            argument_names(self._subject_.function, len(args)),
+        )
+        found = [forms.of(x, name) for name, x in (*zip(names, args, strict=False), *kwargs.items())]
+        return Call(tuple(found), tuple(kwargs)), forms.passed
+
+    def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:
+        if inspect.isgeneratorfunction(self.py_func) or inspect.iscoroutinefunction(self.py_func):
+            raise CompileError("it is resumed by CPython")
+        return Program(lambda: Entry(self._subject_, call, passed), history)
+
+    def _declined(self, reason: Exception) -> Builtin:
+        self._declines += 1
+        self._skips = min(self._declines // _PATIENCE * self._declines, HOT)
+        return self._instead
+
+    def _instead(self, /, *args: Any, **kwargs: Any) -> Any:
+        """CPython runs the function, and offers each loop to a hook."""
+        function = self._subject_.function
+        if self._lifted[0] is not function.__code__:  # a notebook may have replaced it
+            self.loops = []
+            code = lifted(function.__code__, self._hook_for)
+            self._lifted = function.__code__, _with_code(function, code)
+        lift = self._lifted[1]
+        lift.__defaults__, lift.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
+        if self._offload and (stage := staging.active.get()):  # CPython's part needs NumPy's arrays
+            for array in foreign.arrays_in((args, kwargs)):
+                stage.expect(array)
+            with foreign.replaced((args, kwargs), stage.staged) as given:
+                return self._call(lift, *given)
+        if self.signatures:
+            return self._call(lift, args, kwargs)
+        self._depth += 1
+        if is_deep := self._depth == _DEEP:
+            self._first = lift  # or our own frames would use up the recursion limit
+        try:
+            return lift(*args, **kwargs)
+        finally:
+            self._depth -= 1
+            if is_deep:
+                self._first = self._prepare
+
+    def _hook_for(self, segment: Segment) -> Loop:
+        self.loops.append(loop := Loop(self._subject_, segment, self._has_host_loops))
+        for earlier in self.loops[-2:-1]:
+            earlier.at_header = loop if earlier.segment.loop is segment.loop else None
+        return loop
+
+    def _undecorated(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(self._subject_.function, args, kwargs)
+
+    def _call(self, function: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not self.signatures:
+            return function(*args, **kwargs)
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        signature, typed = (
+            signatures.choose(self.signatures, bound.args, self.__name__),
+            typed_operators.of(function),
+        )
+        return signatures.call_on_host(lambda args: typed(*args), signature, bound.args)
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+        """Calls the function on copies of the arguments, and says what ran each of its lines."""
+        args, kwargs = pytrees.map_leaves(_copied, pytrees.rebuild((args, kwargs)))
+        self._first, self._skips = self._prepare, 0
+        self._prepare(*args, **kwargs)
+        runner, found = self._latest
+        if isinstance(found, Program):
+            return explanations.of_whole(self._subject_.function, found.remarks())
+        return explanations.of_loops(self._subject_.function, found, runner.loops)
+
+    # Other callers
+
+    @functools.cached_property
+    def _as_njit(self) -> Any:
+        """`@njit` code calls it with Numba's rules."""
+        names = self._subject_.function.__code__.co_names
+        is_parallel = self._subject_.is_parallel and not {"prange", "pndindex"}.isdisjoint(names)
+        return njit(self._signature, parallel=is_parallel)(self.py_func)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._as_njit._numba_type_
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def _recipe(self) -> tuple[Any, ...]:
+        subject = self._subject_
+        choices = subject.options, subject.is_parallel, self._has_host_loops, self._device
+        return subject.function, self._signature, *choices
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return pickling.by_name_or_value(self, Jit, self._recipe())
+
+    def __repr__(self) -> str:
+        return f"<lc.jit {self.__name__}>"
+
+
+def _with_code(function: FunctionType, code: Any) -> FunctionType:
+    made = FunctionType(code, function.__globals__, function.__name__, None, function.__closure__)
+    made.__qualname__ = function.__qualname__
+    return made
+
+
+def _as_numpy(array: Any) -> Any:
+    return array if staging.keeps_elements(array) else np.asarray(as_array(array))
+
+
+def _copied(value: Any) -> Any:
+    return copy.deepcopy(value) if objects.is_foreign_array(value) or pytrees.split_object(value) else value
+
+
+def _in_python_thread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A kernel on the "python" device has called it."""
+
+    def to_numpy(value: Any) -> Any:
+        array = as_array(value)
+        if isinstance(value, Scalar):
+            return np.asarray(value)[()]
+        return value if array is None else np.asarray(array)
+
+    args, kwargs = pytrees.map_leaves(to_numpy, (args, kwargs))
+    return pytrees.map_leaves(from_numpy, function(*args, **kwargs))
+
+
+@overload
+def jit(function: Callable[P, R], /, **options: Any) -> Jit[P, R]: ...
+@overload
+def jit(signature: Any = None, /, **options: Any) -> Callable[[Callable[P, R]], Jit[P, R]]: ...
+def jit(
+    function: Any = None,
+    /,
+    *,
+    parallel: Any = True,
+    fastmath: Any = False,
+    checked: bool = True,
+    host_loops: bool = False,
+    device: Device | str | None = None,
+    **others: Any,
+) -> Any:
+    """Compile a function, which then gives what it gives undecorated. The options are `numba.njit`'s."""
+    options = options_for("jit", fastmath, checked, others)
+    has_signature = function is not None and signatures.is_signature(function)
+
+    def decorate(decorated: Any) -> Jit[Any, Any]:
+        signature = function if has_signature else None
+        return Jit(
+            python_function(decorated, "jit"), signature, options, bool(parallel), bool(host_loops), device
+        )
+
+    return decorate if function is None or has_signature else decorate(function)

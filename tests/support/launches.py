@@ -1,0 +1,22 @@
+"""Small parallel loops run serially by default, which would leave their kernels untested."""
+
+from contextlib import contextmanager
+from unittest.mock import patch
+
+from luisa_lang.jit.processors import Cpu
+
+
+@contextmanager
+def every_loop_launched():
+    """Gives a list that gets, for each kernel of a loop of the user's, the counts of its levels."""
+    counts, usual_work, usual_load = [], Cpu.least_work, Cpu.load
+
+    def least_work(cpu, body, is_among_serial):
+        return usual_work(cpu, body, is_among_serial) if body.mark.attr.is_trusted else 1
+
+    def load(cpu, compiled, facts, launch):
+        counts.extend([tuple(launch.counts)] * (not launch.body.mark.attr.is_trusted))
+        return usual_load(cpu, compiled, facts, launch._replace(work=1 << 30))
+
+    with patch.object(Cpu, "least_work", least_work), patch.object(Cpu, "load", load):
+        yield counts
