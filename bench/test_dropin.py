@@ -11,7 +11,7 @@ from bench.comparison import Row
 from bench.dropin import PROGRAMS, observe, repeatable
 from bench.run import Run
 
-CALLS = 20_000
+CALLS, STEPS = 20_000, 1000
 
 
 def total(values):
@@ -62,10 +62,37 @@ def test_dropin(open_device, race, record, target, decorator, name):
 
 
 @pytest.mark.parametrize("function", [total, doubled])
+@pytest.mark.parametrize("decorator", ["njit", "jit"])
 @pytest.mark.parametrize("target", ["cpu"])
-def test_call(open_device, race, target, function):
+def test_call(open_device, race, target, decorator, function):
     open_device(target)
-    values, ours, theirs = np.arange(8.0), lc.njit(function), numba.njit(function)
+    values, ours, theirs = np.arange(8.0), getattr(lc, decorator)(function), numba.njit(function)
     np.testing.assert_array_equal(ours(values), theirs(values))
-    row = Row("launching", target, f"call of `lc.njit`: {function.__name__}", "numba.njit", len(values))
+    name = f"call of `lc.{decorator}`: {function.__name__}"
+    row = Row("launching", target, name, "numba.njit", len(values))
     race(row, Run(lambda: ours(values)), Run(lambda: theirs(values)), CALLS)
+
+
+@pytest.mark.parametrize("target", ["cuda"])
+def test_launches_in_a_loop(open_device, race, target):
+    from numba import cuda
+
+    @lc.jit
+    def ours(values):
+        for _ in range(STEPS):
+            for i in lc.prange(len(values)):
+                values[i] += 1
+
+    @cuda.jit
+    def step(values):
+        values[cuda.grid(1)] += 1
+
+    def theirs(values):
+        for _ in range(STEPS):
+            step[1, 256](values)
+
+    mine, rivals = open_device(target).from_numpy(np.zeros(256)), cuda.to_device(np.zeros(256))
+    ours(mine), theirs(rivals)
+    np.testing.assert_array_equal(mine.numpy(), rivals.copy_to_host())
+    row = Row("launching", target, f"`lc.jit` loop of {STEPS:,} launches", "cuda.jit", 256)
+    race(row, Run(lambda: ours(mine)), Run(lambda: theirs(rivals), wait=cuda.synchronize))
