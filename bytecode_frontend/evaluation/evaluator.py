@@ -78,6 +78,7 @@ class Evaluator(Context):
         self.dialect = LANGUAGE  # of the code being evaluated
         self.skips_checks = False  # likewise; see `markers.skip_arithmetic_checks`
         self._kernel_builder = self.builder
+        self.placing: set[object] = set()  # other builders, whose owners find places for new arrays
         self.depth = 0
         self.activations: list[Any] = []  # see `recursion`, also for the next
         self.recursions: list[Any] = []

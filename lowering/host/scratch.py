@@ -30,9 +30,9 @@ def size_of(allocation: Instr) -> Value:
     return allocation.args[1]
 
 
-def with_fixed_sizes_on_stack(function: Function) -> Function:
+def with_fixed_sizes_on_stack(function: Function, most: int = MAX_FIXED_BYTES) -> Function:
     sizes = {node: size_of(node) for node in allocations(function) if isinstance(size_of(node), Const)}
-    bounds = {node: int(size.value) for node, size in sizes.items() if size.value <= MAX_FIXED_BYTES}  # type: ignore[attr-defined]
+    bounds = {node: int(size.value) for node, size in sizes.items() if size.value <= most}  # type: ignore[attr-defined]
     return PlaceOnStack(function, bounds).run() if bounds else function
 
 
@@ -59,9 +59,8 @@ class PlaceOnStack(Rewriter):
             if is_bound_once and len(types[region := others[0].attr]) <= 1:  # type: ignore[union-attr]
                 (type,) = types[region] or [I64]
                 cells = [(at, type) for at in range(0, max(size, 1), type.size)]
-                place = Region(
-                    Space.LOCAL, size=max(size, 8), cells=cells if len(cells) <= _MAX_SELECTED else cells[:0]
-                )
+                is_large = len(cells) > _MAX_SELECTED
+                place = Region(Space.LOCAL, size=max(size, 8), cells=cells, stays_in_memory=is_large)
                 self._places[allocation] = self._places[region] = place
                 self._types[allocation] = type
 

@@ -101,6 +101,7 @@ class Region:
     is_lent: bool = False  # the host may write it while the kernel runs
     is_maintained: bool = False  # commands of the host must follow a launch that writes it
     is_owned: bool = False  # no thread uses what another writes, unless atomics or barriers order them
+    stays_in_memory: bool = False  # if it is indexed at run time, however few cells it has
     strides: Sequence[Value] = ()  # of an array, those that are passed at launch
 
 

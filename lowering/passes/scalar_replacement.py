@@ -106,8 +106,8 @@ def _promotable(function: Function) -> set[Region]:
             region = node.attr.region
             if region.space is Space.LOCAL:
                 local.add(region)
-                is_indexed = (
-                    not isinstance(node.args[0], Const) and not 0 < len(region.cells) <= MAX_SELECTED_CELLS
+                is_indexed = not isinstance(node.args[0], Const) and (
+                    region.stays_in_memory or not 0 < len(region.cells) <= MAX_SELECTED_CELLS
                 )
                 if is_indexed or node.op is ops.ADDRESS:
                     needs_memory.add(region)

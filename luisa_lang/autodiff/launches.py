@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from lowering.ir.module import Module
 from lowering.ir.nodes import Function, Input, Region, Space
 from lowering.ir.traversal import accessed_value
 from lowering.ir.types import I64
+from luisa_lang.autodiff.tracing import without_allocations
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import BoundKernel, Command, unwatched
@@ -48,9 +50,10 @@ class RecordedLaunch:
         first = {at: members[0][0] for _, members in overlapping(self._own) for at, _ in members}
         regions = {at: region for at in sorted(first) if isinstance(region := module.inputs[at], Region)}
         self._aliasing = tuple(first[at] for at in regions)
+        aliases = {region: regions[first[at]] for at, region in regions.items()}
         self.kernel = bound.compiled.build(
             ("differentiable", self._aliasing),
-            lambda: Differentiable(module, {region: regions[first[at]] for at, region in regions.items()}),
+            lambda: Differentiable(replace(module, entry=without_allocations(module.entry)), aliases),
         )
         self.arrays = {regions[at]: array for at, array in self._own if array.span}
         visited = [array.span for _, array in bound.arrays[len(self._own) :]]

@@ -23,6 +23,7 @@ from lowering.autodiff.activity import NotDifferentiable
 from lowering.autodiff.forward import with_tangents
 from lowering.autodiff.modes import with_gradient
 from lowering.autodiff.outlining import closed
+from lowering.host.scratch import allocations, with_fixed_sizes_on_stack
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Function, Value, serials
 from lowering.passes.inline import CopyFunction
@@ -31,6 +32,8 @@ from luisa_lang.autodiff.trees import floats_in, is_float, leaves_of, map_number
 
 runs_natively(__name__)
 
+_MAX_ARRAY_BYTES = 1 << 16
+
 
 @contextmanager
 def refusals() -> Iterator[None]:
@@ -38,6 +41,16 @@ def refusals() -> Iterator[None]:
         yield
     except NotDifferentiable as refusal:
         raise CompileError(refusal.cause, refusal.fix, refusal.site) from None
+
+
+def without_allocations(function: Function) -> Function:
+    """Only an array with one fixed place can have a twin for its derivatives."""
+    placed = with_fixed_sizes_on_stack(function, _MAX_ARRAY_BYTES)
+    for allocation in allocations(placed):
+        cause = "an array in differentiated code must be small, of a fixed size, and the same in each pass"
+        fix = "Make it once, with a fixed size of at most 64 KiB, and assign to it as in `y[:] = ...`."
+        raise CompileError(cause, fix, allocation.site)
+    return placed
 
 
 @contextmanager
@@ -122,6 +135,7 @@ class _Traced:
         given = (Number(param, x.kind) for param, x in zip(self.params, self.inputs, strict=True))
         try:
             with own_builder() as builder, _sealed():
+                evaluator().placing.add(builder)
                 copies = map_numbers(lambda x: next(given) if is_float(x) else x, primals)
                 with aliasing.guarded(primals, copies, others, builder):
                     self.returned = Returned(function(*copies))
@@ -131,8 +145,9 @@ class _Traced:
             copy.body(builder.body)
             raise
         evaluator().separations += alias_analysis.check(Function("", body=builder.body))
+        traced = without_allocations(Function("", body=builder.body, results=self.returned.results))
         with refusals():
-            self.function, free = closed(builder.body, self.params, self.returned.results, since)
+            self.function, free = closed(traced.body, self.params, traced.results, since)
         self._args = args + free
 
     def run(self, transform: Callable[[Function, Sequence[Value]], Function], seeds: Sequence[Any]) -> Any:

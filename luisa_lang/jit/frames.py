@@ -15,9 +15,11 @@ from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.text import Text
 from lowering.ir.nodes import Site
 from luisa_lang.jit import grids, interrupts, parallel
+from luisa_lang.jit.arrays.buffers import as_array
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
 from luisa_lang.jit.numba_types import as_declared
 from luisa_lang.jit.unit import unit, unsupported
+from luisa_lang.types.strided import KernelView
 
 _MAX_INLINED_DEPTH = 10
 _READERS = (abs, all, any, bool, float, int, len, max, min, range, sum)
@@ -74,7 +76,13 @@ class ProgramFrame(Frame):
             self.push(self.on_assignment(self.stack.pop()))
         super().do_load_attribute(name)
 
+    def _see_records(self) -> None:
+        """A buffer of structs has columns by name, as an array of records has."""
+        if isinstance(self.stack[-2], KernelView) and isinstance(self.stack[-1], str):
+            self.stack[-2] = as_array(self.stack[-2])
+
     def do_load_item(self, _: None) -> None:
+        self._see_records()
         container, key = self.stack[-2:]
         if type(container) is list and isinstance(key, slice) and natives.has_run_time(key):
             self.evaluator.move_to_memory([container])
@@ -112,6 +120,7 @@ class ProgramFrame(Frame):
         self.push(self.evaluator.call(dict, tuple(zip(items[::2], items[1::2], strict=True))))
 
     def do_store_item(self, _: None) -> None:
+        self._see_records()
         container, key = self.stack[-2:]
         if type(container) is list and (natives.has_run_time(key) or isinstance(key, slice)):
             self.evaluator.move_to_memory([container])

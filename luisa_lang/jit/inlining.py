@@ -19,15 +19,14 @@ from bytecode_frontend.values.complex_numbers import ComplexParts
 from bytecode_frontend.values.kinds import Scalar, numpy_bool
 from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.jit import numpy_numbers, scalars
-from luisa_lang.jit.arrays.values import Array, ArrayValue
+from luisa_lang.jit.arrays.buffers import as_array
+from luisa_lang.jit.arrays.values import ArrayValue
 from luisa_lang.jit.complexes import Complex
-from luisa_lang.jit.native.machine import NO_OWNER
 from luisa_lang.jit.numba_functions import subject_of
 from luisa_lang.jit.rules import Args, Keywords, Rules, call_subject
 from luisa_lang.jit.subjects import Subject
 from luisa_lang.jit.unit import Unit
 from luisa_lang.types import layout
-from luisa_lang.types.ndarrays import row_major_view
 from luisa_lang.types.strided import KernelView
 
 runs_natively(__name__)
@@ -63,17 +62,6 @@ def _from_language(value: Any) -> Any:
         return value
     dtype = layout.dtype_of(value.element)
     return value if evaluator().dialect.follows_python and (dtype.shape or dtype.fields) else as_array(value)
-
-
-def as_array(view: KernelView) -> Array:
-    """As NumPy sees a buffer, with an axis for each of a vector's or a matrix's."""
-    one = row_major_view(np.zeros(1, layout.dtype_of(view.element)))
-    strides = (*(cast(stride, int) for stride in view.strides), *one.strides[1:])
-    is_dense = len(strides) == 1 and type(strides[0]) is int and strides[0] == one.itemsize
-    is_writable = not view._place_.region.read_only
-    return Array(
-        one.dtype, (*view.shape, *one.shape[1:]), strides, view._place_, NO_OWNER, is_dense, is_writable
-    )
 
 
 def to_language(value: Any) -> Any:

@@ -25,7 +25,8 @@ from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import WEAK, Kind, f16, f32, promote
 from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.intrinsics import threads
-from luisa_lang.jit import draws, inlining, numbers, numpy_numbers, python_functions, scalars
+from luisa_lang.jit import draws, numbers, numpy_numbers, python_functions, scalars
+from luisa_lang.jit.arrays.buffers import as_array
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
 from luisa_lang.jit.complexes import is_complex
 from luisa_lang.jit.containers.lists import HeapList
@@ -130,7 +131,7 @@ class NumpyRules(Rules):
 
     def _call_numbas(self, function: Any, subject: Subject, args: Args, kwargs: Keywords) -> Any:
         state = evaluator()
-        args = pytrees.map_leaves(lambda x: inlining.as_array(x) if isinstance(x, KernelView) else x, args)
+        args = pytrees.map_leaves(lambda x: as_array(x) if isinstance(x, KernelView) else x, args)
         state.dialect = rules = NumbaRules(self.unit, subject)
         result = rules.call_subject(function, subject, args, kwargs)
         state.dialect = self

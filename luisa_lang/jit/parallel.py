@@ -16,7 +16,7 @@ from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Variable, binding_in
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
-from bytecode_frontend.values.arithmetic import ir_of, run_time
+from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
 from bytecode_frontend.values.numbers import Number
 from lowering.backends.llvm.target import FAULT, HEADER, STATUS
 from lowering.host.outlining import ParallelLoop
@@ -139,12 +139,10 @@ def independent(shape: Sequence[Any]) -> Iterator[Callable[[Any], Any] | None]:
     if not (is_wanted and shape) or program.parallel_loop or program.is_kernel or state.handler:
         yield None
         return
-    loop, record = _new_loop(state.builder.site, is_trusted=True)
+    (loop, record), count = _new_loop(state.builder.site, is_trusted=True), ir_of(cast(shape[0], int))
 
     def mark(position: Any) -> Any:
-        return Number(
-            state.builder.emit(ops.PARALLEL, *map(ir_of, (position, shape[0], record)), attr=loop), int
-        )
+        return Number(state.builder.emit(ops.PARALLEL, ir_of(position), count, ir_of(record), attr=loop), int)
 
     program.parallel_loop, program.parallel_since = loop, state.tick()
     try:

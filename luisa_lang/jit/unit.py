@@ -139,7 +139,7 @@ def fail(error: Exception) -> NoReturn:
 
 def allocate(size: Numeric, stride: int = 0, mask: int = 0) -> tuple[Value, AnyNumber]:
     """The owner and the address of new memory. See `Block` for the last two."""
-    if unit().is_kernel:
+    if unit().is_kernel and evaluator().builder not in evaluator().placing:
         evaluator().require_inlining()
     builder, operands = evaluator().builder, map(ir_of, (address_of(arena().place), size, stride, mask))
     assert collector.release.symbol  # a kernel calls it as it ends

@@ -85,9 +85,19 @@ class Buffer(Strided, Exported, Generic[T]):
         def __getitem__(self, key: slice) -> Buffer[T]: ...
         @overload
         def __getitem__(self, key: Any) -> T: ...
-        def __getitem__(self, key: Any) -> Any: ...
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._columns()[key] if isinstance(key, str) else super().__getitem__(key)
+
+    def _columns(self) -> np.ndarray[Any, Any]:
+        if not (self.memory.space.is_host and self.dtype.fields):
+            raise TypeError("an index must be an integer, not str; only structs on the host have columns")
+        return np.asarray(self)
 
     def __setitem__(self, key: Any, value: Any) -> None:
+        if isinstance(key, str):
+            self._columns()[key] = value
+            return
         place, axes = self._select(key)
         if not axes:
             layout.store(self.element, place, value)

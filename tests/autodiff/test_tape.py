@@ -661,3 +661,37 @@ def test_a_gradient_inside_a_recorded_kernel_may_read_a_source(device):
     with lc.Tape() as tape:
         device.run(slope(x, y).dispatch(1), square(y, y).dispatch(1))
     assert tape.gradient(y, x)[0] == 108
+
+
+def with_scratch(x):
+    terms = np.zeros(1000)
+    for k in range(int(x) + 4):
+        terms[k] = x * k
+    return (terms**2).sum()
+
+
+def stepping_in_place(x):
+    y = np.full(6, x)
+    for _ in range(int(x) + 1):
+        y[:] = y + 0.1 * y * y
+    return y.sum()
+
+
+@pytest.mark.parametrize("function", [with_scratch, stepping_in_place])
+def test_arrays_that_a_vectorized_function_makes(function):
+    x = np.array([1.5, 2.5])
+    with lc.Tape() as tape:
+        y = lc.vectorize(function)(x)
+    slopes = [(function(at + 1e-6) - function(at - 1e-6)) / 2e-6 for at in x]
+    np.testing.assert_allclose(tape.gradient(y, x, seed=np.ones(2)).numpy(), slopes, 1e-6)
+
+
+def test_an_array_that_is_new_in_each_pass_is_refused():
+    def stepping(x):
+        y = np.full(6, x)
+        for _ in range(int(x) + 1):
+            y = y + 0.1 * y * y
+        return y.sum()
+
+    with pytest.raises(lc.CompileError, match=r"y\[:\]"), lc.Tape():
+        lc.vectorize(stepping)(np.ones(2))

@@ -9,6 +9,7 @@ import json
 import math
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import threading
@@ -441,3 +442,22 @@ def test_a_grid_whose_extents_only_cpython_can_compute(parallel):
     assert compiled.explain(*arguments()).splitlines()[-2].split()[1] == (
         "parallel" if parallel else "compiled"
     )
+
+
+def test_a_column_of_a_buffer_of_structs(compiled_device):
+    @lc.struct
+    class Item:
+        tag: lc.u8
+        count: lc.i64
+
+    @lc.jit
+    def tally(items, keys):
+        items["tag"] = 7
+        for i in lc.prange(len(keys)):
+            items["count"][keys[i]] += 1
+        return items["count"].sum()
+
+    items = compiled_device.create_buffer(Item, 5)
+    assert tally(items, np.arange(50_000) % 5) == 50_000
+    assert items.numpy().tolist() == [(7, 10_000)] * 5
+    assert lc.jit(lambda given: statistics.median(given["count"]))(items) == 10_000
