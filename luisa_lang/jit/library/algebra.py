@@ -66,11 +66,11 @@ def norm(x: Any, ord: Any = None) -> Any:
     if ord is not None and not (np.ndim(x) == 1 and isinstance(ord, (int, float))):
         return NotImplemented
     x = as_array(x)
-    is_euclidean = ord is None or ord == 2
+    ord = 2 if ord is None else ord
     sizes: Any = np.asarray(x, float_dtype(x.dtype))
-    if x.dtype.kind == "c" or not is_euclidean:  # else `abs` would only spoil the second derivative at 0
+    if x.dtype.kind == "c" or ord != 2:  # else `abs` would only spoil the second derivative at 0
         sizes = np.abs(sizes)
-    if is_euclidean:
+    if ord == 2:
         result = np.sqrt(fold(sizes, lambda total, size: total + float(size) * size, 0.0, is_free=True))
         if x.size and not 1e-150 < result < 1e150 and 0 < (largest := np.max(np.abs(sizes))) < np.inf:
             result = largest * np.sqrt(fold(sizes, lambda total, size: total + (size / largest) ** 2, 0.0))
