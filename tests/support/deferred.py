@@ -1,6 +1,6 @@
 """A stand-in for a GPU under `@lc.jit`. Its kernels run on the CPU, and only once the host waits for them.
 
-So host code that fails to wait sees stale numbers. Each kernel is also compiled to PTX.
+So host code that fails to wait sees stale numbers. With the cuda extra, each kernel is also compiled to PTX.
 """
 
 import ctypes
@@ -12,6 +12,7 @@ import numpy as np
 import luisa_lang as lc
 from lowering.backends.cpu import scheduler
 from lowering.backends.cpu.kernel import CpuKernel
+from lowering.backends.cuda import numba_adapter
 from lowering.backends.cuda.backend import BACKEND as CUDA
 from lowering.backends.interface import uncached
 from lowering.backends.llvm.target import HEADER
@@ -59,7 +60,8 @@ class DeferredQueue(LaunchQueue):
         return nullcontext()
 
     def load(self, compiled, facts, size):
-        compiled.build("ptx", lambda: compiled.code(CUDA, facts).assembly())
+        if numba_adapter.can_compile():
+            compiled.build("ptx", lambda: compiled.code(CUDA, facts).assembly())
 
         def build():
             program = compiled.program
