@@ -88,7 +88,7 @@ _IN_THE_PRELUDE: dict[Handler, Handler] = {
     max: evaluated(prelude.extremum, True),
     pow: _power,
     math.prod: evaluated(prelude.product),
-    math.fsum: evaluated(prelude.compensated_total),
+    math.fsum: evaluated(prelude.exact_total),
     math.gcd: evaluated(prelude.common_divisor),
     math.lcm: evaluated(prelude.common_multiple),
     math.factorial: evaluated(prelude.permutations),

@@ -9,9 +9,10 @@ from bytecode_frontend.errors import catchable
 from bytecode_frontend.evaluation.shapes import share_a_kind
 from bytecode_frontend.markers import comptime
 from bytecode_frontend.values.arithmetic import is_one_object
-from bytecode_frontend.values.scalar_math import python_extremum
+from bytecode_frontend.values.scalar_math import exact_product, python_extremum
 
 MISSING: Any = type("Missing", (), {})()
+_MAX_PARTIALS = 64
 
 
 def total(items: Iterable[Any], /, start: Any = 0) -> Any:
@@ -156,19 +157,49 @@ def count_of(items: Sequence[Any], wanted: Any) -> Any:
 
 
 def sum_of_products(p: Iterable[Any], q: Iterable[Any], /) -> Any:
-    return total(a * b for a, b in zip(p, q, strict=True))
+    """As in CPython, products of Python's floats are added with twice their precision."""
+    result, lost = 0, 0.0
+    for a, b in zip(p, q, strict=True):
+        if type(a * b) is not float or type(result) not in (int, float):
+            result = result + a * b
+            continue
+        term, error = exact_product(a, b)
+        result, more = _two_sum(result, term)
+        lost += error + more
+    return result + lost if lost and math.isfinite(lost) else result
 
 
-def compensated_total(items: Iterable[Any], /) -> float:
-    """Neumaier's sum, in place of an exact one."""
-    result = lost = 0.0
+def exact_total(items: Iterable[Any], /) -> float:
+    """Shewchuk's sum, which is rounded once. The partial sums share no bits, and the smallest comes first."""
+    partials, count, not_finite = [0.0] * _MAX_PARTIALS, 0, 0.0
     for item in items:
-        before, number = result, float(item)
-        if math.isinf(number) and before == -number:
-            raise ValueError("-inf + inf in fsum")
-        result += number
-        lost += (before - result) + number if abs(before) >= abs(number) else (number - result) + before
-    return result + lost if math.isfinite(result) else result
+        number, kept = float(item), 0
+        if not math.isfinite(number):
+            if not_finite == -number:
+                raise ValueError("-inf + inf in fsum")
+            not_finite += number
+            continue
+        for position in range(count):
+            number, lost = _two_sum(number, partials[position])
+            if lost:
+                partials[kept], kept = lost, kept + 1
+        if math.isinf(number):
+            raise OverflowError("intermediate overflow in fsum")
+        partials[kept], count = number, kept + 1
+    result = lost = 0.0
+    while count and not lost:
+        count -= 1
+        result, lost = _two_sum(result, partials[count])
+    if count and (lost < 0) == (partials[count - 1] < 0) and (result + 2 * lost) - result == 2 * lost:
+        result += 2 * lost  # it seemed a tie, but the rest lies on this side
+    return not_finite or result
+
+
+def _two_sum(a: float, b: float) -> tuple[float, float]:
+    """The rounded sum, and what the rounding lost."""
+    result = a + b
+    kept = result - a
+    return result, (a - (result - kept)) + (b - kept)
 
 
 def common_divisor(*integers: Any) -> int:

@@ -76,6 +76,12 @@ def python_extremum(a: Numeric, b: Numeric, is_max: bool, kind: Kind | None = No
     return with_weakness(result, select(y > x if is_max else y < x, is_b_weak, is_a_weak))
 
 
+def exact_product(a: Numeric, b: Numeric) -> tuple[AnyNumber, AnyNumber]:
+    """The rounded product, which as an `fma` is not fused into what follows, and what the rounding lost."""
+    product = real(ops.FMA)(a, b, -0.0)
+    return product, real(ops.FMA)(a, b, -product)
+
+
 def bitcast(x: Numeric, kind: Kind) -> AnyNumber:
     """To a kind of the same size."""
     target = IR_TYPES[kind]

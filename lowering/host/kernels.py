@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from lowering.analysis.loops import defined_in
@@ -12,7 +12,20 @@ from lowering.host.roots import ARENA
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.module import SIZE, THREAD
-from lowering.ir.nodes import Access, Const, Function, Input, Instr, Jump, Loop, Node, Region, Space, Value
+from lowering.ir.nodes import (
+    Access,
+    Const,
+    Function,
+    Input,
+    Instr,
+    Jump,
+    Loop,
+    Message,
+    Node,
+    Region,
+    Space,
+    Value,
+)
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.traversal import bound_regions, operands, regions_of, walk
@@ -21,6 +34,11 @@ from lowering.ir.types import BOOL, I64
 RUN, OVERLAPS, PARTIALS = range(MAX_LEVELS, MAX_LEVELS + 3)
 """A kernel's inputs begin with the count of each level. Then come the iterations for each row of threads in a
 reduction, a word that is 0 if no array that it writes overlaps another, and the threads' results."""
+
+_NAN_FIRST = (
+    "the first argument of this `min` or `max` is NaN, so the result depends on the order of the iterations. "
+    "Put the reduced variable first, as in m = min(m, x), which skips NaNs"
+)
 
 
 @dataclass(eq=False)
@@ -33,6 +51,7 @@ class LoopBody:
     mark: Instr
     combined: Mapping[Value, Step]  # the loop's parameters that are reductions
     levels: Sequence[Level]
+    restarts: Collection[Instr]  # see `Reductions.restarts`
 
     def __post_init__(self) -> None:
         nodes, own = [x for x in walk(self.nodes) if x is not self.mark], defined_in(self.loop)
@@ -83,6 +102,9 @@ class _Kernel(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if node.op is ops.MAY_ALIAS:
             return Const(BOOL, not self._is_disjoint)
+        if node in self._source.restarts:
+            with self.builder.when(self.builder.emit(ops.NE, args[2], args[2])):
+                self.builder.fail(Message((_NAN_FIRST,), node.site, FloatingPointError), [])
         return args[0] if node.op is ops.PARALLEL else super().instr(node, args)
 
     def loop(self, node: Loop) -> None:

@@ -54,6 +54,7 @@ class ParallelLoop:
     ] = ()  # the arrays whose indices the dependence analysis may compare by axis
     names: Sequence[str] = ()
     is_trusted: bool = False  # it is the library's own, and all its levels are independent
+    is_strict: bool = False  # it must give the serial result, apart from rounding
     obstacle: str = ""  # why it is serial
     culprit: tuple[str, Site | None] | None = None
     """The variable that it carries, or "" if an iteration may end it, and the place that shows this."""
@@ -118,7 +119,8 @@ class OutlineLoops(Rewriter):
         levels = nests.inner_levels(
             node, nodes, {value for x in combined for value in reductions.chain(x)[0]}
         )
-        loop.body = LoopBody(self.function.name, node, nodes, mark, combined, levels)
+        restarts = {step for x in combined if loop.is_strict for step in reductions.restarts(x)}
+        loop.body = LoopBody(self.function.name, node, nodes, mark, combined, levels, restarts)
         for region, stride in zip(loop.strided, mark.args[3 + 2 * len(loop.arrays) :], strict=False):
             if region and stride in loop.body.passed:
                 loop.body.strides.append((region, loop.body.passed[stride]))
@@ -154,6 +156,10 @@ class OutlineLoops(Rewriter):
         work = _work(body, counts)
         with builder.when((work < self._word_at(record)).value):
             builder.jump(done, before)
+        for start, step in zip(before[1:], body.combined.values(), strict=True):
+            if start.type.is_float and step.op in (ops.MIN, ops.MAX):  # only the loop knows if a NaN stays
+                with builder.when(builder.emit(ops.NE, start, start)):
+                    builder.jump(done, before)
         words = Region(Space.LOCAL, size=8 * (loop.header_words + len(body.inputs)))
         partials = Region(Space.LOCAL, size=8 * MAX_PARTIALS * len(body.combined) + 8)
         passed = [*(x.value for x in counts), *[Const(I64, 1)] * (nests.MAX_LEVELS - len(counts)), _ZERO]

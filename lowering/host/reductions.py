@@ -66,6 +66,12 @@ class Reductions:
                     pending.append(user)
         return chain, tests
 
+    def restarts(self, param: Value) -> set[Instr]:
+        """The steps of a `min` or `max` that take the new float if it is NaN, and so forget the earlier ones."""
+        chain, _ = self.chain(param)
+        choices = (x for x in chain if made_by(x, ops.SELECT) and x.type.is_float)
+        return {x for x in choices if x.args[2] not in chain}
+
     def operation(self, param: Value) -> Step | None:
         """None unless `param` is only accumulated into."""
         chain, tests = self.chain(param)

@@ -87,7 +87,7 @@ def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[objec
     strides = [
         (x.place.region, stride.ir) for x in alone for stride in x.strides if isinstance(stride, Number)
     ]
-    loop, record = _new_loop(site, arrays=regions, extents=program.extents)
+    loop, record = _new_loop(site, arrays=regions, extents=program.extents, is_strict=subject.follows_python)
     views = [
         x.place.region for x in {id(x): x for x in pytrees.leaves(loaded) if isinstance(x, Array)}.values()
     ]

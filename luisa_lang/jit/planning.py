@@ -49,8 +49,7 @@ class Planner:
         self, subject: Subject, loop: ParallelLoop, options: Options, processor: Cpu | OnDevice
     ) -> None:
         self.loop, self._function, self._processor = loop, subject.function, processor
-        self._is_strict = subject.follows_python and not loop.is_trusted
-        self._options = replace(options, is_parallel_loop=True, is_interruptible=self._is_strict)
+        self._options = replace(options, is_parallel_loop=True, is_interruptible=loop.is_strict)
         self.is_among_serial = False  # it is an array statement, in a loop that launches nothing else
         self.viewed: Collection[Region] = ()  # that it uses through several variables
         self.assignments: dict[str, Site] = {}  # of its variables
@@ -70,7 +69,7 @@ class Planner:
     def review(self) -> None:
         """After outlining. A strict loop is planned at first even if it is short, so that it is checked."""
         loop = self.loop
-        if not self._is_strict:
+        if not self.loop.is_strict:
             self.record[_LEAST_WORK] = self._least_work if loop.body else 1
         elif loop.culprit:
             name, site = loop.culprit
@@ -122,7 +121,7 @@ class Planner:
         }
         if self._processor.needs_exact_counts:
             tests |= {at: (count, count) for at, count in enumerate(counts)}
-        overlaps = self.loop.overlaps(words[OVERLAPS]) if self._is_strict else []
+        overlaps = self.loop.overlaps(words[OVERLAPS]) if self.loop.is_strict else []
         if overlaps is None or processors.is_too_long(counts):
             reason = "it writes an array that may overlap another" if overlaps is None else "it is too long"
             self._outcome = f"runs serially, because {reason}"
@@ -151,7 +150,7 @@ class Planner:
                         break
             return self._load(chosen.launch, *self._prepare(chosen, is_disjoint, tests))
         except CompileError as error:
-            if self._is_strict:
+            if self.loop.is_strict:
                 raise
             self._outcome = f"runs serially, because {error.cause}"
             self._warn(f"this parallel loop {self._outcome}")
@@ -182,16 +181,16 @@ class Planner:
         if conflict is None:
             return True
         # It may be the caller's arrays that make iterations meet, or views that were taken before the loop.
-        has_views = self._is_strict and conflict.pair.first.region in self.viewed
+        has_views = self.loop.is_strict and conflict.pair.first.region in self.viewed
         if conflict.pair.distance is not None or has_views:
             self._outcome = "runs serially, because it writes an array that overlaps another"
             return False
         if conflict.is_certain and conflict.meeting:
             raise conflicts.refusal(conflict, is_loop=True)
-        if self._is_strict:
+        if self.loop.is_strict:
             self._outcome = conflicts.doubt(conflict).removeprefix("this parallel loop ")
             self._warn(conflicts.doubt(conflict), conflict.pair.first.node.site)
-        return not self._is_strict
+        return not self.loop.is_strict
 
     def _warn(self, text: str, site: Site | None = None) -> None:
         site = site or self.loop.site
@@ -212,7 +211,7 @@ class Planner:
         sharing = compiled.program.sharing
         deciding = [variants.inputs.index(x) for x in sharing.inputs(size, shared)]
         is_exact = self.proves or (
-            (self._is_strict or key.depth > 1) and not sharing.is_settled(size, shared)
+            (self.loop.is_strict or key.depth > 1) and not sharing.is_settled(size, shared)
         )
         if is_exact:
             fixed = (*range(len(launch.body.levels) + 1), *deciding, *variants.deciding_inputs)

@@ -38,7 +38,7 @@ from luisa_lang.runtime import disk_cache, profiling, reports
 Builtin = Callable[..., Any]
 
 _FASTCALL_WITH_KEYWORDS = 0x82
-_MAY_BE_OURS = (OverflowError, TypeError, AttributeError)
+_MAY_BE_OURS = (OverflowError, FloatingPointError, TypeError, AttributeError)
 """Faults that may show only a limit of compiled code, such as the 64 bits of its `int`."""
 _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
     ("PyCFunction_NewEx", ctypes.pythonapi)

@@ -301,6 +301,39 @@ def test_parallel(place, function, args):
     agrees(function, *args, device=place)
 
 
+@pytest.mark.parametrize("start", [5.0, math.nan])
+@pytest.mark.parametrize("position", [None, 0, 60, 99])
+def test_extremes_treat_nan_as_cpython_does(place, start, position):
+    def skipping(x, start):
+        least = most = start
+        for i in lc.prange(len(x)):
+            least, most = min(least, x[i]), max(most, x[i])
+        return least, most
+
+    def restarting(x, start):
+        least = most = start
+        for i in lc.prange(len(x)):
+            least, most = min(x[i], least), max(x[i], most)
+        return least, most
+
+    x = np.where(np.arange(100) == position, math.nan, X)
+    agrees(skipping, x, np.float64(start), device=place)
+    agrees(restarting, x, np.float64(start))
+
+
+def test_a_nan_that_restarts_a_minimum_is_an_error_if_the_loop_cannot_be_repeated(place):
+    @lc.jit(device=place)
+    def halve(x):
+        least = math.inf
+        for i in lc.prange(len(x)):
+            x[i] /= 2
+            least = min(x[i], least)
+        return least
+
+    with pytest.raises(FloatingPointError, match="Put the reduced variable first"):
+        halve(np.where(X > 0.9, math.nan, X))
+
+
 def test_an_independent_inner_loop_joins_the_dispatch(planned):
     @lc.jit
     def fill(out):

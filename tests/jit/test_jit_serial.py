@@ -2,6 +2,7 @@
 
 import cmath
 import itertools
+import math
 import random
 import sys
 
@@ -20,6 +21,7 @@ from tests.support.jit_cases import (
     Z,
     agrees,
     agrees_compiled_whole,
+    assert_same,
     cases,
 )
 
@@ -301,3 +303,43 @@ def test_a_serial_loop_draws_the_generators_own_numbers(module):
 
     explanation = agrees(walk, np.zeros((300, 5))).explain(np.zeros((300, 5)))
     assert explanation.count("compiled  ") >= 6, explanation
+
+
+def copy_between_slices(a, to, source):
+    a[to[0] :: to[1]][:6] = a[source[0] :: source[1]][:6]
+    return a
+
+
+def test_overlapping_slices_are_copied_in_numpys_order():
+    compiled, rng = lc.jit(copy_between_slices), np.random.default_rng(0)
+    for _ in range(2000):
+        slices = [(int(rng.integers(18, 24)), int(rng.choice([-3, -2, -1, 1, 2, 3]))) for _ in range(2)]
+        assert_same(compiled(np.arange(42), *slices), copy_between_slices(np.arange(42), *slices))
+    assert "is compiled whole" in compiled.explain(np.arange(42), *slices)
+
+
+@pytest.mark.parametrize(
+    "statement", ["a[::2] = a[:4]", "a[:4] = a[::2]", "a[::2] = a[None, 1:5]", "a[::2] = a[2:3]"]
+)
+def test_overlapping_slices_with_constant_steps(statement):
+    exec(f"def copy(a):\n    {statement}\n    return a + 1", scope := {})
+    agrees_compiled_whole(scope["copy"], np.arange(8))
+
+
+@pytest.mark.skipif(not hasattr(math, "sumprod"), reason="it came with Python 3.12")
+def test_sumprod_keeps_its_extra_precision():
+    def products(x, y):
+        cancelling = math.sumprod([1e100, float(x[0]), -1e100], [1.0, 2, 1.0])
+        tenth = float(x[1])
+        lost = math.sumprod((tenth, -(tenth * tenth)), (tenth, 1.0)) * 1e20
+        return cancelling, lost, math.sumprod(x, y), math.sumprod(y, y), math.sumprod([int(y[0]), 2], [3, 4])
+
+    agrees_compiled_whole(products, np.array([1.5, 0.1]), np.array([2, 3]))
+
+
+def test_fsum_is_exact():
+    compiled, rng = lc.jit(lambda x: math.fsum(x) + x.sum() * 0), np.random.default_rng(0)
+    for _ in range(500):
+        x = rng.integers(-3, 4, 9) * 2.0 ** rng.choice([-300, -107, -106, -53, 0, 1, 300], 9)
+        assert compiled(x) == math.fsum(x)
+    assert "is compiled whole" in compiled.explain(x)

@@ -151,7 +151,7 @@ def assign(target: Array, value: Any) -> None:
     if suspects and (is_tiny or (unit().is_kernel and len(suspects) == len(near))):
         fill(target, source.copied())
         return
-    hazards = [_overlap(target, *each) for each in suspects]
+    hazards = [overlap(target, *each) for each in suspects]
     if not (hazards := [hazard for hazard in hazards if hazard is not False]):
         fill(target, source)
         return
@@ -196,7 +196,7 @@ def _is_same_view(a: Array, b: Array) -> bool:
     return alike and all(map(is_same, (*a.shape, *a.strides), (*b.shape, *b.strides)))
 
 
-def _overlap(target: Array, source: Array, is_aligned: bool) -> Any:
+def overlap(target: Array, source: Array, is_aligned: bool) -> Any:
     is_one_region = target.place.region is source.place.region
     starts = (array.offset if is_one_region else array.address for array in (target, source))
     (start, end), (other_start, other_end) = map(extent, (target, source), starts)

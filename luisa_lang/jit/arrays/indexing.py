@@ -193,7 +193,7 @@ def store(target: ArrayValue, key: Any, value: Any) -> None:
     if all(map(is_scalar, items)) and is_scalar(value):
         array.put(tuple(map(_position, items, array.shape)), value)
     elif not any(isinstance(item, ArrayValue) for item in items):
-        elementwise.assign(_view(array, items), value)
+        _copy_into(_view(array, items), value)
     elif len(items) == 1 and _is_mask(items[0]) and is_scalar(value):
         mask = _apart(items[0], array)
         _require_fit(mask, array.shape)
@@ -214,6 +214,42 @@ def store(target: ArrayValue, key: Any, value: Any) -> None:
             loop.obstacle = "an update through an array of indices cannot be atomic"
         source = elementwise.fitted(_apart(given, array), shape)
         each_index(shape, lambda index: view.put(mapped(index), source.at(index)))
+
+
+def _copy_into(target: Array, value: Any) -> None:
+    """NumPy makes no temporary for overlapping vectors whose strides have one sign, even if they differ."""
+    is_direct = (
+        rules().follows_python
+        and isinstance(value, Array)
+        and value.ndim >= target.ndim == 1
+        and not target.dtype.fields
+        and elementwise.may_overlap(target, value)
+        and not is_same(target.strides[0], value.strides[-1])
+    )
+    if not is_direct:
+        elementwise.assign(target, value)
+        return
+    ours, theirs = target.strides[0], value.strides[-1]
+    is_uneven = (ours != theirs) & ((ours > 0) == (theirs > 0)) & (theirs != 0) & (value.size > 1)
+    machine.either(
+        is_uneven & elementwise.overlap(target, value, is_aligned=False),
+        lambda: _copy_in_numpys_order(target, value),
+        lambda: elementwise.assign(target, value),
+    )
+
+
+def _copy_in_numpys_order(target: Array, value: Array) -> None:
+    """Towards higher addresses, unless the target begins within the source."""
+    source, count = elementwise.fitted(value, target.shape), target.shape[0]
+    (start, _), (source_start, _) = elementwise.extent(target), elementwise.extent(value)
+    begins_within = (source_start < start) & (start < source_start + count * abs(value.strides[-1]))
+    is_backward = begins_within != (target.strides[0] < 0)
+
+    def copy(passed: Any) -> None:
+        index = (select(is_backward, count - 1 - passed, passed),)
+        target.put(index, source.at(index))
+
+    machine.loop(count, copy)
 
 
 def field_of(records: Array, name: str) -> Array:
