@@ -17,9 +17,6 @@ class Dialect:
     follows_python = True
     """See `Context.follows_python`."""
 
-    has_handlers = has_lists = True
-    """Whether it has `try`, and lists that grow at run time."""
-
     frame_class: Any = None
     """A subclass of `Frame` that evaluates its functions."""
 

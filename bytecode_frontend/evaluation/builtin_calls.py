@@ -114,8 +114,6 @@ def _list(*args: object) -> Any:
     try:
         return _collection(list)(*args)
     except iteration.UnknownLength:
-        if not state.dialect.has_lists:
-            raise
         state.restart_state.long_calls.add(key)
         raise Restart from None
 

@@ -194,8 +194,6 @@ class Frame(Operations):
     def do_protect(self, handler: Handler | None) -> None:
         """A handler that only tidies up is left out, unless an outer one could catch what it raises again."""
         self._catches, self.handler = self._may_catch(handler), None
-        if self._catches and not self.dialect.has_handlers:
-            self.do_refuse("`try`")
         if handler and (self._catches or self.outer_handler):
 
             def operands(error: BaseException) -> list[object]:

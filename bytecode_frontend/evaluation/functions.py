@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from bytecode_frontend.decoding.hooks import unhooked
 from bytecode_frontend.dialects.language import Dialect
 from bytecode_frontend.evaluation.evaluator import evaluator
-from bytecode_frontend.evaluation.variables import Variable
+from bytecode_frontend.evaluation.variables import HasCells, Variable
 from bytecode_frontend.markers import is_library, runs_natively
 from bytecode_frontend.signature.arguments import FunctionArgument
 from bytecode_frontend.values import pytrees
@@ -36,7 +36,7 @@ AnyCell = Variable | CellType | ArgumentCell
 
 
 @dataclass(eq=False)
-class Closure:
+class Closure(HasCells):
     """A function whose cells may be the kernel's variables."""
 
     code: CodeType

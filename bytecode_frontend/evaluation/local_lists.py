@@ -4,6 +4,7 @@ A list starts as Python's own. When it turns out to need more, evaluation starts
 `LocalList`. It also starts again when an item does not fit the shape of the earlier ones.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from types import MethodType
@@ -111,7 +112,9 @@ class LocalList(RunTimeList, ListInMemory):
     def __init__(self, items: list[object], key: Hashable) -> None:
         state = evaluator()
         state.inputs.watch(lambda: settings.max_list_length, "lc.settings.max_list_length")
-        self._key_, self._shape_ = key, state.restart_state.list_items[key]
+        shapes = state.restart_state.list_items
+        shapes[key] = shapes[key] or functools.reduce(_widened, items, None)
+        self._key_, self._shape_ = key, shapes[key]
         self._born_, self._capacity_ = state.tick(), max(settings.max_list_length, len(items))
         types = self._shape_.types if self._shape_ else ()
         self._columns_ = [Column.of(type, self._capacity_) for type in types]
@@ -287,8 +290,8 @@ def on_creation(
     positions, site = list[Hashable](), state.builder.site
     while site:
         positions, site = [*positions, site.position], site.caller
-    # The lists of an inlined recursion move together, or else each depth would need its own restarts.
-    is_recursive = len({*positions}) < len(positions)
+    # The lists of a recursion move together, or else each depth and each copy would need its own restarts.
+    is_recursive = state.recursions or len({*positions}) < len(positions)
     owned.origin = (position, frozenset(positions)) if is_recursive else state.occurrence("new list")
     if owned.origin in state.restart_state.list_items:
         return make(value, owned.origin)

@@ -41,8 +41,6 @@ from bytecode_frontend.values.numbers import kind_of
 from lowering.ir.nodes import Position, Site
 
 _FIXES = {
-    "`try`": "Test the condition with `if`, or catch the exception in the kernel that calls this function.",
-    "`with`": "Use it in the kernel that calls this function.",
     "`except*`": "Use `except`.",
     "a class definition": "Define the class outside the kernel.",
     "a store to a global": "Write to a buffer instead.",
@@ -149,10 +147,7 @@ class Operations(Stack):
         self.push(attributes.load(self.stack.pop(), name))
 
     def do_load_special(self, name: str) -> None:
-        manager = self.stack.pop()
-        if not self.dialect.has_handlers and not isinstance(manager, Symbolic):
-            self.do_refuse("`with`")
-        self.push(_special_method(manager, name))
+        self.push(_special_method(self.stack.pop(), name))
 
     def do_store_attribute(self, name: str) -> None:
         value, target = self.take(2)

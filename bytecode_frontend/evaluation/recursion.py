@@ -6,6 +6,7 @@ arguments and results no longer widen, as a loop does. Other functions of the cy
 unless they also call themselves: those become further members of it.
 """
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -35,7 +36,7 @@ from bytecode_frontend.values.places import HOST_CELL, AccessNote, Storage
 from bytecode_frontend.values.references import Reference
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Const, Function, Instr, Jump, Loop, Region, Site, Space, Value, serials
+from lowering.ir.nodes import Access, Const, Function, Instr, Jump, Loop, Region, Space, Value, serials
 from lowering.ir.rewriter import rewrite
 from lowering.ir.traversal import instructions, regions_of, walk
 from lowering.ir.types import I32
@@ -61,8 +62,8 @@ _PASSED, _RETURNED = (
 
 @dataclass(eq=False)
 class _Activation:
-    code: CodeType
-    site: Site | None
+    function: Hashable  # see `_identity`
+    key: Hashable  # see `_call_site`
     arguments: Sequence[object]
     tick: int
     repeats: int = 0
@@ -77,32 +78,38 @@ def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> o
     for recursion in state.recursions:
         if member := recursion.members.get(_identity(closure)):
             return recursion.call_again(member, arguments)
-    activation, decided = (
-        _Activation(code, state.builder.site, arguments, state.tick()),
-        state.restart_state.recursive,
-    )
+    key, decided = _call_site(code, arguments), state.restart_state.recursive
+    activation = _Activation(_identity(closure), key, arguments, state.tick())
     if state.recursions and code in state.restart_state.in_cycles:
         return state.recursions[-1].call_again(state.recursions[-1].add(closure, evaluate), arguments)
-    if decided and decided.get((code, activation.site)) is True:
+    if decided.get(key) is True:
         try:
             return Recursion(closure, arguments, evaluate).run()
         except CompileError as error:  # it may yet end at compile time
-            error.site, decided[code, activation.site] = error.site or state.builder.site, error
+            error.site, decided[key] = error.site or state.builder.site, error
             raise Restart from None
-    if earlier := [each for each in state.activations if each.code is code]:
+    if earlier := [each for each in state.activations if each.function == activation.function]:
         _count(earlier, activation)
     state.activations.append(activation)
     try:
         return evaluate(arguments)
     except (CompileError, Restart) as error:
+        if isinstance(error, LimitError) and isinstance(refusal := decided.get(key), CompileError):
+            raise LimitError(refusal.cause, refusal.fix, refusal.site, refusal.detail) from None
         # Inlining may be the cause of a refusal, and lists would need restarts at each depth.
         is_costly = isinstance(error, CompileError) or state.restart_state.list_items
-        if not (is_costly and activation.is_open_ended) or (code, activation.site) in decided:
+        if not (is_costly and activation.is_open_ended) or key in decided:
             raise
-        decided[code, activation.site] = True
+        decided[key] = True
         raise Restart from None
     finally:
         state.activations.pop()
+
+
+def _call_site(code: CodeType, arguments: Sequence[object]) -> Hashable:
+    """Alike for all inlined copies of one call, so that a single restart decides for them."""
+    site = evaluator().builder.site
+    return code, site and site.position, *(is_run_time(x) or type(x) for x in arguments)
 
 
 def _identity(closure: Closure) -> Hashable:
@@ -123,14 +130,21 @@ def _count(earlier: list[_Activation], activation: _Activation) -> None:
     outermost.repeats += is_controlled and _constants(activation.arguments) == _constants(
         earlier[-1].arguments
     )
-    limit = settings.max_call_depth
-    key, is_too_deep = (outermost.code, outermost.site), state.depth >= max(limit - _SPARE_DEPTH, limit // 2)
+    key, is_too_deep = outermost.key, _fills_the_stack(len(earlier))
     refusal = state.restart_state.recursive.get(key)
     if refusal is None and (outermost.repeats > _MAX_INLINED or is_too_deep):
         state.restart_state.recursive[key] = True
         raise Restart
-    if isinstance(refusal, CompileError) and (is_too_deep or outermost.repeats > _MAX_INLINED_INSTEAD):
-        raise LimitError(refusal.cause, refusal.fix, refusal.site, refusal.detail)
+    if isinstance(refusal, CompileError) and outermost.repeats > _MAX_INLINED_INSTEAD:
+        raise LimitError("this recursion does not end at compile time")  # `call` reports the refusal
+
+
+def _fills_the_stack(activations: int) -> bool:
+    """Whether calls are nearly as deep as they may be, and no other function has more of them."""
+    state, limit = evaluator(), settings.max_call_depth
+    if state.depth < max(limit - _SPARE_DEPTH, limit // 2):
+        return False
+    return activations >= max(Counter(each.function for each in state.activations).values())
 
 
 def _counters(arguments: Sequence[object]) -> list[object]:

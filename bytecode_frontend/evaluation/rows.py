@@ -48,7 +48,7 @@ class Stored(Symbolic):
     def load(self) -> object:
         slot = self.slot
         if not slot.is_read:
-            slot.is_read = True
+            self.schema.note_read(slot)
             if not slot.is_complete:
                 slot.is_complete = True
                 raise Restart

@@ -16,15 +16,8 @@ from bytecode_frontend.evaluation.sequences import NumberList
 from bytecode_frontend.values.text import noun
 
 
-def _require_lists() -> None:
-    if not evaluator().dialect.has_lists:
-        cause = "this function needs a list that grows at run time, which @lc.jit does not have"
-        raise CompileError(cause, "Call it outside the loop, or keep the data in an array.")
-
-
 def _require_growing(items: object) -> None:
     """Start again with this list in memory, unless it is there."""
-    _require_lists()
     if isinstance(items, NumberList):
         items.append()
     if type(items) is list:
@@ -51,8 +44,6 @@ def _insort(is_right: bool, /, a: object, *args: object, **kwargs: object) -> No
 def _first(reverse: bool, /, n: object, iterable: object, key: object = None) -> Any:
     """The result has a fixed length if `n` and the number of items are known."""
     is_fixed = isinstance(iterable, tuple | list | dict | set | str) and not natives.has_run_time(n)
-    if not is_fixed:
-        _require_lists()
     function = orderings.first_of_sorted if is_fixed else orderings.first_in_order
     return evaluator().call(function, reverse, n, iterable, key)
 

@@ -12,10 +12,10 @@ from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.leaf_shapes import can_share_kind
 from bytecode_frontend.evaluation.liveness import alive
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.shapes import share_a_kind
+from bytecode_frontend.evaluation.shapes import ListInMemory, share_a_kind
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.tables import parts_of
+from bytecode_frontend.signature.snapshots import parts_of
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, coerce, exact, number_kind, select_among
 from bytecode_frontend.values.context import Symbolic
@@ -32,7 +32,7 @@ from lowering.passes.scalar_replacement import MAX_SELECTED_CELLS
 runs_natively(__name__)
 
 
-class NumberList(Symbolic):
+class NumberList(Symbolic, ListInMemory):
     """A list that takes run-time stores, and so lives in the thread's memory."""
 
     type_name = "list"
@@ -41,7 +41,7 @@ class NumberList(Symbolic):
     def __init__(
         self, numbers: Sequence[Numeric], kind: Kind, key: object = None, origin: object = None
     ) -> None:
-        self._origin = origin
+        self._origin, self._born_ = origin, evaluator().tick()
         self._kind, self._key, self._count, self._stride = kind, key, len(numbers), IR_TYPES[kind].size
         cells = [(index * self._stride, kind) for index in range(self._count)]
         is_zero = all(not isinstance(n, Number) and repr(raw_of(n)) in ("0", "0.0", "False") for n in numbers)
@@ -69,7 +69,7 @@ class NumberList(Symbolic):
         )
         raise containers.move_to_memory(self._origin) or refusal
 
-    append = extend = insert = pop = remove = clear = sort = reverse = index = count = _outgrow
+    append = extend = insert = pop = remove = clear = sort = reverse = index = count = _copied_ = _outgrow
     __delitem__ = __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __imul__ = _outgrow
 
     def __setitem__(self, index: Any, value: Any) -> None:

@@ -27,7 +27,7 @@ from bytecode_frontend.evaluation.leaf_shapes import (
     options_of,
     unjoinable,
 )
-from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Unjoinable
+from bytecode_frontend.evaluation.variables import UNBOUND, Choice, HasCells, PartlyBound, Unjoinable
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import operand, run_time
@@ -58,7 +58,7 @@ _MAX_NESTED_UNIONS = 4
 
 
 class ListInMemory:
-    """What a join knows of a `LocalList`."""
+    """What a join knows of a `LocalList` or a `NumberList`."""
 
     _born_: int
 
@@ -333,6 +333,10 @@ class Cases(BoundShape):
             or _nesting(union) > _MAX_NESTED_UNIONS
         ):
             return unjoinable("keeps growing", "Use a list, an lc.Array or a buffer, and indices as links.")
+        closures = (x for x in union.options if isinstance(x, HasCells) and x.is_made_after(current().parted))
+        if current().is_repeat and len([*closures]) > _MAX_LENGTHS:  # each may call all the earlier ones
+            fix = "Carry numbers in its place, or unroll the loop with lc.comptime(...)."
+            return unjoinable("is a new function on each pass or at each depth", fix)
         if sum(not isinstance(option, BaseException) for option in union.options) <= MAX_CASES:
             return union
         # They may be strings, or members of an `IntEnum`.

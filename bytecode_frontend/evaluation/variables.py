@@ -63,6 +63,15 @@ class Field(Variable):
             object.__setattr__(self.owner, self.key, value)
 
 
+class HasCells:
+    """What a join knows of a `Closure`."""
+
+    cells: tuple[object, ...]
+
+    def is_made_after(self, tick: int) -> bool:
+        return any(isinstance(cell, Variable) and cell.born > tick for cell in self.cells)
+
+
 State = dict[Variable, Binding]
 
 

@@ -28,7 +28,8 @@ from bytecode_frontend.signature.arguments import (
 )
 from bytecode_frontend.signature.guards import NEVER, Guard
 from bytecode_frontend.signature.keys import can_change, raw_key, static_key
-from bytecode_frontend.signature.tables import Schema, Table, parts_of
+from bytecode_frontend.signature.snapshots import parts_of
+from bytecode_frontend.signature.tables import Schema, Table
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import current
 from bytecode_frontend.values.deferred import Deferred, Formulas, constant_key, derive

@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bytecode_frontend.markers import DeviceFunction
 from bytecode_frontend.signature.keys import static_key
+from bytecode_frontend.signature.snapshots import parts_of, snapshot
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.kinds import IR_TYPES
@@ -62,13 +62,6 @@ class Sort(NamedTuple):
         return sum(slot.size for slot in self.slots) if self.kind == "tuple" else WORD
 
 
-def parts_of(value: object) -> tuple[pytrees.TreeDef, list[object]] | None:
-    """The attributes of an object that has a row."""
-    if isinstance(value, Reference | Composite | enum.Enum | DeviceFunction) or kind_of(value):
-        return None
-    return pytrees.split(value) if pytrees.is_record(value) else pytrees.split_object(value)
-
-
 class Rows(np.ndarray[Any, Any]):
     """A table's array. Unlike the user's own, it is meant to be copied to a GPU for each launch."""
 
@@ -80,16 +73,26 @@ class Schema:
         self.arrays: list[Hashable] = []  # for each, its slot and its number there
         self.version = 0
         self.depth = 0  # a power of two that bounds the longest chain of objects
-        self._last: np.ndarray[Any, Any] | None = None
+        self._key: object = None  # the snapshot's, when these two were made
+        self._rows = np.empty(0, np.int64).view(Rows)
+        self._positions: list[int | None] = []  # of the `arrays`, among the snapshot's
         self._lock = threading.Lock()
 
     def table_of(self, value: object) -> Table:
+        key, arrays = snapshot(value, self.is_array)
         with self._lock:
-            while (writer := _Writer(self)).run(value) != self.version:
-                pass
-            if self._last is None or self._last.tobytes() != writer.data:
-                self._last = np.frombuffer(bytes(writer.data), np.int64).view(Rows)
-            return Table(self, self.version, [self._last, *map(writer.arrays.get, self.arrays)])
+            if key != self._key:
+                while (writer := _Writer(self)).run(value) != self.version:
+                    pass
+                positions = {id(array): at for at, array in enumerate(arrays)}
+                self._positions = [positions.get(id(writer.arrays.get(name))) for name in self.arrays]
+                self._key, self._rows = key, np.frombuffer(bytes(writer.data), np.int64).view(Rows)
+            found = (None if at is None else arrays[at] for at in self._positions)
+            return Table(self, self.version, [self._rows, *found])
+
+    def note_read(self, slot: Slot) -> None:
+        """Its constants and arrays are written from now on."""
+        slot.is_read, self._key = True, None
 
 
 @dataclass

@@ -67,7 +67,7 @@ class Reductions:
         return chain, tests
 
     def restarts(self, param: Value) -> set[Instr]:
-        """The steps of a `min` or `max` that take the new float if it is NaN, and so forget the earlier ones."""
+        """The steps of a `min` or `max` that take a new float if it is NaN, and so forget the others."""
         chain, _ = self.chain(param)
         choices = (x for x in chain if made_by(x, ops.SELECT) and x.type.is_float)
         return {x for x in choices if x.args[2] not in chain}

@@ -4,13 +4,16 @@ A case is a function of a run-time int. With `fixed` false it is refused, and wi
 the message says. The refusals of single features are tested with those features.
 """
 
+import bisect
 import contextlib
 import copy
 import enum
+import heapq
 import itertools
 import math
 import operator
 import random
+import sys
 import threading
 from dataclasses import dataclass
 
@@ -23,6 +26,7 @@ from tests.support.oracle import compare
 
 CASES = []
 HOST_LIST, HOST_VECTOR, HOST_LOCK = [1, 2], lc.int2(1, 2), threading.Lock()
+HOST_ROWS = np.ones((200, 2))
 
 
 def advised(words):
@@ -315,6 +319,170 @@ def swapping_vectors(n, fixed):
     pair = lc.Array[lc.int2, 2](lc.int2(n, 1), lc.int2(2, 3))
     pair[0], pair[1] = pair[1], (lc.copy(pair[0]) if fixed else pair[0])
     return pair[0], pair[1]
+
+
+@advised("Convert by calling the type")
+def astype_of_a_vector(n, fixed):
+    return lc.float2(lc.int2(n, 1)) if fixed else lc.int2(n, 1).astype(np.float32)
+
+
+@advised("Make a new one")
+def init_of_a_growing_list(n, fixed):
+    items = list(range(n % 3))
+    if fixed:
+        items = [n]
+    else:
+        items.__init__([n])
+    return len(items)
+
+
+@advised("Leave out `file`")
+def printing_to_a_file(n, fixed):
+    if n > 1000:
+        print(n, **({} if fixed else {"file": sys.stderr}))
+    return n
+
+
+@advised("Call that function yourself")
+def native_code_that_calls_back(n, fixed):
+    def key(x):
+        return x * n
+
+    return key(2) if fixed else np.piecewise(2.0, [True], [key])
+
+
+@advised("use `bisect` for other items")
+def searching_among_tuples(n, fixed):
+    return (bisect.bisect_left if fixed else np.searchsorted)([(1, 2), (3, 4)], (n, 0))
+
+
+@lc.trace
+def clipped_early(n):
+    if n > 3:
+        return 3
+    return n
+
+
+@advised("or use @lc.func")
+def two_returns_of_a_traced_function(n, fixed):
+    return (lc.func(clipped_early.__wrapped__) if fixed else clipped_early)(n)
+
+
+@advised("or use a loop")
+def calls_that_are_too_deep(n, fixed):
+    def count(k):
+        return 0 if k == 0 else count(k - 1) + 1
+
+    return n + (sum(1 for _ in range(500)) if fixed else count(500))
+
+
+@advised("Pass list(...) of an iterator")
+def generator_in_zip_longest(n, fixed):
+    first = list(upto(n)) if fixed else upto(n)
+    return sum(a + b for a, b in itertools.zip_longest(first, range(n % 3), fillvalue=1))
+
+
+@advised("Print its items in a loop")
+def printing_a_growing_list(n, fixed):
+    items = list(range(n % 3))
+    if n > 1000:
+        for item in items if fixed else [items]:
+            print(item)
+    return len(items)
+
+
+@advised("Pass only the operands")
+def numpy_option_on_a_vector(n, fixed):
+    return lc.f64(np.sum(lc.float2(n, 1))) if fixed else np.sum(lc.float2(n, 1), dtype=np.float64)
+
+
+def star_handler(n):
+    try:
+        n = 12 // n
+    except* ZeroDivisionError:
+        n = 0
+    return n
+
+
+@advised("Use `except`")
+def except_star(n, fixed):
+    if not fixed:
+        return star_handler(n)
+    try:
+        return 12 // n
+    except ZeroDivisionError:
+        return 0
+
+
+@advised("Define the class outside the kernel")
+def class_in_a_kernel(n, fixed):
+    if fixed:
+        return Point(n).x
+
+    class Inner:
+        x = n
+
+    return Inner.x
+
+
+@advised("unroll the loop with lc.comptime(...)")
+def new_function_on_each_pass(n, fixed):
+    def plus_one(inner):
+        return lambda: inner() + 1
+
+    def count():
+        return n
+
+    for _ in lc.comptime(range(3)) if fixed else range(3):
+        count = plus_one(count)
+    return count()
+
+
+@advised("Carry numbers in its place")
+def new_function_at_each_depth(n, fixed):
+    def with_numbers(k, total):
+        return total if k <= 0 else with_numbers(k - 1, total + k)
+
+    def with_functions(k, total):
+        return total() if k <= 0 else with_functions(k - 1, lambda: total() + k)
+
+    return with_numbers(n % 5, 0) if fixed else with_functions(n % 5, lambda: 0)
+
+
+@advised("Change a copy, made with copy.copy(...)")
+def heap_in_a_chosen_list(n, fixed):
+    heap = HOST_LIST if n > 2 else [3, 4]
+    heap = copy.copy(heap) if fixed else heap
+    heapq.heapreplace(heap, n)
+    return heap[0]
+
+
+@advised("Assign it alone before sharing it")
+def list_with_two_names_from_the_start(n, fixed):
+    if fixed:
+        counts = [0, 0]
+        same = counts
+    else:
+        counts = same = [0, 0]
+    counts[n % 2] = n
+    return same[0]
+
+
+@advised("Choose an index instead")
+def one_of_too_many_functions(n, fixed):
+    functions, chosen = [lambda k=k: k * n for k in lc.comptime(range(70))], 0
+    for k in lc.comptime(range(70)):
+        if n == k:
+            chosen = k if fixed else functions[k]
+    return chosen * n if fixed else chosen()
+
+
+@advised("Go through the array's rows with a loop")
+def vector_beside_a_large_array(n, fixed):
+    v = lc.double2(n, 1)
+    if not fixed:
+        return np.sum(np.dot(lc.comptime(np.ones((200, 2))), v))
+    return sum(np.dot(HOST_ROWS[k], v) for k in range(len(HOST_ROWS)))
 
 
 @pytest.mark.parametrize(("case", "words"), CASES)

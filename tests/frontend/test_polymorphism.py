@@ -2,7 +2,10 @@
 
 import enum
 import functools
+import gc
+import math
 import sys
+import weakref
 from dataclasses import dataclass
 
 import numpy as np
@@ -297,3 +300,57 @@ def test_a_changing_value_that_is_needed_at_compile_time_is_compiled_in(device):
         size, length, out = lc.int2(k), np.int64(10 * k), np.zeros(1)
         device.run(count(out).dispatch(1))
         assert out[0] == 11 * k
+
+
+class Slotted:
+    __slots__ = ("weight",)
+
+    def __init__(self, weight):
+        self.weight = weight
+
+
+@dataclass
+class Part:
+    inner: object
+    extras: dict
+    tint: lc.float2
+    table: np.ndarray
+
+
+@lc.kernel
+def weigh(out, parts):
+    part = parts[lc.dispatch_id().x]
+    total = math.copysign(1, part.inner.weight) + part.extras["a"][-1] + part.tint.x + part.table[0]
+    out[lc.dispatch_id().x] = total + 10 * (part.inner is parts[0].inner)
+
+
+@USES_HOST_ARRAYS
+def test_any_change_to_the_objects_is_seen_by_the_next_call(compiled_device):
+    tables = [np.ones(1), np.zeros(1)]
+    parts = [Part(Slotted(0.0), {"a": [1.0]}, lc.float2(k), tables[k % 2]) for k in range(6)]
+    edits = [
+        lambda: None,
+        lambda: setattr(parts[1].inner, "weight", -0.0),
+        lambda: parts[2].extras["a"].append(4.0),
+        lambda: parts[2].extras.update(a=[3.0]),
+        lambda: setattr(parts[3].tint, "x", 9),
+        lambda: setattr(parts[4], "inner", parts[0].inner),
+        lambda: setattr(parts[5], "table", tables[0]),
+        lambda: setattr(parts[1], "table", np.full(1, 7.0)),
+        parts.reverse,
+    ]
+    for edit in edits:
+        edit()
+        found, expected = np.zeros(6), np.zeros(6)
+        compiled_device.run(weigh(found, parts).dispatch(6))
+        lc.Device("python").run(weigh(expected, parts).dispatch(6))
+        np.testing.assert_array_equal(found, expected)
+
+
+def test_a_kernel_does_not_keep_the_objects_alive():
+    parts = [Part(Slotted(0.0), {"a": [1.0]}, lc.float2(k), np.ones(1)) for k in range(6)]
+    lc.Device("cpu").run(weigh(np.zeros(6), parts).dispatch(6))
+    gone = weakref.ref(parts[0]), weakref.ref(parts[0].table)
+    del parts
+    gc.collect()
+    assert [each() for each in gone] == [None, None]

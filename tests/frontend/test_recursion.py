@@ -321,3 +321,36 @@ def test_a_result_that_is_the_callers_own_vector_is_not_changed_as_a_copy(compil
     with pytest.raises(lc.CompileError, match="also held elsewhere"):
         compare(compiled_device, lambda n: change(n, lambda v: v))
     compare(compiled_device, lambda n: change(n, lc.copy))
+
+
+def counts_below(depth, n):
+    counts = [0] * 3
+    if depth <= 0:
+        return counts
+    counts[n % 3] = n
+    return [sum(counts_below(depth - 1, n + 1)), counts[1]]
+
+
+@agrees
+def test_a_result_is_a_list_with_run_time_stores(n):
+    return sum(counts_below(n % 4, int(n)))
+
+
+def total_of(items):
+    total = 0
+    for item in items:
+        total += item
+    return total
+
+
+def rotated_sum(depth, items):
+    return total_of(items) if depth <= 0 else 1 + rotated_sum(depth - 1, [*items[1:], items[0] + 1][::-1])
+
+
+@agrees
+def test_a_helper_at_the_bottom_is_not_taken_for_the_recursion(n):
+    def sums():
+        yield n
+        yield rotated_sum(n % 4, [k for k in range(n % 3 + 1)])
+
+    return total_of(sums())

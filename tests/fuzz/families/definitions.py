@@ -48,8 +48,8 @@ class Box:
     "digest": """def digest(value):
     if value is None:
         return 1
-    if isinstance(value, int):
-        return value
+    if isinstance(value, (int, lc.i32)):
+        return int(value)
     if isinstance(value, float):
         return int(value * 4) + 2
     if isinstance(value, lc.int2):
