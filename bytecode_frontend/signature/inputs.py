@@ -288,8 +288,9 @@ class Inputs:
         return declared
 
     def require_passable(self, value: Composite, label: str) -> None:
-        """Refuse a value that needs a launch, if the caller wraps its buffers, as all but a launch do."""
-        if value._needs_launch_ and any(self._as_array(part) is not part for part in value._flatten_()[1]):
+        """Refuse a value that needs a launch, unless the caller uses its buffers where they lie."""
+        seen = ((part, self._as_array(part)) for part in value._flatten_()[1] if value._needs_launch_)
+        if not all(array is part or getattr(array, "is_in_place", False) for part, array in seen):
             cause = f"`{label}`, a {type(value).__name__}, can be used only where an @lc.kernel is launched"
             raise CompileError(cause, "Use it in a kernel, and pass plain arrays here.")
 

@@ -87,6 +87,7 @@ RULES: dict[ops.Op, Callable[..., Interval | None]] = {
     ops.SELECT: lambda c, a, b: a if c == TRUE else b if c == FALSE else union(a, b),
     **dict.fromkeys((ops.CONVERT, ops.CAST, ops.EXACT, ops.INEXACT_IF), lambda a, *_: a),
     ops.ITERATION: lambda a, count: (0, max(min(a[1], count[1] - 1), 0)),
+    ops.COORDINATE: lambda _, count: (0, max(count[1] - 1, 0)),
     ops.VALID: lambda a, length: (max(a[0], 0), max(a[1], 0)),
 }
 """Each gives the mathematical result, or None. The caller accounts for wrapping."""

@@ -65,6 +65,9 @@ class LoopBody:
             region.is_owned = True
         used = dict.fromkeys(x for node in nodes for x in regions_of(node) if x.space is Space.GLOBAL)
         self.regions = [region for region in used if region not in (*self.private, ARENA)]
+        self.regions.sort(key=lambda region: region not in self.mark.attr.resident)
+        self.has_coordinates = any(made_by(node, ops.COORDINATE) for node in nodes)
+        """Its iterations stand for listed cells, and all its levels are threads."""
         numbers = [
             Input(I64, name) for name in (*(f"count{n}" for n in range(MAX_LEVELS)), "run", "overlaps")
         ]

@@ -72,7 +72,10 @@ def _stands_alone(level: Level, body: Sequence[Node], reduced: Collection[Value]
     if any(param is not level.counter and param not in reduced for param in loop.params):
         return False
     instrs = [node for node in around if isinstance(node, Instr) and node.op is not ops.PARALLEL]
-    if any(node.op.effect not in _REPEATABLE or node.op is ops.BIND or node in reduced for node in instrs):
+    if any(
+        node.op.effect not in _REPEATABLE or node.op in (ops.BIND, ops.COORDINATE) or node in reduced
+        for node in instrs
+    ):
         return False
     made, users = defined_in(loop), (node for node in around if node not in (latch, level.test))
     return all(value in reduced or value not in made for node in users for value in operands(node))

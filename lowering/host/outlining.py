@@ -6,7 +6,7 @@ launch is not worth while or not safe, the iterations still run, in order.
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lowering.analysis.effects import effects
@@ -49,6 +49,7 @@ class ParallelLoop:
     extents: Mapping[Region, Sequence[int]] = field(
         default_factory=dict
     )  # of other arrays, from their addresses
+    resident: Collection[Region] = ()  # the arrays that lie in a device's own memory
     strided: Sequence[
         Region | None
     ] = ()  # the arrays whose indices the dependence analysis may compare by axis

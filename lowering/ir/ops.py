@@ -174,7 +174,8 @@ VALID = Op("valid", 2, INTEGER, effect=Effect.PINNED)
 # Hints for the dependence analysis. Each gives its first operand, and `passes.narrow` removes them.
 ITERATION = Op("iteration", 2, INTEGER, effect=Effect.PINNED)  # its number, of so many; attribute: axis
 ELEMENT = Op("element", None)  # an offset, and the indices that identify it in the attribute, a container
-HINTS = frozenset({ITERATION, ELEMENT})
+COORDINATE = Op("coordinate", 2, INTEGER, effect=Effect.PINNED)  # as ITERATION, of a cell read from a list
+HINTS = frozenset({ITERATION, ELEMENT, COORDINATE})
 
 # Its operand, or true if that is so in any thread that runs in lockstep. For choosing between equal paths.
 ANY = Op("any", 1, OperandTypes.BOOL, effect=Effect.PINNED)

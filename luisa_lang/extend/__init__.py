@@ -17,7 +17,7 @@ from bytecode_frontend.values.pytrees import rebuild as tree_map
 from bytecode_frontend.values.pytrees import register as register_tree
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff.arrays import DifferentiableArray
-from luisa_lang.extend.arrays import ArrayBase, array_at
+from luisa_lang.extend.arrays import ArrayBase, array_at, resident_buffer
 from luisa_lang.extend.calls import call, host_thread, intercept_calls, is_compiling, run_time_parts
 from luisa_lang.extend.indirect import IndirectPlace, RecentLoad
 from luisa_lang.extend.lifetimes import CallSite, Lifetime
@@ -118,6 +118,7 @@ __all__ = [
     "register_tree",
     "require_host",
     "require_range",
+    "resident_buffer",
     "returned",
     "run_time",
     "run_time_parts",

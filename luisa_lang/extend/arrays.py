@@ -17,6 +17,8 @@ from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Space
 from luisa_lang.extend.calls import call
 from luisa_lang.intrinsics.atomics import locate
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.device import Device
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element, size_of
 from luisa_lang.types.strided import ArrayType, KernelView, Strided
@@ -64,3 +66,10 @@ def array_at(element: Element, place: Place, shape: tuple[AnyNumber, ...]) -> St
     form = ArrayType(element, (*[None] * (len(shape) - 1), strides[-1]), True, TYPED[place.offset.type], i32)
     is_exact = place.is_exact and place.region.space is not Space.LOCAL  # each local scalar is a cell
     return KernelView(form, replace(place, is_exact=is_exact), shape, tuple(strides))
+
+
+def resident_buffer(device: Device, type: object, shape: Any) -> Buffer[Any]:
+    """A buffer for a `Composite` that needs a launch. With only such parts, `@lc.jit` can use it too."""
+    buffer: Buffer[Any] = device.create_buffer(type, shape)
+    buffer.memory.is_resident = True
+    return buffer

@@ -73,6 +73,13 @@ def indices_in(key: Any) -> list[Any]:
     return [index for part in parts for index in (part if isinstance(part, Vector) else (part,))]
 
 
+def index_of(coordinates: Sequence[Any]) -> Any:
+    """A cell as a loop gives it: a Python int for one axis, and a vector of i32 for more."""
+    if len(coordinates) == 1:
+        return cast(coordinates[0], int)
+    return Vector[i32, len(coordinates)](*(cast(x, i32) for x in coordinates)) if coordinates else ()
+
+
 def coordinates_in(grid: Grid, indices: Sequence[Any]) -> Coordinates:
     """The cell at these indices, which are checked and may count from the end."""
     if len(indices) != len(grid.axes):

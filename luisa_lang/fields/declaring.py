@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from luisa_lang import extend
-from luisa_lang.extend import Compound, Domain, Element, cells_of, convert, require_host, runs_natively
+from luisa_lang.extend import Compound, Element, cells_of, convert, require_host, runs_natively
 from luisa_lang.fields import transfers
 from luisa_lang.fields.cells import Arrays
 from luisa_lang.fields.codecs import Quantized
@@ -20,8 +20,8 @@ from luisa_lang.fields.indexing import HostElements, KernelField, part_of
 from luisa_lang.fields.layouts import Layout, layout_of
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.specs import Component, NodeKind, NodeSpec
-from luisa_lang.fields.storage import TreeMemory
-from luisa_lang.language import Buffer, Command, Matrix, Vector, i64, int3
+from luisa_lang.fields.storage import ActiveCells, TreeMemory
+from luisa_lang.language import Buffer, Command, Matrix, Vector, int3
 
 runs_natively(__name__)
 
@@ -124,9 +124,9 @@ class Field(HostElements, extend.DifferentiableArray):
         at, element = part_of(self.element, key)
         return Field(self.declaration, Component(self.piece.field, self.piece.at + at, element))
 
-    def active(self) -> Domain:
-        """For `dispatch`: a thread for each cell that is active when the command starts."""
-        return self._tree.storage.domain(self._grid())
+    def active(self) -> ActiveCells:
+        """For `dispatch` or a `for` loop: the cells that are active when that starts."""
+        return self._tree.storage.active(self._grid())
 
     def numpy(self) -> NDArray[Any]:
         """A copy, with zeros for inactive cells."""
@@ -139,14 +139,11 @@ class Field(HostElements, extend.DifferentiableArray):
     def active_items(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The index of each active cell as a row, in order, and their values."""
         require_host()
-        storage = self._tree.storage
-        counts = storage.device.create_buffer(i64, 2)
-        storage.run([transfers.count_cells(counts).dispatch(self.active())])
-        count = int(counts[0])
-        indices, values = (storage.device.create_buffer(type, count) for type in (int3, self.element))
-        storage.run([transfers.collect_cells(self, counts[1:], indices, values).dispatch(self.active())])
-        order = np.lexsort((rows := indices.numpy()).T[::-1])
-        return rows[order, : self.ndim], values.numpy()[order]
+        storage, indices = self._tree.storage, self.active().indices()
+        values = storage.device.create_buffer(self.element, len(indices))
+        padded = storage.device.from_numpy(np.pad(indices, ((0, 0), (0, 3 - self.ndim))), int3)
+        storage.run([transfers.gather(self, padded, values).dispatch(len(indices))])
+        return indices, values.numpy()
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
         if copy is False:

@@ -8,13 +8,13 @@ import operator
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
-from luisa_lang.extend import KINDS, Composite, Domain, KernelArray, noun, require_host, runs_natively
+from luisa_lang.extend import KINDS, Composite, KernelArray, noun, require_host, runs_natively
 from luisa_lang.fields.cells import HostCells, KernelCells
 from luisa_lang.fields.declaring import Field, Tree
 from luisa_lang.fields.packing import BitpackedFields, claim, own_words
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.specs import AXES, NodeKind, NodeSpec
-from luisa_lang.fields.storage import TreeMemory
+from luisa_lang.fields.storage import ActiveCells, TreeMemory
 from luisa_lang.language import Device, Stream, i32
 
 runs_natively(__name__)
@@ -100,9 +100,9 @@ class Node(Composite):
                 self._spec.children.append(each.piece)
         return self
 
-    def active(self) -> Domain:
-        """For `dispatch`: a thread for each cell that is active when the command starts."""
-        return self._tree.storage.domain(self._node_().grid)
+    def active(self) -> ActiveCells:
+        """For `dispatch` or a `for` loop: the cells that are active when that starts."""
+        return self._tree.storage.active(self._node_().grid)
 
     def deactivate_all(self, stream: Stream | None = None) -> None:
         """Deactivates every sparse cell at and below it. Given a stream, it only submits the work there."""

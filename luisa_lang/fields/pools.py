@@ -3,6 +3,7 @@
 import operator
 from typing import Any
 
+from luisa_lang.extend import resident_buffer
 from luisa_lang.fields.chunks import TABLE, TAKEN, UNIT, Slab
 from luisa_lang.language import Buffer, Device, i32, i64, u8
 
@@ -40,7 +41,7 @@ class Pool:
     def allocate(self, device: Device) -> tuple[Buffer[Any], Buffer[Any], Buffer[Any]]:
         """The pool, the books, and the retired blocks."""
         sizes = (u8, aligned(self.start + self.size, UNIT)), (i64, self._books), (i32, self._retired)
-        pool, books, retired = (device.create_buffer(*size) for size in sizes)
+        pool, books, retired = (resident_buffer(device, *size) for size in sizes)
         return pool, books, retired
 
     def taken_bytes(self, books: Buffer[Any]) -> int:

@@ -3,20 +3,49 @@
 import functools
 import itertools
 import threading
+import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-from luisa_lang.extend import Domain, MaintainedBuffer
-from luisa_lang.fields import teams, upkeep, visiting
-from luisa_lang.fields.cells import Arrays, HostCells
+import numpy as np
+from numpy.typing import NDArray
+
+from luisa_lang.extend import Domain, MaintainedBuffer, require_host, resident_buffer
+from luisa_lang.fields import teams, transfers, upkeep, visiting
+from luisa_lang.fields.cells import Arrays, HostCells, index_of
 from luisa_lang.fields.chunks import UNIT, Slab
 from luisa_lang.fields.layouts import Grid
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.specs import NodeSpec
 from luisa_lang.fields.teams import ActiveList, Group
-from luisa_lang.language import Buffer, Command, Device, i32, int3, u8, uint4
+from luisa_lang.language import Buffer, Command, Device, i32, i64, int3, u8, uint4
 
 _MAX_THREADS, _MAX_THREADS_FOR_A_BLOCK = 1 << 20, 1 << 12
+
+_trees: weakref.WeakValueDictionary[int, "TreeMemory"] = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ActiveCells(Domain):
+    """A `for` loop can go through them too. See `index_of`."""
+
+    tree: "TreeMemory"
+    ndim: int
+
+    def indices(self) -> NDArray[Any]:
+        """A row for each cell, in order."""
+        counts = self.tree.device.create_buffer(i64, 2)
+        self.tree.run([transfers.count_cells(counts).dispatch(self)])
+        found = self.tree.device.create_buffer(int3, int(counts[0]))
+        self.tree.run([transfers.collect_cells(counts[1:], found).dispatch(self)])
+        rows = found.numpy()
+        return rows[np.lexsort(rows.T[::-1]), : self.ndim]
+
+    def __iter__(self) -> Iterator[Any]:
+        require_host()
+        return map(index_of, self.indices().tolist())
 
 
 class TreeMemory:
@@ -24,7 +53,7 @@ class TreeMemory:
         self.plan, self.device = plan, device
         self.runner = device if device.driver.is_compiled else Device(device.space.name)
         """The device for the library's own kernels, which are compiled even on the "python" device."""
-        self._static = device.create_buffer(u8, plan.size)
+        self._static = resident_buffer(device, u8, plan.size)
         self._segments = {span.start: self._static[span.start : span.stop] for span in plan.segments}
         self._pooled: tuple[Buffer[Any], ...] = plan.pool.allocate(device) if plan.pool.slabs else ()
         self._sparse = [grid for grid in plan.grids.values() if grid.sparse is grid]
@@ -38,6 +67,15 @@ class TreeMemory:
             plain = [self._plain(grid) for grid in self._sparse if grid.level.tables]
             sweep = functools.cache(functools.partial(_sweep, device, plain))
             self._retired = MaintainedBuffer(self._pooled[2], sweep)
+        _trees.update((segment.words[0], self) for segment in self._segments.values())
+
+    @staticmethod
+    def at(address: int) -> "TreeMemory":
+        """The one whose `Arrays.static` begins there."""
+        return _trees[address]
+
+    def node_of(self, grid: Grid) -> NodeSpec:
+        return next(node for node, its in self.plan.grids.items() if its is grid)
 
     def arrays(self, *grids: Grid) -> Arrays:
         """The arrays that a kernel needs to read and write the cells of these nodes."""
@@ -80,7 +118,24 @@ class TreeMemory:
             self._listings[grid] = listing, [*before, _optional(bound.dispatch(size))]
         return self._listings[grid]
 
-    def domain(self, grid: Grid) -> Domain:
+    @contextmanager
+    def active_groups(self, grid: Grid) -> Iterator[Buffer[Any]]:
+        """Lists them now. They stay as they are inside the block."""
+        listing, commands = self._listing(grid)
+        assert listing is not None
+        with self._listing_lock:
+            self.run(commands)
+            yield listing.groups[: int(listing.count[0])]
+
+    def sweep(self) -> None:
+        assert self._retired is not None
+        self.run([*self._retired.upkeep()])
+
+    def active(self, grid: Grid) -> ActiveCells:
+        """It is not kept, as the memory would then wait for the cycle collector."""
+        return ActiveCells(**vars(self._domain(grid)), tree=self, ndim=len(grid.axes))
+
+    def _domain(self, grid: Grid) -> Domain:
         if grid not in self._domains:
             (listing, before), shape = self._listing(grid), HostCells(grid, Arrays())
             size = teams.size_for(self.device, grid, 1) if listing else teams.whole_size(grid)

@@ -63,7 +63,7 @@ def most_groups(grid: Grid) -> int:
     return min(containers * -(-grid.level.slots // size), in_memory + gaps)
 
 
-def _axes_in_memory(grid: Grid) -> list[int]:
+def axes_in_memory(grid: Grid) -> list[int]:
     """The axes in the order of memory. The last varies fastest."""
     return [*dict.fromkeys(axis for each in grid.path[::-1] for axis in each.level.axes[::-1])][::-1]
 
@@ -71,7 +71,7 @@ def _axes_in_memory(grid: Grid) -> list[int]:
 def _inner(grid: Grid) -> list[int]:
     """How many cells lie in each of the nearest sparse node, along those axes."""
     outer = grid.sparse.extent if grid.sparse else (1, 1, 1)
-    return [grid.extent[axis] // outer[axis] for axis in _axes_in_memory(grid)]
+    return [grid.extent[axis] // outer[axis] for axis in axes_in_memory(grid)]
 
 
 def team(grid: Grid, turns: int) -> Team:
@@ -107,7 +107,7 @@ def cell_in(grid: Grid, turns: int, group: Any, lane: Any) -> tuple[Coordinates,
         assert grid.sparse.parent is not None
         parent = [x if n > 1 else 0 for x, n in zip(group.parent, grid.sparse.parent.extent, strict=True)]
         cell = list(joined(grid.sparse.level, parent, group.first + bit))
-    for axis, extent, digit in zip(_axes_in_memory(grid), inner, digits, strict=True):
+    for axis, extent, digit in zip(axes_in_memory(grid), inner, digits, strict=True):
         cell[axis] = cell[axis] * extent + digit
     return tuple(cell), turn
 
@@ -118,11 +118,11 @@ def position_of(grid: Grid, cell: Coordinates) -> tuple[Any, ...]:
 
 def whole_size(grid: Grid) -> tuple[int, int, int]:
     """A thread for every cell, with x along the axis that varies fastest in memory."""
-    x, y, z, *_ = *(grid.extent[axis] for axis in _axes_in_memory(grid)[::-1]), 1, 1, 1
+    x, y, z, *_ = *(grid.extent[axis] for axis in axes_in_memory(grid)[::-1]), 1, 1, 1
     return x, y, z
 
 
 def in_memory_order(grid: Grid, thread: Any) -> tuple[Any, ...]:
     """The position of the cell that a thread has in a dispatch of `whole_size`."""
-    cell = dict(zip(_axes_in_memory(grid)[::-1], thread, strict=False))
+    cell = dict(zip(axes_in_memory(grid)[::-1], thread, strict=False))
     return position_of(grid, [cell.get(axis) for axis in range(3)])

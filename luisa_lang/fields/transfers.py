@@ -43,6 +43,10 @@ def count_cells(count: Any) -> None:
 
 
 @kernel
-def collect_cells(field: Any, count: Any, indices: Any, values: Any) -> None:
-    at = atomic_add(count, 0, 1)
-    indices[at], values[at] = dispatch_id(), field[tuple(dispatch_id())[: field.ndim]]
+def collect_cells(count: Any, indices: Any) -> None:
+    indices[atomic_add(count, 0, 1)] = dispatch_id()
+
+
+@kernel
+def gather(field: Any, indices: Any, values: Any) -> None:
+    values[dispatch_id().x] = field[tuple(indices[dispatch_id().x])[: field.ndim]]

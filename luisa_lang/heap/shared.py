@@ -38,9 +38,12 @@ class SharedDict(_Located, extend.Composite):
             )
         slots = 1 << (2 * self.capacity - 1).bit_length()  # at most half are taken, so that probes are short
         code = u32 if self._key is str else u8 if self._key is bytes else None
-        self._states, self._counts = device.create_buffer(i32, slots), device.create_buffer(i32, 2)
-        self._keys = device.create_buffer(code or self._key, (slots, key_length) if code else slots)
-        self._values = device.create_buffer(extend.element_type(value), slots)
+        self._states, self._counts = (
+            extend.resident_buffer(device, i32, slots),
+            extend.resident_buffer(device, i32, 2),
+        )
+        self._keys = extend.resident_buffer(device, code or self._key, (slots, key_length) if code else slots)
+        self._values = extend.resident_buffer(device, extend.element_type(value), slots)
         self._counts[1] = self.capacity
 
     def _flatten_(self) -> tuple[Hashable, Sequence[Any]]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.keys import ById
@@ -34,6 +35,7 @@ from luisa_lang.jit.numbers import Dtype
 from luisa_lang.jit.unit import host_object, rules, unit, unsupported
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.device import Device, device_of
 
 runs_natively(__name__)
 
@@ -282,30 +284,48 @@ class CapturedArray:
 
 
 class _CapturedBuffer:
-    """Its elements are vectors, matrices or structs, and stay such."""
+    """Its elements are vectors, matrices or structs, and stay such. Or else it is a field's."""
 
     def __init__(self, buffer: Buffer[Any]) -> None:
         buffer.memory.wait()
         self.array, self.key, self.words = buffer, (buffer.key, buffer.shape, buffer.strides), buffer.words
+        self.is_in_place = buffer.memory.is_resident
 
     def declare(self, name: str) -> tuple[Any, list[Input | Region]]:
         view, inputs = self.array.declare(name)
-        span, unit().has_effects = self.array.span, True
-        unit().shared.add(view._place_.region)
-        unit().extents[view._place_.region] = [bound - self.words[0] for bound in (span.start, span.stop)]
+        region, span, unit().has_effects = view._place_.region, self.array.span, True
+        unit().shared.add(region)
+        unit().resident.update([region] if self.is_in_place else [])
+        unit().extents[region] = [bound - self.words[0] for bound in (span.start, span.stop)]
         return view, inputs
 
     embed = CapturedArray.embed
+
+
+class NeedsDevice(CompileError):
+    """A function that has been given no GPU uses memory that lies on one."""
+
+    def __init__(self, device: Device) -> None:
+        super().__init__("this is on a GPU, but the function runs on the CPU", 'Give it device="cuda".')
+        self.device = device
 
 
 def as_captured(value: object) -> Any:
     buffer = None if type(value) is np.ndarray else as_array(value)
     if buffer is None and type(value) is not np.ndarray:
         return None
-    if stage := staging.active.get():
+    stage = staging.active.get()
+    if buffer is not None and not (stage or buffer.memory.space.is_host):
+        raise NeedsDevice(device_of(buffer))
+    if buffer is not None and buffer.memory.is_resident:
+        if stage and buffer.memory.space is not stage.offload.device.space:
+            cause = (
+                f"this is on {device_of(buffer).name}, but the function runs on {stage.offload.device.name}"
+            )
+            raise CompileError(cause, "Make it on that device.")
+        return _CapturedBuffer(buffer)
+    if stage:
         value = stage.staged(value)
-    elif buffer is not None and not buffer.memory.space.is_host:
-        raise unsupported('a way to use an array that is on a GPU here; give the function device="cuda"')
     if isinstance(value, Buffer) and staging.keeps_elements(value):
         return _CapturedBuffer(value)
     return CapturedArray(value if type(value) is np.ndarray else np.asarray(as_array(value)))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import linecache
 from collections.abc import Mapping, Sequence
 from types import FunctionType
-from typing import Protocol
+from typing import Any, Protocol
 
 from bytecode_frontend.decoding.segments import Segment
 from bytecode_frontend.decoding.structure import all_loops, structure
 from bytecode_frontend.errors import CompileError, file_and_line
+from bytecode_frontend.values import pytrees
 from lowering.ir.nodes import Site
 
 _WORDS = {"a kernel": "compiled code", "the kernel": "compiled code", "kernels": "compiled loops"}
@@ -89,3 +91,19 @@ def _listing(
         lines.append(f"{line:4} {tag:8} {text}".rstrip())
         lines += [f"{'':13} {' ' * (len(text) - len(text.lstrip()))}^ {notes[line]}"] if line in notes else []
     return "\n".join([*lines, *remark_lines({site: text for site, text in remarks.items() if site.caller})])
+
+
+def copied(arguments: Any) -> Any:
+    """What cannot be copied, such as a file or a field, is kept."""
+    pending, seen, memo = [arguments], set[int](), dict[int, Any]()
+    while pending:
+        if id(value := pending.pop()) not in seen:
+            seen.add(id(value))
+            if parts := pytrees.split(value) or pytrees.split_object(value):
+                pending += parts[1]
+                continue
+            try:
+                copy.deepcopy(value, memo)
+            except TypeError:
+                memo[id(value)] = value
+    return copy.deepcopy(arguments, memo)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from bytecode_frontend.decoding.structure import SourceLoop
+from bytecode_frontend.decoding.structure import Node, SourceLoop
 from bytecode_frontend.evaluation import natives, prelude
 from bytecode_frontend.evaluation.frame import Frame
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable
@@ -14,7 +14,7 @@ from bytecode_frontend.values.kinds import WEAK
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.text import Text
 from lowering.ir.nodes import Site
-from luisa_lang.jit import grids, interrupts, parallel
+from luisa_lang.jit import fields, grids, interrupts, parallel
 from luisa_lang.jit.arrays.buffers import as_array
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
 from luisa_lang.jit.numba_types import as_declared
@@ -41,6 +41,11 @@ class ProgramFrame(Frame):
             return super().evaluate(arguments)
         finally:
             inlined.pop()
+
+    def _evaluate(self, node: Node) -> None:
+        if unit().unswept and not unit().parallel_loop:
+            fields.sweep()
+        super()._evaluate(node)
 
     def on_assignment(self, value: object) -> Any:
         if self.closure.is_library:
@@ -197,17 +202,19 @@ class ProgramFrame(Frame):
             self._prepare(node)
         span = self.stack[-node.iterable_depth] if node.exhausted is not None else None
         program = unit()
-        if isinstance(span, parallel.Grid):  # its own loops are a generator's, which goes through a `Span`
+        if isinstance(span, parallel.Grid):
+            span = parallel.Walk(grids.nested, (span.extents,))
+        if isinstance(span, parallel.Walk):  # its own loops are a generator's, which goes through a `Span`
             program.consumer = self._uses(node)
             self.stack[-node.iterable_depth] = self.evaluator.call(
-                grids.nested, span.extents, parallel.prange
+                span.generator, *span.args, parallel.prange
             )
         if isinstance(span, parallel.Span):
             (assigned, loaded), program.consumer = program.consumer or self._uses(node), None
             with parallel.marked(span, assigned, loaded) as self.stack[-node.iterable_depth]:
                 super()._loop(node)
             return
-        is_users = not (self.closure.is_library or isinstance(span, parallel.Grid))
+        is_users = not (self.closure.is_library or isinstance(span, parallel.Walk))
         program.open_loops += [self.builder.site] * is_users
         try:
             super()._loop(node)

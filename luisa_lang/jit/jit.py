@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import inspect
 from collections.abc import Callable, Sequence
@@ -36,6 +35,7 @@ from luisa_lang.jit import (
     subjects,
     typed_operators,
 )
+from luisa_lang.jit.arguments import NeedsDevice
 from luisa_lang.jit.dispatch import Dispatch
 from luisa_lang.jit.entries import Call, Entry
 from luisa_lang.jit.loops import HOT, Loop
@@ -136,10 +136,12 @@ class Jit(Dispatch, Generic[P, R]):
             seconds = profiling.clock() - start
             profiling.launched(self._subject_.function, lambda: seconds)
 
-    def _on_its_device(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _on_its_device(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], needed: Device | None = None
+    ) -> Any:
         arrays = foreign.arrays_in((args, kwargs))
         on_gpu = next((x for x in arrays if not as_array(x).memory.space.is_host), None)  # type: ignore[union-attr]
-        device = device_for(self._device) or (None if on_gpu is None else device_of(as_array(on_gpu)))  # type: ignore[arg-type]
+        device = device_for(self._device) or (needed if on_gpu is None else device_of(as_array(on_gpu)))  # type: ignore[arg-type]
         outer = staging.active.get()
         offload = staging.offload_to(device) if device else outer and outer.offload
         if offload:
@@ -203,6 +205,8 @@ class Jit(Dispatch, Generic[P, R]):
         return Program(lambda: Entry(self._subject_, call, passed), history)
 
     def _declined(self, reason: Exception) -> Builtin:
+        if isinstance(reason, NeedsDevice) and self._device is None:
+            return lambda *args, **kwargs: self._on_its_device(args, kwargs, reason.device)
         self._declines += 1
         self._skips = min(self._declines // _PATIENCE * self._declines, HOT)
         return self._instead
@@ -255,7 +259,7 @@ class Jit(Dispatch, Generic[P, R]):
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """Calls the function on copies of the arguments, and says what ran each of its lines."""
-        args, kwargs = pytrees.map_leaves(_copied, pytrees.rebuild((args, kwargs)))
+        args, kwargs = explanations.copied((args, kwargs))
         self._first, self._skips = self._prepare, 0
         self._prepare(*args, **kwargs)
         runner, found = self._latest
@@ -299,10 +303,6 @@ def _with_code(function: FunctionType, code: Any) -> FunctionType:
 
 def _as_numpy(array: Any) -> Any:
     return array if staging.keeps_elements(array) else np.asarray(as_array(array))
-
-
-def _copied(value: Any) -> Any:
-    return copy.deepcopy(value) if objects.is_foreign_array(value) or pytrees.split_object(value) else value
 
 
 def _in_python_thread(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

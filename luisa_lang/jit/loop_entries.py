@@ -176,7 +176,8 @@ class _LoopFrame(ProgramFrame):
             return
         iterable, self._entry.has_begun = self.stack[-node.iterable_depth] if node.exhausted else None, True
         self._entry.is_parallel = (
-            isinstance(iterable, parallel.Span | parallel.Grid) and self._entry.subject.is_parallel
+            isinstance(iterable, parallel.Span | parallel.Grid | parallel.Walk)
+            and self._entry.subject.is_parallel
         )
         if self._entry.is_parallel and self.evaluator.handler and not has_learned(objects.CHANGES_LISTS):
             learn(_IS_PARALLEL)

@@ -25,7 +25,7 @@ from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import WEAK, Kind, f16, f32, promote
 from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.intrinsics import threads
-from luisa_lang.jit import draws, numbers, numpy_numbers, python_functions, scalars
+from luisa_lang.jit import draws, fields, numbers, numpy_numbers, python_functions, scalars
 from luisa_lang.jit.arrays.buffers import as_array
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
 from luisa_lang.jit.complexes import is_complex
@@ -78,6 +78,8 @@ class NumpyRules(Rules):
     def load_attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Opaque):
             return value.attribute(name)
+        if (method := fields.load_attribute(value, name)) is not NotImplemented:
+            return method
         is_numpys = isinstance(value, ArrayValue) or (is_scalar(value) and not scalars.is_weak(value))
         if not (is_numpys or evaluator().skips_checks or name in ("real", "imag", "conjugate")):
             return NotImplemented

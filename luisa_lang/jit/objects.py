@@ -308,6 +308,7 @@ class Forms:
         self._stage = staging.active.get() if is_staged else None
         self._strings, self._entered = strings, list[int]()
         self.passed: list[Any] = []
+        self._flat = FlatArguments(arguments.as_captured)  # one for all, as they may share arrays
 
     def of(self, value: Any, name: str, in_list: bool = False) -> Form:
         cls = type(value)
@@ -355,13 +356,13 @@ class Forms:
             )
         if in_list:
             return _Opaque(cls)
-        if isinstance(value, Composite) and value._needs_launch_:
+        if isinstance(value, Composite) and value._needs_launch_ and not _is_resident(value):
             return _Opaque(cls, f"only an @lc.kernel and CPython can use `{name}`, a {cls.__name__}")
         if isinstance(value, Composite | Reference | Scalar) or is_foreign_array(value):
-            flat = FlatArguments(arguments.as_captured)
-            flat.extend([value], Role.ARGUMENT)
+            self._flat.key = []
+            self._flat.extend([value], Role.ARGUMENT)
             self.passed.append(value)
-            return _Passed(tuple(flat.key), len(self.passed) - 1)
+            return _Passed(tuple(self._flat.key), len(self.passed) - 1)
         if cls is FunctionType and not value.__kwdefaults__:
             contents = [getattr(cell, "cell_contents", UNBOUND) for cell in _filled(value.__closure__)]
             if len(contents) == len(value.__code__.co_freevars):
@@ -401,6 +402,13 @@ class Forms:
 class _Mixed(Form):
     def read(self, reader: Reader, address: AnyNumber, name: str) -> Any:
         raise unsupported(f"a way to read the items of `{name}`, which are of different sorts")
+
+
+def _is_resident(value: Composite) -> bool:
+    try:
+        return all(part.memory.is_resident for part in value._flatten_()[1])
+    except (TypeError, RuntimeError):  # as for the root of a tree, or a field that has no memory yet
+        return False
 
 
 def _filled(cells: Any) -> list[Any]:

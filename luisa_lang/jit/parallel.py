@@ -17,6 +17,7 @@ from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Variable, bi
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
+from bytecode_frontend.values.context import Symbolic
 from bytecode_frontend.values.numbers import Number
 from lowering.backends.llvm.target import FAULT, HEADER, STATUS
 from lowering.host.outlining import ParallelLoop
@@ -48,6 +49,19 @@ class Grid(Counted):
     """Likewise, for index tuples."""
 
     extents: tuple[tuple[Any, ...], ...] = ()
+
+
+@dataclass(eq=False, repr=False)
+class Walk(Symbolic):
+    """What a generator gives, whose outermost loop may be parallel. Its last argument is `prange`."""
+
+    generator: Callable[..., Iterator[Any]]
+    args: tuple[Any, ...]
+
+    advice = "Go through them with a `for` loop."
+
+    def describe(self) -> str:
+        return "the active cells of a field"
 
 
 def prange(*bounds: Any) -> Span:
@@ -87,7 +101,13 @@ def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[objec
     strides = [
         (x.place.region, stride.ir) for x in alone for stride in x.strides if isinstance(stride, Number)
     ]
-    loop, record = _new_loop(site, arrays=regions, extents=program.extents, is_strict=subject.follows_python)
+    loop, record = _new_loop(
+        site,
+        arrays=regions,
+        extents=program.extents,
+        resident=program.resident,
+        is_strict=subject.follows_python,
+    )
     views = [
         x.place.region for x in {id(x): x for x in pytrees.leaves(loaded) if isinstance(x, Array)}.values()
     ]

@@ -133,7 +133,7 @@ class Planner:
             return self._candidate(Key(depth, not words[OVERLAPS], narrow), launch, words, shared, tests)
 
         try:
-            chosen = candidate(1)
+            chosen = candidate(len(counts) if body.has_coordinates else 1)
             if not self._allows(chosen.verdict.conflict):
                 return ()
             if work < self._least_work:
@@ -143,7 +143,7 @@ class Planner:
             has_rows = len(counts) == 2 and self._processor.keeps_rows(
                 *self._prepare(chosen, is_disjoint, tests), counts
             )
-            for depth in range(1 if has_rows else len(counts), 1, -1):
+            for depth in range(1 if has_rows else len(counts), len(chosen.launch.counts), -1):
                 if counts[depth - 1] >= MIN_LANES and min(counts) > 0:
                     if (deeper := candidate(depth)).is_as_safe_as(chosen):
                         chosen = deeper

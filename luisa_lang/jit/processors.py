@@ -110,7 +110,7 @@ class OnDevice:
         loaded, description = self._offload.queue.load(compiled, facts, size)
         if not loaded:
             return (), description
-        arrays = count - len(launch.body.regions), count
+        arrays = count - sum(x not in launch.body.mark.attr.resident for x in launch.body.regions), count
         return (loaded[0], compiled.number, run, *arrays, *size, *loaded[1:]), description
 
 

@@ -18,13 +18,15 @@ from bytecode_frontend.values.python_rules import WRAPPED
 from lowering.backends.cpu.host import TABLE, HostCode
 from lowering.backends.llvm.target import HEADER, launch_codec
 from lowering.host.outlining import OutlineLoops
-from lowering.host.routines import Extern, Routine, routines
+from lowering.host.remote import CopyRemote
+from lowering.host.routines import PASSED_ON, Extern, Routine, routines
 from lowering.host.waits import OutlineForDevice
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Access, Const, Function, Site, Value
 from lowering.ir.traversal import instructions
 from lowering.ir.types import I64
+from lowering.passes.inline import Inline
 from lowering.passes.pipeline import run, step, to_ssa
 from luisa_lang.jit import arguments, guards
 from luisa_lang.jit.arrays.values import MADE
@@ -95,6 +97,11 @@ class Program:
                     step(OutlineForDevice, arrays=unit.shared, wait=_wait) if unit.offload else OutlineLoops
                 )
                 each.function = run(each.function, *to_ssa(), outline)
+            if unit.offload and unit.resident:
+                inlining = step(Inline, wanted=lambda *_: True)
+                each.function = run(
+                    each.function, inlining, step(CopyRemote, remote=unit.resident, transfer=_transfer)
+                )
             each.function = finish(each.function, unrounded, each.options.checked)
         return first.function
 
@@ -173,9 +180,18 @@ class Program:
         return repeat
 
 
+def _queue(builder: Builder) -> Value:
+    return builder.load(I64, Const(I64, 0), Access(TABLE, 8 * entry.QUEUE))
+
+
 def _wait(builder: Builder) -> Value:
-    queue = builder.load(I64, Const(I64, 0), Access(TABLE, 8 * entry.QUEUE))
-    return builder.emit(ops.EXTERN, queue, attr=Extern(launching.wait.symbol))
+    return builder.emit(ops.EXTERN, _queue(builder), attr=Extern(launching.wait.symbol))
+
+
+def _transfer(builder: Builder, *operands: Value) -> None:
+    outcome = builder.emit(ops.EXTERN, _queue(builder), *operands, attr=Extern(launching.transfer.symbol))
+    with builder.when(builder.emit(ops.NE, outcome, Const(I64, 0))):
+        builder.fail(PASSED_ON, [])
 
 
 def _may_overlap(values: object) -> bool:

@@ -59,6 +59,8 @@ class Unit:
     failed_loop: ParallelLoop | None = None  # the parallel one in which evaluation has failed
 
     shared: set[Region] = field(default_factory=set)  # those of arrays, which a device may be using
+    resident: set[Region] = field(default_factory=set)  # those of them that have not been staged
+    unswept: list[Any] = field(default_factory=list)  # the nodes in which cells have just been deactivated
     reshaped: set[Region] = field(default_factory=set)  # that the parallel loop sees with other axes too
     inlined: list[object] = field(default_factory=list)  # the code of the frames being evaluated
     consumer: Any = None  # the variables of a loop over a `Grid`, until its generator reaches the `Span`

@@ -75,7 +75,7 @@ class BoundKernel:
         is_plain = (
             type(width) is type(height) is type(depth) is int and 0 <= width | height | depth < _PLAIN_SIDE
         )
-        if not is_plain and type(width) is Domain and height == depth == 1:
+        if not is_plain and isinstance(width, Domain) and height == depth == 1:
             return CommandSequence(self._settled(width.extent)[0].over(width), width.walk.size, width.before)
         size = (width, height, depth) if is_plain else _size(width, height, depth)
         program = self.compiled.program

@@ -94,7 +94,7 @@ def doubt(conflict: Conflict) -> str:
     subject = _subject(conflict)
     reason = f"depending on the data, an iteration may write an element of {subject} that another uses"
     if conflict.meeting is None and not conflict.is_counter:
-        reason = f"it is too long to test whether its iterations keep to their own elements of {subject}"
+        reason = f"the compiler cannot tell whether its iterations keep to their own elements of {subject}"
     name = conflict.pair.first.region.name
     return (
         f"this parallel loop runs serially: {reason}. If they do not meet, index lc.owned({name}) in the loop"

@@ -13,11 +13,12 @@ from luisa_lang.runtime.compiled import Compiled
 
 
 class QueueWords(NamedTuple):
-    """Three C functions, with the signatures of CUDA's, and what a launch gives them."""
+    """Four C functions, with the signatures of CUDA's, and what a launch gives them."""
 
     launch: int  # as `cuLaunchKernel`
     synchronize: int  # as `cuStreamSynchronize`
     ask: int  # as `cuPointerGetAttribute`
+    copy: int  # as `cuMemcpyAsync`
     is_shared: int  # the attribute that says whether memory is shared
     stream: int
     status: int

@@ -81,8 +81,8 @@ class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
     __slots__ = (
-        "__weakref__", "address", "device", "has_moved", "is_lent", "is_mapped", "is_writable", "lender",
-        "on_write", "owner", "space", "users",
+        "__weakref__", "address", "device", "has_moved", "is_lent", "is_mapped", "is_resident", "is_writable",
+        "lender", "on_write", "owner", "space", "users",
     )  # fmt: skip
     as_bytes: ClassVar[Callable[[Memory, slice], Any]]  # a buffer of this part
 
@@ -92,6 +92,7 @@ class Memory:
         self.owner, self.address, self.is_writable, self.space = owner, address, is_writable, space
         self.device: Any = None  # the `Device` that allocated it, if one did
         self.is_mapped = False  # it is the host's, though its device can reach it
+        self.is_resident = False  # it is a library's own, which `jit` must use where it lies
         self.is_lent = False  # to another library, which may write to it at any time
         self.lender: Callable[[], object] | None = None  # a weak reference to the other library's allocation
         self.has_moved: Callable[[], bool] | None = None  # if that library can free it; see `loans`

@@ -33,6 +33,7 @@ class DeferredQueue(LaunchQueue):
             ctypes.CFUNCTYPE(INT, WORD, *[INT] * 7, WORD, WORD, WORD)(self._launch),
             ctypes.CFUNCTYPE(INT, WORD)(self._synchronize),
             ctypes.CFUNCTYPE(INT, WORD, INT, WORD)(self._ask),
+            ctypes.CFUNCTYPE(INT, WORD, WORD, WORD, WORD)(lambda *args: self.copy(*args[:3]) or 0),
         ]
         addresses = (ctypes.cast(function, ctypes.c_void_p).value for function in self._functions)
         self.words = QueueWords(*addresses, 0, 0, self._status.ctypes.data, self._fault.ctypes.data)

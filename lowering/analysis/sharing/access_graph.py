@@ -57,10 +57,12 @@ class AccessGraph:
         """What sets one thread apart from another that has read the same memory."""
         self._changing: list[Vertex] = []
         self._iterations: dict[int, Value] = {}
+        self.coordinates: dict[int, Value] = {}
+        """They differ between any two iterations, but a launch does not say which values they take."""
         self._paths: dict[Node, Path] = {}
         self._body(function.body, (), ())
         self._sink_loads()
-        self.agents = self._iterations or self.agents
+        self.agents = self.coordinates or self._iterations or self.agents
         self._users: dict[Vertex, list[Vertex]] = defaultdict(list)
         for vertex, inputs in self._inputs.items():
             for source in inputs:
@@ -116,6 +118,10 @@ class AccessGraph:
             ]
 
     def _instr(self, node: Instr, path: Path, around: tuple[Block | Loop, ...]) -> None:
+        if node.op is ops.COORDINATE:
+            self.coordinates[node.attr] = node
+            self.particular.add(node)
+            return
         self._inputs[node] += node.args
         if not can_compute(node):
             self._unknown.append(node)

@@ -245,6 +245,8 @@ class Sharing:
         pairs = sorted(pairs, key=lambda pair: not hazards.is_certain(pair))
         if not pairs or (self._inspections >= _MAX_SAMPLES and not is_loop):
             return None
+        if self._survey.coordinates:
+            return Conflict(pairs[0], None, False)
         uses = _uses(pairs)
         for budget in dict.fromkeys([_INSPECTED[False], _INSPECTED[is_loop]]):
             inspector = Inspector(self._survey, uses, (size, self._options.block, numbers), budget)

@@ -128,3 +128,12 @@ def wait(at: Any) -> Any:
     if outcome or Words(queue.fault)[0]:
         call_api("Py_DecRef", None, call_api("PyObject_CallNoArgs", int, queue.finish))
     return call_api("PyErr_Occurred", int)
+
+
+@Native
+def transfer(at: Any, destination: Any, source: Any, size: Any) -> Any:
+    """A copy that follows the kernels of a `Queue`. The result is as that of `wait`."""
+    queue = Queue(at)
+    call_c(queue.copy, i32, destination, source, size, queue.stream)
+    queue.is_busy = 1
+    return wait(at)

@@ -54,9 +54,8 @@ class DevicePlan(Plan):
 class Queue(Words):
     """It begins with a `QueueWords`. `finish` is `LaunchQueue.finish`."""
 
-    launch, synchronize, ask, is_shared, stream, status, fault, results, finish, is_busy = map(
-        field, range(10)
-    )
+    launch, synchronize, ask, copy, is_shared, stream, status, fault = map(field, range(8))
+    results, finish, is_busy = map(field, range(8, 11))
 
 
 class PyObject(Words):

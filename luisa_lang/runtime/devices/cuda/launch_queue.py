@@ -34,7 +34,8 @@ class CudaQueue(LaunchQueue):
         self._fault, fault = gpu.allocate_mapped(reports.FAULT_BYTES)
         self._free: dict[int, list[tuple[object, int]]] = defaultdict(list)
         self._kept_bytes = 0
-        functions = map(gpu.address_of, ("cuLaunchKernel", "cuStreamSynchronize", "cuPointerGetAttribute"))
+        names = "cuLaunchKernel", "cuStreamSynchronize", "cuPointerGetAttribute", "cuMemcpyAsync"
+        functions = map(gpu.address_of, names)
         is_managed = int(gpu.driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_IS_MANAGED)
         self.words = QueueWords(*functions, is_managed, self._stream.handle, self._status.address, fault)  # type: ignore[call-arg]
 
