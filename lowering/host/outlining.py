@@ -55,6 +55,7 @@ class ParallelLoop:
     ] = ()  # the arrays whose indices the dependence analysis may compare by axis
     names: Sequence[str] = ()
     is_trusted: bool = False  # it is the library's own, and all its levels are independent
+    has_levels: bool = True  # the loops inside it may become threads too
     is_strict: bool = False  # it must give the serial result, apart from rounding
     obstacle: str = ""  # why it is serial
     culprit: tuple[str, Site | None] | None = None
@@ -117,9 +118,8 @@ class OutlineLoops(Rewriter):
         if loop.obstacle or not (isinstance(latch, Jump) and latch.target is node):
             return None
         combined = {x: step for x, step in steps.items() if step}
-        levels = nests.inner_levels(
-            node, nodes, {value for x in combined for value in reductions.chain(x)[0]}
-        )
+        reduced = {value for x in combined for value in reductions.chain(x)[0]}
+        levels = nests.inner_levels(node, nodes, reduced) if loop.has_levels else []
         restarts = {step for x in combined if loop.is_strict for step in reductions.restarts(x)}
         loop.body = LoopBody(self.function.name, node, nodes, mark, combined, levels, restarts)
         for region, stride in zip(loop.strided, mark.args[3 + 2 * len(loop.arrays) :], strict=False):

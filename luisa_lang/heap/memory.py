@@ -34,19 +34,35 @@ class Heap(extend.LaunchResource):
             self._constants[data] = self._lowest = self._lowest - aligned(len(data))
         return self._constants[data]
 
+    def constants(self) -> bytes:
+        """All that lies below offset 0."""
+        padded = (data.ljust(aligned(len(data)), b"\0") for data in reversed(self._constants))
+        return bytes(_MARGIN) + b"".join(padded)
+
+    def bytes_for(self, threads: Any) -> Any:
+        """From offset 0."""
+        return threads * (_HEADER + self.stride) + _MARGIN
+
     def open(self, launch: LaunchContext) -> list[int]:
-        if (total := launch.threads * self.heap_size) > settings.max_heap_bytes:
-            raise MemoryError(
-                f"{launch.threads:,} threads with heap_size={self.heap_size} need {total:,} bytes. Lower "
-                f"one of them, or raise lc.settings.max_heap_bytes, which is {settings.max_heap_bytes:,}"
-            )
-        constants = b"".join(data.ljust(aligned(len(data)), b"\0") for data in reversed(self._constants))
-        start = bytes(_MARGIN) + constants
-        size = len(start) + launch.threads * (_HEADER + self.stride) + _MARGIN
+        if launch.threads * self.heap_size > settings.max_heap_bytes:
+            raise MemoryError(too_large(f"{launch.threads:,} threads", self.heap_size))
+        start = self.constants()
+        size = len(start) + self.bytes_for(launch.threads)
         return [launch.allocate(size, start, launch.threads * _HEADER) + len(start)]
 
 
-heap, thread_index = Heap.current, Heap.thread_index
+heap = Heap.current
+
+
+def thread_index() -> Any:
+    return heap().thread_index()
+
+
+def too_large(threads: str, heap_size: int) -> str:
+    return (
+        f"{threads} with heap_size={heap_size} need too much memory. Lower one of them, "
+        f"or raise lc.settings.max_heap_bytes, which is {settings.max_heap_bytes:,}"
+    )
 
 
 def aligned(address: Any) -> Any:
@@ -67,7 +83,7 @@ def store(at: Any, value: Any, kind: Element = int) -> None:
 
 
 def _start() -> Any:
-    return Heap.thread_count() * _HEADER + thread_index() * heap().stride
+    return heap().thread_count() * _HEADER + thread_index() * heap().stride
 
 
 def end() -> Any:
@@ -83,9 +99,14 @@ def set_top(address: Any) -> None:
     store(thread_index() * _HEADER + _USED, address - _start())
 
 
+def empty_heap() -> None:
+    for word in (_USED, _PINNED):
+        store(thread_index() * _HEADER + word, 0)
+
+
 def exhausted(size: int) -> MemoryError:
     return MemoryError(
-        f"this thread's heap is full. Raise heap_size={size} in @lc.kernel(...), "
+        f"this thread's heap is full. Raise heap_size={size} in the decorator, "
         "or give memory back with `with lc.heap_scope():`"
     )
 

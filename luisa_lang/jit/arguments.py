@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
@@ -280,6 +281,8 @@ class CapturedArray:
         return replace(value, is_writable=is_writable, origins=frozenset([name])), [region, owner]
 
     def embed(self) -> Any:
+        if evaluator().dialect is LANGUAGE and (buffer := as_array(self.array)) is not None:
+            return buffer.embed()
         raise unsupported("arrays that are made while compiling")
 
 

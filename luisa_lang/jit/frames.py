@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from bytecode_frontend.decoding.structure import Node, SourceLoop
+from bytecode_frontend.decoding.structure import Node, SourceLoop, Target
 from bytecode_frontend.evaluation import natives, prelude
 from bytecode_frontend.evaluation.frame import Frame
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable
@@ -14,7 +14,7 @@ from bytecode_frontend.values.kinds import WEAK
 from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.text import Text
 from lowering.ir.nodes import Site
-from luisa_lang.jit import fields, grids, interrupts, parallel
+from luisa_lang.jit import fields, grids, heaps, interrupts, parallel
 from luisa_lang.jit.arrays.buffers import as_array
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
 from luisa_lang.jit.numba_types import as_declared
@@ -30,6 +30,7 @@ class ProgramFrame(Frame):
     """An array expression waits on the stack, and is stored when it gets a name or its sources may change."""
 
     dialect: Any
+    _parallel_latch: Target | None = None  # of its own loop that is the parallel one
 
     def evaluate(self, arguments: Sequence[object]) -> Any:
         """A recursion that cannot become a routine is given up soon, since inlining it may take very long."""
@@ -46,6 +47,11 @@ class ProgramFrame(Frame):
         if unit().unswept and not unit().parallel_loop:
             fields.sweep()
         super()._evaluate(node)
+
+    def _scope(self, target: Target, body: Sequence[Node]) -> None:
+        if target == self._parallel_latch:
+            heaps.begin_iteration()
+        super()._scope(target, body)
 
     def on_assignment(self, value: object) -> Any:
         if self.closure.is_library:
@@ -202,6 +208,10 @@ class ProgramFrame(Frame):
             self._prepare(node)
         span = self.stack[-node.iterable_depth] if node.exhausted is not None else None
         program = unit()
+        if isinstance(span, parallel.Span | parallel.Grid | parallel.Walk) and not (
+            program.parallel_loop or program.consumer
+        ):
+            self._parallel_latch = node.latch
         if isinstance(span, parallel.Grid):
             span = parallel.Walk(grids.nested, (span.extents,))
         if isinstance(span, parallel.Walk):  # its own loops are a generator's, which goes through a `Span`

@@ -46,6 +46,7 @@ from luisa_lang.jit.subjects import Subject
 from luisa_lang.runtime import observers, profiling
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.device import Device, device_of
+from luisa_lang.runtime.kernel import checked_heap_size
 
 runs_natively(__name__)
 
@@ -331,10 +332,11 @@ def jit(
     checked: bool = True,
     host_loops: bool = False,
     device: Device | str | None = None,
+    heap_size: int = Options.heap_size,
     **others: Any,
 ) -> Any:
     """Compile a function, which then gives what it gives undecorated. The options are `numba.njit`'s."""
-    options = options_for("jit", fastmath, checked, others)
+    options = replace(options_for("jit", fastmath, checked, others), heap_size=checked_heap_size(heap_size))
     has_signature = function is not None and signatures.is_signature(function)
 
     def decorate(decorated: Any) -> Jit[Any, Any]:

@@ -15,9 +15,12 @@ from typing import Any
 import numba
 import numpy as np
 
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import math_calls, natives
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
+from bytecode_frontend.evaluation.frame import inline
+from bytecode_frontend.evaluation.functions import closure_of
 from bytecode_frontend.markers import DeviceFunction, is_library, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
@@ -45,6 +48,7 @@ from luisa_lang.types.strided import KernelView
 runs_natively(__name__)
 
 _THREAD_IDS = (threads.dispatch_id, threads.dispatch_size, threads.thread_id, threads.block_id)
+_IN_THE_LANGUAGE = ("luisa_lang.fields.", "luisa_lang.heap.", "luisa_lang.strings.")
 _ONLY_AS_IN_NUMBA = (np.nditer, np.isscalar, np.lib.stride_tricks.as_strided)
 
 
@@ -106,6 +110,12 @@ class NumpyRules(Rules):
         if function is owned and isinstance(args[0], Array):
             args[0].place.region.is_owned = True
             return args[0]
+        if type(function) is FunctionType and natives.is_evaluated(function):
+            if function.__module__.startswith(_IN_THE_LANGUAGE):
+                return inline(
+                    replace(closure_of(function), dialect=LANGUAGE),
+                    *pytrees.map_leaves(_as_kernel_view, (args, kwargs)),
+                )
         if subject := self._subject_of(function):
             if not subject.follows_python:
                 return self._call_numbas(function, subject, args, kwargs)

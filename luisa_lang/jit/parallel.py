@@ -24,7 +24,7 @@ from lowering.host.outlining import ParallelLoop
 from lowering.ir import ops
 from lowering.ir.nodes import Site, Value, serials
 from lowering.ir.types import I64
-from luisa_lang.jit import numpy_numbers, ranges
+from luisa_lang.jit import heaps, numpy_numbers, ranges
 from luisa_lang.jit.arrays.elementwise import extent
 from luisa_lang.jit.arrays.values import Array
 from luisa_lang.jit.complexes import parts
@@ -116,6 +116,8 @@ def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[objec
     planner.assignments = {variable.name: at for variable, at in assigned.items()}
     private = [variable for variable in assigned if binding_in(state.paths.state, variable).value is UNBOUND]
     carried = [variable for variable in assigned if variable not in private]
+    heap = heaps.prepared(site, count)
+    loop.has_levels = heap is None
     streams = learned["seeds", site]() if ("seeds", site) in learned else None
     for variable in carried:
         if (dtype := learned.get((site, variable.name))) is not None:
@@ -131,11 +133,14 @@ def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[objec
             state.builder.emit(ops.PARALLEL, *operands, *words.values(), type=I64, attr=loop), int
         )
         program.stream = streams and streams(iteration)
+        if heap:
+            heap.iteration = iteration
         return span.at(iteration)
 
     program.parallel_loop, program.parallel_since, first_serial = loop, state.tick(), next(serials)
     try:
-        yield Counted(0, count, 1, item)
+        with heaps.entered(heap, site):
+            yield Counted(0, count, 1, item)
     except (Restart, PathEnded):
         raise
     except Exception:

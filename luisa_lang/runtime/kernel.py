@@ -79,10 +79,10 @@ def kernel(
     heap_size: int = Options.heap_size,
 ) -> Any:
     """Make a function the entry point of a dispatch, run once for each thread."""
-    if not 0 <= operator.index(heap_size) <= _MAX_HEAP:
-        raise ValueError(f"heap_size must be from 0 to 2^30 bytes, not {heap_size}")
     block = None if block_size is None else _block(block_size)
-    options = Options(bool(checked), bool(fast_math), block_size=block, heap_size=operator.index(heap_size))
+    options = Options(
+        bool(checked), bool(fast_math), block_size=block, heap_size=checked_heap_size(heap_size)
+    )
 
     def decorate(function: Any) -> Kernel:
         return Kernel(plain_function(function, "kernel"), options)
@@ -102,3 +102,9 @@ def _block(size: Any) -> tuple[int, int, int]:
             f"a block has 1 to 1024 threads in up to three dimensions, at most 64 along z, not {size}"
         )
     return x, y, z
+
+
+def checked_heap_size(size: int) -> int:
+    if not 0 <= operator.index(size) <= _MAX_HEAP:
+        raise ValueError(f"heap_size must be from 0 to 2^30 bytes, not {size}")
+    return operator.index(size)

@@ -5,7 +5,6 @@ import pytest
 
 import luisa_lang as lc
 from luisa_lang import fields as F
-from tests.support.deferred import deferred_device
 from tests.support.jit_cases import assert_same
 
 LAYOUTS = {
@@ -17,12 +16,10 @@ LAYOUTS = {
 }
 
 
-@pytest.fixture(params=["cpu", "deferred", "cuda"])
-def place(request, planned):
+@pytest.fixture
+def place(place):
     """The device for the fields, and the options of `jit`. It finds a real GPU by itself."""
-    if request.param == "deferred":
-        return (device := deferred_device()), {"device": device}
-    return request.getfixturevalue("gpu") if request.param == "cuda" else lc.Device("cpu"), {}
+    return place, {"device": place} if place.name == "cpu" else {}
 
 
 class Grid:

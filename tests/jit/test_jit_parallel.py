@@ -8,19 +8,11 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.support.deferred import deferred_device
 from tests.support.jit_cases import GRID, INTS, X, agrees, assert_same, cases
 
 pytestmark = pytest.mark.every_python
 
 PARALLEL = []
-
-
-@pytest.fixture(params=["cpu", "deferred", "cuda"])
-def place(request, planned):
-    if request.param == "cuda":
-        return request.getfixturevalue("gpu")
-    return deferred_device() if request.param == "deferred" else lc.Device("cpu")
 
 
 @cases(PARALLEL, X, INTS)

@@ -228,7 +228,7 @@ def empty(shape: Sequence[Any], dtype: Dtype, is_fortran: bool = False) -> Array
     raise_if(is_negative, ValueError, "negative dimensions are not allowed")
     size = math.prod((cast(length, float) for length in shape), start=float(dtype.itemsize))
     raise_if(size > _MAX_BYTES, ValueError, "this array is too big")
-    owner, address = _memory_for(product(shape) * dtype.itemsize)
+    owner, address = memory_for(product(shape) * dtype.itemsize)
     strides = dense_strides(shape, dtype.itemsize)
     site, is_traced = current().builder.site, rules().follows_python and not unit().parallel_loop
     origins = frozenset([f"{MADE}{site and site.position[2:4]}"] * is_traced)
@@ -236,7 +236,7 @@ def empty(shape: Sequence[Any], dtype: Dtype, is_fortran: bool = False) -> Array
     return Array(dtype, shape, strides, place, owner, True, is_new=True, origins=origins)
 
 
-def _memory_for(size: Any) -> tuple[Value, AnyNumber]:
+def memory_for(size: Any) -> tuple[Value, AnyNumber]:
     """On the way to a GPU, what serial code makes in passing stays with the host."""
     program = unit()
     if program.is_kernel and type(bound := current().known_at_call(size)) is Deferred:
