@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from lowering.host.roots import with_roots
+from lowering.host.routines import Routine, routines
+from lowering.ir.module import Module
 from lowering.ir.nodes import Function, Input, Region
 from lowering.ir.types import I64, Type
 from lowering.passes.expand import FORMULAS, Expand
@@ -18,6 +21,7 @@ class Member(NamedTuple):
     offset: int
     type: Type | CStruct
     counts: tuple[int, ...] = ()  # the dimensions, if it is an array
+    is_pointer: bool = False
 
 
 class CStruct(NamedTuple):
@@ -36,6 +40,7 @@ class Parameter:
     source: Input | Region
     example: Any = None  # what it was for the example inputs; None for a result
     is_copied: bool = False  # a kernel sees the compound as it was at the call
+    is_written: bool = False  # perhaps through a view, whose region is another
     address: Input = field(init=False)  # a pointer as a number, for the checks of overlap
 
     def __post_init__(self) -> None:
@@ -50,8 +55,16 @@ class Export:
     is_kernel: bool
 
     @cached_property
+    def routines(self) -> dict[Routine, Function]:
+        """The entry, and then all that it invokes."""
+        first, *others = routines(Routine(self.program.module.entry, self.program.options))
+        found = {first: first.function}
+        found |= {x: Program(Module(x.function, [], x.options)).module.entry for x in others}
+        return with_roots({x: run(function, step(Expand, table=FORMULAS)) for x, function in found.items()})
+
+    @property
     def entry(self) -> Function:
-        return run(self.program.module.entry, step(Expand, table=FORMULAS))
+        return next(iter(self.routines.values()))
 
     @property
     def result(self) -> Type | None:

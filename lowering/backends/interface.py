@@ -12,8 +12,10 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from lowering.analysis.facts import Facts
 from lowering.backends.exports import Export
+from lowering.ir import ops
 from lowering.ir.module import Refusals, Triple
 from lowering.ir.nodes import Region, Site
+from lowering.ir.traversal import instructions
 from lowering.program import Program
 
 Fetch = Callable[[str, Callable[[], bytes]], bytes]
@@ -80,6 +82,10 @@ class Backend(Generic[Code]):
 
     def check(self, export: Export) -> None:
         """Raise `Unsupported` if `export` cannot be written."""
+        for node in instructions(export.entry):
+            if node.op in (ops.EXTERN, ops.INVOKE):
+                cause = "this makes an array, a container or a call that only exported C++ can have"
+                raise Unsupported(cause, 'Use lc.Compiler("cpp").', node.site)
 
     def export(self, exports: Sequence[Export]) -> str:
         """One file with all these functions."""

@@ -5,8 +5,9 @@ those that are live in a *frame*: the address of its caller's frame, a count, an
 of the arena is the address of the innermost frame.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from lowering.host.routines import Routine
 from lowering.ir import ops
 from lowering.ir.nodes import (
     Access,
@@ -24,14 +25,14 @@ from lowering.ir.nodes import (
     Value,
 )
 from lowering.ir.rewriter import Rewriter
-from lowering.ir.traversal import instructions_in, operands, phis, regions_of
+from lowering.ir.traversal import instructions, instructions_in, operands, phis, reachable, regions_of
 from lowering.ir.types import I64, REF
 
 ARENA = Region(Space.GLOBAL, "arena")
 """The blocks that one thread has allocated during one call. It starts as zeros."""
 ARENA_BYTES, LAST_AT = 80, 48  # there lies the address of the latest allocation
-RELEASE = "luisa_release"
-"""The C function that frees an arena's blocks."""
+ALLOCATE, RELEASE = "luisa_allocate", "luisa_release"
+"""The C functions that give a new block, and free all of an arena's."""
 
 Root = Value | Region
 
@@ -119,3 +120,21 @@ class SpillRoots(TrackOwners):
                 builder.store(_ZERO, word, Access(self._frame, 8 * position))
             builder.store(_ZERO, builder.emit(ops.ADDRESS, _ZERO, attr=Access(self._frame)), Access(ARENA))
         return super().instr(node, args)
+
+
+def with_roots(lowered: Mapping[Routine, Function]) -> dict[Routine, Function]:
+    """The first is the entry, and the others are all that it invokes."""
+    callers: dict[Routine, list[Routine]] = {}
+    for routine, function in lowered.items():
+        for node in instructions(function):
+            if node.op is ops.INVOKE:
+                callers.setdefault(node.attr, []).append(routine)
+    collecting = reachable((x for x in lowered if any(map(allocates, instructions(lowered[x])))), callers.get)
+
+    def may_collect(node: Instr) -> bool:
+        return allocates(node) or (node.op is ops.INVOKE and node.attr in collecting)
+
+    return {
+        routine: SpillRoots(function, may_collect, position == 0).run() if routine in collecting else function
+        for position, (routine, function) in enumerate(lowered.items())
+    }

@@ -179,19 +179,12 @@ class ProgramFrame(Frame):
         )
         cls = error if isinstance(error, type) else type(error)
         is_plain &= count < 2 and not isinstance(cls.__init__, FunctionType)  # type: ignore[misc]
-        if self.dialect.follows_python and not (
-            is_plain or self.closure.is_library or unit().parallel_loop or unit().is_kernel
-        ):
+        if self.dialect.follows_python and not (is_plain or self.closure.is_library or not unit().can_launch):
             raise unsupported("a way to raise this exception")
         super().do_raise(count)
 
     def _repeat(self, node: SourceLoop, assigned: list[Variable], one_pass: Callable[[], object]) -> None:
-        if (
-            self.closure.is_library
-            or unit().parallel_loop
-            or unit().is_kernel
-            or not self.dialect.follows_python
-        ):
+        if self.closure.is_library or not (unit().can_launch and self.dialect.follows_python):
             super()._repeat(node, assigned, one_pass)
             return
         poll = interrupts.poller(node, is_outermost=not self.paths.loop_depth)

@@ -38,6 +38,7 @@ from luisa_lang.jit import (
 from luisa_lang.jit.arguments import NeedsDevice
 from luisa_lang.jit.dispatch import Dispatch
 from luisa_lang.jit.entries import Call, Entry
+from luisa_lang.jit.exporting import ProgramExporter
 from luisa_lang.jit.loops import HOT, Loop
 from luisa_lang.jit.njit import njit
 from luisa_lang.jit.numpy_rules import NumpyRules
@@ -280,6 +281,9 @@ class Jit(Dispatch, Generic[P, R]):
     @property
     def _numba_type_(self) -> Any:
         return self._as_njit._numba_type_
+
+    def _exporter_(self) -> ProgramExporter:
+        return ProgramExporter(self._subject_)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

@@ -18,6 +18,7 @@ from luisa_lang.interop import pickling
 from luisa_lang.jit import arguments, explanations, signatures
 from luisa_lang.jit.dispatch import MAX_PROGRAMS, Dispatch
 from luisa_lang.jit.entries import Call, Entry
+from luisa_lang.jit.exporting import ProgramExporter
 from luisa_lang.jit.numba_rules import NumbaRules
 from luisa_lang.jit.programs import Program
 from luisa_lang.jit.subjects import Subject
@@ -70,6 +71,9 @@ class Dispatcher(Dispatch):
             return "\n".join([f"{self.__name__} is compiled", *(f"  {line}" for line in remarks)])
         cause, site = getattr(found, "cause", str(found)), getattr(found, "site", None)
         return f"{self.__name__} is handed to Numba: {cause}" + (f" ({file_and_line(site)})" if site else "")
+
+    def _exporter_(self) -> ProgramExporter:
+        return ProgramExporter(self._subject_)
 
     def __getattr__(self, name: str) -> Any:
         """The rest, such as `inspect_types`, is Numba's."""

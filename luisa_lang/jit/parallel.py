@@ -87,7 +87,7 @@ def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[objec
     """
     state, subject, program = evaluator(), rules().subject, unit()
     site, learned = state.builder.site, state.restart_state.learned
-    if not subject.is_parallel or program.parallel_loop or program.is_kernel:
+    if not (subject.is_parallel and program.can_launch):
         yield span
         return
     if state.handler and subject.follows_python:
@@ -161,7 +161,7 @@ def independent(shape: Sequence[Any]) -> Iterator[Callable[[Any], Any] | None]:
     is_wanted = rules().subject.is_parallel and (
         not is_small or (program.offload and not program.is_among_serial())
     )
-    if not (is_wanted and shape) or program.parallel_loop or program.is_kernel or state.handler:
+    if not (is_wanted and shape and program.can_launch) or state.handler:
         yield None
         return
     (loop, record), count = _new_loop(state.builder.site, is_trusted=True), ir_of(cast(shape[0], int))

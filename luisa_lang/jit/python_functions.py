@@ -74,11 +74,13 @@ def _sorted(items: Any, /, **options: Any) -> Any:
     )
 
 
-def _print(*args: Any, **kwargs: Any) -> None:
+def _print(*args: Any, **kwargs: Any) -> Any:
     """Lines must come in their order, so a loop that prints is serial."""
+    if unit().is_kernel or unit().is_exported:
+        return NotImplemented
     if loop := unit().parallel_loop:
         loop.obstacle = "it prints"
-    results.call_python(lambda given: print(*given[0], **dict(given[1])), (args, (*kwargs.items(),)))
+    return results.call_python(lambda given: print(*given[0], **dict(given[1])), (args, (*kwargs.items(),)))
 
 
 def _of_element(function: Callable[..., Any]) -> Callable[..., Any]:

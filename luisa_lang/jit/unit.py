@@ -35,6 +35,7 @@ LAUNCHES = "has a parallel loop inside"
 @dataclass
 class Unit:
     is_kernel: bool = False  # there is no program: a kernel has called a function with these rules
+    is_exported: bool = False  # the program runs without Python, on one thread
     offload: Offload | None = None  # the device that runs the parallel loops
     words: list[int] = field(default_factory=lambda: [0] * FIXED_WORDS)
     """The table. Addresses are read from it, so that the machine code can be cached."""
@@ -68,8 +69,17 @@ class Unit:
 
     @property
     def has_host(self) -> bool:
-        """Whether the code being evaluated runs on the CPU, with the collector and with C functions."""
+        """Whether the code being evaluated runs on the CPU, with the collector."""
         return not (self.is_kernel or (self.offload and self.parallel_loop))
+
+    @property
+    def has_python(self) -> bool:
+        """Whether it can also call the C functions of CPython, NumPy and Numba."""
+        return self.has_host and not self.is_exported
+
+    @property
+    def can_launch(self) -> bool:
+        return not (self.is_kernel or self.is_exported or self.parallel_loop)
 
     def is_among_serial(self) -> bool:
         """Whether the code being evaluated lies in a loop that launches no parallel one of the user's."""
@@ -114,6 +124,10 @@ def arena() -> Arena:
 
 
 def host_address(address: int, keeper: object = None) -> AnyNumber:
+    if unit().is_exported:
+        raise CompileError(
+            "exported code cannot do this, which needs Python or NumPy", "Do it in the caller."
+        )
     if not unit().has_host:
         raise unsupported("this function in a kernel, or in a parallel loop on a GPU")
     words = unit().words

@@ -55,7 +55,7 @@ def test_every_operation_has_a_rule():
     }
     exported -= {ops.TIMES, ops.STAND_IN, ops.CAST, ops.EXACT, ops.INEXACT_IF}  # gone before any back end
     exported -= {*FORMULAS, *ops.HINTS}  # expanded; only in loops and fields
-    exported -= {*ops.OUTSIDE, ops.RESULT, ops.PARALLEL, ops.MAY_ALIAS}  # only in whole programs
+    exported -= {ops.PARALLEL, ops.MAY_ALIAS}  # only in loops that are launched
     assert RULES.keys() | STATEMENTS.keys() == exported
 
 

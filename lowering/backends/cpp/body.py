@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lowering.backends.c_names import NameScope
 from lowering.backends.cpp import messages
 from lowering.backends.cpp.expressions import expression, literal, type_name
+from lowering.backends.interface import Unsupported
+from lowering.host.roots import ALLOCATE
+from lowering.host.routines import PASSED_ON
 from lowering.ir import ops
 from lowering.ir.nodes import (
     Access,
@@ -32,6 +35,12 @@ from lowering.ir.traversal import is_terminator, phis, used_values
 _MAX_ELSE_DEPTH = 8
 """Deeper than this, early exits stay `goto`s: compilers limit nesting, and readers do too."""
 
+_C_FUNCTIONS = {
+    ALLOCATE: "static_cast<lc::Arena *>(lc::pointer({}))->allocate({}, {}, {})",
+    "malloc": "lc::address(std::malloc(size_t({})), 0)",
+    "memcpy": "lc::copy({}, {}, {})",
+}
+
 
 class CppFunction(NamedTuple):
     """One that can fault returns whether it did not. Results that are not returned go to references."""
@@ -54,13 +63,14 @@ def indented(lines: Iterator[str] | Sequence[str]) -> list[str]:
 
 class BodyWriter:
     def __init__(
-        self, function: Function, callees: Mapping[Function, CppFunction], table: Callable[[bytes], str]
+        self, function: Function, callees: Mapping[Any, CppFunction], table: Callable[[bytes], str]
     ) -> None:
         """`table` gives the name of some constant data."""
         self.function, self._callees, self._table = function, callees, table
         self.scope = NameScope()
         self.names: dict[Value | Region, str] = {}
         self.used = used_values(function)
+        self._results: dict[Value, list[str]] = {}  # of each invocation
         self._labels: dict[Block, str] = {}
         self._memory: list[str] = []
         self._serials = itertools.count()
@@ -197,7 +207,35 @@ class BodyWriter:
         return [messages.statement(node.attr, self.all(node.args))]
 
     def fail(self, node: Instr) -> list[str]:
-        return [*self.print(node), self._give_up]
+        return [*([] if node.attr is PASSED_ON else self.print(node)), self._give_up]
+
+    # Whole programs
+
+    def bind(self, node: Instr) -> list[str]:
+        if node.attr not in self.names:
+            self.names[node.attr] = self.scope.unique("array")
+            self._memory.append(f"[[maybe_unused]] void *{self.names[node.attr]} = nullptr;")
+        address, owner = self.all(node.args)
+        return [f"{self.names[node.attr]} = lc::pointer({address}), (void){owner};", self._define(node, "0")]
+
+    def address(self, node: Instr) -> list[str]:
+        return [self._define(node, f"lc::address({self._address(node)})")]
+
+    def extern(self, node: Instr) -> list[str]:
+        if node.attr.name not in _C_FUNCTIONS:
+            cause = "exported code cannot do this, which needs Python, NumPy or Numba"
+            raise Unsupported(cause, "Do it in the caller.", node.site)
+        return [self._define(node, _C_FUNCTIONS[node.attr.name].format(*self.all(node.args)))]
+
+    def invoke(self, node: Instr) -> list[str]:
+        callee, types = self._callees[node.attr], [x.type for x in node.attr.function.results]
+        results = self._results[node] = [self.scope.unique("returned") for _ in types]
+        declared = [f"{type_name(type)} {name}{{}};" for type, name in zip(types, results, strict=True)]
+        args = [*self.all([*node.args, *callee.ambient]), *results]
+        return [*declared, self._define(node, f"{callee.name}({', '.join(args)})")]
+
+    def result(self, node: Instr) -> list[str]:
+        return [self._define(node, self._results[node.args[0]][node.attr])]
 
 
 STATEMENTS: dict[ops.Op, Callable[[BodyWriter, Instr], list[str]]] = {
@@ -207,6 +245,11 @@ STATEMENTS: dict[ops.Op, Callable[[BodyWriter, Instr], list[str]]] = {
     ops.FENCE: BodyWriter.fence,
     ops.PRINT: BodyWriter.print,
     ops.FAIL: BodyWriter.fail,
+    ops.BIND: BodyWriter.bind,
+    ops.ADDRESS: BodyWriter.address,
+    ops.EXTERN: BodyWriter.extern,
+    ops.INVOKE: BodyWriter.invoke,
+    ops.RESULT: BodyWriter.result,
 }
 """The operations with an effect. The others are in `expressions.RULES`."""
 

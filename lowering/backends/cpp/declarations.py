@@ -54,9 +54,8 @@ class Declarations:
     def _parameter_type(self, export: Export, parameter: Parameter) -> str:
         if isinstance(parameter.source, Input):
             return f"{self.type(parameter.type)} "
-        return (
-            f"{'' if parameter.source in export.program.written else 'const '}{self.type(parameter.type)} *"
-        )
+        is_written = parameter.is_written or parameter.source in export.program.written
+        return f"{'' if is_written else 'const '}{self.type(parameter.type)} *"
 
     def type(self, type: Type | CStruct) -> str:
         """Its name, once it has been defined."""
@@ -81,7 +80,7 @@ class Declarations:
             if member.offset > end:
                 yield f"    char {scope.unique('lc_padding')}[{member.offset - end}];"
             counts = "".join(f"[{count}]" for count in member.counts)
-            yield f"    {self.type(member.type)} {names[member]}{counts};"
-            end = member.offset + member.type.size * math.prod(member.counts)
+            yield f"    {self.type(member.type)} {'*' * member.is_pointer}{names[member]}{counts};"
+            end = member.offset + (8 if member.is_pointer else member.type.size) * math.prod(member.counts)
         if record.size > end:
             yield f"    char {scope.unique('lc_padding')}[{record.size - end}];"

@@ -7,10 +7,12 @@ import numpy as np
 
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Instr
-from lowering.ir.types import F16, F32, UNSIGNED, Type
+from lowering.ir.types import F16, F32, REF, UNSIGNED, Type
 
 
 def type_name(type: Type) -> str:
+    if type is REF:
+        return "uint64_t"
     if type.is_integer or type is F16:  # see `passes.float16`
         return f"{'' if type.is_signed else 'u'}int{type.bits}_t"
     return "bool" if type.is_bool else "float" if type is F32 else "double"

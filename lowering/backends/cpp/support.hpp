@@ -279,3 +279,64 @@ template <class T> lc::Digits real(T value, lc::Spec spec = {}) {
         digits.is_negative = false;
     return digits;
 }
+
+//: address
+inline int64_t address(const void *base, int64_t offset) { return int64_t(intptr_t(base)) + offset; }
+
+//: pointer
+inline void *pointer(int64_t address) { return reinterpret_cast<void *>(intptr_t(address)); }
+
+//: copy
+inline int64_t copy(int64_t to, int64_t from, int64_t size) {
+    if (size) std::memmove(lc::pointer(to), lc::pointer(from), size_t(size));
+    return to;
+}
+
+//: Arena
+// Owns the arrays and containers of one call, and frees those that no frame's roots can reach.
+struct Arena {
+    struct Block {
+        Block *next, *pending;
+        int64_t size, stride, mask;  // of each item of `stride` words, `mask` says which are blocks
+        bool is_marked;
+
+        int64_t data() const { return (lc::address(this, 0) + 64 + 31) & -32; }  // the code assumes this
+    };
+    int64_t frame = 0, unused[5] = {}, last = 0;  // the generated code uses these two
+    Block *blocks = nullptr;
+    int64_t spent = 0, allowance = 0;
+
+    ~Arena() { frame = 0, collect(); }
+
+    uint64_t allocate(int64_t size, int64_t stride, int64_t mask) {
+        if (spent + size > allowance + 65536) collect();
+        Block *block = static_cast<Block *>(std::malloc(64 + 32 + size_t(size)));
+        if (!block) return 0;
+        *block = {blocks, nullptr, size, stride, mask, false};
+        if (mask) std::memset(lc::pointer(block->data()), 0, size_t(size));
+        blocks = block, last = block->data(), spent += size + 64;
+        return uint64_t(lc::address(block, 0));
+    }
+
+    void collect() {
+        Block *pending = nullptr;
+        const auto word = [](int64_t at, int64_t n) { return lc::load<int64_t>(lc::pointer(at), 8 * n); };
+        const auto mark = [&](int64_t owner) {
+            Block *block = static_cast<Block *>(lc::pointer(owner));
+            if (!owner || owner & 1 || block->is_marked) return;
+            block->is_marked = true, block->pending = pending, pending = block;
+        };
+        spent = allowance = 0;
+        for (int64_t at = frame; at; at = word(at, 0), allowance += 64)
+            for (int64_t n = 0; n < word(at, 1); ++n) mark(word(at, 2 + n));
+        while (Block *block = pending) {
+            pending = block->pending, allowance += 64 + (block->mask ? block->size : 0);
+            for (int64_t n = 0; block->mask && n < block->size / 8; ++n)
+                if (block->mask >> n % block->stride & 1) mark(word(block->data(), n));
+        }
+        for (Block **link = &blocks; Block *block = *link;) {
+            if (block->is_marked) block->is_marked = false, link = &block->next;
+            else *link = block->next, std::free(block);
+        }
+    }
+};

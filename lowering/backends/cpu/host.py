@@ -10,12 +10,10 @@ from lowering.backends.interface import Fetch
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import FAULT, STATUS, WORD
 from lowering.backends.llvm.text import Operand, Writer, constant
-from lowering.host.roots import ARENA, ARENA_BYTES, SpillRoots, allocates
+from lowering.host.roots import ARENA, ARENA_BYTES, with_roots
 from lowering.host.routines import Routine, routines
-from lowering.ir import ops
 from lowering.ir.module import MAX_FAULT_FIELDS, THREAD, TOKEN, Module
-from lowering.ir.nodes import Function, Input, Instr, Message, Region, Space
-from lowering.ir.traversal import instructions, reachable
+from lowering.ir.nodes import Input, Message, Region, Space
 from lowering.ir.types import I64
 from lowering.program import Program
 
@@ -32,14 +30,7 @@ class HostCode:
     def __init__(self, entry: Routine) -> None:
         programs = {each: Program(Module(each.function, [], each.options)) for each in routines(entry)}
         self.messages: list[Message] = [*dict.fromkeys(x for p in programs.values() for x in p.messages)]
-        lowered = {each: program.lower(NO_FACTS) for each, program in programs.items()}
-        collecting = _collecting(lowered)
-
-        def may_collect(node: Instr) -> bool:
-            return allocates(node) or (node.op is ops.INVOKE and node.attr in collecting)
-
-        for each in collecting:
-            lowered[each] = SpillRoots(lowered[each], may_collect, each is entry).run()
+        lowered = with_roots({each: program.lower(NO_FACTS) for each, program in programs.items()})
         callees = {
             each: (lowered[each], CpuTarget(replace(each.options, is_interruptible=False), NO_FACTS, 1))
             for each in lowered
@@ -86,14 +77,3 @@ class HostCode:
         self._out.finish(f"{result.type_name} @entry({', '.join(map(str, self._params))}) nounwind")
         self.llvm = str(self._emitter.module)
         return numba_adapter.load(self.llvm, fetch, is_serial=True)
-
-
-def _collecting(lowered: dict[Routine, Function]) -> set[Routine]:
-    callers: dict[Routine, list[Routine]] = {}
-    for routine, function in lowered.items():
-        for node in instructions(function):
-            if node.op is ops.INVOKE:
-                callers.setdefault(node.attr, []).append(routine)
-    return reachable(
-        (each for each in lowered if any(map(allocates, instructions(lowered[each])))), callers.get
-    )

@@ -23,6 +23,9 @@ _PARTIAL_FIX = (
 class _Listing(Backend[Never]):
     format = "ir"
 
+    def check(self, export: Export) -> None:
+        """It can show anything."""
+
     def export(self, exports: Sequence[Export]) -> str:
         return "\n".join(show(one.program.module) for one in exports)
 

@@ -1,5 +1,6 @@
 """Turns example inputs, captured arrays and results into the parameters of a C function."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,10 +14,10 @@ from bytecode_frontend.values.kinds import IR_TYPES, Scalar, i64
 from bytecode_frontend.values.numbers import Number, from_numpy, kind_of, raw_of
 from bytecode_frontend.values.places import KernelPlace, Storage
 from bytecode_frontend.values.text import noun
-from lowering.backends.exports import Parameter
+from lowering.backends.exports import CStruct, Parameter
 from lowering.ir.nodes import Const, Input, Region, Space, Value
 from lowering.ir.types import I64, Type
-from luisa_lang.interop.export.records import c_type
+from luisa_lang.interop.export.records import array_struct, c_type
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.types.layout import Compound, Element, cells_of, size_of
@@ -38,11 +39,20 @@ class Extent(NamedTuple):
     axes: list[tuple[Any, Any]]  # lengths and strides
 
 
+@dataclass
+class NewArray:
+    """A dense result in memory from `malloc`."""
+
+    element: Element
+    address: Any
+    shape: tuple[Any, ...]
+
+
 class Parameters:
     """The C parameters that one attempt at an instantiation has declared."""
 
-    def __init__(self, inputs: Inputs, is_kernel: bool) -> None:
-        self._inputs, self._is_kernel = inputs, is_kernel
+    def __init__(self, inputs: Inputs, is_kernel: bool, seen: Callable[[KernelView, bool, str], Any]) -> None:
+        self._inputs, self._is_kernel, self.seen = inputs, is_kernel, seen
         self.declared: list[Parameter] = []
         self.products: dict[Input, Product] = {}
         self.extents: dict[Region, Extent] = {}
@@ -64,7 +74,7 @@ class Parameters:
         seen = [*map(self.argument, flat.parts, flat.labels(name))]
         return pytrees.frozen(flat.rebuild(seen), "was made outside it")
 
-    def array(self, array: Buffer[Any], name: str) -> KernelView:
+    def array(self, array: Buffer[Any], name: str) -> Any:
         form, size = array.key, size_of(array.element)
         reason = "" if form.is_writable else f"`{name}`, a read-only array"
         place, type = self._pointer(name, array.element, array, reason), IR_TYPES[form.positions]
@@ -79,7 +89,8 @@ class Parameters:
             strides = [Number(stride, i64) for stride in passed]
         place.region.strides = [stride.ir for stride in strides if isinstance(stride, Number)]
         self.extents[place.region].axes.extend(zip(shape, strides, strict=True))
-        return KernelView(form._replace(offsets=i64), place, tuple(shape), tuple(strides))
+        view = KernelView(form._replace(offsets=i64), place, tuple(shape), tuple(strides))
+        return self.seen(view, _is_dense(array), name)
 
     def result(self, value: Any) -> list[Value]:
         """A number is returned, and the parts of anything else are stored through pointers."""
@@ -90,6 +101,11 @@ class Parameters:
         # All are read before any is stored, as a result's pointer may equal an argument's.
         outputs = [(name, leaf, _scalars(leaf)) for name, leaf in _leaves(value, "result")]
         for name, leaf, scalars in outputs:
+            if isinstance(leaf, NewArray):
+                place = self._pointer(name, array_struct(leaf.element, len(leaf.shape)), None)
+                for position, word in enumerate(scalars):
+                    place.at(8 * position).store(int, word)
+                continue
             element = kind_of(leaf) or type(leaf)
             place = self._pointer(name, element, None)
             for (at, kind), scalar in zip(cells_of(element), scalars, strict=True):
@@ -108,11 +124,17 @@ class Parameters:
         return input
 
     def _pointer(
-        self, name: str, element: Element, example: Any, read_only: str = "", is_copied: bool = False
+        self,
+        name: str,
+        element: Element | CStruct,
+        example: Any,
+        read_only: str = "",
+        is_copied: bool = False,
     ) -> KernelPlace:
         region = Storage(Space.GLOBAL, name, read_only=read_only)
-        self.declared.append(parameter := Parameter(name, c_type(element), region, example, is_copied))
-        self.extents[region] = Extent(parameter.address, size_of(element), [])
+        type = element if isinstance(element, CStruct) else c_type(element)
+        self.declared.append(parameter := Parameter(name, type, region, example, is_copied))
+        self.extents[region] = Extent(parameter.address, type.size, [])
         return KernelPlace(region, Const(I64, 0))
 
 
@@ -132,7 +154,7 @@ class Captured:
         return self.parameters.array(self.array, name) if self.array.key.is_writable else self.embed(), []
 
     def embed(self) -> KernelArray:
-        return self.array.embed()
+        return self.parameters.seen(self.array.embed(), True, "")  # type: ignore[no-any-return]
 
 
 def _is_dense(array: Buffer[Any]) -> bool:
@@ -149,7 +171,11 @@ def _leaves(value: Any, name: str) -> list[tuple[str, Any]]:
 def _scalars(value: Any) -> list[Any]:
     if isinstance(value, Compound):
         return value._scalars_()
+    if isinstance(value, NewArray):
+        return [value.address, *value.shape]
     if not kind_of(value):
         cause = f"an exported function cannot return {noun(value)}"
-        raise CompileError(cause, "Return numbers, vectors, matrices and structs, or a tuple of them.")
+        raise CompileError(
+            cause, "Return numbers, vectors, matrices, structs or, from @lc.jit, arrays; or a tuple of them."
+        )
     return [value]

@@ -2,7 +2,7 @@
 
 from bytecode_frontend.values.kinds import IR_TYPES
 from lowering.backends.exports import CStruct, Member
-from lowering.ir.types import Type
+from lowering.ir.types import I64, Type
 from luisa_lang.types.array import Array
 from luisa_lang.types.complexes import ComplexElement
 from luisa_lang.types.layout import Compound, Element, size_of
@@ -41,3 +41,11 @@ def _member(name: str, offset: int, element: Element) -> Member:
         counts.append(element._count_)
         element = element._element_
     return Member(name, offset, c_type(element), tuple(counts))
+
+
+def array_struct(element: Element, ndim: int) -> CStruct:
+    """The address and the shape of an array that a function returns."""
+    type = c_type(element)
+    members = Member("data", 0, type, is_pointer=True), Member("shape", 8, I64, (ndim,))
+    is_built_in = isinstance(type, Type) or type.is_built_in
+    return CStruct(f"{type.name}_{ndim}d", 8 + 8 * ndim, members[: 1 + bool(ndim)], is_built_in)

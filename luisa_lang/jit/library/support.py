@@ -26,7 +26,7 @@ def follows_numpy() -> bool:
 
 def is_for_numpy(size: Any, least: int) -> Any:
     """Whether a C loop of NumPy's should do a job of this size. A launch may prove that it is too small."""
-    return unit().has_host and check(ops.LT, least, size)
+    return unit().has_python and check(ops.LT, least, size)
 
 
 def accumulator_dtype(dtype: Dtype) -> Dtype:

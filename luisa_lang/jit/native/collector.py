@@ -19,6 +19,7 @@ _END = 1  # of the list of blocks that are marked, and not yet traced
 
 
 def data_of(block: Any) -> Any:
+    """Exported C++ has the same rule, in its own `Arena`."""
     return (block + HEADER + ALIGNMENT - 1) & -ALIGNMENT
 
 
