@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator
-from types import ModuleType
+from types import ModuleType, TracebackType
 from typing import Any
 
 from bytecode_frontend.evaluation.variables import Field, State, Unjoinable, Variable, binding_in
@@ -10,7 +10,7 @@ from bytecode_frontend.values.context import Context
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace
 
-_DEAD_ENDS = (type, ModuleType, Context, Number, KernelPlace, Unjoinable)
+_DEAD_ENDS = (type, ModuleType, TracebackType, Context, Number, KernelPlace, Unjoinable)
 
 
 def reached(roots: object, state: State) -> Iterator[Any]:

@@ -87,18 +87,26 @@ class PlaceInSlots(TrackOwners):
             Instr, Region
         ] = {}  # for each slot, the address and the size that it has from `malloc`
         for node in allocations(function):
-            if self._bound(node) is None:
-                self._taken[node] = Region(Space.LOCAL, size=16 * self._slots(node))
+            if self.bound(node) is None:
+                self._taken[node] = Region(Space.LOCAL, size=16 * self.slots(node))
         for region in self._taken.values():
             for at in range(0, region.size, 8):
                 self.builder.store(_ZERO, _ZERO, Access(region, at))
 
-    def _bound(self, node: Instr) -> int | None:
+    def bound(self, node: Instr) -> int | None:
         size = size_of(node)
         return int(size.value) if isinstance(size, Const) and size.value <= MAX_FIXED_BYTES else None
 
-    def _slots(self, node: Instr) -> int:
+    def slots(self, node: Instr) -> int:
         return len(self.across[node]) + 1
+
+    def room(self, node: Instr) -> int:
+        return -(-(self.bound(node) or _INLINE_BYTES) // 16) * 16
+
+    def address(self, node: Instr, slot: Term) -> Term:
+        inline = Access(Region(Space.LOCAL, size=self.room(node) * self.slots(node)))
+        offset = (slot * self.room(node)).value
+        return Term(self.builder, self.builder.emit(ops.ADDRESS, offset, type=I64, attr=inline))
 
     def run(self) -> Function:
         result, builder = super().run(), self.builder
@@ -118,7 +126,7 @@ class PlaceInSlots(TrackOwners):
         )
 
     def _allocate(self, node: Instr, size: Term) -> Value:
-        builder, first, count = self.builder, self._count, self._slots(node)
+        builder, first, count = self.builder, self._count, self.slots(node)
         self._count += count
         alive, slot = [Term(builder, builder.convert(x, I64)) for x in self.owners(node)], size.like(0)
         for number in range(count - 1):  # count up for as long as the slot is in use
@@ -128,12 +136,10 @@ class PlaceInSlots(TrackOwners):
                     builder, builder.emit(ops.EQ, owner.value, _owner(size.like(first + number)).value)
                 )
             slot += (is_used & (slot >= number)).to(I64)
-        room = -(-(self._bound(node) or _INLINE_BYTES) // 16) * 16
-        inline = Access(Region(Space.LOCAL, size=room * count))
-        address = Term(builder, builder.emit(ops.ADDRESS, (slot * room).value, type=I64, attr=inline))
+        address = self.address(node, slot)
         if node in self._taken:
             done = builder.label()
-            with builder.when((size <= room).value):
+            with builder.when((size <= self.room(node)).value):
                 builder.jump(done, [address.value])
             builder.jump(done, [self._from_heap(self._taken[node], (slot * 16).value, size)])
             address = Term(builder, builder.land(done)[0])

@@ -23,6 +23,7 @@ from lowering.autodiff.activity import NotDifferentiable
 from lowering.autodiff.forward import with_tangents
 from lowering.autodiff.modes import with_gradient
 from lowering.autodiff.outlining import closed
+from lowering.host.pools import with_pools
 from lowering.host.scratch import allocations, with_fixed_sizes_on_stack
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Function, Value, serials
@@ -44,11 +45,11 @@ def refusals() -> Iterator[None]:
 
 
 def without_allocations(function: Function) -> Function:
-    """Only an array with one fixed place can have a twin for its derivatives."""
-    placed = with_fixed_sizes_on_stack(function, _MAX_ARRAY_BYTES)
+    """Only an array with a fixed place can have a twin for its derivatives."""
+    placed = with_pools(with_fixed_sizes_on_stack(function, _MAX_ARRAY_BYTES), _MAX_ARRAY_BYTES)
     for allocation in allocations(placed):
-        cause = "an array in differentiated code must be small, of a fixed size, and the same in each pass"
-        fix = "Make it once, with a fixed size of at most 64 KiB, and assign to it as in `y[:] = ...`."
+        cause = "an array in differentiated code must be small, of a fixed size, and made by that code"
+        fix = "Give it a fixed size of at most 64 KiB. If a loop replaces an argument, start from its copy."
         raise CompileError(cause, fix, allocation.site)
     return placed
 

@@ -677,7 +677,22 @@ def stepping_in_place(x):
     return y.sum()
 
 
-@pytest.mark.parametrize("function", [with_scratch, stepping_in_place])
+def stepping(x):
+    y = np.full(6, x)
+    for _ in range(int(x) + 1):
+        y = y + 0.1 * y * y
+    return y.sum()
+
+
+def stepping_from_two_back(x):
+    old, y, counts = np.zeros(2), np.array([x, 2 * x]), np.ones(2, np.int32)
+    for k in range(3 * int(x) + 1):
+        old, y = y, (y[::-1] * 0.5 + np.sin(old) * counts if k % 2 else y)
+        counts = counts + 1
+    return y[0] * old[1]
+
+
+@pytest.mark.parametrize("function", [with_scratch, stepping_in_place, stepping, stepping_from_two_back])
 def test_arrays_that_a_vectorized_function_makes(function):
     x = np.array([1.5, 2.5])
     with lc.Tape() as tape:
@@ -686,12 +701,12 @@ def test_arrays_that_a_vectorized_function_makes(function):
     np.testing.assert_allclose(tape.gradient(y, x, seed=np.ones(2)).numpy(), slopes, 1e-6)
 
 
-def test_an_array_that_is_new_in_each_pass_is_refused():
-    def stepping(x):
+def test_an_array_that_grows_in_each_pass_is_refused():
+    def growing(x):
         y = np.full(6, x)
         for _ in range(int(x) + 1):
-            y = y + 0.1 * y * y
+            y = np.concatenate((y, y))
         return y.sum()
 
-    with pytest.raises(lc.CompileError, match=r"y\[:\]"), lc.Tape():
-        lc.vectorize(stepping)(np.ones(2))
+    with pytest.raises(lc.CompileError, match="Give it a fixed size"), lc.Tape():
+        lc.vectorize(growing)(np.ones(2))

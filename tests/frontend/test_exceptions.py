@@ -435,3 +435,19 @@ def test_a_handler_reads_a_value_of_a_raise_that_never_runs(n):
         return error.args[0] % 97
     except ZeroDivisionError:
         return -1
+
+
+@agrees
+def test_an_exception_keeps_no_iterator_alive_while_lists_are_compared(n):
+    empty, other, table = [], [n, 2], {"odd": n, "even": None}
+
+    def compare(depth):
+        if depth <= 0:
+            return empty.pop()
+        table["odd" if empty < other else "even"] = table["odd"]
+        return compare(depth - 1) + 1
+
+    try:
+        return compare(n % 4)
+    except Exception:
+        return table["odd"]

@@ -93,7 +93,8 @@ class ArrayValue(Indexable, Allocated):
         return self.size * self.itemsize
 
     def _shape_(self) -> Shape:
-        return Arrays(form_of(self))
+        known = (length if type(length) is int and unit().is_kernel else None for length in self.shape)
+        return Arrays(form_of(self), tuple(known))
 
     def _length_(self) -> AnyNumber:
         if not self.shape:
@@ -336,12 +337,16 @@ class Arrays(BoundShape):
     """The owner, the address, the shape, and the strides that do not follow from the form."""
 
     form: Form
+    lengths: tuple[int | None, ...] = ()  # those that are known, which in a kernel save an allocation
     noun = "an array"
+
+    def __post_init__(self) -> None:
+        self.lengths = self.lengths or (None,) * len(self.form.strides)
 
     @property
     def types(self) -> list[Type]:
         _, strides, is_dense, *_ = self.form
-        return [REF, *[I64] * (1 + len(strides) + (0 if is_dense else strides.count(None)))]
+        return [REF, *[I64] * (1 + self.lengths.count(None) + (0 if is_dense else strides.count(None)))]
 
     def admit(self, value: object) -> Shape | None:
         ours = self.form
@@ -351,16 +356,21 @@ class Arrays(BoundShape):
         strides = tuple(a if a == b else None for a, b in zip(ours.strides, other.strides, strict=True))
         is_dense, is_writable = ours.is_dense and other.is_dense, ours.is_writable and other.is_writable
         form = Form(ours.dtype, strides, is_dense, is_writable, ours.origins | other.origins)
-        return self if form == ours else Arrays(form)
+        lengths = tuple(
+            n if n is not None and is_known(x, n) else None
+            for n, x in zip(self.lengths, value.shape, strict=True)
+        )
+        return self if (form, lengths) == (ours, self.lengths) else Arrays(form, lengths)
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         array, (_, known, is_dense, *_) = value.stored(), self.form
         strides = [x for x, fixed in zip(array.strides, known, strict=True) if not (fixed or is_dense)]
-        return [array.owner, *map(ir_of, (array.address, *array.shape, *strides))]
+        shape = [x for x, fixed in zip(array.shape, self.lengths, strict=True) if fixed is None]
+        return [array.owner, *map(ir_of, (array.address, *shape, *strides))]
 
     def receive(self, values: Iterator[Value]) -> Any:
         (dtype, known, is_dense, is_writable, origins), owner, address = self.form, next(values), next(values)
-        shape = tuple(Number(next(values), int) for _ in known)
+        shape = tuple(Number(next(values), int) if fixed is None else fixed for fixed in self.lengths)
         if is_dense:
             strides = dense_strides(shape, dtype.itemsize)
         else:
