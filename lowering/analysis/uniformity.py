@@ -147,8 +147,8 @@ class Uniformity:
             return node.type.convert(sum(strides) * factors[0]) if factors else None
         if op is ops.CONVERT and node.type.bits <= source.type.bits:
             return strides[0]
-        # Counting back from an active lane's non-negative value to lane 0 cannot wrap.
-        is_non_negative = isinstance(source, Input) or made_by(source, ops.VALID)
-        if op is ops.CONVERT and source.type is I32 and is_non_negative and 0 < strides[0] < MAX_EXACT_STRIDE:
+        # Counting back from an active lane's value to lane 0 cannot wrap, unless that is very negative.
+        cannot_wrap = isinstance(source, Input) or made_by(source, ops.VALID) or node.attr is ops.FAR_FROM_MIN
+        if op is ops.CONVERT and source.type is I32 and cannot_wrap and 0 < strides[0] < MAX_EXACT_STRIDE:
             return strides[0]
         return None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from lowering.analysis.effects import effects
 from lowering.analysis.loops import defined_in
 from lowering.host.nests import MAX_LEVELS, Level
 from lowering.host.reductions import Step, identity
@@ -72,10 +74,18 @@ class LoopBody:
             Input(I64, name) for name in (*(f"count{n}" for n in range(MAX_LEVELS)), "run", "overlaps")
         ]
         self.inputs: list[Input | Region] = [*numbers, Region(Space.GLOBAL, "partials", is_owned=True)]
-        self.inputs += (*self.passed.values(), *self.regions)
+        self.spans = {region: (Input(I64, "start"), Input(I64, "size")) for region in self._updated()}
+        """Of each array that may need a copy for each worker: its lowest offset, and its size."""
+        self.inputs += (*self.passed.values(), *itertools.chain(*self.spans.values()), *self.regions)
         self.free = {
             x: Const(x.type, 0) for x in (*free, *self.mark.args) if not isinstance(x, Const)
         } | self.passed
+
+    def _updated(self) -> list[Region]:
+        loop, function = self.mark.attr, Function("", body=[*self.nodes])
+        reads, writes = effects(function)[function]
+        has_span = (x for x in self.regions if x in loop.arrays or x in loop.extents)
+        return [x for x in has_span if x in reads and x in writes and not (loop.is_trusted or x.is_owned)]
 
     def kernel(self, depth: int, is_disjoint: bool) -> Function:
         """Its threads stand for the iterations of so many levels. The innermost of them lies along x."""

@@ -28,6 +28,9 @@ _MOST_COUNTED = 1 << 14  # along a level, so that the product cannot wrap
 _MAX_PAIRS = 62
 _ZERO = Const(I64, 0)
 
+Span = tuple[Region, Term, Term]
+"""An array's region, and the addresses between which it lies."""
+
 
 @dataclass(eq=False)
 class ParallelLoop:
@@ -164,7 +167,11 @@ class OutlineLoops(Rewriter):
         words = Region(Space.LOCAL, size=8 * (loop.header_words + len(body.inputs)))
         partials = Region(Space.LOCAL, size=8 * MAX_PARTIALS * len(body.combined) + 8)
         passed = [*(x.value for x in counts), *[Const(I64, 1)] * (nests.MAX_LEVELS - len(counts)), _ZERO]
-        passed += (self._overlaps(body), self._address(partials), *self.all([*body.passed]))
+        spans = self._spans(body)
+        passed += (self._overlaps(body, spans), self._address(partials), *self.all([*body.passed]))
+        for region in body.spans:
+            low, high = _hull([span for span in spans if span[0] is region])
+            passed += (low - Term(builder, self._address(region))).value, (high - low).value
         passed += map(self._address, body.regions)
         for position, word in [
             *enumerate(map(self._address, loop.header)),
@@ -197,14 +204,19 @@ class OutlineLoops(Rewriter):
     def _word_at(self, address: Value) -> Term:
         return Term(self.builder, self.builder.load(I64, *self._bound(address)))
 
-    def _overlaps(self, body: LoopBody) -> Value:
+    def _spans(self, body: LoopBody) -> list[Span]:
         loop, builder = body.mark.attr, self.builder
-        if loop.is_trusted:
-            return Const(I64, -1)
         bounds = [Term(builder, x) for x in self.all(body.mark.args[3 : 3 + 2 * len(loop.arrays)])]
         spans = [x for x in zip(loop.arrays, bounds[::2], bounds[1::2], strict=True) if x[0] in body.regions]
         for region in filter(loop.extents.__contains__, body.regions):
-            spans.append((region, *(Term(builder, self._address(region)) + x for x in loop.extents[region])))
+            start, end = (Term(builder, self._address(region)) + x for x in loop.extents[region])
+            spans.append((region, start, end))
+        return spans
+
+    def _overlaps(self, body: LoopBody, spans: Sequence[Span]) -> Value:
+        loop, builder = body.mark.attr, self.builder
+        if loop.is_trusted:
+            return Const(I64, -1)
         function = Function("", body=[*body.nodes])
         written = effects(function)[function].writes.intersection(body.regions)
         word, loop.pairs = Term(builder, Const(I64, -(not written.issubset(span[0] for span in spans)))), []
@@ -239,6 +251,13 @@ class OutlineLoops(Rewriter):
 
     def _address(self, region: Region) -> Value:
         return self.builder.emit(ops.ADDRESS, _ZERO, attr=Access(region))
+
+
+def _hull(spans: Sequence[Span]) -> tuple[Term, Term]:
+    _, low, high = spans[0]
+    for _, start, end in spans[1:]:
+        low, high = low.apply(ops.MIN, start), high.apply(ops.MAX, end)
+    return low, high
 
 
 def _leaves(node: Node, inside: set[Node]) -> bool:

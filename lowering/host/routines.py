@@ -18,6 +18,7 @@ class Extern(NamedTuple):
     name: str | None
     has_result: bool = True
     may_collect: bool = False  # it may free the blocks that no root refers to
+    is_aside: bool = False  # it is seldom called, and touches nothing that the caller uses
 
 
 @dataclass(eq=False)

@@ -157,6 +157,8 @@ BITCAST = Op("bitcast", 1)
 
 PROVISIONAL = "provisional"
 """The attribute of a conversion to an f32 that the user never asked for. See `passes.precision`."""
+FAR_FROM_MIN = "far from min"
+"""That of an i32's conversion to an i64, if the number is known to be at least -2^30."""
 
 # Each of these gives its first operand. `passes.overflow` and `passes.precision` remove them.
 CAST = Op("cast", 1, NUMBER)  # the user has asked for just this type, with its wrapping or rounding

@@ -7,7 +7,7 @@ from bytecode_frontend.decoding.structure import SourceLoop, loops_in
 from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of
-from lowering.host.routines import PASSED_ON
+from lowering.host.routines import PASSED_ON, Extern
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Value
 from lowering.ir.terms import LocalCell
@@ -37,7 +37,7 @@ def poller(loop: SourceLoop, is_outermost: bool) -> Callable[[], None]:
 
 def _count_in_arena(weight: int) -> None:
     passes: Any = arena().passes + weight
-    arena().passes = passes
+    arena().passes = passes & _PASSES - 1
     _poll_unless(ir_of(passes < _PASSES))
 
 
@@ -54,5 +54,8 @@ def _own_counter() -> Callable[[], None]:
 
 def _poll_unless(is_early: Value) -> None:
     builder = evaluator().builder
-    with builder.unless(is_early), builder.when(ir_of(handle_signals(address_of(arena().place)) != 0)):
-        builder.fail(PASSED_ON, [])
+    with builder.unless(is_early):
+        extern = Extern(handle_signals.symbol, is_aside=True)
+        outcome = builder.emit(ops.EXTERN, ir_of(address_of(arena().place)), type=I64, attr=extern)
+        with builder.when(builder.emit(ops.NE, outcome, Const(I64, 0))):
+            builder.fail(PASSED_ON, [])

@@ -24,7 +24,7 @@ from lowering.ir.nodes import Input, Region, Site
 from lowering.ir.types import I64
 from luisa_lang.jit import processors
 from luisa_lang.jit.native.launching import DECLINED, PLAN_WORDS, WORK
-from luisa_lang.jit.processors import SHARED_WORK, Cpu, Launch, OnDevice
+from luisa_lang.jit.processors import SHARED_WORK, Cpu, Launch, OnDevice, Tests
 from luisa_lang.jit.subjects import Subject
 from luisa_lang.jit.variants import MIN_LANES, NARROW, Key, Variants
 from luisa_lang.runtime import conflicts
@@ -37,9 +37,6 @@ _MAX_EXACT_PLANS = 12
 _MAX_PLANS = 256
 _LEAST_WORK, _PLANS = 0, 1  # in a `Launcher`
 _OUT_OF_MEMORY = 2
-
-Tests = dict[int, tuple[int, int]]
-"""By the position of an input, the least and the most that it may be."""
 
 
 class Planner:
@@ -129,8 +126,8 @@ class Planner:
         shared = frozenset((a, b, 0) for a, b in overlaps)
 
         def candidate(depth: int) -> _Candidate:
-            launch = Launch(body, counts[:depth], work)
-            return self._candidate(Key(depth, not words[OVERLAPS], narrow), launch, words, shared, tests)
+            launch = Launch(body, counts[:depth], work, words, tests)
+            return self._candidate(Key(depth, not words[OVERLAPS], narrow), launch, shared)
 
         try:
             chosen = candidate(len(counts) if body.has_coordinates else 1)
@@ -140,15 +137,15 @@ class Planner:
                 self._outcome = "runs serially for now, because it does too little to pay for a launch"
                 return ()
             is_disjoint = not (words[OVERLAPS] or body.private)
-            has_rows = len(counts) == 2 and self._processor.keeps_rows(
-                *self._prepare(chosen, is_disjoint, tests), counts
+            has_rows = len(counts) == 2 > len(chosen.launch.counts) and self._processor.keeps_rows(
+                *self._prepare(chosen, is_disjoint), counts
             )
             for depth in range(1 if has_rows else len(counts), len(chosen.launch.counts), -1):
                 if counts[depth - 1] >= MIN_LANES and min(counts) > 0:
                     if (deeper := candidate(depth)).is_as_safe_as(chosen):
                         chosen = deeper
                         break
-            return self._load(chosen.launch, *self._prepare(chosen, is_disjoint, tests))
+            return self._load(chosen.launch, *self._prepare(chosen, is_disjoint))
         except CompileError as error:
             if self.loop.is_strict:
                 raise
@@ -156,14 +153,14 @@ class Planner:
             self._warn(f"this parallel loop {self._outcome}")
             return ()
 
-    def _prepare(self, chosen: _Candidate, is_disjoint: bool, tests: Tests) -> tuple[Compiled, Facts]:
+    def _prepare(self, chosen: _Candidate, is_disjoint: bool) -> tuple[Compiled, Facts]:
         compiled, atomic = chosen.compiled, chosen.verdict.atomic
         if not self.loop.is_trusted:
             compiled = compiled.with_atomics(atomic) if chosen.is_exact else compiled.for_any_launch()
         program, facts = compiled.program, NO_FACTS
         if self.proves:
             facts = program.prove(chosen.size, chosen.numbers)
-            tests |= {at: (chosen.words[at],) * 2 for at in program.deciding_inputs}
+            chosen.launch.tests.update((at, (chosen.launch.words[at],) * 2) for at in program.deciding_inputs)
         unchanging = program.unwritten if is_disjoint else frozenset()
         return compiled, facts._replace(is_disjoint=is_disjoint, unchanging=unchanging)
 
@@ -197,7 +194,8 @@ class Planner:
         file, _, line, *_ = site.position if site else ("", "", 0)
         warnings.warn_explicit(text, KernelWarning, file, line, registry=self._warned)
 
-    def _candidate(self, key: Key, launch: Launch, words: list[int], shared: Any, tests: Tests) -> _Candidate:
+    def _candidate(self, key: Key, launch: Launch, shared: Any) -> _Candidate:
+        words, tests = launch.words, launch.tests
         if key not in self._variants:
             self._variants[key] = Variants(self._function, launch.body, key, self._options)
         variants, (size, run) = self._variants[key], self._processor.size_of(launch)
@@ -205,9 +203,7 @@ class Planner:
         numbers[RUN], numbers[PARTIALS] = run, 0
         compiled = variants.compiled(size, numbers, self.proves)
         if self.loop.is_trusted:
-            return _Candidate(
-                compiled, Verdict(), launch, size, words, numbers, is_exact=False, is_trusted=True
-            )
+            return _Candidate(compiled, Verdict(), launch, size, numbers, is_exact=False, is_trusted=True)
         sharing = compiled.program.sharing
         deciding = [variants.inputs.index(x) for x in sharing.inputs(size, shared)]
         is_exact = self.proves or (
@@ -217,7 +213,7 @@ class Planner:
             fixed = (*range(len(launch.body.levels) + 1), *deciding, *variants.deciding_inputs)
             tests |= {at: (words[at], words[at]) for at in fixed}
         verdict = sharing.judge(size, shared, {variants.inputs[at]: numbers[at] for at in deciding})  # type: ignore[misc]
-        return _Candidate(compiled, verdict, launch, size, words, numbers, is_exact)
+        return _Candidate(compiled, verdict, launch, size, numbers, is_exact)
 
 
 class _Candidate(NamedTuple):
@@ -225,7 +221,6 @@ class _Candidate(NamedTuple):
     verdict: Verdict
     launch: Launch
     size: Triple
-    words: list[int]
     numbers: list[Any]
     is_exact: bool  # the verdict is for these very numbers
     is_trusted: bool = False

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import math
 import os
+import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lowering.analysis.facts import Facts, most_lanes
 from lowering.backends.cpu import numba_adapter, scheduler
@@ -16,11 +20,14 @@ from lowering.backends.llvm.target import HEADER
 from lowering.host.kernels import LoopBody
 from lowering.ir import ops
 from lowering.ir.module import Triple
+from lowering.ir.nodes import Region
 from lowering.ir.traversal import instructions_in
 from luisa_lang.jit.native.launching import launch, launch_on_device
+from luisa_lang.jit.native.sums import run_privately
 from luisa_lang.jit.staging import RESULT_BYTES, Offload
 from luisa_lang.runtime import disk_cache
 from luisa_lang.runtime.compiled import Compiled
+from luisa_lang.runtime.private_sums import MAX_PRIVATE_BYTES, SPACING
 
 SHARED_WORK = 20_000
 """Below so many operations, waking other cores takes longer than the loop."""
@@ -39,10 +46,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+Tests = dict[int, tuple[int, int]]
+"""By the position of an input, the least and the most that it may be."""
+
+
 class Launch(NamedTuple):
     body: LoopBody
     counts: Sequence[int]  # of the levels that become threads
     work: int
+    words: Sequence[int]
+    tests: Tests  # that its plan must have
 
 
 class Cpu:
@@ -67,8 +80,10 @@ class Cpu:
         """The words of a `CpuPlan`, and how it runs."""
         has_few = len(launch.counts) == 1 and launch.counts[0] < few_threads()
         lanes = 1 if has_few else most_lanes(_dispatch(launch.counts))
-        kernel = compiled.code(BACKEND, facts._replace(most_lanes=lanes))
         threads = numba_adapter.start_threads()[1:] if launch.work >= SHARED_WORK else (0, 0)
+        workers = numba_adapter.thread_count() if launch.work >= SHARED_WORK else 1
+        sizes = _private_sizes(compiled, launch, workers) if facts.is_disjoint else {}
+        kernel = compiled.code(BACKEND, facts._replace(most_lanes=lanes, private=frozenset(sizes)))
         listener = id(scheduler.setter_of_handlers) * kernel.polls
         shape = kernel.width, len(launch.counts), bool(launch.body.combined)
         words = (
@@ -78,8 +93,44 @@ class Cpu:
             scheduler.entry(disk_cache.fetch),
             *threads,
             listener,
+            *(_summing(compiled, launch.body, sizes, workers) if sizes else ()),
         )
         return words, kernel.describe()
+
+
+def _private_sizes(compiled: Compiled, launch: Launch, workers: int) -> dict[Region, int]:
+    """The arrays for which copies pay, each with a bound on its size. One core adds the copies up."""
+    body, accumulators, sizes = launch.body, compiled.program.accumulators, dict[Region, int]()
+    for region in (x for x in body.spans if x in accumulators and workers > 1):
+        at, (type, additions) = body.inputs.index(body.spans[region][1]), accumulators[region]
+        size = max(1 << (launch.words[at] - 1).bit_length(), SPACING)
+        cost = launch.words[at] // type.size * max(workers, workers**2 // 8)
+        pays = math.prod(launch.counts) * additions >= cost
+        if pays and type.size >= 4 and workers * (sum(sizes.values()) + size) <= MAX_PRIVATE_BYTES:
+            sizes[region], launch.tests[at] = size, (0, size)
+    return sizes
+
+
+_copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""By their size. One loop runs at a time, so all can share them."""
+
+
+def _summing(compiled: Compiled, body: LoopBody, sizes: dict[Region, int], workers: int) -> Sequence[int]:
+    stride = sum(sizes.values()) + 9 * SPACING  # copies a power of two apart would share the cache's sets
+
+    def make() -> tuple[Any, Any]:
+        copies = _copies.setdefault(workers * stride, np.zeros(workers * stride, np.uint8))
+        rows = []
+        for region, offset in zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False):
+            positions = (len(HEADER) + body.inputs.index(x) for x in (region, body.spans[region][0]))
+            type = compiled.program.accumulators[region].type
+            kind = 2 * type.is_integer + (type.size == 8)  # among `sums.KINDS`
+            rows.append([*positions, kind, copies.ctypes.data + offset, 0])
+        return np.array(rows, np.int64), copies
+
+    table, _ = compiled.build((run_privately, *sizes.items()), make)
+    assert run_privately.symbol
+    return run_privately.address, table.ctypes.data, len(sizes), stride, workers
 
 
 class OnDevice:

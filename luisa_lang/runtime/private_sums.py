@@ -18,7 +18,7 @@ from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.types.structs import element_for
 
-_MAX_BYTES = 1 << 27  # of all copies together; a stream keeps them for its next launch
+MAX_PRIVATE_BYTES = 1 << 27  # of all copies together; a stream keeps them for its next launch
 _MIN_ADDITIONS = 1 << 13  # fewer take less time than a second launch
 SPACING = 128  # so that no two workers share a cache line, or a pair that is fetched together
 
@@ -52,7 +52,7 @@ class PrivateSums:
             type, additions = program.accumulators[region]
             size = -(-len(array.span) // SPACING) * SPACING
             pays = x * y * z * additions >= max(_MIN_ADDITIONS, workers * size // type.size)
-            if pays and 0 < workers * (self.stride + size) <= _MAX_BYTES:
+            if pays and 0 < workers * (self.stride + size) <= MAX_PRIVATE_BYTES:
                 self.regions.add(region)
                 self._copies.append((at, array.span, type, self.stride))
                 self.stride += size

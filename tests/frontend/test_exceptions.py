@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import types
 
 import numpy as np
 import pytest
@@ -439,15 +440,14 @@ def test_a_handler_reads_a_value_of_a_raise_that_never_runs(n):
 
 @agrees
 def test_an_exception_keeps_no_iterator_alive_while_lists_are_compared(n):
-    empty, other, table = [], [n, 2], {"odd": n, "even": None}
+    box, empty, table = types.SimpleNamespace(items=[n, 2]), [], {"odd": n, "even": None}
 
     def compare(depth):
         if depth <= 0:
             return empty.pop()
-        table["odd" if empty < other else "even"] = table["odd"]
-        return compare(depth - 1) + 1
+        table["odd" if empty < box.items else "even"] = table["odd"]
 
     try:
-        return compare(n % 4)
+        return 1 + compare(int(n) % 4)
     except Exception:
         return table["odd"]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
+from luisa_lang.jit import processors
 from tests.support.jit_cases import GRID, INTS, X, agrees, assert_same, cases
 
 pytestmark = pytest.mark.every_python
@@ -324,6 +325,27 @@ def test_a_nan_that_restarts_a_minimum_is_an_error_if_the_loop_cannot_be_repeate
 
     with pytest.raises(FloatingPointError, match="Put the reduced variable first"):
         halve(np.where(X > 0.9, math.nan, X))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "u8", "i2"])
+def test_workers_add_to_copies_of_their_own(dtype, monkeypatch):
+    summed, usual = [], processors._summing
+    monkeypatch.setattr(processors, "_summing", lambda *args: summed.append(len(args[2])) or usual(*args))
+
+    @lc.jit
+    def count(keys, table, totals):
+        for i in lc.prange(len(keys)):
+            table[keys[i] % len(table), 1] += 1
+            totals[keys[i] % 3] += keys[i]
+
+    keys = np.random.default_rng(0).integers(0, 1000, 50_000)
+    for rows in (50, 37, 900, 50):
+        whole, totals = np.full((rows, 4), 7, dtype), np.ones(3, int)
+        count(keys, whole[::-1, ::2], totals)
+        expected = np.full((rows, 4), 7, dtype)
+        np.add.at(expected[::-1, 2], keys % rows, 1)
+        assert_same((whole, totals), (expected, 1 + np.bincount(keys % 3, keys).astype(int)))
+    assert numba.config.NUMBA_NUM_THREADS == 1 or summed[0] == (1 if dtype == "i2" else 2)
 
 
 def test_an_independent_inner_loop_joins_the_dispatch(planned):

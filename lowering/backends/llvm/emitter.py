@@ -10,6 +10,7 @@ from lowering.analysis.uniformity import Uniformity, in_each_lane, uniformity_an
 from lowering.backends.llvm import arithmetic, atomics, memory, outside
 from lowering.backends.llvm.access_groups import ACCESSES, AccessGroup, access_groups
 from lowering.backends.llvm.control import Control
+from lowering.backends.llvm.conversions import convert_lanes
 from lowering.backends.llvm.gang import Gang, pointer_type
 from lowering.backends.llvm.target import FAULT, FAULTED, STATUS, Target
 from lowering.backends.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
@@ -225,7 +226,7 @@ class FunctionEmitter:
     def _compute(self, node: Instr, args: list[Operand]) -> Operand:
         out, gang, op = self.out, self.gang, node.op
         if op is ops.CONVERT:
-            return arithmetic.convert(out, args[0], node.type)
+            return convert_lanes(gang, args[0], node.type)
         if op is ops.BITCAST:
             return out.cast("bitcast", args[0], node.type)
         if op in (ops.QUOT, ops.REM) and args[1].lanes > 1 and not isinstance(node.args[1], Const):

@@ -28,6 +28,10 @@ def _extern(gang: Gang, node: Instr) -> Operand:
     result = type_name(node.type) if node.attr.has_result else "void"
     if node.attr.name in _OF_THE_HEAP and gang.target.has_typed_pointers:
         return _on_device_heap(gang, node, args[0])
+    if node.attr.is_aside:
+        parameters = ", ".join(arg.type_name for arg in args)
+        out.module.add(f"declare {result} @{node.attr.name}({parameters}) cold nounwind inaccessiblememonly")
+        return out.value(f"call {result} @{node.attr.name}({', '.join(map(str, args))})", node.type)
     if node.attr.name:
         return Operand(out.call(node.attr.name, result, *args), node.type)
     text = f"call {result} {out.name(f'inttoptr {args[0]} to ptr')}({', '.join(map(str, args[1:]))})"

@@ -98,7 +98,7 @@ def _is_same_view(given: Any, data: Any, ndim: Any, axes: Any, descr: Any) -> An
 def handle_signals(at: Any) -> Any:
     """Not 0 if a handler has raised. Other threads get the GIL here too, if the program holds it."""
     arena, now = Arena(at), call_c("time", int, 0)
-    is_due, arena.passes, arena.second = arena.second != 0 and now != arena.second, 0, now
+    is_due, arena.second = arena.second != 0 and now != arena.second, now
     if not is_due:
         return 0
     gil = call_api("PyGILState_Ensure", i32)

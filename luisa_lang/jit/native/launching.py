@@ -76,8 +76,14 @@ def _run(plan: CpuPlan, listen: Any, at: Any) -> Any:
         words[_RUN] = run = -(-count // (unit * min(_MOST_ROWS, MAX_PARTIALS // width))) * unit
         words[_SIZE], words[_SIZE + 1], words[_SIZE + 2] = width, -(-count // run), 1
     words[_TOKEN], gangs = plan.token, -(-words[_SIZE] // width) * words[_SIZE + 1] * words[_SIZE + 2]
-    job = on_stack(plan.kernel, 0, gangs, gangs, 0, 0, listen, plan.parallel_for, plan.thread_count)
-    call_c(plan.scheduler, None, address_of(job), at)
+    most = min(plan.workers or gangs, gangs)
+    job = on_stack(
+        plan.kernel, 0, gangs, most, plan.sum_stride, 0, listen, plan.parallel_for, plan.thread_count
+    )
+    if plan.summing:
+        call_c(plan.summing, int, address_of(plan.place), address_of(job), at)
+    else:
+        call_c(plan.scheduler, None, address_of(job), at)
     return -1 if Words(words[0], i32)[0] else width * gangs
 
 

@@ -44,6 +44,14 @@ class Plan(Words):
 class CpuPlan(Plan):
     width, depth, reduces, scheduler, parallel_for, thread_count = map(field, range(4, 10))
     listener = field(10)  # 0, or a Python function that says whether the launch may take over Ctrl-C
+    summing, sums, sum_count, sum_stride, workers = map(field, range(11, 16))  # 0, or for `run_privately`
+
+
+class Sum(Words):
+    """An array with a copy for each worker. The first two are positions among the launch's words."""
+
+    array, span, kind, copy, target = map(field, range(5))
+    BYTES = 40
 
 
 class DevicePlan(Plan):
