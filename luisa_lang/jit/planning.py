@@ -92,7 +92,9 @@ class Planner:
         if self._count % _MAX_PLANS == 0:  # or the search would grow slow
             self._plans, self.record[_PLANS] = self._plans[-_MAX_PLANS:], 0
         head = [self.record[_PLANS], len(flat) // 3, *code]
-        self._plans.append(np.array([*head, *[0] * (PLAN_WORDS - len(head)), *flat], np.int64))
+        self._plans.append(
+            np.array([*head, *[0] * (PLAN_WORDS - len(head)), *flat, *[0] * (2 * len(header))], np.int64)
+        )
         self.record[_PLANS], self.record[_LEAST_WORK] = self._plans[-1].ctypes.data, self._least_work
         self._count += 1
         return int(self.record[_PLANS])

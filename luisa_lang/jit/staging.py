@@ -38,8 +38,8 @@ class Offload:
     def __init__(self, device: Device, queue: LaunchQueue) -> None:
         self.device, self.queue, self.lock = device, queue, threading.RLock()
         self._results, self._finish = queue.allocate_results(RESULT_BYTES), queue.finish
-        self.record = np.array([*queue.words, self._results[1], id(self._finish), 0], np.uint64)
-        """A `Queue`."""
+        self.record = np.array([*queue.words, self._results[1], id(self._finish), 0, 0], np.uint64)
+        """A `Queue`. Its last word counts the calls."""
 
     def new(self, size: int) -> np.ndarray[Any, Any]:
         owner, address = self.queue.allocate(size)
@@ -49,6 +49,7 @@ class Offload:
     def stage(self) -> Iterator[Stage]:
         """At the end, the device has finished, and what may have changed has been copied back."""
         with self.lock, self.queue.current():
+            self.record[-1] += 1
             open_stages.append(stage := Stage(self))
             token = active.set(stage)
             try:

@@ -14,7 +14,8 @@ _TOKEN, _SIZE, _COUNTS = HEADER.index(TOKEN), HEADER.index(SIZE[0]), len(HEADER)
 _RUN, _PARTIALS = _COUNTS + kernels.RUN, _COUNTS + kernels.PARTIALS
 _MOST_ROWS = 128
 PLAN_WORDS = 16
-"""After these come the tests: the position of a word, and the least and the most that it may be."""
+"""After these come the tests: the position of a word, and the least and the most that it may be.
+Then a launcher has two words of its own for each of the launch's."""
 WORK, DECLINED = _SIZE, _SIZE + 1
 """Where a planner finds the launch's estimate of its operations, and whether the device has refused it.
 They lie where the dispatch's size goes afterwards."""
@@ -94,15 +95,11 @@ def launch_on_device(record: Any, at: Any, work: Any) -> Any:
     queue, address = Queue(launcher.context), _plan(launcher, at, work)
     if not address or (Words(queue.fault)[0] and wait(launcher.context)):
         return -1
-    plan, is_shared = DevicePlan(address), on_stack(0)
-    if not plan.kernel:
+    if not (plan := DevicePlan(address)).kernel:
         return 0
-    for position in range(plan.first_array, plan.word_count):
-        Words(is_shared)[0] = 0
-        call_c(queue.ask, i32, address_of(is_shared), i32(queue.is_shared), words[position])
-        if not Words(is_shared)[0]:
-            words[DECLINED] = 1
-            return 0 if _asked(launcher.planner, at) else -1
+    if not _are_shared(queue, plan, words):
+        words[DECLINED] = 1
+        return 0 if _asked(launcher.planner, at) else -1
     status, fault, sizes = words[0], words[1], Words(address + 8 * DevicePlan.SIZES)
     words[0], words[1], words[_TOKEN], words[_RUN] = queue.status, queue.fault, plan.token, plan.run
     words[_SIZE], words[_SIZE + 1], words[_SIZE + 2], words[_PARTIALS] = (
@@ -119,6 +116,19 @@ def launch_on_device(record: Any, at: Any, work: Any) -> Any:
         words[DECLINED] = -outcome
         return 0 if _asked(launcher.planner, at) else -1
     return sizes[0] * sizes[1]
+
+
+def _are_shared(queue: Queue, plan: DevicePlan, words: Words) -> Any:
+    """Whether the device can reach the launch's arrays. Within a call, the driver is asked once for each."""
+    known, answer = Words(address_of(plan.place) + 8 * (PLAN_WORDS + 3 * plan.test_count)), on_stack(0)
+    for position in range(plan.first_array, plan.word_count):
+        if known[2 * position] != words[position] or known[2 * position + 1] != queue.calls:
+            Words(answer)[0] = 0
+            call_c(queue.ask, i32, address_of(answer), i32(queue.is_shared), words[position])
+            if not Words(answer)[0]:
+                return False
+            known[2 * position], known[2 * position + 1] = words[position], queue.calls
+    return True
 
 
 @Native

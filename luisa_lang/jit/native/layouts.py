@@ -63,7 +63,7 @@ class Queue(Words):
     """It begins with a `QueueWords`. `finish` is `LaunchQueue.finish`."""
 
     launch, synchronize, ask, copy, is_shared, stream, status, fault = map(field, range(8))
-    results, finish, is_busy = map(field, range(8, 11))
+    results, finish, is_busy, calls = map(field, range(8, 12))
 
 
 class PyObject(Words):
