@@ -13,7 +13,7 @@ from bytecode_frontend.evaluation.evaluator import Restart, evaluator
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.signature.tables import MAX_CHOICES, Schema, Slot, Sort, Table, layout_of
+from bytecode_frontend.signature.tables import MAX_CHOICES, WORD, Schema, Slot, Sort, Table, layout_of
 from bytecode_frontend.values import pytrees, text
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.context import Symbolic
@@ -59,7 +59,11 @@ class Stored(Symbolic):
             text.emit_fault(IndexError("this list is empty"))
             raise PathEnded
         options = [self._as(slot.sorts[key], at) for key, (_, at) in layout_of(slot).items()]
-        return Choice(self._place(0).load(i32), options) if len(options) > 1 else options[0]
+        return Choice(self.word(), options) if len(options) > 1 else options[0]
+
+    def word(self) -> AnyNumber:
+        """The first one, which in a slot is its tag."""
+        return self._place(0).load(i32)
 
     def _table(self) -> Table:
         if (table := evaluator().inputs.tables.get(self.schema)) is None:
@@ -80,7 +84,9 @@ class Stored(Symbolic):
             case "compound":
                 return sort.detail._at_(place)
             case "object":
-                return row(self.schema, sort.detail, place.load(i32))
+                return row(self.schema, sort, place.load(i32))
+            case "leaf":
+                return row(self.schema, sort, self.offset + (self.displacement + at))
             case "list":
                 return StoredList(self.schema, sort, place.load(i32), place.at(4).load(i32))
             case "tuple":
@@ -99,9 +105,10 @@ def _in_a_row(schema: Schema, slots: Iterable[Slot], offset: Numeric, at: int = 
     return stored
 
 
-def row(schema: Schema, shape: pytrees.TreeDef, offset: Numeric) -> object:
-    instance = shape.build(_in_a_row(schema, schema.rows[shape], offset))
-    flat = Flattened((schema, shape), [offset], lambda parts: row(schema, shape, *parts))
+def row(schema: Schema, sort: Sort, offset: Numeric) -> object:
+    slots = schema.rows[sort.kind, sort.detail]
+    instance = sort.detail.build(_in_a_row(schema, slots, offset, WORD * (sort.kind == "leaf")))
+    flat = Flattened((schema, sort.kind, sort.detail), [offset], lambda parts: row(schema, sort, *parts))
     evaluator().owned[id(instance)] = Owned(instance, 0, _FROZEN, is_stand_in=True, as_row=flat)
     return instance
 
@@ -109,7 +116,16 @@ def row(schema: Schema, shape: pytrees.TreeDef, offset: Numeric) -> object:
 def are_one_row(a: object, b: object) -> AnyNumber | None:
     """None unless both are rows of one table."""
     one, other = (owned and owned.as_row for owned in map(evaluator().owned.get, (id(a), id(b))))
-    return one.parts[0] == other.parts[0] if one and other and one.structure == other.structure else None
+    if not (one and other and one.structure[::2] == other.structure[::2]):
+        return None
+    schema, kind, _ = one.structure
+    if kind != other.structure[1]:
+        return False
+    first, second = (
+        flat.parts[0] if kind == "object" else Stored(schema, Slot(), flat.parts[0]).word()
+        for flat in (one, other)
+    )
+    return first == second
 
 
 class StoredList(Indexable, Symbolic, Composite):

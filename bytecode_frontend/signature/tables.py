@@ -2,6 +2,9 @@
 
 At each call the objects are written into one array, a row for each. A `Schema` says where each attribute
 lies, and which sorts of value it has had. It only grows, so only a new sort needs another instantiation.
+
+A *leaf* is an object of a few numbers, such as a point. To save a load, its row is copied into each slot that
+refers to it, after a word that tells it from other leaves.
 """
 
 from __future__ import annotations
@@ -51,25 +54,30 @@ class Slot:
 
 
 class Sort(NamedTuple):
-    kind: str  # number, compound, object, list, tuple, array or constant
+    kind: str  # number, compound, object, leaf, list, tuple, array or constant
     detail: Any  # its type or `TreeDef`, an array's number, or the constant itself
-    slots: Sequence[Slot] = ()  # a tuple's items, or one for all of a list's
+    slots: Sequence[Slot] = ()  # a tuple's items, a leaf's attributes, or one for all of a list's items
 
     @property
     def size(self) -> int:
         if self.kind == "compound":
             return int(-(-self.detail._size_ // WORD) * WORD)
-        return sum(slot.size for slot in self.slots) if self.kind == "tuple" else WORD
+        inner = sum(slot.size for slot in self.slots) if self.kind in ("tuple", "leaf") else 0
+        return inner + WORD * (self.kind != "tuple")
 
 
 class Rows(np.ndarray[Any, Any]):
-    """A table's array. Unlike the user's own, it is meant to be copied to a GPU for each launch."""
+    """A table's array. It never changes, so each GPU needs only one copy."""
+
+    @functools.cached_property
+    def copies(self) -> dict[object, Any]:
+        return {}
 
 
 class Schema:
     def __init__(self, is_array: Callable[[object], bool]) -> None:
         self.root, self.is_array = Slot(is_read=True), is_array
-        self.rows: dict[pytrees.TreeDef, list[Slot]] = {}
+        self.rows: dict[tuple[str, pytrees.TreeDef], list[Slot]] = {}  # by the kind of sort
         self.arrays: list[Hashable] = []  # for each, its slot and its number there
         self.version = 0
         self.depth = 0  # a power of two that bounds the longest chain of objects
@@ -116,6 +124,7 @@ class _Writer:
         self.arrays: dict[Hashable, object] = {}
         self._counted: dict[Slot, dict[int, int]] = {}  # each slot's arrays, by id
         self._rows: dict[int, int] = {}  # the offsets, by id
+        self._leaves: dict[int, int] = {}  # their numbers, by id
         self._pending: deque[tuple[Sequence[Slot], Sequence[object], int, int]] = deque()
         self._depth, self._size = 0, functools.cache(lambda slot: slot.size)
         self._layout = functools.cache(layout_of)
@@ -130,7 +139,9 @@ class _Writer:
         if self._depth > schema.depth:
             schema.depth, schema.version = max(1 << self._depth.bit_length(), 16), schema.version + 1
         # A load that is moved ahead of its test may take an unused offset, which is 0, for that of any row.
-        self.data += bytes(max((sum(map(self._size, slots)) for slots in schema.rows.values()), default=0))
+        self.data += bytes(
+            WORD + max((sum(map(self._size, slots)) for slots in schema.rows.values()), default=0)
+        )
         return self._version
 
     def _reserve(self, slots: Sequence[Slot], values: Sequence[object]) -> int:
@@ -152,11 +163,14 @@ class _Writer:
         tag, start = (0, 0) if is_void else self._layout(slot)[kind, key]
         if kind == "tuple":
             self._write_all(sort.slots, parts, at + start)
+        elif kind == "leaf":
+            words = _INDEX.pack(self._leaves.setdefault(id(value), len(self._leaves)))
+            self._write_all(sort.slots, parts, at + start + WORD)
         elif kind == "list":
             words = struct.pack("=ii", self._reserve([*sort.slots] * len(parts), parts), len(parts))
         elif kind == "object":
             if id(value) not in self._rows:
-                self._rows[id(value)] = self._reserve(self._schema.rows[key], parts)
+                self._rows[id(value)] = self._reserve(self._schema.rows[kind, key], parts)
             words = _INDEX.pack(self._rows[id(value)])
         elif kind == "array":
             self.arrays[slot, key] = value
@@ -166,7 +180,7 @@ class _Writer:
             )
         if not is_void:
             _INDEX.pack_into(self.data, at, tag)
-            if kind in ("list", "object", "compound", "number"):
+            if kind in ("list", "object", "leaf", "compound", "number"):
                 self.data[at + start : at + start + len(words)] = words
 
     def _classify(self, slot: Slot, value: Any) -> tuple[str, Any, Sequence[object]]:
@@ -181,7 +195,8 @@ class _Writer:
             seen = self._counted.setdefault(slot, {})
             return "array", seen.setdefault(id(value), len(seen)), ()
         if parts := parts_of(value):
-            return "object", *parts
+            is_leaf = len(parts[1]) <= _MAX_INLINE_ITEMS and all(type(x) in (int, float) for x in parts[1])
+            return "leaf" if is_leaf else "object", *parts
         if slot.nesting < _MAX_NESTING and (parts := pytrees.split(value)):
             is_list = cls is list or (cls is tuple and len(value) > _MAX_INLINE_ITEMS)
             return ("list", cls, value) if is_list else ("tuple", *parts)
@@ -197,11 +212,11 @@ class _Writer:
         if kind == "array":
             detail = len(schema.arrays)
             schema.arrays.append((slot, key))
-        elif kind == "object":
-            schema.rows.setdefault(key, [Slot() for _ in key.keys])
+        elif kind in ("object", "leaf"):
+            schema.rows.setdefault((kind, key), [Slot() for _ in key.keys])
         elif kind in ("list", "tuple"):
             count = 1 if kind == "list" else len(key.labels(""))
-        inner = [Slot(slot.nesting + 1) for _ in range(count)]
+        inner = schema.rows[kind, key] if kind == "leaf" else [Slot(slot.nesting + 1) for _ in range(count)]
         sort = slot.sorts[kind, key] = Sort(kind, value if kind == "constant" else detail, inner)
         schema.version += 1
         return sort

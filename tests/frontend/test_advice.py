@@ -26,7 +26,6 @@ from tests.support.oracle import compare
 
 CASES = []
 HOST_LIST, HOST_VECTOR, HOST_LOCK = [1, 2], lc.int2(1, 2), threading.Lock()
-HOST_ROWS = np.ones((200, 2))
 
 
 def advised(words):
@@ -479,10 +478,8 @@ def one_of_too_many_functions(n, fixed):
 
 @advised("Go through the array's rows with a loop")
 def vector_beside_a_large_array(n, fixed):
-    v = lc.double2(n, 1)
-    if not fixed:
-        return np.sum(np.dot(lc.comptime(np.ones((200, 2))), v))
-    return sum(np.dot(HOST_ROWS[k], v) for k in range(len(HOST_ROWS)))
+    rows, v = lc.comptime(np.ones((200, 2))), lc.double2(n, 1)
+    return sum(np.dot(rows[k], v) for k in range(len(rows))) if fixed else np.sum(np.dot(rows, v))
 
 
 @pytest.mark.parametrize(("case", "words"), CASES)

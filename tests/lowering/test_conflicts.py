@@ -203,7 +203,7 @@ def test_a_loop_in_doubt_runs_serially(monkeypatch):
         assert (best(*arguments())[0] == best.py_func(*arguments())[0]).all()
     monkeypatch.setattr(verdicts, "_INSPECTED", {False: 16, True: 32})
     body = "for i in lc.prange(n):\n a[i * i * i % 101] = i"
-    with pytest.warns(lc.KernelWarning, match=r"runs serially: it is too long.*lc.owned\(a\)"):
+    with pytest.warns(lc.KernelWarning, match=r"runs serially: the compiler cannot tell.*lc.owned\(a\)"):
         serial = loop(body)(*arguments())[0]
     assert (loop(body.replace("a[", "lc.owned(a)["))(*arguments())[0] == serial).all()
 

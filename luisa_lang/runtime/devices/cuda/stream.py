@@ -110,8 +110,9 @@ class CudaStream(Stream):
     def _launch_staged(self, command: Command) -> None:
         staging = Staging(self.space, command)
         self._start(command, staging)
-        self.queue.synchronize()
-        staging.copy_back()
+        if not staging.is_lasting:
+            self.queue.synchronize()
+            staging.copy_back()
 
     def _start(self, command: Command, staging: Staging | None) -> None:
         compiled, token = command.bound.compiled, command.bound.compiled.number
