@@ -158,7 +158,8 @@ def count_of(items: Sequence[Any], wanted: Any) -> Any:
 
 def sum_of_products(p: Iterable[Any], q: Iterable[Any], /) -> Any:
     """As in CPython, products of Python's floats are added with twice their precision."""
-    result, lost = 0, 0.0
+    result: Any = 0
+    lost = 0.0
     for a, b in zip(p, q, strict=True):
         if type(a * b) is not float or type(result) not in (int, float):
             result = result + a * b

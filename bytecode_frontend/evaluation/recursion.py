@@ -106,7 +106,7 @@ def call(closure: Closure, arguments: Sequence[object], evaluate: Evaluate) -> o
         state.activations.pop()
 
 
-def _call_site(code: CodeType, arguments: Sequence[object]) -> Hashable:
+def _call_site(code: CodeType, arguments: Sequence[object]) -> tuple[object, ...]:
     """Alike for all inlined copies of one call, so that a single restart decides for them."""
     site = evaluator().builder.site
     return code, site and site.position, *(is_run_time(x) or type(x) for x in arguments)

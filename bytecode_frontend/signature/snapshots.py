@@ -71,5 +71,5 @@ def _attributes(cls: type, group: list[Any]) -> tuple[list[Any], list[Any]]:
     if cls is dict or any("__slots__" in vars(base) for base in cls.__mro__):
         parts = [*map(_split, group)]
         return [shape for shape, _ in parts], [values for _, values in parts]
-    dicts = [*map(vars, group)]
+    dicts: list[Any] = [*map(vars, group)]
     return [*map(tuple, dicts)], [*map(dict.values, dicts)]

@@ -17,12 +17,12 @@ from lowering.ir.traversal import instructions_in, phis, reachable, walk
 
 
 class Prover:
-    def __init__(self, function: Function, block: Triple, values: Sequence[Value] = ()) -> None:
+    def __init__(self, function: Function, block: Triple, values: Sequence[Value] | None = None) -> None:
         """It is for the checks, or else for the `intervals` of these values."""
         self._block = block
         instrs = instructions_in(function.body)
         self._checks = [node for node in instrs if node.attr is ops.CHECK]
-        self._relevant = _relevant(function, values or self._checks)
+        self._relevant = _relevant(function, self._checks if values is None else values)
         self._targets: dict[Block | Loop, Block | Loop] = {}
         self._latest: tuple[Triple | None, Mapping[Input, Interval], frozenset[Instr]] = None, {}, frozenset()
         self._slice = self._cut(function.body)

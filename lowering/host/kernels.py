@@ -30,7 +30,7 @@ from lowering.ir.nodes import (
 )
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
-from lowering.ir.traversal import bound_regions, operands, regions_of, walk
+from lowering.ir.traversal import bound_regions, instructions_in, operands, regions_of, walk
 from lowering.ir.types import BOOL, I64
 
 RUN, OVERLAPS, PARTIALS = range(MAX_LEVELS, MAX_LEVELS + 3)
@@ -68,7 +68,7 @@ class LoopBody:
         used = dict.fromkeys(x for node in nodes for x in regions_of(node) if x.space is Space.GLOBAL)
         self.regions = [region for region in used if region not in (*self.private, ARENA)]
         self.regions.sort(key=lambda region: region not in self.mark.attr.resident)
-        self.has_coordinates = any(made_by(node, ops.COORDINATE) for node in nodes)
+        self.has_coordinates = any(node.op is ops.COORDINATE for node in instructions_in(self.nodes))
         """Its iterations stand for listed cells, and all its levels are threads."""
         numbers = [
             Input(I64, name) for name in (*(f"count{n}" for n in range(MAX_LEVELS)), "run", "overlaps")

@@ -77,7 +77,8 @@ def index_of(coordinates: Sequence[Any]) -> Any:
     """A cell as a loop gives it: a Python int for one axis, and a vector of i32 for more."""
     if len(coordinates) == 1:
         return cast(coordinates[0], int)
-    return Vector[i32, len(coordinates)](*(cast(x, i32) for x in coordinates)) if coordinates else ()
+    vector: Any = Vector
+    return vector[i32, len(coordinates)](*(cast(x, i32) for x in coordinates)) if coordinates else ()
 
 
 def coordinates_in(grid: Grid, indices: Sequence[Any]) -> Coordinates:

@@ -33,7 +33,7 @@ class Dispatch:
         self._lock = threading.RLock()
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
-        """Also the values that Python must pass. See `objects.Forms`."""
+        """Also the values that Python must pass. See `Forms`."""
         raise NotImplementedError
 
     def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:

@@ -31,6 +31,7 @@ from luisa_lang.jit.native import machine
 from luisa_lang.jit.native.layouts import PyArray, call_api
 from luisa_lang.jit.native.machine import Words
 from luisa_lang.jit.unit import Unit, adopted, called, learn, unit
+from luisa_lang.types.layout import sizeof
 
 runs_natively(__name__)
 
@@ -96,7 +97,7 @@ def _listed(cells: KernelCells) -> Any:
     array = PyArray(_on_host(cells, copy))
     size = Words(array.dimensions)[0]
     place = machine.bind(array.data, adopted(machine.address_of(array.place) + 1, size))
-    return array_at(teams.Group, place, (cast(size // teams.Group._size_, i32),))
+    return array_at(teams.Group, place, (cast(size // sizeof(teams.Group), i32),))
 
 
 def _unique(grid: Grid, cell: Coordinates) -> list[Any]:

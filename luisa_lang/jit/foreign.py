@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.values import pytrees
-from luisa_lang.jit.objects import is_foreign_array
+from luisa_lang.jit.forms import is_foreign_array
 
 _PLAIN = {np.ndarray, int, float, bool, str, list, dict, type(None), np.float64, np.int64}
 _MAX_DEPTH = 6

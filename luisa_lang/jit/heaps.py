@@ -37,12 +37,13 @@ class LoopHeap(Heap):
         self._start.region.is_owned = True
         unit().extents[self._start.region] = [0, 0]  # it overlaps nothing
         self.regions = self._memory = (self._start.region,)
-        self._count, self.iteration = count, 0
+        self._count = count
+        self.iteration: Any = 0
 
-    def thread_index(self) -> Any:  # type: ignore[override]
+    def thread_index(self) -> Any:
         return self.iteration
 
-    def thread_count(self) -> Any:  # type: ignore[override]
+    def thread_count(self) -> Any:
         return self._count
 
     def place(self, offset: Any, region: int = 0) -> Place:
@@ -60,7 +61,8 @@ def prepared(site: Site | None, count: Any) -> LoopHeap | None:
 def entered(heap: LoopHeap | None, site: Site | None) -> Iterator[None]:
     """The loop is evaluated inside."""
     state = evaluator()
-    resources = state.resources = {Heap: heap} if heap else {}
+    resources: dict[Any, Any] = {Heap: heap} if heap else {}
+    state.resources = resources
     try:
         yield
     finally:

@@ -19,8 +19,7 @@ from bytecode_frontend.values.complex_numbers import ComplexParts
 from bytecode_frontend.values.kinds import Scalar, numpy_bool
 from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.jit import numpy_numbers, scalars
-from luisa_lang.jit.arrays.buffers import as_array
-from luisa_lang.jit.arrays.values import ArrayValue
+from luisa_lang.jit.arrays.buffers import as_array, as_view
 from luisa_lang.jit.complexes import Complex
 from luisa_lang.jit.numba_functions import subject_of
 from luisa_lang.jit.rules import Args, Keywords, Rules, call_subject
@@ -39,7 +38,7 @@ def call_with_rules(subject: Subject, args: Args, kwargs: Keywords) -> Any:
     skipped, state.dialect, state.skips_checks = state.skips_checks, Rules.of(unit, subject), False
     args, kwargs = pytrees.map_leaves(_from_language, (args, kwargs))
     result = call_subject(unit, subject, args, kwargs, is_entry=True)
-    result = pytrees.map_leaves(by_cases(_as_view), result) if caller is LANGUAGE else result
+    result = pytrees.map_leaves(by_cases(as_view), result) if caller is LANGUAGE else result
     state.dialect, state.skips_checks = caller, skipped
     return result
 
@@ -49,10 +48,6 @@ def _call_inline(subject: Subject, args: Args, kwargs: Keywords) -> Any:
     if not subject.follows_python and evaluator().dialect.follows_python:
         result = pytrees.map_leaves(by_cases(numpy_numbers.from_numba), result)
     return pytrees.map_leaves(by_cases(to_language), result) if evaluator().dialect is LANGUAGE else result
-
-
-def _as_view(value: Any) -> Any:
-    return value.stored().as_kernel_view() if isinstance(value, ArrayValue) else value
 
 
 def _from_language(value: Any) -> Any:

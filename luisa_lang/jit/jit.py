@@ -6,7 +6,7 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
@@ -29,7 +29,6 @@ from luisa_lang.jit import (
     explanations,
     foreign,
     guards,
-    objects,
     signatures,
     staging,
     subjects,
@@ -39,6 +38,7 @@ from luisa_lang.jit.arguments import NeedsDevice
 from luisa_lang.jit.dispatch import Dispatch
 from luisa_lang.jit.entries import Call, Entry
 from luisa_lang.jit.exporting import ProgramExporter
+from luisa_lang.jit.forms import Forms
 from luisa_lang.jit.loops import HOT, Loop
 from luisa_lang.jit.njit import njit
 from luisa_lang.jit.numpy_rules import NumpyRules
@@ -85,6 +85,14 @@ def python_function(function: Any, decorator: str) -> FunctionType:
     return plain_function(getattr(function, "py_func", function), decorator)
 
 
+@dataclass
+class _Latest:
+    """Which of a function's twins ran last, and with what program, or else why it had none."""
+
+    runner: Jit[Any, Any]
+    found: Program | Exception
+
+
 class Jit(Dispatch, Generic[P, R]):
     """It is called as `py_func` is, and gives what that gives."""
 
@@ -109,11 +117,10 @@ class Jit(Dispatch, Generic[P, R]):
         self._subject_ = Subject(
             function, self.signatures, options, {}, parallel, False, True, False, follows_python=True
         )
-        self._depth, self._usual = 0, set[type]()  # the classes of arguments that needed no stand-ins
+        self._depth, self._usual = 0, set[type]()  # classes of arguments that need no stand-ins
         self._strings: dict[str, set[str]] = {}
         self.loops: list[Loop] = []
-        self._latest: list[Any] = [self, CompileError("it has been told so")]
-        """Which of its twins ran last, and the program or the reason for having none. They share this."""
+        self._latest = _Latest(self, CompileError("it has been told so"))  # its twins share this
         self._twins: dict[staging.Offload, Jit[P, R]] = {}
         self._lifted: tuple[object, FunctionType] = None, function  # with the code that it was made from
 
@@ -121,7 +128,8 @@ class Jit(Dispatch, Generic[P, R]):
 
     def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._skips and not (any(_ATTENTION) or running.get()):
-            if self._usual.issuperset(map(type, (*args, *kwargs.values()))):
+            given = (*args, *kwargs.values())
+            if self._usual.issuperset(map(type, given)) or not foreign.arrays_in(given):
                 self._skips -= 1
                 return self._instead(*args, **kwargs)
         if running.get():
@@ -151,7 +159,7 @@ class Jit(Dispatch, Generic[P, R]):
         if on_gpu is not None:
             raise TypeError(f"{self.__name__} was told to run on the CPU, but an argument is on a GPU")
         if not arrays and len(self._usual) < _MAX_USUAL:
-            self._usual.update(map(type, (*args, *kwargs.values())))
+            self._usual.update(type(x) for x in (*args, *kwargs.values()) if not pytrees.split(x))
         token = staging.active.set(None)
         try:
             with (
@@ -183,7 +191,7 @@ class Jit(Dispatch, Generic[P, R]):
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Builtin] | Exception:
         found = super()._find(args, kwargs)
-        self._latest[:] = self, found if isinstance(found, Exception) else found[0]
+        self._latest.runner, self._latest.found = self, found if isinstance(found, Exception) else found[0]
         return found
 
     def _watched(self) -> Sequence[guards.Watch]:
@@ -195,7 +203,7 @@ class Jit(Dispatch, Generic[P, R]):
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
         forms, names = (
-            objects.Forms(self._strings, bool(self._offload)),
+            Forms(self._strings, bool(self._offload)),
             argument_names(self._subject_.function, len(args)),
         )
         found = [forms.of(x, name) for name, x in (*zip(names, args, strict=False), *kwargs.items())]
@@ -264,10 +272,9 @@ class Jit(Dispatch, Generic[P, R]):
         args, kwargs = explanations.copied((args, kwargs))
         self._first, self._skips = self._prepare, 0
         self._prepare(*args, **kwargs)
-        runner, found = self._latest
-        if isinstance(found, Program):
+        if isinstance(found := self._latest.found, Program):
             return explanations.of_whole(self._subject_.function, found.remarks())
-        return explanations.of_loops(self._subject_.function, found, runner.loops)
+        return explanations.of_loops(self._subject_.function, found, self._latest.runner.loops)
 
     # Other callers
 

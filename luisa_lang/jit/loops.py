@@ -19,6 +19,7 @@ from luisa_lang.jit import iterators, objects
 from luisa_lang.jit.dispatch import Dispatch
 from luisa_lang.jit.entries import Call
 from luisa_lang.jit.explanations import cause_of, reworded
+from luisa_lang.jit.forms import Forms
 from luisa_lang.jit.loop_entries import PASSES, TOO_SHORT, LoopEntry
 from luisa_lang.jit.programs import Builtin, Program
 from luisa_lang.jit.subjects import Subject
@@ -106,7 +107,7 @@ class Loop(Dispatch):
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
         forms, names = (
-            objects.Forms(self._strings, bool(self._offload)),
+            Forms(self._strings, bool(self._offload)),
             ["the iterator", *self.segment.reads],
         )
         found = [forms.of(*pair) for pair in zip(args[1:], names, strict=True)]

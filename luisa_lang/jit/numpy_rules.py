@@ -29,7 +29,7 @@ from bytecode_frontend.values.kinds import WEAK, Kind, f16, f32, promote
 from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.intrinsics import threads
 from luisa_lang.jit import draws, fields, numbers, numpy_numbers, python_functions, scalars
-from luisa_lang.jit.arrays.buffers import as_array
+from luisa_lang.jit.arrays.buffers import as_array, as_view
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
 from luisa_lang.jit.complexes import is_complex
 from luisa_lang.jit.containers.lists import HeapList
@@ -114,7 +114,7 @@ class NumpyRules(Rules):
             if function.__module__.startswith(_IN_THE_LANGUAGE):
                 return inline(
                     replace(closure_of(function), dialect=LANGUAGE),
-                    *pytrees.map_leaves(_as_kernel_view, (args, kwargs)),
+                    *pytrees.map_leaves(as_view, (args, kwargs)),
                 )
         if subject := self._subject_of(function):
             if not subject.follows_python:
@@ -123,7 +123,7 @@ class NumpyRules(Rules):
         if isinstance(function, DeviceFunction) and any(
             isinstance(x, ArrayValue) for x in pytrees.leaves(args)
         ):
-            return evaluator().call(function, *pytrees.map_leaves(_as_kernel_view, args), **kwargs)
+            return evaluator().call(function, *pytrees.map_leaves(as_view, args), **kwargs)
         if function in math_calls.HANDLERS and natives.module_of(function) == "math":
             if any(kind_of(x) in (f16, f32) for x in args):  # `math` computes with Python's floats
                 widened = (cast(x, float) if kind_of(x) in (f16, f32) else x for x in args)
@@ -166,10 +166,6 @@ class NumpyRules(Rules):
         elif is_numpys and not isinstance(function, np.ufunc | type) and not evaluator().skips_checks:
             return _as_numpy_types(result, function, args, kwargs)
         return result
-
-
-def _as_kernel_view(value: Any) -> Any:
-    return value.stored().as_kernel_view() if isinstance(value, ArrayValue) else value
 
 
 def _as_numpy_types(result: Any, function: Any, args: Args, kwargs: Keywords) -> Any:

@@ -14,9 +14,9 @@ from bytecode_frontend.values.deferred import Formulas
 from lowering.analysis.loops import counted_loop, is_innermost
 from lowering.analysis.proofs import Prover
 from lowering.host.kernels import LoopBody
-from lowering.host.scratch import PlaceOnStack, allocations, size_of
+from lowering.host.scratch import MAX_FIXED_BYTES, PlaceOnStack, allocations, size_of
 from lowering.ir.module import Module, Options, Triple
-from lowering.ir.nodes import Const, Input, Loop, Region, Value
+from lowering.ir.nodes import Input, Loop, Region
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.traversal import walk
 from lowering.ir.types import I32, I64
@@ -25,7 +25,6 @@ from luisa_lang.runtime.compiled import Compiled
 NARROW = (0, I32.max)
 MIN_LANES = 16
 """A loop with fewer iterations is not worth vectorising."""
-_MAX_STACK_ARRAY = 4096
 
 
 class Key(NamedTuple):
@@ -53,9 +52,7 @@ class Variants:
     @cached_property
     def _prover(self) -> Prover:
         bounds = [x for loop in self._innermost if loop for x in (loop.start, loop.limit)]
-        return Prover(
-            self._kernel, self._options.block, [*map(size_of, allocations(self._kernel)), *bounds, *_NONE]
-        )
+        return Prover(self._kernel, self._options.block, [*map(size_of, allocations(self._kernel)), *bounds])
 
     @property
     def deciding_inputs(self) -> list[int]:
@@ -70,7 +67,7 @@ class Variants:
         given = {x: (n, n) for x, n in zip(self.inputs, numbers, strict=True) if x in self._prover.inputs}
         ranges = self._prover.intervals(size, {x: n for x, n in given.items() if x.type.is_integer})
         most = {node: ranges.of(size_of(node))[1] for node in allocations(self._kernel) if is_exact}
-        bounds = {node: 1 << (int(n) - 1).bit_length() for node, n in most.items() if n <= _MAX_STACK_ARRAY}
+        bounds = {node: 1 << (int(n) - 1).bit_length() for node, n in most.items() if n <= MAX_FIXED_BYTES}
         lengths = (loop and ranges.of(loop.limit)[1] - ranges.of(loop.start)[1] for loop in self._innermost)
         return self._with(bounds, all(n is None or n >= MIN_LANES for n in lengths))
 
@@ -82,6 +79,3 @@ class Variants:
                 self._function, Instance(module, [], Formulas(), [], None), may_race=True
             )
         return self._compiled[key]
-
-
-_NONE: list[Value] = [Const(I64, 0)]  # with no values at all, a `Prover` would be for the checks

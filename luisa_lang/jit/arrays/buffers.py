@@ -1,10 +1,12 @@
-"""Shows one of the language's buffers as an array."""
+"""Shows one of the language's buffers as an array, and back."""
+
+from typing import Any
 
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
-from luisa_lang.jit.arrays.values import Array
+from luisa_lang.jit.arrays.values import Array, ArrayValue
 from luisa_lang.jit.native.machine import NO_OWNER
 from luisa_lang.types import layout
 from luisa_lang.types.ndarrays import row_major_view
@@ -22,3 +24,8 @@ def as_array(view: KernelView) -> Array:
     return Array(
         one.dtype, (*view.shape, *one.shape[1:]), strides, view._place_, NO_OWNER, is_dense, is_writable
     )
+
+
+def as_view(value: Any) -> Any:
+    """An array as the language's own code sees it. Anything else is left alone."""
+    return value.stored().as_kernel_view() if isinstance(value, ArrayValue) else value
