@@ -158,7 +158,9 @@ class _AliasAnalysis:
         if not (isinstance(node.attr, Access) and node.attr.remark and (facts.links or facts.stale)):
             return facts  # an access without a remark is to the stack of a recursion
         region, remark = node.attr.region, node.attr.remark
-        assert isinstance(region, Storage) and isinstance(remark, AccessNote)
+        if not isinstance(region, Storage):  # one of a whole program's own, which holds no compound
+            return facts
+        assert isinstance(remark, AccessNote)
         cell = (region, remark.position)
         if remark.is_initial:
             is_new_object = node.op is ops.STORE and not region.is_join_copy

@@ -28,14 +28,14 @@ class Level(NamedTuple):
         return [node for node in self.loop.body[:-1] if node is not self.test]
 
 
-def inner_levels(outermost: Loop, body: Sequence[Node], reduced: Collection[Value]) -> list[Level]:
+def inner_levels(outermost: Loop, body: Sequence[Node], reduced: Collection[Value], most: int) -> list[Level]:
     """`reduced` has all the values that the reductions pass through.
 
     Each thread will run the code around a level again, so that must change nothing. Whether the iterations
     are independent is for the dependence analysis to say.
     """
     levels, own = list[Level](), defined_in(outermost)
-    while len(levels) + 1 < MAX_LEVELS and len(loops := [*_loops(body)]) == 1:
+    while len(levels) + 1 < min(most, MAX_LEVELS) and len(loops := [*_loops(body)]) == 1:
         (loop,), counted = loops, counted_loop(loops[0])
         if counted is None:
             break

@@ -58,7 +58,9 @@ class ParallelLoop:
     ] = ()  # the arrays whose indices the dependence analysis may compare by axis
     names: Sequence[str] = ()
     is_trusted: bool = False  # it is the library's own, and all its levels are independent
-    has_levels: bool = True  # the loops inside it may become threads too
+    most_levels: int = nests.MAX_LEVELS  # it and the loops inside it that may become threads
+    is_coarse: bool = False  # each iteration has long loops of its own, and so takes a core and not a lane
+    has_estimate: bool = False  # of its operations, which is then the mark's last operand
     is_strict: bool = False  # it must give the serial result, apart from rounding
     obstacle: str = ""  # why it is serial
     culprit: tuple[str, Site | None] | None = None
@@ -122,7 +124,7 @@ class OutlineLoops(Rewriter):
             return None
         combined = {x: step for x, step in steps.items() if step}
         reduced = {value for x in combined for value in reductions.chain(x)[0]}
-        levels = nests.inner_levels(node, nodes, reduced) if loop.has_levels else []
+        levels = nests.inner_levels(node, nodes, reduced, loop.most_levels)
         restarts = {step for x in combined if loop.is_strict for step in reductions.restarts(x)}
         loop.body = LoopBody(self.function.name, node, nodes, mark, combined, levels, restarts)
         for region, stride in zip(loop.strided, mark.args[3 + 2 * len(loop.arrays) :], strict=False):
@@ -157,7 +159,7 @@ class OutlineLoops(Rewriter):
         bounds = ([self._hoisted(x).to(I64) for x in (level.start, level.limit)] for level in body.levels)
         counts = [count, *(limit - start for start, limit in bounds)]
         record, done = self.all([body.mark.args[2]])[0], builder.label()
-        work = _work(body, counts)
+        work = self._hoisted(body.mark.args[-1]) if loop.has_estimate else _work(body, counts)
         with builder.when((work < self._word_at(record)).value):
             builder.jump(done, before)
         for start, step in zip(before[1:], body.combined.values(), strict=True):

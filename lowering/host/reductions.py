@@ -76,6 +76,11 @@ class Reductions:
         """None unless `param` is only accumulated into."""
         chain, tests = self.chain(param)
         found = {_step(x, chain) for x in chain if isinstance(x, Instr)}
+        if param.type.is_bool and not found:  # a flag, which some iterations set
+            given = {x for phi in chain for x in self._incoming[phi]} - chain
+            truths = {x.value if isinstance(x, Const) else None for x in given}
+            is_flag = len(truths) == 1 and None not in truths
+            return Step(ops.OR if truths.pop() else ops.AND, None) if is_flag else None
         is_closed = all(chain.issuperset(self._incoming[x]) for x in chain if not isinstance(x, Instr))
         is_closed &= all(x in chain and made_by(x, ops.SELECT) for test in tests for x in self._users[test])
         checks = (x.attr for x in chain if isinstance(x, Instr) and isinstance(x.attr, Inexact))

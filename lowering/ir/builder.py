@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.folding import fold, made_by
@@ -48,7 +48,7 @@ class Label:
     start: Mark | None = None
 
 
-def _identity(value: Value) -> Hashable:
+def identity_of(value: Value) -> Hashable:
     return (value.type, repr(value.value)) if isinstance(value, Const) else value
 
 
@@ -57,9 +57,11 @@ class Builder:
         self.body: list[Node] = []
         self.site: Site | None = None
         self.reachable = True
+        self.writes: list[Instr | Call] = []  # all that it has built which may change memory
+        self.open_loops: list[int] = []  # the serial at which each began
         self._enclosing: list[Mark] = []  # where each open `If` or `Loop` stands in the body around it
         self._labels: list[Label] = []
-        self._known: dict[Hashable, Value] = {}  # pure operations and conditions that dominate this point
+        self._known: dict[Hashable, Any] = {}  # pure operations and conditions that dominate this point
         self._homes: dict[Jump, list[Node]] = {}
 
     # Operations
@@ -70,8 +72,8 @@ class Builder:
             type = BOOL if op in ops.PREDICATES or not args else args[-1].type
         if op.effect not in (ops.Effect.PURE, ops.Effect.PINNED):
             return self._append(op, type, args, attr)
-        key = (op, type, attr, *map(_identity, args))
-        value = self._known.get(key) or fold(self, op, type, args, attr)
+        key = (op, type, attr, *map(identity_of, args))
+        value: Value | None = self._known.get(key) or fold(self, op, type, args, attr)
         if value is None:
             value = self._known[key] = self._append(op, type, args, attr)
         return value
@@ -80,7 +82,15 @@ class Builder:
         instr = Instr(op, type, args, attr, self.site)
         self.body.append(instr)
         self.reachable = op is not ops.FAIL
+        if op.effect in (ops.Effect.WRITE, ops.Effect.ATOMIC):
+            self.writes.append(instr)
         return instr
+
+    def once(self, name: Hashable, args: Sequence[Value], build: Callable[[], Any]) -> Any:
+        """What `build` has given for this name and these values, if that dominates this point."""
+        if (key := (name, *map(identity_of, args))) not in self._known:
+            self._known[key] = build()
+        return self._known[key]
 
     def convert(self, value: Value, type: Type) -> Value:
         return value if value.type is type else self.emit(ops.CONVERT, value, type=type)
@@ -96,7 +106,8 @@ class Builder:
 
     def call(self, function: Function, regions: list[Region], args: list[Value]) -> list[Value]:
         results = [Value(result.type) for result in function.results]
-        self.body.append(Call(function, regions, args, results, self.site))
+        self.body.append(node := Call(function, regions, args, results, self.site))
+        self.writes.append(node)
         return results
 
     # Control
@@ -109,9 +120,9 @@ class Builder:
         known = self._known.get(condition, condition)
         return bool(known.value) if isinstance(known, Const) else None
 
-    def _assume(self, condition: Value, truth: Scalar) -> None:
+    def assume(self, condition: Value, truth: Scalar) -> None:
         if made_by(condition, ops.NOT):
-            self._assume(condition.args[0], not truth)
+            self.assume(condition.args[0], not truth)
         else:
             self._known.setdefault(condition, Const(BOOL, truth))
 
@@ -120,9 +131,9 @@ class Builder:
         """What is built inside runs if `condition` holds, and must leave."""
         node = If(condition, site=self.site)
         with self._inside(node):
-            self._assume(condition, True)
+            self.assume(condition, True)
             yield
-        self._assume(condition, False)
+        self.assume(condition, False)
         self.reachable = True
 
     @contextmanager
@@ -140,9 +151,13 @@ class Builder:
     def loop(self, args: Sequence[Value]) -> Iterator[Loop]:
         """What is built inside must leave, or end with `repeat`."""
         node = Loop([], list(args))
-        with self._inside(node):
-            node.params = [Value(arg.type) for arg in args]
-            yield node
+        self.open_loops.append(next(serials))
+        try:
+            with self._inside(node):
+                node.params = [Value(arg.type) for arg in args]
+                yield node
+        finally:
+            self.open_loops.pop()
 
     @contextmanager
     def _inside(self, node: If | Loop) -> Iterator[None]:
@@ -206,7 +221,7 @@ class Builder:
         results: dict[Hashable, Value] = {}
         columns = []
         for column in zip(*(jump.args for jump in label.jumps), strict=True):
-            key = tuple(map(_identity, column))
+            key = tuple(map(identity_of, column))
             if column[0].serial < start.serial and len(set(key)) == 1:
                 values.append(column[0])
                 continue

@@ -71,6 +71,9 @@ MIN = Op("min", 2, NUMBER, semantics.minimum)  # ignores NaN
 MAX = Op("max", 2, NUMBER, semantics.maximum)
 DIV = Op("div", 2, FLOAT, semantics.divide)
 
+UNORDERED = "unordered"
+"""The attribute of an ADD, MIN or MAX by which a loop reduces floats in any order. No extremum is NaN."""
+
 # Python's division, giving 0 for an integer divisor of 0. `passes.expand` removes these three.
 FLOORDIV = Op("floordiv", 2, NUMBER, semantics.floor_divide)
 MOD = Op("mod", 2, NUMBER, semantics.modulo)

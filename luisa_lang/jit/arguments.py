@@ -121,7 +121,8 @@ class _Array(Form):
     scalar_class: type
     ndim: int
     flags: int
-    width: int | None  # the length of its rows, if they are short, as those of points or colours are
+    known: tuple[int | None, ...]
+    """Short rows, as those of points or colours are, and axes of one element, which may be broadcast."""
 
     def read(self, reader: Reader, address: AnyNumber, name: str) -> Any:
         reader.of_class(address, self.cls)
@@ -134,10 +135,10 @@ class _Array(Form):
         if self.dtype.fields:
             Equal(type(self.dtype), self.dtype).read(reader, given.descr, name)
         lengths, steps = Words(given.dimensions), Words(given.strides)
-        shape = tuple(lengths[axis] for axis in range(self.ndim))
-        if self.width:
-            reader.require(shape[-1] == self.width)
-            shape = (*shape[:-1], self.width)
+        shape = tuple(known or lengths[axis] for axis, known in enumerate(self.known))
+        for axis, known in enumerate(self.known):
+            if known:
+                reader.require(lengths[axis] == known)
         if is_dense := bool(self.flags & layouts.C_CONTIGUOUS):
             strides = dense_strides(shape, size)
         elif self.flags & layouts.F_CONTIGUOUS:
@@ -154,6 +155,15 @@ class _Array(Form):
             Array(self.dtype, shape, strides, place, owner, is_dense, is_writable, origins=origins)
         )
         return unit().given[-1]
+
+
+def without_ones(form: Form) -> Form:
+    """For an item of a list, which stands for the others."""
+    return (
+        replace(form, known=tuple(None if n == 1 else n for n in form.known))
+        if isinstance(form, _Array)
+        else form
+    )
 
 
 def _tested_flags(flags: int) -> int:
@@ -211,12 +221,10 @@ def form_of(value: Any, as_in_numba: bool = True) -> Form:
         and value.flags.aligned
     ):
         flags = value.flags.num & _tested_flags(value.flags.num)
-        width = (
-            value.shape[-1]
-            if value.ndim > 1 and 1 < value.shape[-1] <= _MAX_WIDTH < len(value) // 4
-            else None
-        )
-        return _Array(cls, _canonical(value.dtype), value.dtype.type, value.ndim, flags, width)
+        known = [1 if n == 1 and value.ndim > 1 and not as_in_numba else None for n in value.shape]
+        if value.ndim > 1 and 1 < value.shape[-1] <= _MAX_WIDTH < len(value) // 4:
+            known[-1] = value.shape[-1]
+        return _Array(cls, _canonical(value.dtype), value.dtype.type, value.ndim, flags, tuple(known))
     if isinstance(value, tuple) and (cls is tuple or hasattr(cls, "_fields")):
         return Tuple(cls, tuple(map(form_of, value)))
     if (

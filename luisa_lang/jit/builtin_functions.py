@@ -17,7 +17,7 @@ from bytecode_frontend.values.arithmetic import cast, primitive
 from bytecode_frontend.values.scalar_math import python_extremum
 from lowering.ir import ops
 from luisa_lang.jit import complexes, numbers, signatures
-from luisa_lang.jit.arrays import elementwise
+from luisa_lang.jit.arrays import elementwise, ufuncs
 from luisa_lang.jit.arrays.values import ArrayValue
 from luisa_lang.jit.containers.list_methods import new_list, sorted_list
 from luisa_lang.jit.containers.lists import HeapList
@@ -49,9 +49,7 @@ def _as_floats(values: tuple[Any, ...]) -> list[Any]:
 
 
 def _math(ufunc: np.ufunc) -> Handler:
-    return lambda *xs: (
-        elementwise.call_ufunc(ufunc, *_as_floats(xs)) if len(xs) == ufunc.nin else NotImplemented
-    )
+    return lambda *xs: ufuncs.call_ufunc(ufunc, *_as_floats(xs)) if len(xs) == ufunc.nin else NotImplemented
 
 
 def _special(op: ops.Op) -> Handler:

@@ -175,6 +175,7 @@ COMPLEX_UFUNCS: dict[Any, Callable[..., Any]] = {
     np.sin: lambda z: Complex(_sin(z.real) * _cosh(z.imag), _cos(z.real) * _sinh(z.imag)),
     np.cos: lambda z: Complex(_cos(z.real) * _cosh(z.imag), -_sin(z.real) * _sinh(z.imag)),
     np.isnan: lambda z: is_nan(z.real) | is_nan(z.imag),
+    np.isfinite: lambda z: (abs(z.real) < math.inf) & (abs(z.imag) < math.inf),
     np.isinf: lambda z: (abs(z.real) == math.inf) | (abs(z.imag) == math.inf),
 }
 """Each takes complex numbers of one kind."""

@@ -22,6 +22,7 @@ from lowering.ir.nodes import Loop, Value
 from lowering.ir.traversal import walk
 from luisa_lang.jit import arguments, guards, objects, results
 from luisa_lang.jit.arguments import Form, Reader
+from luisa_lang.jit.arrays import fusion
 from luisa_lang.jit.draws import HOLDS_GIL
 from luisa_lang.jit.native import entry
 from luisa_lang.jit.native.layouts import call_api
@@ -54,7 +55,7 @@ class Entry:
         state.dialect, state.paths = self.rules, Paths(lambda: True)
         self._done = state.builder.label()
         self._releases_gil = self.subject.releases_gil and not (has_learned(HOLDS_GIL) or self.unit.offload)
-        with suppress(PathEnded):
+        with fusion.speculating(), suppress(PathEnded):
             given = [Number(x, int) for x in params[1:]]
             values = arguments.read_call(self.reader, forms, self.labels(), names, given)
             self._require(entry.guards_hold(table()[entry.GUARDS]) != 0)

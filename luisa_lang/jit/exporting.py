@@ -18,6 +18,7 @@ from lowering.host.routines import Routine, routines
 from lowering.ir.nodes import Function, Value
 from luisa_lang.interop.export.instantiation import Exporter
 from luisa_lang.interop.export.parameters import NewArray, Parameters
+from luisa_lang.jit.arrays import fusion
 from luisa_lang.jit.arrays.buffers import as_array
 from luisa_lang.jit.arrays.values import Array, ArrayValue, dense_strides, fill
 from luisa_lang.jit.native import machine
@@ -47,9 +48,10 @@ class ProgramExporter(Exporter):
         state, unit = evaluator(), Unit(is_exported=True)
         rules = state.dialect = Rules.of(unit, self._subject)
         state.paths = Paths(lambda: True)
-        result = call_subject(unit, self._subject, *declare(inputs), is_entry=True)
-        state.dialect = rules
-        return self._returned(self.parameters, result, unit)
+        with fusion.speculating():
+            result = call_subject(unit, self._subject, *declare(inputs), is_entry=True)
+            state.dialect = rules
+            return self._returned(self.parameters, result, unit)
 
     @staticmethod
     def _returned(parameters: Parameters, result: Any, unit: Unit) -> Sequence[Value]:
@@ -71,7 +73,5 @@ def _for_the_caller(value: Any) -> Any:
     address = machine.call_c("malloc", int, size + 1)
     raise_if(address == 0, MemoryError, f"cannot allocate {size} bytes")
     strides = dense_strides(shape, value.itemsize)
-    fill(
-        Array(value.dtype, shape, strides, machine.bind(address), machine.NO_OWNER, True, is_new=True), value
-    )
+    fill(Array(value.dtype, shape, strides, machine.bind(address), machine.NO_OWNER, True), value)
     return NewArray(element_for(value.dtype), address, shape)

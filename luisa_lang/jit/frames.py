@@ -6,7 +6,10 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
+import numpy as np
+
 from bytecode_frontend.decoding.structure import Node, SourceLoop, Target
+from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import natives, prelude
 from bytecode_frontend.evaluation.frame import Frame
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable
@@ -16,18 +19,20 @@ from bytecode_frontend.values.text import Text
 from lowering.ir.nodes import Site
 from luisa_lang.jit import fields, grids, heaps, interrupts, parallel
 from luisa_lang.jit.arrays.buffers import as_array
-from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
+from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression, Lazy
+from luisa_lang.jit.library import creation
 from luisa_lang.jit.numba_types import as_declared
 from luisa_lang.jit.unit import unit, unsupported
 from luisa_lang.types.strided import KernelView
 
 _MAX_INLINED_DEPTH = 10
 _READERS = (abs, all, any, bool, float, int, len, max, min, range, sum)
+_WRITERS = (np.copyto, np.fill_diagonal, np.dot, np.matmul, np.clip, np.putmask, np.nan_to_num)
 _ITERATORS = (enumerate, filter, iter, map, reversed, zip)
 
 
 class ProgramFrame(Frame):
-    """An array expression waits on the stack, and is stored when it gets a name or its sources may change."""
+    """An array expression waits on the stack. Before its sources may change, it is treated as a variable."""
 
     dialect: Any
     _parallel_latch: Target | None = None  # of its own loop that is the parallel one
@@ -79,7 +84,7 @@ class ProgramFrame(Frame):
 
     def _store_expressions(self, kept: int = 0) -> None:
         for at, value in enumerate(self.stack[: len(self.stack) - kept]):
-            if isinstance(self.stack[at], Expression | tuple) and not self.closure.is_library:
+            if isinstance(self.stack[at], Lazy | tuple) and not self.closure.is_library:
                 self.stack[at] = self.on_assignment(value)
 
     def do_load_attribute(self, name: str) -> None:
@@ -95,6 +100,9 @@ class ProgramFrame(Frame):
     def do_load_item(self, _: None) -> None:
         self._see_records()
         container, key = self.stack[-2:]
+        if container is np.mgrid or container is np.ogrid:
+            self.stack[-2:] = [self.evaluator.call(creation.grid, container is np.ogrid, key)]
+            return
         if type(container) is list and isinstance(key, slice) and natives.has_run_time(key):
             self.evaluator.move_to_memory([container])
             self.stack[-2] = self.on_assignment(container)
@@ -115,7 +123,7 @@ class ProgramFrame(Frame):
     def _hold(self, count: int) -> None:
         """So many values on top of the stack are about to go into a container."""
         for at in range(len(self.stack) - count, len(self.stack)):
-            if isinstance(self.stack[at], Expression | tuple) and not self.closure.is_library:
+            if isinstance(self.stack[at], Lazy | tuple) and not self.closure.is_library:
                 self.stack[at] = self.on_assignment(self.stack[at])
 
     def do_build_set(self, count: int) -> None:
@@ -140,6 +148,7 @@ class ProgramFrame(Frame):
 
     def invoke(self, function: Any, args: list[object], keywords: dict[str, object]) -> Any:
         is_pure = natives.module_of(function) in ("math", "numpy") or any(function is x for x in _READERS)
+        is_pure &= not any(function is x for x in _WRITERS)
         if not is_pure or "out" in keywords or len(args) > getattr(function, "nin", len(args)):
             self._store_expressions()
         # An iterator reads while its loop's body runs, and a container keeps its items.
@@ -151,7 +160,13 @@ class ProgramFrame(Frame):
         return super().invoke(function, args, keywords)
 
     def do_return(self, _: None) -> None:
-        if not self.closure.is_library:
+        if (
+            len(unit().inlined) == 1
+            and not self.closure.is_library
+            and isinstance(self.stack[-1], Expression)
+        ):  # nothing is left to fuse with
+            self.push(self.stack.pop().stored())
+        elif not self.closure.is_library:
             self.push(self.on_assignment(self.stack.pop()))
         super().do_return(None)
 
@@ -172,6 +187,8 @@ class ProgramFrame(Frame):
     def do_raise(self, count: int) -> None:
         """A fault carries only a class and a message."""
         error = self.stack[-count] if count else None
+        if isinstance(error, CompileError) and self.closure.is_library:  # so that CPython or Numba takes over
+            raise error
         is_plain = isinstance(error, type | None) or (
             isinstance(error, BaseException)
             and len(error.args) <= 1
@@ -213,8 +230,8 @@ class ProgramFrame(Frame):
                 span.generator, *span.args, parallel.prange
             )
         if isinstance(span, parallel.Span):
-            (assigned, loaded), program.consumer = program.consumer or self._uses(node), None
-            with parallel.marked(span, assigned, loaded) as self.stack[-node.iterable_depth]:
+            uses, program.consumer = program.consumer or self._uses(node), None
+            with parallel.marked(span, uses) as self.stack[-node.iterable_depth]:
                 super()._loop(node)
             return
         is_users = not (self.closure.is_library or isinstance(span, parallel.Walk))
@@ -224,11 +241,11 @@ class ProgramFrame(Frame):
         finally:
             program.open_loops[len(program.open_loops) - is_users :] = []
 
-    def _uses(self, node: SourceLoop) -> tuple[dict[Variable, Site], list[object]]:
-        """The variables that a loop assigns, each with one such place, and the values that it loads."""
+    def _uses(self, node: SourceLoop) -> parallel.Uses:
         places = {op.arg: Site(op.position, self.caller) for op in node.assigned}
+        assigned = {x: places.get(x.name, Site(node.position, self.caller)) for x in self._assigned(node)}
         loaded = [self.held(op.arg) for op in node.operations if op.name == "load_local"]
-        return {x: places.get(x.name, Site(node.position, self.caller)) for x in self._assigned(node)}, loaded
+        return parallel.Uses(assigned, loaded, assigned.keys() - self._dead_at(node.latch[0].successors[1]))
 
     def _if_empty_table(self, value: Any) -> Any:
         """It may be what a comprehension is about to fill."""

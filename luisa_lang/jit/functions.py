@@ -12,7 +12,17 @@ from bytecode_frontend.markers import runs_natively
 from luisa_lang.jit import parallel, ranges
 from luisa_lang.jit.arrays import views
 from luisa_lang.jit.arrays.elementwise import as_array, dtype_of
-from luisa_lang.jit.library import algebra, creation, ordering, rearranging, reductions
+from luisa_lang.jit.library import (
+    algebra,
+    counting,
+    creation,
+    joining,
+    ordering,
+    products,
+    rearranging,
+    reductions,
+    ufunc_methods,
+)
 from luisa_lang.jit.numbers import as_dtype
 
 runs_natively(__name__)
@@ -31,7 +41,7 @@ def _by_name(namespace: ModuleType, *modules: ModuleType) -> dict[Any, Handler]:
 
 
 FUNCTIONS: dict[Any, Handler] = {
-    **_by_name(np, creation, reductions, rearranging, ordering, algebra, views),
+    **_by_name(np, creation, reductions, rearranging, joining, ordering, counting, products, views),
     **{
         getattr(np.linalg, name): getattr(algebra, name)
         for name in ("norm", "solve", "inv", "det", "cholesky")
@@ -39,7 +49,12 @@ FUNCTIONS: dict[Any, Handler] = {
     ranges.prange: parallel.prange,
     numba.pndindex: parallel.pndindex,
     ranges.ndrange: parallel.ndrange,
-    np.matmul: algebra.dot,
+    **{
+        getattr(np.ufunc, name): getattr(ufunc_methods, name)
+        for name in ("reduce", "accumulate", "outer", "at")
+    },
+    np.ndarray: creation.empty,
+    np.lib.stride_tricks.sliding_window_view: views.sliding_window_view,
     np.amax: reductions.max,
     np.amin: reductions.min,
     np.flipud: lambda m: m[::-1],
@@ -60,9 +75,9 @@ FUNCTIONS: dict[Any, Handler] = {
     np.isscalar: lambda x: not hasattr(x, "ndim") and not isinstance(x, tuple),
 }
 
-_LIKE_FUNCTIONS = """all any argmax argmin argsort astype clip conj conjugate cumprod cumsum dot max mean
-    min nonzero prod ptp ravel repeat reshape round searchsorted std sum swapaxes take trace transpose var"""
-
+_LIKE_FUNCTIONS = """all any argmax argmin argsort astype clip conj conjugate cumprod cumsum diagonal dot
+    max mean min nonzero prod ptp ravel repeat reshape round searchsorted squeeze std sum swapaxes take
+    trace transpose var"""
 METHODS: dict[str, Handler] = {
     **{name: getattr(np, name) for name in _LIKE_FUNCTIONS.split()},
     "copy": lambda a: as_array(a).copied(),
@@ -77,6 +92,7 @@ METHODS: dict[str, Handler] = {
 
 ATTRIBUTES: dict[str, Handler] = {
     "T": views.transpose,
+    "mT": lambda a: views.swapaxes(a, -1, -2),
     "dtype": dtype_of,
     "flat": views.flat_view,
     "imag": FUNCTIONS[np.imag],

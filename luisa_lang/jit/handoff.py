@@ -22,7 +22,7 @@ from bytecode_frontend.values.text import emit_fault, noun
 from lowering.ir import ops
 from lowering.ir.nodes import Value
 from luisa_lang.jit import numbers, signatures
-from luisa_lang.jit.arrays import elementwise
+from luisa_lang.jit.arrays import overlaps
 from luisa_lang.jit.arrays.values import Array, ArrayValue, dense_strides
 from luisa_lang.jit.native import machine
 from luisa_lang.jit.native.machine import WORD, Words
@@ -188,7 +188,7 @@ def _owner_of(address: Any, passed: Sequence[Array]) -> Value:
     """A result without an allocation is a view of an argument, or a constant."""
     owner: Value = machine.NO_OWNER
     for array in passed:
-        start, end = elementwise.extent(array)
+        start, end = overlaps.extent(array)
         owner = evaluator().builder.emit(
             ops.SELECT, ir_of((start <= address) & (address <= end)), array.owner, owner
         )

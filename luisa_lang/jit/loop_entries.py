@@ -179,6 +179,7 @@ class _LoopFrame(ProgramFrame):
             isinstance(iterable, parallel.Span | parallel.Grid | parallel.Walk)
             and self._entry.subject.is_parallel
         )
+        self._entry.unit.changes_callers_list = self._entry.is_parallel and has_learned(objects.CHANGES_LISTS)
         if self._entry.is_parallel and self.evaluator.handler and not has_learned(objects.CHANGES_LISTS):
             learn(_IS_PARALLEL)
         if not (self._entry.is_parallel or self._segment.is_at_header):

@@ -61,6 +61,8 @@ class NumbaRules(Rules):
             return self.call_subject(function, subject, args, kwargs)
         if (result := self.call_library(function, args, kwargs)) is not NotImplemented:
             return result
+        if function in (np.can_cast, np.promote_types) and evaluator().skips_checks:  # the library asks NumPy
+            return NotImplemented
         if isinstance(function, Method):
             return handoff.call_method(function.__name__, args, kwargs)
         return (

@@ -28,9 +28,10 @@ from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import WEAK, Kind, f16, f32, promote
 from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.intrinsics import threads
-from luisa_lang.jit import draws, fields, numbers, numpy_numbers, python_functions, scalars
+from luisa_lang.jit import delegation, draws, fields, numbers, numpy_numbers, python_functions, scalars
+from luisa_lang.jit.arrays import fusion
 from luisa_lang.jit.arrays.buffers import as_array, as_view
-from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression
+from luisa_lang.jit.arrays.values import Array, ArrayValue, Lazy
 from luisa_lang.jit.complexes import is_complex
 from luisa_lang.jit.containers.lists import HeapList
 from luisa_lang.jit.functions import ATTRIBUTES, FUNCTIONS, METHODS
@@ -57,6 +58,7 @@ class NumpyRules(Rules):
     functions = {k: v for k, v in FUNCTIONS.items() if k not in _ONLY_AS_IN_NUMBA} | python_functions.HANDLERS
 
     apply, as_element = staticmethod(scalars.apply), staticmethod(numpy_numbers.as_element)
+    delegate = staticmethod(delegation.call)
 
     def cast_name(self, type_name: str) -> str:
         return f"np.{'uint' if type_name[0] == 'u' else 'int'}{type_name[1:]}"
@@ -77,7 +79,7 @@ class NumpyRules(Rules):
 
     def on_assignment(self, value: Any) -> Any:
         """A list stays a compile-time one for as long as it can."""
-        return self._mapped(value, (Expression, dict, set))
+        return self._mapped(value, (Lazy, dict, set), fusion.named)
 
     def load_attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Opaque):
@@ -157,7 +159,17 @@ class NumpyRules(Rules):
         return handler
 
     def _call_numpy(self, function: Any, args: Args, kwargs: Keywords) -> Any:
-        result = self.call_library(function, args, kwargs)
+        stated = getattr(np, function.__name__, None) if isinstance(function, Method) else function
+        may_delegate = stated is function or stated not in (
+            np.sort,
+            np.partition,
+            np.resize,
+        )  # as methods, in place
+        may_delegate &= delegation.can_delegate(stated, args)
+        is_for_gpu = may_delegate and self.unit.offload and stated in delegation.BETTER_ON_A_GPU
+        result = NotImplemented if is_for_gpu else self.call_library(function, args, kwargs)
+        if result is NotImplemented and may_delegate:
+            return self.delegate(stated, *args, **kwargs)
         is_numpys = isinstance(function, Method) or natives.module_of(function) == "numpy"
         if result is NotImplemented:
             if isinstance(function, Method) or (is_numpys and natives.has_run_time([args, kwargs])):

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.evaluator import Restart, by_cases, evaluator
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.evaluation.leaf_shapes import options_of
 from bytecode_frontend.evaluation.paths import PathEnded
-from bytecode_frontend.evaluation.variables import UNBOUND, Choice, Variable, binding_in
+from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Variable, binding_in
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
@@ -25,9 +25,10 @@ from lowering.ir import ops
 from lowering.ir.nodes import Site, Value, serials
 from lowering.ir.types import I64
 from luisa_lang.jit import heaps, numpy_numbers, ranges
-from luisa_lang.jit.arrays.elementwise import extent
+from luisa_lang.jit.arrays.overlaps import extent
 from luisa_lang.jit.arrays.values import Array
 from luisa_lang.jit.complexes import parts
+from luisa_lang.jit.native import machine
 from luisa_lang.jit.planning import ENDED, Planner
 from luisa_lang.jit.processors import Cpu, OnDevice
 from luisa_lang.jit.scalars import is_scalar
@@ -64,6 +65,14 @@ class Walk(Symbolic):
         return "the active cells of a field"
 
 
+class Uses(NamedTuple):
+    """Of the variables, by a loop's own code."""
+
+    assigned: Mapping[Variable, Site]  # each with one such place
+    loaded: Sequence[object]  # the values
+    read_later: Collection[Variable]
+
+
 def prange(*bounds: Any) -> Span:
     span = ranges.span_for(*bounds)
     return Span(span.start, span.stop, span.step, span.item)
@@ -80,14 +89,16 @@ def ndrange(*extents: Any) -> Grid:
 
 
 @contextmanager
-def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[object]) -> Iterator[Counted]:
-    """Gives the iterable to go through. A variable that has no value yet belongs to each iteration alone.
-
-    `loaded` has what the loop's own code reads from variables.
-    """
+def marked(span: Span, uses: Uses) -> Iterator[Counted]:
+    """Gives the iterable to go through. A variable with no value around the loop is an iteration's own."""
+    assigned, loaded, read_later = uses
     state, subject, program = evaluator(), rules().subject, unit()
     site, learned = state.builder.site, state.restart_state.learned
     if not (subject.is_parallel and program.can_launch):
+        yield span
+        return
+    if state.handler and program.changes_callers_list:
+        state.warn("this parallel loop runs serially, because it changes a list from outside it")
         yield span
         return
     if state.handler and subject.follows_python:
@@ -114,10 +125,12 @@ def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[objec
     count, planner = run_time(span._length_()), program.planners[-1]
     planner.viewed = {region for region in views if views.count(region) > 1}
     planner.assignments = {variable.name: at for variable, at in assigned.items()}
-    private = [variable for variable in assigned if binding_in(state.paths.state, variable).value is UNBOUND]
+    private = [
+        x for x in assigned if binding_in(state.paths.state, x).value is UNBOUND and x not in read_later
+    ]
     carried = [variable for variable in assigned if variable not in private]
     heap = heaps.prepared(site, count)
-    loop.has_levels = heap is None
+    loop.most_levels = 1 if heap else loop.most_levels
     streams = learned["seeds", site]() if ("seeds", site) in learned else None
     for variable in carried:
         if (dtype := learned.get((site, variable.name))) is not None:
@@ -154,20 +167,26 @@ def marked(span: Span, assigned: Mapping[Variable, Site], loaded: Sequence[objec
 
 
 @contextmanager
-def independent(shape: Sequence[Any]) -> Iterator[Callable[[Any], Any] | None]:
-    """Gives the mark for the outermost loop of an array statement, if that may be parallel."""
+def independent(
+    shape: Sequence[Any], work: Any = None, is_coarse: bool = False
+) -> Iterator[Callable[[Any], Any] | None]:
+    """Gives the mark for the outermost loop of an array statement, if that may be parallel.
+
+    `work` is about how many operations the loops do, if they have more loops inside them.
+    """
     state, program = evaluator(), unit()
-    is_small = all(type(length) is int for length in shape) and math.prod(shape) < _LEAST_ELEMENTS
-    is_wanted = rules().subject.is_parallel and (
-        not is_small or (program.offload and not program.is_among_serial())
-    )
-    if not (is_wanted and shape and program.can_launch) or state.handler:
+    sizes = shape if work is None else [work]
+    is_small = all(type(size) is int for size in sizes) and math.prod(sizes) < _LEAST_ELEMENTS
+    if not (shape and program.may_launch_statements) or (is_small and not program.offload):
         yield None
         return
-    (loop, record), count = _new_loop(state.builder.site, is_trusted=True), ir_of(cast(shape[0], int))
+    levels = 1 + sum(not machine.is_unrolled(length) for length in shape[1:])
+    details = {"most_levels": levels, "is_coarse": is_coarse, "has_estimate": work is not None}
+    loop, record = _new_loop(state.builder.site, is_trusted=True, **details)
+    operands = [*map(ir_of, (cast(shape[0], int), record, *([] if work is None else [cast(work, int)])))]
 
     def mark(position: Any) -> Any:
-        return Number(state.builder.emit(ops.PARALLEL, ir_of(position), count, ir_of(record), attr=loop), int)
+        return Number(state.builder.emit(ops.PARALLEL, ir_of(position), *operands, attr=loop), int)
 
     program.parallel_loop, program.parallel_since = loop, state.tick()
     try:
@@ -204,6 +223,8 @@ def _settled(variable: Variable, site: Site | None) -> Value | None:
     """Each thread accumulates numbers of one type, whatever they start from. Gives one of its words."""
     state = evaluator()
     value = binding_in(state.paths.state, variable).value
+    if isinstance(value, PartlyBound):
+        return getattr(value.value, "ir", None)
     is_mixed = type(value) is Choice or isinstance(getattr(value, "is_weak", None), Number)
     if is_mixed and all(map(is_scalar, options_of(value))) and rules().follows_python:
         state.restart_state.learned[site, variable.name] = numpy_numbers.promoted(value)

@@ -24,7 +24,7 @@ from lowering.ir.nodes import Input, Region, Site
 from lowering.ir.types import I64
 from luisa_lang.jit import processors
 from luisa_lang.jit.native.launching import DECLINED, PLAN_WORDS, WORK
-from luisa_lang.jit.processors import SHARED_WORK, Cpu, Launch, OnDevice, Tests
+from luisa_lang.jit.processors import Cpu, Launch, OnDevice, Tests
 from luisa_lang.jit.subjects import Subject
 from luisa_lang.jit.variants import MIN_LANES, NARROW, Key, Variants
 from luisa_lang.runtime import conflicts
@@ -114,7 +114,7 @@ class Planner:
         integers = (at for at, x in enumerate(body.inputs) if isinstance(x, Input) and x.type is I64)
         narrow = tuple(at for at in integers if NARROW[0] <= words[at] <= NARROW[1] and at != OVERLAPS)
         tests |= dict.fromkeys(narrow, NARROW) | {OVERLAPS: (words[OVERLAPS],) * 2}
-        tests[WORK - len(HEADER)] = _range_of(work, sorted({self._least_work, SHARED_WORK}))
+        tests[WORK - len(HEADER)] = _range_of(work, sorted({self._least_work, processors.shared_work(body)}))
         tests |= {
             at: _range_of(n, sorted({1, MIN_LANES, few_threads(), 1 << 31})) for at, n in enumerate(counts)
         }
@@ -132,7 +132,7 @@ class Planner:
             return self._candidate(Key(depth, not words[OVERLAPS], narrow), launch, shared)
 
         try:
-            chosen = candidate(len(counts) if body.has_coordinates else 1)
+            chosen = candidate(len(counts) if body.has_coordinates or self.loop.is_coarse else 1)
             if not self._allows(chosen.verdict.conflict):
                 return ()
             if work < self._least_work:
@@ -186,10 +186,10 @@ class Planner:
             return False
         if conflict.is_certain and conflict.meeting:
             raise conflicts.refusal(conflict, is_loop=True)
-        if self.loop.is_strict:
+        if is_serial := self.loop.is_strict or bool(conflict.habit):
             self._outcome = conflicts.doubt(conflict).removeprefix("this parallel loop ")
             self._warn(conflicts.doubt(conflict), conflict.pair.first.node.site)
-        return not self.loop.is_strict
+        return not is_serial
 
     def _warn(self, text: str, site: Site | None = None) -> None:
         site = site or self.loop.site

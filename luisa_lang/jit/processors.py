@@ -29,8 +29,9 @@ from luisa_lang.runtime import disk_cache
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.private_sums import MAX_PRIVATE_BYTES, SPACING
 
-SHARED_WORK = 20_000
+_SHARED_WORK = 20_000
 """Below so many operations, waking other cores takes longer than the loop."""
+_SHARED_STATEMENT_WORK = 300_000  # likewise for an array statement, which one core does in SIMD lanes
 _VECTORISED_WORK = 2_000  # from which one core's lanes pay for a launch, if the loop calls the math library
 _DEVICE_WORK = 1 << 18  # from which a statement of serial code goes to the device
 
@@ -58,12 +59,16 @@ class Launch(NamedTuple):
     tests: Tests  # that its plan must have
 
 
+def shared_work(body: LoopBody) -> int:
+    return _SHARED_STATEMENT_WORK if body.mark.attr.is_trusted else _SHARED_WORK
+
+
 class Cpu:
     launcher, context, needs_exact_counts = launch, ctypes.addressof(_busy), False
 
     def least_work(self, body: LoopBody, is_among_serial: bool) -> int:
         has_math = any(node.op in ops.LIBM for node in instructions_in(body.nodes))
-        return _VECTORISED_WORK if has_math else SHARED_WORK
+        return _VECTORISED_WORK if has_math and not body.mark.attr.is_coarse else shared_work(body)
 
     def keeps_rows(self, compiled: Compiled, facts: Facts, counts: Sequence[int]) -> bool:
         """Whether the inner loop is better left to each thread."""
@@ -79,9 +84,10 @@ class Cpu:
     def load(self, compiled: Compiled, facts: Facts, launch: Launch) -> tuple[Sequence[int], str]:
         """The words of a `CpuPlan`, and how it runs."""
         has_few = len(launch.counts) == 1 and launch.counts[0] < few_threads()
-        lanes = 1 if has_few else most_lanes(_dispatch(launch.counts))
-        threads = numba_adapter.start_threads()[1:] if launch.work >= SHARED_WORK else (0, 0)
-        workers = numba_adapter.thread_count() if launch.work >= SHARED_WORK else 1
+        lanes = 1 if has_few or launch.body.mark.attr.is_coarse else most_lanes(_dispatch(launch.counts))
+        is_shared = launch.work >= shared_work(launch.body)
+        threads = numba_adapter.start_threads()[1:] if is_shared else (0, 0)
+        workers = numba_adapter.thread_count() if is_shared else 1
         sizes = _private_sizes(compiled, launch, workers) if facts.is_disjoint else {}
         kernel = compiled.code(BACKEND, facts._replace(most_lanes=lanes, private=frozenset(sizes)))
         listener = id(scheduler.setter_of_handlers) * kernel.polls

@@ -75,6 +75,15 @@ def boxed(value: Any) -> AnyNumber:
     return _shared(host_object(value))
 
 
+def lent(values: Sequence[Any]) -> AnyNumber:
+    """A tuple, for a function that only reads. Its arrays lie where the program has them."""
+    made = checked(call_api("PyTuple_New", int, len(values)))
+    for position, value in enumerate(values):
+        item = checked(_array(value)) if isinstance(value, ArrayValue) else boxed(value)
+        call_api("PyTuple_SetItem", i32, made, position, item)
+    return made
+
+
 def require_boxable(values: object) -> None:
     """An object that exists only while compiling would become two, if it were reached twice."""
     state = evaluator()

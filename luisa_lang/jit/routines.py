@@ -39,6 +39,7 @@ from luisa_lang.jit.unit import arena, fail, raise_if, unit, unsupported
 runs_natively(__name__)
 
 _MAX_INLINED_BYTES = 160  # of bytecode
+_MAX_INLINED_HELPERS = 32
 _MAX_SIGNATURES_IN_A_CYCLE = 8
 MAX_STACK_BYTES = 1 << 21
 
@@ -77,9 +78,8 @@ def _key(value: Any) -> Hashable:
 def call(subject: Subject, closure: Closure, values: Sequence[Any], must_inline: bool) -> Any:
     """`values` has one for each parameter."""
     state, active, function, options = evaluator(), unit().active, subject.function, subject.options
-    is_small = len(closure.code.co_code) <= _MAX_INLINED_BYTES and not any(
-        loops_in(structure(closure.code, True).body)
-    )
+    is_straight = not any(loops_in(structure(closure.code, True).body))
+    is_small = is_straight and (len(closure.code.co_code) <= _MAX_INLINED_BYTES or _may_fuse(values))
     is_opaque = any(
         natives.is_symbolic_in(x) or isinstance(x, Closure | slice | list | dict) or id(x) in state.owned
         for x in _parts(values)
@@ -103,6 +103,15 @@ def call(subject: Subject, closure: Closure, values: Sequence[Any], must_inline:
         return evaluate(closure, values)
     finally:
         active.pop()
+
+
+def _may_fuse(values: Sequence[Any]) -> bool:
+    """With the array expressions of a helper. Only so many are inlined, since each may call others."""
+    program = unit()
+    if program.deferred is None or not any(isinstance(x, ArrayValue) for x in _parts(values)):
+        return False
+    program.inlined_helpers += 1
+    return evaluator().dialect.follows_python and program.inlined_helpers <= _MAX_INLINED_HELPERS
 
 
 def _parts(values: Sequence[Any]) -> list[Any]:

@@ -21,9 +21,10 @@ from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import is_library, runs_natively
 from bytecode_frontend.values.arithmetic import cast
 from luisa_lang.jit import numbers, parallel, routines, scalars, signatures
-from luisa_lang.jit.arrays import elementwise, indexing
+from luisa_lang.jit.arrays import elementwise, indexing, ufuncs
+from luisa_lang.jit.arrays.fusion import Selection
 from luisa_lang.jit.arrays.records import Record
-from luisa_lang.jit.arrays.values import ArrayValue, Expression
+from luisa_lang.jit.arrays.values import ArrayValue, Lazy
 from luisa_lang.jit.containers.list_methods import repeated
 from luisa_lang.jit.containers.lists import HeapList
 from luisa_lang.jit.containers.table_methods import new_dict, new_set
@@ -102,20 +103,20 @@ class Rules(Dialect):
 
     def in_memory(self, value: Any) -> Any:
         """`value`, as something that may outlast the statement and be changed under run-time control."""
-        return self._mapped(value, (Expression, list, dict, set))
+        return self._mapped(value, (Lazy, list, dict, set), lambda array: array.stored())
 
-    def _mapped(self, value: Any, classes: tuple[type, ...]) -> Any:
-        """With what is of these classes in memory."""
+    def _mapped(self, value: Any, classes: tuple[type, ...], of_array: Callable[[Lazy], ArrayValue]) -> Any:
+        """With the containers of these classes in memory."""
         if isinstance(value, tuple) and any(isinstance(x, (tuple, Choice, *classes)) for x in value):
-            items = [self._mapped(item, classes) for item in value]
+            items = [self._mapped(item, classes, of_array) for item in value]
             is_same = all(new is old for new, old in zip(items, value, strict=True))
             return value if is_same else tuple.__new__(type(value), items)
         if type(value) is Choice and any(isinstance(x, classes) for x in value.options):
-            return by_cases(self._mapped)(value, classes)
+            return by_cases(self._mapped)(value, classes, of_array)
         if not isinstance(value, classes):
             return value
-        if isinstance(value, Expression):
-            return value.stored()
+        if isinstance(value, Lazy):
+            return of_array(value)
         owned = evaluator().owned.get(id(value))
         if owned is None or owned.frozen == "was made outside it" or not self.unit.has_host:
             return value
@@ -140,7 +141,9 @@ class Rules(Dialect):
         if any(isinstance(operand, ArrayValue) for operand in operands):
             if name == "divmod":
                 return self.operate("floordiv", *operands), self.operate("mod", *operands)
-            has_target = is_in_place and isinstance(first, ArrayValue) and not isinstance(first, Expression)
+            if is_in_place and isinstance(first, Lazy) and first.is_temporary:
+                return _as_if_in_place(OPERATORS[name], *operands)
+            has_target = is_in_place and isinstance(first, ArrayValue)
             return evaluator().call(OPERATORS[name], *operands, *[first] * has_target)
         if name == "mul" and sorted(type(x) is list for x in operands) == [False, True]:
             items, times = sorted(operands, key=is_scalar)
@@ -187,6 +190,15 @@ class Rules(Dialect):
         return self.functions.get(function) or _handler_for(function)
 
 
+def _as_if_in_place(ufunc: np.ufunc, first: Any, second: Any) -> Any:
+    """As in `a[mask] += x`, whose result is stored back."""
+    result = evaluator().call(ufunc, first, second)
+    ufuncs.require_castable(ufunc, result.dtype, first.dtype)
+    if isinstance(second, ArrayValue) and not isinstance(result, Selection):
+        elementwise.fitted(result, first.shape)
+    return result if result.dtype == first.dtype else evaluator().call(np.astype, result, first.dtype)
+
+
 def is_plain_callable(function: object) -> bool:
     """Whether it can be looked up in a table."""
     is_special = isinstance(function, MethodType) or natives.is_symbolic(function)
@@ -210,9 +222,9 @@ _signature = functools.cache(inspect.signature)
 
 
 def _accepts(handler: Callable[..., Any], args: Args, kwargs: Keywords) -> bool:
-    is_ufunc = isinstance(handler, functools.partial) and handler.func is elementwise.call_ufunc
+    is_ufunc = isinstance(handler, functools.partial) and handler.func is ufuncs.call_ufunc
     if not (isinstance(handler, FunctionType) and is_library(handler.__module__)):
-        return not is_ufunc or kwargs.keys() <= {"out"}
+        return not is_ufunc or kwargs.keys() <= ufuncs.KEYWORDS
     try:
         _signature(handler).bind(*args, **kwargs)
     except TypeError:
@@ -223,7 +235,7 @@ def _accepts(handler: Callable[..., Any], args: Args, kwargs: Keywords) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _handler_for(function: Any) -> Callable[..., Any] | None:
     if isinstance(function, np.ufunc) and scalars.has_rule(function):
-        return functools.partial(elementwise.call_ufunc, function)
+        return functools.partial(ufuncs.call_ufunc, function)
     is_numpys = isinstance(function, type) and issubclass(function, np.number | np.bool)
     if is_numpys or isinstance(function, numba.types.Number | numba.types.Boolean):
         return functools.partial(_convert, as_dtype(function))

@@ -53,6 +53,7 @@ class Unit:
     has_effects: bool = False  # besides storing to those
     given: list[Any] = field(default_factory=list)  # the arrays that the entry has read
     extents: dict[Region, list[int]] = field(default_factory=dict)  # of the others, from their addresses
+    changes_callers_list: bool = False  # and the program is just one loop
     assigned_cells: Collection[str] = ()  # of CPython's frame, which sees that only at the end
     stream: Any = None  # of random numbers, for the current iteration of the parallel loop
     accesses: list[tuple[Any, bool]] = field(default_factory=list)
@@ -66,6 +67,10 @@ class Unit:
     inlined: list[object] = field(default_factory=list)  # the code of the frames being evaluated
     consumer: Any = None  # the variables of a loop over a `Grid`, until its generator reaches the `Span`
     open_loops: list[Site | None] = field(default_factory=list)  # the user's
+    deferred: list[Any] | None = None  # the arrays that have a name but no memory, if there may be any
+    reading: Any = None  # see `arrays.statements`
+    new_regions: set[Region] = field(default_factory=set)  # bound to memory that had just been allocated
+    inlined_helpers: int = 0  # that are larger than usual, so that their arrays can be fused
 
     @property
     def has_host(self) -> bool:
@@ -81,11 +86,15 @@ class Unit:
     def can_launch(self) -> bool:
         return not (self.is_kernel or self.is_exported or self.parallel_loop)
 
+    @property
+    def may_launch_statements(self) -> bool:
+        return self.can_launch and rules().subject.is_parallel and not evaluator().handler
+
     def is_among_serial(self) -> bool:
         """Whether the code being evaluated lies in a loop that launches no parallel one of the user's."""
         return bool(self.open_loops) and not has_learned((LAUNCHES, self.open_loops[-1]))
 
-    def access(self, array: Any, is_write: bool) -> None:
+    def access(self, array: Any, is_write: bool, by_library: bool = False) -> None:
         (self.written if is_write else self.read).update(array.origins)
         self.shared.add(array.place.region)
         self.accesses += [(array, is_write)] * bool(self.parallel_loop)

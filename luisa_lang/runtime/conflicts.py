@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bytecode_frontend.errors import CompileError, file_and_line
 from lowering.analysis.sharing.updates import Obstacle, Update
-from lowering.analysis.sharing.verdicts import Conflict, Overlaps
+from lowering.analysis.sharing.verdicts import Conflict, Habit, Overlaps
 from lowering.ir import ops
 from lowering.ir.nodes import Function, Input, Region, Space
 from lowering.passes.atomics import with_atomics
@@ -60,7 +60,10 @@ def _other_line(conflict: Conflict) -> str:
 
 def refusal(conflict: Conflict, is_loop: bool) -> CompileError:
     subject, is_read = _subject(conflict), conflict.pair.second.node.op is ops.LOAD
-    if conflict.is_counter:
+    if conflict.habit is Habit.BEST:
+        cause = f"threads may share this element of {subject}, and one could then overwrite a better number"
+        fix = "Write a[k] = max(a[k], x) or min, which is atomic, or if none is shared use lc.owned(array)."
+    elif conflict.habit:
         cause = f"threads may share this counter in {subject}, and would then read the same number from it"
         fix = "Take it with slot = lc.atomic_add(array, index, 1), or if none is shared use lc.owned(array)."
     elif is_loop:
@@ -93,7 +96,7 @@ def doubt(conflict: Conflict) -> str:
     """Why a parallel loop runs serially."""
     subject = _subject(conflict)
     reason = f"depending on the data, an iteration may write an element of {subject} that another uses"
-    if conflict.meeting is None and not conflict.is_counter:
+    if conflict.meeting is None and not conflict.habit:
         reason = f"the compiler cannot tell whether its iterations keep to their own elements of {subject}"
     name = conflict.pair.first.region.name
     return (

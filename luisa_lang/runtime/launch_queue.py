@@ -29,6 +29,7 @@ class LaunchQueue(ABC):
     """Kernels run in order, while the host goes on. Both can use its *shared* memory, but not at once."""
 
     words: QueueWords
+    has_library = False
 
     @abstractmethod
     def current(self) -> AbstractContextManager[object]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from bytecode_frontend.errors import traceback_lines
+from bytecode_frontend.errors import CompileError, traceback_lines
 from bytecode_frontend.values.text import render
 from lowering.backends.llvm.target import WORD
 from lowering.ir.module import MAX_FAULT_FIELDS
@@ -79,6 +79,8 @@ def program_fault(record: Report) -> BaseException:
 
 def exception(message: Message, text: str) -> BaseException:
     cls = message.error or RuntimeError
+    if cls is CompileError:
+        return CompileError(text)
     error = cls.__new__(cls)  # the user's own constructor may take anything
     error.args = (Verbatim(text),)
     return error

@@ -50,7 +50,7 @@ def a_rare_crossing(x):
 @cases(MIXED, GRID)
 def a_crossing_in_each_pass(g):
     for step in range(3):
-        g = np.pad(g, 1)  # CPython
+        g = np.pad(g, 1, lambda *_: None)  # CPython
         for i in range(1, len(g)):
             for j in range(g.shape[1]):
                 g[i, j] += g[i - 1, j] / (step + 2)  # compiled

@@ -1,13 +1,13 @@
 """What it would mean if two accesses reached one element from different threads."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess
 from lowering.analysis.sharing.dependence import Pair
 from lowering.analysis.sharing.updates import Update, is_synchronising
 from lowering.ir import ops
-from lowering.ir.folding import is_check, is_same_formula
+from lowering.ir.folding import is_check, is_same_formula, made_by
 from lowering.ir.module import GROUP
 from lowering.ir.nodes import Const, If, Instr, Node, Space, Value
 from lowering.ir.traversal import instructions, is_fault, operands, walk
@@ -47,14 +47,40 @@ class Hazards:
         survey, store = self._survey, update.store
         if self._is_synchronised or survey.barriers or update.op is not ops.ADD or update.load.type.is_float:
             return None
-        place = store.args[0], store.attr.displacement
-        uses = [
-            use for use in survey.uses.get(store.attr.region, ()) if (use.offset, use.bytes.start) == place
-        ]
+        uses = self._of_element(store)
         stores = (use for each in survey.uses.values() for use in each if use.node.op is ops.STORE)
         indices = survey.dependencies(use.offset for use in stores if use.offset in survey.data)
         reads = (read for read in uses if read.node.op is ops.LOAD and read.node in indices)
         return next((Pair(write, read) for read in reads for write in uses if write.node is store), None)
+
+    def best_kept(self, is_scattered: Callable[[MemoryAccess], bool]) -> Pair | None:
+        """As in `if x > best[k]: best[k] = x`, at an index from data."""
+        survey = self._survey
+        if self._is_synchronised or survey.barriers:
+            return None
+        for write in (use for uses in survey.uses.values() for use in uses if use.node.op is ops.STORE):
+            value = write.node.args[1]
+            if write.offset not in survey.data or write.region.is_owned or value not in survey.varying:
+                continue
+            if write.region.space is Space.LOCAL or not is_scattered(write):
+                continue
+            tests = (x.args[0] if made_by(x, ops.NOT) else x for x, _ in write.path)
+            sides = (
+                x.args[::step] for x in tests if made_by(x, ops.LT) or made_by(x, ops.LE) for step in (1, -1)
+            )
+            rivals = [old for old, new in sides if is_same_formula(new, value)]
+            if read := next((use for use in self._of_element(write.node) if use.node in rivals), None):
+                return Pair(write, read)
+        return None
+
+    def _of_element(self, store: Instr) -> list[MemoryAccess]:
+        """Also where the index is loaded again, as in `n[k[i]]`."""
+        uses = self._survey.uses.get(store.attr.region, ())
+        return [
+            x
+            for x in uses
+            if x.bytes.start == store.attr.displacement and is_same_formula(x.offset, store.args[0])
+        ]
 
     def contended_update(self, pair: Pair) -> int | None:
         """The first, if it is an update that must be atomic when it meets the second."""

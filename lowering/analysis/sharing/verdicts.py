@@ -8,6 +8,7 @@ A question goes through these stages until one answers it, each with more knowle
 4. for a conflict, the inspector.
 """
 
+import enum
 import itertools
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -37,13 +38,20 @@ Overlaps = frozenset[tuple[Region, Region, int]]
 """Arrays that may share memory, with the distance between them. One may be paired with itself."""
 
 
+class Habit(enum.Enum):
+    """Of serial code, which is a race if two threads have one index."""
+
+    COUNTER = enum.auto()  # see `Hazards.slot_taken`
+    BEST = enum.auto()  # see `Hazards.best_kept`
+
+
 class Conflict(NamedTuple):
     """Two threads may use one element, and the first writes it."""
 
     pair: Pair
     meeting: Collision | None  # None if it could not be found out
     is_certain: bool  # data has no say in it
-    is_counter: bool = False  # see `Hazards.slot_taken`
+    habit: Habit | None = None  # that shows it, although the index comes from data
 
 
 class Verdict(NamedTuple):
@@ -90,6 +98,7 @@ class Sharing:
             for region in survey.uses
             if region.space in (Space.GLOBAL, Space.SHARED) and not region.is_owned
         ]
+        self._best_kept = self._hazards.best_kept(self._general.is_scattered)
         self._cases: dict[Hashable, _Case] = {}
         self._inspections = 0  # that have found nothing
         self._proven: dict[Hashable, list[_Question]] = {}  # what stage 2 has left
@@ -196,11 +205,10 @@ class Sharing:
         aliases = {pair for a, b, _ in overlaps if a is not b for pair in ((a, b), (b, a))}
         # A write between the load and the store may be to that very element, and then it is no update.
         atomic -= {n for n in atomic if not aliases.isdisjoint(self._crossings(self.updates[n]))}
-        for number in atomic:
-            if pair := self._hazards.slot_taken(self.updates[number]):
-                return Verdict(
-                    atomic, Conflict(pair, None, not self._options.is_parallel_loop, is_counter=True)
-                )
+        habits = [(self._hazards.slot_taken(self.updates[number]), Habit.COUNTER) for number in atomic]
+        for pair, habit in (*habits, (self._best_kept, Habit.BEST)):
+            if pair:
+                return Verdict(atomic, Conflict(pair, None, not self._options.is_parallel_loop, habit))
         pairs = [question.pair for question in questions if question.update is None]
         conflict = self._doubts.get(case.prover) or self._find_conflict(pairs, size, numbers)
         if conflict and conflict.meeting and not conflict.is_certain:

@@ -47,6 +47,12 @@ def _quotient(out: Writer, a: Operand, b: Operand) -> Operand:
     return out.binary(_by_kind(a, "sdiv", "udiv"), a, b)
 
 
+def unordered_extremum(out: Writer, op: ops.Op, a: Operand, b: Operand) -> Operand:
+    """With these flags LLVM vectorises it as a reduction."""
+    test = out.value(f"fcmp nnan nsz {'ogt' if op is ops.MAX else 'olt'} {a}, {b.name}", BOOL)
+    return out.value(f"select nnan nsz {test}, {a}, {b}", a.type)
+
+
 def _count_zeros(name: str) -> Rule:
     return lambda out, a: out.intrinsic(name, a, constant(BOOL, False))  # defined for 0
 

@@ -233,7 +233,10 @@ class FunctionEmitter:
             args[1] = out.select(gang.mask, args[1], args[1].like(1))  # an inactive lane may hold 0
         if node in self._increments and args[0].lanes == 1:
             return out.binary("add nsw", *args)  # so that addresses can advance with it
-        if node in self._regrouped:
+        is_unordered = node.attr is ops.UNORDERED and gang.target.is_serial
+        if is_unordered and op is not ops.ADD:
+            return arithmetic.unordered_extremum(out, op, *args)
+        if is_unordered or node in self._regrouped:
             terms = [out.binary("fmul contract", *args[:2]), args[2]] if op is ops.MULADD else args
             return out.binary(f"{'fsub' if op is ops.SUB else 'fadd'} reassoc contract", *terms)
         if op in arithmetic.RULES:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bytecode_frontend.evaluation.evaluator import by_cases
 from bytecode_frontend.evaluation.leaf_shapes import BoundShape
 from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.markers import runs_natively
@@ -19,14 +20,15 @@ from bytecode_frontend.values.context import Allocated, current
 from bytecode_frontend.values.deferred import Deferred, derive, specialize
 from bytecode_frontend.values.indexing import Indexable
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.kinds import AnyNumber, i64
-from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, i64
+from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import KernelPlace
 from lowering.host.scratch import MAX_FIXED_BYTES
 from lowering.ir import ops
 from lowering.ir.nodes import Value
 from lowering.ir.types import I64, REF, Type
 from luisa_lang.jit import numbers
+from luisa_lang.jit.arrays import statements
 from luisa_lang.jit.native import machine
 from luisa_lang.jit.native.layouts import PyArray, call_api
 from luisa_lang.jit.numbers import Dtype
@@ -50,6 +52,7 @@ class Source(NamedTuple):
 
     array: Array
     is_aligned: bool  # each element of the expression reads the one at its own index
+    is_repeated: bool = False  # it is broadcast, and so much smaller than the expression
 
 
 class ArrayValue(Indexable, Allocated):
@@ -60,6 +63,8 @@ class ArrayValue(Indexable, Allocated):
     stretches: Sequence[Any] = ()
     """Conditions under which an axis is broadcast. It is cheaper to read where they are known to be false."""
     sources: Sequence[Source]
+    is_linear: bool = False
+    """Unless it stretches, its last index may run through all elements in C order, with the others at 0."""
 
     def describe(self) -> str:
         return "an array"
@@ -108,9 +113,15 @@ class ArrayValue(Indexable, Allocated):
         rules().store_item(self, key, value)
 
 
+class Lazy(ArrayValue):
+    """An array that is not in memory."""
+
+    is_temporary = True  # no variable can see it, so an operator such as `+=` need not change it
+
+
 @dataclass(eq=False, repr=False)
-class Expression(ArrayValue):
-    """It lives only until something may change its sources. Then it is stored: see `ProgramFrame`."""
+class Expression(Lazy):
+    """It lives only until something may change its sources. Then it gets a name: see `ProgramFrame`."""
 
     dtype: Dtype
     shape: Lengths
@@ -118,9 +129,34 @@ class Expression(ArrayValue):
     sources: Sequence[Source]
     stretches: Sequence[Any] = ()
     is_fortran: bool = False
+    is_linear: bool = False
+    formula: tuple[Any, ...] = ()  # a ufunc and its operands, if that is all there is to it
 
     def at(self, index: Lengths) -> Any:
         return numbers.converted(self.element(index), self.dtype)
+
+
+class View(Lazy):
+    """Some elements of `base`. Once that is in memory, `again` makes the view that NumPy would give."""
+
+    def __init__(
+        self,
+        base: ArrayValue,
+        shape: Sequence[Any],
+        mapped: Callable[[Lengths], Lengths],
+        again: Callable[[Array], Array],
+    ) -> None:
+        self.base, self.shape, self._mapped, self.again = base, tuple(shape), mapped, again
+        self.dtype, self.stretches = base.dtype, base.stretches
+        self.is_fortran = base.is_fortran and len(shape) > 1
+        self.sources = [source._replace(is_aligned=False) for source in base.sources]
+        self.is_temporary = isinstance(base, Lazy) and base.is_temporary
+
+    def at(self, index: Lengths) -> Any:
+        return self.base.at(self._mapped(index))
+
+    def stored(self) -> Array:
+        return self.again(self.base.stored())
 
 
 @dataclass(eq=False, repr=False)
@@ -132,10 +168,11 @@ class Array(ArrayValue):
     owner: Value
     is_dense: bool  # it is known to be in C order, without gaps
     is_writable: bool = True
-    is_new: bool = False  # its region was bound to memory that had just been allocated
     origins: frozenset[str] = frozenset()
     """Under NumPy's rules, what it may be a view of: the caller's arrays by name, and allocations by `MADE`
     and their place. Those in a parallel loop are left out."""
+    picked: tuple[Array, dict[int, AnyNumber]] | None = None
+    """A dense array that it is a view of, and by axis the single indices that it has been taken at."""
 
     @property
     def sources(self) -> Sequence[Source]:  # type: ignore[override]
@@ -143,7 +180,12 @@ class Array(ArrayValue):
 
     @property
     def is_fortran(self) -> bool:  # type: ignore[override]
-        return self.ndim > 1 and not self.is_dense and is_known(self.strides[0], self.itemsize)
+        is_flat = len(long_axes(self.shape)) < 2
+        return not (is_flat or self.is_dense) and is_known(self.strides[0], self.itemsize)
+
+    @property
+    def is_linear(self) -> bool:  # type: ignore[override]
+        return self.is_dense or self.ndim <= 1
 
     @property
     def address(self) -> AnyNumber:
@@ -163,6 +205,8 @@ class Array(ArrayValue):
     def at(self, index: Lengths) -> Any:
         if self.dtype.fields:
             return rules().record_at(self.view((), (), keeps_axes=True, place=self.place_of(index)))
+        if (copy := statements.copy_of(self)) is not None:
+            return copy.at(index)
         unit().access(self, False)
         return numbers.load(self.place_of(index), self.dtype)
 
@@ -190,7 +234,7 @@ class Array(ArrayValue):
 
     def transposed(self) -> Array:
         shape, strides = self.shape[::-1], self.strides[::-1]
-        is_dense = self.is_fortran and all(map(is_same, strides, dense_strides(shape, self.itemsize)))
+        is_dense = all(map(is_same, strides, dense_strides(shape, self.itemsize)))
         return self.view(shape, strides, is_dense, keeps_axes=True)
 
     def view(
@@ -203,12 +247,18 @@ class Array(ArrayValue):
     ) -> Array:
         if not keeps_axes:
             unit().reshaped.add(self.place.region)
+            changes["picked"] = None
         is_dense |= all(is_known(stride, self.itemsize) for stride in strides) and len(shape) <= 1
         return replace(self, shape=tuple(shape), strides=tuple(strides), is_dense=is_dense, **changes)
 
 
 def is_known(length: Any, value: int) -> bool:
     return type(length) is int and length == value
+
+
+def long_axes(shape: Lengths) -> list[int]:
+    """Those that may have more than one element."""
+    return [axis for axis, length in enumerate(shape) if not is_known(length, 1)]
 
 
 def product(lengths: Sequence[Any]) -> AnyNumber:
@@ -219,8 +269,16 @@ def dense_strides(shape: Lengths, itemsize: int) -> Lengths:
     return tuple(product([itemsize, *shape[:axis:-1]]) for axis in range(len(shape)))
 
 
+@by_cases
+def as_length(number: Any) -> AnyNumber:
+    """It may be a union, as `n**k` is, whose other cases then raise."""
+    if not (kind := kind_of(number)) or IR_TYPES[kind].is_float:
+        raise TypeError("a shape must consist of integers")
+    return cast(number, int)
+
+
 def empty(shape: Sequence[Any], dtype: Dtype, is_fortran: bool = False) -> Array:
-    shape = tuple(cast(length, int) for length in shape)
+    shape = tuple(map(as_length, shape))
     if is_fortran and len(shape) > 1:
         array = empty(shape[::-1], dtype)
         return array.view(shape, array.strides[::-1])
@@ -229,12 +287,17 @@ def empty(shape: Sequence[Any], dtype: Dtype, is_fortran: bool = False) -> Array
     raise_if(is_negative, ValueError, "negative dimensions are not allowed")
     size = math.prod((cast(length, float) for length in shape), start=float(dtype.itemsize))
     raise_if(size > _MAX_BYTES, ValueError, "this array is too big")
-    owner, address = memory_for(product(shape) * dtype.itemsize)
+    return new_array(shape, dtype, *memory_for(product(shape) * dtype.itemsize))
+
+
+def new_array(shape: Lengths, dtype: Dtype, owner: Value, address: Any) -> Array:
+    """In memory that nothing else refers to."""
     strides = dense_strides(shape, dtype.itemsize)
     site, is_traced = current().builder.site, rules().follows_python and not unit().parallel_loop
     origins = frozenset([f"{MADE}{site and site.position[2:4]}"] * is_traced)
     (place := machine.bind(address, owner)).region.is_owned = unit().is_kernel
-    return Array(dtype, shape, strides, place, owner, True, is_new=True, origins=origins)
+    unit().new_regions.add(place.region)
+    return Array(dtype, shape, strides, place, owner, True, origins=origins)
 
 
 def memory_for(size: Any) -> tuple[Value, AnyNumber]:
@@ -264,52 +327,9 @@ def _stack_bound(size: int) -> int:
     return max(1 << (size - 1).bit_length(), 32) if size <= MAX_FIXED_BYTES else 0
 
 
-def each_index(
-    shape: Lengths, body: Callable[..., Any], *carried: Value, is_fortran: bool = False, is_free: bool = False
-) -> Any:
-    """As `machine.loop`, for the indices of an array. If their order `is_free`, it may be parallel."""
-    if is_fortran:
-        return each_index(
-            shape[::-1], lambda index, *words: body(index[::-1], *words), *carried, is_free=is_free
-        )
-
-    def level(index: Lengths, *words: Value, mark: Any = None) -> Any:
-        if len(index) == len(shape):
-            return body(index, *words)
-        return machine.loop(
-            shape[len(index)], lambda i, *inner: level((*index, i), *inner), *words, mark=mark
-        )
-
-    with rules().independent(shape if is_free else ()) as mark:
-        return level((), *carried, mark=mark)
-
-
 def fill(target: Array, source: ArrayValue) -> None:
     """They have one shape, and no store can change an element that is still to be read."""
-
-    def write() -> None:
-        each_index(
-            target.shape,
-            lambda index: target.put(index, source.at(index)),
-            is_fortran=target.is_fortran,
-            is_free=True,
-        )
-
-    builder = current().builder
-    open_questions = [x.ir for x in source.stretches if builder.decided(x.ir) is None]
-    if not open_questions:
-        write()
-        return
-    done, general = builder.label(), builder.label()
-    for condition in dict.fromkeys(open_questions):
-        with builder.when(condition):
-            builder.jump(general)
-    write()
-    builder.jump(done)
-    builder.land(general)
-    write()
-    builder.jump(done)
-    builder.land(done)
+    statements.sweep([target, source], lambda index: target.put(index, source.at(index)))
 
 
 class Form(NamedTuple):

@@ -175,7 +175,7 @@ class HeapList(RunTimeList, Allocated):
         self._require_own_()
 
     def _require_own_(self) -> None:
-        """Threads cannot share a list's length, nor hand one another what they have allocated."""
+        """The dependence analysis does not see a list's items, and threads cannot share its length."""
         if (loop := unit().parallel_loop) and self._items_.born[1] < unit().parallel_since:
             loop.obstacle = "it changes a list, a dict or a set from outside it"
 
@@ -221,8 +221,7 @@ class HeapList(RunTimeList, Allocated):
     def _set_(self, position: Numeric, item: object) -> None:
         self._items_.is_changed = True
         self._write_(position, self._admit_(item))
-        if REF in self._types():
-            self._require_own_()
+        self._require_own_()
 
     def _write_(self, position: Numeric, item: object) -> None:
         shape = self._items_.use()
@@ -233,11 +232,13 @@ class HeapList(RunTimeList, Allocated):
 
     def _move_(self, target: Numeric, source: Numeric) -> None:
         self._items_.is_changed = True
+        self._require_own_()
         for (to, _), origin in zip(self._words(target), self._words(source), strict=True):
             machine.store(to, machine.load(*origin))
 
     def _swap_(self, one: Numeric, other: Numeric) -> None:
         self._items_.is_changed = True
+        self._require_own_()
         for (a, type), (b, _) in zip(self._words(one), self._words(other), strict=True):
             first, second = machine.load(a, type), machine.load(b, type)
             machine.store(a, second)

@@ -1,91 +1,72 @@
-"""Products, norms and linear systems. Small products are plain loops, and the rest is BLAS and LAPACK."""
+"""Norms and linear systems. The latter go to the LAPACK that comes with NumPy."""
 
 from typing import Any
 
 import numpy as np
 from numpy.linalg import _umath_linalg as lapack
 
-from luisa_lang.jit.arrays.elementwise import as_array, fold, generated
+from luisa_lang.jit.arrays import views
+from luisa_lang.jit.arrays.elementwise import as_array, cheap, elementwise
 from luisa_lang.jit.arrays.numpy_loops import run_gufunc
-from luisa_lang.jit.library.support import float_dtype, follows_numpy, is_for_numpy, result_dtype
-from luisa_lang.jit.numbers import converted
-from luisa_lang.jit.unit import unsupported
-
-_MOST_MULTIPLIED = 48
-"""With more multiplications than this, the call of BLAS costs less than it saves."""
+from luisa_lang.jit.arrays.reducers import fold
+from luisa_lang.jit.complexes import is_complex
+from luisa_lang.jit.library.support import float_dtype, follows_numpy
+from luisa_lang.jit.numbers import FLOAT, converted
 
 
-def dot(a: Any, b: Any, out: Any = None) -> Any:
-    if not (isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and 0 < a.ndim <= 2 and 0 < b.ndim <= 2):
-        return NotImplemented
-    dtype = result_dtype(a, b)
-    left: Any = as_array(np.asarray(a, dtype)).stored()
-    right: Any = as_array(np.asarray(b, dtype)).stored()
-    left, right = left if a.ndim == 2 else left[None], right if b.ndim == 2 else right[:, None]
-    (rows, inner), columns = left.shape, right.shape[1]
-    if inner != len(right):
-        raise ValueError("incompatible array sizes for np.dot(a, b)")
-    if a.ndim == b.ndim == 1 and not is_for_numpy(inner, _MOST_MULTIPLIED):
-        return _entry(left, right, 0, 0)
-    result = np.empty((rows, columns), dtype)
-    if a.ndim + b.ndim > 2 and not is_for_numpy(rows * inner * columns, _MOST_MULTIPLIED):
-        for i, j in np.ndindex(rows, columns):
-            result[i, j] = _entry(left, right, i, j)
-    else:
-        run_gufunc(np.matmul, (rows, inner, columns), left, right, result)
-    product = result[0, 0] if a.ndim == b.ndim == 1 else result.reshape((*a.shape[:-1], *b.shape[1:]))
-    if out is None:
-        return product
-    out[...] = product
-    return out
-
-
-def _entry(left: Any, right: Any, i: Any, j: Any) -> Any:
-    total = converted(0, left.dtype)
-    for k in range(len(right)):
-        total = converted(total + left[i, k] * right[k, j], left.dtype)
-    return total
-
-
-def outer(a: Any, b: Any) -> Any:
-    x, y = np.ravel(a), np.ravel(b)
-    return generated((len(x), len(y)), result_dtype(x, y), lambda i: x[i[0]] * y[i[1]], x, y)
-
-
-def cross(a: Any, b: Any) -> Any:
-    a, b = np.asarray(a), np.asarray(b)
-    if a.ndim != 1 or b.ndim != 1 or not follows_numpy():
-        return NotImplemented
-    if len(a) != 3 or len(b) != 3:
-        raise ValueError("np.cross takes vectors of three elements")
-    return np.array([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))])
-
-
-def norm(x: Any, ord: Any = None) -> Any:
-    """The sum is kept in f64, and scaled if even that cannot hold it."""
-    if ord is not None and not (np.ndim(x) == 1 and isinstance(ord, (int, float))):
-        return NotImplemented
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
     x = as_array(x)
-    ord = 2 if ord is None else ord
+    is_of_vectors = isinstance(ord, (int, float)) and len(views.known_axes(axis, x.ndim)) == 1
+    if not (ord is None or is_of_vectors):
+        return NotImplemented
     sizes: Any = np.asarray(x, float_dtype(x.dtype))
-    if x.dtype.kind == "c" or ord != 2:  # else `abs` would only spoil the second derivative at 0
-        sizes = np.abs(sizes)
-    if ord == 2:
-        result = np.sqrt(fold(sizes, lambda total, size: total + float(size) * size, 0.0, is_free=True))
-        if x.size and not 1e-150 < result < 1e150 and 0 < (largest := np.max(np.abs(sizes))) < np.inf:
-            result = largest * np.sqrt(fold(sizes, lambda total, size: total + (size / largest) ** 2, 0.0))
-    elif x.size == 0:
-        result = 0.0
-    elif abs(ord) == np.inf:
-        result = float(np.max(sizes) if ord > 0 else np.min(sizes))
+    dtype, order = np.finfo(sizes.dtype).dtype, 2 if ord is None else ord
+    if order == 2:
+        squares = elementwise(_squared, FLOAT, sizes if follows_numpy() else cheap(sizes))
+        result = np.sqrt(np.sum(squares, axis, keepdims=keepdims))
+        result = result if follows_numpy() or np.ndim(result) else _rescaled(result, sizes)
+    elif order == np.inf:
+        result = np.max(
+            np.abs(np.asarray(sizes, np.promote_types(sizes.dtype, FLOAT))),
+            axis,
+            keepdims=keepdims,
+            initial=0,
+        )
+    elif order == -np.inf:
+        result = np.min(
+            np.abs(np.asarray(sizes, np.promote_types(sizes.dtype, FLOAT))), axis, keepdims=keepdims
+        )
     else:
-        result = float(np.count_nonzero(sizes)) if ord == 0 else np.sum(sizes ** float(ord)) ** (1 / ord)
-    return converted(result, sizes.dtype)
+        power = float(order)
+        terms = elementwise(lambda v: _term(abs(v), power), FLOAT, sizes)
+        result = np.power(np.sum(terms, axis, keepdims=keepdims), 1 / power if power else 1.0)
+    return np.asarray(result, dtype) if np.ndim(result) else converted(result, dtype)
+
+
+def _squared(x: Any) -> Any:
+    """`abs` would spoil the second derivative at 0."""
+    real, imag = converted(x.real, FLOAT), converted(x.imag, FLOAT)
+    return real * real + imag * imag if is_complex(x) else real * real
+
+
+def _term(size: Any, power: Any) -> Any:
+    return converted(
+        size if power == 1 else size != 0 if power == 0 else np.power(converted(size, FLOAT), power), FLOAT
+    )
+
+
+def _rescaled(result: Any, x: Any) -> Any:
+    """Numba's norm is BLAS's, whose squares neither overflow nor vanish."""
+    if x.size and not 1e-150 < result < 1e150 and 0 < (largest := np.max(np.abs(x))) < np.inf:
+        return largest * np.sqrt(fold(x, lambda total, v: total + _squared(v / largest), 0.0))
+    return result
+
+
+def _is_plain(a: Any) -> Any:
+    return np.ndim(a) == 2 and as_array(a).dtype.char in "fdFD"
 
 
 def _square(a: Any) -> Any:
-    if a.ndim != 2 or a.dtype.char not in "fdFD":
-        raise unsupported("linear algebra on such an array")
     a = as_array(a).stored()
     if a.shape[0] != a.shape[1]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square.")
@@ -100,15 +81,16 @@ def _finite(a: Any) -> Any:
 
 def _solved(result: Any, problem: str, *given: Any) -> Any:
     """NumPy's loop fills the result with NaN if LAPACK has failed."""
-    if result.size and np.all(result != result) and all(np.all(np.isfinite(x)) for x in given):
+    first = result.at((0,) * result.ndim) if result.size else converted(0, result.dtype)
+    if first != first and np.all(result != result) and all(np.all(np.isfinite(x)) for x in given):
         raise np.linalg.LinAlgError(problem)
     return result
 
 
 def solve(a: Any, b: Any) -> Any:
-    a, b = _square(a), _finite(b.stored())
-    if b.dtype != a.dtype or b.ndim > 2:
+    if not _is_plain(a) or as_array(b).dtype != as_array(a).dtype or not 0 < np.ndim(b) <= 2:
         return NotImplemented
+    a, b = _square(a), _finite(as_array(b).stored())
     if len(a) != len(b):
         raise np.linalg.LinAlgError("Incompatible array sizes, system is not dimensionally valid.")
     result = np.empty(b.shape, a.dtype)
@@ -117,18 +99,27 @@ def solve(a: Any, b: Any) -> Any:
 
 
 def inv(a: Any) -> Any:
+    if not _is_plain(a):
+        return NotImplemented
+    a = _square(a)
     result = np.empty(a.shape, a.dtype)
-    run_gufunc(lapack.inv, (len(a),), _square(a), result)
+    run_gufunc(lapack.inv, (len(a),), a, result)
     return _solved(result, "Matrix is singular to machine precision.", a)
 
 
 def cholesky(a: Any) -> Any:
+    if not _is_plain(a):
+        return NotImplemented
+    a = _square(a)
     result = np.empty(a.shape, a.dtype)
-    run_gufunc(lapack.cholesky_lo, (len(a),), _square(a), result)
+    run_gufunc(lapack.cholesky_lo, (len(a),), a, result)
     return _solved(result, "Matrix is not positive definite.", a)
 
 
 def det(a: Any) -> Any:
+    if not _is_plain(a):
+        return NotImplemented
+    a = _square(a)
     result = np.empty((), a.dtype)
-    run_gufunc(lapack.det, (len(a),), _square(a), result)
+    run_gufunc(lapack.det, (len(a),), a, result)
     return result[()]

@@ -6,6 +6,7 @@ import numpy as np
 
 from luisa_lang.jit.arrays import numpy_loops, views
 from luisa_lang.jit.arrays.elementwise import as_array, elementwise
+from luisa_lang.jit.complexes import is_complex
 from luisa_lang.jit.library.support import follows_numpy, is_for_numpy
 
 _LONGEST_RUN = 15
@@ -94,7 +95,7 @@ def _insert_each(keys: Any, order: Any) -> None:
 
 def _is_before(a: Any, b: Any) -> Any:
     """NaN comes last."""
-    if isinstance(a, complex):
+    if is_complex(a):
         return _is_before(a.real, b.real) | ((a.real == b.real) & _is_before(a.imag, b.imag))
     return (a < b) | ((b != b) & (a == a))
 
@@ -110,7 +111,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
             low, high = (middle + 1, high) if is_after else (low, middle)
         return low
 
-    return elementwise(position, np.intp, v)
+    return elementwise(position, np.intp, v, reads=(a,))
 
 
 def unique(ar: Any) -> Any:
@@ -134,17 +135,3 @@ def median(a: Any) -> Any:
 def nanmedian(a: Any) -> Any:
     items = views.flat(a).stored()
     return median(items[items == items])
-
-
-def bincount(a: Any, weights: Any = None, minlength: Any = 0) -> Any:
-    a = as_array(a).stored()
-    if np.any(a < 0) or minlength < 0:
-        raise ValueError("bincount(): first argument and minlength must be non-negative")
-    if weights is not None and len(weights) != len(a):
-        raise ValueError("bincount(): weights and list don't have the same length")
-    result = np.zeros(
-        max(int(np.max(a)) + 1 if len(a) else 0, minlength), np.intp if weights is None else float
-    )
-    for position in range(len(a)):
-        result[a[position]] += 1 if weights is None else weights[position]
-    return result

@@ -1,204 +1,255 @@
-"""Sums, extrema and statistics. They go through the elements in order, as Numba's do."""
+"""Sums, extrema and statistics."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from bytecode_frontend.values.scalar_math import python_extremum
 from luisa_lang.jit.arrays import views
-from luisa_lang.jit.arrays.elementwise import as_array, fold, has_element
+from luisa_lang.jit.arrays.elementwise import as_array, cheap, elementwise, generated
+from luisa_lang.jit.arrays.reducers import has_element, identity
+from luisa_lang.jit.arrays.reducing import reduced, scanned
+from luisa_lang.jit.arrays.tasks import may_launch
+from luisa_lang.jit.complexes import is_complex
 from luisa_lang.jit.library.support import (
-    accumulator_dtype,
-    along,
+    delivered,
     float_dtype,
     follows_numpy,
-    replaced,
+    mask_of,
     result_dtype,
     sum_dtype,
 )
-from luisa_lang.jit.numbers import as_dtype, choose, converted
+from luisa_lang.jit.numbers import BOOL, FLOAT, INT, as_dtype, choose, converted
 
 
-def _by_axis(reduce: Callable[[Any], Any], a: Any, axis: Any, dtype: Any) -> Any:
-    if axis is None or views.known_axis(axis, a.ndim) + a.ndim == 1:
-        return reduce(a)
-    lanes = views.moveaxis(a, axis, -1)
-    result = np.empty(lanes.shape[:-1], dtype)
-    for index in np.ndindex(result.shape):
-        result[index] = reduce(lanes[index])
-    return result
+def by_ufunc(
+    ufunc: Any, a: Any, axis: Any, dtype: Any, out: Any, keepdims: Any, initial: Any = None, where: Any = True
+) -> Any:
+    a, dtype = as_array(a), as_dtype(dtype)
+    axes = views.known_axes(axis, a.ndim)
+    if where is not True:
+        if initial is None and ufunc.identity is None:
+            raise ValueError("a reduction without an identity needs `initial` to go with `where`")
+        mask = np.broadcast_to(where, a.shape)
+        a = elementwise(lambda m, x: choose(m, x, identity(ufunc, dtype), dtype), dtype, mask, a)
+    result = reduced(a, axes, ufunc, dtype, may_be_empty=initial is not None)
+    if initial is not None:
+        result = ufunc(converted(initial, dtype), result)
+    return delivered(np.expand_dims(result, axes) if keepdims and axes else result, out)
 
 
-def _total(a: Any, dtype: Any) -> Any:
-    return converted(
-        fold(a, lambda s, x: s + converted(x, dtype), converted(0, accumulator_dtype(dtype)), is_free=True),
-        dtype,
-    )
+def sum(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    return by_ufunc(np.add, a, axis, dtype, out, keepdims, initial, where)
 
 
-def sum(a: Any, axis: Any = None, dtype: Any = None) -> Any:
+def prod(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    return by_ufunc(np.multiply, a, axis, dtype, out, keepdims, initial, where)
+
+
+def _extremum(ufunc: Any) -> Callable[..., Any]:
+    def find(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        dtype = as_array(a).dtype
+        return (
+            NotImplemented
+            if dtype.kind == "c"
+            else by_ufunc(ufunc, a, axis, dtype, out, keepdims, initial, where)
+        )
+
+    return find
+
+
+max, min, nanmax, nanmin = map(_extremum, (np.maximum, np.minimum, np.fmax, np.fmin))
+
+
+def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = cheap(a)
+    return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims))
+
+
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a = as_array(a)
-    dtype = sum_dtype(a.dtype) if dtype is None else as_dtype(dtype)
-    if axis is None or views.known_axis(axis, a.ndim) == a.ndim - 1:
-        return _by_axis(lambda lane: _total(lane, dtype), a, axis, dtype)
-    a, axis = a.stored(), views.known_axis(axis, a.ndim)
-    result = np.zeros(replaced(a.shape, axis), dtype)
-    for position in range(a.shape[axis]):
-        result[...] = result + a[along(axis, position)]
-    return result
+    return sum(a if a.dtype == BOOL else a != 0, axis, keepdims=keepdims)
 
 
-def prod(a: Any) -> Any:
+def any(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    if axis is None and out is None and where is True and not (keepdims or may_launch()):
+        return has_element(as_array(a), True)
+    return by_ufunc(np.logical_or, a, axis, BOOL, out, keepdims, None, where)
+
+
+def all(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True) -> Any:
+    if axis is None and out is None and where is True and not (keepdims or may_launch()):
+        return not has_element(as_array(a), False)
+    return by_ufunc(np.logical_and, a, axis, BOOL, out, keepdims, None, where)
+
+
+def _position(a: Any, axis: Any, keepdims: Any, ufunc: Any) -> Any:
+    """That of the first NaN, if there is one. Two reductions in SIMD lanes are quicker than one search."""
     a = as_array(a)
-    return fold(a, lambda total, x: total * x, converted(1, sum_dtype(a.dtype)))
+    if a.dtype.kind == "c":
+        return NotImplemented
+    items = cheap(views.flat(a) if axis is None else a)
+    along = 0 if axis is None else views.known_axis(axis, a.ndim)
+    length = items.shape[along]
+    if length == 0:
+        raise ValueError(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
+    if items.ndim == 1 and not may_launch():
+        found = _search(items, ufunc is np.maximum)
+    else:
+        best = by_ufunc(ufunc, items, along, a.dtype, None, items.ndim > 1)
+        positions = generated(items.shape, INT, lambda index: index[along])
+        candidates = elementwise(
+            lambda x, y, i: choose((x == y) | (x != x), i, length, INT), INT, items, best, positions
+        )
+        found = reduced(candidates, (along,), np.minimum, INT)
+    return np.expand_dims(found, views.known_axes(axis, a.ndim)) if keepdims else found
 
 
-def count_nonzero(a: Any, axis: Any = None) -> Any:
-    return sum(as_array(a) != 0, axis)
-
-
-def any(a: Any, axis: Any = None) -> Any:
-    return _by_axis(lambda lane: has_element(lane, True), as_array(a), axis, bool)
-
-
-def all(a: Any, axis: Any = None) -> Any:
-    return _by_axis(lambda lane: not has_element(lane, False), as_array(a), axis, bool)
-
-
-def _first(a: Any, name: str) -> Any:
-    if a.size == 0:
-        raise ValueError(f"zero-size array to reduction operation {name} which has no identity")
-    return a.at((0,) * a.ndim)
-
-
-def _extremum(a: Any, is_max: bool) -> Any:
-    """NaNs are counted apart, which leaves a plain reduction."""
-    first = _first(a, "maximum" if is_max else "minimum")
-    if a.dtype.kind in "bc":
-        return fold(a, lambda best, x: choose(x > best if is_max else x < best, x, best), first)
-    best, has_nan = fold(
-        a, lambda best, nan, x: (python_extremum(best, x, is_max), nan | (x != x)), first, False, is_free=True
-    )
-    return choose(has_nan, np.nan, best, a.dtype) if a.dtype.kind == "f" else best
-
-
-def max(a: Any, axis: Any = None) -> Any:
-    return _by_axis(lambda lane: _extremum(lane, True), as_array(a), axis, as_array(a).dtype)
-
-
-def min(a: Any, axis: Any = None) -> Any:
-    return _by_axis(lambda lane: _extremum(lane, False), as_array(a), axis, as_array(a).dtype)
-
-
-def ptp(a: Any) -> Any:
-    return max(a) - min(a)
-
-
-def _position(a: Any, is_better: Callable[[Any, Any], Any], name: str) -> Any:
-    """That of the first NaN, if there is one."""
-    a = views.flat(a)
-    if len(a) == 0:
-        raise ValueError(f"attempt to get {name} of an empty sequence")
-    best, found = a[0], 0
-    for position in range(len(a)):
-        x = a[position]
+def _search(items: Any, is_max: bool) -> Any:
+    best, found = items[0], 0
+    for position in range(len(items)):
+        x = items[position]
         if x != x:
             return position
-        if is_better(x, best):
+        if x > best if is_max else x < best:
             best, found = x, position
     return found
 
 
-def argmax(a: Any, axis: Any = None) -> Any:
-    return _by_axis(lambda lane: _position(lane, lambda x, y: x > y, "argmax"), as_array(a), axis, int)
+def argmax(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return _position(a, axis, keepdims, np.maximum)
 
 
-def argmin(a: Any, axis: Any = None) -> Any:
-    return _by_axis(lambda lane: _position(lane, lambda x, y: x < y, "argmin"), as_array(a), axis, int)
+def argmin(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return _position(a, axis, keepdims, np.minimum)
 
 
-def mean(a: Any, axis: Any = None) -> Any:
+def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+    """Of the elements that go into each result."""
+    if where is not True:
+        return count_nonzero(np.broadcast_to(where, a.shape), axis, keepdims=keepdims)
+    if (mask := mask_of(a)) is not None:
+        return int(count_nonzero(mask))
+    count = 1
+    for each in views.known_axes(axis, a.ndim):
+        count *= a.shape[each]
+    return count
+
+
+def _as(value: Any, dtype: Any) -> Any:
+    return np.asarray(value, dtype) if isinstance(value, np.ndarray) else converted(value, dtype)
+
+
+def mean(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: Any = False, *, where: Any = True
+) -> Any:
     a = as_array(a)
-    count, dtype = a.size if axis is None else a.shape[views.known_axis(axis, a.ndim)], float_dtype(a.dtype)
-    result = sum(a, axis, result_dtype(dtype, np.float32)) / count
-    return result.astype(dtype) if isinstance(result, np.ndarray) else converted(result, dtype)
+    dtype = float_dtype(a.dtype) if dtype is None else as_dtype(dtype)
+    total = sum(a, axis, np.dtype("f4") if dtype == np.float16 else dtype, None, keepdims, None, where)
+    return delivered(_as(total / _count(a, axis, keepdims, where), dtype), out)
 
 
 def _squared(x: Any) -> Any:
-    return x.real * x.real + x.imag * x.imag if isinstance(x, complex) else x * x
+    return x.real * x.real + x.imag * x.imag if is_complex(x) else x * x
 
 
-def var(a: Any, *, ddof: Any = 0) -> Any:
-    a = as_array(a).stored()
-    centre = mean(a)
-    return converted(
-        fold(a, lambda s, x: s + _squared(x - centre), 0.0, is_free=True) / np.maximum(a.size - ddof, 0),
-        abs(centre).dtype,
+def _spread(a: Any, axis: Any, ddof: Any, keepdims: Any, where: Any) -> Any:
+    centre = mean(a, axis, keepdims=axis is not None, where=where)
+    squares = elementwise(lambda x, y: _squared(x - y), FLOAT, a, centre)
+    total = sum(squares, axis, None, None, keepdims, None, where)
+    return _as(
+        total / np.maximum(_count(a, axis, keepdims, where) - ddof, 0), np.finfo(float_dtype(a.dtype)).dtype
     )
 
 
-def std(a: Any, *, ddof: Any = 0) -> Any:
-    return np.sqrt(var(a, ddof=ddof))
+def var(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True) -> Any:
+    return _spread(cheap(a), axis, ddof, keepdims, where)
 
 
-def nansum(a: Any) -> Any:
-    a = as_array(a).stored()
-    return _total(np.where(a == a, a, converted(0, a.dtype)), sum_dtype(a.dtype))
+def std(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False, where: Any = True) -> Any:
+    return np.sqrt(var(a, axis, ddof=ddof, keepdims=keepdims, where=where))
 
 
-def nanmean(a: Any) -> Any:
-    total, count = fold(as_array(a), lambda s, n, x: (choose(x == x, s + x, s), n + (x == x)), 0.0, 0)
-    return total / count
+def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: Any = False) -> Any:
+    if weights is None:
+        return mean(a, axis, keepdims=keepdims)
+    return NotImplemented
 
 
-def nanvar(a: Any) -> Any:
-    a = as_array(a).stored()
-    centre = nanmean(a)
-    total, count = fold(
-        a, lambda s, n, x: (choose(x == x, s + _squared(x - centre), s), n + (x == x)), 0.0, 0
-    )
-    return total / count
+def nansum(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = as_array(a)
+    return sum(elementwise(lambda x: choose(x == x, x, 0, a.dtype), a.dtype, a), axis, keepdims=keepdims)
 
 
-def nanstd(a: Any) -> Any:
-    return np.sqrt(nanvar(a))
+def nanmean(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    a = cheap(a)
+    total = nansum(np.asarray(a, np.promote_types(a.dtype, FLOAT)), axis, keepdims=keepdims)
+    return total / count_nonzero(a == a, axis, keepdims=keepdims)
 
 
-def nanmax(a: Any) -> Any:
-    return fold(a, lambda best, x: choose((x > best) | (best != best), x, best), _first(a, "fmax"))
+def nanvar(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    a = cheap(a)
+    centre = nanmean(a, axis, keepdims=axis is not None)
+    squares = elementwise(lambda x, y: choose(x == x, _squared(x - y), 0.0, FLOAT), FLOAT, a, centre)
+    freedom = count_nonzero(a == a, axis, keepdims=keepdims) - ddof
+    total = sum(squares, axis, keepdims=keepdims)
+    return elementwise(lambda x, n: choose(n > 0, x / n, np.nan, FLOAT), FLOAT, total, freedom)
 
 
-def nanmin(a: Any) -> Any:
-    return fold(a, lambda best, x: choose((x < best) | (best != best), x, best), _first(a, "fmin"))
+def nanstd(a: Any, axis: Any = None, *, ddof: Any = 0, keepdims: Any = False) -> Any:
+    return np.sqrt(nanvar(a, axis, ddof=ddof, keepdims=keepdims))
 
 
-def _running(a: Any, combine: Callable[[Any, Any], Any], start: Any) -> Any:
-    a = views.flat(a)
-    result = np.empty(len(a), sum_dtype(a.dtype))
-    total = converted(start, result.dtype)
-    for position in range(len(a)):
-        result[position] = total = converted(combine(total, a[position]), result.dtype)
-    return result
+def running(ufunc: Any, a: Any, axis: Any, dtype: Any, out: Any) -> Any:
+    items = views.flat(a) if axis is None else as_array(a)
+    along = 0 if axis is None else views.known_axis(axis, items.ndim)
+    return delivered(scanned(items, along, ufunc, as_dtype(dtype)), out)
 
 
-def cumsum(a: Any) -> Any:
-    return _running(a, lambda x, y: x + y, 0)
+def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    return running(np.add, a, axis, dtype, out)
 
 
-def cumprod(a: Any) -> Any:
-    return _running(a, lambda x, y: x * y, 1)
+def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    return running(np.multiply, a, axis, dtype, out)
 
 
 def array_equal(a1: Any, a2: Any) -> Any:
     a, b = as_array(a1), as_array(a2)
-    return a.ndim == b.ndim and a.shape == b.shape and all(a == b)
+    return a.ndim == b.ndim and a.shape == b.shape and bool(all(a == b))
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: Any = False) -> Any:
     return all(np.isclose(a, b, rtol, atol, equal_nan))
 
 
-def trace(a: Any, offset: Any = 0) -> Any:
-    total = sum(np.diag(a, offset)) if a.ndim == 2 else NotImplemented
-    return total if follows_numpy() or a.ndim != 2 else converted(total, a.dtype)
+def trace(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> Any:
+    total = sum(views.diagonal(a, offset, axis1, axis2), -1)
+    return total if follows_numpy() else _as(total, a.dtype)

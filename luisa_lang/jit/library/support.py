@@ -7,10 +7,14 @@ import numpy as np
 
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values.arithmetic import check
+from bytecode_frontend.values.arithmetic import cast, check
 from lowering.ir import ops
 from luisa_lang.jit import scalars
-from luisa_lang.jit.arrays.elementwise import as_array, dtype_of
+from luisa_lang.jit.arrays.assignment import assign
+from luisa_lang.jit.arrays.elementwise import as_array, dtype_of, resized
+from luisa_lang.jit.arrays.fusion import Selection
+from luisa_lang.jit.arrays.reducers import ASSOCIATIVE, EXTREMA
+from luisa_lang.jit.arrays.tasks import is_offloaded
 from luisa_lang.jit.arrays.values import ArrayValue
 from luisa_lang.jit.containers.lists import HeapList
 from luisa_lang.jit.numbers import FLOAT, INT, UINT, Dtype
@@ -29,9 +33,56 @@ def is_for_numpy(size: Any, least: int) -> Any:
     return unit().has_python and check(ops.LT, least, size)
 
 
-def accumulator_dtype(dtype: Dtype) -> Dtype:
-    """NumPy adds in pairs, which loses less than one running sum of narrow floats would."""
-    return np.promote_types(dtype, FLOAT) if dtype.kind in "fc" and follows_numpy() else dtype
+def has_gpu_library() -> bool:
+    return is_offloaded() and bool((offload := unit().offload) and offload.queue.has_library)
+
+
+def is_in_kernel() -> bool:
+    return not unit().has_host
+
+
+def by_library(function: Any, *args: Any) -> Any:
+    return rules().delegate(function, *args)
+
+
+def delivered(result: Any, out: Any) -> Any:
+    """As a function with the parameter `out` returns it."""
+    if out is None:
+        return result
+    out, given = out[0] if type(out) is tuple else out, as_array(result)
+    if out.ndim != given.ndim or not np.can_cast(given.dtype, out.dtype, "same_kind"):
+        raise unsupported("this `out`")
+    for ours, theirs in zip(given.shape, out.shape, strict=True):
+        raise_if(ours != theirs, ValueError, "output array has the wrong shape")
+    assign(out.stored(), resized(given, out.shape))
+    return out
+
+
+def mask_of(array: Any) -> Any:
+    """The mask that has selected its elements, if they have not been compacted."""
+    return array.parts()[1] if isinstance(array, Selection) else None
+
+
+def reduced_dtype(ufunc: Any, array: Any, dtype: Any, out: Any) -> Dtype | None:
+    """None unless the order of the elements makes no difference."""
+    if (
+        ufunc not in ASSOCIATIVE
+        or (ufunc in EXTREMA and array.dtype.kind == "c")
+        or (out is not None and dtype is None)
+    ):
+        return None
+    found: Dtype = ufunc.reduce(np.ones(1, array.dtype), dtype=dtype).dtype
+    return found
+
+
+def pad_widths(given: Any, ndim: int) -> tuple[tuple[Any, Any], ...] | None:
+    """Before and after, for each axis. None unless they are whole numbers in sequences."""
+    rows = given if is_sequence(given) and all(map(is_sequence, given)) else [given]
+    pairs = [(*row, *row)[:2] if is_sequence(row) and 0 < len(row) <= 2 else (row, row) for row in rows]
+    are_whole = all(scalars.is_scalar(x) and dtype_of(x).kind == "i" for pair in pairs for x in pair)
+    if not (are_whole and ndim and len(pairs) in (1, ndim)):
+        return None
+    return tuple((cast(before, int), cast(after, int)) for before, after in pairs * (ndim // len(pairs)))
 
 
 def operand_dtype(*given: Any) -> Dtype:

@@ -4,8 +4,10 @@ Each call, and each worker of a parallel loop, has an arena. So nothing is count
 needs no clean-up. An *owner* is the address of a block, or 0, or a Python object's address plus 1.
 """
 
+import mmap
 from typing import Any
 
+from bytecode_frontend.values.kinds import i32
 from luisa_lang.jit.native.layouts import Arena, Block, call_api
 from luisa_lang.jit.native.machine import Native, Words, call_c
 
@@ -15,6 +17,7 @@ _CHUNK, _SMALL = 4096, 512
 _BEFORE_CHUNKS = 2048
 """So many bytes are allocated singly at first, so that a small result does not keep a chunk alive."""
 _LEAST_ALLOWANCE = 64 * 1024
+_HUGE_PAGES, _LEAST_HUGE, _PAGE = getattr(mmap, "MADV_HUGEPAGE", 0), 1 << 22, mmap.PAGESIZE
 _END = 1  # of the list of blocks that are marked, and not yet traced
 
 
@@ -47,13 +50,21 @@ def _new_block(at: Any, size: Any) -> Any:
     arena, block = Arena(at), 0
     if arena.spent + size > arena.allowance + _LEAST_ALLOWANCE and arena.blocks:
         block = collect(at, size)
-    block = block or call_c("malloc", int, HEADER + ALIGNMENT + size)
+    block = block or _from_malloc(HEADER + ALIGNMENT + size)
     if block:
         header = Block(block)
         header.next, header.arena, header.size = arena.blocks, at, size
         header.mark = header.mask = header.capsule = header.foreign = 0
         arena.blocks = block
         arena.spent += HEADER + size
+    return block
+
+
+def _from_malloc(size: Any) -> Any:
+    """As NumPy does, it asks for huge pages, which are several times quicker to touch first."""
+    block = call_c("malloc", int, size)
+    if _HUGE_PAGES and block and size >= _LEAST_HUGE:
+        call_c("madvise", i32, (block + _PAGE) & -_PAGE, size - _PAGE, i32(_HUGE_PAGES))
     return block
 
 

@@ -132,14 +132,18 @@ class Native:
         return call_c(self.symbol, int, *args)
 
 
+def is_unrolled(count: object) -> bool:
+    return type(count) is int and count <= MAX_UNROLLED
+
+
 def loop(
-    count: Numeric, body: Callable[..., Any], *carried: Value, mark: Callable[[Any], Any] | None = None
+    count: Any, body: Callable[..., Any], *carried: Value, mark: Callable[[Any], Any] | None = None
 ) -> Sequence[Value]:
     """`body` takes the counter and what the loop carries, and gives what it carries next.
 
     `mark` is given the counter first, and gives what stands for it.
     """
-    if type(count) is int and count <= MAX_UNROLLED and not mark:
+    if is_unrolled(count) and not mark:
         for known in range(count):
             carried = body(known, *carried) or ()
         return carried
