@@ -107,6 +107,10 @@ class OutlineLoops(Rewriter):
             self.receive(node, self._loops[node].params)
             self.body(node.body)
 
+    def launcher_for(self, body: LoopBody, record: Value) -> tuple[Extern, Term]:
+        """Also the least work to call it for."""
+        return Extern(body.mark.attr.launcher), self.word_at(record)
+
     def before_reading_results(self) -> None:
         """Of a launch, which may still be running."""
 
@@ -160,7 +164,8 @@ class OutlineLoops(Rewriter):
         counts = [count, *(limit - start for start, limit in bounds)]
         record, done = self.all([body.mark.args[2]])[0], builder.label()
         work = self._hoisted(body.mark.args[-1]) if loop.has_estimate else _work(body, counts)
-        with builder.when((work < self._word_at(record)).value):
+        launcher, least_work = self.launcher_for(body, record)
+        with builder.when((work < least_work).value):
             builder.jump(done, before)
         for start, step in zip(before[1:], body.combined.values(), strict=True):
             if start.type.is_float and step.op in (ops.MIN, ops.MAX):  # only the loop knows if a NaN stays
@@ -180,7 +185,6 @@ class OutlineLoops(Rewriter):
             *enumerate(passed, loop.header_words),
         ]:
             builder.store(_ZERO, word, Access(words, 8 * position))
-        launcher = Extern(loop.launcher)
         threads = Term(
             builder, builder.emit(ops.EXTERN, record, self._address(words), work.value, attr=launcher)
         )
@@ -203,7 +207,7 @@ class OutlineLoops(Rewriter):
         region = Region(Space.GLOBAL)
         return self.builder.emit(ops.BIND, address, Const(REF, 0), type=I64, attr=region), Access(region)
 
-    def _word_at(self, address: Value) -> Term:
+    def word_at(self, address: Value) -> Term:
         return Term(self.builder, self.builder.load(I64, *self._bound(address)))
 
     def _spans(self, body: LoopBody) -> list[Span]:

@@ -24,16 +24,19 @@ class CopyRemote(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if node.op not in (ops.LOAD, ops.STORE, ops.ATOMIC) or node.attr.region not in self._remote:
             return super().instr(node, args)
-        builder, (offset, *operands) = self.builder, args
-        size = Const(I64, (operands[0] if operands else node).type.size)
-        copy = node.attr._replace(region=Region(Space.LOCAL, size=8), displacement=0, remark=None)
-        there = builder.emit(
-            ops.ADDRESS, offset, type=I64, attr=Access(node.attr.region, node.attr.displacement)
-        )
-        here = builder.emit(ops.ADDRESS, _ZERO, type=I64, attr=Access(copy.region))
-        if node.op is not ops.STORE:
-            self._transfer(builder, here, there, size)
-        result = builder.emit(node.op, _ZERO, *operands, type=node.type, attr=copy)
-        if operands:
-            self._transfer(builder, there, here, size)
-        return result
+        return by_copying(self.builder, node, args, self._transfer)
+
+
+def by_copying(builder: Builder, node: Instr, args: list[Value], transfer: Transfer) -> Value:
+    """A load, a store or an atomic."""
+    offset, *operands = args
+    size = Const(I64, (operands[0] if operands else node).type.size)
+    copy = node.attr._replace(region=Region(Space.LOCAL, size=8), displacement=0, remark=None)
+    there = builder.emit(ops.ADDRESS, offset, type=I64, attr=Access(node.attr.region, node.attr.displacement))
+    here = builder.emit(ops.ADDRESS, _ZERO, type=I64, attr=Access(copy.region))
+    if node.op is not ops.STORE:
+        transfer(builder, here, there, size)
+    result = builder.emit(node.op, _ZERO, *operands, type=node.type, attr=copy)
+    if operands:
+        transfer(builder, there, here, size)
+    return result

@@ -1,28 +1,48 @@
-"""Has host code wait for a device before it uses the arrays that launches may still be working on."""
+"""Keeps host code away from the arrays that a device is working on.
+
+While the device has them, the host copies the single numbers that it needs, and no page moves. If it needs
+many, the program notices, and the host takes the arrays over. Then it first waits for the kernels.
+"""
 
 from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
+from lowering.host.kernels import LoopBody
 from lowering.host.outlining import OutlineLoops
-from lowering.host.routines import PASSED_ON
+from lowering.host.remote import Transfer, by_copying
+from lowering.host.routines import Extern
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Const, Function, Instr, Loop, Region, Value
+from lowering.ir.nodes import Access, Function, Instr, Loop, Region, Value
+from lowering.ir.terms import Term
 from lowering.ir.traversal import instructions_in
 
 
-class OutlineForDevice(OutlineLoops):
-    """`wait` emits a call that gives 0 unless a kernel has faulted. A loop without launches waits once."""
+class DeviceCalls(NamedTuple):
+    """What emits the calls of a device's queue. Each ends the program if a kernel has faulted."""
 
-    def __init__(
-        self, function: Function, arrays: Collection[Region], wait: Callable[[Builder], Value]
-    ) -> None:
+    wait: Callable[[Builder], object]
+    take_over: Callable[[Builder], object]  # a wait, after which the host uses shared memory itself
+    transfer: Transfer
+    least_work: Callable[[Builder], Term]  # of an array statement. It is 1 while the device has the arrays
+    statement_launcher: str
+
+
+class OutlineForDevice(OutlineLoops):
+    def __init__(self, function: Function, arrays: Collection[Region], calls: DeviceCalls) -> None:
         super().__init__(function)
-        self._arrays, self._wait, self._has_waited = arrays, wait, False
+        self._arrays, self._calls = arrays, calls
+        self._is_direct = False  # in a loop that has taken the arrays over, and launches nothing
+        self._is_peeled = False  # in the first passes of such a loop
+
+    def launcher_for(self, body: LoopBody, record: Value) -> tuple[Extern, Term]:
+        loop = body.mark.attr
+        if not loop.is_trusted or any(region in loop.resident for region in body.regions):
+            return super().launcher_for(body, record)
+        return Extern(self._calls.statement_launcher), self._calls.least_work(self.builder)
 
     def before_reading_results(self) -> None:
-        outcome = self._wait(self.builder)
-        with self.builder.when(self.builder.emit(ops.NE, outcome, Const(outcome.type, 0))):
-            self.builder.fail(PASSED_ON, [])
+        self._calls.wait(self.builder)
 
     def _uses_arrays(self, node: Instr) -> bool:
         if node.op is ops.EXTERN:  # one without a name is NumPy's or Numba's
@@ -31,21 +51,45 @@ class OutlineForDevice(OutlineLoops):
             isinstance(node.attr, Access) and node.op is not ops.ADDRESS and node.attr.region in self._arrays
         )
 
+    def _host_has_arrays(self) -> Value:
+        return (self._calls.least_work(self.builder) > 1).value
+
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
-        if not self._has_waited and self._uses_arrays(node):
-            self.before_reading_results()
-        return super().instr(node, args)
+        builder = self.builder
+        if self._is_direct or not self._uses_arrays(node):
+            return super().instr(node, args)
+        if node.op is ops.EXTERN:
+            self._calls.take_over(builder)
+            return super().instr(node, args)
+        done, count = builder.label(), int(node.op is not ops.STORE)
+        with builder.when(self._host_has_arrays()):
+            builder.jump(done, [builder.emit(node.op, *args, type=node.type, attr=node.attr)][:count])
+        builder.jump(done, [by_copying(builder, node, args, self._calls.transfer)][:count])
+        return next(iter(builder.land(done)), None)
 
     def serial_loop(self, node: Loop, args: Sequence[Value], has_passes: Value | None = None) -> None:
-        inside, had_waited = [*instructions_in(node.body)], self._has_waited
+        inside = [*instructions_in(node.body)]
         marks = (x for x in inside if x.op is ops.PARALLEL and x.args[0] not in node.params)
         launches = any(marks) or any(x.op is ops.INVOKE for x in inside)
-        if not (launches or had_waited) and any(map(self._uses_arrays, inside)):
-            if has_passes is None:
-                self.before_reading_results()
-            else:
-                with self.builder.unless(self.builder.emit(ops.NOT, has_passes)):
-                    self.before_reading_results()
-            self._has_waited = True
+        if launches or self._is_direct or self._is_peeled or not any(map(self._uses_arrays, inside)):
+            super().serial_loop(node, args, has_passes)
+            return
+        if has_passes is None:
+            args = self._while_on_device(node, args)
+        else:
+            with self.builder.unless(self.builder.emit(ops.NOT, has_passes)):
+                self._calls.take_over(self.builder)
+        self._is_direct = True
         super().serial_loop(node, args, has_passes)
-        self._has_waited = had_waited
+        self._is_direct = False
+
+    def _while_on_device(self, node: Loop, args: Sequence[Value]) -> Sequence[Value]:
+        """A copy of the loop, for its first passes. Gives what the rest starts from."""
+        rest, self._is_peeled = self.builder.label(), True
+        with self.builder.loop(args) as self._loops[node]:
+            with self.builder.when(self._host_has_arrays()):
+                self.builder.jump(rest, self._loops[node].params)
+            self.receive(node, self._loops[node].params)
+            self.body(node.body)
+        self._is_peeled = False
+        return self.builder.land(rest)

@@ -305,7 +305,7 @@ class _CapturedBuffer:
     def declare(self, name: str) -> tuple[Any, list[Input | Region]]:
         view, inputs = self.array.declare(name)
         region, span, unit().has_effects = view._place_.region, self.array.span, True
-        unit().shared.add(region)
+        unit().shared[region] = frozenset()
         unit().resident.update([region] if self.is_in_place else [])
         unit().extents[region] = [bound - self.words[0] for bound in (span.start, span.stop)]
         return view, inputs

@@ -24,6 +24,7 @@ from luisa_lang.jit.draws import HOLDS_GIL
 from luisa_lang.jit.native.layouts import PyArray, call_api
 from luisa_lang.jit.native.machine import Words
 from luisa_lang.jit.unit import adopted, called, host_object, learn, raise_if, unit, unsupported
+from luisa_lang.runtime.launch_queue import Result
 
 runs_natively(__name__)
 
@@ -85,22 +86,22 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     learn(HOLDS_GIL)
     examples, offload = [*map(np.asarray, _leaves(expected))], unit().offload
 
-    def run(values: Sequence[Any]) -> Any:
-        given, named = with_values(values)
-        found = _leaves(offload.call(function, given, named) if offload else function(*given, **named))
-        if [np.ndim(x) for x in found] != [x.ndim for x in examples]:
-            return None
-        conformed = offload.shared_copy if offload else _conformed
-        return tuple(
-            conformed(x, like.dtype, _order_of(like)) for x, like in zip(found, examples, strict=True)
-        )
+    wanted = [Result(x.dtype, _order_of(x)) for x in examples]
 
-    for array in passed:
-        if isinstance(array, Array):
-            unit().access(array, False, by_library=True)
-    unit().notes[evaluator().builder.site] = f"calls `{function.__name__}` " + (
-        offload.library_note if offload else "in NumPy"
-    )
+    def apply(callee: Any, values: Sequence[Any]) -> Sequence[Any]:
+        given, named = with_values(values)
+        return _leaves(callee(*given, **named))
+
+    def run(values: Sequence[Any]) -> Any:
+        if offload:
+            found = offload.call(function, apply, values, wanted)
+        else:
+            found = [_conformed(x, *like) for x, like in zip(apply(function, values), wanted, strict=True)]
+        return tuple(found) if [x.ndim for x in found] == [x.ndim for x in examples] else None
+
+    for array in (x for x in passed if isinstance(x, Array)):
+        unit().access(array, False, by="library")
+    unit().notes[evaluator().builder.site] = f"calls `{function.__name__}` in {_library_for(function)}"
     made = called(run, results.lent(passed))
     raise_if(
         made == host_object(None),
@@ -117,6 +118,15 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
 
     return pytrees.map_leaves(result_for, expected)
+
+
+def _library_for(function: Any) -> str:
+    offload = unit().offload
+    if offload is None or offload.queue.counterpart(function):
+        return "CuPy" if offload else "NumPy"
+    return "NumPy, so its arrays are copied to the CPU and back" + ". Install CuPy" * (
+        not offload.has_library
+    )
 
 
 class _Hole:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import inspect
+import math
 import random
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -19,7 +20,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.kinds import Scalar
 from bytecode_frontend.values.references import Reference
-from lowering.ir.types import I64, U64
+from lowering.ir.types import I32, I64, U64
 from luisa_lang.jit import arguments, objects, staging
 from luisa_lang.jit.arguments import Constant, Equal, Form
 from luisa_lang.runtime.arrays import as_array
@@ -59,7 +60,9 @@ class Forms:
                 and type(form := self._of_layout(value)) is not objects.Unreadable
             ):
                 self._stage.expect(value)
-                return objects.Staged(cls, form)
+                return objects.Staged(
+                    cls, arguments.without_ones(form) if in_list else form, math.prod(value.shape) > I32.max
+                )
         if isinstance(value, (*_NUMBERS, np.ndarray)) and not isinstance(value, enum.Enum):
             form = self._of_numpy(value)
             return arguments.without_ones(form) if in_list else form
@@ -75,9 +78,8 @@ class Forms:
     def _of_layout(self, array: Any) -> Form:
         """Its memory may be a GPU's, and is not read."""
         form = self._of_numpy(array) if isinstance(array, np.ndarray) else None
-        return (
-            form if type(form) is objects.Unreadable else self._of_numpy(staging.relocated(array, array, 0))
-        )
+        assert self._stage is not None
+        return form or self._of_numpy(staging.relocated(self._stage.view_of(array), array, 0))
 
     @staticmethod
     def _of_numpy(value: Any) -> Form:

@@ -99,7 +99,7 @@ def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise unsupported("such a keyword")
     if not unit().has_host:
         raise unsupported(f"`{name}` in a kernel, or in a parallel loop on a GPU")
-    unit().has_effects = True
+    unit().has_effects = unit().needs_copies = True
     spelled = [*map(site.spelled, args), *(f"{key}={site.spelled(value)}" for key, value in kwargs.items())]
     text = f"lambda {', '.join(f'a{n}' for n in range(len(site.passed)))}: {callee}({', '.join(spelled)})"
     constants = tuple((key, static_key(value), _Ignored(value)) for key, value in site.constants.items())

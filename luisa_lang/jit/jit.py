@@ -91,6 +91,7 @@ class _Latest:
 
     runner: Jit[Any, Any]
     found: Program | Exception
+    transfers: list[str] | None = None  # None unless `explain` is asking
 
 
 class Jit(Dispatch, Generic[P, R]):
@@ -187,6 +188,7 @@ class Jit(Dispatch, Generic[P, R]):
         assert self._offload is not None
         with self._offload.stage() as stage:
             result = super()._prepare(*args, **kwargs)
+            self._latest.transfers = stage.transfers() if self._latest.transfers is not None else None
             return stage.delivered(result, on_gpu) if is_outermost else result
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Builtin] | Exception:
@@ -231,6 +233,7 @@ class Jit(Dispatch, Generic[P, R]):
         lift = self._lifted[1]
         lift.__defaults__, lift.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
         if self._offload and (stage := staging.active.get()):  # CPython's part needs NumPy's arrays
+            self._offload.queue.note_host_use()
             for array in foreign.arrays_in((args, kwargs)):
                 stage.expect(array)
             with foreign.replaced((args, kwargs), stage.staged) as given:
@@ -271,10 +274,16 @@ class Jit(Dispatch, Generic[P, R]):
         """Calls the function on copies of the arguments, and says what ran each of its lines."""
         args, kwargs = explanations.copied((args, kwargs))
         self._first, self._skips = self._prepare, 0
-        self._prepare(*args, **kwargs)
+        self._latest.transfers = []
+        try:
+            self._prepare(*args, **kwargs)
+        finally:
+            transfers, self._latest.transfers = self._latest.transfers, None
         if isinstance(found := self._latest.found, Program):
-            return explanations.of_whole(self._subject_.function, found.remarks())
-        return explanations.of_loops(self._subject_.function, found, self._latest.runner.loops)
+            listing = explanations.of_whole(self._subject_.function, found.remarks())
+        else:
+            listing = explanations.of_loops(self._subject_.function, found, self._latest.runner.loops)
+        return "\n".join([listing, *transfers])
 
     # Other callers
 

@@ -270,12 +270,17 @@ class Staged(Form):
 
     cls: type
     form: Form
+    is_huge: bool  # a statement over it may be too long for a launch
 
     def read(self, reader: Reader, address: AnyNumber, name: str) -> Any:
+        program = unit()
+        program.staged.add(name)
+        program.needs_copies |= self.is_huge
+
         def staged(array: object) -> object:
             stage = staging.active.get()
             assert stage is not None
-            return stage.staged(array, name)
+            return stage.staged(array, name, may_stay=not program.needs_copies)
 
         reader.of_class(address, self.cls)
         call_api("Py_IncRef", None, address)

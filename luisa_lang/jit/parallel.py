@@ -116,7 +116,6 @@ def marked(span: Span, uses: Uses) -> Iterator[Counted]:
         site,
         arrays=regions,
         extents=program.extents,
-        resident=program.resident,
         is_strict=subject.follows_python,
     )
     views = [
@@ -176,8 +175,9 @@ def independent(
     """
     state, program = evaluator(), unit()
     sizes = shape if work is None else [work]
-    is_small = all(type(size) is int for size in sizes) and math.prod(sizes) < _LEAST_ELEMENTS
-    if not (shape and program.may_launch_statements) or (is_small and not program.offload):
+    least = _LEAST_ELEMENTS if not program.offload else machine.MAX_UNROLLED + 1
+    is_small = all(type(size) is int for size in sizes) and math.prod(sizes) < least
+    if not (shape and program.may_launch_statements) or is_small:
         yield None
         return
     levels = 1 + sum(not machine.is_unrolled(length) for length in shape[1:])
@@ -199,9 +199,10 @@ def _new_loop(site: Site | None, **details: Any) -> tuple[ParallelLoop, Any]:
     """Also the address of its record."""
     program = unit()
     processor = OnDevice(program.offload) if program.offload else Cpu()
-    loop = ParallelLoop(site, processor.launcher.symbol, (STATUS, FAULT), len(HEADER), **details)
+    loop = ParallelLoop(
+        site, processor.launcher.symbol, (STATUS, FAULT), len(HEADER), resident=program.resident, **details
+    )
     planner = Planner(rules().subject, loop, evaluator().options, processor)
-    planner.is_among_serial = loop.is_trusted and program.is_among_serial()
     program.planners.append(planner)
     evaluator().journal.append(program.planners.pop)
     return loop, host_address(planner.record.ctypes.data, planner)

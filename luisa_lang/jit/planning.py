@@ -14,7 +14,6 @@ from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.instantiate import compiling
 from lowering.analysis.facts import NO_FACTS, Facts
 from lowering.analysis.sharing.verdicts import Conflict, Verdict
-from lowering.backends.cpu.widths import few_threads
 from lowering.backends.llvm.target import HEADER
 from lowering.host.kernels import OVERLAPS, PARTIALS, RUN, LoopBody
 from lowering.host.outlining import ParallelLoop
@@ -47,7 +46,6 @@ class Planner:
     ) -> None:
         self.loop, self._function, self._processor = loop, subject.function, processor
         self._options = replace(options, is_parallel_loop=True, is_interruptible=loop.is_strict)
-        self.is_among_serial = False  # it is an array statement, in a loop that launches nothing else
         self.viewed: Collection[Region] = ()  # that it uses through several variables
         self.assignments: dict[str, Site] = {}  # of its variables
         self._variants: dict[Key, Variants] = {}
@@ -61,7 +59,7 @@ class Planner:
     @property
     def _least_work(self) -> int:
         assert self.loop.body is not None
-        return self._processor.least_work(self.loop.body, self.is_among_serial)
+        return self._processor.least_work(self.loop.body)
 
     def review(self) -> None:
         """After outlining. A strict loop is planned at first even if it is short, so that it is checked."""
@@ -114,12 +112,10 @@ class Planner:
         integers = (at for at, x in enumerate(body.inputs) if isinstance(x, Input) and x.type is I64)
         narrow = tuple(at for at in integers if NARROW[0] <= words[at] <= NARROW[1] and at != OVERLAPS)
         tests |= dict.fromkeys(narrow, NARROW) | {OVERLAPS: (words[OVERLAPS],) * 2}
-        tests[WORK - len(HEADER)] = _range_of(work, sorted({self._least_work, processors.shared_work(body)}))
-        tests |= {
-            at: _range_of(n, sorted({1, MIN_LANES, few_threads(), 1 << 31})) for at, n in enumerate(counts)
-        }
-        if self._processor.needs_exact_counts:
-            tests |= {at: (count, count) for at, count in enumerate(counts)}
+        tests[WORK - len(HEADER)] = processors.range_of(
+            work, sorted({self._least_work, processors.shared_work(body)})
+        )
+        tests |= {at: self._processor.range_of(body, count) for at, count in enumerate(counts)}
         overlaps = self.loop.overlaps(words[OVERLAPS]) if self.loop.is_strict else []
         if overlaps is None or processors.is_too_long(counts):
             reason = "it writes an array that may overlap another" if overlaps is None else "it is too long"
@@ -243,12 +239,6 @@ def _carried(name: str) -> tuple[str, str]:
         f"{shown} carries a value from one iteration of this parallel loop to the next",
         f"Use `range`, or only reduce it, as in {name} += x or {name} = max({name}, x).",
     )
-
-
-def _range_of(number: int, steps: Sequence[int]) -> tuple[int, int]:
-    """The numbers that lie between the same two steps."""
-    low = max((step for step in steps if step <= number), default=I64.min)
-    return low, min((step - 1 for step in steps if step > number), default=I64.max)
 
 
 def _number(input: Input | Region, word: int) -> Any:

@@ -22,9 +22,11 @@ from lowering.ir import ops
 from lowering.ir.module import Triple
 from lowering.ir.nodes import Region
 from lowering.ir.traversal import instructions_in
+from lowering.ir.types import I64
 from luisa_lang.jit.native.launching import launch, launch_on_device
 from luisa_lang.jit.native.sums import run_privately
 from luisa_lang.jit.staging import RESULT_BYTES, Offload
+from luisa_lang.jit.variants import MIN_LANES
 from luisa_lang.runtime import disk_cache
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.private_sums import MAX_PRIVATE_BYTES, SPACING
@@ -33,14 +35,17 @@ _SHARED_WORK = 20_000
 """Below so many operations, waking other cores takes longer than the loop."""
 _SHARED_STATEMENT_WORK = 300_000  # likewise for an array statement, which one core does in SIMD lanes
 _VECTORISED_WORK = 2_000  # from which one core's lanes pay for a launch, if the loop calls the math library
-_DEVICE_WORK = 1 << 18  # from which a statement of serial code goes to the device
+
+_POWERS = [1 << n for n in (*range(11), 14, 18, 31)]
 
 _busy = ctypes.c_int64()
 """One loop has the cores at a time. Any other that starts meanwhile runs serially."""
 
 
 def _after_fork() -> None:
-    _busy.value = numba_adapter.has_started_openmp()  # its threads are gone, and it would abort
+    for copies in _copies.values() if _busy.value else ():  # another thread was in the midst of a launch
+        copies[:] = 0
+    _busy.value = 0
 
 
 if hasattr(os, "register_at_fork"):
@@ -64,9 +69,13 @@ def shared_work(body: LoopBody) -> int:
 
 
 class Cpu:
-    launcher, context, needs_exact_counts = launch, ctypes.addressof(_busy), False
+    launcher, context = launch, ctypes.addressof(_busy)
 
-    def least_work(self, body: LoopBody, is_among_serial: bool) -> int:
+    def range_of(self, body: LoopBody, count: int) -> tuple[int, int]:
+        """The counts of a level that one plan can serve."""
+        return range_of(count, sorted({1, MIN_LANES, few_threads(), 1 << 31}))
+
+    def least_work(self, body: LoopBody) -> int:
         has_math = any(node.op in ops.LIBM for node in instructions_in(body.nodes))
         return _VECTORISED_WORK if has_math and not body.mark.attr.is_coarse else shared_work(body)
 
@@ -86,7 +95,7 @@ class Cpu:
         has_few = len(launch.counts) == 1 and launch.counts[0] < few_threads()
         lanes = 1 if has_few or launch.body.mark.attr.is_coarse else most_lanes(_dispatch(launch.counts))
         is_shared = launch.work >= shared_work(launch.body)
-        threads = numba_adapter.start_threads()[1:] if is_shared else (0, 0)
+        threads = scheduler.workers() if is_shared else (0, 0)
         workers = numba_adapter.thread_count() if is_shared else 1
         sizes = _private_sizes(compiled, launch, workers) if facts.is_disjoint else {}
         kernel = compiled.code(BACKEND, facts._replace(most_lanes=lanes, private=frozenset(sizes)))
@@ -140,14 +149,18 @@ def _summing(compiled: Compiled, body: LoopBody, sizes: dict[Region, int], worke
 
 
 class OnDevice:
-    launcher, needs_exact_counts = launch_on_device, True
+    launcher = launch_on_device
 
     def __init__(self, offload: Offload) -> None:
         self._offload, self.context = offload, offload.record.ctypes.data
 
-    def least_work(self, body: LoopBody, is_among_serial: bool) -> int:
-        """Arrays should stay where the code around a statement uses them."""
-        return _DEVICE_WORK if is_among_serial else 1
+    def least_work(self, body: LoopBody) -> int:
+        """For an array statement, the queue has the last word. See `placement`."""
+        return 1
+
+    def range_of(self, body: LoopBody, count: int) -> tuple[int, int]:
+        """The shape of a block depends on the powers of two."""
+        return (count, count) if body.combined else range_of(count, _POWERS)
 
     def keeps_rows(self, compiled: Compiled, facts: Facts, counts: Sequence[int]) -> bool:
         return False
@@ -165,10 +178,22 @@ class OnDevice:
         """The words of a `DevicePlan`, and how it runs."""
         (size, run), count = self.size_of(launch), len(HEADER) + len(launch.body.inputs)
         loaded, description = self._offload.queue.load(compiled, facts, size)
-        if not loaded:
-            return (), description
         arrays = count - sum(x not in launch.body.mark.attr.resident for x in launch.body.regions), count
-        return (loaded[0], compiled.number, run, *arrays, *size, *loaded[1:]), description
+        return (
+            loaded[0],
+            compiled.number,
+            *arrays,
+            len(launch.counts),
+            run,
+            *size[:2],
+            *loaded[1:],
+        ), description
+
+
+def range_of(number: int, steps: Sequence[int]) -> tuple[int, int]:
+    """The numbers that lie between the same two steps."""
+    low = max((step for step in steps if step <= number), default=I64.min)
+    return low, min((step - 1 for step in steps if step > number), default=I64.max)
 
 
 def _dispatch(counts: Sequence[int]) -> Triple:

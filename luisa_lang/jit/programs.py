@@ -15,15 +15,14 @@ from bytecode_frontend.signature.arguments import FlatArguments, Role
 from bytecode_frontend.signature.inputs import NumberHistory
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.python_rules import WRAPPED
-from lowering.backends.cpu.host import TABLE, HostCode
+from lowering.backends.cpu.host import HostCode
 from lowering.backends.llvm.target import HEADER, launch_codec
 from lowering.host.outlining import OutlineLoops
 from lowering.host.remote import CopyRemote
-from lowering.host.routines import PASSED_ON, Extern, Routine, routines
+from lowering.host.routines import Routine, routines
 from lowering.host.waits import OutlineForDevice
 from lowering.ir import ops
-from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Const, Function, Site, Value
+from lowering.ir.nodes import Function, Site, Value
 from lowering.ir.traversal import instructions
 from lowering.ir.types import I64
 from lowering.passes.inline import Inline
@@ -33,7 +32,7 @@ from luisa_lang.jit.arrays.values import MADE
 from luisa_lang.jit.entries import Entry
 from luisa_lang.jit.guards import Watch
 from luisa_lang.jit.handoff import NumbasError
-from luisa_lang.jit.native import entry, launching
+from luisa_lang.jit.native import device_calls, entry
 from luisa_lang.jit.unit import unsupported
 from luisa_lang.runtime import disk_cache, profiling, reports
 
@@ -91,16 +90,21 @@ class Program:
     def _finished(self, first: Routine, unrounded: Any) -> Function:
         """Loops are outlined while a sum is still a chain of additions, with no tests for overflow."""
         unit = self.entry.unit
+        unit.settle_staging()
         for each in routines(first):
             if unit.offload or any(node.op is ops.PARALLEL for node in instructions(each.function)):
                 outline = (
-                    step(OutlineForDevice, arrays=unit.shared, wait=_wait) if unit.offload else OutlineLoops
+                    step(OutlineForDevice, arrays=unit.shared, calls=device_calls.calls())
+                    if unit.offload
+                    else OutlineLoops
                 )
                 each.function = run(each.function, *to_ssa(), outline)
             if unit.offload and unit.resident:
                 inlining = step(Inline, wanted=lambda *_: True)
                 each.function = run(
-                    each.function, inlining, step(CopyRemote, remote=unit.resident, transfer=_transfer)
+                    each.function,
+                    inlining,
+                    step(CopyRemote, remote=unit.resident, transfer=device_calls.transfer),
                 )
             each.function = finish(each.function, unrounded, each.options.checked)
         return first.function
@@ -178,20 +182,6 @@ class Program:
             return instead(*args, **kwargs)
 
         return repeat
-
-
-def _queue(builder: Builder) -> Value:
-    return builder.load(I64, Const(I64, 0), Access(TABLE, 8 * entry.QUEUE))
-
-
-def _wait(builder: Builder) -> Value:
-    return builder.emit(ops.EXTERN, _queue(builder), attr=Extern(launching.wait.symbol))
-
-
-def _transfer(builder: Builder, *operands: Value) -> None:
-    outcome = builder.emit(ops.EXTERN, _queue(builder), *operands, attr=Extern(launching.transfer.symbol))
-    with builder.when(builder.emit(ops.NE, outcome, Const(I64, 0))):
-        builder.fail(PASSED_ON, [])
 
 
 def _may_overlap(values: object) -> bool:

@@ -6,26 +6,30 @@ That is in the device's shared memory. A program allocates there, and copies in 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from bytecode_frontend.values import pytrees
 from luisa_lang.interop.arrays import like
+from luisa_lang.jit.native.layouts import Queue
+from luisa_lang.jit.native.placement import ON_DEVICE
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
-from luisa_lang.runtime.launch_queue import LaunchQueue
+from luisa_lang.runtime.launch_queue import LaunchQueue, Result, array_at
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.staging import ALIGNMENT
 from luisa_lang.types.layout import Compound
 
 RESULT_BYTES = 1 << 22  # for the threads' results in a loop with reductions
+
+_LEAST_FOR_A_LIBRARY = 1 << 18  # bytes, for which a serial stretch goes back to the device
+_BYTE = np.dtype(np.uint8)
 
 active: ContextVar[Stage | None] = ContextVar("stage", default=None)
 open_stages: list[Stage] = []
@@ -38,18 +42,65 @@ class Offload:
     def __init__(self, device: Device, queue: LaunchQueue) -> None:
         self.device, self.queue, self.lock = device, queue, threading.RLock()
         self._results, self._finish = queue.allocate_results(RESULT_BYTES), queue.finish
-        self.record = np.array([*queue.words, self._results[1], id(self._finish), 0, 0], np.uint64)
-        """A `Queue`. Its last word counts the calls."""
+        self.record = np.array([*queue.words, self._results[1], id(self._finish), *[0] * 6], np.int64)
+        """A `Queue`."""
+        self.has_library = queue.counterpart(np.matmul) is not None
 
     def new(self, size: int) -> np.ndarray[Any, Any]:
+        if self.record[Queue.STRETCHES]:
+            self.record[Queue.STRETCHES] = 0
+            self.queue.note_host_use()
         owner, address = self.queue.allocate(size)
-        return _array_at(owner, address, np.dtype("u1"), (size,), (1,))
+        return array_at(owner, address, _BYTE, (size,), (1,))
+
+    def call(
+        self,
+        function: Any,
+        call: Callable[[Any, Sequence[Any]], Sequence[Any]],
+        values: Sequence[Any],
+        wanted: Sequence[Result],
+    ) -> Sequence[Any]:
+        """One of NumPy's functions, or its counterpart. `call` takes that and the values."""
+        queue, record = self.queue, self.record
+        arrays = [x for x in values if isinstance(x, np.ndarray)]
+        is_for_host = (
+            record[Queue.LEAST_WORK] != ON_DEVICE and sum(x.nbytes for x in arrays) < _LEAST_FOR_A_LIBRARY
+        )
+        if not is_for_host and (theirs := queue.counterpart(function)):
+            record[Queue.BUSY], record[Queue.LEAST_WORK] = 1, ON_DEVICE
+            with suppress(NotImplementedError, TypeError):  # it lacks some options
+                return queue.run_library(
+                    lambda convert: call(
+                        theirs, [convert(x) if isinstance(x, np.ndarray) else x for x in values]
+                    ),
+                    wanted,
+                )
+        queue.finish()
+        found = call(function, [self._on_host(x) if isinstance(x, np.ndarray) else x for x in values])
+        return [self._shared(np.asarray(x, *like)) for x, like in zip(found, wanted, strict=True)]
+
+    def _on_host(self, array: Any) -> Any:
+        """While the GPU has the arrays, a copy is quicker than moving their pages there and back."""
+        span = _span_of(array)[0]
+        is_near = self.record[Queue.LEAST_WORK] != ON_DEVICE and self.queue.is_shared(span.start)
+        return (
+            array
+            if is_near or not (span and self.queue.can_reach(span.start))
+            else _copied_out(self.queue, array)
+        )
+
+    def _shared(self, array: Any) -> Any:
+        storage, address = self.new(array.nbytes), array.ctypes.data
+        self.queue.copy(storage.ctypes.data, address, array.nbytes)
+        return relocated(array, storage, storage.ctypes.data - address)
 
     @contextmanager
     def stage(self) -> Iterator[Stage]:
         """At the end, the device has finished, and what may have changed has been copied back."""
         with self.lock, self.queue.current():
-            self.record[-1] += 1
+            self.record[Queue.CALLS] += 1
+            if not active.get():
+                self.record[Queue.LEAST_WORK : Queue.STRETCHES] = ON_DEVICE, 0, 0
             open_stages.append(stage := Stage(self))
             token = active.set(stage)
             try:
@@ -84,6 +135,7 @@ class _Copy:
     names: set[str] = field(default_factory=set)
     storage: Any = None
     shift: int = 0
+    stays: bool = False  # the program uses the original, in the device's own memory
 
 
 class Stage:
@@ -91,11 +143,30 @@ class Stage:
         self.offload, self._copies = offload, list[_Copy]()
         self.may_have_written: Callable[[Collection[str]], bool] = lambda names: True
         self._originals: dict[int, tuple[Any, Any]] = {}  # by the id of its stand-in, with that
+        self._views: dict[int, tuple[Any, Any]] = {}
+
+    def view_of(self, array: Any) -> Any:
+        """A NumPy array as it is, and another as a buffer. Reading another library's takes a while."""
+        if not isinstance(array, np.ndarray) and id(array) not in self._views:
+            self._views[id(array)] = as_array(array), array
+        return self._views.get(id(array), (array,))[0]
+
+    def transfers(self) -> list[str]:
+        """In words."""
+        lines = []
+        for copy in (x for x in self._copies if x.storage is not None):
+            names = ", ".join(f"`{name}`" if name else "a global" for name in sorted(copy.names))
+            is_back = copy.is_writable and self.may_have_written(copy.names)
+            lines.append(
+                f"{names}: {len(copy.span):,} bytes are copied to shared memory" + " and back" * is_back
+            )
+        moves = int(self.offload.record[Queue.MOVES])
+        return lines + [f"the work has moved to the CPU {moves} time(s), where it was cheaper"] * bool(moves)
 
     def expect(self, array: Any) -> _Copy | None:
         """Arrays that overlap must share a copy, so all should be shown before any is copied."""
         whole = _whole(array)
-        span, is_writable = _span_of(whole)
+        span, is_writable = _span_of(self.view_of(whole))
         if not span or self.offload.queue.is_shared(span.start):
             return None
         others = [x for x in self._copies if max(x.span.start, span.start) < min(x.span.stop, span.stop)]
@@ -110,20 +181,23 @@ class Stage:
         self._copies = [*(x for x in self._copies if x not in others), made]
         return made
 
-    def staged(self, array: Any, name: str = "") -> Any:
+    def staged(self, array: Any, name: str = "", may_stay: bool = False) -> Any:
         """A NumPy array in shared memory, or for a buffer of compounds a buffer there."""
-        copy, buffer = self.expect(array), None if isinstance(array, np.ndarray) else as_array(array)
+        copy, buffer = self.expect(array), None if isinstance(array, np.ndarray) else self.view_of(array)
         if buffer is not None:
             self._require_ready(buffer)
         elif copy is None and type(array) is np.ndarray:
             return array
-        if copy and copy.storage is None:
+        if copy and copy.storage is None and may_stay and self.offload.queue.can_reach(copy.span.start):
+            copy.stays = True
+        elif copy and copy.storage is None:
             copy.storage = self.offload.new(len(copy.span) + ALIGNMENT)
             copy.shift = copy.storage.ctypes.data + copy.span.start % ALIGNMENT - copy.span.start
             self.offload.queue.copy(copy.span.start + copy.shift, copy.span.start, len(copy.span))
         if copy:
             copy.names.add(name)
-        made = relocated(array, copy.storage if copy else array, copy.shift if copy else 0)
+        owner, shift = (copy.storage, copy.shift) if copy and not copy.stays else (array, 0)
+        made = relocated(self.view_of(array), owner, shift, as_numbers=not keeps_elements(array))
         self._originals[id(made)] = made, array
         return made
 
@@ -139,7 +213,7 @@ class Stage:
             return self._originals[id(array)][1]
         address = array.ctypes.data if type(array) is np.ndarray else -1
         for copy in self._copies:
-            if copy.storage is not None and address - copy.shift in copy.span:
+            if (copy.storage is not None or copy.stays) and address - copy.shift in copy.span:
                 if isinstance(copy.example, np.ndarray):
                     return relocated(array, copy.example, -copy.shift)
                 return self.as_array_of(copy.example, array, -copy.shift)
@@ -147,7 +221,7 @@ class Stage:
 
     def as_array_of(self, example: Any, array: np.ndarray[Any, Any], shift: int = 0) -> Any:
         """An array of the example's library, over the same memory as `array` or else over the example's."""
-        ours, theirs = as_array(array), as_array(example)
+        ours, theirs = as_array(array), self.view_of(example)
         assert ours is not None and theirs is not None
         memory = Memory(
             example if shift else array, ours.words[0] + shift, array.flags.writeable, theirs.memory.space
@@ -166,12 +240,7 @@ class Stage:
             is_shared = bool(value.size) and queue.is_shared(value.ctypes.data)
             if example is not None:
                 return self.as_array_of(example, value if is_shared else self.staged(value.copy("K")))
-            if not is_shared:
-                return value
-            span = _span_of(value)[0]
-            storage = np.empty(len(span) + 16, np.uint8)[span.start % 16 :]
-            queue.copy(storage.ctypes.data, span.start, len(span))
-            return relocated(value, storage, storage.ctypes.data - span.start)
+            return _copied_out(queue, value) if is_shared else value
 
         leaves = [x for x in pytrees.leaves(result) if type(x) is np.ndarray]
         if example is None and any(
@@ -186,6 +255,13 @@ class Stage:
         for copy in self._copies:
             if copy.storage is not None and copy.is_writable and self.may_have_written(copy.names):
                 self.offload.queue.copy(copy.span.start, copy.span.start + copy.shift, len(copy.span))
+
+
+def _copied_out(queue: LaunchQueue, array: Any) -> Any:
+    span = _span_of(array)[0]
+    storage = np.empty(len(span) + 16, np.uint8)[span.start % 16 :]
+    queue.copy(storage.ctypes.data, span.start, len(span))
+    return relocated(array, storage, storage.ctypes.data - span.start)
 
 
 def _whole(array: Any) -> Any:
@@ -211,21 +287,13 @@ def keeps_elements(value: Any) -> bool:
     return isinstance(value, Buffer) and issubclass(value.element, Compound) and value.dtype.kind != "c"
 
 
-def relocated(array: Any, owner: object, shift: int) -> Any:
+def relocated(array: Any, owner: object, shift: int, as_numbers: bool = True) -> Any:
     """The same layout at another address, as the host sees it."""
     if isinstance(array, np.ndarray):
         address, is_writable = array.__array_interface__["data"][0], array.flags.writeable
-        return _array_at(owner, address + shift, array.dtype, array.shape, array.strides, is_writable)
+        return array_at(owner, address + shift, array.dtype, array.shape, array.strides, is_writable)
     buffer = as_array(array)
     assert buffer is not None
     memory = Memory(owner, buffer.words[0] + shift, buffer.memory.is_writable)
     moved: Buffer[Any] = Buffer(buffer.element, memory, buffer.shape, buffer.strides)
-    return moved if keeps_elements(array) else np.asarray(moved)
-
-
-def _array_at(
-    owner: object, address: int, dtype: np.dtype[Any], shape: Any, strides: Any, is_writable: bool = True
-) -> np.ndarray[Any, Any]:
-    layout = {"shape": shape, "strides": strides, "data": (address, not is_writable)}
-    interface = {"version": 3, "typestr": f"|V{dtype.itemsize}", **layout}
-    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
+    return np.asarray(moved) if as_numbers else moved

@@ -29,6 +29,8 @@ runs_natively(__name__)
 
 
 _ON_A_GPU = ". On a GPU, raise lc.settings.gpu_scratch_bytes before the first launch"
+_BY_TRANSFERS = "runs on the CPU. Elements are transferred singly, or if there are many their pages move"
+_ON_HOST = "runs on the CPU, to which its arrays move"
 LAUNCHES = "has a parallel loop inside"
 
 
@@ -60,7 +62,10 @@ class Unit:
     """The arrays that the parallel loop uses, each with whether it is written."""
     failed_loop: ParallelLoop | None = None  # the parallel one in which evaluation has failed
 
-    shared: set[Region] = field(default_factory=set)  # those of arrays, which a device may be using
+    shared: dict[Region, frozenset[str]] = field(default_factory=dict)
+    """Those of arrays, which a device may be using, each with its origins."""
+    staged: set[str] = field(default_factory=set)  # the arguments that the device must be able to reach
+    needs_copies: bool = False  # of those, in shared memory, since the host may have to work on them
     resident: set[Region] = field(default_factory=set)  # those of them that have not been staged
     unswept: list[Any] = field(default_factory=list)  # the nodes in which cells have just been deactivated
     reshaped: set[Region] = field(default_factory=set)  # that the parallel loop sees with other axes too
@@ -94,10 +99,30 @@ class Unit:
         """Whether the code being evaluated lies in a loop that launches no parallel one of the user's."""
         return bool(self.open_loops) and not has_learned((LAUNCHES, self.open_loops[-1]))
 
-    def access(self, array: Any, is_write: bool, by_library: bool = False) -> None:
+    def access(self, array: Any, is_write: bool, by: str = "") -> None:
+        """`by` is "address" for C code on the host, and "library" for a function that a device may have."""
         (self.written if is_write else self.read).update(array.origins)
-        self.shared.add(array.place.region)
+        self.shared[array.place.region] = self.shared.get(array.place.region, frozenset()) | array.origins
         self.accesses += [(array, is_write)] * bool(self.parallel_loop)
+        if self.offload and not self.is_kernel:
+            self._note_place(array, by)
+
+    def _note_place(self, array: Any, by: str) -> None:
+        builder, loop = evaluator().builder, self.parallel_loop
+        is_on_host = by == "address" or not (loop or by)
+        if is_on_host and not (self.reading and self.reading.is_probe):
+            self.notes.setdefault(builder.site, _ON_HOST if by else _BY_TRANSFERS)
+        is_single = not (builder.open_loops or by == "address") or (loop is not None and loop.is_trusted)
+        if self.open_loops or not is_single:
+            self.needs_copies |= not array.origins.isdisjoint(self.staged)
+
+    def settle_staging(self) -> None:
+        """Arguments that only a few statements use are left in the device's own memory, if they lie there."""
+        origins = {
+            region: names for region, names in self.shared.items() if not names.isdisjoint(self.staged)
+        }
+        self.needs_copies |= any(not names <= self.staged for names in origins.values())
+        self.resident.update(() if self.needs_copies else origins)
 
 
 def rules() -> Any:
@@ -193,7 +218,9 @@ def called(function: Callable[[Any], object], argument: AnyNumber) -> AnyNumber:
 def adopted(foreign: AnyNumber, size: Numeric) -> Value:
     """A block that holds our reference to another's allocation, and counts as that large."""
     owner = allocate(WORD, 1, 2)[0]  # the mask gives it a block of its own, and names no word
-    Block(as_int(owner)).foreign = foreign
+    header = Block(as_int(owner))
+    header.foreign = foreign
+    unit().new_regions.add(header.place.region)
     arena().spent += size
     return owner
 

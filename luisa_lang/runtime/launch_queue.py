@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from lowering.analysis.facts import Facts
 from lowering.ir.module import Triple
@@ -25,11 +28,27 @@ class QueueWords(NamedTuple):
     fault: int  # the host can read this record too. Its first word is 0 until a kernel has faulted
 
 
+class Result(NamedTuple):
+    """What a library's result must be like."""
+
+    dtype: np.dtype[Any]
+    order: Any
+
+
+def array_at(
+    owner: object, address: int, dtype: np.dtype[Any], shape: Any, strides: Any, is_writable: bool = True
+) -> np.ndarray[Any, Any]:
+    """It does not touch the memory, which may be a device's own."""
+    layout = {"shape": shape, "strides": strides, "data": (address, not is_writable)}
+    interface = {"version": 3, "typestr": f"|V{dtype.itemsize}" if dtype.fields else dtype.str, **layout}
+    array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner))
+    return array.view(dtype) if dtype.fields else array
+
+
 class LaunchQueue(ABC):
     """Kernels run in order, while the host goes on. Both can use its *shared* memory, but not at once."""
 
     words: QueueWords
-    has_library = False
 
     @abstractmethod
     def current(self) -> AbstractContextManager[object]:
@@ -37,7 +56,7 @@ class LaunchQueue(ABC):
 
     @abstractmethod
     def load(self, compiled: Compiled, facts: Facts, size: Triple) -> tuple[Sequence[int], str]:
-        """A kernel's handle and the sizes of its grid and block, or nothing if one launch is not enough.
+        """A kernel's handle, how much of a dispatch of about this size one block takes, and the block's size.
 
         The text says how it runs. `compiled` keeps it loaded.
         """
@@ -50,12 +69,30 @@ class LaunchQueue(ABC):
     def allocate(self, size: int) -> tuple[object, int]:
         """Shared memory: an object that keeps it alive, and its address."""
 
+    def note_host_use(self) -> None:
+        """The host has worked on shared memory, so some of it may no longer lie on the device."""
+        return
+
     @abstractmethod
     def allocate_results(self, size: int) -> tuple[object, int]:
         """Likewise, for what kernels write and the host reads soon after."""
 
     @abstractmethod
     def is_shared(self, address: int) -> bool: ...
+
+    @abstractmethod
+    def can_reach(self, address: int) -> bool:
+        """Whether it is shared, or the device's own."""
+
+    @abstractmethod
+    def counterpart(self, function: Any) -> Any:
+        """The function of the device's library that stands for one of NumPy's, or None."""
+
+    @abstractmethod
+    def run_library(
+        self, run: Callable[[Callable[[Any], Any]], Sequence[Any]], wanted: Sequence[Result]
+    ) -> list[Any]:
+        """`run` gets what makes the library's arrays from NumPy's. Its results come back in shared memory."""
 
     @abstractmethod
     def copy(self, destination: int, source: int, size: int) -> None:

@@ -17,6 +17,7 @@ from lowering.backends.cuda.backend import BACKEND as CUDA
 from lowering.backends.interface import uncached
 from lowering.backends.llvm.target import HEADER
 from lowering.host.scratch import PlaceInSlots, allocations
+from lowering.ir.module import SIZE
 from lowering.program import Program
 from luisa_lang.runtime import reports
 from luisa_lang.runtime.launch_queue import LaunchQueue, QueueWords
@@ -26,7 +27,8 @@ WORD, INT = ctypes.c_size_t, ctypes.c_int
 
 class DeferredQueue(LaunchQueue):
     def __init__(self):
-        self.sizes, self.copied_bytes, self.waits = [], 0, 0
+        self.sizes, self.copied_bytes, self.waits, self.library_calls = [], 0, 0, 0
+        self._own = []
         self._kernels, self._pending, self._blocks = [None], [], []
         self._status, self._fault = np.zeros(1, np.int64), np.zeros(reports.FAULT_BYTES, np.uint8)
         self._functions = [
@@ -39,10 +41,10 @@ class DeferredQueue(LaunchQueue):
         self.words = QueueWords(*addresses, 0, 0, self._status.ctypes.data, self._fault.ctypes.data)
 
     def _launch(self, handle, *rest):
-        kernel, size, count = self._kernels[handle]
-        self._pending.append(
-            (kernel, size, ctypes.string_at(WORD.from_address(rest[-2] + 8).value, 8 * count))
-        )
+        kernel, count = self._kernels[handle]
+        words = ctypes.string_at(WORD.from_address(rest[-2] + 8).value, 8 * count)
+        size = tuple(np.frombuffer(words, np.int64)[[*map(HEADER.index, SIZE)]].tolist())
+        self._pending.append((kernel, size, words))
         self.sizes.append(size)
         return 0
 
@@ -73,8 +75,8 @@ class DeferredQueue(LaunchQueue):
                 )
             return CpuKernel(program, facts)
 
-        self._kernels.append((compiled.build(facts, build), size, len(HEADER) + len(compiled.program.inputs)))
-        return (len(self._kernels) - 1, *[1] * 6), "on a stand-in"
+        self._kernels.append((compiled.build(facts, build), len(HEADER) + len(compiled.program.inputs)))
+        return (len(self._kernels) - 1, *[1 << 31] * 3, *[1] * 3), "on a stand-in"
 
     def finish(self):
         self._synchronize()
@@ -90,6 +92,27 @@ class DeferredQueue(LaunchQueue):
 
     def is_shared(self, address):
         return any(0 <= address - block.ctypes.data < len(block) for block in self._blocks)
+
+    def own(self, array):
+        """A copy that stands for an array in the device's own memory."""
+        self._own.append(array.copy())
+        return self._own[-1]
+
+    def can_reach(self, address):
+        return self.is_shared(address) or any(0 <= address - x.ctypes.data < x.nbytes for x in self._own)
+
+    def counterpart(self, function):
+        return function
+
+    def run_library(self, run, wanted):
+        self._synchronize()
+        self.library_calls += 1
+        results = []
+        for found, (dtype, order) in zip(run(lambda array: array), wanted):
+            found = np.asarray(found, dtype, order)
+            results.append(np.ndarray(found.shape, dtype, self.allocate(found.nbytes)[0], order=order))
+            results[-1][...] = found
+        return results
 
     def copy(self, destination, source, size):
         self._synchronize()

@@ -11,8 +11,8 @@ def every_loop_launched():
     """Gives a list that gets, for each kernel of a loop of the user's, the counts of its levels."""
     counts, usual_work, usual_load = [], Cpu.least_work, Cpu.load
 
-    def least_work(cpu, body, is_among_serial):
-        return usual_work(cpu, body, is_among_serial) if body.mark.attr.is_trusted else 1
+    def least_work(cpu, body):
+        return usual_work(cpu, body) if body.mark.attr.is_trusted else 1
 
     def load(cpu, compiled, facts, launch):
         counts.extend([tuple(launch.counts)] * (not launch.body.mark.attr.is_trusted))

@@ -47,7 +47,7 @@ def on_new_thread(task: Task) -> None:
 
 
 class Launcher:
-    """One thread that runs tasks in turn. It is kept, as OpenMP starts a team for each launching thread."""
+    """One thread that runs tasks in turn. It is kept, as starting one takes longer than many launches."""
 
     def __init__(self) -> None:
         self._tasks: SimpleQueue[Task] = SimpleQueue()

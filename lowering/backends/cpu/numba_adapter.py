@@ -8,7 +8,6 @@ import mmap
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
@@ -49,22 +48,17 @@ def processor() -> str:
     return str(_codegen().magic_tuple()[1])
 
 
-class ThreadPool(NamedTuple):
-    layer: str
-    parallel_for: int  # the addresses of two functions
-    thread_count: int
+def thread_counter() -> int:
+    """The C function behind `numba.get_num_threads`.
 
-
-@functools.cache
-def start_threads() -> ThreadPool:
-    """Call this only for parallel work: once GNU OpenMP has started, a forked child's loops abort."""
+    Ask only for parallel work: once Numba has loaded GNU OpenMP, its own loops abort in a forked child.
+    """
     numba.get_num_threads()
-    addresses = map(llvm.address_of_symbol, ("numba_parallel_for", "get_num_threads"))
-    return ThreadPool(str(numba.threading_layer()), *addresses)
+    return int(llvm.address_of_symbol("get_num_threads"))
 
 
-def has_started_openmp() -> bool:
-    return bool(parallel._is_initialized and numba.threading_layer() == "omp")
+def most_threads() -> int:
+    return int(parallel.NUM_THREADS)
 
 
 def thread_count() -> int:

@@ -1,4 +1,4 @@
-"""Spreads a kernel's gangs over the cores, with Numba's threads and without the GIL."""
+"""Spreads a kernel's gangs over the cores, without the GIL."""
 
 import _signal  # type: ignore[import-not-found]  # `signal.getsignal` alone would double a launch's cost
 import ctypes
@@ -9,9 +9,8 @@ import struct
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
-from lowering.backends.cpu import numba_adapter
+from lowering.backends.cpu import numba_adapter, pool
 from lowering.backends.cpu.background import Attend, Launcher, Task, on_new_thread, supervise
 from lowering.backends.cpu.kernel import CpuKernel
 from lowering.backends.interface import Fetch
@@ -44,9 +43,8 @@ define internal void @on_interrupt(i32 %signal) {{
   ret void
 }}
 
-define internal void @worker(ptr %args, ptr %dims, ptr %steps, ptr %shared) {{
+define internal void @work(ptr %shared, i64 %own) {{
 start:
-  %own = load i64, ptr %args
   %team = load %Team, ptr %shared
   %job_at = extractvalue %Team %team, 0
   %words = extractvalue %Team %team, 1
@@ -99,14 +97,11 @@ done:
 define internal void @spread(ptr %job_at, ptr %words) {{
 start:
   %shared = alloca %Team
-  %dims = alloca i64
-  %args = alloca i64
-  %steps = alloca i64
   %job = load %Job, ptr %job_at, align 1
   %first = extractvalue %Job %job, 1
   %end = extractvalue %Job %job, 2
   %most_threads = extractvalue %Job %job, 3
-  %parallel_for = extractvalue %Job %job, 7
+  %pool = extractvalue %Job %job, 7
   %thread_count = extractvalue %Job %job, 8
   %is_serial = icmp eq ptr %thread_count, null
   br i1 %is_serial, label %divide, label %count
@@ -134,19 +129,13 @@ divide:
   %team4 = insertvalue %Team %team3, i64 %share, 4
   %team = insertvalue %Team %team4, i64 %chunk, 5
   store %Team %team, ptr %shared
-  ; Numba gives each worker this "address" plus its own index times the step.
-  store i64 0, ptr %args
-  store i64 1, ptr %steps
   %is_alone = icmp eq i64 %threads, 1
   br i1 %is_alone, label %alone, label %together
 alone:
-  call void @worker(ptr %args, ptr null, ptr null, ptr %shared)
+  call void @work(ptr %shared, i64 0)
   ret void
 together:
-  ; Wake them all: OpenMP would end the threads left out, and have to start them again for the next launch.
-  store i64 %available64, ptr %dims
-  call void %parallel_for(
-    ptr @worker, ptr %args, ptr %dims, ptr %steps, ptr %shared, i64 0, i64 1, i32 %available)
+  call void @together(ptr %pool, ptr %shared, i64 %threads)
   ret void
 }}
 
@@ -173,12 +162,13 @@ _WAITING_ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_int64, ctypes.
 _SET_HANDLER = ctypes.cast(ctypes.pythonapi.PyOS_setsig, ctypes.c_void_p).value or 0
 _JOB = struct.Struct("=9Q")
 """The kernel, the first and the end of its gangs, the most threads, the stride and the origin of their
-private memory, `PyOS_setsig` or 0, and the two functions of Numba's pool or zeros."""
+private memory, `PyOS_setsig` or 0, and what `workers` gives or zeros."""
 
 
 class _Scheduler:
     def __init__(self, fetch: Fetch) -> None:
-        self.code = numba_adapter.load(_SCHEDULER, fetch)
+        self.code = numba_adapter.load(_SCHEDULER + pool.text(), fetch)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.code))  # the workers stay in it
         # Without declared types, ctypes passes `bytes` as pointers in half the time.
         self.launch = ctypes.CFUNCTYPE(None)(self.code.address)
 
@@ -203,20 +193,15 @@ class _Scheduler:
         if threads == 1:
             self.launch(_JOB.pack(code, 0, gangs, 1, 0, 0, listen, 0, 0), words)
             return
-        layer, parallel_for, thread_count = numba_adapter.start_threads()
-        if layer != "omp" or not _is_forked:
-            job = _JOB.pack(code, 0, gangs, threads, stride, 0, listen, parallel_for, thread_count)
-            with _pool:
-                self.launch(job, words)
-            return
-        first, *others = (
-            _JOB.pack(code, share.start, share.stop, 1, 0, n * stride, 0 if n else listen, 0, 0)
-            for n, share in enumerate(_shares(gangs, threads))
-        )
-        with ThreadPoolExecutor(len(others) + 1) as pool:
-            for job in others:
-                pool.submit(self.launch, job, words)
-            self.launch(first, words)
+        job = _JOB.pack(code, 0, gangs, threads, stride, 0, listen, *workers())
+        with _turn:
+            self.launch(job, words)
+
+
+@functools.cache
+def workers() -> tuple[int, int]:
+    """The addresses of the pool, and of a C function that says how many threads to use."""
+    return pool.address(), numba_adapter.thread_counter()
 
 
 def _shares(jobs: int, most_threads: int) -> list[range]:
@@ -226,13 +211,12 @@ def _shares(jobs: int, most_threads: int) -> list[range]:
 
 _scheduler = functools.cache(_Scheduler)
 _launcher = functools.cache(Launcher)
-_pool = threading.Lock()  # Numba's `workqueue` layer aborts on concurrent launches
-_is_forked = False
+_turn = threading.Lock()  # or a second launch would be left with one core
 
 
 def _after_fork() -> None:
-    global _is_forked, _pool
-    _is_forked, _pool = True, threading.Lock()  # another thread may have held it
+    global _turn
+    _turn = threading.Lock()  # another thread may have held it
     _launcher.cache_clear()
 
 
@@ -269,7 +253,7 @@ def prepare(
         return functools.partial(scheduler.launch, _JOB.pack(address, 0, gangs, 1, 0, 0, 0, 0, 0))
     threads = min(gangs, most_threads or gangs)
     if threads > 1:
-        numba_adapter.start_threads()  # here, so that a profile does not count it as run time
+        workers()  # here, so that a profile does not count it as run time
     is_long = kernel.polls or gangs * kernel.cost >= _MIN_LONG_COST
     return functools.partial(scheduler.run, address, gangs, threads, private_stride, is_long)
 

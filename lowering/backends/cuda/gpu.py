@@ -61,11 +61,11 @@ class Gpu:
         self._require_driver()
         self.selected = numba_adapter.select(index)
         with self.selected:
-            self.name, self.capability, memory = numba_adapter.describe_current()
+            self.name, self.capability, self.memory_bytes = numba_adapter.describe_current()
             self.context = unwrap_result(self.driver.cuCtxGetCurrent())
         self._require_features()
         self._run_empty_kernel()
-        self._pool = self._create_pool(memory // _SHARE_KEPT_IN_POOL)
+        self._pool = self._create_pool(self.memory_bytes // _SHARE_KEPT_IN_POOL)
 
     def _require_driver(self) -> None:
         """A driver runs the code of every toolkit with its own major version."""

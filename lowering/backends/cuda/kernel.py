@@ -33,7 +33,7 @@ USUAL_BLOCK = 256
 _MAX_SHORT_NODES = 200
 _MAX_UNROLLED_NODES = 48
 _SQUARE_WARP = 8
-_MAX_GRID_HEIGHT = 65_535  # in y and in z; a taller dispatch takes several launches
+MAX_GRID_HEIGHT = 65_535  # in y and in z; a taller dispatch takes several launches
 
 
 class ThreadMapping(NamedTuple):
@@ -72,12 +72,17 @@ class CudaKernel:
     def assembly(self) -> str:
         return numba_adapter.ptx(self.text, self._fast_math)
 
-    def grids(self, count_nodes: Triple) -> list[tuple[tuple[int, ...], bytes]]:
+    def _threads_for(self, size: Triple) -> Triple:
+        (across, down), (width, height, depth) = self.form.threads, size
+        return -(-width // across), -(-height // down), depth
+
+    def block_for(self, size: Triple) -> Triple:
+        return self.form.block or _block_for(self._threads_for(size), self._warp_width)
+
+    def grids(self, size: Triple) -> list[tuple[tuple[int, ...], bytes]]:
         """For each launch that the dispatch takes, the sizes of its grid and block, and its origin."""
-        (across, down), (width, height, depth) = self.form.threads, count_nodes
-        count_nodes = -(-width // across), -(-height // down), depth
-        block = self.form.block or _block_for(count_nodes, self._warp_width)
-        counts = [-(-extent // side) for extent, side in zip(count_nodes, block, strict=True)]
+        block = self.block_for(size)
+        counts = [-(-extent // side) for extent, side in zip(self._threads_for(size), block, strict=True)]
         return [
             ((counts[0], height, depth, *block), struct.pack("=ii", y, z))
             for height, y in _pieces(counts[1], block[1])
@@ -206,13 +211,13 @@ def _unpack(out: Writer, emitter: Emitter, item: Input | Region, word: Operand) 
 
 
 def _pieces(blocks: int, side: int) -> Iterator[tuple[int, int]]:
-    for first in range(0, blocks, _MAX_GRID_HEIGHT):
-        yield min(_MAX_GRID_HEIGHT, blocks - first), first * side
+    for first in range(0, blocks, MAX_GRID_HEIGHT):
+        yield min(MAX_GRID_HEIGHT, blocks - first), first * side
 
 
-def _block_for(count_nodes: Triple, warp_width: int) -> Triple:
+def _block_for(size: Triple, warp_width: int) -> Triple:
     """Choose a block: at least `warp_width` threads along x, and then a tile, for locality."""
-    width, height, depth = (1 << (extent - 1).bit_length() for extent in count_nodes)
+    width, height, depth = (1 << (extent - 1).bit_length() for extent in size)
     y = min(height, USUAL_BLOCK // min(width, warp_width))
     x = min(width, USUAL_BLOCK // y)
     return x, y, min(depth, 64, USUAL_BLOCK // (x * y))

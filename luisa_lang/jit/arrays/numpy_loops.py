@@ -19,15 +19,15 @@ _SORT, _ARGSORT, _STABLE_ARGSORT = 33, 36, 38  # positions in `PyArray_ArrFuncs`
 def sort(dense: Array) -> None:
     if not dense.is_writable:
         raise unsupported("a store to a read-only array")
-    unit().access(dense, False)
-    unit().access(dense, True)
+    unit().access(dense, False, by="address")
+    unit().access(dense, True, by="address")
     function = host_address(layouts.dtype_function(dense.dtype, _SORT))
     raise_if(machine.call_c(function, i32, dense.address, dense.size, 0) != 0, MemoryError, "cannot sort")
 
 
 def argsort(dense: Array, order: Array, is_stable: bool) -> None:
     """`order` starts as the positions in turn."""
-    unit().access(dense, False)
+    unit().access(dense, False, by="address")
     function = host_address(layouts.dtype_function(dense.dtype, _STABLE_ARGSORT if is_stable else _ARGSORT))
     status = machine.call_c(function, i32, dense.address, order.address, dense.size, 0)
     raise_if(status != 0, MemoryError, "cannot sort")
@@ -36,7 +36,7 @@ def argsort(dense: Array, order: Array, is_stable: bool) -> None:
 def run_gufunc(ufunc: np.ufunc, lengths: tuple[Any, ...], *arrays: Any) -> None:
     """The arrays have just its core dimensions. `lengths` has those, in the order of its signature."""
     for array in arrays:
-        unit().access(array, False)
+        unit().access(array, False, by="address")
     codes = "".join(array.dtype.char for array in arrays)
     function, data = layouts.inner_loop(ufunc, f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}")
     steps = on_stack(*[0] * len(arrays), *(stride for array in arrays for stride in array.strides))

@@ -150,7 +150,10 @@ class _Loops:
         (self._by_threads if has_threads else self._by_rows if self.is_along_rows else self._by_columns)(
             put, *counts
         )
-        _combine(partial, parts, outputs, flat, self.reducer.ufunc, has_threads)
+        if has_threads or self.is_along_rows:
+            _combine(partial, parts, outputs, flat, self.reducer.ufunc, has_threads)
+        elif not is_known(parts, 1):
+            machine.either(parts > 1, lambda: self._combine_columns(partial, parts, outputs, flat))
         return numbers.words_of(flat.at((0,)), dtype) if result is None else ()
 
     # On the CPU a task takes a run of the outermost reduced axis, and LLVM vectorises its innermost loop.
@@ -165,7 +168,9 @@ class _Loops:
         return [*self.kept[:-1], *(pieces(length, self._step) for length in self.kept[-1:])]
 
     def _task_count(self) -> Any:
-        worthwhile = quotient(size_of([*self.kept, *self.gone]), _LEAST_TASK)
+        worthwhile = quotient(
+            size_of([*self.kept, *self.gone]), _LEAST_TASK * (1 if self.is_along_rows else 8)
+        )
         return most(least(quotient(least(worthwhile, _TASKS), size_of(self._tasks())), self.gone[0]), 1)
 
     def _each_task(self, parts: Any, task: Callable[[Any, Index, Any, Any], None]) -> None:
@@ -241,6 +246,13 @@ class _Loops:
             each_column(lambda cell, kept: put(part, kept, numbers.load(cell, dtype)))
 
         self._each_task(parts, task)
+
+    def _combine_columns(self, partial: Array, parts: Any, outputs: Any, result: Array) -> None:
+        def at(kept: Index, gone: Index) -> Any:
+            return partial.at((plus(times(*gone, outputs), *kept),))
+
+        rest = _Loops([outputs], [parts], False, at, self.reducer, work=0, streams=1)
+        rest._by_columns(lambda _, kept, value: result.put(kept, value), 1, 1)
 
     # On a GPU, and for the lanes that math functions need, neighbouring threads take neighbouring elements.
 

@@ -38,6 +38,7 @@ class Reading:
     writes: int  # how many of the builder's came before it
     loops: int  # likewise, of the open ones
     reader: Hashable | None  # for whom named arrays are read. None if that is not to be counted
+    is_probe: bool = False  # what it emits will be taken back
     is_nested: bool = False  # inside an element of a named array, whose operands have been checked
     indices: dict[Hashable, int] = field(default_factory=dict)  # numbers those that one element reads at
     copies: dict[int, Any] = field(default_factory=dict)  # to read in the place of the arrays with these ids
@@ -78,7 +79,7 @@ def cost_of(array: Any, reader: Hashable | None = None) -> Cost:
     mark, journal, index = builder.mark(), len(state.journal), [Value(I64) for _ in range(array.ndim)]
     for condition in array.stretches:
         builder.assume(condition.ir, False)
-    with reading(reader=reader, indices={tuple(index): 0}):
+    with reading(reader=reader, is_probe=True, indices={tuple(index): 0}):
         array.at(tuple(Number(x, int) for x in index))
     nodes = [*walk(builder.body[mark.nodes :])]
     builder.rewind(mark)

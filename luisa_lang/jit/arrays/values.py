@@ -29,10 +29,10 @@ from lowering.ir.nodes import Value
 from lowering.ir.types import I64, REF, Type
 from luisa_lang.jit import numbers
 from luisa_lang.jit.arrays import statements
-from luisa_lang.jit.native import machine
-from luisa_lang.jit.native.layouts import PyArray, call_api
+from luisa_lang.jit.native import entry, machine, placement
+from luisa_lang.jit.native.layouts import PyArray, Queue, call_api
 from luisa_lang.jit.numbers import Dtype
-from luisa_lang.jit.unit import adopted, allocate, called, raise_if, rules, unit, unsupported
+from luisa_lang.jit.unit import adopted, allocate, called, raise_if, rules, table, unit, unsupported
 from luisa_lang.types.strided import ArrayType, KernelView
 from luisa_lang.types.structs import element_for
 
@@ -218,6 +218,7 @@ class Array(ArrayValue):
 
     def as_kernel_view(self) -> KernelView:
         """For the language's own functions, which may read and write it."""
+        unit().needs_copies = True  # what becomes of it is not known
         unit().access(self, False)
         unit().access(self, self.is_writable)
         strides = tuple(x if type(x) is int else cast(run_time(x), i64) for x in self.strides)
@@ -301,7 +302,7 @@ def new_array(shape: Lengths, dtype: Dtype, owner: Value, address: Any) -> Array
 
 
 def memory_for(size: Any) -> tuple[Value, AnyNumber]:
-    """On the way to a GPU, what serial code makes in passing stays with the host."""
+    """On the way to a GPU, what a serial stretch makes in passing stays with the host."""
     program = unit()
     if program.is_kernel and type(bound := current().known_at_call(size)) is Deferred:
         size = fixed if (fixed := specialize(derive(_stack_bound, bound))) else size
@@ -316,9 +317,11 @@ def memory_for(size: Any) -> tuple[Value, AnyNumber]:
         owner, address = allocate(size)
         return [owner, ir_of(address)]
 
-    owner, address = machine.either(
-        run_time(size >= _MAX_PRIVATE_BYTES * program.is_among_serial()), shared, private
-    )
+    is_shared: Any = True
+    if program.is_among_serial():
+        is_on_device = Queue(table()[entry.QUEUE]).least_work == placement.ON_DEVICE
+        is_shared, program.needs_copies = is_on_device | (size >= _MAX_PRIVATE_BYTES), True
+    owner, address = machine.either(run_time(is_shared), shared, private)
     return owner, Number(address, int)
 
 

@@ -34,7 +34,7 @@ def is_for_numpy(size: Any, least: int) -> Any:
 
 
 def has_gpu_library() -> bool:
-    return is_offloaded() and bool((offload := unit().offload) and offload.queue.has_library)
+    return is_offloaded() and bool((offload := unit().offload) and offload.has_library)
 
 
 def is_in_kernel() -> bool:

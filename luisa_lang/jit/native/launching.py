@@ -3,10 +3,12 @@
 from typing import Any
 
 from bytecode_frontend.values.kinds import i32
+from lowering.backends.cuda.kernel import MAX_GRID_HEIGHT
 from lowering.backends.llvm.target import HEADER, INTERRUPTED
 from lowering.host import kernels
 from lowering.host.outlining import MAX_PARTIALS
 from lowering.ir.module import SIZE, TOKEN
+from luisa_lang.jit.native import placement
 from luisa_lang.jit.native.layouts import CpuPlan, DevicePlan, Launcher, Plan, Queue, call_api
 from luisa_lang.jit.native.machine import Native, Words, address_of, call_c, on_stack
 
@@ -70,17 +72,14 @@ def launch(record: Any, words: Any, work: Any) -> Any:
 def _run(plan: CpuPlan, listen: Any, at: Any) -> Any:
     words, width, depth = Words(at), plan.width, plan.depth
     count = words[_COUNTS]
-    for axis in range(3):
-        words[_SIZE + axis] = words[_COUNTS + depth - 1 - axis] if axis < depth else 1
+    _set_size(words, depth)
     if plan.reduces:
         unit = width if depth == 1 else 1
         words[_RUN] = run = -(-count // (unit * min(_MOST_ROWS, MAX_PARTIALS // width))) * unit
         words[_SIZE], words[_SIZE + 1], words[_SIZE + 2] = width, -(-count // run), 1
     words[_TOKEN], gangs = plan.token, -(-words[_SIZE] // width) * words[_SIZE + 1] * words[_SIZE + 2]
     most = min(plan.workers or gangs, gangs)
-    job = on_stack(
-        plan.kernel, 0, gangs, most, plan.sum_stride, 0, listen, plan.parallel_for, plan.thread_count
-    )
+    job = on_stack(plan.kernel, 0, gangs, most, plan.sum_stride, 0, listen, plan.pool, plan.thread_count)
     if plan.summing:
         call_c(plan.summing, int, address_of(plan.place), address_of(job), at)
     else:
@@ -89,8 +88,24 @@ def _run(plan: CpuPlan, listen: Any, at: Any) -> Any:
 
 
 @Native
+def launch_statement(record: Any, at: Any, work: Any) -> Any:
+    """An array statement, which the host may do instead."""
+    queue = Queue(Launcher(record).context)
+    if placement.is_for_device(queue, work):
+        return _enqueue(record, at, work)
+    return -1 if wait(Launcher(record).context) else 0
+
+
+@Native
 def launch_on_device(record: Any, at: Any, work: Any) -> Any:
-    """Likewise, but it returns at once. The program holds the GIL."""
+    """As `launch`, but it returns at once. The program holds the GIL."""
+    threads = _enqueue(record, at, work)
+    if threads > 0:
+        placement.to_device(Queue(Launcher(record).context))
+    return threads
+
+
+def _enqueue(record: Any, at: Any, work: Any) -> Any:
     launcher, words = Launcher(record), Words(at)
     queue, address = Queue(launcher.context), _plan(launcher, at, work)
     if not address or (Words(queue.fault)[0] and wait(launcher.context)):
@@ -100,22 +115,39 @@ def launch_on_device(record: Any, at: Any, work: Any) -> Any:
     if not _are_shared(queue, plan, words):
         words[DECLINED] = 1
         return 0 if _asked(launcher.planner, at) else -1
-    status, fault, sizes = words[0], words[1], Words(address + 8 * DevicePlan.SIZES)
+    status, fault = words[0], words[1]
     words[0], words[1], words[_TOKEN], words[_RUN] = queue.status, queue.fault, plan.token, plan.run
-    words[_SIZE], words[_SIZE + 1], words[_SIZE + 2], words[_PARTIALS] = (
-        sizes[0],
-        sizes[1],
-        sizes[2],
-        queue.results,
-    )
-    parameters = on_stack(address_of(on_stack(0)), at)  # the grid's origin, and the words
-    grid = (i32(sizes[3]), i32(sizes[4]), i32(sizes[5]), i32(sizes[6]), i32(sizes[7]), i32(sizes[8]))
-    outcome = call_c(queue.launch, i32, plan.kernel, *grid, i32(0), queue.stream, address_of(parameters), 0)
+    words[_PARTIALS] = queue.results
+    _set_size(words, plan.depth)
+    if plan.run:
+        words[_SIZE], words[_SIZE + 1], words[_SIZE + 2] = plan.columns, plan.rows, 1
+    outcome = _launch_grids(queue, plan, at)
     words[0], words[1], queue.is_busy = status, fault, 1
     if outcome:
         words[DECLINED] = -outcome
         return 0 if _asked(launcher.planner, at) else -1
-    return sizes[0] * sizes[1]
+    return words[_SIZE] * words[_SIZE + 1]
+
+
+def _set_size(words: Words, depth: Any) -> None:
+    for axis in range(3):
+        words[_SIZE + axis] = words[_COUNTS + depth - 1 - axis] if axis < depth else 1
+
+
+def _launch_grids(queue: Queue, plan: DevicePlan, at: Any) -> Any:
+    """A dispatch that is too tall for one grid takes several. Gives the driver's error, or 0."""
+    sizes, origin = Words(address_of(plan.place) + 8 * DevicePlan.SIZES), on_stack(0)
+    width, height, depth = (-(-Words(at)[_SIZE + axis] // sizes[axis]) for axis in (0, 1, 2))
+    parameters, block = on_stack(address_of(origin), at), (i32(sizes[3]), i32(sizes[4]), i32(sizes[5]))
+    for z in range(0, depth, MAX_GRID_HEIGHT):
+        for y in range(0, height, MAX_GRID_HEIGHT):
+            Words(origin)[0] = y * sizes[4] | z * sizes[5] << 32
+            grid = i32(width), i32(min(height - y, MAX_GRID_HEIGHT)), i32(min(depth - z, MAX_GRID_HEIGHT))
+            if outcome := call_c(
+                queue.launch, i32, plan.kernel, *grid, *block, i32(0), queue.stream, address_of(parameters), 0
+            ):
+                return int(outcome)
+    return 0
 
 
 def _are_shared(queue: Queue, plan: DevicePlan, words: Words) -> Any:
@@ -152,4 +184,13 @@ def transfer(at: Any, destination: Any, source: Any, size: Any) -> Any:
     queue = Queue(at)
     call_c(queue.copy, i32, destination, source, size, queue.stream)
     queue.is_busy = 1
+    if queue.least_work == placement.ON_DEVICE:
+        placement.stays_on_device(queue, placement.TRANSFER)
+    return wait(at)
+
+
+@Native
+def take_over(at: Any) -> Any:
+    """The host is about to use shared memory directly. The result is as that of `wait`."""
+    Queue(at).stretches += Queue(at).least_work == placement.ON_DEVICE
     return wait(at)

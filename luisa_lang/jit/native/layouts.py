@@ -42,7 +42,7 @@ class Plan(Words):
 
 
 class CpuPlan(Plan):
-    width, depth, reduces, scheduler, parallel_for, thread_count = map(field, range(4, 10))
+    width, depth, reduces, scheduler, pool, thread_count = map(field, range(4, 10))
     listener = field(10)  # 0, or a Python function that says whether the launch may take over Ctrl-C
     summing, sums, sum_count, sum_stride, workers = map(field, range(11, 16))  # 0, or for `run_privately`
 
@@ -55,8 +55,9 @@ class Sum(Words):
 
 
 class DevicePlan(Plan):
-    run, first_array, word_count = map(field, range(4, 7))
-    SIZES = 7  # where those of the dispatch, the grid and a block begin
+    first_array, word_count, depth = map(field, range(4, 7))
+    run, columns, rows = map(field, range(7, 10))  # of a loop with reductions. Any other has a run of 0
+    SIZES = 10  # where those of a block's share of the dispatch begin, and then those of the block
 
 
 class Queue(Words):
@@ -64,6 +65,9 @@ class Queue(Words):
 
     launch, synchronize, ask, copy, is_shared, stream, status, fault = map(field, range(8))
     results, finish, is_busy, calls = map(field, range(8, 12))
+    BUSY, CALLS, LEAST_WORK, DEBT, MOVES, STRETCHES = range(10, 16)
+    least_work, debt, moves = map(field, range(12, 15))  # see `placement`
+    stretches = field(15)  # how often the host has begun to work on shared memory
 
 
 class PyObject(Words):
