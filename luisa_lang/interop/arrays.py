@@ -127,7 +127,10 @@ def like(example: object, array: Buffer[Any]) -> Any:
     package = type(example).__module__.partition(".")[0]
     if package == "numba":
         return sys.modules["numba.cuda"].as_cuda_array(array)
-    if package == "cupy":
-        return sys.modules[package].asarray(array)
+    if package == "cupy":  # `asarray` would take as long as several launches
+        cupy, span = sys.modules[package], array.span or range(array.words[0], array.words[0])
+        memory = cupy.cuda.UnownedMemory(span.start, len(span), array, array.memory.space.dlpack_device[1])
+        pointer = cupy.cuda.MemoryPointer(memory, array.words[0] - span.start)
+        return cupy.ndarray(array.shape, array.dtype, pointer, array.strides)
     is_forward = min(array.strides, default=0) >= 0
     return sys.modules[package].from_dlpack(array) if package == "torch" and is_forward else array

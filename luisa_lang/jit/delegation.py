@@ -102,6 +102,7 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for array in (x for x in passed if isinstance(x, Array)):
         unit().access(array, False, by="library")
     unit().notes[evaluator().builder.site] = f"calls `{function.__name__}` in {_library_for(function)}"
+    unit().uses_gpu_library |= bool(offload)
     made = called(run, results.lent(passed))
     raise_if(
         made == host_object(None),

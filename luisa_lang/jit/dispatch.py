@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from typing import Any
 
 from bytecode_frontend.errors import CompileError
@@ -14,10 +13,8 @@ from bytecode_frontend.signature.inputs import NumberHistory
 from luisa_lang.jit.entries import Call
 from luisa_lang.jit.guards import Watch
 from luisa_lang.jit.programs import Builtin, Program
-from luisa_lang.jit.staging import Offload
 
 MAX_PROGRAMS = 32
-_NO_STAGE = nullcontext()
 
 
 class Dispatch:
@@ -25,8 +22,7 @@ class Dispatch:
 
     __call__: Any = property(operator.attrgetter("_first"))  # so that no frame of Python's is needed
 
-    def __init__(self, offload: Offload | None = None) -> None:
-        self._offload = offload
+    def __init__(self) -> None:
         self._programs: dict[Call, Program | Exception] = {}
         self._histories: dict[Call, NumberHistory] = {}
         self._first: Builtin = self._prepare
@@ -54,14 +50,8 @@ class Dispatch:
         return ()
 
     def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
-        with self._offload.stage() if self._offload else _NO_STAGE as stage:
-            if not isinstance(found := self._find(args, kwargs), Exception):
-                if stage:
-                    stage.may_have_written = found[0].may_write
-                return found[1](*args, **kwargs)
-            if stage:
-                stage.may_have_written = lambda names: False
-        return self._declined(found)(*args, **kwargs)
+        found = self._find(args, kwargs)
+        return (self._declined(found) if isinstance(found, Exception) else found[1])(*args, **kwargs)
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Builtin] | Exception:
         """A program that takes the arguments, or why there is none."""

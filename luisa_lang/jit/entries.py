@@ -71,7 +71,11 @@ class Entry:
         """Raise if the program should not be used."""
         if not self.subject.follows_python:
             guards.require_constant(instance.guards)
-        elif not (self.unit.routines or any(isinstance(x, Loop) for x in walk(instance.module.entry.body))):
+        elif not (
+            self.unit.routines
+            or self.unit.uses_gpu_library
+            or any(isinstance(x, Loop) for x in walk(instance.module.entry.body))
+        ):
             raise CompileError("it has nothing that is worth compiling")
         self.review_loops()
 

@@ -2,32 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from bytecode_frontend.values import pytrees
-from luisa_lang.jit.forms import is_foreign_array
+from luisa_lang.jit.staging import Views
+from luisa_lang.runtime.arrays import as_array
 
-_PLAIN = {np.ndarray, int, float, bool, str, list, dict, type(None), np.float64, np.int64}
+_LEAVES = {np.ndarray, int, float, bool, str, type(None), np.float64, np.int64}
+_PLAIN = {*_LEAVES, list, dict}
 _MAX_DEPTH = 6
 _LONG = 64  # from this length, a container is taken to hold more of its first item's sort
 
 
-def _is_foreign(value: Any) -> bool:
-    return type(value) not in _PLAIN and not isinstance(value, np.ndarray) and is_foreign_array(value)
+def _view_of(value: Any) -> Any:
+    """None unless it is another library's array."""
+    if type(value) in _PLAIN or isinstance(value, np.ndarray):
+        return None
+    try:
+        return as_array(value)
+    except TypeError:
+        return None
 
 
-def arrays_in(value: Any) -> list[Any]:
-    found: list[Any] = []
+def arrays_in(args: Sequence[Any]) -> Views:
+    """Most arguments are such arrays or plainly none, and need no search."""
+    found: Views = {}
 
     def note(array: Any) -> Any:
-        found.append(array)
+        found[id(array)] = _view_of(array), array
         return array
 
-    _Replacement(note).of(value, 0)
+    for value in args:
+        if (view := _view_of(value)) is not None:
+            found[id(value)] = view, value
+        elif type(value) not in _LEAVES:
+            _Replacement(note).of(value, 1)
     return found
 
 
@@ -50,14 +63,14 @@ class _Replacement:
     def of(self, value: Any, depth: int) -> Any:
         if id(value) not in self._pairs:
             self._pairs[id(value)] = value, value
-            made = self._stand_in(value) if _is_foreign(value) else self._of_parts(value, depth)
+            made = self._stand_in(value) if _view_of(value) is not None else self._of_parts(value, depth)
             self._pairs[id(value)] = value, made
         return self._pairs[id(value)][1]
 
     def _of_parts(self, value: Any, depth: int) -> Any:
         if type(value) in (list, tuple, dict) and len(value) >= _LONG:
             first = next(iter(value.values() if type(value) is dict else value))
-            if self.of(first, depth + 1) is first and not _is_foreign(first):
+            if self.of(first, depth + 1) is first and _view_of(first) is None:
                 return value
         if depth >= _MAX_DEPTH or not (parts := pytrees.split(value)):
             return value

@@ -122,7 +122,7 @@ class Jit(Dispatch, Generic[P, R]):
         self._strings: dict[str, set[str]] = {}
         self.loops: list[Loop] = []
         self._latest = _Latest(self, CompileError("it has been told so"))  # its twins share this
-        self._twins: dict[staging.Offload, Jit[P, R]] = {}
+        self._twins: dict[staging.Offload, _Twin] = {}
         self._lifted: tuple[object, FunctionType] = None, function  # with the code that it was made from
 
     # Calls that no program has taken
@@ -150,13 +150,17 @@ class Jit(Dispatch, Generic[P, R]):
     def _on_its_device(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], needed: Device | None = None
     ) -> Any:
-        arrays = foreign.arrays_in((args, kwargs))
-        on_gpu = next((x for x in arrays if not as_array(x).memory.space.is_host), None)  # type: ignore[union-attr]
-        device = device_for(self._device) or (needed if on_gpu is None else device_of(as_array(on_gpu)))  # type: ignore[arg-type]
+        arrays = foreign.arrays_in((*args, *kwargs.values()))
+        view, on_gpu = next((x for x in arrays.values() if not x[0].memory.space.is_host), (None, None))
+        device = device_for(self._device) or (needed if view is None else device_of(view))
         outer = staging.active.get()
         offload = staging.offload_to(device) if device else outer and outer.offload
         if offload:
-            return Jit._offloaded(self._twin_on(offload), args, kwargs, on_gpu, is_outermost=outer is None)
+            with offload.stage(arrays) as stage:
+                result = self._twin_on(offload).run(stage, args, kwargs)
+                if self._latest.transfers is not None:
+                    self._latest.transfers = stage.transfers()
+                return result if outer else stage.delivered(result, on_gpu)
         if on_gpu is not None:
             raise TypeError(f"{self.__name__} was told to run on the CPU, but an argument is on a GPU")
         if not arrays and len(self._usual) < _MAX_USUAL:
@@ -173,23 +177,10 @@ class Jit(Dispatch, Generic[P, R]):
         finally:
             staging.active.reset(token)
 
-    def _twin_on(self, offload: staging.Offload) -> Jit[P, R]:
-        """The same function, with programs of its own."""
+    def _twin_on(self, offload: staging.Offload) -> _Twin:
         if offload not in self._twins:
-            twin = Jit[P, R](*self._recipe())
-            twin._latest, twin._offload = self._latest, offload
-            twin._subject_ = replace(self._subject_, offload=offload)
-            self._twins.setdefault(offload, twin)
+            self._twins.setdefault(offload, _Twin(self._recipe(), offload, self._latest))
         return self._twins[offload]
-
-    def _offloaded(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], on_gpu: Any, is_outermost: bool
-    ) -> Any:
-        assert self._offload is not None
-        with self._offload.stage() as stage:
-            result = super()._prepare(*args, **kwargs)
-            self._latest.transfers = stage.transfers() if self._latest.transfers is not None else None
-            return stage.delivered(result, on_gpu) if is_outermost else result
 
     def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Builtin] | Exception:
         found = super()._find(args, kwargs)
@@ -205,7 +196,7 @@ class Jit(Dispatch, Generic[P, R]):
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
         forms, names = (
-            Forms(self._strings, bool(self._offload)),
+            Forms(self._strings, bool(self._subject_.offload)),
             argument_names(self._subject_.function, len(args)),
         )
         found = [forms.of(x, name) for name, x in (*zip(names, args, strict=False), *kwargs.items())]
@@ -232,12 +223,9 @@ class Jit(Dispatch, Generic[P, R]):
             self._lifted = function.__code__, _with_code(function, code)
         lift = self._lifted[1]
         lift.__defaults__, lift.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-        if self._offload and (stage := staging.active.get()):  # CPython's part needs NumPy's arrays
-            self._offload.queue.note_host_use()
-            for array in foreign.arrays_in((args, kwargs)):
-                stage.expect(array)
-            with foreign.replaced((args, kwargs), stage.staged) as given:
-                return self._call(lift, *given)
+        return self._in_cpython(lift, args, kwargs)
+
+    def _in_cpython(self, lift: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self.signatures:
             return self._call(lift, args, kwargs)
         self._depth += 1
@@ -314,6 +302,35 @@ class Jit(Dispatch, Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<lc.jit {self.__name__}>"
+
+
+class _Twin(Jit[Any, Any]):
+    """The same function, with programs for one device. It is called only on a stage."""
+
+    _prepare = Dispatch._prepare  # noqa: SLF001
+
+    def __init__(self, recipe: tuple[Any, ...], offload: staging.Offload, latest: _Latest) -> None:
+        super().__init__(*recipe)
+        self._latest, self._subject_ = latest, replace(self._subject_, offload=offload)
+
+    def run(self, stage: staging.Stage, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """If the arguments are only arrays and numbers, the programs can test them by themselves."""
+        is_plain = self._latest.transfers is None and all(map(stage.admits, (*args, *kwargs.values())))
+        return (self._first if is_plain else self._prepare)(*args, **kwargs)
+
+    def _watched(self) -> Sequence[guards.Watch]:
+        return ()
+
+    def _needs_linking(self) -> bool:
+        return True
+
+    def _in_cpython(self, lift: FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """It needs NumPy's arrays."""
+        stage = staging.active.get()
+        assert stage is not None
+        stage.lend_to_host(array for _, array in foreign.arrays_in((*args, *kwargs.values())).values())
+        with foreign.replaced((args, kwargs), stage.staged) as given:
+            return self._call(lift, *given)
 
 
 def _with_code(function: FunctionType, code: Any) -> FunctionType:

@@ -38,7 +38,7 @@ class Loop(Dispatch):
     """A `LoopHook`. A `for` has two: one for the whole statement, and then one at its header."""
 
     def __init__(self, subject: Subject, segment: Segment, has_host_loops: bool) -> None:
-        super().__init__(subject.offload)
+        super().__init__()
         self.subject, self.segment, self.wait = subject, segment, 0
         self.at_header: Loop | None = None
         self.is_parallel = False  # at the header of a `prange` whose arguments CPython has to compute
@@ -105,9 +105,18 @@ class Loop(Dispatch):
 
     # Programs
 
+    def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.subject.offload is None:
+            return super()._prepare(*args)
+        with self.subject.offload.stage():
+            return super()._prepare(*args)
+
+    def _needs_linking(self) -> bool:
+        return self.subject.offload is None
+
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
         forms, names = (
-            Forms(self._strings, bool(self._offload)),
+            Forms(self._strings, bool(self.subject.offload)),
             ["the iterator", *self.segment.reads],
         )
         found = [forms.of(*pair) for pair in zip(args[1:], names, strict=True)]

@@ -77,6 +77,11 @@ class NumpyRules(Rules):
     def operate_on_numbers(self, name: str, operands: Sequence[Any]) -> Any:
         return numpy_numbers.operate(name, operands, has_numba_types=bool(self.subject.signatures))
 
+    def short_power(self, base: Any, exponent: Any) -> np.ufunc | None:
+        if type(exponent) is int and exponent == 2:
+            return np.square
+        return np.sqrt if type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc" else None
+
     def on_assignment(self, value: Any) -> Any:
         """A list stays a compile-time one for as long as it can."""
         return self._mapped(value, (Lazy, dict, set), fusion.named)

@@ -280,7 +280,7 @@ class Staged(Form):
         def staged(array: object) -> object:
             stage = staging.active.get()
             assert stage is not None
-            return stage.staged(array, name, may_stay=not program.needs_copies)
+            return stage.staged(array, name, not program.needs_copies, program.may_write(name))
 
         reader.of_class(address, self.cls)
         call_api("Py_IncRef", None, address)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,10 +81,10 @@ class Program:
             ctypes.addressof(self._name), self._code.address, _FASTCALL_WITH_KEYWORDS, 0
         )
         self._codec, reader = launch_codec(module.inputs), self.entry.reader
-        self.needs_python = bool(reader.passed or unit.offload) or reader.is_general
-        """Whether Python must look at the arguments of each call."""
-        if self._inputs(reader.passed) is None:
+        if (inputs := self._inputs(reader.passed)) is None:
             raise unsupported("globals that change each time that they are read")
+        self.needs_python = bool(reader.passed or (unit.offload and inputs[1].arrays)) or reader.is_general
+        """Whether Python must look at the arguments of each call, or stage the arrays in globals."""
         reader.passed = ()
 
     def _finished(self, first: Routine, unrounded: Any) -> Function:
@@ -152,11 +152,6 @@ class Program:
         words.kept = [following, report, tests, watches, inputs]
         made: Builtin = _new_builtin(ctypes.addressof(self._definition), words, None)
         return made
-
-    def may_write(self, names: Collection[str]) -> bool:
-        """To the arrays that it has been given under these names. Those of globals have an empty one."""
-        unit = self.entry.unit
-        return not unit.written.isdisjoint(names) or ("" in names and bool(unit.written or unit.has_effects))
 
     def remarks(self) -> dict[Site, str]:
         unit = self.entry.unit

@@ -85,6 +85,10 @@ class Rules(Dialect):
     def operate_on_numbers(self, name: str, operands: Sequence[Any]) -> Any:
         raise NotImplementedError
 
+    def short_power(self, base: Any, exponent: Any) -> np.ufunc | None:
+        """The ufunc that `**` calls instead of `power`, if any."""
+        return None
+
     def as_element(self, number: Any, dtype: Dtype) -> Any:
         """`number`, about to be stored to an array."""
         return number
@@ -141,6 +145,8 @@ class Rules(Dialect):
         if any(isinstance(operand, ArrayValue) for operand in operands):
             if name == "divmod":
                 return self.operate("floordiv", *operands), self.operate("mod", *operands)
+            if name == "pow" and not is_in_place and (short := self.short_power(*operands)):
+                return evaluator().call(short, first)
             if is_in_place and isinstance(first, Lazy) and first.is_temporary:
                 return _as_if_in_place(OPERATORS[name], *operands)
             has_target = is_in_place and isinstance(first, ArrayValue)

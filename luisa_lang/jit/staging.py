@@ -6,7 +6,7 @@ That is in the device's shared memory. A program allocates there, and copies in 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -17,7 +17,7 @@ import numpy as np
 from bytecode_frontend.values import pytrees
 from luisa_lang.interop.arrays import like
 from luisa_lang.jit.native.layouts import Queue
-from luisa_lang.jit.native.placement import ON_DEVICE
+from luisa_lang.jit.native.placement import BYTES_MOVED_IN_A_NANOSECOND, LEAST_MOVE, ON_DEVICE
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
@@ -31,6 +31,9 @@ RESULT_BYTES = 1 << 22  # for the threads' results in a loop with reductions
 _LEAST_FOR_A_LIBRARY = 1 << 18  # bytes, for which a serial stretch goes back to the device
 _BYTE = np.dtype(np.uint8)
 
+Views = dict[int, tuple[Any, Any]]
+"""By the id of another library's array, a buffer over it and the array itself."""
+
 active: ContextVar[Stage | None] = ContextVar("stage", default=None)
 open_stages: list[Stage] = []
 """Of all threads. While there are any, no program for the CPU is called without asking `active`."""
@@ -42,7 +45,7 @@ class Offload:
     def __init__(self, device: Device, queue: LaunchQueue) -> None:
         self.device, self.queue, self.lock = device, queue, threading.RLock()
         self._results, self._finish = queue.allocate_results(RESULT_BYTES), queue.finish
-        self.record = np.array([*queue.words, self._results[1], id(self._finish), *[0] * 6], np.int64)
+        self.record = np.array([*queue.words, self._results[1], id(self._finish), *[0] * 7], np.int64)
         """A `Queue`."""
         self.has_library = queue.counterpart(np.matmul) is not None
 
@@ -95,13 +98,13 @@ class Offload:
         return relocated(array, storage, storage.ctypes.data - address)
 
     @contextmanager
-    def stage(self) -> Iterator[Stage]:
+    def stage(self, views: Views | None = None) -> Iterator[Stage]:
         """At the end, the device has finished, and what may have changed has been copied back."""
         with self.lock, self.queue.current():
             self.record[Queue.CALLS] += 1
             if not active.get():
-                self.record[Queue.LEAST_WORK : Queue.STRETCHES] = ON_DEVICE, 0, 0
-            open_stages.append(stage := Stage(self))
+                self.record[Queue.LEAST_WORK : Queue.STRETCHES] = ON_DEVICE, 0, 0, LEAST_MOVE
+            open_stages.append(stage := Stage(self, views or {}))
             token = active.set(stage)
             try:
                 yield stage
@@ -135,15 +138,14 @@ class _Copy:
     names: set[str] = field(default_factory=set)
     storage: Any = None
     shift: int = 0
+    may_change: bool = False
     stays: bool = False  # the program uses the original, in the device's own memory
 
 
 class Stage:
-    def __init__(self, offload: Offload) -> None:
-        self.offload, self._copies = offload, list[_Copy]()
-        self.may_have_written: Callable[[Collection[str]], bool] = lambda names: True
+    def __init__(self, offload: Offload, views: Views) -> None:
+        self.offload, self._copies, self._views = offload, list[_Copy](), views
         self._originals: dict[int, tuple[Any, Any]] = {}  # by the id of its stand-in, with that
-        self._views: dict[int, tuple[Any, Any]] = {}
 
     def view_of(self, array: Any) -> Any:
         """A NumPy array as it is, and another as a buffer. Reading another library's takes a while."""
@@ -156,23 +158,39 @@ class Stage:
         lines = []
         for copy in (x for x in self._copies if x.storage is not None):
             names = ", ".join(f"`{name}`" if name else "a global" for name in sorted(copy.names))
-            is_back = copy.is_writable and self.may_have_written(copy.names)
             lines.append(
-                f"{names}: {len(copy.span):,} bytes are copied to shared memory" + " and back" * is_back
+                f"{names}: {len(copy.span):,} bytes are copied to shared memory"
+                + " and back" * copy.may_change
             )
         moves = int(self.offload.record[Queue.MOVES])
         return lines + [f"the work has moved to the CPU {moves} time(s), where it was cheaper"] * bool(moves)
+
+    def admits(self, value: object) -> bool:
+        """Whether it is a number or a plain array of numbers, which is then expected."""
+        is_array = type(value) is np.ndarray or id(value) in self._views
+        if is_array and self.view_of(value).dtype.kind in "biufc" and not keeps_elements(value):
+            self.expect(value)
+            return True
+        return isinstance(value, int | float | complex | np.number | None)
+
+    def lend_to_host(self, arrays: Iterable[Any]) -> None:
+        """CPython is about to use the caller's NumPy arrays themselves, so earlier copies are dropped."""
+        self.copy_back()
+        self._copies = []
+        self.offload.queue.note_host_use()
+        for array in arrays:
+            self.expect(array)
 
     def expect(self, array: Any) -> _Copy | None:
         """Arrays that overlap must share a copy, so all should be shown before any is copied."""
         whole = _whole(array)
         span, is_writable = _span_of(self.view_of(whole))
-        if not span or self.offload.queue.is_shared(span.start):
-            return None
         others = [x for x in self._copies if max(x.span.start, span.start) < min(x.span.stop, span.stop)]
         if len(others) == 1 and span.start in others[0].span and span.stop <= others[0].span.stop:
             others[0].is_writable |= is_writable
             return others[0]
+        if not span or self.offload.queue.is_shared(span.start):
+            return None
         if any(other.storage is not None for other in others):
             raise TypeError("two arrays share only part of their memory; make both views of one")
         spans = [span, *(other.span for other in others)]
@@ -181,7 +199,7 @@ class Stage:
         self._copies = [*(x for x in self._copies if x not in others), made]
         return made
 
-    def staged(self, array: Any, name: str = "", may_stay: bool = False) -> Any:
+    def staged(self, array: Any, name: str = "", may_stay: bool = False, may_change: bool = True) -> Any:
         """A NumPy array in shared memory, or for a buffer of compounds a buffer there."""
         copy, buffer = self.expect(array), None if isinstance(array, np.ndarray) else self.view_of(array)
         if buffer is not None:
@@ -191,11 +209,13 @@ class Stage:
         if copy and copy.storage is None and may_stay and self.offload.queue.can_reach(copy.span.start):
             copy.stays = True
         elif copy and copy.storage is None:
-            copy.storage = self.offload.new(len(copy.span) + ALIGNMENT)
+            copy.stays, copy.storage = False, self.offload.new(len(copy.span) + ALIGNMENT)
             copy.shift = copy.storage.ctypes.data + copy.span.start % ALIGNMENT - copy.span.start
             self.offload.queue.copy(copy.span.start + copy.shift, copy.span.start, len(copy.span))
+            self.offload.record[Queue.MOVE] += len(copy.span) // BYTES_MOVED_IN_A_NANOSECOND
         if copy:
             copy.names.add(name)
+            copy.may_change |= may_change and copy.is_writable
         owner, shift = (copy.storage, copy.shift) if copy and not copy.stays else (array, 0)
         made = relocated(self.view_of(array), owner, shift, as_numbers=not keeps_elements(array))
         self._originals[id(made)] = made, array
@@ -242,10 +262,8 @@ class Stage:
                 return self.as_array_of(example, value if is_shared else self.staged(value.copy("K")))
             return _copied_out(queue, value) if is_shared else value
 
-        leaves = [x for x in pytrees.leaves(result) if type(x) is np.ndarray]
-        if example is None and any(
-            np.may_share_memory(a, b) for n, a in enumerate(leaves) for b in leaves[:n]
-        ):
+        leaves = [x for x in pytrees.leaves(result) if type(x) is np.ndarray] if example is None else []
+        if any(np.may_share_memory(a, b) for n, a in enumerate(leaves) for b in leaves[:n]):
             return pytrees.map_leaves(
                 self.handed_back, result
             )  # copies would no longer be views of one array
@@ -253,7 +271,7 @@ class Stage:
 
     def copy_back(self) -> None:
         for copy in self._copies:
-            if copy.storage is not None and copy.is_writable and self.may_have_written(copy.names):
+            if copy.storage is not None and copy.may_change:
                 self.offload.queue.copy(copy.span.start, copy.span.start + copy.shift, len(copy.span))
 
 
@@ -294,6 +312,9 @@ def relocated(array: Any, owner: object, shift: int, as_numbers: bool = True) ->
         return array_at(owner, address + shift, array.dtype, array.shape, array.strides, is_writable)
     buffer = as_array(array)
     assert buffer is not None
+    if as_numbers and not issubclass(buffer.element, Compound):
+        layout = buffer.dtype, buffer.shape, buffer.strides
+        return array_at(owner, buffer.words[0] + shift, *layout, buffer.memory.is_writable)
     memory = Memory(owner, buffer.words[0] + shift, buffer.memory.is_writable)
     moved: Buffer[Any] = Buffer(buffer.element, memory, buffer.shape, buffer.strides)
     return np.asarray(moved) if as_numbers else moved

@@ -65,6 +65,7 @@ class Unit:
     shared: dict[Region, frozenset[str]] = field(default_factory=dict)
     """Those of arrays, which a device may be using, each with its origins."""
     staged: set[str] = field(default_factory=set)  # the arguments that the device must be able to reach
+    uses_gpu_library: bool = False
     needs_copies: bool = False  # of those, in shared memory, since the host may have to work on them
     resident: set[Region] = field(default_factory=set)  # those of them that have not been staged
     unswept: list[Any] = field(default_factory=list)  # the nodes in which cells have just been deactivated
@@ -115,6 +116,10 @@ class Unit:
         is_single = not (builder.open_loops or by == "address") or (loop is not None and loop.is_trusted)
         if self.open_loops or not is_single:
             self.needs_copies |= not array.origins.isdisjoint(self.staged)
+
+    def may_write(self, name: str) -> bool:
+        """To the array that the program has been given under this name. A global has an empty one."""
+        return name in self.written or (not name and bool(self.written or self.has_effects))
 
     def settle_staging(self) -> None:
         """Arguments that only a few statements use are left in the device's own memory, if they lie there."""

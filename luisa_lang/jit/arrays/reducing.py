@@ -49,7 +49,7 @@ runs_natively(__name__)
 
 _TASKS, _LEAST_TASK = 64, 1 << 14  # for the CPU's cores, and the elements that each has at least
 _COLUMNS = 1024  # whose running results stay in the cache
-_THREADS_ON_A_GPU, _THREADS_IN_LANES, _WARP, _LEAST_RUN = 1 << 17, 1 << 11, 32, 4
+_THREADS_ON_A_GPU, _THREADS_IN_LANES, _WARP, _LEAST_RUN = 1 << 19, 1 << 11, 32, 4
 _FAN_IN = 64
 _STREAMS, _MAX_STREAMED = 4, 6
 """A core reads memory faster from several rows at once. That counts if elements take few operations."""
@@ -273,13 +273,21 @@ class _Loops:
             for axis, first, step in ((0, index[0], down), (-1, index[-1], across)):
                 if not is_known(step, 1):
                     firsts[axis], steps[axis] = first, step
+            is_padded = bool(unit().offload)  # so that a warp's loops have one length, and are unrolled
+            starts = [0] * len(firsts) if is_padded else firsts
             counts = [
-                pieces(minus(n, first), step) for n, first, step in zip(self.gone, firsts, steps, strict=True)
+                pieces(minus(n, first), step) for n, first, step in zip(self.gone, starts, steps, strict=True)
             ]
 
             def take(turns: Index, state: State) -> State:
+                positions, is_inside = [*map(plus, firsts, map(times, turns, steps))], True
+                for axis, length in enumerate(self.gone):
+                    if is_padded and not is_known(steps[axis], 1):
+                        is_inside &= positions[axis] < length
+                        positions[axis] = least(positions[axis], minus(length, 1))
+                item, dtype = self.at(index[1:-1], tuple(positions)), self.reducer.dtype
                 return self.reducer.step(
-                    state, self.at(index[1:-1], tuple(map(plus, firsts, map(times, turns, steps))))
+                    state, choose(is_inside, item, identity(self.reducer.ufunc, dtype), dtype)
                 )
 
             total = self.reducer.result(carrying(counts, take, self.reducer.start()))

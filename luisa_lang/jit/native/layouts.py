@@ -65,9 +65,9 @@ class Queue(Words):
 
     launch, synchronize, ask, copy, is_shared, stream, status, fault = map(field, range(8))
     results, finish, is_busy, calls = map(field, range(8, 12))
-    BUSY, CALLS, LEAST_WORK, DEBT, MOVES, STRETCHES = range(10, 16)
-    least_work, debt, moves = map(field, range(12, 15))  # see `placement`
-    stretches = field(15)  # how often the host has begun to work on shared memory
+    BUSY, CALLS, LEAST_WORK, DEBT, MOVES, MOVE, STRETCHES = range(10, 17)
+    least_work, debt, moves, move = map(field, range(12, 16))  # see `placement`
+    stretches = field(16)  # how often the host has begun to work on shared memory
 
 
 class PyObject(Words):

@@ -12,8 +12,8 @@ from luisa_lang.jit.native.layouts import Queue
 ON_DEVICE, ON_HOST = 1, 1 << 17
 """The least work for which a statement asks where to run. On the host, small ones are not even counted."""
 
-LAUNCH, TRANSFER, MOVE = 5_000, 40_000, 1_000_000
-"""A transfer of one number counts several times over, so that a serial loop soon goes to the host."""
+LAUNCH, TRANSFER, LEAST_MOVE = 5_000, 10_000, 300_000
+BYTES_MOVED_IN_A_NANOSECOND = 3  # there and back, a page at a time
 _OPERATIONS_IN_A_NANOSECOND = 8
 
 
@@ -24,7 +24,7 @@ def to_device(queue: Queue) -> None:
 def stays_on_device(queue: Queue, loss: Any) -> Any:
     """If not, the caller must wait for the device."""
     queue.debt = max(queue.debt + loss, 0)
-    if queue.debt < MOVE:
+    if queue.debt < queue.move:
         return True
     queue.least_work, queue.debt = ON_HOST, 0
     queue.moves += 1
@@ -38,7 +38,7 @@ def is_for_device(queue: Queue, work: Any) -> Any:
     if queue.least_work == ON_DEVICE:
         return stays_on_device(queue, -gain)
     queue.debt += gain
-    if queue.debt < MOVE << min(queue.moves, 20):
+    if queue.debt < queue.move << min(queue.moves, 20):
         return False
     to_device(queue)
     return True

@@ -47,7 +47,7 @@ np.pad({a}, 1, constant_values=2); np.concatenate(({a}, {like}), {axis}); np.sta
 np.hstack(({a}, {b})); np.vstack(({a}, {like})); np.repeat({a}, {positive}, {axis}); np.repeat({a}, 2)
 np.tile({a}, (2, {positive})); np.tile({a}, 2); {a}.flatten(); np.sort({a}, {axis}); np.unique({a})
 np.gradient({a}, axis={axis}); np.split({a}, [1], {axis})[1]; np.diag({a})
-np.bincount(abs({a}).astype(int).ravel()); np.bincount(({a} > 0).ravel(), {same}.real.ravel(), 3)
+np.bincount(abs({a}).astype(int).ravel()); np.bincount(({a} > 0).ravel(), {same}.real.ravel(), 3) * 1.0
 np.histogram({a}, 4)[0]; np.histogram({a}, 8, (-2, 6), weights={same} * 1.0)[0]
 np.digitize({a}, np.arange(3)); np.interp({a}, np.arange(-2.0, 4, 2), np.array([1, 5, 3]))
 np.searchsorted(np.arange(3), {a}); np.fft.fft({a}, axis={axis}); np.convolve({a}.ravel(), np.ones(2))
