@@ -11,6 +11,7 @@ from lowering.analysis.loops import defined_in
 from lowering.host.nests import MAX_LEVELS, Level
 from lowering.host.reductions import Step, identity
 from lowering.host.roots import ARENA
+from lowering.host.speculation import only_for_the_host
 from lowering.ir import ops
 from lowering.ir.folding import made_by
 from lowering.ir.module import SIZE, THREAD
@@ -56,10 +57,16 @@ class LoopBody:
     restarts: Collection[Instr]  # see `Reductions.restarts`
 
     def __post_init__(self) -> None:
-        nodes, own = [x for x in walk(self.nodes) if x is not self.mark], defined_in(self.loop)
-        free = dict.fromkeys(
-            x for node in nodes for x in operands(node) if not (x in own or isinstance(x, Const))
-        )
+        is_speculative, own = self.mark.attr.is_speculative, defined_in(self.loop)
+        self.skipped = only_for_the_host(self.nodes) if is_speculative else set()
+        self.first = self.mark.args[-1] if is_speculative else Const(I64, 0)  # of the counter
+        nodes = [
+            x
+            for x in walk(self.nodes)
+            if x not in self.skipped and getattr(x, "op", None) is not ops.PARALLEL
+        ]
+        used_values = (*(x for node in nodes for x in operands(node)), self.first)
+        free = dict.fromkeys(x for x in used_values if not (x in own or isinstance(x, Const)))
         self.passed = {x: Input(x.type, "") for x in free if not made_by(x, ops.BIND)}
         self.strides: list[tuple[Region, Input]] = []  # see `Region.strides`
         self.private = bound_regions(Function("", body=[*self.nodes]))
@@ -75,7 +82,7 @@ class LoopBody:
         ]
         self.inputs: list[Input | Region] = [*numbers, Region(Space.GLOBAL, "partials", is_owned=True)]
         self.spans = {region: (Input(I64, "start"), Input(I64, "size")) for region in self._updated()}
-        """Of each array that may need a copy for each worker: its lowest offset, and its size."""
+        """Of each array that may need a copy, for workers or for undoing: its lowest offset and size."""
         self.inputs += (*self.passed.values(), *itertools.chain(*self.spans.values()), *self.regions)
         self.free = {
             x: Const(x.type, 0) for x in (*free, *self.mark.args) if not isinstance(x, Const)
@@ -85,11 +92,16 @@ class LoopBody:
         loop, function = self.mark.attr, Function("", body=[*self.nodes])
         reads, writes = effects(function)[function]
         has_span = (x for x in self.regions if x in loop.arrays or x in loop.extents)
+        if loop.is_speculative:
+            return [x for x in has_span if x in writes]
         return [x for x in has_span if x in reads and x in writes and not (loop.is_trusted or x.is_owned)]
 
-    def kernel(self, depth: int, is_disjoint: bool) -> Function:
-        """Its threads stand for the iterations of so many levels. The innermost of them lies along x."""
-        return Function(self.name, body=_Kernel(self, depth, is_disjoint).builder.body)
+    def kernel(self, depth: int, is_disjoint: bool, is_swapped: bool) -> Function:
+        """Its threads stand for the iterations of so many levels.
+
+        The innermost lies along x, unless it `is_swapped` with the one around it.
+        """
+        return Function(self.name, body=_Kernel(self, depth, is_disjoint, is_swapped).builder.body)
 
 
 def partial_offset(thread: Term, number: int, count: int) -> Value:
@@ -100,19 +112,27 @@ def partial_offset(thread: Term, number: int, count: int) -> Value:
 class _Kernel(Rewriter):
     """Each thread is one iteration. With a reduction, each row of threads takes a run of them in turn."""
 
-    def __init__(self, source: LoopBody, depth: int, is_disjoint: bool) -> None:
+    def __init__(self, source: LoopBody, depth: int, is_disjoint: bool, is_swapped: bool) -> None:
         super().__init__(Function(""))
         self._source, self._is_disjoint, self._levels = source, is_disjoint, [*source.levels[: depth - 1]]
         self.values |= source.free
         self._counts = [Term(self.builder, x) for x in source.inputs[:MAX_LEVELS]]  # type: ignore[arg-type]
         self._threads = [Term(self.builder, self.builder.convert(x, I64)) for x in (*THREAD, SIZE[0])]
+        self._threads[:2] = self._threads[1::-1] if is_swapped else self._threads[:2]
         if source.combined:
             self._reduce()
         else:
-            self.values[source.mark.args[0]] = self._threads[depth - 1].value
-            self.body(source.nodes[:-1])
+            self._one_pass(self._threads[depth - 1])
+
+    def _one_pass(self, iteration: Term) -> None:
+        source = self._source
+        first = Term(self.builder, self.all([source.first])[0])
+        self.values[source.mark.args[0]] = (first + iteration * source.mark.attr.step).value
+        self.body(source.nodes[:-1])
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        if node in self._source.skipped:
+            return Const(node.type, 0)
         if node.op is ops.MAY_ALIAS:
             return Const(BOOL, not self._is_disjoint)
         if node in self._source.restarts:
@@ -144,13 +164,9 @@ class _Kernel(Rewriter):
         run = Term(builder, source.inputs[RUN])  # type: ignore[arg-type]
         end = self._counts[0].apply(ops.MIN, (y + 1) * run)
 
-        def one_pass(iteration: Term) -> None:
-            self.values[source.mark.args[0]] = iteration.value
-            self.body(source.nodes[:-1])
-
         span = (y * run, end, y.like(1)) if self._levels else (y * run + x, end, width)
         starts = {param: identity(op, param.type) for param, (op, _) in source.combined.items()}
-        self._in_turn(source.loop, source.mark.args[0], span, 0, one_pass, starts)
+        self._in_turn(source.loop, source.mark.args[0], span, 0, self._one_pass, starts)
         for number, total in enumerate(self.all([*source.combined])):
             kept = builder.emit(ops.EXACT, total) if total.type.is_integer else total
             offset = partial_offset(y * width + x, number, len(source.combined))

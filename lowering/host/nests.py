@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from lowering.analysis.loops import counted_loop, defined_in
+from lowering.host.speculation import is_poll
 from lowering.ir import ops
 from lowering.ir.nodes import Const, If, Instr, Jump, Loop, Node, Value
 from lowering.ir.traversal import operands, walk
@@ -40,7 +41,7 @@ def inner_levels(outermost: Loop, body: Sequence[Node], reduced: Collection[Valu
         if counted is None:
             break
         level = Level(loop, counted.counter, counted.start, counted.limit, counted.test)
-        has_known_bounds = all(_is_invariant(bound, own) for bound in (level.start, level.limit))
+        has_known_bounds = all(is_invariant(bound, own) for bound in (level.start, level.limit))
         if not (has_known_bounds and _stands_alone(level, body, reduced)):
             break
         levels.append(level)
@@ -53,13 +54,13 @@ def _loops(body: Sequence[Node]) -> Iterator[Loop]:
         yield from [node] if isinstance(node, Loop) else _loops(getattr(node, "body", ()))
 
 
-def _is_invariant(value: Value, own: Collection[object]) -> bool:
+def is_invariant(value: Value, own: Collection[object]) -> bool:
     if isinstance(value, Const) or value not in own:
         return True
     is_pure = (
         isinstance(value, Instr) and value.op.effect is ops.Effect.PURE and value.op is not ops.INEXACT_IF
     )
-    return is_pure and all(_is_invariant(arg, own) for arg in value.args)  # type: ignore[attr-defined]
+    return is_pure and all(is_invariant(arg, own) for arg in value.args)  # type: ignore[attr-defined]
 
 
 def _stands_alone(level: Level, body: Sequence[Node], reduced: Collection[Value]) -> bool:
@@ -71,7 +72,11 @@ def _stands_alone(level: Level, body: Sequence[Node], reduced: Collection[Value]
         return False
     if any(param is not level.counter and param not in reduced for param in loop.params):
         return False
-    instrs = [node for node in around if isinstance(node, Instr) and node.op is not ops.PARALLEL]
+    instrs = [
+        node
+        for node in around
+        if isinstance(node, Instr) and node.op is not ops.PARALLEL and not is_poll(node)
+    ]
     if any(
         node.op.effect not in _REPEATABLE or node.op in (ops.BIND, ops.COORDINATE) or node in reduced
         for node in instrs

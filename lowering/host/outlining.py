@@ -5,14 +5,14 @@ launch is not worth while or not safe, the iterations still run, in order.
 """
 
 import itertools
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lowering.analysis.effects import effects
-from lowering.host import nests
+from lowering.analysis.loops import defined_in
+from lowering.host import estimates, nests, speculation
 from lowering.host.kernels import PARTIALS, LoopBody, partial_offset
-from lowering.host.reductions import Reductions
+from lowering.host.reductions import Reductions, Step
 from lowering.host.routines import PASSED_ON, Extern
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Const, Function, If, Instr, Jump, Loop, Node, Region, Site, Space, Value
@@ -23,8 +23,6 @@ from lowering.ir.types import BOOL, I64, REF
 
 MAX_PARTIALS = 1024
 """The most threads that a loop with a reduction has on the CPU."""
-_UNKNOWN_WORK = 1 << 14  # of an iteration with a loop whose length is not known
-_MOST_COUNTED = 1 << 14  # along a level, so that the product cannot wrap
 _MAX_PAIRS = 62
 _ZERO = Const(I64, 0)
 
@@ -49,19 +47,18 @@ class ParallelLoop:
     header: Sequence[Region]  # the regions whose addresses begin a launch's words
     header_words: int
     arrays: Sequence[Region] = ()
-    extents: Mapping[Region, Sequence[int]] = field(
-        default_factory=dict
-    )  # of other arrays, from their addresses
+    extents: Mapping[Region, Sequence[int]] = field(default_factory=dict)  # of others, from their addresses
     resident: Collection[Region] = ()  # the arrays that lie in a device's own memory
-    strided: Sequence[
-        Region | None
-    ] = ()  # the arrays whose indices the dependence analysis may compare by axis
+    strided: Sequence[Region | None] = ()  # those whose indices the dependence analysis may compare by axis
     names: Sequence[str] = ()
     is_trusted: bool = False  # it is the library's own, and all its levels are independent
     most_levels: int = nests.MAX_LEVELS  # it and the loops inside it that may become threads
     is_coarse: bool = False  # each iteration has long loops of its own, and so takes a core and not a lane
     has_estimate: bool = False  # of its operations, which is then the mark's last operand
     is_strict: bool = False  # it must give the serial result, apart from rounding
+    is_speculative: bool = False  # it is a plain loop, and must give the serial result to the bit
+    step: int = 1  # of such a loop's counter, whose first value is then the mark's last operand
+    fresh: Collection[Region] | None = None  # the regions of new arrays, if such a loop may make some
     obstacle: str = ""  # why it is serial
     culprit: tuple[str, Site | None] | None = None
     """The variable that it carries, or "" if an iteration may end it, and the place that shows this."""
@@ -79,6 +76,8 @@ def mark_of(loop: Loop) -> Instr | None:
 
 
 class OutlineLoops(Rewriter):
+    _inside: Collection[object] = ()  # of the loop that is being launched
+
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if node.op is ops.MAY_ALIAS:
             return Const(BOOL, True)
@@ -93,6 +92,9 @@ class OutlineLoops(Rewriter):
         (body, fixed, leaves_last), counter = outlined, mark.args[0]
         starts = dict(zip(node.params, self.all(node.args), strict=True))
         count = Term(self.builder, self.all([mark.args[1]])[0])
+        if mark.attr.is_speculative:
+            self._launch_instead(node, body, count, starts, fixed)
+            return
         launched = self._launch(body, count - int(leaves_last), starts)
         done = Term(self.builder, launched[0])
         starts |= zip([counter, *body.combined], launched, strict=True)
@@ -100,6 +102,21 @@ class OutlineLoops(Rewriter):
             x: self.builder.emit(ops.SELECT, (done > 0).value, last, starts[x]) for x, last in fixed.items()
         }
         self.serial_loop(node, [*starts.values()], (done < count).value)
+
+    def _launch_instead(
+        self,
+        node: Loop,
+        body: LoopBody,
+        count: Term,
+        starts: dict[Value, Value],
+        fixed: Mapping[Value, Value],
+    ) -> None:
+        """The loop stays just as it was, so that it is no slower for this."""
+        done, *totals = self._launch(body, count, starts)
+        with self.builder.when((Term(self.builder, done) > 0).value):
+            self.values |= [*zip(body.combined, totals, strict=True), *fixed.items()]
+            self.arm(_exit_of(node))
+        self.serial_loop(node, [*starts.values()])
 
     def serial_loop(self, node: Loop, args: Sequence[Value], has_passes: Value | None = None) -> None:
         """`has_passes` is given for what a launch has left."""
@@ -117,11 +134,16 @@ class OutlineLoops(Rewriter):
     def _outlined(self, node: Loop, mark: Instr) -> tuple[LoopBody, dict[Value, Value], bool] | None:
         """Also the parameters that a pass sets to a constant, and whether the loop keeps the last pass."""
         loop: ParallelLoop = mark.attr
-        exit, latch = next(x for x in node.body if isinstance(x, If)), node.body[-1]
+        exit, latch = _exit_of(node), node.body[-1]
         nodes = [x for x in node.body if x is not exit]
         reductions, others = Reductions(node, nodes), [x for x in node.params if x is not mark.args[0]]
         unread = [x for x in others if reductions.is_unread(x)]
         steps = {x: reductions.operation(x) for x in others if x not in unread}
+        last = dict(zip(node.params, getattr(latch, "args", ()), strict=False))
+        fixed = {x: last[x] for x in unread if isinstance(last.get(x), Const)}
+        leaves_last = len(fixed) < len(unread)
+        if loop.is_speculative and (leaves_last or not self._is_candidate(node, mark, nodes, steps, fixed)):
+            return None
         if not loop.obstacle:
             self._find_obstacle(node, nodes, mark, reductions, [x for x, step in steps.items() if not step])
         if loop.obstacle or not (isinstance(latch, Jump) and latch.target is node):
@@ -131,12 +153,29 @@ class OutlineLoops(Rewriter):
         levels = nests.inner_levels(node, nodes, reduced, loop.most_levels)
         restarts = {step for x in combined if loop.is_strict for step in reductions.restarts(x)}
         loop.body = LoopBody(self.function.name, node, nodes, mark, combined, levels, restarts)
+        if loop.is_speculative and not all(x in loop.arrays or x in loop.extents for x in loop.body.regions):
+            loop.body = None  # nothing says which arrays it may overlap
+            return None
         for region, stride in zip(loop.strided, mark.args[3 + 2 * len(loop.arrays) :], strict=False):
             if region and stride in loop.body.passed:
                 loop.body.strides.append((region, loop.body.passed[stride]))
-        last = dict(zip(node.params, latch.args, strict=True))
-        fixed = {x: last[x] for x in unread if isinstance(last[x], Const)}
-        return loop.body, fixed, len(fixed) < len(unread)
+        return loop.body, fixed, leaves_last
+
+    @staticmethod
+    def _is_candidate(
+        node: Loop,
+        mark: Instr,
+        body: Sequence[Node],
+        steps: Mapping[Value, Step | None],
+        fixed: Collection[Value],
+    ) -> bool:
+        """The sign of a float's zero, or its rounding, would depend on the order of a reduction."""
+        return (
+            all(step and not param.type.is_float for param, step in steps.items())
+            and speculation.may_be_independent(node, mark.args[0], bool(steps))
+            and speculation.has_plain_effects(body, mark.attr.fresh)
+            and speculation.can_skip_to(_exit_of(node), node, [*steps, *fixed])
+        )
 
     def _find_obstacle(
         self, node: Loop, body: Sequence[Node], mark: Instr, reductions: Reductions, carried: list[Value]
@@ -159,11 +198,12 @@ class OutlineLoops(Rewriter):
 
     def _launch(self, body: LoopBody, count: Term, starts: dict[Value, Value]) -> Sequence[Value]:
         """Gives the counter and the reduced numbers with which the loop starts."""
+        self._inside = defined_in(body.loop)
         builder, loop, before = self.builder, body.mark.attr, [_ZERO, *map(starts.__getitem__, body.combined)]
         bounds = ([self._hoisted(x).to(I64) for x in (level.start, level.limit)] for level in body.levels)
         counts = [count, *(limit - start for start, limit in bounds)]
         record, done = self.all([body.mark.args[2]])[0], builder.label()
-        work = self._hoisted(body.mark.args[-1]) if loop.has_estimate else _work(body, counts)
+        work = self._work(body, counts)
         launcher, least_work = self.launcher_for(body, record)
         with builder.when((work < least_work).value):
             builder.jump(done, before)
@@ -196,9 +236,16 @@ class OutlineLoops(Rewriter):
         builder.jump(done, [count.value, *self._combined(body, results, threads, before[1:])])
         return builder.land(done)
 
+    def _work(self, body: LoopBody, counts: Sequence[Term]) -> Term:
+        if body.mark.attr.has_estimate:
+            return self._hoisted(body.mark.args[-1])
+        if body.mark.attr.is_speculative:
+            return estimates.of_nest(body, counts[0], self._hoisted)
+        return estimates.of_levels(body, counts)
+
     def _hoisted(self, value: Value) -> Term:
         """A bound of an inner loop, which the loop around it may be the first to compute."""
-        if isinstance(value, Instr) and value not in self.values:
+        if isinstance(value, Instr) and value in self._inside:
             args = (self._hoisted(arg).value for arg in value.args)
             return Term(self.builder, self.builder.emit(value.op, *args, type=value.type))
         return Term(self.builder, self.all([value])[0])
@@ -270,13 +317,5 @@ def _leaves(node: Node, inside: set[Node]) -> bool:
     return isinstance(node, Jump) and node.target not in inside
 
 
-def _work(body: LoopBody, counts: Sequence[Term]) -> Term:
-    """About how many operations run. It is not positive if there are no iterations."""
-    nodes = body.levels[-1].one_pass if body.levels else body.nodes
-    each = sum(20 if node.op in ops.LIBM else 1 for node in instructions_in(nodes))
-    has_loops = any(isinstance(node, Loop) for node in walk(nodes))
-    first, *inner = (count.apply(ops.MIN, count.like(_MOST_COUNTED)) for count in counts)
-    lengths = (count.apply(ops.MAX, count.like(1)) for count in inner)
-    return math.prod(
-        lengths, start=first.apply(ops.MAX, first.like(0)) * (_UNKNOWN_WORK if has_loops else each + 1)
-    )
+def _exit_of(loop: Loop) -> If:
+    return next(x for x in loop.body if isinstance(x, If))

@@ -31,6 +31,7 @@ from lowering.ir.types import I64, REF
 ARENA = Region(Space.GLOBAL, "arena")
 """The blocks that one thread has allocated during one call. It starts as zeros."""
 ARENA_BYTES, LAST_AT = 80, 48  # there lies the address of the latest allocation
+POLL_AT = 64  # and there a count of loops' passes, which says when to look for Ctrl-C
 ALLOCATE, RELEASE = "luisa_allocate", "luisa_release"
 """The C functions that give a new block, and free all of an arena's."""
 

@@ -4,7 +4,7 @@ While the device has them, the host copies the single numbers that it needs, and
 many, the program notices, and the host takes the arrays over. Then it first waits for the kernels.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from lowering.host.kernels import LoopBody
@@ -13,7 +13,7 @@ from lowering.host.remote import Transfer, by_copying
 from lowering.host.routines import Extern
 from lowering.ir import ops
 from lowering.ir.builder import Builder
-from lowering.ir.nodes import Access, Function, Instr, Loop, Region, Value
+from lowering.ir.nodes import Access, Function, Instr, Loop, Node, Region, Value
 from lowering.ir.terms import Term
 from lowering.ir.traversal import instructions_in
 
@@ -35,9 +35,18 @@ class OutlineForDevice(OutlineLoops):
         self._is_direct = False  # in a loop that has taken the arrays over, and launches nothing
         self._is_peeled = False  # in the first passes of such a loop
 
+    def loop(self, node: Loop) -> None:
+        """Inside a loop that has taken the arrays over, nothing is launched."""
+        if self._is_direct or self._is_peeled:
+            self.serial_loop(node, self.all(node.args))
+        else:
+            super().loop(node)
+
     def launcher_for(self, body: LoopBody, record: Value) -> tuple[Extern, Term]:
         loop = body.mark.attr
-        if not loop.is_trusted or any(region in loop.resident for region in body.regions):
+        if not (loop.is_trusted or loop.is_speculative) or any(
+            region in loop.resident for region in body.regions
+        ):
             return super().launcher_for(body, record)
         return Extern(self._calls.statement_launcher), self._calls.least_work(self.builder)
 
@@ -69,8 +78,9 @@ class OutlineForDevice(OutlineLoops):
 
     def serial_loop(self, node: Loop, args: Sequence[Value], has_passes: Value | None = None) -> None:
         inside = [*instructions_in(node.body)]
-        marks = (x for x in inside if x.op is ops.PARALLEL and x.args[0] not in node.params)
-        launches = any(marks) or any(x.op is ops.INVOKE for x in inside)
+        marks = [x.attr for x in inside if x.op is ops.PARALLEL and x.args[0] not in node.params]
+        launches = any(x.op is ops.INVOKE for x in inside) or not all(mark.is_speculative for mark in marks)
+        launches |= bool(marks) and not any(map(self._uses_arrays, _between_loops(node.body)))  # a time loop
         if launches or self._is_direct or self._is_peeled or not any(map(self._uses_arrays, inside)):
             super().serial_loop(node, args, has_passes)
             return
@@ -93,3 +103,11 @@ class OutlineForDevice(OutlineLoops):
             self.body(node.body)
         self._is_peeled = False
         return self.builder.land(rest)
+
+
+def _between_loops(body: Sequence[Node]) -> Iterator[Instr]:
+    for node in body:
+        if isinstance(node, Instr):
+            yield node
+        elif not isinstance(node, Loop):
+            yield from _between_loops(getattr(node, "body", ()))

@@ -18,6 +18,7 @@ class Options:
     block_size: Triple | None = None
     is_coarse: bool = False  # a dispatch of few threads may be long, so they take a core each, not a lane
     is_parallel_loop: bool = False  # the threads stand for a loop's iterations, and must give its result
+    is_speculative: bool = False  # it is a plain loop, so they must give its very bits
     has_long_loops: bool = False  # each innermost one makes enough passes to be vectorised by itself
     is_interruptible: bool = True  # its long loops look whether they should stop
     heap_size: int = 4096  # for each thread, if the kernel uses a heap

@@ -181,7 +181,7 @@ def _example(value: Any, length: int) -> Any:
     if not isinstance(value, Array):
         return scalars.host_type(value)(1)
     shape = [n if type(n) is int and n <= _LONGEST else length for n in value.shape]
-    pattern = np.eye(*shape[-2:]) + 1 if len(shape) > 1 else np.arange(shape[0]) if shape else 1
+    pattern: Any = np.eye(shape[-2], shape[-1]) + 1 if len(shape) > 1 else np.arange(shape[0]) if shape else 1
     pattern = pattern / _LONGEST if value.dtype.kind in "fc" else pattern
     example = np.broadcast_to(pattern, shape).astype(value.dtype, "F" if value.is_fortran else "C")
     example.flags.writeable = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from types import FunctionType
 from typing import Any
 
@@ -12,6 +13,7 @@ from bytecode_frontend.decoding.structure import Node, SourceLoop, Target
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import natives, prelude
 from bytecode_frontend.evaluation.frame import Frame
+from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable
 from bytecode_frontend.values.kinds import WEAK
 from bytecode_frontend.values.numbers import kind_of
@@ -240,6 +242,11 @@ class ProgramFrame(Frame):
             super()._loop(node)
         finally:
             program.open_loops[len(program.open_loops) - is_users :] = []
+
+    def _counted_loop(self, node: SourceLoop, source: Counted, one_pass: Callable[[Any], None]) -> None:
+        is_users = not (self.closure.is_library or self.closure.is_comprehension or self.closure.is_generator)
+        with parallel.speculative(source) if is_users else nullcontext(source) as marked:
+            super()._counted_loop(node, marked, one_pass)
 
     def _uses(self, node: SourceLoop) -> parallel.Uses:
         places = {op.arg: Site(op.position, self.caller) for op in node.assigned}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError
@@ -15,14 +15,14 @@ from bytecode_frontend.evaluation.leaf_shapes import options_of
 from bytecode_frontend.evaluation.paths import PathEnded
 from bytecode_frontend.evaluation.variables import UNBOUND, Choice, PartlyBound, Variable, binding_in
 from bytecode_frontend.markers import runs_natively
-from bytecode_frontend.values import pytrees
+from bytecode_frontend.values import python_rules, pytrees
 from bytecode_frontend.values.arithmetic import cast, ir_of, run_time
 from bytecode_frontend.values.context import Symbolic
-from bytecode_frontend.values.numbers import Number
+from bytecode_frontend.values.numbers import Number, kind_of
 from lowering.backends.llvm.target import FAULT, HEADER, STATUS
 from lowering.host.outlining import ParallelLoop
 from lowering.ir import ops
-from lowering.ir.nodes import Site, Value, serials
+from lowering.ir.nodes import Region, Site, Value, serials
 from lowering.ir.types import I64
 from luisa_lang.jit import heaps, numpy_numbers, ranges
 from luisa_lang.jit.arrays.overlaps import extent
@@ -104,14 +104,9 @@ def marked(span: Span, uses: Uses) -> Iterator[Counted]:
     if state.handler and subject.follows_python:
         raise unsupported("a way to catch the exceptions of a parallel loop")
     arrays = _arrays_in_reach()
-    bounds = [bound for array in arrays for bound in extent(array)]
-    regions = [array.place.region for array in arrays]
+    regions, strides, bounds = _layouts(arrays)
     for outer in program.open_loops if program.offload else ():
         learn((LAUNCHES, outer))
-    alone = (array for array in arrays if array.is_dense and regions.count(array.place.region) == 1)
-    strides = [
-        (x.place.region, stride.ir) for x in alone for stride in x.strides if isinstance(stride, Number)
-    ]
     loop, record = _new_loop(
         site,
         arrays=regions,
@@ -140,7 +135,7 @@ def marked(span: Span, uses: Uses) -> Iterator[Counted]:
             state.paths.bind(variable, UNBOUND)
         words = {variable.name: word for variable in carried if (word := _settled(variable, site))}
         loop.names, program.accesses, program.reshaped = [*words], [], set()
-        operands = map(ir_of, (position, count, record, *bounds, *(Number(x, int) for _, x in strides)))
+        operands = map(ir_of, (position, count, record, *bounds))
         iteration = Number(
             state.builder.emit(ops.PARALLEL, *operands, *words.values(), type=I64, attr=loop), int
         )
@@ -160,9 +155,53 @@ def marked(span: Span, uses: Uses) -> Iterator[Counted]:
         raise
     finally:
         program.parallel_loop = program.stream = None
-        loop.strided = [None if region in program.reshaped else region for region, _ in strides]
+        loop.strided = [None if region in program.reshaped else region for region in strides]
         if subject.follows_python and _hides_sharing(program.accesses, first_serial):
             loop.obstacle = "it chooses among arrays that it writes, and they may be one and the same"
+
+
+def _layouts(arrays: Sequence[Array]) -> tuple[list[Region], list[Region], list[Any]]:
+    """Their regions, one for each stride that may tell indices apart, and the operands for a mark."""
+    regions: list[Region] = [array.place.region for array in arrays]
+    alone = (array for array in arrays if array.is_dense and regions.count(array.place.region) == 1)
+    strides = [(x.place.region, stride) for x in alone for stride in x.strides if isinstance(stride, Number)]
+    bounds = (bound for array in arrays for bound in extent(array))
+    return regions, [region for region, _ in strides], [*bounds, *(stride for _, stride in strides)]
+
+
+@contextmanager
+def speculative(source: Counted) -> Iterator[Counted]:
+    """Marks a plain loop, without changing how it is evaluated. Nearly all such marks are dropped later."""
+    state, program = evaluator(), unit()
+    if not (program.may_launch_statements and rules().follows_python and kind_of(source.start) is int):
+        yield source
+        return
+    with python_rules.suspended():
+        (regions, strides, bounds), count = _layouts(_arrays_in_reach()), cast(source._length_(), int)
+    details = {"step": source.step, "fresh": None if program.offload else program.new_regions}
+    loop, record = _new_loop(
+        state.builder.site,
+        arrays=regions,
+        extents=program.extents,
+        is_strict=True,
+        is_speculative=True,
+        **details,
+    )
+    operands, linear_reads = [*map(ir_of, (count, record, *bounds, source.start))], program.linear_reads
+
+    def item(position: Any) -> Any:
+        state.builder.emit(ops.PARALLEL, ir_of(position), *operands, type=I64, attr=loop)
+        return source.item(position)
+
+    program.speculative_loops += 1
+    try:
+        yield replace(source, item=item)
+    finally:
+        program.speculative_loops -= 1
+        is_by_axes = program.linear_reads == linear_reads
+        loop.strided = [
+            region if is_by_axes and region not in program.reshaped else None for region in strides
+        ]
 
 
 @contextmanager

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,12 +15,15 @@ from bytecode_frontend.errors import CompileError, KernelWarning
 from bytecode_frontend.instantiate import compiling
 from lowering.analysis.facts import NO_FACTS, Facts
 from lowering.analysis.sharing.verdicts import Conflict, Verdict
+from lowering.backends.cpu.widths import few_threads, gathers_in
 from lowering.backends.llvm.target import HEADER
 from lowering.host.kernels import OVERLAPS, PARTIALS, RUN, LoopBody
 from lowering.host.outlining import ParallelLoop
 from lowering.host.roots import ARENA
+from lowering.ir import ops
 from lowering.ir.module import Options, Triple
 from lowering.ir.nodes import Input, Region, Site
+from lowering.ir.traversal import instructions
 from lowering.ir.types import I64
 from luisa_lang.jit import processors
 from luisa_lang.jit.native.launching import DECLINED, PLAN_WORDS, WORK
@@ -45,7 +49,12 @@ class Planner:
         self, subject: Subject, loop: ParallelLoop, options: Options, processor: Cpu | OnDevice
     ) -> None:
         self.loop, self._function, self._processor = loop, subject.function, processor
-        self._options = replace(options, is_parallel_loop=True, is_interruptible=loop.is_strict)
+        self._options = replace(
+            options,
+            is_parallel_loop=True,
+            is_interruptible=loop.is_strict,
+            is_speculative=loop.is_speculative,
+        )
         self.viewed: Collection[Region] = ()  # that it uses through several variables
         self.assignments: dict[str, Site] = {}  # of its variables
         self._variants: dict[Key, Variants] = {}
@@ -54,17 +63,18 @@ class Planner:
         self._warned: dict[Any, Any] = {}
         self.record = np.array([1, 0, id(self), processor.context], np.int64)
         """A `Launcher`."""
-        self._outcome = "is a parallel loop"  # as the latest plan has it
+        self._outcome = "" if loop.is_speculative else "is a parallel loop"  # as the latest plan has it
+        self._is_hopeless = False  # it is a plain loop, and no more plans are made for it
 
     @property
     def _least_work(self) -> int:
         assert self.loop.body is not None
-        return self._processor.least_work(self.loop.body)
+        return I64.max if self._is_hopeless else self._processor.least_work(self.loop.body)
 
     def review(self) -> None:
         """After outlining. A strict loop is planned at first even if it is short, so that it is checked."""
         loop = self.loop
-        if not self.loop.is_strict:
+        if not loop.is_strict or loop.is_speculative:
             self.record[_LEAST_WORK] = self._least_work if loop.body else 1
         elif loop.culprit:
             name, site = loop.culprit
@@ -74,7 +84,8 @@ class Planner:
             self._warn(f"this parallel loop {self.describe()}")
 
     def describe(self) -> str:
-        return f"runs serially, because {self.loop.obstacle}" if self.loop.obstacle else self._outcome
+        is_told = self.loop.obstacle and not self.loop.is_speculative
+        return f"runs serially, because {self.loop.obstacle}" if is_told else self._outcome
 
     def __call__(self, address: int) -> int:
         """Gives the address of a new `Plan` that fits the launch's words."""
@@ -85,7 +96,9 @@ class Planner:
             return self._after_refusal(header[DECLINED])
         words, tests = header[len(HEADER) :], Tests()
         with compiling():
-            code = self._plan(body, words, header[WORK], tests)
+            code = () if self._is_hopeless else self._plan(body, words, header[WORK], tests)
+        if self.loop.is_speculative and self._count >= _MAX_EXACT_PLANS and not code:
+            self._is_hopeless, tests = True, {}
         flat = [word for at, bounds in tests.items() if at != RUN for word in (len(HEADER) + at, *bounds)]
         if self._count % _MAX_PLANS == 0:  # or the search would grow slow
             self._plans, self.record[_PLANS] = self._plans[-_MAX_PLANS:], 0
@@ -102,7 +115,7 @@ class Planner:
             error = MemoryError if outcome == -_OUT_OF_MEMORY else RuntimeError
             raise error(f"the GPU's driver has refused to launch a parallel loop, with the error {-outcome}")
         self._outcome = "runs on the CPU, because it uses a list, or an array that serial code has made"
-        if not self.loop.is_trusted:
+        if not (self.loop.is_trusted or self.loop.is_speculative):
             self._warn(f"this parallel loop {self._outcome}")
         return 1
 
@@ -123,33 +136,98 @@ class Planner:
             return ()
         shared = frozenset((a, b, 0) for a, b in overlaps)
 
-        def candidate(depth: int) -> _Candidate:
-            launch = Launch(body, counts[:depth], work, words, tests)
-            return self._candidate(Key(depth, not words[OVERLAPS], narrow), launch, shared)
+        def candidate(depth: int, is_swapped: bool = False) -> _Candidate:
+            launch = Launch(body, counts[:depth], work, words, tests, is_swapped)
+            return self._candidate(Key(depth, not words[OVERLAPS], narrow, is_swapped), launch, shared)
 
         try:
             chosen = candidate(len(counts) if body.has_coordinates or self.loop.is_coarse else 1)
-            if not self._allows(chosen.verdict.conflict):
+            if not (
+                self._is_independent(chosen)
+                if self.loop.is_speculative
+                else self._allows(chosen.verdict.conflict)
+            ):
                 return ()
             if work < self._least_work:
                 self._outcome = "runs serially for now, because it does too little to pay for a launch"
                 return ()
             is_disjoint = not (words[OVERLAPS] or body.private)
-            has_rows = len(counts) == 2 > len(chosen.launch.counts) and self._processor.keeps_rows(
-                *self._prepare(chosen, is_disjoint), counts
+            chosen = self._deepest(chosen, candidate, counts, is_disjoint)
+            compiled, facts = self._prepare(chosen, is_disjoint)
+            launch = (
+                self._if_worthwhile(chosen.launch, compiled, facts)
+                if self.loop.is_speculative
+                else chosen.launch
             )
-            for depth in range(1 if has_rows else len(counts), len(chosen.launch.counts), -1):
-                if counts[depth - 1] >= MIN_LANES and min(counts) > 0:
-                    if (deeper := candidate(depth)).is_as_safe_as(chosen):
-                        chosen = deeper
-                        break
-            return self._load(chosen.launch, *self._prepare(chosen, is_disjoint))
+            return self._load(launch, compiled, facts) if launch else ()
         except CompileError as error:
+            if self.loop.is_speculative:
+                self._is_hopeless = True
+                return ()
             if self.loop.is_strict:
                 raise
             self._outcome = f"runs serially, because {error.cause}"
             self._warn(f"this parallel loop {self._outcome}")
             return ()
+
+    def _deepest(
+        self,
+        outermost: _Candidate,
+        candidate: Callable[..., _Candidate],
+        counts: Sequence[int],
+        is_disjoint: bool,
+    ) -> _Candidate:
+        """As many levels as are safe become threads. Neighbouring threads should use neighbouring memory."""
+
+        def gathers(each: _Candidate) -> int:
+            compiled, facts = self._prepare(each, is_disjoint)
+            return gathers_in(compiled.program.simplify(facts))
+
+        least = len(outermost.launch.counts)
+        if len(counts) == 2 > least and self._processor.keeps_rows(
+            *self._prepare(outermost, is_disjoint), counts
+        ):
+            return outermost
+        for depth in range(len(counts), least, -1):
+            is_short = counts[depth - 1] < MIN_LANES
+            if is_short or min(counts) <= 0 or not (deeper := candidate(depth)).is_as_safe_as(outermost):
+                continue
+            if (
+                outermost.launch.body.combined
+                or counts[depth - 2] < MIN_LANES
+                or not (count := gathers(deeper))
+            ):
+                return deeper
+            swapped = candidate(depth, is_swapped=True)
+            if gathers(swapped) < count:
+                return swapped
+            # With the inner level left a loop, lanes take a strip, and use all of each line that they touch.
+            is_transposing = gathers(swapped) == count and counts[depth - 2] >= MIN_LANES * few_threads()
+            return outermost if is_transposing and depth == 2 and self._processor.has_caches else deeper
+        return outermost
+
+    def _is_independent(self, chosen: _Candidate) -> bool:
+        """Of a plain loop, whose sizes may keep changing. Only so many are looked at."""
+        is_proved = chosen.is_as_safe_as(chosen) and not (
+            chosen.verdict.atomic or (chosen.is_exact and not self.proves)
+        )
+        if not is_proved:
+            self._outcome = "runs serially, because its iterations are not provably independent"
+            self._is_hopeless = bool(self._count)
+        return is_proved
+
+    def _if_worthwhile(self, launch: Launch, compiled: Compiled, facts: Facts) -> Launch | None:
+        """Likewise."""
+        may_fault = any(node.op is ops.FAIL for node in instructions(compiled.program.simplify(facts)))
+        if compiled.made_atomic or math.prod(launch.counts) < few_threads():
+            self._outcome = "runs serially, because it has few iterations"
+        elif may_fault and not self._processor.can_undo(launch):
+            self._outcome = (
+                "runs serially, because an iteration may raise, and later ones must not have run by then"
+            )
+        else:
+            return launch._replace(may_fault=may_fault)
+        return None
 
     def _prepare(self, chosen: _Candidate, is_disjoint: bool) -> tuple[Compiled, Facts]:
         compiled, atomic = chosen.compiled, chosen.verdict.atomic

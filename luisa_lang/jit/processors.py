@@ -23,8 +23,9 @@ from lowering.ir.module import Triple
 from lowering.ir.nodes import Region
 from lowering.ir.traversal import instructions_in
 from lowering.ir.types import I64
-from luisa_lang.jit.native.launching import launch, launch_on_device
+from luisa_lang.jit.native.launching import WORK, launch, launch_on_device
 from luisa_lang.jit.native.sums import run_privately
+from luisa_lang.jit.native.undoing import run_undoably
 from luisa_lang.jit.staging import RESULT_BYTES, Offload
 from luisa_lang.jit.variants import MIN_LANES
 from luisa_lang.runtime import disk_cache
@@ -36,6 +37,7 @@ _SHARED_WORK = 20_000
 _SHARED_STATEMENT_WORK = 300_000  # likewise for an array statement, which one core does in SIMD lanes
 _VECTORISED_WORK = 2_000  # from which one core's lanes pay for a launch, if the loop calls the math library
 
+_WORK_FOR_A_SAVED_BYTE = 4
 _POWERS = [1 << n for n in (*range(11), 14, 18, 31)]
 
 _busy = ctypes.c_int64()
@@ -62,14 +64,27 @@ class Launch(NamedTuple):
     work: int
     words: Sequence[int]
     tests: Tests  # that its plan must have
+    is_swapped: bool = False
+    may_fault: bool = False  # and it is a plain loop, whose faults must come in their order
+
+    @property
+    def dispatch(self) -> Triple:
+        x, y, z, *_ = *self.counts[::-1], 1, 1
+        return (y, x, z) if self.is_swapped else (x, y, z)
+
+    @property
+    def layout(self) -> int:
+        """Its depth, which is negative if the last two levels are swapped."""
+        return -len(self.counts) if self.is_swapped else len(self.counts)
 
 
 def shared_work(body: LoopBody) -> int:
-    return _SHARED_STATEMENT_WORK if body.mark.attr.is_trusted else _SHARED_WORK
+    loop = body.mark.attr
+    return _SHARED_STATEMENT_WORK if loop.is_trusted or loop.is_speculative else _SHARED_WORK
 
 
 class Cpu:
-    launcher, context = launch, ctypes.addressof(_busy)
+    launcher, context, has_caches = launch, ctypes.addressof(_busy), True
 
     def range_of(self, body: LoopBody, count: int) -> tuple[int, int]:
         """The counts of a level that one plan can serve."""
@@ -77,7 +92,20 @@ class Cpu:
 
     def least_work(self, body: LoopBody) -> int:
         has_math = any(node.op in ops.LIBM for node in instructions_in(body.nodes))
-        return _VECTORISED_WORK if has_math and not body.mark.attr.is_coarse else shared_work(body)
+        return (
+            _VECTORISED_WORK
+            if has_math and not (body.mark.attr.is_coarse or body.mark.attr.is_speculative)
+            else shared_work(body)
+        )
+
+    def can_undo(self, launch: Launch) -> bool:
+        """Whether it does so much more than copy what it writes."""
+        positions = [launch.body.inputs.index(size) for _, size in launch.body.spans.values()]
+        for at in (*positions, WORK - len(HEADER)):
+            launch.tests[at] = range_of(
+                launch.words[at] if at >= 0 else launch.work, [1 << n for n in range(0, 62, 2)]
+            )
+        return launch.work >= _WORK_FOR_A_SAVED_BYTE * sum(launch.words[at] for at in positions)
 
     def keeps_rows(self, compiled: Compiled, facts: Facts, counts: Sequence[int]) -> bool:
         """Whether the inner loop is better left to each thread."""
@@ -88,19 +116,19 @@ class Cpu:
         """A dispatch that is at least as large as it will be, and likewise the iterations of each row."""
         if launch.body.combined:
             return (64, 128, 1), launch.counts[0] + 64
-        return _dispatch(launch.counts), 0
+        return launch.dispatch, 0
 
     def load(self, compiled: Compiled, facts: Facts, launch: Launch) -> tuple[Sequence[int], str]:
         """The words of a `CpuPlan`, and how it runs."""
         has_few = len(launch.counts) == 1 and launch.counts[0] < few_threads()
-        lanes = 1 if has_few or launch.body.mark.attr.is_coarse else most_lanes(_dispatch(launch.counts))
+        lanes = 1 if has_few or launch.body.mark.attr.is_coarse else most_lanes(launch.dispatch)
         is_shared = launch.work >= shared_work(launch.body)
         threads = scheduler.workers() if is_shared else (0, 0)
         workers = numba_adapter.thread_count() if is_shared else 1
         sizes = _private_sizes(compiled, launch, workers) if facts.is_disjoint else {}
         kernel = compiled.code(BACKEND, facts._replace(most_lanes=lanes, private=frozenset(sizes)))
         listener = id(scheduler.setter_of_handlers) * kernel.polls
-        shape = kernel.width, len(launch.counts), bool(launch.body.combined)
+        shape = kernel.width, launch.layout, bool(launch.body.combined)
         words = (
             kernel.code.address,
             compiled.number,
@@ -109,6 +137,7 @@ class Cpu:
             *threads,
             listener,
             *(_summing(compiled, launch.body, sizes, workers) if sizes else ()),
+            *(_undoing(compiled, launch.body) if launch.may_fault else ()),
         )
         return words, kernel.describe()
 
@@ -148,8 +177,20 @@ def _summing(compiled: Compiled, body: LoopBody, sizes: dict[Region, int], worke
     return run_privately.address, table.ctypes.data, len(sizes), stride, workers
 
 
+def _undoing(compiled: Compiled, body: LoopBody) -> Sequence[int]:
+    def make() -> Any:
+        positions = (
+            [len(HEADER) + body.inputs.index(x) for x in (region, span[0])]
+            for region, span in body.spans.items()
+        )
+        return np.array([[*pair, 0, 0, 0] for pair in positions], np.int64)
+
+    assert run_undoably.symbol
+    return run_undoably.address, compiled.build(run_undoably, make).ctypes.data, len(body.spans)
+
+
 class OnDevice:
-    launcher = launch_on_device
+    launcher, has_caches = launch_on_device, False
 
     def __init__(self, offload: Offload) -> None:
         self._offload, self.context = offload, offload.record.ctypes.data
@@ -162,13 +203,16 @@ class OnDevice:
         """The shape of a block depends on the powers of two."""
         return (count, count) if body.combined else range_of(count, _POWERS)
 
+    def can_undo(self, launch: Launch) -> bool:
+        return False
+
     def keeps_rows(self, compiled: Compiled, facts: Facts, counts: Sequence[int]) -> bool:
         return False
 
     def size_of(self, launch: Launch) -> tuple[Triple, int]:
         counts, reductions = launch.counts, len(launch.body.combined)
         if not reductions:
-            return _dispatch(counts), 0
+            return launch.dispatch, 0
         columns = min(128, 1 << (counts[-1] - 1).bit_length())
         unit, rows = columns if len(counts) == 1 else 1, min(512, RESULT_BYTES // (8 * reductions * columns))
         run = -(-counts[0] // (unit * rows)) * unit
@@ -183,7 +227,7 @@ class OnDevice:
             loaded[0],
             compiled.number,
             *arrays,
-            len(launch.counts),
+            launch.layout,
             run,
             *size[:2],
             *loaded[1:],
@@ -194,11 +238,6 @@ def range_of(number: int, steps: Sequence[int]) -> tuple[int, int]:
     """The numbers that lie between the same two steps."""
     low = max((step for step in steps if step <= number), default=I64.min)
     return low, min((step - 1 for step in steps if step > number), default=I64.max)
-
-
-def _dispatch(counts: Sequence[int]) -> Triple:
-    x, y, z, *_ = *counts[::-1], 1, 1
-    return x, y, z
 
 
 def is_too_long(counts: Sequence[int]) -> bool:

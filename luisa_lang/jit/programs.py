@@ -156,7 +156,7 @@ class Program:
     def remarks(self) -> dict[Site, str]:
         unit = self.entry.unit
         notes = unit.notes | {x.loop.site: x.describe() for x in unit.planners if not x.loop.is_trusted}
-        return {site: text for site, text in notes.items() if site}
+        return {site: text for site, text in notes.items() if site and text}
 
     def _after_fault(self, address: int, instead: Builtin, captured: list[Any]) -> Builtin:
         record = reports.read(ctypes.string_at(address, reports.FAULT_BYTES), self._host.messages)

@@ -38,7 +38,7 @@ from luisa_lang.jit.unit import arena, fail, raise_if, unit, unsupported
 
 runs_natively(__name__)
 
-_MAX_INLINED_BYTES = 160  # of bytecode
+_MAX_INLINED_BYTES, _MAX_INLINED_IN_A_LOOP = 160, 1000  # of bytecode
 _MAX_INLINED_HELPERS = 32
 _MAX_SIGNATURES_IN_A_CYCLE = 8
 MAX_STACK_BYTES = 1 << 21
@@ -78,8 +78,7 @@ def _key(value: Any) -> Hashable:
 def call(subject: Subject, closure: Closure, values: Sequence[Any], must_inline: bool) -> Any:
     """`values` has one for each parameter."""
     state, active, function, options = evaluator(), unit().active, subject.function, subject.options
-    is_straight = not any(loops_in(structure(closure.code, True).body))
-    is_small = is_straight and (len(closure.code.co_code) <= _MAX_INLINED_BYTES or _may_fuse(values))
+    is_small = _is_worth_inlining(closure, values)
     is_opaque = any(
         natives.is_symbolic_in(x) or isinstance(x, Closure | slice | list | dict) or id(x) in state.owned
         for x in _parts(values)
@@ -105,13 +104,22 @@ def call(subject: Subject, closure: Closure, values: Sequence[Any], must_inline:
         active.pop()
 
 
-def _may_fuse(values: Sequence[Any]) -> bool:
-    """With the array expressions of a helper. Only so many are inlined, since each may call others."""
-    program = unit()
-    if program.deferred is None or not any(isinstance(x, ArrayValue) for x in _parts(values)):
-        return False
-    program.inlined_helpers += 1
-    return evaluator().dialect.follows_python and program.inlined_helpers <= _MAX_INLINED_HELPERS
+def _is_worth_inlining(closure: Closure, values: Sequence[Any]) -> bool:
+    """So that its arrays fuse, or a loop around it is parallel. Only so many are, as each may call others."""
+    program, size = unit(), len(closure.code.co_code)
+    is_straight = not any(loops_in(structure(closure.code, True).body))
+    if is_straight and size <= _MAX_INLINED_BYTES:
+        return True
+    may_fuse = (
+        is_straight
+        and program.deferred is not None
+        and any(isinstance(x, ArrayValue) for x in _parts(values))
+    )
+    is_wanted = may_fuse or (program.speculative_loops > 0 and size <= _MAX_INLINED_IN_A_LOOP)
+    program.inlined_helpers += is_wanted
+    return (
+        is_wanted and evaluator().dialect.follows_python and program.inlined_helpers <= _MAX_INLINED_HELPERS
+    )
 
 
 def _parts(values: Sequence[Any]) -> list[Any]:

@@ -264,9 +264,8 @@ class Stage:
 
         leaves = [x for x in pytrees.leaves(result) if type(x) is np.ndarray] if example is None else []
         if any(np.may_share_memory(a, b) for n, a in enumerate(leaves) for b in leaves[:n]):
-            return pytrees.map_leaves(
-                self.handed_back, result
-            )  # copies would no longer be views of one array
+            # Copies would no longer be views of one array.
+            return pytrees.map_leaves(self.handed_back, result)
         return pytrees.map_leaves(deliver, result)
 
     def copy_back(self) -> None:
@@ -292,9 +291,8 @@ def _whole(array: Any) -> Any:
 def _span_of(array: Any) -> tuple[range, bool]:
     """And whether it is writable."""
     if isinstance(array, np.ndarray):
-        return range(*np.lib.array_utils.byte_bounds(array)) if array.size else range(
-            0
-        ), array.flags.writeable
+        bounds = np.lib.array_utils.byte_bounds(array) if array.size else (0, 0)
+        return range(*bounds), array.flags.writeable
     buffer = as_array(array)
     assert buffer is not None
     return buffer.span, buffer.memory.is_writable

@@ -76,6 +76,8 @@ class Unit:
     deferred: list[Any] | None = None  # the arrays that have a name but no memory, if there may be any
     reading: Any = None  # see `arrays.statements`
     new_regions: set[Region] = field(default_factory=set)  # bound to memory that had just been allocated
+    speculative_loops: int = 0  # that are being evaluated
+    linear_reads: int = 0  # so far. Their indices run beyond an axis, so they cannot be compared by axes
     inlined_helpers: int = 0  # that are larger than usual, so that their arrays can be fused
 
     @property

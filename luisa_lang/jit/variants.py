@@ -31,13 +31,14 @@ class Key(NamedTuple):
     depth: int
     is_disjoint: bool
     narrow: tuple[int, ...]  # the inputs that have 32 bits
+    is_swapped: bool = False  # see `LoopBody.kernel`
 
 
 class Variants:
     """Those with one key."""
 
     def __init__(self, function: FunctionType, body: LoopBody, key: Key, options: Options) -> None:
-        kernel = finish(body.kernel(key.depth, key.is_disjoint), {}, options.checked)
+        kernel = finish(body.kernel(key.depth, key.is_disjoint, key.is_swapped), {}, options.checked)
         rewriter, self.inputs = Rewriter(kernel), list[Input | Region](body.inputs)
         for at in key.narrow:
             old, self.inputs[at] = self.inputs[at], Input(I32, "", NARROW)

@@ -53,7 +53,7 @@ def a_crossing_in_each_pass(g):
         g = np.pad(g, 1, lambda *_: None)  # CPython
         for i in range(1, len(g)):
             for j in range(g.shape[1]):
-                g[i, j] += g[i - 1, j] / (step + 2)  # compiled
+                g[i, j] += g[i - 1, j] / (step + 2)  # parallel
     return g
 
 
@@ -461,3 +461,13 @@ def test_a_column_of_a_buffer_of_structs(compiled_device):
     assert tally(items, np.arange(50_000) % 5) == 50_000
     assert items.numpy().tolist() == [(7, 10_000)] * 5
     assert lc.jit(lambda given: statistics.median(given["count"]))(items) == 10_000
+
+
+def test_what_the_library_refuses_in_a_loop_is_left_to_cpython():
+    def splice(n):
+        items = []
+        for x in range(n):
+            items[0:1] = [x, x]
+        return items
+
+    agrees(splice, 3)

@@ -26,6 +26,11 @@ EXPRESSIONS = {
     "making": ("np.zeros_like(v), np.full(3, v[0]), np.full_like(m, 1), np.array([v[0], 1]), np.array([v, w]), m.copy()", ""),
     "ranges": ("np.arange(len(v)), np.arange(0, 1, 0.25), np.linspace(0, v[0].real * 1, 5), np.eye(3), np.ones((2, 1), int)", ""),
     "classes": ("v.astype('f4'), v[0].item(), float(v[1]), int(v[1]), np.float32(v[2]), v.size, m.shape, len(m), v * 1", "c"),
+    "axes": ("m.sum((0, 1)), m.max(1, keepdims=True), m.std(0), m.cumsum(0), m.sum(1, where=n != 1), m.min(0, initial=2)", "c"),
+    "ufunc methods": ("np.add.reduce(m), np.maximum.accumulate(m, 1), np.multiply.outer(v, m), np.add(v, w, out=v, where=w != 0)", "c"),
+    "padding": ("np.pad(m, 2), np.pad(m, ((1, 9), (0, 2)), 'reflect'), np.tile(v, (2, 2)), np.repeat(m, 2, 0), np.roll(m, -3, 1)", ""),
+    "contractions": ("np.einsum('ij,kj->ik', m, n), np.einsum('...j,...j', m, n), m.reshape(2, 3, 8) @ n.T, v[:6] @ m", ""),
+    "tables": ("np.histogram(v, 5), np.bincount(v > 1, w), np.interp(v, np.arange(4), w[:4]), np.gradient(m * 1.0), np.meshgrid(v, w)", "c"),
     "parts": ("v.real, np.imag(v * 1), np.conj(v * 1), np.angle(v * 1), v[0].real, np.isnan(v), np.isclose(v, w)", ""),
 }  # fmt: skip
 

@@ -430,3 +430,90 @@ def test_a_time_loop_sees_all_that_changes_between_its_launches():
         return seen
 
     agrees(steps, X)
+
+
+@pytest.mark.parametrize("position", [None, 5, 99])
+def test_a_flag_that_only_some_iterations_set(place, position):
+    def search(v):
+        is_found, are_all_zero = False, True
+        for i in lc.prange(len(v)):
+            if v[i]:
+                is_found, are_all_zero = True, False
+        return is_found, are_all_zero
+
+    def in_cpython(v):
+        is_found = bool(repr(v) == "")
+        for i in lc.prange(len(v)):
+            if v[i]:
+                is_found = True
+        return is_found
+
+    for function in search, in_cpython:
+        agrees(function, np.arange(100) == position, device=place)
+
+
+def test_a_last_value_that_only_some_iterations_set_is_refused():
+    @lc.jit
+    def search(v):
+        where = -1
+        for i in lc.prange(len(v)):
+            if v[i]:
+                where = i
+        return where
+
+    with pytest.raises(lc.CompileError, match="`where` carries a value"):
+        search(np.arange(100) == 5)
+
+
+def _counts_in_a_new_list(k, _):
+    counts = [0] * 4
+    for i in lc.prange(len(k)):
+        counts[k[i]] += 1
+    return counts
+
+
+def _counts_in_the_callers_list(k, counts):
+    for i in lc.prange(len(k)):
+        counts[k[i]] += 1
+
+
+def _slots_at_an_index_that_is_loaded_twice(k, _):
+    counts, slots = np.zeros(4, int), np.full((4, len(k)), -1)
+    for i in lc.prange(len(k)):
+        slots[k[i], counts[k[i]]] = i
+        counts[k[i]] += 1
+    return slots
+
+
+def _a_best_for_each_group(k, _):
+    best = np.zeros(4, int)
+    for i in lc.prange(len(k)):
+        if i * 7 % 1000 > best[k[i]]:
+            best[k[i]] = i * 7 % 1000
+    return best
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        _counts_in_a_new_list,
+        _counts_in_the_callers_list,
+        _slots_at_an_index_that_is_loaded_twice,
+        _a_best_for_each_group,
+    ],
+)
+def test_what_would_race_runs_serially(planned, function):
+    with pytest.warns(lc.KernelWarning, match="runs serially"):
+        agrees(function, np.arange(4000) // 3 % 4, [0] * 4)
+    assert not planned
+
+
+def test_a_list_of_vectors_in_an_iteration(place):
+    def weigh(a):
+        for p in lc.prange(len(a)):
+            f = lc.float2(a[p], 1)
+            weights = [f, f * 2, f * 4]
+            for i in range(3):
+                a[p] += weights[i].x
+
+    agrees(weigh, np.arange(40, dtype="f4"), device=place)

@@ -39,6 +39,7 @@ REFUSED_KERNELS = {
     "a reset": ("if i == 0:\n a[0] = 0\nlc.atomic_add(a, 0, 1)", "both write"),
     "updates that do not commute": ("a[0] += 1\na[0] *= 2", "both write"),
     "a recurrence": ("a[0] = a[0] * 2 + b[i]", "`a`"),
+    "one at an index from data": ("k = int(b[i])\nif i > a[k]:\n a[k] = i", r"a\[k\] = max"),
     "a hand-made maximum": ("if b[i] > a[0]:\n a[0] = b[i]", "lc.atomic_max"),
 }
 

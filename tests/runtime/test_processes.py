@@ -409,3 +409,18 @@ def test_without_the_cuda_extra(start):
     is_supported = sys.platform != "darwin" and sys.version_info < (3, 15)
     assert default == "cpu True"
     assert ('pip install "luisa-lang[cuda]"' if is_supported else "Python 3.11 to 3.14") in message
+
+
+@pytest.mark.slow
+def test_workers_that_have_gone_to_sleep_join_the_next_launch(start):
+    script = """
+        import time
+
+        for pause in (0, 0.0001, 0.0002, 0.01) * 50:
+            assert is_right(1)
+            time.sleep(pause)
+        before = time.process_time()
+        time.sleep(0.5)
+        print(time.process_time() - before < 0.25)
+    """
+    assert output(start(script)) == "True\n"

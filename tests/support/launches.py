@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from luisa_lang.jit import planning
 from luisa_lang.jit.processors import Cpu
 
 
@@ -15,8 +16,12 @@ def every_loop_launched():
         return usual_work(cpu, body) if body.mark.attr.is_trusted else 1
 
     def load(cpu, compiled, facts, launch):
-        counts.extend([tuple(launch.counts)] * (not launch.body.mark.attr.is_trusted))
+        loop = launch.body.mark.attr
+        counts.extend([tuple(launch.counts)] * (not (loop.is_trusted or loop.is_speculative)))
         return usual_load(cpu, compiled, facts, launch._replace(work=1 << 30))
 
-    with patch.object(Cpu, "least_work", least_work), patch.object(Cpu, "load", load):
+    with (
+        patch.multiple(Cpu, least_work=least_work, load=load, can_undo=lambda *_: True),
+        patch.object(planning, "few_threads", lambda: 1),
+    ):
         yield counts

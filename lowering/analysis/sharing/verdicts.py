@@ -120,6 +120,8 @@ class Sharing:
         """Whether a verdict covers all that threads share. Data may have a say only in updates."""
         survey, updated = self._survey, {node for x in self.updates for node in (x.load, x.store)}
         for region, uses in survey.uses.items():
+            if self._options.is_speculative and region in private:  # the iteration has just allocated it
+                continue
             if region.space is Space.GLOBAL and any(use.node.op is not ops.LOAD for use in uses):
                 is_promised = region.is_owned and region not in private
                 hidden = (use.offset in survey.data and use.node not in updated for use in uses)
@@ -253,7 +255,7 @@ class Sharing:
         pairs = sorted(pairs, key=lambda pair: not hazards.is_certain(pair))
         if not pairs or (self._inspections >= _MAX_SAMPLES and not is_loop):
             return None
-        if self._survey.coordinates:
+        if self._survey.coordinates or self._options.is_speculative:
             return Conflict(pairs[0], None, False)
         uses = _uses(pairs)
         for budget in dict.fromkeys([_INSPECTED[False], _INSPECTED[is_loop]]):

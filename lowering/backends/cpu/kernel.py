@@ -36,7 +36,8 @@ class CpuKernel:
         options, cooperation, words = program.options, program.cooperation, [*HEADER, *program.inputs]
         is_ganged = cooperation and not program.pauses
         lanes = blocks.gang_width(cooperation, options.block) if cooperation and is_ganged else 1
-        entry = program.lower(facts, MachineNeeds(expansions(options.fast_math), lanes))
+        calls_libm = options.is_speculative and not options.fast_math  # as serial code does
+        entry = program.lower(facts, MachineNeeds({} if calls_libm else expansions(options.fast_math), lanes))
         entry = waiting.GiveWay(entry).run() if program.pauses else entry
         if uses_addresses := any(node.op in ops.OUTSIDE for node in instructions(entry)):
             entry = SpillRoots(entry, allocates, is_outermost=True).run()

@@ -24,7 +24,7 @@ _OPEN = 1 << 32  # in the gate, which also counts the workers inside
 def _words() -> ctypes.Array[ctypes.c_size_t]:
     words = (ctypes.c_size_t * (_SEATS + _LINE * numba_adapter.most_threads()))()
     functions = (getattr(ctypes.pythonapi, f"PyThread_{name}") for name in _NAMES)
-    words[_FUNCTIONS : _FUNCTIONS + len(_NAMES)] = [ctypes.cast(x, ctypes.c_void_p).value for x in functions]
+    words[_FUNCTIONS : _FUNCTIONS + len(_NAMES)] = [ctypes.c_size_t.from_buffer(x) for x in functions]
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(words))  # workers may still read it as Python exits
     return words
 

@@ -9,7 +9,7 @@ from lowering.backends.cpu import numba_adapter
 from lowering.backends.llvm.access_groups import access_groups, spacing, stored_type
 from lowering.ir import ops
 from lowering.ir.module import THREAD, Options
-from lowering.ir.nodes import Function, If, Instr, Loop, Node, Value
+from lowering.ir.nodes import Function, If, Instr, Loop, Node, Space, Value
 from lowering.ir.traversal import count_nodes, functions, instructions, operands, walk
 from lowering.program import MAX_STACK_BYTES
 
@@ -102,6 +102,11 @@ def _walks_along_rows(loop: Loop, lanes: Uniformity) -> bool:
     gathers = [run[0] for run in access_groups(loop.body).values() if spacing(lanes, run) is None]
     if not (counted and is_plain and gathers):
         return False
+    moving = {counted.counter}
+    for node in instrs:
+        moving.update([] if moving.isdisjoint(node.args) else [node])
+    if any(spacing(lanes, run) and run[0].args[0] in moving for run in access_groups(loop.body).values()):
+        return False  # as in a transposition, it would then be one thread that gathers
     steps = (
         linear((node.args[0], 1), atoms=[counted.counter]).terms.get(counted.counter) for node in gathers
     )
@@ -126,3 +131,12 @@ def _alive(part: Loop | Function, lanes: Uniformity) -> Iterator[int]:
         alive.difference_update(made[node])
         alive.update(x for x in operands(node) if lanes.stride(x) is None and not x.type.is_bool)
         yield len(alive)
+
+
+def gathers_in(entry: Function) -> int:
+    """How many of its accesses lie far apart in neighbouring threads."""
+    lanes = uniformity_analysis({THREAD[0]: 1})(entry, ())
+    runs = [*access_groups(entry.body).values()]
+    return sum(
+        len(run) for run in runs if run[0].attr.region.space is Space.GLOBAL and spacing(lanes, run) is None
+    )

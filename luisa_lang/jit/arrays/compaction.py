@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from luisa_lang.jit.arrays import views
-from luisa_lang.jit.arrays.elementwise import cheap
+from luisa_lang.jit.arrays.elementwise import as_array, cheap
 from luisa_lang.jit.arrays.reducing import scanned
 from luisa_lang.jit.arrays.tasks import each_run, run_count
 from luisa_lang.jit.numbers import INT
@@ -24,7 +24,7 @@ def compacted(mask: Any, *arrays: Any) -> Any:
         counts[run] = found
 
     each_run(len(chosen), runs, count)
-    ends = scanned(counts, 0, np.add, INT)
+    ends = scanned(as_array(counts), 0, np.add, INT)
     total = int(ends[runs - 1])
     results = tuple(np.empty(total, x.dtype) for x in columns)
 

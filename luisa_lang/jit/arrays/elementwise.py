@@ -33,8 +33,8 @@ def dtype_of(value: Any) -> Dtype:
     return value.dtype if isinstance(value, ArrayValue) else numbers.dtype_of(value)
 
 
-def as_array(value: Any) -> ArrayValue:
-    """A number becomes an array without dimensions."""
+def as_array(value: Any) -> Any:
+    """An `ArrayValue`, which the library uses as NumPy's arrays are used. A number has no dimensions."""
     if isinstance(value, ArrayValue):
         return value
     if is_scalar(value):
@@ -52,7 +52,7 @@ def generated(
     return Expression(np.dtype(dtype), tuple(shape), element, sources, stretches, is_fortran, len(shape) <= 1)
 
 
-def cheap(value: Any) -> ArrayValue:
+def cheap(value: Any) -> Any:
     """As an array whose elements may be read many times, or never."""
     array = as_array(value)
     if isinstance(array, Array) or not (array.sources or array.ndim):
@@ -63,7 +63,7 @@ def cheap(value: Any) -> ArrayValue:
 
 def pure(value: Any) -> ArrayValue:
     """As an array of which some elements may never be read."""
-    array = as_array(value)
+    array: ArrayValue = as_array(value)
     return array if isinstance(array, Array) or cost_of(array).is_pure else array.stored()
 
 
@@ -75,14 +75,8 @@ def broadcast_shape(*shapes: Lengths) -> Lengths:
             if not is_same(other, length):
                 clashes = (length != other) & (length != 1) & (other != 1)
                 raise_if(clashes, ValueError, f"{_MISMATCH} {' '.join(map(str, shapes))}")
-                is_settled = type(length) is int
-                length = (
-                    length
-                    if is_settled
-                    else other
-                    if type(other) is int
-                    else select(length == 1, other, length)
-                )
+                if type(length) is not int:
+                    length = other if type(other) is int else select(length == 1, other, length)
         result.append(length)
     return tuple(result)
 
@@ -155,7 +149,7 @@ def _of_selections(function: Callable[..., Any], dtype: Any, given: Sequence[Arr
     return Selection(resized(values, mask.shape), mask, keys) if cost_of(values).is_pure else None
 
 
-def resized(array: ArrayValue, shape: Lengths) -> ArrayValue:
+def resized(array: Any, shape: Lengths) -> ArrayValue:
     """For a shape that is known to be its own, so that nothing needs to be broadcast."""
     if isinstance(array, Array):
         return replace(array, shape=shape)

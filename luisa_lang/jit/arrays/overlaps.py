@@ -38,7 +38,7 @@ def is_same_view(a: Array, b: Array) -> bool:
 
 
 def overlap(target: Array, source: Array, is_aligned: bool) -> Any:
-    """If they are aligned, being the very same elements does not count."""
+    """If they are aligned, being the very same elements, or parts of them, does not count."""
     is_one_region = target.place.region is source.place.region
     starts = (array.offset if is_one_region else array.address for array in (target, source))
     (start, end), (other_start, other_end) = map(extent, (target, source), starts)
@@ -49,12 +49,11 @@ def overlap(target: Array, source: Array, is_aligned: bool) -> Any:
     loop = unit().parallel_loop
     if loop and not is_one_region and all(x.place.region in loop.arrays for x in (target, source)):
         overlaps &= Number(current().builder.emit(ops.MAY_ALIAS), bool)
-    if not (is_aligned and source.ndim == target.ndim and source.itemsize == target.itemsize):
+    if not (is_aligned and source.ndim == target.ndim and source.itemsize <= target.itemsize):
         return overlaps
-    pairs = zip(
-        (start, *target.shape, *target.strides), (other_start, *source.shape, *source.strides), strict=True
-    )
-    return overlaps & functools.reduce(operator.or_, (a != b for a, b in pairs))
+    is_outside = (other_start < start) | (other_start + source.itemsize > start + target.itemsize)
+    pairs = zip((*target.shape, *target.strides), (*source.shape, *source.strides), strict=True)
+    return overlaps & functools.reduce(operator.or_, (a != b for a, b in pairs), is_outside)
 
 
 def extent(array: Array, start: Any = None) -> tuple[Any, Any]:

@@ -27,7 +27,12 @@ State = tuple[Any, ...]
 
 ASSOCIATIVE = {np.add, np.multiply, np.minimum, np.maximum, np.fmin, np.fmax}
 ASSOCIATIVE |= {np.logical_and, np.logical_or, np.logical_xor, np.bitwise_and, np.bitwise_or, np.bitwise_xor}
-EXTREMA = {np.minimum: ops.MIN, np.maximum: ops.MAX, np.fmin: ops.MIN, np.fmax: ops.MAX}
+EXTREMA: dict[np.ufunc, ops.Op] = {
+    np.minimum: ops.MIN,
+    np.maximum: ops.MAX,
+    np.fmin: ops.MIN,
+    np.fmax: ops.MAX,
+}
 
 _BLOCK = 256
 """Sixteen lanes then add sixteen terms each, as many as one of NumPy's accumulators does."""
@@ -172,7 +177,7 @@ class _Extremum(Reducer):
 
     def result(self, state: State) -> Any:
         best, seen = state
-        return choose(seen, *((best, math.nan) if self._skips_nans else (math.nan, best)), self.dtype)
+        return choose(seen == self._skips_nans, best, math.nan, self.dtype)
 
     @property
     def _skips_nans(self) -> bool:

@@ -137,7 +137,7 @@ class _Loops:
     def run(self, result: Array | None, dtype: Dtype, may_split: bool, has_threads: bool) -> Sequence[Any]:
         """Without an array for the result, it gives a number's words."""
         if result is None and not may_split:
-            return numbers.words_of(*self._of_rows([()], 0, self.gone[0]), dtype)
+            return numbers.words_of(self._of_rows([()], 0, self.gone[0])[0], dtype)
         counts = self._thread_counts() if has_threads else (self._task_count(), 1)
         counts = counts if may_split else (1, 1)
         parts, outputs = times(*counts), size_of(self.kept)

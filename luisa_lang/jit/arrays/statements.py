@@ -85,9 +85,8 @@ def cost_of(array: Any, reader: Hashable | None = None) -> Cost:
     builder.rewind(mark)
     state.undo(journal)
     instrs = [node for node in nodes if isinstance(node, Instr)]
-    counted = (
-        x for x in instrs if x.type is not I64 or x.op is ops.LOAD or x.op in _WEIGHTS
-    )  # not addresses
+    # Arithmetic on addresses is nearly free.
+    counted = (x for x in instrs if x.type is not I64 or x.op is ops.LOAD or x.op in _WEIGHTS)
     return Cost(
         sum(_WEIGHTS.get(x.op, 1) for x in counted) + _OF_A_LOOP * any(isinstance(x, Loop) for x in nodes),
         len(nodes),
@@ -98,9 +97,12 @@ def cost_of(array: Any, reader: Hashable | None = None) -> Cost:
 
 # Arithmetic on lengths and indices, which cannot overflow
 
-plus, minus, times, least, most = (
-    functools.partial(bounded, op) for op in (ops.ADD, ops.SUB, ops.MUL, ops.MIN, ops.MAX)
-)
+
+def _unchecked(op: ops.Op) -> Callable[..., Any]:
+    return functools.partial(bounded, op)
+
+
+plus, minus, times, least, most = map(_unchecked, (ops.ADD, ops.SUB, ops.MUL, ops.MIN, ops.MAX))
 
 
 def quotient(a: Any, b: Any) -> Any:
@@ -134,6 +136,7 @@ def ravelled(index: Index, shape: Sequence[Any]) -> Any:
 
 def linear_index(position: Any, ndim: int) -> Index:
     """See `ArrayValue.is_linear`."""
+    unit().linear_reads += ndim > 1
     return (*[0] * (ndim - 1), position) if ndim else ()
 
 
@@ -213,7 +216,7 @@ def sweep(arrays: Sequence[Any], body: Callable[[Index], object]) -> None:
         if first.ndim < 2 or is_small or program.is_kernel or program.parallel_loop:
             plainly()
         elif all(array.is_linear for array in arrays):
-            each_index([size_of(first.shape)], lambda i: visit(linear_index(*i, first.ndim)), is_free=True)
+            each_index([size_of(first.shape)], lambda i: visit(linear_index(i[0], first.ndim)), is_free=True)
         elif not program.offload and _is_transposing(arrays):
             _in_tiles(first, visit, sum(cost_of(x).operations for x in arrays))
         else:

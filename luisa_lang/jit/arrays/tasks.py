@@ -36,7 +36,7 @@ def each_run(length: Any, runs: Any, body: Callable[[Any, Any, Any], None]) -> N
 
     def visit(index: Index) -> None:
         first = least(times(*index, size), length)
-        body(*index, first, least(plus(first, size), length))
+        body(index[0], first, least(plus(first, size), length))
 
     each_index([runs], visit, is_free=True, work=times(length, 10), is_coarse=not unit().offload)
 

@@ -150,7 +150,8 @@ def _reshaped(array: Array, shape: Lengths) -> Array:
     """As in NumPy, it is a view unless a new axis would have to step over a gap."""
     dense = dense_strides(shape, array.itemsize)
     if array.is_dense or not rules().follows_python:
-        return contiguous(array).view(shape, dense, is_dense=True)
+        packed: Array = contiguous(array)
+        return packed.view(shape, dense, is_dense=True)
     counts, old_counts = dense_strides(shape, 1), dense_strides(array.shape, 1)  # of elements, for a step
     fits, following = True, 0  # the stride that would continue the inner axes
     for length, stride, count in [*zip(array.shape, array.strides, old_counts, strict=True)][::-1]:
@@ -165,7 +166,8 @@ def _reshaped(array: Array, shape: Lengths) -> Array:
         lambda: joined.send(view, Copies()),
         lambda: joined.send(array.copied().view(shape, dense, is_dense=True), Copies()),
     )
-    return replace(joined.receive(iter(words)), shape=shape)
+    chosen: Array = joined.receive(iter(words))
+    return replace(chosen, shape=shape)
 
 
 def ravel(a: Any) -> Any:
@@ -249,7 +251,7 @@ def writable(array: Array, is_writable: bool = True) -> Array:
     return replace(array, is_writable=is_writable)
 
 
-def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Array:
+def sliding_window_view(x: Any, window_shape: Any, axis: Any = None) -> Any:
     array, windows = as_array(x).stored(), as_shape(window_shape)
     shape, strides = [*array.shape], [*array.strides]
     axes = range(array.ndim) if axis is None else [known_axis(n, array.ndim) for n in as_shape(axis)]
@@ -267,14 +269,14 @@ def at_least(ndim: int, a: Any) -> Any:
     return array
 
 
-def broadcast_to(array: Any, shape: Any) -> Array:
+def broadcast_to(array: Any, shape: Any) -> Any:
     source, lengths = as_array(array).stored(), as_shape(shape)
     elementwise.fitted(source, lengths)
     strides = [select(n == 1, 0, stride) for n, stride in zip(source.shape, source.strides, strict=True)]
     return source.view(lengths, [0] * (len(lengths) - source.ndim) + strides, is_writable=False)
 
 
-def view(a: Any, dtype: Any) -> Array:
+def view(a: Any, dtype: Any) -> Any:
     array, dtype = as_array(a).stored(), as_dtype(dtype)
     if dtype.itemsize == array.itemsize:
         return replace(array, dtype=dtype)

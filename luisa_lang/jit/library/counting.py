@@ -118,7 +118,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
 
 def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     edges = as_array(bins).stored()
-    side = "left" if right else "right"
+    side: Any = "left" if right else "right"
     if np.all(edges[:-1] <= edges[1:]):
         return np.searchsorted(edges, x, side)
     if not np.all(edges[:-1] >= edges[1:]):

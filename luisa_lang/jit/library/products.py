@@ -43,7 +43,7 @@ def matmul(a: Any, b: Any, out: Any = None) -> Any:
     if inner != b.shape[0 if b.ndim == 1 else -2]:
         raise ValueError("incompatible array sizes for np.dot(a, b)")
     left = np.asarray(a if a.ndim > 1 else a[None], dtype)
-    right = np.asarray(b if b.ndim > 1 else b[:, None], dtype)
+    right: Any = np.asarray(b if b.ndim > 1 else b[:, None], dtype)
     right = resized(right, (*right.shape[:-2], inner, right.shape[-1]))
     if a.ndim == b.ndim == 1:
         return delivered(_of_vectors(left, right), out)
@@ -142,13 +142,11 @@ def einsum(subscripts: Any, *operands: Any) -> Any:
         return NotImplemented
     dtype = result_dtype(*arrays)
     times, plus = (np.logical_and, np.logical_or) if dtype == BOOL else (np.multiply, np.add)
-    product = None
+    product: Any = None
     for array, axes, added in zip(arrays, plan.axes, plan.added, strict=True):
         factor = np.asarray(np.expand_dims(np.transpose(array, axes), added), dtype)
         product = factor if product is None else times(product, factor)
-    result = (
-        reduced(as_array(product), plan.summed, plus, dtype, is_careful=False) if plan.summed else product
-    )
+    result = reduced(product, plan.summed, plus, dtype, is_careful=False) if plan.summed else product
     return np.transpose(result, plan.result_axes) if plan.result_axes else result
 
 

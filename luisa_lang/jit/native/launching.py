@@ -80,8 +80,9 @@ def _run(plan: CpuPlan, listen: Any, at: Any) -> Any:
     words[_TOKEN], gangs = plan.token, -(-words[_SIZE] // width) * words[_SIZE + 1] * words[_SIZE + 2]
     most = min(plan.workers or gangs, gangs)
     job = on_stack(plan.kernel, 0, gangs, most, plan.sum_stride, 0, listen, plan.pool, plan.thread_count)
-    if plan.summing:
-        call_c(plan.summing, int, address_of(plan.place), address_of(job), at)
+    if plan.runner:
+        if call_c(plan.runner, int, address_of(plan.place), address_of(job), at):
+            return 0
     else:
         call_c(plan.scheduler, None, address_of(job), at)
     return -1 if Words(words[0], i32)[0] else width * gangs
@@ -129,9 +130,12 @@ def _enqueue(record: Any, at: Any, work: Any) -> Any:
     return words[_SIZE] * words[_SIZE + 1]
 
 
-def _set_size(words: Words, depth: Any) -> None:
+def _set_size(words: Words, layout: Any) -> None:
+    """See `Launch.layout`."""
     for axis in range(3):
-        words[_SIZE + axis] = words[_COUNTS + depth - 1 - axis] if axis < depth else 1
+        words[_SIZE + axis] = words[_COUNTS + abs(layout) - 1 - axis] if axis < abs(layout) else 1
+    if layout < 0:
+        words[_SIZE], words[_SIZE + 1] = words[_SIZE + 1], words[_SIZE]
 
 
 def _launch_grids(queue: Queue, plan: DevicePlan, at: Any) -> Any:

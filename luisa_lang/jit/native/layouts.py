@@ -44,7 +44,8 @@ class Plan(Words):
 class CpuPlan(Plan):
     width, depth, reduces, scheduler, pool, thread_count = map(field, range(4, 10))
     listener = field(10)  # 0, or a Python function that says whether the launch may take over Ctrl-C
-    summing, sums, sum_count, sum_stride, workers = map(field, range(11, 16))  # 0, or for `run_privately`
+    runner = field(11)  # 0, `run_privately` or `run_undoably`
+    sums, sum_count, sum_stride, workers = map(field, range(12, 16))
 
 
 class Sum(Words):
