@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import luisa_lang as lc
+from bench.installed import installed_version
 from bench.peers import OURS, PEERS
 
 COSTS = {"gradient-cost", "gradient-memory", "growth-time", "growth-memory", "launch-memory"}
@@ -44,13 +45,14 @@ class Comparison:
     rows: list[Row] = field(default_factory=list)
     """Of all runs, so a measurement may be here several times."""
     programs: dict[str, list[str]] = field(default_factory=dict)
-    """The sections of each program written for Numba, measured or not."""
+    """The sections of each program written for Numba or NumPy, measured or not."""
     commit: str | None = None
     """The commit that was measured, if it is known."""
 
     @classmethod
     def begin(cls, workloads: list[str], programs: dict[str, list[str]]) -> Self:
         peers = {peer.label: peer.version for peer in PEERS}
+        peers |= {label: installed_version(label.lower()) for label in ("NumPy", "JAX")}
         versions = {"Python": platform.python_version(), OURS: lc.__version__, **peers}
         return cls(workloads, versions, programs=programs, commit=current_commit())
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import luisa_lang as lc
+from bench.arrays import ARRAY_PROGRAMS
 from bench.comparison import Comparison
 from bench.dropin import PROGRAMS
 from bench.tables import lines
@@ -13,6 +14,7 @@ from bench.timing import TURNS, begin_turn, in_fresh_process, take_turn, turn_of
 from bench.workloads import WORKLOADS
 
 SECTIONS = {name: [x.section("njit"), x.section("jit"), "first-call"] for name, x in PROGRAMS.items()}
+SECTIONS |= {name: [*SECTIONS.get(name, []), "arrays"] for name in ARRAY_PROGRAMS}
 COMPARISON = Comparison.begin(list(WORKLOADS), SECTIONS)
 turn_off_disk_cache()
 
@@ -56,14 +58,14 @@ def record(pytestconfig):
 def race(benchmark, record):
     """Two versions take turns, and the best time of each is recorded."""
 
-    def run(row, ours, rival, launches=1):
+    def run(row, ours, rival, launches=1, turns=TURNS):
         rival_times = []
 
         def rivals_turn():
             rival_times.append(take_turn(rival, row.target, launches))
             begin_turn(ours, row.target)
 
-        benchmark.pedantic(ours.repeat, (launches,), setup=rivals_turn, rounds=TURNS)
+        benchmark.pedantic(ours.repeat, (launches,), setup=rivals_turn, rounds=turns)
         if benchmark.enabled:
             record(row, benchmark.stats["min"] / launches, min(rival_times) / launches)
 

@@ -58,7 +58,8 @@ def main_run_first(comparisons: Sequence[Comparison], target: str) -> list[Compa
 def _target_lines(comparisons: list[Comparison], target: str) -> Iterator[str]:
     main = comparisons[0]
     yield from (f"## {TARGETS[target]}", "", f"Measured on {_origin(main, target)}", "")
-    titles = {"speed": "Speed-up over each peer"} | {name: title for name, (title, *_) in SECTIONS.items()}
+    titles = {"speed": "Speed-up over each peer", "arrays": "Array programs in plain NumPy"}
+    titles |= {name: title for name, (title, *_) in SECTIONS.items()}
     for section, title in titles.items():
         sources = [comparison for comparison in comparisons if comparison.select(section, target)]
         if sources:
@@ -87,8 +88,12 @@ def _table_lines(comparison: Comparison, section: str, target: str) -> Iterator[
         if notes := [f"{row.name} `{row.note}`" for row in rows if row.note]:
             yield from (f"ISPC's fastest targets: {', '.join(notes)}.", "")
         return
+    names = [name for name, its in comparison.programs.items() if section in its]
+    if section == "arrays":
+        yield from _markdown(_array_table(rows, names))
+        return
     table = _pair_table(rows, *SECTIONS[section][1:])
-    if names := [name for name, its in comparison.programs.items() if section in its]:
+    if names:
         table += _mean_and_worst(rows, names)
     yield from _markdown(table)
     yield from (line for row in rows if row.note for line in (row.note, ""))
@@ -111,18 +116,34 @@ def speed_ups(rows: list[Row]) -> dict[str, dict[str, float | None]]:
 
 
 def _speed_table(rows: list[Row], workloads: list[str]) -> Table:
-    columns = speed_ups(rows) | {BEST: {}}
-    table = [["workload", "size", OURS, *columns]]
+    best: dict[str, float | None] = {}
+    for name in {row.name for row in rows}:
+        ratios = [row.ratio for row in rows if row.name == name and row.ratio and row.rival in PYTHON_PEERS]
+        best[name] = min(ratios, default=None)
+    means = {"the five": list(FIVE), f"all {len(workloads)}": workloads}
+    return _peer_table(rows, speed_ups(rows) | {BEST: best}, ("workload", OURS), means)
+
+
+def _array_table(rows: list[Row], names: list[str]) -> Table:
+    return _peer_table(rows, speed_ups(rows), ("program", "lc.jit"), {f"all {len(names)}": names})
+
+
+def _peer_table(
+    rows: list[Row],
+    columns: dict[str, dict[str, float | None]],
+    headings: tuple[str, str],
+    means: dict[str, list[str]],
+) -> Table:
+    """Our time, and a column of speed-ups for each peer. The headings are those of the name and the time."""
+    table = [[headings[0], "size", headings[1], *columns]]
     for name in dict.fromkeys(row.name for row in rows):
         own = [row for row in rows if row.name == name]
-        ratios = [row.ratio for row in own if row.ratio and row.rival in PYTHON_PEERS]
-        columns[BEST][name] = min(ratios, default=None)
         times = [row.ours for row in own if row.ours]  # one beside each peer
         cells = [_ratio(column[name]) if name in column else "" for column in columns.values()]
         table.append(
             [name, f"{own[0].size:,}", _time(statistics.median_high(times)) if times else "", *cells]
         )
-    for label, names in ("the five", FIVE), (f"all {len(workloads)}", workloads):
+    for label, names in means.items():
         table.append([f"geometric mean of {label}", "", "", *(_mean(c, names) for c in columns.values())])
     worst = (min(filter(None, column.values()), default=None) for column in columns.values())
     return [*table, ["worst", "", "", *(_ratio(value) if value else "" for value in worst)]]

@@ -66,6 +66,19 @@ def test_the_tables_of_pairs(comparison):
     assert table["chain"] == ["300", "4.00 MB", "30.00 MB", "7.50x"]
 
 
+def test_the_array_programs_have_a_column_for_each_rival(comparison):
+    comparison.programs = {"edges": ["arrays"], "logistic": ["arrays"], "sieve": ["jit-serial"]}
+    comparison.rows = [
+        Row("arrays", "cpu", "edges", "NumPy", 64, 0.001, 0.008),
+        Row("arrays", "cpu", "edges", "JAX", 64),
+        Row("arrays", "cpu", "logistic", "NumPy", 64, 0.002, 0.001),
+    ]
+    table = cells(comparison)
+    assert table["program"] == ["size", "lc.jit", "NumPy", "JAX"]
+    assert table["edges"] == ["64", "1.00 ms", "8.00x", "missing"]
+    assert (table["geometric mean of all 2"][2:], table["worst"][2:]) == (["2.00x", ""], ["0.50x", ""])
+
+
 def test_the_programs_written_for_numba_have_a_mean_and_a_worst(comparison):
     comparison.programs = {"jacobi": ["jit-parallel"], "sobel": ["jit-parallel"], "sieve": ["jit-serial"]}
     comparison.rows = [
