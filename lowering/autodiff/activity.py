@@ -43,7 +43,7 @@ def contents_of(access: Instr) -> ActiveMemory:
     return ActiveMemory(access.attr.region, accessed_value(access).type.is_float)
 
 
-def _carriers(node: Instr) -> list[Value]:
+def carriers(node: Instr) -> list[Value]:
     """The operands that pass a change on. An integer has one only as a float's bits, which is refused."""
     op, args = node.op, list(node.args)
     is_cut = op is ops.CONVERT and args[0].type.is_float and not node.type.is_float
@@ -68,7 +68,7 @@ class Flows:
                 self._add(node.args[1:], [contents_of(node)])
                 self._add([contents_of(node)], [] if node.op is ops.STORE else [node])
             elif isinstance(node, Instr):
-                self._add(_carriers(node), [node])
+                self._add(carriers(node), [node])
 
     def _add(self, origins: Iterable[Hashable], targets: Collection[Hashable]) -> None:
         for origin in origins:

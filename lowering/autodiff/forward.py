@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from lowering.autodiff import memory
 from lowering.autodiff.activity import Flows, contents_of, is_own, prepared
@@ -21,17 +21,18 @@ from lowering.ir.traversal import phis
 def with_tangents(function: Function, inputs: Sequence[Value]) -> Function:
     """Also takes a tangent for each input, and also gives that of each result that is a float."""
     outputs = [result for result in function.results if result.type.is_float]
-    forward, tangents = _Forward(function, inputs, outputs), [Value(value.type) for value in inputs]
+    forward = Forward(function, Flows(function).active(inputs, outputs))
+    tangents = [Value(value.type) for value in inputs]
     forward.tangents.update(zip(inputs, tangents, strict=True))
     copy = forward.run()
     derived = [forward.tangent(x).value if forward.builder.reachable else Const(x.type, 0) for x in outputs]
     return Function(copy.name, copy.regions, [*copy.params, *tangents], copy.body, [*copy.results, *derived])
 
 
-class _Forward(Rewriter):
-    def __init__(self, function: Function, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+class Forward(Rewriter):
+    def __init__(self, function: Function, active: Collection[Hashable]) -> None:
         super().__init__(function)
-        self._active = Flows(function).active(inputs, outputs)
+        self._active = {*active}
         self._shadows: dict[Region, Region] = {}
         self.tangents: dict[Value, Value] = {}
 
@@ -41,12 +42,7 @@ class _Forward(Rewriter):
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         result, builder = super().instr(node, args), self.builder
         if isinstance(node.attr, Access):
-            if contents_of(node) in self._active and is_own(region := node.attr.region, self.function):
-                shadow = Access(self._shadows.setdefault(region, memory.like(region)), node.attr.displacement)
-                if node.op is ops.STORE:
-                    builder.store(args[0], self.tangent(node.args[1]).value, shadow)
-                else:
-                    self.tangents[node] = builder.load(node.type, args[0], shadow)
+            self.access(node, args)
         elif node in self._active:
             assert result is not None
             partials = RULES[node.op](*(Term(builder, value) for value in (result, *args)))
@@ -57,6 +53,14 @@ class _Forward(Rewriter):
             )
             self.tangents[node] = functools.reduce(operator.add, terms).value
         return result
+
+    def access(self, node: Instr, args: list[Value]) -> None:
+        if contents_of(node) in self._active and is_own(region := node.attr.region, self.function):
+            shadow = Access(self._shadows.setdefault(region, memory.like(region)), node.attr.displacement)
+            if node.op is ops.STORE:
+                self.builder.store(args[0], self.tangent(node.args[1]).value, shadow)
+            else:
+                self.tangents[node] = self.builder.load(node.type, args[0], shadow)
 
     def send(self, target: Block | Loop, args: Sequence[Value]) -> list[Value]:
         pairs = zip(args, phis(target), strict=True)

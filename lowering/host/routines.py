@@ -1,11 +1,11 @@
 """The functions that host code calls: its own, and those of C."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.module import Options
-from lowering.ir.nodes import Function, Message
+from lowering.ir.nodes import Function, Instr, Message
 from lowering.ir.traversal import instructions
 
 PASSED_ON = Message((), None, RuntimeError)
@@ -36,3 +36,10 @@ def routines(entry: Routine) -> list[Routine]:
         invoked = (node.attr for node in instructions(routine.function) if node.op is ops.INVOKE)
         found += [callee for callee in dict.fromkeys(invoked) if callee not in found]
     return found
+
+
+def routine_of(result: Instr) -> Routine:
+    """Of a `RESULT`."""
+    invocation: Any = result.args[0]
+    routine: Routine = invocation.attr
+    return routine

@@ -32,6 +32,9 @@ runs_natively(__name__)
 _MAX_RESULT_BYTES = 1 << 18
 _CPU = Device("cpu")
 
+of_programs: dict[object, Callable[..., Any]] = {}
+"""For each kind of derivative, what `jit` has for functions of arrays. It may give NotImplemented."""
+
 
 def _compounds(tree: object) -> list[Reference]:
     return [leaf for leaf in leaves_of(tree) if isinstance(leaf, Reference)]
@@ -93,6 +96,8 @@ def anywhere(function: Callable[..., Any], *args: object) -> Any:
     """Call a function that needs a kernel to be compiling. On the host, it is run in a kernel of its own."""
     if active():
         return function(*args)
+    if not running.get() and (result := of_programs[function](*args)) is not NotImplemented:
+        return result
     out, thread = np.empty(_MAX_RESULT_BYTES, np.uint8), running.get()
     size: Any = 1
     if thread:  # of the python device, which the function may ask where it stands

@@ -63,11 +63,6 @@ class RecordedLaunch:
         self._private: dict[Region, bool] = {}
         self.writes = [self._written(region) for region in self.arrays if region in self.kernel.writes]
 
-    @property
-    def foreign(self) -> list[Buffer[Any]]:
-        """The arrays that another library can write to."""
-        return [x for x in self.arrays.values() if x.memory.device is None or x.memory.is_lent]
-
     def _written(self, region: Region) -> range:
         array, (x, y, z) = self.arrays[region], self.size
         if len(array.span) < max(_MIN_NARROWED_BYTES, _MIN_BYTES_A_THREAD * x * y * z):

@@ -1,11 +1,11 @@
 """What a tape has recorded: its steps, and enough of the memory to go back to each."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from luisa_lang.autodiff.launches import RecordedLaunch
 from luisa_lang.autodiff.saving import Arena, Journal, Saved
-from luisa_lang.autodiff.watching import Watch
+from luisa_lang.autodiff.watching import Watch, foreign_among
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
@@ -14,18 +14,26 @@ from luisa_lang.runtime.spans import Spans, united
 from luisa_lang.runtime.stream import Stream
 
 
-class Overwrite:
-    """A step in which the host writes an array. The new contents are constants."""
+class HostStep:
+    """The host writes some arrays. Without a pullback, their new contents are constants.
 
-    reads: tuple[range, ...] = ()
+    That takes a NumPy array with the adjoints of each output, and gives one for each input.
+    """
+
     needs: tuple[range, ...] = ()
 
-    def __init__(self, array: Buffer[Any]) -> None:
-        self.array, self.writes = array, [array.span]
+    def __init__(
+        self,
+        inputs: Sequence[Buffer[Any]],
+        outputs: Sequence[Buffer[Any]],
+        pullback: Callable[[Sequence[Any]], Sequence[Any]] | None = None,
+    ) -> None:
+        self.inputs, self.outputs, self.pullback = inputs, outputs, pullback
+        self.reads, self.writes = ([x.span for x in arrays if x.span] for arrays in (inputs, outputs))
         self.written: list[Saved] = []  # with checkpoints
 
 
-Step = RecordedLaunch | Overwrite
+Step = RecordedLaunch | HostStep
 
 
 class Stretch(NamedTuple):
@@ -45,12 +53,16 @@ class Recording:
         self.watch, self._journal = Watch(device), Journal(Arena(device))
         self._saved = Spans()  # in the last stretch
         self._used = Spans()
-        self._overwritten: list[Buffer[Any]] = []
+        self.host_steps: list[HostStep] = []
         self._moves: list[Callable[[], bool]] = []
 
     @property
     def nbytes(self) -> int:
         return self._journal.arena.nbytes + self.watch.nbytes
+
+    def _require_own(self, arrays: Sequence[Buffer[Any]]) -> None:
+        if any(array.memory.space is not self.device.space for array in arrays):
+            raise TypeError(f"all arrays on a tape must be on one device, here {self.device.name}")
 
     def add_launch(self, stream: Stream, command: Command) -> Afterwards:
         bound = command.bound
@@ -58,27 +70,31 @@ class Recording:
             if bound.compiled.program.resources:
                 uses = bound.compiled.program.resources[0].purpose
                 raise TypeError(f"a kernel that uses {uses} cannot be on a tape; run it before or after")
-            if any(array.memory.space is not self.device.space for _, array in bound.arrays):
-                raise TypeError(f"all arrays on a tape must be on one device, here {self.device.name}")
+            self._require_own([array for _, array in bound.arrays])
             launch = self.launches[key] = RecordedLaunch(command)
             for array in launch.arrays.values():
                 self._used.add(array.span)
         if stream not in self.streams:
             self.streams[stream] = stream.fault_count
-        if foreign := launch.foreign:
+        if foreign := foreign_among(launch.arrays.values()):
             self.watch.look(stream, foreign)
         self._add(stream, launch, launch.reads if self.has_checkpoints else launch.needs)
         return self.watch.before_writing(stream, launch.writes) if self.watch.nbytes else None
 
-    def add_overwrite(self, array: Buffer[Any]) -> Afterwards:
-        step, stream = Overwrite(array), self.device.stream
-        self._overwritten.append(array)
+    def add_host_step(self, step: HostStep) -> Afterwards:
+        stream, arrays = self.device.stream, [x for x in (*step.inputs, *step.outputs) if x.span]
+        self._require_own(arrays)
+        self.host_steps.append(step)
+        for array in arrays if step.pullback else ():
+            self._used.add(array.span)
+        if step.pullback and (foreign := foreign_among(arrays)):
+            self.watch.look(stream, foreign)
         self._add(stream, step, [])
         refresh = self.watch.before_writing(stream, step.writes)
         stream.synchronize()
 
         def afterwards() -> None:
-            step.written += [self._journal.arena.save(stream, array.span)] if self.has_checkpoints else []
+            step.written += [self._journal.arena.save(stream, x) for x in step.writes if self.has_checkpoints]
             if refresh:
                 refresh()
             stream.synchronize()
@@ -103,7 +119,7 @@ class Recording:
     def arrays(self) -> list[Buffer[Any]]:
         """The arrays of all steps."""
         launched = (array for launch in self.launches.values() for _, array in launch.command.bound.arrays)
-        return [*launched, *self._overwritten]
+        return [*launched, *(x for step in self.host_steps for x in (*step.inputs, *step.outputs))]
 
     def has_used(self, span: range) -> bool:
         """Whether a recorded kernel has been given any of this memory."""

@@ -14,7 +14,7 @@ from lowering.ir.nodes import Region
 from lowering.ir.traversal import reachable
 from luisa_lang.autodiff.adjoints import Adjoints, Array
 from luisa_lang.autodiff.launches import Adjoint, Extra, RecordedLaunch
-from luisa_lang.autodiff.recording import Overwrite, Recording, Step, Stretch
+from luisa_lang.autodiff.recording import HostStep, Recording, Step, Stretch
 from luisa_lang.autodiff.saving import Arena, Journal, Saved, restore
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
@@ -83,6 +83,11 @@ class Rewind:
                 if start.region in launch.arrays and end.region in launch.arrays:
                     onward[self._key(launch, start)].add(self._key(launch, end))
                     back[self._key(launch, end)].add(self._key(launch, start))
+        for step in self._recording.host_steps:
+            for read, written in itertools.product(step.reads, step.writes):
+                start_key, end_key = ((self.adjoints.group(span), True) for span in (read, written))
+                onward[start_key].add(end_key)
+                back[end_key].add(start_key)
         first = [(self.adjoints.group(source.span), True) for source in sources if source.span]
         last = [(self.adjoints.group(loss.span), True) for loss in losses if loss.span]
         return reachable(first, onward.get), reachable(last, back.get)
@@ -129,7 +134,7 @@ class Rewind:
         journal, stream, steps = Journal(self._scratch), self._stream, []
         for step in stretch.steps:
             steps.append((step, journal.step(stream, step.needs, step.writes)))
-            if isinstance(step, Overwrite):
+            if isinstance(step, HostStep):
                 restore(stream, step.written)
             elif atomic := step.kernel.unrepeatable:
                 what = "with checkpoints, a tape on which a kernel uses the result of an atomic"
@@ -139,16 +144,29 @@ class Rewind:
         return steps
 
     def _reverse(self, step: Step, saves: list[Saved]) -> None:
-        if isinstance(step, Overwrite):
-            if (self.adjoints.group(step.array.span), True) in self._active:
-                self._stream.synchronize()
-                adjoint = self.adjoints.of(step.array)
-                adjoint.copy_from(np.zeros(adjoint.shape, adjoint.dtype))
+        if isinstance(step, HostStep):
+            self._reverse_on_host(step)
             return
         if step.kernel.log or step not in self._commands:
             self._commands[step] = self._backward(step, saves)
         if command := self._commands[step]:
             self._stream.submit(command)
+
+    def _reverse_on_host(self, step: HostStep) -> None:
+        def is_active(array: Buffer[Any]) -> bool:
+            return bool(array.span) and (self.adjoints.group(array.span), True) in self._active
+
+        weights: list[Any] = [None] * len(step.outputs)
+        for position, array in enumerate(step.outputs):
+            if is_active(array):
+                self._stream.synchronize()
+                adjoint = self.adjoints.of(array)
+                weights[position] = adjoint.numpy() if step.pullback else None
+                adjoint.copy_from(np.zeros(adjoint.shape, adjoint.dtype))
+        if step.pullback and any(x is not None for x in weights):
+            for array, amount in zip(step.inputs, step.pullback(weights), strict=True):
+                if is_active(array):
+                    self.adjoints.add(array, self._device.from_numpy(amount, array.element))
 
     def _backward(self, launch: RecordedLaunch, saves: list[Saved]) -> Command | None:
         every = (ActiveMemory(region, are_floats) for region in launch.arrays for are_floats in (True, False))

@@ -12,6 +12,7 @@ from typing import Any
 from bytecode_frontend.values.kinds import f32
 from lowering.ir.nodes import Region
 from luisa_lang.autodiff.launches import RecordedLaunch
+from luisa_lang.autodiff.recording import HostStep
 from luisa_lang.autodiff.span_index import SpanIndex
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
@@ -76,6 +77,11 @@ class Taint(SpanIndex[object], observers.Observer):
             self._clear(array.span)
         if is_tainted:  # the fields of a tree share one array of integers, of which only some are stored to
             self._mark(array, launch.stored(region) if array.dtype.base.kind in "iu" else [array.span])
+
+    def finishing_program(self, step: HostStep) -> None:
+        if sum(map(self.use, step.inputs)):
+            for array in step.outputs:
+                self._mark(array, [array.span])
 
     def overwriting(self, array: Buffer[Any], source: object) -> None:
         if array.nbytes == len(array.span):

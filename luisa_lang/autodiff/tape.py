@@ -14,7 +14,7 @@ from luisa_lang.autodiff.adjoints import Array, float_array, memory_of
 from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.autodiff.keeping import keep
 from luisa_lang.autodiff.leaks import Leaks
-from luisa_lang.autodiff.recording import Recording
+from luisa_lang.autodiff.recording import HostStep, Recording
 from luisa_lang.autodiff.rewinding import Rewind
 from luisa_lang.autodiff.tracing import refusals
 from luisa_lang.autodiff.trees import leaves_of
@@ -115,7 +115,7 @@ class Tape(observers.Observer):
             return None
         array.memory.wait()
         self._leaks.step()
-        return self._on(array).add_overwrite(array)
+        return self._on(array).add_host_step(HostStep([], [array]))
 
     def _in_another_thread(self, used: list[Buffer[Any]], written: list[Buffer[Any]]) -> None:
         if self._thread is None:  # the block has just ended
@@ -136,12 +136,14 @@ class Tape(observers.Observer):
             recording.watch.look(recording.device.stream, [array])
             recording.device.stream.synchronize()
 
-    def interpreting(self, name: str) -> None:
-        if self.is_recording():
-            raise TypeError(
-                f"{name} is an @lc.jit function, which computes partly on the host, where no gradient "
-                "passes; on a tape, use kernels, patterns or lc.vectorize"
-            )
+    def finishing_program(self, step: HostStep) -> Afterwards:
+        if not (arrays := [*step.inputs, *step.outputs]):
+            return None
+        if not self.is_recording():
+            self._in_another_thread(arrays, [*step.outputs])
+            return None
+        self._leaks.step()
+        return self._on(arrays[0]).add_host_step(step)
 
     def gradient(self, loss: Any, sources: object, seed: object = None, *, allow_unused: bool = False) -> Any:
         """A buffer for each source: the loss's derivative with respect to its values when the tape began.

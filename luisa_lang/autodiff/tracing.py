@@ -129,7 +129,7 @@ class _Traced:
         for leaf in leaves_of(primals):
             if isinstance(leaf, Indexable) and not isinstance(leaf, Reference):
                 cause = f"these derivatives are with respect to numbers and compounds, not {noun(leaf)}"
-                raise CompileError(cause, "Use an lc.Tape, or close over the array if it is a constant.")
+                raise CompileError(cause, "Call it on the host, or close over the array if it is a constant.")
         self.primals, self.inputs = primals, [*map(run_time, floats_in(primals))]
         args, since = [x.ir for x in self.inputs], next(serials)
         self.params = [Value(arg.type) for arg in args]
@@ -190,14 +190,16 @@ def vjp(function: object, primals: object, cotangent: object) -> tuple[Any, Any]
     return traced.backward(matching(traced.returned.tree, cotangent, "the cotangent"))
 
 
-def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
-    is_several = isinstance(argnums, tuple | list)
-    chosen = [*map(operator.index, argnums if is_several else [argnums])]
-    positions = [n % len(args) for n in chosen if -len(args) <= n < len(args)]
+def positions_of(argnums: Any, count: int) -> list[int]:
+    chosen = [*map(operator.index, argnums if isinstance(argnums, tuple | list) else [argnums])]
+    positions = [n % count for n in chosen if -count <= n < count]
     if len(set(positions)) < len(chosen):
-        raise TypeError(
-            f"argnums={chosen} must name different ones of the {len(args)} positional argument(s)"
-        )
+        raise TypeError(f"argnums={chosen} must name different ones of the {count} positional argument(s)")
+    return positions
+
+
+def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    positions = positions_of(argnums, len(args))
 
     def of_chosen(*primals: Any) -> Any:
         replaced = dict(zip(positions, primals, strict=True))
@@ -209,9 +211,9 @@ def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> tuple
         return value if is_float(value) else cast(value, float)
 
     others = tuple(arg for at, arg in enumerate(args) if at not in positions)
-    traced = _Traced(of_chosen, tuple(args[n] for n in chosen), (*others, *kwargs.values()))
-    for n in chosen:
+    traced = _Traced(of_chosen, tuple(args[n] for n in positions), (*others, *kwargs.values()))
+    for n in positions:
         if not floats_in(args[n]):
             raise TypeError(f"a gradient is with respect to floats, but argument {n} is {noun(args[n])}")
     value, gradients = traced.backward([cast(1, number_kind(traced.returned.tree))])
-    return value, gradients if is_several else gradients[0]
+    return value, gradients if isinstance(argnums, tuple | list) else gradients[0]

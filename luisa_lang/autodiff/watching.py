@@ -24,6 +24,11 @@ def compare_with_tape(now: Any, then: Any, has_changed: Any) -> None:
         has_changed[0] = 1
 
 
+def foreign_among(arrays: Iterable[Buffer[Any]]) -> list[Buffer[Any]]:
+    """Those that another library can write to."""
+    return [x for x in arrays if x.memory.device is None or x.memory.is_lent]
+
+
 class Watch:
     def __init__(self, device: Device) -> None:
         self._device, self._flag, self.nbytes = device, device.create_buffer(i32, 1), 0

@@ -33,6 +33,7 @@ from luisa_lang.jit.native import layouts, machine
 from luisa_lang.jit.native.layouts import VALUE, PyArray, PyDescr, PyObject, call_api
 from luisa_lang.jit.native.machine import Words
 from luisa_lang.jit.numbers import Dtype
+from luisa_lang.jit.recording import steps
 from luisa_lang.jit.unit import host_object, rules, unit, unsupported
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
@@ -134,7 +135,7 @@ class _Array(Form):
         )
         if self.dtype.fields:
             Equal(type(self.dtype), self.dtype).read(reader, given.descr, name)
-        lengths, steps = Words(given.dimensions), Words(given.strides)
+        lengths, given_strides = Words(given.dimensions), Words(given.strides)
         shape = tuple(known or lengths[axis] for axis, known in enumerate(self.known))
         for axis, known in enumerate(self.known):
             if known:
@@ -144,7 +145,9 @@ class _Array(Form):
         elif self.flags & layouts.F_CONTIGUOUS:
             strides = dense_strides(shape[::-1], size)[::-1]
         else:
-            strides = tuple(steps[axis] for axis in range(self.ndim))
+            strides = tuple(given_strides[axis] for axis in range(self.ndim))
+        if unit().is_differentiated:
+            steps.track(address)
         owner = current().builder.convert((address + 1).ir, REF)
         place = machine.bind(given.data, owner, name)
         is_writable, origins = (

@@ -23,6 +23,8 @@ from luisa_lang.jit.arrays.values import Array, ArrayValue, dense_strides, new_a
 from luisa_lang.jit.draws import HOLDS_GIL
 from luisa_lang.jit.native.layouts import PyArray, call_api
 from luisa_lang.jit.native.machine import Words
+from luisa_lang.jit.recording import recordings, steps
+from luisa_lang.jit.recording.rules import Applied
 from luisa_lang.jit.unit import adopted, called, host_object, learn, raise_if, unit, unsupported
 from luisa_lang.runtime.launch_queue import Result
 
@@ -88,6 +90,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     wanted = [Result(x.dtype, _order_of(x)) for x in examples]
 
+    step = steps.declare(function, passed) if unit().is_differentiated else None
+
     def apply(callee: Any, values: Sequence[Any]) -> Sequence[Any]:
         given, named = with_values(values)
         return _leaves(callee(*given, **named))
@@ -97,6 +101,10 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             found = offload.call(function, apply, values, wanted)
         else:
             found = [_conformed(x, *like) for x, like in zip(apply(function, values), wanted, strict=True)]
+        if step:
+            recordings.current.get().after_step(
+                step, Applied(function, with_values, values, found[0]), found, True
+            )
         return tuple(found) if [x.ndim for x in found] == [x.ndim for x in examples] else None
 
     for array in (x for x in passed if isinstance(x, Array)):
@@ -109,8 +117,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         TypeError,
         f"`{function.__name__}` has given another number of axes than usual",
     )
-    arrays = iter([_adopted(Words(made)[FIRST_ITEM + n], like) for n, like in enumerate(examples)])
+    adopted_arrays = [_adopted(Words(made)[FIRST_ITEM + n], like) for n, like in enumerate(examples)]
     call_api("Py_DecRef", None, made)
+    if step:
+        steps.mark(step, adopted_arrays)
+    arrays = iter(adopted_arrays)
 
     def result_for(example: Any) -> Any:
         array = next(arrays)
@@ -119,6 +130,21 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         )
 
     return pytrees.map_leaves(result_for, expected)
+
+
+def run_recorded(ufunc: np.ufunc, arrays: Sequence[Any]) -> None:
+    """As `run_gufunc`, in a program that is differentiated. The last array takes the result."""
+    step = steps.declare(ufunc, arrays[:-1], is_core=True)
+
+    def run(values: Sequence[Any]) -> None:
+        with np.errstate(all="ignore"):
+            ufunc(*values)
+        applied = Applied(ufunc, lambda inputs: (inputs, {}), values[:-1], values[-1])
+        recordings.current.get().after_step(step, applied, values[-1:], False)
+
+    learn(HOLDS_GIL)
+    call_api("Py_DecRef", None, called(run, results.lent(arrays)))
+    steps.mark(step, arrays[-1:])
 
 
 def _library_for(function: Any) -> str:

@@ -56,16 +56,23 @@ class Entry:
         self._done = state.builder.label()
         self._releases_gil = self.subject.releases_gil and not (has_learned(HOLDS_GIL) or self.unit.offload)
         with fusion.speculating(), suppress(PathEnded):
+            self.begin()
             given = [Number(x, int) for x in params[1:]]
             values = arguments.read_call(self.reader, forms, self.labels(), names, given)
             self._require(entry.guards_hold(table()[entry.GUARDS]) != 0)
-            if self._releases_gil:
-                arena().thread_state = call_api("PyEval_SaveThread", int)
+            self._release_gil()
             self.run(values)
         if self.subject.follows_python:
             objects.note_changed_lists(self.reader)
         self.is_evaluated = True
         return state.builder.land(self._done) or [ir_of(0)]
+
+    def begin(self) -> None:
+        """Before the arguments are read."""
+
+    def delivered(self, result: Any) -> Any:
+        """What to hand to Python for the function's result."""
+        return result
 
     def review(self, instance: Instance) -> None:
         """Raise if the program should not be used."""
@@ -99,6 +106,7 @@ class Entry:
         def whole() -> None:
             result = call_subject(self.unit, self.subject, tuple(args), dict(reversed(kwargs.items())), True)
             evaluator().dialect = self.rules
+            result = self.delivered(result)
             results.require_boxable(result)
             self.leave(lambda: results.boxed(result))
 
@@ -113,6 +121,10 @@ class Entry:
         results.write_back([*self.reader.lists.values()])
         state.builder.jump(self._done, [ir_of(made)])
         raise PathEnded
+
+    def _release_gil(self) -> None:
+        if self._releases_gil:
+            arena().thread_state = call_api("PyEval_SaveThread", int)
 
     def _take_gil(self) -> None:
         if self._releases_gil:

@@ -99,6 +99,8 @@ def _call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise unsupported("such a keyword")
     if not unit().has_host:
         raise unsupported(f"`{name}` in a kernel, or in a parallel loop on a GPU")
+    if unit().is_differentiated:
+        raise unsupported(f"a derivative of `{name}`, which only Numba can compile")
     unit().has_effects = unit().needs_copies = True
     spelled = [*map(site.spelled, args), *(f"{key}={site.spelled(value)}" for key, value in kwargs.items())]
     text = f"lambda {', '.join(f'a{n}' for n in range(len(site.passed)))}: {callee}({', '.join(spelled)})"

@@ -23,6 +23,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.kinds import Scalar
 from bytecode_frontend.values.numbers import from_numpy
 from lowering.ir.module import Options
+from luisa_lang.autodiff import hosting
 from luisa_lang.interop import pickling
 from luisa_lang.intrinsics.threads import running
 from luisa_lang.jit import (
@@ -35,6 +36,7 @@ from luisa_lang.jit import (
     typed_operators,
 )
 from luisa_lang.jit.arguments import NeedsDevice
+from luisa_lang.jit.derivatives import functions, taping
 from luisa_lang.jit.dispatch import Dispatch
 from luisa_lang.jit.entries import Call, Entry
 from luisa_lang.jit.exporting import ProgramExporter
@@ -66,6 +68,8 @@ _DEEP = 4  # calls in CPython at once, from which a recursion stays there
 
 _ATTENTION = observers.registered, profiling.open_profiles, staging.open_stages
 """While any of these has an item, each call goes through Python."""
+
+hosting.of_programs |= functions.HANDLERS
 
 _device_named = functools.cache(Device)
 
@@ -122,6 +126,7 @@ class Jit(Dispatch, Generic[P, R]):
         self._strings: dict[str, set[str]] = {}
         self.loops: list[Loop] = []
         self._latest = _Latest(self, CompileError("it has been told so"))  # its twins share this
+        self._derivatives_: dict[object, object] = {}  # see `derivatives.runs`
         self._twins: dict[staging.Offload, _Twin] = {}
         self._lifted: tuple[object, FunctionType] = None, function  # with the code that it was made from
 
@@ -135,8 +140,8 @@ class Jit(Dispatch, Generic[P, R]):
                 return self._instead(*args, **kwargs)
         if running.get():
             return _in_python_thread(self._undecorated, args, kwargs)
-        for observer in observers.listening():
-            observer.interpreting(self.__name__)
+        if observers.is_recording():
+            return taping.call(self, args, kwargs)
         start = profiling.clock()
         try:
             return self._on_its_device(args, kwargs)

@@ -94,7 +94,7 @@ def marked(span: Span, uses: Uses) -> Iterator[Counted]:
     assigned, loaded, read_later = uses
     state, subject, program = evaluator(), rules().subject, unit()
     site, learned = state.builder.site, state.restart_state.learned
-    if not (subject.is_parallel and program.can_launch):
+    if not program.may_launch_loops:
         yield span
         return
     if state.handler and program.changes_callers_list:

@@ -50,6 +50,7 @@ class _Table(np.ndarray[Any, Any]):
     """The builtin's `__self__`. It keeps alive all that its words point to."""
 
     kept: list[object]
+    captured: list[Any]  # the arrays that Python passes
 
 
 class Program:
@@ -136,8 +137,10 @@ class Program:
 
             watches.append(Watch(entry.CALLED, id(is_current), id(True), is_current))
 
+        captured = [array.array for _, array in inputs[1].arrays]
+
         def report(address: int) -> Builtin:
-            return self._after_fault(address, instead, [array.array for _, array in inputs[1].arrays])
+            return self._after_fault(address, instead, captured)
 
         offload = self.entry.unit.offload
         tests = np.array([word for watch in watches for word in watch[:3]] + [0] * 3, np.uint64)
@@ -146,10 +149,11 @@ class Program:
             id(report),
             tests.ctypes.data,
             offload.record.ctypes.data if offload else 0,
+            0,
             *self.entry.unit.words[entry.FIXED_WORDS :],
         ]
         words = np.concatenate([np.array(fixed, np.uint64), np.frombuffer(inputs[0], np.uint64)]).view(_Table)
-        words.kept = [following, report, tests, watches, inputs]
+        words.kept, words.captured = [following, report, tests, watches, inputs], captured
         made: Builtin = _new_builtin(ctypes.addressof(self._definition), words, None)
         return made
 

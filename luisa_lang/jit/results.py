@@ -49,6 +49,8 @@ def boxed(value: Any) -> AnyNumber:
     if numbers.is_number(value):
         return checked(_number(value) if not rules().follows_python else _number_as_in_python(value))
     if isinstance(value, ArrayValue):
+        value = value.stored()
+        unit().returned.update(value.origins if value.dtype.kind in "fcV" else ())
         made = checked(_array(value))
         return called(_handed_back, made) if unit().offload else made
     if isinstance(value, tuple):

@@ -20,7 +20,7 @@ from bytecode_frontend.evaluation.list_methods import ThreadList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.markers import is_library, runs_natively
 from bytecode_frontend.values.arithmetic import cast
-from luisa_lang.jit import numbers, parallel, routines, scalars, signatures
+from luisa_lang.jit import delegation, numbers, parallel, routines, scalars, signatures
 from luisa_lang.jit.arrays import elementwise, indexing, ufuncs
 from luisa_lang.jit.arrays.fusion import Selection
 from luisa_lang.jit.arrays.records import Record
@@ -60,7 +60,7 @@ class Rules(Dialect):
 
     load_item, store_item, record_at = staticmethod(indexing.load), staticmethod(indexing.store), Record
 
-    independent = staticmethod(parallel.independent)
+    independent, run_recorded = staticmethod(parallel.independent), staticmethod(delegation.run_recorded)
 
     def __init__(self, unit: Unit, subject: Subject) -> None:
         self.unit, self.subject = unit, subject

@@ -183,7 +183,7 @@ class Stage:
 
     def expect(self, array: Any) -> _Copy | None:
         """Arrays that overlap must share a copy, so all should be shown before any is copied."""
-        whole = _whole(array)
+        whole = whole_array(array)
         span, is_writable = _span_of(self.view_of(whole))
         others = [x for x in self._copies if max(x.span.start, span.start) < min(x.span.stop, span.stop)]
         if len(others) == 1 and span.start in others[0].span and span.stop <= others[0].span.stop:
@@ -281,7 +281,7 @@ def _copied_out(queue: LaunchQueue, array: Any) -> Any:
     return relocated(array, storage, storage.ctypes.data - span.start)
 
 
-def _whole(array: Any) -> Any:
+def whole_array(array: Any) -> Any:
     """The NumPy array that owns the memory of a view."""
     while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
         array = array.base

@@ -79,6 +79,12 @@ class Unit:
     speculative_loops: int = 0  # that are being evaluated
     linear_reads: int = 0  # so far. Their indices run beyond an axis, so they cannot be compared by axes
     inlined_helpers: int = 0  # that are larger than usual, so that their arrays can be fused
+    steps: list[Any] | None = None  # see `recording.steps`. None unless the program is differentiated
+    returned: set[str] = field(default_factory=set)  # the origins of the arrays of floats in its result
+
+    @property
+    def is_differentiated(self) -> bool:
+        return self.steps is not None
 
     @property
     def has_host(self) -> bool:
@@ -95,8 +101,12 @@ class Unit:
         return not (self.is_kernel or self.is_exported or self.parallel_loop)
 
     @property
+    def may_launch_loops(self) -> bool:
+        return self.can_launch and rules().subject.is_parallel and not self.is_differentiated
+
+    @property
     def may_launch_statements(self) -> bool:
-        return self.can_launch and rules().subject.is_parallel and not evaluator().handler
+        return self.may_launch_loops and not evaluator().handler
 
     def is_among_serial(self) -> bool:
         """Whether the code being evaluated lies in a loop that launches no parallel one of the user's."""

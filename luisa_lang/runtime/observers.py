@@ -29,7 +29,8 @@ class Observer:
     def lending(self, array: Any) -> None:
         return None
 
-    def interpreting(self, name: str) -> None:
+    def finishing_program(self, step: Any) -> Afterwards:
+        """An `@lc.jit` function has run on copies, and its results are about to be stored."""
         return None
 
 

@@ -496,10 +496,11 @@ def test_a_write_through_a_shared_buffer_is_undone_or_noticed():
         second.gradient(z, shared_early, seed=1)
 
 
-def test_a_jit_function_is_refused_on_a_tape():
-    total = lc.jit(lambda x: x.sum())
-    with lc.Tape(), pytest.raises(TypeError, match="partly on the host"):
-        total(np.ones(2))
+def test_a_jit_function_returns_a_number_that_the_tape_knows():
+    total, x = lc.jit(lambda x: x.sum()), np.ones(2)
+    with lc.Tape() as tape:
+        loss = total(x)
+    assert float(loss) == 2 and tape.gradient(loss, x).numpy().tolist() == [1, 1]
     assert total(np.ones(2)) == 2
 
 

@@ -9,7 +9,7 @@ from bytecode_frontend.values.kinds import i32
 from luisa_lang.jit.arrays.values import Array
 from luisa_lang.jit.native import layouts, machine
 from luisa_lang.jit.native.machine import address_of, on_stack
-from luisa_lang.jit.unit import host_address, raise_if, unit, unsupported
+from luisa_lang.jit.unit import host_address, raise_if, rules, unit, unsupported
 
 runs_natively(__name__)
 
@@ -37,6 +37,9 @@ def run_gufunc(ufunc: np.ufunc, lengths: tuple[Any, ...], *arrays: Any) -> None:
     """The arrays have just its core dimensions. `lengths` has those, in the order of its signature."""
     for array in arrays:
         unit().access(array, False, by="address")
+    if unit().is_differentiated:
+        rules().run_recorded(ufunc, arrays)
+        return
     codes = "".join(array.dtype.char for array in arrays)
     function, data = layouts.inner_loop(ufunc, f"{codes[: ufunc.nin]}->{codes[ufunc.nin :]}")
     steps = on_stack(*[0] * len(arrays), *(stride for array in arrays for stride in array.strides))

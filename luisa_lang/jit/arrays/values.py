@@ -294,10 +294,13 @@ def empty(shape: Sequence[Any], dtype: Dtype, is_fortran: bool = False) -> Array
 def new_array(shape: Lengths, dtype: Dtype, owner: Value, address: Any) -> Array:
     """In memory that nothing else refers to."""
     strides = dense_strides(shape, dtype.itemsize)
-    site, is_traced = current().builder.site, rules().follows_python and not unit().parallel_loop
+    site, program = current().builder.site, unit()
+    is_traced = program.is_differentiated or (rules().follows_python and not program.parallel_loop)
     origins = frozenset([f"{MADE}{site and site.position[2:4]}"] * is_traced)
     (place := machine.bind(address, owner)).region.is_owned = unit().is_kernel
-    unit().new_regions.add(place.region)
+    program.new_regions.add(place.region)
+    if program.is_differentiated:
+        program.shared[place.region] = origins
     return Array(dtype, shape, strides, place, owner, True, origins=origins)
 
 

@@ -278,6 +278,8 @@ def broadcast_to(array: Any, shape: Any) -> Any:
 
 def view(a: Any, dtype: Any) -> Any:
     array, dtype = as_array(a).stored(), as_dtype(dtype)
+    if unit().is_differentiated and _float_size(dtype) != _float_size(array.dtype):
+        raise unsupported("a derivative through a view of floats as other numbers")
     if dtype.itemsize == array.itemsize:
         return replace(array, dtype=dtype)
     size = array.shape[-1] * array.itemsize
@@ -285,6 +287,10 @@ def view(a: Any, dtype: Any) -> Any:
     raise_if(is_wrong, ValueError, "new type not compatible with array")
     shape, strides = (*array.shape[:-1], size // dtype.itemsize), (*array.strides[:-1], dtype.itemsize)
     return array.view(shape, strides, array.is_dense, dtype=dtype)
+
+
+def _float_size(dtype: Any) -> int:
+    return 0 if dtype.kind in "biu" else int(dtype.alignment)
 
 
 def part(position: int, value: Any) -> Any:

@@ -192,7 +192,16 @@ class HeapList(RunTimeList, Allocated):
         header, types = self._header_, self._types()
         mask = sum(1 << position for position, type in enumerate(types) if type is REF)
         owner, address = allocate(capacity * WORD * len(types), len(types), mask)
-        machine.call_c("memcpy", int, address, header.data, header.length * WORD * len(types))
+
+        def move(position: Any) -> None:
+            target = machine.bind(address, owner).indexed(position * (WORD * len(types)), None)
+            for n, (place, type) in enumerate(self._words(position)):
+                machine.store(target.at(WORD * n), machine.load(place, type))
+
+        if unit().is_differentiated:  # derivatives follow only loads and stores
+            machine.loop(header.length, move)
+        else:
+            machine.call_c("memcpy", int, address, header.data, header.length * WORD * len(types))
         machine.store(header.place, owner)
         header.data, header.capacity = address, capacity
 

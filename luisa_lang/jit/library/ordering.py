@@ -7,7 +7,7 @@ import numpy as np
 from luisa_lang.jit.arrays import numpy_loops, views
 from luisa_lang.jit.arrays.elementwise import as_array, elementwise
 from luisa_lang.jit.complexes import is_complex
-from luisa_lang.jit.library.support import follows_numpy, is_for_numpy
+from luisa_lang.jit.library.support import follows_numpy, is_differentiated, is_for_numpy
 
 _LONGEST_RUN = 15
 
@@ -15,7 +15,10 @@ _LONGEST_RUN = 15
 def _sort(items: Any) -> None:
     """A few items are sorted in SIMD lanes, and a GPU cannot call NumPy. There it is Shell's sort."""
     if is_for_numpy(len(items), _LONGEST_RUN * 2):
-        numpy_loops.sort(items)
+        if is_differentiated():
+            items[...] = items[argsort(items, kind="stable")]
+        else:
+            numpy_loops.sort(items)
         return
     gap = len(items)
     while gap := 1 if 1 < gap <= _LONGEST_RUN * 2 else gap // 3:

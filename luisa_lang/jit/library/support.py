@@ -37,6 +37,10 @@ def has_gpu_library() -> bool:
     return is_offloaded() and bool((offload := unit().offload) and offload.has_library)
 
 
+def is_differentiated() -> bool:
+    return unit().is_differentiated
+
+
 def is_in_kernel() -> bool:
     return not unit().has_host
 

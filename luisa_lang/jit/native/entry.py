@@ -9,11 +9,9 @@ from luisa_lang.jit.native.collector import release
 from luisa_lang.jit.native.layouts import Arena, Block, PyArray, call_api
 from luisa_lang.jit.native.machine import Native, Words, address_of, call_c, on_stack
 
-FOLLOWING, REPORT, GUARDS, QUEUE, FIXED_WORDS = range(5)
-"""A table begins with whom to call if the arguments do not fit, whom after a fault, the guards and a `Queue`.
-
-The second raises, or gives a function to call in the program's place.
-"""
+FOLLOWING, REPORT, GUARDS, QUEUE, RECORDER, FIXED_WORDS = range(6)
+"""A table begins with whom to call if the arguments do not fit, whom after a fault, the guards, a `Queue`,
+and the recorder of a derivative. The second raises, or gives a function to call in the program's place."""
 
 
 CALLED = 1

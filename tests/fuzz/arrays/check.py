@@ -1,5 +1,6 @@
 """Compares a program's results, their types, the memory that they share and its errors with NumPy's."""
 
+import copy
 import warnings
 from contextlib import ExitStack
 from unittest.mock import patch
@@ -11,8 +12,9 @@ from luisa_lang.jit.arrays import reducing, tasks
 from luisa_lang.jit.processors import Cpu
 from tests.fuzz.arrays.programs import arguments, generate
 from tests.support.deferred import deferred_device
+from tests.support.derivative_checks import agrees_with_differences
 
-TARGETS = ("cpu", "launched", "deferred", "cuda")
+TARGETS = ("cpu", "launched", "deferred", "cuda", "derivatives")
 """On the second, even the smallest statement is launched, and reductions are cut into many parts."""
 
 
@@ -43,9 +45,30 @@ def _sharing(results, given):
     return [[np.shares_memory(a, b) for b in arrays] for a in arrays]
 
 
+def _check_derivatives(function, seed):
+    """The inputs are moved off the kinks. The differences count only where both sides give the same."""
+    random, given = np.random.default_rng(seed), arguments(seed)
+    args = tuple(
+        x + random.uniform(0.1, 0.4, x.shape) if np.ndim(x) and x.dtype.kind in "fc" else x
+        for x in given.values()
+    )
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        try:
+            function(*map(copy.copy, args))
+        except (ValueError, IndexError, TypeError) as error:
+            return error
+        try:
+            agrees_with_differences(function, args, seed, is_lenient=True)
+        except lc.CompileError as error:
+            return error
+    return None
+
+
 def check(seed, target):
     """Gives None if it was compiled whole, and otherwise why not. A mismatch is an `AssertionError`."""
     function = generate(seed).function()
+    if target == "derivatives":
+        return _check_derivatives(function, seed)
     compiled = lc.jit(function, device={"deferred": deferred_device(), "cuda": "cuda"}.get(target))
     with ExitStack() as patches:
         if target == "launched":

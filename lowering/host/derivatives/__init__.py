@@ -1,0 +1,1 @@
+"""Differentiates whole programs, which allocate, overwrite their arrays and call routines."""

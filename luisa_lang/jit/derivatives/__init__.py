@@ -1,0 +1,1 @@
+"""The derivatives of whole programs, by their arrays and numbers."""

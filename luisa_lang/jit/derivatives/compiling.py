@@ -1,0 +1,221 @@
+"""Compiles a function together with its derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from bytecode_frontend.bodies import argument_names
+from bytecode_frontend.errors import CompileError
+from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
+from bytecode_frontend.instantiate import Instance
+from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.signature.inputs import NumberHistory
+from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.arithmetic import cast, ir_of
+from lowering.autodiff.activity import NotDifferentiable
+from lowering.backends.cpu.host import TABLE
+from lowering.host.derivatives.activity import ELSEWHERE, Memory
+from lowering.host.derivatives.forward import add_tangents
+from lowering.host.derivatives.program import Shadowed
+from lowering.host.derivatives.reverse import add_pullbacks
+from lowering.host.derivatives.shadows import Recorder
+from lowering.host.routines import PASSED_ON, Routine, routines
+from lowering.ir import ops
+from lowering.ir.nodes import Access, Function
+from lowering.ir.types import BOOL
+from luisa_lang.autodiff.tracing import refusals
+from luisa_lang.jit import numbers, results
+from luisa_lang.jit.arguments import Form, Reader
+from luisa_lang.jit.arrays.elementwise import as_array
+from luisa_lang.jit.arrays.values import MADE, Array, ArrayValue
+from luisa_lang.jit.complexes import to_complex
+from luisa_lang.jit.dispatch import Dispatch
+from luisa_lang.jit.entries import Call, Entry
+from luisa_lang.jit.forms import Forms
+from luisa_lang.jit.native import entry, recorder
+from luisa_lang.jit.native.machine import WORD, Words
+from luisa_lang.jit.programs import Builtin, Program
+from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.unit import table
+
+runs_natively(__name__)
+
+_CALLERS = "the caller's other arrays"  # any of which may overlap
+
+
+class Held(np.ndarray[Any, Any]):
+    """A source that is a number. As an array without dimensions it has an address, and so a shadow."""
+
+    kind: type
+
+
+class Returned(NamedTuple):
+    """Likewise for a result."""
+
+    array: Any
+
+
+@dataclass(frozen=True)
+class _HeldForm(Form):
+    array: Form
+    kind: type
+
+    def read(self, reader: Reader, address: Any, name: str) -> Any:
+        number = self.array.read(reader, address, name).at(())
+        if self.kind in (float, complex):
+            return (cast if self.kind is float else to_complex)(number, float)
+        return number
+
+
+class _Forms(Forms):
+    def of(self, value: Any, name: str, in_list: bool = False) -> Form:
+        form = super().of(value, name, in_list)
+        return _HeldForm(form, value.kind) if type(value) is Held else form
+
+
+@by_cases
+def _in_memory(value: Any) -> Any:
+    """A read-only array may have several elements at one address, which could not be given a weight each."""
+    if numbers.is_number(value) and numbers.dtype_of(value).kind in "fc":
+        return Returned(as_array(value).copied())
+    if isinstance(value, ArrayValue):
+        return value.stored() if not isinstance(value, Array) or value.is_writable else value.copied()
+    if not (parts := pytrees.split(value)):
+        return value
+    children = [*map(_in_memory, parts[1])]
+    is_same = all(new is old for new, old in zip(children, parts[1], strict=True))
+    return value if is_same else pytrees.adopt(parts[0].build(children))
+
+
+class _Entry(Entry):
+    """Called again with the recorder turned backward, it runs the pullback."""
+
+    def __init__(self, subject: Subject, call: Call, passed: Sequence[object]) -> None:
+        super().__init__(subject, call, passed)
+        self.unit.steps, self.unit.has_effects = [], True
+        self.pullback = Routine(Function("pullback"), subject.options)
+
+    def begin(self) -> None:
+        builder = evaluator().builder
+        with builder.when(ir_of(Words(table()[entry.RECORDER])[recorder.IS_BACKWARD] != 0)):
+            self._release_gil()
+            with builder.when(builder.emit(ops.NOT, builder.emit(ops.INVOKE, type=BOOL, attr=self.pullback))):
+                builder.fail(PASSED_ON, [])
+            self._take_gil()
+            builder.jump(self._done, [ir_of(results.boxed(None))])
+
+    def delivered(self, result: Any) -> Any:
+        return _in_memory(result)
+
+    def review(self, instance: Instance) -> None:
+        """Any program is worth compiling, as CPython has no derivative."""
+
+
+class _Program(Program):
+    entry: _Entry
+
+    def __init__(
+        self, derivative: Derivative, call: Call, passed: Sequence[object], history: NumberHistory
+    ) -> None:
+        self._derivative, self._has_buffers = derivative, bool(passed)
+        super().__init__(lambda: _Entry(derivative.subject, call, passed), history)
+
+    def _finished(self, first: Routine, unrounded: Any) -> Function:
+        super()._finished(first, unrounded)
+        natives = (
+            recorder.track,
+            recorder.track_block,
+            recorder.find_shadow,
+            recorder.grow_stack,
+            recorder.mark_step,
+        )
+        calls = Recorder(Access(TABLE, WORD * entry.RECORDER), *(x.symbol for x in natives))
+        with refusals():
+            program = Shadowed(
+                [x for x in routines(first) if x is not self.entry.pullback], self._memory(), calls
+            )
+            self._settle_steps(program)
+        if self._derivative.is_forward:
+            add_tangents(program)
+        else:
+            add_pullbacks(program, self.entry.pullback)
+        return first.function
+
+    def _memory(self) -> Memory:
+        unit, labels = self.entry.unit, self.entry.labels()
+        given = {x for origins in unit.shared.values() for x in origins if not x.startswith(MADE)}
+        given |= {
+            x
+            for step in unit.steps or ()
+            for origins in step.inputs
+            for x in origins
+            if not x.startswith(MADE)
+        }
+        chosen = [labels[at] for at in self._derivative.positions]
+        sources = {x for x in given if any(is_part(x, label) for label in chosen)}
+        flows = [(x, step.outputs) for step in unit.steps or () for origins in step.inputs for x in origins]
+        others = {*(given - sources), ELSEWHERE} if self._has_buffers else given - sources
+        arguments_ = {x for array in unit.given for x in array.origins}
+        is_stable = unit.written.isdisjoint(others) and not self._has_buffers
+        return Memory(
+            unit.shared,
+            {*sources, *unit.returned, *[ELSEWHERE] * self._has_buffers},
+            [
+                *((x, y) for x, outputs in flows for y in outputs),
+                *((x, _CALLERS) for x in others & (unit.written | {ELSEWHERE})),
+                *((_CALLERS, x) for x in others),
+            ],
+            (sources - unit.written) | (others & arguments_ if is_stable else set()),
+        )
+
+    def _settle_steps(self, program: Shadowed) -> None:
+        for step in self.entry.unit.steps or ():
+            step.varied = [at for at, x in enumerate(step.inputs) if not program.varied.isdisjoint(x)]
+            step.has_shadow = not program.varied.isdisjoint(step.outputs)
+            if step.varied and step.outputs and not step.rule:
+                fix = "Compute it with other array operations, or outside this function."
+                raise NotDifferentiable(f"`{step.name}`, which a library runs,", fix, step.site)
+
+
+def is_part(origin: str, label: str) -> bool:
+    return origin == label or origin.startswith((f"{label}[", f"{label}."))
+
+
+class Derivative(Dispatch):
+    """Of a function by the arguments at some positions, in one mode."""
+
+    def __init__(self, subject: Subject, positions: tuple[int, ...], is_forward: bool) -> None:
+        super().__init__()
+        self.subject, self.positions, self.is_forward = subject, positions, is_forward
+        self._strings: dict[str, set[str]] = {}
+
+    def program_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Builtin]:
+        if (
+            isinstance(found := self._find(args, kwargs), CompileError)
+            and "differentiated" not in found.cause
+        ):
+            cause = f"to be differentiated, a function must compile whole, but {found.cause}"
+            raise CompileError(cause, found.fix, found.site) from None
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
+        forms, names = _Forms(self._strings, False), argument_names(self.subject.function, len(args))
+        found = [forms.of(x, name) for name, x in (*zip(names, args, strict=False), *kwargs.items())]
+        return Call(tuple(found), tuple(kwargs)), forms.passed
+
+    def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:
+        return _Program(self, call, passed, history)
+
+    def _needs_linking(self) -> bool:
+        return False
+
+    def _instead(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "the arrays in a list that is differentiated must have one dtype, layout and number of axes"
+        )

@@ -1,0 +1,1 @@
+"""What a program that is differentiated tells Python while it runs."""
