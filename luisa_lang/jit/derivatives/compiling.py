@@ -194,15 +194,13 @@ class Derivative(Dispatch):
         self._strings: dict[str, set[str]] = {}
 
     def program_for(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, Builtin]:
-        if (
-            isinstance(found := self._find(args, kwargs), CompileError)
-            and "differentiated" not in found.cause
-        ):
-            cause = f"to be differentiated, a function must compile whole, but {found.cause}"
-            raise CompileError(cause, found.fix, found.site) from None
-        if isinstance(found, Exception):
-            raise found
-        return found
+        if not isinstance(found := self._find(args, kwargs), Exception):
+            return found
+        error = found if isinstance(found, CompileError) else CompileError(str(found))
+        if "differentiated" in error.cause:
+            raise error
+        cause = f"to be differentiated, a function must compile whole, but {error.cause}"
+        raise CompileError(cause, error.fix, error.site) from (None if error is found else found)
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
         forms, names = _Forms(self._strings, False), argument_names(self.subject.function, len(args))

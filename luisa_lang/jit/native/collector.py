@@ -50,7 +50,7 @@ def _new_block(at: Any, size: Any) -> Any:
     arena, block = Arena(at), 0
     if arena.spent + size > arena.allowance + _LEAST_ALLOWANCE and arena.blocks:
         block = collect(at, size)
-    block = block or _from_malloc(HEADER + ALIGNMENT + size)
+    block = block or on_huge_pages(call_c("malloc", int, HEADER + ALIGNMENT + size), size)
     if block:
         header = Block(block)
         header.next, header.arena, header.size = arena.blocks, at, size
@@ -60,11 +60,10 @@ def _new_block(at: Any, size: Any) -> Any:
     return block
 
 
-def _from_malloc(size: Any) -> Any:
-    """As NumPy does, it asks for huge pages, which are several times quicker to touch first."""
-    block = call_c("malloc", int, size)
+def on_huge_pages(block: Any, size: Any) -> Any:
+    """As NumPy does, it asks for them, since they are several times quicker to touch first."""
     if _HUGE_PAGES and block and size >= _LEAST_HUGE:
-        call_c("madvise", i32, (block + _PAGE) & -_PAGE, size - _PAGE, i32(_HUGE_PAGES))
+        call_c("madvise", i32, block & -_PAGE, size + (block & _PAGE - 1), i32(_HUGE_PAGES))
     return block
 
 

@@ -6,7 +6,7 @@ See `lowering.host.derivatives`. A function gives -1 if there is no memory.
 from typing import Any
 
 from lowering.host.derivatives.shadows import END, PULL, TOP
-from luisa_lang.jit.native.collector import data_of
+from luisa_lang.jit.native.collector import data_of, on_huge_pages
 from luisa_lang.jit.native.layouts import Block
 from luisa_lang.jit.native.machine import WORD, Native, Words, call_c, field
 
@@ -76,7 +76,7 @@ def find_shadow(at: Any, address: Any) -> Any:
         if not (shadow := call_c("calloc", int, 1, _HEADER + span.end - span.start)):
             return -1
         Words(shadow)[0], Words(shadow)[1] = recorder.latest, span.end - span.start
-        recorder.latest = span.shadow = shadow
+        recorder.latest = span.shadow = on_huge_pages(shadow, span.end - span.start)
     return span.shadow + _HEADER + address - span.start
 
 
@@ -87,7 +87,7 @@ def grow_stack(at: Any, top: Any, wanted: Any) -> Any:
     size = max(used + wanted, used + (used >> 1)) + 4096
     if not (bottom := call_c("realloc", int, recorder.bottom, size)):
         return -1
-    recorder.bottom, recorder.end = bottom, bottom + size
+    recorder.bottom, recorder.end = on_huge_pages(bottom, size), bottom + size
     return bottom + used
 
 
