@@ -8,6 +8,7 @@ import mmap
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import llvmlite.binding as llvm
@@ -26,11 +27,18 @@ _SPARE_MAPPINGS = 8
 _USES_OF_A_PASS_BUILDER = 32
 """llvmlite leaks 1.5 KB with each builder, but each use leaves a callback that slows the later ones."""
 
-_PIPELINES = {
-    False: {"opt": 1, "loop_vectorize": False, "slp_vectorize": False},
-    True: {"opt": 3, "loop_vectorize": True, "slp_vectorize": False},
-}
-"""By whether the code is serial. For gangs, higher levels take longer and give no faster code."""
+_LONG_TEXT = 600_000  # characters
+
+
+class _Pipeline(NamedTuple):
+    opt: int
+    loop_vectorize: bool
+    slp_vectorize: bool = False
+
+
+def _pipeline_for(text: str, is_serial: bool) -> _Pipeline:
+    """For gangs, higher levels give no faster code. The time of the highest grows faster than the text."""
+    return _Pipeline(1 if not is_serial else 2 if len(text) > _LONG_TEXT else 3, is_serial)
 
 
 @functools.cache
@@ -102,7 +110,8 @@ def load(text: str, fetch: Fetch, is_serial: bool = False) -> MachineCode:
             return bytes(_codegen()._tm.emit_object(module))
 
     with global_compiler_lock:
-        compiler = _codegen().magic_tuple(), numba.__version__, llvm.llvm_version_info, _PIPELINES[is_serial]
+        pipeline = _pipeline_for(text, is_serial)
+        compiler = _codegen().magic_tuple(), numba.__version__, llvm.llvm_version_info, pipeline
         source = f"{compiler}\n{text}"
         key = hashlib.sha256(source.encode()).digest()
         if (code := _loaded.get(key)) is None:
@@ -136,9 +145,9 @@ def assembly(text: str, is_serial: bool) -> str:
         return str(_codegen()._tm.emit_assembly(module))
 
 
-@functools.lru_cache(maxsize=len(_PIPELINES))
-def _pass_builder(is_serial: bool, generation: int) -> llvm.PassBuilder:
-    return _codegen()._pass_builder(**_PIPELINES[is_serial])
+@functools.lru_cache(maxsize=3)
+def _pass_builder(pipeline: _Pipeline, generation: int) -> llvm.PassBuilder:
+    return _codegen()._pass_builder(**pipeline._asdict())
 
 
 @contextmanager
@@ -147,7 +156,9 @@ def _optimised(text: str, is_serial: bool) -> Iterator[llvm.ModuleRef]:
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.data_layout, module.triple = _codegen()._data_layout, llvm.get_process_triple()
         module.verify()
-        builder = _pass_builder(is_serial, next(_optimisations) // _USES_OF_A_PASS_BUILDER)
+        builder = _pass_builder(
+            _pipeline_for(text, is_serial), next(_optimisations) // _USES_OF_A_PASS_BUILDER
+        )
         passes = builder.getModulePassManager()
         try:
             passes.run(module, builder)

@@ -21,11 +21,9 @@ from luisa_lang.jit.arrays.assignment import assign, copy_into
 from luisa_lang.jit.arrays.fusion import Selection, key_for_deferring
 from luisa_lang.jit.arrays.overlaps import apart
 from luisa_lang.jit.arrays.reducers import Reducer
-from luisa_lang.jit.arrays.reducing import reduced
-from luisa_lang.jit.arrays.statements import each_index, least, minus, most, plus, times
+from luisa_lang.jit.arrays.statements import each_index, least, minus, most, plus, size_of, times
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Lengths, View, dense_strides, is_known
 from luisa_lang.jit.native import machine
-from luisa_lang.jit.numbers import BOOL
 from luisa_lang.jit.scalars import is_scalar
 from luisa_lang.jit.unit import raise_if, rules, unit, unsupported
 from luisa_lang.types.vector import Vector
@@ -189,18 +187,16 @@ def _require_fit(mask: ArrayValue, lengths: Lengths) -> None:
         )
 
 
-def _validated(indices: ArrayValue, length: Any) -> Callable[[Any], Any]:
-    """Gives what turns one of them into a position. As in NumPy, a bad one raises before any is used."""
+def _validated(indices: ArrayValue, length: Any, count: Any) -> Callable[[Any], Any]:
+    """Gives what turns one of them into a position. Unless `count` is 0, a bad one raises at once."""
     if unit().offload or unit().parallel_loop or unit().is_kernel:  # there a fault may come at any time
         return lambda index: position(index, length)
+
+    def check(at: Lengths) -> None:
+        position(cast(indices.at(at), int), length)
+
     if evaluator().is_checked:
-        is_bad = elementwise.elementwise(
-            lambda i: (cast(i, int) >= length) | (cast(i, int) < minus(0, length)), BOOL, indices
-        )
-        machine.either(
-            cast(reduced(is_bad, range(indices.ndim), np.logical_or, BOOL), bool),
-            lambda: each_index(indices.shape, lambda at: [position(cast(indices.at(at), int), length)][:0]),
-        )
+        machine.either(count > 0, lambda: each_index(indices.shape, check, is_free=True))
     return lambda index: select(cast(index, int) < 0, plus(cast(index, int), length), cast(index, int))
 
 
@@ -218,7 +214,7 @@ def _gathered(
     chosen = {axis: elementwise.cheap(x) for axis, x in enumerate(kept) if isinstance(x, ArrayValue)}
     common = elementwise.broadcast_shape(*(item.shape for item in chosen.values()))
     columns = {axis: elementwise.stretched(item, common) for axis, item in chosen.items()}
-    positions = {axis: _validated(item, view.shape[axis]) for axis, item in columns.items()}
+    positions = {axis: _validated(item, view.shape[axis], size_of(common)) for axis, item in chosen.items()}
     advanced = [at for at, item in enumerate(expanded) if is_scalar(item) or isinstance(item, ArrayValue)]
     start = min(chosen) if advanced[-1] - advanced[0] < len(advanced) else 0
     others = [length for axis, length in enumerate(view.shape) if axis not in chosen]

@@ -20,7 +20,7 @@ from bytecode_frontend.values.context import current
 from bytecode_frontend.values.join_shape import Copies
 from bytecode_frontend.values.numbers import Number
 from luisa_lang.jit import numbers
-from luisa_lang.jit.arrays.elementwise import elementwise, resized
+from luisa_lang.jit.arrays.elementwise import elementwise, generated, resized
 from luisa_lang.jit.arrays.fusion import Selection
 from luisa_lang.jit.arrays.reducers import EXTREMA, Reducer, State, carrying, identity, on_stack, reducer_for
 from luisa_lang.jit.arrays.statements import (
@@ -51,6 +51,7 @@ _TASKS, _LEAST_TASK = 64, 1 << 14  # for the CPU's cores, and the elements that 
 _COLUMNS = 1024  # whose running results stay in the cache
 _THREADS_ON_A_GPU, _THREADS_IN_LANES, _WARP, _LEAST_RUN = 1 << 19, 1 << 11, 32, 4
 _FAN_IN = 64
+_MAX_UNROLLED_NODES = 200  # of one element
 _STREAMS, _MAX_STREAMED = 4, 6
 """A core reads memory faster from several rows at once. That counts if elements take few operations."""
 
@@ -73,6 +74,9 @@ def reduced(
     program, cost = unit(), cost_of(array)
     is_fortran = array.is_fortran and rules().follows_python
     kept = [length for axis, length in enumerate(array.shape) if axis not in axes]
+    is_short = machine.is_unrolled(size_of([array.shape[axis] for axis in axes]))
+    if kept and is_short and cost.nodes <= _MAX_UNROLLED_NODES and rules().follows_python:
+        return _unrolled(array, axes, Reducer(ufunc, dtype), kept)
     may_split = program.may_launch_statements and (ufunc is not np.multiply or dtype.kind not in "fc")
     has_threads = not program.has_host or bool(
         program.may_launch_statements and (program.offload or cost.has_math)
@@ -90,6 +94,17 @@ def reduced(
     if result is None:
         return numbers.from_words(words, dtype)
     return result if kept else result.at(())
+
+
+def _unrolled(array: ArrayValue, axes: Collection[int], reducer: Reducer, kept: Sequence[Any]) -> ArrayValue:
+    """As over the coordinates of points. It is an expression, and so it fuses with what reads it."""
+
+    def element(index: Index) -> Any:
+        left = iter(index)
+        choices = [range(n) if axis in axes else [next(left)] for axis, n in enumerate(array.shape)]
+        return functools.reduce(reducer.combine, map(array.at, itertools.product(*choices)), *reducer.start())
+
+    return generated(kept, reducer.dtype, element, array, is_fortran=array.is_fortran and len(kept) > 1)
 
 
 def _with_identities(selection: Selection, ufunc: np.ufunc, dtype: Dtype) -> ArrayValue:

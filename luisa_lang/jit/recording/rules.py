@@ -152,7 +152,11 @@ def _contraction_adjoint(call: Applied, at: int, weight: Any) -> Any:
     """Of `np.tensordot`."""
     (a, b, *rest), kwargs = call.bound(call.inputs)
     axes = rest[0] if rest else kwargs.get("axes", 2)
-    pairs = zip(range(-axes, 0), range(axes), strict=True) if not hasattr(axes, "__len__") else np.broadcast(*axes)
+    pairs = (
+        zip(range(-axes, 0), range(axes), strict=True)
+        if not hasattr(axes, "__len__")
+        else np.broadcast(*axes)
+    )
     letters = [[*range(a.ndim)], [*range(a.ndim, a.ndim + b.ndim)]]
     for first, second in pairs:
         letters[1][second] = letters[0][first]
