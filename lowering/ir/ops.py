@@ -72,7 +72,10 @@ MAX = Op("max", 2, NUMBER, semantics.maximum)
 DIV = Op("div", 2, FLOAT, semantics.divide)
 
 UNORDERED = "unordered"
-"""The attribute of an ADD, MIN or MAX by which a loop reduces floats in any order. No extremum is NaN."""
+"""The attribute of an ADD, MIN or MAX by which a loop reduces floats in any order.
+
+An extremum of a NaN is undefined, and must go unused.
+"""
 
 # Python's division, giving 0 for an integer divisor of 0. `passes.expand` removes these three.
 FLOORDIV = Op("floordiv", 2, NUMBER, semantics.floor_divide)

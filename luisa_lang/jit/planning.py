@@ -192,11 +192,8 @@ class Planner:
             is_short = counts[depth - 1] < MIN_LANES
             if is_short or min(counts) <= 0 or not (deeper := candidate(depth)).is_as_safe_as(outermost):
                 continue
-            if (
-                outermost.launch.body.combined
-                or counts[depth - 2] < MIN_LANES
-                or not (count := gathers(deeper))
-            ):
+            has_its_order = self.loop.is_trusted or outermost.launch.body.combined
+            if has_its_order or counts[depth - 2] < MIN_LANES or not (count := gathers(deeper)):
                 return deeper
             swapped = candidate(depth, is_swapped=True)
             if gathers(swapped) < count:

@@ -165,19 +165,24 @@ def _rounded_away(a: Any, b: Any, total: Any) -> Any:
 
 
 class _Extremum(Reducer):
-    """Of floats. NaNs are noted apart, which leaves a reduction that SIMD units have."""
+    """Of floats. NaNs are noted apart, which leaves a reduction that SIMD units have.
+
+    The flag is as wide as the floats. With a narrower one, LLVM would take more elements at once than most
+    rows have.
+    """
 
     def start(self) -> State:
-        return _bound(EXTREMA[self.ufunc], self.dtype), converted(False, BOOL)
+        return _bound(EXTREMA[self.ufunc], self.dtype), converted(0, np.dtype(f"u{self.dtype.itemsize}"))
 
     def step(self, state: State, x: Any) -> State:
         op, x = EXTREMA[self.ufunc], converted(x, self.dtype)
-        best = _unordered(op, state[0], choose(x == x, x, _bound(op, self.dtype), self.dtype), self.dtype)
-        return best, state[1] | (x == x if self._skips_nans else x != x)
+        taken = choose(x == x, x, _bound(op, self.dtype), self.dtype) if self._skips_nans else x
+        best = _unordered(op, state[0], taken, self.dtype)
+        return best, state[1] | converted(x == x if self._skips_nans else x != x, numbers.dtype_of(state[1]))
 
     def result(self, state: State) -> Any:
         best, seen = state
-        return choose(seen == self._skips_nans, best, math.nan, self.dtype)
+        return choose((seen != 0) == self._skips_nans, best, math.nan, self.dtype)
 
     @property
     def _skips_nans(self) -> bool:

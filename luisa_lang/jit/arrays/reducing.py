@@ -288,21 +288,26 @@ class _Loops:
             for axis, first, step in ((0, index[0], down), (-1, index[-1], across)):
                 if not is_known(step, 1):
                     firsts[axis], steps[axis] = first, step
-            is_padded = bool(unit().offload)  # so that a warp's loops have one length, and are unrolled
-            starts = [0] * len(firsts) if is_padded else firsts
-            counts = [
-                pieces(minus(n, first), step) for n, first, step in zip(self.gone, starts, steps, strict=True)
-            ]
+            counts = [*map(pieces, self.gone, steps)]  # the same in each thread, which keeps them together
+            dtype = self.reducer.dtype
 
             def take(turns: Index, state: State) -> State:
                 positions, is_inside = [*map(plus, firsts, map(times, turns, steps))], True
                 for axis, length in enumerate(self.gone):
-                    if is_padded and not is_known(steps[axis], 1):
+                    if not is_known(steps[axis], 1):
                         is_inside &= positions[axis] < length
-                        positions[axis] = least(positions[axis], minus(length, 1))
-                item, dtype = self.at(index[1:-1], tuple(positions)), self.reducer.dtype
+                        if unit().offload:  # without a branch, a GPU can unroll the loop
+                            positions[axis] = least(positions[axis], minus(length, 1))
+                nothing = identity(self.reducer.ufunc, dtype)
+
+                def item() -> Any:
+                    return numbers.words_of(self.at(index[1:-1], tuple(positions)), dtype)
+
+                words = machine.either(
+                    bool(unit().offload) or is_inside, item, lambda: numbers.words_of(nothing, dtype)
+                )
                 return self.reducer.step(
-                    state, choose(is_inside, item, identity(self.reducer.ufunc, dtype), dtype)
+                    state, choose(is_inside, numbers.from_words(words, dtype), nothing, dtype)
                 )
 
             total = self.reducer.result(carrying(counts, take, self.reducer.start()))
