@@ -19,7 +19,7 @@ from lowering.ir.nodes import Access, Const, Function, If, Instr, Jump, Loop, No
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.traversal import instructions_in, regions_of, walk
-from lowering.ir.types import BOOL, I64, REF
+from lowering.ir.types import BOOL, I64, REF, Type
 
 MAX_PARTIALS = 1024
 """The most threads that a loop with a reduction has on the CPU."""
@@ -169,9 +169,8 @@ class OutlineLoops(Rewriter):
         steps: Mapping[Value, Step | None],
         fixed: Collection[Value],
     ) -> bool:
-        """The sign of a float's zero, or its rounding, would depend on the order of a reduction."""
         return (
-            all(step and not param.type.is_float for param, step in steps.items())
+            all(step and _is_in_any_order(param.type, step) for param, step in steps.items())
             and speculation.may_be_independent(node, mark.args[0], bool(steps))
             and speculation.has_plain_effects(body, mark.attr.fresh)
             and speculation.can_skip_to(_exit_of(node), node, [*steps, *fixed])
@@ -304,6 +303,11 @@ class OutlineLoops(Rewriter):
 
     def _address(self, region: Region) -> Value:
         return self.builder.emit(ops.ADDRESS, _ZERO, attr=Access(region))
+
+
+def _is_in_any_order(type: Type, step: Step) -> bool:
+    """The order decides a float's rounding and the sign of its zero, and whether a narrow sum overflows."""
+    return not type.is_float and (type.bits == 64 or step.op not in (ops.ADD, ops.MUL))
 
 
 def _hull(spans: Sequence[Span]) -> tuple[Term, Term]:

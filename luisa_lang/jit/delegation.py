@@ -107,9 +107,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
             )
         return tuple(found) if [x.ndim for x in found] == [x.ndim for x in examples] else None
 
-    for array in (x for x in passed if isinstance(x, Array)):
+    for array in (read := [x for x in passed if isinstance(x, Array)]):
         unit().access(array, False, by="library")
-    unit().notes[evaluator().builder.site] = f"calls `{function.__name__}` in {_library_for(function)}"
+    unit().notes[evaluator().builder.site] = (
+        f"calls `{function.__name__}` in {_library_for(function, bool(read))}"
+    )
     unit().uses_gpu_library |= bool(offload)
     made = called(run, results.lent(passed))
     raise_if(
@@ -147,8 +149,8 @@ def run_recorded(ufunc: np.ufunc, arrays: Sequence[Any]) -> None:
     steps.mark(step, arrays[-1:])
 
 
-def _library_for(function: Any) -> str:
-    offload = unit().offload
+def _library_for(function: Any, has_arrays: bool) -> str:
+    offload = unit().offload if has_arrays else None
     if offload is None or offload.queue.counterpart(function):
         return "CuPy" if offload else "NumPy"
     return "NumPy, so its arrays are copied to the CPU and back" + ". Install CuPy" * (

@@ -118,7 +118,7 @@ class NumpyRules(Rules):
             args[0].place.region.is_owned = True
             return args[0]
         if type(function) is FunctionType and natives.is_evaluated(function):
-            if function.__module__.startswith(_IN_THE_LANGUAGE):
+            if (function.__module__ or "").startswith(_IN_THE_LANGUAGE):
                 return inline(
                     replace(closure_of(function), dialect=LANGUAGE),
                     *pytrees.map_leaves(as_view, (args, kwargs)),

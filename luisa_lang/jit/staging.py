@@ -69,7 +69,8 @@ class Offload:
         is_for_host = (
             record[Queue.LEAST_WORK] != ON_DEVICE and sum(x.nbytes for x in arrays) < _LEAST_FOR_A_LIBRARY
         )
-        if not is_for_host and (theirs := queue.counterpart(function)):
+        # Those that take no array, such as the windows, have only f32 precision in CuPy.
+        if arrays and not is_for_host and (theirs := queue.counterpart(function)):
             record[Queue.BUSY], record[Queue.LEAST_WORK] = 1, ON_DEVICE
             with suppress(NotImplementedError, TypeError):  # it lacks some options
                 return queue.run_library(

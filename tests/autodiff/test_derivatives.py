@@ -376,7 +376,7 @@ def leaks(x):
         (lambda: lc.grad(lc.sin)(3), TypeError, "with respect to floats"),
         (lambda: lc.grad(lambda x: lc.float2(x))(1.0), TypeError, "returns a number.*lc.vjp"),
         (lambda: lc.grad(lc.sin, 1)(1.0), TypeError, "argnums"),
-        (lambda: lc.grad(lambda a: a[0])(DATA), lc.CompileError, "lc.Tape"),
+        (lambda: lc.grad(lambda x: lc.grad(lambda a: a[0])(DATA))(1.0), lc.CompileError, "on the host"),
         (lambda: lc.jvp(lc.sin, 1.0, 1.0), TypeError, "tuple"),
         (lambda: lc.jvp(lc.sin, (1.0,), (1.0, 2.0)), TypeError, "tangents must be a tuple of 1"),
         (lambda: lc.grad(leaks)(1.0), lc.CompileError, "cannot assign `kept`"),

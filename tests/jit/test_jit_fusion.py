@@ -178,3 +178,9 @@ def test_a_call_that_returns_or_changes_its_argument_is_left_to_cpython():
         return g * 2
 
     assert "run by CPython" in agrees(changes, GRID).explain(GRID)
+
+
+def test_helpers_without_a_module_are_compiled():
+    namespace = {}
+    exec("def half(x): return x / 2\ndef total(x): return half(x).sum()", namespace)
+    agrees_compiled_whole(namespace["total"], X)

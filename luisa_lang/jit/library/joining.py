@@ -15,6 +15,8 @@ def concatenate(arrays: Any, axis: Any = 0) -> Any:
     if not is_sequence(arrays):
         return NotImplemented
     parts = tuple(views.flat(part) if axis is None else as_array(part) for part in arrays)
+    if any(part.ndim != parts[0].ndim for part in parts):
+        return NotImplemented
     axis, end = views.known_axis(axis or 0, parts[0].ndim), 0
     result = np.empty(replaced(parts[0].shape, axis, sum(x.shape[axis] for x in parts)), result_dtype(*parts))
     for part in parts:

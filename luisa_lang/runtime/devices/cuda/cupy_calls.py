@@ -48,7 +48,9 @@ class CupyCalls:
             cupy.cuda.using_allocator(self._allocate),
             self._errors(linalg="raise"),
         ):
-            pairs = zip(run(self._as_cupys), wanted, strict=True)
+            pairs = [*zip(run(self._as_cupys), wanted, strict=True)]
+            if any(x.dtype.kind in "fc" and x.dtype.itemsize < like.dtype.itemsize for x, like in pairs):
+                raise NotImplementedError("it has less precision, as for the FFT of narrow integers")
             results = [cupy.asarray(x, like.dtype, like.order) for x, like in pairs]
             results = [x if self._queue.is_shared(x.data.ptr) else x.copy("K") for x in results]
         return [
