@@ -83,7 +83,9 @@ def check(seed, target):
     for pair in zip([*found, *ours], [*expected, *theirs], strict=True):
         _assert_alike(*pair)
     assert _sharing(found, ours) == _sharing(expected, theirs), "other arrays share memory"
-    return reason if isinstance(reason := compiled._latest.found, Exception) else None
+    reason = compiled._latest.found
+    assert not isinstance(reason, KeyError | AssertionError | NameError), f"an internal error: {reason!r}"
+    return reason if isinstance(reason, Exception) else None
 
 
 def verdict(seed, target):
