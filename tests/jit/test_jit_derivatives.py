@@ -300,6 +300,8 @@ def test_what_a_tape_cannot_follow_is_an_error():
             store(x)
         with pytest.raises(TypeError, match="overlaps another"):
             mix(x, x[1:])
+        with pytest.raises(TypeError, match="overlaps another"):
+            energy(x, 0.1, x)
         with pytest.raises(TypeError, match="a view of an argument"):
             lc.jit(lambda x: x[1:])(x)
         with pytest.raises(TypeError, match="reaches through a function"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -43,8 +44,6 @@ from luisa_lang.jit.subjects import Subject
 from luisa_lang.jit.unit import table
 
 runs_natively(__name__)
-
-_CALLERS = "the caller's other arrays"  # any of which may overlap
 
 
 class Held(np.ndarray[Any, Any]):
@@ -126,18 +125,9 @@ class _Program(Program):
 
     def _finished(self, first: Routine, unrounded: Any) -> Function:
         super()._finished(first, unrounded)
-        natives = (
-            recorder.track,
-            recorder.track_block,
-            recorder.find_shadow,
-            recorder.grow_stack,
-            recorder.mark_step,
-        )
-        calls = Recorder(Access(TABLE, WORD * entry.RECORDER), *(x.symbol for x in natives))
+        written = [x for x in routines(first) if x is not self.entry.pullback]
         with refusals():
-            program = Shadowed(
-                [x for x in routines(first) if x is not self.entry.pullback], self._memory(), calls
-            )
+            program = Shadowed(written, self._memory(), _recorder())
             self._settle_steps(program)
         if self._derivative.is_forward:
             add_tangents(program)
@@ -146,31 +136,19 @@ class _Program(Program):
         return first.function
 
     def _memory(self) -> Memory:
+        """The sources are copies, so they overlap nothing. A result needs a shadow too, for its cotangent."""
         unit, labels = self.entry.unit, self.entry.labels()
-        given = {x for origins in unit.shared.values() for x in origins if not x.startswith(MADE)}
-        given |= {
-            x
-            for step in unit.steps or ()
-            for origins in step.inputs
-            for x in origins
-            if not x.startswith(MADE)
-        }
-        chosen = [labels[at] for at in self._derivative.positions]
-        sources = {x for x in given if any(is_part(x, label) for label in chosen)}
-        flows = [(x, step.outputs) for step in unit.steps or () for origins in step.inputs for x in origins]
-        others = {*(given - sources), ELSEWHERE} if self._has_buffers else given - sources
-        arguments_ = {x for array in unit.given for x in array.origins}
-        is_stable = unit.written.isdisjoint(others) and not self._has_buffers
-        return Memory(
-            unit.shared,
-            {*sources, *unit.returned, *[ELSEWHERE] * self._has_buffers},
-            [
-                *((x, y) for x, outputs in flows for y in outputs),
-                *((x, _CALLERS) for x in others & (unit.written | {ELSEWHERE})),
-                *((_CALLERS, x) for x in others),
-            ],
-            (sources - unit.written) | (others & arguments_ if is_stable else set()),
-        )
+        callers = {x for origins in unit.shared.values() for x in origins if not x.startswith(MADE)}
+        sources = {x for x in callers if any(is_part(x, labels[at]) for at in self._derivative.positions)}
+        buffers = {ELSEWHERE} if self._has_buffers else set()
+        others = callers - sources
+        changing = (others & unit.written) | buffers
+        flows = [*itertools.product(changing, others | buffers)]  # since any two of them may overlap
+        for step in unit.steps or ():
+            flows += itertools.product(itertools.chain(*step.inputs), step.outputs)
+        passed = {x for array in unit.given for x in array.origins}
+        unchanging = (sources - unit.written) | (set() if changing else others & passed)
+        return Memory(unit.shared, sources | buffers | unit.returned, flows, unchanging)
 
     def _settle_steps(self, program: Shadowed) -> None:
         for step in self.entry.unit.steps or ():
@@ -179,6 +157,17 @@ class _Program(Program):
             if step.varied and step.outputs and not step.rule:
                 fix = "Compute it with other array operations, or outside this function."
                 raise NotDifferentiable(f"`{step.name}`, which a library runs,", fix, step.site)
+
+
+def _recorder() -> Recorder:
+    return Recorder(
+        at=Access(TABLE, WORD * entry.RECORDER),
+        track=recorder.track.symbol,
+        track_block=recorder.track_block.symbol,
+        find=recorder.find_shadow.symbol,
+        grow=recorder.grow_stack.symbol,
+        step=recorder.mark_step.symbol,
+    )
 
 
 def is_part(origin: str, label: str) -> bool:

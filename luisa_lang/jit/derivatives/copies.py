@@ -49,7 +49,12 @@ def mapped(function: Callable[[Any], Any], tree: Any, rebuilds: bool = True, dep
 
 def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
-    mapped(lambda leaf: (found.append(leaf), leaf)[1], tree, rebuilds=False)  # type: ignore[func-returns-value]
+
+    def note(leaf: Any) -> Any:
+        found.append(leaf)
+        return leaf
+
+    mapped(note, tree, rebuilds=False)
     return found
 
 

@@ -1,8 +1,8 @@
 """Calls an `@lc.jit` function as one step of the tapes that are recording."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,53 +21,81 @@ from luisa_lang.runtime.spans import intersect
 runs_natively(__name__)
 
 
+class _Argument(NamedTuple):
+    """One array among them."""
+
+    given: Any
+    buffer: Buffer[Any]
+    copy: Any
+
+
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """It runs on copies, which the tape keeps for the way back."""
     values, name = (*args, *kwargs.values()), function.__name__
-    originals = {id(x): x for x in copies.leaves(values) if copies.is_array(x)}
     with observers.muted():
-        made = {key: copies.host_copy(x) for key, x in originals.items()}
-    given, named = copies.mapped(lambda x: made.get(id(x), x), (args, kwargs), rebuilds=False)
-    run, buffers = (
-        Run(function, given, named, range(len(values)), False),
-        {k: copies.buffer_of(x) for k, x in originals.items()},
+        arguments = {
+            id(x): _Argument(x, copies.buffer_of(x), copies.host_copy(x)) for x in _arrays_in(values)
+        }
+    given = copies.mapped(
+        lambda x: arguments[id(x)].copy if id(x) in arguments else x, (args, kwargs), rebuilds=False
     )
-    changing = {id(x) for at, value in enumerate(values) if run.may_write(at) for x in copies.leaves(value)}
-    written = [
-        k
-        for k, x in originals.items()
-        if (k in changing or keeps_elements(x)) and buffers[k].memory.is_writable
+    run = Run(function, given[0], given[1], range(len(values)), is_forward=False)
+    written = _written(run, values, arguments, name)
+    _require_only_arguments(run, [x.copy for x in arguments.values()], name)
+    run.forward()
+    replaced = {id(x.copy): x.given for x in arguments.values()}
+    results = {id(x): x for x in copies.leaves(run.result) if type(x) in (np.ndarray, Returned)}
+    new = [result for key, result in results.items() if key not in replaced]
+    with observers.muted():
+        delivered = [_delivered(result, arguments.values(), name) for result in new]
+    _store(run, [*arguments.values()], written, [*zip(new, delivered, strict=True)])
+    replaced |= zip(map(id, new), map(returned, delivered), strict=True)
+    return copies.mapped(lambda x: replaced.get(id(x), x), run.result, rebuilds=False)
+
+
+def _arrays_in(value: object) -> list[Any]:
+    return [*filter(copies.is_array, copies.leaves(value))]
+
+
+def _written(
+    run: Run, values: Sequence[Any], arguments: Mapping[int, _Argument], name: str
+) -> list[_Argument]:
+    """Those that may be. Stores to a buffer of compounds are not traced to an argument."""
+    uses = [
+        (arguments[id(x)], run.may_write(at)) for at, value in enumerate(values) for x in _arrays_in(value)
     ]
-    for a, b in itertools.product(written, buffers):
-        if a != b and intersect(buffers[a].span, buffers[b].span):
-            if np.shares_memory(buffers[a].at_its_address(), buffers[b].at_its_address()):
+    may_change = [
+        (is_written or keeps_elements(x.given)) and x.buffer.memory.is_writable for x, is_written in uses
+    ]
+    for a, b in itertools.product(itertools.compress(itertools.count(), may_change), range(len(uses))):
+        ours, theirs = uses[a][0].buffer, uses[b][0].buffer
+        if a != b and intersect(ours.span, theirs.span):
+            if np.shares_memory(ours.at_its_address(), theirs.at_its_address()):
                 raise TypeError(
                     f"on a tape, {name} cannot write to an argument that overlaps another; pass a copy"
                 )
-    _require_only_arguments(run, [*made.values()], name)
-    run.forward()
-    same, example = {id(copy): originals[key] for key, copy in made.items()}, copies.on_a_gpu(values)
-    results = {
-        id(x): x for x in copies.leaves(run.result) if type(x) in (np.ndarray, Returned) and id(x) not in same
-    }
-    with observers.muted():
-        delivered = {key: _delivered(x, example, made.values(), name) for key, x in results.items()}
-    sources = [key for key, copy in made.items() if has_floats(copy) or isinstance(copy, Buffer)]
-    targets = [*(made[key] for key in written), *results.values()]
+    return [x for x, _ in itertools.compress(uses, may_change)]
+
+
+def _store(
+    run: Run, arguments: Sequence[_Argument], written: Sequence[_Argument], results: Sequence[tuple[Any, Any]]
+) -> None:
+    """Tell the tapes, and change the arguments. Each result comes with the array that the caller gets."""
+    sources = [x for x in arguments if has_floats(x.copy) or isinstance(x.copy, Buffer)]
+    targets = [*(x.copy for x in written), *(result for result, _ in results)]
+    outputs = [*(x.buffer for x in written), *(copies.buffer_of(array) for _, array in results)]
 
     def pullback(weights: Sequence[Any]) -> list[Any]:
         run.backward(pair for pair in zip(targets, weights, strict=True) if pair[1] is not None)
-        return [run.derivative(made[key]) for key in sources]
+        return [run.derivative(x.copy) for x in sources]
 
-    outputs = [*(buffers[key] for key in written), *map(copies.buffer_of, delivered.values())]
-    step = HostStep([buffers[key] for key in sources], outputs, pullback)
+    step = HostStep([x.buffer for x in sources], outputs, pullback)
     actions = [observer.finishing_program(step) for observer in observers.listening()]
     with observers.muted():
-        for key in written:
-            buffers[key].copy_from(copies.contents(made[key]))
+        for argument in written:
+            argument.buffer.copy_from(copies.contents(argument.copy))
     for action in filter(None, actions):
         action()
-    same |= {key: returned(array) for key, array in delivered.items()}
-    return copies.mapped(lambda x: same.get(id(x), x), run.result, rebuilds=False)
 
 
 def _require_only_arguments(run: Run, arrays: Sequence[Any], name: str) -> None:
@@ -86,8 +114,8 @@ def _require_only_arguments(run: Run, arrays: Sequence[Any], name: str) -> None:
         note_reading(array)
 
 
-def _delivered(result: Any, example: Any, arguments: Any, name: str) -> Any:
+def _delivered(result: Any, arguments: Collection[_Argument], name: str) -> Any:
     array = result.array if type(result) is Returned else result
-    if any(isinstance(x, np.ndarray) and np.may_share_memory(array, x) for x in arguments):
+    if any(isinstance(x.copy, np.ndarray) and np.may_share_memory(array, x.copy) for x in arguments):
         raise TypeError(f"on a tape, {name} cannot return a view of an argument; return its copy")
-    return copies.like_example(example, array)
+    return copies.like_example(copies.on_a_gpu([x.given for x in arguments]), array)
