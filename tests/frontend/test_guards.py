@@ -372,6 +372,7 @@ def test_a_parents_method_behind_super(monkeypatch):
 
 
 @pytest.mark.parametrize("start", [0, 1, 0.0, np.int32(0)])
+@pytest.mark.no_ptx
 def test_a_frame_counter_does_not_compile_a_large_kernel_twice(compiled_device, capsys, start):
     state = types.SimpleNamespace(frame=start)
 

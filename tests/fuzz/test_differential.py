@@ -32,7 +32,10 @@ def assert_agreement(family, seeds, targets):
         assert summary.count("refused") <= MAX_REFUSED_SHARE * len(seeds), report
 
 
-@pytest.mark.parametrize(("target", "first"), [("cpu-1", 0), ("cpu-8", 100), ("cpu-native", 200)])
+@pytest.mark.parametrize(
+    ("target", "first"),
+    [("cpu-1", 0), pytest.param("cpu-8", 100, marks=pytest.mark.slow), ("cpu-native", 200)],
+)
 def test_the_cpu_agrees_with_cpython(target, first):
     assert_agreement("kernels", range(first, first + 30), [target])
 

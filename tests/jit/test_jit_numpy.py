@@ -44,7 +44,7 @@ def dtypes_for(number, excluded):
     """Each expression gets f4, and in turn two of the others."""
     chosen = {"f4", DTYPES[number % 7], DTYPES[(number + 3) % 7]}
     return [
-        pytest.param(dtype, marks=[pytest.mark.slow] * (dtype not in chosen))
+        pytest.param(dtype, marks=[pytest.mark.exhaustive] * (dtype not in chosen))
         for dtype in DTYPES
         if np.dtype(dtype).kind not in excluded
     ]

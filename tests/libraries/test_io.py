@@ -134,6 +134,7 @@ def check_write_and_read(device, host, size):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_16384_threads_each_write_and_read_a_file(device, host):
     check_write_and_read(device, host, (200 if device.name == "python" else 16_384,))
 

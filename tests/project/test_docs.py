@@ -76,6 +76,7 @@ def test_output_belongs_to_the_block_right_before_it():
     assert list(examples(text)) == [(2, "a\n", "b\n"), (9, "c\n", None)]
 
 
+@pytest.mark.no_ptx
 @each_page
 def test_examples(page, tmp_path, monkeypatch, capsys, settings):
     module = ModuleType("example")
