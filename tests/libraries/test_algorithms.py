@@ -52,7 +52,7 @@ def check_sort(device, keys):
     assert buffer.numpy().tobytes() == keys[order.numpy()].tobytes()
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_every_awkward_length(compiled_device):
     for length in LENGTHS:
         check_reductions(compiled_device, length)

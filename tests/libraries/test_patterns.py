@@ -148,7 +148,7 @@ def check_folds(device, length):
     assert not length or offsets[-1] == offset
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_folds_of_every_awkward_length(compiled_device):
     for length in EDGES + LONG:
         check_folds(compiled_device, length)
