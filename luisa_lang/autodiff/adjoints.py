@@ -127,4 +127,5 @@ def add_seed(adjoint: Any, seed: Any, has_rows: bool) -> None:
         for length in seed.shape[:0:-1]:
             number, index = number // length, (number % length, *index)
         index = (number, *index)[: seed.ndim]
-        adjoint[index] = add_floats(adjoint[index], seed[index])
+        old, added = adjoint[index], seed[index]
+        adjoint[index] = old + added if isinstance(old, complex) else add_floats(old, added)

@@ -15,6 +15,7 @@ from bytecode_frontend.evaluation.paths import PathEnded, Paths
 from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import ir_of, run_time
+from bytecode_frontend.values.complex_numbers import ComplexParts
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.deferred import is_run_time
 from bytecode_frontend.values.kinds import IR_TYPES, Numeric
@@ -44,6 +45,8 @@ def detach(value: T) -> T:
         return Number(copy, number.kind, number.is_weak)
 
     def other(leaf: object) -> Any:
+        if isinstance(leaf, ComplexParts):
+            return ComplexParts.with_methods(constant(leaf.real), constant(leaf.imag))
         if hasattr(leaf, "shape"):
             raise TypeError(f"lc.detach takes numbers and compounds, not {noun(leaf)}; detach its elements")
         return leaf

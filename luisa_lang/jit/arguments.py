@@ -160,13 +160,9 @@ class _Array(Form):
         return unit().given[-1]
 
 
-def without_ones(form: Form) -> Form:
+def of_any_shape(form: Form) -> Form:
     """For an item of a list, which stands for the others."""
-    return (
-        replace(form, known=tuple(None if n == 1 else n for n in form.known))
-        if isinstance(form, _Array)
-        else form
-    )
+    return replace(form, known=(None,) * form.ndim) if isinstance(form, _Array) else form
 
 
 def _tested_flags(flags: int) -> int:
@@ -289,7 +285,10 @@ class CapturedArray:
         unit().extents[region] = [bound - self.words[0] for bound in byte_bounds(array)]
         value = Array(_canonical(array.dtype), array.shape, strides, place, owner, is_dense)
         is_writable = follows_python and array.flags.writeable
-        return replace(value, is_writable=is_writable, origins=frozenset([name])), [region, owner]
+        return replace(value, is_writable=is_writable, origins=frozenset([f"the global {name}"])), [
+            region,
+            owner,
+        ]
 
     def embed(self) -> Any:
         if evaluator().dialect is LANGUAGE and (buffer := as_array(self.array)) is not None:

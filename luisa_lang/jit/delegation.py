@@ -24,7 +24,7 @@ from luisa_lang.jit.draws import HOLDS_GIL
 from luisa_lang.jit.native.layouts import PyArray, call_api
 from luisa_lang.jit.native.machine import Words
 from luisa_lang.jit.recording import recordings, steps
-from luisa_lang.jit.recording.rules import Applied
+from luisa_lang.jit.recording.rules import OF_FUNCTIONS, OF_LOOPS, Applied, Rule
 from luisa_lang.jit.unit import adopted, called, host_object, learn, raise_if, unit, unsupported
 from luisa_lang.runtime.launch_queue import Result
 
@@ -90,7 +90,11 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     wanted = [Result(x.dtype, _order_of(x)) for x in examples]
 
-    step = steps.declare(function, passed) if unit().is_differentiated else None
+    step = (
+        steps.declare(function, passed, _rule_for(function, args, passed))
+        if unit().is_differentiated
+        else None
+    )
 
     def apply(callee: Any, values: Sequence[Any]) -> Sequence[Any]:
         given, named = with_values(values)
@@ -134,9 +138,16 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return pytrees.map_leaves(result_for, expected)
 
 
+def _rule_for(function: Any, args: Sequence[Any], passed: Sequence[Any]) -> Rule | None:
+    """A rule takes it that the arrays are the first positional arguments, and not inside others."""
+    rule, count = OF_FUNCTIONS.get(function), sum(isinstance(x, Array) for x in passed)
+    are_first = [isinstance(x, ArrayValue) for x in args[:count]] == [True] * count
+    return rule if rule and are_first and len(args) >= rule.operands else None
+
+
 def run_recorded(ufunc: np.ufunc, arrays: Sequence[Any]) -> None:
     """As `run_gufunc`, in a program that is differentiated. The last array takes the result."""
-    step = steps.declare(ufunc, arrays[:-1], is_core=True)
+    step = steps.declare(ufunc, arrays[:-1], OF_LOOPS[ufunc])
 
     def run(values: Sequence[Any]) -> None:
         with np.errstate(all="ignore"):

@@ -61,11 +61,11 @@ class Forms:
             ):
                 self._stage.expect(value)
                 return objects.Staged(
-                    cls, arguments.without_ones(form) if in_list else form, math.prod(value.shape) > I32.max
+                    cls, arguments.of_any_shape(form) if in_list else form, math.prod(value.shape) > I32.max
                 )
         if isinstance(value, (*_NUMBERS, np.ndarray)) and not isinstance(value, enum.Enum):
             form = self._of_numpy(value)
-            return arguments.without_ones(form) if in_list else form
+            return arguments.of_any_shape(form) if in_list else form
         if value is None or value is UNBOUND or isinstance(value, np.dtype) or _is_constant(value):
             return Equal(cls, value) if isinstance(value, np.dtype) else Constant(ById(value))
         if id(value) in self._entered or len(self._entered) >= _MAX_DEPTH:

@@ -23,7 +23,7 @@ from luisa_lang.jit.arrays.buffers import as_array, as_view
 from luisa_lang.jit.complexes import Complex
 from luisa_lang.jit.numba_functions import subject_of
 from luisa_lang.jit.rules import Args, Keywords, Rules, call_subject
-from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.subjects import Subject, attached_to
 from luisa_lang.jit.unit import Unit
 from luisa_lang.types import layout
 from luisa_lang.types.strided import KernelView
@@ -68,7 +68,7 @@ def to_language(value: Any) -> Any:
 def _call_foreign(function: Any, args: Args, kwargs: Keywords) -> Any:
     if function is getattr(getattr(sys.modules.get("numba.cuda"), "local", None), "array", NotImplemented):
         return evaluator().call(np.zeros, *args, **kwargs)
-    if isinstance(subject := getattr(function, "__dict__", {}).get("_subject_"), Subject):
+    if subject := attached_to(function):
         return _call_inline(subject, args, kwargs)
     module = (function if isinstance(function, type | FunctionType) else type(function)).__module__ or ""
     if not module.startswith("numba."):

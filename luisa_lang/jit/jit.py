@@ -17,7 +17,7 @@ from bytecode_frontend.decoding.lifting import lifted
 from bytecode_frontend.decoding.segments import Segment
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import hide_internals
-from bytecode_frontend.markers import plain_function, runs_natively
+from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.signature.inputs import NumberHistory
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.kinds import Scalar
@@ -45,7 +45,7 @@ from luisa_lang.jit.loops import HOT, Loop
 from luisa_lang.jit.njit import njit
 from luisa_lang.jit.numpy_rules import NumpyRules
 from luisa_lang.jit.programs import Builtin, Program
-from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.subjects import Subject, python_function
 from luisa_lang.runtime import observers, profiling
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.device import Device, device_of
@@ -82,11 +82,6 @@ def options_for(decorator: str, fastmath: Any, checked: bool, others: dict[str, 
 
 def device_for(given: Device | str | None) -> Device | None:
     return _device_named(given) if isinstance(given, str) else given
-
-
-def python_function(function: Any, decorator: str) -> FunctionType:
-    """Also the one inside a function that has been decorated already."""
-    return plain_function(getattr(function, "py_func", function), decorator)
 
 
 @dataclass

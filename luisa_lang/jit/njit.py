@@ -12,7 +12,6 @@ from numba.core.decorators import jit as numba_jit
 from numba.core.dispatcher import Dispatcher as NumbaDispatcher
 
 from bytecode_frontend.errors import CompileError, file_and_line
-from bytecode_frontend.markers import plain_function
 from bytecode_frontend.signature.inputs import NumberHistory
 from luisa_lang.interop import pickling
 from luisa_lang.jit import arguments, explanations, signatures
@@ -21,7 +20,7 @@ from luisa_lang.jit.entries import Call, Entry
 from luisa_lang.jit.exporting import ProgramExporter
 from luisa_lang.jit.numba_rules import NumbaRules
 from luisa_lang.jit.programs import Program
-from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.subjects import Subject, python_function
 
 
 class Dispatcher(Dispatch):
@@ -97,7 +96,7 @@ def njit(signature_or_function: Any = None, **options: Any) -> Any:
     is_function = given is not None and not signatures.is_signature(given)
 
     def decorate(function: Any) -> Dispatcher:
-        plain = plain_function(getattr(function, "py_func", function), "njit")
+        plain = python_function(function, "njit")
         return Dispatcher(plain, None if is_function else given, options)
 
     return decorate(given) if is_function else decorate

@@ -9,7 +9,7 @@ from numba.core.registry import cpu_target
 
 from bytecode_frontend.evaluation import natives
 from bytecode_frontend.markers import DeviceFunction, is_library
-from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.subjects import Subject, attached_to
 
 _NUMBAS_MODULES = ("numpy", "numpy.random", "math", "cmath", "random", "numba", "scipy", "ctypes", "cffi")
 _OF_REGISTER_JITABLE = "ov_wrap"
@@ -17,7 +17,7 @@ _OF_REGISTER_JITABLE = "ov_wrap"
 
 def subject_of(function: Any) -> Subject | None:
     """Also of the functions that Numba's own decorator has been given."""
-    if isinstance(ours := getattr(function, "__dict__", {}).get("_subject_"), Subject):
+    if ours := attached_to(function):
         return replace(ours, follows_python=False) if ours.follows_python else ours
     if type(function).__module__.startswith("numba.cuda") and hasattr(function, "py_func"):
         return Subject.of(function.py_func, None, {"error_model": "numpy"})

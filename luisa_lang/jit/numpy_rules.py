@@ -41,7 +41,7 @@ from luisa_lang.jit.numbers import Dtype
 from luisa_lang.jit.objects import Opaque
 from luisa_lang.jit.rules import Args, Keywords, Method, Rules, call_subject, is_plain_callable
 from luisa_lang.jit.scalars import is_scalar
-from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.subjects import Subject, attached_to
 from luisa_lang.jit.unit import unsupported
 from luisa_lang.runtime.ownership import owned
 from luisa_lang.types.strided import KernelView
@@ -141,7 +141,7 @@ class NumpyRules(Rules):
         return {name: self.on_assignment(value) for name, value in kwargs.items()}
 
     def _subject_of(self, function: Any) -> Subject | None:
-        if isinstance(decorated := getattr(function, "__dict__", {}).get("_subject_"), Subject):
+        if decorated := attached_to(function):
             return decorated
         if type(function) is FunctionType and natives.is_evaluated(function):
             if not is_library(function.__module__) and function not in self.functions:

@@ -23,6 +23,7 @@ from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import Text, format_field, noun
 from lowering.ir.nodes import Space, Value
 from lowering.ir.types import I64
+from luisa_lang.autodiff.custom import detach
 from luisa_lang.jit import numbers, staging
 from luisa_lang.jit.arrays.values import ArrayValue
 from luisa_lang.jit.complexes import Complex, is_complex, parts
@@ -139,6 +140,7 @@ def _text(text: Text) -> AnyNumber:
     pieces: list[Any] = [*text.pieces()]
     fields = [piece[0] if type(piece) is tuple else piece for piece in pieces]
     given = [Number(piece[1], TYPED.get(piece[1].type, bool)) for piece in pieces if type(piece) is tuple]
+    given = detach(given) if unit().is_differentiated else given
 
     def render(numbers: Sequence[Any]) -> str:
         left = iter(numbers)

@@ -284,8 +284,12 @@ def _copied_out(queue: LaunchQueue, array: Any) -> Any:
 
 def whole_array(array: Any) -> Any:
     """The NumPy array that owns the memory of a view."""
-    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
-        array = array.base
+    while isinstance(array, np.ndarray):
+        # Behind a view from `as_strided` stands a helper object, and then the array.
+        base = array.base if isinstance(array.base, np.ndarray) else getattr(array.base, "base", None)
+        if not isinstance(base, np.ndarray):
+            break
+        array = base
     return array
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from bytecode_frontend.markers import is_library, plain_function
 from lowering.ir.module import Options
 from luisa_lang.jit import signatures
 from luisa_lang.jit.signatures import Signature
@@ -58,3 +59,15 @@ class Subject:
             bool(given.get("nogil")),
             given.get("inline") == "always",
         )
+
+
+def attached_to(function: Any) -> Subject | None:
+    """Of one of our decorators' results. `functools.wraps` copies their attributes to a user's wrapper."""
+    found = getattr(function, "__dict__", {}).get("_subject_")
+    return found if isinstance(found, Subject) and is_library(type(function).__module__) else None
+
+
+def python_function(function: Any, decorator: str) -> FunctionType:
+    """Also the one inside a function that has been decorated already."""
+    inner = function if isinstance(function, FunctionType) else getattr(function, "py_func", function)
+    return plain_function(inner, decorator)

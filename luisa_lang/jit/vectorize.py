@@ -34,9 +34,9 @@ from luisa_lang.jit import inlining, numpy_numbers, scalars, signatures, typed_o
 from luisa_lang.jit.arrays import elementwise
 from luisa_lang.jit.arrays.values import ArrayValue
 from luisa_lang.jit.complexes import Complex, is_complex, parts
-from luisa_lang.jit.jit import device_for, options_for, python_function
+from luisa_lang.jit.jit import device_for, options_for
 from luisa_lang.jit.staging import relocated
-from luisa_lang.jit.subjects import Subject
+from luisa_lang.jit.subjects import Subject, python_function
 from luisa_lang.jit.ufunc_methods import UfuncMethods
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer

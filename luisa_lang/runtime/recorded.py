@@ -111,6 +111,9 @@ class RecordedArray(NDArrayOperatorsMixin):
     def __float__(self) -> float:
         return float(_read(self))
 
+    def __format__(self, spec: str) -> str:
+        return format(self._array_, spec)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return np.array, (_read(self),)
 

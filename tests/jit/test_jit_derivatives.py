@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import math
 import pickle
 import threading
@@ -224,7 +225,9 @@ def test_threads_and_pickles():
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: np.percentile(x, 30), "`percentile`, which a library runs, cannot be differentiated"),
+        (lambda x: np.percentile(x, 30), "`percentile` with such arguments, which a library runs, cannot be"),
+        (lambda x: abs(np.fft.fft([x, x])).sum(), "`fft` with such arguments"),
+        (lambda x: np.kron(b=x, a=x[:3] * 2).sum(), "`kron` with such arguments"),
         (lambda x: float(repr(x[0])), "must compile whole"),
         (lambda x: x.view(np.int64).view(float).sum(), "a view of floats as other numbers"),
         (lambda x: np.geomspace(x[0], 9.0, 5).sum(), "handing a number to CPython or to a library"),
@@ -310,3 +313,86 @@ def test_what_a_tape_cannot_follow_is_an_error():
         lc.jit(lambda x: x * 2)(x)
     with pytest.raises(RuntimeError, match="the host read an array"):
         tape.gradient(loss, x)
+
+
+def test_complex_values_and_numbers_pass_between_calls_on_a_tape():
+    @lc.jit
+    def power(z, total):
+        total += (abs(z) ** 2).sum()
+        return total
+
+    x = X.copy()
+    with lc.Tape() as tape:
+        first = lc.jit(lambda x: x.sum())(x)
+        loss = lc.jit(lambda a, b: a + b)(power(lc.jit(lambda x: np.fft.fft(x))(x), first), first)
+    assert f"{first:.3f}" == f"{X.sum():.3f}" and np.allclose(tape.gradient(loss, x).numpy(), 80 * X + 2)
+
+
+def test_a_wrapper_is_not_taken_for_the_function_that_it_wraps():
+    squares = lc.jit(lambda x: (x * x).sum())
+
+    @functools.wraps(squares)
+    def negated(x):
+        return -squares(x)
+
+    assert np.allclose(lc.grad(negated)(X), -2 * X)
+    assert lc.jit(negated)(X) == lc.jit(lambda x: negated(x))(X) == pytest.approx(-X @ X)
+
+
+class Layer:
+    def __init__(self, weights):
+        self.weights = weights
+
+    def __call__(self, x, scale=1.0):
+        for weights in self.weights:
+            x = x @ weights
+        return scale * x.sum()
+
+    loss = lc.jit(__call__)
+
+
+def test_methods_and_callable_objects():
+    layer = Layer([np.ones((40, 40)), np.ones((40, 3))])
+    assert np.allclose(lc.grad(layer.loss)(X), 120)
+    assert np.allclose(lc.grad(lambda layer: layer(X))(layer).weights[1], X.sum())
+    with pytest.raises(TypeError, match="no derivative by a float3"):
+        lc.grad(lambda pair: pair[0].sum() * pair[1].x)((X, lc.float3(1)))
+
+
+def test_a_list_that_is_changed_is_refused():
+    with lc.Tape(), pytest.raises(TypeError, match="cannot change a list"):
+        lc.jit(lambda x, history: history.append(x * 2))(X, [])
+
+
+def test_arrays_that_share_memory_or_a_name():
+    scratch = np.zeros(40)
+
+    def put(x):
+        scratch[:] = x * 3
+
+    def shadowing(scratch, windows, base):
+        put(scratch)
+        base[:] = scratch
+        return scratch.sum() + windows.sum() + get()
+
+    def get():
+        return scratch.sum()
+
+    base = lc.Device("cpu").from_numpy(np.zeros(40))
+    assert np.allclose(lc.grad(shadowing)(X, base[::2], base), [5, 4] * 20)
+    windows = np.lib.stride_tricks.sliding_window_view(base := np.zeros(40), 40)
+    assert np.allclose(lc.grad(shadowing)(X, windows, base), 5)
+
+
+def test_what_has_failed_or_goes_unused_gives_no_nan():
+    def jittered(a, b):
+        try:
+            factor = np.linalg.cholesky(a)
+        except np.linalg.LinAlgError:
+            factor = np.linalg.cholesky(a + 20 * np.eye(8))
+        print(f"{factor[0, 0]:.1f}")
+        return factor.sum() + np.convolve(factor[3], [1, 2.0]).sum() + (b @ a)[1:].sum()
+
+    b = GRID[:, :8].copy()
+    b[0, 0] = np.nan
+    agrees_with_differences(jittered, (-SQUARE, b))

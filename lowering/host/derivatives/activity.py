@@ -89,7 +89,9 @@ def _require_differentiable(node: Instr, found: set[Hashable], unowned: Collecti
         is_stored and node.attr.region in unowned
     ):
         what = "handing a number to CPython or to a library"
-        raise NotDifferentiable(what, "Put it in an array, or use lc.detach for a constant.", node.site)
+        raise NotDifferentiable(
+            what, "Pass or return it in an array, or use lc.detach for a constant.", node.site
+        )
     if holds_floats(node) and node.attr.region in found:
         if node.attr.atomic and (kind := node.attr.atomic.kind) != "add":
             raise NotDifferentiable(f"lc.atomic_{kind}", "Use plain loads and stores.", node.site)

@@ -156,7 +156,9 @@ class _Program(Program):
             step.has_shadow = not program.varied.isdisjoint(step.outputs)
             if step.varied and step.outputs and not step.rule:
                 fix = "Compute it with other array operations, or outside this function."
-                raise NotDifferentiable(f"`{step.name}`, which a library runs,", fix, step.site)
+                raise NotDifferentiable(
+                    f"`{step.name}` with such arguments, which a library runs,", fix, step.site
+                )
 
 
 def _recorder() -> Recorder:
@@ -204,5 +206,6 @@ class Derivative(Dispatch):
 
     def _instead(self, /, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
-            "the arrays in a list that is differentiated must have one dtype, layout and number of axes"
+            "to be differentiated, a function needs the arrays in a list to have one dtype, layout and "
+            "number of axes, and no buffer to be both an argument and a global; pass a tuple, or a copy"
         )

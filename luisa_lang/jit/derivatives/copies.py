@@ -8,7 +8,9 @@ import numpy as np
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.kinds import Scalar
+from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
+from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.interop.arrays import like
 from luisa_lang.jit.derivatives.compiling import Held, Returned
 from luisa_lang.jit.forms import is_foreign_array
@@ -18,6 +20,7 @@ from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import device_of, shared_device
 from luisa_lang.runtime.recorded import RecordedArray, note_reading
+from luisa_lang.runtime.spans import intersect
 
 runs_natively(__name__)
 
@@ -34,7 +37,7 @@ def is_inexact(value: Any) -> bool:
 
 
 def _split(value: object) -> Any:
-    is_leaf = is_array(value) or callable(value) or type(value) is Returned
+    is_leaf = is_array(value) or type(value) is Returned
     return None if is_leaf else pytrees.split(value) or pytrees.split_object(value)
 
 
@@ -91,7 +94,21 @@ def host_copy(array: Any) -> Any:
     )
 
 
+def overlap(a: Buffer[Any], b: Buffer[Any]) -> bool:
+    return bool(intersect(a.span, b.span)) and np.shares_memory(a.at_its_address(), b.at_its_address())
+
+
+def require_sources(tree: Any) -> None:
+    for leaf in leaves(tree):
+        if isinstance(leaf, Reference | DifferentiableArray):
+            raise TypeError(
+                f"beside arrays, there is no derivative by {noun(leaf)}; pass its numbers as a NumPy array, "
+                "or close over it if it is a constant"
+            )
+
+
 def as_source(value: Any) -> Any:
+    require_sources(value)
     if not is_inexact(value):
         return host_copy(value) if is_array(value) else value
     held = np.array(value).view(Held)

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
+from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff import tracing
 from luisa_lang.jit.derivatives import copies
 from luisa_lang.jit.derivatives.compiling import Held, Returned
-from luisa_lang.jit.derivatives.runs import Run, has_floats
+from luisa_lang.jit.derivatives.runs import Run, has_floats, is_jitted
 from luisa_lang.jit.staging import keeps_elements
 from luisa_lang.runtime.buffer import Buffer
 
@@ -23,10 +24,10 @@ runs_natively(__name__)
 
 def _is_program(function: Any, primals: Any) -> bool:
     leaves = copies.leaves(primals) if type(primals) in (tuple, list) else []
-    is_jitted = bool(leaves) and hasattr(function, "_derivatives_")
-    return any(map(copies.is_array, leaves)) or (
-        is_jitted and not any(isinstance(x, Reference) for x in leaves)
-    )
+    if any(map(copies.is_array, leaves)):
+        return True
+    is_whole = is_jitted(getattr(function, "__func__", function))
+    return is_whole and bool(leaves) and not any(isinstance(x, Reference) for x in leaves)
 
 
 class _Call:
@@ -38,33 +39,42 @@ class _Call:
         positions: Collection[int],
         is_forward: bool,
     ) -> None:
-        self._args, self._example, self._staged = (
-            args,
-            copies.on_a_gpu((args, kwargs)),
-            dict[int, tuple[Any, Any]](),
-        )
-        self.given = [
+        self._args, self._example = args, copies.on_a_gpu((args, kwargs))
+        self._staged: dict[
+            int, tuple[Any, Any]
+        ] = {}  # the other arguments' arrays on a GPU, with their copies
+        self.given = tuple(
             copies.mapped(copies.as_source, x) if at in positions else self._on_host(x)
             for at, x in enumerate(args)
-        ]
-        self.run = Run(function, self.given, self._on_host(kwargs), sorted(positions), is_forward)
-        self.run.track(copies.leaves([self.given[at] for at in positions]))
+        )
+        constants = [(x, self.given[at]) for at, x in enumerate(args) if at not in positions]
+        constants += [(kwargs, named := self._on_host(kwargs))]
+        self.run = Run(function, self.given, named, sorted(positions), is_forward)
+        if self.run.changes_lists and any(_has_new_list(*pair) for pair in constants):
+            raise TypeError("a function that is differentiated cannot change a list of buffers; pass a tuple")
+        self.run.track()
 
     def _on_host(self, constant: Any) -> Any:
         def stand_in(leaf: Any) -> Any:
             if isinstance(leaf, np.ndarray) or not copies.is_array(leaf):
                 return leaf
+            if (buffer := copies.buffer_of(leaf)).memory.space.is_host:
+                return leaf if keeps_elements(leaf) else np.asarray(buffer)
             if id(leaf) not in self._staged:
-                self._staged[id(leaf)] = leaf, copies.host_copy(leaf)
+                self._staged[id(leaf)] = buffer, copies.host_copy(leaf)
             return self._staged[id(leaf)][1]
 
         return copies.mapped(stand_in, constant, rebuilds=False)
 
     def value(self) -> Any:
         self.run.forward()
-        for original, copy in self._staged.values():
-            buffer, after = copies.buffer_of(original), copies.contents(copy)
-            if after.tobytes() != buffer.numpy().tobytes():
+        buffers = [buffer for buffer, _ in self._staged.values()]
+        for buffer, copy in self._staged.values():
+            if (after := copies.contents(copy)).tobytes() != buffer.numpy().tobytes():
+                if sum(copies.overlap(buffer, other) for other in buffers) > 1:
+                    raise TypeError(
+                        "on a GPU, a function that is differentiated cannot write to overlapping arrays"
+                    )
                 buffer.copy_from(after)
         return copies.mapped(self._delivered, self.run.result, rebuilds=False)
 
@@ -93,6 +103,10 @@ class _Call:
             return copies.like_example(primal, found, primal.element if keeps_elements(primal) else None)
 
         return copies.mapped(of, self._args[position])
+
+
+def _has_new_list(old: Any, new: Any) -> bool:
+    return old is not new and (type(new) is list or any(type(x) is list for x, _ in pytrees.walk(new)))
 
 
 def _zero(value: Any) -> Any:
@@ -130,6 +144,7 @@ def value_and_grad(function: Any, argnums: Any, args: Any, kwargs: Any) -> Any:
     if not _is_program(function, [args[at] for at in positions]):
         return NotImplemented
     for at in positions:
+        copies.require_sources(args[at])
         if not _has_source(copies.mapped(_example_of, args[at])):
             raise TypeError(f"a gradient is with respect to floats, but argument {at} is {_named(args[at])}")
     call = _Call(function, args, kwargs, positions, is_forward=False)

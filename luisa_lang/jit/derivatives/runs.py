@@ -17,10 +17,11 @@ from luisa_lang.jit.derivatives import copies
 from luisa_lang.jit.derivatives.compiling import Derivative, Returned, is_part
 from luisa_lang.jit.native import entry
 from luisa_lang.jit.recording import recordings
-from luisa_lang.jit.recording.recordings import Recording, add_to
+from luisa_lang.jit.recording.recordings import Recording, add_to, span_of
 from luisa_lang.jit.subjects import Subject
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.spans import united
 
 
 def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -48,7 +49,8 @@ class Run:
         is_forward: bool,
     ) -> None:
         key = tuple(positions), is_forward
-        if (known := getattr(function, "__dict__", {}).get("_derivatives_")) is not None:
+        if is_jitted(function):
+            known = function._derivatives_
             self._args, derivative = (*args,), known.setdefault(key, Derivative(function._subject_, *key))
         else:
             code: Any = getattr(function, "__code__", type(function))
@@ -63,6 +65,7 @@ class Run:
             program.entry.unit,
             program.entry.labels()[derivative.subject.function is _call :],
         )
+        self.changes_lists = any(x._items_.is_changed for _, x in program.entry.reader.lists.values())
         table = self._builtin.__self__
         table[entry.RECORDER], self.captured = self.recording.words.ctypes.data, table.captured
         self.result: Any = None
@@ -70,12 +73,16 @@ class Run:
     def may_write(self, position: int) -> bool:
         return any(is_part(origin, self._labels[position]) for origin in self.unit.written)
 
-    def track(self, sources: Iterable[Any]) -> None:
-        for array in (*sources, *self.captured):
-            if isinstance(array, np.ndarray):
-                self.recording.track_array(array)
-            elif isinstance(array, Buffer):
-                self.recording.track(array.span)
+    def track(self) -> None:
+        """Arrays that overlap must share a shadow. The program itself reports any that this cannot see."""
+        arrays = (*copies.leaves((self._args, self._kwargs)), *self.captured)
+        spans = (
+            span_of(x) if isinstance(x, np.ndarray) else x.span
+            for x in arrays
+            if isinstance(x, np.ndarray | Buffer)
+        )
+        for span in united(filter(None, spans)):
+            self.recording.track(span)
 
     def forward(self) -> None:
         token = recordings.current.set(self.recording)
@@ -113,6 +120,11 @@ class Run:
         if isinstance(array, np.ndarray) and not has_floats(array):
             return np.zeros_like(array)
         return copies.contents(copies.shadow_of(self.recording, array))
+
+
+def is_jitted(function: Any) -> bool:
+    subject = subjects.attached_to(function)
+    return subject is not None and "_derivatives_" in vars(function)
 
 
 def has_floats(value: Any) -> bool:

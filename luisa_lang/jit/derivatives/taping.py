@@ -15,8 +15,8 @@ from luisa_lang.jit.derivatives.runs import Run, has_floats
 from luisa_lang.jit.staging import keeps_elements
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.device import device_of
 from luisa_lang.runtime.recorded import note_reading, returned
-from luisa_lang.runtime.spans import intersect
 
 runs_natively(__name__)
 
@@ -33,9 +33,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """It runs on copies, which the tape keeps for the way back."""
     values, name = (*args, *kwargs.values()), function.__name__
     with observers.muted():
-        arguments = {
-            id(x): _Argument(x, copies.buffer_of(x), copies.host_copy(x)) for x in _arrays_in(values)
-        }
+        arguments = {id(x): _Argument(x, copies.buffer_of(x), _copy_of(x)) for x in _arrays_in(values)}
     given = copies.mapped(
         lambda x: arguments[id(x)].copy if id(x) in arguments else x, (args, kwargs), rebuilds=False
     )
@@ -53,6 +51,13 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return copies.mapped(lambda x: replaced.get(id(x), x), run.result, rebuilds=False)
 
 
+def _copy_of(array: Any) -> Any:
+    """A number that an earlier call has returned is a number again. See `_delivered`."""
+    buffer = copies.buffer_of(array)
+    is_number = not (buffer.shape or buffer.memory.is_writable) and buffer.dtype.kind in "fc"
+    return copies.as_source(buffer.numpy()[()]) if is_number else copies.host_copy(array)
+
+
 def _arrays_in(value: object) -> list[Any]:
     return [*filter(copies.is_array, copies.leaves(value))]
 
@@ -68,12 +73,12 @@ def _written(
         (is_written or keeps_elements(x.given)) and x.buffer.memory.is_writable for x, is_written in uses
     ]
     for a, b in itertools.product(itertools.compress(itertools.count(), may_change), range(len(uses))):
-        ours, theirs = uses[a][0].buffer, uses[b][0].buffer
-        if a != b and intersect(ours.span, theirs.span):
-            if np.shares_memory(ours.at_its_address(), theirs.at_its_address()):
-                raise TypeError(
-                    f"on a tape, {name} cannot write to an argument that overlaps another; pass a copy"
-                )
+        if a != b and copies.overlap(uses[a][0].buffer, uses[b][0].buffer):
+            raise TypeError(
+                f"on a tape, {name} cannot write to an argument that overlaps another; pass a copy"
+            )
+    if run.changes_lists:
+        raise TypeError(f"on a tape, {name} cannot change a list of the caller's; return a new one")
     return [x for x, _ in itertools.compress(uses, may_change)]
 
 
@@ -108,14 +113,23 @@ def _require_only_arguments(run: Run, arrays: Sequence[Any], name: str) -> None:
         raise TypeError(
             f"on a tape, {name} can only read global arrays of numbers, and cannot use fields; {fix}"
         )
-    run.track(arrays)
+    run.track()
     run.recording.refusal = f"a tape cannot follow an array that {name} reaches through a function; {fix}"
     for array in others:
         note_reading(array)
 
 
 def _delivered(result: Any, arguments: Collection[_Argument], name: str) -> Any:
+    """A number becomes a read-only array without dimensions."""
     array = result.array if type(result) is Returned else result
     if any(isinstance(x.copy, np.ndarray) and np.may_share_memory(array, x.copy) for x in arguments):
         raise TypeError(f"on a tape, {name} cannot return a view of an argument; return its copy")
-    return copies.like_example(copies.on_a_gpu([x.given for x in arguments]), array)
+    example = copies.on_a_gpu([x.given for x in arguments])
+    if type(result) is not Returned:
+        return copies.like_example(example, array)
+    if example is None:
+        array.flags.writeable = False
+        return array
+    number = device_of(copies.buffer_of(example)).from_numpy(array)
+    number.memory.is_writable = False
+    return number

@@ -72,9 +72,6 @@ class Recording:
         elif span and not (meeting[0].start <= span.start and span.stop <= meeting[0].stop):
             raise TypeError("two arrays share only part of their memory; make both views of one")
 
-    def track_array(self, array: Any) -> None:
-        self.track(range(*byte_bounds(whole_array(array))) if array.size else range(0))
-
     def shadow_at(self, address: int) -> int:
         """It is valid for as long as the recording lives."""
         return self._call(recorder.find_shadow, address)
@@ -104,7 +101,9 @@ class Recording:
         def pull() -> None:
             for output in outputs:
                 weight, output[...] = output.copy(), 0
-                for at, shadow in inputs.items() if rule else ():
+                for at, shadow in (
+                    inputs.items() if rule and weight.any() else ()
+                ):  # a failed solve goes unused
                     assert rule is not None
                     add_to(shadow, rule.adjoint(kept, at, weight))
 
@@ -133,6 +132,11 @@ class Recording:
             raise error
 
 
+def span_of(array: Any) -> range:
+    """Of all that it is a view of."""
+    return range(*byte_bounds(whole_array(array))) if array.size else range(0)
+
+
 def _kept(value: Any, rule: Rule | None, is_needed: object) -> Any:
     """The program may overwrite an array, or free it."""
     if not isinstance(value, np.ndarray):
@@ -143,6 +147,10 @@ def _kept(value: Any, rule: Rule | None, is_needed: object) -> Any:
 
 def add_to(shadow: Any, amount: Any) -> None:
     """Also where several elements lie at one address, as in a broadcast array."""
+    if shadow.dtype.fields:
+        for name in (x for x in shadow.dtype.fields if shadow[x].dtype.kind in "fcV"):
+            add_to(shadow[name], amount[name] if amount.dtype.fields else amount)
+        return
     amount = np.real(amount) if shadow.dtype.kind == "f" else amount
     if shadow.flags.forc:
         shadow += amount

@@ -24,6 +24,10 @@ class Applied(NamedTuple):
         args, kwargs = self.bound(inputs)
         return self.function(*args, **kwargs)
 
+    def operand(self, position: int) -> Any:
+        """It may be a constant, and so no input."""
+        return np.asarray(self.bound(self.inputs)[0][position])
+
 
 class Rule(NamedTuple):
     """Each takes a call, the position of one input, and a derivative."""
@@ -31,6 +35,7 @@ class Rule(NamedTuple):
     tangent: Callable[[Applied, int, Any], Any]  # of the result
     adjoint: Callable[[Applied, int, Any], Any]  # of that input
     is_linear: bool = False  # so it needs only the shapes of the inputs and of the result
+    operands: int = 1
 
 
 def _h(matrix: Any) -> Any:
@@ -43,7 +48,13 @@ def _with_tangent(call: Applied, at: int, tangent: Any) -> Any:
 
 
 def _product_adjoint(call: Applied, at: int, weight: Any) -> Any:
-    return _h(call.inputs[0]) @ weight if at else weight @ _h(call.inputs[1])
+    """A weight of 0 gives 0, even with a factor that is not finite."""
+    other = _h(call.inputs[1 - at])
+    if np.isfinite(other).all():
+        return other @ weight if at else weight @ other
+    is_bad, counts = ~np.isfinite(other), weight != 0
+    adjoint = np.where(is_bad, 0, other) @ weight if at else weight @ np.where(is_bad, 0, other)
+    return np.where(is_bad @ counts if at else counts @ is_bad, np.nan, adjoint)
 
 
 def _solve_tangent(call: Applied, at: int, tangent: Any) -> Any:
@@ -126,10 +137,10 @@ def _undoing(move: Callable[[Applied, int, Any], Any]) -> Rule:
 
 def _sliding_adjoint(call: Applied, at: int, weight: Any) -> Any:
     """Of `np.convolve`. Its shorter modes give the middle of the full result."""
-    first, second = (len(x) for x in call.inputs)
+    first, second = (call.operand(n).size for n in range(2))
     before = (first + second - 1 - len(weight)) // 2
     full = np.pad(weight, (before, first + second - 1 - len(weight) - before))
-    return np.correlate(full, call.inputs[1 - at], "valid")
+    return np.correlate(full, call.operand(1 - at).ravel(), "valid").reshape(call.operand(at).shape)
 
 
 def _sorted(call: Applied, _: int, tangent: Any) -> Any:
@@ -141,8 +152,8 @@ def _sorted(call: Applied, _: int, tangent: Any) -> Any:
 
 
 def _kronecker_adjoint(call: Applied, at: int, weight: Any) -> Any:
-    ndim, other = weight.ndim, np.conj(call.inputs[1 - at])
-    shapes = [(1,) * (ndim - x.ndim) + x.shape for x in call.inputs]
+    ndim, other = weight.ndim, np.conj(call.operand(1 - at))
+    shapes = [(1,) * (ndim - x.ndim) + x.shape for x in map(call.operand, range(2))]
     blocks = weight.reshape([n for pair in zip(*shapes, strict=True) for n in pair])
     summed = [*range(1 - at, 2 * ndim, 2)], [*range(ndim)]
     return np.tensordot(blocks, other.reshape(shapes[1 - at]), summed).reshape(call.inputs[at].shape)
@@ -150,7 +161,7 @@ def _kronecker_adjoint(call: Applied, at: int, weight: Any) -> Any:
 
 def _contraction_adjoint(call: Applied, at: int, weight: Any) -> Any:
     """Of `np.tensordot`."""
-    (a, b, *rest), kwargs = call.bound(call.inputs)
+    a, b, ((_, _, *rest), kwargs) = call.operand(0), call.operand(1), call.bound(call.inputs)
     axes = rest[0] if rest else kwargs.get("axes", 2)
     pairs = (
         zip(range(-axes, 0), range(axes), strict=True)
@@ -167,9 +178,8 @@ def _contraction_adjoint(call: Applied, at: int, weight: Any) -> Any:
 _FOURIER = (getattr(np.fft, f"{kind}fft{axes}") for kind in ("", "i", "r", "ir") for axes in ("", "2", "n"))
 _MOVES = (np.fft.fftshift, np.fft.ifftshift, np.delete, np.repeat, np.resize, np.take, np.tril, np.triu)
 
-RULES: dict[Any, Rule] = {
+OF_LOOPS: dict[Any, Rule] = {
     np.matmul: Rule(_with_tangent, _product_adjoint),
-    np.convolve: Rule(_with_tangent, _sliding_adjoint),
     lapack.solve: Rule(_solve_tangent, _solve_adjoint),
     lapack.solve1: Rule(_solve_tangent, _solve_adjoint),
     lapack.inv: Rule(
@@ -181,19 +191,14 @@ RULES: dict[Any, Rule] = {
         lambda call, _, weight: weight * _cofactors(call.inputs[0]).conj(),
     ),
     lapack.cholesky_lo: Rule(_cholesky_tangent, _cholesky_adjoint),
+}
+"""For NumPy's C loops, which take single matrices and vectors."""
+
+OF_FUNCTIONS: dict[Any, Rule] = {
+    np.convolve: Rule(_with_tangent, _sliding_adjoint, operands=2),
     **dict.fromkeys(_FOURIER, Rule(_with_tangent, _fourier_adjoint, is_linear=True)),
     **dict.fromkeys(_MOVES, _undoing(_moved)),
     np.sort: _undoing(_sorted),
-    np.kron: Rule(_with_tangent, _kronecker_adjoint),
-    np.tensordot: Rule(_with_tangent, _contraction_adjoint),
+    np.kron: Rule(_with_tangent, _kronecker_adjoint, operands=2),
+    np.tensordot: Rule(_with_tangent, _contraction_adjoint, operands=2),
 }
-
-
-def rule_for(function: Any, inputs: Sequence[Any], is_core: bool) -> Rule | None:
-    """That of a product is for two arrays. For `matmul` they are matrices, the `core` of NumPy's loop."""
-    if (
-        function in (np.convolve, np.kron, np.tensordot)
-        and [bool(getattr(x, "shape", ())) for x in inputs[:2]] != [True] * 2
-    ):
-        return None
-    return None if function is np.matmul and not is_core else RULES.get(function)

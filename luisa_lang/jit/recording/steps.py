@@ -9,7 +9,7 @@ from luisa_lang.jit.native import entry, recorder
 from luisa_lang.jit.native.layouts import call_api
 from luisa_lang.jit.recording import recordings
 from luisa_lang.jit.recording.recordings import Step
-from luisa_lang.jit.recording.rules import rule_for
+from luisa_lang.jit.recording.rules import Rule
 from luisa_lang.jit.unit import called, table, unit
 
 runs_natively(__name__)
@@ -20,12 +20,10 @@ def origins_of(values: Sequence[Any]) -> list[frozenset[str]]:
     return [x.origins if hasattr(x, "origins") and x.dtype.kind in "fc" else frozenset() for x in values]
 
 
-def declare(function: Any, inputs: Sequence[Any], is_core: bool = False) -> Step:
+def declare(function: Any, inputs: Sequence[Any], rule: Rule | None) -> Step:
     """Its outputs are set once they are known."""
     name = getattr(function, "__name__", function)
-    step = Step(
-        name, rule_for(function, inputs, is_core), evaluator().builder.site, origins_of(inputs), frozenset()
-    )
+    step = Step(name, rule, evaluator().builder.site, origins_of(inputs), frozenset())
     steps = unit().steps
     assert steps is not None
     steps.append(step)
@@ -40,7 +38,7 @@ def mark(step: Step, outputs: Sequence[Any]) -> None:
 
 
 def _track(array: Any) -> None:
-    recordings.current.get().track_array(array)
+    recordings.current.get().track(recordings.span_of(array))
 
 
 def track(address: Any) -> None:
