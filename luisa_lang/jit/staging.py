@@ -69,8 +69,9 @@ class Offload:
         is_for_host = (
             record[Queue.LEAST_WORK] != ON_DEVICE and sum(x.nbytes for x in arrays) < _LEAST_FOR_A_LIBRARY
         )
-        # Those that take no array, such as the windows, have only f32 precision in CuPy.
-        if arrays and not is_for_host and (theirs := queue.counterpart(function)):
+        # CuPy's windows, which take no array, have f32 precision. And it accepts lengths that NumPy refuses.
+        is_usual = arrays and not any(isinstance(x, int | np.integer) and x < 1 for x in values)
+        if is_usual and not is_for_host and (theirs := queue.counterpart(function)):
             record[Queue.BUSY], record[Queue.LEAST_WORK] = 1, ON_DEVICE
             with suppress(NotImplementedError, TypeError):  # it lacks some options
                 return queue.run_library(
