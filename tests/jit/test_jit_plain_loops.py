@@ -59,7 +59,16 @@ def a_recurrence_down_each_column(g):
 def statements_on_rows(g):
     out = np.empty((len(g), 2))
     for i in range(len(g)):
-        out[i] = g[i, :2] - g[i].max()
+        out[i] = g[i, :2] - g[i, 2]
+    return out
+
+
+@cases(SERIAL, GRID)
+def a_reduction_of_each_row(g):
+    """Such a statement is quicker in its own vectorised loops than inside a kernel."""
+    out = np.empty(len(g))
+    for i in range(len(g)):
+        out[i] = g[i].max()
     return out
 
 
@@ -123,7 +132,7 @@ def test_serial(planned, function, args):
     assert "runs in parallel" not in _run_both(function, args)
 
 
-@pytest.mark.parametrize(("function", "args"), PARALLEL[1:3] + SERIAL[1:2])
+@pytest.mark.parametrize(("function", "args"), PARALLEL[1:3] + SERIAL[2:3])
 def test_on_any_device(place, function, args):
     agrees(function, *args, device=place)
 

@@ -120,8 +120,6 @@ class Sharing:
         """Whether a verdict covers all that threads share. Data may have a say only in updates."""
         survey, updated = self._survey, {node for x in self.updates for node in (x.load, x.store)}
         for region, uses in survey.uses.items():
-            if self._options.is_speculative and region in private:  # the iteration has just allocated it
-                continue
             if region.space is Space.GLOBAL and any(use.node.op is not ops.LOAD for use in uses):
                 is_promised = region.is_owned and region not in private
                 hidden = (use.offset in survey.data and use.node not in updated for use in uses)
