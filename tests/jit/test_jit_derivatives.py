@@ -113,6 +113,14 @@ def other_functions_that_numpy_runs(u, a):
     return blocks, np.tensordot(u[:8].reshape(2, 4, 12), a.reshape(4, 8, 2), ([1, 0], [0, 2]))
 
 
+@cases(PROGRAMS, GRID > 0, GRID, 1)
+def arrays_that_get_their_memory_at_a_join(x, y, k):
+    for _ in range(k):
+        x = x + y
+    chosen, flat = (y * 2 if k else y * y), (y + 1)[:, 1:].reshape(-1)
+    return (x * 1.0).sum(), np.sin(chosen).sum(), np.cos(flat).sum(), np.sin((y * 3).T.reshape(-1))
+
+
 @dataclasses.dataclass
 class Body:
     position: np.ndarray

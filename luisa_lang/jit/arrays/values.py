@@ -23,6 +23,7 @@ from bytecode_frontend.values.join_shape import Copies, Shape
 from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, i64
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.places import KernelPlace
+from lowering.host.derivatives.activity import ELSEWHERE
 from lowering.host.scratch import MAX_FIXED_BYTES
 from lowering.ir import ops
 from lowering.ir.nodes import Value
@@ -390,6 +391,11 @@ class Arrays(BoundShape):
 
     def send(self, value: Any, copies: Copies) -> list[Value]:
         array, (_, known, is_dense, *_) = value.stored(), self.form
+        if (
+            unit().is_differentiated
+        ):  # the form does not have the origin of an array that has just been stored
+            joined, region = array.origins | (self.form.origins or {ELSEWHERE}), array.place.region
+            unit().shared[region] = unit().shared.get(region, frozenset()) | joined
         strides = [x for x, fixed in zip(array.strides, known, strict=True) if not (fixed or is_dense)]
         shape = [x for x, fixed in zip(array.shape, self.lengths, strict=True) if fixed is None]
         return [array.owner, *map(ir_of, (array.address, *shape, *strides))]
