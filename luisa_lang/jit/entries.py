@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from types import FunctionType
 from typing import Any, NamedTuple, NoReturn
 
 from bytecode_frontend.bodies import argument_names
@@ -24,6 +25,7 @@ from luisa_lang.jit import arguments, guards, objects, results
 from luisa_lang.jit.arguments import Form, Reader
 from luisa_lang.jit.arrays import fusion
 from luisa_lang.jit.draws import HOLDS_GIL
+from luisa_lang.jit.forms import Forms
 from luisa_lang.jit.native import entry
 from luisa_lang.jit.native.layouts import call_api
 from luisa_lang.jit.rules import Rules, call_subject
@@ -38,6 +40,11 @@ class Call(NamedTuple):
 
     forms: tuple[Form, ...]
     names: tuple[str, ...]  # of the last arguments
+
+    @classmethod
+    def of(cls, function: FunctionType, forms: Forms, args: Sequence[Any], kwargs: dict[str, Any]) -> Call:
+        named = (*zip(argument_names(function, len(args)), args, strict=False), *kwargs.items())
+        return cls(tuple(forms.of(value, name) for name, value in named), tuple(kwargs))
 
 
 class Entry:

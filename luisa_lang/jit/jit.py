@@ -12,7 +12,6 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast, overload
 
 import numpy as np
 
-from bytecode_frontend.bodies import argument_names
 from bytecode_frontend.decoding.lifting import lifted
 from bytecode_frontend.decoding.segments import Segment
 from bytecode_frontend.errors import CompileError
@@ -195,12 +194,8 @@ class Jit(Dispatch, Generic[P, R]):
         return self._first == self._prepare or not any(_ATTENTION)
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
-        forms, names = (
-            Forms(self._strings, bool(self._subject_.offload)),
-            argument_names(self._subject_.function, len(args)),
-        )
-        found = [forms.of(x, name) for name, x in (*zip(names, args, strict=False), *kwargs.items())]
-        return Call(tuple(found), tuple(kwargs)), forms.passed
+        forms = Forms(self._strings, bool(self._subject_.offload))
+        return Call.of(self._subject_.function, forms, args, kwargs), forms.passed
 
     def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:
         if inspect.isgeneratorfunction(self.py_func) or inspect.iscoroutinefunction(self.py_func):

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from bytecode_frontend.bodies import argument_names
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.instantiate import Instance
@@ -194,9 +193,8 @@ class Derivative(Dispatch):
         raise CompileError(cause, error.fix, error.site) from (None if error is found else found)
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
-        forms, names = _Forms(self._strings, False), argument_names(self.subject.function, len(args))
-        found = [forms.of(x, name) for name, x in (*zip(names, args, strict=False), *kwargs.items())]
-        return Call(tuple(found), tuple(kwargs)), forms.passed
+        forms = _Forms(self._strings, False)
+        return Call.of(self.subject.function, forms, args, kwargs), forms.passed
 
     def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:
         return _Program(self, call, passed, history)

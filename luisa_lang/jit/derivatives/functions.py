@@ -40,9 +40,7 @@ class _Call:
         is_forward: bool,
     ) -> None:
         self._args, self._example = args, copies.on_a_gpu((args, kwargs))
-        self._staged: dict[
-            int, tuple[Any, Any]
-        ] = {}  # the other arguments' arrays on a GPU, with their copies
+        self._staged: dict[int, tuple[Any, Any]] = {}  # the constant arrays on a GPU, with their copies
         self.given = tuple(
             copies.mapped(copies.as_source, x) if at in positions else self._on_host(x)
             for at, x in enumerate(args)

@@ -51,7 +51,8 @@ class Run:
         key = tuple(positions), is_forward
         if is_jitted(function):
             known = function._derivatives_
-            self._args, derivative = (*args,), known.setdefault(key, Derivative(function._subject_, *key))
+            derivative = known.get(key) or known.setdefault(key, Derivative(function._subject_, *key))
+            self._args = (*args,)
         else:
             code: Any = getattr(function, "__code__", type(function))
             self._args, derivative = (function, *args), _derivative_of_plain(code, *key)

@@ -38,6 +38,10 @@ def by_ufunc(
     return delivered(np.expand_dims(result, axes) if keepdims and axes else result, out)
 
 
+def _total_dtype(a: Any, out: Any) -> Any:
+    return sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out))
+
+
 def sum(
     a: Any,
     axis: Any = None,
@@ -47,7 +51,7 @@ def sum(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    dtype = _total_dtype(a, out) if dtype is None else dtype
     return by_ufunc(np.add, a, axis, dtype, out, keepdims, initial, where)
 
 
@@ -60,7 +64,7 @@ def prod(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    dtype = _total_dtype(a, out) if dtype is None else dtype
     return by_ufunc(np.multiply, a, axis, dtype, out, keepdims, initial, where)
 
 
@@ -232,12 +236,12 @@ def running(ufunc: Any, a: Any, axis: Any, dtype: Any, out: Any) -> Any:
 
 
 def cumsum(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    dtype = _total_dtype(a, out) if dtype is None else dtype
     return running(np.add, a, axis, dtype, out)
 
 
 def cumprod(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-    dtype = sum_dtype(as_array(a).dtype if out is None else result_dtype(a, out)) if dtype is None else dtype
+    dtype = _total_dtype(a, out) if dtype is None else dtype
     return running(np.multiply, a, axis, dtype, out)
 
 

@@ -20,6 +20,7 @@ from luisa_lang.jit.native.machine import Native
 from luisa_lang.jit.recording.rules import Applied, Rule
 from luisa_lang.jit.staging import whole_array
 from luisa_lang.runtime.launch_queue import array_at
+from luisa_lang.runtime.spans import intersect
 
 current: ContextVar[Recording] = ContextVar("recording")
 
@@ -63,7 +64,7 @@ class Recording:
 
     def track(self, span: range) -> None:
         """Memory of the caller's. Views of one array share a shadow."""
-        meeting = [x for x in self._given if x.start < span.stop and span.start < x.stop]
+        meeting = [x for x in self._given if intersect(x, span)]
         if span and not meeting and self.refusal:
             raise TypeError(self.refusal)
         if span and not meeting:
@@ -101,11 +102,9 @@ class Recording:
         def pull() -> None:
             for output in outputs:
                 weight, output[...] = output.copy(), 0
-                for at, shadow in (
-                    inputs.items() if rule and weight.any() else ()
-                ):  # a failed solve goes unused
-                    assert rule is not None
-                    add_to(shadow, rule.adjoint(kept, at, weight))
+                if rule and weight.any():  # a failed solve goes unused
+                    for at, shadow in inputs.items():
+                        add_to(shadow, rule.adjoint(kept, at, weight))
 
         self._pullbacks.append(pull)
 
