@@ -8,15 +8,17 @@ from lowering.analysis.accumulators import Accumulator, accumulators
 from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.effects import effects
 from lowering.analysis.facts import Facts
+from lowering.analysis.lane_axis import best_lane_axis
 from lowering.analysis.proofs import Prover
 from lowering.analysis.sharing.verdicts import Sharing
 from lowering.ir import ops
-from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, Module, SideEffect
+from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, Module, SideEffect, Triple
 from lowering.ir.nodes import Access, Call, Function, Input, Instr, Message, Region, Site, Space
 from lowering.ir.traversal import functions, instructions, walk
 from lowering.ir.types import Scalar
 from lowering.passes.blocks import ExpandBlocks
 from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.interchange import InterchangeAxes
 from lowering.passes.pipeline import (
     MachineNeeds,
     Pipeline,
@@ -33,6 +35,7 @@ MAX_STACK_BYTES = 256 * 1024
 
 
 _MAX_REMEMBERED_LAUNCHES = 256
+_LEAST_INTERCHANGED = 16  # threads along an axis; fewer would leave lanes idle
 _PLAIN = MachineNeeds()
 
 
@@ -130,6 +133,18 @@ class Program:
     def accumulators(self) -> dict[Region, Accumulator]:
         return accumulators(self.inlined)
 
+    def lane_axis(self, size: Triple) -> int:
+        """Threads that cooperate or print keep their order, and a parallel loop has chosen its own."""
+        options = self.options
+        is_fixed = self.cooperation or self.resources or self.prints or options.block_size
+        if is_fixed or options.is_parallel_loop or max(size[1:]) < _LEAST_INTERCHANGED:
+            return 0
+        return self._best_lane_axis if size[self._best_lane_axis] >= _LEAST_INTERCHANGED else 0
+
+    @cached_property
+    def _best_lane_axis(self) -> int:
+        return best_lane_axis(self.inlined)
+
     @property
     def deciding_inputs(self) -> list[int]:
         """The positions of the arguments that `prove` looks at."""
@@ -157,7 +172,8 @@ class Program:
     def simplify(self, facts: Facts) -> Function:
         """The optimised kernel, whose operations are all still the user's own."""
         blocks = step(ExpandBlocks, when=not self.cooperation, block=self.options.block)
-        return run(self.inlined, *self._pipeline.optimization(facts, _PLAIN), blocks, EliminateDeadCode)
+        axes = step(InterchangeAxes, when=facts.lane_axis, axis=facts.lane_axis)
+        return run(self.inlined, *self._pipeline.optimization(facts, _PLAIN), blocks, axes, EliminateDeadCode)
 
     def steps(self, facts: Facts, machine: MachineNeeds = _PLAIN) -> list[Step]:
         """The passes that `lower` applies to the inlined kernel."""

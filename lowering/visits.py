@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
+from lowering.analysis.accumulators import Accumulator
 from lowering.analysis.facts import Facts
 from lowering.ir.module import SIZE, THREAD, Module, Triple
-from lowering.ir.nodes import Call, Const, Function, Value
+from lowering.ir.nodes import Call, Const, Function, Region, Value
 from lowering.ir.rewriter import Rewriter
+from lowering.ir.traversal import functions
 from lowering.ir.types import I32, Scalar
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.expand import MACHINE_FORMULAS, Expand
@@ -14,6 +17,8 @@ from lowering.passes.inline import Inline
 from lowering.passes.pipeline import MachineNeeds, run, step
 from lowering.passes.scalar_replacement import PromoteLocals
 from lowering.program import Program
+
+_SUPPOSED_VISITS = 64  # by each thread
 
 VISIT = Function("visit", params=[Value(I32) for _ in THREAD])
 """Stands for the kernel, at a position."""
@@ -29,13 +34,22 @@ class Visiting(Program):
         super().__init__(replace(kernel, inputs=[*kernel.inputs, *walk.inputs]))
         self._walk, self._extent = PromoteLocals(walk.entry).run(), extent
 
+    @cached_property
+    def accumulators(self) -> dict[Region, Accumulator]:
+        own = super().accumulators.items()
+        return {region: x._replace(additions=x.additions * _SUPPOSED_VISITS) for region, x in own}
+
+    def lane_axis(self, size: Triple) -> int:
+        return 0  # the walk chooses the order
+
     def prove(self, extent: Triple, arguments: Sequence[Scalar]) -> Facts:
         return super().prove(self._extent, arguments)
 
     def lower(self, facts: Facts, machine: MachineNeeds = MachineNeeds()) -> Function:  # noqa: B008
         kernel = super().lower(facts, machine)
         joined = Inline(Expand(self._walk, MACHINE_FORMULAS).run(), lambda *_: True)
-        joined.callees = {VISIT: run(kernel, step(_PassPosition, extent=self._extent))}
+        visit = run(kernel, step(_PassPosition, extent=self._extent))
+        joined.callees = dict.fromkeys(functions(self._walk)[:-1], visit)  # a pass may have copied `VISIT`
         return run(joined.run(), EliminateDeadCode)
 
 

@@ -9,7 +9,12 @@ from luisa_lang import fields as fields
 from luisa_lang import io as io
 from luisa_lang import patterns as patterns
 from luisa_lang import pickles as pickles
+from luisa_lang import sparse as sparse
 from luisa_lang import strings as _strings  # noqa: F401
+from luisa_lang.graphics.media import *
+from luisa_lang.graphics.rays import *
+from luisa_lang.graphics.textures import *
+from luisa_lang.graphics.tools import *
 from luisa_lang.heap import Dict as Dict
 from luisa_lang.heap import List as List
 from luisa_lang.heap import SharedDict as SharedDict
@@ -26,11 +31,14 @@ from luisa_lang.jit.ranges import ndrange as ndrange
 from luisa_lang.jit.ranges import prange as prange
 from luisa_lang.jit.vectorize import vectorize as vectorize
 from luisa_lang.language import *
-from luisa_lang.math.decompositions import polar_decompose as polar_decompose
-from luisa_lang.math.decompositions import svd as svd
+from luisa_lang.math.decompositions import *
+from luisa_lang.math.eigen import *
 from luisa_lang.math.geometry import *
 from luisa_lang.math.random import Random as Random
+from luisa_lang.math.systems import *
+from luisa_lang.neighbors import *
 from luisa_lang.old_pickles import install_old_names as _install_old_names
+from luisa_lang.volumes import *
 
 __version__ = "0.1.0"
 
@@ -38,5 +46,7 @@ __version__ = "0.1.0"
 __all__ = [name for name in dir() if name[0] != "_" and name not in ("math", "types")]
 
 _add_library(__name__)
-_publish(__name__, ["algorithms", "autodiff", "fields", "fields.quant", "io", "patterns", "pickles"])
+_publish(
+    __name__, ["algorithms", "autodiff", "fields", "fields.quant", "io", "patterns", "pickles", "sparse"]
+)
 _install_old_names()

@@ -3,6 +3,7 @@
 from bytecode_frontend.settings import Settings
 from luisa_lang.autodiff.functions import value_and_grad_at
 from luisa_lang.fields.codecs import Fixed, Float, Int
+from luisa_lang.fields.pickling import load_list, load_part, load_tree
 from luisa_lang.functions import MarkedFunction
 from luisa_lang.interop.pickling import receive
 from luisa_lang.interop.pickling.reducers import kernel_options, source_site
@@ -39,6 +40,7 @@ from luisa_lang.types.structs import (
 
 __all__ = [  # noqa: RUF022
     "from_bytes", "element_for", "table_type", "Fixed", "Float", "Int", "Settings",
+    "load_tree", "load_part", "load_list",
     "Struct", "StructField", "PytreeRegistration", "missing_field", "new_value",
     "receive", "kernel_options", "MarkedFunction", "Jit", "Vectorized", "value_and_grad_at",
     "Dispatcher", "GeneralizedUfunc",

@@ -44,6 +44,18 @@ class BasicBlock:
         return frozenset(live.union(self.handler.start.live if self.handler else ()))
 
 
+def reads_contents(start: BasicBlock, cell: str) -> bool:
+    """Whether the code from here on may read a cell's value, or close over it, before it assigns another."""
+
+    def first_use(block: BasicBlock) -> str | None:
+        return next((name for name, arg, _ in block.operations if name in READS and arg == cell), None)
+
+    def onward(block: BasicBlock) -> list[BasicBlock]:
+        return block.edges[len(block.successors) :] if first_use(block) else block.edges
+
+    return any(first_use(block) not in (None, "store_cell") for block in reverse_postorder(start, onward))
+
+
 def build(entry: Instruction, keep_assertions: bool) -> list[BasicBlock]:
     """The blocks, in reverse postorder."""
     _redirect(entry, _past_nothing)

@@ -58,4 +58,5 @@ def impure(function: object) -> CompileError:
     fix = "To run it once, at compile time, call it inside lc.comptime(...)."
     if "random" in f"{name} {getattr(function, '__module__', '')}".lower():
         fix += " For random numbers in each thread, use lc.Random."
+        fix += " Under @lc.jit, np.random works in helpers that have no @lc.func."
     return CompileError(f"`{name}` is native code, and not known to be pure", fix)

@@ -122,6 +122,8 @@ class _AliasAnalysis:
         self._loop_starts: list[int] = []
         self._position = {node: position for position, node in enumerate(walk(function.body))}
         self._last = {region: at for node, at in self._position.items() for region in regions_of(node)}
+        first = {region: node for node in reversed(self._position) for region in regions_of(node)}
+        self._born = {region: self._position[node] for region, node in first.items() if _is_initial(node)}
 
     def body(self, nodes: Sequence[Node], facts: _AliasFacts) -> None:
         for node in nodes:
@@ -150,8 +152,7 @@ class _AliasAnalysis:
 
     def _instr(self, node: Instr, facts: _AliasFacts) -> _AliasFacts:
         if node.op is ops.NOTE:
-            now = self._loop_starts[0] if self._loop_starts else self._position[node]
-            return self._without_dead(_link(node.attr, facts), now)
+            return self._without_dead(_link(node.attr, facts), self._position[node])
         if node.op is ops.BARRIER:  # past it, this thread can see what the others have written
             for region in {link.source[0] for link in facts.links} & self._written_by_others:
                 facts = self._write((region, None), None, node.site, facts)
@@ -200,7 +201,17 @@ class _AliasAnalysis:
 
     def _without_dead(self, facts: _AliasFacts, now: int) -> _AliasFacts:
         regions = {link.source[0] for link in facts.links} | {stale.cell[0] for stale in facts.stale}
-        return _forget(facts, {r for r in regions if not _is_external(r) and self._last.get(r, -1) <= now})
+        return _forget(facts, {r for r in regions if not _is_external(r) and self._is_dead(r, now)})
+
+    def _is_dead(self, region: Region, now: int) -> bool:
+        """A loop may come back to an earlier use, unless each pass makes the region anew."""
+        born = self._born.get(region, -1)
+        return self._last.get(region, -1) <= next((x for x in self._loop_starts if x > born), now)
+
+
+def _is_initial(node: Node) -> bool:
+    is_store = isinstance(node, Instr) and node.op is ops.STORE
+    return is_store and getattr(node.attr.remark, "is_initial", False)  # type: ignore[union-attr]
 
 
 def _forget(facts: _AliasFacts, regions: set[Region]) -> _AliasFacts:

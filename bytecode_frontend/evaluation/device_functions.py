@@ -34,6 +34,7 @@ from bytecode_frontend.values.references import Reference, by_value
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.nodes import Const, Function, Region, Site, Value
+from lowering.ir.traversal import ambient
 
 _IN_PROGRESS, _INLINED = object(), object()
 _PASSED = "was passed to an @lc.func"
@@ -198,6 +199,8 @@ def _evaluate(closure: Closure, signature: CallSignature) -> _CompiledFunction:
     results = list(_send(returned))
     function = Function(closure.code.co_name, [*signature.regions.values()], signature.params)
     function.body, function.results = evaluator().builder.body, results
+    if evaluator().has_inner_kernels and ambient(function):
+        raise NeedsInlining
     separations = alias_analysis.check(function)
     if any(side in function.regions for separation in separations for side in separation.regions):
         raise NeedsInlining

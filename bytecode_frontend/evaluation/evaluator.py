@@ -84,6 +84,7 @@ class Evaluator(Context):
         self.recursions: list[Any] = []
         self.is_comptime = False  # inside the parentheses of `lc.comptime`
         self.functions: dict[object, Any] = {}  # see `device_functions`
+        self.has_inner_kernels = False  # loops become kernels, and only their own code sees the inputs
         self.separations: list[Separation] = []
         self.to_unroll: dict[int, object] = {}  # what has passed through `lc.comptime`, by id
         self.watched: dict[Hashable, object] = {}  # what compile-time calls can reach, by id and name

@@ -24,6 +24,7 @@ _WRAPPERS = {
     partial: ("func", "args", "keywords"),
     type: ("__bases__",),
 }
+_NUMPYS_FUNCTIONS = (np.ufunc, type(np.sum))  # their attributes only describe them
 
 
 def watch(root: object, with_large_arrays: bool) -> None:
@@ -64,7 +65,8 @@ def _behind(value: object) -> list[Any]:
 def _named_by(value: object, names: set[str]) -> Iterator[tuple[str, Callable[[], Any]]]:
     """Of a module, only the `names` that the code mentions."""
     if not isinstance(value, FunctionType | type | ModuleType):
-        if isinstance(value, SimpleNamespace) or not _is_fixed(type(value).__module__):
+        is_fixed = _is_fixed(type(value).__module__) or isinstance(value, _NUMPYS_FUNCTIONS)
+        if isinstance(value, SimpleNamespace) or not is_fixed:
             yield from _attributes(value)
         return
     if not _is_users(value):

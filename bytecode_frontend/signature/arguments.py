@@ -98,7 +98,17 @@ def _is_table(value: Any) -> bool:
 
 
 class FlatArguments:
-    __slots__ = ("arrays", "as_array", "functions", "has_mutable", "key", "numbers", "shared", "words")
+    __slots__ = (
+        "arrays",
+        "as_array",
+        "functions",
+        "has_mutable",
+        "key",
+        "numbers",
+        "records",
+        "shared",
+        "words",
+    )
 
     def __init__(self, as_array: AsArray) -> None:
         self.as_array = as_array
@@ -108,6 +118,7 @@ class FlatArguments:
         self.arrays: list[tuple[int, Any]] = []  # each with the position of its first word
         self.functions: list[FunctionType] = []  # see `FunctionArgument`
         self.shared: dict[int, int] = {}  # numbers the arrays of composites, by id
+        self.records: list[object] = []  # the containers other than tuples that have been taken apart
         self.has_mutable = False
 
     def extend(self, values: Iterable[object], role: Role, depth: int = 0) -> None:
@@ -152,7 +163,9 @@ class FlatArguments:
             self.key.append(static_key(tuple(value) if _is_table(value) else value))
         else:
             self.key.append(flat.structure)
-            self.has_mutable |= kind is not tuple
+            if kind is not tuple:
+                self.has_mutable = True
+                self.records.append(value)
             self.extend(flat.parts, role.for_parts(flat), depth + 1)
 
     def _add_composite(self, value: Composite, role: Role, depth: int) -> None:

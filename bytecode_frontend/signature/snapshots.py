@@ -22,6 +22,7 @@ from bytecode_frontend.values.references import Reference
 class Snapshot(NamedTuple):
     key: list[object]  # it keeps no object with a row alive, and no array
     arrays: list[object]
+    objects: list[object]  # and containers and arrays, in the order of first sight
 
 
 def parts_of(value: object) -> tuple[pytrees.TreeDef, list[object]] | None:
@@ -32,13 +33,14 @@ def parts_of(value: object) -> tuple[pytrees.TreeDef, list[object]] | None:
 
 
 def snapshot(root: object, is_array: Callable[[object], bool]) -> Snapshot:
-    key, arrays, level = list[object](), list[object](), [root]
+    key, arrays, objects, level = list[object](), list[object](), list[object](), [root]
     numbers: dict[int, int] = {}  # by id, in the order of first sight, so that the key shows what is shared
 
     def unseen(group: list[Any]) -> list[Any]:
         new = {id(value): value for value in group if id(value) not in numbers}
         numbers.update(zip(new, range(len(numbers), len(numbers) + len(new)), strict=True))
         key.append([*map(numbers.get, map(id, group))])
+        objects.extend(new.values())
         return [*new.values()]
 
     while level:
@@ -60,7 +62,7 @@ def snapshot(root: object, is_array: Callable[[object], bool]) -> Snapshot:
             else:
                 key.append([*map(static_key, group)])
         level = below
-    return Snapshot(key, arrays)
+    return Snapshot(key, arrays, objects)
 
 
 def _split(value: object) -> Any:

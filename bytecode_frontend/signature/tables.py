@@ -5,6 +5,8 @@ lies, and which sorts of value it has had. It only grows, so only a new sort nee
 
 A *leaf* is an object of a few numbers, such as a point. To save a load, its row is copied into each slot that
 refers to it, after a word that tells it from other leaves.
+
+A composite counts as an array, unless it has a `_record_`. That object then gets a row in its place.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ import enum
 import functools
 import struct
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +38,9 @@ MAX_CHOICES = 64
 _MAX_NESTING = 8  # of containers, between one object and the next
 _MAX_INLINE_ITEMS = 8
 _INDEX = struct.Struct("=i")
+
+Path = tuple[int, ...]
+"""The position of an attribute or of a list's item, and then the positions in nested tuples."""
 
 
 @dataclass(eq=False)
@@ -69,6 +75,9 @@ class Sort(NamedTuple):
 class Rows(np.ndarray[Any, Any]):
     """A table's array. It never changes, so each GPU needs only one copy."""
 
+    objects: Sequence[object] = ()  # of one call, whose command must keep the memory of composites in use
+    floats: Sequence[tuple[int, Path, int]] = ()  # for gradients: an owner among those, a path, and an offset
+
     @functools.cached_property
     def copies(self) -> dict[object, Any]:
         return {}
@@ -83,20 +92,35 @@ class Schema:
         self.depth = 0  # a power of two that bounds the longest chain of objects
         self._key: object = None  # the snapshot's, when these two were made
         self._rows = np.empty(0, np.int64).view(Rows)
-        self._positions: list[int | None] = []  # of the `arrays`, among the snapshot's
+        # For each of the `arrays`, its position among the snapshot's, or a weak reference if a record has it.
+        self._sources: list[int | weakref.ref[Any] | None] = []
         self._lock = threading.Lock()
 
     def table_of(self, value: object) -> Table:
-        key, arrays = snapshot(value, self.is_array)
+        key, arrays, objects = snapshot(value, self.is_array)
+        composites: list[Any] = [array for array in arrays if hasattr(type(array), "_record_")]
+        key.append([weakref.ref(composite._record_) for composite in composites])
         with self._lock:
             if key != self._key:
                 while (writer := _Writer(self)).run(value) != self.version:
                     pass
                 positions = {id(array): at for at, array in enumerate(arrays)}
-                self._positions = [positions.get(id(writer.arrays.get(name))) for name in self.arrays]
+                written = map(writer.arrays.get, self.arrays)
+                self._sources = [
+                    positions[id(x)] if id(x) in positions else None if x is None else weakref.ref(x)
+                    for x in written
+                ]
                 self._key, self._rows = key, np.frombuffer(bytes(writer.data), np.int64).view(Rows)
-            found = (None if at is None else arrays[at] for at in self._positions)
-            return Table(self, self.version, [self._rows, *found])
+                numbers = {id(each): number for number, each in enumerate(objects)}
+                self._rows.floats = [(numbers[x], *rest) for x, *rest in writer.floats if x in numbers]  # type: ignore[misc]
+            found = (arrays[at] if isinstance(at, int) else at and at() for at in self._sources)
+            return Table(self, self.version, [self._rows_holding(objects), *found])
+
+    def _rows_holding(self, objects: Sequence[object]) -> Rows:
+        """Each call gets its own view, so that the schema keeps no object alive."""
+        rows = self._rows.view(Rows)
+        rows.copies, rows.floats, rows.objects = self._rows.copies, self._rows.floats, objects
+        return rows
 
     def note_read(self, slot: Slot) -> None:
         """Its constants and arrays are written from now on."""
@@ -122,20 +146,21 @@ class _Writer:
     def __init__(self, schema: Schema) -> None:
         self._schema, self._version, self.data = schema, schema.version, bytearray()
         self.arrays: dict[Hashable, object] = {}
+        self.floats: list[tuple[int, Path, int]] = []  # as those of `Rows`, with the owners' ids
         self._counted: dict[Slot, dict[int, int]] = {}  # each slot's arrays, by id
         self._rows: dict[int, int] = {}  # the offsets, by id
         self._leaves: dict[int, int] = {}  # their numbers, by id
-        self._pending: deque[tuple[Sequence[Slot], Sequence[object], int, int]] = deque()
+        self._pending: deque[tuple[Sequence[Slot], Sequence[object], int, int, int]] = deque()
         self._depth, self._size = 0, functools.cache(lambda slot: slot.size)
         self._layout = functools.cache(layout_of)
 
     def run(self, value: object) -> int:
         """Gives the version of the schema that it has followed."""
         schema = self._schema
-        self._reserve([schema.root], [value])
+        self._reserve([schema.root], [value], 0)
         while self._pending:
-            slots, values, at, self._depth = self._pending.popleft()
-            self._write_all(slots, values, at)
+            slots, values, at, owner, self._depth = self._pending.popleft()
+            self._write_all(slots, values, at, owner)
         if self._depth > schema.depth:
             schema.depth, schema.version = max(1 << self._depth.bit_length(), 16), schema.version + 1
         # A load that is moved ahead of its test may take an unused offset, which is 0, for that of any row.
@@ -144,37 +169,43 @@ class _Writer:
         )
         return self._version
 
-    def _reserve(self, slots: Sequence[Slot], values: Sequence[object]) -> int:
+    def _reserve(self, slots: Sequence[Slot], values: Sequence[object], owner: int) -> int:
         at = len(self.data)
         self.data += bytes(sum(map(self._size, slots)))
-        self._pending.append((slots, values, at, self._depth + 1))
+        self._pending.append((slots, values, at, owner, self._depth + 1))
         return at
 
-    def _write_all(self, slots: Sequence[Slot], values: Sequence[object], at: int) -> None:
-        for slot, value in zip(slots, values, strict=True):
-            self._write(slot, value, at)
+    def _write_all(
+        self, slots: Sequence[Slot], values: Sequence[object], at: int, owner: int, path: Path = ()
+    ) -> None:
+        for position, (slot, value) in enumerate(zip(slots, values, strict=True)):
+            self._write(slot, value, at, owner, (*path, position))
             at += self._size(slot)
 
-    def _write(self, slot: Slot, value: Any, at: int) -> None:
+    def _write(self, slot: Slot, value: Any, at: int, owner: int, path: Path) -> None:
+        value = getattr(value, "_record_", value) if isinstance(value, Composite) else value
         kind, key, parts = self._classify(slot, value)
         if (sort := slot.sorts.get((kind, key)) or self._add(slot, kind, key, value)) is None:
             return
         is_void = self._schema.version != self._version  # then only the new sorts matter
         tag, start = (0, 0) if is_void else self._layout(slot)[kind, key]
         if kind == "tuple":
-            self._write_all(sort.slots, parts, at + start)
+            self._write_all(sort.slots, parts, at + start, owner, path)
         elif kind == "leaf":
             words = _INDEX.pack(self._leaves.setdefault(id(value), len(self._leaves)))
-            self._write_all(sort.slots, parts, at + start + WORD)
+            self._write_all(sort.slots, parts, at + start + WORD, id(value))
         elif kind == "list":
-            words = struct.pack("=ii", self._reserve([*sort.slots] * len(parts), parts), len(parts))
+            first = self._reserve([*sort.slots] * len(parts), parts, id(value))
+            words = struct.pack("=ii", first, len(parts))
         elif kind == "object":
             if id(value) not in self._rows:
-                self._rows[id(value)] = self._reserve(self._schema.rows[kind, key], parts)
+                self._rows[id(value)] = self._reserve(self._schema.rows[kind, key], parts, id(value))
             words = _INDEX.pack(self._rows[id(value)])
         elif kind == "array":
             self.arrays[slot, key] = value
         elif kind != "constant":
+            if kind == "compound" or IR_TYPES[key].is_float:
+                self.floats.append((owner, path, at + start))
             words = (
                 host_bytes(value) or b"" if kind == "compound" else IR_TYPES[key].codec.pack(raw_of(value))
             )
@@ -198,8 +229,7 @@ class _Writer:
             is_leaf = len(parts[1]) <= _MAX_INLINE_ITEMS and all(type(x) in (int, float) for x in parts[1])
             return "leaf" if is_leaf else "object", *parts
         if slot.nesting < _MAX_NESTING and (parts := pytrees.split(value)):
-            is_list = cls is list or (cls is tuple and len(value) > _MAX_INLINE_ITEMS)
-            return ("list", cls, value) if is_list else ("tuple", *parts)
+            return ("list", cls, value) if is_list(value) else ("tuple", *parts)
         return "constant", static_key(value) if slot.is_read or value is None else NotImplemented, ()
 
     def _add(self, slot: Slot, kind: str, key: Any, value: object) -> Sort | None:
@@ -220,6 +250,11 @@ class _Writer:
         sort = slot.sorts[kind, key] = Sort(kind, value if kind == "constant" else detail, inner)
         schema.version += 1
         return sort
+
+
+def is_list(value: object) -> bool:
+    """Whether its items get rows of their own."""
+    return type(value) is list or (type(value) is tuple and len(value) > _MAX_INLINE_ITEMS)
 
 
 def layout_of(slot: Slot) -> dict[Hashable, tuple[int, int]]:

@@ -13,7 +13,7 @@ from bytecode_frontend.values.context import active, current
 from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, Kind, Numeric, i32, i64
 from bytecode_frontend.values.numbers import Number, make, raw_of
 from lowering.ir import ops
-from lowering.ir.nodes import Access, Cell, Const, Region, Site, Space, Value
+from lowering.ir.nodes import Access, Cell, Const, Region, Role, Site, Space, Value
 from lowering.ir.types import I32
 
 MAX_LOCAL_BYTES = 64 * 1024
@@ -27,6 +27,7 @@ class AccessNote(NamedTuple):
     is_initial: bool = False  # it only gives a new object its first value
     source: Cell | None = None  # it stores what this cell holds
     indices: tuple[Value, ...] | None = None  # of the element, along each axis of its whole array
+    role: Role | None = None
 
 
 @dataclass(eq=False)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from lowering.ir import ops
-from lowering.ir.nodes import Call, Function, Input, Instr, Region, Space, Value
+from lowering.ir.nodes import Call, Function, Input, Instr, Node, Region, Space, Value
 from lowering.ir.traversal import functions, instructions, is_access, operands, regions_of, walk
 
 
@@ -40,6 +40,11 @@ def effects(entry: Function) -> dict[Function, Effects]:
 
 def is_write(node: Instr) -> bool:
     return node.op is ops.STORE or (node.op is ops.ATOMIC and node.attr.atomic.kind != "load")
+
+
+def is_cooperative(node: Node) -> bool:
+    """Whether it is a barrier or a warp operation."""
+    return isinstance(node, Instr) and node.op.effect is ops.Effect.CONVERGENT
 
 
 def may_wait(node: Instr) -> bool:

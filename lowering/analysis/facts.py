@@ -1,10 +1,13 @@
 """What a launch knows, and the compiler alone does not."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 from lowering.ir.module import Triple
 from lowering.ir.nodes import Input, Instr, Region
+
+T = TypeVar("T")
 
 ALIGNMENT = 16
 """Of the widest access that a GPU has."""
@@ -37,6 +40,13 @@ class Facts(NamedTuple):
     """A wider gang would leave lanes idle at the end of each row, or cores without work."""
     private: frozenset[Region] = frozenset()
     """Arrays of which each CPU worker, or GPU block, has a copy to add to. See `analysis.accumulators`."""
+    lane_axis: int = 0
+    """The axis that a gang or a warp lies along. The lowered kernel knows it as x."""
+
+    def interchanged(self, axes: Sequence[T]) -> tuple[T, T, T]:
+        """A dispatch's size, or anything else that is given for each axis, as the lowered kernel has it."""
+        x, y, z = axes
+        return ((x, y, z), (y, x, z), (z, y, x))[self.lane_axis]
 
 
 NO_FACTS = Facts()

@@ -1,13 +1,15 @@
 """Recognises the loops that `for` makes."""
 
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
-from lowering.ir.nodes import Call, Const, Function, If, Instr, Jump, Loop, Value
+from lowering.ir.nodes import Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Value
 from lowering.ir.traversal import instructions_in, walk
 
 _FEW_PASSES = 1024
+_SUPPOSED_PASSES = 16  # of a loop whose bounds are not constants
 
 
 class CountedLoop(NamedTuple):
@@ -113,6 +115,29 @@ def has_small_trip_count(loop: Loop) -> bool:
         case CountedLoop(start=Const(value=start), limit=Const(value=limit)):
             return limit - start <= _FEW_PASSES and is_innermost(loop)
     return False
+
+
+def likely_passes(loop: Loop) -> int:
+    match counted_loop(loop):
+        case CountedLoop(start=Const(value=start), limit=Const(value=limit)):
+            return max(int(limit - start), 1)
+    return _SUPPOSED_PASSES
+
+
+def with_passes(body: Sequence[Node], passes: int = 1) -> Iterator[tuple[Node, int]]:
+    """Every node, with an estimate of how often a thread runs it."""
+    pending = [(iter(body), passes)]
+    while pending:
+        nodes, passes = pending[-1]
+        for node in nodes:
+            yield node, passes
+            if isinstance(node, Block | If | Loop):
+                pending.append(
+                    (iter(node.body), passes * likely_passes(node) if isinstance(node, Loop) else passes)
+                )
+                break
+        else:
+            pending.pop()
 
 
 def has_32_bit_trip_count(loop: Loop) -> bool:

@@ -10,6 +10,7 @@ from lowering.analysis.effects import effects
 from lowering.analysis.liveness import phi_inputs
 from lowering.autodiff.rules import STEPS
 from lowering.ir import ops
+from lowering.ir.folding import made_by
 from lowering.ir.nodes import Call, Function, Instr, Region, Site, Space, Value
 from lowering.ir.traversal import accessed_value, functions, is_access, reachable, walk
 from lowering.passes.dead_code import EliminateDeadCode
@@ -40,15 +41,19 @@ def prepared(entry: Function) -> Function:
 
 
 def contents_of(access: Instr) -> ActiveMemory:
-    return ActiveMemory(access.attr.region, accessed_value(access).type.is_float)
+    value, atomic = accessed_value(access), access.attr.atomic
+    swaps_floats = atomic and atomic.kind == "compare_exchange" and made_by(value, ops.BITCAST)
+    return ActiveMemory(access.attr.region, bool(value.type.is_float or swaps_floats))
 
 
 def carriers(node: Instr) -> list[Value]:
     """The operands that pass a change on. An integer has one only as a float's bits, which is refused."""
     op, args = node.op, list(node.args)
     is_cut = op is ops.CONVERT and args[0].type.is_float and not node.type.is_float
-    if is_cut or op in STEPS or node.type.is_bool:
+    if is_cut or op in STEPS or op is ops.BALLOT or node.type.is_bool:
         return []
+    if op is ops.SHUFFLE:
+        return args[:1]
     return args[1:] if op in (ops.SELECT, ops.STAND_IN) else args[:1] if op is ops.COPYSIGN else args
 
 
@@ -79,9 +84,12 @@ class Flows:
     def varied(self, inputs: Iterable[Hashable]) -> set[Hashable]:
         return reachable(inputs, self._forward.get)
 
+    def between(self, inputs: Iterable[Hashable], outputs: Iterable[Hashable]) -> set[Hashable]:
+        return self.varied(inputs) & reachable(outputs, self._backward.get)
+
     def active(self, inputs: Iterable[Hashable], outputs: Iterable[Hashable]) -> set[Hashable]:
-        """What lies on a path between them."""
-        active = self.varied(inputs) & reachable(outputs, self._backward.get)
+        """What lies on a path between them. Refuses a path that has no derivative."""
+        active = self.between(inputs, outputs)
         for node in walk(self.function.body):
             if isinstance(node, Instr) and node.op is ops.BITCAST and node in active:
                 what = "a float that is taken as bits, or stored in a quantized field,"

@@ -22,16 +22,19 @@ from lowering.ir.types import I32, I64
 HISTORY = "history"
 """The name of the regions that hold the slots."""
 
-_BYTES_WITHOUT_ARRAYS, _BYTES_IN_ALL = 4 << 10, 48 << 10
+BYTES_IN_ALL = 48 << 10
+BYTES_IF_COOPERATING = 4 << 10  # half of what such a thread may have
+
+_BYTES_WITHOUT_ARRAYS = 4 << 10
 _ENOUGH_BITS = 24
 _MAX_DIGIT_BITS = 7
 
 
 class Checkpoints:
     def __init__(
-        self, loop: Loop, active: Collection[Hashable], changing: Collection[Region], loops: int
+        self, loop: Loop, active: Collection[Hashable], changing: Collection[Region], share: int
     ) -> None:
-        """`changing` are the local regions that are written from its start on. `loops` share the memory."""
+        """`changing` are the local regions that are written from its start on. `share` is in bytes."""
         self.needed = needed([loop], active)
         self.steps = invariant_steps(loop)
         """What each pass adds to a counter, which therefore need not be kept."""
@@ -44,7 +47,7 @@ class Checkpoints:
         self.fixed = {region: memory.like(region) for region in arrays if region not in written}
         """Arrays that the loop only reads and later code overwrites, with their copies."""
         self.counted = _only_counts(loop, defined_in(loop))
-        self._lay_out(_BYTES_IN_ALL // loops)
+        self._lay_out(share)
 
     def _lay_out(self, share: int) -> None:
         self._offsets, cells, size = [], [], 0

@@ -1,25 +1,27 @@
 """What a tape needs to know of a kernel, and the kernel that takes adjoints back through it."""
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from functools import cached_property
 
 from lowering.analysis.effects import effects, is_write
 from lowering.analysis.proofs import Prover
-from lowering.autodiff import store_forwarding
 from lowering.autodiff.activity import ActiveMemory, Flows, NotDifferentiable, contents_of, prepared
+from lowering.autodiff.dependences import Aliases, Dependences, is_scratch, may_meet
+from lowering.autodiff.extrema import Winners
+from lowering.autodiff.links import DropGuards, FinalLinks
+from lowering.autodiff.logs import Log, Recall, Record
 from lowering.autodiff.needed_values import needed
 from lowering.autodiff.ownership import owned_axes
 from lowering.autodiff.reverse import Reverse, finished
 from lowering.autodiff.shadows import Shadow
-from lowering.autodiff.store_forwarding import Aliases, Dependences, Log, may_meet
 from lowering.autodiff.sweeps import Sweep
 from lowering.ir import ops
-from lowering.ir.module import LANE, Module
-from lowering.ir.nodes import Access, Function, Input, Instr, Loop, Region, Site, Space, Value
+from lowering.ir.module import Module
+from lowering.ir.nodes import Access, Function, Instr, Loop, Region, Space, Value
 from lowering.ir.rewriter import Rewriter
-from lowering.ir.traversal import accessed_value, instructions, instructions_in, is_access, used_values, walk
-from lowering.ir.types import F16, I64
+from lowering.ir.traversal import accessed_value, instructions, instructions_in, is_access, walk
+from lowering.ir.types import F16
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.narrow import NarrowIntegers
 
@@ -27,23 +29,48 @@ from lowering.passes.narrow import NarrowIntegers
 class Differentiable:
     """A kernel, for launches whose arrays overlap in one way."""
 
-    def __init__(self, module: Module, aliases: Aliases) -> None:
+    def __init__(self, module: Module, aliases: Aliases, is_sparse: bool) -> None:
+        """`is_sparse` if it runs only at chosen positions of its dispatch."""
         self.module, self._aliases = module, aliases
-        self._original = EliminateDeadCode(
-            NarrowIntegers(prepared(module.entry), (), module.options.block).run()
-        ).run()
+        entry = prepared(module.entry)
+        self._original = self._simplified(entry)
         self.reads, self.writes = (
             {*side} & aliases.keys() for side in effects(self._original)[self._original]
         )
-        self._dependences = Dependences(self._original, aliases)
-        log = Log(Region(Space.GLOBAL, "starts"), Region(Space.GLOBAL, "entries"), Input(I64, "capacity"))
-        self.log = log if self._dependences.logged else None
+        links = FinalLinks(entry := DropGuards(entry).run(), aliases)
+        settled = links.result()
+        self.finals = dict(links.copies) if settled else {}
+        """The arrays that derived kernels also need as the launch has left them, each with its region."""
+        dependences = self._analysed(settled or entry)
+        winners = Winners(dependences.function, aliases, self.finals)
+        if dependences.is_repeatable and winners.replaced:
+            dependences = self._analysed(winners.run())
+        self._dependences = dependences
+        self.unrepeatable = self._unrepeatable(links.dropped if settled else [])
+        """The arrays to which another run might write something else. Given those, it does the same."""
+        log = Log(dependences.function, dependences.logged, is_sparse)
         self._entry = (
-            store_forwarding.recalling(self._dependences, log)
-            if self._dependences.earlier
-            else self._original
+            Recall(dependences, log).run() if log.places or dependences.earlier else dependences.function
         )
         self._flows = Flows(self._entry)
+        writes = (x for x in instructions_in(self._entry.body) if is_write(x) and x.attr.region in aliases)
+        self.written_contents = {*map(contents_of, writes)}
+        self.log = log if log.places and any(x.are_floats for x in self.written_contents) else None
+        self.logs_at_once = bool(self.log) and not dependences.is_repeatable
+        """Whether the launch itself must fill the log. Otherwise another run does, on the way back."""
+
+    def _simplified(self, entry: Function) -> Function:
+        return EliminateDeadCode(NarrowIntegers(entry, (), self.module.options.block).run()).run()
+
+    def _analysed(self, entry: Function) -> Dependences:
+        return Dependences(self._simplified(entry), {**self._aliases, **{x: x for x in self.finals.values()}})
+
+    def _unrepeatable(self, allocating: Collection[Instr]) -> set[Region]:
+        function, groups = self._dependences.function, {self._aliases[x.attr.region] for x in allocating}
+        is_apart = groups.isdisjoint(map(self._aliases.get, effects(function)[function].writes))
+        if self._dependences.is_repeatable and is_apart:
+            return {region for region in self.writes if self._aliases[region] in groups}
+        return self.writes
 
     @cached_property
     def flows(self) -> list[tuple[ActiveMemory, ActiveMemory]]:
@@ -57,7 +84,7 @@ class Differentiable:
         """The arrays that the backward kernel may read."""
         floats = self._flows.varied(map(ActiveMemory, self._aliases))
         active = {x for x in floats if (x.are_floats if isinstance(x, ActiveMemory) else x.type.is_float)}  # type: ignore[attr-defined]
-        if self.log or self._obstacle:
+        if self.log and not self.logs_at_once:
             return self.reads
         called = (
             effects(f)[f].reads for node in walk(self._entry.body) if (f := getattr(node, "function", None))
@@ -65,32 +92,6 @@ class Differentiable:
         return self.reads & needed(
             self._entry.body, active | {*map(ActiveMemory, self._aliases)}, for_checks=True
         ).union(*called)
-
-    @cached_property
-    def unrepeatable(self) -> Instr | None:
-        """An atomic whose result may be another in each run."""
-        used = used_values(self._original)
-        atomics = (node for node in instructions(self._original) if node.op is ops.ATOMIC and node in used)
-        return next((node for node in atomics if node.attr.region in self.writes), None)
-
-    @cached_property
-    def _obstacle(self) -> tuple[str, str, Site | None] | None:
-        if self.unrepeatable:
-            what = "a kernel that uses the result of an atomic, or activates sparse cells,"
-            if self.unrepeatable.attr.atomic.kind == "compare_exchange":
-                what = (
-                    "a kernel that activates sparse cells, or changes a shared element other than by adding,"
-                )
-            fix = (
-                "If no two threads use one element, index lc.owned(array). Or do that before the tape begins."
-            )
-            return what, fix, self.unrepeatable.site
-        for node in instructions(self._original):
-            is_shared = isinstance(node.attr, Access) and node.attr.region.space is Space.SHARED
-            if is_shared or node.op.effect is ops.Effect.CONVERGENT or LANE in node.args:
-                what = "a kernel with shared memory, barriers or warp operations"
-                return what, "To add up across threads, use lc.atomic_add.", node.site
-        return None
 
     @cached_property
     def stores(self) -> tuple[Prover, list[Instr]]:
@@ -127,22 +128,21 @@ class Differentiable:
         nodes = (node for node in self._entry.body if isinstance(node, Instr) and node.op is ops.STORE)
         return sum(accessed_value(node).type.size for node in nodes if node.attr.region is region)
 
-    def require_differentiable(self) -> None:
-        if obstacle := self._obstacle:
-            raise NotDifferentiable(*obstacle)
-
     def backward(self, contents: Collection[ActiveMemory], shadows: Mapping[Region, Shadow]) -> Function:
-        """It reads the arrays as they were before the kernel, and changes only the shadows of these."""
-        active = self._flows.active(contents, contents)
-        for node in walk(self._entry.body):
-            if is_access(node) and contents_of(node) in contents:
-                if node.attr.atomic and (kind := node.attr.atomic.kind) not in ("add", "load", "store"):
-                    raise NotDifferentiable(
-                        f"lc.atomic_{kind}", "Use lc.atomic_add, or a loop in one thread.", node.site
-                    )
-                if accessed_value(node).type is F16:
-                    raise NotDifferentiable("an array of f16", "Keep it as f32.", node.site)
-        reverse = Reverse(self._entry, {x for x in active if getattr(x, "are_floats", True)}, shadows)
+        """It reads the arrays as they were before the kernel, and changes only the shadows.
+
+        Those are given for the arrays with these contents, and for the regions of the kernel's resources.
+        """
+        self._require_differentiable(contents)
+        active = {x for x in self._flows.active(contents, contents) if getattr(x, "are_floats", True)}
+        self._require_own_values(active)
+        barriers = (node for node in instructions_in(self._entry.body) if node.op is ops.BARRIER)
+        shared = {
+            x.region: Shadow(Region(Space.SHARED, size=x.region.size), is_private=False)
+            for x in active
+            if isinstance(x, ActiveMemory) and x.region.space is Space.SHARED
+        }
+        reverse = Reverse(self._entry, {*active, *barriers}, {**shadows, **shared})
         Sweep(reverse.trace, has_effects=False).body(self._entry.body)
         if reverse.builder.reachable:
             for shadow in shadows.values():
@@ -150,9 +150,54 @@ class Differentiable:
             reverse.run()
         return finished(Function(self._entry.name, body=reverse.builder.body))
 
-    def recording(self) -> Function:
+    def _require_differentiable(self, contents: Collection[ActiveMemory]) -> None:
+        between = self._flows.between(contents, contents)
+        for node in instructions_in(self._entry.body):
+            if (
+                not is_access(node)
+                or contents_of(node) not in between
+                or node.attr.region.space is Space.LOCAL
+            ):
+                continue
+            kind = node.attr.atomic.kind if node.attr.atomic and contents_of(node).are_floats else "add"
+            if kind == "compare_exchange":
+                what = "a change to a shared element, other than by adding,"
+                fix = "If no two threads use one element, index lc.owned(array). Or loop in one thread."
+                raise NotDifferentiable(what, fix, node.site)
+            if kind not in ("add", "load", "store"):
+                fix = "Use lc.atomic_add, or a loop in one thread."
+                if kind in ("min", "max"):
+                    fix = "Use its array for nothing else in this kernel, and use no atomic's result."
+                raise NotDifferentiable(f"lc.atomic_{kind}", fix, node.site)
+            if accessed_value(node).type is F16:
+                raise NotDifferentiable("an array of f16", "Keep it as f32.", node.site)
+
+    def _require_own_values(self, active: Collection[Hashable]) -> None:
+        """Backward, threads are in order only at barriers, so no float may pass between them elsewhere."""
+        dependences = self._dependences
+        for node in instructions_in(self._entry.body):
+            if not (
+                is_access(node) and node in active and node.type.is_float and dependences.may_change(node)
+            ):
+                continue
+            region = node.attr.region
+            is_own = self._owned_axes.get(region) or (region.is_owned and is_scratch(region, self._aliases))
+            if node.op is ops.ATOMIC or (dependences.synchronises and not is_own):
+                what = "a float that passes between threads through an atomic or a lock"
+                raise NotDifferentiable(
+                    what, "Read it in another kernel, or after lc.sync_block().", node.site
+                )
+
+    def recording(self, prints: bool) -> Function:
+        """The kernel that fills the log. On the way back, it makes only the writes that a load may see."""
         assert self.log is not None
-        return store_forwarding.recording(self._dependences, self.log)
+        dependences, nodes = self._dependences, [*instructions_in(self._dependences.function.body)]
+        dropped = {node for node in nodes if node.op is ops.PRINT and not prints}
+        if not self.logs_at_once:
+            seen = {self._aliases.get(node.attr.region) for node in dependences.logged if is_access(node)}
+            writes = (node for node in nodes if is_write(node) and node.attr.region in self._aliases)
+            dropped |= {node for node in writes if self._aliases[node.attr.region] not in seen}
+        return Record(dependences.function, self.log, dropped).run()
 
     def silent(self) -> Function:
         return _Silent(self._original).run()

@@ -13,7 +13,7 @@ _MAX_UNROLLED = 16
 
 
 def like(region: Region) -> Region:
-    return Region(Space.LOCAL, size=region.size, cells=region.cells)
+    return Region(Space.LOCAL, size=region.size, cells=region.cells, stays_in_memory=region.stays_in_memory)
 
 
 def zeros_like(builder: Builder, region: Region) -> Region:

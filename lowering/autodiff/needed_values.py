@@ -4,6 +4,7 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
 
+from lowering.analysis.effects import is_cooperative
 from lowering.analysis.liveness import phi_inputs
 from lowering.autodiff.activity import contents_of
 from lowering.autodiff.rules import RULES, Gate
@@ -64,6 +65,8 @@ def _roots(body: Sequence[Node], active: Collection[Hashable], for_checks: bool)
     for node in walk(body):
         if isinstance(node, If) and (for_checks or not always_fails(node.body)):
             yield node.condition
+        elif isinstance(node, Instr) and is_cooperative(node):
+            yield from node.args if node in active else ()
         elif isinstance(node, Call) and is_active(node, active):
             yield from (*node.args, *node.regions)
         elif isinstance(node, Instr) and is_active(node, active):

@@ -9,11 +9,12 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
-from lowering.analysis.effects import is_write
-from lowering.autodiff import memory
+from lowering.analysis.effects import is_cooperative, is_write
+from lowering.autodiff import memory, warps
 from lowering.autodiff.activity import ActiveMemory, Flows, is_own, prepared
-from lowering.autodiff.checkpoints import Checkpoints
+from lowering.autodiff.checkpoints import BYTES_IF_COOPERATING, BYTES_IN_ALL, Checkpoints
 from lowering.autodiff.memory import ZERO
 from lowering.autodiff.needed_values import always_fails, is_active
 from lowering.autodiff.rules import RULES, times
@@ -21,9 +22,24 @@ from lowering.autodiff.shadows import Shadow
 from lowering.autodiff.sweeps import Again, Sweep, Trace
 from lowering.ir import ops
 from lowering.ir.builder import Label
-from lowering.ir.nodes import Access, Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Region, Value
+from lowering.ir.module import LANE
+from lowering.ir.nodes import (
+    Access,
+    Block,
+    Call,
+    Const,
+    Function,
+    If,
+    Instr,
+    Jump,
+    Loop,
+    Node,
+    Region,
+    Space,
+    Value,
+)
 from lowering.ir.terms import LocalCell, Term
-from lowering.ir.traversal import walk
+from lowering.ir.traversal import instructions_in, used_values, walk
 from lowering.ir.types import I64, Type
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.scalar_replacement import PromoteLocals
@@ -63,7 +79,7 @@ class Reverse:
     def __init__(
         self, function: Function, active: Collection[Hashable], shadows: Mapping[Region, Shadow]
     ) -> None:
-        """`shadows` are those of the global regions."""
+        """`shadows` are those of the regions that are not a thread's own."""
         self._active, self._shadows = active, dict(shadows)
         self._adjoints: dict[Hashable, LocalCell] = {}
         self._busy: set[Node] = set()
@@ -74,12 +90,15 @@ class Reverse:
             n.attr.region: at for at, n in enumerate(nodes) if isinstance(n, Instr) and n.op is ops.STORE
         }
         loops = sum(isinstance(node, Loop) for node in self._busy)
+        is_shared = any(x.region.space is Space.SHARED for x in shadows.values())
+        cooperates = is_shared or LANE in used_values(function) or any(map(is_cooperative, self._busy))
+        room = BYTES_IF_COOPERATING if cooperates else BYTES_IN_ALL
         for at, node in enumerate(nodes):
             if isinstance(node, Loop) and node in self._busy:
                 changing = {
                     region for region, last in last_stores.items() if last > at and is_own(region, function)
                 }
-                histories[node] = Checkpoints(node, active, changing, loops)
+                histories[node] = Checkpoints(node, active, changing, room // loops)
         self._locals = [
             region for region in last_stores if is_own(region, function) and ActiveMemory(region) in active
         ]
@@ -151,14 +170,15 @@ class Reverse:
                     builder.jump(labels[node])
         straight: list[Instr] = []
         for node in reversed(nodes):
-            if node in labels or (node in self._busy and not isinstance(node, Instr)):
+            is_straight = isinstance(node, Instr) and not is_cooperative(node)
+            if node in labels or (node in self._busy and not is_straight):
                 self._straight(straight)
                 straight = []
             if node in labels:
                 builder.jump(labels[node])
                 builder.land(labels[node])
             if node in self._busy:
-                straight.append(node) if isinstance(node, Instr) else self._node(node)
+                straight.append(node) if isinstance(node, Instr) and is_straight else self._node(node)
         self._straight(straight)
 
     def _straight(self, nodes: Sequence[Instr]) -> None:
@@ -197,6 +217,11 @@ class Reverse:
                 self._loop(node)
             case Call():
                 self._call(node)
+            case Instr(op=ops.BARRIER):
+                self.builder.emit(ops.BARRIER, attr=node.attr)
+            case Instr():
+                operands = [Term(self.builder, self.primal(arg)) for arg in node.args]
+                self.add(node.args[0], warps.operand_adjoint(node, self.adjoint(node), operands))
 
     def _hand_back(self, loop: Loop) -> None:
         """From the start of a pass to the end of the one before."""
@@ -224,28 +249,37 @@ class Reverse:
             with builder.when((limit <= first).value):
                 builder.jump(done)
             last = limit - first - 1
+        # Lanes that make warp operations together count down together. Each joins in at its own last pass.
+        has_warps = any(is_cooperative(x) and x.args and x in self._busy for x in instructions_in(node.body))
+        start = warps.across(ops.MAX, last) if has_warps else last
+        own_last = last if has_warps else None
         if history.keeps_all:
-            self._passes_at_hand(node, last, done)
+            self._passes_at_hand(node, start, own_last, done)
         else:
-            with builder.loop([last.value]) as outer:
+            with builder.loop([start.value]) as outer:
                 run_out = builder.label()
-                self._passes_at_hand(node, Term(builder, outer.params[0]), run_out)
+                self._passes_at_hand(node, Term(builder, outer.params[0]), own_last, run_out)
                 number = Term(builder, builder.land(run_out)[0])
                 with builder.when(number.equals(0).value):
                     builder.jump(done)
-                self._catch_up(node, history.restart(number), number - 1)
+                with self._once_joined(number, own_last):
+                    self._catch_up(node, history.restart(number), number - 1)
                 builder.repeat(outer, [(number - 1).value])
         builder.land(done)
         self._pass_back(node, node.args)
 
-    def _passes_at_hand(self, node: Loop, last: Term, done: Label) -> None:
+    def _once_joined(self, number: Term, own_last: Term | None) -> AbstractContextManager[object]:
+        return nullcontext() if own_last is None else self.builder.unless((number > own_last).value)
+
+    def _passes_at_hand(self, node: Loop, start: Term, own_last: Term | None, done: Label) -> None:
         """Reverses them, and brings the number of the earliest to `done`."""
         builder, history = self.builder, self.trace.histories[node]
-        with builder.loop([last.value]) as loop:
+        with builder.loop([start.value]) as loop:
             number = Term(builder, loop.params[0])
-            Again(self.trace, node, is_traced=True).run_pass(number, history.recall(builder, number))
-            self._body(node.body)
-            self._hand_back(node)
+            with self._once_joined(number, own_last):
+                Again(self.trace, node, is_traced=True).run_pass(number, history.recall(builder, number))
+                self._body(node.body)
+                self._hand_back(node)
             with builder.when((~history.has_predecessor(number)).value):
                 builder.jump(done, [] if history.keeps_all else [number.value])
             builder.repeat(loop, [(number - 1).value])
@@ -287,9 +321,11 @@ class Reverse:
         first, self.builder.site = nodes[0], nodes[0].site
         shadow, types = self._shadows[first.attr.region], {x.attr.displacement: x.args[1].type for x in nodes}
         is_addition = first.attr.atomic and first.attr.atomic.kind == "add"
-        held = (shadow.read if is_addition else shadow.take)(
-            self.builder, self._formula(first.args[0]).value, types
-        )
+        offset = self._formula(first.args[0]).value
+        if not is_addition and all(isinstance(node.args[1], Const) for node in nodes):
+            shadow.clear(self.builder, offset, types)
+            return
+        held = (shadow.read if is_addition else shadow.take)(self.builder, offset, types)
         for node in nodes:
             if (amount := (held.get if is_addition else held.pop)(node.attr.displacement, None)) is not None:
                 self.add(node.args[1], amount)

@@ -45,6 +45,11 @@ class Shadow(NamedTuple):
             for at in sorted(types)
         }
 
+    def clear(self, builder: Builder, offset: Value, types: Mapping[int, Type]) -> None:
+        """For stores of constants."""
+        for at in () if self.is_seed else sorted(types):
+            builder.store(offset, Const(types[at], 0), Access(self.region, at))
+
     def take(self, builder: Builder, offset: Value, types: Mapping[int, Type]) -> dict[int, Term]:
         """For stores: what was there before has no part in what follows."""
         if not self.is_private:  # of several threads that store the same, just one must count
@@ -54,6 +59,5 @@ class Shadow(NamedTuple):
                 for at in types
             }
         held = self.read(builder, offset, types)
-        for at in () if self.is_seed else held:
-            builder.store(offset, Const(types[at], 0), Access(self.region, at))
+        self.clear(builder, offset, types)
         return held

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from lowering.analysis.effects import is_write
+from lowering.analysis.effects import is_cooperative, is_write
 from lowering.autodiff import memory
 from lowering.autodiff.activity import is_own
 from lowering.autodiff.checkpoints import Checkpoints
@@ -47,9 +47,11 @@ class Sweep(Rewriter):
         self._counting: dict[Loop, Term] = {}
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
-        is_effect = is_write(node) or node.op in (ops.PRINT, ops.FENCE)
+        is_effect = is_write(node) or node.op in (ops.PRINT, ops.FENCE) or is_cooperative(node)
         is_local = isinstance(node.attr, Access) and is_own(node.attr.region, self.function)
-        return None if is_effect and not (is_local or self._has_effects) else super().instr(node, args)
+        if is_effect and not (is_local or self._has_effects):
+            return Const(node.type, 0)  # if it has a result, a logged value stands in for that
+        return super().instr(node, args)
 
     def block(self, node: Block) -> None:
         super().block(node)

@@ -9,6 +9,8 @@ from lowering.ir.types import I32, I64
 
 Triple = tuple[int, int, int]
 
+SIMD_WIDTHS = (1, 2, 4, 8, 16, 32, 64)
+
 
 @dataclass(frozen=True)
 class Options:
@@ -16,6 +18,7 @@ class Options:
     fast_math: bool = False
     fuse_multiply_add: bool = True
     block_size: Triple | None = None
+    simd_width: int | None = None  # the threads that a core of the CPU runs in lockstep, if the user says
     is_coarse: bool = False  # a dispatch of few threads may be long, so they take a core each, not a lane
     is_parallel_loop: bool = False  # the threads stand for a loop's iterations, and must give its result
     is_speculative: bool = False  # it is a plain loop, so they must give its very bits

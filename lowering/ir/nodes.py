@@ -124,6 +124,14 @@ class Access(NamedTuple):
     remark: Hashable = None  # for the frontend's analyses
 
 
+class Role(enum.Enum):
+    """What a library may promise of an integer that it loads, so that differentiation need not log it."""
+
+    GUARD = enum.auto()  # it only spares a write that would change nothing, so it may be taken as 0
+    LINK = enum.auto()  # once positive it stays so, and leads to a block that begins as zeros
+    MADE_LINK = enum.auto()  # the same, and unless it is `> 0` this thread goes on to make it so
+
+
 class MessageField(NamedTuple):
     """Where a run-time number appears in a message."""
 

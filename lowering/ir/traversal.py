@@ -4,7 +4,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeGuard, TypeVar
 
 from lowering.ir import ops
-from lowering.ir.nodes import Access, Block, Call, Function, If, Instr, Jump, Loop, Node, Region, Value
+from lowering.ir.nodes import (
+    Access,
+    Block,
+    Call,
+    Function,
+    If,
+    Input,
+    Instr,
+    Jump,
+    Loop,
+    Node,
+    Region,
+    Space,
+    Value,
+)
 
 T = TypeVar("T")
 
@@ -88,6 +102,23 @@ def regions_of(node: Node) -> Sequence[Region]:
 def bound_regions(function: Function) -> list[Region]:
     """Those whose address the function itself gives."""
     return list(dict.fromkeys(node.attr for node in instructions_in(function.body) if node.op is ops.BIND))
+
+
+def has_loops(entry: Function) -> bool:
+    """In itself or in what it calls."""
+    return any(isinstance(node, Loop) for function in functions(entry) for node in walk(function.body))
+
+
+def ambient(function: Function) -> list[Input | Region]:
+    """The launch's numbers and arrays that it uses without their being passed to it."""
+    own = {*function.regions, *bound_regions(function)}
+    mentioned = (item for node in walk(function.body) for item in (*operands(node), *regions_of(node)))
+    return [
+        item
+        for item in (*function.results, *mentioned)
+        if isinstance(item, Input)
+        or (isinstance(item, Region) and item.space in (Space.GLOBAL, Space.SHARED) and item not in own)
+    ]
 
 
 def is_fault(node: If) -> bool:

@@ -12,6 +12,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from lowering.analysis.cooperation import input_strides
+from lowering.analysis.effects import is_cooperative
 from lowering.analysis.uniformity import Stride, Uniformity, uniformity_analysis
 from lowering.ir import ops
 from lowering.ir.builder import Label
@@ -24,10 +25,6 @@ from lowering.ir.types import BOOL, I32, U32, Type
 
 SHUFFLE_DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() - 1))
 """The steps of a reduction or a prefix sum. Every device takes them in this order, and gets the same bits."""
-
-
-def _is_convergent(node: Node) -> bool:
-    return isinstance(node, Instr) and node.op.effect is ops.Effect.CONVERGENT
 
 
 def converge(entry: Function, block: Triple) -> Function:
@@ -58,7 +55,7 @@ class _Converge(Rewriter):
 
     def _mark(self, body: Sequence[Node]) -> bool:
         found = [
-            n for n in body if (self._mark(n.body) if isinstance(n, Block | Loop | If) else _is_convergent(n))
+            n for n in body if (self._mark(n.body) if isinstance(n, Block | Loop | If) else is_cooperative(n))
         ]
         self._around.update(found)
         return bool(found)
@@ -144,7 +141,7 @@ class _Converge(Rewriter):
     # The operations
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
-        if not _is_convergent(node):
+        if not is_cooperative(node):
             return super().instr(node, args)
         active = self._active.get() if self._active else Term(self.builder, Const(BOOL, True))
         if node.op is ops.BARRIER:

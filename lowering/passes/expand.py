@@ -1,16 +1,21 @@
 """Spells out the operations that no machine has: Python's division, powers, overflow tests and printing."""
 
+import functools
 from collections.abc import Callable, Mapping
 
 from lowering.ir import ops
+from lowering.ir.builder import Builder
 from lowering.ir.module import LOG, LOG_CAPACITY, THREAD, TOKEN
 from lowering.ir.nodes import Access, Atomic, Const, Function, Instr, Message, Value
-from lowering.ir.rewriter import Rewriter
+from lowering.ir.rewriter import Rewriter, rewrite
 from lowering.ir.terms import Term
-from lowering.ir.types import F64, I64
+from lowering.ir.traversal import instructions
+from lowering.ir.types import F64, I64, Type
 from lowering.passes import overflow_tests
 
 Expansions = Mapping[ops.Op, Callable[..., Term]]
+
+_MAX_INLINED_FORMULAS = 128
 
 
 class Expand(Rewriter):
@@ -24,6 +29,31 @@ class Expand(Rewriter):
         if node.op not in self._table or all(isinstance(arg, Const) for arg in args):
             return super().instr(node, args)
         return self._table[node.op](*(Term(self.builder, arg) for arg in args)).value
+
+
+def share_formulas(entry: Function, table: Expansions) -> Function:
+    """If there are very many math functions, they become calls, so that each formula is there just once.
+
+    LLVM's time grows as the square of the branches in a function, and most formulas have one.
+    """
+    shared = ops.LIBM & table.keys()
+    if sum(node.op in shared for node in instructions(entry)) <= _MAX_INLINED_FORMULAS:
+        return entry
+
+    @functools.cache
+    def function_for(op: ops.Op, type: Type) -> Function:
+        builder, params = Builder(), [Value(type) for _ in range(op.arity or 0)]
+        result = builder.emit(op, *params)
+        return Function(op.name, params=params, body=builder.body, results=[result])
+
+    def call(op: ops.Op, first: Term, *others: Term) -> Term:
+        builder, args = first.builder, [term.value for term in (first, *others)]
+        return Term(
+            builder, builder.once(op, args, lambda: builder.call(function_for(op, first.type), [], args))[0]
+        )
+
+    calls = {op: functools.partial(call, op) for op in shared}
+    return rewrite(entry, lambda function: Expand(function, calls))
 
 
 def _integer_divmod(a: Term, b: Term) -> tuple[Term, Term]:
@@ -48,8 +78,10 @@ def _float_remainder(a: Term, b: Term) -> tuple[Term, Term]:
 
 
 def _modulo(a: Term, b: Term) -> Term:
-    if a.type.is_integer:
+    if a.type.is_integer and isinstance(b.value, Const):
         return _integer_divmod(a, b)[1]
+    if a.type.is_integer:  # an index that wraps around an edge is nearly always its own remainder
+        return a.unless_rarely((a < 0) | (b <= a), lambda: _integer_divmod(a, b)[1])
     remainder, is_off = _float_remainder(a, b)
     return remainder.unless(is_off, remainder + b).apply(ops.COPYSIGN, b)
 

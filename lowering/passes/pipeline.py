@@ -18,12 +18,20 @@ from lowering.passes.blocks import ExpandBlocks, skip_surplus_threads
 from lowering.passes.converge import converge
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.derivatives import ExpandDerivatives, has_derivatives
-from lowering.passes.expand import MACHINE_FORMULAS, Expand, ExpandPrints, Expansions, LocateFaults
+from lowering.passes.expand import (
+    MACHINE_FORMULAS,
+    Expand,
+    ExpandPrints,
+    Expansions,
+    LocateFaults,
+    share_formulas,
+)
 from lowering.passes.float16 import WidenHalves, has_halves
 from lowering.passes.fuse import FuseArithmetic
 from lowering.passes.hoist import HoistLoads
 from lowering.passes.index_checks import CombineIndexChecks
 from lowering.passes.inline import Inline
+from lowering.passes.interchange import InterchangeAxes
 from lowering.passes.jump_threading import ThreadJumps, has_tags
 from lowering.passes.loop_versioning import VersionLoops
 from lowering.passes.narrow import NarrowIntegers
@@ -146,9 +154,11 @@ class Pipeline:
         return [
             step(LocateFaults, when=ops.FAIL in used),
             step(Expand, when=used & {*MACHINE_FORMULAS}, table=MACHINE_FORMULAS),
+            step(share_formulas, when=used & ops.LIBM & table.keys(), table=table),
             step(Expand, when=used & {*MACHINE_FORMULAS, *table}, table=table),
             step(ExpandPrints, when=ops.PRINT in used, numbers=messages),
             step(ExpandBlocks, when=asks_for_block, block=block),
+            step(InterchangeAxes, when=facts.lane_axis, axis=facts.lane_axis),
             step(EliminateDeadCode),
             step(skip_surplus_threads, when=cooperation, block=block, ragged=ragged, is_padded=is_padded),
             step(converge, when=cooperation, block=block),

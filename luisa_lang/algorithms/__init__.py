@@ -8,8 +8,17 @@ from typing import Any
 
 from luisa_lang import language as lc
 from luisa_lang import patterns
-from luisa_lang.algorithms import radix
-from luisa_lang.extend import KINDS, as_array, device_of, is_recording, kind_of, require_host, tree_leaves
+from luisa_lang.algorithms import chunk_sort, tile_sort
+from luisa_lang.extend import (
+    KINDS,
+    as_array,
+    device_of,
+    is_recording,
+    kind_of,
+    require_host,
+    returned,
+    tree_leaves,
+)
 from luisa_lang.language import Device, dispatch_id, i32, i64, kernel, u64, view
 from luisa_lang.patterns import evaluation, folds, reduction, sizes
 from luisa_lang.patterns.views import Pattern, pattern
@@ -49,13 +58,16 @@ def _widened_if_narrow(item: Any) -> Any:
     return _widened(item) if kind is not None and KINDS[kind].bits < 32 else item
 
 
-def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device | None) -> Any:
+def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device | None, out: object) -> Any:
     def program(source: Any) -> Pattern:
         return patterns.map(convert, _flat(source)) if convert else _flat(source)
 
     require_host()
-    if (array := as_array(xs)) is None or is_recording():  # a tape must keep the array alive
-        return patterns.evaluate(patterns.reduce(function, initial, program(xs)), _device_for(device, xs))
+    if (array := as_array(xs)) is None or out is not None or is_recording():  # a tape keeps the array alive
+        value = patterns.evaluate(
+            patterns.reduce(function, initial, program(xs)), _device_for(device, xs, out), out
+        )
+        return value if out is None or value is None else returned(out)
     device = device or device_of(array)
     stream, key = device.stream, (function, array.key, array.words, array.memory.space)
     plans = reduction.kept_for(stream).setdefault("plans", {})
@@ -68,26 +80,29 @@ def _reduce(function: Any, initial: Any, convert: Any, xs: Any, device: Device |
     return plans[key](stream)
 
 
-def sum(xs: object, device: Device | None = None) -> Any:
-    """The sum of all elements, with the same bits on every run. Integers and bools add up in 64 bits."""
-    return _reduce(operator.add, 0, _widened, xs, device)
+def sum(xs: object, device: Device | None = None, out: object = None) -> Any:
+    """The sum of all elements, with the same bits on every run. Integers and bools add up in 64 bits.
+
+    Given an array as `out`, it fills and returns that.
+    """
+    return _reduce(operator.add, 0, _widened, xs, device, out)
 
 
-def _extremum(function: Any, xs: Any, device: Device | None) -> Any:
-    result = _reduce(function, None, None, xs, device)
+def _extremum(function: Any, xs: Any, device: Device | None, out: object) -> Any:
+    result = _reduce(function, None, None, xs, device, out)
     if result is None:
         raise ValueError(f"an empty array has no {function.__name__}imum")
     return result
 
 
-def min(xs: object, device: Device | None = None) -> Any:
+def min(xs: object, device: Device | None = None, out: object = None) -> Any:
     """The least element, ignoring NaN. Vectors go by component."""
-    return _extremum(lc.min, xs, device)
+    return _extremum(lc.min, xs, device, out)
 
 
-def max(xs: object, device: Device | None = None) -> Any:
+def max(xs: object, device: Device | None = None, out: object = None) -> Any:
     """The greatest element, ignoring NaN. Vectors go by component."""
-    return _extremum(lc.max, xs, device)
+    return _extremum(lc.max, xs, device, out)
 
 
 def prefix_sum(xs: object, device: Device | None = None, out: object = None) -> Any:
@@ -136,4 +151,34 @@ def sort(keys: object, values: object = None, device: Device | None = None) -> N
     for array in arrays:
         array.memory.require_writable()
     if len(arrays[0]) > 1:
-        radix.sort(_device_for(device, *arrays), arrays)
+        (_sort_on_a_tape if is_recording() else _radix_sort)(_device_for(device, *arrays), arrays)
+
+
+def _radix_sort(device: Device, arrays: tuple[lc.Buffer[Any], ...]) -> None:
+    (chunk_sort if device.space.is_host else tile_sort).sort(device, arrays)
+
+
+@kernel
+def number_items(order: Any) -> None:
+    order[dispatch_id().x] = dispatch_id().x
+
+
+@kernel
+def gather_items(source: Any, order: Any, target: Any) -> None:
+    target[dispatch_id().x] = source[order[dispatch_id().x]]
+
+
+def _sort_on_a_tape(device: Device, arrays: tuple[lc.Buffer[Any], ...]) -> None:
+    """The order is a constant. Gradients pass through the gathers that put the arrays in that order."""
+    unsorted = [patterns.evaluate(array, device) for array in arrays]
+    order = device.create_unfilled(i32, arrays[0].shape)
+
+    def find_order() -> None:
+        device.run(number_items(order).dispatch(len(order)))
+        _radix_sort(device, (patterns.evaluate(unsorted[0], device), order))
+
+    with lc.custom_backward(None, unsorted[:1], [order], again=find_order):
+        find_order()
+    device.run(
+        [gather_items(x, order, y).dispatch(len(order)) for x, y in zip(unsorted, arrays, strict=True)]
+    )

@@ -5,22 +5,35 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
-from bytecode_frontend.values.kinds import IR_TYPES, i64, u64
+from bytecode_frontend.values.kinds import IR_TYPES, i64, u8, u64
 from bytecode_frontend.values.text import noun
 from luisa_lang.autodiff.arrays import DifferentiableArray
+from luisa_lang.autodiff.saving import Saved, restore
 from luisa_lang.autodiff.trees import add_floats
+from luisa_lang.functions import copy
 from luisa_lang.intrinsics.threads import dispatch_id
 from luisa_lang.runtime.arrays import as_array, view
 from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
 from luisa_lang.runtime.kernel import kernel
 from luisa_lang.runtime.spans import intersect, united
 from luisa_lang.runtime.staging import ALIGNMENT
-from luisa_lang.types.layout import cells_of
+from luisa_lang.types.layout import Element, cells_of
 
 _ROW = 1 << 30
 
 Array = Buffer[Any] | DifferentiableArray
+
+
+def has_floats(element: Element) -> bool:
+    kinds = [element] if element in IR_TYPES else [kind for _, kind in cells_of(element)]
+    return any(IR_TYPES[kind].is_float for kind in kinds)
+
+
+def is_untyped(array: Array) -> bool:
+    """Whether it is the memory of a tree, whose bytes may be those of floats."""
+    return isinstance(array, Buffer) and array.element is u8 and array.memory.is_resident
 
 
 def float_array(given: object, what: str) -> Array:
@@ -28,7 +41,7 @@ def float_array(given: object, what: str) -> Array:
     if array is None:
         raise TypeError(f"{what} must be a buffer, an array or a field, not {noun(given)}")
     memory_of(array, what)
-    if not any(IR_TYPES[kind].is_float for _, kind in cells_of(array.element)):
+    if not has_floats(array.element):
         raise TypeError(f"{what} must hold floats, not {array.element.__name__}")
     return array
 
@@ -59,8 +72,10 @@ class Adjoints:
         span = self.spans[group := self.group(array.span)]
         if group not in self._memory:
             count = -(-(len(span) + span.start % ALIGNMENT) // 8)
-            words = self._memory[group] = self._device.create_unfilled(u64, (count,))
-            if is_cleared:  # by a kernel, as the system would do it page by page
+            is_pool = bool(array.memory.usage)  # most of its pages are never touched
+            create: Any = self._device.create_buffer if is_pool else self._device.create_unfilled
+            words = self._memory[group] = create(u64, (count,))
+            if is_cleared and not is_pool:  # by a kernel, as the system would do it page by page
                 self._device.stream.submit(clear_adjoint(words, count > _ROW).dispatch(_rows_of(count)))
         offset = array.words[0] - span.start + span.start % ALIGNMENT
         return Buffer(array.element, self._memory[group].memory, array.shape, array.strides, offset)
@@ -85,14 +100,36 @@ class Adjoints:
         return weights
 
     def _copy(self, array: Buffer[Any]) -> Buffer[Any]:
-        copy = self._device.create_buffer(array.element, array.shape)
-        self._device.stream.submit(add_seed(copy, array, array.size > _ROW).dispatch(_rows_of(array.size)))
-        return copy
+        out = self._device.create_buffer(array.element, array.shape)
+        self._device.stream.submit(add_seed(out, array, array.size > _ROW).dispatch(_rows_of(array.size)))
+        return out
+
+    def _elements(self, array: Array) -> Any:
+        adjoint = self.of(memory_of(array))
+        return array._over_(adjoint) if isinstance(array, DifferentiableArray) else adjoint
+
+    def take(self, array: Array) -> Buffer[Any]:
+        """Its adjoints in a new buffer. Zeros are left."""
+        out = self._device.create_buffer(array.element, array.shape)
+        take = take_adjoint(self._elements(array), out, array.size > _ROW)
+        self._device.stream.submit(take.dispatch(_rows_of(array.size)))
+        return out
+
+    def clear(self, array: Array, used: Iterable[range]) -> None:
+        """`used` are the addresses of the array that hold anything."""
+        if not isinstance(array, Buffer) or array.nbytes != len(array.span):
+            self.take(array)
+            return
+        distance = self.of(array).span.start - array.span.start
+        restore(
+            self._device.stream, [Saved(range(x.start + distance, x.stop + distance), None) for x in used]
+        )
 
     def add(self, loss: Array, given: Buffer[Any]) -> None:
-        target = self.of(memory_of(loss))
-        if isinstance(loss, DifferentiableArray):
-            target = loss._over_(target)
+        target = self._elements(loss)
+        if is_untyped(loss):  # it has been taken, so this adds to zeros
+            self._device.stream.submit(copying(target, given))
+            return
         if isinstance(target, Buffer) and target.flattened().ndim == given.flattened().ndim == 1:
             target, given = target.flattened(), given.flattened()
         self._device.stream.submit(add_seed(target, given, loss.size > _ROW).dispatch(_rows_of(loss.size)))
@@ -120,12 +157,34 @@ def clear_adjoint(words: Any, has_rows: bool) -> None:
         words[number] = 0
 
 
+def _index(number: Any, array: Any) -> tuple[Any, ...]:
+    index: tuple[Any, ...] = ()
+    for length in array.shape[:0:-1]:
+        number, index = number // length, (number % length, *index)
+    return (number, *index)[: array.ndim]
+
+
 @kernel
 def add_seed(adjoint: Any, seed: Any, has_rows: bool) -> None:
     if (number := _number(has_rows)) < seed.size:
-        index: tuple[Any, ...] = ()
-        for length in seed.shape[:0:-1]:
-            number, index = number // length, (number % length, *index)
-        index = (number, *index)[: seed.ndim]
+        index = _index(number, seed)
         old, added = adjoint[index], seed[index]
         adjoint[index] = old + added if isinstance(old, complex) else add_floats(old, added)
+
+
+@kernel
+def take_adjoint(adjoint: Any, zeros: Any, has_rows: bool) -> None:
+    if (number := _number(has_rows)) < zeros.size:
+        index = _index(number, zeros)
+        adjoint[index], zeros[index] = copy(zeros[index]), copy(adjoint[index])
+
+
+@kernel
+def copy_elements(target: Any, source: Any, has_rows: bool) -> None:
+    if (number := _number(has_rows)) < target.size:
+        index = _index(number, target)
+        target[index] = source[index]
+
+
+def copying(target: Buffer[Any], source: Any) -> Command:
+    return copy_elements(target, source, target.size > _ROW).dispatch(_rows_of(target.size))

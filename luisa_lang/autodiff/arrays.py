@@ -1,5 +1,6 @@
 """What a tape needs from a library's array, to take it as a source or a loss."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,6 +34,10 @@ class DifferentiableArray:
         """An array of the same layout in another buffer, for a kernel to take."""
         raise NotImplementedError
 
-    def _gather_(self, storage: Buffer[Any], out: Buffer[Any]) -> Command:
-        """A command that copies the elements of `_over_(storage)` to `out`."""
+    def _as_buffer_(self) -> Buffer[Any] | None:
+        """A new buffer with its elements, if kernels can make one, so that gradients pass through a copy."""
+        return None
+
+    def _gather_(self, storage: Buffer[Any], out: Buffer[Any]) -> Command | Sequence[Command]:
+        """Commands that put the gradient by the elements in `out`, given that by `_storage_`."""
         raise NotImplementedError

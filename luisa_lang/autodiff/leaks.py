@@ -17,7 +17,7 @@ from luisa_lang.runtime.memory import Memory
 
 _BY_THE_HOST = (
     "at {} the host read an array that may depend on a source, and no gradient passes through the host; "
-    "compute with kernels, or use `with tape.detached():` for a constant"
+    "compute with kernels, keep a sum on the device with out=, or use `with tape.detached():` for a constant"
 )
 _BY_A_THREAD = (
     "at {} another Python thread computed one of this tape's arrays from one that may depend on a source; "
@@ -42,7 +42,7 @@ def _origin(span: range, memory: Memory) -> Origins:
     return {(span, id(owner)): (lambda: owner) if is_only_a_view else weakref.ref(owner)}
 
 
-def _users_line() -> str:
+def users_line() -> str:
     lines = (
         f"{frame.f_code.co_filename}:{line}"
         for frame, line in traceback.walk_stack(None)
@@ -67,7 +67,7 @@ class Leaks:
         for key, owner in _merged([_origin(span, memory), *inherited]).items() if span else ():
             with self._lock:
                 if not ((known := self._before_a_step.get(key)) and known[0]() is owner()):
-                    self._latest[key] = owner, _BY_THE_HOST.format(_users_line())
+                    self._latest[key] = owner, _BY_THE_HOST.format(users_line())
 
     def step(self) -> None:
         if self._latest:
@@ -80,7 +80,7 @@ class Leaks:
         with self._lock:
             earlier = [entry.value for array in used for entry in self._derived.find(array.span)]
             origins = _merged([*(_origin(x.span, x.memory) for x in used), *(x.origins for x in earlier)])
-            derived = _Derived(origins, _users_line(), is_taped or any(x.is_taped for x in earlier))
+            derived = _Derived(origins, users_line(), is_taped or any(x.is_taped for x in earlier))
             for array in written:
                 for entry in self._derived.find(array.span):
                     if entry.span == array.span:

@@ -1,11 +1,11 @@
-"""Copies of memory that is about to be overwritten, and whether they are needed."""
+"""Copies of memory that is about to be overwritten."""
 
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from bytecode_frontend.values.kinds import u8
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.spans import Spans
 from luisa_lang.runtime.staging import ALIGNMENT
 from luisa_lang.runtime.stream import Stream
@@ -15,50 +15,64 @@ _GROWTH = 4  # a new chunk is this fraction of all before it
 
 class Saved(NamedTuple):
     span: range
-    copy: int
+    copy: int | None  # its address, unless the span held zeros
 
 
 class Arena:
-    def __init__(self, device: Device) -> None:
-        self._device, self.nbytes = device, 0
-        self._chunks: list[Buffer[Any]] = []
-        self.reuse()
+    """Owns copies. One that `grows` takes room for several at a time."""
 
-    def reuse(self) -> None:
-        """Forget all copies, and allocate from the first chunk again."""
-        self._unused, self._free = self._chunks[::-1], range(0)
+    def __init__(self, device: Device, grows: bool = False) -> None:
+        self._device, self._grows, self.nbytes = device, grows, 0
+        self._chunks: list[Memory] = []
+        self._free = range(0)
 
-    def save(self, stream: Stream, span: range) -> Saved:
+    def save(self, stream: Stream, spans: Iterable[range]) -> list[Saved]:
+        return [self._save(stream, span) for span in spans if span]
+
+    def _save(self, stream: Stream, span: range) -> Saved:
         size = -(-len(span) // ALIGNMENT) * ALIGNMENT
-        while len(self._free) < size:
-            if not self._unused:
-                chunk = self._device.create_unfilled(u8, (size * (1 + self.nbytes // _GROWTH // size),))
-                self._chunks.append(chunk)
-                self._unused.append(chunk)
-                self.nbytes += chunk.nbytes
-            self._free = self._unused.pop().span
+        if len(self._free) < size:
+            count = 1 + self._grows * self.nbytes // _GROWTH // size
+            self._chunks.append(chunk := self._device.space.allocate(count * size, is_cleared=False))
+            self._free = range(chunk.address, chunk.address + count * size)
+            self.nbytes += count * size
         copy, self._free = self._free.start, self._free[size:]
         stream.copy_memory(copy, span.start, len(span))
         return Saved(span, copy)
 
 
 def restore(stream: Stream, saves: Iterable[Saved]) -> None:
-    for span, copy in saves:
-        stream.copy_memory(span.start, copy, len(span))
+    """Go back to the time of the first."""
+    for span, copy in [*saves][::-1]:
+        if copy is None:
+            stream.synchronize().space.clear(span.start, len(span))
+        else:
+            stream.copy_memory(span.start, copy, len(span))
 
 
-class Journal:
-    """Saves memory before a write, if it has been read since it was last saved."""
+class Pools:
+    """Follows how much of each pool has ever been used, so that the rest, which is zeros, is never copied."""
 
-    def __init__(self, arena: Arena) -> None:
-        self.arena, self._read = arena, Spans()
+    def __init__(self) -> None:
+        self.spans: dict[Memory, range] = {}
+        self._unused = Spans()
 
-    def step(self, stream: Stream, reads: Iterable[range], writes: Iterable[range]) -> list[Saved]:
-        for span in reads:
-            self._read.add(span)
-        saves = []
-        for span in writes:
-            if span and self._read.touches(span):
-                saves.append(self.arena.save(stream, span))
-                self._read.remove(span)
-        return saves
+    def add(self, array: Buffer[Any]) -> list[range]:
+        """If it lies in a pool that is new to this, gives the parts of that which are in use."""
+        if (memory := array.memory).usage is None or memory in self.spans:
+            return []
+        self.spans[memory] = range(memory.address, memory.address + memory.usage.size)
+        self._unused.add(self.spans[memory])
+        return [saved.span for saved in self.growth([memory])]
+
+    def growth(self, pools: Iterable[Memory]) -> list[Saved]:
+        """The parts of these that have come into use since they were last looked at."""
+        grown = [
+            part for memory in pools for span in memory.spans_in_use() for part in self._unused.inside(span)
+        ]
+        for span in grown:
+            self._unused.remove(span)
+        return [Saved(span, None) for span in grown]
+
+    def used(self, spans: Iterable[range]) -> list[range]:
+        return [part for span in spans for part in self._unused.outside(span)]

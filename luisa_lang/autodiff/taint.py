@@ -1,4 +1,4 @@
-"""Taint tracking for state that outlives a call of a `torch_function`.
+"""Taint tracking for state that outlives a call of a `torch_function` or a `jax_function`.
 
 Autograd sees only tensors. If one call leaves a value that depends on its inputs in a captured buffer,
 and a later call reads it, no gradient passes between them.
@@ -11,9 +11,10 @@ from typing import Any
 
 from bytecode_frontend.values.kinds import f32
 from lowering.ir.nodes import Region
+from luisa_lang.autodiff.adjoints import memory_of
 from luisa_lang.autodiff.launches import RecordedLaunch
-from luisa_lang.autodiff.recording import HostStep
 from luisa_lang.autodiff.span_index import SpanIndex
+from luisa_lang.autodiff.steps import HostStep
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import Command
@@ -79,8 +80,8 @@ class Taint(SpanIndex[object], observers.Observer):
             self._mark(array, launch.stored(region) if array.dtype.base.kind in "iu" else [array.span])
 
     def finishing_program(self, step: HostStep) -> None:
-        if sum(map(self.use, step.inputs)):
-            for array in step.outputs:
+        if sum(self.use(memory_of(array)) for array in step.inputs):
+            for array in map(memory_of, step.outputs):
                 self._mark(array, [array.span])
 
     def overwriting(self, array: Buffer[Any], source: object) -> None:

@@ -9,15 +9,20 @@ from typing import Any, Self
 import numpy as np
 
 from bytecode_frontend.instantiate import hide_internals
-from bytecode_frontend.values import pytrees
+from bytecode_frontend.values.numbers import kind_of
 from luisa_lang.autodiff.adjoints import Array, float_array, memory_of
 from luisa_lang.autodiff.arrays import DifferentiableArray
+from luisa_lang.autodiff.copies import copy_by_kernel
 from luisa_lang.autodiff.keeping import keep
+from luisa_lang.autodiff.launches import followed
 from luisa_lang.autodiff.leaks import Leaks
-from luisa_lang.autodiff.recording import HostStep, Recording
+from luisa_lang.autodiff.objects import Sources
+from luisa_lang.autodiff.recording import Recording
 from luisa_lang.autodiff.rewinding import Rewind
+from luisa_lang.autodiff.rules import Enclosures
+from luisa_lang.autodiff.steps import HostStep
 from luisa_lang.autodiff.tracing import refusals
-from luisa_lang.autodiff.trees import leaves_of
+from luisa_lang.autodiff.value_logs import LoggedCommand
 from luisa_lang.intrinsics.threads import require_host
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
@@ -43,6 +48,8 @@ class Tape(observers.Observer):
         self._thread: int | None = None  # while it records
         self._is_used, self._problem, self._working_bytes = False, "", 0
         self._leaks = Leaks()
+        self._blocks: Enclosures | None = None
+        self._numbers: dict[int, tuple[object, str, Buffer[Any]]] = {}  # by id, with its text and its array
 
     def __enter__(self) -> Self:
         require_host()
@@ -57,10 +64,10 @@ class Tape(observers.Observer):
         observers.unregister(self)
         self._leaks.finish(self.has_used)
         if error is None:
-            if self._recording:
-                keep(self._recording)
             streams = self._recording.streams if self._recording else {}
             faults = [stream.synchronize().fault_count - before for stream, before in streams.items()]
+            if self._recording:
+                keep(self._recording)
             self._problem = "one of its kernels faulted" if any(faults) else problem
 
     @property
@@ -81,7 +88,12 @@ class Tape(observers.Observer):
             _is_detached.reset(token)
 
     def is_recording(self) -> bool:
-        return self._thread == threading.get_ident()
+        return self._thread == threading.get_ident() and not self._open_block()
+
+    def _open_block(self) -> Enclosures | None:
+        """If this thread is in the block of an `lc.custom_backward`."""
+        is_open = self._blocks and self._blocks.step and self._thread == threading.get_ident()
+        return self._blocks if is_open else None
 
     def has_used(self, span: range) -> bool:
         return self._recording is not None and self._recording.has_used(span)
@@ -91,31 +103,65 @@ class Tape(observers.Observer):
             self._recording = Recording(compiled_device(device_of(array)), self._has_checkpoints)
         return self._recording
 
-    def launching(self, stream: Stream, command: Command) -> Afterwards:
-        if not (arrays := [array for _, array in command.bound.arrays]):
-            return None
-        if not self.is_recording():
-            self._in_another_thread(arrays, command.bound.written_arrays())
-            return None
-        self._leaks.step()
+    def replacement(self, stream: Stream, command: Command) -> Command:
+        if not (self.is_recording() and type(command) is Command and (arrays := followed(command))):
+            return command
         if stream.space is not arrays[0].memory.space:
             raise TypeError("on a tape, a kernel's arrays must be on the device that runs it")
-        return self._on(arrays[0]).add_launch(stream, command)
+        recording = self._on(arrays[0])
+        if self._blocks:
+            self._blocks.before_using(arrays)
+        launch = recording.launch_of(stream, command)
+        return LoggedCommand(command, launch, recording.device) if launch.kernel.logs_at_once else command
+
+    def launching(self, stream: Stream, command: Command) -> Afterwards:
+        if not (arrays := followed(command)):
+            return None
+        if self.is_recording():
+            self._leaks.step()
+            return self._on(arrays[0]).add_launch(stream, command)
+        if block := self._open_block():
+            for array in command.bound.written_arrays():
+                block.writing(array)
+        else:
+            self._in_another_thread(arrays, command.bound.written_arrays())
+        return None
+
+    @contextmanager
+    def enclosing(self, step: HostStep) -> Iterator[None]:
+        if not (self.is_recording() and step.arrays):
+            yield
+            return
+        self._blocks = self._blocks or Enclosures(self._on(step.arrays[0]))
+        self._leaks.step()
+        with self._blocks.open(step):
+            yield
+
+    def copy(self, target: Buffer[Any], source: object) -> bool:
+        return (
+            self.is_recording() and not _is_detached.get() and copy_by_kernel(target, source, self.has_used)
+        )
+
+    def giving(self, number: object, array: Buffer[Any]) -> None:
+        if self.is_recording() and not _is_detached.get():
+            self._numbers[id(number)] = number, repr(number), array
 
     def overwriting(self, array: Buffer[Any], source: object) -> Afterwards:
-        if self.is_recording() and isinstance(source, Buffer):
-            raise TypeError("no gradient passes through the host; on a tape, copy a buffer with a kernel")
+        if block := self._open_block():
+            block.writing(array)
+            return None
         reports_own_reads = isinstance(source, Buffer | DifferentiableArray)
         if hasattr(source, "__array__") and not reports_own_reads:
             note_reading(np.asarray(source))
         if not array.span or (self._recording and array.memory.space is not self._recording.device.space):
             return None
+        is_initial = source is observers.INITIAL_VALUES
         if not self.is_recording():
-            self._in_another_thread([array], [array])
+            if not is_initial:
+                self._in_another_thread([array], [array])
             return None
-        array.memory.wait()
         self._leaks.step()
-        return self._on(array).add_host_step(HostStep([], [array]))
+        return self._on(array).add_host_step(HostStep([], [array], keeps_adjoints=is_initial))
 
     def _in_another_thread(self, used: list[Buffer[Any]], written: list[Buffer[Any]]) -> None:
         if self._thread is None:  # the block has just ended
@@ -126,22 +172,27 @@ class Tape(observers.Observer):
             self._leaks.derive(used, written, is_taped=observers.is_recording())
 
     def reading(self, span: range, memory: Memory) -> None:
-        if not _is_detached.get():
+        if not (_is_detached.get() or self._open_block()):
             self._leaks.read(span, memory)
 
     def lending(self, array: Buffer[Any]) -> None:
         self.reading(array.span, array.memory)
+        if (block := self._open_block()) and (array.memory.is_resident or block.is_listed(array)):
+            block.writing(array)  # an @lc.jit function uses a library's own arrays where they lie
+            return
         if array.span and (recording := self._recording) and recording.has_used(array.span):
             array.memory.wait()
             recording.watch.look(recording.device.stream, [array])
             recording.device.stream.synchronize()
 
     def finishing_program(self, step: HostStep) -> Afterwards:
-        if not (arrays := [*step.inputs, *step.outputs]):
+        if not (arrays := step.arrays):
             return None
         if not self.is_recording():
-            self._in_another_thread(arrays, [*step.outputs])
+            self._in_another_thread(arrays, [*map(memory_of, step.outputs)])
             return None
+        if self._blocks:
+            self._blocks.before_using(arrays)
         self._leaks.step()
         return self._on(arrays[0]).add_host_step(step)
 
@@ -153,22 +204,32 @@ class Tape(observers.Observer):
         """
         self._require_finished()
         is_several = isinstance(loss, list | tuple)
-        losses = [float_array(each, "a loss") for each in (loss if is_several else [loss])]
+        losses = [self._loss(each) for each in (loss if is_several else [loss])]
         seeds = seed if is_several and isinstance(seed, list | tuple) else [seed] * len(losses)
         if len(seeds) != len(losses) or not losses:
             raise ValueError(f"{len(losses)} losses were given, with {len(seeds)} seeds")
-        sources = pytrees.rebuild(sources, lambda source: float_array(source, "a gradient's source"))
-        starts = leaves_of(sources)
-        self._require_one_device([*losses, *starts])
+        given = Sources(sources, self._recording.launches.values() if self._recording else ())
+        self._require_one_device([*losses, *given.arrays])
         if name := self._unused("loss", losses):
             raise ValueError(f"no kernel on this tape has used {name}; compute it with kernels in the block")
-        if not allow_unused and (name := self._unused("source", starts)):
+        if not allow_unused and (name := self._unused("source", given.arrays) or given.unused()):
             raise ValueError(
                 f"no kernel on this tape has used {name}, and no gradient passes through a copy of it; give "
                 "the array itself to the kernels, or pass allow_unused=True for a gradient of zeros"
             )
-        gradients = iter(self.derivatives(losses, starts, seeds))
-        return pytrees.rebuild(sources, lambda _: next(gradients))
+        with given.with_tables(self._on(memory_of(losses[0])).device) as starts:
+            return given.result(self.derivatives(losses, starts, seeds))
+
+    def _loss(self, given: object) -> Array:
+        _, text, array = self._numbers.get(id(given), (None, "", None))
+        if array is not None and repr(given) == text:  # a vector may have been changed in place
+            return array
+        if kind_of(given) or array is not None:
+            raise TypeError(
+                "a loss must be a buffer, or the very number that a sum on this tape has returned, but "
+                "the host has computed this one. To scale a sum, pass seed=. To add several, pass a list"
+            )
+        return float_array(given, "a loss")
 
     def _require_finished(self) -> None:
         require_host()
@@ -208,11 +269,10 @@ class Tape(observers.Observer):
                 recording.watch.require_unchanged(recording.device.stream)
                 rewind = Rewind(recording, starts, ends)
                 self._leaks.require_constant(rewind.depends_on_a_source, bool(self._unused("loss", losses)))
-                for loss, weights in zip(losses, seeds, strict=True):
-                    rewind.seed(loss, weights)
-                rewind.run()
+                weights = [*map(rewind.adjoints.weights, losses, seeds)]
+                gradients = rewind.run(zip(losses, weights, strict=True), sources)
                 self._working_bytes = rewind.nbytes
-                return [*map(rewind.adjoints.result, sources)]
+                return gradients
         except Exception as error:
             hide_internals(error)
             raise

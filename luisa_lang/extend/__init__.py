@@ -16,9 +16,27 @@ from bytecode_frontend.values.pytrees import leaves as tree_leaves
 from bytecode_frontend.values.pytrees import rebuild as tree_map
 from bytecode_frontend.values.pytrees import register as register_tree
 from bytecode_frontend.values.text import noun
+from lowering.ir.nodes import Role
 from luisa_lang.autodiff.arrays import DifferentiableArray
-from luisa_lang.extend.arrays import ArrayBase, array_at, resident_buffer
-from luisa_lang.extend.calls import call, host_thread, intercept_calls, is_compiling, run_time_parts
+from luisa_lang.extend.arrays import (
+    ArrayBase,
+    array_at,
+    derive_on_tapes,
+    growing_pool,
+    load_as,
+    note_read,
+    read_result,
+    resident_buffer,
+    track_usage,
+)
+from luisa_lang.extend.calls import (
+    call,
+    host_thread,
+    intercept_calls,
+    is_compiling,
+    parallel_loop,
+    run_time_parts,
+)
 from luisa_lang.extend.indirect import IndirectPlace, RecentLoad
 from luisa_lang.extend.lifetimes import CallSite, Lifetime
 from luisa_lang.extend.marshalling import Marshaller
@@ -32,6 +50,7 @@ from luisa_lang.extend.numbers import (
     require_range,
 )
 from luisa_lang.extend.strings import StringHandle
+from luisa_lang.extend.unchecked import scratch_array, unchecked_item
 from luisa_lang.functions import evaluated
 from luisa_lang.intrinsics.atomics import AtomicOperation
 from luisa_lang.intrinsics.elementwise import as_floats
@@ -39,6 +58,7 @@ from luisa_lang.intrinsics.threads import pause, require_host
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.command import Domain, MaintainedBuffer
 from luisa_lang.runtime.device import device_of
+from luisa_lang.runtime.leases import initialize, leased
 from luisa_lang.runtime.live_spans import LiveSpan
 from luisa_lang.runtime.observers import is_recording
 from luisa_lang.runtime.query import Query
@@ -82,6 +102,7 @@ __all__ = [
     "Query",
     "RecentLoad",
     "Relayed",
+    "Role",
     "Strided",
     "StringHandle",
     "Symbolic",
@@ -96,11 +117,14 @@ __all__ = [
     "checked_index",
     "compile_error_like",
     "convert",
+    "derive_on_tapes",
     "device_of",
     "element_type",
     "evaluated",
     "fault_if",
+    "growing_pool",
     "host_thread",
+    "initialize",
     "intercept_calls",
     "is_commutative",
     "is_compiling",
@@ -109,12 +133,17 @@ __all__ = [
     "is_run_time",
     "kind_of",
     "known_at_call",
+    "leased",
+    "load_as",
     "materialize",
     "matrix_of",
     "not_differentiable",
+    "note_read",
     "noun",
     "number_kind",
+    "parallel_loop",
     "pause",
+    "read_result",
     "register_tree",
     "require_host",
     "require_range",
@@ -124,11 +153,14 @@ __all__ = [
     "run_time_parts",
     "runs_natively",
     "scalars_for",
+    "scratch_array",
     "skip_arithmetic_checks",
     "span_of",
     "subtype",
+    "track_usage",
     "tree_leaves",
     "tree_map",
     "type_maker",
+    "unchecked_item",
     "vector_of",
 ]  # fmt: skip

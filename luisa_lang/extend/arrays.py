@@ -1,8 +1,9 @@
 """Arrays whose elements lie where a library says."""
 
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from bytecode_frontend.evaluation.evaluator import by_cases
 from bytecode_frontend.evaluation.variables import Choice
@@ -11,14 +12,19 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import Symbolic, active
 from bytecode_frontend.values.flattening import Composite
 from bytecode_frontend.values.indexing import Indexable
-from bytecode_frontend.values.kinds import TYPED, AnyNumber, i32
+from bytecode_frontend.values.kinds import TYPED, AnyNumber, i32, u8
 from bytecode_frontend.values.places import KernelPlace, Place
 from bytecode_frontend.values.text import noun
-from lowering.ir.nodes import Space
+from lowering.ir.nodes import Role, Space
 from luisa_lang.extend.calls import call
+from luisa_lang.extend.numbers import convert
 from luisa_lang.intrinsics.atomics import locate
+from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.device import Device
+from luisa_lang.runtime.growing import GrowingPool
+from luisa_lang.runtime.memory import Memory, Usage
 from luisa_lang.types import layout
 from luisa_lang.types.layout import Element, size_of
 from luisa_lang.types.strided import ArrayType, KernelView, Strided
@@ -73,3 +79,47 @@ def resident_buffer(device: Device, type: object, shape: Any) -> Buffer[Any]:
     buffer: Buffer[Any] = device.create_buffer(type, shape)
     buffer.memory.is_resident = True
     return buffer
+
+
+def growing_pool(device: Device, units: range, counters: Buffer[Any], margin: int) -> Buffer[Any]:
+    """Resident bytes up to the end of `units`, which on a GPU get their memory between launches.
+
+    Kernels add the units that they take to `counters[0]`, and leave the last `counters[1]` alone.
+    """
+    if (reservation := device.space.reserve(units.stop)) is None:
+        return resident_buffer(device, u8, units.stop)
+    memory = Memory(reservation, reservation.address, space=device.space)
+    memory.device, memory.is_resident = device, True
+    GrowingPool(reservation, units, counters.memory, margin)
+    return Buffer(u8, memory, (units.stop,), (1,))
+
+
+def derive_on_tapes(buffer: Buffer[Any], commands: Callable[[Buffer[Any]], Iterable[Command]]) -> None:
+    """`commands(buffer)` compute it from other arrays. A tape runs them before it first uses the buffer."""
+    reference = weakref.ref(buffer)  # or the memory would be in a cycle, and be freed late
+    buffer.memory.derivation = lambda: [] if (alive := reference()) is None else [*commands(alive)]
+
+
+def track_usage(pool: Buffer[Any], spans: Callable[[Buffer[Any]], Iterable[range]]) -> None:
+    """`spans(pool)` gives the bytes in use, which are all that a tape copies."""
+    form, reference = (pool.shape, pool.strides), weakref.ref(pool.memory)  # as in `derive_on_tapes`
+    element = pool.element
+    pool.memory.usage = Usage(pool.nbytes, lambda: spans(Buffer(element, cast(Memory, reference()), *form)))
+
+
+def load_as(role: Role, place: Place, kind: Element) -> Any:
+    """Load an integer, with a promise that spares differentiation a log of it."""
+    return place.load_all([(0, kind)], role=role)[0]
+
+
+def note_read(array: Buffer[Any]) -> None:
+    """Tell the tapes that the host reads it, in some way that they cannot see."""
+    observers.reading(array.span, array.memory)
+
+
+def read_result(array: Buffer[Any]) -> Any:
+    """A copy of its only element. A tape that is recording takes that very number as a loss."""
+    number = convert(array[(0,) * array.ndim], array.element)
+    for observer in observers.listening():
+        observer.giving(number, array)
+    return number

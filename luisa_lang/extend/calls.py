@@ -12,7 +12,7 @@ from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.context import active
 from bytecode_frontend.values.deferred import Deferred
 from bytecode_frontend.values.text import Text
-from luisa_lang.intrinsics.threads import HostThread, running
+from luisa_lang.intrinsics.threads import HostThread, require_host, running
 
 runs_natively(__name__)
 
@@ -30,6 +30,13 @@ def host_thread() -> HostThread | None:
 def call(function: Callable[..., Any], /, *args: object, **kwargs: object) -> Any:
     """While compiling, make a call as the kernel would. Native code needs this to branch or loop."""
     return evaluator().call(function, *args, **kwargs)
+
+
+def parallel_loop(count: Any, step: Callable[..., object], *args: object) -> None:
+    """Call `step(index, *args)` for each index. In an `@lc.jit` function it is a `prange`, and no launch."""
+    require_host()
+    for index in range(count):
+        step(index, *args)
 
 
 def intercept_calls(handler: Callable[[Any, tuple[Any, ...], dict[str, Any]], object]) -> None:

@@ -12,18 +12,31 @@ from typing import Any, Literal, NamedTuple, Self
 
 from luisa_lang import extend
 from luisa_lang import language as lc
-from luisa_lang.extend import Composite, Number, Place, Symbolic, cast, fault_if, run_time, runs_natively
+from luisa_lang.extend import (
+    Composite,
+    Number,
+    Place,
+    Role,
+    Symbolic,
+    cast,
+    fault_if,
+    load_as,
+    run_time,
+    runs_natively,
+)
 from luisa_lang.fields import chunks
 from luisa_lang.fields.control import for_each, when
 from luisa_lang.fields.layouts import LINK_BYTES, MASK_BITS, Grid, Level, Links
 from luisa_lang.fields.specs import NodeKind
-from luisa_lang.language import Array, Vector, i32, i64, u8, u16, u32, u64
+from luisa_lang.language import Array, Vector, f32, f64, i32, i64, u8, u16, u32, u64
 
 runs_natively(__name__)
 
 Coordinates = Sequence[Any]
 
 UNSIGNED = {1: u8, 2: u16, 4: u32, 8: u64}
+_ZEROS = {1: u8, 2: u16, 4: f32, 8: f64}
+"""Memory is cleared as floats, which ends the derivatives of those that lay there."""
 _Link = Array[i32, Literal[1]]
 _MAX_UNROLLED = 8
 
@@ -151,13 +164,13 @@ class Cells:
         for table in level.tables:
             number, rest = divided(rest, table.slots_per_link)
             link = _Link._at_(moved(place, number, LINK_BYTES))
-            block = chunks.linked(link, self.arrays.books, table.slab) if activates else lc.max(link[0], 0)
+            block = chunks.linked(link, self.arrays.books, table.slab) if activates else chunks.followed(link)
             place = self.block(block)
         if activates and level.kind is NodeKind.BITMASKED:
             word, bit = self._bit(container, slot)
-            when(word.load(u32) & bit == 0, lambda: _relaxed("or", word, bit, u32))
+            when(load_as(Role.GUARD, word, u32) & bit == 0, lambda: _relaxed("or", word, bit, u32))
         if activates and level.kind is NodeKind.DYNAMIC:
-            when(container.load(i32) <= slot, lambda: _relaxed("max", container, slot + 1))
+            when(load_as(Role.GUARD, container, i32) <= slot, lambda: _relaxed("max", container, slot + 1))
         return moved(place, rest, level.cell_size)
 
     def block(self, address: Any) -> Place:
@@ -234,7 +247,7 @@ class Cells:
         offset, repeats, _ = self.grid.containers
         first = (self.arrays.static._place_ if block is None else self.block(block)).at(offset)
         words = (*repeats, (self.grid.level.size // LINK_BYTES, LINK_BYTES))
-        _spread(turn, self.grid.container_words, turns, lambda n: _nth(first, words, n).store(u32, 0), 1)
+        _spread(turn, self.grid.container_words, turns, lambda n: _nth(first, words, n).store(f32, 0), 1)
 
 
 def _nth(place: Place, repeats: Sequence[tuple[int, int]], number: Any) -> Place:
@@ -245,7 +258,7 @@ def _nth(place: Place, repeats: Sequence[tuple[int, int]], number: Any) -> Place
 
 def _zero(place: Place, size: int, width: int) -> None:
     def one(number: Any) -> None:
-        moved(place, number, width, size).store(UNSIGNED[width], 0)
+        moved(place, number, width, size).store(_ZEROS[width], 0)
 
     _spread(0, size // width, 1, one, _MAX_UNROLLED)
 

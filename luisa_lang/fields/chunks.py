@@ -10,13 +10,13 @@ thread, and whatever is left half done, any later thread can finish.
 from typing import Any, NamedTuple
 
 from luisa_lang import language as lc
-from luisa_lang.extend import evaluated
+from luisa_lang.extend import Role, evaluated, load_as
 from luisa_lang.language import atomic_add, atomic_compare_exchange, atomic_load, atomic_max, i32
 
 UNIT = 16  # bytes
 
-TAKEN = 0
-"""Where the books say how many units of the pool have been asked for."""
+TAKEN, WITHHELD = 0, 1
+"""Where the books say how many units of the pool have been asked for, and how many have no memory yet."""
 COUNT, CUT, FREE, TABLE = range(4)
 """A slab's entries: blocks reserved, capacity lost as the pool ran out, blocks freed, chunks' addresses."""
 
@@ -45,7 +45,7 @@ def reserve(books: Any, slab: Slab) -> Any:
     entry = slab.at + TABLE + (index >> slab.shift)
     if index < slab.capacity and index & (1 << slab.shift) - 1 == 0 and atomic_load(books, entry) == 0:
         taken = atomic_add(books, TAKEN, slab.chunk_units)
-        if taken + slab.chunk_units <= slab.pool_bytes // UNIT:
+        if taken + slab.chunk_units <= slab.pool_bytes // UNIT - atomic_load(books, WITHHELD):
             lc.atomic_store(books, entry, slab.pool_start + taken)
         else:
             atomic_max(books, slab.at + CUT, slab.capacity - index)
@@ -91,14 +91,20 @@ def block_in(chunk: Any, slab: Slab, index: Any) -> Any:
 
 
 def out_of_memory(slab: Slab) -> MemoryError:
-    return MemoryError(f"the pool of {slab.pool_bytes} bytes is used up; raise pool_bytes=")
+    cause = f"the pool of {slab.pool_bytes} bytes is used up, or on a GPU the part of it that has memory"
+    return MemoryError(f"{cause}; pass a large enough pool_bytes=")
 
 
 @evaluated
 def linked(link: Any, books: Any, slab: Slab) -> Any:
     """The block that a link leads to. If there is none yet, it gets one."""
-    block = link[0]
+    block = load_as(Role.MADE_LINK, link._place_, i32)
     return block if block > 0 else _link(link, books, slab)
+
+
+def followed(link: Any) -> Any:
+    """The block that a link leads to, or the block of zeros."""
+    return lc.max(load_as(Role.LINK, link._place_, i32), 0)
 
 
 @lc.func

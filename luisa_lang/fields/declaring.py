@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from dataclasses import field as attribute
-from typing import Any, NoReturn
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from luisa_lang.fields.codecs import Quantized
 from luisa_lang.fields.indexing import HostElements, KernelField, part_of
 from luisa_lang.fields.layouts import Layout, layout_of
 from luisa_lang.fields.planning import Plan
+from luisa_lang.fields.shadows import Shadow
 from luisa_lang.fields.specs import Component, NodeKind, NodeSpec
 from luisa_lang.fields.storage import ActiveCells, TreeMemory
 from luisa_lang.language import Buffer, Command, Matrix, Vector, int3
@@ -32,6 +34,7 @@ class Tree:
     def __init__(self) -> None:
         self.root = NodeSpec(NodeKind.DENSE)
         self.allocated: TreeMemory | None = None
+        self.pool_bytes: int | None = None  # as it was given
 
     @property
     def plan(self) -> Plan:
@@ -46,9 +49,6 @@ class Tree:
     def require_unallocated(self) -> None:
         if self.allocated:
             raise RuntimeError("this tree has been allocated, so it cannot change; make another F.Root()")
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a field or node cannot be copied or pickled; use field.numpy()")
 
 
 @dataclass(eq=False)
@@ -108,13 +108,26 @@ class Field(HostElements, extend.DifferentiableArray):
         return self._allocated[::2]
 
     def _storage_(self, role: str) -> Buffer[Any]:
-        if self._layout_.is_sparse or self.declaration.quantized:
-            raise TypeError(f"{role} cannot be a sparse or quantized field")
-        static: Buffer[Any] = self._arrays_.static
-        return static
+        if self.declaration.quantized:
+            raise TypeError(f"{role} cannot be a quantized field")
+        in_pool = {grid.is_pooled for grid in self._layout_.grids}
+        if len(in_pool) > 1:
+            raise TypeError(
+                f"{role} cannot have components both under a pointer and not; pass each .component(k)"
+            )
+        storage: Buffer[Any] = self._arrays_.pool if True in in_pool else self._arrays_.static
+        return storage
 
-    def _over_(self, storage: Buffer[Any]) -> HostElements:
+    def _over_(self, storage: Buffer[Any]) -> HostElements | Shadow:
+        if self._layout_.is_sparse:
+            return Shadow(self._layout_, self._arrays_, storage)
         return HostElements(self._layout_, Arrays(storage))
+
+    def _as_buffer_(self) -> Buffer[Any]:
+        storage = self._tree.storage
+        out = storage.device.create_buffer(self.element, self.shape)
+        storage.run([transfers.read_field(self, out).dispatch(self.shape[::-1] or 1)])
+        return out
 
     def _gather_(self, storage: Buffer[Any], out: Buffer[Any]) -> Command:
         return transfers.read_field(self._over_(storage), out).dispatch(self.shape[::-1] or 1)
@@ -131,10 +144,7 @@ class Field(HostElements, extend.DifferentiableArray):
     def numpy(self) -> NDArray[Any]:
         """A copy, with zeros for inactive cells."""
         require_host()
-        storage = self._tree.storage
-        out = storage.device.create_buffer(self.element, self.shape)
-        storage.run([transfers.read_field(self, out).dispatch(self.shape[::-1] or 1)])
-        return out.numpy()
+        return self._as_buffer_().numpy()
 
     def active_items(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The index of each active cell as a row, in order, and their values."""
@@ -164,6 +174,10 @@ class Field(HostElements, extend.DifferentiableArray):
         require_host()
         stored = value if type(value) is int else convert(value, self.element)  # an int may not fit its bits
         self._tree.storage.run([transfers.fill_field(self, stored).dispatch(self.active())])
+
+    def __copy__(self) -> Self:
+        """As for an array, a copy has memory of its own: that of a whole new tree."""
+        return copy.deepcopy(self)
 
     def __repr__(self) -> str:
         memory = self.declaration.tree and self.declaration.tree.allocated

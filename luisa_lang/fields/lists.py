@@ -1,7 +1,7 @@
 """A list that kernels can append to."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,9 @@ from luisa_lang.extend import Element, Place, Symbolic, cast, cells_of, checked_
 from luisa_lang.fields import chunks, pools
 from luisa_lang.fields.cells import moved
 from luisa_lang.fields.chunks import UNIT, Slab
+from luisa_lang.fields.columns import Column
 from luisa_lang.fields.pools import Pool
-from luisa_lang.language import Buffer, Device, atomic_store, i32, sizeof
+from luisa_lang.language import Buffer, Command, Device, atomic_store, i32, kernel, sizeof
 
 runs_natively(__name__)
 
@@ -33,7 +34,7 @@ class _Items(extend.ArrayBase):
     def append(self, value: object) -> int:
         """Adds an item, and returns its index."""
         scalars, index = extend.scalars_for(self.element, value), chunks.reserve(self._books, self._slab)
-        self._place(index).store_all(cells_of(self.element), scalars)
+        self._place_of_(index).store_all(cells_of(self.element), scalars)
         return index  # type: ignore[no-any-return]
 
     def address(self, index: Any) -> int:
@@ -55,12 +56,12 @@ class _Items(extend.ArrayBase):
         index = cast(index, i32)
         return chunks.awaited_chunk(self._books, self._slab, index), index & (1 << self._slab.shift) - 1
 
-    def _place(self, index: Any) -> Place:
+    def _place_of_(self, index: Any) -> Place:
         chunk, within = self._split(index)
         return moved(moved(self._pool._place_, chunk, UNIT), within, self._slab.block_bytes)
 
     def _locate_(self, key: Any) -> tuple[Element, Place]:
-        return self.element, self._place(checked_index(key, self._length_()))
+        return self.element, self._place_of_(checked_index(key, self._length_()))
 
 
 class _KernelChunkedList(_Items, Symbolic):
@@ -68,6 +69,20 @@ class _KernelChunkedList(_Items, Symbolic):
 
     def describe(self) -> str:
         return "a chunked list"
+
+
+class _Numbered(NamedTuple):
+    """The items, as a `Column` takes them."""
+
+    items: _Items
+
+    def place(self, number: Any, activates: bool) -> Place:
+        return self.items._place_of_(number)
+
+
+@kernel
+def reserve_items(items: Any) -> None:
+    items.reserve()
 
 
 class ChunkedList(_Items, extend.Composite):
@@ -83,6 +98,7 @@ class ChunkedList(_Items, extend.Composite):
         element, self._plan = extend.element_type(type), Pool(pool_bytes, 0)
         slab = self._plan.add_slab(sizeof(element), operator.index(chunk), frees=False)
         super().__init__(element, slab, *self._plan.allocate(device)[:2])
+        self.device, self.chunk, self.pool_bytes = device, operator.index(chunk), operator.index(pool_bytes)
 
     def __len__(self) -> int:
         return int(self._length_())
@@ -102,6 +118,19 @@ class ChunkedList(_Items, extend.Composite):
         starts = self._books[table : table - (-count >> slab.shift)].numpy()
         in_order = taken.numpy()[(starts - slab.pool_start) // slab.chunk_units]
         return np.reshape(in_order, (-1, *in_order.shape[2:]))[:count]
+
+    def _grow_(self, count: int) -> None:
+        self._run([reserve_items(self).dispatch(count)])
+
+    def _columns_(self) -> list[Column]:
+        source = self.device, self._run, _Numbered(self), len(self)
+        return [Column(*source, at, sizeof(kind)) for at, kind in cells_of(self.element)]
+
+    def _run(self, commands: list[Command]) -> None:
+        """Run them as an access by the host, which first waits for the kernels that use the list."""
+        self._pool.memory.wait()
+        self._books.memory.wait()
+        (self.device if self.device.driver.is_compiled else Device(self.device.space.name)).run(commands)
 
     def _flatten_(self) -> tuple[Any, list[Any]]:
         return (self.element, self._slab), [self._pool, self._books]

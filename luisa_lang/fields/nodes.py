@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
@@ -62,13 +63,13 @@ class Node(Composite):
         spec.chunk = min(operator.index(chunk), spec.extents[0])
         return self._add(spec)
 
-    def quant_array(self, axes: str, shape: Shape, max_num_bits: int = 32) -> Node:
+    def quant_array(self, axes: str, shape: Shape, max_num_bits: int = 32) -> QuantArray:
         """Cells of quantized numbers, which together fit in one word."""
         spec = _spec(NodeKind.QUANT_ARRAY, axes, shape)
         words = BitpackedFields(max_num_bits, math.prod(spec.extents))
         words.attach(self._tree)
         spec.children.append(words.word)
-        return _QuantArray(self._tree, spec, self._attach(spec), words)
+        return QuantArray(self._tree, spec, self._attach(spec), words)
 
     def _add(self, spec: NodeSpec) -> Node:
         return Node(self._tree, spec, self._attach(spec))
@@ -110,6 +111,9 @@ class Node(Composite):
         storage = self._tree.storage
         (storage.run if stream is None else stream.submit)(storage.clearing(self._spec))
 
+    def _origin_(self) -> tuple[Tree, NodeSpec]:
+        return self._tree, self._spec
+
     def _node_(self) -> HostCells:
         return self._cells
 
@@ -126,20 +130,24 @@ class Node(Composite):
     def _rebuild_(self, arrays: list[KernelArray]) -> KernelCells:
         return self._cells._rebuild_(arrays)
 
+    def __copy__(self) -> Self:
+        """As for an array, a copy has memory of its own: that of a whole new tree."""
+        return copy.deepcopy(self)
+
     def __repr__(self) -> str:
         return f"<F.Node, {self._spec.kind.value}, of shape {self.shape}>"
 
 
-class _QuantArray(Node):
+class QuantArray(Node):
     def __init__(self, tree: Tree, spec: NodeSpec, extent: dict[int, int], words: BitpackedFields) -> None:
         super().__init__(tree, spec, extent)
-        self._words = words
+        self.words = words
 
     def _attach(self, spec: NodeSpec) -> dict[int, int]:
         raise TypeError("a quant_array holds quantized fields, and no nodes")
 
     def place(self, *fields: Any) -> Self:
-        self._words.place(*fields)
+        self.words.place(*fields)
         return self
 
 
@@ -157,6 +165,7 @@ class Root(Node):
         if not isinstance(device, Device):
             raise TypeError(f"a tree is allocated on an lc.Device, not {noun(device)}")
         self._tree.allocated = TreeMemory(Plan(self._spec, pool_bytes), device)
+        self._tree.pool_bytes = pool_bytes and operator.index(pool_bytes)
         return self
 
     @property
@@ -166,7 +175,7 @@ class Root(Node):
 
     @property
     def reserved_nbytes(self) -> int:
-        """The memory with the whole pool. A GPU sets it aside at once; a CPU only reserves addresses."""
+        """The memory with the pool, as far as a GPU has set that aside. A CPU only reserves addresses."""
         return self._tree.storage.reserved_bytes
 
     def __repr__(self) -> str:

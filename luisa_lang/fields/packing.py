@@ -1,5 +1,6 @@
 """Puts quantized fields into words."""
 
+import copy
 from collections.abc import Sequence
 from typing import Self
 
@@ -42,12 +43,12 @@ class BitpackedFields:
             raise ValueError(f"max_num_bits must be 8, 16, 32 or 64, not {max_num_bits}")
         self.word, self._cells = WordSpec(int(max_num_bits)), _cells
         self._fields: list[Field] = []
-        self._tree: Tree | None = None
+        self.tree: Tree | None = None
 
     def place(self, *fields: Field, shared_exponent: bool = False) -> Self:
         """With `shared_exponent`, these quantized floats have one exponent among them."""
-        if self._tree:
-            self._tree.require_unallocated()
+        if self.tree:
+            self.tree.require_unallocated()
         scalars = [(_type_of(field), piece) for field in fields for piece in _scalars(field)]
         groups: list[tuple[Codec, list[Component]]] = [(SingleNumber(type), [x]) for type, x in scalars]
         if shared_exponent and scalars:
@@ -55,16 +56,20 @@ class BitpackedFields:
         bits = self._cells * (self.word.bits + sum(codec.bits for codec, _ in groups))
         if bits > self.word.word_bits:
             raise ValueError(f"these fields need {bits} bits, but max_num_bits is {self.word.word_bits}")
-        claim(fields, self._tree)
+        claim(fields, self.tree)
         self._fields += fields
         self.word.groups += groups
         return self
 
+    def __copy__(self) -> Self:
+        """As for an array, a copy has memory of its own: that of a whole new tree."""
+        return copy.deepcopy(self)
+
     def attach(self, tree: Tree) -> None:
-        if self._tree:
+        if self.tree:
             raise ValueError("an F.BitpackedFields can be placed only once")
         _join(self._fields, tree)
-        self._tree = tree
+        self.tree = tree
 
 
 def own_words(field: Field) -> list[BitpackedFields]:

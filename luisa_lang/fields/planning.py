@@ -96,6 +96,7 @@ class Plan:
         default = min(2 * trial.all_blocks_bytes + _SPARE_BYTES, max(pools.DEFAULT_BYTES, largest))
         self._sizes = _Sizes(root, Pool(default if pool_bytes is None else pool_bytes, largest))
         self.pool = self._sizes.pool
+        self.pool.may_grow = pool_bytes is None
         self.grids: dict[NodeSpec, Grid] = {}
         self.locations: dict[object, dict[int, Location]] = defaultdict(dict)  # by field and offset
         self.segments = self._segments(root)

@@ -1,15 +1,18 @@
 """Shares out a pool, and the books that keep track of it, among slabs."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any
 
-from luisa_lang.extend import resident_buffer
-from luisa_lang.fields.chunks import TABLE, TAKEN, UNIT, Slab
+from luisa_lang.extend import growing_pool, resident_buffer, track_usage
+from luisa_lang.fields.chunks import TABLE, TAKEN, UNIT, WITHHELD, Slab
 from luisa_lang.language import Buffer, Device, i32, i64, u8
 
 DEFAULT_BYTES = 256 << 20
 MAX_BYTES = 16 << 30  # with the block of zeros, its units still fit a link
 ALIGNMENT = 256
+
+_LEAST_GROWING_BYTES, _MARGIN_BYTES = 32 << 20, 8 << 20
 
 
 def aligned(size: int, alignment: int) -> int:
@@ -24,7 +27,8 @@ class Pool:
             raise ValueError(f"pool_bytes must be from 1 to {MAX_BYTES:,}, not {size:,}")
         self.size, self.start = operator.index(size), aligned(max(zero_bytes, 1), ALIGNMENT)
         self.slabs: list[Slab] = []
-        self._books, self._retired = TAKEN + 1, 0
+        self._books, self._retired = WITHHELD + 1, 0
+        self.may_grow = False  # a size that the user has chosen is set aside at once
 
     def add_slab(self, block_bytes: int, blocks_per_chunk: int, frees: bool = True) -> Slab:
         chunk_bytes = aligned(block_bytes * blocks_per_chunk, UNIT)
@@ -40,9 +44,32 @@ class Pool:
 
     def allocate(self, device: Device) -> tuple[Buffer[Any], Buffer[Any], Buffer[Any]]:
         """The pool, the books, and the retired blocks."""
-        sizes = (u8, aligned(self.start + self.size, UNIT)), (i64, self._books), (i32, self._retired)
-        pool, books, retired = (resident_buffer(device, *size) for size in sizes)
+        books, retired = (
+            resident_buffer(device, i64, self._books),
+            resident_buffer(device, i32, self._retired),
+        )
+        units = range(self.start, aligned(self.start + self.size, UNIT), UNIT)
+        if self.may_grow and self.size > _LEAST_GROWING_BYTES:
+            margin = max(_MARGIN_BYTES, 4 * UNIT * max(slab.chunk_units for slab in self.slabs))
+            pool = growing_pool(device, units, books, margin)
+        else:
+            pool = resident_buffer(device, u8, units.stop)
+        track_usage(pool, lambda _: [range(self.start + self.taken_bytes(books))])
+        track_usage(books, lambda own: self._books_in_use(self.taken_bytes(own)))
+        track_usage(retired, lambda _: self._retired_in_use(self.taken_bytes(books)))
         return pool, books, retired
 
+    def _books_in_use(self, taken: int) -> Iterator[range]:
+        yield range(8 * (TAKEN + 1))
+        for slab in self.slabs:
+            chunks = taken // UNIT // slab.chunk_units
+            yield range(8 * slab.at, 8 * min(slab.at + TABLE + chunks + 1, slab.stack))
+            yield range(8 * slab.stack, 8 * (slab.stack + (chunks << slab.shift)))
+
+    def _retired_in_use(self, taken: int) -> Iterator[range]:
+        for slab in self.slabs:
+            yield range(4 * slab.retired, 4 * (slab.retired + 1 + taken // slab.block_bytes))
+
     def taken_bytes(self, books: Buffer[Any]) -> int:
-        return min(int(books[TAKEN]) * UNIT, self.size)
+        counters = memoryview(books.memory[0 : 8 * (WITHHELD + 1)]).cast("q")  # in one transfer
+        return min(counters[TAKEN] * UNIT, self.size - counters[WITHHELD] * UNIT)

@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from luisa_lang.extend import Domain, MaintainedBuffer, require_host, resident_buffer
+from luisa_lang.extend import Domain, MaintainedBuffer, require_host, resident_buffer, track_usage
 from luisa_lang.fields import teams, transfers, upkeep, visiting
 from luisa_lang.fields.cells import Arrays, HostCells, index_of
-from luisa_lang.fields.chunks import UNIT, Slab
+from luisa_lang.fields.chunks import UNIT, WITHHELD, Slab
 from luisa_lang.fields.layouts import Grid
 from luisa_lang.fields.planning import Plan
 from luisa_lang.fields.specs import NodeSpec
 from luisa_lang.fields.teams import ActiveList, Group
-from luisa_lang.language import Buffer, Command, Device, i32, i64, int3, u8, uint4
+from luisa_lang.language import Buffer, Command, Device, float4, i32, i64, int3, u8
 
 _MAX_THREADS, _MAX_THREADS_FOR_A_BLOCK = 1 << 20, 1 << 12
 
@@ -57,6 +57,8 @@ class TreeMemory:
         self._segments = {span.start: self._static[span.start : span.stop] for span in plan.segments}
         self._pooled: tuple[Buffer[Any], ...] = plan.pool.allocate(device) if plan.pool.slabs else ()
         self._sparse = [grid for grid in plan.grids.values() if grid.sparse is grid]
+        if self._sparse:
+            track_usage(self._static, lambda own: [range(len(own))])
         self._counts = device.create_buffer(i32, len(self._sparse))
         self._listings: dict[Grid, tuple[ActiveList, list[Command]]] = {}
         self._domains: dict[Grid, Domain] = {}
@@ -77,6 +79,10 @@ class TreeMemory:
     def node_of(self, grid: Grid) -> NodeSpec:
         return next(node for node, its in self.plan.grids.items() if its is grid)
 
+    def memory(self) -> list[Buffer[Any]]:
+        """The arrays that hold its cells."""
+        return [*self._segments.values(), *self._pooled[:1]]
+
     def arrays(self, *grids: Grid) -> Arrays:
         """The arrays that a kernel needs to read and write the cells of these nodes."""
         is_pooled = any(grid.is_pooled for grid in grids)
@@ -92,14 +98,18 @@ class TreeMemory:
     @property
     def used_bytes(self) -> int:
         """The bytes in use. Bookkeeping counts in proportion to how much of the pool has been taken."""
-        pool, extra = self.plan.pool, self.reserved_bytes - self._static.nbytes
+        pool, extra = self.plan.pool, self._whole_bytes - self._static.nbytes
         if not self._pooled:
-            return self.reserved_bytes
+            return self._whole_bytes
         used = pool.start + pool.taken_bytes(self._pooled[1])
         return self._static.nbytes + extra * used // (pool.start + pool.size)
 
     @property
     def reserved_bytes(self) -> int:
+        return self._whole_bytes - (int(self._pooled[1][WITHHELD]) * UNIT if self._pooled else 0)
+
+    @property
+    def _whole_bytes(self) -> int:
         listings = (listing.groups for listing, _ in self._listings.values())
         return sum(array.nbytes for array in (self._static, *self._pooled, *listings))
 
@@ -112,9 +122,11 @@ class TreeMemory:
             at, (parents, before) = self._sparse.index(grid), self._listing(grid.parent)
             groups = self.device.create_buffer(Group, teams.most_groups(grid))
             listing = ActiveList(groups, self._counts[at : at + 1])
+            track_usage(groups, functools.partial(_listed, listing.count))
             before = before or [_optional(visiting.clear_listings(self._counts).dispatch(len(self._counts)))]
-            size = teams.size_for(self.device, grid.parent, teams.listers(grid))
-            bound = visiting.list_active_cells(HostCells(grid, self.arrays(grid)), parents, listing)
+            span = teams.span_for(self.device, grid)
+            size = teams.size_for(self.device, grid.parent, teams.listers(grid, span))
+            bound = visiting.list_active_cells(HostCells(grid, self.arrays(grid)), parents, listing, span)
             self._listings[grid] = listing, [*before, _optional(bound.dispatch(size))]
         return self._listings[grid]
 
@@ -138,10 +150,14 @@ class TreeMemory:
     def _domain(self, grid: Grid) -> Domain:
         if grid not in self._domains:
             (listing, before), shape = self._listing(grid), HostCells(grid, Arrays())
-            size = teams.size_for(self.device, grid, 1) if listing else teams.whole_size(grid)
-            walk = _optional(visiting.visit_active_cells(shape, listing).dispatch(size))
+            by_piece = listing is not None and teams.works_by_piece(self.device)
+            if by_piece:
+                size = teams.size_by_piece(self.device, grid)
+            else:
+                size = teams.size_for(self.device, grid, 1) if listing else teams.whole_size(grid)
+            walk = _optional(visiting.visit_active_cells(shape, listing, by_piece).dispatch(size))
             x, y, z, *_ = *grid.shape, 1, 1, 1
-            positions = functools.partial(_positions, shape, listing, size)
+            positions = functools.partial(_positions, shape, listing, size, by_piece)
             lock = self._listing_lock if listing else None
             self._domains[grid] = Domain((x, y, z), before, walk, positions, lock)
         return self._domains[grid]
@@ -179,6 +195,10 @@ class TreeMemory:
         self.runner.run(commands)
 
 
+def _listed(count: Buffer[Any], groups: Buffer[Any]) -> list[range]:
+    return [range(int(count[0]) * groups.strides[0])]
+
+
 def _optional(command: Command) -> Command:
     """Mark a command that may never be submitted, so that dropping it gives no warning."""
     command.is_submitted = True
@@ -186,15 +206,15 @@ def _optional(command: Command) -> Command:
 
 
 def _positions(
-    cells: HostCells, listing: ActiveList | None, size: tuple[int, int, int]
+    cells: HostCells, listing: ActiveList | None, size: tuple[int, int, int], by_piece: bool
 ) -> Iterator[tuple[int, int, int]]:
     for z, y, x in itertools.product(*map(range, size[::-1])):
-        for i, j, k in visiting.positions(int3(x, y, z), int3(size), cells, listing):
+        for i, j, k in visiting.positions(int3(x, y, z), int3(size), cells, listing, by_piece):
             yield int(i), int(j), int(k)
 
 
 def _units(pool: Buffer[Any]) -> Buffer[Any]:
-    return Buffer(uint4, pool.memory, (len(pool) // UNIT,), (UNIT,))
+    return Buffer(float4, pool.memory, (len(pool) // UNIT,), (UNIT,))
 
 
 def _team(device: Device, slab: Slab, items: int = 0) -> tuple[int, int]:

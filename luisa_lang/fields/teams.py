@@ -13,6 +13,8 @@ runs_natively(__name__)
 
 _GROUPS_IN_GAPS = 1 << 18  # a write far past a list's end makes cells active that have no memory
 _MOST_LISTERS = 1 << 12  # for all lists of a dynamic node together, unless there are more lists
+_PIECE_CELLS = 64
+_MORE_ROWS = 4
 
 
 @struct
@@ -41,9 +43,24 @@ def group_size(grid: Grid) -> int:
     return min(MASK_BITS, level.slots) if level.is_last and level.kind is not NodeKind.POINTER else 1
 
 
-def listers(grid: Grid) -> int:
+def works_by_piece(device: Device) -> bool:
+    """Whether a thread should take many neighbouring cells, as suits the CPU's cores."""
+    return device.driver.is_compiled and device.space.is_host
+
+
+def span_for(device: Device, grid: Grid) -> int:
+    """How many groups a thread lists at a time. It divides the number in a container."""
+    is_whole = grid.level.kind is not NodeKind.DYNAMIC
+    return math.gcd(_groups_in(grid), MASK_BITS) if is_whole and works_by_piece(device) else 1
+
+
+def _groups_in(grid: Grid) -> int:
+    return -(-grid.level.slots // group_size(grid))
+
+
+def listers(grid: Grid, span: int) -> int:
     """How many threads look through one container."""
-    groups = -(-grid.level.slots // group_size(grid))
+    groups = _groups_in(grid) // span
     if grid.parent is None or grid.level.kind is not NodeKind.DYNAMIC:
         return groups
     return max(min(groups, _MOST_LISTERS // most_cells(grid.parent)), 1)
@@ -60,7 +77,7 @@ def most_groups(grid: Grid) -> int:
     size, containers = group_size(grid), most_cells(grid.parent)
     in_memory = most_cells(grid) // size + containers * (size > 1)
     gaps = _GROUPS_IN_GAPS * (grid.level.kind is NodeKind.DYNAMIC)
-    return min(containers * -(-grid.level.slots // size), in_memory + gaps)
+    return min(containers * _groups_in(grid), in_memory + gaps)
 
 
 def axes_in_memory(grid: Grid) -> list[int]:
@@ -88,6 +105,17 @@ def size_for(device: Device, grid: Grid, turns: int) -> tuple[int, int, int]:
     lanes, groups = team(grid, turns)
     most = -(-most_groups(grid.sparse) // groups) if grid.sparse else 1
     return lanes * groups, rows_for(device, lanes * groups, most), 1
+
+
+def size_by_piece(device: Device, grid: Grid) -> tuple[int, int, int]:
+    """There are many rows, so that the launch is large enough for each core to get private sums."""
+    width = warp_lane_count()
+    return width, min(_MORE_ROWS * device.driver.rows_to_fill(width), -(-most_cells(grid) // width)), 1
+
+
+def least_shift(lanes: int) -> int:
+    """A large group is dealt out to neighbouring threads, which would otherwise compete for cache sets."""
+    return min((lanes - 1) // _PIECE_CELLS, warp_lane_count() - 1).bit_length()
 
 
 def is_in(grid: Grid, turns: int, group: Any, lane: Any) -> Any:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from luisa_lang.extend import cells_of, scalars_for
-from luisa_lang.fields.cells import UNSIGNED
+from luisa_lang.fields.cells import UNSIGNED, Cells
+from luisa_lang.fields.operations import is_active
 from luisa_lang.language import atomic_add, bitcast, dispatch_id, kernel, sizeof
 
 
@@ -19,6 +20,14 @@ def _is_not_zero(element: Any, value: Any) -> Any:
     return found
 
 
+def _is_active(field: Any, index: Any) -> Any:
+    """Whether the cells of all components are, or else some number there is to be overwritten."""
+    found = True
+    for grid in field._layout_.grids:
+        found &= is_active(Cells(grid, field._arrays_), index)
+    return found or _is_not_zero(field.element, field[index])
+
+
 @kernel
 def read_field(field: Any, out: Any) -> None:
     out[_index(field)] = field[_index(field)]
@@ -27,8 +36,7 @@ def read_field(field: Any, out: Any) -> None:
 @kernel
 def write_field(field: Any, source: Any, is_sparse: bool) -> None:
     index = _index(field)
-    element = field.element
-    if not is_sparse or _is_not_zero(element, source[index]) or _is_not_zero(element, field[index]):
+    if not is_sparse or _is_not_zero(field.element, source[index]) or _is_active(field, index):
         field[index] = source[index]
 
 

@@ -99,8 +99,8 @@ class KernelDict(DictHeader):
             memory.store(self._link_at(capacity + chain), _END, i32)
         for entry in range(used):
             if memory.load(links + entry * _LINK, i32) != _DELETED:
-                move(self._key_at(self._used), keys + entry * key_size, 1, key_size)
-                move(self._value_at(self._used), values + entry * value_size, 1, value_size)
+                move(self._key_at(self._used), keys + entry * key_size, 1, self._key_)
+                move(self._value_at(self._used), values + entry * value_size, 1, self._value_)
                 self._append()
 
     def _shown(self) -> Any:

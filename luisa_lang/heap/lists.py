@@ -87,7 +87,7 @@ class KernelList(ListHeader):
         total = count * min(max(operator.index(times), 0), memory.heap().heap_size + 1)
         data = memory.allocate(total, size)
         for first in range(0, total, max(count, 1)):
-            move(data + first * size, self._data, count, size)
+            move(data + first * size, self._data, count, self._item_)
         self._data, self._count, self._capacity = data, total, total
         memory.pin(self._at)
         return self
@@ -102,10 +102,13 @@ class KernelList(ListHeader):
         return KernelList._take_items(self._empty_(), self, first, count, step)
 
     def _take_items(self, source: Self, first: Any, count: Any, step: Any) -> Self:
-        size = items.size(self._item_)
-        self._data, self._count, self._capacity = memory.allocate(count, size), count, count
+        self._data, self._count, self._capacity = (
+            memory.allocate(count, items.size(self._item_)),
+            count,
+            count,
+        )
         for position in range(count):
-            move(self._address_(position), source._address_(first + position * step), 1, size)
+            move(self._address_(position), source._address_(first + position * step), 1, self._item_)
         return self
 
     def _make_room(self) -> None:
@@ -118,7 +121,7 @@ class KernelList(ListHeader):
             else:
                 self._capacity = max(2 * count, _LEAST_CAPACITY)
                 data = memory.allocate(self._capacity, size)
-                move(data, self._data, count, size)
+                move(data, self._data, count, self._item_)
                 self._data = data
             memory.pin(self._at)
 
@@ -137,8 +140,7 @@ class KernelList(ListHeader):
         value, index, count = items.converted(self._item_, value), operator.index(index), self._count
         position = min(max(index + count if index < 0 else index, 0), count)
         self._make_room()
-        size = items.size(self._item_)
-        move(self._address_(position + 1), self._address_(position), count - position, size)
+        move(self._address_(position + 1), self._address_(position), count - position, self._item_)
         self._set(position, value)
         self._count += 1
 
@@ -152,8 +154,7 @@ class KernelList(ListHeader):
 
     def _drop(self, first: Any, count: Any) -> None:
         self._count -= count
-        size = items.size(self._item_)
-        move(self._address_(first), self._address_(first + count), self._count - first, size)
+        move(self._address_(first), self._address_(first + count), self._count - first, self._item_)
 
     def remove(self, value: Any, /) -> None:
         self.pop(self.index(value))

@@ -43,6 +43,9 @@ class Heap(extend.LaunchResource):
         """From offset 0."""
         return threads * (_HEADER + self.stride) + _MARGIN
 
+    def offsets(self, threads: int) -> range:
+        return range(self._lowest - _MARGIN, self.bytes_for(threads))
+
     def open(self, launch: LaunchContext) -> list[int]:
         if launch.threads * self.heap_size > settings.max_heap_bytes:
             raise MemoryError(too_large(f"{launch.threads:,} threads", self.heap_size))

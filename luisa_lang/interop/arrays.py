@@ -3,8 +3,9 @@
 Whatever work a GPU's array is waiting for is put before the default stream, for which all of ours waits.
 """
 
+import functools
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.format import descr_to_dtype
@@ -14,13 +15,18 @@ from luisa_lang.runtime import dlpack, loans
 from luisa_lang.runtime.arrays import MASKED, Reader, foreign_readers, view_of_numpy
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.driver import space_for
-from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.memory import AddressSpace, Memory
 from luisa_lang.types.strided import dense_strides
 from luisa_lang.types.structs import element_for
 
 runs_natively(__name__)
 
 _PROTOCOLS = frozenset({"__array_interface__", "__cuda_array_interface__", "__dlpack__"})
+_WRAP = "wrap the function that uses it in lc.autodiff.{}_function"
+
+
+class TrackedArrayError(TypeError):
+    """The array's library follows what is computed from it, and would lose track in compiled code."""
 
 
 def _reader_for(kind: type) -> Reader | None:
@@ -29,6 +35,8 @@ def _reader_for(kind: type) -> Reader | None:
     packages = {base.__module__.partition(".")[0] for base in kind.__mro__}
     if "torch" in packages:
         return _from_torch
+    if kind.__module__ == "cupy" and kind.__name__ == "ndarray":
+        return _from_cupy
     return _from_jax if packages & {"jax", "jaxlib"} else _from_protocols
 
 
@@ -67,6 +75,26 @@ def _from_cuda_interface(array: Any, interface: dict[str, Any]) -> Buffer[Any]:
     return Buffer(element, Memory(array, address or 0, not is_read_only, space), shape, strides)
 
 
+def _from_cupy(array: Any) -> Buffer[Any]:
+    """What its interface would say. Reading that takes as long as several launches."""
+    pointer = array.data
+    if not pointer.ptr or array.dtype.fields:
+        return _from_protocols(array)
+    space = _space_of_gpu(pointer.device_id)
+    if stream := sys.modules["cupy"].cuda.get_current_stream().ptr:
+        space.borrow(stream)
+    return Buffer(
+        element_for(array.dtype), Memory(array, pointer.ptr, True, space), array.shape, array.strides
+    )
+
+
+@functools.cache
+def _space_of_gpu(index: int) -> AddressSpace:
+    space = space_for((dlpack.CUDA, index), None)
+    assert space is not None
+    return space
+
+
 def _dtype_in(interface: dict[str, Any], array: Any) -> np.dtype[Any]:
     if interface.get("mask") is not None:
         raise TypeError(MASKED)
@@ -80,21 +108,42 @@ def _dtype_in(interface: dict[str, Any], array: Any) -> np.dtype[Any]:
 
 def _from_torch(tensor: Any) -> Buffer[Any]:
     """Use DLPack, as PyTorch's CUDA interface names no stream. No protocol tells of a lazy negation."""
-    if tensor.requires_grad:
-        raise TypeError("this tensor requires grad, and autograd cannot see a kernel; pass tensor.detach()")
+    torch = sys.modules["torch"]
+    if torch.compiler.is_dynamo_compiling():
+        torch.compiler.disable(_refuse_compiling)()
+    _require_untracked(torch, tensor)
     if tensor.is_neg() or tensor.is_conj():
         fix = "resolve_neg" if tensor.is_neg() else "resolve_conj"
         raise TypeError(f"this tensor's memory has not been negated or conjugated yet; pass tensor.{fix}()")
     if not tensor.is_cuda:
         return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
-    with sys.modules["torch"].cuda.device_of(tensor):  # it exports only from the current GPU
+    with torch.cuda.device_of(tensor):  # it exports only from the current GPU
         return loans.follow_tensor(_from_dlpack(tensor, is_writable=True), tensor)
+
+
+def _refuse_compiling() -> NoReturn:
+    """`torch.compile` has followed a call into our code, and would go on to trace our compiler."""
+    raise RuntimeError(
+        f"torch.compile cannot trace this use of a tensor; {_WRAP.format('torch')}, or if it needs no "
+        "gradient, in torch.compiler.disable"
+    )
+
+
+def _require_untracked(torch: Any, tensor: Any) -> None:
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):  # noqa: SLF001
+        raise TrackedArrayError(f"this tensor belongs to a transform of torch.func; {_WRAP.format('torch')}")
+    if tensor.requires_grad or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        state = "requires grad" if tensor.requires_grad else "has a tangent"
+        raise TrackedArrayError(
+            f"this tensor {state}, and autograd cannot see compiled code; {_WRAP.format('torch')}, or for a "
+            "constant pass tensor.detach()"
+        )
 
 
 def _from_jax(array: Any) -> Buffer[Any]:
     """A JAX array is immutable, whatever its capsule says, and only DLPack waits for its values."""
     if isinstance(array, sys.modules["jax"].core.Tracer):
-        raise TypeError("a JAX tracer has no memory; launch the kernel outside jax.jit, grad and vmap")
+        raise TrackedArrayError(f"a JAX tracer has no memory; {_WRAP.format('jax')}")
     if array.is_deleted():
         raise TypeError("this JAX array has been deleted or donated")
     return _from_dlpack(array, is_writable=False)

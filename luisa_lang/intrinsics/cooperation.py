@@ -14,7 +14,7 @@ from bytecode_frontend.values import arithmetic, pytrees
 from bytecode_frontend.values.arithmetic import arithmetic_kind, cast, check, coerce, number_kind, primitive
 from bytecode_frontend.values.complex_numbers import from_parts, is_complex
 from bytecode_frontend.values.context import Context, active
-from bytecode_frontend.values.kinds import IR_TYPES, i32, u32
+from bytecode_frontend.values.kinds import IR_TYPES, f32, i32, u32
 from bytecode_frontend.values.numbers import Number
 from bytecode_frontend.values.places import KernelPlace, Storage, clear
 from bytecode_frontend.values.references import Reference
@@ -51,9 +51,9 @@ def shared(type: Any, shape: int | Iterable[int]) -> Any:
     context.require_inlining()  # each call has an array of its own
     size, strides = math.prod(lengths) * size_of(element), dense_strides(lengths, size_of(element))
     place = KernelPlace(Storage(Space.SHARED, size=-(-size // _ALIGNMENT) * _ALIGNMENT))
-    if context.is_in_loop():
+    if context.is_in_loop():  # it is cleared as floats, which ends the derivatives of the last pass's
         sync_block()
-        clear(place, u32, place.region.size, threads.index_in_block(), math.prod(context.options.block))
+        clear(place, f32, place.region.size, threads.index_in_block(), math.prod(context.options.block))
         sync_block()
     return KernelView(ArrayType(element, strides, True, i32, i32), place, lengths, strides)
 

@@ -13,7 +13,7 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values import arithmetic, number_operators, scalar_math
 from bytecode_frontend.values.arithmetic import cast, deferrable, number_kind, primitive
 from bytecode_frontend.values.complex_numbers import from_parts, is_complex, parts_of
-from bytecode_frontend.values.kinds import IR_TYPES, TYPED, WEAK, Kind, float_for
+from bytecode_frontend.values.kinds import IR_TYPES, TYPED, WEAK, Kind, float_for, u32
 from bytecode_frontend.values.numbers import from_numpy, kind_of
 from bytecode_frontend.values.scalar_math import extremum, real, rounding
 from bytecode_frontend.values.text import noun
@@ -24,11 +24,11 @@ from luisa_lang.types.matrix import Matrix
 from luisa_lang.types.vector import Vector, all_components, per_component, vector_of
 
 __all__ = [
-    "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "ceil",
-    "clamp", "clz", "copysign", "cos", "cosh", "ctz", "degrees", "exp", "exp2", "floor", "fma", "fract",
-    "isinf", "isnan", "lerp", "log", "log2", "log10", "max", "min", "popcount", "pow", "radians", "round",
-    "rsqrt", "saturate", "select", "sign", "sin", "sinh", "smoothstep", "sqrt", "step", "tan", "tanh",
-    "trunc", "where",
+    "abs", "acos", "acosh", "all", "any", "asin", "asinh", "atan", "atan2", "atanh", "bitcast", "bitmask",
+    "ceil", "clamp", "clz", "copysign", "cos", "cosh", "ctz", "degrees", "exp", "exp2", "floor", "fma",
+    "fract", "isinf", "isnan", "lerp", "log", "log2", "log10", "max", "min", "popcount", "pow", "radians",
+    "round", "rsqrt", "saturate", "select", "sign", "sin", "sinh", "smoothstep", "sqrt", "step", "tan",
+    "tanh", "trunc", "where",
 ]  # fmt: skip
 
 runs_natively(__name__)
@@ -88,7 +88,7 @@ floor = _keeping("floor", rounding(ops.FLOOR), "Rounds down, and keeps the type.
 ceil = _keeping("ceil", rounding(ops.CEIL), "Rounds up, and keeps the type.")
 trunc = _keeping("trunc", rounding(ops.TRUNC), "Rounds toward zero, and keeps the type.")
 round = _keeping("round", rounding(ops.ROUND), "Rounds to the nearest, halves to even, and keeps the type.")
-abs = _keeping("abs", builtins.abs, "The magnitude.")
+_abs = _keeping("abs", builtins.abs, "The magnitude.")
 sign = _keeping("sign", scalar_math.sign, "1 or -1, or the argument itself if it is zero or NaN.")
 _power = deferrable(number_operators.power)
 pow: Promoting = _lifted("pow", 2, _power, "`x ** y`, with IEEE's special results.")
@@ -97,6 +97,15 @@ isinf: Test = _lifted("isinf", 1, scalar_math.is_infinite, "Whether it is infini
 clz = _bits(ops.CLZ, "The number of zero bits above the highest one.")
 ctz = _bits(ops.CTZ, "The number of zero bits below the lowest one.")
 popcount = _bits(ops.POPCOUNT, "The number of one bits.")
+
+
+@overload
+def abs(x: M, /) -> M: ...
+@overload
+def abs(x: X, /) -> X: ...
+def abs(x: Any, /) -> Any:
+    """The magnitude of a number, or of each number in a vector or a matrix."""
+    return builtins.abs(x) if isinstance(x, Matrix) else _abs(x)
 
 
 def as_floats(*numbers: Any) -> list[Any]:
@@ -226,6 +235,16 @@ def any(value: float | Iterable[Any]) -> bool:
 def all(value: float | Iterable[Any]) -> bool:
     """Whether every component is true."""
     return functools.reduce(operator.and_, _truths(value), True)
+
+
+def bitmask(value: float | Iterable[Any]) -> u32:
+    """A bit for each of up to 32 components, from the lowest on. It is set if the component is true."""
+    truths = [*_truths(value)]
+    if len(truths) > 32:
+        raise TypeError(f"lc.bitmask takes up to 32 components, not {len(truths)}")
+    bits = (arithmetic.select(truth, u32(1 << at), u32(0)) for at, truth in enumerate(truths))
+    mask: u32 = functools.reduce(operator.or_, bits, u32(0))
+    return mask
 
 
 def bitcast(type: Any, x: Any) -> Any:

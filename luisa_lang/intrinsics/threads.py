@@ -69,7 +69,8 @@ def host() -> HostThread:
 def require_host() -> None:
     if active() or running.get():
         raise RuntimeError(
-            "this launches kernels, so a kernel cannot call it; there, use a loop or patterns.reduce"
+            "this launches kernels, so a kernel cannot call it, nor can an @lc.jit function on a tape; call "
+            "it from plain Python, or use a loop or patterns.reduce"
         )
 
 

@@ -35,6 +35,7 @@ from luisa_lang.jit.native.machine import Words
 from luisa_lang.jit.numbers import Dtype
 from luisa_lang.jit.recording import steps
 from luisa_lang.jit.unit import host_object, rules, unit, unsupported
+from luisa_lang.runtime import observers
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import Device, device_of
@@ -123,7 +124,7 @@ class _Array(Form):
     ndim: int
     flags: int
     known: tuple[int | None, ...]
-    """Short rows, as those of points or colours are, and axes of one element, which may be broadcast."""
+    """Short rows, as of points, small square matrices, and axes of one element, which may be broadcast."""
 
     def read(self, reader: Reader, address: AnyNumber, name: str) -> Any:
         reader.of_class(address, self.cls)
@@ -223,6 +224,8 @@ def form_of(value: Any, as_in_numba: bool = True) -> Form:
         known = [1 if n == 1 and value.ndim > 1 and not as_in_numba else None for n in value.shape]
         if value.ndim > 1 and 1 < value.shape[-1] <= _MAX_WIDTH < len(value) // 4:
             known[-1] = value.shape[-1]
+        if value.ndim == 2 and 1 < len(value) == value.shape[1] <= _MAX_WIDTH and not as_in_numba:
+            known = [*value.shape]
         return _Array(cls, _canonical(value.dtype), value.dtype.type, value.ndim, flags, tuple(known))
     if isinstance(value, tuple) and (cls is tuple or hasattr(cls, "_fields")):
         return Tuple(cls, tuple(map(form_of, value)))
@@ -270,7 +273,8 @@ def read_call(
 class CapturedArray:
     """An array in a global, whose shape is a constant. Under Numba's rules it is read-only."""
 
-    def __init__(self, array: np.ndarray[Any, Any]) -> None:
+    def __init__(self, array: np.ndarray[Any, Any], is_stand_in: bool = False) -> None:
+        self.is_stand_in = is_stand_in  # for a buffer, or another library's array
         self.array, address = array, array.__array_interface__["data"][0]
         self.key = array.dtype, array.shape, array.strides, array.flags.writeable, array.flags.aligned
         self.words = address, id(array) + 1
@@ -300,7 +304,11 @@ class _CapturedBuffer:
     """Its elements are vectors, matrices or structs, and stay such. Or else it is a field's."""
 
     def __init__(self, buffer: Buffer[Any]) -> None:
+        for observer in observers.listening():
+            observer.lending(buffer)
         buffer.memory.wait()
+        if buffer.memory.growing:
+            buffer.memory.growing.keep_whole()
         self.array, self.key, self.words = buffer, (buffer.key, buffer.shape, buffer.strides), buffer.words
         self.is_in_place = buffer.memory.is_resident
 
@@ -341,4 +349,6 @@ def as_captured(value: object) -> Any:
         value = stage.staged(value)
     if isinstance(value, Buffer) and staging.keeps_elements(value):
         return _CapturedBuffer(value)
-    return CapturedArray(value if type(value) is np.ndarray else np.asarray(as_array(value)))
+    if type(value) is np.ndarray:
+        return CapturedArray(value)
+    return CapturedArray(np.asarray(as_array(value)), is_stand_in=True)

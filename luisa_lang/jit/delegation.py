@@ -98,7 +98,8 @@ def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     def apply(callee: Any, values: Sequence[Any]) -> Sequence[Any]:
         given, named = with_values(values)
-        return _leaves(callee(*given, **named))
+        with np.errstate(all="ignore"):  # as in the rest of the program, which may have asked for that
+            return _leaves(callee(*given, **named))
 
     def run(values: Sequence[Any]) -> Any:
         if offload:

@@ -64,13 +64,13 @@ class Dispatch:
                 return error
             program = self._programs.get(call)
             builtin = isinstance(program, Program) and program.builtin(
-                self._instead, self._instead, (), passed
+                self._instead, self._instead, None, passed
             )
             if not (builtin or isinstance(program, Exception)):
                 history = self._histories.setdefault(call, NumberHistory())
                 program = self._programs[call] = _attempted(lambda: self._compile(call, passed, history))
                 builtin = isinstance(program, Program) and program.builtin(
-                    self._instead, self._instead, (), passed
+                    self._instead, self._instead, None, passed
                 )
             if not (isinstance(program, Program) and builtin):
                 return (

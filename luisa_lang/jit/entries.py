@@ -19,8 +19,8 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import ir_of, logical_not, run_time
 from bytecode_frontend.values.kinds import AnyNumber
 from bytecode_frontend.values.numbers import Number
-from lowering.ir.nodes import Loop, Value
-from lowering.ir.traversal import walk
+from lowering.ir.nodes import Value
+from lowering.ir.traversal import has_loops
 from luisa_lang.jit import arguments, guards, objects, results
 from luisa_lang.jit.arguments import Form, Reader
 from luisa_lang.jit.arrays import fusion
@@ -85,11 +85,7 @@ class Entry:
         """Raise if the program should not be used."""
         if not self.subject.follows_python:
             guards.require_constant(instance.guards)
-        elif not (
-            self.unit.routines
-            or self.unit.uses_gpu_library
-            or any(isinstance(x, Loop) for x in walk(instance.module.entry.body))
-        ):
+        elif not (self.unit.routines or self.unit.uses_gpu_library or has_loops(instance.module.entry)):
             raise CompileError("it has nothing that is worth compiling")
         self.review_loops()
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from types import FunctionType
 from typing import Any, Protocol
 
+from bytecode_frontend.decoding.decoder import Operation
 from bytecode_frontend.decoding.segments import Segment
 from bytecode_frontend.decoding.structure import all_loops, structure
 from bytecode_frontend.errors import CompileError, file_and_line
@@ -46,13 +47,24 @@ class LoopReport(Protocol):
         """Of each program that it has."""
 
 
+class StatementsReport(Protocol):
+    operations: list[Operation]
+
+    def remarks(self) -> list[dict[Site, str]]: ...
+
+
 def of_whole(function: FunctionType, remarks: Mapping[Site, str]) -> str:
     return _listing(
         f"{function.__name__} is compiled whole", function, _tagged(function, COMPILED), {}, remarks
     )
 
 
-def of_loops(function: FunctionType, reason: Exception, loops: Sequence[LoopReport]) -> str:
+def of_parts(
+    function: FunctionType,
+    reason: Exception,
+    loops: Sequence[LoopReport],
+    statements: Sequence[StatementsReport],
+) -> str:
     """Outer loops come first, so that what an inner one says of its own lines stands."""
     tags, notes = _tagged(function, CPYTHON), dict[int, str]()
     for loop in loops:
@@ -64,7 +76,12 @@ def of_loops(function: FunctionType, reason: Exception, loops: Sequence[LoopRepo
             notes[node.position.line] = loop.reason
         elif is_used:
             notes.pop(node.position.line, None)
-    remarks = {site: text for loop in loops for each in loop.remarks() for site, text in each.items()}
+    tags |= {op.position.line: COMPILED for each in statements if each.remarks() for op in each.operations}
+    found = [
+        *(x for part in statements for x in part.remarks()),
+        *(x for loop in loops for x in loop.remarks()),
+    ]
+    remarks = {site: text for each in found for site, text in each.items()}
     head = f"{function.__name__} is run by CPython, since {cause_of(reason)}"
     return _listing(head, function, tags, notes, remarks)
 
@@ -94,7 +111,7 @@ def _listing(
 
 
 def copied(arguments: Any) -> Any:
-    """What cannot be copied, such as a file or a field, is kept."""
+    """What cannot be copied, such as a file, is kept."""
     pending, seen, memo = [arguments], set[int](), dict[int, Any]()
     while pending:
         if id(value := pending.pop()) not in seen:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bytecode_frontend.values import pytrees
+from luisa_lang.interop.arrays import TrackedArrayError
 from luisa_lang.jit.staging import Views
 from luisa_lang.runtime.arrays import as_array
 
@@ -24,6 +25,8 @@ def _view_of(value: Any) -> Any:
         return None
     try:
         return as_array(value)
+    except TrackedArrayError:  # in CPython, a store to a NumPy array would drop its derivative
+        raise
     except TypeError:
         return None
 

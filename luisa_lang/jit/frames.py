@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from bytecode_frontend.decoding import graph
+from bytecode_frontend.decoding.graph import BasicBlock
 from bytecode_frontend.decoding.structure import Node, SourceLoop, Target
 from bytecode_frontend.errors import CompileError
-from bytecode_frontend.evaluation import natives, prelude
+from bytecode_frontend.evaluation import liveness, natives, prelude
 from bytecode_frontend.evaluation.frame import Frame
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.evaluation.variables import UNBOUND, Variable
@@ -252,7 +254,19 @@ class ProgramFrame(Frame):
         places = {op.arg: Site(op.position, self.caller) for op in node.assigned}
         assigned = {x: places.get(x.name, Site(node.position, self.caller)) for x in self._assigned(node)}
         loaded = [self.held(op.arg) for op in node.operations if op.name == "load_local"]
-        return parallel.Uses(assigned, loaded, assigned.keys() - self._dead_at(node.latch[0].successors[1]))
+        after = node.latch[0].successors[1]
+        return parallel.Uses(
+            assigned, loaded, assigned.keys() - self._dead_at(after) - self._dead_cells(after)
+        )
+
+    def _dead_cells(self, block: BasicBlock) -> set[Variable]:
+        """No closure holds them yet. One that a parallel loop makes cannot outlast its iteration."""
+        cells = {cell for cell in self.cells if not graph.reads_contents(block, cell.name)}
+        state, holders = self.paths.state, {self.locals[cell.name] for cell in cells}
+        others = [variable for variable in state if variable not in holders and variable not in cells]
+        return cells and cells - {
+            x for x in liveness.reached([*others, *self.stack], state) if type(x) is Variable
+        }
 
     def _if_empty_table(self, value: Any) -> Any:
         """It may be what a comprehension is about to fill."""

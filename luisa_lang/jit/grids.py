@@ -27,6 +27,11 @@ def listed(rows: Any, width: int, count: Any, locate: Any, is_active: Any, cell:
                 yield cell(number, lane)
 
 
+def each(indices: Any, step: Any, args: tuple[Any, ...]) -> None:
+    for index in indices:
+        step(index, *args)
+
+
 def fill(field: Any, cells: Any, value: Any) -> None:
     for cell in cells:
         field[cell] = value

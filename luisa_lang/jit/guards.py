@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import functools
 from collections.abc import Iterator, Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -53,7 +54,19 @@ def watches(guard: Guard) -> Iterator[Watch]:
 def is_watched(guard: Guard) -> bool:
     """Whether its `watches` are enough, as what it reads cannot change in place."""
     is_fixed = guard.fixed is not NEVER or type(guard.read()) is np.ndarray
-    return guard.slot is None and is_fixed and any(watches(guard))
+    return guard.slot is None and (_reads_a_constant(guard) or (is_fixed and any(watches(guard))))
+
+
+def _reads_a_constant(guard: Guard) -> bool:
+    """The library reads such attributes all the time, and a test in Python would slow down every call."""
+    owner = guard.source[0] if guard.source else None
+    if isinstance(owner, functools.partial):
+        return not owner.keywords and all(isinstance(x, int | float | str | None) for x in owner.args)
+    if isinstance(owner, np.dtype):
+        return not owner.fields  # their names can be changed
+    return isinstance(owner, np.ufunc | np.finfo | np.iinfo) or (
+        isinstance(owner, type) and module_of(owner) == "numpy"
+    )
 
 
 def require_constant(guards: Sequence[Guard]) -> None:

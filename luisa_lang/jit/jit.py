@@ -1,4 +1,4 @@
-"""`@lc.jit`. A function is compiled whole, or else CPython runs it and its loops are compiled."""
+"""`@lc.jit`. A function is compiled whole, or else CPython runs it and parts of it are compiled."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from bytecode_frontend.decoding.lifting import lifted
 from bytecode_frontend.decoding.segments import Segment
+from bytecode_frontend.decoding.stretches import Stop, Stretch
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.markers import runs_natively
@@ -26,6 +27,7 @@ from luisa_lang.autodiff import hosting
 from luisa_lang.interop import pickling
 from luisa_lang.intrinsics.threads import running
 from luisa_lang.jit import (
+    error_modes,
     explanations,
     foreign,
     guards,
@@ -40,10 +42,12 @@ from luisa_lang.jit.dispatch import Dispatch
 from luisa_lang.jit.entries import Call, Entry
 from luisa_lang.jit.exporting import ProgramExporter
 from luisa_lang.jit.forms import Forms
-from luisa_lang.jit.loops import HOT, Loop
+from luisa_lang.jit.hooks import HOT
+from luisa_lang.jit.loops import Loop
 from luisa_lang.jit.njit import njit
 from luisa_lang.jit.numpy_rules import NumpyRules
 from luisa_lang.jit.programs import Builtin, Program
+from luisa_lang.jit.stretches import Statements
 from luisa_lang.jit.subjects import Subject, python_function
 from luisa_lang.runtime import observers, profiling
 from luisa_lang.runtime.arrays import as_array
@@ -119,6 +123,7 @@ class Jit(Dispatch, Generic[P, R]):
         self._depth, self._usual = 0, set[type]()  # classes of arguments that need no stand-ins
         self._strings: dict[str, set[str]] = {}
         self.loops: list[Loop] = []
+        self.statements: list[Statements] = []
         self._latest = _Latest(self, CompileError("it has been told so"))  # its twins share this
         self._derivatives_: dict[object, object] = {}  # see `derivatives.runs`
         self._twins: dict[staging.Offload, _Twin] = {}
@@ -171,8 +176,11 @@ class Jit(Dispatch, Generic[P, R]):
                 if arrays
                 else nullcontext((args, kwargs)) as given
             ):
-                is_plain = device and not device.driver.is_compiled
-                return (self._undecorated if is_plain else super()._prepare)(*given[0], **given[1])
+                if device and not device.driver.is_compiled:
+                    return self._undecorated(*given[0], **given[1])
+                are_numpys = arrays and not any(staging.keeps_elements(x) for _, x in arrays.values())
+                is_plain = are_numpys and self._first != self._prepare and not any(_ATTENTION)
+                return (self._first if is_plain else super()._prepare)(*given[0], **given[1])
         finally:
             staging.active.reset(token)
 
@@ -194,10 +202,13 @@ class Jit(Dispatch, Generic[P, R]):
         return self._first == self._prepare or not any(_ATTENTION)
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
+        error_modes.require_lenient()
         forms = Forms(self._strings, bool(self._subject_.offload))
         return Call.of(self._subject_.function, forms, args, kwargs), forms.passed
 
     def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:
+        for hook in self.statements:
+            hook.wake()
         if inspect.isgeneratorfunction(self.py_func) or inspect.iscoroutinefunction(self.py_func):
             raise CompileError("it is resumed by CPython")
         return Program(lambda: Entry(self._subject_, call, passed), history)
@@ -210,11 +221,11 @@ class Jit(Dispatch, Generic[P, R]):
         return self._instead
 
     def _instead(self, /, *args: Any, **kwargs: Any) -> Any:
-        """CPython runs the function, and offers each loop to a hook."""
+        """CPython runs the function, and offers each loop and stretch of statements to a hook."""
         function = self._subject_.function
         if self._lifted[0] is not function.__code__:  # a notebook may have replaced it
-            self.loops = []
-            code = lifted(function.__code__, self._hook_for)
+            self.loops, self.statements = [], []
+            code = lifted(function.__code__, self._hook_for, self._hook_at)
             self._lifted = function.__code__, _with_code(function, code)
         lift = self._lifted[1]
         lift.__defaults__, lift.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
@@ -239,6 +250,10 @@ class Jit(Dispatch, Generic[P, R]):
             earlier.at_header = loop if earlier.segment.loop is segment.loop else None
         return loop
 
+    def _hook_at(self, stretch: Stretch, start: Stop) -> Statements:
+        self.statements.append(Statements(self._subject_, stretch, start))
+        return self.statements[-1]
+
     def _undecorated(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._subject_.function, args, kwargs)
 
@@ -257,6 +272,8 @@ class Jit(Dispatch, Generic[P, R]):
         """Calls the function on copies of the arguments, and says what ran each of its lines."""
         args, kwargs = explanations.copied((args, kwargs))
         self._first, self._skips = self._prepare, 0
+        for hook in self._latest.runner.statements:
+            hook.wake()
         self._latest.transfers = []
         try:
             self._prepare(*args, **kwargs)
@@ -265,7 +282,9 @@ class Jit(Dispatch, Generic[P, R]):
         if isinstance(found := self._latest.found, Program):
             listing = explanations.of_whole(self._subject_.function, found.remarks())
         else:
-            listing = explanations.of_loops(self._subject_.function, found, self._latest.runner.loops)
+            runner = self._latest.runner
+            parts = [hook.part for hook in runner.statements]
+            listing = explanations.of_parts(self._subject_.function, found, runner.loops, parts)
         return "\n".join([listing, *transfers])
 
     # Other callers

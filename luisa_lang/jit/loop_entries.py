@@ -4,35 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from bytecode_frontend.decoding.decoder import NULL, Operation
 from bytecode_frontend.decoding.handlers import Handler
 from bytecode_frontend.decoding.segments import Point, Segment
 from bytecode_frontend.decoding.structure import Node, SourceLoop, Target, loops_in
 from bytecode_frontend.evaluation import iteration
-from bytecode_frontend.evaluation.functions import Closure
 from bytecode_frontend.evaluation.variables import (
-    UNBOUND,
-    Binding,
-    PartlyBound,
-    Unjoinable,
     Variable,
     binding_in,
 )
 from bytecode_frontend.instantiate import Instance
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast
-from bytecode_frontend.values.kinds import i32, i64
+from bytecode_frontend.values.kinds import i64
 from bytecode_frontend.values.numbers import Number
-from luisa_lang.jit import iterators, objects, parallel, ranges, results
+from luisa_lang.jit import iterators, objects, parallel, ranges
 from luisa_lang.jit.entries import Call, Entry
-from luisa_lang.jit.frames import ProgramFrame
-from luisa_lang.jit.native import machine
-from luisa_lang.jit.native.layouts import call_api
-from luisa_lang.jit.routines import Callee
+from luisa_lang.jit.hook_entries import HookFrame
 from luisa_lang.jit.subjects import Subject
-from luisa_lang.jit.unit import has_learned, host_object, learn, unsupported
+from luisa_lang.jit.unit import has_learned, learn, unsupported
 
 runs_natively(__name__)
 
@@ -67,14 +59,10 @@ class LoopEntry(Entry):
         return ["", "the iterator", *self.segment.reads]
 
     def run(self, values: list[Any]) -> None:
-        self.answer, source, *variables = values
-        self.frame = frame = _LoopFrame(self, dict(zip(self.segment.reads, variables, strict=True)), source)
-        self.unit.active.append(Callee(self.subject.function, None))
-        handler, assigns = self.segment.start.block.handler, self.segment.assigns
-        needed = handler.start.live.intersection(assigns) if handler else frozenset[str]()
-        is_needed = has_learned(objects.CHANGES_LISTS) or (bool(needed) and not has_learned(_IS_PARALLEL))
-        dead = [x for name, x in frame.locals.items() if name not in needed and name not in frame.cell_names]
-        self.protected(frame.run_segment, is_needed, lambda: frame.save(needed), dead)
+        answer, source, *variables = values
+        given = dict(zip(self.segment.reads, variables, strict=True))
+        self.frame = frame = _LoopFrame(self, answer, given, source)
+        frame.run_protected(frame.run_segment, not has_learned(_IS_PARALLEL))
 
     def wants_parallel(self) -> bool:
         """Whether evaluation has stopped in the arguments of a `prange`."""
@@ -90,32 +78,20 @@ class LoopEntry(Entry):
         self.review_loops()
 
 
-class _LoopFrame(ProgramFrame):
-    def __init__(self, entry: LoopEntry, variables: dict[str, Any], source: Any) -> None:
-        function, segment = entry.subject.function, entry.segment
-        code = function.__code__
-        super().__init__(Closure(code, function.__globals__, dialect=entry.rules))
+class _LoopFrame(HookFrame):
+    def __init__(self, entry: LoopEntry, answer: Any, variables: dict[str, Any], source: Any) -> None:
+        segment = entry.segment
+        super().__init__(entry, answer, variables, segment.start, segment.loop.operations, segment.assigns)
         self._entry, self._segment, self._source = entry, segment, source
-        self.cell_names = {*code.co_cellvars, *code.co_freevars}
-        entry.unit.assigned_cells = self.cell_names.intersection(segment.assigns)
-        self._at(segment.start.operation.position)
-        for name, value in variables.items():
-            self.paths.bind(self.locals[name], value)
-        made_inside = {op.arg for op in segment.loop.operations if op.name == "make_cell"}
-        for name in sorted(self.cell_names - made_inside):
-            self.do_make_cell(name)
-        self._cells = {name: self.held(name) for name in self.cell_names - made_inside}
         self._passes = Variable(PASSES, self.evaluator.tick())
         self.paths.bind(self._passes, 0)
         self.stack[:] = [_BELOW] * segment.depth
-        self.paths.stacks.append(self.stack)
 
     def run_segment(self) -> None:
-        segment, self.outer_handler = self._segment, self.evaluator.handler
-        body = segment.body
+        segment = self._segment
         if segment.has_iterator:
             self.stack[-segment.loop.iterable_depth] = iterators.rebuilt(self._source)
-        self.run(body)
+        self.run(segment.body)
 
     def _evaluate(self, node: Node) -> None:
         self._reach(id(node))
@@ -128,7 +104,7 @@ class _LoopFrame(ProgramFrame):
         if statement := segment.statements.get(operation):
             entry.statement = statement
         if point := segment.exits.get(operation) or (statement if statement in entry.cuts else None):
-            self._leave(min(point.offsets), point.live)
+            self.leave(min(point.offsets), point.live)
 
     def _is_between_statements(self) -> bool:
         """Of a `for` loop, the stack holds only a placeholder."""
@@ -150,23 +126,13 @@ class _LoopFrame(ProgramFrame):
             else unsupported("a way to leave this loop here")
         )
 
-    def do_delete_local(self, name: str) -> None:
-        raise unsupported("a way to delete a variable of CPython's frame")
-
-    do_delete_cell = do_delete_local
-
-    def do_yield(self, _: object) -> None:
-        raise unsupported("`yield`")
-
-    do_yield_from = do_yield
-
     def do_protect(self, handler: Handler | None) -> None:
         """CPython has the handlers that lie around the loop."""
         super().do_protect(None if handler is self._segment.start.block.handler else handler)
 
     def do_exhausted(self, _: None) -> None:
         """CPython finds that out for itself, from its own iterator."""
-        self._leave(None, self._segment.start.live)
+        self.leave(None, self._segment.start.live)
 
     def _loop(self, node: SourceLoop) -> None:
         if node is not self._segment.loop:
@@ -192,7 +158,7 @@ class _LoopFrame(ProgramFrame):
         is_light = not any(loops_in(node.body)) and all(op.name != "call" for op in node.operations)
         if source is not None and is_light and isinstance(count := source._length_(), Number):
             with self.paths.arm(count < _LEAST_WORK // len(node.operations)):
-                self._leave(TOO_SHORT, ())
+                self.leave(TOO_SHORT, ())
 
     def _assigned(self, node: SourceLoop) -> list[Variable]:
         counts = node.latch == self._segment.loop.latch and self._segment.is_at_header
@@ -203,35 +169,7 @@ class _LoopFrame(ProgramFrame):
             self.paths.bind(self._passes, cast(cast(self.paths.read(self._passes), i64) + 1, int))
         super()._scope(target, body)
 
-    def _leave(self, key: object, live: Collection[str]) -> NoReturn:
-        def make() -> Any:
-            self.save(live)
-            self._put(key, None)
-            return results.boxed(None)
-
-        self._entry.leave(make)
-
-    def save(self, live: Collection[str]) -> None:
-        state, names = self.paths.state, self._segment.assigns
-        variables = {x: self._cells.get(x) or self.locals[x] for x in names if x in live or x in self._cells}
-        bindings: dict[str, Binding] = {
-            name: binding_in(state, variable) for name, variable in variables.items()
-        }
-        values = {name: binding.value for name, binding in bindings.items() if binding.value is not UNBOUND}
-        results.require_boxable(
-            [getattr(x, "value", x) if type(x) is PartlyBound else x for x in values.values()]
-        )
-        for name, value in values.items():
-            if isinstance(inner := value.value if type(value) is PartlyBound else value, Unjoinable):
-                raise inner.error(f"`{name}`")
-            if type(value) is PartlyBound:
-                machine.either(value.is_bound, lambda name=name, inner=inner: self._put(name, inner))  # type: ignore[misc]
-            else:
-                self._put(name, value)
+    def save(self, live: Collection[str], others: dict[Any, Any]) -> None:
+        super().save(live, others)
         if self._segment.is_at_header and not self._entry.is_parallel:
-            self._put(PASSES, binding_in(state, self._passes).value)
-
-    def _put(self, key: object, value: object) -> None:
-        made = results.boxed(value)
-        call_api("PyDict_SetItem", i32, self._entry.answer.address, host_object(key), made)
-        call_api("Py_DecRef", None, made)
+            self.put(PASSES, binding_in(self.paths.state, self._passes).value)

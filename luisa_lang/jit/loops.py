@@ -14,18 +14,14 @@ from bytecode_frontend.errors import KernelWarning
 from bytecode_frontend.evaluation.variables import UNBOUND
 from bytecode_frontend.instantiate import hide_internals
 from bytecode_frontend.signature.inputs import NumberHistory
-from lowering.ir.nodes import Site
-from luisa_lang.jit import iterators, objects
-from luisa_lang.jit.dispatch import Dispatch
+from luisa_lang.jit import iterators
 from luisa_lang.jit.entries import Call
 from luisa_lang.jit.explanations import cause_of, reworded
-from luisa_lang.jit.forms import Forms
+from luisa_lang.jit.hooks import HOT, Hook
 from luisa_lang.jit.loop_entries import PASSES, TOO_SHORT, LoopEntry
 from luisa_lang.jit.programs import Builtin, Program
 from luisa_lang.jit.subjects import Subject
 
-HOT = 1000
-"""So many passes in CPython make a loop hot. After as many, one that was not compiled is tried again."""
 _MAX_CUTS = 8  # since each takes another attempt at compiling the loop
 _LEAST_PASSES = 8  # between two crossings, or else CPython alone is faster
 
@@ -34,22 +30,21 @@ class Refusal(Exception):
     """A parallel loop cannot be compiled. Its argument says why."""
 
 
-class Loop(Dispatch):
+class Loop(Hook):
     """A `LoopHook`. A `for` has two: one for the whole statement, and then one at its header."""
 
     def __init__(self, subject: Subject, segment: Segment, has_host_loops: bool) -> None:
-        super().__init__()
-        self.subject, self.segment, self.wait = subject, segment, 0
+        super().__init__(subject)
+        self.segment, self.wait = segment, 0
         self.at_header: Loop | None = None
         self.is_parallel = False  # at the header of a `prange` whose arguments CPython has to compute
         self.crossings: dict[int, str] = {}  # why CPython runs these lines
         self.reason = ""  # why it runs the whole loop, if it does
-        self._strings: dict[str, set[str]] = {}
         self._is_quiet, self._declines, self._short = has_host_loops, 0, 0
         self._exits = self._passes = 0
 
-    def remarks(self) -> list[dict[Site, str]]:
-        return [program.remarks() for program in self._programs.values() if isinstance(program, Program)]
+    def labels(self) -> list[str]:
+        return ["the iterator", *self.segment.reads]
 
     def __matmul__(self, iterator: Any) -> dict[Any, Any] | None:
         segment, answer = self.segment, dict[Any, Any]()
@@ -104,23 +99,6 @@ class Loop(Dispatch):
             )
 
     # Programs
-
-    def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self.subject.offload is None:
-            return super()._prepare(*args)
-        with self.subject.offload.stage():
-            return super()._prepare(*args)
-
-    def _needs_linking(self) -> bool:
-        return self.subject.offload is None
-
-    def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
-        forms, names = (
-            Forms(self._strings, bool(self.subject.offload)),
-            ["the iterator", *self.segment.reads],
-        )
-        found = [forms.of(*pair) for pair in zip(args[1:], names, strict=True)]
-        return Call((objects.ANY_DICT, *found), ()), forms.passed
 
     def _compile(self, call: Call, passed: Sequence[object], history: NumberHistory) -> Program:
         """Each statement that fails is left to CPython, until the rest compiles."""

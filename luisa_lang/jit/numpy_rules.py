@@ -15,20 +15,32 @@ from typing import Any
 import numba
 import numpy as np
 
-from bytecode_frontend.dialects.language import LANGUAGE
+from bytecode_frontend.dialects.language import LANGUAGE, foreign_calls
 from bytecode_frontend.errors import CompileError
 from bytecode_frontend.evaluation import math_calls, natives
 from bytecode_frontend.evaluation.evaluator import by_cases, evaluator
 from bytecode_frontend.evaluation.frame import inline
 from bytecode_frontend.evaluation.functions import closure_of
-from bytecode_frontend.markers import DeviceFunction, is_library, runs_natively
+from bytecode_frontend.markers import DeviceFunction, comptime, is_library, runs_natively
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast
 from bytecode_frontend.values.join_shape import Shape
 from bytecode_frontend.values.kinds import WEAK, Kind, f16, f32, promote
-from bytecode_frontend.values.numbers import kind_of
+from bytecode_frontend.values.numbers import Number, kind_of
+from luisa_lang.extend import parallel_loop
 from luisa_lang.intrinsics import threads
-from luisa_lang.jit import delegation, draws, fields, numbers, numpy_numbers, python_functions, scalars
+from luisa_lang.jit import (
+    delegation,
+    draws,
+    error_modes,
+    fields,
+    grids,
+    numbers,
+    numpy_numbers,
+    parallel,
+    python_functions,
+    scalars,
+)
 from luisa_lang.jit.arrays import fusion
 from luisa_lang.jit.arrays.buffers import as_array, as_view
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Lazy
@@ -42,14 +54,18 @@ from luisa_lang.jit.objects import Opaque
 from luisa_lang.jit.rules import Args, Keywords, Method, Rules, call_subject, is_plain_callable
 from luisa_lang.jit.scalars import is_scalar
 from luisa_lang.jit.subjects import Subject, attached_to
-from luisa_lang.jit.unit import unsupported
+from luisa_lang.jit.unit import Unit, unsupported
 from luisa_lang.runtime.ownership import owned
 from luisa_lang.types.strided import KernelView
+from luisa_lang.types.vector import Vector
 
 runs_natively(__name__)
 
 _THREAD_IDS = (threads.dispatch_id, threads.dispatch_size, threads.thread_id, threads.block_id)
-_IN_THE_LANGUAGE = ("luisa_lang.fields.", "luisa_lang.heap.", "luisa_lang.strings.")
+_IN_THE_LANGUAGE = tuple(
+    f"luisa_lang.{name}."
+    for name in ("fields", "graphics", "heap", "neighbors", "sparse", "strings", "volumes")
+)
 _ONLY_AS_IN_NUMBA = (np.nditer, np.isscalar, np.lib.stride_tricks.as_strided)
 
 
@@ -114,11 +130,16 @@ class NumpyRules(Rules):
             raise CompileError(
                 "the loops of an @lc.jit function have no thread ids", "Use the loop's counter."
             )
+        if function is comptime and len(args) == 1 and type(args[0]) is Number:
+            return args[0]  # a program reads numbers at each call that a kernel would compile in
+        if function is np.errstate:
+            return error_modes.ErrorState(*args, **kwargs)
         if function is owned and isinstance(args[0], Array):
             args[0].place.region.is_owned = True
             return args[0]
         if type(function) is FunctionType and natives.is_evaluated(function):
-            if (function.__module__ or "").startswith(_IN_THE_LANGUAGE):
+            if function.__globals__.get("__name__", "").startswith(_IN_THE_LANGUAGE):
+                self.unit.library_caller = self
                 return inline(
                     replace(closure_of(function), dialect=LANGUAGE),
                     *pytrees.map_leaves(as_view, (args, kwargs)),
@@ -127,9 +148,9 @@ class NumpyRules(Rules):
             if not subject.follows_python:
                 return self._call_numbas(function, subject, args, kwargs)
             return call_subject(self.unit, subject, self.on_assignment(args), self._assigned(kwargs))
-        if isinstance(function, DeviceFunction) and any(
-            isinstance(x, ArrayValue) for x in pytrees.leaves(args)
-        ):
+        is_vector = isinstance(function, type) and issubclass(function, Vector)
+        takes_views = is_vector or isinstance(function, DeviceFunction)
+        if takes_views and any(isinstance(x, ArrayValue) for x in pytrees.leaves(args)):
             return evaluator().call(function, *pytrees.map_leaves(as_view, args), **kwargs)
         if function in math_calls.HANDLERS and natives.module_of(function) == "math":
             if any(kind_of(x) in (f16, f32) for x in args):  # `math` computes with Python's floats
@@ -183,6 +204,20 @@ class NumpyRules(Rules):
         elif is_numpys and not isinstance(function, np.ufunc | type) and not evaluator().skips_checks:
             return _as_numpy_types(result, function, args, kwargs)
         return result
+
+
+def _run_parallel_loop(function: Any, args: Args, kwargs: Keywords) -> Any:
+    """A library has the language's rules, which know no parallel loop. So this one has its caller's."""
+    program = evaluator().functions.get(Unit) if function is parallel_loop else None
+    if not (program and program.library_caller) or program.is_kernel or program.parallel_loop:
+        return NotImplemented
+    count, step, *others = args
+    each: Any = grids.each
+    loop = replace(closure_of(each), dialect=program.library_caller)
+    return inline(loop, (parallel.prange(count), step, tuple(others)), {})
+
+
+foreign_calls.append(_run_parallel_loop)
 
 
 def _as_numpy_types(result: Any, function: Any, args: Args, kwargs: Keywords) -> Any:

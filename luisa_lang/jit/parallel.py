@@ -32,7 +32,7 @@ from luisa_lang.jit.native import machine
 from luisa_lang.jit.planning import ENDED, Planner
 from luisa_lang.jit.processors import Cpu, OnDevice
 from luisa_lang.jit.scalars import is_scalar
-from luisa_lang.jit.unit import LAUNCHES, host_address, learn, rules, unit, unsupported
+from luisa_lang.jit.unit import ARRAY_STATEMENTS, LAUNCHES, host_address, learn, rules, unit, unsupported
 
 runs_natively(__name__)
 
@@ -219,6 +219,10 @@ def independent(
     if not (shape and program.may_launch_statements) or is_small:
         yield None
         return
+    if program.offload and len(program.open_loops) == 1:
+        if program.open_loops[0] in program.single_stores:
+            learn((ARRAY_STATEMENTS, program.open_loops[0]))
+        state.restart_state.learned[ARRAY_STATEMENTS, program.open_loops[0]] = True
     levels = 1 + sum(not machine.is_unrolled(length) for length in shape[1:])
     details = {"most_levels": levels, "is_coarse": is_coarse, "has_estimate": work is not None}
     loop, record = _new_loop(state.builder.site, is_trusted=True, **details)

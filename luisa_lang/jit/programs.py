@@ -27,7 +27,7 @@ from lowering.ir.traversal import instructions
 from lowering.ir.types import I64
 from lowering.passes.inline import Inline
 from lowering.passes.pipeline import run, step, to_ssa
-from luisa_lang.jit import arguments, guards
+from luisa_lang.jit import arguments, error_modes, guards
 from luisa_lang.jit.arrays.values import MADE
 from luisa_lang.jit.entries import Entry
 from luisa_lang.jit.guards import Watch
@@ -119,24 +119,20 @@ class Program:
         return self._codec.pack(*[0] * len(HEADER), *flat.words)[8 * len(HEADER) :], flat
 
     def builtin(
-        self, following: Builtin, instead: Builtin, watched: Sequence[Watch], passed: Sequence[object] = ()
+        self,
+        following: Builtin,
+        instead: Builtin,
+        watched: Sequence[Watch] | None,
+        passed: Sequence[object] = (),
     ) -> Builtin | None:
         """None if the program is out of date.
 
         It calls `following` if the arguments have other forms or a watch has fired, and `instead` after a
-        fault that CPython may not have.
+        fault that CPython may not have. With None as `watched`, it is for one call, and watches nothing.
         """
         if (inputs := self._inputs(passed)) is None:
             return None
-        read = self._instance.guards
-        watches = [*watched, *{x[:3]: x for guard in read for x in guards.watches(guard)}.values()]
-        if self.entry.subject.follows_python and not (self.needs_python or all(map(guards.is_watched, read))):
-
-            def is_current() -> bool:
-                return (self._inputs(()) or [None])[0] == inputs[0]
-
-            watches.append(Watch(entry.CALLED, id(is_current), id(True), is_current))
-
+        watches = [] if watched is None else [*watched, *self._watches(inputs[1])]
         captured = [array.array for _, array in inputs[1].arrays]
 
         def report(address: int) -> Builtin:
@@ -156,6 +152,19 @@ class Program:
         words.kept, words.captured = [following, report, tests, watches, inputs], captured
         made: Builtin = _new_builtin(ctypes.addressof(self._definition), words, None)
         return made
+
+    def _watches(self, inputs: FlatArguments) -> list[Watch]:
+        read, words = self._instance.guards, _lasting_words(inputs)
+        watches = [*{x[:3]: x for guard in read for x in guards.watches(guard)}.values()]
+        if not self.entry.subject.follows_python:
+            return watches
+
+        def is_current() -> bool:
+            return (now := self._inputs(())) is not None and _lasting_words(now[1]) == words
+
+        is_enough = self.needs_python or all(map(guards.is_watched, read))
+        called = [] if is_enough else [Watch(entry.CALLED, id(is_current), id(True), is_current)]
+        return [*watches, *error_modes.WATCHES, *called]
 
     def remarks(self) -> dict[Site, str]:
         unit = self.entry.unit
@@ -181,6 +190,12 @@ class Program:
             return instead(*args, **kwargs)
 
         return repeat
+
+
+def _lasting_words(inputs: FlatArguments) -> list[str]:
+    """Each read of a buffer gives a new NumPy array in its place, and any of those serves as its owner."""
+    owners = {at + 1 for at, array in inputs.arrays if getattr(array, "is_stand_in", False)}
+    return [repr(word) for at, word in enumerate(inputs.words) if at not in owners]
 
 
 def _may_overlap(values: object) -> bool:

@@ -11,6 +11,7 @@ import numba
 
 from bytecode_frontend.dialects.language import foreign_calls
 from bytecode_frontend.evaluation import iteration, natives
+from bytecode_frontend.evaluation.evaluator import evaluator
 from bytecode_frontend.evaluation.iteration import Counted
 from bytecode_frontend.markers import runs_natively
 
@@ -71,9 +72,11 @@ def span_for(*bounds: Any) -> Counted:
     return span
 
 
-def _call_ndrange(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
-    """In a kernel. With constant extents it stays unrolled."""
+def _call_serial(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    """In a kernel or an `@lc.func`. With constant extents the loop stays unrolled."""
+    if function is prange:
+        return evaluator().call(range, *args, **kwargs)
     return grid(*args, **kwargs) if function is ndrange and natives.has_run_time(args) else NotImplemented
 
 
-foreign_calls.append(_call_ndrange)
+foreign_calls.insert(0, _call_serial)  # before the one that refuses the rest of Numba

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numba
@@ -55,7 +55,9 @@ def boxed(value: Any) -> AnyNumber:
         made = checked(_array(value))
         return called(_handed_back, made) if unit().offload else made
     if isinstance(value, tuple):
-        made = _sequence("Tuple", len(value), lambda put: [*map(put, range(len(value)), value)])
+        made = checked(call_api("PyTuple_New", int, len(value)))
+        for position, item in enumerate(each_boxed(value)):
+            call_api("PyTuple_SetItem", i32, made, position, item)
         return made if type(value) is tuple else called(type(value)._make, made)  # type: ignore[attr-defined]
     if isinstance(value, HeapList):
         if value._items_.is_typed:
@@ -76,6 +78,16 @@ def boxed(value: Any) -> AnyNumber:
     if owned or is_symbolic_in(value) or isinstance(value, Closure):
         raise unsupported(f"a way to hand {noun(value)} to CPython")
     return _shared(host_object(value))
+
+
+def each_boxed(values: Iterable[Any]) -> Iterator[AnyNumber]:
+    """An array that comes twice becomes one object. The caller must keep each before it takes the next."""
+    arrays: dict[int, AnyNumber] = {}
+    for value in [*values]:
+        made = _shared(arrays[id(value)]) if id(value) in arrays else boxed(value)
+        if isinstance(value, ArrayValue):
+            arrays[id(value)] = made
+        yield made
 
 
 def lent(values: Sequence[Any]) -> AnyNumber:
@@ -181,7 +193,9 @@ def _array(value: ArrayValue) -> AnyNumber:
     array = value.stored()
     assert collector.free_capsule.symbol
     destructor = host_address(collector.free_capsule.address)
-    objects = machine.on_stack(host_object(np.ndarray), host_object(array.dtype), destructor)
+    objects = machine.on_stack(
+        host_object(np.ndarray), host_object(array.dtype), destructor, int(array.is_view)
+    )
     axes, flags = machine.on_stack(*array.shape, *array.strides), layouts.WRITEABLE * array.is_writable
     owner = machine.as_int(array.owner)
     return entry.make_array(
@@ -189,11 +203,11 @@ def _array(value: ArrayValue) -> AnyNumber:
     )
 
 
-def _sequence(cls: str, length: Any, fill: Callable[[Callable[[Any, Any], None]], object]) -> AnyNumber:
-    made = checked(call_api(f"Py{cls}_New", int, length))
+def _list(length: Any, fill: Callable[[Callable[[Any, Any], None]], object]) -> AnyNumber:
+    made = checked(call_api("PyList_New", int, length))
 
     def put(position: Any, item: object) -> None:
-        call_api(f"Py{cls}_SetItem", i32, made, position, boxed(item))
+        call_api("PyList_SetItem", i32, made, position, boxed(item))
 
     fill(put)
     return made
@@ -201,9 +215,9 @@ def _sequence(cls: str, length: Any, fill: Callable[[Callable[[Any, Any], None]]
 
 def plain_list(items: HeapList) -> AnyNumber:
     if items._items_.use() is None:
-        return _sequence("List", 0, lambda _: None)
+        return _list(0, lambda _: None)
     length = items._header_.length
-    return _sequence("List", length, lambda put: machine.loop(length, lambda n: put(n, items._get_(n))))
+    return _list(length, lambda put: machine.loop(length, lambda n: put(n, items._get_(n))))
 
 
 def write_back(lists: Sequence[tuple[AnyNumber, HeapList]]) -> None:

@@ -64,7 +64,7 @@ class Rules(Dialect):
 
     def __init__(self, unit: Unit, subject: Subject) -> None:
         self.unit, self.subject = unit, subject
-        evaluator().functions[Unit] = unit
+        evaluator().functions[Unit], evaluator().has_inner_kernels = unit, True
 
     def __init_subclass__(cls) -> None:
         Rules.subclasses[cls.follows_python] = cls

@@ -141,12 +141,13 @@ class _Copy:
     storage: Any = None
     shift: int = 0
     may_change: bool = False
-    stays: bool = False  # the program uses the original, in the device's own memory
 
 
 class Stage:
     def __init__(self, offload: Offload, views: Views) -> None:
         self.offload, self._copies, self._views = offload, list[_Copy](), views
+        self._expected: list[Any] = []  # arrays that have yet to be compared with the copies
+        self._in_place: list[Any] = []  # those that the program uses in the device's own memory
         self._originals: dict[int, tuple[Any, Any]] = {}  # by the id of its stand-in, with that
 
     def view_of(self, array: Any) -> Any:
@@ -183,8 +184,17 @@ class Stage:
         for array in arrays:
             self.expect(array)
 
-    def expect(self, array: Any) -> _Copy | None:
+    def expect(self, array: Any) -> None:
         """Arrays that overlap must share a copy, so all should be shown before any is copied."""
+        self._expected.append(array)
+
+    def _copy_for(self, array: Any) -> _Copy | None:
+        """None if it needs none."""
+        while self._expected:
+            self._joined(self._expected.pop())
+        return self._joined(array)
+
+    def _joined(self, array: Any) -> _Copy | None:
         whole = whole_array(array)
         span, is_writable = _span_of(self.view_of(whole))
         others = [x for x in self._copies if max(x.span.start, span.start) < min(x.span.stop, span.stop)]
@@ -203,25 +213,32 @@ class Stage:
 
     def staged(self, array: Any, name: str = "", may_stay: bool = False, may_change: bool = True) -> Any:
         """A NumPy array in shared memory, or for a buffer of compounds a buffer there."""
-        copy, buffer = self.expect(array), None if isinstance(array, np.ndarray) else self.view_of(array)
-        if buffer is not None:
-            self._require_ready(buffer)
-        elif copy is None and type(array) is np.ndarray:
+        view = self.view_of(array)
+        if view is not array or isinstance(view, Buffer):
+            self._require_ready(view)
+        if may_stay and self._is_on_device(view):
+            self._in_place.append(array)
+            copy = None
+        elif (copy := self._copy_for(array)) is None and type(array) is np.ndarray:
             return array
-        if copy and copy.storage is None and may_stay and self.offload.queue.can_reach(copy.span.start):
-            copy.stays = True
-        elif copy and copy.storage is None:
-            copy.stays, copy.storage = False, self.offload.new(len(copy.span) + ALIGNMENT)
+        if copy and copy.storage is None:
+            copy.storage = self.offload.new(len(copy.span) + ALIGNMENT)
             copy.shift = copy.storage.ctypes.data + copy.span.start % ALIGNMENT - copy.span.start
             self.offload.queue.copy(copy.span.start + copy.shift, copy.span.start, len(copy.span))
             self.offload.record[Queue.MOVE] += len(copy.span) // BYTES_MOVED_IN_A_NANOSECOND
         if copy:
             copy.names.add(name)
             copy.may_change |= may_change and copy.is_writable
-        owner, shift = (copy.storage, copy.shift) if copy and not copy.stays else (array, 0)
-        made = relocated(self.view_of(array), owner, shift, as_numbers=not keeps_elements(array))
+        owner, shift = (copy.storage, copy.shift) if copy else (array, 0)
+        made = relocated(view, owner, shift, as_numbers=not keeps_elements(array))
         self._originals[id(made)] = made, array
         return made
+
+    def _is_on_device(self, view: Any) -> bool:
+        if isinstance(view, Buffer):
+            return view.memory.space is self.offload.device.space and not view.memory.is_mapped
+        span = _span_of(view)[0]
+        return bool(span) and self.offload.queue.can_reach(span.start)
 
     def _require_ready(self, buffer: Buffer[Any]) -> None:
         space = buffer.memory.space
@@ -234,11 +251,13 @@ class Stage:
         if id(array) in self._originals:
             return self._originals[id(array)][1]
         address = array.ctypes.data if type(array) is np.ndarray else -1
-        for copy in self._copies:
-            if (copy.storage is not None or copy.stays) and address - copy.shift in copy.span:
-                if isinstance(copy.example, np.ndarray):
-                    return relocated(array, copy.example, -copy.shift)
-                return self.as_array_of(copy.example, array, -copy.shift)
+        copied = [(x.example, x.span, x.shift) for x in self._copies if x.storage is not None]
+        in_place = [(x, _span_of(self.view_of(x))[0], 0) for x in map(whole_array, self._in_place)]
+        for example, span, shift in (*copied, *in_place):
+            if address - shift in span:
+                if isinstance(example, np.ndarray):
+                    return relocated(array, example, -shift)
+                return self.as_array_of(example, array, -shift)
         return array
 
     def as_array_of(self, example: Any, array: np.ndarray[Any, Any], shift: int = 0) -> Any:

@@ -31,7 +31,7 @@ runs_natively(__name__)
 _ON_A_GPU = ". On a GPU, raise lc.settings.gpu_scratch_bytes before the first launch"
 _BY_TRANSFERS = "runs on the CPU. Elements are transferred singly, or if there are many their pages move"
 _ON_HOST = "runs on the CPU, to which its arrays move"
-LAUNCHES = "has a parallel loop inside"
+LAUNCHES, ARRAY_STATEMENTS = "has a parallel loop inside", "has array statements"
 
 
 @dataclass
@@ -67,12 +67,14 @@ class Unit:
     staged: set[str] = field(default_factory=set)  # the arguments that the device must be able to reach
     uses_gpu_library: bool = False
     needs_copies: bool = False  # of those, in shared memory, since the host may have to work on them
+    library_caller: Any = None  # the rules of the code that has last called a library of the language
     resident: set[Region] = field(default_factory=set)  # those of them that have not been staged
     unswept: list[Any] = field(default_factory=list)  # the nodes in which cells have just been deactivated
     reshaped: set[Region] = field(default_factory=set)  # that the parallel loop sees with other axes too
     inlined: list[object] = field(default_factory=list)  # the code of the frames being evaluated
     consumer: Any = None  # the variables of a loop over a `Grid`, until its generator reaches the `Span`
     open_loops: list[Site | None] = field(default_factory=list)  # the user's
+    single_stores: set[Site | None] = field(default_factory=set)  # the outermost that have had any
     deferred: list[Any] | None = None  # the arrays that have a name but no memory, if there may be any
     reading: Any = None  # see `arrays.statements`
     new_regions: set[Region] = field(default_factory=set)  # bound to memory that had just been allocated

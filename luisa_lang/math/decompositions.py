@@ -5,14 +5,16 @@ from typing import Any, TypeVar
 
 from luisa_lang import language as lc
 from luisa_lang.extend import kind_of, vector_of
-from luisa_lang.language import Matrix, Vector, comptime, copy, custom_vjp, f32, f64, func
+from luisa_lang.language import Matrix, Vector, comptime, custom_vjp, f32, f64, func
+from luisa_lang.math.factoring import NOISE, direction, rotate, unless_flat
 from luisa_lang.math.geometry import determinant, dot, inverse, length_squared, matrix_trace, transpose
+
+__all__ = ["polar_decompose", "svd"]
 
 N = TypeVar("N")
 
 _SWEEPS = {(2, f32): 1, (2, f64): 1, (3, f32): 4, (3, f64): 5}
 """By size and type. On the tests' hard matrices, more sweeps only add rounding."""
-_NOISE: dict[Any, float] = {f32: 1e-6, f64: 2e-15}
 
 
 @func
@@ -30,7 +32,7 @@ def svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N], 
 def _guarded_svd(m: Any) -> tuple[Any, Any, Any]:
     """A column of `u` or `v` has a derivative only if no other singular value is as large as its own."""
     u, sigma, v = _svd(m)
-    noise = sigma[0] * _NOISE[kind_of(sigma[0])]
+    noise = sigma[0] * NOISE[kind_of(sigma[0])]
     for p in comptime(list(range(len(m)))):
         is_tied = lc.any([abs(abs(sigma[p]) - abs(sigma[q])) <= noise for q in range(len(m)) if q != p])
         u[p], v[p] = _singular_vector(u[p], is_tied), _singular_vector(v[p], is_tied)
@@ -61,13 +63,13 @@ def _svd(m: Matrix[float, N, N]) -> tuple[Matrix[float, N, N], Vector[float, N],
     for _ in range(_SWEEPS[len(m), m._kind_]):  # one-sided Jacobi: make the columns of `b` orthogonal
         for p, q in pairs:
             cosine, sine = _orthogonalising(b[p], b[q])
-            _rotate((b, v), p, q, cosine, sine)
+            rotate((b, v), p, q, cosine, sine)
     for p, q in pairs:  # sort them with quarter turns, which keep `v` a rotation
         is_longer = length_squared(b[q]) > length_squared(b[p])
-        _rotate((b, v), p, q, lc.where(is_longer, 0, 1), lc.where(is_longer, 1, 0))
+        rotate((b, v), p, q, lc.where(is_longer, 0, 1), lc.where(is_longer, 1, 0))
     b = transpose(b)
     for p, q in pairs:  # Givens rotations leave the diagonal, also when the rank is not full
-        _rotate((b, u), p, q, *_direction(b[p, p], b[p, q]))
+        rotate((b, u), p, q, *direction(b[p, p], b[p, q]))
     sigma = vector_of([b[k, k] * scale for k in range(len(m))])
     for p, q in pairs:  # rounding can leave nearly equal values out of order
         sigma[q] = lc.clamp(sigma[q], -sigma[p], sigma[p])
@@ -81,36 +83,16 @@ def _svd_vjp(m: Any, weights: Any) -> Any:
     a, b, middle = transpose(u) @ of_u, transpose(v) @ of_v, type(m)()
     for p, q in comptime(list(itertools.product(range(len(m)), repeat=2))):
         turn_u, turn_v = a[p, q] - a[q, p], b[p, q] - b[q, p]
-        together = _unless_flat(turn_u + turn_v, 2 * (sigma[q] - sigma[p]), sigma[0])
-        apart = _unless_flat(turn_u - turn_v, 2 * (sigma[q] + sigma[p]), sigma[0])
+        together = unless_flat(turn_u + turn_v, 2 * (sigma[q] - sigma[p]), sigma[0])
+        apart = unless_flat(turn_u - turn_v, 2 * (sigma[q] + sigma[p]), sigma[0])
         middle[p, q] = of_sigma[p] if p == q else together + apart
     return u @ middle @ transpose(v)
 
 
-def _unless_flat(a: Any, b: Any, scale: Any) -> Any:
-    """`a / b`, or 0 if `b` is no more than rounding."""
-    is_clear = abs(b) > scale * _NOISE[kind_of(scale)]
-    return lc.where(is_clear, a / lc.where(is_clear, b, 1), 0)
-
-
 def _orthogonalising(a: Any, b: Any) -> tuple[Any, Any]:
     difference, twice = length_squared(a) - length_squared(b), 2 * dot(a, b)
-    cosine, sine = _direction(abs(difference), lc.where(difference < 0, -twice, twice))
-    return _direction(1 + cosine, sine)  # half that angle
-
-
-def _direction(x: Any, y: Any) -> tuple[Any, Any]:
-    largest = lc.max(abs(x), abs(y))
-    x, y = lc.where(largest > 0, x / largest, 1), lc.where(largest > 0, y / largest, 0)
-    length = lc.sqrt(x * x + y * y)
-    return x / length, y / length
-
-
-def _rotate(matrices: tuple[Any, ...], p: int, q: int, cosine: Any, sine: Any) -> None:
-    for m in matrices:
-        first = copy(m[p])
-        m[p] = cosine * first + sine * m[q]
-        m[q] = cosine * m[q] - sine * first
+    cosine, sine = direction(abs(difference), lc.where(difference < 0, -twice, twice))
+    return direction(1 + cosine, sine)  # half that angle
 
 
 @func
@@ -134,7 +116,7 @@ def _rotation_vjp(m: Any, weight: Any) -> Any:
     s, pull = transpose(r) @ m, transpose(r) @ weight
     twist = pull - transpose(pull)
     if len(m) == 2:
-        return r @ twist * _unless_flat(1, matrix_trace(s), abs(s[0, 0]) + abs(s[1, 1]))
+        return r @ twist * unless_flat(1, matrix_trace(s), abs(s[0, 0]) + abs(s[1, 1]))
     resistance = type(m)(matrix_trace(s)) - s
     x, y, z = inverse(resistance) @ vector_of([twist[2, 1], twist[0, 2], twist[1, 0]])
     is_flat = determinant(resistance) == 0

@@ -10,8 +10,8 @@ from luisa_lang.extend import as_floats, matrix_of, noun, runs_natively, vector_
 from luisa_lang.language import Matrix, Vector
 
 __all__ = [
-    "cross", "determinant", "distance", "dot", "faceforward", "inverse", "length", "length_squared",
-    "matrix_trace", "normalize", "outer", "reflect", "refract", "transpose",
+    "cross", "ddot", "determinant", "diag", "distance", "dot", "faceforward", "inverse", "length",
+    "length_squared", "matrix_trace", "normalize", "outer", "reflect", "refract", "transpose",
 ]  # fmt: skip
 
 runs_natively(__name__)
@@ -116,6 +116,28 @@ def matrix_trace(m: Matrix[T, N, N]) -> T:
     """The sum of the diagonal."""
     diagonal: list[T] = [row[index] for index, row in enumerate(_rows("matrix_trace", m))]
     return functools.reduce(operator.add, diagonal)
+
+
+@overload
+def diag(x: Vector[T, N]) -> Matrix[T, N, N]: ...
+@overload
+def diag(x: Matrix[T, N, Any]) -> Vector[T, N]: ...
+def diag(x: Any) -> Any:
+    """The diagonal matrix with a vector's components, or the vector of a matrix's diagonal."""
+    if isinstance(x, Matrix):
+        return vector_of([row[index] for index, row in enumerate(x._rows_()[: len(x)])])
+    if not isinstance(x, Vector):
+        raise TypeError(f"lc.diag() takes a vector or a matrix, not {noun(x)}")
+    zero = x._kind_(0)
+    return matrix_of([[value if r == c else zero for c in range(len(x))] for r, value in enumerate(x)])
+
+
+def ddot(a: Matrix[T, R, C], b: Matrix[Any, R, C]) -> T:
+    """The double dot product `a : b`, which is the sum of the products of the elements."""
+    if not (isinstance(a, Matrix) and isinstance(b, Matrix) and (len(a), len(a[0])) == (len(b), len(b[0]))):
+        raise TypeError(f"lc.ddot() takes matrices of one shape, not {noun(a)} and {noun(b)}")
+    total: T = functools.reduce(operator.add, map(dot, a, b))
+    return total
 
 
 _MAX_EXPANDED = 8  # the work grows as 2^n

@@ -2,13 +2,22 @@
 
 from typing import Any
 
-from luisa_lang.extend import Compound, noun, require_host, returned, tree_leaves, tree_map
+from luisa_lang.extend import (
+    Compound,
+    is_recording,
+    noun,
+    read_result,
+    require_host,
+    returned,
+    tree_leaves,
+    tree_map,
+)
 from luisa_lang.language import Buffer, Device, copy, dispatch_id, i32, kernel, view
 from luisa_lang.patterns import folds, speculation
 from luisa_lang.patterns.associativity import is_associative
 from luisa_lang.patterns.folds import WARP_SIZE
 from luisa_lang.patterns.outputs import Output, buffers_like, describe, describe_fold, each
-from luisa_lang.patterns.reduction import Reduction, prepare
+from luisa_lang.patterns.reduction import Reduction, on_a_tape, prepare
 from luisa_lang.patterns.views import Literal, Map, Pattern, Scan, Source, Zip, as_pattern, is_rows, pattern
 
 
@@ -42,11 +51,7 @@ def evaluate(expression: object, device: Device, out: object = None) -> Any:
     if not isinstance(device, Device):
         raise TypeError(f"patterns.evaluate takes the expression and then an lc.Device, not {noun(device)}")
     if isinstance(expression, Reduction):
-        source = _without_scans(expression.source, device)
-        value = prepare(device, expression.function, expression.initial, source)(device.stream)
-        if out is not None:
-            each(lambda item, array: view(array).fill(item), value, out)
-        return value
+        return _reduce(device, expression, out)
     source = pattern(expression)
     if isinstance(source, Scan):
         return _scan(device, source.function, source.initial, _without_scans(source.source, device), out)
@@ -58,6 +63,31 @@ def evaluate(expression: object, device: Device, out: object = None) -> Any:
         return evaluate(as_pattern(evaluate(source, device)), device, out)
     device.run(bound.dispatch(lengths[::-1] or 1))
     return target if out is None else each(returned, out)
+
+
+def _reduce(device: Device, reduction: Reduction, out: Any) -> Any:
+    fold = reduction.function, reduction.initial, _without_scans(reduction.source, device)
+    if not is_recording():
+        value = prepare(device, *fold)(device.stream)
+        if out is not None and value is not None:
+            each(lambda item, array: view(array).fill(item), value, out)
+        return value
+    if (results := on_a_tape(device, *fold)) is None:
+        return None
+    if out is None:
+        return each(read_result, results)
+    each(
+        lambda result, array: device.run(spread(view(array), result).dispatch(view(array).size)), results, out
+    )
+    return each(returned, out)
+
+
+@kernel
+def spread(out: Any, result: Any) -> None:
+    number, index = dispatch_id().x, ()
+    for length in out.shape[::-1]:
+        number, index = number // length, (number % length, *index)  # type: ignore[assignment]
+    out[index] = result[0]
 
 
 def _without_scans(source: Any, device: Device) -> Any:
@@ -140,7 +170,7 @@ def _scan(device: Device, function: folds.Combine, initial: Any, source: Pattern
         return target if out is None else out
     if carries is not None:
         totals = buffers_like(carries, warps - 1, device)
-        add_up = folds.total_each_run(function, source, i32(run), totals)
+        add_up = folds.total_each_run(function, None, source, i32(run), totals)
         device.stream.submit(add_up.dispatch(WARP_SIZE, warps - 1))
         carry = folds.scan_each_run(function, initial, as_pattern(totals), i32(warps), None, carries)
         commands.append(carry.dispatch(WARP_SIZE))

@@ -58,6 +58,9 @@ class _Warp:
     def combine(self, a: Any, b: Any) -> Any:
         return stored_as(self.function(a, b), self.like)
 
+    def after(self, initial: Any, total: Any) -> Any:
+        return total if initial is None else self.combine(stored_as(initial, self.like), total)
+
     def commutes(self) -> bool:
         if elements.is_known_commutative(self.function):
             return True
@@ -131,15 +134,15 @@ def reduce_all(function: Combine, initial: Any, source: Pattern, run: Any, scrat
         total = warp.total(lambda position: read(totals, position), first, first + members)
         index, count, level = group, (count - 1) // FAN_IN + 1, i32(MAX_WARPS)
     if warp.lane == 0:
-        write(result, 0, total if initial is None else warp.combine(stored_as(initial, totals), total))
+        write(result, 0, warp.after(initial, total))
 
 
 @_warp_kernel
-def total_each_run(function: Combine, source: Pattern, run: Any, totals: Any) -> None:
+def total_each_run(function: Combine, initial: Any, source: Pattern, run: Any, totals: Any) -> None:
     warp = _Warp(function, totals)
     total = warp.total(*_own_run(source, totals, run))
     if warp.lane == 0:
-        write(totals, dispatch_id().y, total)
+        write(totals, dispatch_id().y, warp.after(initial, total))
 
 
 @_warp_kernel

@@ -12,7 +12,7 @@ from luisa_lang.patterns import elements, folds, speculation
 from luisa_lang.patterns.associativity import is_associative
 from luisa_lang.patterns.folds import WARP_SIZE
 from luisa_lang.patterns.outputs import buffers_like, describe_fold, each
-from luisa_lang.patterns.views import Pattern
+from luisa_lang.patterns.views import Pattern, as_pattern
 
 Scratch = tuple[Any, Any, Buffer[Any]]
 """The result, the warps' totals, and counters."""
@@ -69,6 +69,32 @@ def prepare(
     warps, run = folds.divide(length)
     bound = folds.reduce_all(function, initial, source, i32(run), scratch)
     return partial(_run, bound.dispatch(WARP_SIZE, warps), scratch)
+
+
+def on_a_tape(device: Device, function: folds.Combine, initial: Any, source: Pattern) -> Any:
+    """New arrays of one element with the result. Here no float passes between warps within a launch.
+
+    The elements are combined just as `folds.reduce_all` does it, so the result has the same bits.
+    """
+    outputs, length = describe_fold(function, initial, source)
+    if not length and initial is None:
+        return None
+    result = buffers_like(outputs, 1, device)
+    if not length:
+        each(Buffer.fill, result, elements.stored_as(initial, result))
+        return result
+    if not is_associative(function, result):
+        device.run(
+            speculation.fold_each_run(function, initial, source, i32(length), None, result, None).dispatch(1)
+        )
+        return result
+    warps, run = folds.divide(length)
+    while warps > 1:
+        totals = buffers_like(outputs, warps, device)
+        device.run(folds.total_each_run(function, None, source, i32(run), totals).dispatch(WARP_SIZE, warps))
+        source, warps, run = as_pattern(totals), -(-warps // folds.FAN_IN), folds.FAN_IN
+    device.run(folds.total_each_run(function, initial, source, i32(run), result).dispatch(WARP_SIZE))
+    return result
 
 
 def _run(command: Command, scratch: Scratch, stream: Stream) -> Any:

@@ -8,6 +8,7 @@ thread folds all the elements.
 from contextlib import suppress
 from typing import Any
 
+from luisa_lang.extend import is_recording
 from luisa_lang.language import CompileError, Device, copy, dispatch_id, i32, kernel
 from luisa_lang.patterns import folds
 from luisa_lang.patterns.associativity import agree
@@ -64,7 +65,7 @@ def _in_parallel(
 ) -> Any:
     """The result at the end of each run, or None if the guesses were wrong."""
     count, run = folds.divide(length)
-    if count == 1:
+    if count == 1 or is_recording():  # the host would have to read the guesses
         return None
     totals, guesses, ends = (buffers_like(like, size, device) for size in (count - 1, count - 1, count))
     with suppress(*_OUTSIDE_ITS_DOMAIN):

@@ -11,7 +11,7 @@ import numpy as np
 from luisa_lang import language as lc
 from luisa_lang.extend import Strided, checked_index, noun, register_tree
 from luisa_lang.language import Array, Vector, comptime, i32
-from luisa_lang.patterns import elements, sizes
+from luisa_lang.patterns import borders, elements, sizes
 from luisa_lang.patterns.sizes import MAX_LENGTH, refuse_if
 
 ARRAYS = (Strided, np.ndarray)
@@ -279,14 +279,8 @@ class Pad(Pattern):
         return self.source.row_length()
 
     def at(self, index: Any) -> Any:
-        index, last = index - sizes.specialised(self.left), lc.max(self.source.length() - 1, 0)
-        if self.mode == "wrap":
-            index %= last + 1
-        elif self.mode in ("reflect", "symmetric"):
-            repeats_edge = self.mode == "symmetric"
-            index = int(index) % lc.max(2 * (last + repeats_edge), 1)
-            index = i32(lc.min(index, 2 * last + repeats_edge - index))
-        inside = lc.clamp(index, 0, last)
+        index -= sizes.specialised(self.left)
+        inside = borders.within(index, self.source.length(), self.mode)
         item = self.source.at(inside)
         return _zero_unless(inside == index, item) if self.mode == "zero" else item
 

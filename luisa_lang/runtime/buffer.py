@@ -63,6 +63,13 @@ class Buffer(Strided, Exported, Generic[T]):
             return self
         return self._part(self._place_, (self.size,), (size,))
 
+    def reshape(self, *shape: Any) -> Buffer[T]:
+        """A view of the same elements in another shape. One length may be -1, as in NumPy."""
+        wanted = np.broadcast_to(0, self.shape).reshape(*shape).shape
+        if self.size > 1 and self.flattened().strides != (size_of(self.element),):
+            raise ValueError("a slice with gaps cannot be reshaped; copy it into a new buffer first")
+        return self._part(self._place_, wanted, dense_strides(wanted, size_of(self.element)))
+
     def embed(self) -> KernelView:
         strides = dense_strides(self.shape, size_of(self.element))
         place = constant_place(self.stored().tobytes() or bytes(8), "an array that was made at compile time")
@@ -127,6 +134,8 @@ class Buffer(Strided, Exported, Generic[T]):
 
     def copy_from(self, source: Any) -> None:
         """Take the contents of an array that has the shape of `numpy()`. Numbers are converted."""
+        if any(observer.copy(self, source) for observer in observers.listening()):
+            return
         array, wanted = np.asarray(source), self.shape + self.dtype.shape
         if array.shape != wanted:
             raise ValueError(f"cannot copy an array of shape {array.shape} into one of shape {wanted}")

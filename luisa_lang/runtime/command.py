@@ -53,12 +53,12 @@ class Domain:
 class BoundKernel:
     """What calling a kernel gives. Numbers and compounds are as they were at the call."""
 
-    __slots__ = ("arguments", "arrays", "compiled", "domain", "words")
+    __slots__ = ("arguments", "arrays", "compiled", "domain", "records", "words")
 
     def __init__(
         self, compiled: Compiled, flat: FlatArguments, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
-        self.compiled, self.words = compiled, flat.words
+        self.compiled, self.words, self.records = compiled, flat.words, flat.records
         self.arrays: list[tuple[int, Buffer[Any]]] = flat.arrays
         self.domain: Domain | None = None
         # For the "python" device. A library's arguments are its own, and do not change.
@@ -102,7 +102,7 @@ class BoundKernel:
     def over(self, domain: Domain) -> BoundKernel:
         bound, walk = object.__new__(BoundKernel), domain.walk.bound
         bound.compiled, bound.domain = self.compiled.visiting(walk.compiled, domain.extent), domain
-        bound.words, bound.arguments = self.words + walk.words, self.arguments
+        bound.words, bound.arguments, bound.records = self.words + walk.words, self.arguments, self.records
         bound.arrays = self.arrays + [(len(self.words) + at, array) for at, array in walk.arrays]
         return bound
 
@@ -180,6 +180,10 @@ class Command:
                 program = self.bound.compiled.program
                 if array.memory.on_write and program.inputs[at] in program.written:
                     array.memory.on_write()
+
+    def launch_on(self, stream: Any, launch: Callable[[Command], None]) -> None:
+        """Called if the stream is observed. An observer's replacement for a command may do otherwise."""
+        launch(self)
 
     def plan(self) -> LaunchPlan:
         if self.conflict:

@@ -144,7 +144,7 @@ class Compiled:
         )
 
     def code(self, backend: Backend[Code], facts: Facts) -> Code:
-        width = settings.simd_width
+        width = self.program.options.simd_width or settings.simd_width
         return self.build(
             (backend, facts, width), lambda: backend.compile(self.program, facts, width, disk_cache.fetch)
         )

@@ -11,7 +11,7 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values.context import active
-from lowering.ir.module import Options
+from lowering.ir.module import SIMD_WIDTHS, Options
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.instances import Args, CompiledInstances
 
@@ -68,6 +68,7 @@ def kernel(
     fast_math: bool = False,
     checked: bool = True,
     heap_size: int = Options.heap_size,
+    simd_width: int | None = None,
 ) -> Callable[[Callable[..., None]], Kernel]: ...
 def kernel(
     function: Any = None,
@@ -77,11 +78,18 @@ def kernel(
     fast_math: bool = False,
     checked: bool = True,
     heap_size: int = Options.heap_size,
+    simd_width: int | None = None,
 ) -> Any:
     """Make a function the entry point of a dispatch, run once for each thread."""
     block = None if block_size is None else _block(block_size)
+    if simd_width is not None and operator.index(simd_width) not in SIMD_WIDTHS:
+        raise ValueError(f"simd_width must be None or one of {SIMD_WIDTHS}, not {simd_width}")
     options = Options(
-        bool(checked), bool(fast_math), block_size=block, heap_size=checked_heap_size(heap_size)
+        bool(checked),
+        bool(fast_math),
+        block_size=block,
+        simd_width=simd_width and int(simd_width),
+        heap_size=checked_heap_size(heap_size),
     )
 
     def decorate(function: Any) -> Kernel:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar, NoReturn, Protocol
+from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 
@@ -30,6 +30,17 @@ class Channel(Protocol):
     def download(self, source: int, size: int) -> memoryview: ...
 
 
+class Reservation(Protocol):
+    """Addresses, of which only the first `mapped` have memory."""
+
+    address: int
+
+    @property
+    def mapped(self) -> int: ...
+
+    def resize(self, size: int) -> None: ...
+
+
 class AddressSpace:
     """Where memory lies. This is the host's. A device that has memory of its own has a subclass.
 
@@ -46,6 +57,10 @@ class AddressSpace:
         storage = np.zeros(size + _CACHE_LINE, np.uint8) if is_cleared else unfilled(size + _CACHE_LINE)
         address = storage.__array_interface__["data"][0]
         return Memory(storage, address + -address % _CACHE_LINE)
+
+    def reserve(self, size: int) -> Reservation | None:
+        """None if `allocate` must serve. On the host it gives only addresses until they are touched."""
+        return None
 
     def allocate_mapped(self, size: int) -> tuple[memoryview, int]:
         """Zeros in the host's memory that running kernels can reach, and their address for those."""
@@ -77,12 +92,19 @@ class AddressSpace:
 HOST = AddressSpace()
 
 
+class Usage(NamedTuple):
+    """Of a pool, most of which may never be used."""
+
+    size: int
+    spans: Callable[[], Iterable[range]]  # the offsets in use; the rest holds zeros, or does not matter
+
+
 class Memory:
     """Bytes, counted from an address. Reading or writing them first waits for the streams that use them."""
 
     __slots__ = (
-        "__weakref__", "address", "device", "has_moved", "is_lent", "is_mapped", "is_resident", "is_writable",
-        "lender", "on_write", "owner", "space", "users",
+        "__weakref__", "address", "derivation", "device", "growing", "has_moved", "is_lent", "is_mapped",
+        "is_resident", "is_writable", "lender", "on_write", "owner", "space", "usage", "users",
     )  # fmt: skip
     as_bytes: ClassVar[Callable[[Memory, slice], Any]]  # a buffer of this part
 
@@ -97,6 +119,9 @@ class Memory:
         self.lender: Callable[[], object] | None = None  # a weak reference to the other library's allocation
         self.has_moved: Callable[[], bool] | None = None  # if that library can free it; see `loans`
         self.on_write: Callable[[], object] | None = None  # tells that library of each write of ours
+        self.derivation: Callable[[], Any] | None = None  # gives the commands that compute it, for a tape
+        self.growing: Any = None  # the `GrowingPool` from which a kernel that writes this may take memory
+        self.usage: Usage | None = None
         self.users: set[Work] = set()
 
     def __reduce__(self) -> NoReturn:
@@ -106,6 +131,13 @@ class Memory:
     def allocation(self) -> object:
         """The object that stands for these addresses. Many views of it may come and go."""
         return self.lender() if self.lender else self
+
+    def spans_in_use(self) -> list[range]:
+        """The addresses of a pool that hold anything. It waits for the kernels that may have taken more."""
+        assert self.usage is not None
+        size, offsets = self.usage
+        with observers.muted():
+            return [range(self.address + x.start, self.address + min(x.stop, size)) for x in offsets()]
 
     def require_in_place(self) -> None:
         if self.has_moved and self.has_moved():

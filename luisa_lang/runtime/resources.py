@@ -85,6 +85,10 @@ class LaunchResource(Resource):
         """An address for each of its regions."""
         raise NotImplementedError
 
+    def offsets(self, threads: int) -> range | None:
+        """Of its one region, if that is only the threads' own memory. Such a kernel can be on a tape."""
+        return None
+
 
 class LaunchContext(ExitStack):
     """What one launch holds for its resources, until it has ended."""

@@ -1,7 +1,8 @@
 """Sets of addresses, kept as sorted intervals."""
 
 import bisect
-from collections.abc import Callable, Iterable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -31,6 +32,21 @@ class Spans:
     def covers(self, span: range) -> bool:
         at = bisect.bisect_right(self._edges, span.start)
         return at % 2 == 1 and span.stop <= self._edges[at]
+
+    def _pieces(self, span: range, is_in: bool) -> list[range]:
+        first, last = bisect.bisect_right(self._edges, span.start), bisect.bisect_left(self._edges, span.stop)
+        edges = [span.start, *self._edges[first:last], span.stop] if span else []
+        return [*itertools.starmap(range, itertools.pairwise(edges))][first % 2 != is_in :: 2]
+
+    def inside(self, span: range) -> list[range]:
+        """The parts of the span that are in the set."""
+        return self._pieces(span, True)
+
+    def outside(self, span: range) -> list[range]:
+        return self._pieces(span, False)
+
+    def __iter__(self) -> Iterator[range]:
+        return map(range, self._edges[::2], self._edges[1::2])
 
 
 def intersect(a: range, b: range) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
-from luisa_lang.runtime import observers, profiling
+from luisa_lang.runtime import growing, observers, profiling
 from luisa_lang.runtime.command import BoundKernel, Command, CommandSequence, unwatched
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.kernel import Kernel
@@ -31,6 +31,7 @@ class Stream(ABC):
         self._pending: list[Compiled | None] = []  # of the launches that `synchronize` has yet to answer for
         self._held: set[Memory] = set()
         self._upkeeps: dict[int, Sequence[Command]] = {}  # of each `MaintainedBuffer` that was written
+        self._oversized: set[growing.GrowingPool] = set()
         self._host_error: BaseException | None = None  # see `Relayed`
         self._scoreboard, self._backlog = host_scoreboard, Backlog(self)
         self.upstream: set[Stream] = set()  # those that it has waited for, whose faults it raises too
@@ -39,14 +40,17 @@ class Stream(ABC):
     def submit(self, commands: Command | Iterable[Command]) -> Self:
         """Start a command, or several. Their faults and printed text come with `synchronize`."""
         is_watched = profiling.open_profiles or (observers.registered and observers.listening())
-        if type(commands) is Command and not is_watched:
+        if type(commands) is Command and not (is_watched or (growing.alive and growing.pools_of(commands))):
             commands.accept()
             if 0 not in commands.size:
                 with self._lock:
                     self._launch_in_order(commands)
             return self
         batch = list(commands) if isinstance(commands, Iterable) else [commands]
-        with self._lock, ExitStack() as held:
+        with ExitStack() as held:
+            if growing.alive:  # before the lock, as it may wait for other streams
+                held.enter_context(growing.room_for(batch, self._oversized))
+            held.enter_context(self._lock)
             if CommandSequence in map(type, batch):
                 domains = (item.bound.domain for item in batch if type(item) is CommandSequence)
                 for lock in sorted({domain.lock for domain in domains if domain and domain.lock}, key=id):
@@ -72,13 +76,17 @@ class Stream(ABC):
             self._launch_all(batch)
             return
         for command in runnable(batch):
+            for listener in listeners:
+                command = listener.replacement(self, command)
             actions = [listener.launching(self, command) for listener in listeners]
-            if profiling.open_profiles:
-                profiling.launched(command.bound.compiled.function, self._launch_timed(command))
-            else:
-                self._launch_in_order(command)
+            command.launch_on(
+                self, self._launch_profiled if profiling.open_profiles else self._launch_in_order
+            )
             for action in filter(None, actions):
                 action()
+
+    def _launch_profiled(self, command: Command) -> None:
+        profiling.launched(command.bound.compiled.function, self._launch_timed(command))
 
     def _make_up_for_a_fault(self) -> None:
         self.fault_count += 1
@@ -95,6 +103,8 @@ class Stream(ABC):
                 self._make_up_for_a_fault()
                 raise
             self._upkeeps.clear()
+        if self._oversized:
+            self._oversized -= {pool for pool in [*self._oversized] if pool.look()}
         while self.upstream:
             if (other := self.upstream.pop()).may_have_faulted():
                 other.synchronize()

@@ -22,7 +22,7 @@ from bytecode_frontend.values.places import Place
 from bytecode_frontend.values.references import Reference
 from bytecode_frontend.values.small_arrays import Table, table_of
 from bytecode_frontend.values.text import noun
-from luisa_lang.types import layout
+from luisa_lang.types import layout, products
 from luisa_lang.types.layout import (
     Compound,
     Element,
@@ -194,6 +194,9 @@ class Matrix(Compound, Generic[T, R, C]):
     def __pos__(self) -> Matrix[T, R, C]:
         return self._map(operator.pos)
 
+    def __abs__(self) -> Matrix[T, R, C]:
+        return self._map(abs)
+
     @overload
     def __mul__(self, other: float) -> Matrix[T, R, C]: ...
     @overload
@@ -228,8 +231,7 @@ class Matrix(Compound, Generic[T, R, C]):
         if self._width_ != (other._height_ if isinstance(other, Matrix) else len(other)):
             raise TypeError(f"cannot multiply a {type(self).__name__} by a {type(other).__name__}")
         if isinstance(other, Vector):
-            components = other._scalars_()
-            return vector_of([inner(row, components) for row in self._rows_()])
+            return self._applied(other, self._height_, (1, self._height_))
         columns = [column._scalars_() for column in other]
         return matrix_of([[inner(row, column) for column in columns] for row in self._rows_()])
 
@@ -245,7 +247,16 @@ class Matrix(Compound, Generic[T, R, C]):
             return NotImplemented
         if len(other) != self._height_:
             raise TypeError(f"cannot multiply a {type(other).__name__} by a {type(self).__name__}")
-        return vector_of([inner(other._scalars_(), column._scalars_()) for column in self])
+        return self._applied(other, self._width_, (self._height_, 1))
+
+    def _applied(self, vector: Vector[Any, Any], count: int, strides: tuple[int, int]) -> Vector[Any, Any]:
+        """The inner products of `vector` with `count` rows or columns, which these strides choose."""
+        components = vector._scalars_()
+        if products.suits_loops(self._place_, self._kind_, count, len(components)):
+            return vector_of(products.product(self._read_(), self._kind_, count, strides, components))
+        scalars = self._scalars_()
+        lines = (scalars[n * strides[0] :: strides[1]][: len(components)] for n in range(count))
+        return vector_of([inner(line, components) for line in lines])
 
     def __eq__(self, other: object) -> Any:
         return self._equals(other) if isinstance(other, Matrix) and self._matches(other) else NotImplemented
@@ -286,13 +297,18 @@ def _is_table(value: object) -> bool:
     return isinstance(value, np.ndarray | Indexable) and getattr(value, "ndim", 1) == 2
 
 
+def _is_line(value: object) -> bool:
+    """A row or a column in an array that compiled code indexes."""
+    return isinstance(value, Indexable) and getattr(value, "ndim", None) == 1
+
+
 def _lines(cls: type, given: Sequence[object], count: int, length: int, name: str) -> list[list[Any]]:
     """Rows or columns: given one by one, in a sequence, or as all their numbers."""
     if len(given) == 1 and isinstance(given[0], tuple | list | np.ndarray | Indexable):
         given = items_of(given[0], count if _is_table(given[0]) else count * length)
     if all(map(kind_of, given)):
         given = [given[start : start + length] for start in range(0, len(given), length)]
-    lines = [all_components([line], length) for line in given]
+    lines = [items_of(line, length) if _is_line(line) else all_components([line], length) for line in given]
     if len(lines) != count or any(len(line) != length for line in lines):
         raise TypeError(f"a {cls.__name__} takes {count} {name} of {length} numbers")
     return lines

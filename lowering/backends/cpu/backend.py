@@ -8,7 +8,7 @@ from lowering.analysis.facts import NO_FACTS, Facts, most_lanes
 from lowering.backends.cpu.kernel import CpuKernel
 from lowering.backends.cpu.math import expansions
 from lowering.backends.cpu.target import CpuTarget
-from lowering.backends.cpu.widths import WIDTHS, few_threads
+from lowering.backends.cpu.widths import few_threads, loops_part_ways
 from lowering.backends.exports import Export
 from lowering.backends.interface import Backend, Fetch, LinkedCode
 from lowering.backends.llvm.target import WORD
@@ -21,7 +21,7 @@ from lowering.backends.llvm.wrappers import (
     legend,
     linked_function,
 )
-from lowering.ir.module import SIZE, THREAD, Triple
+from lowering.ir.module import SIMD_WIDTHS, SIZE, THREAD, Triple
 from lowering.ir.nodes import Loop, Region
 from lowering.ir.types import I32
 from lowering.passes.pipeline import MachineNeeds
@@ -41,16 +41,20 @@ class CpuBackend(Backend[CpuKernel]):
     can_launch, format, export_refusals = True, "llvm", CANNOT_PRINT
 
     def specialize(self, program: Program, facts: Facts, size: Triple, spans: Mapping[Region, int]) -> Facts:
-        has_few_threads = program.options.is_coarse and math.prod(size) < few_threads()
+        has_few_threads = (program.options.is_coarse or program.resources) and math.prod(size) < few_threads()
+        facts = facts._replace(lane_axis=program.lane_axis(size))
         return facts._replace(
             aligned=facts.aligned if program.adds_floats else frozenset(),  # nothing else gains from it
-            most_lanes=1 if has_few_threads else most_lanes(size),
+            most_lanes=1 if has_few_threads else most_lanes(facts.interchanged(size)),
         )
 
     def compile(self, program: Program, facts: Facts, simd_width: int | None, fetch: Fetch) -> CpuKernel:
-        if simd_width is not None and simd_width not in WIDTHS:
-            raise ValueError(f"lc.settings.simd_width must be None or one of {WIDTHS}, not {simd_width!r}")
-        if program.resources:  # threads with heaps seldom do the same, so they are not put in lockstep
+        if simd_width is not None and simd_width not in SIMD_WIDTHS:
+            raise ValueError(
+                f"lc.settings.simd_width must be None or one of {SIMD_WIDTHS}, not {simd_width!r}"
+            )
+        # Each access to a heap is a gather. That pays for scratch arrays, but not for text and containers.
+        if program.resources and loops_part_ways(program.inlined):
             facts = facts._replace(most_lanes=1)
         return CpuKernel(program, facts, simd_width, fetch)
 

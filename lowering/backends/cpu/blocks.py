@@ -8,6 +8,7 @@ import math
 from lowering.analysis.cooperation import Cooperation
 from lowering.backends.llvm.control import Control
 from lowering.backends.llvm.emitter import Ambient, Emitter, FunctionEmitter
+from lowering.backends.llvm.records import ROW_BYTES
 from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
 from lowering.ir import ops
@@ -29,13 +30,16 @@ def gang_width(cooperation: Cooperation, block: Triple) -> int:
 class Coroutine(FunctionEmitter):
     """`void gang(memory, handle, counts, ...)`. While it is suspended, `handle` holds how to resume it.
 
-    `memory` holds its frame, which the first call allocates. `counts` are this round's and the last's.
+    `memory` holds its frame, which the first call allocates. `counts` are this round's and the last's,
+    and a gang of several lanes has its sink after them.
     A pause leaves its count in the word after `handle`.
     """
 
     def emit_coroutine(self) -> None:
         out = self.out
         params = ["ptr %memory", "ptr %handle", "ptr %counts", *self.parameters(is_masked=False)]
+        # LLVM loses track of a slot whose address goes into a vector, and would leave it off the frame.
+        self.gang.sink = out.name("getelementptr [2 x i32], ptr %counts, i64 1")
         token = out.call("llvm.coro.id", "token", "i32 0", "ptr null", "ptr null", "ptr null")
         is_new = out.name(f"icmp eq ptr {out.name('load ptr, ptr %memory')}, null")
         out.do(f"br i1 {is_new}, label %allocate, label %begin")
@@ -88,7 +92,7 @@ def emit_entry(emitter: Emitter, words: list[Ambient], block: Triple, shared: tu
     ambient = emitter.load_words(out, words)
     ambient |= {region: out.allocate(f"i8, i32 {region.size}", 64) for region in shared}
     memories, handles = (out.allocate(f"[{gangs.name} x ptr]") for _ in range(2))
-    counts, waiting = out.allocate("[2 x i32]", 8), out.variable(I32)
+    counts, waiting = out.allocate(f"{{[2 x i32], [{ROW_BYTES} x i8]}}", 8), out.variable(I32)
     for table in (memories, handles):
         out.do(f"store [{gangs.name} x ptr] zeroinitializer, ptr {table}")
 

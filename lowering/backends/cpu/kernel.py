@@ -1,6 +1,6 @@
 """Compiles a program to a function that runs a range of gangs.
 
-A gang is a run of consecutive threads along x. The launch's words are `HEADER` and the inputs.
+A gang is a run of consecutive threads along the lowered kernel's x.
 """
 
 import math
@@ -14,7 +14,7 @@ from lowering.backends.cpu.widths import gang_width
 from lowering.backends.interface import Fetch, uncached
 from lowering.backends.llvm.access_groups import access_groups, spacing
 from lowering.backends.llvm.emitter import Ambient, Emitter
-from lowering.backends.llvm.target import HEADER, WORD
+from lowering.backends.llvm.target import WORD, launch_words
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
 from lowering.host.roots import ARENA, ARENA_BYTES, RELEASE, SpillRoots, allocates
 from lowering.ir import ops
@@ -33,7 +33,11 @@ class CpuKernel:
     def __init__(
         self, program: Program, facts: Facts, width: int | None = None, fetch: Fetch = uncached
     ) -> None:
-        options, cooperation, words = program.options, program.cooperation, [*HEADER, *program.inputs]
+        options, cooperation, words = (
+            program.options,
+            program.cooperation,
+            launch_words(program.inputs, facts),
+        )
         is_ganged = cooperation and not program.pauses
         lanes = blocks.gang_width(cooperation, options.block) if cooperation and is_ganged else 1
         calls_libm = options.is_speculative and not options.fast_math  # as serial code does
@@ -47,7 +51,7 @@ class CpuKernel:
         self.width = lanes
         if not (cooperation or program.pauses or uses_addresses):
             self.width = gang_width(entry, options, width, facts.most_lanes, program.local_bytes)
-        self.job = options.block if cooperation else (self.width, 1, 1)
+        self.job = options.block if cooperation else facts.interchanged((self.width, 1, 1))
         """The threads that one worker takes at least."""
         strides = input_strides(options.block, lanes) if is_ganged else None
         emitter = Emitter(entry, program.numbers, CpuTarget(options, facts, self.width, strides))
@@ -122,7 +126,7 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
         x = out.get(next_x)
         limit = out.binary("sub", end, lanes.like(0 if is_masked else width - 1))
         out.proceed_if(out.compare("slt", x, limit), after)
-        ambient[THREAD[0]] = out.cast("trunc", x, I32).name
+        ambient[THREAD[0]] = out.cast("trunc nuw nsw", x, I32).name
         finished = emitter.call_entry(
             out, _first_lanes(out, out.binary("sub", end, x), width) if is_masked else None, ambient
         )

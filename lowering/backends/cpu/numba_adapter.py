@@ -27,7 +27,7 @@ _SPARE_MAPPINGS = 8
 _USES_OF_A_PASS_BUILDER = 32
 """llvmlite leaks 1.5 KB with each builder, but each use leaves a callback that slows the later ones."""
 
-_LONG_TEXT = 600_000  # characters
+_LONG_TEXT = 150_000  # characters
 
 
 class _Pipeline(NamedTuple):

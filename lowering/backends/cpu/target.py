@@ -6,7 +6,7 @@ from lowering.analysis.facts import Facts
 from lowering.analysis.loops import has_32_bit_trip_count, has_small_trip_count
 from lowering.analysis.uniformity import Stride
 from lowering.backends.cpu import numba_adapter
-from lowering.backends.cpu.widths import native_lanes
+from lowering.backends.cpu.widths import has_mask_registers, native_lanes
 from lowering.backends.llvm.arithmetic import convert
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, suffix, type_name
@@ -30,11 +30,14 @@ _INTRINSICS = {
 
 
 class CpuTarget(Target):
+    has_vectors = True
+
     def __init__(
         self, options: Options, facts: Facts, lanes: int, strides: Mapping[Value, Stride] | None = None
     ) -> None:
         super().__init__(options, facts)
         self.lanes, self.spaces, self.register_bytes = lanes, {}, 4 * native_lanes()
+        self.has_mask_registers = has_mask_registers()
         self.is_serial = options.is_coarse and lanes == 1
         self.strides = strides or ({THREAD[0]: 1} if lanes > 1 else {})
 

@@ -50,6 +50,8 @@ class CudaBackend(Backend[CudaKernel]):
     can_launch, format, export_refusals = True, "ptx", CANNOT_PRINT
 
     def specialize(self, program: Program, facts: Facts, size: Triple, spans: Mapping[Region, int]) -> Facts:
+        facts = facts._replace(lane_axis=program.lane_axis(size))
+        size = facts.interchanged(size)
         small = {region for region, span in spans.items() if span <= block_sums.MAX_BYTES}
         summed = [region for region in program.accumulators if region in small]
         private = summed[: block_sums.MAX_ARRAYS] if facts.is_disjoint and is_large(size) else ()

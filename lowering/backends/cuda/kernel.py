@@ -13,7 +13,7 @@ from lowering.backends.cuda.coarsening import coarsen
 from lowering.backends.cuda.numba_adapter import ENTRY
 from lowering.backends.cuda.target import CudaTarget
 from lowering.backends.llvm.emitter import Ambient, Emitter
-from lowering.backends.llvm.target import HEADER
+from lowering.backends.llvm.target import HEADER, launch_words
 from lowering.backends.llvm.text import Operand, Writer
 from lowering.host.scratch import PlaceInSlots, allocations
 from lowering.ir import ops
@@ -52,6 +52,7 @@ class CudaKernel:
         self, program: Program, facts: Facts, capability: tuple[int, int], is_bounded: bool = True
     ) -> None:
         self.form, self._fast_math = _form(program, facts), program.options.fast_math
+        self._interchanged = facts.interchanged
         lanes = uniformity_analysis({THREAD[0]: 1})(self.form.entry, ())
         loops = [node for node in walk(self.form.entry.body) if isinstance(node, Loop)]
         unrolled = [loop for loop in loops if not program.cooperation and _waits_for_loads(loop, lanes)]
@@ -73,7 +74,7 @@ class CudaKernel:
         return numba_adapter.ptx(self.text, self._fast_math)
 
     def _threads_for(self, size: Triple) -> Triple:
-        (across, down), (width, height, depth) = self.form.threads, size
+        (across, down), (width, height, depth) = self.form.threads, self._interchanged(size)
         return -(-width // across), -(-height // down), depth
 
     def block_for(self, size: Triple) -> Triple:
@@ -136,7 +137,7 @@ def _waits_for_loads(loop: Loop, lanes: Uniformity) -> bool:
 
 def _nvvm_text(program: Program, form: ThreadMapping, emitter: Emitter, is_bounded: bool) -> str:
     """The kernel takes the y and z of its grid's first thread, and the launch's words."""
-    words: list[Ambient] = [*HEADER, *program.inputs]
+    words = launch_words(program.inputs, emitter.target.facts)
     out, block = Writer(emitter.module), f"[{len(words)} x i64]"
     ambient: dict[Ambient, str] = {}
     for index, item in enumerate(words):

@@ -8,10 +8,10 @@ from lowering.backends.llvm.arithmetic import RULES
 from lowering.backends.llvm.gang import Gang
 from lowering.backends.llvm.interleaving import Interleaving
 from lowering.backends.llvm.memory import add_side_by_side, scalar_pointer
-from lowering.backends.llvm.text import Operand, Writer, constant, type_name, vector
+from lowering.backends.llvm.text import Operand, Writer, constant, type_name
 from lowering.ir import ops
 from lowering.ir.nodes import Atomic, Instr, Space
-from lowering.ir.types import I32, I64
+from lowering.ir.types import I64
 
 
 def atomic(gang: Gang, run: AccessGroup) -> list[Operand]:
@@ -67,9 +67,7 @@ def _add_totals(gang: Gang, run: AccessGroup, is_private: bool) -> None:
     out, type, count, width = gang.out, run[0].type, len(run), gang.width
 
     def shuffled(a: Operand, b: Operand, lanes: list[int]) -> Operand:
-        if len(lanes) == 1:
-            return out.lane(a, f"i32 {lanes[0]}")
-        return out.value(f"shufflevector {a}, {b}, {vector(I32, lanes)}", type, len(lanes))
+        return out.shuffle(a, b, lanes) if len(lanes) > 1 else out.lane(a, f"i32 {lanes[0]}")
 
     columns = [gang.vector(node.args[1]) for node in run]
     columns = columns if gang.mask is gang.full else [out.select(gang.mask, x, x.like(0)) for x in columns]

@@ -16,13 +16,14 @@ from lowering.backends.llvm.gang import Gang
 from lowering.backends.llvm.target import STATUS
 from lowering.backends.llvm.text import Operand, constant
 from lowering.ir import ops
-from lowering.ir.nodes import Block, Call, If, Instr, Jump, Loop, Node, Value
-from lowering.ir.traversal import phis
+from lowering.ir.nodes import Block, Call, If, Instr, Jump, Loop, Node, Space, Value
+from lowering.ir.traversal import is_access, phis, walk
 from lowering.ir.types import BOOL, I32
 from lowering.passes.index_checks import is_slow_path
 
 _MAX_SPECULATED = 8
 """This many pure operations cost less than finding out whether any lane needs them."""
+_MAX_COPIED_NODES = 300  # in all the arms that have a copy without masks
 
 
 @dataclass
@@ -30,6 +31,8 @@ class _JumpTarget:
     name: str
     variables: list[Operand]
     mask: Operand | None  # a variable for the lanes that arrive, unless they are those that entered
+    loop_depth: int
+    has_arrivals: bool = False  # some lanes may be waiting there already
 
 
 class Control:
@@ -38,7 +41,8 @@ class Control:
         self._operation, self._give_up = operation, give_up
         self._labels: dict[Block | Loop, _JumpTarget] = {}
         self._resume_points: list[str] = []
-        self._may_be_empty = False
+        self._loop_depth = 0
+        self._may_be_empty, self._spare_nodes = False, _MAX_COPIED_NODES
         self._before_branch: dict[Operand, Operand] = {}  # by the mask of the innermost varying `if`
 
     def body(self, nodes: Sequence[Node]) -> None:
@@ -48,6 +52,7 @@ class Control:
                 self._may_be_empty = False
             match node:
                 case If():
+                    self._unmasked_arms(node, nodes, index)
                     self._branch(node)
                 case Jump():
                     self._jump(node)
@@ -70,6 +75,32 @@ class Control:
             takewhile(_is_cheap, map(nodes.__getitem__, range(index, len(nodes)))), _MAX_SPECULATED + 1
         )
         return len(list(ahead)) > _MAX_SPECULATED
+
+    def _unmasked_arms(self, node: If, nodes: Sequence[Node], index: int) -> None:
+        """A gang that takes one short arm together, as inside an image, runs a copy without masks."""
+        gang, out = self.gang, self.out
+        if (
+            gang.mask is not gang.full
+            or node not in self.lanes.thinned
+            or self.lanes.stride(node.condition) == 0
+        ):
+            return
+        for arm in node.body, nodes[index + 1 : index + 2 + self._spare_nodes]:
+            inside = [*islice(walk(arm), self._spare_nodes + 1)]
+            if len(inside) <= self._spare_nodes and any(map(self._is_contiguous, inside)):
+                self._spare_nodes -= len(inside)
+                mixed, condition = out.fresh("mixed"), gang.vector(node.condition)
+                takers = condition if arm is node.body else out.binary("xor", condition, gang.full)
+                out.proceed_if(out.all(takers), mixed)
+                self.body(arm)
+                out.start(mixed)
+                gang.mask, self._may_be_empty = gang.full, False
+
+    def _is_contiguous(self, node: Node) -> bool:
+        guesses = self.gang.guesses
+        if not (guesses and is_access(node) and node.attr.region.space is Space.GLOBAL):
+            return False
+        return bool(guesses.stride(node.args[0]))
 
     def _branch(self, node: If) -> None:
         gang, out = self.gang, self.out
@@ -96,7 +127,9 @@ class Control:
     def _open(self, node: Block | Loop) -> _JumpTarget:
         variables = [self.out.variable(value.type, self.gang.width_of(value)) for value in phis(node)]
         mask = self.out.variable(BOOL, self.gang.width) if node in self.lanes.thinned else None
-        label = self._labels[node] = _JumpTarget(self.out.fresh(type(node).__name__.lower()), variables, mask)
+        label = self._labels[node] = _JumpTarget(
+            self.out.fresh(type(node).__name__.lower()), variables, mask, self._loop_depth
+        )
         return label
 
     def _arrive(self, node: Block | Loop) -> None:
@@ -127,7 +160,9 @@ class Control:
             status = memory.scalar_pointer(self.gang, STATUS, I32, constant(I32, 0), 0)
             word = self.out.value(f"load volatile i32, {status}", I32)
             self.out.proceed_if(self.out.compare("eq", word, word.like(0)), self._give_up)
+        self._loop_depth += 1
         self.body(node.body)
+        self._loop_depth -= 1
 
     def _jump(self, node: Jump) -> None:
         gang, out, label = self.gang, self.out, self._labels[node.target]
@@ -136,9 +171,13 @@ class Control:
             return
         # Lanes that come later overwrite what they are given now, so a lone `if` needs no mask of its own.
         mask = self._before_branch.get(gang.mask, gang.mask)
+        is_first, label.has_arrivals = not label.has_arrivals and label.loop_depth == self._loop_depth, True
         for variable, arg in zip(label.variables, node.args, strict=True):
             value = gang.operand(arg, variable.lanes)
-            out.set(variable, value if value.lanes == 1 else out.select(mask, value, out.get(variable)))
+            out.set(
+                variable,
+                value if is_first or value.lanes == 1 else out.select(mask, value, out.get(variable)),
+            )
         if label.mask is not None:
             out.set(label.mask, out.binary("or", out.get(label.mask), gang.mask))
         out.goto(self._resume_points[-1])

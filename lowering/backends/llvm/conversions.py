@@ -2,7 +2,7 @@
 
 from lowering.backends.llvm.arithmetic import convert
 from lowering.backends.llvm.gang import Gang
-from lowering.backends.llvm.text import Operand
+from lowering.backends.llvm.text import Operand, constant
 from lowering.ir.types import BOOL, I32, I64, Type
 
 
@@ -17,7 +17,7 @@ def convert_lanes(gang: Gang, value: Operand, type: Type) -> Operand:
     else:
         is_large = out.compare("ne", convert(out, convert(out, value, I32), I64), value)
     result, general, done = out.variable(type, value.lanes), out.fresh("general"), out.fresh("done")
-    all_fit = out.value(f"icmp eq i{gang.width} {out.bits(gang.restrict(is_large))}, 0", BOOL)
+    all_fit = out.binary("xor", out.any(gang.restrict(is_large)), constant(BOOL, True))
     out.proceed_if(all_fit, general)
     if source.is_float:  # an inactive lane may hold any number, and its result must not be poison
         narrow = out.cast("fptosi", value, I32)

@@ -7,27 +7,27 @@ from functools import partial
 
 from lowering.analysis.loops import increments, running_sums
 from lowering.analysis.uniformity import Uniformity, in_each_lane, uniformity_analysis
-from lowering.backends.llvm import arithmetic, atomics, memory, outside
+from lowering.backends.llvm import arithmetic, atomics, faults, memory, outside
 from lowering.backends.llvm.access_groups import ACCESSES, AccessGroup, access_groups
 from lowering.backends.llvm.control import Control
 from lowering.backends.llvm.conversions import convert_lanes
 from lowering.backends.llvm.gang import Gang, pointer_type
-from lowering.backends.llvm.target import FAULT, FAULTED, STATUS, Target
+from lowering.backends.llvm.masks import WideMaskWriter
+from lowering.backends.llvm.packing import Packer
+from lowering.backends.llvm.target import FAULT, STATUS, Target
 from lowering.backends.llvm.text import ModuleText, Operand, Writer, constant, type_name, vector
 from lowering.host.routines import Routine
-from lowering.ir import ops
+from lowering.ir import ops, traversal
 from lowering.ir.module import SIZE, TOKEN, WARP_SIZE
-from lowering.ir.nodes import Atomic, Call, Const, Function, Input, Instr, Message, Region, Space, Value
-from lowering.ir.traversal import bound_regions, functions, is_terminator, operands, regions_of, walk
-from lowering.ir.types import BOOL, I32, I64, U8
+from lowering.ir.nodes import Call, Const, Function, Input, Instr, Message, Region, Value
+from lowering.ir.traversal import functions, is_terminator
+from lowering.ir.types import BOOL, I32, I64
 
 Ambient = Input | Region
 """An implicit argument: a launch's number or memory, which every function receives."""
 
 Routines = Mapping[Routine, tuple[Function, Target]]
 """Those that host code invokes, lowered, each with its own options."""
-
-_AMBIENT_SPACES = (Space.GLOBAL, Space.SHARED)
 
 
 class Emitter:
@@ -48,7 +48,6 @@ class Emitter:
         self.module = ModuleText()
         self.ambient = _ambient([*functions(entry), *(f for each in self.targets for f in functions(each))])
         self.analyse = uniformity_analysis(target.strides)
-        self._emitted: set[str] = set()
 
     def width_of(self, item: Input) -> int:
         return self.target.lanes if self.target.strides.get(item, 0) is None else 1
@@ -79,9 +78,9 @@ class Emitter:
         args: Sequence[str],
         ambient: Mapping[Ambient, str],
     ) -> list[Operand]:
+        is_new = not self.module.has_name_for((callee, mask is None))
         name = self.module.name_for((callee, mask is None), "function")
-        if name not in self._emitted:
-            self._emitted.add(name)
+        if is_new:
             FunctionEmitter(self, callee).emit(name, is_masked=mask is not None)
         passed = [
             *([str(mask)] if mask else []),
@@ -107,27 +106,28 @@ def _struct(fields: Sequence[Operand]) -> str:
 
 
 def _ambient(emitted: Sequence[Function]) -> list[Ambient]:
-    used: list[Ambient] = [STATUS, FAULT, TOKEN]
-    for function in emitted:
-        own = {*function.regions, *bound_regions(function)}
-        mentioned = (item for node in walk(function.body) for item in (*operands(node), *regions_of(node)))
-        for item in (*function.results, *mentioned):
-            if isinstance(item, Input) or (isinstance(item, Region) and item.space in _AMBIENT_SPACES):
-                used += [] if item in own else [item]
-    return list(dict.fromkeys(used))
+    return list(
+        dict.fromkeys([STATUS, FAULT, TOKEN, *(x for each in emitted for x in traversal.ambient(each))])
+    )
 
 
 class FunctionEmitter:
     def __init__(self, emitter: Emitter, lanes: Uniformity) -> None:
         self.emitter, self.function = emitter, lanes.function
-        self.out = Writer(emitter.module)
         target = emitter.targets.get(self.function, emitter.target)
+        has_wide_masks = target.lanes > 1 and not target.has_mask_registers
+        self.out = (
+            WideMaskWriter(emitter.module, target.register_bytes)
+            if has_wide_masks
+            else Writer(emitter.module)
+        )
         self.gang = Gang(self.out, target, lanes)
         self._results: dict[Value, list[Operand]] = {}  # of invocations
         self.give_up = self.out.fresh("give_up")
         self.ambient = {item: self.out.fresh("input") for item in emitter.ambient}
         self._increments = increments(self.function)
         self._runs = access_groups(self.function.body)
+        self._packer = Packer(self.gang, self._compute) if target.has_vectors and target.lanes == 1 else None
         may_regroup = target.is_serial and target.options.fast_math
         self._regrouped = running_sums(self.function) if may_regroup else set()
 
@@ -149,7 +149,7 @@ class FunctionEmitter:
     def parameters(self, is_masked: bool) -> list[str]:
         out, gang, params = self.out, self.gang, []
         if is_masked:
-            gang.mask = gang.full._replace(name="%mask")
+            gang.mask = gang.entered = gang.full._replace(name="%mask")
             params.append(str(gang.mask))
         for region in self.function.regions:
             gang.regions[region] = out.fresh("region")
@@ -198,6 +198,8 @@ class FunctionEmitter:
             )
         elif node.op.effect is ops.Effect.CONVERGENT:
             self._convergent(node)
+        elif self._packer and (mask := self._packer.mask(node)):
+            gang.values[node] = mask
         else:
             gang.values[node] = self._compute(
                 node, [gang.operand(arg, gang.width_of(node)) for arg in node.args]
@@ -205,7 +207,8 @@ class FunctionEmitter:
 
     def _access(self, run: AccessGroup) -> None:
         if run[0].op is ops.STORE:
-            memory.store(self.gang, run)
+            if not (self._packer and self._packer.store(run)):
+                memory.store(self.gang, run)
         else:
             results = (memory.load if run[0].op is ops.LOAD else atomics.atomic)(self.gang, run)
             self.gang.values.update(zip(run, results, strict=True))
@@ -258,15 +261,12 @@ class FunctionEmitter:
         gang.values.update(zip(node.results, results, strict=True))
 
     def _fail(self, node: Instr) -> None:
-        """The first thread to fail fills in the record. Its whole gang stops."""
-        out, gang, zero = self.out, self.gang, constant(I32, 0)
-        status = memory.scalar_pointer(gang, STATUS, I32, zero, 0)
-        old = gang.target.atomic(out, Atomic("compare_exchange"), I32, status, zero, zero.like(FAULTED))
-        assert old is not None
-        out.proceed_if(out.compare("eq", old, zero), self.give_up)
+        """The whole gang stops, and its first active lane is reported."""
+        out, gang = self.out, self.gang
         lane = out.first_lane(out.bits(gang.mask), gang.width) if gang.width > 1 else ""
-        for index, word in enumerate([TOKEN, Const(I64, self.emitter.numbers[node.attr]), *node.args]):
-            value = gang.held(word) if gang.lanes.stride(word) == 0 else out.lane(gang.vector(word), lane)
-            value = arithmetic.convert(out, value, U8) if value.type is BOOL else value
-            out.do(f"store {value}, {memory.scalar_pointer(gang, FAULT, value.type, zero, 8 * index)}")
+        words = [
+            gang.held(word) if gang.lanes.stride(word) == 0 else out.lane(gang.vector(word), lane)
+            for word in (TOKEN, Const(I64, self.emitter.numbers[node.attr]), *node.args)
+        ]
+        faults.report(out, gang.target, memory.base(gang, STATUS), memory.base(gang, FAULT), words)
         out.goto(self.give_up)

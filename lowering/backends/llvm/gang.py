@@ -6,6 +6,7 @@ from functools import cached_property
 
 from lowering.analysis.likely_strides import LikelyStrides
 from lowering.analysis.uniformity import Uniformity
+from lowering.backends.llvm.records import ROW_BYTES
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name, vector
 from lowering.ir.nodes import Const, Region, Value
@@ -27,7 +28,7 @@ class Gang:
         self.out, self.target, self.lanes = out, target, lanes
         self.width = target.lanes
         self.full = constant(BOOL, True, self.width)
-        self.mask = self.full
+        self.mask = self.entered = self.full  # the lanes that are active now, and as the function began
         self.values: dict[Value, Operand] = {}  # a value with a stride is held as its lane 0
         self.regions: dict[Region, str] = {}
         self.bound = {
@@ -38,6 +39,11 @@ class Gang:
     @cached_property
     def used(self) -> set[Value]:
         return used_values(self.lanes.function)
+
+    @cached_property
+    def sink(self) -> str:
+        """A row's worth of memory that nothing reads, for the stores of inactive lanes."""
+        return self.out.allocate(f"i8, i32 {ROW_BYTES}", ROW_BYTES)
 
     @cached_property
     def guesses(self) -> LikelyStrides | None:
@@ -65,10 +71,10 @@ class Gang:
         return condition if self.mask is self.full else self.out.binary("and", self.mask, condition)
 
     def unmasked_if(self, condition: Operand, full: Access, otherwise: Access) -> list[Operand]:
-        """Make one access if all lanes are active and `condition` holds in them, and the other if not."""
+        """Make one access without a mask if `condition` holds, and the other if not."""
         out, mask = self.out, self.mask
-        masked, done, bits = out.fresh("masked"), out.fresh("done"), out.bits(self.restrict(condition))
-        out.proceed_if(out.value(f"icmp eq i{self.width} {bits}, -1", BOOL), masked)
+        masked, done = out.fresh("masked"), out.fresh("done")
+        out.proceed_if(condition, masked)
         variables: list[Operand] = []
         for access, version, label in (full, self.full, masked), (otherwise, mask, done):
             self.mask = version

@@ -3,7 +3,7 @@
 It works a register at a time, since LLVM takes apart longer shuffles scalar by scalar.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from lowering.backends.llvm.text import Operand, Writer
 
@@ -19,17 +19,15 @@ class Interleaving:
     def component(self, pieces: Sequence[Operand], position: int) -> Operand:
         indices = range(position, self._width * self._spacing, self._spacing)
         picks = [(pieces[index // self.piece], index % self.piece) for index in indices]
-        parts = [self._pick(picks[n : n + self.piece]) for n in range(0, self._width, self.piece)]
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [self._shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
-        return parts[0]
+        return self._out.joined(
+            [self._pick(picks[n : n + self.piece]) for n in range(0, self._width, self.piece)]
+        )
 
     def pieces(self, components: Mapping[int, Operand]) -> list[Operand]:
         """Given by their positions in a record. The other positions hold zeros."""
         firsts = range(0, self._width, self.piece)
         parts = {
-            position: [self._shuffle(whole, whole, range(n, n + self.piece)) for n in firsts]
+            position: [self._out.shuffle(whole, whole, range(n, n + self.piece)) for n in firsts]
             for position, whole in components.items()
         }
         zeros = [next(iter(parts.values()))[0].like(0)] * len(firsts)
@@ -48,12 +46,6 @@ class Interleaving:
             order = [
                 self.piece + lane if source == other else order[n] for n, (source, lane) in enumerate(picks)
             ]
-            result = self._shuffle(result, other, order)
+            result = self._out.shuffle(result, other, order)
             order = [n if index >= 0 else -1 for n, index in enumerate(order)]
         return result
-
-    def _shuffle(self, a: Operand, b: Operand, indices: Iterable[int]) -> Operand:
-        """A negative index is for a lane that does not matter."""
-        order = [f"i32 {index}" if index >= 0 else "i32 poison" for index in indices]
-        text = f"shufflevector {a}, {b}, <{len(order)} x i32> <{', '.join(order)}>"
-        return self._out.value(text, a.type, len(order))

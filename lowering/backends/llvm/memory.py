@@ -8,6 +8,7 @@ from functools import partial
 
 from lowering.analysis.alignment import alignment
 from lowering.analysis.uniformity import MAX_EXACT_STRIDE
+from lowering.backends.llvm import records
 from lowering.backends.llvm.access_groups import AccessGroup, positions, spacing, stored_type
 from lowering.backends.llvm.arithmetic import RULES, convert
 from lowering.backends.llvm.gang import Gang, pointer_type
@@ -18,10 +19,16 @@ from lowering.ir.folding import made_by
 from lowering.ir.nodes import Instr, Region, Space, Value
 from lowering.ir.types import BOOL, I64, Type
 
+_LEAST_MASKED = 4  # bytes of a scalar that AVX2 can load or store under a mask
+_LEAST_PAGE = 4096
+_MAX_ROW = 4  # scalars; narrower ones would take more shuffles than they save
+
 
 def load(gang: Gang, run: AccessGroup) -> list[Operand]:
     def read(spacing: int | None) -> list[Operand]:
-        return [value for part in _parts(run, spacing) for value in _Address(gang, part, spacing).load()]
+        return [
+            value for part in _parts(gang, run, spacing) for value in _Address(gang, part, spacing).load()
+        ]
 
     values = zip(run, _in_the_best_way(gang, run, read), strict=True)
     return [gang.out.compare("ne", x, x.like(0)) if node.type is BOOL else x for node, x in values]
@@ -29,7 +36,7 @@ def load(gang: Gang, run: AccessGroup) -> list[Operand]:
 
 def store(gang: Gang, run: AccessGroup) -> None:
     def write(spacing: int | None) -> list[Operand]:
-        for part in _parts(run, spacing):
+        for part in _parts(gang, run, spacing):
             values = (_stored(gang, node, is_uniform=spacing == 0) for node in part)
             _Address(gang, part, spacing).store([convert(gang.out, x, stored_type(run[0])) for x in values])
         return []
@@ -39,7 +46,7 @@ def store(gang: Gang, run: AccessGroup) -> None:
 
 def add_side_by_side(gang: Gang, run: AccessGroup, spacing: int) -> None:
     """Atomic additions to memory that no other gang sees, at lanes that lie so far apart."""
-    for part in _parts(run, spacing):
+    for part in _parts(gang, run, spacing):
         address = _Address(gang, part, spacing)
         pairs = zip(address.load(), part, strict=True)
         address.store([RULES[ops.ADD](gang.out, old, gang.vector(node.args[1])) for old, node in pairs])
@@ -56,16 +63,35 @@ def _in_the_best_way(
         first = gang.out.splat(gang.out.lane(offsets, "i32 0"), gang.width)
         expected = gang.out.binary("add", first, vector(offsets.type, range(0, step * gang.width, step)))
         is_linear = gang.out.compare("eq", offsets, expected)
-        return gang.unmasked_if(is_linear, partial(access, likely), partial(access, None))
-    if likely and run[0].op is ops.LOAD and gang.mask is not gang.full:
-        # Some processors do not prefetch for masked loads, and so stream at half their speed.
-        return gang.unmasked_if(gang.full, partial(access, known), partial(access, known))
+        return gang.unmasked_if(
+            gang.out.all(gang.restrict(is_linear)), partial(access, likely), partial(access, None)
+        )
+    if gang.mask is gang.full or run[0].attr.region.space is Space.LOCAL:
+        return access(known)
+    if known and not gang.target.has_mask_registers and stored_type(run[0]).size < _LEAST_MASKED:
+        is_safe = (
+            _Address(gang, run, known).is_in_one_page() if run[0].op is ops.LOAD else gang.out.all(gang.mask)
+        )
+        return gang.unmasked_if(is_safe, partial(access, known), partial(access, None))
+    # Some processors do not prefetch for masked loads, and some take dozens of cycles for a masked store.
+    if likely if run[0].op is ops.LOAD else known and not gang.target.has_mask_registers:
+        return gang.unmasked_if(gang.out.all(gang.mask), partial(access, known), partial(access, known))
     return access(known)
 
 
-def _parts(run: AccessGroup, spacing: int | None) -> list[AccessGroup]:
-    """A run stays together if it lies within one record of an array that the lanes step through."""
-    return [run] if (spacing or 0) > positions(run)[-1] else [[node] for node in run]
+def _parts(gang: Gang, run: AccessGroup, spacing: int | None) -> list[AccessGroup]:
+    """A run stays whole in a record of an array that the lanes step through. Otherwise it makes rows."""
+    if (spacing or 0) > positions(run)[-1]:
+        return [run]
+    side = records.ROW_BYTES // stored_type(run[0]).size
+    has_rows = (
+        spacing is None and side <= min(gang.width, _MAX_ROW) and run[0].attr.region.space is not Space.LOCAL
+    )
+    parts: list[AccessGroup] = []
+    for node in run:
+        is_next = parts and has_rows and positions([parts[-1][0], node])[1] == len(parts[-1]) < side
+        parts[-1].append(node) if is_next else parts.append([node])
+    return parts
 
 
 def _stored(gang: Gang, node: Instr, is_uniform: bool) -> Operand:
@@ -134,9 +160,13 @@ class _Address:
 
     def load(self) -> list[Operand]:
         gang = self.gang
+        if self.spacing is None and len(self.positions) > 1:
+            return records.load(self.out, self._each_pointer(), self.type, len(self.positions))
         if self.spacing is None:
             zero = constant(self.type, 0, gang.width)
-            args = (self._pointers(), f"i32 {self.type.size}", gang.mask, zero)
+            # Without mask registers, LLVM would test each lane with a branch of its own.
+            mask = gang.mask if gang.target.has_mask_registers else gang.full
+            args = (self._pointers(mask), f"i32 {self.type.size}", mask, zero)
             name = self.out.call(f"llvm.masked.gather.{self._gather_suffix()}", zero.type_name, *args)
             return [zero._replace(name=name)]
         if self.spacing == 0:
@@ -150,9 +180,21 @@ class _Address:
 
     def store(self, values: list[Operand]) -> None:
         gang = self.gang
-        if self.spacing is None:
-            args = (values[0], self._pointers(), f"i32 {self.type.size}", gang.mask)
+        if self.spacing is None and len(values) > 1:
+            records.store(self.out, self._each_pointer(is_store=True), values)
+        elif self.spacing is None:
+            mask = gang.mask if gang.target.has_mask_registers else gang.full
+            args = (values[0], self._pointers(mask, is_store=True), f"i32 {self.type.size}", mask)
             self.out.call(f"llvm.masked.scatter.{self._gather_suffix()}", "void", *args)
+        elif (
+            self.interleaved and gang.mask is gang.entered and self.region not in gang.lanes.function.regions
+        ):
+            self._write(values[0], self._first(), None)  # the other lanes will never read it
+        elif self.interleaved and not (gang.mask is gang.full or gang.target.has_mask_registers):
+            # Volatile, or LLVM would make a masked store of this again.
+            pointer = self._first()
+            old = self.out.name(f"load volatile {values[0].type_name}, {pointer}, align {self.alignment}")
+            self._write(self.out.select(gang.mask, values[0], values[0]._replace(name=old)), pointer, None)
         elif self.spacing <= 1:
             self._write(
                 values[0], self._first(), gang.mask if self.spacing and gang.mask is not gang.full else None
@@ -160,8 +202,15 @@ class _Address:
         else:
             layout = self._layout(self.spacing)
             pieces = layout.pieces(dict(zip(self.positions, values, strict=True)))
-            for piece, (pointer, mask) in zip(pieces, self._pieces(layout), strict=True):
-                self._write(piece, pointer, mask)
+            for piece, place in zip(pieces, self._pieces(layout), strict=True):
+                self._write(piece, *place)
+
+    def is_in_one_page(self) -> Operand:
+        """Then what the inactive lanes would load can be read too, even if it lies beyond the array."""
+        out, size = self.out, (self.gang.width * (self.spacing or 1) + self.positions[-1]) * self.type.size
+        address = out.value(f"ptrtoint {self._first()} to i64", I64)
+        in_page = out.binary("and", address, address.like(_LEAST_PAGE - 1))
+        return out.compare("sle", in_page, address.like(_LEAST_PAGE - size))
 
     def _read(self, pointer: str, lanes: int, mask: Operand | None) -> Operand:
         out, zero = self.out, constant(self.type, 0, lanes)
@@ -210,12 +259,30 @@ class _Address:
         pointer = scalar_pointer(self.gang, self.region, self.type, offset, self.displacement * scale)
         return pointer if self.gang.width == 1 else "ptr " + pointer.rpartition(" ")[2]
 
-    def _pointers(self) -> str:
-        out, width = self.out, self.gang.width
-        offsets, displacement = self.gang.vector(self.offset), self.displacement
+    def _pointers(self, mask: Operand, is_store: bool = False) -> str:
+        """For an access under this mask. Any inactive lanes in it get a place where they do no harm."""
+        gang, out, width = self.gang, self.out, self.gang.width
+        offsets, displacement = gang.vector(self.offset), self.displacement
         if self.interleaved:
             lanes = vector(offsets.type, range(0, width * self.type.size, self.type.size))
             offsets = out.binary("add", out.binary("mul", offsets, offsets.like(width)), lanes)
             displacement *= width
-        start = out.name(f"getelementptr i8, {base(self.gang, self.region)}, i64 {displacement}")
-        return f"<{width} x ptr> " + out.name(f"getelementptr i8, ptr {start}, {offsets}")
+        if mask is not gang.mask and not is_store:
+            offsets = out.select(gang.mask, offsets, out.splat(self._of_an_active_lane(offsets), width))
+        start = out.name(f"getelementptr i8, {base(gang, self.region)}, i64 {displacement}")
+        kind = f"<{width} x ptr>"
+        pointers = out.name(f"getelementptr i8, ptr {start}, {offsets}")
+        if mask is not gang.mask and is_store:
+            others = out.name(f"getelementptr i8, ptr {gang.sink}, {offsets.like(0)}")
+            pointers = out.name(f"select {gang.mask}, {kind} {pointers}, {kind} {others}")
+        return f"{kind} {pointers}"
+
+    def _of_an_active_lane(self, offsets: Operand) -> Operand:
+        is_inside = 0 <= self.displacement <= self.region.size - records.ROW_BYTES
+        if self.region.space in (Space.LOCAL, Space.CONSTANT) and is_inside:
+            return constant(offsets.type, 0)  # it is as safe, and costs nothing
+        return self.out.lane(offsets, self.out.first_lane(self.out.bits(self.gang.mask), self.gang.width))
+
+    def _each_pointer(self, is_store: bool = False) -> list[str]:
+        pointers = self._pointers(self.gang.full, is_store)
+        return ["ptr " + self.out.name(f"extractelement {pointers}, i32 {n}") for n in range(self.gang.width)]

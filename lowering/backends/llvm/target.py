@@ -26,6 +26,11 @@ HEADER: tuple[Input | Region, ...] = (STATUS, FAULT, LOG, LOG_CAPACITY, TOKEN, *
 """The first words of every launch. The program's inputs follow."""
 
 
+def launch_words(inputs: Sequence[Input | Region], facts: Facts) -> list[Input | Region]:
+    """What each word of a launch is to the lowered kernel."""
+    return [*HEADER[: -len(SIZE)], *facts.interchanged(SIZE), *inputs]
+
+
 def launch_codec(inputs: Sequence[Input | Region]) -> struct.Struct:
     """Packs a launch's arguments, each in an 8-byte word."""
     words = (
@@ -40,6 +45,8 @@ class Target(ABC):
     spaces: Mapping[Space, str]  # what a pointer's type says of where it points
     register_bytes = 16
     has_typed_pointers = False
+    has_mask_registers = True  # without them, masked stores and gathers are slow too
+    has_vectors = False  # one thread can use a vector unit by itself
     warp_sums: Collection[Instr] = ()  # atomic additions that probably go to one address in all of a warp
     is_serial = False  # one thread has a core to itself, and LLVM may vectorise its loops
 

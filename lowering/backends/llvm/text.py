@@ -6,7 +6,7 @@ Text is several times quicker to produce than llvmlite's objects, which would on
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -65,6 +65,9 @@ class ModuleText:
     def name_for(self, item: object, stem: str) -> str:
         """A global's name. Users' names never reach the text."""
         return self._names.setdefault(item, f"@{stem}{len(self._names)}")
+
+    def has_name_for(self, item: object) -> bool:
+        return item in self._names
 
     def add(self, text: str) -> None:
         """Add a definition or declaration, once."""
@@ -145,6 +148,19 @@ class Writer:
             f"shufflevector {kind} {first}, {kind} poison, <{lanes} x i32> zeroinitializer", a.type, lanes
         )
 
+    def shuffle(self, a: Operand, b: Operand, indices: Iterable[int]) -> Operand:
+        """Two or more of the lanes of `a` and then `b`. A negative index stands for any lane."""
+        order = [f"i32 {index}" if index >= 0 else "i32 poison" for index in indices]
+        text = f"shufflevector {a}, {b}, <{len(order)} x i32> <{', '.join(order)}>"
+        return self.value(text, a.type, len(order))
+
+    def joined(self, parts: Sequence[Operand]) -> Operand:
+        """One vector from equal parts, whose number is a power of two."""
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [self.shuffle(a, b, range(2 * a.lanes)) for a, b in pairs]
+        return parts[0]
+
     def lane(self, a: Operand, index: str) -> Operand:
         return a if a.lanes == 1 else self.value(f"extractelement {a}, {index}", a.type)
 
@@ -154,6 +170,9 @@ class Writer:
 
     def any(self, mask: Operand) -> Operand:
         return self.value(f"icmp ne i{mask.lanes} {self.bits(mask)}, 0", BOOL)
+
+    def all(self, mask: Operand) -> Operand:
+        return self.value(f"icmp eq i{mask.lanes} {self.bits(mask)}, -1", BOOL)
 
     def first_lane(self, bits: str, lanes: int) -> str:
         kind = f"i{lanes}"

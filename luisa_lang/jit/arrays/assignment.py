@@ -9,7 +9,7 @@ from typing import Any
 from bytecode_frontend.evaluation.shapes import is_same
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import select
-from luisa_lang.jit.arrays.elementwise import as_array, fitted
+from luisa_lang.jit.arrays.elementwise import as_array, fitted, pure
 from luisa_lang.jit.arrays.overlaps import extent, is_same_view, may_overlap, overlap
 from luisa_lang.jit.arrays.statements import in_versions, reading, sweep
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Lengths, Source, fill
@@ -22,6 +22,8 @@ runs_natively(__name__)
 def assign(target: Array, value: Any, where: Any = None) -> None:
     """As `target[...] = value`, for the elements at which a mask is true if there is one."""
     given = as_array(value)
+    if rules().follows_python and unit().has_host and not (unit().parallel_loop or unit().offload):
+        given = pure(given)  # an element that raises must leave the target as it was
     if isinstance(given, Array) and is_same_view(target, given):
         return
     read = [fitted(x, target.shape) for x in (given, *([] if where is None else [as_array(where)]))]

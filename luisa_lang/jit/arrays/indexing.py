@@ -16,7 +16,7 @@ from bytecode_frontend.values.indexing import checked_index
 from bytecode_frontend.values.kinds import IR_TYPES, AnyNumber, i64, u64
 from bytecode_frontend.values.numbers import Number, kind_of
 from bytecode_frontend.values.scalar_math import python_extremum
-from luisa_lang.jit.arrays import compaction, elementwise, scatter
+from luisa_lang.jit.arrays import compaction, elementwise, scatter, single_stores
 from luisa_lang.jit.arrays.assignment import assign, copy_into
 from luisa_lang.jit.arrays.fusion import Selection, key_for_deferring
 from luisa_lang.jit.arrays.overlaps import apart
@@ -271,7 +271,7 @@ def store(target: ArrayValue, key: Any, value: Any) -> None:
     value = rules().as_element(value, array.dtype) if is_scalar(value) else value
     mask = items[0] if len(items) == 1 and _is_mask(items[0]) else None
     if all(map(is_scalar, items)) and is_scalar(value):
-        array.put(tuple(map(_position, items, array.shape)), value)
+        single_stores.put(array, tuple(map(_position, items, array.shape)), value)
     elif not any(isinstance(item, ArrayValue) for item in items):
         copy_into(_view(array, items).stored(), value)
     elif mask is not None and (is_scalar(value) or _is_selected_by(value, mask)):

@@ -34,8 +34,8 @@ EXTREMA: dict[np.ufunc, ops.Op] = {
     np.fmax: ops.MAX,
 }
 
-_BLOCK = 256
-"""Sixteen lanes then add sixteen terms each, as many as one of NumPy's accumulators does."""
+_BLOCKS = {"f": 256, "c": 64}
+"""A lane then adds about sixteen terms, as an accumulator of NumPy's does. Complex sums get fewer lanes."""
 
 
 def carrying(
@@ -148,14 +148,14 @@ class _CompensatedSum(Reducer):
         return Complex(real, imag) if self.dtype.kind == "c" else real
 
     def lines(self, count: Any, elements: Callable[[Any], Sequence[Any]], states: State) -> State:
-        plain = _Sum(self.ufunc, self.dtype)
+        plain, size = _Sum(self.ufunc, self.dtype), _BLOCKS[self.dtype.kind]
 
         def block(index: Index, outer: State) -> State:
-            first, zeros = times(*index, _BLOCK), plain.start() * len(self.split(outer))
-            length = least(minus(count, first), _BLOCK)
+            first, zeros = times(*index, size), plain.start() * len(self.split(outer))
+            length = least(minus(count, first), size)
             return self.steps(outer, plain.lines(length, lambda i: elements(plus(first, i)), zeros))
 
-        return carrying([pieces(count, _BLOCK)], block, states)
+        return carrying([pieces(count, size)], block, states)
 
 
 def _rounded_away(a: Any, b: Any, total: Any) -> Any:

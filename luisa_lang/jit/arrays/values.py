@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.evaluation.evaluator import by_cases
 from bytecode_frontend.evaluation.leaf_shapes import BoundShape
 from bytecode_frontend.evaluation.shapes import is_same
@@ -108,10 +109,15 @@ class ArrayValue(Indexable, Allocated):
         return self.shape[0]
 
     def __getitem__(self, key: object) -> Any:
+        if rules() is LANGUAGE:  # as in an @lc.func that reads a global array
+            return self.stored().as_kernel_view()[key]
         return rules().load_item(self, key)
 
     def __setitem__(self, key: object, value: object) -> None:
-        rules().store_item(self, key, value)
+        if rules() is LANGUAGE:
+            self.stored().as_kernel_view()[key] = value
+        else:
+            rules().store_item(self, key, value)
 
 
 class Lazy(ArrayValue):
@@ -172,6 +178,7 @@ class Array(ArrayValue):
     origins: frozenset[str] = frozenset()
     """Under NumPy's rules, what it may be a view of: the caller's arrays by name, and allocations by `MADE`
     and their place. Those in a parallel loop are left out."""
+    is_view: bool = False  # so CPython gets a new object, even if it has all of an argument's elements
     picked: tuple[Array, dict[int, AnyNumber]] | None = None
     """A dense array that it is a view of, and by axis the single indices that it has been taken at."""
 
@@ -251,7 +258,9 @@ class Array(ArrayValue):
             unit().reshaped.add(self.place.region)
             changes["picked"] = None
         is_dense |= all(is_known(stride, self.itemsize) for stride in strides) and len(shape) <= 1
-        return replace(self, shape=tuple(shape), strides=tuple(strides), is_dense=is_dense, **changes)
+        return replace(
+            self, shape=tuple(shape), strides=tuple(strides), is_dense=is_dense, is_view=True, **changes
+        )
 
 
 def is_known(length: Any, value: int) -> bool:

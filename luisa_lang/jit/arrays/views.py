@@ -298,7 +298,10 @@ def part(position: int, value: Any) -> Any:
     if not isinstance(value, ArrayValue):
         return parts(value)[position] if position == 0 or parts(value)[0] is not value else value * 0
     if value.dtype.kind != "c":
-        return elementwise.generated(value.shape, value.dtype, lambda _: 0) if position else value
+        if not position:
+            return value
+        zeros = elementwise.generated(value.shape, value.dtype, lambda _: 0, is_fortran=value.is_fortran)
+        return replace(zeros.stored(), is_writable=False) if rules().follows_python else zeros
     dtype = as_dtype(f"f{value.itemsize // 2}")
 
     def in_memory(base: Array) -> Array:

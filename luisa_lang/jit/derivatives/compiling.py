@@ -139,7 +139,7 @@ class _Program(Program):
         unit, labels = self.entry.unit, self.entry.labels()
         callers = {x for origins in unit.shared.values() for x in origins if not x.startswith(MADE)}
         sources = {x for x in callers if any(is_part(x, labels[at]) for at in self._derivative.positions)}
-        buffers = {ELSEWHERE} if self._has_buffers else set()
+        buffers = {ELSEWHERE} if self._has_buffers or self._derivative.by_globals else set()
         others = callers - sources
         changing = (others & unit.written) | buffers
         flows = [*itertools.product(changing, others | buffers)]  # since any two of them may overlap
@@ -147,6 +147,7 @@ class _Program(Program):
             flows += itertools.product(itertools.chain(*step.inputs), step.outputs)
         passed = {x for array in unit.given for x in array.origins}
         unchanging = (sources - unit.written) | (set() if changing else others & passed)
+        sources |= others if self._derivative.by_globals else set()
         return Memory(unit.shared, sources | buffers | unit.returned, flows, unchanging)
 
     def _settle_steps(self, program: Shadowed) -> None:
@@ -178,8 +179,11 @@ def is_part(origin: str, label: str) -> bool:
 class Derivative(Dispatch):
     """Of a function by the arguments at some positions, in one mode."""
 
-    def __init__(self, subject: Subject, positions: tuple[int, ...], is_forward: bool) -> None:
+    def __init__(
+        self, subject: Subject, positions: tuple[int, ...], is_forward: bool, by_globals: bool
+    ) -> None:
         super().__init__()
+        self.by_globals = by_globals  # and by all other arrays that it reads where they lie
         self.subject, self.positions, self.is_forward = subject, positions, is_forward
         self._strings: dict[str, set[str]] = {}
 

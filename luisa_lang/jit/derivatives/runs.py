@@ -29,12 +29,14 @@ def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _derivative_of_plain(code: object, positions: tuple[int, ...], is_forward: bool) -> Derivative:
+def _derivative_of_plain(
+    code: object, positions: tuple[int, ...], is_forward: bool, by_globals: bool
+) -> Derivative:
     """The function is an argument, so a closure that is made again is not compiled again."""
     assert isinstance(_call, FunctionType)
     options = subjects.options_for(False, Options.checked)
     subject = Subject(_call, (), options, {}, False, False, True, False, follows_python=True)
-    return Derivative(subject, tuple(at + 1 for at in positions), is_forward)
+    return Derivative(subject, tuple(at + 1 for at in positions), is_forward, by_globals)
 
 
 class Run:
@@ -47,8 +49,9 @@ class Run:
         kwargs: dict[str, Any],
         positions: Collection[int],
         is_forward: bool,
+        by_globals: bool = False,
     ) -> None:
-        key = tuple(positions), is_forward
+        key = tuple(positions), is_forward, by_globals
         if is_jitted(function):
             known = function._derivatives_
             derivative = known.get(key) or known.setdefault(key, Derivative(function._subject_, *key))

@@ -1,13 +1,14 @@
 """Calls an `@lc.jit` function as one step of the tapes that are recording."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bytecode_frontend.markers import runs_natively
-from luisa_lang.autodiff.recording import HostStep
+from luisa_lang.autodiff.steps import HostStep
 from luisa_lang.jit.arrays.values import MADE
 from luisa_lang.jit.derivatives import copies
 from luisa_lang.jit.derivatives.compiling import Returned
@@ -16,13 +17,13 @@ from luisa_lang.jit.staging import keeps_elements
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.device import device_of
-from luisa_lang.runtime.recorded import note_reading, returned
+from luisa_lang.runtime.recorded import returned
 
 runs_natively(__name__)
 
 
 class _Argument(NamedTuple):
-    """One array among them."""
+    """One array among them. One that the function uses where it lies, such as a global, is its own copy."""
 
     given: Any
     buffer: Buffer[Any]
@@ -37,16 +38,20 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     given = copies.mapped(
         lambda x: arguments[id(x)].copy if id(x) in arguments else x, (args, kwargs), rebuilds=False
     )
-    run = Run(function, given[0], given[1], range(len(values)), is_forward=False)
+    with observers.muted():
+        run = Run(function, given[0], given[1], range(len(values)), is_forward=False, by_globals=True)
     written = _written(run, values, arguments, name)
-    _require_only_arguments(run, [x.copy for x in arguments.values()], name)
-    run.forward()
+    others, changed = _in_place(run, arguments.values(), written, name)
+    with _step(HostStep([], [x.buffer for x in changed], keeps_adjoints=True)):  # so that the tapes save them
+        run.forward()
     replaced = {id(x.copy): x.given for x in arguments.values()}
     results = {id(x): x for x in copies.leaves(run.result) if type(x) in (np.ndarray, Returned)}
     new = [result for key, result in results.items() if key not in replaced]
     with observers.muted():
         delivered = [_delivered(result, arguments.values(), name) for result in new]
-    _store(run, [*arguments.values()], written, [*zip(new, delivered, strict=True)])
+    with _step(_derivative(run, [*arguments.values(), *others], [*written, *changed], new, delivered)):
+        for argument in written:
+            argument.buffer.copy_from(copies.contents(argument.copy))
     replaced |= zip(map(id, new), map(returned, delivered), strict=True)
     return copies.mapped(lambda x: replaced.get(id(x), x), run.result, rebuilds=False)
 
@@ -82,41 +87,67 @@ def _written(
     return [x for x, _ in itertools.compress(uses, may_change)]
 
 
-def _store(
-    run: Run, arguments: Sequence[_Argument], written: Sequence[_Argument], results: Sequence[tuple[Any, Any]]
-) -> None:
-    """Tell the tapes, and change the arguments. Each result comes with the array that the caller gets."""
-    sources = [x for x in arguments if has_floats(x.copy) or isinstance(x.copy, Buffer)]
-    targets = [*(x.copy for x in written), *(result for result, _ in results)]
-    outputs = [*(x.buffer for x in written), *(copies.buffer_of(array) for _, array in results)]
-
-    def pullback(weights: Sequence[Any]) -> list[Any]:
-        run.backward(pair for pair in zip(targets, weights, strict=True) if pair[1] is not None)
-        return [run.derivative(x.copy) for x in sources]
-
-    step = HostStep([x.buffer for x in sources], outputs, pullback)
+@contextmanager
+def _step(step: HostStep) -> Iterator[None]:
     actions = [observer.finishing_program(step) for observer in observers.listening()]
-    with observers.muted():
-        for argument in written:
-            argument.buffer.copy_from(copies.contents(argument.copy))
-    for action in filter(None, actions):
-        action()
+    try:
+        with observers.muted():
+            yield
+    finally:
+        for action in filter(None, actions):
+            action()
 
 
-def _require_only_arguments(run: Run, arrays: Sequence[Any], name: str) -> None:
-    """A tape follows no other array through the call. To read one is a read by the host."""
-    fix = "pass each array as an argument, alone or in a tuple, a list, a dict or an object"
-    others = [x for x in run.captured if not any(x is array for array in arrays)]
-    arguments = {origin for array in run.unit.given for origin in array.origins}
-    is_written = any(x not in arguments and not x.startswith(MADE) for x in run.unit.written)
-    if is_written or not all(isinstance(x, np.ndarray) for x in others):
+def _derivative(
+    run: Run,
+    read: Sequence[_Argument],
+    written: Sequence[_Argument],
+    results: list[Any],
+    delivered: list[Any],
+) -> HostStep:
+    """The caller gets the `delivered` arrays for the results."""
+    sources = [x for x in read if has_floats(x.copy) or isinstance(x.copy, Buffer)]
+    targets = [*(x.copy for x in written), *results]
+
+    def pullback(*weights: Any) -> list[Any]:
+        run.backward(
+            (x, weight.numpy()) for x, weight in zip(targets, weights, strict=True) if weight is not None
+        )
+        return [device_of(x.buffer).from_numpy(run.derivative(x.copy), x.buffer.element) for x in sources]
+
+    outputs = [*(x.buffer for x in written), *map(copies.buffer_of, delivered)]
+    return HostStep([x.buffer for x in sources], outputs, pullback)
+
+
+def _in_place(
+    run: Run, arguments: Collection[_Argument], written: Sequence[_Argument], name: str
+) -> tuple[list[_Argument], list[_Argument]]:
+    """The globals and the arrays of fields and the like, and those of them that it may write."""
+    captured = {(x.span, x.key): given for given in run.captured if (x := copies.buffer_of(given)).span}
+    are_others = (x for x in captured.values() if not any(x is argument.copy for argument in arguments))
+    others = [_Argument(x, copies.buffer_of(x), x) for x in are_others]
+    for memory in (x.buffer.memory for x in others if isinstance(x.given, Buffer)):
+        if memory.usage or memory.derivation or memory.device is None:
+            raise TypeError(
+                f"on a tape, {name} cannot use sparse fields, textures, accels, or objects that are chosen "
+                "at run time; use those in an @lc.kernel"
+            )
+    origins = {origin for array in run.unit.given for origin in array.origins}
+    writes_globals = any(x not in origins and not x.startswith(MADE) for x in run.unit.written)
+    changed = [
+        x for x in others if (writes_globals or isinstance(x.given, Buffer)) and x.buffer.memory.is_writable
+    ]
+    pairs = *itertools.product(changed, (*arguments, *others)), *itertools.product(written, others)
+    if any(a is not b and copies.overlap(a.buffer, b.buffer) for a, b in pairs):
         raise TypeError(
-            f"on a tape, {name} can only read global arrays of numbers, and cannot use fields; {fix}"
+            f"on a tape, {name} cannot write to a global that overlaps another array; use one name"
         )
     run.track()
-    run.recording.refusal = f"a tape cannot follow an array that {name} reaches through a function; {fix}"
-    for array in others:
-        note_reading(array)
+    run.recording.refusal = (
+        f"a tape cannot follow an array that {name} reaches through a function; pass each array as an "
+        "argument, alone or in a tuple, a list, a dict or an object"
+    )
+    return others, changed
 
 
 def _delivered(result: Any, arguments: Collection[_Argument], name: str) -> Any:

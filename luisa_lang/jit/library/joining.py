@@ -8,7 +8,7 @@ from luisa_lang.jit.arrays import views
 from luisa_lang.jit.arrays.elementwise import as_array, cheap, generated, resized
 from luisa_lang.jit.arrays.indexing import users_view
 from luisa_lang.jit.library.support import along, is_sequence, pad_widths, replaced, result_dtype
-from luisa_lang.jit.numbers import choose
+from luisa_lang.patterns.borders import within
 
 
 def concatenate(arrays: Any, axis: Any = 0) -> Any:
@@ -122,7 +122,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         if mode == "constant":
             return constant_values
         return array.at(
-            tuple(_within(i - w[0], n, mode) for i, w, n in zip(index, widths, array.shape, strict=True))
+            tuple(within(i - w[0], n, mode) for i, w, n in zip(index, widths, array.shape, strict=True))
         )
 
     result, border = np.empty(shape, array.dtype), generated(shape, array.dtype, element, array)
@@ -132,13 +132,3 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: 
         for side in (slice(0, middle.start), slice(middle.stop, None)):
             result[along(axis, side)] = border[along(axis, side)]
     return result
-
-
-def _within(position: Any, length: Any, mode: Any) -> Any:
-    if mode == "edge":
-        return max(min(position, length - 1), 0)
-    if mode == "wrap":
-        return position % length
-    period = 2 * length if mode == "symmetric" else max(2 * length - 2, 1)
-    position %= period
-    return int(choose(position < length, position, period - position - int(mode == "symmetric")))

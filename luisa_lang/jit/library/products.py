@@ -5,7 +5,15 @@ from typing import Any
 import numpy as np
 
 from luisa_lang.jit.arrays import views
-from luisa_lang.jit.arrays.elementwise import as_array, broadcast_shape, cheap, elementwise, resized
+from luisa_lang.jit.arrays.elementwise import (
+    as_array,
+    broadcast_shape,
+    cheap,
+    dtype_of,
+    elementwise,
+    generated,
+    resized,
+)
 from luisa_lang.jit.arrays.numpy_loops import run_gufunc
 from luisa_lang.jit.arrays.reducing import reduced
 from luisa_lang.jit.arrays.statements import size_of
@@ -19,6 +27,7 @@ from luisa_lang.jit.library.support import (
     has_gpu_library,
     is_for_numpy,
     is_in_kernel,
+    is_short,
     result_dtype,
 )
 from luisa_lang.jit.numbers import BOOL, converted
@@ -83,11 +92,25 @@ def _by_reduction(left: Any, right: Any) -> Any:
     return _sum_of_products(left[..., None], right[..., None, :, :], (ndim - 1,))
 
 
+def _by_terms(left: Any, right: Any) -> Any:
+    """As for points times a rotation. It is an expression like any other, so it needs no memory."""
+    wide = np.promote_types(left.dtype, np.float32)
+    a, b = np.asarray(cheap(left), wide), np.asarray(cheap(right), wide)
+    return np.asarray(_sum_of_terms(a, b, left.shape[-1] - 1), left.dtype)
+
+
+def _sum_of_terms(a: Any, b: Any, last: int) -> Any:
+    term = a[..., :, last, None] * b[..., None, last, :]
+    return _sum_of_terms(a, b, last - 1) + term if last else term
+
+
 def _of_matrices(left: Any, right: Any) -> Any:
     rows, inner, columns, dtype = left.shape[-2], left.shape[-1], right.shape[-1], left.dtype
     if right.ndim == 2 < left.ndim:  # one tall product is quicker than many
         tall = views.contiguous(left).reshape(size_of(left.shape[:-1]), inner)
         return views.contiguous(_of_matrices(tall, right)).reshape((*left.shape[:-1], columns))
+    if follows_numpy() and not is_in_kernel() and dtype.kind in "fc" and is_short(inner):
+        return _by_terms(left, right)
     has_vector = is_known(rows, 1) or is_known(columns, 1)
     if _has_own_loops(dtype) and (
         has_vector or dtype.kind not in "fc" or (is_offloaded() and not has_gpu_library())
@@ -162,3 +185,34 @@ def cross(a: Any, b: Any) -> Any:
         terms = a[..., i], b[..., j], a[..., j], b[..., i]
         result[..., k] = elementwise(lambda p, q, r, s: p * q - r * s, dtype, *terms)
     return result
+
+
+def correlate(a: Any, v: Any, mode: Any = "valid") -> Any:
+    return _sliding_products(a, np.conjugate(v) if as_array(v).dtype.kind == "c" else v, mode, False)
+
+
+def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
+    return _sliding_products(a, v, mode, True)
+
+
+def _sliding_products(a: Any, v: Any, mode: Any, is_reversed: Any) -> Any:
+    """Only for a GPU, whose library would use FFTs. Those round otherwise, and spread a NaN everywhere."""
+    if not (is_offloaded() and np.ndim(a) == np.ndim(v) == 1 and mode in ("full", "same", "valid")):
+        return NotImplemented
+    dtype = result_dtype(as_array(a), as_array(v))
+    signal, weights = as_array(np.asarray(a, dtype)).stored(), as_array(np.asarray(v, dtype)).stored()
+    weights = weights[::-1] if is_reversed else weights
+    shorter, longer = min(len(signal), len(weights)), max(len(signal), len(weights))
+    if not shorter:
+        raise ValueError("the arrays cannot be empty")
+    left_out = 0 if mode == "full" else shorter - 1 if mode == "same" else 2 * (shorter - 1)
+    # NumPy swaps the arrays if the second is longer, and for `correlate` reverses the result.
+    first = (left_out + int(not is_reversed and len(signal) < len(weights))) // 2 - len(weights) + 1
+
+    def element(index: Any) -> Any:
+        start, total = index[0] + first, converted(0, dtype if dtype != np.float16 else np.dtype(np.float32))
+        for k in range(max(-start, 0), min(len(weights), len(signal) - start)):
+            total = converted(total + signal[start + k] * weights[k], dtype_of(total))
+        return total
+
+    return generated((longer + shorter - 1 - left_out,), dtype, element, signal, weights).stored()

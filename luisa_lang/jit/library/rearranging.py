@@ -38,7 +38,7 @@ def flatnonzero(a: Any) -> Any:
 
 
 def argwhere(a: Any) -> Any:
-    return np.stack(nonzero(a), 1)
+    return np.stack(nonzero(a)).T if follows_numpy() else np.stack(nonzero(a), 1)
 
 
 def take(a: Any, indices: Any, axis: Any = None) -> Any:

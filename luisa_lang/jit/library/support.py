@@ -22,6 +22,8 @@ from luisa_lang.jit.unit import raise_if, rules, unit, unsupported
 
 runs_natively(__name__)
 
+_MAX_TERMS = 4
+
 
 def follows_numpy() -> bool:
     """Where its results differ from Numba's."""
@@ -35,6 +37,11 @@ def is_for_numpy(size: Any, least: int) -> Any:
 
 def has_gpu_library() -> bool:
     return is_offloaded() and bool((offload := unit().offload) and offload.has_library)
+
+
+def is_short(length: Any) -> bool:
+    """Whether it is known while compiling, and worth unrolling."""
+    return type(length) is int and 0 < length <= _MAX_TERMS
 
 
 def is_differentiated() -> bool:

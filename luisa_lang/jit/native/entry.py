@@ -14,7 +14,7 @@ FOLLOWING, REPORT, GUARDS, QUEUE, RECORDER, FIXED_WORDS = range(6)
 and the recorder of a derivative. The second raises, or gives a function to call in the program's place."""
 
 
-CALLED = 1
+CALLED, SKIP_IF_UNSET = 1, 2
 
 
 @Native
@@ -22,11 +22,16 @@ def guards_hold(guards: Any) -> Any:
     """Each is three words, and the last is what the first two must lead to.
 
     Those are 0 and an address, or a dict and a position in it from 1 on, or `CALLED` and a function.
+    `SKIP_IF_UNSET` and a context variable always hold, and say when the next guard needs no test.
     """
     while Words(guards)[1]:
         container, position, expected = Words(guards)[0], Words(guards)[1], Words(guards)[2]
         found = on_stack(position - 1, 0)
-        if container == CALLED:
+        if container == SKIP_IF_UNSET:  # the variable stands in for its missing value
+            call_api("PyContextVar_Get", i32, position, position, address_of(found))
+            call_api("Py_DecRef", None, Words(found)[0])
+            guards += 24 * (Words(found)[0] == position)
+        elif container == CALLED:
             Words(found)[1] = call_api("PyObject_CallNoArgs", int, position)
             call_api("Py_DecRef", None, Words(found)[1])
         elif container:
@@ -59,11 +64,14 @@ def finish(at: Any, result: Any, table: Any, args: Any, count: Any, names: Any) 
 
 @Native
 def make_array(owner: Any, data: Any, ndim: Any, axes: Any, flags: Any, objects: Any) -> Any:
-    """`axes` has the shape and then the strides. `objects` has the class, the dtype and `free_capsule`."""
+    """`axes` has the shape and then the strides.
+
+    `objects` has the class, the dtype, `free_capsule`, and whether it must be a new object.
+    """
     cls, descr, destructor = Words(objects)[0], Words(objects)[1], Words(objects)[2]
     if owner & 1:
         base = owner - 1
-        if _is_same_view(base, data, ndim, axes, descr):
+        if not Words(objects)[3] and _is_same_view(base, data, ndim, axes, descr):
             call_api("Py_IncRef", None, base)
             return base
     elif not owner:  # a constant of Numba's

@@ -11,6 +11,11 @@ from numpy.lib.array_utils import byte_bounds
 from luisa_lang.runtime.launch_queue import LaunchQueue, Result, array_at
 
 _NAMESPACES = {"numpy": "cupy", "numpy.linalg": "cupy.linalg", "numpy.fft": "cupy.fft"}
+_DIFFERENT = {
+    *("convolve", "correlate"),  # by FFTs, and for narrow integers in f32
+    *("percentile", "quantile", "i0", "polyval", "sinc"),  # with a NaN or an infinity
+    *("choose", "delete", "take"),  # an index that is out of range wraps around
+}
 
 
 def is_installed() -> bool:
@@ -18,12 +23,16 @@ def is_installed() -> bool:
 
 
 def counterpart(function: Any) -> Any:
-    """None if CuPy lacks it."""
+    """None if CuPy lacks it, or gives other results."""
     name, module = function.__name__, getattr(function, "__module__", None) or ""
     is_public = (
         getattr(importlib.import_module(module), name, None) is function if module in _NAMESPACES else False
     )
-    return getattr(importlib.import_module(_NAMESPACES[module]), name, None) if is_public else None
+    return (
+        getattr(importlib.import_module(_NAMESPACES[module]), name, None)
+        if is_public and name not in _DIFFERENT
+        else None
+    )
 
 
 class CupyCalls:

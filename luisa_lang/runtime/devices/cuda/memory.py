@@ -5,6 +5,7 @@ from typing import Any
 
 from lowering.backends.cuda.gpu import DEFAULT_STREAM, Gpu
 from lowering.backends.cuda.launching import SideChannel
+from lowering.backends.cuda.reservations import Reservation
 from luisa_lang.runtime import dlpack
 from luisa_lang.runtime.memory import AddressSpace, Memory
 from luisa_lang.runtime.ordering import Footprint, Scoreboard
@@ -19,6 +20,10 @@ class CudaSpace(AddressSpace):
 
     def allocate(self, size: int, is_cleared: bool = True) -> Memory:
         return Memory(*self.gpu.allocate(size, is_cleared), space=self)
+
+    def reserve(self, size: int) -> Reservation | None:
+        can_map = self.gpu.attribute("VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED")
+        return Reservation(self.gpu, size) if can_map else None
 
     def allocate_mapped(self, size: int) -> tuple[memoryview, int]:
         return self.gpu.allocate_mapped(size)

@@ -1,0 +1,53 @@
+"""`copy_from` while a tape records."""
+
+from collections.abc import Callable
+from typing import Any
+
+from luisa_lang.autodiff.adjoints import copying, has_floats
+from luisa_lang.autodiff.arrays import DifferentiableArray
+from luisa_lang.runtime.arrays import as_array
+from luisa_lang.runtime.buffer import Buffer
+from luisa_lang.runtime.device import compiled_device, device_of
+from luisa_lang.runtime.spans import intersect
+from luisa_lang.types.ndarrays import axes_of
+from luisa_lang.types.structs import element_for
+
+
+def copy_by_kernel(target: Buffer[Any], source: object, is_recorded: Callable[[range], bool]) -> bool:
+    """Copies if a gradient may pass that way. Anything else is left to the host."""
+    if not (target.size and has_floats(target.element)):
+        return False
+    array = source._as_buffer_() if isinstance(source, DifferentiableArray) else _viewed(source, is_recorded)
+    if array is None or array.memory.space is not target.memory.space or not has_floats(array.element):
+        return False
+    if array.element is not target.element:
+        target, array = _numbers_of(target), _numbers_of(array)
+    is_alike = array.element is target.element or array.dtype.kind == target.dtype.kind == "f"
+    if array.shape != target.shape or not is_alike:
+        return False
+    target.memory.require_writable()
+    device = compiled_device(device_of(target))
+    if intersect(target.span, array.span):
+        original, array = array, device.create_buffer(array.element, array.shape)
+        device.run(copying(array, original))
+    device.run(copying(target, array))
+    return True
+
+
+def _viewed(source: object, is_recorded: Callable[[range], bool]) -> Buffer[Any] | None:
+    """Another library's array counts only once kernels have used it. Until then it is just data."""
+    if isinstance(source, Buffer):
+        return source
+    try:
+        array = as_array(source)
+    except (TypeError, ValueError):  # kernels cannot take it, so none has used it
+        return None
+    return array if array is not None and array.span and is_recorded(array.span) else None
+
+
+def _numbers_of(array: Buffer[Any]) -> Buffer[Any]:
+    """With an axis for the components of its vectors, as `numpy()` has."""
+    base, shape, strides = axes_of(array.element)
+    return Buffer(
+        element_for(base), array.memory, array.shape + shape, array.strides + strides, array._place_.offset
+    )

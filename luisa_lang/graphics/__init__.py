@@ -1,0 +1,1 @@
+"""Libraries for renderers, written in the language."""

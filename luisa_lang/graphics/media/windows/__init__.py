@@ -1,0 +1,1 @@
+"""Shows images on a desktop, in a notebook or as a video."""
