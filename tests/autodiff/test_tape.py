@@ -129,8 +129,6 @@ def test_a_write_by_the_host_is_a_constant(device, checkpoints):
         y[0], y[2::5] = 10, 20
         device.run(square(y, y).dispatch(4))
         x.fill(1)
-        with pytest.raises(TypeError, match="with a kernel"):
-            x.copy_from(y)
     assert tape.gradient(y, x, seed=1).numpy().tolist() == [0, 108, 0, 500] and y[2] == 400
 
 
@@ -251,22 +249,26 @@ def test_a_broadcast_array_collects_from_every_thread():
 
 
 REFUSED = {
-    "atomic result": ("y[lc.atomic_add(count, 0, 1)] = x[i]  #", "result of an atomic"),
-    "atomic max": ("lc.atomic_max(y, 0, x[i])  #", "atomic_max"),
-    "warp": ("y[i] = lc.warp_active_sum(x[i])  #", "warp operations"),
+    "atomic result": ("lc.atomic_add(y, 1, lc.atomic_add(y, 0, x[i]))  #", "passes between threads"),
+    "shared product": ("y[count[0]] *= x[i]  #", "other than by adding"),
+    "atomic max": ("lc.atomic_max(y, 0, x[i])  #\n lc.atomic_add(y, 1, x[i])", "atomic_max"),
+    "lock": (
+        "is_done = False\n while not is_done:\n  if lc.atomic_exchange(count, 0, 1, order='acquire') == 0:\n"
+        "   old = y[0]  #\n   y[1] = old * x[i]\n   y[0], is_done = y[1] + 1, True\n"
+        "   lc.atomic_store(count, 0, 0, order='release')",
+        "passes between threads",
+    ),
     "bits": ("y[i] = lc.bitcast(lc.f64, lc.bitcast(lc.i64, x[i]) + 1)  #", "taken as bits"),
     "f16": ("half[i] = x[i]  #\n y[i] = half[i - 32]", "f16"),
     "quantized": ("fixed[i] = x[i]  #\n y[i] = fixed[i]", "quantized"),
-    "sparse": ("sparse[i] = x[i]  #\n y[i] = sparse[i]", "sparse"),
 }
 
 
 @pytest.mark.parametrize(("body", "cause"), REFUSED.values(), ids=REFUSED)
 def test_refused_at_its_line_only_if_the_gradient_passes_there(body, cause):
     device, root = lc.Device("cpu"), F.Root()
-    names = {"fixed": F.field(F.quant.fixed(16, 4)), "sparse": F.field(lc.f64), "lc": lc}
+    names = {"fixed": F.field(F.quant.fixed(16, 4)), "lc": lc}
     root.dense("i", 32).place(names["fixed"])
-    root.pointer("i", 32).place(names["sparse"])
     root.allocate(device)
     names |= {"count": device.create_buffer(lc.i32, 1), "half": device.create_buffer(lc.f16, 32)}
     exec(source := f"@lc.kernel\ndef kernel(x, y):\n i = lc.dispatch_id().x\n {body}\n", names)
@@ -470,14 +472,13 @@ def test_a_source_is_not_copied_through_numpy(make):
         tape.gradient(y, x, seed=1)
 
 
-def test_a_field_is_not_copied_by_the_host(compiled_device):
+def test_a_field_is_copied_from_another(compiled_device):
     root, first, second = F.Root(), F.field(lc.f64), F.field(lc.f64)
     root.dense("i", 2).place(first, second)
     root.allocate(compiled_device)
     with lc.Tape() as tape:
         second.copy_from(first)
-    with pytest.raises(RuntimeError, match="the host read"):
-        tape.gradient(second, first, seed=1)
+    assert tape.gradient(second, first, seed=[2, 3]).numpy().tolist() == [2, 3]
 
 
 def test_a_write_through_a_shared_buffer_is_undone_or_noticed():
@@ -563,7 +564,6 @@ READS = {
     "dlpack": lambda y: np.from_dlpack(y).copy(),
     "a view that is dropped": lambda y: lc.view(y).numpy(),
     "from_numpy": lc.Device("cpu").from_numpy,
-    "copy_from": copied_into_a_buffer,
     "lc.grad": lambda y: np.array([lc.grad(lambda t: t * y[k])(1.0) for k in range(3)]),
 }
 
@@ -573,6 +573,11 @@ def test_a_result_notices_when_the_host_reads_it(read):
     assert gradient_of_a_cube(lambda x: read(square_each(x)), lc.Tape.detached) == [1, 4, 9]
     with pytest.raises(RuntimeError, match="the host read"):
         gradient_of_a_cube(lambda x: read(square_each(x)))
+
+
+def test_a_result_that_is_copied_into_a_buffer():
+    assert gradient_of_a_cube(lambda x: copied_into_a_buffer(square_each(x))) == [3, 12, 27]
+    assert gradient_of_a_cube(lambda x: copied_into_a_buffer(square_each(x)), lc.Tape.detached) == [1, 4, 9]
 
 
 def as_a_pattern(x):

@@ -300,15 +300,8 @@ def test_check_uses_a_tape():
 
 
 def test_what_a_tape_cannot_follow_is_an_error():
-    x, state = X.copy(), np.zeros(40)
-
-    @lc.jit
-    def store(x):
-        state[:] = x
-
+    x = X.copy()
     with lc.Tape() as tape:
-        with pytest.raises(TypeError, match="can only read global arrays"):
-            store(x)
         with pytest.raises(TypeError, match="overlaps another"):
             mix(x, x[1:])
         with pytest.raises(TypeError, match="overlaps another"):
@@ -317,10 +310,19 @@ def test_what_a_tape_cannot_follow_is_an_error():
             lc.jit(lambda x: x[1:])(x)
         with pytest.raises(TypeError, match="reaches through a function"):
             lc.jit(lambda f: f())(lambda: x.sum())
-        loss = lc.jit(lambda y: (x * y).sum())(copy.copy(X))
-        lc.jit(lambda x: x * 2)(x)
-    with pytest.raises(RuntimeError, match="the host read an array"):
-        tape.gradient(loss, x)
+
+
+def test_a_tape_follows_what_a_function_closes_over():
+    x, state = X.copy(), np.zeros(40)
+
+    @lc.jit
+    def store(y):
+        state[:] = x * y
+
+    with lc.Tape() as tape:
+        store(copy.copy(X))
+        loss = lc.jit(lambda: state.sum())()
+    assert np.array_equal(tape.gradient(loss, x), X)
 
 
 def test_complex_values_and_numbers_pass_between_calls_on_a_tape():

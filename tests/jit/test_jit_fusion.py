@@ -1,6 +1,7 @@
 """Array statements fuse, and an array is stored whenever leaving it uncomputed could show."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -30,6 +31,12 @@ def through_variables_and_a_helper(u):
     change = _laplacian(u) / 8
     new = u[1:-1, 1:-1] + change
     return np.where(new > 0.5, new, -new)
+
+
+@cases(FUSED, GRID.reshape(-1)[:60].reshape(20, 3).repeat(2, 0), GRID[:3, :3].copy())
+def points_times_a_small_matrix(points, rotation):
+    seen = points @ rotation.T + 1
+    return seen * seen
 
 
 @cases(FUSED, X, Y)
@@ -184,3 +191,26 @@ def test_helpers_without_a_module_are_compiled():
     namespace = {}
     exec("def half(x): return x / 2\ndef total(x): return half(x).sum()", namespace)
     agrees_compiled_whole(namespace["total"], X)
+
+
+def test_a_call_that_uses_the_library_runs_no_python():
+    @lc.jit
+    def function(a, x):
+        x += np.maximum.reduce(a, 1) + a @ x
+        return np.clip(x, np.finfo(x.dtype).eps, 5).sum() + np.linalg.norm(a)
+
+    calls, args = [], (np.ones((3, 3)), np.ones(3))
+    function(*args)
+    sys.setprofile(lambda frame, event, _: calls.append(frame.f_code.co_name) if event == "call" else None)
+    function(*args)
+    sys.setprofile(None)
+    assert calls == []
+
+
+def test_a_pattern_reads_an_expression_without_storing_it():
+    def energy(x, y):
+        return lc.patterns.reduce(lambda total, v: total + v * v, 0.0, x * 2 + y)
+
+    compiled = lc.jit(energy, device=(device := deferred_device()))
+    assert compiled(X, Y) == pytest.approx(((X * 2 + Y) ** 2).sum())
+    assert device.driver.launch_queue().sizes == []

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import luisa_lang as lc
 from tests.support.jit_cases import agrees_compiled_whole
 
 RNG = np.random.default_rng(1)
@@ -84,3 +85,22 @@ def test_linear_algebra():
         return np.linalg.solve(a, b), np.linalg.inv(a), np.linalg.det(a), np.linalg.cholesky(a @ a.T)
 
     agrees_compiled_whole(solved, RNG.random((5, 5)) + 5 * np.eye(5), RNG.random(5))
+
+
+def test_argwhere_lies_by_columns_so_reshaping_it_copies():
+    def function(a):
+        found = np.argwhere(a)
+        found.reshape(-1)[0] = 9
+        return found
+
+    assert lc.jit(function)(np.ones((2, 3))).tolist() == function(np.ones((2, 3))).tolist()
+
+
+def test_the_imaginary_part_of_reals_is_read_only():
+    @lc.jit
+    def function(a):
+        a.imag[0] = 1
+        return a * 2
+
+    with pytest.raises(ValueError, match="read-only"):
+        function(np.ones(3))

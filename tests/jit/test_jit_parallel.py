@@ -517,3 +517,16 @@ def test_a_list_of_vectors_in_an_iteration(place):
                 a[p] += weights[i].x
 
     agrees(weigh, np.arange(40, dtype="f4"), device=place)
+
+
+def test_a_vector_is_made_from_a_row():
+    @lc.jit
+    def lengths(points):
+        out = np.zeros(len(points))
+        for i in lc.prange(len(points)):
+            out[i] = lc.length(lc.double3(points[i] * 2))
+        return out
+
+    assert lengths(np.array([[1.0, 2, 2], [0, 3, 4]])).tolist() == [6, 10]
+    with pytest.raises((TypeError, ValueError)):
+        lengths(np.ones((2, 4)))

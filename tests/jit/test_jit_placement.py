@@ -46,6 +46,51 @@ def test_edges_and_single_elements_do_not_move_the_arrays(stand_in):
     assert "transferred singly" in explanation and "has moved" not in explanation
 
 
+def test_single_stores_in_a_time_loop_wait_for_nothing(stand_in):
+    def corners(u, pulse):
+        for step in range(40):
+            u[5, 5] += np.sqrt(pulse[step]) * 1j
+            u[1:-1] = (u[2:] + u[:-2]) / 2
+            u[0, 0] = (u[0, 1] + u[1, 0]) / 2
+
+    device, queue = stand_in
+    agrees(corners, LARGE + 0j, np.arange(40.0), device=device)
+    assert queue.sizes.count((1, 1, 1)) == 80 and queue.waits == 1
+
+
+@pytest.mark.parametrize("device", ["deferred", "cuda"])
+def test_a_single_store_takes_the_numbers_as_they_were_when_read(request, device):
+    def swaps(u):
+        old = u[2, 2]
+        for _ in range(3):
+            before = u[1, 1]
+            u *= 1.5
+            u[0, 0], u[0, 1] = u[0, 1], u[0, 0]
+            u[1, 1] = before + u[1, 1] + old
+            old = u[0, 0]
+
+    agrees(swaps, LARGE, device=deferred_device() if device == "deferred" else request.getfixturevalue("gpu"))
+
+
+@pytest.mark.parametrize("device", ["deferred", "cuda"])
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+def test_sliding_products_are_exact_and_keep_a_nan_local(request, device, mode):
+    def slide(a, v):
+        return np.convolve(a, v, mode), np.correlate(a, v, mode)
+
+    compiled = lc.jit(
+        slide, device=deferred_device() if device == "deferred" else request.getfixturevalue("gpu")
+    )
+    signal = np.arange(900.0) % 7 + 1j
+    signal[500] = np.nan
+    for n, m in [(900, 4), (900, 5), (4, 9), (5, 8), (4, 4), (1, 3)]:
+        assert_same(compiled(signal[:n], signal[-m:]), slide(signal[:n], signal[-m:]))
+    narrow = np.arange(900).astype(np.uint8)
+    for v in (np.ones(2), narrow[:300]):
+        np.testing.assert_array_equal(compiled(narrow, v), slide(narrow, v), strict=True)
+    assert "NumPy" not in compiled.explain(narrow, narrow)
+
+
 def test_a_long_serial_stretch_goes_to_the_host_and_large_statements_come_back(stand_in):
     def phases(u):
         for i in range(1, 3000):

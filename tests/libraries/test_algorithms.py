@@ -8,6 +8,7 @@ import pytest
 
 import luisa_lang as lc
 from luisa_lang import algorithms, patterns
+from luisa_lang.algorithms import chunk_sort, tile_sort
 
 RANDOM = np.random.default_rng(5)
 LENGTHS = [
@@ -84,6 +85,15 @@ def test_sorting_floats_keeps_zeros_in_order_and_puts_nan_last(compiled_device, 
     check_sort(
         compiled_device, RANDOM.permutation(np.append(RANDOM.normal(size=5000), specials)).astype(dtype)
     )
+
+
+@pytest.mark.parametrize("form", [chunk_sort, pytest.param(tile_sort, marks=pytest.mark.slow)])
+def test_either_form_of_the_sort_runs_on_any_device(compiled_device, form):
+    keys = RANDOM.integers(-500, 500, 70_001).astype("i2")
+    arrays = compiled_device.from_numpy(keys), compiled_device.from_numpy(np.arange(len(keys), dtype="i4"))
+    form.sort(compiled_device, arrays)
+    assert np.array_equal(arrays[0], np.sort(keys))
+    assert np.array_equal(arrays[1], np.argsort(keys, kind="stable"))
 
 
 @pytest.mark.slow

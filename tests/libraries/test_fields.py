@@ -404,7 +404,7 @@ MISUSES = [
     (use(lambda root, field: field[lc.int3()]), IndexError, r"\.xy"),
     (use(lambda root, field: field[0, 1:]), TypeError, "sliced"),
     (use(lambda root, field: field.component(2)), IndexError, "out of range"),
-    (use(lambda root, field: pickle.dumps(field)), TypeError, "pickled"),
+    (use(lambda root, field: pickle.dumps(field.active())), TypeError, "pickled"),
     (use(lambda root, field: lc.Compiler().compile(loop_over, (field,))), lc.CompileError, "@lc.kernel"),
 ]
 

@@ -256,7 +256,9 @@ def test_memory_follows_the_active_cells(device):
     for n in range(40):
         field[n * 100, 4095, -n] = n
     assert field.shape == (4096,) * 3 and empty < 200_000 and field[3900, 4095, -39].w == 39
-    assert 40 * 8192 < root.nbytes - empty < 1.1 * 40 * (8192 + 16384) and root.reserved_nbytes > 1 << 28
+    assert 40 * 8192 < root.nbytes - empty < 1.1 * 40 * (8192 + 16384)
+    # The host sets only addresses aside. On a GPU the pool grows as it is needed.
+    assert root.reserved_nbytes > 1 << 28 if device.space.is_host else root.reserved_nbytes < 1 << 25
 
 
 def test_a_dispatch_visits_the_cells_that_were_active_when_it_started(device):
@@ -436,3 +438,23 @@ def test_python_threads_share_a_trees_active_cells(compiled_device):
     with ThreadPoolExecutor(3) as pool:
         for visits in pool.map(visit, range(3)):
             assert np.array_equal(visits, 100 * is_active)
+
+
+@pytest.mark.parametrize("by_piece", [False, True])
+def test_both_walks_visit_each_active_cell_once(compiled_device, monkeypatch, by_piece):
+    """So the GPU's walk is compiled without one too. The blocks are no whole number of pieces."""
+
+    @lc.kernel
+    def visit(field):
+        lc.atomic_add(field, lc.dispatch_id().xy, 1)
+
+    monkeypatch.setattr("luisa_lang.fields.teams.works_by_piece", lambda device: by_piece)
+    root, field = F.Root(), F.field(lc.i32)
+    root.pointer("ij", 40).dense("ij", (9, 15)).place(field)
+    root.allocate(compiled_device)
+    for share in (0.002, 0.5):
+        root.deactivate_all()
+        values = np.kron(np.random.default_rng(1).random((40, 40)) < share, np.ones((9, 15), "i4"))
+        field.copy_from(values)
+        compiled_device.run(visit(field).dispatch(field.active()))
+        assert values.any() and np.array_equal(field.numpy(), 2 * values)

@@ -11,7 +11,7 @@ X, INDICES = np.zeros(64, "f4"), np.zeros(64, "i4")
 def remarks(text):
     """By the source of each line."""
     found = {}
-    for line in text.splitlines()[1:]:
+    for line in text.partition("\nWhat to try:")[0].splitlines()[1:]:
         if line.startswith(" "):
             found[source].append(line.strip())
         else:
@@ -40,7 +40,7 @@ def slow(x, indices, out):
 @pytest.mark.parametrize("target", ["cpu", "cuda"])
 def test_each_cost_is_at_its_line(target):
     assert remarks(slow(X, INDICES, X.copy()).dispatch(64).explain(target)) == {
-        "return x[index]": ["checks for IndexError inside a loop", "gathers from `x`"],
+        "return x[index]": ["gathers from `x`", "checks for IndexError inside a loop"],
         "if total > 10 or total < -10:": [
             "diverges: neighbouring threads may leave the loop at different passes"
         ],
@@ -48,6 +48,32 @@ def test_each_cost_is_at_its_line(target):
         "total = lc.f32(lc.sqrt(lc.f64(total)))": ["computes in f64"],
         "out[indices[i]] = total": ["scatters to `out`"],
     }
+
+
+def test_the_costliest_line_and_its_advice_come_first():
+    @lc.kernel
+    def ranked(x, indices, out):
+        i = lc.dispatch_id().x
+        total = lc.f32(lc.f64(x[i]) * 0.1)
+        total += x[indices[i]]
+        for k in range(50):
+            lc.atomic_add(out, k, total)
+
+    text = ranked(X, INDICES, X.copy()).dispatch(64).explain()
+    assert [found[0].split()[0] for found in remarks(text).values()] == ["atomic:", "gathers", "computes"]
+    first, second, third = text.partition("What to try:\n")[2].splitlines()
+    assert "lc.owned" in first and "neighbouring elements" in second and "f32" in third
+
+
+def test_a_helper_costs_as_often_as_it_is_called():
+    @lc.kernel
+    def twice(x, indices, out):
+        i = lc.dispatch_id().x
+        out[i] = x[indices[i]] + x[indices[i] + 1]
+        for k in range(len(indices)):
+            out[i] += pick(x, indices[k] * i)
+
+    assert next(iter(remarks(twice(X, INDICES, X.copy()).explain()))) == "return x[index]"
 
 
 def test_a_kernel_without_costs_says_so():
@@ -87,7 +113,7 @@ def test_it_needs_no_source():
     names = {"lc": lc}
     exec("def transposed(a, b):\n    x, y = lc.dispatch_id().xy\n    b[y, x] = a[x, y]", names)
     text = lc.kernel(names["transposed"])(np.zeros((32, 32), "f4"), np.zeros((32, 32), "f4")).explain()
-    assert text.splitlines()[1:] == ["<string>:3:", "    gathers from `a`"]
+    assert text.splitlines()[1:3] == ["<string>:3:", "    gathers from `a`"]
 
 
 def test_another_target_is_refused():

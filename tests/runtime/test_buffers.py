@@ -348,3 +348,14 @@ def test_indices_past_two_to_the_31(compiled_device):
         assert_array_equal(data[y * width : (y + 1) * width].numpy(), np.arange(width) % 251 + step)
     with pytest.raises(lc.CompileError, match=r"(?s)2\^31.*lc\.i64"):
         double(data)
+
+
+def test_reshape_is_a_view(device):
+    grid = device.from_numpy(np.arange(24.0).reshape(3, 4, 2), lc.double2)
+    grid[1:].reshape(-1)[5] = lc.double2(-1)
+    assert grid[2, 1].x == -1
+    assert_array_equal(grid.reshape((2, 6)).numpy(), grid.numpy().reshape(2, 6, 2))
+    with pytest.raises(ValueError, match="gaps"):
+        grid[:, :2].reshape(-1)
+    with pytest.raises(ValueError, match="cannot reshape"):
+        grid.reshape(5, -1)

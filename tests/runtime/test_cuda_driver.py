@@ -226,3 +226,20 @@ def test_a_kernel_that_is_defined_again_is_not_loaded_again(driver):
         device.run(storing(7)(values).dispatch(1))
         gc.collect()
     assert driver.calls.count("cuModuleLoadData") == loads + 1
+
+
+def test_a_large_pool_is_mapped_in_pieces_and_unmapped_when_it_is_dropped(driver):
+    device = lc.Device("cuda")
+    reservation = device.space.reserve(100 << 20)
+    for size, mapped in (1, 16), (33 << 20, 64), (1 << 40, 112), (17 << 20, 32):
+        reservation.resize(size)
+        assert reservation.mapped == mapped << 20
+    del reservation
+    counts = [
+        driver.calls.count(f"cuMem{name}") for name in ("Create", "Release", "Map", "Unmap", "AddressFree")
+    ]
+    assert counts == [4, 4, 4, 4, 1]
+    driver.lacks |= {
+        f"VIRTUAL_{name}_MANAGEMENT_SUPPORTED" for name in ("ADDRESS", "MEMORY")
+    }  # one attribute
+    assert device.space.reserve(100 << 20) is None

@@ -8,14 +8,16 @@ from unittest.mock import patch
 import numpy as np
 
 import luisa_lang as lc
+from luisa_lang.jit import stretches
 from luisa_lang.jit.arrays import reducing, tasks
 from luisa_lang.jit.processors import Cpu
 from tests.fuzz.arrays.programs import arguments, generate
 from tests.support.deferred import deferred_device
 from tests.support.derivative_checks import agrees_with_differences
 
-TARGETS = ("cpu", "launched", "deferred", "cuda", "derivatives")
-"""On the second, even the smallest statement is launched, and reductions are cut into many parts."""
+TARGETS = ("cpu", "launched", "deferred", "cuda", "derivatives", "interrupted")
+"""On the second, even the smallest statement is launched, and reductions are cut into many parts. On the
+last, CPython runs the function, and its statements are compiled apart."""
 
 
 def _outcome(function, seed):
@@ -66,7 +68,7 @@ def _check_derivatives(function, seed):
 
 def check(seed, target):
     """Gives None if it was compiled whole, and otherwise why not. A mismatch is an `AssertionError`."""
-    function = generate(seed).function()
+    function = (generate(seed).interrupted() if target == "interrupted" else generate(seed)).function()
     if target == "derivatives":
         return _check_derivatives(function, seed)
     compiled = lc.jit(function, device={"deferred": deferred_device(), "cuda": "cuda"}.get(target))
@@ -75,6 +77,7 @@ def check(seed, target):
             patches.enter_context(patch.object(Cpu, "least_work", lambda *_: 1))
             patches.enter_context(patch.multiple(reducing, _LEAST_TASK=2, _COLUMNS=8))
             patches.enter_context(patch.object(tasks, "_RUN", 3))
+        patches.enter_context(patch.object(stretches, "LEAST_ELEMENTS", 0))
         (found, ours), (expected, theirs) = _outcome(compiled, seed), _outcome(function, seed)
     if isinstance(expected, type) or isinstance(found, type):
         assert found is expected, f"{found} for {expected}"
@@ -83,6 +86,8 @@ def check(seed, target):
     for pair in zip([*found, *ours], [*expected, *theirs], strict=True):
         _assert_alike(*pair)
     assert _sharing(found, ours) == _sharing(expected, theirs), "other arrays share memory"
+    if target == "interrupted" and any(hook.part.remarks() for hook in compiled.statements):
+        return None
     reason = compiled._latest.found
     assert not isinstance(reason, KeyError | AssertionError | NameError), f"an internal error: {reason!r}"
     return reason if isinstance(reason, Exception) else None

@@ -7,7 +7,8 @@ ELEMENTWISE = """
 np.minimum({a}, {number}); np.fmax({a}, {like}); np.where({a} > {number}, {same}, {like})
 np.clip({a}, -1, 2); np.sign({a}); np.floor({a} / 2); np.square({a}); np.isnan({a}); np.nan_to_num({a})
 {a}.astype({dtype}); np.add({a}, {like}, dtype=float); {a}.real; {a}.imag; np.conj({a}); {a}.copy()
-np.exp({a} / 64); np.sin({a}) * {like}; np.sqrt(abs({a})); np.tanh({a}); np.hypot({a}, {like})
+np.exp({a} / 64); np.sin({a}); np.sin({a} * np.float64(1)) * {like}; np.sqrt(abs({a}))
+np.tanh({a}); np.hypot({a}, {like})
 twice({a}, {like}); blend({a}, {like}); np.where({a} == 1, np.nan, {same})
 """
 VIEWS = """
@@ -32,13 +33,13 @@ np.nansum({a}, {axes}); np.nanmax({a}, {axes}); np.nanmean({a}, {axes}); np.nans
 {a}.sum({axes}, where={mask}); {a}.max({axes}, initial=1); {a}.cumsum({axis}); np.cumsum({a}); np.trace({a})
 np.cumprod(np.sign({a}), {axis}); np.{ufunc}.reduce({a}, {axis}); np.{ufunc}.accumulate({a}, {axis})
 np.linalg.norm({a}); np.linalg.norm({a}, {norm}, {axis}); np.median({a}, {axis})
-np.sum(np.cos({a}), {axes})
+np.sum(np.cos({a} * np.float32(1)), {axes})
 """
 PRODUCTS = """
 {a} @ {b}; {a} @ {same}.T; {a}.mT @ {same}; np.dot({a}, {b}); {a} @ {same}.reshape(-1, {same}.shape[-1])[0]
-{a}[..., 0] @ {same}; np.outer({a}, {b}); np.{ufunc}.outer({a}, {b}); np.vdot({a}, {same})
+{a}[..., 0] @ {same}; np.outer({a}, {few}); np.{ufunc}.outer({a}, {few}); np.vdot({a}, {same})
 np.cross({a}, {like}); np.einsum({subscripts}); np.einsum({subscripts}); np.tensordot({a}, {same}.T, 1)
-np.kron({a}, {b})
+np.kron({a}, {few})
 """
 REARRANGEMENTS = """
 np.roll({a}, {small}, {axis}); np.roll({a}, k); np.roll({a}, (1, -2), ({axis}, {axis}))
@@ -56,7 +57,7 @@ CONSTRUCTORS = """
 np.zeros_like({a}); np.full({a}.shape, {number}); np.ones({a}.shape, {dtype}, "F")
 np.arange({a}.size).reshape({same}.shape); np.linspace(0, {a}.size, {same}.size, endpoint=False)
 np.indices({a}.shape)[-1]; np.eye(len({a}), k=1); np.array({a}); np.mgrid[: len({a}), 1:3]
-np.meshgrid({a}, {b})[1]; np.ogrid[:k, : len({a})][1]; np.array([{a}, {like}])
+np.meshgrid({a}, {few})[1]; np.ogrid[:k, : len({a})][1]; np.array([{a}, {like}])
 """
 UPDATES = """
 {target}[{key}] = {number}; {target}[{key}] = {fitting}; {target}[{key}] = {fitting}

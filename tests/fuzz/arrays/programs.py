@@ -26,6 +26,12 @@ class Program(NamedTuple):
         exec(compile(HELPERS + self.text, f"<array program {self.seed}>", "exec"), namespace)
         return namespace["program"]
 
+    def interrupted(self):
+        """With a line that only CPython can run."""
+        lines = self.text.splitlines(keepends=True)
+        lines.insert(random.Random(self.seed).randint(3, len(lines) - 1), "    __import__('os').getpid()\n")
+        return self._replace(text="".join(lines))
+
 
 def arguments(seed):
     """Three arrays with related shapes, in various layouts. The last may be a view of the first."""
@@ -93,6 +99,13 @@ class Writer(string.Formatter):
     def a(self):
         self.subject = self.b()
         return self.subject
+
+    def few(self):
+        """For a product in which each of its elements meets each of the subject's."""
+        text = self.b()
+        if self.value(text).size * self.value(self.subject).size > _LARGEST:
+            raise ValueError
+        return text
 
     def target(self):
         self.subject = self.dice.choice(self.pool)

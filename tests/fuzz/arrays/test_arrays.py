@@ -8,7 +8,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
-    ("target", "seeds"), [("cpu", 16), ("launched", 12), ("deferred", 4), ("derivatives", 6), ("cuda", 40)]
+    ("target", "seeds"),
+    [("cpu", 16), ("launched", 12), ("deferred", 4), ("derivatives", 6), ("interrupted", 8), ("cuda", 40)],
 )
 def test_programs_agree_with_numpy(request, target, seeds):
     if target == "cuda":
