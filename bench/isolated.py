@@ -3,6 +3,9 @@
 import ctypes
 import gc
 import re
+import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import ModuleType
@@ -15,7 +18,7 @@ import luisa_lang as lc
 from bench.overheads import kernel_from, whole_calls
 from bench.rivals import FIVE
 from bench.run import Run, Tolerance, check, uniform
-from bench.timing import best_times
+from bench.timing import TURNS, best_times, take_turn
 from bench.workloads import WORKLOADS
 
 STATUS = Path("/proc/self/status")
@@ -91,6 +94,57 @@ def compile_chain(device: lc.Device, statements: int) -> float:
         total -= values * (total > limits)
     Tolerance(1e-5).check(y.numpy(), total, f"{statements} statements")
     return seconds
+
+
+def compile_gradient(target: str, lines: int) -> float:
+    """The seconds until the derivative of a function of so many lines has run."""
+    device, names = lc.Device(target), {"lc": lc}
+    compile_chain(device, STATEMENTS_IN_STEP)
+    exec("def f(x):\n" + "".join(f" x = lc.sin(x) + {n}\n" for n in range(lines)) + " return x", names)
+    slope, values = lc.grad(names["f"]), device.create_buffer(lc.f64, 64)
+
+    @lc.kernel
+    def slopes(values: Any) -> None:
+        values[lc.dispatch_id().x] = slope(values[lc.dispatch_id().x])
+
+    start = time.perf_counter()
+    device.run(slopes(values).dispatch(len(values)))
+    return time.perf_counter() - start
+
+
+def compile_unrolled(target: str, passes: int) -> float:
+    """The same for an unrolled loop that each pass may leave."""
+    device = lc.Device(target)
+    compile_chain(device, STATEMENTS_IN_STEP)
+    values = device.create_buffer(lc.f32, 64)
+
+    @lc.kernel
+    def unrolled(values: Any) -> None:
+        i = lc.dispatch_id().x
+        for n in lc.comptime(range(passes)):
+            values[i] = values[i] * 0.5 + n
+            if values[i] > 1000:
+                break
+
+    start = time.perf_counter()
+    device.run(unrolled(values).dispatch(len(values)))
+    return time.perf_counter() - start
+
+
+def launches_beside_others() -> list[float]:
+    """The seconds for 1,000 short launches on all threads and on one, while a process spins on each core."""
+    run, threads = whole_calls(lc.Device("cpu"), np.ones(1 << 17, "f4")), numba.get_num_threads()
+
+    def on(count: int) -> Run:
+        return Run(lambda: run.repeat(1000), reset=lambda: numba.set_num_threads(count))
+
+    others = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(threads)]
+    try:
+        turns = [[take_turn(on(count), "cpu") for count in (threads, 1)] for _ in range(TURNS)]
+    finally:
+        for other in others:
+            other.kill()
+    return [statistics.median(times) for times in zip(*turns, strict=True)]
 
 
 def forget_freed_memory() -> None:

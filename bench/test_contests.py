@@ -2,15 +2,17 @@
 
 import pytest
 
+from bench.cliffs import CLIFFS
 from bench.comparison import Row
 from bench.contests import CONTESTS, checked
 from bench.fields import FIELDS
 from bench.installed import installed_version
 from bench.natural import NATURAL
+from bench.networks import NETWORKS
 from bench.overheads import BANDWIDTH, COMPILING, LAUNCHING
 
 SECTIONS = {"bandwidth": BANDWIDTH, "launching": LAUNCHING, "compiling": COMPILING, "libraries": CONTESTS}
-SECTIONS |= {"fields": FIELDS, "natural": NATURAL}
+SECTIONS |= {"fields": FIELDS, "natural": NATURAL, "networks": NETWORKS, "cliffs": CLIFFS}
 CASES = [
     (section, target, name)
     for target in ("cpu", "cuda")

@@ -9,6 +9,7 @@ from bench.timing import in_fresh_process
 from bench.workloads import WORKLOADS
 
 STATEMENTS, LAUNCHES = 150, 1_000_000
+GROWING = {"lines under `lc.grad`": measure.compile_gradient, "unrolled passes": measure.compile_unrolled}
 HASWELL = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+f16c,+bmi,+bmi2"}
 
 each_target = pytest.mark.parametrize("target", ["cpu", "cuda"])
@@ -47,6 +48,21 @@ def test_growth_of_a_kernel(open_device, isolated, record, target):
     seconds, peaks = zip(short, isolated(measure.compiler_cost, target, 10 * STATEMENTS), strict=True)
     record(Row("growth-time", target, "generated kernel", "ten times as long", STATEMENTS), *seconds)
     record(Row("growth-memory", target, "generated kernel", "ten times as long", STATEMENTS), *peaks)
+
+
+@each_target
+@pytest.mark.parametrize("name", GROWING)
+def test_growth_of_other_code(open_device, isolated, record, target, name):
+    open_device(target)
+    seconds = in_fresh_process(GROWING[name], target, 50), isolated(GROWING[name], target, 500)
+    record(Row("growth-time", target, name, "ten times as long", 50), *seconds)
+
+
+@pytest.mark.parametrize("target", ["cpu"])
+def test_a_busy_machine(open_device, isolated, record, target):
+    open_device(target)
+    row = Row("cliffs", target, "short launches on a busy machine", "one thread", 1000)
+    record(row, *isolated(measure.launches_beside_others))
 
 
 @reads_memory
