@@ -18,6 +18,8 @@ _METHODS_AS_FUNCTIONS |= {"T": "transpose", "trace": "matrix_trace", "outer_prod
 _METHODS_AS_FUNCTIONS |= {name: name for name in ("dot", "cross", "length", "normalize", "transpose", "copy")}
 _METHODS_AS_FUNCTIONS |= {name: name for name in ("inverse", "determinant", "any", "all")}
 
+INSTEAD_OF_A_CALL = "Write it in plain Python, or index an array of its results that the host has computed."
+
 
 def reworded(error: Exception, operands: Sequence[object]) -> CompileError:
     """Native code has failed over a run-time value, and may have named our class for it."""
@@ -53,9 +55,15 @@ def no_attribute(value: object, name: str) -> CompileError:
     return catchable(error, bool(cls) and not hasattr(cls, name))
 
 
-def impure(function: object) -> CompileError:
+def impure(function: object, has_run_time: bool) -> CompileError:
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", type(function).__name__)
-    fix = "To run it once, at compile time, call it inside lc.comptime(...)."
+    fix = (
+        INSTEAD_OF_A_CALL
+        if has_run_time
+        else "To run it once, at compile time, call it inside lc.comptime(...)."
+    )
+    if has_run_time and hasattr(function, "cache_info"):
+        fix += f" `{name}.__wrapped__` is this function without its cache."
     if "random" in f"{name} {getattr(function, '__module__', '')}".lower():
         fix += " For random numbers in each thread, use lc.Random."
         fix += " Under @lc.jit, np.random works in helpers that have no @lc.func."

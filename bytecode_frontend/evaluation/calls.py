@@ -173,7 +173,7 @@ def _call_with_options(function: Any, /, *args: object, **kwargs: object) -> Any
         natives.module_of(function if isinstance(function, FunctionType | type) else type(function))
     )
     if not is_ours and not natives.is_pure(function):
-        raise advice.impure(function)
+        raise advice.impure(function, natives.has_run_time([args, kwargs]))
     args = tuple(map(_collected, args))
     owner = getattr(function, "__objclass__", None)
     if owner is not None and function.__name__ in natives.MUTATORS and function is not object.__init__:

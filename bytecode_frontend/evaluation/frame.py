@@ -45,6 +45,10 @@ OnReturn = Callable[["Frame", Any], Any]
 
 _MAX_SPLITS = 3
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+_RECURSIVE_GENERATOR = (
+    "A generator can call itself only to a depth that is known at compile time, and is within "
+    "lc.settings.max_call_depth. Write a plain recursive function that appends the items to a list."
+)
 
 
 def inline(
@@ -64,7 +68,12 @@ def inline(
         frame.outer_handler = frame.outer_handler and frame.outer_handler._replace(in_generator=True)
         frame.consume, frame.unrolls = consume, unrolls
         frame.caller = caller if closure.is_comprehension else frame.caller
-        return frame.evaluate(values)
+        try:
+            return frame.evaluate(values)
+        except LimitError as error:
+            if caller and caller.position.function == closure.code.co_name and not closure.is_comprehension:
+                error.fix = _RECURSIVE_GENERATOR
+            raise
 
     return pytrees.adopt(iteration.Generator(run))
 

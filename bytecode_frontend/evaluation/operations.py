@@ -15,6 +15,7 @@ from bytecode_frontend.decoding.structure import Structure
 from bytecode_frontend.dialects.language import LANGUAGE
 from bytecode_frontend.errors import CompileError, can_be_caught, catchable, compile_error_like
 from bytecode_frontend.evaluation import (
+    advice,
     attributes,
     containers,
     iteration,
@@ -326,7 +327,9 @@ class Operations(Stack):
     def do_refuse(self, construct: str) -> None:
         fix = _FIXES.get(construct, "")
         if self.closure.globals.get("__name__", "").partition(".")[0] in sys.stdlib_module_names:
-            fix = "To run it once, at compile time, make the call inside lc.comptime(...)."
+            fix = (
+                f"{advice.INSTEAD_OF_A_CALL} With constant arguments, make the call inside lc.comptime(...)."
+            )
         raise CompileError(f"{construct} is not available in kernels", fix)
 
 

@@ -8,6 +8,7 @@ import bisect
 import contextlib
 import copy
 import enum
+import functools
 import heapq
 import itertools
 import math
@@ -15,6 +16,7 @@ import operator
 import random
 import sys
 import threading
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,6 +70,43 @@ def numpy_of_run_time_numbers(n, fixed):
 @advised("inside lc.comptime(...)")
 def impure_call(n, fixed):
     return n + (lc.comptime(random.randrange(1)) if fixed else random.randrange(1))
+
+
+@functools.cache
+def cached_square(k):
+    return k * k
+
+
+@advised("`cached_square.__wrapped__`")
+def cached_function(n, fixed):
+    return cached_square.__wrapped__(n) if fixed else cached_square(n)
+
+
+CHECKSUMS = np.array([zlib.crc32(b"", k) for k in range(4)])
+
+
+@advised("index an array of its results")
+def native_call_with_a_run_time_number(n, fixed):
+    return int(CHECKSUMS[n % 4]) if fixed else zlib.crc32(b"", n % 4)
+
+
+def countdown(n):
+    if n > 0:
+        yield n
+        yield from countdown(n - 1)
+
+
+def count_into(items, n):
+    if n > 0:
+        items.append(n)
+        count_into(items, n - 1)
+
+
+@advised("appends the items to a list")
+def recursive_generator(n, fixed):
+    items = []
+    count_into(items, n % 5)
+    return sum(items if fixed else countdown(n % 5))
 
 
 @advised("Format its parts")
