@@ -176,8 +176,12 @@ def _locate(error: Exception, site: Site | None) -> None:
             error.add_note("\n".join(["Raised while the kernel was compiled:", *traceback_lines(site)]))
 
 
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
 def is_internal(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in _PACKAGES
+    return package_of(frame) in _PACKAGES
 
 
 def hide_internals(error: Exception) -> None:

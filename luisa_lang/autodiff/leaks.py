@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from bytecode_frontend.instantiate import is_internal
+from bytecode_frontend.instantiate import is_internal, package_of
 from luisa_lang.autodiff.span_index import SpanIndex
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
@@ -23,6 +23,7 @@ _BY_A_THREAD = (
     "at {} another Python thread computed one of this tape's arrays from one that may depend on a source; "
     "launch from the thread that records, or use `with tape.detached():` in the other for a constant"
 )
+_PASSED_THROUGH = sys.stdlib_module_names | {"numpy", "torch"}
 
 Origins = dict[tuple[range, int], Callable[[], object]]
 """Spans, each with a reference to its allocation. Once that has gone, the addresses may be another's."""
@@ -46,7 +47,7 @@ def users_line() -> str:
     lines = (
         f"{frame.f_code.co_filename}:{line}"
         for frame, line in traceback.walk_stack(None)
-        if not (is_internal(frame) or frame.f_globals.get("__name__") in sys.stdlib_module_names)
+        if not (is_internal(frame) or package_of(frame) in _PASSED_THROUGH)
     )
     return next(lines, "an unknown line")
 

@@ -1,8 +1,9 @@
 """`lc.Tape`: gradients across kernels."""
 
+import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ from luisa_lang.autodiff.copies import copy_by_kernel
 from luisa_lang.autodiff.keeping import keep
 from luisa_lang.autodiff.launches import followed
 from luisa_lang.autodiff.leaks import Leaks
+from luisa_lang.autodiff.numpy_reads import noticing_numpy
 from luisa_lang.autodiff.objects import Sources
 from luisa_lang.autodiff.recording import Recording
 from luisa_lang.autodiff.rewinding import Rewind
@@ -47,7 +49,7 @@ class Tape(observers.Observer):
         self._recording: Recording | None = None  # once its device is known
         self._thread: int | None = None  # while it records
         self._is_used, self._problem, self._working_bytes = False, "", 0
-        self._leaks = Leaks()
+        self._leaks, self._hooks = Leaks(), ExitStack()
         self._blocks: Enclosures | None = None
         self._numbers: dict[int, tuple[object, str, Buffer[Any]]] = {}  # by id, with its text and its array
 
@@ -57,10 +59,16 @@ class Tape(observers.Observer):
             raise RuntimeError("a tape records only once; make another")
         self._is_used, self._thread = True, threading.get_ident()
         observers.register(self)
+        self._hooks.enter_context(noticing_numpy())
+        if "torch" in sys.modules:
+            from luisa_lang.autodiff.torch_reads import NoticingTorch
+
+            self._hooks.enter_context(NoticingTorch())
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         self._thread, problem, self._problem = None, self._problem, "its block ended with an exception"
+        self._hooks.close()
         observers.unregister(self)
         self._leaks.finish(self.has_used)
         if error is None:

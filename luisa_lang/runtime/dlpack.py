@@ -22,7 +22,7 @@ _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bhiqBHIQefdFD"}
 _is_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_IsValid", ctypes.pythonapi)
 )
-_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
@@ -88,10 +88,10 @@ def place_on_gpu(capsule: object, index: int, address: int) -> None:
 def _open(capsule: object) -> tuple[_Tensor, int | None]:
     """The tensor, and its flags if it has any."""
     if _is_named(capsule, _PLAIN):
-        return _Tensor.from_address(_pointer(capsule, _PLAIN)), None
+        return _Tensor.from_address(pointer_in(capsule, _PLAIN)), None
     if not _is_named(capsule, _VERSIONED):
         raise BufferError(f"its __dlpack__ gave {capsule!r}, which is not an unused DLPack capsule")
-    versioned = _Versioned.from_address(_pointer(capsule, _VERSIONED))
+    versioned = _Versioned.from_address(pointer_in(capsule, _VERSIONED))
     if versioned.major != VERSION[0]:
         raise BufferError(f"it uses DLPack {versioned.major}, and only {VERSION[0]} is known")
     return versioned.tensor, versioned.flags

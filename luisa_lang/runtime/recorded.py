@@ -15,10 +15,10 @@ from luisa_lang.intrinsics.threads import running
 from luisa_lang.runtime import loans, observers
 from luisa_lang.runtime.memory import Memory
 
-_DESCRIPTIONS = frozenset({"dtype", "shape", "ndim", "size", "strides", "itemsize", "nbytes", "flags"})
+DESCRIPTIONS = frozenset({"dtype", "shape", "ndim", "size", "strides", "itemsize", "nbytes", "flags"})
 _VIEWS = frozenset({"T", "mT", "real", "imag"})
 _VIEW_METHODS = frozenset({"reshape", "ravel", "squeeze", "swapaxes", "transpose"})
-_SHAPE_FUNCTIONS = frozenset(
+SHAPE_FUNCTIONS = frozenset(
     {np.empty_like, np.zeros_like, np.ones_like, np.shape, np.ndim, np.size, np.result_type}
 )
 
@@ -69,7 +69,7 @@ class RecordedArray(NDArrayOperatorsMixin):
             return lambda *args, **kwargs: self._view_or_copy(found(*args, **kwargs))
         if name in _VIEWS:
             return self._view_or_copy(found)
-        if name not in _DESCRIPTIONS:
+        if name not in DESCRIPTIONS:
             note_reading(self._array_)
         return found
 
@@ -81,9 +81,7 @@ class RecordedArray(NDArrayOperatorsMixin):
         return getattr(ufunc, method)(*args, **kwargs)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, kwargs: Any) -> Any:
-        args, kwargs = pytrees.map_leaves(
-            unwrapped if function in _SHAPE_FUNCTIONS else _read, (args, kwargs)
-        )
+        args, kwargs = pytrees.map_leaves(unwrapped if function in SHAPE_FUNCTIONS else _read, (args, kwargs))
         # Without dispatch, since a container that is not a pytree may still hold one of these.
         return getattr(function, "__wrapped__", function)(*args, **kwargs)
 

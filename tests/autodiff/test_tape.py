@@ -231,7 +231,8 @@ def test_numpy_arrays_work_unless_numpy_changes_them(when):
     device, x, y = lc.Device("cpu"), np.array([2.0, 3.0]), np.zeros(2)
     with lc.Tape() as tape:
         device.run(square(x, y).dispatch(2))
-        y += when == "during"
+        if when == "during":
+            y += 1
         device.run(square(y, y).dispatch(2))
     x += when == "after"
     if when == "never":

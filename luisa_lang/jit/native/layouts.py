@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 from numba.core.runtime import _nrt_python
-from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
 from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.kinds import Kind, i32, u8
 from lowering.backends.cpu.numba_adapter import define_symbol
 from luisa_lang.jit.native.machine import Words, call_c, field
+from luisa_lang.runtime.numpy_api import NUMPY_FUNCTIONS, numpy_function
 
 runs_natively(__name__)
 
@@ -103,16 +103,6 @@ C_CONTIGUOUS, F_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x2, 0x100, 0x400
 VALUE = 16
 """The offset of the value in a float, a complex number, or a scalar of NumPy's."""
 
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_NUMPY_API = {
-    "PyArray_Scalar": 60,
-    "PyArray_NewFromDescr": 94,
-    "PyArray_SetBaseObject": 282,
-    "PyDataType_GetArrFuncs": 365,
-}
-
 
 def word_at(address: int) -> int:
     """On the host."""
@@ -121,8 +111,8 @@ def word_at(address: int) -> int:
 
 @functools.cache
 def c_address(name: str) -> int:
-    if name in _NUMPY_API:
-        return word_at(_pointer_in(_multiarray_umath._ARRAY_API, None) + 8 * _NUMPY_API[name])
+    if name in NUMPY_FUNCTIONS:
+        return numpy_function(name)
     if name.startswith("NRT_"):
         return int(_nrt_python.c_helpers[name.removeprefix("NRT_")])
     return ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value or 0
