@@ -20,7 +20,7 @@ from bytecode_frontend.evaluation.spin_loops import spin_loops
 from bytecode_frontend.markers import is_library
 from bytecode_frontend.settings import settings
 from bytecode_frontend.signature.arguments import AsArray, FlatArguments, Role
-from bytecode_frontend.signature.guards import Guard
+from bytecode_frontend.signature.guards import UNREADABLE, Guard
 from bytecode_frontend.signature.inputs import Inputs, NumberHistory
 from bytecode_frontend.signature.keys import raw_key
 from bytecode_frontend.signature.tables import Schema
@@ -57,7 +57,7 @@ class Instance:
 
     def reads_the_same(self) -> bool:
         """Whether all that it reads from the host is surely as it was when it was made."""
-        with suppress(AttributeError, LookupError, NameError, ValueError):
+        with suppress(*UNREADABLE):
             return all(guard.slot is None and guard.read() is guard.fixed for guard in self.guards)
         return False
 
@@ -66,7 +66,7 @@ class Instance:
         for read, key, label, fixed, numbers, is_raw, slot, _ in self.guards:
             try:
                 value = read() if slot is None else read(flat.functions[slot])
-            except (AttributeError, LookupError, NameError, ValueError):
+            except UNREADABLE:
                 return label
             if value is fixed:
                 if numbers:

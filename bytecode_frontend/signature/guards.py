@@ -18,3 +18,6 @@ class Guard(NamedTuple):
 
 
 NEVER = object()
+
+UNREADABLE = (AttributeError, LookupError, NameError, ValueError)
+"""What `read` raises once its name or item is gone."""

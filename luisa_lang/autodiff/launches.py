@@ -8,7 +8,6 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from bytecode_frontend.instantiate import Instance, compiling
-from bytecode_frontend.signature.arguments import FlatArguments
 from bytecode_frontend.signature.snapshots import parts_of
 from bytecode_frontend.signature.tables import Rows
 from bytecode_frontend.values.deferred import Formulas
@@ -21,7 +20,6 @@ from lowering.ir.nodes import Function, Input, Region, Space
 from lowering.ir.traversal import accessed_value
 from lowering.ir.types import I64
 from luisa_lang.autodiff.tracing import without_allocations
-from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.command import BoundKernel, Command, unwatched
 from luisa_lang.runtime.compiled import Compiled
@@ -211,12 +209,11 @@ class RecordedLaunch:
             code = function.__code__.replace(co_name=f"{function.__name__}_{name}")
             return Compiled(FunctionType(code, function.__globals__, closure=function.__closure__), instance)
 
-        flat = FlatArguments(as_array)
-        flat.words, flat.arrays = bound.words[:count], list(self._own)
+        words, arrays = bound.words[:count], list(self._own)
         for array in extra:
-            flat.arrays.append((len(flat.words), array))
-            flat.words += array.words
-        flat.words += [capacity] if self.kernel.log else []
+            arrays.append((len(words), array))
+            words += array.words
+        words += [capacity] if self.kernel.log else []
         compiled = bound.compiled.build((name, self._aliasing, key, *(len(x.words) for x in extra)), compile)
-        derived = BoundKernel(compiled, flat, (), {})
+        derived = BoundKernel(compiled, words, arrays)
         return unwatched(Command(derived.over(bound.domain) if bound.domain else derived, self.command.size))

@@ -15,6 +15,7 @@ from luisa_lang.intrinsics.atomics import as_target
 from luisa_lang.runtime import loans
 from luisa_lang.runtime.buffer import Buffer
 from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.numpy_api import data_address
 from luisa_lang.runtime.recorded import RecordedArray, unwrapped
 from luisa_lang.types.layout import Element, cells_of, dtype_of, element_type, size_of
 from luisa_lang.types.ndarrays import Axes, axes_of, copied_dtype, is_matrix
@@ -29,6 +30,9 @@ _BY_ROWS = (
     "a matrix must lie column by column, as in np.ascontiguousarray(array.mT).mT. "
     "To copy the array instead, use device.from_numpy(array, type)"
 )
+
+_WRITABLE = 0x400
+_WRITES = _WRITABLE | 1 << 31  # the second flag marks a result of `np.broadcast_arrays`
 
 _HARMLESS_CLASSES = (np.memmap, np.recarray)
 _HARMLESS_OVERRIDES = {
@@ -72,8 +76,8 @@ def _reader_for(kind: type) -> Reader | None:
 
 
 def view_of_numpy(array: NDArray[Any]) -> Buffer[Any]:
-    address, is_read_only = array.__array_interface__["data"]
-    memory = loans.pin(Memory(array, address, not is_read_only), array)
+    is_writable = array.flags.num & _WRITES == _WRITABLE
+    memory = loans.pin(Memory(array, data_address(array), is_writable), array)
     buffer: Buffer[Any] = Buffer(element_for(array.dtype), memory, array.shape, array.strides)
     return _as_owned(buffer) if id(array) in _promised else buffer
 

@@ -13,8 +13,6 @@ from typing import Any, TypeVar
 
 from bytecode_frontend.errors import KernelWarning
 from bytecode_frontend.instantiate import compiling
-from bytecode_frontend.signature.arguments import FlatArguments
-from bytecode_frontend.values.references import deep_copy
 from lowering.analysis.facts import NO_FACTS, Facts
 from lowering.backends.interface import Backend, Code, KernelCode, launching_backend
 from lowering.ir.module import Triple
@@ -56,15 +54,20 @@ class BoundKernel:
     __slots__ = ("arguments", "arrays", "compiled", "domain", "records", "words")
 
     def __init__(
-        self, compiled: Compiled, flat: FlatArguments, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        compiled: Compiled,
+        words: list[Any],
+        arrays: list[tuple[int, Buffer[Any]]],
+        arguments: tuple[tuple[Any, ...], dict[str, Any]] = ((), {}),
+        records: Sequence[object] = (),
     ) -> None:
-        self.compiled, self.words, self.records = compiled, flat.words, flat.records
-        self.arrays: list[tuple[int, Buffer[Any]]] = flat.arrays
+        """See `FlatArguments`. The "python" device runs on `arguments`."""
+        self.compiled = compiled
+        self.words = words
+        self.arrays = arrays
+        self.arguments = arguments
+        self.records = records
         self.domain: Domain | None = None
-        # For the "python" device. A library's arguments are its own, and do not change.
-        self.arguments = (
-            deep_copy((args, kwargs)) if flat.has_mutable and compiled.is_users else (args, kwargs)
-        )
         for separation in compiled.instance.separations:
             spans = {compiled.program.inputs[position]: array.span for position, array in self.arrays}
             if intersect(*(spans[region] for region in separation.regions)):

@@ -11,14 +11,18 @@ from bytecode_frontend.errors import CompileError
 from bytecode_frontend.instantiate import Body
 from bytecode_frontend.markers import plain_function, runs_natively
 from bytecode_frontend.values.context import active
+from bytecode_frontend.values.references import deep_copy
 from lowering.ir.module import SIMD_WIDTHS, Options
 from luisa_lang.runtime.command import BoundKernel
 from luisa_lang.runtime.instances import Args, CompiledInstances
+from luisa_lang.runtime.shortcuts import Shortcut, shortcut
 
 runs_natively(__name__)
 
 _MAX_BLOCK = (1024, 1024, 64)
 _MAX_HEAP = 1 << 30
+_CALLS_BEFORE_A_SHORTCUT = 16
+_MAX_SHORTCUTS = 4
 
 
 class Kernel(CompiledInstances):
@@ -29,13 +33,25 @@ class Kernel(CompiledInstances):
     def __init__(self, function: FunctionType, options: Options) -> None:
         functools.update_wrapper(self, function)
         super().__init__(function, options)
+        self._shortcuts: tuple[Shortcut, ...] = ()
+        self._general_calls = 0
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> BoundKernel:
         if active():
             cause = "a kernel cannot call another kernel"
             raise CompileError(cause, "Move what they share into an @lc.func.")
+        if not kwargs:
+            for bind in self._shortcuts:
+                if bound := bind(args):
+                    return bound
         compiled, flat = self._find(args, kwargs)
-        return BoundKernel(compiled, flat, args, kwargs)
+        count = self._general_calls = self._general_calls + 1
+        is_due = count >= _CALLS_BEFORE_A_SHORTCUT and count.bit_count() == 1  # ever more rarely
+        if is_due and not kwargs and (made := shortcut(compiled, args, flat)):
+            self._shortcuts = (made, *self._shortcuts[: _MAX_SHORTCUTS - 1])
+        # A library's arguments are its own, and do not change.
+        given = deep_copy((args, kwargs)) if flat.has_mutable and compiled.is_users else (args, kwargs)
+        return BoundKernel(compiled, flat.words, flat.arrays, given, flat.records)
 
     def _body(self, args: Args, kwargs: dict[str, Any]) -> Body:
         return kernel_body(self.function, as_launched(self.function, args, kwargs))

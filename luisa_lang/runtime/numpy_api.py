@@ -1,4 +1,4 @@
-"""The addresses of functions in NumPy's C interface."""
+"""What we take from NumPy's C interface."""
 
 import ctypes
 
@@ -18,5 +18,10 @@ NUMPY_FUNCTIONS = {
 
 
 def numpy_function(name: str) -> int:
-    table = pointer_in(_multiarray_umath._ARRAY_API, None)
+    table = pointer_in(_multiarray_umath._ARRAY_API, None)  # noqa: SLF001
     return ctypes.c_size_t.from_address(table + 8 * NUMPY_FUNCTIONS[name]).value
+
+
+def data_address(array: object) -> int:
+    """The first field of NumPy's struct. `__array_interface__` takes ten times as long."""
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
