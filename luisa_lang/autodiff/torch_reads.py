@@ -14,7 +14,7 @@ from luisa_lang.runtime import observers
 from luisa_lang.runtime.memory import Memory
 
 
-class NoticingTorch(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class NoticingTorch(torch.overrides.TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
