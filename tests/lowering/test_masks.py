@@ -89,3 +89,22 @@ def test_lanes_that_leave_at_different_times_keep_their_own_values(cpu, width):
 
     cpu.run(each(out := np.zeros(301, "i8")).dispatch(301))
     assert out.tolist() == [walk(n + 1) for n in range(301)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+@pytest.mark.no_ptx
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("type", "length", "width"), [(lc.u8, 3, 16), (lc.f32, 4, 8), (lc.f64, 4, 2)])
+def test_reading_with_gaps_ends_at_the_last_element(cpu, type, length, width, count):
+    @lc.kernel(simd_width=width)
+    def largest(source, target):
+        i = lc.dispatch_id().x
+        target[i] = source[i, 0] if lc.comptime(count) == 1 else max(source[i, 0], source[i, 1])
+
+    numbers = before_a_hole(RANDOM.integers(1, 99, 31 * length + count).astype(type))
+    rows = np.lib.stride_tricks.as_strided(
+        numbers, (32, length), (length * numbers.itemsize, numbers.itemsize)
+    )
+    target = np.zeros(32, type)
+    cpu.run(largest(rows, target).dispatch(32))
+    assert np.array_equal(target, rows[:, :count].max(axis=1))

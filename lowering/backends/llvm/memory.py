@@ -175,7 +175,10 @@ class _Address:
             is_whole = self.interleaved or gang.mask is gang.full
             return [self._read(self._first(), gang.width, None if is_whole else gang.mask)]
         layout = self._layout(self.spacing)
-        pieces = [self._read(pointer, layout.piece, mask) for pointer, mask in self._pieces(layout)]
+        if gang.mask is gang.full:
+            pieces = self._read_with_gaps(layout, (gang.width - 1) * self.spacing + self.positions[-1] + 1)
+        else:
+            pieces = [self._read(pointer, layout.piece, mask) for pointer, mask in self._pieces(layout)]
         return [layout.component(pieces, position) for position in self.positions]
 
     def store(self, values: list[Operand]) -> None:
@@ -224,6 +227,19 @@ class _Address:
             f"load {zero.type_name}, {pointer}, align {self.alignment}{promise}", self.type, lanes
         )
 
+    def _read_with_gaps(self, layout: Interleaving, end: int) -> list[Operand]:
+        """Without masks, which hinder prefetching. A piece that would reach beyond `end` is read earlier."""
+        first, pieces, self.alignment = self._first(), [], self.type.size
+        for start in layout.starts:
+            early = max(start + layout.piece - end, 0)
+            read = self._read(self._after(first, start - early), layout.piece, None)
+            lanes = [n if n < layout.piece else -1 for n in range(early, early + layout.piece)]
+            pieces.append(self.out.shuffle(read, read, lanes) if early else read)
+        return pieces
+
+    def _after(self, pointer: str, scalars: int) -> str:
+        return "ptr " + self.out.name(f"getelementptr {type_name(self.type)}, {pointer}, i64 {scalars}")
+
     def _write(self, value: Operand, pointer: str, mask: Operand | None) -> None:
         if mask is None:
             self.out.do(f"store {value}, {pointer}, align {self.alignment}")
@@ -246,7 +262,7 @@ class _Address:
             else layout.pieces(dict.fromkeys(self.positions, gang.mask))
         )
         for start, mask in zip(layout.starts, masks, strict=True):
-            yield "ptr " + self.out.name(f"getelementptr {type_name(self.type)}, {first}, i64 {start}"), mask
+            yield self._after(first, start), mask
 
     def _gather_suffix(self) -> str:
         return f"{suffix(self.type, self.gang.width)}.v{self.gang.width}p0"
