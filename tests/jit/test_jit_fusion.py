@@ -2,6 +2,7 @@
 
 import math
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -67,6 +68,30 @@ def test_a_costly_one_is_computed_once():
         return wave * a, wave * b
 
     assert launches(twice, X, 2.0, 3.0) == 3
+
+
+def test_cheap_steps_after_a_stored_one_stay_fused():
+    def smoothed(x):
+        wave = np.exp(np.sin(x))
+        slope = wave[2:] - wave[:-2]
+        return slope[:-2] + 2 * slope[1:-1] + slope[2:]
+
+    assert launches(smoothed, X) == 2
+
+
+def test_no_large_block_serves_again_while_it_is_held():
+    @lc.jit
+    def filled(count, value):
+        return np.full(count, value)
+
+    def work(seed):
+        held, rng = [], np.random.default_rng(seed)
+        for value in rng.random(200):
+            held = [*held[-2:], (filled(int(rng.choice([20_000, 20_100, 50_000])), value), value)]
+            assert all((array == value).all() for array, value in held)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
 
 
 @cases(STORED, X, Y)

@@ -7,6 +7,7 @@ is then stored where it gets its name. One attempt finds all such arrays.
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -160,21 +161,28 @@ def speculating() -> Iterator[None]:
             raise Restart
 
 
-def _to_store(deferred: Sequence[Deferred]) -> Iterator[Deferred]:
+def _to_store(deferred: Sequence[Deferred]) -> list[Deferred]:
     """Readers come first, since one that is stored reads its operands only once."""
     uses: dict[Hashable, set[tuple[Hashable, ...]]] = {}  # each a statement, and the steps to an index
+    chosen: list[tuple[Named, set[tuple[Hashable, ...]]]] = []  # to save time, with their uses
+    saved = Counter[Hashable]()  # the operations in an element that stored operands turn into loads
     for each in reversed(deferred):
         if isinstance(each, Named):
             found = {
                 (*use, *[step] * bool(step)) for by, step in each.readers for use in uses.get(by, [(by,)])
             }
-            each.needs_memory |= _is_cheaper_stored(each, len(found), len({use[0] for use in found}))
-            uses[each.key] = {(each.key,)} if each.needs_memory else found
-        if each.needs_memory:
-            yield each
+            is_stored = each.needs_memory or _is_cheaper_stored(each, found, each.cost.operations)
+            chosen += [(each, found)] * (is_stored and not each.needs_memory)
+            for reader, *_ in found if is_stored else ():
+                saved[reader] += each.cost.operations - 1
+            uses[each.key] = {(each.key,)} if is_stored else found
+    # One that was costly only through such an operand can stay an expression.
+    kept = [x for x, found in chosen if _is_cheaper_stored(x, found, x.cost.operations - saved[x.key])]
+    return [each for each in deferred if each.needs_memory] + kept
 
 
-def _is_cheaper_stored(array: Named, uses: int, statements: int) -> bool:
+def _is_cheaper_stored(array: Named, uses: set[tuple[Hashable, ...]], operations: int) -> bool:
     streams = len({x.array.place.region for x in array.sources if not x.is_repeated})
+    statements = len({use[0] for use in uses})
     is_traffic_less = streams + 1 + statements < streams * statements
-    return is_traffic_less or (uses - 1) * array.cost.operations > _MAX_REPEATED - 20 * array.cost.has_math
+    return is_traffic_less or (len(uses) - 1) * operations > _MAX_REPEATED - 20 * array.cost.has_math

@@ -8,6 +8,7 @@ import mmap
 from typing import Any
 
 from bytecode_frontend.values.kinds import i32
+from luisa_lang.jit.native import spares
 from luisa_lang.jit.native.layouts import Arena, Block, call_api
 from luisa_lang.jit.native.machine import Native, Words, call_c
 
@@ -50,7 +51,9 @@ def _new_block(at: Any, size: Any) -> Any:
     arena, block = Arena(at), 0
     if arena.spent + size > arena.allowance + _LEAST_ALLOWANCE and arena.blocks:
         block = collect(at, size)
-    block = block or on_huge_pages(call_c("malloc", int, HEADER + ALIGNMENT + size), size)
+    if not (block := block or spares.take(size)):
+        room = spares.capacity(size)
+        block = on_huge_pages(call_c("malloc", int, HEADER + ALIGNMENT + room), room)
     if block:
         header = Block(block)
         header.next, header.arena, header.size = arena.blocks, at, size
@@ -119,7 +122,7 @@ def _free(block: Any) -> None:
         call_api("Py_DecRef", None, Block(block).foreign - 1)
     elif Block(block).foreign:
         call_api("NRT_MemInfo_release", None, Block(block).foreign)
-    call_c("free", None, block)
+    spares.give(block)
 
 
 @Native
