@@ -35,6 +35,8 @@ from bytecode_frontend.values.kinds import (
     Kind,
     Numeric,
     Operators,
+    f32,
+    f64,
     i8,
     i16,
     u8,
@@ -42,7 +44,7 @@ from bytecode_frontend.values.kinds import (
     u64,
 )
 from bytecode_frontend.values.number_operators import BINARY, COMPARISONS, UNARY, python_operator
-from bytecode_frontend.values.numbers import Number, kind_of, raw_of
+from bytecode_frontend.values.numbers import Number, kind_of, make, raw_of
 from lowering.ir import ops
 from lowering.ir.nodes import Inexact
 from lowering.ir.terms import Term
@@ -261,7 +263,13 @@ def _method(
         is_weak = all(kind_of(arg) in WEAK for arg in args)
         return python(*map(raw_of, args)) if is_weak else function(*args)
 
-    return method
+    def method_of_floats(a: Any, b: Any) -> Any:
+        """Nearly all arithmetic of the host's vectors and matrices has two floats of one type."""
+        if (kind := type(a)) is type(b) and (kind is f32 or kind is f64):
+            return make(kind, kind.ir_type.convert(python(a.raw, b.raw)))
+        return method(a, b)
+
+    return method_of_floats if name in ("add", "sub", "mul") and not is_reflected else method
 
 
 def _install() -> None:

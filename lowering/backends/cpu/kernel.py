@@ -105,7 +105,7 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
     size_x, size_y = (out.cast("zext", Operand(ambient[extent], I32), I64) for extent in SIZE[:2])
     lanes = constant(I64, width)
     gangs_in_row = out.binary("udiv", out.binary("add", size_x, lanes.like(width - 1)), lanes)
-    next_gang, next_x = out.variable(I64), out.variable(I64)
+    next_gang, next_x = out.variable(I64), out.variable(I32)
     out.set(next_gang, Operand("%first", I64))
 
     out.goto("%row")
@@ -115,8 +115,9 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
     row, column = out.binary("udiv", gang, gangs_in_row), out.binary("urem", gang, gangs_in_row)
     count = out.intrinsic("umin", out.binary("sub", gangs_in_row, column), out.binary("sub", last, gang))
     out.set(next_gang, out.binary("add", gang, count))
-    out.set(next_x, out.binary("mul", column, lanes))
-    end = out.intrinsic("umin", out.binary("mul", out.binary("add", column, count), lanes), size_x)
+    out.set(next_x, out.cast("trunc", out.binary("mul", column, lanes), I32))
+    beyond = out.binary("mul", out.binary("add", column, count), lanes)
+    end = out.cast("trunc", out.intrinsic("umin", beyond, size_x), I32)
     ambient[THREAD[1]] = out.cast("trunc", out.binary("urem", row, size_y), I32).name
     ambient[THREAD[2]] = out.cast("trunc", out.binary("udiv", row, size_y), I32).name
 
@@ -124,14 +125,14 @@ def _emit_entry(emitter: Emitter, words: list[Ambient], two_bodies: bool) -> Non
         out.goto(top)
         out.start(top)
         x = out.get(next_x)
-        limit = out.binary("sub", end, lanes.like(0 if is_masked else width - 1))
-        out.proceed_if(out.compare("slt", x, limit), after)
-        ambient[THREAD[0]] = out.cast("trunc nuw nsw", x, I32).name
+        limit = out.binary("sub", end, x.like(0 if is_masked else width - 1))
+        out.proceed_if(out.compare("ult" if is_masked else "slt", x, limit), after)
+        ambient[THREAD[0]] = x.name
         finished = emitter.call_entry(
             out, _first_lanes(out, out.binary("sub", end, x), width) if is_masked else None, ambient
         )
         out.proceed_if(finished, "%done")
-        out.set(next_x, out.binary("add", x, lanes))
+        out.set(next_x, out.binary("add nuw" if is_masked else "add nuw nsw", x, x.like(width)))
         out.goto(
             top, _unrolled(out) if width == 1 and count_nodes(emitter.entry) <= _MAX_NODES_UNROLLED else ""
         )
@@ -155,5 +156,5 @@ def _unrolled(out: Writer) -> str:
 
 
 def _first_lanes(out: Writer, count: Operand, width: int) -> Operand:
-    limit = out.splat(out.cast("trunc", count, I32), width)
+    limit = out.splat(count, width)
     return out.compare("slt", vector(I32, range(width)), limit)
