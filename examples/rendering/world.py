@@ -69,9 +69,8 @@ class Finish:
         color = self.color * tint * self.color_map.sample(uv).rgb
         if self.is_glass:
             return Glass(color, 1 / self.ior if is_front else self.ior)
-        _, roughness, metallic, _ = (
-            self.metal_map.sample(uv) if self.metal_map.width > 1 else self.metal_map.read((0, 0))
-        )
+        is_even = self.metal_map.width == 1 and self.metal_map.height == 1
+        _, roughness, metallic, _ = self.metal_map.read((0, 0)) if is_even else self.metal_map.sample(uv)
         return Glossy(
             color,
             self.metallic * metallic,

@@ -32,6 +32,13 @@ def test_surfaces_under_an_even_sky(compiled_device):
         np.testing.assert_allclose(image.numpy().mean((0, 1)), expected, 0.02, 0.005)
 
 
+def test_a_metal_map_may_have_a_single_column(compiled_device):
+    column = np.uint8([[[0, 0, 0, 255]], [[0, 255, 255, 255]]])
+    material = lc.Material(metallic=1, metallic_roughness_texture=column)
+    finish = sys.modules[render.World.__module__].Finish(compiled_device, material, {})
+    assert [finish.at(lc.float2(0.5, v), 1, True).metallic for v in (0.25, 0.75)] == [0, 1]
+
+
 @pytest.mark.exhaustive
 def test_a_file_is_rendered(tmp_path, monkeypatch):
     pytest.importorskip("OpenImageIO")
