@@ -105,6 +105,25 @@ def test_materials(file, form):
     assert (material.metallic, material.alpha, material.transmission, material.ior) == (1, 0.25, 0.75, 1.33)
 
 
+def test_specular_glossiness_gives_way_to_a_fallback_with_colours(file):
+    glossy = {"diffuseFactor": [0, 0, 0, 1], "specularFactor": [1, 0.5, 0]}
+    file.material["extensions"] = {"KHR_materials_pbrSpecularGlossiness": glossy}
+    file.material["pbrMetallicRoughness"] = {"baseColorFactor": [1, 0.5, 0, 1]}
+    gold = file.read().meshes[0].material
+    assert (gold.base_color.tolist(), gold.metallic) == ([1, 0.5, 0], 1)
+    glossy["diffuseTexture"] = file.texture()
+    with pytest.warns(UserWarning, match="lose their specular colour"):
+        assert file.read().meshes[0].material.base_color_texture is not None
+    file.material["pbrMetallicRoughness"]["baseColorTexture"] = file.texture()
+    assert file.read().meshes[0].material.metallic == 1
+
+
+def test_a_scale_of_zero_hides_a_node_and_its_children(file):
+    hidden = {"mesh": 0, "scale": [0, 0, 0], "children": [file.add("nodes", {"mesh": 0})]}
+    file.node["children"] = [file.add("nodes", hidden)]
+    assert len(file.read().instances) == 1
+
+
 def test_instances_share_a_mesh_and_inherit_transforms(file):
     moved = [1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 5, 0, 0, 1]
     quarter_turn = [0, 0, 0.5**0.5, 0.5**0.5]

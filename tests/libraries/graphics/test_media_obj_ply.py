@@ -131,6 +131,26 @@ def test_faces_of_mixed_forms_keep_what_each_has(read):
     assert [(mesh.normals is None, mesh.uvs is None) for mesh in meshes] == [(False, True), (True, False)]
 
 
+@pytest.mark.parametrize("name", ["a.obj", "a.ply"])
+@pytest.mark.parametrize("full", [1, 255])
+def test_colours_that_are_not_finite_become_white(read, name, full):
+    rows = [f"0 0 0 {full} 0 0", "1 0 0 nan nan nan", f"0 1 0 0 {full} inf"]
+    text = "".join(f"v {row}\n" for row in rows) + "f 1 2 3"
+    if name == "a.ply":
+        text = ply(XYZ + ",float red,float green,float blue", rows, ["3 0 1 2"])
+    with pytest.warns(UserWarning, match="colours .* not finite"):
+        (mesh,) = read(text, name).meshes
+    np.testing.assert_allclose(mesh.colors, [[1, 0, 0], [1, 1, 1], [0, 1, 1]], 1e-6)
+
+
+def test_other_numbers_that_are_not_finite_are_replaced(read, tmp_path):
+    (tmp_path / "b.mtl").write_text("newmtl m\nKd nan 0 0\n")
+    with pytest.warns(UserWarning, match="not finite") as caught:
+        (mesh,) = read(TRIANGLE + "mtllib b.mtl\nusemtl m\nvt nan 1\nf 1/1 2/1 3/1").meshes
+    assert len(caught) == 2 and not mesh.uvs.any()
+    np.testing.assert_allclose(mesh.material.base_color, 0.8)
+
+
 def test_obj_vertex_colours_are_srgb(read):
     (mesh,) = read("v 0 0 0 0.50196 0 1\nv 1 0 0\nv 0 1 0\nf 1 2 3").meshes
     np.testing.assert_allclose(mesh.colors, [[GREY, 0, 1], [1, 1, 1], [1, 1, 1]], rtol=1e-4)

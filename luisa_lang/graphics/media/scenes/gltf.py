@@ -64,7 +64,7 @@ def _placed_meshes(document: Document) -> Iterator[tuple[dict[str, Any], NDArray
             raise ValueError(f"node {number} is its own ancestor")
         node = document.item("nodes", number)
         transform = parent @ _local_transform(node)
-        if "mesh" in node:
+        if "mesh" in node and transform[:3, :3].any():  # a scale of zero is how glTF hides a node
             yield node, transform
         pending += [(child, transform, (*ancestors, number)) for child in reversed(node.get("children", []))]
 

@@ -31,7 +31,9 @@ def read_material(document: Document, number: int | None) -> tuple[Material, Map
     entry = {} if number is None else document.item("materials", number)
     name, extensions = entry.get("name", ""), entry.get("extensions", {})
     pbr = entry.get("pbrMetallicRoughness", {})
-    if glossy := extensions.get("KHR_materials_pbrSpecularGlossiness"):
+    glossy = extensions.get("KHR_materials_pbrSpecularGlossiness")
+    # The author's own fallback keeps the colour of metals, but some exporters write one without colours.
+    if glossy and ("baseColorTexture" if "diffuseTexture" in glossy else "baseColorFactor") not in pbr:
         document.source.warn("its KHR_materials_pbrSpecularGlossiness materials lose their specular colour")
         pbr = {
             "baseColorFactor": glossy.get("diffuseFactor", [1, 1, 1, 1]),

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from luisa_lang.graphics.media.pixels import decoded_colors
+
 
 @dataclass(eq=False)
 class Material:
@@ -91,6 +93,11 @@ def checked_mesh(
         is_usable = np.isfinite(lengths) & (lengths > 0)
         normals = np.divide(normals, lengths, out=np.zeros_like(normals), where=is_usable)
     return SceneMesh(vertices, np.array(triangles, np.int32, order="C"), normals, uvs, colors, material, name)
+
+
+def linear_colors(srgb: NDArray[Any]) -> NDArray[Any]:
+    """Floats of OBJ and PLY files go up to 1 or to 255, and only their values tell which."""
+    return decoded_colors(srgb / 255 if (srgb[np.isfinite(srgb)] > 1.001).any() else srgb)
 
 
 def require_indices(indices: NDArray[Any], vertex_count: int) -> None:

@@ -69,6 +69,9 @@ def _material(source: Source, library: Path, name: str, entries: dict[str, str])
         values = [float(word) for word in entries.get(keyword, str(default)).partition("#")[0].split()]
         if len(values) not in (1, 3):
             raise ValueError(f"{keyword} has {len(values)} numbers")
+        if not np.isfinite(values).all():
+            source.warn(f"the {keyword} of the material {name!r} is left out, as it is not finite")
+            values = [default]
         return np.full(3, values, np.float32)
 
     def number(keyword: str, default: float) -> float:

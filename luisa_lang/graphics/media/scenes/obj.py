@@ -13,8 +13,14 @@ from typing import Any
 import numpy as np
 
 from luisa_lang.graphics.media.extra import require
-from luisa_lang.graphics.media.pixels import decoded_colors
-from luisa_lang.graphics.media.scenes.model import Material, Scene, SceneMesh, checked_mesh, scene_in_place
+from luisa_lang.graphics.media.scenes.model import (
+    Material,
+    Scene,
+    SceneMesh,
+    checked_mesh,
+    linear_colors,
+    scene_in_place,
+)
 from luisa_lang.graphics.media.scenes.mtl import read_libraries, text_of
 from luisa_lang.graphics.media.scenes.polygons import triangulate
 from luisa_lang.graphics.media.scenes.source import Source
@@ -146,7 +152,7 @@ def _mesh(group: _Group, loaded: dict[str, Any], material: Material) -> SceneMes
     uvs = getattr(loaded["visual"], "uv", None)
     colors = loaded.get("vertex_colors")
     if colors is not None:
-        colors = decoded_colors(colors / 255 if colors.max() > 1.001 else colors)
+        colors = linear_colors(colors)
         if not group.material:
             material = Material(base_color=np.ones(3, np.float32))  # so that the colours show as they are
     return checked_mesh(

@@ -15,6 +15,7 @@ from luisa_lang.graphics.media.scenes.model import (
     Material,
     Scene,
     checked_mesh,
+    linear_colors,
     require_indices,
     scene_in_place,
 )
@@ -116,7 +117,7 @@ def _colors(table: _Table) -> NDArray[Any] | None:
     if colors is None:
         return None
     if colors.dtype.kind == "f":
-        return decoded_colors(colors / 255 if colors.max() > 1.001 else colors)
+        return linear_colors(colors)
     return decoded_colors(colors / (65535 if colors.dtype.itemsize == 2 else 255))
 
 

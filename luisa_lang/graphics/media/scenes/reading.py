@@ -4,6 +4,8 @@ import os
 import warnings
 from pathlib import Path
 
+import numpy as np
+
 from luisa_lang.graphics.media.scenes.gltf import read_gltf
 from luisa_lang.graphics.media.scenes.model import Scene
 from luisa_lang.graphics.media.scenes.obj import read_obj
@@ -40,6 +42,10 @@ def read_scene(path: str | os.PathLike[str], *, raw_textures: bool = False) -> S
         if mesh.normals is not None and not mesh.normals.any(axis=1)[mesh.triangles].all():
             source.warn(f"the normals of the mesh {mesh.name!r} are left out, as some are zero or not finite")
             mesh.normals = None
+        for label, array, neutral in (("colours", mesh.colors, 1), ("texture coordinates", mesh.uvs, 0)):
+            if array is not None and not (is_finite := np.isfinite(array)).all():
+                source.warn(f"the {label} of the mesh {mesh.name!r} that are not finite become {neutral}")
+                array[~is_finite] = neutral
     for loss in source.losses:
         warnings.warn(f"{path}: {loss}", stacklevel=2)
     return scene
