@@ -19,6 +19,8 @@ from tests.support.launches import every_loop_launched
 
 HAS_GPU = lc.Device().name == "cuda"
 COMPILED = ["cpu", "cuda"] if HAS_GPU else ["cpu"]
+if os.environ.get("LUISA_TEST_DEVICE"):
+    COMPILED = [os.environ["LUISA_TEST_DEVICE"]]
 
 _compiled_to_ptx = weakref.WeakSet()
 

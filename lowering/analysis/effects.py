@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
+from lowering.analysis.loops import is_counted
 from lowering.ir import ops
-from lowering.ir.nodes import Call, Function, Input, Instr, Node, Region, Space, Value
+from lowering.ir.nodes import Call, Function, Input, Instr, Loop, Node, Region, Space, Value
 from lowering.ir.traversal import functions, instructions, is_access, operands, regions_of, walk
 
 
@@ -71,3 +72,14 @@ def ambient(entry: Function) -> dict[Function, list[Input | Region]]:
             or (isinstance(item, Region) and item.space is Space.GLOBAL and item not in function.regions)
         ]
     return found
+
+
+def may_be_waiting(loop: Loop) -> bool:
+    """Only a loop that hears from other threads can be waiting for one that has failed."""
+    inside = {node for node in walk(loop.body) if isinstance(node, Instr | Call)}
+    if any(isinstance(node, Call) or may_wait(node) for node in inside):
+        return True
+    used = {value for node in walk(loop.body) for value in operands(node)}
+    # An atomic whose result is dropped only tells. A barrier or a fence lets plain loads hear.
+    kinds = {n.op.effect for n in inside if isinstance(n, Instr) and (n.op is not ops.ATOMIC or n in used)}
+    return bool(kinds & {ops.Effect.ATOMIC, ops.Effect.CONVERGENT}) and not is_counted(loop)

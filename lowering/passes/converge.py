@@ -27,15 +27,18 @@ SHUFFLE_DISTANCES = tuple(1 << power for power in range(WARP_SIZE.bit_length() -
 """The steps of a reduction or a prefix sum. Every device takes them in this order, and gets the same bits."""
 
 
-def converge(entry: Function, block: Triple) -> Function:
-    """Barriers and warp operations are always inlined, so only the kernel's own body is rewritten."""
-    return _Converge(entry, block).run()
+def converge(entry: Function, block: Triple, whole_blocks: bool) -> Function:
+    """Barriers and warp operations are always inlined, so only the kernel's own body is rewritten.
+
+    With `whole_blocks`, all the threads of a block go together, and not only those of a warp.
+    """
+    return _Converge(entry, block, whole_blocks).run()
 
 
 class _Converge(Rewriter):
-    def __init__(self, function: Function, block: Triple) -> None:
+    def __init__(self, function: Function, block: Triple, whole_blocks: bool) -> None:
         super().__init__(function)
-        self._threads = math.prod(block)
+        self._threads, self._whole_blocks = math.prod(block), whole_blocks
         self._around: set[Node] = set()  # the convergent operations, and all that holds one
         self._mark(function.body)
         axes = [axis for axis in range(3) if block[axis] > 1]
@@ -43,8 +46,8 @@ class _Converge(Rewriter):
             [LANE, *(ids[axis] for ids in (THREAD, MEMBER) for axis in axes)]
         )
         in_warp = uniformity_analysis(input_strides(block, WARP_SIZE))(function, ())
-        self._roots = set(self._parting(function.body, in_warp))
         doubtful = list(self._parting(function.body, uniformity_analysis(in_block)(function, ())))
+        self._roots = set(doubtful if whole_blocks else self._parting(function.body, in_warp))
         barriers = [node for node in instructions_in(function.body) if node.op is ops.BARRIER]
         is_doubtful = any(node in barriers for node in walk(doubtful))
         self._checked = barriers if is_doubtful else []  # they can meet one another, so all or none
@@ -99,7 +102,7 @@ class _Converge(Rewriter):
     def _branch_together(self, node: If, active: LocalCell) -> None:
         before, condition = active.get(), Term(self.builder, *self.all([node.condition]))
         active.set((before & condition).value)
-        with self.builder.unless(self._ballot(before & condition).equals(0).value):
+        with self.builder.unless(self._nobody(before & condition)):
             self._together(node.body, active)
         active.set((before & ~condition).value)
 
@@ -116,12 +119,15 @@ class _Converge(Rewriter):
         self._variables[node] = [LocalCell.holding(self.builder, arg) for arg in self.all(node.args)]
         done = self.builder.label()
         with self.builder.loop([]) as loop:
-            with self.builder.when(self._ballot(active.get()).equals(0).value):
+            with self.builder.when(self._nobody(active.get())):
                 self.builder.jump(done)
             self._take(node)
             self._together(node.body, active)
             self.builder.repeat(loop, [])
         self.builder.land(done)
+
+    def _nobody(self, condition: Term) -> Value:
+        return (self._head_count if self._whole_blocks else self._ballot)(condition).equals(0).value
 
     def _take(self, node: Block | Loop) -> None:
         self.values.update(zip(phis(node), (v.get().value for v in self._variables[node]), strict=True))
@@ -168,6 +174,9 @@ class _Converge(Rewriter):
             return Term(self.builder, Const(U32, -condition.value.value))
         return Term(self.builder, self.builder.emit(ops.BALLOT, condition.value, type=U32))
 
+    def _head_count(self, condition: Term) -> Term:
+        return Term(self.builder, self.builder.emit(ops.HEAD_COUNT, condition.value, type=I32))
+
     def _shuffle(self, value: Term, lane: Term) -> Term:
         return Term(self.builder, self.builder.emit(ops.SHUFFLE, value.value, lane.value, type=value.type))
 
@@ -179,8 +188,7 @@ class _Converge(Rewriter):
         number = self._checked.index(node)
         is_wrong = active.like(False)
         for bit in [1, *(number >> n & 1 for n in range((len(self._checked) - 1).bit_length()))]:
-            count = Term(self.builder, self.builder.emit(ops.HEAD_COUNT, (active & bit).value, type=I32))
-            is_wrong |= count.differs(bit * self._threads)
+            is_wrong |= self._head_count(active & bit).differs(bit * self._threads)
         with self.builder.when((is_wrong & active).value):
             self.builder.fail(node.attr, [])
 

@@ -110,6 +110,8 @@ class MachineNeeds(NamedTuple):
     """If threads cooperate, the kernel is given whole blocks, rounded up to a multiple of this."""
     defers_checks: bool = False
     """Whether a loop that only reads may put off its index checks until it ends."""
+    converges_blocks: bool = False
+    """Whether all the threads of a block must reach each barrier and warp operation together."""
 
 
 class Pipeline:
@@ -161,7 +163,7 @@ class Pipeline:
             step(InterchangeAxes, when=facts.lane_axis, axis=facts.lane_axis),
             step(EliminateDeadCode),
             step(skip_surplus_threads, when=cooperation, block=block, ragged=ragged, is_padded=is_padded),
-            step(converge, when=cooperation, block=block),
+            step(converge, when=cooperation, block=block, whole_blocks=machine.converges_blocks),
             step(PromoteLocals, when=cooperation),
             step(EliminateDeadCode, when=cooperation),
         ]

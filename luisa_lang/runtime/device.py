@@ -15,7 +15,7 @@ from bytecode_frontend.values.context import active
 from luisa_lang.runtime.arrays import view
 from luisa_lang.runtime.buffer import Buffer, require_unmasked
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.driver import default_name, open_driver
+from luisa_lang.runtime.driver import best_gpu, default_name, open_driver
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.recorded import note_reading
 from luisa_lang.runtime.stream import Stream
@@ -29,10 +29,13 @@ T = TypeVar("T")
 
 
 class Device:
-    """Named "cpu", "cuda", "cuda:N" or "python". The default is CUDA if it is usable, or else the CPU."""
+    """Named "cpu", "python", or "cuda", "vulkan", "metal" or "dx12", to which ":N" may be added.
+
+    "gpu" is the best of those four. The default is CUDA if it is usable, or else the CPU.
+    """
 
     def __init__(self, name: str | None = None) -> None:
-        self.name = default_name() if name is None else name
+        self.name = default_name() if name is None else best_gpu() if name == "gpu" else name
         self.driver = open_driver(str(self.name))
         self.space = self.driver.space
         self._local = threading.local()
@@ -91,7 +94,9 @@ class Device:
         return self._create(element, shape, is_cleared=False)
 
     def create_mapped(self, element: type) -> Buffer[Any]:
-        """One element for a kernel's result, which the host can read without a transfer."""
+        """One element for a kernel's result, which the host can read without a transfer if the device allows."""
+        if not self.space.can_map:
+            return self.create_buffer(element, 1)
         memory = Memory(*self.space.allocate_mapped(size_of(element)), space=self.space)
         memory.is_mapped = True
         return Buffer(element, memory, (1,), (size_of(element),))

@@ -7,7 +7,7 @@ import numpy as np
 
 from luisa_lang.types.strided import dense_strides
 
-CPU, CUDA, PINNED, MANAGED = 1, 2, 3, 13  # kinds of device
+CPU, CUDA, PINNED, MANAGED, WEBGPU = 1, 2, 3, 13, 15  # kinds of device
 VERSION = (1, 0)
 DEFAULT_STREAM = 1
 UNORDERED = -1  # as a consumer's stream

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import itertools
 import pkgutil
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -12,6 +11,8 @@ from lowering.backends.interface import DeviceUnavailable
 from luisa_lang.runtime.launch_queue import LaunchQueue
 from luisa_lang.runtime.memory import HOST, AddressSpace
 from luisa_lang.runtime.stream import Stream
+
+BEST_GPU_RANK = 4
 
 
 class Driver(ABC):
@@ -23,6 +24,8 @@ class Driver(ABC):
     """Whether a machine may have several, which are then named as "cuda:1" is."""
     is_compiled: ClassVar[bool] = True
     """Otherwise it is slow, and a library runs its own kernels on the CPU instead."""
+    gpu_rank = 0
+    """`lc.Device("gpu")` takes the highest above 0."""
     space: AddressSpace = HOST
 
     def __init__(self, index: int) -> None:
@@ -59,19 +62,22 @@ class Driver(ABC):
 
 @functools.cache
 def drivers() -> dict[str, type[Driver]]:
-    """All kinds of device, by the names of their modules in `devices`."""
+    """All kinds of device. A module in `devices` has a `DRIVER` of its own name, or a dict of `DRIVERS`."""
     package = importlib.import_module(f"{__package__}.devices")
-    names = sorted(info.name for info in pkgutil.iter_modules(package.__path__))
-    return {name: importlib.import_module(f"{package.__name__}.{name}").DRIVER for name in names}
+    found: dict[str, type[Driver]] = {}
+    for name in sorted(info.name for info in pkgutil.iter_modules(package.__path__)):
+        module = importlib.import_module(f"{package.__name__}.{name}")
+        found |= getattr(module, "DRIVERS", None) or {name: module.DRIVER}
+    return found
 
 
 def open_driver(name: str) -> Driver:
     kind, colon, index = name.partition(":")
     driver = drivers().get(kind)
     if driver is None or (colon and not (driver.is_numbered and index.isdecimal())):
-        spelled = ((f'"{key}"', f'"{key}:N"')[: 1 + each.is_numbered] for key, each in drivers().items())
-        *others, last = itertools.chain(*spelled)
-        raise ValueError(f"there is no device {name!r}; the devices are {', '.join(others)} and {last}")
+        *others, last = (f'"{key}"' for key in sorted([*drivers(), "gpu"]))
+        names = f"{', '.join(others)} and {last}"
+        raise ValueError(f'there is no device {name!r}; the devices are {names}. A second GPU is named as "cuda:1" is')
     return driver(int(index or 0))
 
 
@@ -85,6 +91,20 @@ def default_name() -> str:
             open_driver(name)
             return name
     return last
+
+
+def best_gpu() -> str:
+    ranks, reasons = {}, []
+    for name in (name for name, driver in drivers().items() if driver.is_numbered):
+        try:
+            ranks[name] = open_driver(name).gpu_rank
+        except DeviceUnavailable as reason:
+            reasons.append(f"  {name}: {reason}")
+        if ranks.get(name) == BEST_GPU_RANK:
+            break
+    if not ranks:
+        raise DeviceUnavailable("\n".join(["no GPU is usable:", *reasons]))
+    return max(ranks, key=ranks.__getitem__)
 
 
 def space_for(device: tuple[int, int], address: int | None) -> AddressSpace | None:

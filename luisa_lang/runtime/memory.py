@@ -51,6 +51,8 @@ class AddressSpace:
     """The device that works on this memory unless another is chosen."""
     is_host = True
     """Whether Python can read and write these addresses directly."""
+    can_map = True
+    """Whether it has `allocate_mapped`."""
     dlpack_device = dlpack.CPU, 0
 
     def allocate(self, size: int, is_cleared: bool = True) -> Memory:

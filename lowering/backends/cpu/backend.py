@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from lowering.analysis.facts import NO_FACTS, Facts, most_lanes
 from lowering.backends.cpu.kernel import CpuKernel
-from lowering.backends.cpu.math import expansions
+from lowering.backends.math import expansions
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cpu.widths import few_threads, loops_part_ways
 from lowering.backends.exports import Export

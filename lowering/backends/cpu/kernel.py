@@ -8,7 +8,7 @@ import math
 from lowering.analysis.cooperation import input_strides
 from lowering.analysis.facts import Facts
 from lowering.backends.cpu import blocks, numba_adapter, waiting
-from lowering.backends.cpu.math import expansions
+from lowering.backends.math import expansions
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cpu.widths import gang_width
 from lowering.backends.interface import Fetch, uncached

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from lowering.analysis.effects import may_wait
+from lowering.analysis.effects import may_be_waiting
 from lowering.analysis.facts import Facts
 from lowering.analysis.loops import is_counted
 from lowering.backends.llvm.arithmetic import convert
@@ -180,16 +180,7 @@ class CudaTarget(Target):
         return out.value(f'call i32 asm sideeffect "{code}", "=r,r,~{{memory}}"({flag}) convergent', I32)
 
     def polls(self, loop: Loop) -> bool:
-        """Only a loop that hears from other threads can be waiting for one that has failed."""
-        inside = {node for node in walk(loop.body) if isinstance(node, Instr | Call)}
-        if any(isinstance(node, Call) or may_wait(node) for node in inside):
-            return True
-        used = {value for node in walk(loop.body) for value in operands(node)}
-        # An atomic whose result is dropped only tells. A barrier or a fence lets plain loads hear.
-        effects = {
-            n.op.effect for n in inside if isinstance(n, Instr) and (n.op is not ops.ATOMIC or n in used)
-        }
-        return bool(effects & {ops.Effect.ATOMIC, ops.Effect.CONVERGENT}) and not is_counted(loop)
+        return may_be_waiting(loop)
 
 
 def _element(out: Writer, pointer: str, type: Type, index: Operand) -> str:

@@ -6,13 +6,13 @@ from luisa_lang.runtime.devices.cuda.foreign_streams import wrap
 from luisa_lang.runtime.devices.cuda.launch_queue import CudaQueue, queue_for
 from luisa_lang.runtime.devices.cuda.memory import CudaSpace, space_of
 from luisa_lang.runtime.devices.cuda.stream import CudaStream
-from luisa_lang.runtime.driver import Driver
+from luisa_lang.runtime.driver import BEST_GPU_RANK, Driver
 
 _THREADS_TO_FILL = 1 << 19
 
 
 class CudaDriver(Driver):
-    preference, is_numbered = 2, True
+    preference, is_numbered, gpu_rank = 2, True, BEST_GPU_RANK
     space: CudaSpace
 
     def __init__(self, index: int) -> None:

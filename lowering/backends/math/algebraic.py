@@ -2,9 +2,9 @@
 
 import math
 
-from lowering.backends.cpu.math.exponential import exp2
-from lowering.backends.cpu.math.floats import fraction_bits, smallest_normal
-from lowering.backends.cpu.math.logarithm import log
+from lowering.backends.math.exponential import exp2
+from lowering.backends.math.floats import fraction_bits, smallest_normal
+from lowering.backends.math.logarithm import log
 from lowering.ir import ops
 from lowering.ir.terms import Term
 

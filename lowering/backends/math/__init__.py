@@ -1,20 +1,23 @@
-"""Formulas for the functions that LLVM would otherwise call lane by lane.
+"""Formulas for the math functions, which LLVM would call lane by lane, and WGSL lacks or computes roughly.
 
-`docs/reference/accuracy.md` lists their errors. A formula's own use of an operation of `ops.LIBM` is such a
-call.
+`docs/reference/accuracy.md` lists their errors. A formula's own use of an operation of `ops.LIBM` is a call of
+the C library, or else one of `WITHOUT_LIBM`.
 """
 
 from collections.abc import Callable
 from functools import partial
 
-from lowering.backends.cpu.math import (
+from lowering.backends.math import (
     algebraic,
+    edges,
     error_function,
     exponential,
     fast,
+    gamma,
     hyperbolic,
     logarithm,
     power,
+    softfloat,
     trig,
 )
 from lowering.ir import ops
@@ -63,6 +66,21 @@ _FAST_F32: Expansions = {
     ops.ERF: fast.erf,
     ops.ERFC: partial(error_function.erfc, exp=fast.exp),
 }
+
+WITHOUT_LIBM: Expansions = {
+    ops.SIN: edges.sin,
+    ops.COS: edges.cos,
+    ops.TAN: edges.tan,
+    ops.SINH: edges.sinh,
+    ops.COSH: edges.cosh,
+    ops.ASINH: edges.asinh,
+    ops.ACOSH: edges.acosh,
+    ops.HYPOT: edges.hypot,
+    ops.FMOD: softfloat.remainder,
+    ops.TGAMMA: gamma.gamma,
+    ops.LGAMMA: gamma.log_gamma,
+}
+"""For what is left after `expansions`, and right only for the arguments that those leave."""
 
 
 def expansions(fast_math: bool) -> Expansions:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from decimal import Decimal
 
-from lowering.backends.cpu.math import exponential
-from lowering.backends.cpu.math.floats import DoubleDouble, by_type
-from lowering.backends.cpu.math.reals import SQRT_PI, polynomial, series
+from lowering.backends.math import exponential
+from lowering.backends.math.floats import DoubleDouble, by_type
+from lowering.backends.math.reals import SQRT_PI, polynomial, series
 from lowering.ir import ops
 from lowering.ir.terms import Term
 

@@ -2,9 +2,9 @@
 
 import math
 
-from lowering.backends.cpu.math.exponential import exp
-from lowering.backends.cpu.math.floats import DoubleDouble
-from lowering.backends.cpu.math.logarithm import extended_log, with_special_cases
+from lowering.backends.math.exponential import exp
+from lowering.backends.math.floats import DoubleDouble
+from lowering.backends.math.logarithm import extended_log, with_special_cases
 from lowering.ir import ops
 from lowering.ir.terms import Term
 

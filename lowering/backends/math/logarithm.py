@@ -4,8 +4,8 @@ import math
 from decimal import Decimal
 from fractions import Fraction
 
-from lowering.backends.cpu.math.floats import DoubleDouble, by_type, split
-from lowering.backends.cpu.math.reals import LN2, LN10, pieces, polynomial, series
+from lowering.backends.math.floats import DoubleDouble, by_type, split
+from lowering.backends.math.reals import LN2, LN10, pieces, polynomial, series
 from lowering.ir import ops
 from lowering.ir.terms import Term
 

@@ -2,9 +2,9 @@
 
 import math
 
-from lowering.backends.cpu.math.exponential import exp, expm1
-from lowering.backends.cpu.math.floats import max_exponent
-from lowering.backends.cpu.math.logarithm import log1p
+from lowering.backends.math.exponential import exp, expm1
+from lowering.backends.math.floats import max_exponent
+from lowering.backends.math.logarithm import log1p
 from lowering.ir import ops
 from lowering.ir.terms import Term
 

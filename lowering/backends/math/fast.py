@@ -3,10 +3,10 @@
 import math
 from decimal import Decimal
 
-from lowering.backends.cpu.math import logarithm, power, trig
-from lowering.backends.cpu.math.exponential import MAX_REMAINDER
-from lowering.backends.cpu.math.floats import clamp, from_exponent, nearest_integer, split_normal
-from lowering.backends.cpu.math.reals import polynomial, series
+from lowering.backends.math import logarithm, power, trig
+from lowering.backends.math.exponential import MAX_REMAINDER
+from lowering.backends.math.floats import clamp, from_exponent, nearest_integer, split_normal
+from lowering.backends.math.reals import polynomial, series
 from lowering.ir.terms import Term
 
 _LN2 = math.log(2)

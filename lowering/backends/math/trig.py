@@ -4,8 +4,8 @@ import math
 from decimal import Decimal
 from functools import cache
 
-from lowering.backends.cpu.math.floats import bits, by_type, flip_sign, nearest_integer
-from lowering.backends.cpu.math.reals import PI, RealFunction, pieces, polynomial, series, sinc
+from lowering.backends.math.floats import bits, by_type, flip_sign, nearest_integer
+from lowering.backends.math.reals import PI, RealFunction, pieces, polynomial, series, sinc
 from lowering.ir import ops
 from lowering.ir.terms import Term
 
@@ -30,10 +30,14 @@ def tan(x: Term) -> Term:
 def shifted_sin(x: Term, quarter_turns: int, pieces_of_pi: int = 3) -> Term:
     """sin(x + quarter_turns π/2). The sine and the cosine of one angle share all but the last steps."""
     r, n = _reduce(x, pieces_of_pi)
-    n += quarter_turns
-    sine = _odd(r, sinc, _MAX_REMAINDER, by_type(x, 3, 6))
-    cosine = polynomial(r * r, _beyond_one(_cosine), 0, _MAX_REMAINDER**2, by_type(x, 4, 7)).muladd(r * r, 1)
-    return flip_sign(sine.unless((n & 1).differs(0), cosine), n << (x.type.bits - 2))
+    return reduced_sin(r, n + quarter_turns)
+
+
+def reduced_sin(r: Term, n: Term) -> Term:
+    """sin(r + n π/2), for r near 0."""
+    sine = _odd(r, sinc, _MAX_REMAINDER, by_type(r, 3, 6))
+    cosine = polynomial(r * r, _beyond_one(_cosine), 0, _MAX_REMAINDER**2, by_type(r, 4, 7)).muladd(r * r, 1)
+    return flip_sign(sine.unless((n & 1).differs(0), cosine), n << (r.type.bits - 2))
 
 
 def _reduce(x: Term, pieces_of_pi: int = 3) -> tuple[Term, Term]:

@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from lowering.backends.cpu.math.floats import (
+from lowering.backends.math.floats import (
     by_type,
     clamp,
     fraction_bits,
@@ -10,7 +10,7 @@ from lowering.backends.cpu.math.floats import (
     max_exponent,
     nearest_integer,
 )
-from lowering.backends.cpu.math.reals import LN2, pieces, polynomial, series
+from lowering.backends.math.reals import LN2, pieces, polynomial, series
 from lowering.ir.terms import Term
 
 MAX_REMAINDER = 0.347  # ln 2 / 2, and room for rounding

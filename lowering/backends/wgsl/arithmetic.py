@@ -1,0 +1,203 @@
+"""Leaves only the operations that WGSL has, for the operands on which it defines them as the IR does."""
+
+import functools
+from collections.abc import Callable
+
+from lowering.backends.math import softfloat
+from lowering.backends.math.floats import by_type, fraction_bits, max_exponent
+from lowering.backends.wgsl.capabilities import Capabilities
+from lowering.ir import ops
+from lowering.ir.builder import Builder
+from lowering.ir.nodes import Const, Function, Instr, Value
+from lowering.ir.rewriter import Rewriter, rewrite
+from lowering.ir.terms import Term
+from lowering.ir.types import F64, I32, U32, UNSIGNED, Type
+
+Formula = Callable[..., Term]
+
+
+def legalize_arithmetic(entry: Function, capabilities: Capabilities, fast_math: bool) -> Function:
+    floats = _Floats(capabilities, fast_math)
+    entry = rewrite(entry, lambda function: _Apply(function, _in_simpler_terms))
+    entry = rewrite(entry, lambda function: _Apply(function, floats.formula))
+    return rewrite(entry, lambda function: _Apply(function, _of_integers))
+
+
+class _Apply(Rewriter):
+    def __init__(self, function: Function, choose: Callable[[Instr], Formula | None]) -> None:
+        super().__init__(function)
+        self._choose = choose
+
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        computes = node.op.domain is not None or node.op is ops.CONVERT
+        if computes and (formula := self._choose(node)):
+            return formula(*(Term(self.builder, arg) for arg in args)).value
+        return super().instr(node, args)
+
+
+# Floats
+
+
+def _with_bits(x: Term, change: Callable[[Term, int], Term]) -> Term:
+    return change(x.bitcast(UNSIGNED[x.type.bits]), 1 << x.type.bits - 1).bitcast(x.type)
+
+
+def _copy_sign(x: Term, y: Term) -> Term:
+    return _with_bits(x, lambda bits, sign: (bits & sign - 1) | (y.bitcast(bits.type) & sign))
+
+
+def _in_simpler_terms(node: Instr) -> Formula | None:
+    """WGSL leaves open what these do with NaN, or with the sign of a zero."""
+    if not node.args[0].type.is_float:
+        return None
+    if node.op in (ops.EQ, ops.NE) and node.args[0] is node.args[1]:
+        return lambda x, _: softfloat.is_nan(x) ^ (node.op is ops.EQ)
+    formulas: dict[ops.Op, Formula] = {
+        ops.MIN: lambda a, b: a.unless((b < a) | softfloat.is_nan(a), b),
+        ops.MAX: lambda a, b: a.unless((b > a) | softfloat.is_nan(a), b),
+        ops.COPYSIGN: _copy_sign,
+    }
+    return formulas.get(node.op)
+
+
+def _rounded(x: Term) -> Term:
+    shifter = x.like(2.0 ** fraction_bits(x))  # floats of this size are 1 apart
+    size = _copy_sign(x, shifter)
+    whole = _copy_sign(softfloat.add(softfloat.add(size, shifter), -shifter), x)
+    return x.unless(softfloat.compare(ops.LT, size, shifter), whole)
+
+
+def _whole_toward(x: Term, direction: int) -> Term:
+    whole = softfloat.truncate(x)
+    is_short = softfloat.compare(ops.LT, *(whole, x)[::direction])
+    return whole.unless(is_short, softfloat.add(whole, x.like(direction)))
+
+
+def _negated(x: Term) -> Term:
+    return _with_bits(x, lambda bits, sign: bits ^ sign)
+
+
+_IN_SOFTWARE: dict[ops.Op, Formula] = {
+    ops.ADD: softfloat.add,
+    ops.SUB: lambda a, b: softfloat.add(a, _negated(b)),
+    ops.MUL: softfloat.multiply,
+    ops.DIV: softfloat.divide,
+    ops.FMA: softfloat.fused_multiply_add,
+    ops.MULADD: softfloat.fused_multiply_add,
+    ops.SQRT: softfloat.square_root,
+    ops.RSQRT: lambda x: softfloat.divide(x.like(1), softfloat.square_root(x)),
+    ops.NEG: _negated,
+    ops.ABS: lambda x: _copy_sign(x, x.like(1)),
+    ops.TRUNC: softfloat.truncate,
+    ops.FLOOR: lambda x: _whole_toward(x, -1),
+    ops.CEIL: lambda x: _whole_toward(x, 1),
+    ops.ROUND: _rounded,
+    **{op: functools.partial(softfloat.compare, op) for op in ops.COMPARISONS},
+}
+
+
+def _is_moderate(x: Term) -> Term:
+    """Whether a correction's terms neither overflow nor underflow."""
+    return (abs(x) > 2.0 ** (fraction_bits(x) + 4 - max_exponent(x))) & (abs(x) < 2.0 ** (max_exponent(x) - 1))
+
+
+def _refined_quotient(a: Term, b: Term) -> Term:
+    """Newton's steps on the reciprocal, and then one on the quotient, as Markstein has shown."""
+    scale = b.like(1).unless(abs(b) > 2.0 ** (max_exponent(b) - 1), 0.25)  # or its reciprocal would be flushed
+    a, b = a * scale, b * scale
+    reciprocal, rough = 1 / b, a / b
+    for _ in range(by_type(a, 1, 2)):
+        reciprocal = reciprocal.apply(ops.FMA, reciprocal.apply(ops.FMA, -b, 1), reciprocal)
+    quotient = a * reciprocal
+    quotient = quotient.apply(ops.FMA, -b, a).apply(ops.FMA, reciprocal, quotient)
+    return rough.unless(_is_moderate(a) & _is_moderate(rough), quotient)
+
+
+def _refined_root(x: Term) -> Term:
+    root, half_reciprocal = x.apply(ops.SQRT), x.apply(ops.RSQRT) * 0.5
+    for _ in range(by_type(x, 1, 2)):
+        root = root.apply(ops.FMA, -root, x).apply(ops.FMA, half_reciprocal, root)
+    return x.apply(ops.SQRT).unless(_is_moderate(x), root)
+
+
+def _saturated(x: Term, type: Type) -> Term:
+    # Both limits are powers of two, or zero, and so exact as floats.
+    whole = x.to(type if type.bits >= 32 else I32).to(type)
+    return whole.unless(x >= type.max + 1, type.max).unless(x <= type.min, type.min).unless(softfloat.is_nan(x), 0)
+
+
+class _Floats:
+    def __init__(self, capabilities: Capabilities, fast_math: bool) -> None:
+        self._can, self._fast_math = capabilities, fast_math
+        self._functions: dict[tuple[ops.Op, Type, Type], Function] = {}
+
+    def formula(self, node: Instr) -> Formula | None:
+        op, source = node.op, node.args[0].type
+        if not self._can.has_f64 and F64 in (source, node.type):
+            return functools.partial(self._in_software, op, node.type)
+        if not source.is_float:
+            return None
+        if op is ops.CONVERT and node.type.is_integer:
+            return functools.partial(_saturated, type=node.type)
+        if op is ops.FMA and not self._can.fuses:
+            return functools.partial(self._in_software, op, source)
+        formulas: dict[ops.Op, Formula] = {
+            ops.DIV: self._quotient,
+            ops.SQRT: self._root,
+            ops.RSQRT: lambda x: self._quotient(x.like(1), self._root(x)),
+            ops.NEG: _negated,
+        }
+        return None if self._fast_math and source is not F64 else formulas.get(op)
+
+    def _quotient(self, a: Term, b: Term) -> Term:
+        if self._can.rounds_exactly:
+            return a / b
+        return _refined_quotient(a, b) if self._can.fuses else self._in_software(ops.DIV, a.type, a, b)
+
+    def _root(self, x: Term) -> Term:
+        if self._can.rounds_exactly:
+            return x.apply(ops.SQRT)
+        return _refined_root(x) if self._can.fuses else self._in_software(ops.SQRT, x.type, x)
+
+    def _in_software(self, op: ops.Op, type: Type, *operands: Term) -> Term:
+        """By a call, so that each long formula is there just once."""
+        if (key := (op, type, operands[0].type)) not in self._functions:
+            builder, params = Builder(), [Value(x.type) for x in operands]
+            formula = _IN_SOFTWARE.get(op) or functools.partial(softfloat.convert, type=type)
+            result = formula(*(Term(builder, param) for param in params)).value
+            self._functions[key] = Function(op.name, params=params, body=builder.body, results=[result])
+        builder = operands[0].builder
+        return Term(builder, builder.call(self._functions[key], [], [x.value for x in operands])[0])
+
+
+# Integers
+
+
+def _of_integers(node: Instr) -> Formula | None:
+    op, type = node.op, node.args[0].type
+    if not type.is_integer or op in (ops.CONVERT, ops.VALID):
+        return None
+    if op in (ops.CLZ, ops.CTZ, ops.POPCOUNT):
+        return lambda x: _count(op, x.bitcast(UNSIGNED[type.bits])).to(type)
+    wide = type if type.bits >= 32 else I32
+    formula: Formula = functools.partial(_shift, op) if op in (ops.SHL, ops.SHR) else lambda a, *b: a.apply(op, *b)
+    return lambda *terms: formula(*(x.to(wide) for x in terms)).to(node.type)
+
+
+def _shift(op: ops.Op, a: Term, count: Term) -> Term:
+    """WGSL takes the count modulo the width."""
+    beyond = a >> a.type.bits - 1 if op is ops.SHR and a.type.is_signed else a.like(0)
+    is_beyond = count.to(UNSIGNED[a.type.bits]) >= a.type.bits
+    if isinstance(is_beyond.value, Const):
+        return beyond if is_beyond.value.value else a.apply(op, count)
+    return a.apply(op, count).unless(is_beyond, beyond)
+
+
+def _count(op: ops.Op, x: Term) -> Term:
+    """Drivers count bits only in 32 of them."""
+    bits, low = x.type.bits, x.to(U32).apply(op)
+    if bits <= 32:
+        return low - (32 - bits) if op is ops.CLZ else low.apply(ops.MIN, bits)
+    high = (x >> 32).to(U32).apply(op)
+    first, second = (high, low) if op is ops.CLZ else (low, high)
+    return first + (second if op is ops.POPCOUNT else second.unless(first < 32, 0))

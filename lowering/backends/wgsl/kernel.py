@@ -1,0 +1,229 @@
+"""Compiles a program to a compute shader, for each way in which its arrays lie in bindings."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from lowering.analysis.effects import can_fault
+from lowering.backends.interface import Unsupported
+from lowering.backends.llvm.target import HEADER
+from lowering.backends.math import WITHOUT_LIBM, expansions
+from lowering.backends.wgsl.arithmetic import legalize_arithmetic
+from lowering.backends.wgsl.capabilities import Capabilities
+from lowering.backends.wgsl.memory import CONTROL, ZERO, LowerAccesses, Place, Words, orders_memory, words_for
+from lowering.backends.wgsl.source import Source, length_of
+from lowering.backends.wgsl.threads import IN_BLOCK, RECORD, LowerWarps, RecordFaults, without_region_parameters
+from lowering.analysis.facts import Facts
+from lowering.ir import ops
+from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Triple
+from lowering.ir.nodes import Const, Function, Input, Instr, Region, Space
+from lowering.ir.traversal import instructions, is_access
+from lowering.ir.types import BOOL, I32, I64, U32, U64
+from lowering.passes.dead_code import EliminateDeadCode
+from lowering.passes.expand import Expand
+from lowering.passes.pipeline import MachineNeeds, run, step
+from lowering.program import Program
+
+FIRST_BINDING = 2
+"""Of the arrays. Before it come the launch's words and `CONTROL`."""
+USUAL_BLOCK = 128
+
+TABLES = Region(Space.GLOBAL, "tables")
+"""All of a kernel's constant regions."""
+
+_FIRST_GROUP = tuple(Input(I32, f"first_group_{axis}") for axis in "xyz")
+_SIDE_BITS = tuple(Input(I32, f"side_bits_{axis}") for axis in "xy")
+TRAILER = (TABLES, ZERO, *_FIRST_GROUP, *_SIDE_BITS)
+"""The last words of a launch."""
+
+
+class Layout(NamedTuple):
+    """How a launch's arrays are bound. A region's word is its offset in its array of words."""
+
+    arrays: tuple[int, ...]  # for each of the kernel's `regions`
+    parts: tuple[int, ...]  # for each array
+    part_bytes: int = 0
+
+
+class Shader(NamedTuple):
+    text: str
+    arrays: list[Words]
+    shared_bytes: int
+
+
+class Grid(NamedTuple):
+    """One launch of a dispatch."""
+
+    groups: Triple
+    words: tuple[int, ...]  # of the trailer, after `ZERO`
+
+
+def lower(program: Program, facts: Facts, capabilities: Capabilities) -> Function:
+    """All passes that do not depend on where the arrays lie."""
+    cooperation, options = program.cooperation, program.options
+    if program.pauses:
+        cause = "on this device, a running kernel cannot wait for the host or for other blocks"
+        site = next(node.site for node in instructions(program.module.entry) if node.op is ops.PAUSE)
+        raise Unsupported(cause, "End the kernel there, and go on in a second one.", site)
+    for node in instructions(program.module.entry):
+        if node.op in ops.OUTSIDE:
+            cause = "on this device, a thread cannot make an array or a container, or choose one by its address"
+            raise Unsupported(cause, "Make the array before the loop, with a row for each thread.", node.site)
+    converges_blocks = bool(cooperation and (cooperation.has_barriers or not capabilities.has_warps))
+    entry = program.lower(facts, MachineNeeds(expansions(options.fast_math), converges_blocks=converges_blocks))
+    return run(
+        entry,
+        step(Expand, table=WITHOUT_LIBM),
+        step(without_region_parameters),
+        step(RecordFaults, numbers=program.numbers, can_fault=can_fault(entry)),
+        step(LowerWarps, when=cooperation, block=options.block, has_warps=capabilities.has_warps),
+    )
+
+
+def accesses_by_region(entry: Function) -> dict[Region, list[Instr]]:
+    found = defaultdict(list)
+    for node in filter(is_access, instructions(entry)):
+        if not isinstance(node.attr.region, Words):
+            found[node.attr.region].append(node)
+    return found
+
+
+def place(entry: Function, given: Mapping[Region, Place], capabilities: Capabilities, fast_math: bool) -> Function:
+    """The other passes. A region that is not among those `given` gets an array of the module's own."""
+    is_ordered = orders_memory([*instructions(entry)], capabilities)
+    own = {
+        region: Place(words_for(region, accesses, capabilities, is_ordered))
+        for region, accesses in accesses_by_region(entry).items()
+        if region not in given
+    }
+    return run(
+        entry,
+        step(LowerAccesses, places={**given, **own}, is_ordered=is_ordered),
+        step(legalize_arithmetic, capabilities=capabilities, fast_math=fast_math),
+        EliminateDeadCode,
+    )
+
+
+class WgslKernel:
+    width = WARP_SIZE
+
+    def __init__(self, program: Program, facts: Facts, capabilities: Capabilities) -> None:
+        self._program, self._facts, self._capabilities = program, facts, capabilities
+        self._entry = lower(program, facts, capabilities)
+        self._accesses = accesses_by_region(self._entry)
+        self._is_ordered = orders_memory([*instructions(self._entry)], capabilities)
+        self._block = program.options.block if program.cooperation else None
+        self.tables = b""
+        self._in_tables: dict[Region, int] = {}
+        for region in (x for x in self._accesses if x.space is Space.CONSTANT):
+            self._in_tables[region] = len(self.tables)
+            self.tables += region.data + bytes(-len(region.data) % U64.size)
+        self._words = [*HEADER[: -len(SIZE)], *facts.interchanged(SIZE), *program.inputs, *TRAILER]
+        used = {*self._accesses, *[TABLES] * bool(self.tables)}
+        self.regions = {x: at for at, x in enumerate(self._words) if isinstance(x, Region) and x in used}
+        """Those that must be bound, each with the position of its word."""
+
+    def describe(self) -> str:
+        return "through WGSL"
+
+    def assembly(self) -> str:
+        count = len(self.regions)
+        return self.shader(Layout(tuple(range(count)), (1,) * count)).text
+
+    def shader(self, layout: Layout) -> Shader:
+        positions: dict[object, int] = {item: at for at, item in enumerate(self._words)}
+        members = {region: [*self._in_tables] if region is TABLES else [region] for region in self.regions}
+        arrays, places = [], {}
+        for number, parts in enumerate(layout.parts):
+            regions = [x for x, array in zip(self.regions, layout.arrays, strict=True) if array == number]
+            accesses = [node for x in regions for member in members[x] for node in self._accesses[member]]
+            arrays.append(words := words_for(TABLES, accesses, self._capabilities, self._is_ordered))
+            words.parts, words.part_bytes = parts, layout.part_bytes
+            for region in regions:
+                positions[start := Input(I64 if parts > 1 else I32, "start")] = self.regions[region]
+                places |= {x: Place(words, start, self._in_tables.get(x, 0)) for x in members[region]}
+        entry = place(self._entry, places, self._capabilities, self._program.options.fast_math)
+        source: Source = Source(self._capabilities, lambda item: _read(source, item, positions))
+        source.add(f"@group(0) @binding(0) var<uniform> words: array<vec4<u32>, {-(-len(self._words) // 2)}>;")
+        first = FIRST_BINDING - 1
+        for words in (CONTROL, *arrays):
+            source.bind(words, first)
+            first += words.parts
+        source.add(entry_point(source, "main", entry, self._program.options.fast_math, self._block))
+        shared = {x.attr.region for x in filter(is_access, instructions(entry)) if x.attr.region.space is Space.SHARED}
+        return Shader(str(source), arrays, sum(-(-length_of(x) * x.word.size // 16) * 16 for x in shared))
+
+    def grids(self, size: Triple, most: int) -> list[Grid]:
+        """A launch has at most so many blocks along an axis."""
+        size = self._facts.interchanged(size)
+        block = self._block or _block_for(size)
+        counts = [-(-extent // side) for extent, side in zip(size, block, strict=True)]
+        pieces = [[(first, min(most, count - first)) for first in range(0, count, most)] for count in counts]
+        bits = [side.bit_length() - 1 for side in block[:2]]
+        return [Grid((w, h, d), (x, y, z, *bits)) for x, w in pieces[0] for y, h in pieces[1] for z, d in pieces[2]]
+
+
+def _block_for(size: Triple) -> Triple:
+    """Rows of a warp's length, and then a tile, for locality."""
+    width, height, depth = (1 << (extent - 1).bit_length() for extent in size)
+    y = min(height, USUAL_BLOCK // min(width, WARP_SIZE))
+    x = min(width, USUAL_BLOCK // y) if depth > 1 else USUAL_BLOCK // y
+    return x, y, USUAL_BLOCK // (x * y)
+
+
+_POSITIONS = {
+    **{item: f"{name}.{axis}" for name, items in (("thread", THREAD), ("group", GROUP), ("member", MEMBER)) for axis, item in zip("xyz", items, strict=True)},
+    IN_BLOCK: "in_block",
+    LANE: f"(in_block & {WARP_SIZE - 1})",
+}
+
+
+def _read(source: Source, item: Input, positions: Mapping[object, int]) -> str:
+    if item in _POSITIONS:
+        return _POSITIONS[item]
+    row, half = divmod(positions[item], 2)
+    low, high = (f"words[{row}].{axis}" for axis in "xyzw"[2 * half : 2 * half + 2])
+    if item.type is BOOL:
+        return f"({low} != 0u)"
+    if item.type.bits == 64:
+        return source.reinterpreted(f"(u64({low}) | (u64({high}) << 32u))", U64, item.type)
+    return source.reinterpreted(low, U32, item.type)
+
+
+def entry_point(source: Source, name: str, entry: Function, fast_math: bool, block: Triple | None) -> str:
+    """Given a `block`, all its threads run. Otherwise the launch says what shape a block has."""
+    source.add("var<private> thread: vec3<i32>; var<private> group: vec3<i32>; var<private> member: vec3<i32>;")
+    source.add("var<private> in_block: i32;")
+    size, first = (f"vec3({', '.join(map(source.read, items))})" for items in (SIZE, _FIRST_GROUP))
+    if block:
+        sides = f"vec3{block}"
+        member = f"in_block / vec3(1, {block[0]}, {block[0] * block[1]}) % sides"
+    else:
+        x, y = (f"u32({source.read(bits)})" for bits in _SIDE_BITS)
+        sides = f"vec3(1i << {x}, 1i << {y}, {USUAL_BLOCK}i >> ({x} + {y}))"
+        member = f"(vec3(in_block) >> vec3(0u, {x}, {x} + {y})) & (sides - 1)"
+    call = f"{source.define(entry, fast_math)}();"
+    lines = [
+        f"@compute @workgroup_size({math.prod(block) if block else USUAL_BLOCK})",
+        f"fn {name}(@builtin(workgroup_id) in_launch: vec3<u32>, @builtin(local_invocation_index) own: u32) {{",
+        f"  let sides = {sides};",
+        f"  in_block = i32(own); group = vec3<i32>(in_launch) + {first};",
+        f"  member = {member};",
+        "  thread = group * sides + member;",
+        f"  {call}" if block else f"  if all(vec3<u32>(thread) < vec3<u32>({size})) {{ {call} }}",
+    ]
+    return "\n".join([*lines, *_reporting(source, entry), "}"])
+
+
+def _reporting(source: Source, entry: Function) -> Sequence[str]:
+    """The first thread to fail leaves its record."""
+    stores = (x for x in instructions(entry) if is_access(x) and x.attr.region is RECORD)
+    used = sorted({x.args[0].value for x in stores if isinstance(x.args[0], Const)})
+    if not used:
+        return []
+    control, record = source.array(CONTROL), source.array(RECORD)
+    copies = (f"    atomicStore(&{control}[{2 + at}], {record}[{at}]);" for at in used)
+    return [f"  if has_failed && atomicExchange(&{control}[0], 1u) == 0u {{", *copies, "  }"]
