@@ -264,9 +264,8 @@ class Stage:
         """An array of the example's library, over the same memory as `array` or else over the example's."""
         ours, theirs = as_array(array), self.view_of(example)
         assert ours is not None and theirs is not None
-        memory = Memory(
-            example if shift else array, ours.words[0] + shift, array.flags.writeable, theirs.memory.space
-        )
+        address = ours.words[0] + shift if shift else self.offload.queue.for_kernels(ours.words[0])
+        memory = Memory(example if shift else array, address, array.flags.writeable, theirs.memory.space)
         memory.device = theirs.memory.device
         return like(example, Buffer(ours.element, memory, ours.shape, ours.strides))
 

@@ -26,6 +26,7 @@ class QueueWords(NamedTuple):
     stream: int
     status: int
     fault: int  # the host can read this record too. Its first word is 0 until a kernel has faulted
+    hand_over: int = 0  # if given, it holds 0, or a C function to call before the host uses shared memory
 
 
 class Result(NamedTuple):
@@ -84,15 +85,19 @@ class LaunchQueue(ABC):
     def can_reach(self, address: int) -> bool:
         """Whether it is shared, or the device's own."""
 
-    @abstractmethod
+    def for_kernels(self, address: int) -> int:
+        """Where a buffer of the device's finds this shared memory, once the program has ended."""
+        return address
+
     def counterpart(self, function: Any) -> Any:
         """The function of the device's library that stands for one of NumPy's, or None."""
+        return None
 
-    @abstractmethod
     def run_library(
         self, run: Callable[[Callable[[Any], Any]], Sequence[Any]], wanted: Sequence[Result]
     ) -> list[Any]:
         """`run` gets what makes the library's arrays from NumPy's. Its results come back in shared memory."""
+        raise NotImplementedError
 
     @abstractmethod
     def copy(self, destination: int, source: int, size: int) -> None:

@@ -87,7 +87,7 @@ CHECKSUMS = np.array([zlib.crc32(b"", k) for k in range(4)])
 
 @advised("index an array of its results")
 def native_call_with_a_run_time_number(n, fixed):
-    return int(CHECKSUMS[n % 4]) if fixed else zlib.crc32(b"", n % 4)
+    return int(lc.comptime(CHECKSUMS)[n % 4]) if fixed else zlib.crc32(b"", n % 4)
 
 
 def countdown(n):

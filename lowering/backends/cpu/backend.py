@@ -6,7 +6,6 @@ from contextlib import ExitStack, contextmanager
 
 from lowering.analysis.facts import NO_FACTS, Facts, most_lanes
 from lowering.backends.cpu.kernel import CpuKernel
-from lowering.backends.math import expansions
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cpu.widths import few_threads, loops_part_ways
 from lowering.backends.exports import Export
@@ -21,6 +20,7 @@ from lowering.backends.llvm.wrappers import (
     legend,
     linked_function,
 )
+from lowering.backends.math import expansions
 from lowering.ir.module import SIMD_WIDTHS, SIZE, THREAD, Triple
 from lowering.ir.nodes import Loop, Region
 from lowering.ir.types import I32

@@ -8,7 +8,6 @@ import math
 from lowering.analysis.cooperation import input_strides
 from lowering.analysis.facts import Facts
 from lowering.backends.cpu import blocks, numba_adapter, waiting
-from lowering.backends.math import expansions
 from lowering.backends.cpu.target import CpuTarget
 from lowering.backends.cpu.widths import gang_width
 from lowering.backends.interface import Fetch, uncached
@@ -16,6 +15,7 @@ from lowering.backends.llvm.access_groups import access_groups, spacing
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import WORD, launch_words
 from lowering.backends.llvm.text import Operand, Writer, constant, vector
+from lowering.backends.math import expansions
 from lowering.host.roots import ARENA, ARENA_BYTES, RELEASE, SpillRoots, allocates
 from lowering.ir import ops
 from lowering.ir.module import SIZE, THREAD

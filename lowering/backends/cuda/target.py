@@ -4,14 +4,12 @@ from collections.abc import Collection, Sequence
 
 from lowering.analysis.effects import may_be_waiting
 from lowering.analysis.facts import Facts
-from lowering.analysis.loops import is_counted
 from lowering.backends.llvm.arithmetic import convert
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, type_name
 from lowering.ir import ops
 from lowering.ir.module import WARP_SIZE, Options
-from lowering.ir.nodes import Atomic, Block, Call, Instr, Loop, Space
-from lowering.ir.traversal import operands, walk
+from lowering.ir.nodes import Atomic, Block, Loop, Space
 from lowering.ir.types import F32, I32, U8, U32, U64, UNSIGNED, Type
 
 _LIBDEVICE_NAMES = {ops.ABS: "fabs", ops.MIN: "fmin", ops.MAX: "fmax", ops.ROUND: "rint"}

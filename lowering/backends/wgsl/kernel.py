@@ -7,34 +7,48 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from lowering.analysis.effects import can_fault
+from lowering.analysis.effects import can_fault, may_be_waiting
+from lowering.analysis.facts import Facts
 from lowering.backends.interface import Unsupported
 from lowering.backends.llvm.target import HEADER
 from lowering.backends.math import WITHOUT_LIBM, expansions
 from lowering.backends.wgsl.arithmetic import legalize_arithmetic
 from lowering.backends.wgsl.capabilities import Capabilities
-from lowering.backends.wgsl.memory import CONTROL, ZERO, LowerAccesses, Place, Words, orders_memory, words_for
+from lowering.backends.wgsl.memory import (
+    CONTROL,
+    SCRATCH,
+    ZERO,
+    LowerAccesses,
+    Place,
+    Words,
+    orders_memory,
+    words_for,
+)
 from lowering.backends.wgsl.source import Source, length_of
-from lowering.backends.wgsl.threads import IN_BLOCK, RECORD, LowerWarps, RecordFaults, without_region_parameters
-from lowering.analysis.facts import Facts
+from lowering.backends.wgsl.threads import (
+    IN_BLOCK,
+    RECORD,
+    LowerWarps,
+    RecordFaults,
+    without_region_parameters,
+)
 from lowering.ir import ops
 from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Triple
-from lowering.ir.nodes import Const, Function, Input, Instr, Region, Space
-from lowering.ir.traversal import instructions, is_access
+from lowering.ir.nodes import Const, Function, Input, Instr, Loop, Region, Space
+from lowering.ir.traversal import functions, instructions, is_access, walk
 from lowering.ir.types import BOOL, I32, I64, U32, U64
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.expand import Expand
 from lowering.passes.pipeline import MachineNeeds, run, step
 from lowering.program import Program
 
-FIRST_BINDING = 2
-"""Of the arrays. Before it come the launch's words and `CONTROL`."""
 USUAL_BLOCK = 128
 
 TABLES = Region(Space.GLOBAL, "tables")
 """All of a kernel's constant regions."""
 
 _FIRST_GROUP = tuple(Input(I32, f"first_group_{axis}") for axis in "xyz")
+_IN_SCRATCH = Input(I32, "in_scratch")
 _SIDE_BITS = tuple(Input(I32, f"side_bits_{axis}") for axis in "xy")
 TRAILER = (TABLES, ZERO, *_FIRST_GROUP, *_SIDE_BITS)
 """The last words of a launch."""
@@ -74,11 +88,12 @@ def lower(program: Program, facts: Facts, capabilities: Capabilities) -> Functio
             raise Unsupported(cause, "Make the array before the loop, with a row for each thread.", node.site)
     converges_blocks = bool(cooperation and (cooperation.has_barriers or not capabilities.has_warps))
     entry = program.lower(facts, MachineNeeds(expansions(options.fast_math), converges_blocks=converges_blocks))
+    loops = (node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop))
     return run(
         entry,
         step(Expand, table=WITHOUT_LIBM),
         step(without_region_parameters),
-        step(RecordFaults, numbers=program.numbers, can_fault=can_fault(entry)),
+        step(RecordFaults, numbers=program.numbers, polls=can_fault(entry) and any(map(may_be_waiting, loops))),
         step(LowerWarps, when=cooperation, block=options.block, has_warps=capabilities.has_warps),
     )
 
@@ -121,10 +136,20 @@ class WgslKernel:
         for region in (x for x in self._accesses if x.space is Space.CONSTANT):
             self._in_tables[region] = len(self.tables)
             self.tables += region.data + bytes(-len(region.data) % U64.size)
+        self._threads = math.prod(self._block) if self._block else USUAL_BLOCK
+        self._in_scratch, size = dict[Region, Place](), 0
+        for region in (x for x in self._accesses if x.space is Space.LOCAL and x.size > capabilities.private_bytes):
+            self._in_scratch[region] = Place(SCRATCH, _IN_SCRATCH, size, max(self._threads, 2))
+            size += region.size + -region.size % U64.size
+        self.scratch_bytes = size * max(self._threads, 2)
+        """For each block of a launch."""
         self._words = [*HEADER[: -len(SIZE)], *facts.interchanged(SIZE), *program.inputs, *TRAILER]
         used = {*self._accesses, *[TABLES] * bool(self.tables)}
         self.regions = {x: at for at, x in enumerate(self._words) if isinstance(x, Region) and x in used}
         """Those that must be bound, each with the position of its word."""
+
+    def count_accesses(self, region: Region) -> int:
+        return len(self._accesses[region])
 
     def describe(self) -> str:
         return "through WGSL"
@@ -136,7 +161,7 @@ class WgslKernel:
     def shader(self, layout: Layout) -> Shader:
         positions: dict[object, int] = {item: at for at, item in enumerate(self._words)}
         members = {region: [*self._in_tables] if region is TABLES else [region] for region in self.regions}
-        arrays, places = [], {}
+        arrays, places = [], dict(self._in_scratch)
         for number, parts in enumerate(layout.parts):
             regions = [x for x, array in zip(self.regions, layout.arrays, strict=True) if array == number]
             accesses = [node for x in regions for member in members[x] for node in self._accesses[member]]
@@ -148,20 +173,23 @@ class WgslKernel:
         entry = place(self._entry, places, self._capabilities, self._program.options.fast_math)
         source: Source = Source(self._capabilities, lambda item: _read(source, item, positions))
         source.add(f"@group(0) @binding(0) var<uniform> words: array<vec4<u32>, {-(-len(self._words) // 2)}>;")
-        first = FIRST_BINDING - 1
-        for words in (CONTROL, *arrays):
+        first = 1
+        for words in (CONTROL, SCRATCH, *arrays):
             source.bind(words, first)
             first += words.parts
-        source.add(entry_point(source, "main", entry, self._program.options.fast_math, self._block))
+        source.add(entry_point(source, "main", entry, self._program.options.fast_math, self._block, self.scratch_bytes))
         shared = {x.attr.region for x in filter(is_access, instructions(entry)) if x.attr.region.space is Space.SHARED}
         return Shader(str(source), arrays, sum(-(-length_of(x) * x.word.size // 16) * 16 for x in shared))
 
-    def grids(self, size: Triple, most: int) -> list[Grid]:
-        """A launch has at most so many blocks along an axis."""
+    def grids(self, size: Triple, most: int, in_all: int) -> list[Grid]:
+        """A launch has at most so many blocks along an axis, and so many in all."""
         size = self._facts.interchanged(size)
         block = self._block or _block_for(size)
-        counts = [-(-extent // side) for extent, side in zip(size, block, strict=True)]
-        pieces = [[(first, min(most, count - first)) for first in range(0, count, most)] for count in counts]
+        pieces = []
+        for extent, side in zip(size, block, strict=True):
+            length = min(count := -(-extent // side), most, in_all)
+            pieces.append([(first, min(length, count - first)) for first in range(0, count, length)])
+            in_all //= length
         bits = [side.bit_length() - 1 for side in block[:2]]
         return [Grid((w, h, d), (x, y, z, *bits)) for x, w in pieces[0] for y, h in pieces[1] for z, d in pieces[2]]
 
@@ -177,6 +205,7 @@ def _block_for(size: Triple) -> Triple:
 _POSITIONS = {
     **{item: f"{name}.{axis}" for name, items in (("thread", THREAD), ("group", GROUP), ("member", MEMBER)) for axis, item in zip("xyz", items, strict=True)},
     IN_BLOCK: "in_block",
+    _IN_SCRATCH: "in_scratch",
     LANE: f"(in_block & {WARP_SIZE - 1})",
 }
 
@@ -193,10 +222,10 @@ def _read(source: Source, item: Input, positions: Mapping[object, int]) -> str:
     return source.reinterpreted(low, U32, item.type)
 
 
-def entry_point(source: Source, name: str, entry: Function, fast_math: bool, block: Triple | None) -> str:
+def entry_point(source: Source, name: str, entry: Function, fast_math: bool, block: Triple | None, scratch_bytes: int = 0) -> str:
     """Given a `block`, all its threads run. Otherwise the launch says what shape a block has."""
     source.add("var<private> thread: vec3<i32>; var<private> group: vec3<i32>; var<private> member: vec3<i32>;")
-    source.add("var<private> in_block: i32;")
+    source.add("var<private> in_block: i32; var<private> in_scratch: i32;")
     size, first = (f"vec3({', '.join(map(source.read, items))})" for items in (SIZE, _FIRST_GROUP))
     if block:
         sides = f"vec3{block}"
@@ -208,7 +237,10 @@ def entry_point(source: Source, name: str, entry: Function, fast_math: bool, blo
     call = f"{source.define(entry, fast_math)}();"
     lines = [
         f"@compute @workgroup_size({math.prod(block) if block else USUAL_BLOCK})",
-        f"fn {name}(@builtin(workgroup_id) in_launch: vec3<u32>, @builtin(local_invocation_index) own: u32) {{",
+        f"fn {name}(@builtin(workgroup_id) in_launch: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>,",
+        "    @builtin(local_invocation_index) own: u32) {",
+        "  let number = (in_launch.z * groups.y + in_launch.y) * groups.x + in_launch.x;",
+        f"  in_scratch = i32(number * {scratch_bytes // U32.size}u + own);",
         f"  let sides = {sides};",
         f"  in_block = i32(own); group = vec3<i32>(in_launch) + {first};",
         f"  member = {member};",
@@ -225,5 +257,5 @@ def _reporting(source: Source, entry: Function) -> Sequence[str]:
     if not used:
         return []
     control, record = source.array(CONTROL), source.array(RECORD)
-    copies = (f"    atomicStore(&{control}[{2 + at}], {record}[{at}]);" for at in used)
-    return [f"  if has_failed && atomicExchange(&{control}[0], 1u) == 0u {{", *copies, "  }"]
+    copies = (f"    atomicStore(&{control}[{at}], {record}[{at}]);" for at in used[1:])
+    return [f"  if {record}[0] != 0u && atomicExchange(&{control}[0], 1u) == 0u {{", *copies, "  }"]

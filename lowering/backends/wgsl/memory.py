@@ -38,7 +38,9 @@ class Words(Region):
 
 FIRST_LOCK, LOCKS = 256, 4096
 CONTROL = Words(Space.GLOBAL, "control", 4 * (FIRST_LOCK + LOCKS), is_atomic=True)
-"""A stream's status, from word 2 on the record of its first fault, and the locks for wide atomics."""
+"""Whether a fault has been recorded, whether one has happened, the record, and the locks for wide atomics."""
+SCRATCH = Words(Space.GLOBAL, "scratch")
+"""The threads' large arrays. Within a block their words are interleaved."""
 _ORDER = Words(Space.LOCAL, "order", 8)  # see `LowerAccesses._fence`
 
 
@@ -48,6 +50,7 @@ class Place(NamedTuple):
     words: Words
     start: Value = Const(I32, 0)
     displacement: int = 0
+    step: int = 1  # in words, from one of its own to the next. If it is more, `start` counts words too
 
 
 def orders_memory(nodes: Sequence[Instr], capabilities: Capabilities) -> bool:
@@ -94,10 +97,11 @@ class _Cell(NamedTuple):
     words: Words
     position: Term
     shift: Term  # in bits
+    step: int = 1
 
     @property
     def following(self) -> _Cell:
-        return self._replace(position=self.position + 1)
+        return self._replace(position=self.position + self.step)
 
     def part(self, word: Term, type: Type) -> Term:
         return from_bits(word if type.size == word.type.size else word >> self.shift, type)
@@ -136,12 +140,14 @@ class LowerAccesses(Rewriter):
         return old.value
 
     def _cell(self, access: Access, offset: Term, type: Type) -> _Cell:
-        words, start, displacement = self._places[access.region]
+        words, start, displacement, step = self._places[access.region]
         wide, size = I64 if words.parts > 1 else I32, words.word.size
         whole, rest = divmod(int(access.displacement) + displacement, size)
-        address = Term(self.builder, start).to(wide) + offset.to(wide) + rest
+        first = Term(self.builder, start).to(wide)
+        address = offset.to(wide) + rest + (first if step == 1 else 0)
         shift = (address & size - 1) << 3 if type.size < size else address.like(0)
-        return _Cell(words, (address >> size.bit_length() - 1) + whole, shift.to(UNSIGNED[8 * size]))
+        position = ((address >> size.bit_length() - 1) + whole) * step + (0 if step == 1 else first)
+        return _Cell(words, position, shift.to(UNSIGNED[8 * size]), step)
 
     # Whole words
 

@@ -256,7 +256,8 @@ class _FunctionWriter(ControlWriter):
         if op is ops.NE or (op is ops.XOR and type is BOOL):
             return f"!({a} == {b})"  # `!=` is false for NaN
         if op in _OPERATORS:
-            return f"({a} {_OPERATORS[op]} {b})"
+            text = f"({a} {_OPERATORS[op]} {b})"
+            return source.reinterpreted(text, type, type) if node.type.is_integer else text
         match op:
             case ops.NEG:
                 return f"-{a}" if type.is_float else f"{source.literal(type, 0)} - {a}"

@@ -2,14 +2,28 @@
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from lowering.analysis.effects import may_be_waiting
 from lowering.backends.wgsl.memory import CONTROL, Words, from_bits, to_bits
 from lowering.ir import ops
 from lowering.ir.module import LANE, MAX_FAULT_FIELDS, TOKEN, WARP_SIZE, Triple
-from lowering.ir.nodes import Access, Atomic, Call, Const, Function, Input, Instr, Loop, Message, Region, Space, Value
+from lowering.ir.nodes import (
+    Access,
+    Atomic,
+    Block,
+    Call,
+    Const,
+    Function,
+    Input,
+    Instr,
+    Loop,
+    Message,
+    Region,
+    Space,
+    Value,
+)
 from lowering.ir.rewriter import Rewriter
 from lowering.ir.terms import Term
 from lowering.ir.types import BOOL, I32, I64, U32, U64
@@ -18,8 +32,8 @@ from lowering.passes.inline import CopyFunction
 IN_BLOCK = Input(I32, "in_block", (0, 1023))
 """The thread's number in its block."""
 
-RECORD = Words(Space.LOCAL, "record", 8 * (5 + MAX_FAULT_FIELDS))
-"""A thread that fails fills this in, and the entry point then copies it to `CONTROL`."""
+RECORD = Words(Space.LOCAL, "record", 8 * (6 + MAX_FAULT_FIELDS))
+"""A thread that fails fills this in, from word 2 on, and sets word 0. The entry point copies it to `CONTROL`."""
 
 
 def without_region_parameters(entry: Function) -> Function:
@@ -38,27 +52,32 @@ def without_region_parameters(entry: Function) -> Function:
 
 
 class RecordFaults(Rewriter):
-    """Afterwards a `FAIL` only ends its thread."""
+    """Afterwards a `FAIL` only ends its thread. With `polls`, it also ends those that may be waiting for it."""
 
-    def __init__(self, function: Function, numbers: Mapping[Message, int], can_fault: bool) -> None:
+    def __init__(self, function: Function, numbers: Mapping[Message, int], polls: bool) -> None:
         super().__init__(function)
-        self._numbers, self._can_fault = numbers, can_fault
+        self._numbers, self._polls = numbers, polls
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if node.op is not ops.FAIL:
             return super().instr(node, args)
-        for position, field in enumerate([TOKEN, Const(I64, self._numbers[node.attr]), *args]):
+        for position, field in enumerate([Const(U32, 1), TOKEN, Const(I64, self._numbers[node.attr]), *args]):
             bits = to_bits(Term(self.builder, field), U64)
             for half, word in enumerate((bits, bits >> 32)[: 1 + (field.type.bits == 64)]):
                 self.builder.store(Const(I32, 2 * position + half), word.to(U32).value, Access(RECORD))
+        if self._polls:  # at once, as the entry point comes only after the other lanes' loops
+            self._signal("store", Const(U32, 1))
         return self.builder.emit(ops.FAIL)
 
-    def receive(self, target: object, values: list[Value]) -> None:  # type: ignore[override]
-        super().receive(target, values)  # type: ignore[arg-type]
-        if isinstance(target, Loop) and self._can_fault and may_be_waiting(target):
-            status = self.builder.emit(ops.ATOMIC, Const(I32, 0), type=U32, attr=Access(CONTROL, 0, Atomic("load")))
-            with self.builder.when(Term(self.builder, status).differs(0).value):
+    def receive(self, target: Block | Loop, values: Sequence[Value]) -> None:
+        super().receive(target, values)
+        if isinstance(target, Loop) and self._polls and may_be_waiting(target):
+            with self.builder.when(self._signal("load").differs(0).value):
                 self.builder.emit(ops.FAIL)
+
+    def _signal(self, kind: str, *operands: Value) -> Term:
+        access = Access(CONTROL, 0, Atomic(kind))
+        return Term(self.builder, self.builder.emit(ops.ATOMIC, Const(I32, 1), *operands, type=U32, attr=access))
 
 
 class LowerWarps(Rewriter):

@@ -9,6 +9,7 @@ from luisa_lang.jit.arrays import views
 from luisa_lang.jit.arrays.assignment import assign
 from luisa_lang.jit.arrays.compaction import compacted
 from luisa_lang.jit.arrays.elementwise import as_array, cheap, elementwise, generated, pure, resized
+from luisa_lang.jit.arrays.statements import size_of
 from luisa_lang.jit.library.creation import positions_along
 from luisa_lang.jit.library.support import (
     along,
@@ -45,7 +46,10 @@ def take(a: Any, indices: Any, axis: Any = None) -> Any:
     source = views.flat(a) if axis is None else a
     if not as_array(indices).ndim:
         return NotImplemented
-    return source[along(0 if axis is None else views.known_axis(axis, a.ndim), np.asarray(indices, int))]
+    axis, indices = 0 if axis is None else views.known_axis(axis, a.ndim), np.asarray(indices, int)
+    if axis:  # NumPy tests the indices only if there is a row to take from
+        indices = indices * int(size_of(source.shape[:axis]) != 0)
+    return source[along(axis, indices)]
 
 
 def take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:

@@ -171,6 +171,8 @@ def _are_shared(queue: Queue, plan: DevicePlan, words: Words) -> Any:
 def wait(at: Any) -> Any:
     """For a `Queue`. Not 0 if a kernel has faulted, and then the exception is set."""
     queue = Queue(at)
+    if queue.least_work != placement.ON_DEVICE:
+        _hand_over(queue)
     if not queue.is_busy:
         return 0
     thread = call_api("PyEval_SaveThread", int)
@@ -197,4 +199,11 @@ def transfer(at: Any, destination: Any, source: Any, size: Any) -> Any:
 def take_over(at: Any) -> Any:
     """The host is about to use shared memory directly. The result is as that of `wait`."""
     Queue(at).stretches += Queue(at).least_work == placement.ON_DEVICE
+    _hand_over(Queue(at))
     return wait(at)
+
+
+def _hand_over(queue: Queue) -> None:
+    if queue.hand_over and (function := Words(queue.hand_over)[0]):
+        call_c(function, i32)
+        queue.is_busy = 1  # so that an error in it is noticed

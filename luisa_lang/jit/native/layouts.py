@@ -64,11 +64,11 @@ class DevicePlan(Plan):
 class Queue(Words):
     """It begins with a `QueueWords`. `finish` is `LaunchQueue.finish`."""
 
-    launch, synchronize, ask, copy, is_shared, stream, status, fault = map(field, range(8))
-    results, finish, is_busy, calls = map(field, range(8, 12))
-    BUSY, CALLS, LEAST_WORK, DEBT, MOVES, MOVE, STRETCHES = range(10, 17)
-    least_work, debt, moves, move = map(field, range(12, 16))  # see `placement`
-    stretches = field(16)  # how often the host has begun to work on shared memory
+    launch, synchronize, ask, copy, is_shared, stream, status, fault, hand_over = map(field, range(9))
+    results, finish, is_busy, calls = map(field, range(9, 13))
+    BUSY, CALLS, LEAST_WORK, DEBT, MOVES, MOVE, STRETCHES = range(11, 18)
+    least_work, debt, moves, move = map(field, range(13, 17))  # see `placement`
+    stretches = field(17)  # how often the host has begun to work on shared memory
 
 
 class PyObject(Words):

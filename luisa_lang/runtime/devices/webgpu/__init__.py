@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from lowering.backends.interface import DeviceUnavailable
 from luisa_lang.runtime.devices.webgpu import adapters
+from luisa_lang.runtime.devices.webgpu.launch_queue import WebGpuQueue, queue_for
 from luisa_lang.runtime.devices.webgpu.memory import WebGpuSpace, space_of
 from luisa_lang.runtime.devices.webgpu.stream import WebGpuStream
 from luisa_lang.runtime.driver import Driver
@@ -32,6 +33,9 @@ class WebGpuDriver(Driver):
 
     def create_stream(self) -> WebGpuStream:
         return WebGpuStream(self.space)
+
+    def launch_queue(self) -> WebGpuQueue:
+        return queue_for(self.space)
 
     def rows_to_fill(self, width: int) -> int:
         return max((_IN_SOFTWARE if self.space.gpu.is_software else _THREADS_TO_FILL) // width, 1)

@@ -27,7 +27,7 @@ _DRIVER_ADVICE = {
     "dx12": 'install your GPU\'s driver, or use lc.Device("vulkan")',
 }
 _MAX_PART_BYTES = 1 << 30  # so that offsets fit an i32
-_OTHER_BINDINGS = 3  # Metal counts the launch's words, the control words and wgpu's own among the arrays
+_OTHER_BINDINGS = 4  # control and scratch. Metal also counts the launch's words, and one of wgpu's own
 MAX_WORD_BYTES = 1 << 16
 
 

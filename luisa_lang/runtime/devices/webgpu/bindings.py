@@ -5,20 +5,27 @@ from __future__ import annotations
 import itertools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from bytecode_frontend.errors import CompileError, site_of
 from bytecode_frontend.instantiate import compiling
+from lowering.analysis.facts import Facts
+from lowering.backends.interface import Unsupported
 from lowering.backends.llvm.target import WORD
 from lowering.backends.wgsl.kernel import TRAILER, Layout, WgslKernel
+from lowering.backends.wgsl.memory import CONTROL
 from lowering.ir.module import LOG, Triple
 from luisa_lang.runtime import profiling
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.devices.webgpu.memory import FIRST_ADDRESS, WebGpuSpace
 from luisa_lang.runtime.memory import Memory
+from luisa_lang.runtime.reports import FAULT_BYTES
 
 _MAX_BOUND = 64
+_MAX_SCRATCH_BYTES = 1 << 28  # a dispatch that needs more takes several launches
 _OFFSET = struct.Struct("=q")
 _TRAILER = struct.Struct(f"={len(TRAILER)}q")
 
@@ -56,15 +63,49 @@ class _Bound(NamedTuple):
     kept: Memory | None
 
 
+class Control:
+    """Where kernels leave their first fault."""
+
+    def __init__(self, space: WebGpuSpace) -> None:
+        self._space, self.memory = space, space.allocate(CONTROL.size)
+
+    def fault(self) -> bytes | None:
+        """Its record. This waits for the queue."""
+        words = bytes(self._space.read(self.memory.address, WORD + FAULT_BYTES))
+        return words[WORD:] if words[0] else None
+
+    def take_fault(self) -> bytes | None:
+        if record := self.fault():
+            self._space.clear(self.memory.address, CONTROL.size)
+        return record
+
+
+def load(space: WebGpuSpace, compiled: Compiled, facts: Facts) -> LoadedKernel:
+    def build() -> LoadedKernel:
+        with _refusing(compiled.function):
+            return LoadedKernel(space, compiled, compiled.code(space.gpu.backend, facts))
+
+    return compiled.build((space, facts), build)
+
+
+@contextmanager
+def _refusing(function: FunctionType) -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as refusal:
+        raise CompileError(refusal.cause, refusal.fix, refusal.site or site_of(function)) from None
+
+
 class LoadedKernel:
     def __init__(self, space: WebGpuSpace, compiled: Compiled, kernel: WgslKernel) -> None:
-        self._space, self._gpu, self._kernel = space, space.gpu, kernel
-        self._function, self._written = compiled.function, {*compiled.program.written, LOG}
+        self._space, self._gpu, self.kernel = space, space.gpu, kernel
+        self._function, self.written = compiled.function, {*compiled.program.written, LOG}
+        self.word_bytes = compiled.codec.size
         self._pipelines: dict[Layout, _Pipeline] = {}
         self._bound: dict[tuple[object, ...], _Bound] = {}
         self._tables = space.allocate(len(kernel.tables)) if kernel.tables else space.nothing
         space.write(self._tables.address, kernel.tables)
-        if compiled.codec.size + _TRAILER.size > self._gpu.words.size:
+        if self.word_bytes + _TRAILER.size > self._gpu.words.size:
             count = len(compiled.program.inputs)
             raise ValueError(f"{self._gpu.name} cannot give a kernel as many as {count} numbers; use a buffer")
         if compiled.program.cooperation:
@@ -76,14 +117,18 @@ class LoadedKernel:
             cause = f"on {self._gpu.name} a block can have at most {most:,} {what}, not {count:,}"
             raise CompileError(cause, fix, site_of(self._function))
 
-    def launch(self, control: Memory, packed: bytes, spans: dict[int, range], size: Triple) -> None:
+    def launch(self, control: Control, packed: bytes, spans: dict[int, range], size: Triple) -> None:
         """`spans` has the addresses of the arrays, by the positions of their words."""
         words = bytearray(packed + _TRAILER.pack(self._tables.address, *[0] * (len(TRAILER) - 1)))
-        positions = self._kernel.regions.values()
+        positions = self.kernel.regions.values()
         addresses = [_OFFSET.unpack_from(words, WORD * at)[0] for at in positions]
-        key = control.address, *(spans.get(at, address) for at, address in zip(positions, addresses, strict=True))
+        each = self.kernel.scratch_bytes
+        in_all = max(min(_MAX_SCRATCH_BYTES, self._gpu.part_bytes) // each, 1) if each else 1 << 62
+        grids = self.kernel.grids(size, self._gpu.most_groups, in_all)
+        scratch = self._space.scratch(each * math.prod(grids[0].groups))
+        key = control.memory.address, scratch.address, *(spans.get(at, address) for at, address in zip(positions, addresses, strict=True))
         if (bound := self._bound.get(key)) is None:
-            bound = self._bind(control, key[1:])
+            bound = self._bind([control.memory, scratch], key[2:])
             if len(self._bound) >= _MAX_BOUND:
                 self._bound.clear()
             if bound.kept is None:
@@ -93,20 +138,20 @@ class LoadedKernel:
         with self._gpu.lock:
             for original, copy, count, _ in bound.copies:
                 self._space.transfer(copy, original, count)
-            for groups, trailer in self._kernel.grids(size, self._gpu.most_groups):
+            for groups, trailer in grids:
                 struct.pack_into(f"={len(trailer)}q", words, len(words) - WORD * len(trailer), *trailer)
                 self._gpu.queue.write_buffer(self._gpu.words, 0, words)
                 self._gpu.launch(bound.pipeline, bound.bindings, groups)
             for original, copy, count, _ in filter(lambda each: each.is_written, bound.copies):
                 self._space.transfer(original, copy, count)
 
-    def _bind(self, control: Memory, reached: Sequence[Any]) -> _Bound:
+    def _bind(self, fixed: Sequence[Memory], reached: Sequence[Any]) -> _Bound:
         """Each region reaches a range of addresses, or all of the allocation that holds one."""
         own = self._windows(reached)
         windows = {window.address: window for window in own}
         shared = self._to_share([*windows.values()])
         kept = self._space.allocate(sum(window.size for window in shared)) if shared else None
-        written = {x.address for x, region in zip(own, self._kernel.regions, strict=True) if region in self._written}
+        written = {x.address for x, region in zip(own, self.kernel.regions, strict=True) if region in self.written}
         copies, origins = [], {address: address for address in windows}
         for window, offset in zip(shared, itertools.accumulate((x.size for x in shared), initial=0), strict=False):
             assert kept
@@ -116,7 +161,7 @@ class LoadedKernel:
         arrays = {window.address: window.parts for window in windows.values()}
         numbers = tuple([*arrays].index(windows[window.address].address) for window in own)
         pipeline = self._pipeline(Layout(numbers, tuple(map(len, arrays.values())), self._gpu.part_bytes))
-        parts = self._space.holding(control.address).parts + [x for some in arrays.values() for x in some]
+        parts = itertools.chain(*(self._space.holding(x.address).parts for x in fixed), *arrays.values())
         bindings = self._gpu.bind(pipeline.layout, [self._gpu.words, *parts])
         return _Bound(pipeline.handle, bindings, [origins[window.address] for window in own], copies, kept)
 
@@ -151,10 +196,10 @@ class LoadedKernel:
 
     def _pipeline(self, layout: Layout) -> _Pipeline:
         if layout not in self._pipelines:
-            with compiling(), profiling.compilation(self._function):
-                text, arrays, shared_bytes = self._kernel.shader(layout)
+            with compiling(), profiling.compilation(self._function), _refusing(self._function):
+                text, arrays, shared_bytes = self.kernel.shader(layout)
                 self._require_within(shared_bytes, self._gpu.shared_bytes, "bytes of shared memory", "Use smaller tiles.")
                 kinds = ["storage" if x.is_written else "read-only-storage" for x in arrays for _ in range(x.parts)]
-                handle, bindings = self._gpu.compile(text, ["uniform", "storage", *kinds])
+                handle, bindings = self._gpu.compile(text, ["uniform", "storage", "storage", *kinds])
                 self._pipelines[layout] = _Pipeline(handle, bindings)
         return self._pipelines[layout]

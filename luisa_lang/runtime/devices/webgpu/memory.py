@@ -49,6 +49,14 @@ class WebGpuSpace(AddressSpace):
         self._end, self._queued_bytes = _next_space(), 0
         self.nothing = self.allocate(0)
         """Is bound in place of an empty array."""
+        self._scratch = self.allocate(0)
+
+    def scratch(self, size: int) -> Memory:
+        """At least so many bytes, which all launches share, as they run one after another."""
+        with self.gpu.lock:
+            if self.holding(self._scratch.address).size < size:
+                self._scratch = self.allocate(1 << (size - 1).bit_length())
+            return self._scratch
 
     def allocate(self, size: int, is_cleared: bool = True) -> Memory:
         if size > _MAX_BYTES:

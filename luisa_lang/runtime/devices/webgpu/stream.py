@@ -4,14 +4,11 @@ import ctypes
 from collections.abc import Sequence
 from typing import Any
 
-from bytecode_frontend.errors import CompileError, site_of
 from bytecode_frontend.settings import settings
-from lowering.backends.interface import Unsupported
 from lowering.backends.llvm.target import HEADER, WORD
-from lowering.backends.wgsl.memory import CONTROL
 from luisa_lang.runtime import profiling, reports
 from luisa_lang.runtime.command import Command
-from luisa_lang.runtime.devices.webgpu.bindings import LoadedKernel
+from luisa_lang.runtime.devices.webgpu.bindings import Control, LoadedKernel, load
 from luisa_lang.runtime.devices.webgpu.memory import WebGpuSpace
 from luisa_lang.runtime.ordering import Backlog, Footprint, host_turns
 from luisa_lang.runtime.resources import LaunchContext
@@ -28,15 +25,8 @@ class WebGpuStream(Stream):
     def __init__(self, space: WebGpuSpace) -> None:
         super().__init__()
         self.space, self._scoreboard, self._backlog = space, space.scoreboard, Backlog(self)
-        self._control, self._log = space.allocate(CONTROL.size), space.nothing
+        self._control, self._log = Control(space), space.nothing
         self._capacity, self._has_printed = 0, False
-
-    def _load(self, command: Command) -> LoadedKernel:
-        compiled, gpu = command.bound.compiled, self.space.gpu
-        facts = command.facts(gpu.backend)
-        loaded = compiled.build((gpu, facts), lambda: LoadedKernel(self.space, compiled, compiled.code(gpu.backend, facts)))
-        command.plan().prepared[gpu] = loaded
-        return loaded
 
     def _launch(self, command: Command) -> None:
         if all(array.memory.space is self.space or not array.span for _, array in command.bound.arrays):
@@ -51,19 +41,17 @@ class WebGpuStream(Stream):
         staging.copy_back()
 
     def _start(self, command: Command, staging: Staging | None) -> None:
-        try:
-            loaded = command.plan().prepared.get(self.space.gpu) or self._load(command)
-            if len(self._pending) >= _MAX_PENDING and not any(x.may_have_faulted() for x in (self, *self.upstream)):
-                self.upstream.clear()
-                self._finish()
-            if command.bound.compiled.program.resources:
-                with self._supplying(LaunchContext(command, self.space, staging)) as launch:
-                    self._enqueue(command, loaded, launch.words)
-            else:
-                self._enqueue(command, loaded, staging.words if staging else command.bound.words)
-        except Unsupported as refusal:
-            site = refusal.site or site_of(command.bound.compiled.function)
-            raise CompileError(refusal.cause, refusal.fix, site) from None
+        prepared, space = command.plan().prepared, self.space
+        if space not in prepared:
+            prepared[space] = load(space, command.bound.compiled, command.facts(space.gpu.backend))
+        if len(self._pending) >= _MAX_PENDING and not any(x.may_have_faulted() for x in (self, *self.upstream)):
+            self.upstream.clear()
+            self._finish()
+        if command.bound.compiled.program.resources:
+            with self._supplying(LaunchContext(command, space, staging)) as launch:
+                self._enqueue(command, prepared[space], launch.words)
+        else:
+            self._enqueue(command, prepared[space], staging.words if staging else command.bound.words)
 
     def _enqueue(self, command: Command, loaded: LoadedKernel, words: Sequence[Any]) -> None:
         compiled, token = command.bound.compiled, command.bound.compiled.number
@@ -93,10 +81,10 @@ class WebGpuStream(Stream):
         self._note(Footprint([range(source, source + size)], [range(destination, destination + size)]))
 
     def _launch_timed(self, command: Command) -> profiling.Timer:
-        self._has_faulted()
+        self._control.fault()
         start = profiling.clock()
         self._launch(command)
-        self._has_faulted()
+        self._control.fault()
         seconds = profiling.clock() - start
         return lambda: seconds
 
@@ -106,26 +94,19 @@ class WebGpuStream(Stream):
             self._log, self._capacity = self.space.allocate(WORD * (capacity + 1)), capacity
         self._has_printed = True
 
-    def _has_faulted(self) -> bool:
-        """It waits for the queue."""
-        return any(self.space.read(self._control.address, WORD))
-
     def may_have_faulted(self) -> bool:
-        return bool(self._pending) and self._has_faulted()
+        return bool(self._pending and self._control.fault())
 
     def _finish(self) -> None:
-        space = self.space
-        status = bytes(space.read(self._control.address, WORD + reports.FAULT_BYTES))
+        space, fault = self.space, self._control.take_fault()
         with self._releasing():
-            if has_faulted := any(status[:WORD]):
-                space.clear(self._control.address, CONTROL.size)
             if self._has_printed:
                 self._has_printed = False
                 wanted = ctypes.c_int64.from_buffer_copy(space.read(self._log.address, WORD)).value
                 kept = min(wanted, self._capacity)
                 space.clear(self._log.address, WORD)
                 reports.show_log(bytes(space.read(self._log.address + WORD, kept * WORD)))
-                if not has_faulted:
+                if not fault:
                     reports.require_whole_log(wanted, kept)
-            if has_faulted:
-                raise reports.fault(status[WORD:])
+            if fault:
+                raise reports.fault(fault)

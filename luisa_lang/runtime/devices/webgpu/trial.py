@@ -46,6 +46,8 @@ def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -
         fuses=all((found[:, 2] == (x[:, 2] - 1) ** 2).all() for x, found in pairs),
         rounds_exactly=all((found[:, :2].T == [x[:, 0] / x[:, 1], np.sqrt(x[:, 0])]).all() for x, found in pairs),
         keeps_nan=info["backend_type"] == "Vulkan",
+        # Mesa spells out a choice among all the elements wherever one is indexed.
+        private_bytes=32 if gpu.is_software else Capabilities().private_bytes,
     )
 
 
