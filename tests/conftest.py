@@ -1,6 +1,7 @@
 """Every test that takes `device` runs on each device present.
 
 Without a GPU, each kernel that a test launches on the CPU is also compiled to PTX.
+With `LUISA_TEST_DEVICE=vulkan`, only those tests run, on that device. See `support.gpus` for "metal".
 Each test has its folder's name as a marker, so `-m "frontend and not slow"` selects by both.
 """
 
@@ -15,17 +16,19 @@ import luisa_lang as lc
 from lowering.backends.cuda import numba_adapter
 from lowering.backends.cuda.backend import BACKEND as CUDA
 from luisa_lang.runtime.devices.cpu import CpuStream
+from tests.support import gpus
 from tests.support.launches import every_loop_launched
 
 HAS_GPU = lc.Device().name == "cuda"
-COMPILED = ["cpu", "cuda"] if HAS_GPU else ["cpu"]
-if os.environ.get("LUISA_TEST_DEVICE"):
-    COMPILED = [os.environ["LUISA_TEST_DEVICE"]]
+CHOSEN = os.environ.get("LUISA_TEST_DEVICE")
+COMPILED = [CHOSEN] if CHOSEN else ["cpu", "cuda"] if HAS_GPU else ["cpu"]
 
 _compiled_to_ptx = weakref.WeakSet()
 
 if os.environ.get("LUISA_REQUIRE_GPU") and not HAS_GPU:
     lc.Device("cuda")  # raises, and says why
+if CHOSEN == "metal":
+    gpus.stand_in_for_metal()
 
 
 def pytest_configure(config):
@@ -38,6 +41,18 @@ def pytest_configure(config):
 def pytest_itemcollected(item):
     if item.path.parent.parent == Path(__file__).parent:
         item.add_marker(item.path.parent.name)
+
+
+def pytest_collection_modifyitems(items):
+    if CHOSEN:
+        items[:] = [
+            x for x in items if CHOSEN in getattr(getattr(x, "callspec", None), "params", {}).values()
+        ]
+
+
+def pytest_runtest_setup(item):
+    if CHOSEN and (reason := gpus.why_not(item, CHOSEN)):
+        pytest.skip(reason)
 
 
 def pytest_report_header():
@@ -73,7 +88,7 @@ def release_gpu_stacks():
 
 @pytest.fixture(autouse=True)
 def compile_to_ptx_too(request, monkeypatch):
-    if HAS_GPU or request.node.get_closest_marker("no_ptx") or not numba_adapter.can_compile():
+    if HAS_GPU or CHOSEN or request.node.get_closest_marker("no_ptx") or not numba_adapter.can_compile():
         return
     launch = CpuStream._launch
 

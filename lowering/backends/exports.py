@@ -69,3 +69,13 @@ class Export:
     @property
     def result(self) -> Type | None:
         return self.entry.results[0].type if self.entry.results else None
+
+
+def fault_legend(export: Export) -> list[str]:
+    """What the numbers of its faults mean, as lines of a comment."""
+    lines = []
+    for number, message in enumerate(export.program.messages):
+        text = "".join(part if isinstance(part, str) else f"{{{part.type}}}" for part in message.parts)
+        place = f" at {message.site.position.file!a}:{message.site.position.line}" if message.site else ""
+        lines.append(f"  fault {number}: {(message.error or Exception).__name__!a} {text!a}{place}")
+    return lines

@@ -94,7 +94,7 @@ class Device:
         return self._create(element, shape, is_cleared=False)
 
     def create_mapped(self, element: type) -> Buffer[Any]:
-        """One element for a kernel's result, which the host can read without a transfer if the device allows."""
+        """One element for a kernel's result. On most devices the host can read it without a transfer."""
         if not self.space.can_map:
             return self.create_buffer(element, 1)
         memory = Memory(*self.space.allocate_mapped(size_of(element)), space=self.space)

@@ -77,7 +77,9 @@ def open_driver(name: str) -> Driver:
     if driver is None or (colon and not (driver.is_numbered and index.isdecimal())):
         *others, last = (f'"{key}"' for key in sorted([*drivers(), "gpu"]))
         names = f"{', '.join(others)} and {last}"
-        raise ValueError(f'there is no device {name!r}; the devices are {names}. A second GPU is named as "cuda:1" is')
+        raise ValueError(
+            f'there is no device {name!r}; the devices are {names}. A second GPU is named as "cuda:1" is'
+        )
     return driver(int(index or 0))
 
 

@@ -8,7 +8,7 @@ import luisa_lang as lc
 from tests.fuzz.families import FAMILIES, SHARES, generate, schedule
 from tests.fuzz.reducer import reduce
 from tests.fuzz.summary import Summary
-from tests.fuzz.verdicts import CPU_WIDTHS, TARGETS
+from tests.fuzz.verdicts import CPU_WIDTHS, TARGETS, device_for
 from tests.fuzz.workers import Worker, check_all
 
 _TURNS = {"cpu-1": 12, "cpu-8": 9, "cpu-native": 9, "cpu-64": 1}  # 64 lanes take far longer to compile
@@ -66,8 +66,8 @@ def _options():
         parser.error("--jobs, --cpp-every and --cuda-every must be at least 1")
     if all(options.every.get(target, 1) > 1 for target in options.targets):
         parser.error("--cpp-every or --cuda-every would leave programs with no target")
-    if "cuda" in options.targets:
-        lc.Device("cuda")  # raises now if there is none
+    for target in options.targets:
+        device_for(target)  # raises now if there is none
     return options
 
 
@@ -92,7 +92,7 @@ def _survey(options):
         if options.one_width and widths:
             turns = [width for width in widths for _ in range(_TURNS[width])]
             widths = [turns[seed % len(turns)]]
-        return widths + [target for target in others if seed % options.every[target] == 0]
+        return widths + [target for target in others if seed % options.every.get(target, 1) == 0]
 
     summary, programs = Summary(), schedule(options.families, options.first, options.count)
     try:

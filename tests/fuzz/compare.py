@@ -13,7 +13,16 @@ from tests.fuzz import functions, inputs
 from tests.fuzz.cases import Case
 from tests.fuzz.inputs import Argument
 from tests.fuzz.judge import judge
-from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, array_difference, general, load, settings
+from tests.fuzz.verdicts import (
+    CPU_WIDTHS,
+    GPUS,
+    Verdict,
+    array_difference,
+    device_for,
+    general,
+    load,
+    settings,
+)
 from tests.support.cpp_runner import run_dispatch
 
 _FAULTS = (IndexError, ZeroDivisionError, AssertionError, ValueError, OverflowError)
@@ -84,8 +93,8 @@ def _on_cpu(kernel, values, size, width):
         lc.Device("cpu").run(kernel(*_host_values(values)).dispatch(size))
 
 
-def _on_cuda(kernel, values, size):
-    device = lc.Device("cuda")
+def _on_gpu(kernel, values, size, name):
+    device = device_for(name)
     moved = [device.from_numpy(v.array, v.element) if isinstance(v, Argument) else v for v in values]
     device.run(kernel(*moved).dispatch(size))
     for value, buffer in zip(values, moved, strict=True):
@@ -98,7 +107,7 @@ def _on_cpp(kernel, values, size):
 
 
 _RUNNERS = {name: functools.partial(_on_cpu, width=width) for name, width in CPU_WIDTHS.items()}
-_RUNNERS |= {"cuda": _on_cuda, "cpp": _on_cpp}
+_RUNNERS |= {name: functools.partial(_on_gpu, name=name) for name in GPUS} | {"cpp": _on_cpp}
 
 
 def _only_thread(kernel, thread):

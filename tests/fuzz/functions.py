@@ -7,7 +7,7 @@ import numpy as np
 
 import luisa_lang as lc
 from lowering.backends.cuda.gpu import open_gpu
-from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, general, load, settings
+from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, device_for, general, load, settings
 from tests.support.cpp_runner import run_dispatch
 
 KERNEL = """@lc.kernel
@@ -77,7 +77,7 @@ def _difference(kernel, target, results, errors):
 
 def _run(kernel, target, inputs):
     """The results, or the exception of a thread."""
-    device = lc.Device("cuda" if target == "cuda" else "cpu")
+    device = device_for(target)
     out, inputs = device.from_numpy(np.zeros(len(inputs))), device.from_numpy(np.array(inputs))
     try:
         with settings(

@@ -11,7 +11,16 @@ import numpy as np
 import luisa_lang as lc
 from tests.fuzz.cases import Overflow
 from tests.fuzz.oracle import FAULTS, Trace
-from tests.fuzz.verdicts import CPU_WIDTHS, Verdict, array_difference, general, load, settings
+from tests.fuzz.verdicts import (
+    CPU_WIDTHS,
+    GPUS,
+    Verdict,
+    array_difference,
+    device_for,
+    general,
+    load,
+    settings,
+)
 from tests.support.cpp_runner import run_dispatch
 from tests.support.launches import every_loop_launched
 
@@ -81,12 +90,12 @@ def _runner(case, function, target):
 
 
 def _outcome(case, namespace, number, target, run):
-    made, device = [], lc.Device("cuda" if target == "cuda" else "cpu")
+    made, device = [], device_for(target)
 
     def array(values, type):
         dtype = np.dtype(type)
         values = np.array(values, dtype.base)
-        if case.form == "kernel" or target == "cuda":
+        if case.form == "kernel" or target in GPUS:
             values = device.from_numpy(values, type)
         made.append(values)
         return values

@@ -1,6 +1,7 @@
 """Verdicts, and what both ways of reaching one share."""
 
 import contextlib
+import functools
 import linecache
 import re
 from typing import NamedTuple
@@ -8,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 import luisa_lang as lc
+from tests.support.gpus import stand_in_for_metal
 
 CPU_WIDTHS = {"cpu-1": 1, "cpu-8": 8, "cpu-native": None, "cpu-64": 64}
-TARGETS = (*CPU_WIDTHS, "cpp", "cuda")
+GPUS = ("cuda", "vulkan", "metal")
+TARGETS = (*CPU_WIDTHS, "cpp", *GPUS)
 _FILE = "fuzzed.py"
 
 
@@ -56,3 +59,12 @@ def array_difference(name, expected, found):
         return None
     at = tuple(np.argwhere(wrong)[0].tolist())
     return f"{name}{list(at)} is {found[at]}, but {expected[at]} in CPython ({wrong.sum()} elements differ)"
+
+
+def device_for(target):
+    if target == "metal":
+        _stand_in_for_metal()
+    return lc.Device(target if target in GPUS else "cpu")
+
+
+_stand_in_for_metal = functools.cache(stand_in_for_metal)

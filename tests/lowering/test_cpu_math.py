@@ -12,9 +12,9 @@ import pytest
 from lowering.analysis.facts import NO_FACTS
 from lowering.backends.cpu import scheduler
 from lowering.backends.cpu.kernel import CpuKernel
-from lowering.backends.math import expansions, reals
 from lowering.backends.interface import uncached
 from lowering.backends.llvm.target import launch_codec
+from lowering.backends.math import expansions, reals
 from lowering.ir import ops
 from lowering.ir.builder import Builder
 from lowering.ir.module import THREAD, Module, Options

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from lowering.analysis.effects import can_fault
 from lowering.analysis.facts import NO_FACTS
-from lowering.backends.exports import Export
+from lowering.backends.exports import Export, fault_legend
 from lowering.backends.interface import LinkedCode
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import FAULT, STATUS, WORD, Target
@@ -123,10 +123,7 @@ def legend(exports: Sequence[Export], comment: str) -> str:
         names = [parameter.name for parameter in export.parameters]
         names += [size.name for size in SIZE] * export.is_kernel + ["fault"] * reports_faults(export)
         lines.append(f"{export.name} takes {names!a}")
-        for number, message in enumerate(export.program.messages):
-            text = "".join(part if isinstance(part, str) else f"{{{part.type}}}" for part in message.parts)
-            place = f" at {message.site.position.file!a}:{message.site.position.line}" if message.site else ""
-            lines.append(f"  fault {number}: {(message.error or Exception).__name__!a} {text!a}{place}")
+        lines += fault_legend(export)
     return "".join(f"{comment} {line}\n" for line in lines)
 
 

@@ -1,7 +1,7 @@
 """Formulas for the math functions, which LLVM would call lane by lane, and WGSL lacks or computes roughly.
 
-`docs/reference/accuracy.md` lists their errors. A formula's own use of an operation of `ops.LIBM` is a call of
-the C library, or else one of `WITHOUT_LIBM`.
+`docs/reference/accuracy.md` lists their errors. A formula's own use of an operation of `ops.LIBM` is a call
+of the C library, or else one of `WITHOUT_LIBM`.
 """
 
 from collections.abc import Callable

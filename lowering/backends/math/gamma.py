@@ -51,6 +51,8 @@ def _beyond_one(t: Decimal) -> Decimal:
     """(Γ(2 + t) - 1) / t, by Stirling's series far to the right."""
     shift = 400
     x = t + 2 + shift
-    logarithm = (x - Decimal("0.5")) * x.ln() - x + Decimal(LN2.numerator) / LN2.denominator / 2 + SQRT_PI.ln()
+    logarithm = (
+        (x - Decimal("0.5")) * x.ln() - x + Decimal(LN2.numerator) / LN2.denominator / 2 + SQRT_PI.ln()
+    )
     logarithm += sum(Decimal(c.numerator) / c.denominator / x ** (2 * k + 1) for k, c in enumerate(_STIRLING))
     return (logarithm.exp() / math.prod(t + 2 + k for k in range(shift)) - 1) / t

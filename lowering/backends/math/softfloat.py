@@ -1,7 +1,8 @@
 """IEEE arithmetic from integer operations alone, for a machine that lacks a type or rounds it otherwise.
 
-A finite float is taken apart as `significand * 2**exponent`, with the significand's top bit at 62. Where bits are
-shifted out, the lowest one that remains is set if any was (it is *sticky*), so that one rounding is enough.
+A finite float is taken apart as `significand * 2**exponent`, with the significand's top bit at 62. Where bits
+are shifted out, the lowest one that remains is set if any was (it is *sticky*), so that one rounding is
+enough.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def _infinity(x: Term) -> int:
 
 
 def is_nan(x: Term) -> Term:
-    return _magnitude(x) > _infinity(x)
+    return (x.bitcast(UNSIGNED[x.type.bits]) & (1 << x.type.bits - 1) - 1) > _infinity(x)
 
 
 def _is_infinite(x: Term) -> Term:
@@ -170,7 +171,9 @@ def divide(a: Term, b: Term) -> Term:
 
     quotient = _sticky(*repeat(x.exponent.like(digits), step, x.significand.like(0), x.significand))
     is_negative = x.is_negative ^ y.is_negative
-    result = pack(is_negative, x.exponent - y.exponent - (digits - 1), quotient.unless(_is_infinite(b), 0), a.type)
+    result = pack(
+        is_negative, x.exponent - y.exponent - (digits - 1), quotient.unless(_is_infinite(b), 0), a.type
+    )
     gives_nan = is_nan(a) | is_nan(b) | (_is_infinite(a) & _is_infinite(b)) | (_is_zero(a) & _is_zero(b))
     return _special(result, _is_infinite(a) | _is_zero(b), is_negative, gives_nan)
 
@@ -218,7 +221,9 @@ def convert(a: Term, type: Type) -> Term:
     """As `Type.convert`, to or from a float."""
     if not a.type.is_float:
         is_negative = a < 0 if a.type.is_signed else a.differs(a)
-        return pack(is_negative, Term(a.builder, Const(I32, 0)), a.to(U64).unless(is_negative, -a.to(U64)), type)
+        return pack(
+            is_negative, Term(a.builder, Const(I32, 0)), a.to(U64).unless(is_negative, -a.to(U64)), type
+        )
     x = unpack(a)
     if type.is_float:
         return _special(pack(*x, type), _is_infinite(a), x.is_negative, is_nan(a))

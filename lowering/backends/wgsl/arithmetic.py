@@ -98,12 +98,16 @@ _IN_SOFTWARE: dict[ops.Op, Formula] = {
 
 def _is_moderate(x: Term) -> Term:
     """Whether a correction's terms neither overflow nor underflow."""
-    return (abs(x) > 2.0 ** (fraction_bits(x) + 4 - max_exponent(x))) & (abs(x) < 2.0 ** (max_exponent(x) - 1))
+    return (abs(x) > 2.0 ** (fraction_bits(x) + 4 - max_exponent(x))) & (
+        abs(x) < 2.0 ** (max_exponent(x) - 1)
+    )
 
 
 def _refined_quotient(a: Term, b: Term) -> Term:
     """Newton's steps on the reciprocal, and then one on the quotient, as Markstein has shown."""
-    scale = b.like(1).unless(abs(b) > 2.0 ** (max_exponent(b) - 1), 0.25)  # or its reciprocal would be flushed
+    scale = b.like(1).unless(
+        abs(b) > 2.0 ** (max_exponent(b) - 1), 0.25
+    )  # or its reciprocal would be flushed
     a, b = a * scale, b * scale
     reciprocal, rough = 1 / b, a / b
     for _ in range(by_type(a, 1, 2)):
@@ -123,7 +127,11 @@ def _refined_root(x: Term) -> Term:
 def _saturated(x: Term, type: Type) -> Term:
     # Both limits are powers of two, or zero, and so exact as floats.
     whole = x.to(type if type.bits >= 32 else I32).to(type)
-    return whole.unless(x >= type.max + 1, type.max).unless(x <= type.min, type.min).unless(softfloat.is_nan(x), 0)
+    return (
+        whole.unless(x >= type.max + 1, type.max)
+        .unless(x <= type.min, type.min)
+        .unless(softfloat.is_nan(x), 0)
+    )
 
 
 class _Floats:
@@ -180,7 +188,9 @@ def _of_integers(node: Instr) -> Formula | None:
     if op in (ops.CLZ, ops.CTZ, ops.POPCOUNT):
         return lambda x: _count(op, x.bitcast(UNSIGNED[type.bits])).to(type)
     wide = type if type.bits >= 32 else I32
-    formula: Formula = functools.partial(_shift, op) if op in (ops.SHL, ops.SHR) else lambda a, *b: a.apply(op, *b)
+    formula: Formula = (
+        functools.partial(_shift, op) if op in (ops.SHL, ops.SHR) else lambda a, *b: a.apply(op, *b)
+    )
     return lambda *terms: formula(*(x.to(wide) for x in terms)).to(node.type)
 
 

@@ -1,7 +1,7 @@
 """Writes the IR's blocks and loops with `if`, `loop` and `break`, as WGSL has no labels.
 
-A block whose jumps all come last needs no statement of its own. Any other is a `switch` that is left by `break`.
-A jump that leaves several of those sets a flag, which is tested after each.
+A block whose jumps all come last needs no statement of its own. Any other is a `switch` that is left by
+`break`. A jump that leaves several of those sets a flag, which is tested after each.
 """
 
 from __future__ import annotations
@@ -55,7 +55,9 @@ class ControlWriter(ABC):
         self._depth += depth
         if self._depth > _MAX_DEPTH:
             cause = "its branches and loops, with those of its helpers, are nested too deeply for WGSL"
-            raise Unsupported(cause, "Choose by an index or in a loop, instead of by nested conditions.", None)
+            raise Unsupported(
+                cause, "Choose by an index or in a loop, instead of by nested conditions.", None
+            )
         yield
         self._depth -= depth
         self.write("}" * depth)

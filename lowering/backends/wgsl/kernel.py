@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from lowering.analysis.effects import can_fault, may_be_waiting
@@ -14,6 +14,16 @@ from lowering.backends.llvm.target import HEADER
 from lowering.backends.math import WITHOUT_LIBM, expansions
 from lowering.backends.wgsl.arithmetic import legalize_arithmetic
 from lowering.backends.wgsl.capabilities import Capabilities
+from lowering.backends.wgsl.entry import (
+    FIRST_GROUP,
+    IN_SCRATCH,
+    SIDE_BITS,
+    USUAL_BLOCK,
+    declare_words,
+    entry_point,
+    read_input,
+    shared_arrays,
+)
 from lowering.backends.wgsl.memory import (
     CONTROL,
     SCRATCH,
@@ -26,31 +36,24 @@ from lowering.backends.wgsl.memory import (
 )
 from lowering.backends.wgsl.source import Source, length_of
 from lowering.backends.wgsl.threads import (
-    IN_BLOCK,
-    RECORD,
     LowerWarps,
     RecordFaults,
     without_region_parameters,
 )
 from lowering.ir import ops
-from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Triple
-from lowering.ir.nodes import Const, Function, Input, Instr, Loop, Region, Space
+from lowering.ir.module import SIZE, WARP_SIZE, Triple
+from lowering.ir.nodes import Function, Input, Instr, Loop, Region, Space
 from lowering.ir.traversal import functions, instructions, is_access, walk
-from lowering.ir.types import BOOL, I32, I64, U32, U64
+from lowering.ir.types import I32, I64, U64
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.expand import Expand
 from lowering.passes.pipeline import MachineNeeds, run, step
 from lowering.program import Program
 
-USUAL_BLOCK = 128
-
 TABLES = Region(Space.GLOBAL, "tables")
 """All of a kernel's constant regions."""
 
-_FIRST_GROUP = tuple(Input(I32, f"first_group_{axis}") for axis in "xyz")
-_IN_SCRATCH = Input(I32, "in_scratch")
-_SIDE_BITS = tuple(Input(I32, f"side_bits_{axis}") for axis in "xy")
-TRAILER = (TABLES, ZERO, *_FIRST_GROUP, *_SIDE_BITS)
+TRAILER = (TABLES, ZERO, *FIRST_GROUP, *SIDE_BITS)
 """The last words of a launch."""
 
 
@@ -84,16 +87,22 @@ def lower(program: Program, facts: Facts, capabilities: Capabilities) -> Functio
         raise Unsupported(cause, "End the kernel there, and go on in a second one.", site)
     for node in instructions(program.module.entry):
         if node.op in ops.OUTSIDE:
-            cause = "on this device, a thread cannot make an array or a container, or choose one by its address"
+            cause = (
+                "on this device, a thread cannot make an array or a container, or choose one by its address"
+            )
             raise Unsupported(cause, "Make the array before the loop, with a row for each thread.", node.site)
     converges_blocks = bool(cooperation and (cooperation.has_barriers or not capabilities.has_warps))
-    entry = program.lower(facts, MachineNeeds(expansions(options.fast_math), converges_blocks=converges_blocks))
+    entry = program.lower(
+        facts, MachineNeeds(expansions(options.fast_math), converges_blocks=converges_blocks)
+    )
     loops = (node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop))
     return run(
         entry,
         step(Expand, table=WITHOUT_LIBM),
         step(without_region_parameters),
-        step(RecordFaults, numbers=program.numbers, polls=can_fault(entry) and any(map(may_be_waiting, loops))),
+        step(
+            RecordFaults, numbers=program.numbers, polls=can_fault(entry) and any(map(may_be_waiting, loops))
+        ),
         step(LowerWarps, when=cooperation, block=options.block, has_warps=capabilities.has_warps),
     )
 
@@ -106,7 +115,9 @@ def accesses_by_region(entry: Function) -> dict[Region, list[Instr]]:
     return found
 
 
-def place(entry: Function, given: Mapping[Region, Place], capabilities: Capabilities, fast_math: bool) -> Function:
+def place(
+    entry: Function, given: Mapping[Region, Place], capabilities: Capabilities, fast_math: bool
+) -> Function:
     """The other passes. A region that is not among those `given` gets an array of the module's own."""
     is_ordered = orders_memory([*instructions(entry)], capabilities)
     own = {
@@ -138,8 +149,10 @@ class WgslKernel:
             self.tables += region.data + bytes(-len(region.data) % U64.size)
         self._threads = math.prod(self._block) if self._block else USUAL_BLOCK
         self._in_scratch, size = dict[Region, Place](), 0
-        for region in (x for x in self._accesses if x.space is Space.LOCAL and x.size > capabilities.private_bytes):
-            self._in_scratch[region] = Place(SCRATCH, _IN_SCRATCH, size, max(self._threads, 2))
+        for region in (
+            x for x in self._accesses if x.space is Space.LOCAL and x.size > capabilities.private_bytes
+        ):
+            self._in_scratch[region] = Place(SCRATCH, IN_SCRATCH, size, max(self._threads, 2))
             size += region.size + -region.size % U64.size
         self.scratch_bytes = size * max(self._threads, 2)
         """For each block of a launch."""
@@ -171,15 +184,18 @@ class WgslKernel:
                 positions[start := Input(I64 if parts > 1 else I32, "start")] = self.regions[region]
                 places |= {x: Place(words, start, self._in_tables.get(x, 0)) for x in members[region]}
         entry = place(self._entry, places, self._capabilities, self._program.options.fast_math)
-        source: Source = Source(self._capabilities, lambda item: _read(source, item, positions))
-        source.add(f"@group(0) @binding(0) var<uniform> words: array<vec4<u32>, {-(-len(self._words) // 2)}>;")
+        source: Source = Source(self._capabilities, lambda item: read_input(source, item, "words", positions))
+        declare_words(source, "words", 0, len(self._words))
         first = 1
         for words in (CONTROL, SCRATCH, *arrays):
             source.bind(words, first)
             first += words.parts
-        source.add(entry_point(source, "main", entry, self._program.options.fast_math, self._block, self.scratch_bytes))
-        shared = {x.attr.region for x in filter(is_access, instructions(entry)) if x.attr.region.space is Space.SHARED}
-        return Shader(str(source), arrays, sum(-(-length_of(x) * x.word.size // 16) * 16 for x in shared))
+        call = f"{source.define(entry, self._program.options.fast_math)}();"
+        source.add(
+            entry_point(source, "main", entry, call, self._block, bool(self._block), self.scratch_bytes)
+        )
+        sizes = (length_of(words) * words.word.size for words in shared_arrays(entry))
+        return Shader(str(source), arrays, sum(size + -size % 16 for size in sizes))
 
     def grids(self, size: Triple, most: int, in_all: int) -> list[Grid]:
         """A launch has at most so many blocks along an axis, and so many in all."""
@@ -191,7 +207,12 @@ class WgslKernel:
             pieces.append([(first, min(length, count - first)) for first in range(0, count, length)])
             in_all //= length
         bits = [side.bit_length() - 1 for side in block[:2]]
-        return [Grid((w, h, d), (x, y, z, *bits)) for x, w in pieces[0] for y, h in pieces[1] for z, d in pieces[2]]
+        return [
+            Grid((w, h, d), (x, y, z, *bits))
+            for x, w in pieces[0]
+            for y, h in pieces[1]
+            for z, d in pieces[2]
+        ]
 
 
 def _block_for(size: Triple) -> Triple:
@@ -200,62 +221,3 @@ def _block_for(size: Triple) -> Triple:
     y = min(height, USUAL_BLOCK // min(width, WARP_SIZE))
     x = min(width, USUAL_BLOCK // y) if depth > 1 else USUAL_BLOCK // y
     return x, y, USUAL_BLOCK // (x * y)
-
-
-_POSITIONS = {
-    **{item: f"{name}.{axis}" for name, items in (("thread", THREAD), ("group", GROUP), ("member", MEMBER)) for axis, item in zip("xyz", items, strict=True)},
-    IN_BLOCK: "in_block",
-    _IN_SCRATCH: "in_scratch",
-    LANE: f"(in_block & {WARP_SIZE - 1})",
-}
-
-
-def _read(source: Source, item: Input, positions: Mapping[object, int]) -> str:
-    if item in _POSITIONS:
-        return _POSITIONS[item]
-    row, half = divmod(positions[item], 2)
-    low, high = (f"words[{row}].{axis}" for axis in "xyzw"[2 * half : 2 * half + 2])
-    if item.type is BOOL:
-        return f"({low} != 0u)"
-    if item.type.bits == 64:
-        return source.reinterpreted(f"(u64({low}) | (u64({high}) << 32u))", U64, item.type)
-    return source.reinterpreted(low, U32, item.type)
-
-
-def entry_point(source: Source, name: str, entry: Function, fast_math: bool, block: Triple | None, scratch_bytes: int = 0) -> str:
-    """Given a `block`, all its threads run. Otherwise the launch says what shape a block has."""
-    source.add("var<private> thread: vec3<i32>; var<private> group: vec3<i32>; var<private> member: vec3<i32>;")
-    source.add("var<private> in_block: i32; var<private> in_scratch: i32;")
-    size, first = (f"vec3({', '.join(map(source.read, items))})" for items in (SIZE, _FIRST_GROUP))
-    if block:
-        sides = f"vec3{block}"
-        member = f"in_block / vec3(1, {block[0]}, {block[0] * block[1]}) % sides"
-    else:
-        x, y = (f"u32({source.read(bits)})" for bits in _SIDE_BITS)
-        sides = f"vec3(1i << {x}, 1i << {y}, {USUAL_BLOCK}i >> ({x} + {y}))"
-        member = f"(vec3(in_block) >> vec3(0u, {x}, {x} + {y})) & (sides - 1)"
-    call = f"{source.define(entry, fast_math)}();"
-    lines = [
-        f"@compute @workgroup_size({math.prod(block) if block else USUAL_BLOCK})",
-        f"fn {name}(@builtin(workgroup_id) in_launch: vec3<u32>, @builtin(num_workgroups) groups: vec3<u32>,",
-        "    @builtin(local_invocation_index) own: u32) {",
-        "  let number = (in_launch.z * groups.y + in_launch.y) * groups.x + in_launch.x;",
-        f"  in_scratch = i32(number * {scratch_bytes // U32.size}u + own);",
-        f"  let sides = {sides};",
-        f"  in_block = i32(own); group = vec3<i32>(in_launch) + {first};",
-        f"  member = {member};",
-        "  thread = group * sides + member;",
-        f"  {call}" if block else f"  if all(vec3<u32>(thread) < vec3<u32>({size})) {{ {call} }}",
-    ]
-    return "\n".join([*lines, *_reporting(source, entry), "}"])
-
-
-def _reporting(source: Source, entry: Function) -> Sequence[str]:
-    """The first thread to fail leaves its record."""
-    stores = (x for x in instructions(entry) if is_access(x) and x.attr.region is RECORD)
-    used = sorted({x.args[0].value for x in stores if isinstance(x.args[0], Const)})
-    if not used:
-        return []
-    control, record = source.array(CONTROL), source.array(RECORD)
-    copies = (f"    atomicStore(&{control}[{at}], {record}[{at}]);" for at in used[1:])
-    return [f"  if {record}[0] != 0u && atomicExchange(&{control}[0], 1u) == 0u {{", *copies, "  }"]

@@ -1,7 +1,7 @@
 """Turns accesses by byte offset into accesses to arrays of words, which is all that WGSL has.
 
-Regions that may overlap lie in one array. A number that is narrower than a word is a part of one, and one that
-is wider takes two.
+Regions that may overlap lie in one array. A number that is narrower than a word is a part of one, and one
+that is wider takes two.
 """
 
 from __future__ import annotations
@@ -61,7 +61,9 @@ def orders_memory(nodes: Sequence[Instr], capabilities: Capabilities) -> bool:
     return takes_locks or is_ordered or any(node.op is ops.FENCE for node in nodes)
 
 
-def words_for(region: Region, accesses: Sequence[Instr], capabilities: Capabilities, is_ordered: bool) -> Words:
+def words_for(
+    region: Region, accesses: Sequence[Instr], capabilities: Capabilities, is_ordered: bool
+) -> Words:
     """The array that suits all these accesses. It lies in the same space as `region`."""
     types = {accessed_value(node).type for node in accesses}
     atomics = {(node.type, node.attr.atomic.kind) for node in accesses if node.op is ops.ATOMIC}
@@ -74,8 +76,18 @@ def words_for(region: Region, accesses: Sequence[Instr], capabilities: Capabilit
     elif all(type.bits == 64 for type in types) and (capabilities.has_wide_atomics or not is_ordered):
         word = U64
     shares_words = any(is_write(node) and accessed_value(node).type.size < word.size for node in accesses)
-    is_atomic = space in (Space.GLOBAL, Space.SHARED) and bool(atomics or shares_words or (is_ordered and is_written))
-    return Words(space, region.name, region.size, data=region.data, word=word, is_atomic=is_atomic, is_written=is_written or is_atomic)
+    is_atomic = space in (Space.GLOBAL, Space.SHARED) and bool(
+        atomics or shares_words or (is_ordered and is_written)
+    )
+    return Words(
+        space,
+        region.name,
+        region.size,
+        data=region.data,
+        word=word,
+        is_atomic=is_atomic,
+        is_written=is_written or is_atomic,
+    )
 
 
 def to_bits(value: Term, word: Type) -> Term:
@@ -216,7 +228,9 @@ class LowerAccesses(Rewriter):
         with builder.loop([self._word(cell, "load").value]) as loop:
             old = Term(builder, loop.params[0])
             new = cell.with_part(old, changed(cell.part(old, type)))
-            found = old.unless_rarely(new.differs(old), lambda: self._word(cell, "compare_exchange", old, new))
+            found = old.unless_rarely(
+                new.differs(old), lambda: self._word(cell, "compare_exchange", old, new)
+            )
             with builder.when(found.equals(old).value):
                 builder.jump(done, [old.value])
             builder.repeat(loop, [found.value])

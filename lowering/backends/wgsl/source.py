@@ -1,4 +1,4 @@
-"""Writes functions as WGSL, once the passes have left only what it can say. Users' names never reach the text."""
+"""Writes functions as WGSL, once the passes have left only what it can say. Its names are made up."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ _OPERATORS = {
     ops.XOR: "^", ops.EQ: "==", ops.LT: "<", ops.LE: "<=",
 }  # fmt: skip
 _BUILTINS = {
-    ops.ABS: "abs", ops.MIN: "min", ops.MAX: "max", ops.SQRT: "sqrt", ops.RSQRT: "inverseSqrt", ops.FMA: "fma",
-    ops.MULADD: "fma", ops.FLOOR: "floor", ops.CEIL: "ceil", ops.TRUNC: "trunc", ops.ROUND: "round",
-    ops.CLZ: "countLeadingZeros", ops.CTZ: "countTrailingZeros", ops.POPCOUNT: "countOneBits",
+    ops.ABS: "abs", ops.MIN: "min", ops.MAX: "max", ops.SQRT: "sqrt", ops.RSQRT: "inverseSqrt",
+    ops.FMA: "fma", ops.MULADD: "fma", ops.FLOOR: "floor", ops.CEIL: "ceil", ops.TRUNC: "trunc",
+    ops.ROUND: "round", ops.CLZ: "countLeadingZeros", ops.CTZ: "countTrailingZeros",
+    ops.POPCOUNT: "countOneBits",
 }  # fmt: skip
 _SUFFIXES = {"i32": "i", "u32": "u", "i64": "li", "u64": "lu", "f32": "f", "f64": "lf"}
 _ROUNDING = (ops.ADD, ops.SUB, ops.MUL, ops.DIV, ops.FMA, ops.MULADD, ops.SQRT, ops.CONVERT)
@@ -93,7 +94,9 @@ class Source:
     def opaque(self, text: str, type: Type) -> str:
         """The same number, but a driver cannot merge the operation that gave it with those that use it."""
         name, bits = self.type_name(type), f"u{max(type.bits, 32)}"
-        same = "(u32(x) ^ ZERO) != 0u" if type is BOOL else f"bitcast<{name}>(bitcast<{bits}>(x) ^ {bits}(ZERO))"
+        same = (
+            "(u32(x) ^ ZERO) != 0u" if type is BOOL else f"bitcast<{name}>(bitcast<{bits}>(x) ^ {bits}(ZERO))"
+        )
         self.add(f"fn kept_{name}(x: {name}) -> {name} {{ return {same.replace('ZERO', self.read(ZERO))}; }}")
         return f"kept_{name}({text})"
 
@@ -131,7 +134,8 @@ class Source:
             cell = f"{self.array(words)[:-1]}{part}[{f'at % {count}' if words.parts > 1 else 'at'}]"
             if kind == "compare_exchange":  # a weak one may fail for no reason
                 swap = f"let found = atomicCompareExchangeWeak(&{cell}, a, b);"
-                return f"loop {{ {swap} if found.exchanged | (found.old_value != a) {{ return found.old_value; }} }}"
+                test = "if found.exchanged | (found.old_value != a) { return found.old_value; }"
+                return f"loop {{ {swap} {test} }}"
             return f"{'' if kind == 'store' else 'return '}{plain_access(words, kind, cell, *operands)};"
 
         body = access(0)
@@ -225,7 +229,9 @@ class _FunctionWriter(ControlWriter):
     def _access(self, node: Instr) -> None:
         words, position = node.attr.region, node.args[0]
         kind = node.attr.atomic.kind if node.attr.atomic else node.op.name
-        if isinstance(position, Const):  # WGSL refuses one that is out of range, even where it is never reached
+        if isinstance(
+            position, Const
+        ):  # WGSL refuses one that is out of range, even where it is never reached
             most = I32.max if words.space is Space.GLOBAL else length_of(words) - 1
             position = position if words.parts > 1 else Const(I32, min(max(position.value, 0), most))
         at, *operands = map(self.text, [position, *node.args[1:]])

@@ -33,7 +33,7 @@ IN_BLOCK = Input(I32, "in_block", (0, 1023))
 """The thread's number in its block."""
 
 RECORD = Words(Space.LOCAL, "record", 8 * (6 + MAX_FAULT_FIELDS))
-"""A thread that fails fills this in, from word 2 on, and sets word 0. The entry point copies it to `CONTROL`."""
+"""A thread that fails sets word 0, and fills this in from word 2 on. It is then copied to `CONTROL`."""
 
 
 def without_region_parameters(entry: Function) -> Function:
@@ -52,7 +52,7 @@ def without_region_parameters(entry: Function) -> Function:
 
 
 class RecordFaults(Rewriter):
-    """Afterwards a `FAIL` only ends its thread. With `polls`, it also ends those that may be waiting for it."""
+    """Afterwards a `FAIL` only ends its thread. With `polls`, so do those that may be waiting."""
 
     def __init__(self, function: Function, numbers: Mapping[Message, int], polls: bool) -> None:
         super().__init__(function)
@@ -77,7 +77,9 @@ class RecordFaults(Rewriter):
 
     def _signal(self, kind: str, *operands: Value) -> Term:
         access = Access(CONTROL, 0, Atomic(kind))
-        return Term(self.builder, self.builder.emit(ops.ATOMIC, Const(I32, 1), *operands, type=U32, attr=access))
+        return Term(
+            self.builder, self.builder.emit(ops.ATOMIC, Const(I32, 1), *operands, type=U32, attr=access)
+        )
 
 
 class LowerWarps(Rewriter):

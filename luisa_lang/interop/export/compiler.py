@@ -31,7 +31,7 @@ class _Listing(Backend[Never]):
 
 
 class Compiler:
-    """Compiles functions and kernels ahead of time, to "cpp", "ir", "llvm" or "ptx"."""
+    """Compiles functions and kernels ahead of time, to "cpp", "ir", "llvm", "ptx" or "wgsl"."""
 
     def __init__(self, backend: str = "cpp") -> None:
         formats = {each.format: each for each in (_Listing(), *backends().values()) if each.format}

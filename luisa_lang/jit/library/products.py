@@ -178,7 +178,9 @@ def cross(a: Any, b: Any) -> Any:
     if not (follows_numpy() and a.ndim and b.ndim):
         return NotImplemented
     if a.shape[-1] == 2 or b.shape[-1] == 2:  # some versions of NumPy take them, so CPython gets a try
-        raise TypeError("compiled code has np.cross only for vectors of three elements; add a column of zeros")
+        raise TypeError(
+            "compiled code has np.cross only for vectors of three elements; add a column of zeros"
+        )
     if a.shape[-1] != 3 or b.shape[-1] != 3:
         raise ValueError("np.cross takes vectors of three elements")
     dtype = result_dtype(a, b)

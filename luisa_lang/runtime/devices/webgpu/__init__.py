@@ -20,7 +20,9 @@ class WebGpuDriver(Driver):
     def __init__(self, index: int) -> None:
         super().__init__(index)
         if index >= (count := self.count()):
-            raise DeviceUnavailable(f'there is no "{self.kind}:{index}"; the last one is "{self.kind}:{count - 1}"')
+            raise DeviceUnavailable(
+                f'there is no "{self.kind}:{index}"; the last one is "{self.kind}:{count - 1}"'
+            )
         self.space = space_of(self.kind, index)
         self.gpu_rank = self.space.gpu.rank
 

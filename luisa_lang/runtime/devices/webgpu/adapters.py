@@ -18,11 +18,11 @@ _RANKS = {"DiscreteGPU": 3, "IntegratedGPU": 2, "CPU": 1}
 _FEATURES = ("shader-int64", "shader-f64", "shader-int64-atomic-all-ops", "shader-float32-atomic", "subgroup")
 _LIMITS = (
     "max-buffer-size", "max-storage-buffer-binding-size", "max-storage-buffers-per-shader-stage",
-    "max-compute-workgroup-storage-size", "max-compute-invocations-per-workgroup", "max-compute-workgroup-size-x",
-    "max-compute-workgroups-per-dimension", "max-uniform-buffer-binding-size",
+    "max-compute-workgroup-storage-size", "max-compute-invocations-per-workgroup",
+    "max-compute-workgroup-size-x", "max-compute-workgroups-per-dimension", "max-uniform-buffer-binding-size",
 )  # fmt: skip
 _DRIVER_ADVICE = {
-    "vulkan": "install your GPU's driver and the Vulkan loader, which on Debian are mesa-vulkan-drivers and libvulkan1",
+    "vulkan": "install your GPU's driver and the Vulkan loader (on Debian, the package libvulkan1)",
     "metal": "it needs macOS 11 or later",
     "dx12": 'install your GPU\'s driver, or use lc.Device("vulkan")',
 }
@@ -35,7 +35,9 @@ def _wgpu() -> Any:
     try:
         import wgpu
     except ImportError:
-        raise DeviceUnavailable("this device needs the wgpu package: pip install 'luisa-lang[wgpu]'") from None
+        raise DeviceUnavailable(
+            "this device needs the wgpu package: pip install 'luisa-lang[wgpu]'"
+        ) from None
     return wgpu
 
 
@@ -44,7 +46,9 @@ def find(kind: str) -> list[Any]:
     """The adapters of this kind, the best first."""
     platform, system = _PLATFORMS.get(kind, (sys.platform, ""))
     if sys.platform != platform:
-        raise DeviceUnavailable(f'{BACKENDS[kind]} exists only on {system}; use lc.Device("vulkan") or lc.Device("gpu")')
+        raise DeviceUnavailable(
+            f'{BACKENDS[kind]} exists only on {system}; use lc.Device("vulkan") or lc.Device("gpu")'
+        )
     found = [x for x in _wgpu().gpu.enumerate_adapters_sync() if x.info["backend_type"] == BACKENDS[kind]]
     if not found:
         raise DeviceUnavailable(f"no {BACKENDS[kind]} driver was found; {_DRIVER_ADVICE[kind]}")
@@ -63,12 +67,14 @@ class Gpu:
         self.is_software = adapter.info["adapter_type"] == "CPU"
         features = [name for name in _FEATURES if name in adapter.features]
         if _FEATURES[0] not in features:
-            fix = "update its driver. Direct3D has them only with Microsoft's dxcompiler.dll, so try Vulkan there"
+            fix = "update its driver. Direct3D has them only with the compiler DXC, so there try Vulkan"
             raise DeviceUnavailable(f"{self.name} has no 64-bit integers; {fix}")
         limits = {name: adapter.limits[name] for name in _LIMITS}
         self.device = adapter.request_device_sync(required_features=features, required_limits=limits)
         self.queue = self.device.queue
-        most_bytes, binding_bytes, arrays, self.shared_bytes, *threads, self.most_groups, word_bytes = limits.values()
+        most_bytes, binding_bytes, arrays, self.shared_bytes, *threads, self.most_groups, word_bytes = (
+            limits.values()
+        )
         self.part_bytes = 1 << min(most_bytes, binding_bytes, _MAX_PART_BYTES).bit_length() - 1
         self.most_arrays, self.most_threads = arrays - _OTHER_BINDINGS, min(threads)
         self.words = self.create_buffer(min(word_bytes, MAX_WORD_BYTES), "UNIFORM")
@@ -84,7 +90,8 @@ class Gpu:
     def compile(self, text: str, bindings: list[str]) -> tuple[Any, Any]:
         """A pipeline, and the layout of its bindings, whose types are given."""
         entries = [
-            {"binding": n, "visibility": "COMPUTE", "buffer": {"type": kind}} for n, kind in enumerate(bindings)
+            {"binding": n, "visibility": "COMPUTE", "buffer": {"type": kind}}
+            for n, kind in enumerate(bindings)
         ]
         layout = self.device.create_bind_group_layout(entries=entries)
         pipeline = self.device.create_compute_pipeline(

@@ -107,7 +107,9 @@ class LoadedKernel:
         space.write(self._tables.address, kernel.tables)
         if self.word_bytes + _TRAILER.size > self._gpu.words.size:
             count = len(compiled.program.inputs)
-            raise ValueError(f"{self._gpu.name} cannot give a kernel as many as {count} numbers; use a buffer")
+            raise ValueError(
+                f"{self._gpu.name} cannot give a kernel as many as {count} numbers; use a buffer"
+            )
         if compiled.program.cooperation:
             threads = math.prod(compiled.program.options.block)
             self._require_within(threads, self._gpu.most_threads, "threads", "Lower block_size=.")
@@ -126,7 +128,11 @@ class LoadedKernel:
         in_all = max(min(_MAX_SCRATCH_BYTES, self._gpu.part_bytes) // each, 1) if each else 1 << 62
         grids = self.kernel.grids(size, self._gpu.most_groups, in_all)
         scratch = self._space.scratch(each * math.prod(grids[0].groups))
-        key = control.memory.address, scratch.address, *(spans.get(at, address) for at, address in zip(positions, addresses, strict=True))
+        key = (
+            control.memory.address,
+            scratch.address,
+            *(spans.get(at, address) for at, address in zip(positions, addresses, strict=True)),
+        )
         if (bound := self._bound.get(key)) is None:
             bound = self._bind([control.memory, scratch], key[2:])
             if len(self._bound) >= _MAX_BOUND:
@@ -151,11 +157,17 @@ class LoadedKernel:
         windows = {window.address: window for window in own}
         shared = self._to_share([*windows.values()])
         kept = self._space.allocate(sum(window.size for window in shared)) if shared else None
-        written = {x.address for x, region in zip(own, self.kernel.regions, strict=True) if region in self.written}
+        written = {
+            x.address for x, region in zip(own, self.kernel.regions, strict=True) if region in self.written
+        }
         copies, origins = [], {address: address for address in windows}
-        for window, offset in zip(shared, itertools.accumulate((x.size for x in shared), initial=0), strict=False):
+        for window, offset in zip(
+            shared, itertools.accumulate((x.size for x in shared), initial=0), strict=False
+        ):
             assert kept
-            copies.append(_Copy(window.address, kept.address + offset, window.size, window.address in written))
+            copies.append(
+                _Copy(window.address, kept.address + offset, window.size, window.address in written)
+            )
             windows[window.address] = _Window(kept.address, self._space.holding(kept.address).parts)
             origins[window.address] -= offset
         arrays = {window.address: window.parts for window in windows.values()}
@@ -192,14 +204,20 @@ class LoadedKernel:
             if window:
                 own, shared_bytes = own - len(window.parts), shared_bytes + window.size
         most = gpu.most_arrays * gpu.part_bytes
-        raise MemoryError(f"on {gpu.name} one launch can reach at most {most:,} bytes; give it slices of the arrays")
+        raise MemoryError(
+            f"on {gpu.name} one launch can reach at most {most:,} bytes; give it slices of the arrays"
+        )
 
     def _pipeline(self, layout: Layout) -> _Pipeline:
         if layout not in self._pipelines:
             with compiling(), profiling.compilation(self._function), _refusing(self._function):
                 text, arrays, shared_bytes = self.kernel.shader(layout)
-                self._require_within(shared_bytes, self._gpu.shared_bytes, "bytes of shared memory", "Use smaller tiles.")
-                kinds = ["storage" if x.is_written else "read-only-storage" for x in arrays for _ in range(x.parts)]
+                self._require_within(
+                    shared_bytes, self._gpu.shared_bytes, "bytes of shared memory", "Use smaller tiles."
+                )
+                kinds = [
+                    "storage" if x.is_written else "read-only-storage" for x in arrays for _ in range(x.parts)
+                ]
                 handle, bindings = self._gpu.compile(text, ["uniform", "storage", "storage", *kinds])
                 self._pipelines[layout] = _Pipeline(handle, bindings)
         return self._pipelines[layout]

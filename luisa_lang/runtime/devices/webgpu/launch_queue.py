@@ -1,7 +1,7 @@
 """Serves the compiled host code of `@lc.jit`.
 
-WebGPU has no memory that both sides can use. So a shared block has a copy on each side. It goes to the GPU when
-a kernel first uses it, and comes back when the host takes the arrays over.
+WebGPU has no memory that both sides can use. So a shared block has a copy on each side. It goes to the GPU
+when a kernel first uses it, and comes back when the host takes the arrays over.
 """
 
 from __future__ import annotations
@@ -86,14 +86,18 @@ class WebGpuQueue(LaunchQueue):
             if at < len(words) and (block := self._block_at(int(words[at]))):
                 words[at] += self._to_gpu(block, region in loaded.written)
                 if block is self._results:
-                    self._result_bytes = min(x * y * z * WORD * loaded.kernel.count_accesses(region), block.size)
+                    self._result_bytes = min(
+                        x * y * z * WORD * loaded.kernel.count_accesses(region), block.size
+                    )
         loaded.launch(self._control, words.tobytes(), {}, (x, y, z))
 
     def _synchronize(self, _: int = 0) -> None:
         if fault := self._control.take_fault():
             self._fault.raw = fault
         if size := self._result_bytes:
-            self._space.transfer(self._results.address, self._results.address + self._shift(self._results), size)
+            self._space.transfer(
+                self._results.address, self._results.address + self._shift(self._results), size
+            )
             self._result_bytes = 0
 
     def _ask(self, answer: int, _: int, address: int) -> None:

@@ -1,9 +1,10 @@
-"""A GPU's memory. WebGPU has no addresses, so each allocation gets made-up ones, which are never used again."""
+"""A GPU's memory. WebGPU has no addresses, so each allocation gets made-up ones of its own for ever."""
 
 from __future__ import annotations
 
 import bisect
 import ctypes
+import itertools
 import threading
 import weakref
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ _COPY_UNIT = 4  # bytes. The queue copies only whole ones
 _MAX_COPY = 1 << 26  # each passes through a buffer of that size
 _MAX_BYTES = 1 << 40
 _MAX_QUEUED_BYTES = 1 << 28
+
+_numbers = itertools.count()  # of the spaces, whose addresses must differ
 
 
 class Allocation:
@@ -46,7 +49,7 @@ class WebGpuSpace(AddressSpace):
         self.dlpack_device = dlpack.WEBGPU, int(name.partition(":")[2])
         self._allocations = weakref.WeakValueDictionary[int, Allocation]()
         self._starts: list[int] = []
-        self._end, self._queued_bytes = _next_space(), 0
+        self._end, self._queued_bytes = FIRST_ADDRESS + (next(_numbers) << 56), 0
         self.nothing = self.allocate(0)
         """Is bound in place of an empty array."""
         self._scratch = self.allocate(0)
@@ -127,7 +130,9 @@ class WebGpuSpace(AddressSpace):
         before, after = address % _COPY_UNIT, -(address + len(data)) % _COPY_UNIT
         with self.gpu.lock:
             if data and (before or after):
-                data = b"".join([self.read(address - before, before), data, self.read(address + len(data), after)])
+                data = b"".join(
+                    [self.read(address - before, before), data, self.read(address + len(data), after)]
+                )
             for buffer, offset, done, count in self._pieces(address - before, len(data)):
                 self.gpu.queue.write_buffer(buffer, offset, data[done : done + count])
                 if count > adapters.MAX_WORD_BYTES:
@@ -141,10 +146,6 @@ def _on_host(address: int, size: int) -> memoryview:
 
 _spaces: dict[tuple[str, int], WebGpuSpace] = {}
 _opening = threading.Lock()
-
-
-def _next_space() -> int:
-    return FIRST_ADDRESS + (len(_spaces) << 56)
 
 
 def space_of(kind: str, index: int) -> WebGpuSpace:

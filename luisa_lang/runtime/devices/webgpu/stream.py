@@ -1,4 +1,4 @@
-"""Commands run after `submit` has returned. All streams of a GPU share its queue, but each has its own faults."""
+"""Commands run after `submit` has returned. A GPU's streams share its queue, but not their faults."""
 
 import ctypes
 from collections.abc import Sequence
@@ -44,7 +44,9 @@ class WebGpuStream(Stream):
         prepared, space = command.plan().prepared, self.space
         if space not in prepared:
             prepared[space] = load(space, command.bound.compiled, command.facts(space.gpu.backend))
-        if len(self._pending) >= _MAX_PENDING and not any(x.may_have_faulted() for x in (self, *self.upstream)):
+        if len(self._pending) >= _MAX_PENDING and not any(
+            x.may_have_faulted() for x in (self, *self.upstream)
+        ):
             self.upstream.clear()
             self._finish()
         if command.bound.compiled.program.resources:

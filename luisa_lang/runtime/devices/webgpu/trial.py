@@ -42,9 +42,13 @@ def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -
         has_f64="shader-f64" in features,
         has_wide_atomics="shader-int64-atomic-all-ops" in features,
         has_float_atomics="shader-float32-atomic" in features,
-        has_warps=bool(is_warp and (info["vendor_id"] in _WITH_FIXED_SUBGROUPS or info["backend_type"] == "Metal")),
+        has_warps=bool(
+            is_warp and (info["vendor_id"] in _WITH_FIXED_SUBGROUPS or info["backend_type"] == "Metal")
+        ),
         fuses=all((found[:, 2] == (x[:, 2] - 1) ** 2).all() for x, found in pairs),
-        rounds_exactly=all((found[:, :2].T == [x[:, 0] / x[:, 1], np.sqrt(x[:, 0])]).all() for x, found in pairs),
+        rounds_exactly=all(
+            ([x[:, 0] / x[:, 1], np.sqrt(x[:, 0])] == found[:, :2].T).all() for x, found in pairs
+        ),
         keeps_nan=info["backend_type"] == "Vulkan",
         # Mesa spells out a choice among all the elements wherever one is indexed.
         private_bytes=32 if gpu.is_software else Capabilities().private_bytes,
@@ -66,7 +70,11 @@ def _shader(dtypes: list[np.dtype[Any]], has_subgroups: bool) -> str:
     )
     arithmetic = (_ARITHMETIC.format(array=f"of_{x}", samples=_SAMPLES, threads=_THREADS) for x in kinds[1:])
     last = WARP_SIZE - 1
-    warp = f"subgroupShuffle(own, {last}u), subgroupBallot((own & {last}u) == {last}u).x" if has_subgroups else "0u, 0u"
+    warp = (
+        f"subgroupShuffle(own, {last}u), subgroupBallot((own & {last}u) == {last}u).x"
+        if has_subgroups
+        else "0u, 0u"
+    )
     return f"""{"".join(arrays)}
 @compute @workgroup_size({_THREADS})
 fn main(@builtin(local_invocation_index) own: u32) {{
