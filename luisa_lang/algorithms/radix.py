@@ -24,8 +24,8 @@ def digit_of(key: Any, shift: Any) -> Any:
     form = KINDS[type(key)]
     unsigned, sign = _UNSIGNED[form.bits], 1 << (form.bits - 1)
     if form.is_float:
-        bits = lc.bitcast(unsigned, key + 0)
-        bits = where(key != key, ~unsigned(0), where(key < 0, ~bits, bits | sign))
+        bits = lc.bitcast(unsigned, key)
+        bits = where(key != key, ~unsigned(0), where(bits > sign, ~bits, bits | sign))
     else:
         bits = unsigned(key) ^ (sign if form.is_signed else 0)
     return i32(bits >> unsigned(shift & (form.bits - 1))) & (DIGITS - 1)

@@ -84,7 +84,7 @@ class Exported:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         """Some consumers ignore a stream, and the others wait for it on the host, so we wait here."""
         if self.__dlpack_device__()[0] != dlpack.CUDA:
-            raise AttributeError("a buffer on the CPU has no __cuda_array_interface__")
+            raise AttributeError("only a CUDA buffer has a __cuda_array_interface__")
         self._lend()
         self.memory.space.lend(self.memory, self.span, None)
         interface = self._interface() | {"descr": self._base.descr, "stream": None}
@@ -122,6 +122,8 @@ class Exported:
             return self.__array__().__dlpack__(**options)
         if space.is_host or target != here or copy:
             raise BufferError("a buffer is shared on its own device, or copied to the CPU")
+        if here[0] != dlpack.CUDA:
+            raise BufferError("a buffer of Vulkan, Metal or Direct3D cannot be shared; copy it with .numpy()")
         if stream is not None and (not isinstance(stream, int) or stream < dlpack.UNORDERED):
             raise ValueError(f"a CUDA stream is given by its handle, not as {stream!r}")
         self._lend()
@@ -140,12 +142,13 @@ class Exported:
     def _numba_type_(self) -> Any:
         """The type in `@cuda.jit`. A CPU's buffer gets its type in `interop.numba_types`."""
         if self.__dlpack_device__()[0] != dlpack.CUDA:
-            raise AttributeError("a buffer on the CPU has no _numba_type_")
+            raise AttributeError("only a CUDA buffer has a _numba_type_")
         return self.numba_array_type()
 
     @property
     def __cuda_memory__(self) -> bool:
         """Whether it is Numba's own. `@cuda.jit` asks this first, and would launch on a CPU's address."""
         if self.__dlpack_device__()[0] != dlpack.CUDA:
-            raise TypeError("this buffer is on the CPU; numba.cuda copies np.asarray(buffer) to a GPU")
+            where = "on the CPU" if self.memory.space.is_host else "not CUDA's"
+            raise TypeError(f"this buffer is {where}; numba.cuda copies np.asarray(buffer) to a GPU")
         return False

@@ -9,7 +9,7 @@ from luisa_lang import fields as F
 from luisa_lang.runtime import observers
 from tests.support.taped_programs import simulate, squared
 
-pytestmark = pytest.mark.every_python
+pytestmark = [pytest.mark.every_python, pytest.mark.shares]
 
 torch = pytest.importorskip("torch")
 

@@ -9,7 +9,7 @@ import pytest
 import luisa_lang as lc
 from tests.support.framework_layers import gathering, misfit, sines, squares
 
-pytestmark = pytest.mark.every_python
+pytestmark = [pytest.mark.every_python, pytest.mark.shares]
 
 torch = pytest.importorskip("torch")
 

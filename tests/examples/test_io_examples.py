@@ -18,7 +18,7 @@ from examples.http_server import ADDRESS, HOME, LONGEST_HEAD
 from luisa_lang import io
 from tests.support.scripts import ENVIRONMENT, ROOT
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.waits]
 
 PATIENCE = 100  # seconds, which pass only if a test fails
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 import luisa_lang as lc
 from tests.support.interop_cases import DTYPES, FORWARD_LAYOUTS, copy, double, doubled, grid, numbers, read
 
-pytestmark = pytest.mark.every_python
+pytestmark = [pytest.mark.every_python, pytest.mark.shares]
 
 each_layout = pytest.mark.parametrize("part", FORWARD_LAYOUTS.values(), ids=FORWARD_LAYOUTS)
 

@@ -5,7 +5,7 @@ import pytest
 
 import luisa_lang as lc
 
-pytestmark = pytest.mark.every_python
+pytestmark = [pytest.mark.every_python, pytest.mark.shares]
 
 LENGTH = 1 << 16
 MOVED = "resized or given other memory"

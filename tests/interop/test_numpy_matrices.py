@@ -185,6 +185,7 @@ def test_cuda_jit(gpu):
 
 
 @pytest.mark.every_python
+@pytest.mark.shares
 def test_torch(compiled_device):
     torch = pytest.importorskip("torch")
     if compiled_device.name == "cuda" and not torch.cuda.is_available():

@@ -143,7 +143,7 @@ def test_buffers_and_their_device(compiled_device):
 
     buffer, expected = compiled_device.from_numpy(X), X.copy()
     results = scale(buffer)
-    assert all(isinstance(x, lc.Buffer if compiled_device.name == "cuda" else np.ndarray) for x in results)
+    assert all(isinstance(x, np.ndarray if compiled_device.name == "cpu" else lc.Buffer) for x in results)
     assert_same([*map(np.asarray, results), buffer.numpy()], [*scale.py_func(expected), expected])
 
 

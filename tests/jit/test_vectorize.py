@@ -41,7 +41,7 @@ SHAPES = [
 def test_broadcasting(compiled_device, shapes):
     x, limit = (RNG.random(shape) * scale + np.zeros(shape) + 0.1 for shape, scale in zip(shapes, (100, 1)))
     result = halvings(compiled_device.from_numpy(x), compiled_device.from_numpy(limit))
-    assert isinstance(result, lc.Buffer if compiled_device.name == "cuda" else np.ndarray)
+    assert isinstance(result, np.ndarray if compiled_device.name == "cpu" else lc.Buffer)
     np.testing.assert_array_equal(np.asarray(result), each_element(halvings, x, limit), strict=True)
 
 

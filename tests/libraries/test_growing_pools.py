@@ -35,6 +35,8 @@ def device(compiled_device, monkeypatch):
     if compiled_device.space.is_host:
         pytest.importorskip("posix")
         monkeypatch.setattr(HOST, "reserve", ProtectedPages)
+    elif compiled_device.name != "cuda":
+        pytest.skip("WebGPU cannot reserve addresses, so a pool is whole from the start")
     return compiled_device
 
 

@@ -32,6 +32,8 @@ from luisa_lang.io.operations import streams
 from luisa_lang.io.service import Service
 from tests.support.scripts import run_script
 
+pytestmark = pytest.mark.waits
+
 LOOPBACK = "127.0.0.1"
 LIBM = ctypes.util.find_library("m")
 PATIENCE = 60  # seconds, which pass only if a test fails

@@ -20,6 +20,8 @@ import pytest
 
 from luisa_lang.io.operations import OPERATIONS, Block, Grants, Mode, Resources, TooLong
 
+pytestmark = pytest.mark.waits
+
 LIMIT = 2**24
 LOOPBACK, OTHER_LOOPBACK = "127.0.0.1", "127.0.0.2"
 

@@ -15,21 +15,8 @@ from tests.support.gpus import METALS_FEATURES, restricted_device
 
 pytestmark = [pytest.mark.parametrize("name", ["vulkan"]), pytest.mark.usefixtures("vulkan")]
 
-SPECIAL = [
-    0.0,
-    -0.0,
-    1.0,
-    -1.0,
-    0.5,
-    2.5,
-    -3.5,
-    2.0**52 + 1,
-    2.0**63,
-    -(2.0**63),
-    2.0**64,
-    math.inf,
-    -math.inf,
-]
+SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 2.0**52 + 1, 2.0**63, -(2.0**63), 2.0**64]
+SPECIAL += [math.inf, -math.inf]
 SPECIAL += [math.nan, 5e-324, 2.2250738585072014e-308, 1.7976931348623157e308, 1 + 2.0**-52, 2.0**-149 * 1.5]
 
 
@@ -78,7 +65,7 @@ IN_SOFTWARE = {
     "fmod": (lambda a, b: np.fmod(a, b), np.fmod),
     "compare": (lambda a, b: (a < b) * 1.0 + (a <= b) * 2.0 + (a != b) * 4.0,) * 2,
     "through f32": (lambda a, b: lc.f32(a), lambda a, b: a.astype("f4").astype("f8")),
-    "from i64": (lambda a, b: lc.bitcast(a, lc.i64), lambda a, b: a.view("i8").astype("f8")),
+    "from i64": (lambda a, b: lc.bitcast(lc.i64, a), lambda a, b: a.view("i8").astype("f8")),
 }
 
 
@@ -139,7 +126,9 @@ def test_math_without_a_c_library(vulkan, function, dtype):
 
     with np.errstate(over="ignore"):
         expected = np.array([*map(exact, x.tolist())]).astype(dtype)
-    found, is_usual = each(vulkan, getattr(lc, function), x), np.isfinite(expected)
+    if not hasattr(lc, function):  # that of `math` raises, as in CPython
+        x, expected = x[np.isfinite(expected)], expected[np.isfinite(expected)]
+    found, is_usual = each(vulkan, getattr(lc, function, getattr(math, function)), x), np.isfinite(expected)
     is_usual &= abs(expected) > info.tiny
     floor = 8 * info.eps * (function == "lgamma")  # near its zeros
     np.testing.assert_allclose(found[is_usual], expected[is_usual], 16 * info.eps, floor)
@@ -148,7 +137,7 @@ def test_math_without_a_c_library(vulkan, function, dtype):
 
 def test_hypot_and_fmod_of_extreme_numbers(vulkan):
     a, b = np.array([[1e300, 3e-300, 1e308, math.inf, 7e22], [2e300, 4e-300, 3.0, math.nan, 0.1]])
-    np.testing.assert_allclose(each(vulkan, lc.hypot, a, b), np.hypot(a, b), 1e-15)
+    np.testing.assert_allclose(each(vulkan, np.hypot, a, b), np.hypot(a, b), 1e-15)
     assert each(vulkan, np.fmod, a[[2, 4]], b[[2, 4]]).tolist() == [float(Fraction(1e308) % 3), 7e22 % 0.1]
 
 
@@ -185,25 +174,25 @@ def test_arrays_larger_than_a_binding_and_more_than_a_shader_has():
         for k, term in enumerate(terms):
             term[-1] = k
 
-    limits = {"max-storage-buffer-binding-size": 1 << 14, "max-storage-buffers-per-shader-stage": 16}
+    limits = {"max-storage-buffer-binding-size": 1 << 17, "max-storage-buffers-per-shader-stage": 16}
     device, rng = (
         restricted_device(limits=limits | {"max-compute-workgroups-per-dimension": 64}),
         np.random.default_rng(3),
     )
-    values = [rng.integers(0, 99, size) for size in [9001, *range(3, 23)]]
-    terms, small = [*map(device.from_numpy, values)], device.create_buffer(lc.u8, 9004)
+    values = [rng.integers(0, 99, size) for size in [72001, *range(3, 23)]]
+    terms, small = [*map(device.from_numpy, values)], device.create_buffer(lc.u8, 72004)
 
     @lc.kernel
     def gather(total, small, terms):
         i = lc.dispatch_id().x
         total[i], small[i] = sum(term[i % len(term)] for term in terms), i % 251
 
-    total = device.create_buffer(lc.i32, 9001)
-    device.run(gather(total[::-1], small[3:], terms).dispatch(9001), mark(terms).dispatch(1))
-    assert np.array_equal(total.numpy()[::-1], sum(x[np.arange(9001) % len(x)] for x in values))
-    assert np.array_equal(small[3:].numpy(), np.arange(9001) % 251)
+    total = device.create_buffer(lc.i32, 72001)
+    device.run(gather(total[::-1], small[3:], terms).dispatch(72001), mark(terms).dispatch(1))
+    assert np.array_equal(total.numpy()[::-1], sum(x[np.arange(72001) % len(x)] for x in values))
+    assert np.array_equal(small[3:].numpy(), np.arange(72001) % 251)
     assert [term.numpy().tolist() for term in terms] == [[*x[:-1], k] for k, x in enumerate(values)]
-    huge = device.create_buffer(lc.i64, 1 << 15)
+    huge = device.create_buffer(lc.i64, 1 << 18)
     with pytest.raises(MemoryError, match="give it slices"):
         device.run(mark([huge]).dispatch(1))
     device.run(mark([terms[1], huge[-9:]]).dispatch(1))
@@ -213,7 +202,7 @@ def test_arrays_larger_than_a_binding_and_more_than_a_shader_has():
 def test_a_driver_that_cuts_loops_short_is_refused(monkeypatch):
     shader = trial._shader
     monkeypatch.setattr(trial, "_shader", lambda *args: shader(*args).replace("left > 0u", "left > 4465u"))
-    with pytest.raises(DeviceUnavailable, match="ends long loops early.*newer"):
+    with pytest.raises(DeviceUnavailable, match=r"ends long loops early.*newer"):
         restricted_device()
 
 
@@ -250,6 +239,14 @@ def test_dropped_buffers_are_freed_though_a_kernel_has_used_them(vulkan):
     for _ in range(50):
         vulkan.run(touch(vulkan.create_buffer(lc.i32, 1000)).dispatch(1))
     assert len(vulkan.space._allocations) < before + 5
+
+
+def test_a_buffer_leaves_only_as_a_copy(vulkan):
+    buffer = vulkan.from_numpy(np.arange(3))
+    assert np.from_dlpack(buffer, device="cpu").tolist() == np.asarray(buffer).tolist() == [0, 1, 2]
+    assert not hasattr(buffer, "__cuda_array_interface__")
+    with pytest.raises(BufferError, match=r"cannot be shared.*numpy"):
+        buffer.__dlpack__()
 
 
 # Export

@@ -9,6 +9,8 @@ import pytest
 
 import luisa_lang as lc
 
+pytestmark = pytest.mark.waits
+
 NOBODY = lc.i32(-1)
 
 
