@@ -76,6 +76,13 @@ def test_plain_functions_agree_with_cpython_on_the_gpu(gpu, family):
     assert_agreement(family, range(FIRST_SEEDS[family], FIRST_SEEDS[family] + 4), ["cuda"])
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("name", [name for name in COMPILED if name not in ("cpu", "cuda")])
+def test_wgsl_agrees_with_cpython(name, family):
+    first = FIRST_SEEDS.get(family, 0)
+    assert_agreement(family, range(first, first + 4), [name])
+
+
 # The fuzzer itself
 
 

@@ -109,6 +109,22 @@ def test_sums_are_not_regrouped(vulkan):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_the_driver_does_not_see_a_constant_divisor_of_zero(vulkan, dtype):
+    assert each(vulkan, lambda x: x / 0, np.array([2, -2], dtype)).tolist() == [math.inf, -math.inf]
+
+
+def test_only_the_first_byte_of_a_flag_counts(vulkan):
+    @lc.kernel
+    def note(out, flag):
+        out[0] = 1 + flag
+
+    (compiler := lc.Compiler("wgsl")).compile(note, (np.zeros(1, "i4"), True))
+    words = struct.pack("qqqqqq", 1, 0x7F00, 1, 1, 1, 0)
+    found = run_exported(vulkan.space.gpu, compiler.output(), "note", bytes(4), words, bytes(1 << 15), bytes(4))
+    assert struct.unpack("i", found[-1]) == (1,)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 @pytest.mark.parametrize(
     "function", ["sin", "cos", "tan", "sinh", "cosh", "asinh", "acosh", "gamma", "lgamma"]
 )

@@ -35,7 +35,7 @@ def read_input(source: Source, item: Input, array: str, positions: Mapping[objec
     row, half = divmod(positions[item], 2)
     low, high = (f"{array}[{row}].{axis}" for axis in "xyzw"[2 * half : 2 * half + 2])
     if item.type is BOOL:
-        return f"({low} != 0u)"
+        return f"(({low} & 1u) != 0u)"  # compiled host code sets only the first byte
     if item.type.bits == 64:
         return source.reinterpreted(f"(u64({low}) | (u64({high}) << 32u))", U64, item.type)
     return source.reinterpreted(low, U32, item.type)

@@ -69,7 +69,7 @@ class Source:
                 return f"({value!r}{_SUFFIXES[name]})"
             # WGSL has no literal for infinity, and a driver would take `x * 0` for 0.
             bits = self.literal(UNSIGNED[type.bits], type.pattern(value))
-            return f"bitcast<{name}>({bits} ^ u{type.bits}({self.read(ZERO)}))"
+            return f"bitcast<{name}>({bits} | u{type.bits}({self.read(ZERO)}))"
         value = type.pattern(value) if type.is_float else value
         return f"({value + 1}{_SUFFIXES[name]} - 1)" if value < 0 else f"{value}{_SUFFIXES[name]}"
 
@@ -95,7 +95,7 @@ class Source:
         """The same number, but a driver cannot merge the operation that gave it with those that use it."""
         name, bits = self.type_name(type), f"u{max(type.bits, 32)}"
         same = (
-            "(u32(x) ^ ZERO) != 0u" if type is BOOL else f"bitcast<{name}>(bitcast<{bits}>(x) ^ {bits}(ZERO))"
+            "(u32(x) | ZERO) != 0u" if type is BOOL else f"bitcast<{name}>(bitcast<{bits}>(x) | {bits}(ZERO))"
         )
         self.add(f"fn kept_{name}(x: {name}) -> {name} {{ return {same.replace('ZERO', self.read(ZERO))}; }}")
         return f"kept_{name}({text})"
