@@ -129,7 +129,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--side", type=int, choices=(13, 25, 49, 97), default=49, help="in points")
     parser.add_argument("--frames", type=int, default=50, help="after the first")
     parser.add_argument("--size", type=int, default=384, help="of a picture")

@@ -115,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--size", type=int, default=128, help="pixels along each side")
     parser.add_argument("--iterations", type=int, default=150, help="of gradient descent")
     parser.add_argument("--output", type=Path, default="fit_scene.png", help="the plot")

@@ -156,7 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--side", type=int, default=32, help="particles along an edge of the block")
     parser.add_argument("--frames", type=int, default=80, help="after the first")
     parser.add_argument("--width", type=int, default=640, help="in pixels")

@@ -17,7 +17,7 @@ def greet(host):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="cpu, cuda or python (default: cuda if it is usable, or else cpu)")
+    parser.add_argument("--device", help="such as cpu, cuda or gpu (default: cuda if it is usable)")
     options = parser.parse_args()
     try:
         with io.Host(stdin=True) as host:

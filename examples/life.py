@@ -45,7 +45,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--words", type=int, default=16, help=f"along a side, each of {WORD} cells")
     parser.add_argument("--generations", type=int, default=200, help="after the first")
     parser.add_argument("--output", type=Path, default="life.gif", help="an animated GIF or PNG")

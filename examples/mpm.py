@@ -151,7 +151,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     parser.add_argument("--layout", choices=LAYOUTS, default="dense", help="of the grid and the particles")
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--side", type=int, choices=(16, 32, 64, 128, 256), default=64, help="of the grid")
     parser.add_argument("--frames", type=int, default=100, help="after the first")
     parser.add_argument("--output", type=Path, default="mpm.gif", help="an animated GIF or PNG")

@@ -142,7 +142,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--levels", type=int, choices=range(1, 12), default=9, help="each doubles the side")
     parser.add_argument("--output", type=Path, default="multigrid.png", help="the temperatures")
     options = parser.parse_args()

@@ -233,7 +233,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="cpu, cuda or python (default: cuda if it is usable, or else cpu)")
+    parser.add_argument("--device", help="such as cpu, cuda or gpu (default: cuda if it is usable)")
     parser.add_argument("--size", type=positive, default=512, help="pixels along each side (default: 512)")
     parser.add_argument("--samples", type=positive, default=256, help="for each pixel (default: 256)")
     parser.add_argument("--output", type=Path, default="cornell_box.png", help="(default: cornell_box.png)")

@@ -201,7 +201,7 @@ def render(image, scene):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=768, help="the picture's height")
-    parser.add_argument("--device", help='"cpu", "cuda" or "python"')
+    parser.add_argument("--device", help="such as cpu, cuda or gpu")
     parser.add_argument("--output", default="ray_tracer.png")
     options = parser.parse_args()
     device, height, width = lc.Device(options.device), options.size, options.size * 3 // 2

@@ -95,7 +95,7 @@ def recover(device: lc.Device, truth: Any, steps: Any, side: int = SIDE) -> tupl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="cpu or cuda (default: cuda if it is usable)")
+    parser.add_argument("--device", help="such as cpu, cuda or gpu (default: cuda if it is usable)")
     parser.add_argument("--steps", type=int, default=60, help="(default: 60)")
     parser.add_argument("--output", type=Path, default="recovered.png", help="(default: recovered.png)")
     options = parser.parse_args()

@@ -156,7 +156,7 @@ def main() -> None:
     )
     parser.add_argument("scene", nargs="?", type=Path, help="an OBJ, PLY, glTF or GLB file")
     parser.add_argument("--sky", type=Path, help="an HDR or EXR image of all directions")
-    parser.add_argument("--device", help="cpu or cuda; by default cuda if it is usable")
+    parser.add_argument("--device", help="such as cpu, cuda or gpu; by default cuda if it is usable")
     parser.add_argument("--size", type=positive, nargs=2, default=(640, 360), help="width and height")
     parser.add_argument("--samples", type=positive, default=32, help="for each pixel")
     parser.add_argument("--fov", type=positive, default=27, help="the vertical angle of view, in degrees")

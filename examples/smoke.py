@@ -74,7 +74,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--side", type=int, default=256, help="of the grid")
     parser.add_argument("--frames", type=int, default=100, help="after the first")
     parser.add_argument("--output", type=Path, default="smoke.gif", help="an animated GIF or PNG")

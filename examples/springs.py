@@ -123,7 +123,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="cpu, cuda or python")
+    parser.add_argument("--device", type=lc.Device, default=lc.Device(), help="such as cpu, cuda or gpu")
     parser.add_argument("--steps", type=int, default=1000, help=f"a multiple of {KNOTS}")
     parser.add_argument("--iterations", type=int, default=40, help="of gradient descent")
     parser.add_argument("--output", type=Path, default="springs.png", help="the plot")

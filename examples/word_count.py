@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("file", metavar="FILE", type=Path)
     parser.add_argument("--top", type=int, default=20, help="how many words to print (default: 20)")
     parser.add_argument("--capacity", type=int, default=100_000, help="the most different words")
-    parser.add_argument("--device", help="cpu, cuda or python (default: cuda if it is usable, or else cpu)")
+    parser.add_argument("--device", help="such as cpu, cuda or gpu (default: cuda if it is usable)")
     options = parser.parse_args(arguments)
     try:
         counts = count_words(lc.Device(options.device), options.file.read_bytes(), options.capacity)

@@ -9,9 +9,9 @@ from luisa_lang.runtime.driver import drivers
 
 def _show(name: str) -> None:
     try:
-        print(f"{name:7} {Device(name).description}")
+        print(f"{name:8} {Device(name).description}")
     except DeviceUnavailable as reason:
-        print(f"{name:7} unusable: {reason}")
+        print(f"{name:8} unusable: {reason}")
 
 
 def main() -> None:

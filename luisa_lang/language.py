@@ -6,6 +6,7 @@ from bytecode_frontend.errors import KernelWarning as KernelWarning
 from bytecode_frontend.markers import comptime as comptime
 from bytecode_frontend.settings import settings as settings
 from lowering.backends.cuda.numba_adapter import CudaUnavailable as CudaUnavailable
+from lowering.backends.interface import DeviceUnavailable as DeviceUnavailable
 from luisa_lang.autodiff import Tape as Tape
 from luisa_lang.autodiff import custom_backward as custom_backward
 from luisa_lang.autodiff import custom_vjp as custom_vjp

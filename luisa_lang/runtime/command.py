@@ -126,7 +126,7 @@ class BoundKernel:
         return explain(compiled, backend, facts_for(backend, program, facts, _ANY_SIZE, self.arrays))
 
     def assembly(self, target: str = "cpu") -> str:
-        """This machine's assembly for "cpu", or PTX for "cuda", with every check in place."""
+        """This machine's assembly for "cpu", PTX for "cuda", or "wgsl", with every check in place."""
         return self.compiled.for_any_launch().code(launching_backend(target), NO_FACTS).assembly()
 
 

@@ -71,7 +71,7 @@ class LaunchQueue(ABC):
         """Shared memory: an object that keeps it alive, and its address."""
 
     def note_host_use(self) -> None:
-        """The host has worked on shared memory, so some of it may no longer lie on the device."""
+        """The host works on shared memory, so some of it may no longer lie on the device."""
         return
 
     @abstractmethod

@@ -106,7 +106,7 @@ def test_the_script_writes_a_png(compiled_device, tmp_path, monkeypatch, pytestc
         ("--size=0", "--size: must be at least 1"),
         ("--samples=-3", "--samples: must be at least 1"),
         ("--size=big", "--size: invalid positive value: 'big'"),
-        ("--device=metal", 'the devices are "cpu", "cuda"'),
+        ("--device=opencl", 'the devices are "cpu", "cuda"'),
         ("--device=cuda:99", "cuda"),
         ("--output=nowhere/box.png", "nowhere/box.png"),
         ("--output=.", "'.'"),

@@ -295,7 +295,7 @@ ON_THE_HOST = {
     "buffer arithmetic": (TypeError, lambda d, a: a * 2, "Buffer|buffer"),
     "id on the host": (RuntimeError, lambda d, a: lc.dispatch_id(), "only while a kernel runs"),
     "decorated class": (TypeError, lambda d, a: lc.kernel(int), "@lc.kernel takes a Python function"),
-    "unknown device": (ValueError, lambda d, a: lc.Device("metal"), "metal.*cpu.*cuda.*python"),
+    "unknown device": (ValueError, lambda d, a: lc.Device("opencl"), "opencl.*cpu.*cuda.*python"),
 }
 
 

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 
+from tests.conftest import CHOSEN
 from tests.fuzz.cases import Overflow, case, for_each
 from tests.fuzz.compare import check
 from tests.fuzz.families import FAMILIES, generate
@@ -77,8 +78,8 @@ def test_plain_functions_agree_with_cpython_on_the_gpu(gpu, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("name", [name for name in COMPILED if name not in ("cpu", "cuda")])
-def test_wgsl_agrees_with_cpython(name, family):
+@pytest.mark.parametrize("name", [CHOSEN] if CHOSEN else [])
+def test_the_chosen_device_agrees_with_cpython(name, family):
     first = FIRST_SEEDS.get(family, 0)
     assert_agreement(family, range(first, first + 4), [name])
 

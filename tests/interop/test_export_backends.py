@@ -196,7 +196,7 @@ def test_bad_names_are_refused(name):
 
 
 def test_mistakes_are_refused_and_leave_the_compiler_usable():
-    with pytest.raises(ValueError, match="'cpp', 'ir', 'llvm', 'ptx', not 'metal'"):
+    with pytest.raises(ValueError, match="'cpp', 'ir', 'llvm', 'ptx', 'wgsl', not 'metal'"):
         lc.Compiler("metal")
     with pytest.raises(ValueError, match="has a header"):
         several("ir").header()

@@ -113,15 +113,31 @@ def test_the_driver_does_not_see_a_constant_divisor_of_zero(vulkan, dtype):
     assert each(vulkan, lambda x: x / 0, np.array([2, -2], dtype)).tolist() == [math.inf, -math.inf]
 
 
-def test_only_the_first_byte_of_a_flag_counts(vulkan):
-    @lc.kernel
-    def note(out, flag):
-        out[0] = 1 + flag
+def test_cpython_sees_the_arrays_when_it_takes_over(vulkan, planned):
+    @lc.jit
+    def product(a):
+        total = 1
+        for i in lc.prange(len(a)):
+            total *= int(a[i])
+        return total
 
-    (compiler := lc.Compiler("wgsl")).compile(note, (np.zeros(1, "i4"), True))
-    words = struct.pack("qqqqqq", 1, 0x7F00, 1, 1, 1, 0)
-    found = run_exported(vulkan.space.gpu, compiler.output(), "note", bytes(4), words, bytes(1 << 15), bytes(4))
-    assert struct.unpack("i", found[-1]) == (1,)
+    for values in ([5, 8, 0], [2**32, 11, -(2**62)], [2, 10, 7, 2**62, 3]):
+        assert product(vulkan.from_numpy(np.array(values))) == math.prod(values)
+
+
+def test_host_code_hands_over_whether_an_index_is_negative(vulkan, planned):
+    @lc.jit
+    def negate(a):
+        for i in range(len(a)):
+            first = a[i, 0]
+            for k in range(a.shape[1]):
+                a[i, k] -= 2 * a[i, k]
+            a[i, 1:] = a[i, :0:-1] + first
+
+    buffer = vulkan.from_numpy(expected := np.arange(54).reshape(9, 6))
+    negate(buffer)
+    negate.py_func(expected)
+    assert np.array_equal(buffer.numpy(), expected)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])

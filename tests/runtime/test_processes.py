@@ -381,8 +381,9 @@ def test_large_local_arrays_do_not_overflow_a_stack(start):
 def test_the_module_lists_devices_and_why_one_is_unusable(start):
     lines = output(start(arguments=["-m", "luisa_lang"], CUDA_VISIBLE_DEVICES="")).splitlines()
     assert lc.__version__ in lines[0]
-    assert [line.split()[0] for line in lines[1:]] == ["cpu", "python", "cuda"]
-    assert "unusable" in lines[-1]
+    assert [line.split()[0] for line in lines[1:4]] == ["cpu", "python", "cuda"]
+    assert "unusable" in lines[3]
+    assert {line.split()[0].partition(":")[0] for line in lines[4:]} == {"vulkan", "metal", "dx12"}
 
 
 ASK_FOR_CUDA = """

@@ -10,16 +10,16 @@ import pytest
 import luisa_lang as lc
 from luisa_lang.graphics.rays import building
 from luisa_lang.graphics.rays.trees import Layout
-from tests.conftest import HAS_GPU
+from tests.conftest import CHOSEN, HAS_GPU
 from tests.support.cpp_runner import call
 from tests.support.meshes import blob, crossings, cube, each_point, rays, soup, traced
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(params=["cpu", "cuda" if HAS_GPU else "a GPU's layout"])
+@pytest.fixture(params=["cpu", CHOSEN or ("cuda" if HAS_GPU else "a GPU's layout")])
 def device(request, monkeypatch):
-    if request.param in ("cpu", "cuda"):
+    if request.param in ("cpu", "cuda", CHOSEN):
         return lc.Device(request.param)
     monkeypatch.setattr(Layout, "for_device", lambda _: Layout(4, 1))
     return lc.Device("cpu")

@@ -158,6 +158,8 @@ class WebGpuQueue(LaunchQueue):
         self._on_gpu.clear()
         self._hand_over.value = 0
 
+    note_host_use = _to_host
+
     def is_shared(self, address: int) -> bool:
         return self._block_at(address) is not None
 
