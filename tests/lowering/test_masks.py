@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from lowering.backends.cpu import target
+from lowering.backends.cpu import system
 
 RANDOM = np.random.default_rng(0)
 
 
 @pytest.fixture(params=[False, True], ids=["wide masks", "mask registers"])
 def cpu(request, monkeypatch):
-    monkeypatch.setattr(target, "has_mask_registers", lambda: request.param)
+    monkeypatch.setattr(system, "has_mask_registers", lambda: request.param)
     return lc.Device("cpu")
 
 

@@ -105,7 +105,19 @@ def lending(device):
     return "dltensor" in repr(device.create_buffer(lc.i32, 1).__dlpack__())
 
 
-PROBES = [numbers, reports, atomics, cooperation, recursion, derivatives, fields, jit, grid, requests, lending]
+PROBES = [
+    numbers,
+    reports,
+    atomics,
+    cooperation,
+    recursion,
+    derivatives,
+    fields,
+    jit,
+    grid,
+    requests,
+    lending,
+]
 
 
 @pytest.mark.no_ptx

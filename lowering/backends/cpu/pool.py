@@ -48,10 +48,10 @@ def text() -> str:
 
     A worker's seat has whether it sleeps, its lock, its number and the pool.
     """
-    pause = "call void @llvm.x86.sse2.pause()" if "sse2" in numba_adapter.features() else ""
+    declaration, pause = system.spin_hint()
     return f"""
 declare i32 @{system.yield_function()}()
-{"declare void @llvm.x86.sse2.pause()" if pause else ""}
+{declaration}
 
 define internal ptr @word(ptr %pool, i64 %position) alwaysinline {{
   %at = getelementptr i64, ptr %pool, i64 %position

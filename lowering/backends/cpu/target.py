@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from lowering.analysis.facts import Facts
 from lowering.analysis.loops import has_32_bit_trip_count, has_small_trip_count
 from lowering.analysis.uniformity import Stride
-from lowering.backends.cpu import numba_adapter
-from lowering.backends.cpu.widths import has_mask_registers, native_lanes
+from lowering.backends.cpu import system
 from lowering.backends.llvm.arithmetic import convert
 from lowering.backends.llvm.target import Target
 from lowering.backends.llvm.text import Operand, Writer, constant, suffix, type_name
@@ -36,14 +35,14 @@ class CpuTarget(Target):
         self, options: Options, facts: Facts, lanes: int, strides: Mapping[Value, Stride] | None = None
     ) -> None:
         super().__init__(options, facts)
-        self.lanes, self.spaces, self.register_bytes = lanes, {}, 4 * native_lanes()
-        self.has_mask_registers = has_mask_registers()
+        self.lanes, self.spaces, self.register_bytes = lanes, {}, 4 * system.native_lanes()
+        self.has_mask_registers = system.has_mask_registers()
         self.is_serial = options.is_coarse and lanes == 1
         self.strides = strides or ({THREAD[0]: 1} if lanes > 1 else {})
 
     def float_function(self, out: Writer, op: ops.Op, *args: Operand) -> Operand:
         if op in ops.LIBM:
-            return out.map(op.name + ("f" if args[0].type is F32 else ""), *args)
+            return out.map(system.math_function(op.name + ("f" if args[0].type is F32 else "")), *args)
         if op is ops.RSQRT:
             # These flags allow the hardware's estimate and a Newton step.
             opcode = "fdiv arcp afn contract" if self.options.fast_math else "fdiv"
@@ -71,7 +70,7 @@ class CpuTarget(Target):
 
     def adds_at_once(self, type: Type, count: int, alignment: int) -> bool:
         """Adding a float takes a compare-and-swap anyway, and a wide one costs little more."""
-        sizes = (8, 16) if "cx16" in numba_adapter.features() else (8,)
+        sizes = (8, 16) if system.swaps_16_bytes() else (8,)
         return type.is_float and count > 1 and count * type.size in sizes and alignment >= count * type.size
 
     def add_at_once(self, out: Writer, pointer: str, addend: Operand) -> None:

@@ -8,6 +8,7 @@ from lowering.analysis.loops import counted_loop, is_innermost, running_sums
 from lowering.analysis.packs import bit_masks
 from lowering.analysis.uniformity import Uniformity, uniformity_analysis
 from lowering.backends.cpu import numba_adapter
+from lowering.backends.cpu.system import gathers_quickly, has_mask_registers, native_lanes
 from lowering.backends.llvm.access_groups import access_groups, spacing, stored_type
 from lowering.ir import ops
 from lowering.ir.module import SIMD_WIDTHS, THREAD, Options
@@ -28,24 +29,9 @@ _MOST_PRESSURE = 3 / 8  # live values for each register, at four registers a val
 _FLOAT_OPERATIONS_FOR_A_GATHER = 2
 
 
-def native_lanes() -> int:
-    """How many f32 one register holds."""
-    features = numba_adapter.features()
-    return 16 if "avx512f" in features else 8 if "avx2" in features else 4
-
-
-def has_mask_registers() -> bool:
-    return "avx512f" in numba_adapter.features()
-
-
 def few_threads() -> int:
     """Fewer would leave cores idle, or most lanes of each."""
     return 8 * numba_adapter.thread_count()
-
-
-def _gathers_quickly() -> bool:
-    """AMD's gathers are no faster than scalar loads, nor are Intel's before AVX-512."""
-    return native_lanes() == 16 and not numba_adapter.processor().startswith("znver")
 
 
 def loops_part_ways(entry: Function) -> bool:
@@ -75,7 +61,7 @@ def _best_width(entry: Function, options: Options) -> int:
     if options.is_coarse and (suits_one_thread(entry, options) or _is_search(loops, lanes)):
         return 1
     if loops and all(_only_gathers(loop, lanes) for loop in loops):
-        return native_lanes() if _gathers_quickly() else 1
+        return native_lanes() if gathers_quickly() else 1
     has_atomics = any(node.op is ops.ATOMIC for node in instructions(entry))
     if has_atomics and cost <= _MAX_NODES_BOUND_BY_ATOMICS:
         return 1  # atomics go lane by lane anyway
@@ -118,7 +104,7 @@ def _is_search(loops: Sequence[Loop], lanes: Uniformity) -> bool:
     """Lanes would part ways and gather, with no arithmetic on floats to make up for it."""
     has_floats = any(isinstance(x, Instr) and x.type.is_float for loop in loops for x in walk(loop.body))
     gathers = (spacing(lanes, run) is None for loop in loops for run in access_groups(loop.body).values())
-    return not (has_floats or _gathers_quickly()) and any(x in lanes.thinned for x in loops) and any(gathers)
+    return not (has_floats or gathers_quickly()) and any(x in lanes.thinned for x in loops) and any(gathers)
 
 
 def _only_gathers(loop: Loop, lanes: Uniformity) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from bytecode_frontend.settings import settings
 from lowering.backends.cpu import numba_adapter, scheduler
 from lowering.backends.cpu.backend import BACKEND
-from lowering.backends.cpu.widths import native_lanes
+from lowering.backends.cpu.system import native_lanes
 from lowering.backends.llvm.target import INTERRUPTED, WORD
 from luisa_lang.runtime import disk_cache, dlpack, profiling, reports
 from luisa_lang.runtime.command import Command
