@@ -43,11 +43,13 @@ def pytest_itemcollected(item):
         item.add_marker(item.path.parent.name)
 
 
+def _takes_chosen(params):
+    return any(type(value) is str and value == CHOSEN for value in params.values())
+
+
 def pytest_collection_modifyitems(items):
     if CHOSEN:
-        items[:] = [
-            x for x in items if CHOSEN in getattr(getattr(x, "callspec", None), "params", {}).values()
-        ]
+        items[:] = [x for x in items if hasattr(x, "callspec") and _takes_chosen(x.callspec.params)]
 
 
 def pytest_runtest_setup(item):

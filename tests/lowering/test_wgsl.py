@@ -1,4 +1,4 @@
-"""What the WGSL back end makes up for. The tests of the language run there with `LUISA_TEST_DEVICE`."""
+"""What the WGSL back end makes up for. These tests run with `LUISA_TEST_DEVICE=vulkan`."""
 
 import math
 import struct
@@ -11,21 +11,21 @@ import pytest
 import luisa_lang as lc
 from lowering.backends.interface import DeviceUnavailable
 from luisa_lang.runtime.devices.webgpu import adapters, trial
+from tests.conftest import CHOSEN
 from tests.support.gpus import METALS_FEATURES, restricted_device
 
-pytestmark = [pytest.mark.parametrize("name", ["vulkan"]), pytest.mark.usefixtures("vulkan")]
+pytestmark = pytest.mark.usefixtures("vulkan")
 
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 0.5, 2.5, -3.5, 2.0**52 + 1, 2.0**63, -(2.0**63), 2.0**64]
 SPECIAL += [math.inf, -math.inf]
 SPECIAL += [math.nan, 5e-324, 2.2250738585072014e-308, 1.7976931348623157e308, 1 + 2.0**-52, 2.0**-149 * 1.5]
 
 
-@pytest.fixture
-def vulkan(name):
-    try:
-        return lc.Device(name)
-    except DeviceUnavailable as reason:
-        pytest.skip(str(reason))
+@pytest.fixture(params=["vulkan"])
+def vulkan(request):
+    if request.param != CHOSEN:
+        pytest.skip("needs LUISA_TEST_DEVICE=vulkan")
+    return lc.Device(request.param)
 
 
 def each(device, function, *columns, out=None):
