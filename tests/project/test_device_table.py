@@ -48,7 +48,8 @@ def cooperation(device):
         tile, i = lc.shared(lc.i32, 32), lc.thread_id().x
         tile[i] = i
         lc.sync_block()
-        out[0] += lc.warp_active_sum(tile[31 - i])
+        total = lc.warp_active_sum(tile[31 - i])
+        out[0] += total
 
     return result(device, kernel, threads=32) == 32 * 496
 
