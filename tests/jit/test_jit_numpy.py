@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.support.jit_cases import agrees_compiled_whole
+from tests.support.jit_cases import agrees, agrees_compiled_whole
 
 RNG = np.random.default_rng(1)
 DTYPES = ["?", "u1", "i4", "i8", "f4", "f8", "c16"]
@@ -104,3 +104,18 @@ def test_the_imaginary_part_of_reals_is_read_only():
 
     with pytest.raises(ValueError, match="read-only"):
         function(np.ones(3))
+
+
+def test_take_tests_its_indices_only_if_there_is_a_row():
+    agrees(lambda a, at: np.take(a, at, axis=1) + 1, np.zeros((0, 2)), np.array([5]))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_cross_product_in_a_plane_is_left_to_numpy():
+    def outcome(function):
+        try:
+            return function(np.ones((3, 2)), np.arange(6.0).reshape(3, 2)).tolist()
+        except ValueError:  # later versions refuse it
+            return None
+
+    assert outcome(lc.jit(lambda a, b: np.cross(a, b) * 2)) == outcome(lambda a, b: np.cross(a, b) * 2)

@@ -32,7 +32,7 @@ from luisa_lang.io.operations import streams
 from luisa_lang.io.service import Service
 from tests.support.scripts import run_script
 
-pytestmark = pytest.mark.waits
+pytestmark = [pytest.mark.waits, pytest.mark.skipif(os.name != "posix", reason="grants need POSIX")]
 
 LOOPBACK = "127.0.0.1"
 LIBM = ctypes.util.find_library("m")
@@ -566,7 +566,6 @@ def once_asleep(action):
     return watcher
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_ends_a_waiting_kernel(device, host):
     if threading.current_thread() is not threading.main_thread():
         pytest.skip("signals go to the main thread")

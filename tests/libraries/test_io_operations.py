@@ -20,7 +20,7 @@ import pytest
 
 from luisa_lang.io.operations import OPERATIONS, Block, Grants, Mode, Resources, TooLong
 
-pytestmark = pytest.mark.waits
+pytestmark = [pytest.mark.waits, pytest.mark.skipif(os.name != "posix", reason="grants need POSIX")]
 
 LIMIT = 2**24
 LOOPBACK, OTHER_LOOPBACK = "127.0.0.1", "127.0.0.2"

@@ -90,13 +90,13 @@ class _Kernel(_Exported):
         bound = " ".join(f"_ = arrayLength(&{source.array(x)});" for x in (CONTROL, *arrays.values()))
         block = export.program.options.block
         source.add(entry_point(source, export.name, entry, f"_ = zero; {bound} {function}();", block))
-        words = [*(f"{each.name}: {each.type}" for each in numbers), *(f"{x.name}: i32" for x in SIZE)]
+        listed = [*(f"{each.name}: {each.type}" for each in numbers), *(f"{x.name}: i32" for x in SIZE)]
         names = [
             f"{x.name}{'' if arrays[region].is_written else ' (read only)'}" for region, x in pointers.items()
         ]
         return [
             f"{export.name} has blocks of {block} threads",
-            f"  binding 1 is uniform, with 8 bytes for each of {words!a}",
+            f"  binding 1 is uniform, with 8 bytes for each of {listed!a}",
             f"  binding 2 has {CONTROL.size} bytes of zeros, for its fault",
             f"  the bindings from {_FIRST_ARRAY} on are {names!a}",
         ]

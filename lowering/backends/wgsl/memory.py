@@ -143,10 +143,12 @@ class LowerAccesses(Rewriter):
         if node.op is ops.STORE:
             self._store(cell, *operands)
             return None
-        is_fenced = node.attr.atomic.order != "relaxed"
+        atomic = node.attr.atomic
+        assert atomic
+        is_fenced = atomic.order != "relaxed"
         if is_fenced:
             self._fence()
-        old = self._atomic(cell, node.attr.atomic.kind, type, operands)
+        old = self._atomic(cell, atomic.kind, type, operands)
         if is_fenced:
             self._fence()
         return old.value

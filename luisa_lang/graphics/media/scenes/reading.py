@@ -39,7 +39,7 @@ def read_scene(path: str | os.PathLike[str], *, raw_textures: bool = False) -> S
     for mesh in scene.meshes:
         if mesh.uvs is None and mesh.material.base_color_texture is not None:
             source.warn(f"the mesh {mesh.name!r} has a texture, but no texture coordinates")
-        if mesh.normals is not None and not mesh.normals.any(axis=1)[mesh.triangles].all():
+        if mesh.normals is not None and not np.take(mesh.normals.any(axis=1), mesh.triangles).all():
             source.warn(f"the normals of the mesh {mesh.name!r} are left out, as some are zero or not finite")
             mesh.normals = None
         for label, array, neutral in (("colours", mesh.colors, 1), ("texture coordinates", mesh.uvs, 0)):

@@ -66,7 +66,7 @@ class WebGpuQueue(LaunchQueue):
         try:
             method(*args)
         except BaseException as error:
-            self._error, self._fault[0] = self._error or error, 1
+            self._error, self._fault[0] = self._error or error, b"\1"
         return 0
 
     def current(self) -> AbstractContextManager[object]:
@@ -132,10 +132,11 @@ class WebGpuQueue(LaunchQueue):
 
     def _block_at(self, address: int) -> _Block | None:
         """A block that has been freed may have begun inside one that is alive."""
-        position = bisect.bisect(self._starts, address)
-        while position and not (block := self._blocks.get(self._starts[position - 1])):
-            del self._starts[(position := position - 1)]
-        return block if position and address <= block.address + block.size else None
+        for before in reversed(range(bisect.bisect(self._starts, address))):
+            if block := self._blocks.get(self._starts[before]):
+                return block if address <= block.address + block.size else None
+            del self._starts[before]
+        return None
 
     def _shift(self, block: _Block) -> int:
         """From the block to its copy."""

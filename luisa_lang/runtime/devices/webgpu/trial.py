@@ -21,7 +21,7 @@ _ARITHMETIC = """
 
 
 def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -> Capabilities:
-    dtypes = [np.dtype("f4"), *[np.dtype("f8")] * ("shader-f64" in features)]
+    dtypes = [np.dtype(name) for name in (("f4", "f8") if "shader-f64" in features else ("f4",))]
     given = [np.full((_THREADS, 4), _PASSES, np.uint32), *map(_samples, dtypes)]
     has_subgroups = "subgroup" in features
     buffers = [gpu.create_buffer(array.nbytes) for array in given]
@@ -47,7 +47,7 @@ def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -
         ),
         fuses=all((found[:, 2] == (x[:, 2] - 1) ** 2).all() for x, found in pairs),
         rounds_exactly=all(
-            ([x[:, 0] / x[:, 1], np.sqrt(x[:, 0])] == found[:, :2].T).all() for x, found in pairs
+            np.array_equal([x[:, 0] / x[:, 1], np.sqrt(x[:, 0])], found[:, :2].T) for x, found in pairs
         ),
         keeps_nan=info["backend_type"] == "Vulkan",
         # Mesa spells out a choice among all the elements wherever one is indexed.
