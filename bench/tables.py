@@ -27,6 +27,7 @@ SECTIONS = {
     "libraries": ("Patterns, algorithms and shared memory", OURS, "rival", "speed-up"),
     "cliffs": ("Cases that should cost nothing extra", OURS, "rival", "speed-up"),
     "networks": ("Small networks", OURS, "rival", "speed-up"),
+    "vulkan": ("Vulkan, beside our CUDA and Taichi's Vulkan", OURS, "rival", "speed-up"),
     "rays": ("Ray queries", OURS, "rival", "speed-up"),
     "neighbors": ("The neighbour step", OURS, "rival", "speed-up"),
     "solvers": ("Sparse assembly and conjugate gradients", OURS, "rival", "speed-up"),

@@ -32,6 +32,7 @@ from luisa_lang.jit.subjects import Subject
 from luisa_lang.jit.variants import MIN_LANES, NARROW, Key, Variants
 from luisa_lang.runtime import conflicts
 from luisa_lang.runtime.compiled import Compiled
+from luisa_lang.runtime.launch_queue import OnlyForHost
 
 ENDED = "`break` and `return` cannot end a parallel loop", "Use `range`, or `continue`."
 
@@ -164,7 +165,7 @@ class Planner:
             if self.loop.is_speculative:
                 self._is_hopeless = True
                 return ()
-            if self.loop.is_strict:
+            if self.loop.is_strict and not isinstance(error, OnlyForHost):
                 raise
             self._outcome = f"runs serially, because {error.cause}"
             self._warn(f"this parallel loop {self._outcome}")

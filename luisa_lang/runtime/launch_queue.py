@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bytecode_frontend.errors import CompileError
 from lowering.analysis.facts import Facts
 from lowering.ir.module import Triple
 from luisa_lang.runtime.compiled import Compiled
@@ -46,6 +47,10 @@ def array_at(
     return array.view(dtype) if dtype.fields else array
 
 
+class OnlyForHost(CompileError):
+    """A loop is valid, but this device's kernels cannot do what it does."""
+
+
 class LaunchQueue(ABC):
     """Kernels run in order, while the host goes on. Both can use its *shared* memory, but not at once."""
 
@@ -59,7 +64,7 @@ class LaunchQueue(ABC):
     def load(self, compiled: Compiled, facts: Facts, size: Triple) -> tuple[Sequence[int], str]:
         """A kernel's handle, how much of a dispatch of about this size one block takes, and the block's size.
 
-        The text says how it runs. `compiled` keeps it loaded.
+        The text says how it runs. `compiled` keeps it loaded. It may raise `OnlyForHost`.
         """
 
     @abstractmethod

@@ -125,6 +125,19 @@ def test_cpython_sees_the_arrays_when_it_takes_over(vulkan, planned):
         assert product(vulkan.from_numpy(np.array(values))) == math.prod(values)
 
 
+def test_a_loop_that_makes_arrays_is_left_to_the_host(vulkan, planned):
+    @lc.jit
+    def differences(a, b):
+        for i in lc.prange(len(a)):
+            a[i, 1:] -= b[i, :-1] + 1  # they overlap, so this takes a copy
+
+    buffer = vulkan.from_numpy(expected := np.arange(54).reshape(9, 6) ** 2)
+    with pytest.warns(lc.KernelWarning, match="runs serially.*cannot make an array"):
+        differences(buffer, buffer)
+    differences.py_func(expected, expected)
+    assert np.array_equal(buffer.numpy(), expected)
+
+
 def test_host_code_hands_over_whether_an_index_is_negative(vulkan, planned):
     @lc.jit
     def negate(a):

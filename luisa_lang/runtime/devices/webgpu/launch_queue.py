@@ -15,6 +15,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
+from bytecode_frontend.errors import CompileError
 from lowering.analysis.facts import Facts
 from lowering.backends.llvm.target import HEADER, WORD
 from lowering.ir.module import SIZE, Triple
@@ -22,7 +23,7 @@ from luisa_lang.runtime import reports
 from luisa_lang.runtime.compiled import Compiled
 from luisa_lang.runtime.devices.webgpu.bindings import Control, LoadedKernel, load
 from luisa_lang.runtime.devices.webgpu.memory import ALIGNMENT, FIRST_ADDRESS, WebGpuSpace
-from luisa_lang.runtime.launch_queue import LaunchQueue, QueueWords
+from luisa_lang.runtime.launch_queue import LaunchQueue, OnlyForHost, QueueWords
 from luisa_lang.runtime.memory import Memory
 
 _WORD, _INT = ctypes.c_size_t, ctypes.c_int
@@ -73,7 +74,10 @@ class WebGpuQueue(LaunchQueue):
         return nullcontext()
 
     def load(self, compiled: Compiled, facts: Facts, size: Triple) -> tuple[Sequence[int], str]:
-        loaded = load(self._space, compiled, facts._replace(unchanging=frozenset()))
+        try:
+            loaded = load(self._space, compiled, facts._replace(unchanging=frozenset()))
+        except CompileError as error:
+            raise OnlyForHost(error.cause) from None
         self._kernels[id(loaded)] = loaded
         return (id(loaded), *_ONE_GRID), loaded.kernel.describe()
 
