@@ -44,6 +44,7 @@ def paths(tmp_path):
     return [tmp_path / name for name in FILES]
 
 
+@pytest.mark.waits
 def test_it_finds_what_grep_finds(device, paths):
     for pattern in PATTERNS:
         grep = Grep(device, pattern, window=32)
@@ -53,6 +54,7 @@ def test_it_finds_what_grep_finds(device, paths):
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_matches_across_windows(compiled_device, tmp_path):
     rng, path = random.Random(0), tmp_path / "text"
     for _ in range(60):
@@ -63,6 +65,7 @@ def test_matches_across_windows(compiled_device, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.waits
 def test_many_matches_and_the_borders_of_the_hosts_reads(compiled_device, tmp_path):
     data = bytearray(b"needle " * 5000 + bytes(17 << 20))
     for border in range(1 << 20, len(data) - 6, 1 << 20):

@@ -428,7 +428,6 @@ def test_a_local_array(n):
     return values[5], values[-9], sum(values), max(values), 3 in values
 
 
-@pytest.mark.subnormals
 @agrees
 def test_integer_math(n):
     k, big = abs(n), 2**61 - 1

@@ -53,7 +53,6 @@ TRIGONOMETRIC = [
 @pytest.mark.parametrize(
     "name", ["sqrt", "exp", "log", "log10", "isfinite", "isinf", "isnan", *TRIGONOMETRIC]
 )
-@pytest.mark.subnormals
 def test_functions(compiled_device, name):
     compare(compiled_device, getattr(cmath, name), [[z] for z in POINTS])
 

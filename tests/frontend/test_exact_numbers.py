@@ -354,7 +354,6 @@ BEYOND_F32 = {
 }
 
 
-@pytest.mark.subnormals("f32")
 @pytest.mark.parametrize(("function", "x"), BEYOND_F32.values(), ids=BEYOND_F32)
 def test_math_of_an_f32_has_the_range_of_an_f64(call, function, x):
     assert call(function, np.float32(x), out="f4") == pytest.approx(function(x), rel=1e-5, abs=1e-44)

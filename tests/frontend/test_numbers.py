@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.support import gpus
 
 INTEGERS = [lc.i8, lc.i16, lc.i32, lc.i64, lc.u8, lc.u16, lc.u32, lc.u64]
 FLOATS = [lc.f32, lc.f64]
@@ -166,12 +165,11 @@ def test_comparisons_with_python_numbers_out_of_range(each):
 
 
 @pytest.mark.parametrize("kind", FLOATS, ids=name)
-def test_float_operators(device, each, kind):
+def test_float_operators(each, kind):
     def results(a, b):
         return [a + b, a - b, a * b, a / b, a // b, a % b, -a, abs(a), a < b, a <= b, a == b, a != b]
 
-    values = [0.0, -0.0, 1.0, -1.0, 0.1, 7.5, -7.5, 2.0, 3e30, INF, -INF, NAN]
-    values += [] if kind is lc.f32 and gpus.may_flush(device, "f4") else [1e-40]
+    values = [0.0, -0.0, 1.0, -1.0, 0.1, 7.5, -7.5, 2.0, 1e-40, 3e30, INF, -INF, NAN]
     a, b = columns(list(itertools.product(values, repeat=2)), kind, kind)
     got = np.array(each(results, a, b, out=lc.Array[kind, 12]))
     with np.errstate(all="ignore"):

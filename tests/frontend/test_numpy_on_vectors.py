@@ -129,7 +129,6 @@ def test_the_advice_of_a_refusal_works(compiled_device, refused, advice, accepte
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
-@pytest.mark.subnormals("f32")
 def test_nextafter(each, dtype):
     info = np.finfo(dtype)
     values = np.array([0, -0.0, 1, -1, info.max, -info.smallest_subnormal, np.inf, np.nan], dtype)

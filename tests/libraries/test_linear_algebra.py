@@ -72,7 +72,6 @@ def scale_of(stack, axis=(1, 2)):
 
 
 @pytest.mark.parametrize(("n", "dtype"), SIZES)
-@pytest.mark.subnormals
 def test_eigh(device, n, dtype):
     m = hard_symmetric(n, dtype, count_for(device))
     w, v = launch(device, lc.eigh, m)

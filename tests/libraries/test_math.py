@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import luisa_lang as lc
-from tests.support import gpus
 
 NAN, INF = math.nan, math.inf
 MAX_ULPS = 4
@@ -93,10 +92,9 @@ def worst_errors(device, dtype, count):
     with np.errstate(all="ignore"):
         for (name, oracle), got in zip(ORACLES.items(), out.numpy(), strict=True):
             args = (x, y) if name in BINARY else (x,)
-            exact = oracle(*(arg if name in EXACT else arg.astype(wide) for arg in args)).astype(wide)
-            errors = ulps(got, exact)
-            if gpus.may_flush(device, dtype):
-                errors[np.any([(v != 0) & (abs(v) < np.finfo(dtype).tiny) for v in (*args, exact)], 0)] = 0
+            errors = ulps(
+                got, oracle(*(arg if name in EXACT else arg.astype(wide) for arg in args)).astype(wide)
+            )
             worst[name] = float(errors.max()), [arg[errors.argmax()].item() for arg in args]
     return worst
 
@@ -205,7 +203,6 @@ def test_counting_bits(each, dtype):
     assert got == [[*counts, sign] for counts, sign in zip(wanted, np.sign(values).tolist(), strict=True)]
 
 
-@pytest.mark.subnormals("f32")
 def test_bitcast(each):
     def results(x):
         single = lc.f32(x)

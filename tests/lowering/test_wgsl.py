@@ -61,6 +61,7 @@ IN_SOFTWARE = {
     "sqrt": (lambda a, b: lc.sqrt(a), lambda a, b: np.sqrt(a)),
     "floor": (lambda a, b: lc.floor(a), lambda a, b: np.floor(a)),
     "ceil": (lambda a, b: lc.ceil(a), lambda a, b: np.ceil(a)),
+    "trunc": (lambda a, b: lc.trunc(a), lambda a, b: np.trunc(a)),
     "round": (lambda a, b: lc.round(a), lambda a, b: np.rint(a)),
     "fmod": (lambda a, b: np.fmod(a, b), np.fmod),
     "compare": (lambda a, b: (a < b) * 1.0 + (a <= b) * 2.0 + (a != b) * 4.0,) * 2,
@@ -101,6 +102,38 @@ def test_division_and_roots_are_corrected(dtype, fuses):
     with np.errstate(all="ignore"):
         assert_same_bits(each(device, lambda a, b: a / b, a, b), a / b)
     assert_same_bits(each(device, lc.sqrt, a), np.sqrt(a))
+
+
+ON_SUBNORMALS = {name: IN_SOFTWARE[name] for name in IN_SOFTWARE if name not in ("fmod", "from i64")}
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("function", "exact"), ON_SUBNORMALS.values(), ids=ON_SUBNORMALS)
+def test_subnormal_numbers_keep_their_values(vulkan, function, exact, dtype):
+    rng, info = np.random.default_rng(5), np.finfo(dtype)
+    special = [0, -0.0, info.smallest_subnormal, -info.tiny / 3, info.tiny, -3, info.max, math.inf, math.nan]
+    exponents = rng.choice([info.minexp, info.minexp // 2, 0, info.maxexp - 30], (2, 2000))
+    others = rng.normal(size=(2, 2000)) * 2.0 ** (exponents + rng.integers(-24, 24, (2, 2000)))
+    a, b = np.hstack([np.reshape(np.meshgrid(special, special), (2, -1)), others]).astype(dtype)
+    with np.errstate(all="ignore"):
+        found, expected = each(vulkan, function, a, b), exact(a, b).astype(dtype)
+    if exact in (np.multiply, np.divide):  # they are rounded twice there
+        is_small = (abs(expected) <= info.tiny) & (expected != 0)
+        assert (abs(found[is_small] - expected[is_small]) <= info.smallest_subnormal).all()
+        found, expected = found[~is_small], expected[~is_small]
+    assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize("name", ["trunc", "floor", "ceil", "round"])
+def test_whole_numbers_of_every_size(vulkan, name):
+    sizes = np.add.outer(2.0 ** np.arange(-2, 55), [-1.5, -0.5, -0.25, 0, 0.25, 0.5, 1.5]).ravel()
+    x = np.hstack([sizes, -sizes])
+    assert_same_bits(each(vulkan, getattr(lc, name), x), getattr(np, name)(x))
+
+
+def test_a_subnormal_factor_counts_in_a_fused_sum(vulkan):
+    tiny, large = np.array([1e-40], "f4"), np.array([2.0**100], "f4")
+    assert_same_bits(each(vulkan, lambda a, b: a * b + 1e-10, tiny, large), tiny * large + np.float32(1e-10))
 
 
 def test_sums_are_not_regrouped(vulkan):

@@ -40,14 +40,6 @@ def restricted_device(features=None, limits=(), **capabilities):
     return device
 
 
-def may_flush(device, dtype):
-    """Whether it may take subnormal numbers for 0."""
-    if not isinstance(device.space, memory.WebGpuSpace):
-        return False
-    gpu = device.space.gpu
-    return dtype == "f4" or (gpu.is_software and gpu.backend.capabilities.has_f64)
-
-
 def why_not(item, name):
     """The reason to skip a test on this device, if there is one."""
     device = lc.Device(name)
@@ -57,6 +49,4 @@ def why_not(item, name):
         return "a running kernel cannot wait there"
     if item.get_closest_marker("shares"):
         return "other libraries cannot reach its memory"
-    if (mark := item.get_closest_marker("subnormals")) and may_flush(device, "f4" if mark.args else "f8"):
-        return "it may take subnormal numbers for 0"
     return None

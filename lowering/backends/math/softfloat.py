@@ -211,10 +211,21 @@ def compare(op: ops.Op, a: Term, b: Term) -> Term:
     return x.apply(op, y) | is_unordered if op is ops.NE else x.apply(op, y) & ~is_unordered
 
 
-def truncate(a: Term) -> Term:
-    whole_digits = (_magnitude(a) >> fraction_bits(a)).to(I32) - max_exponent(a)
-    fraction = _magnitude(a).like((1 << fraction_bits(a)) - 1) >> whole_digits.to(U64)
-    return _signed((_magnitude(a) & ~fraction).unless(whole_digits < 0, 0), _is_negative(a), a.type)
+def whole(op: ops.Op, a: Term) -> Term:
+    """TRUNC, FLOOR, CEIL or ROUND. A carry out of the fraction moves on to the next whole number."""
+    size, is_negative = _magnitude(a), _is_negative(a)
+    whole_digits = (size >> fraction_bits(a)).to(I32) - max_exponent(a)
+    fraction = size.like((1 << fraction_bits(a)) - 1) >> whole_digits.to(U64)
+    if op is ops.ROUND:
+        is_odd = (size & fraction + 1).differs(0)
+        step, becomes_one = (fraction >> 1) + is_odd.to(U64) & fraction, size > a.type.pattern(0.5)
+    else:
+        grows = (
+            is_negative if op is ops.FLOOR else ~is_negative if op is ops.CEIL else is_negative.like(False)
+        )
+        step, becomes_one = size.like(0).unless(grows, fraction), grows & size.differs(0)
+    below_one = size.like(0).unless(becomes_one, a.type.pattern(1.0))
+    return _signed((size + step & ~fraction).unless(whole_digits < 0, below_one), is_negative, a.type)
 
 
 def convert(a: Term, type: Type) -> Term:

@@ -6,19 +6,20 @@ from collections.abc import Callable
 from lowering.backends.math import softfloat
 from lowering.backends.math.floats import by_type, fraction_bits, max_exponent
 from lowering.backends.wgsl.capabilities import Capabilities
+from lowering.backends.wgsl.formulas import Formula, SharedFormulas, copy_sign, with_bits
+from lowering.backends.wgsl.subnormals import Subnormals
 from lowering.ir import ops
-from lowering.ir.builder import Builder
 from lowering.ir.nodes import Const, Function, Instr, Value
 from lowering.ir.rewriter import Rewriter, rewrite
 from lowering.ir.terms import Term
 from lowering.ir.types import F64, I32, U32, UNSIGNED, Type
 
-Formula = Callable[..., Term]
-
 
 def legalize_arithmetic(entry: Function, capabilities: Capabilities, fast_math: bool) -> Function:
     floats = _Floats(capabilities, fast_math)
     entry = rewrite(entry, lambda function: _Apply(function, _in_simpler_terms))
+    if not fast_math and (subnormals := Subnormals(capabilities)).suits(entry):
+        entry = rewrite(entry, lambda function: _Apply(function, subnormals.formula))
     entry = rewrite(entry, lambda function: _Apply(function, floats.formula))
     return rewrite(entry, lambda function: _Apply(function, _of_integers))
 
@@ -38,43 +39,24 @@ class _Apply(Rewriter):
 # Floats
 
 
-def _with_bits(x: Term, change: Callable[[Term, int], Term]) -> Term:
-    return change(x.bitcast(UNSIGNED[x.type.bits]), 1 << x.type.bits - 1).bitcast(x.type)
-
-
-def _copy_sign(x: Term, y: Term) -> Term:
-    return _with_bits(x, lambda bits, sign: (bits & sign - 1) | (y.bitcast(bits.type) & sign))
-
-
 def _in_simpler_terms(node: Instr) -> Formula | None:
     """WGSL leaves open what these do with NaN, or with the sign of a zero."""
     if not node.args[0].type.is_float:
         return None
     if node.op in (ops.EQ, ops.NE) and node.args[0] is node.args[1]:
         return lambda x, _: softfloat.is_nan(x) ^ (node.op is ops.EQ)
+    if node.type is F64 and node.op in (ops.TRUNC, ops.FLOOR, ops.CEIL, ops.ROUND):
+        return functools.partial(softfloat.whole, node.op)  # Mesa's are wrong on processors without AVX-512
     formulas: dict[ops.Op, Formula] = {
         ops.MIN: lambda a, b: a.unless((b < a) | softfloat.is_nan(a), b),
         ops.MAX: lambda a, b: a.unless((b > a) | softfloat.is_nan(a), b),
-        ops.COPYSIGN: _copy_sign,
+        ops.COPYSIGN: copy_sign,
     }
     return formulas.get(node.op)
 
 
-def _rounded(x: Term) -> Term:
-    shifter = x.like(2.0 ** fraction_bits(x))  # floats of this size are 1 apart
-    size = _copy_sign(x, shifter)
-    whole = _copy_sign(softfloat.add(softfloat.add(size, shifter), -shifter), x)
-    return x.unless(softfloat.compare(ops.LT, size, shifter), whole)
-
-
-def _whole_toward(x: Term, direction: int) -> Term:
-    whole = softfloat.truncate(x)
-    is_short = softfloat.compare(ops.LT, *(whole, x)[::direction])
-    return whole.unless(is_short, softfloat.add(whole, x.like(direction)))
-
-
 def _negated(x: Term) -> Term:
-    return _with_bits(x, lambda bits, sign: bits ^ sign)
+    return with_bits(x, lambda bits, sign: bits ^ sign)
 
 
 _IN_SOFTWARE: dict[ops.Op, Formula] = {
@@ -87,11 +69,7 @@ _IN_SOFTWARE: dict[ops.Op, Formula] = {
     ops.SQRT: softfloat.square_root,
     ops.RSQRT: lambda x: softfloat.divide(x.like(1), softfloat.square_root(x)),
     ops.NEG: _negated,
-    ops.ABS: lambda x: _copy_sign(x, x.like(1)),
-    ops.TRUNC: softfloat.truncate,
-    ops.FLOOR: lambda x: _whole_toward(x, -1),
-    ops.CEIL: lambda x: _whole_toward(x, 1),
-    ops.ROUND: _rounded,
+    ops.ABS: lambda x: copy_sign(x, x.like(1)),
     **{op: functools.partial(softfloat.compare, op) for op in ops.COMPARISONS},
 }
 
@@ -137,7 +115,7 @@ def _saturated(x: Term, type: Type) -> Term:
 class _Floats:
     def __init__(self, capabilities: Capabilities, fast_math: bool) -> None:
         self._can, self._fast_math = capabilities, fast_math
-        self._functions: dict[tuple[ops.Op, Type, Type], Function] = {}
+        self._shared = SharedFormulas()
 
     def formula(self, node: Instr) -> Formula | None:
         op, source = node.op, node.args[0].type
@@ -168,14 +146,8 @@ class _Floats:
         return _refined_root(x) if self._can.fuses else self._in_software(ops.SQRT, x.type, x)
 
     def _in_software(self, op: ops.Op, type: Type, *operands: Term) -> Term:
-        """By a call, so that each long formula is there just once."""
-        if (key := (op, type, operands[0].type)) not in self._functions:
-            builder, params = Builder(), [Value(x.type) for x in operands]
-            formula = _IN_SOFTWARE.get(op) or functools.partial(softfloat.convert, type=type)
-            result = formula(*(Term(builder, param) for param in params)).value
-            self._functions[key] = Function(op.name, params=params, body=builder.body, results=[result])
-        builder = operands[0].builder
-        return Term(builder, builder.call(self._functions[key], [], [x.value for x in operands])[0])
+        formula = _IN_SOFTWARE.get(op) or functools.partial(softfloat.convert, type=type)
+        return self._shared.call((op, type), formula, *operands)
 
 
 # Integers

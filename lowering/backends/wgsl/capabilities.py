@@ -13,4 +13,6 @@ class Capabilities(NamedTuple):
     fuses: bool = False  # `fma` rounds once
     rounds_exactly: bool = False  # in division and square roots
     keeps_nan: bool = False  # its compiler does not assume that there are none
+    keeps_subnormal_f32: bool = False
+    keeps_subnormal_f64: bool = False
     private_bytes: int = 1024  # a thread's larger arrays lie in a buffer

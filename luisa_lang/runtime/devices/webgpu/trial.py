@@ -15,7 +15,7 @@ _WITH_FIXED_SUBGROUPS = (0x10DE, 0x106B)  # NVIDIA and Apple. Others choose a si
 _ARITHMETIC = """
   for (var i = own; i < {samples}u; i += {threads}u) {{
     let x = {array}[i];
-    {array}[i] = vec4(x.x / x.y, sqrt(x.x), fma(x.z, x.z, x.w), 0.0);
+    {array}[i] = vec4(x.x / x.y, sqrt(x.x), fma(x.z, x.z, x.w), x.x * x.y);
   }}
 """
 
@@ -47,18 +47,28 @@ def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -
         ),
         fuses=all((found[:, 2] == (x[:, 2] - 1) ** 2).all() for x, found in pairs),
         rounds_exactly=all(
-            np.array_equal([x[:, 0] / x[:, 1], np.sqrt(x[:, 0])], found[:, :2].T) for x, found in pairs
+            np.array_equal([x[1:, 0] / x[1:, 1], np.sqrt(x[1:, 0])], found[1:, :2].T) for x, found in pairs
         ),
+        keeps_subnormal_f32=_keeps_subnormals(*pairs[0]),
+        keeps_subnormal_f64=_keeps_subnormals(*pairs[-1]),
         keeps_nan=info["backend_type"] == "Vulkan",
         # Mesa spells out a choice among all the elements wherever one is indexed.
         private_bytes=32 if gpu.is_software else Capabilities().private_bytes,
     )
 
 
+def _keeps_subnormals(x: np.ndarray[Any, Any], found: np.ndarray[Any, Any]) -> bool:
+    return bool(found[0, 0] == x[0, 0] / 2 and found[0, 1] > 0 and found[0, 3] == x[0, 0] * 2)
+
+
 def _samples(dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
-    """Two random numbers, and z and w for which z * z + w is 0 unless it is rounded only once."""
+    """Two random numbers, and z and w for which z * z + w is 0 unless it is rounded only once.
+
+    The very first number is subnormal.
+    """
     rows, small = np.random.default_rng(0).uniform(1, 4, (_SAMPLES, 4)), np.finfo(dtype).eps
     rows[:, 2:] = 1 + small, -1 - 2 * small
+    rows[0, :2] = np.finfo(dtype).tiny / 4, 2
     return rows.astype(dtype)
 
 
