@@ -29,7 +29,7 @@ def main() -> None:
         parser.exit(1, f"{parser.prog}: the C math library was not found\n")
     try:
         device = lc.Device(options.device)
-    except (ValueError, lc.CudaUnavailable) as error:
+    except (ValueError, lc.DeviceUnavailable) as error:
         parser.error(str(error))
     numbers = device.from_numpy(options.numbers, lc.f64)
     results = device.create_buffer(lc.f64, len(numbers))

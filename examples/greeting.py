@@ -22,7 +22,7 @@ def main() -> None:
     try:
         with io.Host(stdin=True) as host:
             lc.Device(options.device).run(greet(host).dispatch(1))
-    except (EOFError, MemoryError, ValueError, lc.CudaUnavailable) as error:
+    except (EOFError, MemoryError, ValueError, lc.DeviceUnavailable) as error:
         parser.exit(1, f"{parser.prog}: {str(error).splitlines()[0]}\n")
 
 

@@ -105,7 +105,7 @@ def main() -> int:
     options = parser.parse_args()
     try:
         grep = Grep(lc.Device(options.device), options.pattern)
-    except (ValueError, lc.CudaUnavailable) as error:
+    except (ValueError, lc.DeviceUnavailable) as error:
         parser.error(str(error))
     has_matched = has_failed = False
     for path in options.files:

@@ -83,7 +83,7 @@ def main() -> None:
             print(f"Serving on http://{ADDRESS}:{host.port(listener).wait()}/", flush=True)
             remaining = device.from_numpy([options.requests], lc.i64)
             device.run(serve(host, lc.i64(listener), remaining).dispatch(options.threads))
-    except (ValueError, OSError, lc.CudaUnavailable) as error:
+    except (ValueError, OSError, lc.DeviceUnavailable) as error:
         parser.exit(1, f"{parser.prog}: {str(error).splitlines()[0]}\n")
     except KeyboardInterrupt:
         pass

@@ -241,7 +241,7 @@ def main() -> None:
     try:
         device = lc.Device(options.device)
         options.output.open("ab").close()  # fail before rendering, and keep an old picture until then
-    except (ValueError, OSError, lc.CudaUnavailable) as error:
+    except (ValueError, OSError, lc.DeviceUnavailable) as error:
         parser.error(str(error))
     linear = render(device, options.size, options.samples)
     pixels = np.round(255 * np.clip(linear, 0, 1) ** (1 / 2.2)).astype(np.uint8)

@@ -178,7 +178,7 @@ def main() -> None:
         )
         world = World(device, scene, lc.read_image(options.sky) if options.sky else still_life.evening_sky())
         options.output.open("ab").close()  # fail before rendering, and keep an old picture until then
-    except (ValueError, OSError, ImportError, lc.CudaUnavailable) as error:
+    except (ValueError, OSError, ImportError, lc.DeviceUnavailable) as error:
         parser.error(str(error))
     eye, target = (
         framed(scene, options.fov, options.turn) if options.scene else (still_life.EYE, still_life.TARGET)

@@ -230,13 +230,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("input", metavar="IN")
     parser.add_argument("output", metavar="OUT")
-    parser.add_argument("--device", help="cpu, cuda or python (default: cuda if it is usable, or else cpu)")
+    parser.add_argument("--device", help="such as cpu, cuda or gpu (default: cuda if it is usable)")
     options = parser.parse_args()
     try:
         device = lc.Device(options.device)
         contents = decompress(device, Path(options.input).read_bytes())
         Path(options.output).write_bytes(contents.numpy())
-    except (ValueError, OSError, lc.CudaUnavailable) as error:
+    except (ValueError, OSError, lc.DeviceUnavailable) as error:
         parser.exit(1, f"{parser.prog}: {str(error).splitlines()[0]}\n")
 
 

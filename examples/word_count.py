@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     try:
         counts = count_words(lc.Device(options.device), options.file.read_bytes(), options.capacity)
-    except (ValueError, OSError, MemoryError, lc.CudaUnavailable) as error:
+    except (ValueError, OSError, MemoryError, lc.DeviceUnavailable) as error:
         print(f"{parser.prog}: {str(error).splitlines()[0]}", file=sys.stderr)
         return 1
     for word, number in counts.most_common(options.top):

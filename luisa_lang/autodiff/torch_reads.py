@@ -1,17 +1,19 @@
 """Notices when PyTorch computes with the user's own tensors during a recording."""
 
+# mypy: disable-error-code="misc"
+import importlib
 import sys
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import torch
-
 from bytecode_frontend.instantiate import is_internal, package_of
 from bytecode_frontend.values import pytrees
 from luisa_lang.runtime import observers
 from luisa_lang.runtime.memory import Memory
+
+torch: Any = importlib.import_module("torch")  # as Any, so that type checking does not need it
 
 
 class NoticingTorch(torch.overrides.TorchFunctionMode):

@@ -231,7 +231,8 @@ def test_the_script_writes_the_contents(compiled_device, tmp_path):
         ("cut.lz4 out", "truncated block at offset 11"),
         ("missing.lz4 out", "missing.lz4"),
         ("in.lz4 nowhere/out", "nowhere"),
-        ("in.lz4 out --device=metal", '"cpu"'),
+        ("in.lz4 out --device=abacus", '"cpu"'),
+        ("in.lz4 out --device=vulkan:99", "vulkan"),
     ],
 )
 def test_the_script_fails_in_one_line(arguments, message, tmp_path, monkeypatch, capsys):

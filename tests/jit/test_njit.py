@@ -268,13 +268,15 @@ def test_calls_leak_no_references_and_a_function_can_be_freed():
     given, items = np.zeros(3), [1]
     ours = compiled(function, given, items)
     gc.collect()
-    before = [*map(sys.getrefcount, (given, items, given.dtype))]
-    for _ in range(100):
+    before, of_dtype = [*map(sys.getrefcount, (given, items))], sys.getrefcount(given.dtype)
+    for _ in range(1000):
         ours(given, items)
         with pytest.raises(IndexError):
             ours(given, [7])
     gc.collect()
-    assert [*map(sys.getrefcount, (given, items, given.dtype))] == before
+    assert [*map(sys.getrefcount, (given, items))] == before
+    # What earlier tests have left shares the dtype, and a miscount in each call would give 1,000.
+    assert abs(sys.getrefcount(given.dtype) - of_dtype) < 100
     result, alive = ours(given, items), weakref.ref(ours)
     del ours
     gc.collect()

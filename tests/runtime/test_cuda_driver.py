@@ -43,7 +43,7 @@ def assert_falls_back(cause, capsys):
     with pytest.raises(lc.CudaUnavailable, match=cause) as caught:
         lc.Device("cuda")
     main()
-    assert capsys.readouterr().out.splitlines()[-1] == f"cuda:0  unusable: {caught.value}"
+    assert f"cuda:0   unusable: {caught.value}" in capsys.readouterr().out.splitlines()
 
 
 @pytest.mark.parametrize("capability", [(7, 5), (12, 0)])
@@ -51,7 +51,7 @@ def test_a_usable_gpu_is_the_default(driver, capability, capsys):
     driver.capability = capability
     assert lc.Device().name == "cuda"
     main()
-    assert capsys.readouterr().out.splitlines()[-1] == "cuda:0  Mock GPU"
+    assert "cuda:0   Mock GPU" in capsys.readouterr().out.splitlines()
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_the_new_back_end_explains_and_exports(toy):
 def test_the_new_device_is_listed(toy, capsys):
     main()
     assert "toy      a toy" in capsys.readouterr().out.splitlines()
-    with pytest.raises(ValueError, match='"python" and "toy"'):
+    with pytest.raises(ValueError, match='"python", "toy" and'):
         lc.Device("abacus")
 
 

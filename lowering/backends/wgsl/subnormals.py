@@ -5,7 +5,6 @@ Each operation tests cheaply whether that may have mattered. If so, it is done a
 
 import functools
 import math
-from collections.abc import Callable
 
 from lowering.backends.math import softfloat
 from lowering.backends.math.floats import fraction_bits, max_exponent
@@ -15,7 +14,7 @@ from lowering.ir import ops
 from lowering.ir.nodes import Const, Function, Instr
 from lowering.ir.terms import Term
 from lowering.ir.traversal import instructions
-from lowering.ir.types import F32, F64, UNSIGNED
+from lowering.ir.types import F32, F64, UNSIGNED, Type
 
 _SCALE = 2.0**64
 _MAX_OPERATIONS = 1000
@@ -99,7 +98,7 @@ def _by_result(result: Term, *_: Term) -> Term:
     return _is_unusual(result)
 
 
-_RETRIES: dict[ops.Op, tuple[Callable[..., Term], Formula]] = {
+_RETRIES: dict[ops.Op, tuple[Formula, Formula]] = {
     ops.ADD: (_by_operands, _sum),
     ops.SUB: (_by_operands, lambda a, b: _sum(a, -b)),
     ops.MUL: (_by_result, _product),
@@ -117,7 +116,7 @@ _RETRIES: dict[ops.Op, tuple[Callable[..., Term], Formula]] = {
     **{op: (_by_operands, _scaled(op)) for op in (*ops.COMPARISONS, ops.FLOOR, ops.CEIL)},
 }
 """The test, of the result and the operands, and the slower formula."""
-_CONVERSIONS = {
+_CONVERSIONS: dict[tuple[Type, Type], tuple[Formula, Formula]] = {
     (F32, F64): (_by_operands, lambda x: _scaled_up(x).to(F64) * (1 / _SCALE)),
     (F64, F32): (lambda result, _: _is_tiny(result), lambda x: _scaled_down((x * _SCALE).to(F32))),
 }
@@ -145,7 +144,7 @@ class Subnormals:
             retry = _RETRIES.get(node.op) if source in self._flushed else None
         return retry and functools.partial(self._tested, node, *retry)
 
-    def _tested(self, node: Instr, test: Callable[..., Term], formula: Formula, *operands: Term) -> Term:
+    def _tested(self, node: Instr, test: Formula, formula: Formula, *operands: Term) -> Term:
         first, *others = operands
         result = first.to(node.type) if node.op is ops.CONVERT else first.apply(node.op, *others)
         is_in_doubt = test(result, *operands)
