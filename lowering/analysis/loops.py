@@ -6,9 +6,11 @@ from typing import NamedTuple
 from lowering.ir import ops
 from lowering.ir.folding import is_exact, made_by
 from lowering.ir.nodes import Block, Call, Const, Function, If, Instr, Jump, Loop, Node, Value
-from lowering.ir.traversal import instructions_in, walk
+from lowering.ir.traversal import instructions_in, is_access, walk
 
 _FEW_PASSES = 1024
+_SHORT_BODY = 100
+_AFFINE = (ops.ADD, ops.SUB, ops.MUL, ops.SHL, ops.CONVERT, ops.VALID)
 _SUPPOSED_PASSES = 16  # of a loop whose bounds are not constants
 
 
@@ -144,6 +146,20 @@ def has_32_bit_trip_count(loop: Loop) -> bool:
     """Whether it counts in 32 bits, with no loop or call inside."""
     counted = counted_loop(loop)
     return counted is not None and counted.counter.type.bits <= 32 and is_innermost(loop)
+
+
+def walks_an_array(loop: Loop) -> bool:
+    """Whether each pass is short and goes on to another element, so that the array's size bounds its time."""
+    counted = counted_loop(loop)
+    if counted is None or not has_32_bit_trip_count(loop) or len([*walk(loop.body)]) > _SHORT_BODY:
+        return False
+    moving = {counted.counter}
+    for node in loop.body:
+        if is_access(node) and node.args[0] in moving:
+            return True
+        if isinstance(node, Instr) and node.op in _AFFINE and not moving.isdisjoint(node.args):
+            moving.add(node)
+    return False
 
 
 def strip_widening(value: Value) -> Value:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
+from lowering.analysis.loops import walks_an_array
 from lowering.backends.llvm import memory
 from lowering.backends.llvm.gang import Gang
 from lowering.backends.llvm.target import STATUS
@@ -154,15 +155,22 @@ class Control:
         self._arrive(node)
 
     def _loop(self, node: Loop) -> None:
+        polls = self.gang.target.polls(node)
+        # Beside the work of one lane a poll is costly. In a gang it keeps LLVM from unrolling, which spills.
+        if polls_once := polls and self.gang.width == 1 and walks_an_array(node):
+            self._poll()
         self._go(self._open(node), node.args)
         self._arrive(node)
-        if self.gang.target.polls(node):
-            status = memory.scalar_pointer(self.gang, STATUS, I32, constant(I32, 0), 0)
-            word = self.out.value(f"load volatile i32, {status}", I32)
-            self.out.proceed_if(self.out.compare("eq", word, word.like(0)), self._give_up)
+        if polls and not polls_once:
+            self._poll()
         self._loop_depth += 1
         self.body(node.body)
         self._loop_depth -= 1
+
+    def _poll(self) -> None:
+        status = memory.scalar_pointer(self.gang, STATUS, I32, constant(I32, 0), 0)
+        word = self.out.value(f"load volatile i32, {status}", I32)
+        self.out.proceed_if(self.out.compare("eq", word, word.like(0)), self._give_up)
 
     def _jump(self, node: Jump) -> None:
         gang, out, label = self.gang, self.out, self._labels[node.target]
