@@ -21,13 +21,14 @@ _WARPS = _THREADS // WARP_SIZE
 _block_kernel = lc.kernel(block_size=(WARP_SIZE, _WARPS), checked=False)
 
 
-def _keys_per_thread(keys: Any) -> int:
-    return 8 if KINDS[keys.element].bits == 64 else 16  # what shared memory allows
+def _keys_per_thread(source: Any) -> int:
+    """What 32 KiB of shared memory allow, which is all that Metal has."""
+    return 8 if KINDS[source[0].element].bits == 64 else 14 if len(source) > 1 else 16
 
 
 @_block_kernel
-def count_digits(keys: Any, shift: Any, counts: Any) -> None:
-    per_thread, thread = _keys_per_thread(keys), thread_id().y * WARP_SIZE + thread_id().x
+def count_digits(source: Any, shift: Any, counts: Any) -> None:
+    keys, per_thread, thread = source[0], _keys_per_thread(source), thread_id().y * WARP_SIZE + thread_id().x
     seen, first = shared(i32, DIGITS), block_id().x * (per_thread * _THREADS) + thread
     indices = [first + k * _THREADS for k in range(per_thread)]
     for index, key in zip(indices, [keys[min(index, i32(len(keys)) - 1)] for index in indices], strict=True):
@@ -62,7 +63,7 @@ def _sum_of_lower_threads(value: Any) -> Any:
 def scatter(source: Any, shift: Any, counts: Any, ends: Any, target: Any) -> None:
     """`source` and `target` are the keys, and perhaps values. `ends` is the scan of `counts`."""
     keys, (lane, warp, _), tile = source[0], thread_id(), block_id().x
-    per_thread, thread = _keys_per_thread(keys), warp * WARP_SIZE + lane
+    per_thread, thread = _keys_per_thread(source), warp * WARP_SIZE + lane
     size = per_thread * _THREADS
     first, count = tile * size, min(i32(len(keys)) - tile * size, size)
     seen, moves = shared(i32, (_WARPS, DIGITS)), shared(i32, DIGITS)
@@ -102,14 +103,13 @@ def scatter(source: Any, shift: Any, counts: Any, ends: Any, target: Any) -> Non
 
 
 def sort(device: lc.Device, arrays: Arrays) -> None:
-    keys = arrays[0]
-    tiles = -(-len(keys) // (_keys_per_thread(keys) * _THREADS))
+    tiles = -(-len(arrays[0]) // (_keys_per_thread(arrays) * _THREADS))
     counts, ends = (device.create_unfilled(i32, (DIGITS * tiles,)) for _ in range(2))
     by_digit: list[Any] = [Buffer(i32, a.memory, (DIGITS, tiles), (4 * tiles, 4)) for a in (counts, ends)]
     size = tiles * WARP_SIZE, _WARPS
 
     def one_pass(source: Arrays, shift: Any, target: Arrays) -> None:
-        device.stream.submit(count_digits(source[0], shift, by_digit[0]).dispatch(*size))
+        device.stream.submit(count_digits(source, shift, by_digit[0]).dispatch(*size))
         patterns.evaluate(patterns.scan(operator.add, 0, counts), device, out=ends)
         device.stream.submit(scatter(source, shift, *by_digit, target).dispatch(*size))
 

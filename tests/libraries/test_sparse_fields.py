@@ -257,8 +257,8 @@ def test_memory_follows_the_active_cells(device):
         field[n * 100, 4095, -n] = n
     assert field.shape == (4096,) * 3 and empty < 200_000 and field[3900, 4095, -39].w == 39
     assert 40 * 8192 < root.nbytes - empty < 1.1 * 40 * (8192 + 16384)
-    # The host sets only addresses aside. On a GPU the pool grows as it is needed.
-    assert root.reserved_nbytes > 1 << 28 if device.space.is_host else root.reserved_nbytes < 1 << 25
+    # The host sets only addresses aside, and WebGPU the whole pool. On CUDA it grows as it is needed.
+    assert root.reserved_nbytes < 1 << 25 if device.name == "cuda" else root.reserved_nbytes > 1 << 28
 
 
 def test_a_dispatch_visits_the_cells_that_were_active_when_it_started(device):
