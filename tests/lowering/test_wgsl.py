@@ -136,6 +136,25 @@ def test_a_subnormal_factor_counts_in_a_fused_sum(vulkan):
     assert_same_bits(each(vulkan, lambda a, b: a * b + 1e-10, tiny, large), tiny * large + np.float32(1e-10))
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x - x,
+        lambda x: x + -x,
+        lambda x: -x + x,
+        lambda x: (x + 1) - (x + 1),
+        lambda x: x * x - x * x,
+        lambda x: (x * 3) / (x * 3),
+    ],
+)
+def test_infinities_do_not_cancel(function, dtype):
+    device = restricted_device(
+        keeps_subnormal_f32=True, keeps_subnormal_f64=True
+    )  # their tests hide the terms
+    assert np.isnan(each(device, function, np.array([math.inf], dtype))).all()
+
+
 def test_sums_are_not_regrouped(vulkan):
     x = np.array([1.5, math.inf], "f4")
     assert_same_bits(each(vulkan, lambda x: (x + 1e10) - 1e10 + x * 0, x), np.array([0, math.nan], "f4"))

@@ -95,7 +95,7 @@ class Source:
         """The same number, but a driver cannot merge the operation that gave it with those that use it."""
         name, bits = self.type_name(type), f"u{max(type.bits, 32)}"
         same = (
-            "(u32(x) | ZERO) != 0u" if type is BOOL else f"bitcast<{name}>(bitcast<{bits}>(x) | {bits}(ZERO))"
+            "(u32(x) | ZERO) != 0u" if type is BOOL else f"bitcast<{name}>(bitcast<{bits}>(x) + {bits}(ZERO))"
         )
         self.add(f"fn kept_{name}(x: {name}) -> {name} {{ return {same.replace('ZERO', self.read(ZERO))}; }}")
         return f"kept_{name}({text})"
@@ -253,10 +253,9 @@ class _FunctionWriter(ControlWriter):
 
     def _expression(self, node: Instr) -> str:
         source, op, args = self._source, node.op, [*map(self.text, node.args)]
-        type, a, b = node.args[0].type, args[0], args[-1]
-        is_plain_divisor = op is ops.DIV and isinstance(node.args[1], Const)  # or it becomes a reciprocal
-        if type.is_float and op in _OPERATORS and not self._fast_math and (is_plain_divisor or a == b):
-            b = source.opaque(b, type)
+        if (type := node.args[0].type).is_float and not self._fast_math and _may_be_folded(node):
+            args[-1] = source.opaque(args[-1], type)
+        a, b = args[0], args[-1]
         if op in _BUILTINS:
             return f"{_BUILTINS[op]}({', '.join(args)})"
         if op is ops.NE or (op is ops.XOR and type is BOOL):
@@ -287,3 +286,10 @@ class _FunctionWriter(ControlWriter):
                 return f"subgroupShuffle({a}, u32({b}))"
         assert op in (ops.VALID, ops.ANY), op
         return a
+
+
+def _may_be_folded(node: Instr) -> bool:
+    """A driver takes x - x for 0 however x is spelled, and turns a constant divisor into its reciprocal."""
+    if node.op in (ops.ADD, ops.SUB, ops.FMA, ops.MULADD):
+        return not isinstance(node.args[-1], Const)
+    return node.op is ops.DIV or (node.op in ops.COMPARISONS and node.args[0] is node.args[1])
