@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -145,9 +146,13 @@ class HostPlace(Place):
         return make(kind, type.codec.unpack(self.memory[self.offset : self.offset + type.size])[0])
 
     def load_all(self, parts: Parts, **remark: object) -> list[AnyNumber]:
-        """With one transfer, if it is a GPU's."""
-        copy = HostPlace(bytearray(self.read(max(at + IR_TYPES[kind].size for at, kind in parts))))
-        return [copy.at(at).load(kind) for at, kind in parts]
+        """With one transfer, if it is a GPU's, unless that would touch another thread's component."""
+        spans = sorted((at, at + IR_TYPES[kind].size) for at, kind in parts)
+        if any(start - before >= end - start for (_, before), (start, end) in itertools.pairwise(spans)):
+            return [self.at(at).load(kind) for at, kind in parts]
+        first, end = spans[0][0], spans[-1][1]
+        copy = HostPlace(bytearray(self.at(first).read(end - first)))
+        return [copy.at(at - first).load(kind) for at, kind in parts]
 
     def store(self, kind: Kind, value: object) -> None:
         self.write(b"" if active() else IR_TYPES[kind].codec.pack(raw_of(convert(value, kind))))

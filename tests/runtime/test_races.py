@@ -104,3 +104,17 @@ def test_threads_that_write_the_same_value_only_warn():
         PYTHON.run(flag(out, 5).dispatch(4))
     with pytest.raises(lc.DataRaceError):
         PYTHON.run(flag(out, 2).dispatch(4))
+
+
+def test_a_swizzle_reads_only_its_own_components():
+    @lc.kernel
+    def mix(v, out):
+        if lc.dispatch_id().x == 0:
+            v[0].y = 5
+        else:
+            out[0] = v[0].z + v[0].xz.x + v[0].wz.x
+
+    device = lc.Device("python")
+    v, out = device.from_numpy(np.array([[1, 2, 3, 4]], "f4"), lc.float4), np.zeros(1, "f4")
+    device.run(mix(v, out).dispatch(2))
+    assert out[0] == 8 and v[0].y == 5
