@@ -149,9 +149,8 @@ def test_a_subnormal_factor_counts_in_a_fused_sum(vulkan):
     ],
 )
 def test_infinities_do_not_cancel(function, dtype):
-    device = restricted_device(
-        keeps_subnormal_f32=True, keeps_subnormal_f64=True
-    )  # their tests hide the terms
+    # The tests for subnormal numbers would hide the terms from the driver.
+    device = restricted_device(keeps_subnormal_f32=True, keeps_subnormal_f64=True)
     assert np.isnan(each(device, function, np.array([math.inf], dtype))).all()
 
 

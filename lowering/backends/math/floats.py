@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from lowering.ir import ops
 from lowering.ir.terms import Term
-from lowering.ir.types import F32, SIGNED
+from lowering.ir.types import F32, SIGNED, UNSIGNED
 
 T = TypeVar("T")
 
@@ -23,6 +23,11 @@ def fraction_bits(x: Term) -> int:
 def max_exponent(x: Term) -> int:
     """The largest exponent, which is also the bias of the stored one."""
     return by_type(x, 127, 1023)
+
+
+def magnitude_bits(x: Term) -> Term:
+    """Without the sign. They are ordered as the sizes are, with NaN above infinity."""
+    return x.bitcast(UNSIGNED[x.type.bits]) & (1 << x.type.bits - 1) - 1
 
 
 def smallest_normal(x: Term) -> float:

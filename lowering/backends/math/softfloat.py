@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from lowering.backends.math.floats import fraction_bits, max_exponent
+from lowering.backends.math.floats import fraction_bits, magnitude_bits, max_exponent
 from lowering.ir import ops
 from lowering.ir.nodes import Const
 from lowering.ir.terms import Term
@@ -39,7 +39,7 @@ def _infinity(x: Term) -> int:
 
 
 def is_nan(x: Term) -> Term:
-    return (x.bitcast(UNSIGNED[x.type.bits]) & (1 << x.type.bits - 1) - 1) > _infinity(x)
+    return magnitude_bits(x) > _infinity(x)
 
 
 def _is_infinite(x: Term) -> Term:

@@ -7,68 +7,59 @@ import functools
 import math
 
 from lowering.backends.math import softfloat
-from lowering.backends.math.floats import fraction_bits, max_exponent
+from lowering.backends.math.floats import fraction_bits, magnitude_bits, smallest_normal
 from lowering.backends.wgsl.capabilities import Capabilities
 from lowering.backends.wgsl.formulas import Formula, SharedFormulas, copy_sign
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Function, Instr
 from lowering.ir.terms import Term
 from lowering.ir.traversal import instructions
-from lowering.ir.types import F32, F64, UNSIGNED, Type
+from lowering.ir.types import F32, F64, Type
 
 _SCALE = 2.0**64
 _MAX_OPERATIONS = 1000
 """Drivers inline every slower formula. With those, Mesa needs minutes for a path tracer, not seconds."""
 
 
-def _least(x: Term) -> float:
-    """The least normal number."""
-    return 2.0 ** (1 - max_exponent(x))
-
-
-def _bits(x: Term) -> Term:
-    return x.bitcast(UNSIGNED[x.type.bits]) & (1 << x.type.bits - 1) - 1
-
-
 def _is_tiny(x: Term) -> Term:
-    return _bits(x) < 1 << fraction_bits(x)
+    return magnitude_bits(x) < 1 << fraction_bits(x)
 
 
 def _is_subnormal(x: Term) -> Term:
-    return _bits(x) - 1 < (1 << fraction_bits(x)) - 1
+    return magnitude_bits(x) - 1 < (1 << fraction_bits(x)) - 1
 
 
 def _is_unusual(x: Term) -> Term:
     """Whether it is 0, infinite or NaN, as a product or quotient is if a number has been flushed."""
     least = 1 << fraction_bits(x)
-    return _bits(x) - least >= x.type.pattern(math.inf) - least
+    return magnitude_bits(x) - least >= x.type.pattern(math.inf) - least
 
 
 def _are_small(first: Term, *others: Term) -> Term:
     """Beside any larger number, a subnormal one is lost in rounding."""
-    limit = first.type.pattern(_least(first) * 2.0 ** (fraction_bits(first) + 2))
-    return functools.reduce(Term.__and__, (_bits(x) < limit for x in (first, *others)))
+    limit = first.type.pattern(smallest_normal(first) * 2.0 ** (fraction_bits(first) + 2))
+    return functools.reduce(Term.__and__, (magnitude_bits(x) < limit for x in (first, *others)))
 
 
 def _scaled_up(x: Term) -> Term:
-    unit = _least(x) * _SCALE
-    small = (_bits(x) | x.type.pattern(unit)).bitcast(x.type) - unit
+    unit = smallest_normal(x) * _SCALE
+    small = (magnitude_bits(x) | x.type.pattern(unit)).bitcast(x.type) - unit
     return (x * _SCALE).unless(_is_tiny(x), copy_sign(small, x))
 
 
 def _scaled_down(x: Term) -> Term:
-    unit = _least(x) * _SCALE  # adding it rounds as a subnormal number does
-    small = (_bits(abs(x) + unit) - x.type.pattern(unit)).bitcast(x.type)
-    return (x * (1 / _SCALE)).unless(_bits(x) < x.type.pattern(unit), copy_sign(small, x))
+    unit = smallest_normal(x) * _SCALE  # adding it rounds as a subnormal number does
+    small = (magnitude_bits(abs(x) + unit) - x.type.pattern(unit)).bitcast(x.type)
+    return (x * (1 / _SCALE)).unless(magnitude_bits(x) < x.type.pattern(unit), copy_sign(small, x))
 
 
 def _product(a: Term, b: Term) -> Term:
-    is_swapped = _bits(b) < _bits(a)
+    is_swapped = magnitude_bits(b) < magnitude_bits(a)
     return _scaled_down(_scaled_up(a.unless(is_swapped, b)) * b.unless(is_swapped, a))
 
 
 def _quotient(a: Term, b: Term) -> Term:
-    is_finite = _bits(b) < b.type.pattern(math.inf)
+    is_finite = magnitude_bits(b) < b.type.pattern(math.inf)
     scaled = a.unless(is_finite, _scaled_up(a)) / b.unless(_is_tiny(b), _scaled_up(b))
     return _scaled_down(scaled).unless(_is_tiny(b), scaled)
 
@@ -124,9 +115,8 @@ _CONVERSIONS: dict[tuple[Type, Type], tuple[Formula, Formula]] = {
 
 class Subnormals:
     def __init__(self, can: Capabilities) -> None:
-        self._flushed = [F32] * (not can.keeps_subnormal_f32) + [F64] * (
-            can.has_f64 and not can.keeps_subnormal_f64
-        )
+        keeps = {F32: can.keeps_subnormal_f32, F64: can.keeps_subnormal_f64 or not can.has_f64}
+        self._flushed = {type for type in keeps if not keeps[type]}
         self._conversions = _CONVERSIONS if can.has_f64 and F32 in self._flushed else {}
         self._shared = SharedFormulas()
 
@@ -139,7 +129,7 @@ class Subnormals:
         if node.op is ops.CONVERT:
             retry = self._conversions.get((source, node.type))
         elif source in self._flushed and node.op is ops.ABS:
-            return lambda x: _bits(x).bitcast(source)
+            return lambda x: magnitude_bits(x).bitcast(source)
         else:
             retry = _RETRIES.get(node.op) if source in self._flushed else None
         return retry and functools.partial(self._tested, node, *retry)
