@@ -12,9 +12,12 @@ _KEEP_LOW_BITS = (ops.ADD, ops.SUB, ops.MUL, ops.VALID, ops.CONVERT)
 
 def alignment(access: Instr, aligned: Collection[object]) -> int:
     """A power of two that divides its address. See `Facts.aligned`."""
-    if access.attr.region not in aligned:
-        return 1
-    return math.gcd(_divisor(access.args[0], aligned), access.attr.displacement)
+    return math.gcd(base_alignment(access, aligned), access.attr.displacement)
+
+
+def base_alignment(access: Instr, aligned: Collection[object]) -> int:
+    """The same, for its address without the displacement."""
+    return _divisor(access.args[0], aligned) if access.attr.region in aligned else 1
 
 
 def _divisor(value: Value, aligned: Collection[object], depth: int = 8) -> int:

@@ -356,8 +356,8 @@ def run_exported(gpu, text, name, *contents):
     buffers = [
         device.create_buffer_with_data(data=data, usage="UNIFORM|STORAGE|COPY_SRC") for data in contents
     ]
-    gpu.launch(pipeline, gpu.bind(pipeline.get_bind_group_layout(0), buffers), (1, 1, 1))
-    return [bytes(gpu.queue.read_buffer(buffer)) for buffer in buffers]
+    gpu.queue.launch(pipeline, gpu.bind(pipeline.get_bind_group_layout(0), buffers), (1, 1, 1))
+    return [gpu.read(buffer, 0, buffer.size) for buffer in buffers]
 
 
 def test_exported_kernels_run_and_report_faults(vulkan):

@@ -9,7 +9,7 @@ import luisa_lang as lc
 from lowering.analysis.facts import LARGE
 from lowering.backends.cuda import numba_adapter
 from lowering.backends.cuda.backend import BACKEND as CUDA
-from lowering.backends.cuda.coarsening import coarsen
+from lowering.backends.simt.coarsening import coarsen
 from lowering.program import Program
 
 

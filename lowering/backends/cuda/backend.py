@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lowering.analysis.facts import NO_FACTS, Facts, is_large
-from lowering.backends.cuda import block_sums, numba_adapter
+from lowering.analysis.facts import NO_FACTS, Facts
+from lowering.backends.cuda import numba_adapter
 from lowering.backends.cuda.errata import corrected_in_advance
 from lowering.backends.cuda.kernel import MAX_ARGUMENT_WORDS, CudaKernel, index_in_grid
 from lowering.backends.cuda.target import CudaTarget
@@ -20,10 +20,13 @@ from lowering.backends.llvm.wrappers import (
     linked_function,
     reports_faults,
 )
+from lowering.backends.simt import mapping
 from lowering.ir.module import SIZE, THREAD, Triple
 from lowering.ir.nodes import Loop, Region
 from lowering.ir.types import I32
 from lowering.program import Program
+
+_SHARED_SUM_BYTES = 1 << 15
 
 
 class _ExportedOnGpu(CudaTarget):
@@ -50,12 +53,7 @@ class CudaBackend(Backend[CudaKernel]):
     can_launch, format, export_refusals = True, "ptx", CANNOT_PRINT
 
     def specialize(self, program: Program, facts: Facts, size: Triple, spans: Mapping[Region, int]) -> Facts:
-        facts = facts._replace(lane_axis=program.lane_axis(size))
-        size = facts.interchanged(size)
-        small = {region for region, span in spans.items() if span <= block_sums.MAX_BYTES}
-        summed = [region for region in program.accumulators if region in small]
-        private = summed[: block_sums.MAX_ARRAYS] if facts.is_disjoint and is_large(size) else ()
-        return facts._replace(is_large=is_large(size), private=frozenset(private))
+        return mapping.specialize(program, facts, size, spans, _SHARED_SUM_BYTES)
 
     def compile(self, program: Program, facts: Facts, simd_width: int | None, fetch: Fetch) -> CudaKernel:
         if (count := len(program.inputs)) > MAX_ARGUMENT_WORDS:

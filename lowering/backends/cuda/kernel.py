@@ -3,23 +3,22 @@
 import math
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from lowering.analysis.facts import Facts
 from lowering.analysis.loops import counted_loop, has_small_trip_count
 from lowering.analysis.uniformity import Uniformity, uniformity_analysis
-from lowering.backends.cuda import block_sums, numba_adapter
-from lowering.backends.cuda.coarsening import coarsen
+from lowering.backends.cuda import numba_adapter
 from lowering.backends.cuda.numba_adapter import ENTRY
 from lowering.backends.cuda.target import CudaTarget
 from lowering.backends.llvm.emitter import Ambient, Emitter
 from lowering.backends.llvm.target import HEADER, launch_words
 from lowering.backends.llvm.text import Operand, Writer
+from lowering.backends.simt.mapping import ThreadMapping, block_for, map_threads
 from lowering.host.scratch import PlaceInSlots, allocations
 from lowering.ir import ops
 from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Triple
-from lowering.ir.nodes import Call, Function, Input, Instr, Jump, Loop, Region, Space
-from lowering.ir.traversal import count_nodes, instructions, walk
+from lowering.ir.nodes import Function, Input, Instr, Jump, Loop, Region, Space
+from lowering.ir.traversal import instructions, walk
 from lowering.ir.types import BOOL, I32, I64, UNSIGNED
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.pipeline import MachineNeeds, run
@@ -29,20 +28,8 @@ MAX_ARGUMENT_WORDS = 4000
 """CUDA passes at most 32,764 bytes to a kernel."""
 MAX_LAUNCH_BYTES = 8 * (len(HEADER) + MAX_ARGUMENT_WORDS)
 
-USUAL_BLOCK = 256
-_MAX_SHORT_NODES = 200
 _MAX_UNROLLED_NODES = 48
-_SQUARE_WARP = 8
 MAX_GRID_HEIGHT = 65_535  # in y and in z; a taller dispatch takes several launches
-
-
-class ThreadMapping(NamedTuple):
-    """How a dispatch's threads are given to the GPU's."""
-
-    entry: Function
-    block: Triple | None  # None if any will do
-    threads: tuple[int, int] = (1, 1)  # along x and y, for each of the GPU's
-    shared: tuple[Region, ...] | None = None  # if given, blocks run whole, even beyond the dispatch
 
 
 class CudaKernel:
@@ -56,9 +43,7 @@ class CudaKernel:
         lanes = uniformity_analysis({THREAD[0]: 1})(self.form.entry, ())
         loops = [node for node in walk(self.form.entry.body) if isinstance(node, Loop)]
         unrolled = [loop for loop in loops if not program.cooperation and _waits_for_loads(loop, lanes)]
-        # Paths part least in a warp that is nearly square. Memory is quickest along a row.
-        diverges = any(loop in lanes.thinned for loop in loops) and self.form.threads == (1, 1)
-        self._warp_width = _SQUARE_WARP if diverges else WARP_SIZE
+        self._warp_width = self.form.warp_width()
         target = CudaTarget(program.options, facts._replace(private=frozenset()), capability, unrolled)
         if any(node.op is ops.BIND for node in instructions(self.form.entry)):
             target.spaces = {Space.SHARED: target.spaces[Space.SHARED]}  # an array may be the thread's own
@@ -73,17 +58,14 @@ class CudaKernel:
     def assembly(self) -> str:
         return numba_adapter.ptx(self.text, self._fast_math)
 
-    def _threads_for(self, size: Triple) -> Triple:
-        (across, down), (width, height, depth) = self.form.threads, self._interchanged(size)
-        return -(-width // across), -(-height // down), depth
-
     def block_for(self, size: Triple) -> Triple:
-        return self.form.block or _block_for(self._threads_for(size), self._warp_width)
+        return self.form.block or block_for(self.form.extent(self._interchanged(size)), self._warp_width)
 
     def grids(self, size: Triple) -> list[tuple[tuple[int, ...], bytes]]:
         """For each launch that the dispatch takes, the sizes of its grid and block, and its origin."""
         block = self.block_for(size)
-        counts = [-(-extent // side) for extent, side in zip(self._threads_for(size), block, strict=True)]
+        extents = self.form.extent(self._interchanged(size))
+        counts = [-(-extent // side) for extent, side in zip(extents, block, strict=True)]
         return [
             ((counts[0], height, depth, *block), struct.pack("=ii", y, z))
             for height, y in _pieces(counts[1], block[1])
@@ -92,24 +74,10 @@ class CudaKernel:
 
 
 def _form(program: Program, facts: Facts) -> ThreadMapping:
-    entry, options = program.lower(facts, MachineNeeds(defers_checks=True)), program.options
+    entry = program.lower(facts, MachineNeeds(defers_checks=True))
     if allocations(entry):
         entry = run(PlaceInSlots(entry).run(), EliminateDeadCode)
-    if program.cooperation:
-        return ThreadMapping(entry, options.block, shared=program.cooperation.shared)
-    is_short = count_nodes(entry) <= _MAX_SHORT_NODES and not any(
-        isinstance(n, Loop | Call) or getattr(n, "op", None) in ops.OUTSIDE for n in walk(entry.body)
-    )
-    if options.block_size or not (is_short and facts.is_large):
-        return ThreadMapping(entry, options.block_size)
-    if facts.private:
-        arrays = {
-            region: found.type for region, found in program.accumulators.items() if region in facts.private
-        }
-        entry, shared = block_sums.sum_by_blocks(entry, arrays)
-        return ThreadMapping(entry, block_sums.BLOCK, block_sums.TURNS, shared)
-    entry, factor = coarsen(entry, facts)
-    return ThreadMapping(entry, None, (factor, 1))
+    return map_threads(program, entry, facts)
 
 
 def _warp_sums(entry: Function) -> set[Instr]:
@@ -214,11 +182,3 @@ def _unpack(out: Writer, emitter: Emitter, item: Input | Region, word: Operand) 
 def _pieces(blocks: int, side: int) -> Iterator[tuple[int, int]]:
     for first in range(0, blocks, MAX_GRID_HEIGHT):
         yield min(MAX_GRID_HEIGHT, blocks - first), first * side
-
-
-def _block_for(size: Triple, warp_width: int) -> Triple:
-    """Choose a block: at least `warp_width` threads along x, and then a tile, for locality."""
-    width, height, depth = (1 << (extent - 1).bit_length() for extent in size)
-    y = min(height, USUAL_BLOCK // min(width, warp_width))
-    x = min(width, USUAL_BLOCK // y)
-    return x, y, min(depth, 64, USUAL_BLOCK // (x * y))

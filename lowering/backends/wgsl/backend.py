@@ -7,12 +7,15 @@ from types import MappingProxyType
 from lowering.analysis.facts import Facts
 from lowering.backends.exports import Export
 from lowering.backends.interface import Backend, Fetch
+from lowering.backends.simt import mapping
 from lowering.backends.wgsl.capabilities import Capabilities
 from lowering.backends.wgsl.export import module
 from lowering.backends.wgsl.kernel import WgslKernel
 from lowering.ir.module import SideEffect, Triple
 from lowering.ir.nodes import Region
 from lowering.program import Program
+
+_SHARED_SUM_BYTES = 1 << 14  # every GPU has so many
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ class WgslBackend(Backend[WgslKernel]):
     )
 
     def specialize(self, program: Program, facts: Facts, size: Triple, spans: Mapping[Region, int]) -> Facts:
-        return facts._replace(lane_axis=program.lane_axis(size), aligned=frozenset(), unchanging=frozenset())
+        return mapping.specialize(
+            program, facts._replace(unchanging=frozenset()), size, spans, _SHARED_SUM_BYTES
+        )
 
     def compile(self, program: Program, facts: Facts, simd_width: int | None, fetch: Fetch) -> WgslKernel:
         return WgslKernel(program, facts, self.capabilities)

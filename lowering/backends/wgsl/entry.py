@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from lowering.backends.simt.mapping import USUAL_BLOCK
 from lowering.backends.wgsl.memory import CONTROL, Words
 from lowering.backends.wgsl.source import Source, length_of
 from lowering.backends.wgsl.threads import IN_BLOCK, RECORD
@@ -10,8 +11,6 @@ from lowering.ir.module import GROUP, LANE, MEMBER, SIZE, THREAD, WARP_SIZE, Tri
 from lowering.ir.nodes import Const, Function, Input, Space
 from lowering.ir.traversal import instructions, is_access
 from lowering.ir.types import BOOL, I32, U32, U64
-
-USUAL_BLOCK = 128
 
 FIRST_GROUP = tuple(Input(I32, f"first_group_{axis}") for axis in "xyz")
 SIDE_BITS = tuple(Input(I32, f"side_bits_{axis}") for axis in "xy")

@@ -47,7 +47,7 @@ def module(exports: Sequence[Export]) -> str:
 class _Exported:
     def __init__(self, source: Source, export: Export) -> None:
         self.source, self.export = source, export
-        self.entry = lower(export.program, NO_FACTS, _ANY_GPU)
+        self.entry = lower(export.program, NO_FACTS, _ANY_GPU).entry
         self._accesses = accesses_by_region(self.entry)
         self._is_ordered = orders_memory([*instructions(self.entry)], _ANY_GPU)
         self._constants: dict[Input, int] = dict.fromkeys([TOKEN, *FIRST_GROUP], 0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from lowering.analysis.effects import can_fault, may_be_waiting
@@ -12,13 +12,13 @@ from lowering.analysis.facts import Facts
 from lowering.backends.interface import Unsupported
 from lowering.backends.llvm.target import HEADER
 from lowering.backends.math import WITHOUT_LIBM, expansions
+from lowering.backends.simt.mapping import USUAL_BLOCK, ThreadMapping, block_for, map_threads
 from lowering.backends.wgsl.arithmetic import legalize_arithmetic
 from lowering.backends.wgsl.capabilities import Capabilities
 from lowering.backends.wgsl.entry import (
     FIRST_GROUP,
     IN_SCRATCH,
     SIDE_BITS,
-    USUAL_BLOCK,
     declare_words,
     entry_point,
     read_input,
@@ -32,10 +32,12 @@ from lowering.backends.wgsl.memory import (
     Place,
     Words,
     orders_memory,
+    vector_width,
     words_for,
 )
 from lowering.backends.wgsl.source import Source, length_of
 from lowering.backends.wgsl.threads import (
+    LeaveForBarrier,
     LowerWarps,
     RecordFaults,
     without_region_parameters,
@@ -78,7 +80,7 @@ class Grid(NamedTuple):
     words: tuple[int, ...]  # of the trailer, after `ZERO`
 
 
-def lower(program: Program, facts: Facts, capabilities: Capabilities) -> Function:
+def lower(program: Program, facts: Facts, capabilities: Capabilities) -> ThreadMapping:
     """All passes that do not depend on where the arrays lie."""
     cooperation, options = program.cooperation, program.options
     if program.pauses:
@@ -96,15 +98,18 @@ def lower(program: Program, facts: Facts, capabilities: Capabilities) -> Functio
         facts, MachineNeeds(expansions(options.fast_math), converges_blocks=converges_blocks)
     )
     loops = (node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop))
-    return run(
-        entry,
+    polls = can_fault(entry) and any(map(may_be_waiting, loops))
+    form = map_threads(program, entry, facts)
+    entry = run(
+        form.entry,
         step(Expand, table=WITHOUT_LIBM),
         step(without_region_parameters),
-        step(
-            RecordFaults, numbers=program.numbers, polls=can_fault(entry) and any(map(may_be_waiting, loops))
-        ),
+        step(RecordFaults, numbers=program.numbers, polls=polls),
+        step(LeaveForBarrier, when=form.shared and not cooperation),
         step(LowerWarps, when=cooperation, block=options.block, has_warps=capabilities.has_warps),
     )
+    # Any block will do for threads that do not cooperate: `ExpandBlocks` has seen to their numbers.
+    return form._replace(entry=entry, block=None if form.shared is None else form.block)
 
 
 def accesses_by_region(entry: Function) -> dict[Region, list[Instr]]:
@@ -116,7 +121,11 @@ def accesses_by_region(entry: Function) -> dict[Region, list[Instr]]:
 
 
 def place(
-    entry: Function, given: Mapping[Region, Place], capabilities: Capabilities, fast_math: bool
+    entry: Function,
+    given: Mapping[Region, Place],
+    capabilities: Capabilities,
+    fast_math: bool,
+    aligned: Collection[object] = (),
 ) -> Function:
     """The other passes. A region that is not among those `given` gets an array of the module's own."""
     is_ordered = orders_memory([*instructions(entry)], capabilities)
@@ -127,7 +136,7 @@ def place(
     }
     return run(
         entry,
-        step(LowerAccesses, places={**given, **own}, is_ordered=is_ordered),
+        step(LowerAccesses, places={**given, **own}, is_ordered=is_ordered, aligned=aligned),
         step(legalize_arithmetic, capabilities=capabilities, fast_math=fast_math),
         EliminateDeadCode,
     )
@@ -138,10 +147,10 @@ class WgslKernel:
 
     def __init__(self, program: Program, facts: Facts, capabilities: Capabilities) -> None:
         self._program, self._facts, self._capabilities = program, facts, capabilities
-        self._entry = lower(program, facts, capabilities)
+        self.form = lower(program, facts, capabilities)
+        self._entry, self._block, self._warp_width = self.form.entry, self.form.block, self.form.warp_width()
         self._accesses = accesses_by_region(self._entry)
         self._is_ordered = orders_memory([*instructions(self._entry)], capabilities)
-        self._block = program.options.block if program.cooperation else None
         self.tables = b""
         self._in_tables: dict[Region, int] = {}
         for region in (x for x in self._accesses if x.space is Space.CONSTANT):
@@ -180,10 +189,13 @@ class WgslKernel:
             accesses = [node for x in regions for member in members[x] for node in self._accesses[member]]
             arrays.append(words := words_for(TABLES, accesses, self._capabilities, self._is_ordered))
             words.parts, words.part_bytes = parts, layout.part_bytes
+            words.width = vector_width(words, accesses, self._capabilities, self._facts.aligned)
             for region in regions:
                 positions[start := Input(I64 if parts > 1 else I32, "start")] = self.regions[region]
                 places |= {x: Place(words, start, self._in_tables.get(x, 0)) for x in members[region]}
-        entry = place(self._entry, places, self._capabilities, self._program.options.fast_math)
+        entry = place(
+            self._entry, places, self._capabilities, self._program.options.fast_math, self._facts.aligned
+        )
         source: Source = Source(self._capabilities, lambda item: read_input(source, item, "words", positions))
         declare_words(source, "words", 0, len(self._words))
         first = 1
@@ -199,8 +211,8 @@ class WgslKernel:
 
     def grids(self, size: Triple, most: int, in_all: int) -> list[Grid]:
         """A launch has at most so many blocks along an axis, and so many in all."""
-        size = self._facts.interchanged(size)
-        block = self._block or _block_for(size)
+        size = self.form.extent(self._facts.interchanged(size))
+        block = self._block or _filled(block_for(size, self._warp_width))
         pieces = []
         for extent, side in zip(size, block, strict=True):
             length = min(count := -(-extent // side), most, in_all)
@@ -215,9 +227,7 @@ class WgslKernel:
         ]
 
 
-def _block_for(size: Triple) -> Triple:
-    """Rows of a warp's length, and then a tile, for locality."""
-    width, height, depth = (1 << (extent - 1).bit_length() for extent in size)
-    y = min(height, USUAL_BLOCK // min(width, WARP_SIZE))
-    x = min(width, USUAL_BLOCK // y) if depth > 1 else USUAL_BLOCK // y
-    return x, y, USUAL_BLOCK // (x * y)
+def _filled(block: Triple) -> Triple:
+    """The shader's blocks have a fixed number of threads, even if the dispatch has fewer."""
+    _, y, z = block
+    return USUAL_BLOCK // (y * z), y, z

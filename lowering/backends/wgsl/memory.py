@@ -6,11 +6,13 @@ that is wider takes two.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lowering.analysis.alignment import base_alignment
 from lowering.analysis.effects import is_write
+from lowering.analysis.facts import ALIGNMENT
 from lowering.backends.wgsl.capabilities import Capabilities
 from lowering.ir import ops
 from lowering.ir.nodes import Access, Atomic, Const, Function, Input, Instr, Region, Space, Value
@@ -34,6 +36,11 @@ class Words(Region):
     is_written: bool = True
     parts: int = 1  # the bindings that it is cut into
     part_bytes: int = 0
+    width: int = 1  # if it is more, the array holds vectors of so many words
+
+
+IN_VECTOR = object()
+"""The remark of an access whose offset counts vectors. Its displacement is the component."""
 
 
 FIRST_LOCK, LOCKS = 256, 4096
@@ -90,6 +97,17 @@ def words_for(
     )
 
 
+def vector_width(
+    words: Words, accesses: Sequence[Instr], capabilities: Capabilities, aligned: Collection[object]
+) -> int:
+    """A driver checks the bounds of each access, and so does not merge neighbouring ones by itself."""
+    if words.is_atomic or words.parts > 1 or (words.is_written and not capabilities.stores_components):
+        return 1
+    varying = (node for node in accesses if not isinstance(node.args[0], Const))
+    gains = any(base_alignment(node, aligned) == ALIGNMENT for node in varying)
+    return ALIGNMENT // words.word.size if gains else 1
+
+
 def to_bits(value: Term, word: Type) -> Term:
     """With zeros above them."""
     if value.type is word or value.type is BOOL:
@@ -110,9 +128,12 @@ class _Cell(NamedTuple):
     position: Term
     shift: Term  # in bits
     step: int = 1
+    component: int | None = None  # if it is known, `position` counts vectors
 
     @property
     def following(self) -> _Cell:
+        if self.component is not None:
+            return self._replace(component=self.component + 1)
         return self._replace(position=self.position + self.step)
 
     def part(self, word: Term, type: Type) -> Term:
@@ -126,9 +147,15 @@ class _Cell(NamedTuple):
 
 
 class LowerAccesses(Rewriter):
-    def __init__(self, function: Function, places: Mapping[Region, Place], is_ordered: bool) -> None:
+    def __init__(
+        self,
+        function: Function,
+        places: Mapping[Region, Place],
+        is_ordered: bool,
+        aligned: Collection[object],
+    ) -> None:
         super().__init__(function)
-        self._places, self._is_ordered = places, is_ordered
+        self._places, self._is_ordered, self._aligned = places, is_ordered, aligned
 
     def instr(self, node: Instr, args: list[Value]) -> Value | None:
         if node.op is ops.FENCE:
@@ -137,7 +164,11 @@ class LowerAccesses(Rewriter):
         if not isinstance(node.attr, Access) or isinstance(node.attr.region, Words):
             return super().instr(node, args)
         (offset, *operands), type = (Term(self.builder, arg) for arg in args), accessed_value(node).type
-        cell = self._cell(node.attr, offset, type)
+        is_in_vector = (
+            self._places[node.attr.region].words.width > 1
+            and base_alignment(node, self._aligned) == ALIGNMENT
+        )
+        cell = self._in_vector(node.attr, offset) if is_in_vector else self._cell(node.attr, offset, type)
         if node.op is ops.LOAD:
             return self._load(cell, type).value
         if node.op is ops.STORE:
@@ -163,6 +194,13 @@ class LowerAccesses(Rewriter):
         position = ((address >> size.bit_length() - 1) + whole) * step + (0 if step == 1 else first)
         return _Cell(words, position, shift.to(UNSIGNED[8 * size]), step)
 
+    def _in_vector(self, access: Access, offset: Term) -> _Cell:
+        words, start, displacement, _ = self._places[access.region]
+        whole, rest = divmod(int(access.displacement) + displacement, ALIGNMENT)
+        component, byte = divmod(rest, words.word.size)
+        position = (offset.to(I32) + Term(self.builder, start) >> ALIGNMENT.bit_length() - 1) + whole
+        return _Cell(words, position, Term(self.builder, Const(words.word, 8 * byte)), component=component)
+
     # Whole words
 
     def _word(self, cell: _Cell, kind: str, *operands: Term) -> Term:
@@ -174,6 +212,8 @@ class LowerAccesses(Rewriter):
             kind = "exchange" if kind == "store" else kind
         op = ops.ATOMIC if words.is_atomic else ops.LOAD if kind == "load" else ops.STORE
         access = Access(words, atomic=Atomic(kind) if words.is_atomic else None)
+        if cell.component is not None:
+            access = Access(words, cell.component, remark=IN_VECTOR)
         args = (x.value for x in (position, *operands))
         result = Term(self.builder, self.builder.emit(op, *args, type=words.word, attr=access))
         if is_ordered:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from lowering.backends.wgsl.capabilities import Capabilities
 from lowering.backends.wgsl.control import ControlWriter
-from lowering.backends.wgsl.memory import ZERO, Words
+from lowering.backends.wgsl.memory import IN_VECTOR, ZERO, Words
+from lowering.backends.wgsl.vectors import whole_stores
 from lowering.ir import ops
 from lowering.ir.nodes import Call, Const, Function, Input, Instr, Space, Value
 from lowering.ir.traversal import functions, instructions_in, is_terminator
@@ -110,6 +111,8 @@ class Source:
             self.add(f"@group(0) @binding({first + part}) var<storage, {mode}> {name}: array<{kind}>;")
 
     def _element(self, words: Words) -> str:
+        if words.width > 1:
+            return f"vec{words.width}<{words.word}>"
         return f"atomic<{words.word}>" if words.is_atomic else words.word.name
 
     def array(self, words: Words) -> str:
@@ -171,6 +174,7 @@ class _FunctionWriter(ControlWriter):
         # Formulas subtract to find out what rounding has lost, so even fast math must not cancel there.
         exact = (x for x in instructions_in(function.body) if x.op in (ops.SUB, ops.FMA) and x.type.is_float)
         self._subtracted = {arg for node in exact for arg in node.args}
+        self._merged = {store: stores for stores in whole_stores(function) for store in stores}
         types = [source.type_name(result.type) for result in function.results]
         self._result = f"{source.name(function, 'function')}_results" if types else ""
         if types:
@@ -235,11 +239,28 @@ class _FunctionWriter(ControlWriter):
             most = I32.max if words.space is Space.GLOBAL else length_of(words) - 1
             position = position if words.parts > 1 else Const(I32, min(max(position.value, 0), most))
         at, *operands = map(self.text, [position, *node.args[1:]])
-        if words.parts > 1 or kind == "compare_exchange":
+        if stores := self._merged.get(node):
+            if node is stores[-1]:
+                components = ", ".join(self.text(store.args[1]) for store in stores)
+                self.write(f"{self._source.array(words)}[{at}] = vec{words.width}({components});")
+            return
+        if words.width > 1:
+            text = self._in_vector(node, at, operands)
+        elif words.parts > 1 or kind == "compare_exchange":
             text = f"{self._source.accessor(words, kind)}({', '.join([at, *operands])})"
         else:
             text = plain_access(words, kind, f"{self._source.array(words)}[{at}]", *operands)
         self.write(f"{text};" if kind == "store" else f"let {self.text(node)} = {text};")
+
+    def _in_vector(self, node: Instr, at: str, operands: list[str]) -> str:
+        array, width = self._source.array(node.attr.region), node.attr.region.width
+        if node.attr.remark is not IN_VECTOR:
+            return " = ".join([f"{array}[{at} >> {width.bit_length() - 1}u][{at} & {width - 1}]", *operands])
+        vector = f"{array}[{at}]"
+        if node.op is ops.LOAD:  # the driver merges the loads of one vector
+            self.write(f"let {self.text(node)}_all = {vector};")
+            vector = f"{self.text(node)}_all"
+        return " = ".join([f"{vector}[{node.attr.displacement}]", *operands])
 
     def _guarded(self, node: Instr, text: str) -> str:
         """Drivers regroup floats as they like, and some assume that there is no NaN."""

@@ -82,6 +82,23 @@ class RecordFaults(Rewriter):
         )
 
 
+class LeaveForBarrier(Rewriter):
+    """For a kernel that ends with `block_sums`: a thread that has failed must still reach its one barrier."""
+
+    def run(self) -> Function:
+        self._barrier = self.builder.label()
+        return super().run()
+
+    def instr(self, node: Instr, args: list[Value]) -> Value | None:
+        if node.op is ops.FAIL:
+            self.builder.jump(self._barrier)
+            return None
+        if node.op is ops.BARRIER:
+            self.builder.jump(self._barrier)
+            self.builder.land(self._barrier)
+        return super().instr(node, args)
+
+
 class LowerWarps(Rewriter):
     """Without the hardware's help, lanes meet in shared memory. All of the block must then take part."""
 

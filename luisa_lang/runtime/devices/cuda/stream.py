@@ -11,9 +11,10 @@ from bytecode_frontend.settings import settings
 from lowering.analysis.facts import Facts
 from lowering.backends.cuda.backend import BACKEND, CudaBackend
 from lowering.backends.cuda.gpu import Gpu, LoadedKernel
-from lowering.backends.cuda.kernel import USUAL_BLOCK, CudaKernel
+from lowering.backends.cuda.kernel import CudaKernel
 from lowering.backends.cuda.launching import GpuStream, Graph, LaunchGrid
 from lowering.backends.llvm.target import WORD
+from lowering.backends.simt.mapping import USUAL_BLOCK
 from luisa_lang.runtime import disk_cache, profiling, reports
 from luisa_lang.runtime.command import Command
 from luisa_lang.runtime.compiled import Compiled

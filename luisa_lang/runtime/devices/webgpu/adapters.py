@@ -29,6 +29,7 @@ _DRIVER_ADVICE = {
 _MAX_PART_BYTES = 1 << 30  # so that offsets fit an i32
 _OTHER_BINDINGS = 4  # control and scratch. Metal also counts the launch's words, and one of wgpu's own
 MAX_WORD_BYTES = 1 << 16
+MAX_READ_BYTES = 1 << 23  # at once. They pass through a buffer that is kept
 
 
 def _wgpu() -> Any:
@@ -71,7 +72,12 @@ class Gpu:
             raise DeviceUnavailable(f"{self.name} has no 64-bit integers; {fix}")
         limits = {name: adapter.limits[name] for name in _LIMITS}
         self.device = adapter.request_device_sync(required_features=features, required_limits=limits)
-        self.queue = self.device.queue
+        from luisa_lang.runtime.devices.webgpu import wgpu_adapter
+
+        self.queue, self._create_shader = (
+            wgpu_adapter.Queue(self.device, MAX_READ_BYTES),
+            wgpu_adapter.create_shader,
+        )
         most_bytes, binding_bytes, arrays, self.shared_bytes, *threads, self.most_groups, word_bytes = (
             limits.values()
         )
@@ -96,7 +102,7 @@ class Gpu:
         layout = self.device.create_bind_group_layout(entries=entries)
         pipeline = self.device.create_compute_pipeline(
             layout=self.device.create_pipeline_layout(bind_group_layouts=[layout]),
-            compute={"module": self.device.create_shader_module(code=text), "entry_point": "main"},
+            compute={"module": self._create_shader(self.device, text), "entry_point": "main"},
         )
         return pipeline, layout
 
@@ -108,12 +114,11 @@ class Gpu:
     def encoding(self) -> Iterator[Any]:
         with self.lock:
             yield (encoder := self.device.create_command_encoder())
-            self.queue.submit([encoder.finish()])
+            self.device.queue.submit([encoder.finish()])
 
-    def launch(self, pipeline: Any, bindings: Any, groups: tuple[int, int, int]) -> None:
-        with self.encoding() as encoder:
-            compute = encoder.begin_compute_pass()
-            compute.set_pipeline(pipeline)
-            compute.set_bind_group(0, bindings)
-            compute.dispatch_workgroups(*groups)
-            compute.end()
+    def read(self, buffer: Any, offset: int, size: int) -> bytes:
+        with self.lock:
+            data = self.queue.read(buffer, offset, size)
+        if data is None:
+            raise RuntimeError(f"the driver of {self.name} has given up, and its buffers are lost")
+        return data

@@ -146,8 +146,8 @@ class LoadedKernel:
                 self._space.transfer(copy, original, count)
             for groups, trailer in grids:
                 struct.pack_into(f"={len(trailer)}q", words, len(words) - WORD * len(trailer), *trailer)
-                self._gpu.queue.write_buffer(self._gpu.words, 0, words)
-                self._gpu.launch(bound.pipeline, bound.bindings, groups)
+                self._gpu.queue.write(self._gpu.words, 0, words)
+                self._gpu.queue.launch(bound.pipeline, bound.bindings, groups)
             for original, copy, count, _ in filter(lambda each: each.is_written, bound.copies):
                 self._space.transfer(original, copy, count)
 

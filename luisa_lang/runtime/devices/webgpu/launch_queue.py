@@ -75,7 +75,8 @@ class WebGpuQueue(LaunchQueue):
 
     def load(self, compiled: Compiled, facts: Facts, size: Triple) -> tuple[Sequence[int], str]:
         try:
-            loaded = load(self._space, compiled, facts._replace(unchanging=frozenset()))
+            facts = self._space.gpu.backend.specialize(compiled.program, facts, size, {})
+            loaded = load(self._space, compiled, facts)
         except CompileError as error:
             raise OnlyForHost(error.cause) from None
         self._kernels[id(loaded)] = loaded

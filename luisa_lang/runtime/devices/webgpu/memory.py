@@ -18,7 +18,7 @@ from luisa_lang.runtime.ordering import Scoreboard
 FIRST_ADDRESS = 1 << 60  # beyond any of the host's
 ALIGNMENT = 256
 _COPY_UNIT = 4  # bytes. The queue copies only whole ones
-_MAX_COPY = 1 << 26  # each passes through a buffer of that size
+_MAX_COPY = adapters.MAX_READ_BYTES - 2 * _COPY_UNIT
 _MAX_BYTES = 1 << 40
 _MAX_QUEUED_BYTES = 1 << 28
 
@@ -79,7 +79,7 @@ class WebGpuSpace(AddressSpace):
         self._queued_bytes += size
         if self._queued_bytes > _MAX_QUEUED_BYTES:
             self._queued_bytes = 0
-            self.gpu.queue.on_submitted_work_done_sync()
+            self.gpu.queue.wait()
 
     def holding(self, address: int) -> Allocation:
         with self.gpu.lock:
@@ -122,8 +122,7 @@ class WebGpuSpace(AddressSpace):
     def _read_into(self, data: memoryview, address: int) -> None:
         for buffer, offset, done, count in self._pieces(address, len(data)):
             before, after = offset % _COPY_UNIT, -(offset + count) % _COPY_UNIT
-            with self.gpu.lock:
-                found = self.gpu.queue.read_buffer(buffer, offset - before, before + count + after)
+            found = memoryview(self.gpu.read(buffer, offset - before, before + count + after))
             data[done : done + count] = found[before : before + count]
 
     def write(self, address: int, data: bytes | memoryview) -> None:
@@ -134,9 +133,9 @@ class WebGpuSpace(AddressSpace):
                     [self.read(address - before, before), data, self.read(address + len(data), after)]
                 )
             for buffer, offset, done, count in self._pieces(address - before, len(data)):
-                self.gpu.queue.write_buffer(buffer, offset, data[done : done + count])
+                self.gpu.queue.write(buffer, offset, data[done : done + count])
                 if count > adapters.MAX_WORD_BYTES:
-                    self.gpu.queue.submit([])  # until then, it is not even begun
+                    self.gpu.device.queue.submit([])  # until then, it is not even begun
                     self._count(count)
 
 

@@ -26,11 +26,11 @@ def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -
     has_subgroups = "subgroup" in features
     buffers = [gpu.create_buffer(array.nbytes) for array in given]
     for buffer, array in zip(buffers, given, strict=True):
-        gpu.queue.write_buffer(buffer, 0, array)
+        gpu.queue.write(buffer, 0, array.tobytes())
     pipeline, layout = gpu.compile(_shader(dtypes, has_subgroups), ["storage"] * len(given))
-    gpu.launch(pipeline, gpu.bind(layout, buffers), (1, 1, 1))
+    gpu.queue.launch(pipeline, gpu.bind(layout, buffers), (1, 1, 1))
     counts, *results = (
-        np.frombuffer(gpu.queue.read_buffer(buffer), array.dtype).reshape(array.shape)
+        np.frombuffer(gpu.read(buffer, 0, array.nbytes), array.dtype).reshape(array.shape)
         for buffer, array in zip(buffers, given, strict=True)
     )
     if (counts[:, 0] != pow(3, _PASSES, 1 << 32)).any():
@@ -51,6 +51,7 @@ def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -
         ),
         keeps_subnormal_f32=_keeps_subnormals(*pairs[0]),
         keeps_subnormal_f64=_keeps_subnormals(*pairs[-1]),
+        stores_components=info["backend_type"] == "Vulkan",
         keeps_nan=info["backend_type"] == "Vulkan",
         # Mesa spells out a choice among all the elements wherever one is indexed.
         private_bytes=32 if gpu.is_software else Capabilities().private_bytes,

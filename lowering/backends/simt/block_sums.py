@@ -16,7 +16,6 @@ from lowering.ir.types import I32, U32, Type
 
 MAX_BYTES = 8192
 """Of one array."""
-MAX_ARRAYS = 4
 BLOCK = Options().block
 TURNS = (16, 4)
 """How many threads each of the GPU's stands for, along x and y."""
