@@ -188,3 +188,14 @@ def copy_elements(target: Any, source: Any, has_rows: bool) -> None:
 
 def copying(target: Buffer[Any], source: Any) -> Command:
     return copy_elements(target, source, target.size > _ROW).dispatch(_rows_of(target.size))
+
+
+@kernel
+def add_elements(target: Any, source: Any, has_rows: bool) -> None:
+    if (number := _number(has_rows)) < target.size:
+        index = _index(number, target)
+        target[index] += target.element(source[index])
+
+
+def adding(target: Buffer[Any], source: Buffer[Any]) -> Command:
+    return add_elements(target, source, target.size > _ROW).dispatch(_rows_of(target.size))

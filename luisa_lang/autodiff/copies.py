@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from luisa_lang.autodiff.adjoints import copying, has_floats
+from luisa_lang.autodiff.adjoints import adding, copying, has_floats
 from luisa_lang.autodiff.arrays import DifferentiableArray
 from luisa_lang.runtime.arrays import as_array
 from luisa_lang.runtime.buffer import Buffer
-from luisa_lang.runtime.device import compiled_device, device_of
+from luisa_lang.runtime.device import Device, compiled_device, device_of
+from luisa_lang.runtime.observers import is_recording
 from luisa_lang.runtime.spans import intersect
 from luisa_lang.types.ndarrays import axes_of
 from luisa_lang.types.structs import element_for
@@ -32,6 +33,18 @@ def copy_by_kernel(target: Buffer[Any], source: object, is_recorded: Callable[[r
         device.run(copying(array, original))
     device.run(copying(target, array))
     return True
+
+
+def is_followed(array: object, device: Device) -> bool:
+    """Whether a tape records, and this is a buffer of floats that the device's kernels can use."""
+    is_own = isinstance(array, Buffer) and array.memory.space is device.space and array.dtype.base.kind == "f"
+    return is_own and is_recording()
+
+
+def add_to(target: Buffer[Any], source: Buffer[Any]) -> None:
+    """Adding to zeros makes a copy by which, and by whose original, a tape can both differentiate."""
+    if target.size:
+        compiled_device(device_of(target)).run(adding(_numbers_of(target), _numbers_of(source)))
 
 
 def _viewed(source: object, is_recorded: Callable[[range], bool]) -> Buffer[Any] | None:

@@ -18,6 +18,7 @@ from bytecode_frontend.values.pytrees import register as register_tree
 from bytecode_frontend.values.text import noun
 from lowering.ir.nodes import Role
 from luisa_lang.autodiff.arrays import DifferentiableArray
+from luisa_lang.autodiff.copies import add_to, is_followed
 from luisa_lang.extend.arrays import (
     ArrayBase,
     array_at,
@@ -107,6 +108,7 @@ __all__ = [
     "StringHandle",
     "Symbolic",
     "Unanswered",
+    "add_to",
     "array_at",
     "as_array",
     "as_floats",
@@ -129,6 +131,7 @@ __all__ = [
     "is_commutative",
     "is_compiling",
     "is_complex",
+    "is_followed",
     "is_recording",
     "is_run_time",
     "kind_of",

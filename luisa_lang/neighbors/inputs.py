@@ -43,7 +43,9 @@ def dimensions(points: lc.Buffer[Any]) -> int:
 
 def points(device: lc.Device, given: Any, wanted: int | None = None) -> lc.Buffer[Any]:
     """An array of floats in the device's memory is used where it lies, and anything else is copied there."""
-    is_odd = isinstance(given, np.ndarray) and not (given.dtype in ("f4", "f8") and given.flags.aligned)
+    is_odd = isinstance(given, np.ndarray) and not (
+        type(given) is np.ndarray and given.dtype in ("f4", "f8") and given.flags.aligned
+    )
     buffer = None if is_odd else extend.as_array(given)
     if buffer is None or buffer.memory.space is not device.space or kind(buffer) is None:
         buffer = _copied(device, np.asanyarray(given if buffer is None else buffer.numpy()), wanted)

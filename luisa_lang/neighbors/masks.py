@@ -28,7 +28,7 @@ def _set_bits() -> Any:
     """For each byte, the positions of its set bits, and then those of the others."""
     rows = [sorted(range(8), key=lambda bit: ~byte >> bit & 1) for byte in range(256)]
     vectors: Any = lc.Vector
-    return lc.view(np.array(rows, np.int32), vectors[i32, 8])
+    return lc.Device("cpu").from_numpy(np.array(rows, np.int32), vectors[i32, 8])
 
 
 def by_listing(groups: Iterator[Group]) -> Iterator[Any]:

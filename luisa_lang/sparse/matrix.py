@@ -87,10 +87,13 @@ class Matrix(rows.Rows, extend.Composite):
     def __neg__(self) -> Matrix:
         return self * -1
 
-    def __truediv__(self, divisor: float) -> Matrix:
-        return self * (1 / float(divisor)) if extend.kind_of(divisor) else NotImplemented
+    def __truediv__(self, divisor: Any) -> Matrix:
+        return self * (1 / float(divisor)) if extend.kind_of(divisor) else self._scaled(divisor, True)
 
     def __mul__(self, factor: Any) -> Matrix:
+        return self._scaled(factor, False)
+
+    def _scaled(self, factor: Any, divides: bool) -> Matrix:
         """By a number, or by an array of one number, which a tape can differentiate by."""
         extend.require_host()
         if extend.kind_of(factor):
@@ -102,9 +105,12 @@ class Matrix(rows.Rows, extend.Composite):
         ):
             factor = arrays.on_device(array, self.device, "the factor").flattened()
         else:
-            raise TypeError(f"`*` scales a sparse matrix by a number, not {extend.noun(factor)}; use `@`")
+            raise TypeError(
+                f"a sparse matrix is scaled by a number, not {extend.noun(factor)}"
+                + "; use `@`" * (not divides)
+            )
         values = self.device.create_unfilled(self.type, (self.nnz,))
-        self._submit(rows.scale_values(self.values, factor, values), self.nnz)
+        self._submit(rows.scale_values(self.values, factor, divides, values), self.nnz)
         return Matrix(self.pattern, values)
 
     __rmul__ = __mul__

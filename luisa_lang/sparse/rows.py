@@ -126,7 +126,8 @@ def add_values(a: Any, sign: Any, b: Any, out: Any) -> None:
 
 
 @lc.kernel(checked=False)
-def scale_values(values: Any, factor: Any, out: Any) -> None:
+def scale_values(values: Any, factor: Any, divides: bool, out: Any) -> None:
     """`factor` is a number, or an array of one."""
     at = lc.dispatch_id().x
-    out[at] = values[at] * entries.kind(out.element)(factor if extend.kind_of(factor) else factor[0])
+    number = entries.kind(out.element)(factor if extend.kind_of(factor) else factor[0])
+    out[at] = values[at] / number if divides else values[at] * number

@@ -310,3 +310,19 @@ def test_gradients_pass_through_steps_that_rebuild(compiled_device, checkpoints)
     by_points, by_strength = (x.numpy() for x in tape.gradient(loss, [*sources]))
     difference = (simulate(*inputs(1e-7))[0] - simulate(*inputs(-1e-7))[0]) / 2e-7
     assert (by_points * direction).sum() + by_strength[0] == pytest.approx(difference, rel=1e-5)
+
+
+def test_a_jit_function_queries_a_grid_on_a_tape():
+    cpu, points = lc.Device("cpu"), np.random.default_rng(0).random((40, 2))
+    grid, x, loss = lc.HashGrid(cpu, points, 0.3), cpu.from_numpy(points, lc.double2), np.zeros(1)
+
+    @lc.jit
+    def spread(x, loss):
+        for i in range(len(x)):
+            for j in grid.neighbors(x[i]):
+                loss[0] += lc.length_squared(x[i] - x[j])
+
+    with lc.Tape() as tape:
+        spread(x, loss)
+    offsets = (points[:, None] - points) * expected(points, points, 0.3)[..., None]
+    np.testing.assert_allclose(tape.gradient(loss, x).numpy(), 4 * offsets.sum(axis=1), atol=1e-12)

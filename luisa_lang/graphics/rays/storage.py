@@ -36,7 +36,8 @@ def checked_device(device: object) -> lc.Device:
 
 def triples(array: Any, name: str, kinds: str) -> np.ndarray[Any, Any]:
     """As a NumPy array of three columns, whose dtype is of one of these kinds."""
-    buffer = None if type(array) is np.ndarray else extend.as_array(array)
+    is_numpys = isinstance(array, np.ndarray) and not np.ma.isMaskedArray(array)
+    buffer = None if is_numpys else extend.as_array(array)
     given = np.asarray(array if buffer is None else buffer.numpy())
     if not given.size:
         return np.zeros((0, 3), np.int32)
@@ -52,6 +53,9 @@ def points(device: lc.Device, array: Any, name: str) -> lc.Buffer[Any]:
     if isinstance(array, lc.Buffer) and array.memory.space is device.space:
         if array.element is lc.float3 and array.ndim == 1:
             return array
+        if extend.is_followed(array, device) and (array.shape + array.dtype.shape)[1:] == (3,):
+            extend.add_to(copy := device.create_buffer(lc.float3, len(array)), array)
+            return copy
     with np.errstate(over="ignore"):  # an infinity is reported later
         return device.from_numpy(triples(array, name, "iuf"), lc.float3)
 

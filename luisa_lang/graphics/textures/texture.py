@@ -43,9 +43,12 @@ class Texture(Sampled, extend.Composite, extend.DifferentiableArray, ABC):
             raise TypeError("a texture is made on the host; make it there, and pass it as an argument")
         if not isinstance(device, lc.Device):
             raise TypeError(f"a texture's first argument is an lc.Device, not {extend.noun(device)}")
-        texels = inputs.texel_array(array)
+        is_followed = extend.is_followed(array, device)
+        texels = inputs.texel_array(np.zeros(array.shape, array.dtype) if is_followed else array)
         self._allocate(device, texels.shape, texels.dtype.name, filter, address, mipmaps, srgb)
         extend.initialize(self.texels, texels)
+        if is_followed:
+            extend.add_to(self.texels, array)
         self.update_mipmaps()
 
     def _allocate(
@@ -130,10 +133,11 @@ class Texture(Sampled, extend.Composite, extend.DifferentiableArray, ABC):
 
     def copy_from(self, array: Any) -> None:
         """Replace level 0 with an array like that of `numpy()`, and update the mipmaps."""
-        texels, own = inputs.texel_array(array), self.dtype.base
-        if texels.dtype != own and not texels.dtype.kind == own.kind == "f":
+        texels = array if extend.is_followed(array, self._device) else inputs.texel_array(array)
+        own, given = self.dtype.base, texels.dtype.base
+        if given != own and not given.kind == own.kind == "f":
             raise TypeError(
-                f"this texture holds {own}, and {texels.dtype} has another scale; scale the array, and "
+                f"this texture holds {own}, and {given} has another scale; scale the array, and "
                 f"convert it with .astype(np.{own})"
             )
         self.texels.copy_from(texels)

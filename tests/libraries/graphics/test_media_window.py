@@ -2,11 +2,13 @@
 
 import base64
 import gc
+import threading
 
 import numpy as np
 import pytest
 
 import luisa_lang as lc
+from luisa_lang.graphics.media.windows import notebook
 from luisa_lang.graphics.media.windows import window as window_module
 from tests.support.scripts import ROOT
 
@@ -137,6 +139,15 @@ with lc.Window() as window:
             print(window.pressed)
             window.close()
 """
+
+
+def test_a_notebook_sends_the_last_of_many_quick_frames():
+    pytest.importorskip("jupyter_rfb")
+    screen, sent, has_last = notebook.Notebook(None, is_bounded=True), [], threading.Event()
+    screen._canvas.send_frame = lambda rgb: (sent.append(rgb.max()), rgb.max() == 9 and has_last.set())
+    for shade in range(10):
+        screen.present(np.full((2, 3, 3), shade, np.uint8), "")
+    assert has_last.wait(30) and sent == sorted(sent)
 
 
 @pytest.mark.slow

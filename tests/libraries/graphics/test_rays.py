@@ -370,3 +370,26 @@ def test_export():
 def test_a_derivative_of_a_function():
     mesh = lc.Mesh(lc.Device("cpu"), np.eye(3), [[0, 1, 2]])
     np.testing.assert_allclose(lc.grad(distance_to, 1)(mesh, lc.float3(0)), -1 / 3, 1e-6)
+
+
+@pytest.mark.parametrize("element", [lc.f32, lc.f64, lc.double3])
+def test_a_new_mesh_passes_its_gradient_on(compiled_device, element):
+    @lc.kernel
+    def depth(mesh, loss):
+        loss[0] = mesh.trace_closest((1, 1, 5), (0, 0, -1)).t
+
+    corners = compiled_device.from_numpy([[0, 0, 0], [4, 0, 0], [0, 4, 1]], element)
+    loss = compiled_device.create_buffer(lc.f32, 1)
+    with lc.Tape() as tape:
+        mesh = lc.Mesh(compiled_device, corners, [[0, 1, 2]])
+        compiled_device.run(depth(mesh, loss).dispatch(1))
+    for gradient in tape.gradient(loss, [corners, mesh.vertices]):
+        np.testing.assert_allclose(gradient.numpy()[:, 2], [-0.5, -0.25, -0.25], atol=1e-6)
+
+
+def test_trimeshs_own_arrays_are_copied():
+    box, cpu = pytest.importorskip("trimesh").creation.box(), lc.Device("cpu")
+    assert np.array_equal(lc.Mesh(cpu, box.vertices, box.faces).vertices.numpy(), box.vertices)
+    assert len(lc.HashGrid(cpu, box.vertices, 1)) == 8
+    with pytest.raises(TypeError, match="mask"):
+        lc.Mesh(cpu, box.vertices, np.ma.masked_equal(np.array(box.faces), 3))

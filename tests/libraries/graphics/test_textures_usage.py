@@ -308,3 +308,23 @@ def test_only_f32_texels_have_gradients():
         CPU.run(corners(out, [texture]).dispatch(1))
     with pytest.raises(TypeError, match=r"texture of f32, not of u8; make it from np.float32\(array\) / 255"):
         tape.gradient(out, texture)
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+@pytest.mark.parametrize("element", [lc.f32, lc.double2])
+def test_a_gradient_reaches_the_buffer_that_filled_a_texture(compiled_device, element, is_new):
+    @lc.kernel
+    def look(texture, loss):
+        loss[0] = texture.sample((0.5, 0.5), 1)[1] ** 2
+
+    source = compiled_device.from_numpy(np.full((2, 2, 2), 3), element)
+    texture = lc.Texture2D(compiled_device, np.zeros((2, 2, 2)), mipmaps=True)
+    loss = compiled_device.create_buffer(lc.f32, 1)
+    with lc.Tape() as tape:
+        if is_new:
+            texture = lc.Texture2D(compiled_device, source, mipmaps=True)
+        else:
+            texture.copy_from(source)
+        compiled_device.run(look(texture, loss).dispatch(1))
+    for gradient in tape.gradient(loss, [source, texture][: 1 + is_new]):
+        assert gradient.numpy().tolist() == [[[0, 1.5]] * 2] * 2

@@ -38,6 +38,7 @@ def test_arithmetic(device, types):
     )
     assert_same(a + b, A + B)
     assert_same(np.float32(2) * a - a / 4, 1.75 * A)
+    assert_same(a / device.from_numpy([4.0]), A / 4)
     assert_same(-a - b * 0.1, -A - 0.1 * B)
     assert_same(a.T, A.T)
     assert_same(a @ c, A @ C)

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import threading
 import time
 from collections import deque
 from pathlib import Path
@@ -38,6 +39,8 @@ class Notebook:
         self._output: Any = None
         self._latest: NDArray[np.uint8] | None = None
         self._opened = self._sent = 0.0
+        self._sending = threading.RLock()
+        self._timer: threading.Timer | None = None
         listen(self._canvas.model_id, self._receive)
         listen(self._button.model_id, lambda _: self._events.append(("close",)))
 
@@ -49,9 +52,18 @@ class Notebook:
             self._output = self._display.display(box, display_id=True)
             self._opened = time.monotonic()
         self._canvas.title = title
-        self._latest = rgb.copy()
-        if time.monotonic() - self._sent >= _FRAME_INTERVAL:
-            self._sent = time.monotonic()
+        with self._sending:
+            self._latest = rgb.copy()
+            if self._timer is None:  # or else it is going to send this one
+                if (wait := self._sent + _FRAME_INTERVAL - time.monotonic()) > 0:
+                    self._timer = threading.Timer(wait, self._send)
+                    self._timer.start()
+                else:
+                    self._send()
+
+    def _send(self) -> None:
+        with self._sending:
+            self._sent, self._timer = time.monotonic(), None
             self._canvas.send_frame(self._latest)
 
     def events(self) -> list[Event]:
@@ -66,6 +78,8 @@ class Notebook:
         return [self._events.popleft() for _ in range(len(self._events))]
 
     def close(self) -> None:
+        if timer := self._timer:
+            timer.join()
         if self._latest is not None:
             # A saved notebook keeps a picture, but not a widget.
             with tempfile.TemporaryDirectory() as folder:
