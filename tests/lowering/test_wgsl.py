@@ -124,6 +124,20 @@ def test_subnormal_numbers_keep_their_values(vulkan, function, exact, dtype):
     assert_same_bits(found, expected)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_subnormal_number_in_the_middle_of_a_formula(vulkan, dtype):
+    def formula(a, b, c):
+        return abs(a / c - b / c) * c / b
+
+    rng, half = np.random.default_rng(6), np.finfo(dtype).maxexp // 2
+    a, b, c = (2.0 ** (rng.choice([-half, 0, half], (3, 4000)) + rng.integers(-8, 8, (3, 4000)))).astype(
+        dtype
+    )
+    with np.errstate(all="ignore"):
+        assert ((a / c > 0) & (a / c < np.finfo(dtype).tiny)).any()
+        assert_same_bits(each(vulkan, formula, a, b, c), formula(a, b, c))
+
+
 @pytest.mark.parametrize("name", ["trunc", "floor", "ceil", "round"])
 def test_whole_numbers_of_every_size(vulkan, name):
     sizes = np.add.outer(2.0 ** np.arange(-2, 55), [-1.5, -0.5, -0.25, 0, 0.25, 0.5, 1.5]).ravel()

@@ -209,6 +209,8 @@ for case in sys.argv[2:]:
 
 @pytest.mark.slow
 def test_a_later_process_hits_unless_the_kernel_or_a_global_has_changed(compiled_device, folder):
+    if compiled_device.name not in ("cpu", "cuda"):
+        pytest.skip("its driver makes the machine code, and has a cache of its own")
     paths = [str(Path(lc.__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     env = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONHASHSEED": "random", "LUISA_CACHE_DIR": str(folder)}
 

@@ -7,7 +7,8 @@ from lowering.backends.math import softfloat
 from lowering.backends.math.floats import by_type, fraction_bits, max_exponent
 from lowering.backends.wgsl.capabilities import Capabilities
 from lowering.backends.wgsl.formulas import Formula, SharedFormulas, copy_sign, with_bits
-from lowering.backends.wgsl.subnormals import Subnormals
+from lowering.backends.wgsl.memory import ZERO
+from lowering.backends.wgsl.subnormals import keep_subnormals
 from lowering.ir import ops
 from lowering.ir.nodes import Const, Function, Instr, Value
 from lowering.ir.rewriter import Rewriter, rewrite
@@ -18,8 +19,8 @@ from lowering.ir.types import F64, I32, U32, UNSIGNED, Type
 def legalize_arithmetic(entry: Function, capabilities: Capabilities, fast_math: bool) -> Function:
     floats = _Floats(capabilities, fast_math)
     entry = rewrite(entry, lambda function: _Apply(function, _in_simpler_terms))
-    if not fast_math and (subnormals := Subnormals(capabilities)).suits(entry):
-        entry = rewrite(entry, lambda function: _Apply(function, subnormals.formula))
+    if not fast_math:
+        entry = keep_subnormals(entry, capabilities)
     entry = rewrite(entry, lambda function: _Apply(function, floats.formula))
     return rewrite(entry, lambda function: _Apply(function, _of_integers))
 
@@ -160,10 +161,20 @@ def _of_integers(node: Instr) -> Formula | None:
     if op in (ops.CLZ, ops.CTZ, ops.POPCOUNT):
         return lambda x: _count(op, x.bitcast(UNSIGNED[type.bits])).to(type)
     wide = type if type.bits >= 32 else I32
+    if type is I32 and (negated := _negated_operand(node)) is not None:
+        # NVIDIA's assembler drops a negation that it can see in `min(a, -b, c)`.
+        return lambda *terms: Term(terms[0].builder, ZERO).to(I32) - terms[negated]
     formula: Formula = (
         functools.partial(_shift, op) if op in (ops.SHL, ops.SHR) else lambda a, *b: a.apply(op, *b)
     )
     return lambda *terms: formula(*(x.to(wide) for x in terms)).to(node.type)
+
+
+def _negated_operand(node: Instr) -> int | None:
+    first, last = (x.value if isinstance(x, Const) else None for x in (node.args[0], node.args[-1]))
+    if node.op is ops.NEG or (node.op is ops.MUL and last == -1):
+        return 0
+    return 1 if (node.op, first) in ((ops.SUB, 0), (ops.MUL, -1)) else None
 
 
 def _shift(op: ops.Op, a: Term, count: Term) -> Term:

@@ -42,6 +42,7 @@ from lowering.backends.wgsl.threads import (
     RecordFaults,
     without_region_parameters,
 )
+from lowering.backends.wgsl.waiting import LeaveAfterPass, holds_up_others
 from lowering.ir import ops
 from lowering.ir.module import SIZE, WARP_SIZE, Triple
 from lowering.ir.nodes import Function, Input, Instr, Loop, Region, Space
@@ -50,6 +51,7 @@ from lowering.ir.types import I32, I64, U64
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.expand import Expand
 from lowering.passes.pipeline import MachineNeeds, run, step
+from lowering.passes.scalar_replacement import PromoteLocals
 from lowering.program import Program
 
 TABLES = Region(Space.GLOBAL, "tables")
@@ -95,14 +97,18 @@ def lower(program: Program, facts: Facts, capabilities: Capabilities) -> ThreadM
             raise Unsupported(cause, "Make the array before the loop, with a row for each thread.", node.site)
     converges_blocks = bool(cooperation and (cooperation.has_barriers or not capabilities.has_warps))
     entry = program.lower(
-        facts, MachineNeeds(expansions(options.fast_math), converges_blocks=converges_blocks)
+        facts,
+        MachineNeeds(expansions(options.fast_math), defers_checks=True, converges_blocks=converges_blocks),
     )
-    loops = (node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop))
+    loops = [node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop)]
+    may_spin = any(map(holds_up_others, loops))
     polls = can_fault(entry) and any(map(may_be_waiting, loops))
     form = map_threads(program, entry, facts)
     entry = run(
         form.entry,
         step(Expand, table=WITHOUT_LIBM),
+        step(LeaveAfterPass, when=may_spin),
+        step(PromoteLocals, when=may_spin),
         step(without_region_parameters),
         step(RecordFaults, numbers=program.numbers, polls=polls),
         step(LeaveForBarrier, when=form.shared and not cooperation),
