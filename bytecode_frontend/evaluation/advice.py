@@ -63,7 +63,7 @@ def impure(function: object, has_run_time: bool) -> CompileError:
         else "To run it once, at compile time, call it inside lc.comptime(...)."
     )
     if has_run_time and hasattr(function, "cache_info"):
-        fix += f" `{name}.__wrapped__` is this function without its cache."
+        fix += f" `{name}.__wrapped__` is this function without its cache, unless it calls itself by name."
     if "random" in f"{name} {getattr(function, '__module__', '')}".lower():
         fix += " For random numbers in each thread, use lc.Random."
         fix += " Under @lc.jit, np.random works in helpers that have no @lc.func."

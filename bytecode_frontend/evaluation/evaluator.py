@@ -134,6 +134,8 @@ class Evaluator(Context):
 
     def tabulate(self, values: Iterable[object]) -> None:
         if self.dialect is LANGUAGE and self.inputs.tabulate(values):
+            shapes = self.restart_state.list_items
+            shapes |= dict.fromkeys(shapes)  # they may still have those objects as constants
             raise Restart
 
     def note_size(self) -> None:

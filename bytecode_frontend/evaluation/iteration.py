@@ -1,7 +1,7 @@
 """What a `for` goes through: a run-time count, a generator, or items that are unrolled."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -168,6 +168,9 @@ def unrolled(value: object) -> Iterator[Any]:
 
 def collect(value: object) -> list[Any]:
     """All the items."""
+    if isinstance(value, Choice) and _are_equally_long(value.options):
+        joined: Any = evaluator().split(value, lambda option: tuple(collect(option)))
+        return list(joined)
     value = start(value)
     if not isinstance(value, Generator):
         return list(unrolled(value))
@@ -184,6 +187,12 @@ def collect(value: object) -> list[Any]:
     value.run(append, True)
     evaluator().paths.stacks.pop()
     return items
+
+
+def _are_equally_long(options: Iterable[Any]) -> bool:
+    """None does not count, since going through it is a fault."""
+    lengths = {len(x) if isinstance(x, tuple) else -1 for x in options if x is not None}
+    return len(lengths) == 1 and -1 not in lengths
 
 
 def has_known_length(source: Counted) -> bool:

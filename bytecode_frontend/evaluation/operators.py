@@ -25,7 +25,7 @@ from bytecode_frontend.evaluation.local_lists import LocalList
 from bytecode_frontend.evaluation.variables import Choice
 from bytecode_frontend.values import pytrees
 from bytecode_frontend.values.arithmetic import cast, check, convert, logical_not, number_kind, select_among
-from bytecode_frontend.values.complex_numbers import ComplexParts, lifted
+from bytecode_frontend.values.complex_numbers import ComplexParts, is_complex, lifted
 from bytecode_frontend.values.context import Allocated, Symbolic
 from bytecode_frontend.values.deferred import Deferred, is_run_time, specialize
 from bytecode_frontend.values.flattening import Composite
@@ -66,7 +66,10 @@ def _methods(a: object, b: object, forward: str, backward: str) -> Any:
             return result
     if forward in ("__eq__", "__ne__"):
         return (a is b) == (forward == "__eq__")
-    error = TypeError(f"unsupported operands for {forward}: '{type(a).__name__}' and '{type(b).__name__}'")
+    fix = "; a complex number takes no typed one, so write float(x)" * any(
+        is_complex(x) and is_run_time(y) for x, y in ((a, b), (b, a))
+    )
+    error = TypeError(f"unsupported operands for {forward}: {noun(a)} and {noun(b)}{fix}")
     raise catchable(error, natives.are_as_on_host([a, b]))
 
 

@@ -341,7 +341,8 @@ class Cases(BoundShape):
             return union
         # They may be strings, or members of an `IntEnum`.
         shared = _as_strings(*union.options) or Numbers(int, True).admit(Choice(None, union.options))
-        return shared or unjoinable(f"is one of more than {MAX_CASES} objects", "Choose an index instead.")
+        fix = "Choose an index instead, or replace closures by a host list of objects of one class."
+        return shared or unjoinable(f"is one of more than {MAX_CASES} objects", fix)
 
     def send(self, value: object, copies: Copies) -> list[Value]:
         options, sent = options_of(value), dict[int | None, list[Value]]()

@@ -33,7 +33,9 @@ def require_alone(owned: Owned, find_alive: Callable[[], set[int]]) -> None:
     others, site = [x for x in owned.twins.members if x is not owned], current().builder.site
     if reason := next((x.frozen for x in others if x.frozen), ""):
         cause = f"a kernel cannot change this {type(owned.value).__name__}, which {reason}"
-        raise CompileError(cause, "Change a copy, made with copy.copy(...).")
+        raise CompileError(
+            cause, "Change a copy, made with copy.copy(...), and store it back if it came from a list."
+        )
     if not find_alive().isdisjoint(id(x.value) for x in others):
         raise _error(owned.value, site)
     owned.change = current().tick(), site
@@ -50,5 +52,8 @@ def _last_change(group: Twins) -> tuple[int, Site | None]:
 def _error(value: object, site: Site | None) -> CompileError:
     name = type(value).__name__
     cause = f"this {name} has passed a run-time choice, and another name may still refer to the same {name}"
-    fix = "Make a new one instead of changing it, or choose copies made with copy.copy(...)."
+    fix = (
+        "To change the original, do that in each arm of an `if`. Otherwise make a new one instead of "
+        "changing it, or choose copies made with copy.copy(...)."
+    )
     return CompileError(cause, fix, site)

@@ -13,14 +13,17 @@ from numba.core.dispatcher import Dispatcher as NumbaDispatcher
 
 from bytecode_frontend.errors import CompileError, file_and_line
 from bytecode_frontend.signature.inputs import NumberHistory
+from bytecode_frontend.values import pytrees
 from luisa_lang.interop import pickling
-from luisa_lang.jit import arguments, explanations, signatures
+from luisa_lang.jit import arguments, explanations, guards, signatures
 from luisa_lang.jit.dispatch import MAX_PROGRAMS, Dispatch
 from luisa_lang.jit.entries import Call, Entry
 from luisa_lang.jit.exporting import ProgramExporter
 from luisa_lang.jit.numba_rules import NumbaRules
 from luisa_lang.jit.programs import Program
 from luisa_lang.jit.subjects import Subject, python_function
+from luisa_lang.runtime import observers
+from luisa_lang.runtime.recorded import note_reading
 
 
 class Dispatcher(Dispatch):
@@ -47,6 +50,18 @@ class Dispatcher(Dispatch):
     def __class__(self) -> type:
         """Libraries ask `numba.extending.is_jitted` before they take a function."""
         return NumbaDispatcher
+
+    def _prepare(self, /, *args: Any, **kwargs: Any) -> Any:
+        if observers.is_recording():  # a tape cannot follow the call, so it must know what that reads
+            for leaf in pytrees.leaves((args, kwargs)):
+                note_reading(leaf)
+        return super()._prepare(*args, **kwargs)
+
+    def _watched(self) -> Sequence[guards.Watch]:
+        return [guards.length_of(observers.registered, 0)]
+
+    def _needs_linking(self) -> bool:
+        return self._first == self._prepare or not observers.registered
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Call, Sequence[object]]:
         return Call(tuple(map(arguments.form_of, (*args, *kwargs.values()))), tuple(kwargs)), ()

@@ -16,6 +16,7 @@ from bytecode_frontend.values.kinds import Kind
 from luisa_lang.jit import builtin_functions, handoff, numbers, scalars
 from luisa_lang.jit.arrays.elementwise import dtype_of
 from luisa_lang.jit.functions import FUNCTIONS
+from luisa_lang.jit.numba_expressions import widened
 from luisa_lang.jit.numba_functions import is_numbas, subject_of
 from luisa_lang.jit.numbers import OPERATORS, Dtype
 from luisa_lang.jit.rules import Args, Keywords, Method, Rules, call_subject, is_plain_callable
@@ -42,6 +43,11 @@ class NumbaRules(Rules):
     def resolve(self, ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Sequence[Dtype], Sequence[Any]]:
         return numbers.loop_dtypes(ufunc, *map(dtype_of, operands)), operands
 
+    def operate(self, name: str, *operands: Any) -> Any:
+        is_users = name in OPERATORS and not evaluator().skips_checks
+        result = widened(OPERATORS[name], operands, name) if is_users else NotImplemented
+        return super().operate(name, *operands) if result is NotImplemented else result
+
     def operate_on_numbers(self, name: str, operands: Sequence[Any]) -> Any:
         if name == "divmod":
             return self.operate("floordiv", *operands), self.operate("mod", *operands)
@@ -59,6 +65,10 @@ class NumbaRules(Rules):
             return NotImplemented
         if subject := subject_of(function):
             return self.call_subject(function, subject, args, kwargs)
+        if isinstance(function, np.ufunc) and scalars.has_rule(function) and not evaluator().skips_checks:
+            is_plain = len(args) == function.nin and not kwargs
+            if is_plain and (result := widened(function, args)) is not NotImplemented:
+                return result
         if (result := self.call_library(function, args, kwargs)) is not NotImplemented:
             return result
         if function in (np.can_cast, np.promote_types) and evaluator().skips_checks:  # the library asks NumPy

@@ -19,4 +19,4 @@ def whole_power(base: Any, exponent: Any, one: Any) -> Any:
         return type(one)(math.copysign(math.inf, result) if result == 0 else one / result)
     if result == 0:
         raise ZeroDivisionError("0 cannot be raised to a negative power")
-    return result if abs(result) == 1 else result * 0
+    return result if abs(result) == 1 else type(one)(0)

@@ -63,6 +63,9 @@ def refusal(conflict: Conflict, is_loop: bool) -> CompileError:
     if conflict.habit is Habit.BEST:
         cause = f"threads may share this element of {subject}, and one could then overwrite a better number"
         fix = "Write a[k] = max(a[k], x) or min, which is atomic, or if none is shared use lc.owned(array)."
+    elif conflict.habit is Habit.BRANCHES:
+        cause = f"threads may share this element of {subject}, and a sum through a branch is not atomic"
+        fix = "Choose the addend, as in a[k] += x if c else y, or if none is shared use lc.owned(array)."
     elif conflict.habit:
         cause = f"threads may share this counter in {subject}, and would then read the same number from it"
         fix = "Take it with slot = lc.atomic_add(array, index, 1), or if none is shared use lc.owned(array)."

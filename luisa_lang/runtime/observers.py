@@ -3,7 +3,7 @@
 import threading
 import weakref
 from collections.abc import Callable, Collection, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -69,9 +69,10 @@ def unregister(observer: Observer) -> None:
     _forget(weakref.ref(observer))
 
 
-def _forget(reference: weakref.ref[Observer]) -> None:
-    with suppress(ValueError):
-        registered.remove(reference)
+def _forget(reference: weakref.ref[Observer], among: list[weakref.ref[Observer]] = registered) -> None:
+    """At exit this module's globals may be gone."""
+    if reference in among:
+        among.remove(reference)
 
 
 def shared(kind: type[T]) -> T:

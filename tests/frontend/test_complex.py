@@ -106,6 +106,8 @@ def test_the_derivative_passes_through_complex_numbers(each):
 def test_a_typed_operand_is_refused_as_on_the_host(each):
     with pytest.raises(TypeError):
         each(lambda n: (lc.f32(n) * 1j).imag, [1])
+    with pytest.raises(TypeError, match=r"float\(x\)"):
+        lc.kernel(lambda x: print(1j * x[0]))(np.ones(1))
     assert each(lambda n: (float(lc.f32(n)) * 1j).imag, [2]) == [2]
 
 

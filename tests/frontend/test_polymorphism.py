@@ -354,3 +354,22 @@ def test_a_kernel_does_not_keep_the_objects_alive():
     del parts
     gc.collect()
     assert [each() for each in gone] == [None, None]
+
+
+class Branch:
+    def __init__(self, weight, *children):
+        self.weight, (self.left, self.right) = weight, children or (None, None)
+
+
+def test_a_tree_is_walked_with_a_stack(each):
+    root = Branch(1, Branch(2, Branch(4), Branch(5)), Branch(3))
+
+    def weigh(least):
+        stack, total = [root], 0
+        while stack:
+            if (branch := stack.pop()) is not None:
+                total += branch.weight if branch.weight >= least else 0
+                stack += [branch.left, branch.right]
+        return total
+
+    assert each(weigh, [0, 3, 5]) == [15, 12, 5]

@@ -151,6 +151,11 @@ def test_colorsys(n):
 
 
 @agrees
+def test_a_tuple_or_none_can_be_starred(n):
+    return math.hypot(*colorsys.hsv_to_rgb(float(n % 8) / 8, 0.5, 1.0)) > 1.3
+
+
+@agrees
 def test_unions_inside_arguments(n):
     x = int(n) if n > 2 else 0.5
     return lc.float2((x, 1)), max(x, 3), math.floor(x), lc.clamp(x, 0, 4), abs(x), round(x)

@@ -406,3 +406,28 @@ def test_what_has_failed_or_goes_unused_gives_no_nan():
     b = GRID[:, :8].copy()
     b[0, 0] = np.nan
     agrees_with_differences(jittered, (-SQUARE, b))
+
+
+def test_a_source_that_is_written_cannot_be_another_argument_too():
+    def doubling(a, b):
+        a *= 2
+        return (a * b).sum()
+
+    for argnums in (0, 1):
+        with pytest.raises(TypeError, match="pass a copy"):
+            lc.grad(doubling, argnums)(X, X[::-1])
+    assert np.allclose(lc.grad(doubling)(X, X.copy()), 2 * X)
+    assert np.allclose(lc.grad(lambda a, b: (a * b).sum())(X, X), X)
+
+
+def test_a_tape_notices_that_njit_reads_a_source():
+    @lc.kernel
+    def add_squares(x, loss):
+        loss[0] += x[lc.dispatch_id().x] ** 2
+
+    cpu, x, loss, double = lc.Device("cpu"), X.copy(), np.zeros(1), lc.njit(lambda x: x * 2)
+    double(x)
+    with lc.Tape() as tape:
+        cpu.run([add_squares(x, loss).dispatch(len(x)), add_squares(double(x), loss).dispatch(len(x))])
+    with pytest.raises(RuntimeError, match="host read"):
+        tape.gradient(loss, x)

@@ -2,6 +2,7 @@
 
 import re
 
+import numba
 import numpy as np
 import pytest
 
@@ -159,3 +160,17 @@ def test_what_is_reachable_outlasts_many_collections():
         return kept, window
 
     check(churn, 4000, 1500)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i4", "u8"])
+def test_only_the_result_of_an_expression_is_narrow_as_in_numba(dtype):
+    def blend(a, b):
+        total, bright = a + b, a > 99
+        return (a + b) / 2, total / 2, a + b > 255, np.sqrt(a * a), a * b, a**b, bright + bright == 2
+
+    a, b = np.array([[200, 3, 2_147_483_647], [100, 39, 7]]).astype(dtype)
+    check(blend, a, b, oracle=numba.njit(blend))
+
+
+def test_nditer_goes_in_the_order_of_memory():
+    check(lambda a: [x.item() for x in np.nditer(a)], VALUES["f"])

@@ -403,3 +403,37 @@ def test_updates_of_a_shared_map(device):
     assert [*counts.to_dict().values()] == [*(10 + 3 * times), 11 + 3 * times[7], 6]
     assert [*names.to_dict().values()] == [*(times / 2)]
     assert np.array_equal([*sums.to_dict().values()], times[:, None] * [1, 2])
+
+
+def test_a_sum_of_floats_with_a_bound(compiled_device):
+    @lc.kernel
+    def fill(cell, level):
+        k = cell[lc.dispatch_id().x]
+        level[k] = min(level[k] + 1, 512.0)
+
+    level = compiled_device.create_buffer(lc.f32, 8)
+    compiled_device.run(fill(compiled_device.from_numpy(CELLS), level).dispatch(N))
+    assert (level.numpy() == np.minimum(COUNTS, 512)).all()
+
+
+def test_a_sum_through_a_branch_loses_nothing():
+    def vote(cell, tally, i):
+        k = cell[i]
+        tally[k] = tally[k] + 1 if i % 3 else tally[k] - 1
+
+    def as_advised(cell, tally, i):
+        tally[cell[i]] += 1 if i % 3 else -1
+
+    @lc.jit
+    def vote_all(cell, tally):
+        for i in lc.prange(len(cell)):
+            vote(cell, tally, i)
+
+    cpu, tally = lc.Device("cpu"), np.zeros(8)
+    each_thread = lc.kernel(lambda step, cell, tally: step(cell, tally, lc.dispatch_id().x))
+    with pytest.raises(lc.CompileError, match="Choose the addend"):
+        cpu.run(each_thread(vote, CELLS, tally).dispatch(N))
+    cpu.run(each_thread(as_advised, CELLS, tally).dispatch(N))
+    with pytest.warns(lc.KernelWarning, match="serially"):
+        vote_all(CELLS, tally)
+    assert (tally == 2 * np.bincount(CELLS, np.where(np.arange(N) % 3, 1, -1))).all()

@@ -1,10 +1,11 @@
 """What it would mean if two accesses reached one element from different threads."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lowering.analysis.sharing.access_graph import AccessGraph, MemoryAccess
 from lowering.analysis.sharing.dependence import Pair
+from lowering.analysis.sharing.update_formulas import is_sum
 from lowering.analysis.sharing.updates import Update, is_synchronising
 from lowering.ir import ops
 from lowering.ir.folding import is_check, is_same_formula, made_by
@@ -55,15 +56,8 @@ class Hazards:
 
     def best_kept(self, is_scattered: Callable[[MemoryAccess], bool]) -> Pair | None:
         """As in `if x > best[k]: best[k] = x`, at an index from data."""
-        survey = self._survey
-        if self._is_synchronised or survey.barriers:
-            return None
-        for write in (use for uses in survey.uses.values() for use in uses if use.node.op is ops.STORE):
+        for write in self._scattered_stores(is_scattered):
             value = write.node.args[1]
-            if write.offset not in survey.data or write.region.is_owned or value not in survey.varying:
-                continue
-            if write.region.space is Space.LOCAL or not is_scattered(write):
-                continue
             tests = (x.args[0] if made_by(x, ops.NOT) else x for x, _ in write.path)
             sides = (
                 x.args[::step] for x in tests if made_by(x, ops.LT) or made_by(x, ops.LE) for step in (1, -1)
@@ -72,6 +66,29 @@ class Hazards:
             if read := next((use for use in self._of_element(write.node) if use.node in rivals), None):
                 return Pair(write, read)
         return None
+
+    def sum_by_branches(self, is_scattered: Callable[[MemoryAccess], bool]) -> Pair | None:
+        """As in `a[k] = a[k] + 1 if up else a[k] - 1`, at an index from data."""
+        for write in self._scattered_stores(is_scattered):
+            if (
+                len(arms := self._survey.arrivals.get(write.node.args[1], ())) < 2
+                or write.node in self._numbers
+            ):
+                continue
+            reads = [use for use in self._of_element(write.node) if use.node.op is ops.LOAD]
+            sums = [[read for read in reads if is_sum(read.node, value)] for _, value in arms]
+            if all(sums):
+                return Pair(write, sums[0][0])
+        return None
+
+    def _scattered_stores(self, is_scattered: Callable[[MemoryAccess], bool]) -> Iterator[MemoryAccess]:
+        survey = self._survey
+        if self._is_synchronised or survey.barriers:
+            return
+        for write in (use for uses in survey.uses.values() for use in uses if use.node.op is ops.STORE):
+            is_shared = not write.region.is_owned and write.region.space is not Space.LOCAL
+            if is_shared and write.offset in survey.data and write.node.args[1] in survey.varying:
+                yield from filter(is_scattered, [write])
 
     def _of_element(self, store: Instr) -> list[MemoryAccess]:
         """Also where the index is loaded again, as in `n[k[i]]`."""

@@ -9,6 +9,7 @@ from lowering.ir.nodes import Instr, Value
 _MAX_STEPS = 12
 _OPERATORS = {ops.MUL, ops.DIV, ops.FLOORDIV, ops.MOD, ops.POW, ops.IPOW, ops.SHL, ops.SHR, ops.SELECT}
 _OPERATORS |= {ops.ADD, ops.SUB, ops.AND, ops.OR, ops.XOR, ops.MIN, ops.MAX, ops.NE}
+_BOUNDS = ({ops.MIN}, {ops.MAX}, {ops.MIN, ops.MAX}, {ops.LT, ops.SELECT})
 
 
 def update_formula(load: Value, stored: Value) -> tuple[list[Instr], ops.Op | None] | None:
@@ -21,9 +22,19 @@ def update_formula(load: Value, stored: Value) -> tuple[list[Instr], ops.Op | No
         return None
     # A longer formula of floats is nearly always for a thread's own element, and must stay differentiable.
     if load.type.is_float and (own[-1].op not in _OPERATORS or len({x.site for x in own}) > 1):
-        return None
+        return (steps, None) if _is_bounded_sum(own) else None
     is_one_kind = all(x.type.is_bool or x.type.is_float == load.type.is_float for x in steps)
     return steps, _commuting(own, {load, *steps}) if is_one_kind else None
+
+
+def is_sum(load: Value, value: Value) -> bool:
+    return _sum_with(load, value, _MAX_STEPS) is not None
+
+
+def _is_bounded_sum(steps: Sequence[Instr]) -> bool:
+    """As in `min(a[k] + x, limit)`."""
+    kinds = {step.op for step in steps}
+    return steps[0].op in (ops.ADD, ops.SUB) and kinds - {steps[0].op} in _BOUNDS
 
 
 def _sum_with(load: Value, value: Value, depth: int) -> list[Instr] | None:

@@ -43,6 +43,7 @@ class Habit(enum.Enum):
 
     COUNTER = enum.auto()  # see `Hazards.slot_taken`
     BEST = enum.auto()  # see `Hazards.best_kept`
+    BRANCHES = enum.auto()  # see `Hazards.sum_by_branches`
 
 
 class Conflict(NamedTuple):
@@ -98,7 +99,10 @@ class Sharing:
             for region in survey.uses
             if region.space in (Space.GLOBAL, Space.SHARED) and not region.is_owned
         ]
-        self._best_kept = self._hazards.best_kept(self._general.is_scattered)
+        self._habits = (
+            (self._hazards.best_kept(self._general.is_scattered), Habit.BEST),
+            (self._hazards.sum_by_branches(self._general.is_scattered), Habit.BRANCHES),
+        )
         self._cases: dict[Hashable, _Case] = {}
         self._inspections = 0  # that have found nothing
         self._proven: dict[Hashable, list[_Question]] = {}  # what stage 2 has left
@@ -206,7 +210,7 @@ class Sharing:
         # A write between the load and the store may be to that very element, and then it is no update.
         atomic -= {n for n in atomic if not aliases.isdisjoint(self._crossings(self.updates[n]))}
         habits = [(self._hazards.slot_taken(self.updates[number]), Habit.COUNTER) for number in atomic]
-        for pair, habit in (*habits, (self._best_kept, Habit.BEST)):
+        for pair, habit in (*habits, *self._habits):
             if pair:
                 return Verdict(atomic, Conflict(pair, None, not self._options.is_parallel_loop, habit))
         pairs = [question.pair for question in questions if question.update is None]

@@ -3,6 +3,7 @@
 Each gives NotImplemented for any other, which is then differentiated as a kernel's helper is.
 """
 
+import itertools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -50,7 +51,26 @@ class _Call:
         self.run = Run(function, self.given, named, sorted(positions), is_forward)
         if self.run.changes_lists and any(_has_new_list(*pair) for pair in constants):
             raise TypeError("a function that is differentiated cannot change a list of buffers; pass a tuple")
+        self._require_apart(positions)
         self.run.track()
+
+    def _require_apart(self, positions: Collection[int]) -> None:
+        """Sources are copied, so a write would not show in another argument as it does in a plain call."""
+        arrays = [
+            (at, copies.buffer_of(x))
+            for at, arg in enumerate(self._args)
+            for x in copies.leaves(arg)
+            if copies.is_array(x)
+        ]
+        for (at, written), (other_at, other) in itertools.permutations(arrays, 2):
+            if (
+                (at in positions or other_at in positions)
+                and self.run.may_write(at)
+                and copies.overlap(written, other)
+            ):
+                raise TypeError(
+                    "a differentiated function cannot write to an argument that overlaps another; pass a copy"
+                )
 
     def _on_host(self, constant: Any) -> Any:
         def stand_in(leaf: Any) -> Any:

@@ -219,5 +219,6 @@ def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
 
 def nditer(op: Any) -> Iterator[Any]:
     op = op.stored()
+    op = op.T if op.is_fortran and op.T.is_dense else op  # it goes in the order of memory
     for index in ndindex(op.shape):
         yield op[(*index, ...)]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lowering.backends.interface import DeviceUnavailable
+from lowering.backends.interface import DeviceUnavailable, Unsupported
 from lowering.backends.wgsl.backend import WgslBackend
 from luisa_lang.runtime.devices.webgpu import trial
 
@@ -28,6 +28,7 @@ _DRIVER_ADVICE = {
 }
 _MAX_PART_BYTES = 1 << 30  # so that offsets fit an i32
 _OTHER_BINDINGS = 4  # control and scratch. Metal also counts the launch's words, and one of wgpu's own
+_IS_LOST = "device is lost"  # in wgpu's messages
 MAX_WORD_BYTES = 1 << 16
 MAX_READ_BYTES = 1 << 23  # at once. They pass through a buffer that is kept
 
@@ -65,6 +66,9 @@ class Gpu:
 
     def __init__(self, adapter: Any) -> None:
         self.name, self.rank, self.lock = str(adapter.info["device"]), _rank(adapter), threading.RLock()
+        self._loss = (
+            f"the driver of {self.name} has failed, so its buffers are lost and Python must be started again"
+        )
         self.is_software = adapter.info["adapter_type"] == "CPU"
         features = [name for name in _FEATURES if name in adapter.features]
         if _FEATURES[0] not in features:
@@ -91,6 +95,8 @@ class Gpu:
         try:
             return self.device.create_buffer(size=size, usage=f"{use}|COPY_SRC|COPY_DST")
         except _wgpu().GPUError as error:
+            if _IS_LOST in str(error):
+                raise RuntimeError(self._loss) from None
             raise MemoryError(f"{self.name} has no room for another {size:,} bytes") from error
 
     def compile(self, text: str, bindings: list[str]) -> tuple[Any, Any]:
@@ -100,10 +106,19 @@ class Gpu:
             for n, kind in enumerate(bindings)
         ]
         layout = self.device.create_bind_group_layout(entries=entries)
-        pipeline = self.device.create_compute_pipeline(
-            layout=self.device.create_pipeline_layout(bind_group_layouts=[layout]),
-            compute={"module": self._create_shader(self.device, text), "entry_point": "main"},
+        whole, shader = (
+            self.device.create_pipeline_layout(bind_group_layouts=[layout]),
+            self._create_shader(self.device, text),
         )
+        try:
+            pipeline = self.device.create_compute_pipeline(
+                layout=whole, compute={"module": shader, "entry_point": "main"}
+            )
+        except _wgpu().GPUError as error:
+            if _IS_LOST not in str(error):
+                raise
+            fix = "Make the kernel smaller, or use another kind of device."
+            raise Unsupported(f"in compiling this kernel, {self._loss}", fix, None) from None
         return pipeline, layout
 
     def bind(self, layout: Any, buffers: list[Any]) -> Any:
@@ -120,5 +135,5 @@ class Gpu:
         with self.lock:
             data = self.queue.read(buffer, offset, size)
         if data is None:
-            raise RuntimeError(f"the driver of {self.name} has given up, and its buffers are lost")
+            raise RuntimeError(self._loss)
         return data
