@@ -172,5 +172,9 @@ def test_only_the_result_of_an_expression_is_narrow_as_in_numba(dtype):
     check(blend, a, b, oracle=numba.njit(blend))
 
 
+def test_the_range_of_narrow_integers_is_wide_as_in_numba():
+    check(lambda a: np.ptp(a), np.int16([-30000, 30000]), oracle=numba.njit(lambda a: np.ptp(a)))
+
+
 def test_nditer_goes_in_the_order_of_memory():
     check(lambda a: [x.item() for x in np.nditer(a)], VALUES["f"])

@@ -359,6 +359,26 @@ def test_a_buffer_leaves_only_as_a_copy(vulkan):
         buffer.__dlpack__()
 
 
+@pytest.mark.parametrize("stores_components", [False, True])
+def test_aligned_accesses_take_sixteen_bytes(stores_components):
+    @lc.kernel
+    def mix(source, target, order):
+        i = lc.dispatch_id().x
+        target[i] = source[i].wzyx + source[order[i]][i % 4]
+        if i % 2:
+            target[i][i % 3] = 0
+
+    device, rows = restricted_device(stores_components=stores_components), np.arange(400.0).reshape(100, 4)
+    order, target = np.arange(100)[::-1].copy(), device.create_buffer(lc.float4, 100)
+    command = mix(device.from_numpy(rows, lc.float4), target, device.from_numpy(order)).dispatch(100)
+    device.run(command)
+    expected, odd = rows[:, ::-1] + rows[order, np.arange(100) % 4, None], np.arange(1, 100, 2)
+    expected[odd, odd % 3] = 0
+    assert np.array_equal(target.numpy(), expected)
+    text = command.code(device.space.gpu.backend).assembly()
+    assert text.count(": array<vec4<u32>>") == 1 + stores_components == 1 + text.count("] = vec4(")
+
+
 # Export
 
 

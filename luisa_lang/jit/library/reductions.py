@@ -92,7 +92,8 @@ max, min, nanmax, nanmin = map(_extremum, (np.maximum, np.minimum, np.fmax, np.f
 
 def ptp(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     a = cheap(a)
-    return np.subtract(np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims))
+    most, least = np.max(a, axis, keepdims=keepdims), np.min(a, axis, keepdims=keepdims)
+    return np.subtract(most, least) if follows_numpy() else most - least
 
 
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:

@@ -87,7 +87,7 @@ class Gpu:
         )
         self.part_bytes = 1 << min(most_bytes, binding_bytes, _MAX_PART_BYTES).bit_length() - 1
         self.most_arrays, self.most_threads = arrays - _OTHER_BINDINGS, min(threads)
-        self.words = self.create_buffer(min(word_bytes, MAX_WORD_BYTES), "UNIFORM")
+        self.most_word_bytes = min(word_bytes, MAX_WORD_BYTES)
         self.backend = WgslBackend(trial.capabilities(self, adapter.info, features))
 
     def create_buffer(self, size: int, use: str = "STORAGE") -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import struct
@@ -15,12 +16,13 @@ from bytecode_frontend.instantiate import compiling
 from lowering.analysis.facts import Facts
 from lowering.backends.interface import Unsupported
 from lowering.backends.llvm.target import WORD
-from lowering.backends.wgsl.kernel import TRAILER, Layout, WgslKernel
+from lowering.backends.wgsl.kernel import TRAILER, Grid, Layout, WgslKernel
 from lowering.backends.wgsl.memory import CONTROL
 from lowering.ir.module import LOG, Triple
 from luisa_lang.runtime import profiling
 from luisa_lang.runtime.compiled import Compiled
-from luisa_lang.runtime.devices.webgpu.memory import FIRST_ADDRESS, WebGpuSpace
+from luisa_lang.runtime.devices.webgpu.adapters import Gpu
+from luisa_lang.runtime.devices.webgpu.memory import ALIGNMENT, FIRST_ADDRESS, WebGpuSpace
 from luisa_lang.runtime.memory import Memory
 from luisa_lang.runtime.reports import FAULT_BYTES
 
@@ -96,6 +98,12 @@ def _refusing(function: FunctionType) -> Iterator[None]:
         raise CompileError(refusal.cause, refusal.fix, refusal.site or site_of(function)) from None
 
 
+def _grids(gpu: Gpu, kernel: WgslKernel, size: Triple) -> list[Grid]:
+    each = kernel.scratch_bytes
+    in_all = max(min(_MAX_SCRATCH_BYTES, gpu.part_bytes) // each, 1) if each else 1 << 62
+    return kernel.grids(size, gpu.most_groups, in_all)
+
+
 class LoadedKernel:
     def __init__(self, space: WebGpuSpace, compiled: Compiled, kernel: WgslKernel) -> None:
         self._space, self._gpu, self.kernel = space, space.gpu, kernel
@@ -105,11 +113,16 @@ class LoadedKernel:
         self._bound: dict[tuple[object, ...], _Bound] = {}
         self._tables = space.allocate(len(kernel.tables)) if kernel.tables else space.nothing
         space.write(self._tables.address, kernel.tables)
-        if self.word_bytes + _TRAILER.size > self._gpu.words.size:
+        if self.word_bytes + _TRAILER.size > self._gpu.most_word_bytes:
             count = len(compiled.program.inputs)
             raise ValueError(
                 f"{self._gpu.name} cannot give a kernel as many as {count} numbers; use a buffer"
             )
+        self._words = self._gpu.create_buffer(
+            -(-(self.word_bytes + _TRAILER.size) // ALIGNMENT) * ALIGNMENT, "UNIFORM"
+        )
+        self._written_words = b""
+        self._grids = functools.lru_cache(_MAX_BOUND)(functools.partial(_grids, self._gpu, kernel))
         if compiled.program.cooperation:
             threads = math.prod(compiled.program.options.block)
             self._require_within(threads, self._gpu.most_threads, "threads", "Lower block_size=.")
@@ -124,10 +137,8 @@ class LoadedKernel:
         words = bytearray(packed + _TRAILER.pack(self._tables.address, *[0] * (len(TRAILER) - 1)))
         positions = self.kernel.regions.values()
         addresses = [_OFFSET.unpack_from(words, WORD * at)[0] for at in positions]
-        each = self.kernel.scratch_bytes
-        in_all = max(min(_MAX_SCRATCH_BYTES, self._gpu.part_bytes) // each, 1) if each else 1 << 62
-        grids = self.kernel.grids(size, self._gpu.most_groups, in_all)
-        scratch = self._space.scratch(each * math.prod(grids[0].groups))
+        grids = self._grids(size)
+        scratch = self._space.scratch(self.kernel.scratch_bytes * math.prod(grids[0].groups))
         key = (
             control.memory.address,
             scratch.address,
@@ -146,7 +157,9 @@ class LoadedKernel:
                 self._space.transfer(copy, original, count)
             for groups, trailer in grids:
                 struct.pack_into(f"={len(trailer)}q", words, len(words) - WORD * len(trailer), *trailer)
-                self._gpu.queue.write(self._gpu.words, 0, words)
+                if words != self._written_words:  # in a time loop they seldom change
+                    self._gpu.queue.write(self._words, 0, words)
+                    self._written_words = bytes(words)
                 self._gpu.queue.launch(bound.pipeline, bound.bindings, groups)
             for original, copy, count, _ in filter(lambda each: each.is_written, bound.copies):
                 self._space.transfer(original, copy, count)
@@ -174,7 +187,7 @@ class LoadedKernel:
         numbers = tuple([*arrays].index(windows[window.address].address) for window in own)
         pipeline = self._pipeline(Layout(numbers, tuple(map(len, arrays.values())), self._gpu.part_bytes))
         parts = itertools.chain(*(self._space.holding(x.address).parts for x in fixed), *arrays.values())
-        bindings = self._gpu.bind(pipeline.layout, [self._gpu.words, *parts])
+        bindings = self._gpu.bind(pipeline.layout, [self._words, *parts])
         return _Bound(pipeline.handle, bindings, [origins[window.address] for window in own], copies, kept)
 
     def _windows(self, reached: Sequence[Any]) -> list[_Window]:
