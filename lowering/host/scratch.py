@@ -50,6 +50,8 @@ class PlaceOnStack(Rewriter):
         self._places: dict[object, Region] = {}
         self._types: dict[Instr, Type] = {}
         for allocation, size in bounds.items():
+            if allocation in function.results:
+                continue
             others = [x for x in users[allocation] if not (isinstance(x, Instr) and x.op is ops.EQ)]
             is_plain = isinstance(mask := allocation.args[3], Const) and not mask.value
             is_bound_once = (

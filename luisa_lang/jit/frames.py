@@ -24,6 +24,8 @@ from lowering.ir.nodes import Site
 from luisa_lang.jit import fields, grids, heaps, interrupts, parallel
 from luisa_lang.jit.arrays.buffers import as_array
 from luisa_lang.jit.arrays.values import Array, ArrayValue, Expression, Lazy
+from luisa_lang.jit.containers.lists import HeapList
+from luisa_lang.jit.containers.tables import Table
 from luisa_lang.jit.library import creation
 from luisa_lang.jit.numba_types import as_declared
 from luisa_lang.jit.unit import unit, unsupported
@@ -46,6 +48,9 @@ class ProgramFrame(Frame):
         inlined, code = unit().inlined, self.closure.code
         if inlined.count(code) >= _MAX_INLINED_DEPTH and unit().has_host and not self.closure.is_library:
             raise unsupported("this kind of recursion")
+        if not self.closure.is_library and (types := self.dialect.subject.local_types):
+            named = zip(code.co_varnames, arguments, strict=False)
+            arguments = [as_declared(x, types[name]) if name in types else x for name, x in named]
         inlined.append(code)
         try:
             return super().evaluate(arguments)
@@ -147,6 +152,10 @@ class ProgramFrame(Frame):
         container, key = self.stack[-2:]
         if type(container) is list and (natives.has_run_time(key) or isinstance(key, slice)):
             self.evaluator.move_to_memory([container])
+        if isinstance(container, HeapList | Table) and not (
+            self.closure.is_library or self.dialect.follows_python
+        ):
+            self.stack[-3] = container._as_stored_(self.stack[-3])
         self._store_expressions(kept=3 * isinstance(container, ArrayValue))
         super().do_store_item(None)
 

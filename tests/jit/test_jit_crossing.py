@@ -471,3 +471,16 @@ def test_what_the_library_refuses_in_a_loop_is_left_to_cpython():
         return items
 
     agrees(splice, 3)
+
+
+@pytest.mark.parametrize("first", [1700000001.25, 1e-60])
+def test_a_container_does_not_round_pythons_floats_to_float32(first):
+    def gather(a, first):
+        items, table = [first], {0: (first, 0)}
+        for i in range(len(a)):
+            items.append(a[i])
+            table[i + 1] = a[i], i
+        return items[0], table[0][0]
+
+    found = lc.jit(host_loops=True)(gather)(np.float32([1.5, 2.5]), first)
+    assert [*map(float, found)] == [first, first]

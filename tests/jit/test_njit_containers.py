@@ -157,3 +157,31 @@ def test_a_list_whose_items_differ_is_numbas_error():
     assert first([1, 2]) == 1
     with pytest.raises(TypeError, match="heterogeneous"):
         first([1, 2.5])
+
+
+@pytest.mark.filterwarnings("ignore:.*unsafe cast")
+def test_keys_and_assigned_items_are_cast_as_in_numba():
+    def casts(n, large):
+        by_float = numba.typed.Dict.empty(numba.float32, numba.int64)
+        by_int, counts, values = numba.typed.Dict.empty(numba.int32, numba.int64), [0] * 2, {0: np.float32(1)}
+        by_float[n / 10] = by_int[n << 32] = by_int[0] = 1
+        counts[0], counts[1], values[1] = n / 2, large[0], n / 10
+        return n / 10 in by_float, len(by_int), counts, values[1]
+
+    check(casts, 3, np.uint64([2**60 + 5]), oracle=numba.njit(casts))
+
+
+def test_an_argument_takes_the_type_that_locals_gives_it():
+    check(lambda a: a * 1.0, 2.7, oracle=lambda _: 2.0, locals={"a": numba.int32})
+
+
+@pytest.mark.parametrize("decorator", [lc.jit, lc.njit])
+def test_a_helper_returns_a_small_array_of_its_own(decorator):
+    @decorator
+    def first_three(a):
+        copy = np.zeros(3)
+        for i in range(len(a)):
+            copy[i] = a[i]
+        return copy
+
+    assert decorator(lambda a: first_three(a))(np.arange(3.0)).tolist() == [0, 1, 2]

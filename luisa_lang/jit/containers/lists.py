@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,14 +14,15 @@ from bytecode_frontend.markers import runs_natively
 from bytecode_frontend.values.arithmetic import cast, select
 from bytecode_frontend.values.context import Allocated
 from bytecode_frontend.values.join_shape import Copies, Shape
-from bytecode_frontend.values.kinds import AnyNumber, Numeric
+from bytecode_frontend.values.kinds import AnyNumber, Numeric, f16, f32
+from bytecode_frontend.values.numbers import kind_of
 from bytecode_frontend.values.places import KernelPlace
 from lowering.ir.nodes import Const, Value
-from lowering.ir.types import REF, Type
+from lowering.ir.types import F32, REF, Type
 from luisa_lang.jit.arrays import indexing
 from luisa_lang.jit.native import collector, machine
 from luisa_lang.jit.native.machine import WORD, Words, field
-from luisa_lang.jit.numbers import Unified
+from luisa_lang.jit.numbers import Unified, converted, is_number
 from luisa_lang.jit.unit import allocate, fail, learn, rules, unit, unsupported
 
 runs_natively(__name__)
@@ -46,6 +47,7 @@ class ItemType:
             None,
             0,
         )  # the attempt and the tick at which the first such list was made
+        self._floats: set[tuple[Hashable, bool]] = set()  # see `_floats_in`
         self._merged: ItemType | None = None
         self._relied_on: object = None  # by this attempt
 
@@ -76,6 +78,11 @@ class ItemType:
             raise unsupported("a list of such items")
         self._become(shape)
 
+    def note_floats(self, floats: Iterable[tuple[Hashable, bool]]) -> None:
+        self._floats.update(floats)
+        if any((place, not is_narrow) in self._floats for place, is_narrow in self._floats):
+            raise unsupported("a container of both float32 and Python's floats, which would be rounded")
+
     def _become(self, shape: Shape | None) -> None:
         is_stale, self.shape = shape is not self.shape and self._relied_on is evaluator().inputs, shape
         if is_stale:
@@ -88,6 +95,7 @@ class ItemType:
         self.born = min(self.born, other.born, key=lambda born: (born[0] is not evaluator().inputs, born[1]))
         self.require_items()
         other.require_items()
+        self.note_floats(other._floats)
         other._merged, self.declared = self, self.declared or other.declared
         self.is_typed, self.is_changed = self.is_typed or other.is_typed, self.is_changed or other.is_changed
         if before:
@@ -97,6 +105,17 @@ class ItemType:
             if before is not self.shape and not is_alike:
                 raise Restart
             self.use()
+
+
+def _floats_in(item: object, place: tuple[int, ...] = ()) -> Iterator[tuple[Hashable, bool]]:
+    """Where it has a narrow float (True), or one of Python's that a narrow one may not hold (False)."""
+    if isinstance(item, tuple):
+        for position, part in enumerate(item):
+            yield from _floats_in(part, (*place, position))
+    elif (kind := kind_of(item)) in (f16, f32):
+        yield place, True
+    elif kind is float and not (type(item) is float and F32.convert(item) == item):
+        yield place, False
 
 
 def _example(shape: Shape) -> object:
@@ -183,8 +202,20 @@ class HeapList(RunTimeList, Allocated):
         shape = self._items_.use()
         return shape.types if shape else []
 
+    def _as_item_(self, item: object) -> object:
+        return rules().as_item(item, self._items_.declared)
+
+    def _as_stored_(self, item: object) -> object:
+        """In Numba an assignment to an item casts the number, and only an `append` widens the list."""
+        if isinstance(shape := self._items_.shape, Unified) and is_number(item):
+            self._items_.use()
+            return converted(item, shape.dtype)
+        return item
+
     def _admit_(self, item: object) -> object:
-        item = rules().as_item(item, self._items_.declared)
+        item = self._as_item_(item)
+        if rules().follows_python:
+            self._items_.note_floats(_floats_in(item))
         self._items_.admit(item)
         return item
 

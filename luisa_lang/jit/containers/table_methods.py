@@ -43,12 +43,13 @@ class _Keys(Table):
         return slot + 1
 
     def _find(self, key: Any) -> Any:
+        key = self._keys._as_item_(key)
         return self._slots[self._slot(key, hash_of(key))] - 1 if len(self) else -1
 
     def _enter(self, key: Any) -> Any:
         """The key's entry. A new one has no value yet."""
-        key, code = self._keys._admit_(key), hash_of(key)
-        self._hashes._admit_(code)
+        key = self._keys._admit_(key)
+        code = self._hashes._admit_(hash_of(key))
         if 2 * len(self._hashes) >= len(self._slots) - 1:
             self._rebuild()
         slot = self._slot(key, code)

@@ -46,6 +46,9 @@ class Table(Allocated, Composite):
         if self.host_type is set and evaluator().dialect.follows_python:
             raise unsupported("CPython's order of a set's items")
 
+    def _as_stored_(self, value: object) -> object:
+        return self._values._as_stored_(value)
+
     def _flatten_(self) -> tuple[object, Sequence[Any]]:
         return None, self._parts
 
