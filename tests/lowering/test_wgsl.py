@@ -97,7 +97,10 @@ def test_an_emulated_fma_rounds_once(dtype):
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_division_and_roots_are_corrected(dtype, fuses):
     device, rng = restricted_device(rounds_exactly=False, fuses=fuses), np.random.default_rng(1)
-    a, b = (rng.uniform(1, 2, (2, 20_000)) * 2.0 ** rng.integers(-40, 40, (2, 20_000))).astype(dtype)
+    most = np.finfo(dtype).maxexp - 3
+    exponents = rng.integers(-most, most, (2, 20_000))
+    exponents = exponents[:, exponents[0] - exponents[1] > -most]  # a subnormal quotient is rounded twice
+    a, b = (rng.uniform(1, 2, exponents.shape) * 2.0**exponents).astype(dtype)
     a[:6], b[:6] = [0, 1, math.inf, 6, math.nan, 3e38], [3, 0, 2, 3, 1, 3e38]
     with np.errstate(all="ignore"):
         assert_same_bits(each(device, lambda a, b: a / b, a, b), a / b)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 
 from lowering.backends.math import softfloat
-from lowering.backends.math.floats import by_type, fraction_bits, max_exponent
+from lowering.backends.math.floats import by_type, fraction_bits, magnitude_bits, max_exponent
 from lowering.backends.wgsl.capabilities import Capabilities
 from lowering.backends.wgsl.formulas import Formula, SharedFormulas, copy_sign, with_bits
 from lowering.backends.wgsl.memory import ZERO
@@ -41,7 +41,7 @@ class _Apply(Rewriter):
 
 
 def _in_simpler_terms(node: Instr) -> Formula | None:
-    """WGSL leaves open what these do with NaN, or with the sign of a zero."""
+    """WGSL leaves open what these do with NaN, with a subnormal number, or with the sign of a zero."""
     if not node.args[0].type.is_float:
         return None
     if node.op in (ops.EQ, ops.NE) and node.args[0] is node.args[1]:
@@ -52,6 +52,7 @@ def _in_simpler_terms(node: Instr) -> Formula | None:
         ops.MIN: lambda a, b: a.unless((b < a) | softfloat.is_nan(a), b),
         ops.MAX: lambda a, b: a.unless((b > a) | softfloat.is_nan(a), b),
         ops.COPYSIGN: copy_sign,
+        ops.ABS: lambda x: magnitude_bits(x).bitcast(x.type),
     }
     return formulas.get(node.op)
 
@@ -70,7 +71,6 @@ _IN_SOFTWARE: dict[ops.Op, Formula] = {
     ops.SQRT: softfloat.square_root,
     ops.RSQRT: lambda x: softfloat.divide(x.like(1), softfloat.square_root(x)),
     ops.NEG: _negated,
-    ops.ABS: lambda x: copy_sign(x, x.like(1)),
     **{op: functools.partial(softfloat.compare, op) for op in ops.COMPARISONS},
 }
 
@@ -82,25 +82,31 @@ def _is_moderate(x: Term) -> Term:
     )
 
 
+def _towards_one(x: Term, power: int = 1) -> Term:
+    """A power of two that makes `x` moderate, raised to `power`."""
+    step, size = 2.0 ** (max_exponent(x) // 3), magnitude_bits(x)
+    scale = x.like(1).unless(size < x.type.pattern(1 / step), step**power)
+    return scale.unless(size > x.type.pattern(step), step**-power)
+
+
 def _refined_quotient(a: Term, b: Term) -> Term:
     """Newton's steps on the reciprocal, and then one on the quotient, as Markstein has shown."""
-    scale = b.like(1).unless(
-        abs(b) > 2.0 ** (max_exponent(b) - 1), 0.25
-    )  # or its reciprocal would be flushed
-    a, b = a * scale, b * scale
+    back = _towards_one(a, -1) * _towards_one(b)
+    a, b = a * _towards_one(a), b * _towards_one(b)
     reciprocal, rough = 1 / b, a / b
     for _ in range(by_type(a, 1, 2)):
         reciprocal = reciprocal.apply(ops.FMA, reciprocal.apply(ops.FMA, -b, 1), reciprocal)
     quotient = a * reciprocal
     quotient = quotient.apply(ops.FMA, -b, a).apply(ops.FMA, reciprocal, quotient)
-    return rough.unless(_is_moderate(a) & _is_moderate(rough), quotient)
+    return rough.unless(_is_moderate(rough), quotient) * back
 
 
 def _refined_root(x: Term) -> Term:
+    back, x = _towards_one(x, -1), x * _towards_one(x, 2)
     root, half_reciprocal = x.apply(ops.SQRT), x.apply(ops.RSQRT) * 0.5
     for _ in range(by_type(x, 1, 2)):
         root = root.apply(ops.FMA, -root, x).apply(ops.FMA, half_reciprocal, root)
-    return x.apply(ops.SQRT).unless(_is_moderate(x), root)
+    return x.apply(ops.SQRT).unless(_is_moderate(x), root) * back
 
 
 def _saturated(x: Term, type: Type) -> Term:
@@ -164,6 +170,9 @@ def _of_integers(node: Instr) -> Formula | None:
     if type is I32 and (negated := _negated_operand(node)) is not None:
         # NVIDIA's assembler drops a negation that it can see in `min(a, -b, c)`.
         return lambda *terms: Term(terms[0].builder, ZERO).to(I32) - terms[negated]
+    if op is ops.AND and isinstance(mask := node.args[1], Const) and mask.value == 1:
+        # NVIDIA's driver can take the lowest bit of a quotient for a constant, unless the mask is unknown.
+        return lambda x, _: (x.to(wide) & (Term(x.builder, ZERO) + 1).to(wide)).to(type)
     formula: Formula = (
         functools.partial(_shift, op) if op in (ops.SHL, ops.SHR) else lambda a, *b: a.apply(op, *b)
     )

@@ -16,4 +16,4 @@ class Capabilities(NamedTuple):
     keeps_subnormal_f32: bool = False
     keeps_subnormal_f64: bool = False
     stores_components: bool = False  # storing one leaves the rest of its vector alone
-    private_bytes: int = 1024  # a thread's larger arrays lie in a buffer
+    private_bytes: int = 256  # a thread's larger arrays lie in a buffer

@@ -15,7 +15,7 @@ from lowering.ir.traversal import functions, instructions_in, is_terminator
 from lowering.ir.types import BOOL, F32, F64, I32, SIGNED, U32, UNSIGNED, Scalar, Type
 
 _OPERATORS = {
-    ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/", ops.QUOT: "/", ops.AND: "&", ops.OR: "|",
+    ops.ADD: "+", ops.SUB: "-", ops.MUL: "*", ops.DIV: "/", ops.AND: "&", ops.OR: "|",
     ops.XOR: "^", ops.EQ: "==", ops.LT: "<", ops.LE: "<=",
 }  # fmt: skip
 _BUILTINS = {
@@ -289,8 +289,10 @@ class _FunctionWriter(ControlWriter):
                 return f"-{a}" if type.is_float else f"{source.literal(type, 0)} - {a}"
             case ops.NOT:
                 return f"{'!' if type is BOOL else '~'}{a}"
-            case ops.REM:
-                return f"{a} - {a} / {b} * {b}"
+            case ops.QUOT | ops.REM:
+                # NVIDIA's driver goes wrong where it merges a quotient of 64 bits with its uses.
+                quotient = source.opaque(f"{a} / {b}", type) if type.bits == 64 else f"{a} / {b}"
+                return quotient if op is ops.QUOT else f"{a} - {quotient} * {b}"
             case ops.SHL | ops.SHR:
                 count = node.args[1]
                 b = f"{count.value}u" if isinstance(count, Const) else source.converted(b, type, U32)

@@ -116,7 +116,6 @@ _RETRIES: dict[ops.Op, tuple[Formula, Formula]] = {
         lambda result, a, b, c: _are_small(result) | _is_subnormal(a) | _is_subnormal(b),
         softfloat.fused_multiply_add,
     ),
-    ops.ABS: (lambda _, x: _is_subnormal(x), lambda x: magnitude_bits(x).bitcast(x.type)),
     ops.SQRT: (_by_operands, _scaled(ops.SQRT, _SCALE**-0.5)),
     ops.RSQRT: (_by_operands, _scaled(ops.RSQRT, _SCALE**0.5)),
     **{op: (_by_operands, _scaled(op)) for op in (*ops.COMPARISONS, ops.FLOOR, ops.CEIL)},

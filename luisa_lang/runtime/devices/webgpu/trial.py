@@ -52,7 +52,7 @@ def capabilities(gpu: Any, info: Mapping[str, Any], features: Collection[str]) -
         keeps_subnormal_f32=_keeps_subnormals(*pairs[0]),
         keeps_subnormal_f64=_keeps_subnormals(*pairs[-1]),
         stores_components=info["backend_type"] == "Vulkan",
-        keeps_nan=info["backend_type"] == "Vulkan",
+        keeps_nan=gpu.is_software and info["backend_type"] == "Vulkan",  # NVIDIA's makes a `min` of a choice
         # Mesa spells out a choice among all the elements wherever one is indexed.
         private_bytes=32 if gpu.is_software else Capabilities().private_bytes,
     )
