@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lowering.analysis.effects import can_fault, may_be_waiting
 from lowering.analysis.facts import Facts
+from lowering.analysis.loops import is_counted
 from lowering.backends.interface import Unsupported
 from lowering.backends.llvm.target import HEADER
 from lowering.backends.math import WITHOUT_LIBM, expansions
@@ -73,6 +74,7 @@ class Shader(NamedTuple):
     text: str
     arrays: list[Words]
     shared_bytes: int
+    has_only_counted_loops: bool
 
 
 class Grid(NamedTuple):
@@ -213,7 +215,12 @@ class WgslKernel:
             entry_point(source, "main", entry, call, self._block, bool(self._block), self.scratch_bytes)
         )
         sizes = (length_of(words) * words.word.size for words in shared_arrays(entry))
-        return Shader(str(source), arrays, sum(size + -size % 16 for size in sizes))
+        loops = (
+            node for each in functions(self._entry) for node in walk(each.body) if isinstance(node, Loop)
+        )
+        return Shader(
+            str(source), arrays, sum(size + -size % 16 for size in sizes), all(map(is_counted, loops))
+        )
 
     def grids(self, size: Triple, most: int, in_all: int) -> list[Grid]:
         """A launch has at most so many blocks along an axis, and so many in all."""

@@ -99,8 +99,8 @@ class Gpu:
                 raise RuntimeError(self._loss) from None
             raise MemoryError(f"{self.name} has no room for another {size:,} bytes") from error
 
-    def compile(self, text: str, bindings: list[str]) -> tuple[Any, Any]:
-        """A pipeline, and the layout of its bindings, whose types are given."""
+    def compile(self, text: str, bindings: list[str], bounds_loops: bool = True) -> tuple[Any, Any]:
+        """A pipeline, and the layout of its bindings, whose types are given. See `create_shader`."""
         entries = [
             {"binding": n, "visibility": "COMPUTE", "buffer": {"type": kind}}
             for n, kind in enumerate(bindings)
@@ -108,7 +108,7 @@ class Gpu:
         layout = self.device.create_bind_group_layout(entries=entries)
         whole, shader = (
             self.device.create_pipeline_layout(bind_group_layouts=[layout]),
-            self._create_shader(self.device, text),
+            self._create_shader(self.device, text, bounds_loops),
         )
         try:
             pipeline = self.device.create_compute_pipeline(

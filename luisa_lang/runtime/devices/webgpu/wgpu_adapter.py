@@ -1,6 +1,6 @@
 """All that we take from below the public interface of `wgpu`: the functions of its C library.
 
-With them a launch takes half the time, a wait needs no second thread, and loops stay as they are.
+With them a launch takes half the time, a wait needs no second thread, and loops can stay as they are.
 """
 
 from collections.abc import Sequence
@@ -10,19 +10,24 @@ from wgpu.backends.wgpu_native._api import GPUShaderModule, ffi, lib, libf
 
 # `libf` raises the library's errors. `lib` is quicker, and an encoder keeps its errors until it is finished.
 
-_BOUNDS_CHECKS = 1
+_BOUNDS_CHECKS, _LOOP_BOUNDING = 1, 2
 _ANSWER = "void(WGPUMapAsyncStatus, WGPUStringView, void *, void *)"
 
 
-def create_shader(device: Any, text: str) -> Any:
-    """Usually each loop would get a 64-bit counter that ends it, which keeps drivers from unrolling it."""
+def create_shader(device: Any, text: str, bounds_loops: bool) -> Any:
+    """With `bounds_loops` each loop gets a 64-bit counter that ends it, as is usual in WebGPU.
+
+    That slows a short loop. But without it, Mesa and NVIDIA have both miscompiled the loop of a recursion.
+    """
     code = ffi.new("char[]", text.encode())
     source = ffi.new(
         "WGPUShaderSourceWGSL *",
         {"chain": {"sType": lib.WGPUSType_ShaderSourceWGSL}, "code": [code, len(code) - 1]},
     )
     descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.cast("WGPUChainedStruct *", source)])
-    handle = libf.wgpuDeviceCreateShaderModuleTrusted(device._internal, descriptor, _BOUNDS_CHECKS)
+    handle = libf.wgpuDeviceCreateShaderModuleTrusted(
+        device._internal, descriptor, _BOUNDS_CHECKS | _LOOP_BOUNDING * bounds_loops
+    )
     return GPUShaderModule("", handle, device)
 
 
