@@ -104,6 +104,11 @@ def bound_regions(function: Function) -> list[Region]:
     return list(dict.fromkeys(node.attr for node in instructions_in(function.body) if node.op is ops.BIND))
 
 
+def all_loops(entry: Function) -> list[Loop]:
+    """Its own, and those of all that it calls."""
+    return [node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop)]
+
+
 def has_loops(entry: Function) -> bool:
     """In itself or in what it calls."""
     return any(isinstance(node, Loop) for function in functions(entry) for node in walk(function.body))

@@ -10,9 +10,9 @@ from lowering.analysis.cooperation import Cooperation, uses_any
 from lowering.analysis.facts import Facts
 from lowering.ir import ops
 from lowering.ir.module import GROUP, MEMBER, Options
-from lowering.ir.nodes import Call, Function, Instr, Loop, Message, Region
+from lowering.ir.nodes import Call, Function, Instr, Message, Region
 from lowering.ir.rewriter import Rewriter, rewrite
-from lowering.ir.traversal import count_nodes, functions, instructions, walk
+from lowering.ir.traversal import all_loops, count_nodes, functions, instructions, walk
 from lowering.ir.verifier import verify
 from lowering.passes.blocks import ExpandBlocks, skip_surplus_threads
 from lowering.passes.converge import converge
@@ -122,8 +122,7 @@ class Pipeline:
     ) -> None:
         self._entry, self._options, self._cooperation = entry, options, cooperation
         self._used = {node.op for node in instructions(entry)}
-        loops = (n for f in functions(entry) for n in walk(f.body) if isinstance(n, Loop))
-        in_loops = [node for loop in loops for node in walk(loop.body) if isinstance(node, Instr)]
+        in_loops = [node for loop in all_loops(entry) for node in walk(loop.body) if isinstance(node, Instr)]
         self._checks_in_loops = any(node.attr is ops.CHECK for node in in_loops)
         self._stores_in_loops = any(node.op is ops.STORE and node.attr.region in written for node in in_loops)
 

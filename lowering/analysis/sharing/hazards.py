@@ -88,7 +88,8 @@ class Hazards:
         for write in (use for uses in survey.uses.values() for use in uses if use.node.op is ops.STORE):
             is_shared = not write.region.is_owned and write.region.space is not Space.LOCAL
             if is_shared and write.offset in survey.data and write.node.args[1] in survey.varying:
-                yield from filter(is_scattered, [write])
+                if is_scattered(write):
+                    yield write
 
     def _of_element(self, store: Instr) -> list[MemoryAccess]:
         """Also where the index is loaded again, as in `n[k[i]]`."""

@@ -40,10 +40,10 @@ class CudaKernel:
     ) -> None:
         self.form, self._fast_math = _form(program, facts), program.options.fast_math
         self._interchanged = facts.interchanged
-        lanes = uniformity_analysis({THREAD[0]: 1})(self.form.entry, ())
+        lanes = self.form.lanes()
         loops = [node for node in walk(self.form.entry.body) if isinstance(node, Loop)]
         unrolled = [loop for loop in loops if not program.cooperation and _waits_for_loads(loop, lanes)]
-        self._warp_width = self.form.warp_width()
+        self._warp_width = self.form.warp_width(lanes)
         target = CudaTarget(program.options, facts._replace(private=frozenset()), capability, unrolled)
         if any(node.op is ops.BIND for node in instructions(self.form.entry)):
             target.spaces = {Space.SHARED: target.spaces[Space.SHARED]}  # an array may be the thread's own

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from lowering.analysis.facts import Facts, is_large
-from lowering.analysis.uniformity import uniformity_analysis
+from lowering.analysis.uniformity import Uniformity, uniformity_analysis
 from lowering.backends.simt import block_sums
 from lowering.backends.simt.coarsening import coarsen
 from lowering.ir import ops
@@ -29,13 +29,14 @@ class ThreadMapping(NamedTuple):
         (across, down), (width, height, depth) = self.threads, size
         return -(-width // across), -(-height // down), depth
 
-    def warp_width(self) -> int:
+    def lanes(self) -> Uniformity:
+        """How values differ between the threads of a warp."""
+        return uniformity_analysis({THREAD[0]: 1})(self.entry, ())
+
+    def warp_width(self, lanes: Uniformity) -> int:
         """Paths part least in a warp that is nearly square. Memory is quickest along a row."""
-        loops = [node for node in walk(self.entry.body) if isinstance(node, Loop)]
-        if not loops or self.threads != (1, 1):
-            return WARP_SIZE
-        thinned = uniformity_analysis({THREAD[0]: 1})(self.entry, ()).thinned
-        return _SQUARE_WARP if any(loop in thinned for loop in loops) else WARP_SIZE
+        diverges = any(isinstance(node, Loop) and node in lanes.thinned for node in walk(self.entry.body))
+        return _SQUARE_WARP if diverges and self.threads == (1, 1) else WARP_SIZE
 
 
 def specialize(

@@ -46,8 +46,8 @@ from lowering.backends.wgsl.threads import (
 from lowering.backends.wgsl.waiting import LeaveAfterPass, holds_up_others
 from lowering.ir import ops
 from lowering.ir.module import SIZE, WARP_SIZE, Triple
-from lowering.ir.nodes import Function, Input, Instr, Loop, Region, Space
-from lowering.ir.traversal import functions, instructions, is_access, walk
+from lowering.ir.nodes import Function, Input, Instr, Region, Space
+from lowering.ir.traversal import all_loops, instructions, is_access
 from lowering.ir.types import I32, I64, U64
 from lowering.passes.dead_code import EliminateDeadCode
 from lowering.passes.expand import Expand
@@ -74,7 +74,6 @@ class Shader(NamedTuple):
     text: str
     arrays: list[Words]
     shared_bytes: int
-    has_only_counted_loops: bool
 
 
 class Grid(NamedTuple):
@@ -102,7 +101,7 @@ def lower(program: Program, facts: Facts, capabilities: Capabilities) -> ThreadM
         facts,
         MachineNeeds(expansions(options.fast_math), defers_checks=True, converges_blocks=converges_blocks),
     )
-    loops = [node for function in functions(entry) for node in walk(function.body) if isinstance(node, Loop)]
+    loops = all_loops(entry)
     may_spin = any(map(holds_up_others, loops))
     polls = can_fault(entry) and any(map(may_be_waiting, loops))
     form = map_threads(program, entry, facts)
@@ -156,7 +155,9 @@ class WgslKernel:
     def __init__(self, program: Program, facts: Facts, capabilities: Capabilities) -> None:
         self._program, self._facts, self._capabilities = program, facts, capabilities
         self.form = lower(program, facts, capabilities)
-        self._entry, self._block, self._warp_width = self.form.entry, self.form.block, self.form.warp_width()
+        self._entry, self._block, loops = self.form.entry, self.form.block, all_loops(self.form.entry)
+        self._warp_width = self.form.warp_width(self.form.lanes()) if loops else WARP_SIZE
+        self.has_uncounted_loops = not all(map(is_counted, loops))
         self._accesses = accesses_by_region(self._entry)
         self._is_ordered = orders_memory([*instructions(self._entry)], capabilities)
         self.tables = b""
@@ -215,12 +216,7 @@ class WgslKernel:
             entry_point(source, "main", entry, call, self._block, bool(self._block), self.scratch_bytes)
         )
         sizes = (length_of(words) * words.word.size for words in shared_arrays(entry))
-        loops = (
-            node for each in functions(self._entry) for node in walk(each.body) if isinstance(node, Loop)
-        )
-        return Shader(
-            str(source), arrays, sum(size + -size % 16 for size in sizes), all(map(is_counted, loops))
-        )
+        return Shader(str(source), arrays, sum(size + -size % 16 for size in sizes))
 
     def grids(self, size: Triple, most: int, in_all: int) -> list[Grid]:
         """A launch has at most so many blocks along an axis, and so many in all."""

@@ -78,10 +78,8 @@ class Gpu:
         self.device = adapter.request_device_sync(required_features=features, required_limits=limits)
         from luisa_lang.runtime.devices.webgpu import wgpu_adapter
 
-        self.queue, self._create_shader = (
-            wgpu_adapter.Queue(self.device, MAX_READ_BYTES),
-            wgpu_adapter.create_shader,
-        )
+        self.queue = wgpu_adapter.Queue(self.device, MAX_READ_BYTES)
+        self._create_shader = wgpu_adapter.create_shader
         most_bytes, binding_bytes, arrays, self.shared_bytes, *threads, self.most_groups, word_bytes = (
             limits.values()
         )
@@ -106,10 +104,8 @@ class Gpu:
             for n, kind in enumerate(bindings)
         ]
         layout = self.device.create_bind_group_layout(entries=entries)
-        whole, shader = (
-            self.device.create_pipeline_layout(bind_group_layouts=[layout]),
-            self._create_shader(self.device, text, bounds_loops),
-        )
+        whole = self.device.create_pipeline_layout(bind_group_layouts=[layout])
+        shader = self._create_shader(self.device, text, bounds_loops)
         try:
             pipeline = self.device.create_compute_pipeline(
                 layout=whole, compute={"module": shader, "entry_point": "main"}

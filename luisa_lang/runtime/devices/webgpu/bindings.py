@@ -224,7 +224,7 @@ class LoadedKernel:
     def _pipeline(self, layout: Layout) -> _Pipeline:
         if layout not in self._pipelines:
             with compiling(), profiling.compilation(self._function), _refusing(self._function):
-                text, arrays, shared_bytes, is_simple = self.kernel.shader(layout)
+                text, arrays, shared_bytes = self.kernel.shader(layout)
                 self._require_within(
                     shared_bytes, self._gpu.shared_bytes, "bytes of shared memory", "Use smaller tiles."
                 )
@@ -232,7 +232,7 @@ class LoadedKernel:
                     "storage" if x.is_written else "read-only-storage" for x in arrays for _ in range(x.parts)
                 ]
                 handle, bindings = self._gpu.compile(
-                    text, ["uniform", "storage", "storage", *kinds], not is_simple
+                    text, ["uniform", "storage", "storage", *kinds], self.kernel.has_uncounted_loops
                 )
                 self._pipelines[layout] = _Pipeline(handle, bindings)
         return self._pipelines[layout]

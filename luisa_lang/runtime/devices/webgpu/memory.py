@@ -18,7 +18,7 @@ from luisa_lang.runtime.ordering import Scoreboard
 FIRST_ADDRESS = 1 << 60  # beyond any of the host's
 ALIGNMENT = 256
 _COPY_UNIT = 4  # bytes. The queue copies only whole ones
-_MAX_COPY = adapters.MAX_READ_BYTES - 2 * _COPY_UNIT
+_MAX_COPY = adapters.MAX_READ_BYTES - 2 * _COPY_UNIT  # a read is widened to whole units at both ends
 _MAX_BYTES = 1 << 40
 _MAX_QUEUED_BYTES = 1 << 28
 
